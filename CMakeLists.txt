@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(prefopt VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PREFOPT_TESTS "Build the tests; needs Catch2 3" OFF)
+option(PREFOPT_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The hot loops are in the kernels and in LibTorch; -O3 elsewhere only slows the build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+include(cmake/Dependencies.cmake)
+
+add_compile_options(-Wall -Wextra $<$<BOOL:${PREFOPT_WERROR}>:-Werror>)
+# GCC guesses that any function which takes a temporary and returns a reference dangles; look-ups by name do not.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-reference>)
+add_subdirectory(lib)
+
+file(GLOB app_sources CONFIGURE_DEPENDS app/*.cpp)
+add_executable(prefopt ${app_sources})
+target_link_libraries(prefopt PRIVATE prefopt_lib CLI11::CLI11)
+target_precompile_headers(prefopt PRIVATE <CLI/CLI.hpp> <nlohmann/json.hpp> <fmt/format.h>)
+
+if(PREFOPT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

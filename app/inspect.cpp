@@ -1,0 +1,41 @@
+#include <iostream>
+#include <memory>
+
+#include "base/progress.h"
+#include "commands.h"
+#include "objective/objective.h"
+#include "report/inspection.h"
+#include "train/inputs.h"
+
+namespace prefopt {
+
+void add_inspect_command(CLI::App& app) {
+  struct Arguments {
+    ConfigArguments config;
+    bool json = false;
+    int rows = 2;
+  };
+  CLI::App& command = *app.add_subcommand("inspect", "Show what the model will see; needs no weights");
+  command.footer("Example: prefopt inspect configs/tiny.yaml data.max_length=64");
+  const auto arguments = std::make_shared<Arguments>();
+  arguments->config.declare(command);
+  CLI::Option* json =
+      command.add_flag("--json", arguments->json, "Print each kept training row's token ids, a line each");
+  command.add_option("--rows", arguments->rows, "How many rows to show as text")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str()
+      ->excludes(json);
+  command.callback([arguments] {
+    const Config config = arguments->config.load();
+    const Inputs inputs(config);
+    if (arguments->json) {
+      notice(inputs.data.describe());
+      print_token_ids(std::cout, inputs.data);
+    } else {
+      print_inspection(std::cout, inputs.data, inputs.tokenizer, arguments->rows,
+                       Objective(config.objective).scores_prompt());
+    }
+  });
+}
+
+}  // namespace prefopt

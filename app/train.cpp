@@ -1,0 +1,25 @@
+#include "train/train.h"
+
+#include <iostream>
+#include <memory>
+
+#include "base/unicode.h"
+#include "commands.h"
+
+namespace prefopt {
+
+void add_train_command(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("train", "Tune a model");
+  command.footer("Example: prefopt train configs/tiny.yaml objective.algo=orpo");
+  const auto arguments = std::make_shared<ConfigArguments>();
+  arguments->declare(command);
+  command.callback([arguments] {
+    const Config config = arguments->load();
+    const auto summary = train(config);
+    std::cout << printable(
+        summary ? describe_summary(*summary)
+                : config.output.dir + " holds this run, finished; output.overwrite=true trains it again\n");
+  });
+}
+
+}  // namespace prefopt

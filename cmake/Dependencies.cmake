@@ -1,0 +1,33 @@
+# Every dependency is looked for under CMAKE_PREFIX_PATH and in the system's places, so any LibTorch serves, a pip
+# torch included.
+
+# For libraries that some distributions ship without a CMake package.
+function(prefopt_find_library target header library)
+  find_path(${target}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(${target}_LIBRARY ${library} REQUIRED)
+  add_library(prefopt::${target} UNKNOWN IMPORTED)
+  set_target_properties(prefopt::${target} PROPERTIES
+    IMPORTED_LOCATION "${${target}_LIBRARY}"
+    INTERFACE_INCLUDE_DIRECTORIES "${${target}_INCLUDE_DIR}")
+endfunction()
+
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)  # at::parallel_for is inline, and serial without it
+find_package(Torch 2.10 REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(yaml-cpp 0.8 REQUIRED)
+find_package(hwy 1.1 REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(CURL 7.85 REQUIRED)
+prefopt_find_library(oniguruma oniguruma.h onig)
+prefopt_find_library(sentencepiece sentencepiece_processor.h sentencepiece)
+prefopt_find_library(sodium sodium.h sodium)
+prefopt_find_library(utf8proc utf8proc.h utf8proc)
+
+# Optional: without it LibTorch does the GEMMs. Its float32 GEMM is tuned for x86 only.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  find_package(dnnl CONFIG QUIET)
+endif()
+message(STATUS "GEMMs through oneDNN: ${dnnl_FOUND}")

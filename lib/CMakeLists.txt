@@ -1,0 +1,35 @@
+function(prefopt_sources variable)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# The folders that need no LibTorch, and so compile quickly.
+prefopt_sources(core_sources base config hub text data report)
+add_library(prefopt_core STATIC ${core_sources})
+target_include_directories(prefopt_core PUBLIC .)
+target_compile_definitions(prefopt_core PUBLIC PREFOPT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(prefopt_core
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp Threads::Threads
+  PRIVATE CURL::libcurl ZLIB::ZLIB prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
+target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h> <fmt/ranges.h>)
+
+# The vector kernels. Highway compiles each for several instruction sets, less those that would add nothing.
+prefopt_sources(kernel_sources ops/cpu)
+list(FILTER kernel_sources EXCLUDE REGEX "runtime\\.cpp$")
+add_library(prefopt_kernels STATIC ${kernel_sources})
+target_include_directories(prefopt_kernels PUBLIC .)
+target_link_libraries(prefopt_kernels PUBLIC hwy::hwy)
+target_compile_definitions(prefopt_kernels PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
+prefopt_sources(tensor_sources params ops weights model objective optim infer train)
+list(REMOVE_ITEM tensor_sources ${kernel_sources})
+add_library(prefopt_lib STATIC ${tensor_sources})
+target_link_libraries(prefopt_lib PUBLIC prefopt_core prefopt_kernels torch OpenMP::OpenMP_CXX)
+target_precompile_headers(prefopt_lib PRIVATE
+  <ATen/core/Tensor.h> <ATen/TensorOperators.h> <nlohmann/json.hpp> <fmt/format.h>)
+if(dnnl_FOUND)
+  target_link_libraries(prefopt_lib PRIVATE DNNL::dnnl)
+  set_source_files_properties(ops/linear.cpp PROPERTIES COMPILE_DEFINITIONS PREFOPT_WITH_ONEDNN)
+endif()

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+namespace prefopt {
+
+/// For a count that is not negative and a positive divisor.
+constexpr int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
+
+constexpr double ratio(int64_t part, int64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(whole);
+}
+
+}  // namespace prefopt

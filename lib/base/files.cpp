@@ -1,0 +1,134 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/machine.h"
+
+namespace prefopt {
+namespace {
+
+std::string reason() { return std::generic_category().message(errno); }
+
+[[noreturn]] void cannot_read(const fs::path& path) {
+  throw InputError("{}: cannot read: {}", path.string(), reason());
+}
+
+[[noreturn]] void cannot_write(const fs::path& path) {
+  throw RunError("{}: cannot write: {}", path.string(), reason());
+}
+
+template <class Call>
+ssize_t uninterrupted(Call call) {
+  ssize_t result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+int open_flags(File::Mode mode) {
+  if (mode == File::Mode::read) return O_RDONLY | O_CLOEXEC;
+  return O_WRONLY | O_CREAT | O_CLOEXEC | (mode == File::Mode::write ? O_TRUNC : O_APPEND);
+}
+
+}  // namespace
+
+File::File(fs::path path, Mode mode)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), open_flags(mode), 0666)) {
+  if (descriptor_ >= 0) return;
+  if (mode == Mode::read) cannot_read(path_);
+  cannot_write(path_);
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+int64_t File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) cannot_read(path_);
+  return status.st_size;
+}
+
+void File::read_at(int64_t offset, void* into, int64_t bytes) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = uninterrupted(
+        [&] { return ::pread(descriptor_, static_cast<char*>(into) + done, bytes - done, offset + done); });
+    if (count < 0) cannot_read(path_);
+    if (count == 0) throw InputError("{}: the file ends early, at byte {}", path_.string(), offset + done);
+    done += count;
+  }
+}
+
+int64_t File::read_some(void* into, int64_t bytes) {
+  const ssize_t count = uninterrupted([&] { return ::read(descriptor_, into, bytes); });
+  if (count < 0) cannot_read(path_);
+  return count;
+}
+
+void File::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = uninterrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    if (count < 0) cannot_write(path_);
+    bytes.remove_prefix(count);
+  }
+}
+
+void File::clear() {
+  if (::ftruncate(descriptor_, 0) != 0) cannot_write(path_);
+}
+
+void File::sync() {
+  // Some network file systems cannot sync a folder, and say so with EINVAL.
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) cannot_write(path_);
+}
+
+bool File::try_lock() {
+  // A file system without locks (Lustre mounted with noflock) fails in other ways; it must still be usable.
+  return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  File file(path, File::Mode::write);
+  file.write(bytes);
+  file.sync();
+}
+
+void publish(const fs::path& finished, const fs::path& path) {
+  if (::rename(finished.c_str(), path.c_str()) != 0) cannot_write(path);
+  File(fs::absolute(path).parent_path(), File::Mode::read).sync();
+}
+
+void write_file_atomically(const fs::path& path, std::string_view bytes) {
+  const fs::path beside = fmt::format("{}.{}.partial", path.string(), ::getpid());
+  try {
+    write_file(beside, bytes);
+    publish(beside, path);
+  } catch (const RunError&) {
+    ::unlink(beside.c_str());
+    throw;
+  }
+}
+
+fs::path expand_home(const std::string& path) {
+  const auto home = environment("HOME");
+  if (home && (path == "~" || path.starts_with("~/"))) return *home + path.substr(1);
+  return path;
+}
+
+bool stays_inside(std::string_view relative_name) {
+  const fs::path path(relative_name);
+  return !relative_name.empty() && relative_name.find('\0') == std::string_view::npos && path.is_relative() &&
+         std::ranges::none_of(path, [](const fs::path& part) { return part == ".."; });
+}
+
+}  // namespace prefopt

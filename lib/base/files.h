@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace prefopt {
+
+namespace fs = std::filesystem;
+
+/// An open file. A failure to read is an InputError and a failure to write a RunError; both name the path.
+class File {
+ public:
+  enum class Mode : uint8_t { read, write, append };
+
+  File(fs::path path, Mode mode);
+  File(File&& other) noexcept;
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] int64_t size() const;
+  void read_at(int64_t offset, void* into, int64_t bytes) const;
+  /// Reads up to `bytes` from the current position, which a pipe allows too. Returns 0 at the end.
+  int64_t read_some(void* into, int64_t bytes);
+  void write(std::string_view bytes);
+  void clear();
+  void sync();
+  /// Takes the advisory lock, held until the file is closed. False if another process has it.
+  [[nodiscard]] bool try_lock();
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+/// Writes, then syncs. For files inside a folder that is itself renamed into place.
+void write_file(const fs::path& path, std::string_view bytes);
+/// Renames a finished file or folder into place, durably.
+void publish(const fs::path& finished, const fs::path& path);
+/// Writes beside, syncs and renames, so that `path` is whole or absent.
+void write_file_atomically(const fs::path& path, std::string_view bytes);
+
+/// `~` and `~/...` as a shell would expand them; no shell sees the paths in a config.
+fs::path expand_home(const std::string& path);
+/// Whether a stranger's file name stays within the folder that it is joined to.
+bool stays_inside(std::string_view relative_name);
+
+}  // namespace prefopt

@@ -1,0 +1,88 @@
+#include "base/json.h"
+
+#include <array>
+
+#include "base/text_file.h"
+#include "base/unicode.h"
+
+namespace prefopt {
+namespace {
+
+constexpr size_t kMaxJsonFileBytes = size_t{256} << 20;
+
+/// Enforces the limits before a tree is built, and rewrites the numbers that only Python writes.
+std::string screen(std::string_view text, bool limit_keys) {
+  std::string screened;
+  std::array<int, kMaxJsonDepth + 1> keys{};
+  size_t depth = 0;
+  size_t copied = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') {
+      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+    } else if (c == '[' || c == '{') {
+      if (++depth > kMaxJsonDepth) throw InputError("nested deeper than the limit of {}", kMaxJsonDepth);
+      keys[depth] = 0;
+    } else if ((c == ']' || c == '}') && depth > 0) {
+      --depth;
+    } else if (c == ':' && limit_keys && ++keys[depth] > kMaxJsonKeys) {
+      throw InputError("an object has more than the limit of {} keys", kMaxJsonKeys);
+    } else if (c == 'N' || c == 'I' || c == '-') {
+      for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+        if (!text.substr(at).starts_with(word)) continue;
+        screened.append(text.substr(copied, at - copied)).append("null");
+        copied = at + word.size();
+        at = copied - 1;
+        break;
+      }
+    }
+  }
+  return screened.append(text.substr(copied));
+}
+
+/// The parser's own words, less its prefix and the quoted input, which can be a whole row.
+std::string describe(const Json::exception& error, bool one_line) {
+  std::string_view message = error.what();
+  message = message.substr(message.find(']') + 2);
+  message = message.substr(0, message.find("; last read"));
+  if (message.starts_with("parse error at ")) message.remove_prefix(std::size("parse error at ") - 1);
+  if (one_line && message.starts_with("line 1, ")) message.remove_prefix(std::size("line 1, ") - 1);
+  return std::string(message.substr(0, 200));
+}
+
+}  // namespace
+
+template <class Document>
+Document parse_json(std::string_view text) {
+  // The parser takes a zero byte for the end of its input, and would drop what follows.
+  if (text.find('\0') != std::string_view::npos) throw InputError("not valid JSON (it holds a zero byte)");
+  try {
+    return Document::parse(screen(text, std::is_same_v<Document, Json>));
+  } catch (const Json::exception& error) {
+    throw InputError("not valid JSON ({})", describe(error, text.find('\n') == std::string_view::npos));
+  }
+}
+
+template <class Document>
+Document read_json_object(const fs::path& path) {
+  const std::string text = read_text(path, kMaxJsonFileBytes);
+  if (text.starts_with("version https://git-lfs")) {
+    throw InputError("{}: is a Git LFS pointer; run `git lfs pull` in its folder", path.string());
+  }
+  return at_place(path.string(), [&] {
+    auto document = parse_json<Document>(text);
+    if (!document.is_object()) throw InputError("expected a JSON object, found {}", document.type_name());
+    return document;
+  });
+}
+
+template Json parse_json<Json>(std::string_view);
+template LargeJson parse_json<LargeJson>(std::string_view);
+template Json read_json_object<Json>(const fs::path&);
+template LargeJson read_json_object<LargeJson>(const fs::path&);
+
+std::string dump_json(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace prefopt

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace prefopt {
+
+/// An environment variable, if it is set and not empty.
+std::optional<std::string> environment(const char* name);
+
+/// Physical cores that this process may use, within its affinity mask and its cgroup's quota.
+int usable_cores();
+/// The machine's memory, or the cgroup's limit where that is lower.
+int64_t usable_memory_bytes();
+/// The largest resident size that this process has had.
+int64_t peak_memory_bytes();
+/// Since the process was created, so that loading shared libraries counts.
+double process_age_seconds();
+/// Whether an NVIDIA GPU is visible to this process.
+bool gpu_present();
+
+}  // namespace prefopt

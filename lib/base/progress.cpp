@@ -1,0 +1,88 @@
+#include "base/progress.h"
+
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include "base/arithmetic.h"
+#include "base/machine.h"
+#include "base/unicode.h"
+
+namespace prefopt {
+namespace {
+
+constexpr std::string_view kClearLine = "\r\x1b[K";
+
+bool on_terminal() { return ::isatty(STDERR_FILENO) == 1 && environment("TERM") != "dumb"; }
+
+int64_t terminal_columns() {
+  winsize size{};
+  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+/// A log that cannot be written must not end a run, so the result is dropped.
+void show(std::string_view text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr)); }
+
+}  // namespace
+
+void notice(std::string_view message) {
+  show(fmt::format("{}{}\n", on_terminal() ? kClearLine : "", printable(message)));
+}
+
+void warn(std::string_view message) { notice(fmt::format("warning: {}", message)); }
+
+std::string format_bytes(int64_t bytes) {
+  if (bytes >= 1'000'000'000) return fmt::format("{:.1f} GB", ratio(bytes, 1'000'000'000));
+  if (bytes >= 1'000'000) return fmt::format("{:.1f} MB", ratio(bytes, 1'000'000));
+  return fmt::format("{:.1f} kB", ratio(bytes, 1000));
+}
+
+std::string format_duration(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+Progress::Progress(std::string label, int64_t total, Unit unit, int64_t done)
+    : label_(std::move(label)), total_(std::max<int64_t>(total, 1)), unit_(unit), done_at_start_(done) {
+  report(done, "", false);
+}
+
+Progress::~Progress() {
+  if (on_terminal()) show(kClearLine);
+}
+
+void Progress::advance_to(int64_t done) {
+  if (since_shown_.seconds() >= (on_terminal() ? 0.1 : 10.0)) report(done, "", true);
+}
+
+void Progress::report(int64_t done, std::string_view detail, bool log) {
+  const bool terminal = on_terminal();
+  if (!terminal && !log) return;
+  since_shown_ = {};
+  std::string text = unit_ == Unit::bytes ? fmt::format("{}/{}", format_bytes(done), format_bytes(total_))
+                                          : fmt::format("{}/{}", done, total_);
+  if (!detail.empty()) text += fmt::format("  {}", detail);
+  if (done > done_at_start_) {
+    const double left =
+        since_start_.seconds() * ratio(std::max<int64_t>(total_ - done, 0), done - done_at_start_);
+    text += fmt::format("  {} left", format_duration(left));
+  }
+  if (!terminal) {
+    notice(fmt::format("{} {}", label_, text));
+    return;
+  }
+  // A line that wraps cannot be redrawn, so the bar takes only the room that the text leaves.
+  const int64_t columns = terminal_columns() - 1;
+  const int64_t width = std::min<int64_t>(columns - std::ssize(label_) - std::ssize(text) - 4, 30);
+  if (width >= 5) {
+    text = fmt::format("[{:<{}}] {}", std::string(width * std::min(done, total_) / total_, '='), width, text);
+  }
+  show(fmt::format("{}{:.{}}", kClearLine, printable(fmt::format("{} {}", label_, text)), columns));
+}
+
+}  // namespace prefopt

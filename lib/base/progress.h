@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/stopwatch.h"
+
+namespace prefopt {
+
+/// One line on standard error, over any bar that is showing.
+void notice(std::string_view message);
+void warn(std::string_view message);
+
+/// "1.4 GB", in powers of ten.
+std::string format_bytes(int64_t bytes);
+/// "0:42", "12:05" or "3:12:05".
+std::string format_duration(double seconds);
+
+/// A task's progress on standard error: a bar redrawn in place on a terminal, and plain lines anywhere else.
+class Progress {
+ public:
+  enum class Unit : uint8_t { count, bytes };
+
+  /// `done` is what an earlier attempt finished, and does not count towards the rate.
+  Progress(std::string label, int64_t total, Unit unit = Unit::count, int64_t done = 0);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  /// Takes the bar off the screen.
+  ~Progress();
+
+  /// In a log this writes a line every ten seconds at most.
+  void advance_to(int64_t done);
+  /// Shows `detail` beside the bar. In a log this writes a line only if `log` is set.
+  void report(int64_t done, std::string_view detail, bool log);
+
+ private:
+  std::string label_;
+  int64_t total_;
+  Unit unit_;
+  int64_t done_at_start_;
+  Stopwatch since_start_;
+  Stopwatch since_shown_;
+};
+
+}  // namespace prefopt

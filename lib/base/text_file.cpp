@@ -1,0 +1,126 @@
+#include "base/text_file.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/unicode.h"
+
+namespace prefopt {
+
+LineReader::LineReader(fs::path path, size_t max_line_bytes)
+    : path_(std::move(path)), max_line_bytes_(max_line_bytes), file_(gzopen(path_.c_str(), "rbe"), gzclose) {
+  if (!file_) {
+    throw InputError("{}: cannot read: {}; check the path, which is relative to the working directory",
+                     path_.string(), std::generic_category().message(errno));
+  }
+  if (fs::is_directory(path_)) throw InputError("{}: is a folder; name a file", path_.string());
+}
+
+std::optional<std::string> LineReader::next() {
+  std::string line;
+  line_was_ended_ = false;
+  while (!line_was_ended_) {
+    if (position_ == text_.size()) {
+      if (refill()) continue;
+      if (line.empty()) return std::nullopt;
+      break;
+    }
+    if (std::exchange(after_carriage_return_, false) && text_[position_] == '\n') {
+      ++position_;
+      continue;
+    }
+    const auto start = text_.begin() + static_cast<ptrdiff_t>(position_);
+    const auto end = std::find_if(start, text_.end(), [](char c) { return c == '\n' || c == '\r'; });
+    line.append(start, end);
+    if (line.size() > max_line_bytes_) {
+      throw InputError("{}:{}: the line is longer than the limit of {} MiB", path_.string(), line_number_ + 1,
+                       max_line_bytes_ >> 20);
+    }
+    line_was_ended_ = end != text_.end();
+    after_carriage_return_ = line_was_ended_ && *end == '\r';
+    position_ = end - text_.begin() + (line_was_ended_ ? 1 : 0);
+  }
+  ++line_number_;
+  // On any line, since joining files with `cat` keeps each one's mark.
+  if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+  return line;
+}
+
+bool LineReader::refill() {
+  constexpr unsigned kChunk = 1U << 16;
+  const size_t kept = raw_.size();
+  raw_.resize(kept + kChunk);
+  const int count = gzread(file_.get(), raw_.data() + kept, kChunk);
+  int status = Z_OK;
+  gzerror(file_.get(), &status);
+  if (status == Z_ERRNO) {
+    throw InputError("{}: cannot read: {}", path_.string(), std::generic_category().message(errno));
+  }
+  if (count < 0 || (count == 0 && (status != Z_OK || kept > 0))) {
+    throw InputError("{}: the file is cut off or damaged after line {}; copy or download it again",
+                     path_.string(), line_number_);
+  }
+  raw_.resize(kept + count);
+  if (encoding_ == Encoding::unknown) detect_encoding();
+  text_.clear();
+  position_ = 0;
+  if (encoding_ == Encoding::utf8) {
+    text_.swap(raw_);
+  } else {
+    decode_utf16();
+  }
+  return count > 0;
+}
+
+void LineReader::detect_encoding() {
+  // Without a mark, UTF-16 shows in the zero bytes of its first two characters, which are ASCII in our files.
+  const auto zeros_from = [&](size_t at) {
+    return raw_.size() >= 4 && raw_[at] == 0 && raw_[at + 2] == 0 && raw_[1 - at] != 0;
+  };
+  encoding_ = Encoding::utf8;
+  if (raw_.starts_with("\xFF\xFE") || zeros_from(1)) encoding_ = Encoding::utf16_little;
+  if (raw_.starts_with("\xFE\xFF") || zeros_from(0)) encoding_ = Encoding::utf16_big;
+}
+
+void LineReader::decode_utf16() {
+  const size_t high_byte = encoding_ == Encoding::utf16_little ? 1 : 0;
+  const auto unit = [&](size_t at) -> char32_t {
+    return static_cast<unsigned char>(raw_[at + high_byte]) << 8 |
+           static_cast<unsigned char>(raw_[at + 1 - high_byte]);
+  };
+  size_t at = 0;
+  for (; at + 2 <= raw_.size(); at += 2) {
+    char32_t code = unit(at);
+    if (code >= 0xD800 && code < 0xDC00) {
+      if (at + 4 > raw_.size()) break;
+      if (const char32_t low = unit(at + 2); low >= 0xDC00 && low < 0xE000) {
+        code = 0x10000 + ((code - 0xD800) << 10) + (low - 0xDC00);
+        at += 2;
+      }
+    }
+    append_utf8(text_, code);  // A lone surrogate becomes invalid UTF-8, which callers report with its line.
+  }
+  raw_.erase(0, at);
+}
+
+std::string read_text(const fs::path& path, size_t max_bytes) {
+  LineReader reader(path, max_bytes);
+  std::string text;
+  while (const auto line = reader.next()) {
+    if (!is_utf8(*line)) {
+      throw InputError("{}:{}: not valid UTF-8; save the file as UTF-8", path.string(), reader.line_number());
+    }
+    text += *line;
+    if (reader.line_was_ended()) text += '\n';
+    if (text.size() > max_bytes) {
+      throw InputError("{}: the file is larger than the limit of {} MiB", path.string(), max_bytes >> 20);
+    }
+  }
+  return text;
+}
+
+}  // namespace prefopt

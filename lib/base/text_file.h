@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/files.h"
+
+struct gzFile_s;
+
+namespace prefopt {
+
+/// Reads a text file line by line, as people save it: gzipped or not, UTF-8 or UTF-16, with or without a byte
+/// order mark, and with any of the three line endings. Lines come back as UTF-8, without their ending.
+class LineReader {
+ public:
+  LineReader(fs::path path, size_t max_line_bytes);
+
+  std::optional<std::string> next();
+  /// Of the line last returned, from 1.
+  [[nodiscard]] int64_t line_number() const { return line_number_; }
+  /// Whether the line last returned had an ending; only a file's last line may lack one.
+  [[nodiscard]] bool line_was_ended() const { return line_was_ended_; }
+
+ private:
+  enum class Encoding : uint8_t { unknown, utf8, utf16_little, utf16_big };
+
+  bool refill();
+  void detect_encoding();
+  void decode_utf16();
+
+  fs::path path_;
+  size_t max_line_bytes_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  Encoding encoding_ = Encoding::unknown;
+  std::string raw_;   ///< read but not yet decoded
+  std::string text_;  ///< decoded, and consumed up to `position_`
+  size_t position_ = 0;
+  int64_t line_number_ = 0;
+  bool after_carriage_return_ = false;
+  bool line_was_ended_ = false;
+};
+
+/// A whole file by LineReader's rules, with "\n" for each line ending. Refuses one that is not valid text.
+std::string read_text(const fs::path& path, size_t max_bytes);
+
+}  // namespace prefopt

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "config/config.h"
+
+namespace prefopt {
+
+/// The version of the resolved config that a run saves. A config without one is read as the current version.
+inline constexpr int kConfigFormat = 1;
+
+/// Every option at its default.
+Config default_config();
+
+/// Reads a YAML file, applies `KEY=VALUE` overrides in order, and checks the whole.
+Config load_config(const fs::path& path, std::span<const std::string> overrides = {});
+
+/// Every option as YAML, with `auto` and `null` left as they are, so that it runs again anywhere.
+std::string resolved_yaml(const Config& config);
+
+/// Whether the file starts as resolved_yaml() starts it, which no config that a user wrote does.
+bool is_resolved_config(const fs::path& path);
+
+/// "key (was a, now b)" for each difference that changes a run's result.
+std::vector<std::string> result_differences(const Config& earlier, const Config& now);
+
+}  // namespace prefopt

@@ -1,0 +1,200 @@
+#include "config/options.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "base/spelling.h"
+#include "base/unicode.h"
+#include "config/value_types.h"
+
+namespace prefopt {
+namespace {
+
+constexpr auto kIncidental = Option::Effect::incidental;
+constexpr Range kPositive{.open_low = true};
+constexpr Range kNotNegative{};
+constexpr Range kFraction{.high = 1};
+constexpr Range kBelowOne{.high = 1, .open_high = true};
+
+/// Declares the options of one section.
+template <class Values>
+struct Section {
+  std::vector<Option>& all;
+  std::string name;
+  Values Config::* values;
+
+  template <class T>
+  void operator()(const char* key, T Values::* field, const char* default_value, const ValueType<T>& type,
+                  const char* help, Option::Effect effect = Option::Effect::result) const {
+    const auto read = [section = values, field, type](Config& config, const YAML::Node& node) {
+      const std::optional<T> value = type.read(node);
+      if (value) config.*section.*field = *value;
+      return value.has_value();
+    };
+    const auto write = [section = values, field, type](const Config& config) {
+      return type.write(config.*section.*field);
+    };
+    all.push_back(
+        {name + "." + key, default_value, type.description, help, effect, type.is_text, read, write});
+  }
+};
+
+void declare_model(const Section<ModelConfig>& option) {
+  using M = ModelConfig;
+  option("path", &M::path, "", text("a folder or a hub id"), "The model to tune.");
+  option("revision", &M::revision, "\"main\"", text("a branch, tag or commit"),
+         "The version of a hub model.");
+  option("tokenizer", &M::tokenizer, "null", unset_or("null", text("a folder or a hub id")),
+         "Where the tokenizer is. Default: with the model.");
+  option("chat_template", &M::chat_template, "null", unset_or("null", text("a file")),
+         "A Jinja chat template, which is also saved with the model. Default: the tokenizer's.");
+  option("random_weights", &M::random_weights, "false", boolean(),
+         "Build the model from `config.json` alone, for smoke runs and benchmarks.");
+}
+
+void declare_data(const Section<DataConfig>& option) {
+  using D = DataConfig;
+  option("train", &D::train, "", files(), "The training rows: JSONL, gzipped or not.");
+  option("eval", &D::eval, "null", files(),
+         "Held-out rows, evaluated before the first step and after the last.");
+  option("eval_fraction", &D::eval_fraction, "0.0", number(kBelowOne),
+         "With no `data.eval`, hold out this share of the training rows, split by prompt.");
+  option("columns", &D::columns, "null", columns(), "Your names for the columns. Default: recognised.");
+  option("max_rows", &D::max_rows, "null", unset_or("null", integer(1)),
+         "Read only the first rows of `data.train`, and of `data.eval`, for a trial.");
+  option("max_length", &D::max_length, "1024", integer(2),
+         "Tokens in the prompt and one answer. A longer answer loses its end.");
+  option("max_prompt_length", &D::max_prompt_length, "auto", unset_or("auto", integer(1)),
+         "A longer prompt keeps its end and its BOS. Auto cuts only on overflow, and not below half of "
+         "`max_length`.");
+  option("shuffle", &D::shuffle, "true", boolean(), "Draw a new order of the rows for each epoch.");
+  option("on_bad_row", &D::on_bad_row, "stop", one_of({"stop", "skip"}),
+         "Whether a malformed row stops the run, or is skipped and counted.");
+}
+
+void declare_objective(const Section<ObjectiveConfig>& option) {
+  using O = ObjectiveConfig;
+  option("algo", &O::algo, "dpo", one_of({"dpo", "orpo", "sft"}), "The loss.");
+  option("beta", &O::beta, "auto", unset_or("auto", number(kPositive)),
+         "How strongly DPO holds the model to its reference. Auto is 0.1.");
+  option("label_smoothing", &O::label_smoothing, "0.0", number({.high = 0.5, .open_high = true}),
+         "The chance that a label is wrong, for `dpo` and `orpo`.");
+  option("orpo_lambda", &O::orpo_lambda, "0.1", number(kNotNegative),
+         "The weight of ORPO's odds-ratio term, which TRL calls `beta`.");
+  option("prompt_loss", &O::prompt_loss, "null", unset_or("null", boolean()),
+         "Whether the NLL of `orpo` or `sft` covers the prompt too. Default: true for `orpo` only.");
+}
+
+void declare_training(const Section<TrainingConfig>& option) {
+  using T = TrainingConfig;
+  option("batch_size", &T::batch_size, "auto", unset_or("auto", integer(1)),
+         "The most pairs in a micro-batch. Auto fills `micro_batch_tokens`.", kIncidental);
+  option("gradient_accumulation_steps", &T::gradient_accumulation_steps, "auto", unset_or("auto", integer(1)),
+         "Micro-batches of `batch_size` in a step.", kIncidental);
+  // Incidental as a key: runs are compared by the size that the three keys give together.
+  option("effective_batch_size", &T::effective_batch_size, "null", unset_or("null", integer(1)),
+         "Pairs in a step. Default: the product of the two above if both are given, else 32.", kIncidental);
+  option("micro_batch_tokens", &T::micro_batch_tokens, "auto", unset_or("auto", integer(1)),
+         "The most tokens in a micro-batch; a longer pair runs alone. Auto is 1024.", kIncidental);
+  option("epochs", &T::epochs, "1.0", number({.high = 1e6, .open_low = true}),
+         "Passes over the data. A fraction is rounded up to whole steps.");
+  option("max_steps", &T::max_steps, "null", unset_or("null", integer(1)),
+         "Steps to take. Wins over `epochs`.");
+  option("optimizer", &T::optimizer, "adamw", one_of({"adamw", "sgd"}),
+         "SGD has no momentum, and is clipped and scheduled like AdamW.");
+  option("adam_beta1", &T::adam_beta1, "0.9", number(kBelowOne), "Decay of AdamW's first moment.");
+  option("adam_beta2", &T::adam_beta2, "0.999", number(kBelowOne), "Decay of AdamW's second moment.");
+  option("adam_epsilon", &T::adam_epsilon, "1.0e-08", number({.low = 1e-30, .high = 1}),
+         "Added to AdamW's denominator.");
+  option("learning_rate", &T::learning_rate, "auto", unset_or("auto", number(kNotNegative)),
+         "The peak rate. Auto is 1e-6.");
+  option("lr_scheduler", &T::lr_scheduler, "linear", one_of({"linear", "cosine", "constant"}),
+         "How the rate falls after the warm-up, as transformers defines it.");
+  option("warmup_ratio", &T::warmup_ratio, "0.0", number(kFraction),
+         "The share of the steps over which the rate rises from 0.");
+  option("warmup_steps", &T::warmup_steps, "null", unset_or("null", integer(0)), "The same, in steps.");
+  option("min_lr_ratio", &T::min_lr_ratio, "0.0", number(kFraction),
+         "The share of the peak that the rate falls to.");
+  option("weight_decay", &T::weight_decay, "0.0", number(kNotNegative),
+         "Decoupled, and not on norms and biases.");
+  option("max_grad_norm", &T::max_grad_norm, "auto", unset_or("auto", number(kNotNegative)),
+         "A step's gradient is clipped to this norm. Auto is 1; 0 turns clipping off.");
+  option("seed", &T::seed, "42", integer(0, std::numeric_limits<int64_t>::max()),
+         "Decides the order of rows, the evaluation split and random weights.");
+  option("device", &T::device, "auto", one_of({"auto", "cpu", "cuda"}),
+         "This build has only `cpu`. It refuses `cuda`, and `auto` on a machine with a GPU.", kIncidental);
+  option("precision", &T::precision, "auto", one_of({"auto", "fp32"}), "The arithmetic. Auto is `fp32`.");
+  option("threads", &T::threads, "auto", unset_or("auto", integer(1, 1024)),
+         "Auto is `OMP_NUM_THREADS` if set, else the physical cores that the process may use.", kIncidental);
+  option("gradient_checkpointing", &T::gradient_checkpointing, "auto", unset_or("auto", share()),
+         "The share of layers that are recomputed to save memory. Auto recomputes only when memory is short.",
+         kIncidental);
+  option("share_prefix", &T::share_prefix, "true", boolean(), "Run a pair's prompt once for both answers.",
+         kIncidental);
+  option("fused_kernels", &T::fused_kernels, "true", boolean(),
+         "False runs plain LibTorch calls in place of prefopt's kernels.", kIncidental);
+}
+
+void declare_output(const Section<OutputConfig>& option) {
+  using O = OutputConfig;
+  option("dir", &O::dir, "", text("a folder"), "Where the run is written. Default: `runs/<config name>`.",
+         kIncidental);
+  option("overwrite", &O::overwrite, "false", boolean(), "Replace the run that the folder holds.",
+         kIncidental);
+  option("log_steps", &O::log_steps, "1", integer(1), "Log every so many steps, and the last.", kIncidental);
+  option("eval_steps", &O::eval_steps, "null", unset_or("null", integer(1)),
+         "Also evaluate every so many steps.", kIncidental);
+  option("dtype", &O::dtype, "auto", one_of({"auto", "fp32", "bf16", "fp16"}),
+         "Of the saved model. Auto is the source's.");
+}
+
+std::string_view section_of(std::string_view key) { return key.substr(0, key.find('.')); }
+std::string_view name_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+}  // namespace
+
+const std::vector<Option>& options() {
+  static const std::vector<Option> declared = [] {
+    std::vector<Option> all;
+    declare_model({all, "model", &Config::model});
+    declare_data({all, "data", &Config::data});
+    declare_objective({all, "objective", &Config::objective});
+    declare_training({all, "training", &Config::training});
+    declare_output({all, "output", &Config::output});
+    return all;
+  }();
+  return declared;
+}
+
+const Option& find_option(const std::string& key) {
+  const auto found = std::ranges::find(options(), key, &Option::key);
+  if (found != options().end()) return *found;
+  // The right name in the wrong section, or in none, is as near as one wrong letter.
+  const std::string typed = to_lower(excerpt(key));
+  const auto nearest = std::ranges::min_element(options(), {}, [&](const Option& option) {
+    const size_t moved = section_of(typed) == section_of(option.key) ? 0 : 1;
+    return std::min(edit_distance(typed, option.key),
+                    2 * edit_distance(name_of(typed), name_of(option.key)) + moved);
+  });
+  throw InputError("unknown key \"{}\"; the nearest known one is {} (`prefopt options` lists them all)",
+                   excerpt(key), nearest->key);
+}
+
+std::string options_markdown() {
+  std::string page;
+  std::string_view section;
+  for (const Option& option : options()) {
+    if (section != section_of(option.key)) {
+      section = section_of(option.key);
+      page += fmt::format("{}### {}\n\n| key | default | values | meaning |\n|---|---|---|---|\n",
+                          page.empty() ? "" : "\n", section);
+    }
+    page += fmt::format("| `{}` | {} | {} | {} |\n", option.key,
+                        option.default_value.empty() ? "" : "`" + option.default_value + "`",
+                        replace_all(option.values, fmt::format(" to {}", kLargestCount), ""), option.help);
+  }
+  return page;
+}
+
+}  // namespace prefopt

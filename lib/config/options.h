@@ -1,0 +1,38 @@
+#pragma once
+
+#include <yaml-cpp/yaml.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "config/config.h"
+
+namespace prefopt {
+
+/// One key of the config. Parsing, validation, the resolved config and the reference page all come from
+/// these.
+struct Option {
+  /// Whether two runs that differ in this option are different runs.
+  enum class Effect : uint8_t { result, incidental };
+
+  std::string key;
+  std::string default_value;  ///< YAML, spelled as `write` spells it; empty if there is none
+  std::string values;         ///< the type and range, in words
+  std::string help;
+  Effect effect;
+  bool is_text;
+  std::function<bool(Config&, const YAML::Node&)> read;  ///< false for a value outside `values`
+  std::function<std::string(const Config&)> write;
+};
+
+/// Every option, in the order of the reference page.
+const std::vector<Option>& options();
+
+/// Throws an InputError that names the nearest known key.
+const Option& find_option(const std::string& key);
+
+/// The reference, as Markdown tables.
+std::string options_markdown();
+
+}  // namespace prefopt

@@ -1,0 +1,196 @@
+#include "config/value_types.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "base/unicode.h"
+
+namespace prefopt {
+namespace {
+
+std::string lower_scalar(const YAML::Node& node) {
+  return node.IsScalar() ? to_lower(trim(node.Scalar())) : "";
+}
+
+template <class T>
+std::optional<T> read_numeral(const YAML::Node& node) {
+  std::string digits = replace_all(lower_scalar(node), "_", "");
+  if (digits.starts_with('+')) digits.erase(0, 1);
+  T value{};
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (error != std::errc() || end != digits.data() + digits.size() || !std::isfinite(value))
+    return std::nullopt;
+  return value;
+}
+
+/// Always with a point, without which YAML 1.1 readers take 1e-06 for text.
+std::string write_number(double value) {
+  std::string digits = fmt::format("{}", value);
+  if (digits.find('.') == std::string::npos) digits.insert(std::min(digits.find('e'), digits.size()), ".0");
+  return digits;
+}
+
+std::optional<std::string> read_text_value(const YAML::Node& node) {
+  if (!node.IsScalar() || node.Scalar().empty()) return std::nullopt;
+  if (node.Scalar().find('\0') != std::string::npos || !is_utf8(node.Scalar())) return std::nullopt;
+  return node.Scalar();
+}
+
+std::string write_text(const std::string& value) {
+  YAML::Emitter emitter;
+  emitter << YAML::DoubleQuoted << value;
+  return emitter.c_str();
+}
+
+std::optional<std::vector<std::string>> read_text_list(const YAML::Node& node) {
+  if (!node.IsSequence()) return std::nullopt;
+  std::vector<std::string> items;
+  for (const YAML::Node& item : node) {
+    const auto value = read_text_value(item);
+    if (!value) return std::nullopt;
+    items.push_back(*value);
+  }
+  return items;
+}
+
+std::string write_text_list(std::vector<std::string> items) {
+  std::ranges::transform(items, items.begin(), write_text);
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+constexpr std::array<std::pair<std::string_view, std::string Columns::*>, 4> kColumnRoles{{
+    {"prompt", &Columns::prompt},
+    {"chosen", &Columns::chosen},
+    {"rejected", &Columns::rejected},
+    {"system", &Columns::system},
+}};
+
+std::optional<Columns> read_columns(const YAML::Node& node) {
+  Columns named;
+  if (const auto list = read_text_list(node); list && (list->size() == 2 || list->size() == 3)) {
+    named.no_prompt = list->size() == 2;
+    if (!named.no_prompt) named.prompt = list->front();
+    named.chosen = (*list)[list->size() - 2];
+    named.rejected = list->back();
+  } else if (node.IsMap()) {
+    for (const auto& entry : node) {
+      const auto* role =
+          std::ranges::find(kColumnRoles, lower_scalar(entry.first), [](auto& r) { return r.first; });
+      const auto name = read_text_value(entry.second);
+      if (role == kColumnRoles.end() || !name || !(named.*role->second).empty()) return std::nullopt;
+      named.*role->second = *name;
+    }
+  } else if (!is_unset(node, "null")) {
+    return std::nullopt;
+  }
+  return named;
+}
+
+std::string write_columns(const Columns& named) {
+  if (named.no_prompt) return write_text_list({named.chosen, named.rejected});
+  std::vector<std::string> entries;
+  for (const auto& [role, field] : kColumnRoles) {
+    if (!(named.*field).empty()) entries.push_back(fmt::format("{}: {}", role, write_text(named.*field)));
+  }
+  return entries.empty() ? "null" : fmt::format("{{{}}}", fmt::join(entries, ", "));
+}
+
+}  // namespace
+
+bool is_unset(const YAML::Node& node, const std::string& word) {
+  // Python prints null as None, and configs are often generated there. Quoted, it stays text.
+  const bool none = node.IsScalar() && node.Tag() != "!" && node.Scalar() == "None";
+  return node.IsNull() || none || (word == "auto" && lower_scalar(node) == word);
+}
+
+ValueType<bool> boolean() {
+  return {"true or false",
+          [](const YAML::Node& node) -> std::optional<bool> {
+            const std::string word = lower_scalar(node);
+            if (word == "true" || word == "yes" || word == "on") return true;
+            if (word == "false" || word == "no" || word == "off") return false;
+            return std::nullopt;
+          },
+          [](bool value) { return value ? "true" : "false"; }};
+}
+
+ValueType<int64_t> integer(int64_t low, int64_t high) {
+  return {fmt::format("a whole number from {} to {}", low, high),
+          [=](const YAML::Node& node) -> std::optional<int64_t> {
+            auto value = read_numeral<int64_t>(node);
+            if (const auto real = read_numeral<double>(node); !value && real) {  // 1e3, 8.0
+              if (*real == std::floor(*real) && std::abs(*real) < 1e15) value = static_cast<int64_t>(*real);
+            }
+            return value && *value >= low && *value <= high ? value : std::nullopt;
+          },
+          [](int64_t value) { return std::to_string(value); }};
+}
+
+ValueType<double> number(Range range) {
+  std::string description = fmt::format("a number {} {}", range.open_low ? ">" : ">=", range.low);
+  if (std::isfinite(range.high))
+    description += fmt::format(" and {} {}", range.open_high ? "<" : "<=", range.high);
+  return {description,
+          [=](const YAML::Node& node) -> std::optional<double> {
+            const auto value = read_numeral<double>(node);
+            if (!value || *value < range.low || *value > range.high) return std::nullopt;
+            if ((range.open_low && *value == range.low) || (range.open_high && *value == range.high)) {
+              return std::nullopt;
+            }
+            return *value + 0.0;  // -0 is 0
+          },
+          write_number};
+}
+
+ValueType<double> share() {
+  return {"true, false, a fraction from 0 to 1",
+          [](const YAML::Node& node) -> std::optional<double> {
+            if (const auto all = boolean().read(node)) return *all ? 1.0 : 0.0;
+            return number({.high = 1}).read(node);
+          },
+          [](double value) {
+            return value == 0 || value == 1 ? boolean().write(value == 1) : write_number(value);
+          }};
+}
+
+ValueType<std::string> text(std::string description) {
+  return {std::move(description), read_text_value, write_text, true};
+}
+
+ValueType<std::string> one_of(const std::vector<std::string>& choices) {
+  return {fmt::format("one of {}", fmt::join(choices, ", ")),
+          [=](const YAML::Node& node) -> std::optional<std::string> {
+            const auto found =
+                std::ranges::find(choices, is_unset(node, "auto") ? "auto" : lower_scalar(node));
+            return found == choices.end() ? std::nullopt : std::optional(*found);
+          },
+          [](const std::string& value) { return value; }};
+}
+
+ValueType<std::vector<std::string>> files() {
+  using Files = std::vector<std::string>;
+  return {"a file or a list of files",
+          [](const YAML::Node& node) -> std::optional<Files> {
+            if (is_unset(node, "null")) return Files{};
+            if (const auto one = read_text_value(node)) return Files{*one};
+            return read_text_list(node);
+          },
+          [](const Files& value) -> std::string {
+            if (value.empty()) return "null";
+            return value.size() == 1 ? write_text(value[0]) : write_text_list(value);
+          },
+          true};
+}
+
+ValueType<Columns> columns() {
+  return {
+      "[prompt, chosen, rejected], [chosen, rejected], a map of prompt, chosen, rejected and system, or null",
+      read_columns, write_columns};
+}
+
+}  // namespace prefopt

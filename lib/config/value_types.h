@@ -1,0 +1,62 @@
+#pragma once
+
+#include <yaml-cpp/yaml.h>
+
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/config.h"
+
+namespace prefopt {
+
+/// How values of one kind are read from YAML, written back and described.
+template <class T>
+struct ValueType {
+  std::string description;  ///< completes "expected ..."
+  std::function<std::optional<T>(const YAML::Node&)>
+      read;                                    ///< nothing for a value of the wrong kind or range
+  std::function<std::string(const T&)> write;  ///< one spelling for each value
+  bool is_text = false;                        ///< on the command line, taken letter for letter
+};
+
+/// An interval of numbers; each end is included unless marked open.
+struct Range {
+  double low = 0;
+  double high = std::numeric_limits<double>::infinity();
+  bool open_low = false;
+  bool open_high = false;
+};
+
+inline constexpr int64_t kLargestCount = 1'000'000'000;
+
+ValueType<bool> boolean();
+ValueType<int64_t> integer(int64_t low, int64_t high = kLargestCount);
+ValueType<double> number(Range range);
+/// `true`, `false`, or a fraction.
+ValueType<double> share();
+ValueType<std::string> text(std::string description);
+ValueType<std::string> one_of(const std::vector<std::string>& choices);
+/// One file or a list of them; null is none.
+ValueType<std::vector<std::string>> files();
+ValueType<Columns> columns();
+
+/// Whether `node` says "not set": null, or `auto` where the option has one.
+bool is_unset(const YAML::Node& node, const std::string& word);
+
+/// `type`, or the `word` ("auto" or "null") that leaves the choice to prefopt.
+template <class T>
+ValueType<std::optional<T>> unset_or(const std::string& word, const ValueType<T>& type) {
+  using Read = std::optional<std::optional<T>>;
+  return {type.description + ", or " + word,
+          [=](const YAML::Node& node) -> Read {
+            if (is_unset(node, word)) return Read(std::in_place);
+            const std::optional<T> value = type.read(node);
+            return value ? Read(std::in_place, *value) : std::nullopt;
+          },
+          [=](const std::optional<T>& value) { return value ? type.write(*value) : word; }, type.is_text};
+}
+
+}  // namespace prefopt

@@ -1,0 +1,67 @@
+#include "data/counts.h"
+
+#include <fmt/ranges.h>
+
+#include <span>
+
+namespace prefopt {
+namespace {
+
+struct DropName {
+  const char* key;
+  const char* words;
+};
+
+constexpr std::array<DropName, 6> kDropNames{{
+    {"malformed", "malformed"},
+    {"no_prompt", "no prompt token"},
+    {"no_answer", "no answer token"},
+    {"identical_answers", "identical answers"},
+    {"identical_after_cut", "identical answers after the cut"},
+    {"user_turn_in_answer", "a user's turn in an answer"},
+}};
+
+}  // namespace
+
+int64_t Counts::kept() const {
+  int64_t count = rows;
+  for (const auto& entry : dropped) count -= std::ssize(entry.second);
+  return count;
+}
+
+std::string Counts::describe(bool list_rows) const {
+  std::vector<std::string> names;
+  for (const auto& [shape, count] : shapes)
+    names.push_back(shapes.size() > 1 ? fmt::format("{} {}", count, shape) : shape);
+  std::string text = fmt::format("{} of {} rows kept", kept(), rows);
+  if (!names.empty()) text += fmt::format(" ({})", fmt::join(names, ", "));
+  const auto add = [&](std::string_view what, std::span<const int64_t> numbers) {
+    constexpr size_t kMostListed = 8;
+    if (numbers.empty()) return;
+    text += fmt::format("{}{} {}", list_rows ? "\n  " : "; ", numbers.size(), what);
+    if (!list_rows) return;
+    text += fmt::format(": row {}{}", fmt::join(numbers.first(std::min(numbers.size(), kMostListed)), ", "),
+                        numbers.size() > kMostListed ? ", ..." : "");
+  };
+  for (const auto& [reason, numbers] : dropped) {
+    add(fmt::format("dropped ({})", kDropNames.at(static_cast<size_t>(reason)).words), numbers);
+  }
+  add("with the prompt cut", prompts_cut);
+  add("with an answer cut", answers_cut);
+  return text;
+}
+
+Json Counts::to_json() const {
+  Json reasons;
+  for (const DropName& name : kDropNames) reasons[name.key] = 0;
+  for (const auto& [reason, numbers] : dropped)
+    reasons[kDropNames.at(static_cast<size_t>(reason)).key] = numbers.size();
+  return {{"rows", rows},
+          {"kept", kept()},
+          {"dropped", reasons},
+          {"prompts_cut", prompts_cut.size()},
+          {"answers_cut", answers_cut.size()},
+          {"shapes", shapes}};
+}
+
+}  // namespace prefopt

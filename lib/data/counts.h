@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace prefopt {
+
+/// Why a row is left out.
+enum class Drop : uint8_t {
+  malformed,
+  no_prompt,
+  no_answer,
+  identical_answers,
+  identical_after_cut,
+  user_turn_in_answer,
+};
+
+/// What became of the rows of one source.
+struct Counts {
+  int64_t rows = 0;
+  std::map<std::string, int64_t> shapes;
+  std::map<Drop, std::vector<int64_t>> dropped;  ///< row numbers
+  std::vector<int64_t> prompts_cut;
+  std::vector<int64_t> answers_cut;
+
+  [[nodiscard]] int64_t kept() const;
+  /// One line. With `list_rows`, a line for each kind of drop and cut, with its first rows.
+  [[nodiscard]] std::string describe(bool list_rows = false) const;
+  [[nodiscard]] Json to_json() const;
+};
+
+}  // namespace prefopt

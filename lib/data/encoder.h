@@ -1,0 +1,46 @@
+#pragma once
+
+#include <ctime>
+#include <mutex>
+#include <optional>
+
+#include "data/example.h"
+#include "data/row.h"
+#include "text/tokenizer.h"
+
+namespace prefopt {
+
+/// The tokenizer cannot encode any row of this form. Skipping bad rows would only hide that.
+class UnusableTokenizer : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Turns rows into token ids. Safe to use from several threads.
+class Encoder {
+ public:
+  /// `model_eos` serves where the tokenizer names no EOS.
+  Encoder(const Tokenizer& tokenizer, int64_t vocabulary_size, std::optional<Token> model_eos = std::nullopt);
+
+  /// Tokenises each whole text, never its pieces, so that the model sees what it would see in use. The prompt
+  /// is the longest run of tokens that the prompt and every answered text start with.
+  [[nodiscard]] Example encode(const Row& row) const;
+
+  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
+
+ private:
+  [[nodiscard]] Example encode_text(const Row& row) const;
+  [[nodiscard]] Example encode_messages(const Row& row) const;
+  [[nodiscard]] Example copy_ids(const Row& row) const;
+  [[nodiscard]] const ChatTemplate& chat_template() const;
+  void check_id(int64_t id) const;
+
+  const Tokenizer& tokenizer_;
+  int64_t vocabulary_size_;
+  std::optional<Token> eos_;
+  std::time_t now_ = std::time(nullptr);
+  mutable std::mutex mutex_;
+  mutable std::optional<ChatTemplate> chat_template_;  ///< parsed when the first conversation needs it
+};
+
+}  // namespace prefopt

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "text/token.h"
+
+namespace prefopt {
+
+/// A prompt with its answers: one for SFT; the chosen and then the rejected one for a pair.
+struct Example {
+  Tokens prompt;
+  std::vector<Tokens> answers;
+  int64_t row = 0;          ///< from 1, over all the files of its source
+  uint64_t prompt_key = 0;  ///< equal for equal prompts, however they are later cut
+  /// Each answer's summed log-prob under the reference; empty until it is scored.
+  std::vector<double> reference_logps;
+
+  [[nodiscard]] int64_t answer_tokens() const {
+    int64_t count = 0;
+    for (const Tokens& answer : answers) count += std::ssize(answer);
+    return count;
+  }
+  /// As other trainers count: the prompt once with each answer.
+  [[nodiscard]] int64_t tokens() const { return std::ssize(prompt) * std::ssize(answers) + answer_tokens(); }
+  /// The rows that it takes in a stream. An answer's last token is a target and never an input.
+  [[nodiscard]] int64_t stream_rows(bool share_prefix) const {
+    return (share_prefix ? std::ssize(prompt) + answer_tokens() : tokens()) - std::ssize(answers);
+  }
+};
+
+/// A step or a micro-batch. The examples belong to a Dataset.
+using Batch = std::vector<Example*>;
+using BatchView = std::span<Example* const>;
+
+}  // namespace prefopt

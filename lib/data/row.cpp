@@ -1,0 +1,189 @@
+#include "data/row.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "base/unicode.h"
+#include "data/common_prompt.h"
+#include "data/messages.h"
+
+namespace prefopt {
+namespace {
+
+using Names = std::initializer_list<const char*>;
+
+struct Cell {
+  std::string column;
+  const Json* value;
+
+  /// Text as a string, and anything else as messages.
+  [[nodiscard]] Json content() const {
+    return at_place(fmt::format("column \"{}\"", excerpt(column)), [&]() -> Json {
+      if (value->is_structured()) return parse_messages(*value);
+      if (value->is_string()) return *value;
+      // A spreadsheet makes a number of "42". It cannot be told whether 1.5 was "1.50".
+      if (value->is_number_integer()) return value->dump();
+      throw InputError("found {}; expected a string in quotes or a list of messages", dump_json(*value));
+    });
+  }
+};
+
+/// The column of that name, or else the one that differs only in case and surrounding spaces.
+std::optional<Cell> find_cell(const Json& object, const std::string& name) {
+  if (const auto exact = object.find(name); exact != object.end()) return Cell{name, &*exact};
+  const std::string wanted = to_lower(trim(name));
+  for (const auto& [column, value] : object.items()) {
+    if (to_lower(trim(column)) == wanted) return Cell{column, &value};
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] void no_column(const Json& object, const std::string& name) {
+  constexpr size_t kMostShown = 20;
+  std::vector<std::string> found;
+  for (const auto& entry : object.items()) {
+    if (found.size() < kMostShown) found.push_back(excerpt(entry.key()));
+  }
+  throw InputError("no column \"{}\" (found: {}); name yours in data.columns", name,
+                   found.empty() ? "none" : fmt::to_string(fmt::join(found, ", ")));
+}
+
+/// The column that the user named, which must exist, or else the first of the usual ones that does.
+std::optional<Cell> find_role(const Json& object, const std::string& named, Names usual) {
+  if (!named.empty()) {
+    if (auto cell = find_cell(object, named)) return cell;
+    no_column(object, named);
+  }
+  for (const char* name : usual) {
+    if (auto cell = find_cell(object, name)) return cell;
+  }
+  return std::nullopt;
+}
+
+Cell require_role(const Json& object, const std::string& named, Names usual) {
+  if (auto cell = find_role(object, named, usual)) return *cell;
+  no_column(object, *usual.begin());
+}
+
+Row parse_ids(const Json& object, bool needs_pair) {
+  const auto ids = [&](const char* name) {
+    const Json& list = *require_role(object, "", {name}).value;
+    if (!list.is_array() || !std::ranges::all_of(list, &Json::is_number_integer)) {
+      throw InputError("column \"{}\": expected a list of token ids", name);
+    }
+    return list;
+  };
+  Row row;
+  row.form = Row::Form::ids;
+  row.shape = "token ids";
+  row.prompt = ids("prompt_ids");
+  row.answers.push_back(ids("chosen_ids"));
+  if (needs_pair) row.answers.push_back(ids("rejected_ids"));
+  return row;
+}
+
+void find_text_prompt(Row& row) {
+  if (row.answers.size() < 2)
+    throw InputError(
+        "no prompt column, and no second text to find the prompt by; name yours in data.columns");
+  const auto chosen = row.answers[0].get<std::string>();
+  const size_t bytes = common_prompt_bytes(chosen, row.answers[1].get_ref<const std::string&>());
+  row.prompt = chosen.substr(0, bytes);
+  for (Json& answer : row.answers) answer = answer.get<std::string>().substr(bytes);
+}
+
+void find_message_prompt(Row& row) {
+  const auto count = static_cast<ptrdiff_t>(common_prompt_messages(row.answers.front(), row.answers.back()));
+  row.prompt = Json(row.answers[0].begin(), row.answers[0].begin() + count);
+  for (Json& answer : row.answers) answer.erase(answer.begin(), answer.begin() + count);
+}
+
+void make_conversation(Row& row) {
+  row.form = Row::Form::messages;
+  for (Json& answer : row.answers) {
+    if (answer.is_string()) answer = Json::array({make_message("assistant", answer)});
+    if (answer.empty())
+      throw InputError("an answer is an empty list; it needs a message, whose content may be \"\"");
+  }
+  // UltraFeedback has a prompt column beside whole conversations, which hold the prompt again.
+  const bool whole = std::ranges::all_of(row.answers, [](const Json& answer) {
+    return has_role(answer[0], "user") || has_role(answer[0], "system");
+  });
+  const bool implicit =
+      row.prompt.is_null() ||
+      (whole && (row.prompt.is_string() || (!row.prompt.empty() && row.prompt[0] == row.answers[0][0])));
+  row.shape = implicit ? "whole conversations" : "messages";
+  if (implicit) find_message_prompt(row);
+  if (row.prompt.is_string()) row.prompt = Json::array({make_message("user", row.prompt)});
+}
+
+void add_system_message(Row& row, const Cell& cell) {
+  if (cell.value->is_null() || *cell.value == "") return;
+  if (!cell.value->is_string()) throw InputError("column \"{}\": expected a string", cell.column);
+  if (row.prompt.empty() || !has_role(row.prompt[0], "system")) {
+    row.prompt.insert(row.prompt.begin(), make_message("system", *cell.value));
+  } else if (row.prompt[0]["content"] != *cell.value) {
+    throw InputError("column \"{}\" and the first message give different system prompts; keep one",
+                     cell.column);
+  }
+}
+
+Json template_variables(const Json& object) {
+  const auto structured = [&](const char* name, Json::value_t type) {
+    Json value = member(object, name);
+    if (value.is_string())
+      value = value == "" ? Json() : at_place(name, [&] { return parse_json(value.get<std::string>()); });
+    if (!value.is_null() && value.type() != type)
+      throw InputError("column \"{}\": expected a JSON {}", name, Json(type).type_name());
+    return value;
+  };
+  Json variables = structured("chat_template_kwargs", Json::value_t::object);
+  if (variables.is_null()) variables = Json::object();
+  if (Json tools = structured("tools", Json::value_t::array); !tools.empty())
+    variables["tools"] = std::move(tools);
+  return variables;
+}
+
+}  // namespace
+
+Row parse_row(const Json& object, const Columns& columns, bool needs_pair) {
+  if (!object.is_object()) {
+    throw InputError("found a JSON {}; expected one JSON object on each line", object.type_name());
+  }
+  if (columns.chosen.empty() && object.contains("chosen_ids")) return parse_ids(object, needs_pair);
+
+  Row row;
+  row.answers.push_back((needs_pair
+                             ? require_role(object, columns.chosen, {"chosen"})
+                             : require_role(object, columns.chosen, {"chosen", "completion", "messages"}))
+                            .content());
+  const auto rejected = needs_pair ? require_role(object, columns.rejected, {"rejected"})
+                                   : find_role(object, columns.rejected, {"rejected"});
+  const auto prompt = columns.no_prompt
+                          ? std::nullopt
+                          : find_role(object, columns.prompt, {"prompt", "question", "conversations"});
+  if (prompt) row.prompt = prompt->content();
+  if (rejected && (needs_pair || !prompt)) row.answers.push_back(rejected->content());
+
+  const auto system = find_role(object, columns.system, {"system"});
+  const bool text_answers = std::ranges::all_of(row.answers, &Json::is_string);
+  if (!prompt && !text_answers && !std::ranges::all_of(row.answers, &Json::is_array)) {
+    throw InputError("one answer is text and the other is messages; write both the same way");
+  }
+  if (!text_answers || row.prompt.is_array() || (system && prompt)) {
+    make_conversation(row);
+    if (system) add_system_message(row, *system);
+    row.variables = template_variables(object);
+  } else if (!columns.system.empty()) {
+    throw InputError("a system column needs messages or a prompt column; name one in data.columns");
+  } else {
+    row.shape = prompt ? "text" : "whole texts";
+    if (!prompt) find_text_prompt(row);
+  }
+  if (!needs_pair) row.answers.resize(1);
+  return row;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "config/config.h"
+
+namespace prefopt {
+
+/// One row of a file in a standard form, whatever shape it came in.
+struct Row {
+  enum class Form : uint8_t { text, messages, ids };
+
+  Form form = Form::text;
+  Json prompt;                      ///< a string, a list of messages or a list of ids
+  std::vector<Json> answers;        ///< each in the prompt's form
+  Json variables = Json::object();  ///< for the chat template
+  std::string shape;                ///< what was recognised, for people
+};
+
+/// Recognises a row's shape. Without `needs_pair`, only the chosen answer is kept.
+Row parse_row(const Json& object, const Columns& columns, bool needs_pair);
+
+}  // namespace prefopt

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "config/batch_size.h"
+#include "data/example.h"
+
+namespace prefopt {
+
+/// Consecutive rows of a stream. Each attends to those before it, and to all of a prefix that lies elsewhere.
+struct Sequence {
+  int64_t begin;
+  int64_t length;
+  int64_t prefix_begin = 0;
+  int64_t prefix_length = 0;
+
+  bool operator==(const Sequence&) const = default;
+};
+
+/// A micro-batch as one flat run of tokens, with no padding:
+///
+///     tokens     p0 p1 p2 c0 c1 | r0 r1 r2 | p0 p1 c0 | r0 r1
+///     positions   0  1  2  3  4 |  3  4  5 |  0  1  2 |  2  3
+///
+/// Its scores are a table with a row for each example: the prompt's summed log-prob, then each answer's.
+struct Stream {
+  std::vector<int64_t> tokens;
+  std::vector<int64_t> positions;
+  std::vector<Sequence> sequences;
+
+  // One entry for each scored token. A prompt's last row is here once for each answer.
+  std::vector<int64_t> scored_rows;
+  std::vector<int64_t> targets;
+  std::vector<int64_t> cells;  ///< the score, as a flat index into the table, that the token counts towards
+
+  int64_t examples = 0;
+  int64_t columns = 0;
+};
+
+/// How a step becomes streams. Only `score_prompt` changes a result.
+struct Collator {
+  BatchSize limits;
+  bool share_prefix = true;
+  bool score_prompt = false;
+
+  /// Consecutive micro-batches within the limits. An example that is too long for any runs alone.
+  [[nodiscard]] std::vector<BatchView> cut(BatchView step) const;
+  [[nodiscard]] Stream collate(BatchView batch) const;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace prefopt {
+
+struct HttpResponse {
+  int64_t status = 0;                          ///< 0 if no reply came
+  std::map<std::string, std::string> headers;  ///< by lower-case name
+  std::string location;                        ///< a redirect's target, made absolute
+  std::string failure;                         ///< why the transfer broke off; empty if it did not
+
+  /// Empty if absent.
+  [[nodiscard]] std::string header(const std::string& name) const;
+};
+
+struct HttpRequest {
+  std::string url;
+  std::string bearer_token;
+  int64_t first_byte = 0;       ///< above 0, asks for a range
+  int64_t silence_seconds = 0;  ///< gives up after this long without progress
+  /// Takes the body of a 2xx reply in pieces, and may throw. Without it the request is a HEAD.
+  std::function<void(const HttpResponse&, std::string_view)> receive;
+};
+
+/// One request, which follows no redirect. The usual proxy and certificate variables apply.
+HttpResponse send(const HttpRequest& request);
+
+/// Whether two URLs have one scheme, host and port.
+bool same_origin(std::string_view a, std::string_view b);
+
+/// Percent-encodes all but unreserved characters and those in `keep`.
+std::string url_escape(std::string_view text, std::string_view keep = "");
+
+}  // namespace prefopt

@@ -1,0 +1,202 @@
+#include "hub/hub_client.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <thread>
+
+#include "base/hash.h"
+#include "base/machine.h"
+#include "base/progress.h"
+#include "base/text_file.h"
+#include "base/unicode.h"
+
+namespace prefopt {
+namespace {
+
+constexpr int kMaxRedirects = 10;
+/// No setting and no server makes a run wait longer than this for one reply or one retry.
+constexpr int64_t kLongestWaitSeconds = 300;
+
+std::optional<int64_t> parse_count(std::string_view text) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && value >= 0 ? std::optional(value) : std::nullopt;
+}
+
+int64_t timeout_from(const char* variable, int64_t fallback) {
+  return std::clamp<int64_t>(parse_count(environment(variable).value_or("")).value_or(fallback), 1,
+                             kLongestWaitSeconds);
+}
+
+bool is_hex(std::string_view text, size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+bool is_transient(const HttpResponse& response) {
+  const int64_t status = response.status;
+  return !response.failure.empty() || status == 408 || status == 429 || status == 500 ||
+         (status >= 502 && status <= 504);
+}
+
+std::string etag_of(const HttpResponse& response) {
+  std::string etag = response.header("x-linked-etag");
+  if (etag.empty()) etag = response.header("etag");
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  const bool safe = etag.size() <= 128 && std::ranges::all_of(etag, [](unsigned char c) {
+                      return std::isalnum(c) != 0 || c == '-' || c == '_';
+                    });
+  return safe ? etag : "";
+}
+
+}  // namespace
+
+bool is_commit_hash(std::string_view text) { return is_hex(text, 40); }
+
+HubSettings HubSettings::from_environment() {
+  HubSettings settings;
+  settings.endpoint = environment("HF_ENDPOINT").value_or(settings.endpoint);
+  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+  const std::string home =
+      environment("HF_HOME").value_or(environment("XDG_CACHE_HOME").value_or("~/.cache") + "/huggingface");
+  settings.cache = expand_home(environment("HF_HUB_CACHE").value_or(home + "/hub"));
+  const fs::path token_file = expand_home(environment("HF_TOKEN_PATH").value_or(home + "/token"));
+  std::error_code unreadable;
+  if (const auto token = environment("HF_TOKEN")) {
+    settings.token = trim(*token);
+  } else if (fs::is_regular_file(token_file, unreadable)) {
+    settings.token = trim(read_text(token_file, size_t{1} << 20));
+  }
+  const std::string offline = to_lower(environment("HF_HUB_OFFLINE").value_or(""));
+  settings.offline = offline == "1" || offline == "true" || offline == "yes" || offline == "on";
+  settings.lookup_timeout_seconds = timeout_from("HF_HUB_ETAG_TIMEOUT", settings.lookup_timeout_seconds);
+  settings.download_timeout_seconds =
+      timeout_from("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout_seconds);
+  return settings;
+}
+
+HubClient::HubClient(HubSettings settings, std::string repository)
+    : settings_(std::move(settings)), repository_(std::move(repository)) {}
+
+HttpResponse HubClient::follow_redirects(HttpRequest request) const {
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+    request.bearer_token = same_origin(request.url, settings_.endpoint) ? settings_.token : "";
+    HttpResponse response = send(request);
+    // A large file's redirect describes the file itself; the storage behind it knows neither commit nor
+    // checksum.
+    const bool described = !request.receive && !response.header("x-linked-size").empty();
+    if (response.location.empty() || described) return response;
+    request.url = response.location;
+  }
+  throw HubUnreachable("{} redirects in a circle; check HF_ENDPOINT and any proxy", settings_.endpoint);
+}
+
+void HubClient::back_off(const HttpResponse& response, int failures, int attempts) const {
+  const std::string cause =
+      response.failure.empty() ? fmt::format("HTTP {}", response.status) : response.failure;
+  if (failures >= attempts) {
+    throw HubUnreachable(
+        "cannot get {} from {} ({}); check the network and HF_ENDPOINT, or name a local folder", repository_,
+        settings_.endpoint, cause);
+  }
+  double seconds = std::ldexp(settings_.first_retry_seconds, std::max(failures - 1, 0));
+  if (const auto asked = parse_count(response.header("retry-after"))) {
+    seconds = static_cast<double>(std::min(*asked, kLongestWaitSeconds));
+  }
+  warn(fmt::format("{}: {}; trying again in {:.3g} s", settings_.endpoint, cause, seconds));
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+}
+
+void HubClient::refuse(const HttpResponse& response, const std::string& revision) const {
+  const std::string code = response.header("x-error-code");
+  if (code == "RevisionNotFound") {
+    throw InputError("{} has no revision \"{}\"; check model.revision", repository_, revision);
+  }
+  if (code == "GatedRepo") {
+    throw InputError("{0} is gated; accept its terms at {1}/{0} and set HF_TOKEN", repository_,
+                     settings_.endpoint);
+  }
+  if (code == "RepoNotFound" || response.status == 401 || response.status == 403 || response.status == 404) {
+    throw InputError(
+        "{} is not a folder here, and {} does not serve it (HTTP {}); check the name, and {} HF_TOKEN if it "
+        "is private",
+        repository_, settings_.endpoint, response.status, settings_.token.empty() ? "set" : "your");
+  }
+  throw InputError("{} answered HTTP {} for {}; check HF_ENDPOINT and any proxy", settings_.endpoint,
+                   response.status, repository_);
+}
+
+std::optional<RemoteFile> HubClient::look_up(const std::string& revision, const std::string& name,
+                                             bool patient) const {
+  HttpRequest request;
+  request.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, url_escape(revision),
+                            url_escape(name, "/"));
+  request.silence_seconds = settings_.lookup_timeout_seconds;
+  HttpResponse response = follow_redirects(request);
+  for (int failures = 1; is_transient(response); ++failures) {
+    back_off(response, failures, patient ? settings_.attempts : 1);
+    response = follow_redirects(request);
+  }
+  const std::string code = response.header("x-error-code");
+  if (response.status == 404 && (code.empty() || code == "EntryNotFound"))
+    return std::nullopt;  // Mirrors send no code.
+  if (response.status >= 400) refuse(response, revision);
+
+  auto size = parse_count(response.header("x-linked-size"));
+  if (!size) size = parse_count(response.header("content-length"));
+  RemoteFile remote{request.url, response.header("x-repo-commit"), etag_of(response), size.value_or(0)};
+  if (!size || remote.etag.empty() || !is_commit_hash(remote.commit)) {
+    throw HubUnreachable(
+        "{} does not answer as a model hub does (no commit, etag or size for {}); check HF_ENDPOINT and any "
+        "proxy",
+        settings_.endpoint, name);
+  }
+  return remote;
+}
+
+void HubClient::download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const {
+  File file(partial, File::Mode::append);
+  if (file.size() > remote.size) file.clear();
+  int64_t have = file.size();
+  if (remote.size >= 10'000'000) {
+    notice(fmt::format("{} {} of {} ({})", have > 0 ? "resuming" : "downloading", name, repository_,
+                       format_bytes(remote.size)));
+  }
+  Progress progress(name, remote.size, Progress::Unit::bytes, have);
+  int64_t most = have;
+  for (int failures = 0; have < remote.size;) {
+    bool first_piece = true;
+    const auto receive = [&](const HttpResponse& response, std::string_view bytes) {
+      if (std::exchange(first_piece, false) && response.status != 206) {  // The server ignored the range.
+        file.clear();
+        have = 0;
+      }
+      have += std::ssize(bytes);
+      if (have > remote.size) {
+        file.clear();
+        throw InputError("{} sent more of {} than its {} bytes; run again", settings_.endpoint, name,
+                         remote.size);
+      }
+      file.write(bytes);
+      progress.advance_to(have);
+    };
+    HttpResponse response =
+        follow_redirects({remote.url, "", have, settings_.download_timeout_seconds, receive});
+    if (have == remote.size) break;
+    if (response.status >= 400 && !is_transient(response)) refuse(response, remote.commit);
+    if (!is_transient(response)) response.failure = "the reply ended early";
+    failures = have > most ? 0 : failures + 1;  // An attempt that got further is not held against the server.
+    most = std::max(most, have);
+    back_off(response, failures, settings_.attempts);
+  }
+  file.sync();
+  if (is_hex(remote.etag, 64) && sha256_of_file(partial) != remote.etag) {
+    fs::remove(partial);
+    throw InputError("{} of {} arrived damaged (its SHA-256 is wrong) and was discarded; run again", name,
+                     repository_);
+  }
+}
+
+}  // namespace prefopt

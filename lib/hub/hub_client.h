@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "hub/http.h"
+
+namespace prefopt {
+
+struct HubSettings {
+  std::string endpoint = "https://huggingface.co";
+  fs::path cache;
+  std::string token;
+  bool offline = false;
+  int64_t lookup_timeout_seconds = 10;
+  int64_t download_timeout_seconds = 30;
+  int attempts = 5;
+  double first_retry_seconds = 0.5;  ///< doubled for each further attempt
+
+  /// From the variables that the Python tools read.
+  static HubSettings from_environment();
+};
+
+/// The hub gave no answer, as opposed to a refusal.
+class HubUnreachable : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+struct RemoteFile {
+  std::string url;
+  std::string commit;
+  std::string etag;  ///< safe as a file name
+  int64_t size = 0;
+};
+
+/// Talks to the hub about one repository: redirects, retries, resumption and the meaning of its errors.
+class HubClient {
+ public:
+  HubClient(HubSettings settings, std::string repository);
+
+  /// Nothing if the revision exists but has no such file. With `patient` unset, tries once.
+  [[nodiscard]] std::optional<RemoteFile> look_up(const std::string& revision, const std::string& name,
+                                                  bool patient = true) const;
+  /// Completes the file at `partial`, keeping the bytes that it has, and checks its size and checksum.
+  void download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const;
+
+ private:
+  [[nodiscard]] HttpResponse follow_redirects(HttpRequest request) const;
+  /// Sleeps before the next attempt, or throws if `failures` has used them up.
+  void back_off(const HttpResponse& response, int failures, int attempts) const;
+  [[noreturn]] void refuse(const HttpResponse& response, const std::string& revision) const;
+
+  HubSettings settings_;
+  std::string repository_;
+};
+
+bool is_commit_hash(std::string_view text);
+
+}  // namespace prefopt

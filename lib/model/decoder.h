@@ -1,0 +1,57 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <vector>
+
+#include "data/stream.h"
+#include "model/layer.h"
+#include "ops/head.h"
+
+namespace prefopt {
+
+/// Streams to summed log-probs, and their gradient back into the parameters. No autograd graph is built: the
+/// backward is written out, a layer at a time.
+class Decoder {
+ public:
+  /// One stream's way through the decoder, kept for its backward.
+  struct Pass {
+    at::Tensor scores;  ///< float64 [examples, columns], as Stream describes them
+    at::Tensor tokens;
+    at::Tensor scored_rows;
+    at::Tensor cells;
+    LayerContext context;
+    std::vector<LayerActivations> layers;
+    at::Tensor last_sum;  ///< the scored rows before the final norm
+    ops::HeadPass head;
+  };
+
+  /// The first `recomputed_layers` layers keep only their input for the backward.
+  Decoder(const ModelSpec& spec, const Parameters& parameters, ops::Kernels kernels,
+          int64_t recomputed_layers = 0);
+
+  /// The scores alone, keeping nothing.
+  [[nodiscard]] at::Tensor score(const Stream& stream) const { return run(stream, false).scores; }
+  [[nodiscard]] Pass forward(const Stream& stream) const { return run(stream, true); }
+
+  /// Adds to the parameters' gradients. Tells `layer_done` of each layer, last to first, once its own are
+  /// complete.
+  void backward(Pass pass, const at::Tensor& d_scores,
+                const std::function<void(int64_t)>& layer_done = {}) const;
+
+ private:
+  [[nodiscard]] Pass run(const Stream& stream, bool keep) const;
+
+  ops::Kernels kernels_;
+  ops::Heads heads_;
+  double epsilon_;
+  int64_t recomputed_layers_;
+  at::Tensor rope_frequencies_;
+  Weight embedding_;
+  std::vector<Layer> layers_;
+  Weight final_norm_;
+  Weight head_;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "base/json.h"
+#include "config/config.h"
+#include "data/example.h"
+#include "objective/losses.h"
+
+namespace prefopt {
+
+/// A loss function with its settings: the link between the decoder's scores and the pure functions of
+/// losses.h.
+class Objective {
+ public:
+  struct Result {
+    Losses losses;
+    at::Tensor d_scores;  ///< of the summed loss
+  };
+
+  explicit Objective(const ObjectiveConfig& config);
+
+  [[nodiscard]] bool needs_reference() const;
+  [[nodiscard]] bool scores_prompt() const { return scores_prompt_; }
+  /// The settings that `auto` and `null` stand for, by their keys' last part.
+  [[nodiscard]] Json derived() const;
+
+  /// What the summed loss of a whole step is divided by: its pairs, or for SFT its scored tokens.
+  [[nodiscard]] int64_t divisor(BatchView step) const;
+  /// `scores` is the decoder's table for `batch`.
+  [[nodiscard]] Losses evaluate(const at::Tensor& scores, BatchView batch) const;
+  [[nodiscard]] Result differentiate(const at::Tensor& scores, BatchView batch) const;
+
+  struct Algorithm;
+
+ private:
+  [[nodiscard]] int64_t scored_prompt_tokens(const Example& example) const;
+
+  const Algorithm& algorithm_;
+  LossSettings settings_;
+  bool scores_prompt_;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,70 @@
+#include "ops/adamw.h"
+
+#include <ATen/TensorOperators.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "base/arithmetic.h"
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/launch.h"
+
+namespace prefopt::ops {
+namespace {
+
+/// The unit of work of a thread. It is fixed, so that the norm does not depend on the thread count.
+constexpr int64_t kBlock = 1 << 16;
+/// The twins work in pieces too, or their temporaries would be as large as the model.
+constexpr int64_t kPlainPiece = 1 << 22;
+
+double plain_norm(const at::Tensor& gradient) {
+  at::Tensor squares = gradient.new_zeros({}, at::kDouble);
+  for (const at::Tensor& piece : gradient.split(kPlainPiece)) squares += piece.to(at::kDouble).square().sum();
+  return squares.sqrt().item<double>();
+}
+
+void plain_update(const AdamWState& state, const AdamWStep& step) {
+  for (int64_t begin = 0; begin < state.weight.numel(); begin += kPlainPiece) {
+    const auto piece = [&](const at::Tensor& flat) { return flat.slice(0, begin, begin + kPlainPiece); };
+    const at::Tensor gradient = piece(state.gradient) * step.gradient_scale;
+    const at::Tensor first = piece(state.first).lerp_(gradient, 1 - step.beta1);
+    const at::Tensor second =
+        piece(state.second).mul_(step.beta2).addcmul_(gradient, gradient, 1 - step.beta2);
+    piece(state.weight)
+        .mul_(step.weight_scale)
+        .addcdiv_(first, second.sqrt() / step.root_correction + step.epsilon, -step.step_size);
+  }
+  state.gradient.zero_();
+}
+
+double cpu_norm(const at::Tensor& gradient) {
+  const float* values = cpu::Rows(gradient)[0];
+  const int64_t size = gradient.numel();
+  std::vector<double> sums(divide_up(size, kBlock));
+  cpu::for_each(std::ssize(sums), kBlock, [&](int64_t block) {
+    sums[block] = cpu::sum_of_squares(values + block * kBlock, std::min(kBlock, size - block * kBlock));
+  });
+  return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
+}
+
+void cpu_update(const AdamWState& state, const AdamWStep& step) {
+  const cpu::Rows weight(state.weight), gradient(state.gradient), first(state.first), second(state.second);
+  const int64_t size = state.weight.numel();
+  cpu::for_each(divide_up(size, kBlock), kBlock, [&](int64_t block) {
+    const int64_t at = block * kBlock;
+    cpu::adamw(weight[0] + at, gradient[0] + at, first[0] + at, second[0] + at, std::min(kBlock, size - at),
+               step);
+  });
+}
+
+}  // namespace
+
+double gradient_norm(Kernels kernels, const at::Tensor& gradient) {
+  return (kernels == Kernels::plain ? plain_norm : cpu_norm)(gradient);
+}
+
+void adamw(Kernels kernels, const AdamWState& state, const AdamWStep& step) {
+  (kernels == Kernels::plain ? plain_update : cpu_update)(state, step);
+}
+
+}  // namespace prefopt::ops

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
+
+#include <algorithm>
+
+namespace prefopt::ops::cpu {
+
+/// The rows of a contiguous float32 tensor, as pointers. Those of an undefined tensor are null.
+class Rows {
+ public:
+  explicit Rows(const at::Tensor& tensor) {
+    if (!tensor.defined()) return;
+    TORCH_CHECK(tensor.is_contiguous(), "a fused kernel needs contiguous tensors; got strides ",
+                tensor.strides());
+    data_ = tensor.data_ptr<float>();
+    width_ = tensor.size(-1);
+  }
+
+  float* operator[](int64_t row) const { return data_ + row * width_; }
+
+ private:
+  float* data_ = nullptr;
+  int64_t width_ = 0;
+};
+
+/// Calls `body` with each index below `count` on ATen's threads. `cost` is the elements that one call
+/// touches.
+template <class Body>
+void for_each(int64_t count, int64_t cost, const Body& body) {
+  constexpr int64_t kWorthAThread = 16384;
+  at::parallel_for(0, count, std::max<int64_t>(kWorthAThread / cost, 1), [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) body(index);
+  });
+}
+
+}  // namespace prefopt::ops::cpu

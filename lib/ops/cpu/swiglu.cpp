@@ -1,0 +1,51 @@
+#include "ops/cpu/kernels.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/cpu/swiglu.cpp"
+#include <hwy/foreach_target.h>
+#include "ops/cpu/vectors-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace prefopt::ops::cpu::HWY_NAMESPACE {
+
+HWY_INLINE Vector sigmoid(Vector x) { return hn::Div(all(1), hn::Add(all(1), exponential(hn::Neg(x)))); }
+
+void gate_forward(const float* gate, const float* up, int64_t width, float* out) {
+  for_lanes(width, [&](auto lanes) HWY_ATTR {
+    const Vector g = lanes.load(gate);
+    lanes.store(hn::Mul(hn::Mul(g, sigmoid(g)), lanes.load(up)), out);
+  });
+}
+
+void gate_backward(const float* d_out, int64_t width, float* gate, float* up) {
+  for_lanes(width, [&](auto lanes) HWY_ATTR {
+    const Vector g = lanes.load(gate);
+    const Vector s = sigmoid(g);
+    const Vector upstream = hn::Mul(lanes.load(d_out), s);
+    const Vector slope = hn::MulAdd(g, hn::Sub(all(1), s), all(1));
+    lanes.store(hn::Mul(hn::Mul(upstream, lanes.load(up)), slope), gate);
+    lanes.store(hn::Mul(upstream, g), up);
+  });
+}
+
+}  // namespace prefopt::ops::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace prefopt::ops::cpu {
+
+HWY_EXPORT(gate_forward);
+HWY_EXPORT(gate_backward);
+
+void swiglu(const float* gate, const float* up, int64_t width, float* out) {
+  HWY_DYNAMIC_DISPATCH(gate_forward)(gate, up, width, out);
+}
+
+void swiglu_backward(const float* d_out, int64_t width, float* gate, float* up) {
+  HWY_DYNAMIC_DISPATCH(gate_backward)(d_out, width, gate, up);
+}
+
+}  // namespace prefopt::ops::cpu
+#endif

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "ops/kernels.h"
+#include "params/parameters.h"
+
+namespace prefopt::ops {
+
+inline constexpr int64_t kLogitsBudgetBytes = int64_t{256} << 20;
+
+/// One pass through the vocabulary projection: from hidden rows to their targets' log-probs, and back.
+///
+/// Logits go through one buffer of bounded size, a chunk of rows at a time. A pair's gradient is known only
+/// once both its answers are summed, so the backward cannot be folded into the forward. It reuses the chunk
+/// that the buffer still holds and recomputes the others.
+class HeadPass {
+ public:
+  /// `hidden` is [rows, width], `weight` [vocabulary, width] and `targets` [rows].
+  HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor targets,
+           int64_t budget_bytes = kLogitsBudgetBytes);
+
+  [[nodiscard]] const at::Tensor& log_probs() const { return log_probs_; }
+  [[nodiscard]] int64_t buffer_bytes() const { return static_cast<int64_t>(logits_.nbytes()); }
+
+  /// Returns the gradient of `hidden`, and adds the weight's to its sink. It uses up the pass.
+  at::Tensor backward(const at::Tensor& d_log_probs) &&;
+
+ private:
+  [[nodiscard]] at::Tensor chunk(const at::Tensor& rows, int64_t begin) const;
+  [[nodiscard]] at::Tensor project(int64_t begin) const;
+
+  Kernels kernels_;
+  at::Tensor hidden_;
+  Weight weight_;
+  at::Tensor targets_;
+  at::Tensor logits_;
+  at::Tensor log_probs_;
+  at::Tensor log_sums_;
+};
+
+}  // namespace prefopt::ops

@@ -1,0 +1,60 @@
+#include "ops/log_probs.h"
+
+#include <ATen/TensorOperators.h>
+
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/launch.h"
+
+namespace prefopt::ops {
+namespace {
+
+LogProbs plain_forward(const at::Tensor& logits, const at::Tensor& targets) {
+  const at::Tensor log_sums = logits.logsumexp(1);
+  return {logits.gather(1, targets.unsqueeze(1)).squeeze(1) - log_sums, log_sums};
+}
+
+void plain_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
+                    const at::Tensor& log_sums) {
+  const at::Tensor upstream = d_log_probs.unsqueeze(1);
+  logits.sub_(log_sums.unsqueeze(1)).exp_().mul_(-upstream).scatter_add_(1, targets.unsqueeze(1), upstream);
+}
+
+LogProbs cpu_forward(const at::Tensor& logits, const at::Tensor& targets) {
+  const int64_t width = logits.size(1);
+  LogProbs result{logits.new_empty({logits.size(0)}), logits.new_empty({logits.size(0)})};
+  const cpu::Rows rows(logits);
+  const auto target = targets.accessor<int64_t, 1>();
+  auto log_sum = result.log_sums.accessor<float, 1>();
+  auto log_prob = result.of_targets.accessor<float, 1>();
+  cpu::for_each(logits.size(0), width, [&](int64_t row) {
+    log_sum[row] = cpu::log_sum_exp(rows[row], width);
+    log_prob[row] = rows[row][target[row]] - log_sum[row];
+  });
+  return result;
+}
+
+void cpu_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
+                  const at::Tensor& log_sums) {
+  const int64_t width = logits.size(1);
+  const cpu::Rows rows(logits);
+  const auto target = targets.accessor<int64_t, 1>();
+  const auto log_sum = log_sums.accessor<float, 1>();
+  const auto upstream = d_log_probs.accessor<float, 1>();
+  cpu::for_each(logits.size(0), width, [&](int64_t row) {
+    cpu::scaled_softmax(rows[row], width, log_sum[row], -upstream[row]);
+    rows[row][target[row]] += upstream[row];
+  });
+}
+
+}  // namespace
+
+LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& targets) {
+  return (kernels == Kernels::plain ? plain_forward : cpu_forward)(logits, targets);
+}
+
+void log_probs_backward(Kernels kernels, const at::Tensor& d_log_probs, const at::Tensor& logits,
+                        const at::Tensor& targets, const at::Tensor& log_sums) {
+  (kernels == Kernels::plain ? plain_backward : cpu_backward)(d_log_probs, logits, targets, log_sums);
+}
+
+}  // namespace prefopt::ops

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "ops/kernels.h"
+
+namespace prefopt::ops {
+
+struct LogProbs {
+  at::Tensor of_targets;  ///< [rows]
+  at::Tensor log_sums;    ///< [rows]: each row's log-sum-exp, for the backward
+};
+
+/// The log-softmax of `logits`, [rows, vocabulary], at `targets`, [rows].
+LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& targets);
+
+/// Overwrites `logits` with their gradient.
+void log_probs_backward(Kernels kernels, const at::Tensor& d_log_probs, const at::Tensor& logits,
+                        const at::Tensor& targets, const at::Tensor& log_sums);
+
+}  // namespace prefopt::ops

@@ -1,0 +1,76 @@
+#include "ops/rms_norm.h"
+
+#include <ATen/TensorOperators.h>
+
+#include "base/arithmetic.h"
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/launch.h"
+
+namespace prefopt::ops {
+namespace {
+
+at::Tensor inverse_rms(const at::Tensor& x, double epsilon) {
+  return (x.square().mean(-1, true) + epsilon).rsqrt();
+}
+
+Normed plain_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
+                     double epsilon) {
+  const at::Tensor sum = branch.defined() ? x + branch : x;
+  return {sum, sum * inverse_rms(sum, epsilon) * weight};
+}
+
+at::Tensor plain_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
+                          const Weight& weight, double epsilon) {
+  const at::Tensor scale = inverse_rms(sum, epsilon);
+  const at::Tensor unit = sum * scale;
+  const at::Tensor d_unit = d_normed * weight.value;
+  weight.gradient.add_((d_normed * unit).sum(0));
+  const at::Tensor d_sum = (d_unit - unit * (d_unit * unit).mean(-1, true)) * scale;
+  return d_residual.defined() ? d_sum + d_residual : d_sum;
+}
+
+Normed cpu_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, float epsilon) {
+  Normed result{branch.defined() ? x.new_empty(x.sizes()) : x, x.new_empty(x.sizes())};
+  const int64_t width = x.size(1);
+  const cpu::Rows inputs(x), branches(branch), weights(weight), sums(result.sum), outputs(result.normed);
+  cpu::for_each(x.size(0), width, [&](int64_t row) {
+    cpu::add_rms_norm(inputs[row], branches[row], weights[0], width, epsilon, sums[row], outputs[row]);
+  });
+  return result;
+}
+
+at::Tensor cpu_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
+                        const Weight& weight, float epsilon) {
+  // The weight's gradient is summed in fixed blocks of rows, so that it does not depend on the thread count.
+  constexpr int64_t kBlock = 32;
+  const int64_t rows = sum.size(0);
+  const int64_t width = sum.size(1);
+  at::Tensor d_sum = sum.new_empty(sum.sizes());
+  const at::Tensor partial = sum.new_zeros({divide_up(rows, kBlock), width});
+  const cpu::Rows upstream(d_normed), residuals(d_residual), sums(sum), weights(weight.value), outputs(d_sum),
+      partials(partial);
+  cpu::for_each(partial.size(0), kBlock * width, [&](int64_t block) {
+    for (int64_t row = block * kBlock; row < std::min(rows, (block + 1) * kBlock); ++row) {
+      cpu::add_rms_norm_backward(upstream[row], residuals[row], sums[row], weights[0], width, epsilon,
+                                 outputs[row], partials[block]);
+    }
+  });
+  weight.gradient.add_(partial.sum(0));
+  return d_sum;
+}
+
+}  // namespace
+
+Normed add_rms_norm(Kernels kernels, const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
+                    double epsilon) {
+  if (kernels == Kernels::plain) return plain_forward(x, branch, weight, epsilon);
+  return cpu_forward(x, branch, weight, static_cast<float>(epsilon));
+}
+
+at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, const at::Tensor& d_residual,
+                                 const at::Tensor& sum, const Weight& weight, double epsilon) {
+  if (kernels == Kernels::plain) return plain_backward(d_normed, d_residual, sum, weight, epsilon);
+  return cpu_backward(d_normed, d_residual, sum, weight, static_cast<float>(epsilon));
+}
+
+}  // namespace prefopt::ops

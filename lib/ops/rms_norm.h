@@ -1,0 +1,24 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "ops/kernels.h"
+#include "params/parameters.h"
+
+namespace prefopt::ops {
+
+struct Normed {
+  at::Tensor sum;     ///< [rows, width]: the residual stream with the branch added
+  at::Tensor normed;  ///< [rows, width]
+};
+
+/// `x + branch`, and its RMSNorm. With an undefined `branch` the sum is `x` itself.
+Normed add_rms_norm(Kernels kernels, const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
+                    double epsilon);
+
+/// The gradient of the sum, which is that of `x` and of `branch` alike. `d_residual`, which may be undefined,
+/// is what reaches the sum past the norm. Adds the weight's gradient to its sink.
+at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, const at::Tensor& d_residual,
+                                 const at::Tensor& sum, const Weight& weight, double epsilon);
+
+}  // namespace prefopt::ops

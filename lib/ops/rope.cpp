@@ -1,0 +1,48 @@
+#include "ops/rope.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/launch.h"
+
+namespace prefopt::ops {
+namespace {
+
+void plain_rotate(const at::Tensor& qkv, int64_t heads, const Angles& angles, float direction) {
+  const int64_t half = angles.cos.size(1);
+  const at::Tensor rotated = qkv.narrow(1, 0, heads * 2 * half).unflatten(1, {heads, 2 * half});
+  const at::Tensor low = rotated.narrow(2, 0, half);
+  const at::Tensor high = rotated.narrow(2, half, half);
+  const at::Tensor cos = angles.cos.unsqueeze(1);
+  const at::Tensor sin = angles.sin.unsqueeze(1) * direction;
+  rotated.copy_(at::cat({low * cos - high * sin, high * cos + low * sin}, 2));
+}
+
+void cpu_rotate(const at::Tensor& qkv, int64_t heads, const Angles& angles, float direction) {
+  const int64_t half = angles.cos.size(1);
+  const cpu::Rows rows(qkv), cos(angles.cos), sin(angles.sin);
+  cpu::for_each(qkv.size(0), heads * 2 * half,
+                [&](int64_t row) { cpu::rope(rows[row], heads, half, cos[row], sin[row], direction); });
+}
+
+void rotate(Kernels kernels, const at::Tensor& qkv, int64_t heads, const Angles& angles, float direction) {
+  (kernels == Kernels::plain ? plain_rotate : cpu_rotate)(qkv, heads, angles, direction);
+}
+
+}  // namespace
+
+Angles rope_angles(const at::Tensor& positions, const at::Tensor& frequencies) {
+  const at::Tensor angles = positions.to(at::kFloat).outer(frequencies);
+  return {angles.cos(), angles.sin()};
+}
+
+void rope(Kernels kernels, const at::Tensor& qkv, int64_t heads, const Angles& angles) {
+  rotate(kernels, qkv, heads, angles, 1);
+}
+
+void rope_backward(Kernels kernels, const at::Tensor& d_qkv, int64_t heads, const Angles& angles) {
+  rotate(kernels, d_qkv, heads, angles, -1);
+}
+
+}  // namespace prefopt::ops

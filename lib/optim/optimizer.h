@@ -1,0 +1,37 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "config/config.h"
+#include "ops/kernels.h"
+#include "params/parameters.h"
+
+namespace prefopt {
+
+/// AdamW or plain SGD over the flat buffers, with clipping by the global norm.
+class Optimizer {
+ public:
+  Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels);
+
+  /// Of the weights, their gradients and the optimizer's state.
+  static int64_t bytes_per_parameter(const TrainingConfig& training);
+
+  /// 0 if clipping is off.
+  [[nodiscard]] double clip_norm() const { return training_.max_grad_norm.value_or(1.0); }
+  [[nodiscard]] double gradient_norm() const;
+
+  /// Updates the weights from a gradient of that finite norm, and zeroes it.
+  void step(double learning_rate, double gradient_norm);
+  /// Zeroes the gradient, and leaves the weights and the state as if the step had never been.
+  void skip();
+
+ private:
+  TrainingConfig training_;
+  const Parameters& parameters_;
+  ops::Kernels kernels_;
+  at::Tensor first_moments_;  ///< undefined for SGD
+  at::Tensor second_moments_;
+  int64_t updates_ = 0;
+};
+
+}  // namespace prefopt

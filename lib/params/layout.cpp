@@ -1,0 +1,41 @@
+#include "params/layout.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+
+namespace prefopt {
+
+void Layout::add_joined(std::vector<Parameter> parts) {
+  constexpr int64_t kAlignment = 64;
+  for (Parameter& part : parts) {
+    part.offset = size_;
+    size_ += part.size();
+    parameters_.push_back(std::move(part));
+  }
+  size_ = divide_up(size_, kAlignment) * kAlignment;
+}
+
+const Parameter* Layout::find(const std::string& name) const {
+  const auto found = std::ranges::find(parameters_, name, &Parameter::name);
+  return found == parameters_.end() ? nullptr : &*found;
+}
+
+int64_t Layout::parameter_count() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters_) count += parameter.size();
+  return count;
+}
+
+std::vector<Span> Layout::spans() const {
+  std::vector<Span> spans;
+  for (const Parameter& parameter : parameters_) {
+    const bool decays = parameter.kind == Parameter::Kind::matrix;
+    if (!spans.empty() && spans.back().decays == decays) continue;
+    if (!spans.empty()) spans.back().size = parameter.offset - spans.back().begin;
+    spans.push_back({parameter.offset, size_ - parameter.offset, decays});
+  }
+  return spans;
+}
+
+}  // namespace prefopt

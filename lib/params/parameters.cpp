@@ -1,0 +1,49 @@
+#include "params/parameters.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/from_blob.h>
+#include <sys/mman.h>
+
+#include <new>
+
+namespace prefopt {
+
+at::Tensor flat_zeros(int64_t size) {
+  const size_t bytes = size * sizeof(float);
+  void* memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  // Faulting gigabytes in by 4 kB pages takes seconds. The advice may be refused, which only costs that time.
+  ::madvise(memory, bytes, MADV_HUGEPAGE);
+  return at::from_blob(memory, {size}, [bytes](void* mapped) { ::munmap(mapped, bytes); }, at::kFloat);
+}
+
+Parameters::Parameters(Layout layout)
+    : layout_(std::move(layout)),
+      values_(flat_zeros(layout_.size())),
+      gradients_(flat_zeros(layout_.size())) {}
+
+Weight Parameters::joined(const std::string& first, const std::string& last) const {
+  const Parameter* begin = layout_.find(first);
+  const Parameter* end = layout_.find(last);
+  if (begin == nullptr || end == nullptr) return {};
+  std::vector<int64_t> shape = begin->shape;
+  shape[0] = -1;
+  const auto view = [&](const at::Tensor& flat) {
+    return flat.slice(0, begin->offset, end->offset + end->size()).view(shape);
+  };
+  return {view(values_), view(gradients_)};
+}
+
+void Parameters::randomize(double deviation, uint64_t seed) {
+  const at::Generator generator = at::detail::createCPUGenerator(seed);
+  for (const Parameter& parameter : layout_.parameters()) {
+    const at::Tensor value = weight(parameter.name).value;
+    if (parameter.kind == Parameter::Kind::matrix) {
+      value.normal_(0, deviation, generator);
+    } else {
+      value.fill_(parameter.kind == Parameter::Kind::norm ? 1 : 0);
+    }
+  }
+}
+
+}  // namespace prefopt

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/token.h"
+
+namespace prefopt {
+
+/// A token that is matched in the text before the vocabulary sees it.
+struct AddedToken {
+  std::string content;
+  Token id = 0;
+  bool single_word = false;
+  bool strip_left = false;   ///< takes the white space before it
+  bool strip_right = false;  ///< takes the white space after it
+};
+
+/// Finds added tokens, leftmost and then longest.
+class AddedTokens {
+ public:
+  /// A token, or the text between two.
+  struct Part {
+    std::string_view text;
+    std::optional<Token> id;
+  };
+
+  void add(AddedToken token);
+  [[nodiscard]] std::vector<Part> split(std::string_view text) const;
+
+ private:
+  struct Node {
+    std::map<char, size_t> children;
+    std::optional<AddedToken> token;
+  };
+
+  [[nodiscard]] const AddedToken* longest_at_start(std::string_view text) const;
+
+  std::vector<Node> trie_{1};
+};
+
+}  // namespace prefopt

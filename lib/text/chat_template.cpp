@@ -1,0 +1,30 @@
+#include "text/chat_template.h"
+
+#include "text/jinja/parser.h"
+#include "text/jinja/renderer.h"
+
+namespace prefopt {
+
+ChatTemplate::ChatTemplate(const TemplateSources& sources, Json special_tokens, std::time_t now)
+    : origin_(sources.origin), special_tokens_(std::move(special_tokens)), now_(now) {
+  const auto parse = [&](const std::string& source) {
+    return at_place(origin_, [&] { return std::make_shared<const jinja::Statement>(jinja::parse(source)); });
+  };
+  standard_ = parse(sources.standard.value_or(""));
+  for_tools_ = sources.for_tools ? parse(*sources.for_tools) : standard_;
+}
+
+std::string ChatTemplate::render(const Json& messages, bool add_generation_prompt,
+                                 const Json& variables) const {
+  Json context = special_tokens_;
+  context["tools"] = nullptr;
+  context["documents"] = nullptr;
+  context.update(variables);
+  context["messages"] = messages;
+  context["add_generation_prompt"] = add_generation_prompt;
+  return at_place(origin_, [&] {
+    return jinja::render(context["tools"].is_null() ? *standard_ : *for_tools_, context, now_);
+  });
+}
+
+}  // namespace prefopt

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <ctime>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/json.h"
+
+namespace prefopt {
+
+namespace jinja {
+struct Statement;
+}
+
+struct TemplateSources {
+  std::string origin;  ///< for messages
+  std::optional<std::string> standard;
+  std::optional<std::string> for_tools;  ///< used instead when a row has tools
+};
+
+/// Renders conversations as transformers' `apply_chat_template` does. Safe to use from several threads.
+class ChatTemplate {
+ public:
+  /// `now` is the moment that templates which print the date see, so that one run has one date.
+  ChatTemplate(const TemplateSources& sources, Json special_tokens, std::time_t now);
+
+  /// `variables` is an object: `tools`, and a row's `chat_template_kwargs`.
+  [[nodiscard]] std::string render(const Json& messages, bool add_generation_prompt,
+                                   const Json& variables = Json::object()) const;
+
+ private:
+  std::string origin_;
+  std::shared_ptr<const jinja::Statement> standard_;
+  std::shared_ptr<const jinja::Statement> for_tools_;
+  Json special_tokens_;
+  std::time_t now_;
+};
+
+}  // namespace prefopt

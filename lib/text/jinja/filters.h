@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "text/jinja/value.h"
+
+namespace prefopt::jinja {
+
+/// `value | name(arguments)`
+Value apply_filter(std::string_view name, const Value& value, const Arguments& arguments);
+
+/// `value is name(arguments)`
+bool apply_test(std::string_view name, const Value& value, const Arguments& arguments);
+
+}  // namespace prefopt::jinja

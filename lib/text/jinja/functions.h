@@ -1,0 +1,17 @@
+#pragma once
+
+#include <ctime>
+#include <optional>
+#include <string_view>
+
+#include "text/jinja/value.h"
+
+namespace prefopt::jinja {
+
+/// Whether every template can call `name`: Jinja's own functions, and those that transformers adds.
+bool is_function(std::string_view name);
+
+/// `now` is what `strftime_now` prints.
+Value call_function(std::string_view name, const Arguments& arguments, std::time_t now);
+
+}  // namespace prefopt::jinja

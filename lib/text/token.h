@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace prefopt {
+
+using Token = int32_t;
+using Tokens = std::vector<Token>;
+
+/// Far above any real vocabulary, and low enough that a table by id stays small.
+inline constexpr int64_t kMaxVocabulary = 4'000'000;
+
+}  // namespace prefopt

@@ -1,0 +1,93 @@
+#include "train/loop.h"
+
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "base/progress.h"
+#include "infer/scoring.h"
+#include "objective/tally.h"
+
+namespace prefopt {
+namespace {
+
+constexpr int64_t kMostSkipsInARow = 3;
+
+/// Scores only what the run will use, cut as the first epoch will be, so that the first step's rewards are
+/// zero.
+void prepare_reference(const Trainer& trainer) {
+  std::vector<Batch> steps;
+  for (int64_t step = 1; step <= std::min(trainer.schedule.steps, trainer.sampler.steps_per_epoch());
+       ++step) {
+    steps.push_back(trainer.sampler.step(step));
+  }
+  score_reference(trainer.decoder, trainer.collator, steps);
+}
+
+StepReport take_step(const Trainer& trainer, int64_t step, BatchView examples) {
+  const auto& [sampler, collator, decoder, objective, optimizer, schedule] = trainer;
+  const Stopwatch stopwatch;
+  const int64_t divisor = objective.divisor(examples);
+  Tally tally;
+  int64_t stream_rows = 0;
+  for (const BatchView batch : collator.cut(examples)) {
+    const Stream stream = collator.collate(batch);
+    Decoder::Pass pass = decoder.forward(stream);
+    const auto [losses, d_scores] = objective.differentiate(pass.scores, batch);
+    decoder.backward(std::move(pass), d_scores.div(divisor));
+    tally.add(losses);
+    stream_rows += std::ssize(stream.tokens);
+  }
+  const double norm = optimizer.gradient_norm();
+  const bool finite = std::isfinite(norm) && std::isfinite(tally.loss(divisor));
+  if (finite) {
+    optimizer.step(schedule.rate(step), norm);
+  } else {
+    optimizer.skip();
+  }
+  return {.step = step,
+          .is_last = step == schedule.steps,
+          .skipped = !finite,
+          .epoch = ratio(step, sampler.steps_per_epoch()),
+          .learning_rate = schedule.rate(step),
+          .gradient_norm = norm,
+          .metrics = tally.means(divisor),
+          .examples = examples,
+          .stream_rows = stream_rows,
+          .seconds = stopwatch.seconds()};
+}
+
+}  // namespace
+
+LoopTotals run_loop(const Trainer& trainer, std::span<Hook* const> hooks) {
+  LoopTotals totals;
+  for (Hook* hook : hooks) hook->on_start();
+  if (trainer.objective.needs_reference()) {
+    const Stopwatch stopwatch;
+    prepare_reference(trainer);
+    totals.reference_seconds = stopwatch.seconds();
+  }
+  for (Hook* hook : hooks) hook->on_first_step();
+
+  int64_t skips_in_a_row = 0;
+  for (int64_t step = 1; step <= trainer.schedule.steps; ++step) {
+    const Batch examples = trainer.sampler.step(step);
+    StepReport report = take_step(trainer, step, examples);
+    totals.step_seconds += report.seconds;
+    totals.skipped_steps += report.skipped ? 1 : 0;
+    skips_in_a_row = report.skipped ? skips_in_a_row + 1 : 0;
+    const bool hopeless = skips_in_a_row == std::min(kMostSkipsInARow, trainer.schedule.steps);
+    report.is_last &= !hopeless;
+    if (report.skipped) warn(fmt::format("step {} was skipped: its loss or gradient is not finite", step));
+    for (Hook* hook : hooks) hook->on_step(report);
+    if (hopeless) {
+      throw RunError(
+          "stopped at step {}: the loss or gradient was not finite {} times in a row; lower "
+          "training.learning_rate, "
+          "or check the model and the data",
+          step, skips_in_a_row);
+    }
+  }
+  return totals;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "config/config.h"
+#include "data/dataset.h"
+#include "model/spec.h"
+
+namespace prefopt {
+
+/// Refuses a `training.device` that this build cannot honour.
+void check_device(const TrainingConfig& training);
+
+int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch);
+
+/// How many layers keep only their input. For `auto`, the fewest with which the longest micro-batch's
+/// activations take at most half of the memory that the weights and the optimizer leave. Refuses a model that
+/// leaves none.
+int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec& spec, const Dataset& data,
+                                int64_t memory_bytes);
+
+}  // namespace prefopt

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "params/parameters.h"
+#include "train/inputs.h"
+#include "train/loop.h"
+#include "train/run_folder.h"
+#include "weights/safetensors.h"
+
+namespace prefopt {
+
+/// After the last step, saves a folder that transformers loads as it is.
+class SavingHook final : public Hook {
+ public:
+  /// Reads all that it will copy now, so that nothing but the disk can fail after the training.
+  SavingHook(const RunFolder& folder, const Inputs& inputs, const Parameters& parameters,
+             const StoredType& type);
+
+  [[nodiscard]] int64_t bytes_needed() const;
+  void on_step(const StepReport& report) override;
+
+ private:
+  const RunFolder& folder_;
+  const Parameters& parameters_;
+  StoredType type_;
+  std::map<std::string, std::string> files_;  ///< all but the weights
+};
+
+}  // namespace prefopt

@@ -1,0 +1,133 @@
+"""The same work in transformers and TRL, described by prefopt's config keys."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import datasets
+import torch
+import transformers
+from product import Row, Settings
+from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
+from trl.experimental.orpo import ORPOConfig, ORPOTrainer
+
+datasets.disable_progress_bars()
+transformers.utils.logging.disable_progress_bar()
+
+
+def load_tokenizer(folder: Path) -> Any:
+    """Takes tokenizer.json as it is written; AutoTokenizer rebuilds some tokenizers from their class instead."""
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    template = folder / "chat_template.jinja"
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(folder / "tokenizer.json"),
+        bos_token=config["bos_token"],
+        eos_token=config["eos_token"],
+        pad_token=config["eos_token"],
+        chat_template=template.read_text() if template.exists() else config.get("chat_template"),
+    )
+
+
+def load_model(folder: Path) -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def make_model(folder: Path, dtype: torch.dtype = torch.float32, shard: str = "5GB", **fields: Any) -> Path:
+    """Saves a small llama whose norms and biases are away from their initial values."""
+    shape = {
+        "hidden_size": 40,
+        "intermediate_size": 72,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "initializer_range": 0.1,
+    }
+    torch.manual_seed(0)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**{**shape, **fields}))
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard)
+    return folder
+
+
+def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **extra: Any) -> Any:
+    schedule = settings.get("training.lr_scheduler", "linear")
+    floor = settings.get("training.min_lr_ratio")
+    arguments = {
+        "output_dir": tempfile.gettempdir(),
+        "use_cpu": True,
+        "bf16": False,
+        "gradient_checkpointing": False,
+        "train_sampling_strategy": "sequential",
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": settings["training.effective_batch_size"] // micro_batch,
+        "max_steps": settings["training.max_steps"],
+        "max_length": settings.get("data.max_length", 1024),
+        "learning_rate": settings["training.learning_rate"],
+        "lr_scheduler_type": {"constant": "constant_with_warmup", "cosine": "cosine_with_min_lr"}.get(schedule, schedule),
+        "lr_scheduler_kwargs": {"min_lr_rate": floor or 0.0} if schedule == "cosine" else None,
+        "warmup_steps": settings.get("training.warmup_steps", 0),
+        "optim": "sgd" if settings.get("training.optimizer") == "sgd" else "adamw_torch_fused",
+        "weight_decay": settings.get("training.weight_decay", 0.0),
+        "max_grad_norm": settings.get("training.max_grad_norm", 1.0),
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "report_to": "none",
+        "disable_tqdm": True,
+        **extra,
+    }
+    folder = Path(settings["model.path"])
+    parts = {"model": load_model(folder), "processing_class": load_tokenizer(Path(settings.get("model.tokenizer", folder)))}
+    algo = settings.get("objective.algo", "dpo")
+    if algo == "sft":
+        rows = [{"prompt": row["prompt"], "completion": row["chosen"]} for row in rows]
+    parts["train_dataset"] = datasets.Dataset.from_list(rows)
+    if algo == "sft":
+        return SFTTrainer(args=SFTConfig(**arguments), **parts)
+    if algo == "orpo":
+        return ORPOTrainer(args=ORPOConfig(beta=settings.get("objective.orpo_lambda", 0.1), **arguments), **parts)
+    reference = None if extra.get("precompute_ref_log_probs") else load_model(folder)
+    return DPOTrainer(args=DPOConfig(beta=settings.get("objective.beta", 0.1), **arguments), ref_model=reference, **parts)
+
+
+def step_logs(trainer: Any) -> list[Row]:
+    return [line for line in trainer.state.log_history if "loss" in line]
+
+
+def trained_ids(trainer: Any) -> list[Row]:
+    """The ids that TRL's ORPO trains on. It adds a BOS and an EOS of its own, even after a chat template."""
+    return [
+        {"prompt_ids": row["prompt_input_ids"]}
+        | {f"{side}_ids": row[f"{side}_input_ids"][len(row["prompt_input_ids"]) :] for side in ("chosen", "rejected")}
+        for row in trainer.train_dataset
+    ]
+
+
+def update_error(start: Any, ours: Any, theirs: Any) -> float:
+    """The distance between two models' updates, relative to the size of the second."""
+    w0, w, reference = (torch.nn.utils.parameters_to_vector(m.parameters()).detach().double() for m in (start, ours, theirs))
+    return float((w - reference).norm() / (reference - w0).norm())
+
+
+def split_transcript(row: Row) -> Row:
+    """An hh-rlhf row with its prompt made explicit. TRL's own cut can fall inside a word."""
+    common = next((i for i, (a, b) in enumerate(zip(row["chosen"], row["rejected"], strict=False)) if a != b), None)
+    text = row["chosen"][: min(len(row["chosen"]), len(row["rejected"])) if common is None else common]
+    end = text.rindex("\n\nAssistant:") + len("\n\nAssistant:")
+    return {"prompt": text[:end], "chosen": row["chosen"][end:], "rejected": row["rejected"][end:]}
+
+
+def expected_ids(tokenizer: Any, row: Row) -> Row:
+    """A row with an explicit prompt, rendered by transformers and tokenised by the tokenizers library."""
+    prompt = row["prompt"]
+    if isinstance(prompt, str):
+        texts = [prompt, *(prompt + row[side] + tokenizer.eos_token for side in ("chosen", "rejected"))]
+    else:
+        options = {"tokenize": False, "tools": row.get("tools"), **row.get("chat_template_kwargs", {})}
+        texts = [tokenizer.apply_chat_template(prompt, add_generation_prompt=True, **options)]
+        texts += [tokenizer.apply_chat_template(prompt + row[side], **options) for side in ("chosen", "rejected")]
+    ids = [tokenizer.backend_tokenizer.encode(text, add_special_tokens=isinstance(prompt, str)).ids for text in texts]
+    shared = next((i for i, column in enumerate(zip(*ids, strict=False)) if len(set(column)) > 1), min(map(len, ids)))
+    return {"prompt_ids": ids[0][:shared], "chosen_ids": ids[1][shared:], "rejected_ids": ids[2][shared:]}

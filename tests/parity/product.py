@@ -1,0 +1,45 @@
+"""Runs the prefopt binary as a user would."""
+
+import gzip
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("PREFOPT_BINARY", ROOT / "build" / "prefopt"))
+TINY_MODEL = ROOT / "configs" / "tiny-model"
+OWN_ROWS = ROOT / "configs" / "data" / "short-answers.train.jsonl"
+
+Row = dict[str, Any]
+Settings = dict[str, Any]
+
+
+def read_rows(path: Path) -> list[Row]:
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return [json.loads(line) for line in content.splitlines() if line.strip()]
+
+
+def write_rows(path: Path, rows: list[Row]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def run(command: str, settings: Settings, *flags: str) -> str:
+    overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
+    done = subprocess.run([BINARY, command, os.devnull, *overrides, *flags], capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise RuntimeError(f"prefopt exited with {done.returncode}: {done.stderr}")
+    return done.stdout
+
+
+def token_ids(settings: Settings) -> list[Row]:
+    return [json.loads(line) for line in run("inspect", settings, "--json").splitlines()]
+
+
+def train(settings: Settings, folder: Path) -> list[Row]:
+    """Trains in file order on the CPU, saves in fp32, and returns the lines of metrics.jsonl."""
+    fixed = {"data.shuffle": False, "training.device": "cpu", "output.dtype": "fp32", "output.overwrite": True}
+    run("train", {**fixed, **settings, "output.dir": folder})
+    return read_rows(folder / "metrics.jsonl")

@@ -1,0 +1,99 @@
+"""Records what the peers give on the project's own tiny model and rows, for the C++ tests. Never runs prefopt."""
+
+import json
+import shutil
+from typing import Any
+
+import peers
+import samples
+import small_tokenizers
+import tokenizers
+import transformers
+import trl
+from product import OWN_ROWS, ROOT, TINY_MODEL, Settings, read_rows, write_rows
+
+FIXTURES = ROOT / "tests" / "fixtures"
+CHAT_TEMPLATE = """\
+{% for message in messages %}
+<|im_start|>{{ message.role }}
+{{ message.content }}<|im_end|>{% endfor %}
+{% if add_generation_prompt %}
+<|im_start|>assistant
+{% endif %}
+"""
+COMMON = {"training.effective_batch_size": 4, "training.max_steps": 6, "data.max_rows": 8}
+RUNS: dict[str, Settings] = {
+    "dpo-adamw": {"training.learning_rate": 2e-3, "training.weight_decay": 0.1, "training.warmup_steps": 1},
+    "orpo-sgd": {
+        "objective.algo": "orpo",
+        "objective.orpo_lambda": 0.5,
+        "training.optimizer": "sgd",
+        "training.learning_rate": 0.3,
+        "training.lr_scheduler": "cosine",
+        "training.min_lr_ratio": 0.1,
+    },
+    "sft-sgd": {
+        "objective.algo": "sft",
+        "training.optimizer": "sgd",
+        "training.learning_rate": 0.1,
+        "training.lr_scheduler": "constant",
+        "training.max_grad_norm": 0,
+    },
+}
+METRICS = ("loss", "grad_norm", "learning_rate", "epoch", "nll_loss", "log_odds_ratio")
+
+
+def make_tiny_model() -> None:
+    """With <|im_start|> as BOS and <|im_end|> as EOS at the two ends, TRL's ORPO adds no token of its own."""
+    tokenizer = small_tokenizers.byte_level("digits", 500)
+    peers.make_model(TINY_MODEL, vocab_size=509, tie_word_embeddings=True, bos_token_id=2, eos_token_id=3)
+    small_tokenizers.write_config(
+        TINY_MODEL, bos_token="<|im_start|>", eos_token="<|im_end|>", tokenizer_class="PreTrainedTokenizerFast"
+    )
+    tokenizer.save(str(TINY_MODEL / "tokenizer.json"), pretty=False)
+    (TINY_MODEL / "chat_template.jinja").write_text(CHAT_TEMPLATE)
+
+
+def record_training(name: str, settings: Settings) -> dict[str, Any]:
+    trainer = peers.make_trainer({"model.path": TINY_MODEL, **settings}, read_rows(OWN_ROWS)[: settings["data.max_rows"]])
+    trainer.train()
+    trainer.model.save_pretrained(FIXTURES / "trained")
+    (FIXTURES / "trained" / "model.safetensors").rename(FIXTURES / f"{name}.safetensors")
+    shutil.rmtree(FIXTURES / "trained")
+    steps = [
+        {key: value for key, value in line.items() if key in METRICS or key.startswith(("rewards/", "logps/"))}
+        for line in peers.step_logs(trainer)
+    ]
+    return {"name": name, "settings": settings, "steps": steps}
+
+
+def record_tokenizers() -> list[dict[str, Any]]:
+    cases = []
+    for style in small_tokenizers.STYLES:
+        tokenizer = small_tokenizers.make_tokenizer(style, FIXTURES / "tokenizers" / style)
+        cases += [{"tokenizer": style, "text": text, "ids": tokenizer.encode(text).ids} for text in samples.AWKWARD_TEXTS]
+    processor = small_tokenizers.make_sentencepiece(FIXTURES / "tokenizers" / "sentencepiece")
+    plain = [text for text in samples.AWKWARD_TEXTS if "<s>" not in text]
+    return cases + [{"tokenizer": "sentencepiece", "text": text, "ids": processor.encode(text, add_bos=True)} for text in plain]
+
+
+def main() -> None:
+    if not (TINY_MODEL / "model.safetensors").exists():
+        make_tiny_model()
+    tokenizer = peers.load_tokenizer(TINY_MODEL)
+    write_rows(FIXTURES / "token-ids.jsonl", record_tokenizers())
+    write_rows(FIXTURES / "row-ids.jsonl", [peers.expected_ids(tokenizer, row) for row in read_rows(OWN_ROWS)[:8]])
+    renders = [
+        {"template": source, "text": tokenizer.apply_chat_template(samples.CONVERSATION, chat_template=source, tokenize=False)}
+        for source in samples.TEMPLATES
+    ]
+    (FIXTURES / "renders.json").write_text(json.dumps({"messages": samples.CONVERSATION, "cases": renders}, indent=1) + "\n")
+    record = {
+        "versions": {module.__name__: module.__version__ for module in (trl, transformers, tokenizers)},
+        "runs": [record_training(name, COMMON | settings) for name, settings in RUNS.items()],
+    }
+    (FIXTURES / "trl-runs.json").write_text(json.dumps(record, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+import json
+
+import peers
+import product
+import pytest
+import torch
+import transformers
+
+OPTIMIZERS = {
+    "adamw": ({"training.learning_rate": 1e-3, "training.weight_decay": 0.1, "training.warmup_steps": 1}, 1e-2),
+    "sgd": ({"training.optimizer": "sgd", "training.learning_rate": 0.05, "training.lr_scheduler": "cosine"}, 1e-3),
+}
+STEPS = {"training.effective_batch_size": 4, "training.max_steps": 6, "data.max_rows": 8}
+
+
+def compare(tmp_path, settings, trainer, tolerance):
+    ours = product.train(settings, tmp_path / "run")
+    trainer.train()
+    theirs = peers.step_logs(trainer)
+    assert len(ours) == len(theirs) == settings["training.max_steps"]
+    assert abs(theirs[-2]["loss"] - theirs[0]["loss"]) > 0.01, "the rate is too low to show anything"
+    for a, b in zip(ours, theirs, strict=True):
+        assert a["loss"] == pytest.approx(b["loss"], abs=1e-4)
+        for key in a.keys() & b.keys() - {"rewards/accuracies"}:
+            assert a[key] == pytest.approx(b[key], rel=1e-3, abs=1e-4), key
+    error = peers.update_error(peers.load_model(settings["model.path"]), peers.load_model(tmp_path / "run" / "model"), trainer.model)
+    print(f"loss within {max(abs(a['loss'] - b['loss']) for a, b in zip(ours, theirs, strict=True)):.1e}, update within {error:.1e}")
+    assert error < tolerance
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("algo", ["dpo", "orpo", "sft"])
+@pytest.mark.parametrize("name", ["hh-harmless", "qa-feedback"])
+def test_real_rows(tmp_path, test_data, name, algo, optimizer):
+    path = test_data / "data" / f"{name}.train.jsonl.gz"
+    rows = product.read_rows(path)[:8]
+    if name == "hh-harmless":
+        rows = [peers.split_transcript(row) for row in rows]
+    settings = STEPS | OPTIMIZERS[optimizer][0] | {
+        "model.path": peers.make_model(tmp_path / "model", vocab_size=32000),
+        "model.tokenizer": test_data / "tokenizers" / "tinyllama",
+        "data.train": path,
+        "objective.algo": algo,
+    }
+    # TRL's ORPO takes its NLL over a micro-batch's tokens, which is a mean per sequence only at one pair.
+    trainer = peers.make_trainer(settings, rows, micro_batch=1 if algo == "orpo" else 2)
+    if algo == "orpo" and name == "qa-feedback":
+        settings["data.train"] = product.write_rows(tmp_path / "ids.jsonl", peers.trained_ids(trainer))
+    compare(tmp_path, settings, trainer, OPTIMIZERS[optimizer][1])
+
+
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+MODELS = {
+    "biases": {"attention_bias": True, "mlp_bias": True},
+    "tied": {"tie_word_embeddings": True, "num_key_value_heads": 4},
+    "head-dim": {"head_dim": 18, "num_key_value_heads": 1},
+    "linear-rope": {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}},
+    "llama3-rope": {"rope_parameters": {"rope_type": "llama3", "rope_theta": 500.0, **LLAMA3}},
+    "bf16-shards": {"dtype": torch.bfloat16, "shard": "30KB"},
+    "fp16": {"dtype": torch.float16},
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_model_variants(tmp_path, name):
+    model = peers.make_model(tmp_path / "model", vocab_size=509, **MODELS[name])
+    settings = STEPS | OPTIMIZERS["sgd"][0] | {"model.path": model, "model.tokenizer": product.TINY_MODEL, "data.train": product.OWN_ROWS}
+    compare(tmp_path, settings, peers.make_trainer(settings, product.read_rows(product.OWN_ROWS)[:8]), 1e-3)
+
+
+def test_pretrained_model_scores_as_in_transformers_and_loads_there(tmp_path, smollm2):
+    settings = {"model.path": smollm2, "data.train": product.OWN_ROWS, "data.max_rows": 1, "training.learning_rate": 0}
+    ours = product.train(settings | {"output.dtype": "auto"}, tmp_path)[0]
+
+    saved, report = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model", output_loading_info=True)
+    assert not any(report.values())
+    assert saved.dtype == torch.bfloat16
+    assert json.loads((tmp_path / "model" / "config.json").read_text()) == json.loads((smollm2 / "config.json").read_text())
+    source = peers.load_model(smollm2)
+    assert all(torch.equal(a.float(), b) for a, b in zip(saved.parameters(), source.parameters(), strict=True))
+
+    ids = peers.expected_ids(transformers.AutoTokenizer.from_pretrained(tmp_path / "model"), product.read_rows(product.OWN_ROWS)[0])
+    for side in ("chosen", "rejected"):
+        tokens = torch.tensor(ids["prompt_ids"] + ids[f"{side}_ids"])
+        with torch.no_grad():
+            logps = source(tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])
+        assert ours[f"logps/{side}"] == pytest.approx(float(logps[len(ids["prompt_ids"]) - 1 :].sum()), abs=1e-3)
