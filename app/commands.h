@@ -16,7 +16,8 @@ struct ConfigArguments {
 
   void declare(CLI::App& command) {
     command.add_option("CONFIG", path, "A YAML file; `prefopt options` lists its keys")->required();
-    command.add_option("KEY=VALUE", overrides, "Overrides of the config, such as training.max_steps=10");
+    command.add_option("OVERRIDES", overrides, "Config keys to change, such as training.max_steps=10")
+        ->type_name("KEY=VALUE");
   }
   [[nodiscard]] Config load() const { return load_config(path, overrides); }
 };

@@ -28,6 +28,6 @@ prefopt_find_library(utf8proc utf8proc.h utf8proc)
 
 # Optional: without it LibTorch does the GEMMs. Its float32 GEMM is tuned for x86 only.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  find_package(dnnl CONFIG QUIET)
+  find_library(ONEDNN_LIBRARY dnnl)
 endif()
-message(STATUS "GEMMs through oneDNN: ${dnnl_FOUND}")
+message(STATUS "GEMMs through oneDNN: ${ONEDNN_LIBRARY}")

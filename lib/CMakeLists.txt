@@ -16,7 +16,7 @@ target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h
 
 # The vector kernels. Highway compiles each for several instruction sets, less those that would add nothing.
 prefopt_sources(kernel_sources ops/cpu)
-list(FILTER kernel_sources EXCLUDE REGEX "runtime\\.cpp$")
+list(FILTER kernel_sources EXCLUDE REGEX "/(gemm|runtime)\\.cpp$")
 add_library(prefopt_kernels STATIC ${kernel_sources})
 target_include_directories(prefopt_kernels PUBLIC .)
 target_link_libraries(prefopt_kernels PUBLIC hwy::hwy)
@@ -26,10 +26,9 @@ target_compile_definitions(prefopt_kernels PUBLIC
 prefopt_sources(tensor_sources params ops weights model objective optim infer train)
 list(REMOVE_ITEM tensor_sources ${kernel_sources})
 add_library(prefopt_lib STATIC ${tensor_sources})
-target_link_libraries(prefopt_lib PUBLIC prefopt_core prefopt_kernels torch OpenMP::OpenMP_CXX)
+target_link_libraries(prefopt_lib PUBLIC prefopt_core prefopt_kernels torch OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_precompile_headers(prefopt_lib PRIVATE
   <ATen/core/Tensor.h> <ATen/TensorOperators.h> <nlohmann/json.hpp> <fmt/format.h>)
-if(dnnl_FOUND)
-  target_link_libraries(prefopt_lib PRIVATE DNNL::dnnl)
-  set_source_files_properties(ops/linear.cpp PROPERTIES COMPILE_DEFINITIONS PREFOPT_WITH_ONEDNN)
-endif()
+set_source_files_properties(ops/cpu/gemm.cpp PROPERTIES
+  COMPILE_DEFINITIONS PREFOPT_ONEDNN_LIBRARY="$<$<BOOL:${ONEDNN_LIBRARY}>:${ONEDNN_LIBRARY}>"
+  SKIP_PRECOMPILE_HEADERS ON)

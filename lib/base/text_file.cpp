@@ -60,7 +60,8 @@ bool LineReader::refill() {
   if (status == Z_ERRNO) {
     throw InputError("{}: cannot read: {}", path_.string(), std::generic_category().message(errno));
   }
-  if (count < 0 || (count == 0 && (status != Z_OK || kept > 0))) {
+  // A cut-off stream is reported once, beside its last bytes; the next read looks like a clean end.
+  if (status != Z_OK || (count == 0 && kept > 0)) {
     throw InputError("{}: the file is cut off or damaged after line {}; copy or download it again",
                      path_.string(), line_number_);
   }

@@ -5,32 +5,13 @@
 #include <algorithm>
 
 #include "base/stopwatch.h"
-
-#ifdef PREFOPT_WITH_ONEDNN
-#include <dnnl.h>
-#endif
+#include "ops/cpu/gemm.h"
 
 namespace prefopt::ops {
 
-void matmul_into([[maybe_unused]] Kernels kernels, const at::Tensor& out, const at::Tensor& a,
-                 const at::Tensor& b, bool accumulate) {
-#ifdef PREFOPT_WITH_ONEDNN
-  // LibTorch calls MKL, which leaves AMD's vector units partly idle; oneDNN picks its code by instruction
-  // set.
-  if (kernels == Kernels::fused) {
-    TORCH_CHECK(out.is_contiguous() && (a.is_contiguous() || a.t().is_contiguous()) &&
-                    (b.is_contiguous() || b.t().is_contiguous()),
-                "matmul_into needs dense matrices");
-    const auto order = [](const at::Tensor& matrix) { return matrix.is_contiguous() ? 'N' : 'T'; };
-    const auto leading = [](const at::Tensor& matrix) { return matrix.size(matrix.is_contiguous() ? 1 : 0); };
-    const dnnl_status_t status =
-        dnnl_sgemm(order(a), order(b), a.size(0), b.size(1), a.size(1), 1, a.data_ptr<float>(), leading(a),
-                   b.data_ptr<float>(), leading(b), accumulate ? 1 : 0, out.data_ptr<float>(), out.size(1));
-    TORCH_CHECK(status == dnnl_success, "oneDNN failed on ", a.sizes(), " @ ", b.sizes(), " with status ",
-                status);
-    return;
-  }
-#endif
+void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
+                 bool accumulate) {
+  if (kernels == Kernels::fused && cpu::onednn_gemm(out, a, b, accumulate)) return;
   out.addmm_(a, b, accumulate ? 1 : 0);
 }
 

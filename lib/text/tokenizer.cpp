@@ -68,7 +68,8 @@ Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& t
          {std::pair{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}) {
       special_tokens_.emplace(role, text);
     }
-    std::vector<std::string> special(special_tokens_.begin(), special_tokens_.end());
+    std::vector<std::string> special;
+    for (const Json& text : special_tokens_) special.push_back(text.get<std::string>());
     for (const Json& entry : member(config, "additional_special_tokens"))
       special.push_back(token_text(entry).value_or(""));
     const auto added = in_json_file(source.folder() / "tokenizer_config.json",

@@ -1,0 +1,45 @@
+#include "ops/cpu/gemm.h"
+
+#include <dlfcn.h>
+
+#include "base/progress.h"
+
+namespace prefopt::ops::cpu {
+namespace {
+
+/// `dnnl_sgemm`, which is row-major and returns 0 on success.
+using Sgemm = int (*)(char order_a, char order_b, int64_t m, int64_t n, int64_t k, float alpha,
+                      const float* a, int64_t leading_a, const float* b, int64_t leading_b, float beta,
+                      float* c, int64_t leading_c);
+
+/// LibTorch holds a oneDNN of another version, and both export template code over its private types. Linked
+/// together, each runs the other's: the JIT then fails in silence, and GEMMs are five times slower. So this
+/// one is kept apart.
+Sgemm load_sgemm() {
+  if (std::string_view(PREFOPT_ONEDNN_LIBRARY).empty()) return nullptr;
+  void* library = ::dlopen(PREFOPT_ONEDNN_LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_DEEPBIND);
+  void* function = library != nullptr ? ::dlsym(library, "dnnl_sgemm") : nullptr;
+  if (function == nullptr)
+    warn("cannot load " PREFOPT_ONEDNN_LIBRARY "; using LibTorch's GEMMs, which may be slower");
+  return reinterpret_cast<Sgemm>(function);
+}
+
+}  // namespace
+
+bool onednn_gemm(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
+  static const Sgemm sgemm = load_sgemm();
+  if (sgemm == nullptr) return false;
+  const auto dense = [](const at::Tensor& matrix) {
+    return matrix.is_contiguous() || matrix.t().is_contiguous();
+  };
+  const auto order = [](const at::Tensor& matrix) { return matrix.is_contiguous() ? 'N' : 'T'; };
+  const auto leading = [](const at::Tensor& matrix) { return matrix.size(matrix.is_contiguous() ? 1 : 0); };
+  TORCH_CHECK(out.is_contiguous() && dense(a) && dense(b), "a GEMM needs dense matrices");
+  const int status =
+      sgemm(order(a), order(b), a.size(0), b.size(1), a.size(1), 1, a.data_ptr<float>(), leading(a),
+            b.data_ptr<float>(), leading(b), accumulate ? 1 : 0, out.data_ptr<float>(), out.size(1));
+  TORCH_CHECK(status == 0, "oneDNN failed on ", a.sizes(), " @ ", b.sizes(), " with status ", status);
+  return true;
+}
+
+}  // namespace prefopt::ops::cpu

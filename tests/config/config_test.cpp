@@ -1,0 +1,127 @@
+#include "config/batch_size.h"
+#include "config/config_file.h"
+#include "config/options.h"
+#include "support/files.h"
+
+namespace prefopt::test {
+namespace {
+
+using Overrides = std::vector<std::string>;
+
+Config load(const std::string& yaml, const Overrides& overrides = {}) {
+  return load_config(Scratch().write("job.yaml", "model: {path: m}\ndata: {train: d}\n" + yaml), overrides);
+}
+
+TEST_CASE("defaults are those of the contract") {
+  const Config config = load("");
+  CHECK(config.output.dir == "runs/job");
+  CHECK(config.data.max_length == 1024);
+  CHECK(config.objective.algo == "dpo");
+  CHECK(config.training.adam_epsilon == 1e-8);
+  CHECK(config.training.seed == 42);
+  CHECK_FALSE(config.training.learning_rate);
+  for (const Option& option : options()) {
+    if (!option.default_value.empty()) CHECK(option.write(default_config()) == option.default_value);
+  }
+}
+
+TEST_CASE("values read as people write them") {
+  const Config config = load(
+      "training:\r\n  learning_rate: 1e-6\r\n  share_prefix: False\r\n  max_steps: 1_000\r\n  threads: ~\r\n"
+      "  lr_scheduler: Cosine\r\n  warmup_steps: None\r\nobjective:\r\noutput.log_steps: 1e1\r\n");
+  CHECK(config.training.learning_rate == 1e-6);
+  CHECK_FALSE(config.training.share_prefix);
+  CHECK(config.training.max_steps == 1000);
+  CHECK(config.training.lr_scheduler == "cosine");
+  CHECK(config.output.log_steps == 10);
+}
+
+TEST_CASE("overrides apply in order, and a path stays as typed") {
+  const Config config = load("training: {seed: 1}", {"training.seed=2", "training.seed=3",
+                                                     "output.dir=a: b #1=2", "data.eval=[x, 'y z']"});
+  CHECK(config.training.seed == 3);
+  CHECK(config.output.dir == "a: b #1=2");
+  CHECK(config.data.eval == Overrides{"x", "y z"});
+}
+
+TEST_CASE("a resolved config reads back as itself") {
+  const std::string columns = GENERATE("[a, b]", "[q, a, b]", "{system: 's: 1', chosen: é}");
+  const std::string yaml =
+      resolved_yaml(load("", {"data.columns=" + columns, "model.tokenizer='null'", "output.dir=a\"\\b\n",
+                              "training.learning_rate=3e-7", "training.gradient_checkpointing=0.25"}));
+  CHECK_THAT(yaml, ContainsSubstring("learning_rate: 3.0e-07\n") && ContainsSubstring("batch_size: auto\n") &&
+                       ContainsSubstring("max_steps: null\n"));
+  CHECK(resolved_yaml(load_config(Scratch().write("other.yaml", yaml))) == yaml);
+}
+
+TEST_CASE("a resolved config of format 1 still opens") {
+  const fs::path path = "tests/fixtures/format-1/config.yaml";
+  CHECK(is_resolved_config(path));
+  CHECK(load_config(path).training.learning_rate == 3e-3);
+}
+
+TEST_CASE("a wrong config is refused with its line and a fix") {
+  const auto [yaml, message] = GENERATE(table<std::string, std::string>({
+      {"training:\n  learning_rat: 1",
+       "job.yaml:4: unknown key \"training.learning_rat\"; the nearest known one is training.learning_rate"},
+      {"training: {beta: 1}", "nearest known one is objective.beta"},
+      {"trainig: {seed: 1}", "nearest known one is training.seed"},
+      {"max_steps: 1", "nearest known one is training.max_steps"},
+      {"training: 3", "is a section"},
+      {"training: {seed: 1, seed: 2}", "already set on line 3"},
+      {"training: {epochs: 0}", "training.epochs cannot be \"0\": expected a number > 0"},
+      {"training: {learning_rate: .nan}", "expected a number"},
+      {"training: {learning_rate: inf}", "expected a number"},
+      {"training: {max_steps: 1.5}", "expected a whole number"},
+      {"training: {max_steps: 99999999999999999999}", "expected a whole number"},
+      {"objective: {label_smoothing: 0.5}", "< 0.5"},
+      {"objective: {algo: ppo}", "one of dpo, orpo, sft"},
+      {"training:\n\tseed: 1", "indent with spaces"},
+      {"a: " + std::string(100'000, '['), "not valid YAML"},
+      {"---\nmodel: {}", "second YAML document"},
+      {"format_version: 2", "upgrade prefopt"},
+      {"objective: {algo: orpo, beta: 0.1}",
+       "objective.beta has no effect with objective.algo orpo; remove it, or use objective.orpo_lambda"},
+      {"objective: {orpo_lambda: 1}", "objective.orpo_lambda has no effect"},
+      {"objective: {prompt_loss: true}", "objective.prompt_loss has no effect"},
+      {"objective: {algo: sft, label_smoothing: 0.1}", "objective.label_smoothing has no effect"},
+      {"training: {optimizer: sgd, adam_beta2: 0.9}", "training.adam_beta2 has no effect"},
+      {"training: {lr_scheduler: constant, min_lr_ratio: 0.1}", "training.min_lr_ratio has no effect"},
+      {"training: {warmup_steps: 1, warmup_ratio: 0.1}", "training.warmup_ratio has no effect"},
+      {"data.eval: e\ndata.eval_fraction: 0.1", "data.eval_fraction has no effect"},
+      {"output: {eval_steps: 5}", "output.eval_steps has no effect"},
+      {"data.max_prompt_length: 1024", "no room for an answer"},
+      {"training: {gradient_accumulation_steps: 4}", "alone does not say"},
+      {"training: {batch_size: 2, gradient_accumulation_steps: 16, effective_batch_size: 64}",
+       "training.batch_size 2 × training.gradient_accumulation_steps 16 = 32, but "
+       "training.effective_batch_size is 64"},
+  }));
+  CHECK_THAT(refusal([&] { load(yaml); }), ContainsSubstring(message));
+}
+
+TEST_CASE("the effective batch size is derived") {
+  const auto [yaml, effective, pairs] = GENERATE(table<std::string, int64_t, int64_t>({
+      {"", 32, 32},
+      {"batch_size: 2", 32, 2},
+      {"batch_size: 100", 32, 32},
+      {"batch_size: 4, gradient_accumulation_steps: 16", 64, 4},
+      {"batch_size: 4, gradient_accumulation_steps: 16, effective_batch_size: 64", 64, 4},
+      {"batch_size: 3, effective_batch_size: 8", 8, 3},
+      {"gradient_accumulation_steps: 4, effective_batch_size: 8", 8, 2},
+  }));
+  const BatchSize size = derive_batch_size(load("training: {" + yaml + "}").training);
+  CHECK(size.effective == effective);
+  CHECK(size.micro_pairs == pairs);
+}
+
+TEST_CASE("runs differ only by what changes their result") {
+  CHECK(result_differences(load(""),
+                           load("training: {batch_size: 4, gradient_accumulation_steps: 8, threads: 1}"))
+            .empty());
+  CHECK(result_differences(load(""),
+                           load("training: {seed: 1, batch_size: 4, gradient_accumulation_steps: 2}")) ==
+        Overrides{"training.seed (was 42, now 1)", "training.effective_batch_size (was 32, now 8)"});
+}
+
+}  // namespace
+}  // namespace prefopt::test

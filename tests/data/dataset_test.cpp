@@ -1,0 +1,216 @@
+#include "data/dataset.h"
+
+#include <set>
+
+#include "base/unicode.h"
+#include "config/config_file.h"
+#include "support/files.h"
+
+namespace prefopt::test {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+/// Rows loaded with a tokenizer. In `rows`, U(x), A(x) and S(x) stand for the user's, assistant's and
+/// system's messages.
+struct Loaded {
+  explicit Loaded(std::string rows, Strings overrides = {}, const std::string& folder = kTinyModel,
+                  int64_t vocabulary = 40000)
+      : tokenizer(ModelSource(folder, "main", {})) {
+    for (const auto& [mark, role] : {std::pair{"U(", "user"}, {"A(", "assistant"}, {"S(", "system"}}) {
+      for (size_t at = 0; (at = rows.find(mark)) != std::string::npos;) {
+        const size_t end = rows.find(')', at);
+        rows.replace(at, end + 1 - at,
+                     Json{{"role", role}, {"content", rows.substr(at + 2, end - at - 2)}}.dump());
+      }
+    }
+    const Scratch scratch;
+    overrides.insert(overrides.begin(),
+                     {"data.train=" + scratch.write("rows.jsonl", rows), "data.eval=null"});
+    data = load_dataset(load_config(kTinyConfig, overrides), Encoder(tokenizer, vocabulary), 2);
+  }
+
+  /// The first example's prompt and answers, with the tiny model's turn markers as < and >.
+  [[nodiscard]] Strings text() const {
+    Strings parts{tokenizer.decode(data.train.at(0).prompt)};
+    for (const Tokens& answer : data.train[0].answers) parts.push_back(tokenizer.decode(answer));
+    for (std::string& part : parts)
+      part = replace_all(replace_all(part, "<|im_start|>", "<"), "<|im_end|>", ">");
+    return parts;
+  }
+
+  Tokenizer tokenizer;
+  Dataset data;
+};
+
+constexpr const char* kGoodRow = R"({"prompt": "Q", "chosen": " a", "rejected": " b"})"
+                                 "\n";
+
+TEST_CASE("the project's rows have the ids that transformers gives") {
+  const Loaded loaded(contents(kOwnRows));
+  const auto expected = json_lines(contents("tests/fixtures/row-ids.jsonl"));
+  for (size_t row = 0; row < expected.size(); ++row) {
+    CHECK(loaded.data.train[row].prompt == expected[row]["prompt_ids"].get<Tokens>());
+    CHECK(loaded.data.train[row].answers ==
+          std::vector<Tokens>{expected[row]["chosen_ids"], expected[row]["rejected_ids"]});
+  }
+}
+
+TEST_CASE("every shape of one conversation gives the same text") {
+  const std::string row = GENERATE(
+      R"({"prompt": [S(s), U(q)], "chosen": [A(yes)], "rejected": [A(no)]})",
+      R"({"chosen": [S(s), U(q), A(yes)], "rejected": [S(s), U(q), A(no)]})",
+      R"({"prompt": "q", "chosen": [S(s), U(q), A(yes)], "rejected": [S(s), U(q), A(no)], "score": NaN})",
+      R"({"prompt": [S(s), U(q)], "chosen": [S(s), U(q), A(yes)], "rejected": [S(s), U(q), A(no)]})",
+      R"({"prompt": [S(s), {"role": "user", "content": [{"type": "text", "text": "q"}]}], "chosen": "yes", "rejected": A(no)})",
+      R"({"System": "s", " Question ": "q", "CHOSEN": "yes", "rejected": "no"})",
+      R"({"system": "s", "conversations": [{"from": "human", "value": "q"}], "chosen": {"from": "gpt", "value": "yes"}, "rejected": "no"})");
+  CHECK(Loaded(row).text() == Strings{"<system\ns><user\nq><assistant\n", "yes>", "no>"});
+}
+
+TEST_CASE("columns can be named") {
+  const std::string row = R"({"q": "Is it", "a": "Is it so", "b": "Is it not", "prompt": "other"})";
+  CHECK(Loaded(row, {"data.columns=[a, b]"}).text() == Strings{"Is it", " so>", " not>"});
+  CHECK(Loaded(row, {"data.columns={chosen: b, rejected: a}"}).text()[1] == "Is it not>");
+  CHECK(Loaded(row, {"data.columns=[q, a, b]"}).text()[0] == "Is it");
+}
+
+TEST_CASE("the prompt of two whole texts is their common start") {
+  const auto [chosen, rejected, prompt] = GENERATE(table<std::string, std::string, std::string>({
+      {"The sky is blue", "The sky is black", "The sky is"},
+      {"\n\nHuman: a\n\nAssistant: b\n\nHuman: c\n\nAssistant: I do",
+       "\n\nHuman: a\n\nAssistant: b\n\nHuman: c\n\nAssistant: I will",
+       "\n\nHuman: a\n\nAssistant: b\n\nHuman: c\n\nAssistant:"},
+      {"one two", "one two three", "one"},
+      {"天空是蓝色", "天空是蓬松", "天空是"},
+  }));
+  CHECK(Loaded(Json{{"chosen", chosen}, {"rejected", rejected}}.dump()).text() ==
+        Strings{prompt, chosen.substr(prompt.size()) + ">", rejected.substr(prompt.size()) + ">"});
+}
+
+TEST_CASE("text has one BOS and one EOS, and an empty answer is valid") {
+  CHECK(Loaded(R"({"prompt": "<s>Q", "chosen": " a</s></s>", "rejected": ""})", {},
+               "tests/fixtures/tokenizers/split")
+            .text() == Strings{"<s>Q", " a</s>", "</s>"});
+  CHECK(Loaded(kGoodRow, {}, "tests/fixtures/tokenizers/split").text()[0] == "<s>Q");
+}
+
+TEST_CASE("a token that spans the boundary belongs to the answer") {
+  CHECK(Loaded(R"({"prompt": "It is ", "chosen": "the end", "rejected": "a start"})").text() ==
+        Strings{"It is", " the end>", " a start>"});
+}
+
+TEST_CASE("SFT takes conversations, completions and chosen answers") {
+  const std::string row =
+      GENERATE(R"({"messages": [U(q), A(yes)]})", R"({"prompt": [U(q)], "completion": [A(yes)]})",
+               R"({"chosen": [U(q), A(yes)], "rejected": [U(q), A(no)]})");
+  CHECK(Loaded(row, {"objective.algo=sft"}).text() == Strings{"<user\nq><assistant\n", "yes>"});
+}
+
+constexpr const char* kWithSystem =
+    R"({"prompt": [S(Be brief.), U(Hi), A(Hello), U(Why? )], "chosen": [A(So.)], "rejected": [A(No.)]})";
+
+TEST_CASE("a user's text stays in the prompt when a template moves the system message") {
+  const Scratch scratch;
+  const std::string model = scratch.copy_model("model");
+  scratch.write("model/chat_template.jinja",
+                "{% for m in messages[1:] %}{% if m.role == 'user' %}[{{ messages[0].content if loop.last "
+                "}}{{ m.content|trim }}]"
+                "{% else %}{{ m.content + eos_token }}{% endif %}{% endfor %}");
+  CHECK(Loaded(kWithSystem, {}, model).text() == Strings{"[Hi]Hello>[Be brief.Why?]", "So.>", "No.>"});
+}
+
+TEST_CASE("a user's text stays in the prompt under Mistral's template") {
+  CHECK(Loaded(kWithSystem, {}, test_data("tokenizers/mistral7b")).text() ==
+        Strings{"<s>[INST] Hi[/INST] Hello</s>[INST] Be brief.\n\nWhy? [/INST]", " So.</s>", " No.</s>"});
+}
+
+TEST_CASE("a generation prompt that a finished turn lacks is left out") {
+  const Scratch scratch;
+  const std::string model = scratch.copy_model("model");
+  scratch.write("model/chat_template.jinja",
+                "{% for m in messages %}{{ bos_token + m.content }}{% endfor %}{{ bos_token + '#think' if "
+                "add_generation_prompt }}");
+  CHECK(Loaded(R"({"prompt": [U(q)], "chosen": "yes", "rejected": "no"})", {}, model).text() ==
+        Strings{"<q<", "yes", "no"});
+}
+
+TEST_CASE("rows that cannot teach are dropped and counted") {
+  const Loaded loaded(R"({"prompt": "", "chosen": "a", "rejected": "b"}
+
+      {"prompt": "Q", "chosen": " a", "rejected": " a"}
+      {"prompt_ids": [5], "chosen_ids": [], "rejected_ids": [6]}
+      {"prompt_ids": [5], "chosen_ids": [6, 6, 6, 7], "rejected_ids": [6, 6, 6, 8]}
+      {"chosen": [U(q), A(a), U(r), A(c)], "rejected": [U(q), A(b), U(r), A(d)]}
+      not JSON
+      {"prompt_ids": [5, 6, 7], "chosen_ids": [6, 6, 6], "rejected_ids": [7]})",
+                      {"data.max_length=4", "data.on_bad_row=skip"});
+  const Counts& counts = loaded.data.train_counts;
+  CHECK(counts.dropped == std::map<Drop, std::vector<int64_t>>{{Drop::no_prompt, {1}},
+                                                               {Drop::identical_answers, {2}},
+                                                               {Drop::no_answer, {3}},
+                                                               {Drop::identical_after_cut, {4}},
+                                                               {Drop::user_turn_in_answer, {5}},
+                                                               {Drop::malformed, {6}}});
+  CHECK(counts.prompts_cut == std::vector<int64_t>{7});
+  CHECK(counts.answers_cut == std::vector<int64_t>{7});
+  REQUIRE(loaded.data.train.size() == 1);
+  CHECK(loaded.data.train[0].row == 7);
+}
+
+TEST_CASE("a malformed row stops the run with its file, line and cause") {
+  const auto [row, message] = GENERATE(table<std::string, std::string>({
+      {R"({"prompt": "Q", "better": "a", "worse": "b"})",
+       R"(no column "chosen" (found: prompt, better, worse); name yours in data.columns)"},
+      {R"({"prompt": "Q", "chosen": null, "rejected": "b"})", R"(column "chosen": found null)"},
+      {R"({"prompt": "Q", "chosen": [], "rejected": "b"})", "an answer is an empty list"},
+      {R"({"prompt": [{"role": "user"}], "chosen": "a", "rejected": "b"})",
+       R"(column "prompt": message 1: the content is null)"},
+      {R"({"prompt": ["Q"], "chosen": "a", "rejected": "b"})", R"(column "prompt": message 1: expected)"},
+      {R"({"chosen": "a", "rejected": [A(b)]})", "one answer is text"},
+      {R"({"prompt_ids": [4294967297], "chosen_ids": [1], "rejected_ids": [2]})",
+       "the token id 4294967297 is outside"},
+      {R"({"prompt": "Q", "chosen": "a")", "not valid JSON"},
+      {R"({"prompt": "\ud800", "chosen": "a", "rejected": "b"})", "not valid JSON"},
+      {"\"caf\xE9\"", "not valid UTF-8"},
+      {"3", "found a JSON number"},
+  }));
+  CHECK_THAT(refusal([&] { const Loaded loaded(std::string(kGoodRow) + "\n" + row); }),
+             ContainsSubstring("rows.jsonl:3: " + message));
+}
+
+TEST_CASE("data that gives nothing to train on is refused") {
+  const auto load = [](auto... arguments) { return refusal([&] { const Loaded loaded(arguments...); }); };
+  CHECK_THAT(load("\n"), ContainsSubstring("has no rows"));
+  CHECK_THAT(load(R"({"chosen": "a", "rejected": "b"})"),
+             ContainsSubstring("nothing is left") && ContainsSubstring("data.columns"));
+  CHECK_THAT(load(kGoodRow, Strings{}, kTinyModel, 10),
+             ContainsSubstring("outside the model's vocabulary of 10"));
+  CHECK_THAT(load(kGoodRow, Strings{"model.chat_template=any"}),
+             ContainsSubstring("model.chat_template has no effect"));
+  CHECK_THAT(load(std::string(kGoodRow) + kWithSystem, Strings{"data.on_bad_row=skip"},
+                  "tests/fixtures/tokenizers/split"),
+             ContainsSubstring("has no chat template"));
+}
+
+TEST_CASE("an evaluation fraction shares no prompt with training") {
+  std::string rows;
+  for (int row = 0; row < 200; ++row)
+    rows +=
+        Json{{"prompt", fmt::format("Q{}:", row % 50)}, {"chosen", row}, {"rejected", " no"}}.dump() + "\n";
+  const auto held_out = [&](const std::string& seed) {
+    const Loaded loaded(rows, {"data.eval_fraction=0.2", "training.seed=" + seed});
+    CHECK(loaded.data.eval.size() == 40);
+    CHECK(loaded.data.train.size() == 160);
+    std::set<Tokens> prompts;
+    for (const Example& example : loaded.data.eval) prompts.insert(example.prompt);
+    CHECK(std::ranges::none_of(loaded.data.train,
+                               [&](const Example& example) { return prompts.contains(example.prompt); }));
+    return prompts;
+  };
+  CHECK(held_out("1") == held_out("1"));
+  CHECK(held_out("1") != held_out("2"));
+}
+
+}  // namespace
+}  // namespace prefopt::test

@@ -1,0 +1,96 @@
+// The ops that are built on GEMMs, against dense float64 formulas differentiated by autograd.
+
+#include <ATen/ops/zeros.h>
+
+#include <cmath>
+
+#include "ops/attention.h"
+#include "ops/head.h"
+#include "ops/linear.h"
+#include "support/tensors.h"
+
+namespace prefopt::test {
+namespace {
+
+using ops::Kernels;
+constexpr double kTolerance = 5e-6;
+
+TEST_CASE("a projection adds its gradients in place") {
+  const Kernels kernels = GENERATE(Kernels::plain, Kernels::fused);
+  const int64_t rows = GENERATE(1, 37);
+  const int64_t inputs = GENERATE(1, 19);
+  const int64_t outputs = GENERATE(1, 65);
+  Draws draw;
+  const ops::Projection projection{{draw({outputs, inputs}), draw({outputs, inputs})},
+                                   {draw({outputs}), draw({outputs})}};
+  const at::Tensor x = draw({rows, inputs});
+  const at::Tensor d_out = draw({rows, outputs});
+  const at::Tensor d_weight = projection.weight.gradient + d_out.to(at::kDouble).t().mm(x.to(at::kDouble));
+  const at::Tensor d_bias = projection.bias.gradient + d_out.to(at::kDouble).sum(0);
+  const at::Tensor weight = projection.weight.value.to(at::kDouble);
+
+  CHECK(error_of(ops::linear(kernels, x, projection),
+                 x.to(at::kDouble).mm(weight.t()) + projection.bias.value) < kTolerance);
+  CHECK(error_of(ops::linear_backward(kernels, d_out, x, projection), d_out.to(at::kDouble).mm(weight)) <
+        kTolerance);
+  CHECK(error_of(projection.weight.gradient, d_weight) < kTolerance);
+  CHECK(error_of(projection.bias.gradient, d_bias) < kTolerance);
+}
+
+TEST_CASE("the head gives one result within any budget") {
+  constexpr int64_t kRows = 23;
+  constexpr int64_t kVocabulary = 301;
+  const int64_t budget = GENERATE(1, 5, 23, 1000) * kVocabulary * int64_t{sizeof(float)};
+  Draws draw;
+  const at::Tensor hidden = draw({kRows, 7});
+  const Weight weight{draw({kVocabulary, 7}), at::zeros({kVocabulary, 7})};
+  const at::Tensor targets = draw({kRows, kVocabulary}).argmax(1);
+  const at::Tensor upstream = draw({kRows});
+  const at::Tensor x = exact(hidden);
+  const at::Tensor w = exact(weight.value);
+  const at::Tensor expected = x.mm(w.t()).log_softmax(1).gather(1, targets.unsqueeze(1)).squeeze(1);
+  expected.backward(upstream.to(at::kDouble));
+
+  ops::HeadPass pass(GENERATE(Kernels::plain, Kernels::fused), hidden, weight, targets, budget);
+  CHECK(pass.buffer_bytes() <= budget);
+  CHECK(error_of(pass.log_probs(), expected) < kTolerance);
+  CHECK(error_of(std::move(pass).backward(upstream), x.grad()) < kTolerance);
+  CHECK(error_of(weight.gradient, w.grad()) < kTolerance);
+}
+
+TEST_CASE("an answer attends to its prompt and itself, and to nothing else") {
+  // The last two are longer than the kernel's blocks.
+  const std::vector<Sequence> sequences{{0, 5}, {5, 3, 0, 2}, {8, 1, 0, 2},
+                                        {9, 1}, {10, 600},    {610, 70, 10, 550}};
+  constexpr int64_t kRows = 680;
+  const ops::Heads heads{6, GENERATE(int64_t{1}, 2, 6), 10};
+  const at::Tensor mask = at::zeros({kRows, kRows}, at::kDouble).fill_(-INFINITY);
+  for (const Sequence& sequence : sequences) {
+    for (int64_t row = sequence.begin; row < sequence.begin + sequence.length; ++row) {
+      mask[row].slice(0, sequence.begin, row + 1).zero_();
+      mask[row].narrow(0, sequence.prefix_begin, sequence.prefix_length).zero_();
+    }
+  }
+  Draws draw;
+  const at::Tensor qkv = draw({kRows, (heads.query + 2 * heads.key_value) * heads.width});
+  const at::Tensor d_out = draw({kRows, heads.query * heads.width});
+  const at::Tensor input = exact(qkv);
+  const auto parts = input.view({kRows, -1, heads.width})
+                         .transpose(0, 1)
+                         .split_with_sizes({heads.query, heads.key_value, heads.key_value});
+  const auto for_each_query = [&](const at::Tensor& part) {
+    return part.repeat_interleave(heads.query / heads.key_value, 0);
+  };
+  const at::Tensor scores =
+      parts[0].bmm(for_each_query(parts[1]).transpose(1, 2)) / std::sqrt(heads.width) + mask;
+  const at::Tensor expected = scores.softmax(2).bmm(for_each_query(parts[2])).transpose(0, 1).flatten(1);
+  expected.backward(d_out.to(at::kDouble));
+
+  const ops::Attention attention(sequences, heads);
+  const ops::Attended attended = attention.forward(qkv);
+  CHECK(error_of(attended.out, expected) < kTolerance);
+  CHECK(error_of(attention.backward(d_out, qkv, attended), input.grad()) < kTolerance);
+}
+
+}  // namespace
+}  // namespace prefopt::test

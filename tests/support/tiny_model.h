@@ -1,0 +1,21 @@
+#pragma once
+
+#include "model/spec.h"
+#include "support/tensors.h"
+#include "weights/weight_files.h"
+
+namespace prefopt::test {
+
+/// A model folder, loaded.
+struct Model {
+  explicit Model(const std::string& folder = kTinyModel)
+      : spec(parse_model_spec(read_json_object(fs::path(folder) / "config.json"))),
+        parameters(spec.layout()),
+        type(load_weights(ModelSource(folder, "main", {}), parameters)) {}
+
+  ModelSpec spec;
+  Parameters parameters;
+  StoredType type;
+};
+
+}  // namespace prefopt::test

@@ -1,0 +1,115 @@
+// Whole runs: against TRL's recorded ones, and against each other however a step is cut.
+
+#include <cmath>
+
+#include "config/config_file.h"
+#include "support/tiny_model.h"
+#include "train/train.h"
+
+namespace prefopt::test {
+namespace {
+
+using Overrides = std::vector<std::string>;
+
+at::Tensor update_of(const std::string& folder) {
+  return (Model(folder).parameters.values() - Model().parameters.values()).to(at::kDouble);
+}
+
+struct Run {
+  explicit Run(Overrides overrides, const Overrides& more = {}) {
+    const Scratch scratch;
+    overrides.insert(overrides.begin(),
+                     {"output.dir=" + scratch.path("run"), "data.eval=null", "output.log_steps=1"});
+    overrides.insert(overrides.end(), more.begin(), more.end());
+    train(load_config(kTinyConfig, overrides));
+    steps = json_lines(contents(scratch.path("run/metrics.jsonl")));
+    update = update_of(scratch.path("run/model"));
+  }
+
+  [[nodiscard]] double distance_from(const at::Tensor& reference) const {
+    return ((update - reference).norm() / reference.norm()).item<double>();
+  }
+
+  std::vector<Json> steps;
+  at::Tensor update;
+};
+
+TEST_CASE("losses, metrics and updates equal TRL's") {
+  const Json recorded = read_json_object("tests/fixtures/trl-runs.json")["runs"][GENERATE(0, 1, 2)];
+  const std::string name = recorded["name"];
+  Overrides overrides{"data.shuffle=false"};
+  for (const auto& [key, value] : recorded["settings"].items()) overrides.push_back(key + "=" + value.dump());
+  const Run run(overrides);
+
+  REQUIRE(run.steps.size() == recorded["steps"].size());
+  CHECK(run.steps.front()["loss"].get<double>() - run.steps.back()["loss"].get<double>() > 0.5);
+  for (size_t step = 0; step < run.steps.size(); ++step) {
+    for (const auto& [key, value] : recorded["steps"][step].items()) {
+      const double expected = value;
+      CAPTURE(name, step, key, expected);
+      CHECK(std::abs(run.steps[step].at(key).get<double>() - expected) <
+            1e-4 * (key == "loss" ? 1 : std::max(1.0, std::abs(expected))));
+    }
+  }
+  const Scratch scratch;
+  const std::string theirs = scratch.copy_model("model");
+  scratch.write("model/model.safetensors", contents("tests/fixtures/" + name + ".safetensors"));
+  CHECK(run.distance_from(update_of(theirs)) < (name.ends_with("sgd") ? 1e-3 : 1e-2));
+}
+
+TEST_CASE("every way of cutting a step gives the same weights") {
+  const std::string algo = GENERATE("dpo", "orpo", "sft");
+  const bool sgd = GENERATE(true, false);
+  // Thirteen rows in steps of six, so that a step is short; some answers are cut, and some are one token
+  // long.
+  const Scratch scratch;
+  const std::string rows =
+      scratch.write("rows.jsonl", R"({"prompt": "Is it", "chosen": "", "rejected": " so"})"
+                                  "\n"
+                                  R"({"prompt": "I", "chosen": " do", "rejected": ""})"
+                                  "\n" +
+                                      contents(kOwnRows));
+  const Overrides common{"objective.algo=" + algo,
+                         sgd ? "training.optimizer=sgd" : "training.optimizer=adamw",
+                         sgd ? "training.learning_rate=0.1" : "training.learning_rate=1e-3",
+                         "training.effective_batch_size=6",
+                         "training.max_steps=4",
+                         "data.train=" + rows,
+                         "data.max_rows=13",
+                         "data.max_length=90"};
+  const Run reference(
+      common, {"training.batch_size=1", "training.share_prefix=false", "training.fused_kernels=false"});
+  for (const Overrides& cut : std::vector<Overrides>{
+           {},
+           {"training.batch_size=1"},
+           {"training.batch_size=4"},
+           {"training.batch_size=2", "training.gradient_accumulation_steps=3"},
+           {"training.micro_batch_tokens=220"},
+           {"training.share_prefix=false"},
+           {"training.fused_kernels=false"},
+           {"training.gradient_checkpointing=true"},
+           {"training.gradient_checkpointing=0.5", "training.fused_kernels=false",
+            "training.micro_batch_tokens=1"},
+           {"training.threads=1"},
+       }) {
+    CAPTURE(algo, sgd, cut);
+    const Run run(common, cut);
+    CHECK(run.distance_from(reference.update) < (sgd ? 1e-3 : 1e-2));
+    for (size_t step = 0; step < run.steps.size(); ++step) {
+      CHECK(std::abs(run.steps[step]["loss"].get<double>() - reference.steps[step]["loss"].get<double>()) <
+            1e-4);
+      CHECK(run.steps[step]["tokens"] == reference.steps[step]["tokens"]);
+    }
+  }
+}
+
+TEST_CASE("a run repeats bit for bit, evaluation changes nothing, and the seed matters") {
+  const Overrides common{"training.max_steps=3"};
+  const Run first(common);
+  CHECK(
+      Run(common, {std::string("data.eval=") + kOwnRows, "output.eval_steps=1"}).update.equal(first.update));
+  CHECK(Run(common, {"training.seed=1"}).distance_from(first.update) > 0.1);
+}
+
+}  // namespace
+}  // namespace prefopt::test

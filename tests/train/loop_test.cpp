@@ -1,0 +1,82 @@
+#include "train/loop.h"
+
+#include <cmath>
+#include <set>
+
+#include "config/config_file.h"
+#include "support/tiny_model.h"
+#include "train/run_plan.h"
+
+namespace prefopt::test {
+namespace {
+
+/// DPO on one pair a step, with a hook that spoils the steps in `spoiled`.
+struct Faulty final : Hook {
+  Faulty(std::set<int64_t> steps, bool spoil_gradient)
+      : spoiled(std::move(steps)), in_gradient(spoil_gradient), examples(1) {
+    examples[0].prompt = {5, 6};
+    examples[0].answers = {{7, 8}, {9}};
+  }
+
+  LoopTotals run(int64_t steps) {
+    const Config config =
+        load_config(kTinyConfig, std::vector<std::string>{"training.lr_scheduler=constant"});
+    Sampler sampler(examples, 1, false, 0);
+    Optimizer optimizer(config.training, model.parameters, ops::Kernels::fused);
+    return run_loop(
+        {sampler, Collator{{1, 1, 100}}, Decoder(model.spec, model.parameters, ops::Kernels::fused),
+         Objective(config.objective), optimizer, Schedule(config.training, steps)},
+        std::array<Hook*, 1>{this});
+  }
+
+  void on_first_step() override { reference = examples[0].reference_logps[0]; }
+  void on_step(const StepReport& report) override {
+    CHECK(report.skipped == spoiled.contains(report.step));
+    finished = report.is_last;
+    const bool spoil = spoiled.contains(report.step + 1);
+    examples[0].reference_logps[0] = spoil && !in_gradient ? INFINITY : reference;
+    if (spoil && in_gradient) model.parameters.gradients()[3] = NAN;
+  }
+
+  std::set<int64_t> spoiled;
+  bool in_gradient;
+  std::vector<Example> examples;
+  Model model;
+  double reference = 0;
+  bool finished = false;
+};
+
+TEST_CASE("a step whose loss or gradient is not finite leaves no trace") {
+  Faulty faulty({2, 3, 5, 6}, GENERATE(true, false));
+  CHECK(faulty.run(7).skipped_steps == 4);
+  Faulty healthy({}, false);
+  healthy.run(3);
+  CHECK(faulty.model.parameters.values().equal(healthy.model.parameters.values()));
+}
+
+TEST_CASE("three such steps in a row stop the run, even at its end") {
+  Faulty faulty({2, 3, 4}, GENERATE(true, false));
+  CHECK_THROWS_WITH(faulty.run(GENERATE(4, 9)), ContainsSubstring("stopped at step 4"));
+  CHECK_FALSE(faulty.finished);
+  CHECK(faulty.model.parameters.values().isfinite().all().item<bool>());
+}
+
+TEST_CASE("layers are recomputed only as memory requires") {
+  const ModelSpec spec = Model().spec;
+  Dataset data;
+  data.train.resize(1);
+  data.train[0].prompt.resize(1000);
+  TrainingConfig training = default_config().training;
+  // The state takes 0.76 MB, and a layer keeps 348 floats for each row: 1.39 MB, counted twice.
+  CHECK(count_recomputed_layers(training, spec, data, 7'000'000) == 0);
+  CHECK(count_recomputed_layers(training, spec, data, 4'000'000) == 1);
+  CHECK(count_recomputed_layers(training, spec, data, 1'000'000) == 2);
+  CHECK_THAT(refusal([&] { count_recomputed_layers(training, spec, data, 700'000); }),
+             ContainsSubstring("use a smaller model"));
+  training.epochs = 0.1;
+  CHECK(count_steps(training, 30) == 3);
+  CHECK(count_steps(training, 31) == 4);
+}
+
+}  // namespace
+}  // namespace prefopt::test
