@@ -51,7 +51,9 @@ class Run:
 
 def run_trl(settings: Settings, name: str) -> Run:
     job = json.dumps({"settings": settings, "options": TRL_SETTINGS[name]}, default=str)
-    done = subprocess.run([sys.executable, Path(__file__).with_name("trl_job.py")], input=job, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("trl_job.py")], input=job, capture_output=True, text=True, check=False
+    )
     if done.returncode != 0:
         sys.exit(f"TRL failed:\n{done.stderr}")
     run = Run(**json.loads(done.stdout.splitlines()[-1]))
@@ -66,13 +68,25 @@ def run_prefopt(settings: Settings, folder: Path) -> Run:
     seconds_at_limit = sum(step["perf/mfu"] * step["perf/seconds_per_step"] for step in steps) * 4 / 3
     seconds = summary["train_seconds"]
     print(f"prefopt: {seconds:.1f} s", file=sys.stderr)
-    return Run(seconds, summary["peak_memory_bytes"], [step["loss"] for step in steps], summary["startup_seconds"], seconds_at_limit / seconds)
+    return Run(
+        seconds,
+        summary["peak_memory_bytes"],
+        [step["loss"] for step in steps],
+        summary["startup_seconds"],
+        seconds_at_limit / seconds,
+    )
 
 
 def make_model(settings: Settings, folder: Path) -> Path:
     """Random weights on disk, which both trainers then load."""
     (folder / "config.json").write_text(json.dumps(SHAPE))
-    untrained = {"model.path": folder, "model.random_weights": True, "data.max_rows": 1, "training.max_steps": 1, "training.learning_rate": 0}
+    untrained = {
+        "model.path": folder,
+        "model.random_weights": True,
+        "data.max_rows": 1,
+        "training.max_steps": 1,
+        "training.learning_rate": 0,
+    }
     product.train(settings | untrained, folder / "start")
     return folder / "start" / "model"
 
@@ -87,22 +101,31 @@ def report(ours: list[Run], theirs: dict[str, list[Run]], best: str, threads: in
         times = sorted(run.seconds for run in runs)
         speed = median_seconds(theirs[best]) / median_seconds(runs)
         peak = max(run.peak_bytes for run in runs) / 1e9
-        print(f"| {name} | {len(runs)} | {median_seconds(runs):.1f} | {times[0]:.1f} to {times[-1]:.1f} | {speed:.2f} | {peak:.1f} GB |")
+        print(
+            f"| {name} | {len(runs)} | {median_seconds(runs):.1f} | {times[0]:.1f} to {times[-1]:.1f} | {speed:.2f} | {peak:.1f} GB |"
+        )
     every_run = ours + [run for runs in theirs.values() for run in runs]
     gap = max(abs(a - b) for run in every_run for a, b in zip(run.losses, ours[0].losses, strict=True))
     startups = sorted(run.startup_seconds for run in ours)
     print(f"\nlosses: {', '.join(f'{loss:.6f}' for loss in ours[0].losses)}; all runs within {gap:.1e}")
     print(f"prefopt's start-up: median {statistics.median(startups):.2f} s, {startups[0]:.2f} to {startups[-1]:.2f}")
     print(f"prefopt's share of the GEMM limit: {statistics.median(run.share_of_gemm_limit for run in ours):.0%}")
-    processor = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    print(f"{threads} threads on {processor}; " + ", ".join(f"{name} {version(name)}" for name in ("trl", "transformers", "torch")))
+    processor = dict(
+        re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    )
+    print(
+        f"{threads} threads on {processor}; "
+        + ", ".join(f"{name} {version(name)}" for name in ("trl", "transformers", "torch"))
+    )
     if gap > LOSS_TOLERANCE:
         sys.exit("the losses differ, so these times are not of the same work")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    parser.add_argument("--data", type=Path, default=os.environ.get("PREFOPT_TEST_DATA"), help="default: PREFOPT_TEST_DATA")
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("PREFOPT_TEST_DATA"), help="default: PREFOPT_TEST_DATA"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()

@@ -17,7 +17,10 @@ def main() -> None:
     job = json.load(sys.stdin)
     settings = job["settings"]
     torch.set_num_threads(settings["training.threads"])
-    rows = [peers.split_transcript(row) for row in product.read_rows(Path(settings["data.train"]))[: settings["data.max_rows"]]]
+    rows = [
+        peers.split_transcript(row)
+        for row in product.read_rows(Path(settings["data.train"]))[: settings["data.max_rows"]]
+    ]
 
     # Scoring the reference ahead happens while the trainer is built, and is part of the work.
     seconds = 0.0

@@ -62,8 +62,12 @@ def check(entry: dict[str, str], toolchain: bytes, cache: Path) -> bool:
 def main() -> None:
     build, cache = map(Path, sys.argv[1:])
     cache.mkdir(parents=True, exist_ok=True)
-    packages = sorted(path.name for name in ("env", "lint") for path in (ROOT / ".deps" / name / "conda-meta").glob("*.json"))
-    entries = [entry for entry in json.loads((build / "compile_commands.json").read_text()) if entry["file"].endswith(".cpp")]
+    packages = sorted(
+        path.name for name in ("env", "lint") for path in (ROOT / ".deps" / name / "conda-meta").glob("*.json")
+    )
+    entries = [
+        entry for entry in json.loads((build / "compile_commands.json").read_text()) if entry["file"].endswith(".cpp")
+    ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(functools.partial(check, toolchain=" ".join(packages).encode(), cache=cache), entries))
     print(f"clang-tidy: {results.count(False)} of {len(results)} files have findings")

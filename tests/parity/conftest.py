@@ -17,6 +17,8 @@ def smollm2():
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"]))
+        return Path(
+            snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
+        )
     except OSError as error:
         pytest.skip(f"the hub does not serve SmolLM2: {error}")

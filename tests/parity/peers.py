@@ -66,7 +66,9 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
         "max_steps": settings["training.max_steps"],
         "max_length": settings.get("data.max_length", 1024),
         "learning_rate": settings["training.learning_rate"],
-        "lr_scheduler_type": {"constant": "constant_with_warmup", "cosine": "cosine_with_min_lr"}.get(schedule, schedule),
+        "lr_scheduler_type": {"constant": "constant_with_warmup", "cosine": "cosine_with_min_lr"}.get(
+            schedule, schedule
+        ),
         "lr_scheduler_kwargs": {"min_lr_rate": floor or 0.0} if schedule == "cosine" else None,
         "warmup_steps": settings.get("training.warmup_steps", 0),
         "optim": "sgd" if settings.get("training.optimizer") == "sgd" else "adamw_torch_fused",
@@ -79,7 +81,10 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
         **extra,
     }
     folder = Path(settings["model.path"])
-    parts = {"model": load_model(folder), "processing_class": load_tokenizer(Path(settings.get("model.tokenizer", folder)))}
+    parts = {
+        "model": load_model(folder),
+        "processing_class": load_tokenizer(Path(settings.get("model.tokenizer", folder))),
+    }
     algo = settings.get("objective.algo", "dpo")
     if algo == "sft":
         rows = [{"prompt": row["prompt"], "completion": row["chosen"]} for row in rows]
@@ -89,7 +94,9 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
     if algo == "orpo":
         return ORPOTrainer(args=ORPOConfig(beta=settings.get("objective.orpo_lambda", 0.1), **arguments), **parts)
     reference = None if extra.get("precompute_ref_log_probs") else load_model(folder)
-    return DPOTrainer(args=DPOConfig(beta=settings.get("objective.beta", 0.1), **arguments), ref_model=reference, **parts)
+    return DPOTrainer(
+        args=DPOConfig(beta=settings.get("objective.beta", 0.1), **arguments), ref_model=reference, **parts
+    )
 
 
 def step_logs(trainer: Any) -> list[Row]:
@@ -107,7 +114,9 @@ def trained_ids(trainer: Any) -> list[Row]:
 
 def update_error(start: Any, ours: Any, theirs: Any) -> float:
     """The distance between two models' updates, relative to the size of the second."""
-    w0, w, reference = (torch.nn.utils.parameters_to_vector(m.parameters()).detach().double() for m in (start, ours, theirs))
+    w0, w, reference = (
+        torch.nn.utils.parameters_to_vector(m.parameters()).detach().double() for m in (start, ours, theirs)
+    )
     return float((w - reference).norm() / (reference - w0).norm())
 
 

@@ -28,7 +28,9 @@ def write_rows(path: Path, rows: list[Row]) -> Path:
 
 def run(command: str, settings: Settings, *flags: str) -> str:
     overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
-    done = subprocess.run([BINARY, command, os.devnull, *overrides, *flags], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [BINARY, command, os.devnull, *overrides, *flags], capture_output=True, text=True, check=False
+    )
     if done.returncode != 0:
         raise RuntimeError(f"prefopt exited with {done.returncode}: {done.stderr}")
     return done.stdout

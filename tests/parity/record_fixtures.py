@@ -55,7 +55,9 @@ def make_tiny_model() -> None:
 
 
 def record_training(name: str, settings: Settings) -> dict[str, Any]:
-    trainer = peers.make_trainer({"model.path": TINY_MODEL, **settings}, read_rows(OWN_ROWS)[: settings["data.max_rows"]])
+    trainer = peers.make_trainer(
+        {"model.path": TINY_MODEL, **settings}, read_rows(OWN_ROWS)[: settings["data.max_rows"]]
+    )
     trainer.train()
     trainer.model.save_pretrained(FIXTURES / "trained")
     (FIXTURES / "trained" / "model.safetensors").rename(FIXTURES / f"{name}.safetensors")
@@ -71,10 +73,14 @@ def record_tokenizers() -> list[dict[str, Any]]:
     cases = []
     for style in small_tokenizers.STYLES:
         tokenizer = small_tokenizers.make_tokenizer(style, FIXTURES / "tokenizers" / style)
-        cases += [{"tokenizer": style, "text": text, "ids": tokenizer.encode(text).ids} for text in samples.AWKWARD_TEXTS]
+        cases += [
+            {"tokenizer": style, "text": text, "ids": tokenizer.encode(text).ids} for text in samples.AWKWARD_TEXTS
+        ]
     processor = small_tokenizers.make_sentencepiece(FIXTURES / "tokenizers" / "sentencepiece")
     plain = [text for text in samples.AWKWARD_TEXTS if "<s>" not in text]
-    return cases + [{"tokenizer": "sentencepiece", "text": text, "ids": processor.encode(text, add_bos=True)} for text in plain]
+    return cases + [
+        {"tokenizer": "sentencepiece", "text": text, "ids": processor.encode(text, add_bos=True)} for text in plain
+    ]
 
 
 def main() -> None:
@@ -84,10 +90,15 @@ def main() -> None:
     write_rows(FIXTURES / "token-ids.jsonl", record_tokenizers())
     write_rows(FIXTURES / "row-ids.jsonl", [peers.expected_ids(tokenizer, row) for row in read_rows(OWN_ROWS)[:8]])
     renders = [
-        {"template": source, "text": tokenizer.apply_chat_template(samples.CONVERSATION, chat_template=source, tokenize=False)}
+        {
+            "template": source,
+            "text": tokenizer.apply_chat_template(samples.CONVERSATION, chat_template=source, tokenize=False),
+        }
         for source in samples.TEMPLATES
     ]
-    (FIXTURES / "renders.json").write_text(json.dumps({"messages": samples.CONVERSATION, "cases": renders}, indent=1) + "\n")
+    (FIXTURES / "renders.json").write_text(
+        json.dumps({"messages": samples.CONVERSATION, "cases": renders}, indent=1) + "\n"
+    )
     record = {
         "versions": {module.__name__: module.__version__ for module in (trl, transformers, tokenizers)},
         "runs": [record_training(name, COMMON | settings) for name, settings in RUNS.items()],

@@ -12,7 +12,7 @@ AWKWARD_TEXTS = [
     "emoji 👩‍👩‍👧 🇳🇴 🙂🙂",
     "def f(x):\n    return x**2  # 1234567.89\n",
     "<s>special</s> in <unk> text<|im_start|>user <|im_end|> ",
-    "a <mask> b<mask>c  <tool>  d word swordfish word",
+    "a <mask> b<mask>c  <tool>  d word swordfish word\u200d word",
     "\x01\x04\x7f control ▁ marks▁▁",
     "a" * 70 + " " * 40 + "!",
 ]
@@ -26,7 +26,7 @@ def random_texts(count: int) -> list[str]:
 
 CONVERSATION = [
     {"role": "system", "content": "  Be brief.\n"},
-    {"role": "user", "content": "Héllo \"there\", it's <b>me</b>"},
+    {"role": "user", "content": 'Héllo "there", it\'s <b>me</b>'},
     {"role": "assistant", "content": "<think>\nhm\n</think>\n\nHi."},
     {"role": "user", "content": "Bye"},
 ]

@@ -13,7 +13,9 @@ WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\
 
 
 def corpus() -> list[str]:
-    return [messages[0]["content"] for row in read_rows(OWN_ROWS) for messages in row.values()] + ["system user assistant"] * 50
+    return [messages[0]["content"] for row in read_rows(OWN_ROWS) for messages in row.values()] + [
+        "system user assistant"
+    ] * 50
 
 
 def byte_level(style: str, size: int) -> Tokenizer:
@@ -31,7 +33,9 @@ def byte_level(style: str, size: int) -> Tokenizer:
         tokenizer.normalizer = normalizers.NFC()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     special = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
-    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=special, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=special, initial_alphabet=alphabet, show_progress=False
+    )
     tokenizer.train_from_iterator(corpus(), trainer)
     return tokenizer
 
@@ -42,7 +46,9 @@ def sentencepiece_style(style: str, size: int) -> Tokenizer:
     draft = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=bool(fallback)))
     draft.pre_tokenizer = pre_tokenizers.Metaspace()
     special = ["<s>", "</s>", "<unk>", *fallback]
-    draft.train_from_iterator(corpus(), trainers.BpeTrainer(vocab_size=size, special_tokens=special, show_progress=False))
+    draft.train_from_iterator(
+        corpus(), trainers.BpeTrainer(vocab_size=size, special_tokens=special, show_progress=False)
+    )
     spec = json.loads(draft.to_str())
     spec["added_tokens"] = spec["added_tokens"][:3]
     spec["pre_tokenizer"] = None
@@ -56,7 +62,9 @@ def sentencepiece_style(style: str, size: int) -> Tokenizer:
 
 def write_config(folder: Path, **fields: object) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "eos_token": "</s>", **fields}) + "\n")
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"bos_token": "<s>", "eos_token": "</s>", **fields}) + "\n"
+    )
 
 
 def make_tokenizer(style: str, folder: Path) -> Tokenizer:

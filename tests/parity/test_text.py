@@ -15,7 +15,11 @@ REAL = ["tinyllama", "mistral7b", "smollm2"]
 @pytest.fixture
 def real_tokenizer(request):
     name = request.param
-    return request.getfixturevalue("smollm2") if name == "smollm2" else request.getfixturevalue("test_data") / "tokenizers" / name
+    return (
+        request.getfixturevalue("smollm2")
+        if name == "smollm2"
+        else request.getfixturevalue("test_data") / "tokenizers" / name
+    )
 
 
 def our_ids(tmp_path, tokenizer, data, **settings):
@@ -29,7 +33,9 @@ def our_ids(tmp_path, tokenizer, data, **settings):
 
 def their_ids(tokenizer, rows):
     ids = {number: peers.expected_ids(tokenizer, row) for number, row in enumerate(rows, 1)}
-    return {number: row for number, row in ids.items() if all(row.values()) and row["chosen_ids"] != row["rejected_ids"]}
+    return {
+        number: row for number, row in ids.items() if all(row.values()) and row["chosen_ids"] != row["rejected_ids"]
+    }
 
 
 def awkward_rows():
@@ -80,18 +86,35 @@ def test_sentencepiece_model_agrees_with_the_json(tmp_path, test_data, name):
 
 def conversations():
     def row(prompt, **extra):
-        answers = {side: [{"role": "assistant", "content": text}] for side, text in (("chosen", "Yes."), ("rejected", " No\n"))}
+        answers = {
+            side: [{"role": "assistant", "content": text}] for side, text in (("chosen", "Yes."), ("rejected", " No\n"))
+        }
         return {"prompt": prompt, **answers, **extra}
 
-    parameters = {"type": "object", "properties": {"city": {"type": "string", "description": "Où"}}, "required": ["city"]}
-    tools = [{"type": "function", "function": {"name": "weather", "description": "Tells it.", "parameters": parameters}}]
+    parameters = {
+        "type": "object",
+        "properties": {"city": {"type": "string", "description": "Où"}},
+        "required": ["city"],
+    }
+    tools = [
+        {"type": "function", "function": {"name": "weather", "description": "Tells it.", "parameters": parameters}}
+    ]
     plain = [{"role": role, "content": f"Turn {i}: é"} for i, role in enumerate(["user", "assistant", "user"])]
     return [row(plain[:1]), row(plain), row(samples.CONVERSATION[:2]), row(plain, tools=tools)]
 
 
 TEMPLATES = sorted(
     path
-    for pattern in ("llama3*", "smollm*", "qwen2.jinja", "qwen2_5.jinja", "qwen3.jinja", "phi3*", "olmo3*", "gemma3.jinja")
+    for pattern in (
+        "llama3*",
+        "smollm*",
+        "qwen2.jinja",
+        "qwen2_5.jinja",
+        "qwen3.jinja",
+        "phi3*",
+        "olmo3*",
+        "gemma3.jinja",
+    )
     for path in (Path(trl.__file__).parent / "chat_templates").glob(pattern)
 )
 

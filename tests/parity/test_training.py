@@ -23,8 +23,12 @@ def compare(tmp_path, settings, trainer, tolerance):
         assert a["loss"] == pytest.approx(b["loss"], abs=1e-4)
         for key in a.keys() & b.keys() - {"rewards/accuracies"}:
             assert a[key] == pytest.approx(b[key], rel=1e-3, abs=1e-4), key
-    error = peers.update_error(peers.load_model(settings["model.path"]), peers.load_model(tmp_path / "run" / "model"), trainer.model)
-    print(f"loss within {max(abs(a['loss'] - b['loss']) for a, b in zip(ours, theirs, strict=True)):.1e}, update within {error:.1e}")
+    error = peers.update_error(
+        peers.load_model(settings["model.path"]), peers.load_model(tmp_path / "run" / "model"), trainer.model
+    )
+    print(
+        f"loss within {max(abs(a['loss'] - b['loss']) for a, b in zip(ours, theirs, strict=True)):.1e}, update within {error:.1e}"
+    )
     assert error < tolerance
 
 
@@ -36,12 +40,16 @@ def test_real_rows(tmp_path, test_data, name, algo, optimizer):
     rows = product.read_rows(path)[:8]
     if name == "hh-harmless":
         rows = [peers.split_transcript(row) for row in rows]
-    settings = STEPS | OPTIMIZERS[optimizer][0] | {
-        "model.path": peers.make_model(tmp_path / "model", vocab_size=32000),
-        "model.tokenizer": test_data / "tokenizers" / "tinyllama",
-        "data.train": path,
-        "objective.algo": algo,
-    }
+    settings = (
+        STEPS
+        | OPTIMIZERS[optimizer][0]
+        | {
+            "model.path": peers.make_model(tmp_path / "model", vocab_size=32000),
+            "model.tokenizer": test_data / "tokenizers" / "tinyllama",
+            "data.train": path,
+            "objective.algo": algo,
+        }
+    )
     # TRL's ORPO takes its NLL over a micro-batch's tokens, which is a mean per sequence only at one pair.
     trainer = peers.make_trainer(settings, rows, micro_batch=1 if algo == "orpo" else 2)
     if algo == "orpo" and name == "qa-feedback":
@@ -64,7 +72,11 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_model_variants(tmp_path, name):
     model = peers.make_model(tmp_path / "model", vocab_size=509, **MODELS[name])
-    settings = STEPS | OPTIMIZERS["sgd"][0] | {"model.path": model, "model.tokenizer": product.TINY_MODEL, "data.train": product.OWN_ROWS}
+    settings = (
+        STEPS
+        | OPTIMIZERS["sgd"][0]
+        | {"model.path": model, "model.tokenizer": product.TINY_MODEL, "data.train": product.OWN_ROWS}
+    )
     compare(tmp_path, settings, peers.make_trainer(settings, product.read_rows(product.OWN_ROWS)[:8]), 1e-3)
 
 
@@ -75,11 +87,15 @@ def test_pretrained_model_scores_as_in_transformers_and_loads_there(tmp_path, sm
     saved, report = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model", output_loading_info=True)
     assert not any(report.values())
     assert saved.dtype == torch.bfloat16
-    assert json.loads((tmp_path / "model" / "config.json").read_text()) == json.loads((smollm2 / "config.json").read_text())
+    assert json.loads((tmp_path / "model" / "config.json").read_text()) == json.loads(
+        (smollm2 / "config.json").read_text()
+    )
     source = peers.load_model(smollm2)
     assert all(torch.equal(a.float(), b) for a, b in zip(saved.parameters(), source.parameters(), strict=True))
 
-    ids = peers.expected_ids(transformers.AutoTokenizer.from_pretrained(tmp_path / "model"), product.read_rows(product.OWN_ROWS)[0])
+    ids = peers.expected_ids(
+        transformers.AutoTokenizer.from_pretrained(tmp_path / "model"), product.read_rows(product.OWN_ROWS)[0]
+    )
     for side in ("chosen", "rejected"):
         tokens = torch.tensor(ids["prompt_ids"] + ids[f"{side}_ids"])
         with torch.no_grad():
