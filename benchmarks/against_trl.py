@@ -102,7 +102,8 @@ def report(ours: list[Run], theirs: dict[str, list[Run]], best: str, threads: in
         speed = median_seconds(theirs[best]) / median_seconds(runs)
         peak = max(run.peak_bytes for run in runs) / 1e9
         print(
-            f"| {name} | {len(runs)} | {median_seconds(runs):.1f} | {times[0]:.1f} to {times[-1]:.1f} | {speed:.2f} | {peak:.1f} GB |"
+            f"| {name} | {len(runs)} | {median_seconds(runs):.1f} | {times[0]:.1f} to {times[-1]:.1f} "
+            f"| {speed:.2f} | {peak:.1f} GB |"
         )
     every_run = ours + [run for runs in theirs.values() for run in runs]
     gap = max(abs(a - b) for run in every_run for a, b in zip(run.losses, ours[0].losses, strict=True))

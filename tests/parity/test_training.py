@@ -26,9 +26,8 @@ def compare(tmp_path, settings, trainer, tolerance):
     error = peers.update_error(
         peers.load_model(settings["model.path"]), peers.load_model(tmp_path / "run" / "model"), trainer.model
     )
-    print(
-        f"loss within {max(abs(a['loss'] - b['loss']) for a, b in zip(ours, theirs, strict=True)):.1e}, update within {error:.1e}"
-    )
+    gap = max(abs(a["loss"] - b["loss"]) for a, b in zip(ours, theirs, strict=True))
+    print(f"loss within {gap:.1e}, update within {error:.1e}")
     assert error < tolerance
 
 
