@@ -30,9 +30,10 @@ def with_headers(path: Path) -> list[Path]:
 
 
 def clang_flags(command: str) -> list[str]:
-    """GCC's command line, less its precompiled header. The same GCC's standard library is used."""
+    """GCC's command line, less its precompiled header. The headers that GCC finds by itself are named."""
     compiler, *words = shlex.split(command)
-    flags = [f"--gcc-toolchain={Path(compiler).parents[1]}"]
+    prefix = Path(compiler).parents[1]
+    flags = [f"--gcc-toolchain={prefix}", f"-isystem{prefix}/include"]
     rest = iter(words)
     for word in rest:
         if word in ("-include", "-o", "-c"):
