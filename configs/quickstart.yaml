@@ -15,3 +15,6 @@ training:
   effective_batch_size: 8
   epochs: 2
   learning_rate: 1.0e-5
+
+output:
+  dtype: fp32 # The source is bf16, which would round much of so short a run away.

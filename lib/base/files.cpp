@@ -18,7 +18,9 @@ namespace {
 std::string reason() { return std::generic_category().message(errno); }
 
 [[noreturn]] void cannot_read(const fs::path& path) {
-  throw InputError("{}: cannot read: {}", path.string(), reason());
+  const char* advice = errno == ENOENT ? "; check the path, which is relative to the working directory" : "";
+  if (errno == EISDIR) throw InputError("{}: is a folder; name a file", path.string());
+  throw InputError("{}: cannot read: {}{}", path.string(), reason(), advice);
 }
 
 [[noreturn]] void cannot_write(const fs::path& path) {

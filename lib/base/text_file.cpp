@@ -1,10 +1,6 @@
 #include "base/text_file.h"
 
-#include <zlib.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
 
 #include "base/error.h"
 #include "base/unicode.h"
@@ -12,13 +8,7 @@
 namespace prefopt {
 
 LineReader::LineReader(fs::path path, size_t max_line_bytes)
-    : path_(std::move(path)), max_line_bytes_(max_line_bytes), file_(gzopen(path_.c_str(), "rbe"), gzclose) {
-  if (!file_) {
-    throw InputError("{}: cannot read: {}; check the path, which is relative to the working directory",
-                     path_.string(), std::generic_category().message(errno));
-  }
-  if (fs::is_directory(path_)) throw InputError("{}: is a folder; name a file", path_.string());
-}
+    : path_(std::move(path)), max_line_bytes_(max_line_bytes), bytes_(path_) {}
 
 std::optional<std::string> LineReader::next() {
   std::string line;
@@ -51,21 +41,10 @@ std::optional<std::string> LineReader::next() {
 }
 
 bool LineReader::refill() {
-  constexpr unsigned kChunk = 1U << 16;
-  const size_t kept = raw_.size();
-  raw_.resize(kept + kChunk);
-  const int count = gzread(file_.get(), raw_.data() + kept, kChunk);
-  int status = Z_OK;
-  gzerror(file_.get(), &status);
-  if (status == Z_ERRNO) {
-    throw InputError("{}: cannot read: {}", path_.string(), std::generic_category().message(errno));
-  }
-  // A cut-off stream is reported once, beside its last bytes; the next read looks like a clean end.
-  if (status != Z_OK || (count == 0 && kept > 0)) {
-    throw InputError("{}: the file is cut off or damaged after line {}; copy or download it again",
-                     path_.string(), line_number_);
-  }
-  raw_.resize(kept + count);
+  const std::string piece = bytes_.next();
+  if (piece.empty() && !raw_.empty())
+    throw InputError("{}: the file is cut off within a character; copy it again", path_.string());
+  raw_ += piece;
   if (encoding_ == Encoding::unknown) detect_encoding();
   text_.clear();
   position_ = 0;
@@ -74,7 +53,7 @@ bool LineReader::refill() {
   } else {
     decode_utf16();
   }
-  return count > 0;
+  return !piece.empty();
 }
 
 void LineReader::detect_encoding() {

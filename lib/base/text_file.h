@@ -1,13 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 
-#include "base/files.h"
-
-struct gzFile_s;
+#include "base/byte_reader.h"
 
 namespace prefopt {
 
@@ -32,7 +29,7 @@ class LineReader {
 
   fs::path path_;
   size_t max_line_bytes_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  ByteReader bytes_;
   Encoding encoding_ = Encoding::unknown;
   std::string raw_;   ///< read but not yet decoded
   std::string text_;  ///< decoded, and consumed up to `position_`

@@ -44,13 +44,13 @@ BatchSize derive_batch_size(const TrainingConfig& training) {
         "training.effective_batch_size is {}; change one, or leave one out to have it derived",
         *size, *accumulation, effective, *stated);
   }
-  if (accumulation && *accumulation > effective) {
-    throw InputError(
-        "training.gradient_accumulation_steps {} is more than the {} pairs of training.effective_batch_size; "
-        "lower it or leave it out",
-        *accumulation, effective);
-  }
   const int64_t pairs = size ? std::min(*size, effective) : divide_up(effective, accumulation.value_or(1));
+  if (accumulation && divide_up(effective, pairs) != *accumulation) {
+    throw InputError(
+        "no batch size cuts training.effective_batch_size {} into training.gradient_accumulation_steps {}; "
+        "use {}, or leave it out",
+        effective, *accumulation, divide_up(effective, pairs));
+  }
   return {effective, pairs, training.micro_batch_tokens.value_or(kDefaultMicroBatchTokens)};
 }
 

@@ -1,5 +1,7 @@
 #include "config/consistency.h"
 
+#include <set>
+
 #include "base/error.h"
 #include "config/batch_size.h"
 #include "config/options.h"
@@ -48,8 +50,12 @@ void check_consistency(const Config& config) {
                      config.data.max_length);
   }
   const Columns& columns = config.data.columns;
-  if (!columns.chosen.empty() && (columns.chosen == columns.rejected || columns.chosen == columns.prompt)) {
-    throw InputError("data.columns names \"{}\" twice; each part needs a column of its own", columns.chosen);
+  const std::multiset<std::string> names{columns.prompt, columns.system,
+                                         columns.chosen.empty() ? "chosen" : columns.chosen,
+                                         columns.rejected.empty() ? "rejected" : columns.rejected};
+  for (const std::string& name : names) {
+    if (!name.empty() && names.count(name) > 1)
+      throw InputError("data.columns uses \"{}\" twice; each part needs a column of its own", name);
   }
   refuse_idle_settings(config);
   derive_batch_size(config.training);

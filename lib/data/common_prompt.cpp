@@ -3,19 +3,15 @@
 #include <algorithm>
 
 #include "base/unicode.h"
+#include "data/messages.h"
 
 namespace prefopt {
-namespace {
-
-/// Equal whatever the order of their keys.
-bool same_message(const Json& a, const Json& b) { return a == b || LargeJson(a) == LargeJson(b); }
-
-}  // namespace
 
 size_t common_prompt_bytes(std::string_view chosen, std::string_view rejected) {
   std::string_view common = chosen.substr(0, std::ranges::mismatch(chosen, rejected).in1 - chosen.begin());
-  constexpr std::string_view kTurn = "\n\nAssistant:";
-  if (const size_t turn = common.rfind(kTurn); turn != std::string_view::npos) return turn + kTurn.size();
+
+  if (const size_t turn = common.rfind(kAssistantTurn); turn != std::string_view::npos)
+    return turn + kAssistantTurn.size();
 
   while (!common.empty() && !last_character(common).valid) common.remove_suffix(1);
   // Chinese and Japanese have no spaces to go back to, and would lose the whole prompt.

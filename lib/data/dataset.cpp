@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "base/text_file.h"
 #include "base/unicode.h"
+#include "data/common_prompt.h"
 #include "data/messages.h"
 #include "data/split.h"
 #include "data/truncation.h"
@@ -27,6 +28,7 @@ struct Record {
   std::string shape;
   Cuts cuts;
   std::optional<Drop> drop;
+  std::string columns_beside;  ///< of a row that lacks a prompt and has a column that might be one
   std::string error;
   bool fatal = false;
 };
@@ -37,6 +39,11 @@ bool has_identical_answers(const Example& example) {
 
 /// Conversations that part before their last turn leave later turns of the user on the answer's side.
 bool has_user_turn_in_answer(const Row& row) {
+  if (row.shape == "transcripts") {
+    return std::ranges::any_of(row.answers, [](const Json& answer) {
+      return answer.get_ref<const std::string&>().find(kHumanTurn) != std::string::npos;
+    });
+  }
   const auto from_user = [](const Json& message) {
     return has_role(message, "user") || has_role(message, "system");
   };
@@ -53,6 +60,14 @@ class SourceReader {
   Counts read(const std::vector<std::string>& files, const char* key) {
     for (const std::string& file : files) read_file(expand_home(file));
     if (counts_.rows == 0) throw InputError("{}: {} has no rows", key, files.front());
+    // With a BOS to predict from, such rows would train, on answers to no question.
+    if (2 * promptless_rows_ > counts_.rows) {
+      throw InputError(
+          "{}: no column \"prompt\" (found: {}), and in {} of {} rows the answers have no common start to be "
+          "one; "
+          "name it as in data.columns={{prompt: q, chosen: a, rejected: b}}",
+          files.front(), promptless_columns_, promptless_rows_, counts_.rows);
+    }
     if (examples_.empty()) {
       const bool lacks_prompts = counts_.dropped.contains(Drop::no_prompt);
       throw InputError(
@@ -112,7 +127,9 @@ class SourceReader {
 
   std::optional<Drop> convert(Record& record) const {
     if (!is_utf8(record.text)) throw InputError("not valid UTF-8; save the file as UTF-8");
-    const Row row = parse_row(parse_json(record.text), config_.data.columns, config_.objective.needs_pairs());
+    const Json object = parse_json(record.text);
+    const Row row = parse_row(object, config_.data.columns, config_.objective.needs_pairs());
+    if (row.lacks_prompt && object.size() > row.answers.size()) record.columns_beside = column_names(object);
     record.shape = row.shape;
     if (has_user_turn_in_answer(row)) return Drop::user_turn_in_answer;
     Example& example = record.example = encoder_.encode(row);
@@ -137,6 +154,10 @@ class SourceReader {
     } else {
       ++counts_.shapes[record.shape];
     }
+    if (!record.columns_beside.empty()) {
+      ++promptless_rows_;
+      promptless_columns_ = std::move(record.columns_beside);
+    }
     if (record.drop) {
       counts_.dropped[*record.drop].push_back(row);
       return;
@@ -151,6 +172,8 @@ class SourceReader {
   int threads_;
   std::vector<Example>& examples_;
   Counts counts_;
+  int64_t promptless_rows_ = 0;
+  std::string promptless_columns_;
   Stopwatch since_notice_;
 };
 
@@ -175,6 +198,11 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) 
     data.eval_counts = SourceReader(config, encoder, threads, data.eval).read(config.data.eval, "data.eval");
   } else if (config.data.eval_fraction > 0) {
     data.eval = hold_out_by_prompt(data.train, config.data.eval_fraction, config.training.seed);
+    if (data.train_counts.shapes.contains("whole texts")) {
+      warn(
+          "these rows have no prompt column, so one prompt with answers that start differently may fall on "
+          "both sides of data.eval_fraction");
+    }
   }
   if (config.model.chat_template && !has_conversations(data.train_counts) &&
       !has_conversations(data.eval_counts.value_or(Counts()))) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/unicode.h"
 #include "data/messages.h"
 
 namespace prefopt {
@@ -21,38 +22,46 @@ Json joined(Json prompt, const Json& answer) {
   return prompt;
 }
 
-/// The prompt and an answer as one text, which starts with the prompt as it is rendered for generation.
-///
-/// Some templates render the history differently once an answer follows: Mistral's prints the system message
-/// only when the user's turn is last. The common prefix would then end early, and the user's text would be
-/// scored. So a marker finds where the last turn's text ends in both renders, and only what follows it comes
-/// from the answer's.
-std::string render_answered(const ChatTemplate& chat, const Row& row, const std::string& prompt,
-                            const Json& answer) {
-  std::string whole = chat.render(joined(row.prompt, answer), false, row.variables);
-  if (whole.starts_with(prompt)) return whole;
-
-  Json marked = row.prompt;
-  const auto turn = std::find_if(marked.rbegin(), marked.rend(), [](const Json& message) {
-    return !has_role(message, "assistant") && member(message, "content").is_string();
-  });
-  if (turn == marked.rend()) return whole;
-  const std::string marker = fmt::format("end{:x}", fingerprint(std::as_bytes(std::span(whole))));
-  (*turn)["content"].get_ref<std::string&>() += marker;
-  const auto after_turn = [&](const std::string& real, const std::string& with_marker) {
-    const size_t at = with_marker.rfind(marker);
-    std::string tail = at == std::string::npos ? "" : with_marker.substr(at + marker.size());
-    if (at == std::string::npos || !real.ends_with(tail)) {
-      throw InputError(
-          "the chat template does not print the prompt's last turn, so the answer cannot be told from it; "
-          "name another in model.chat_template");
+/// Finds where the text of a prompt's last turn ends in a render, by rendering it again with a marker there.
+class LastTurn {
+ public:
+  LastTurn(const ChatTemplate& chat, const Row& row) : chat_(chat), row_(row) {
+    for (size_t index = 0; index < row.prompt.size(); ++index) {
+      if (!has_role(row.prompt[index], "assistant") && member(row.prompt[index], "content").is_string())
+        index_ = index;
     }
-    return tail;
-  };
-  const size_t history = prompt.size() - after_turn(prompt, chat.render(marked, true, row.variables)).size();
-  return prompt.substr(0, history) +
-         after_turn(whole, chat.render(joined(marked, answer), false, row.variables));
-}
+  }
+
+  /// Whether `render` plainly holds the turn. A template may also print it changed, which only end_in() can
+  /// tell.
+  [[nodiscard]] bool shows_in(const std::string& render) const {
+    return !index_ || render.find(trim(row_.prompt[*index_]["content"].get_ref<const std::string&>())) !=
+                          std::string::npos;
+  }
+
+  /// `render` is of the prompt and `answer`, or for generation if that is empty.
+  [[nodiscard]] size_t end_in(const std::string& render, const Json& answer = Json::array()) const {
+    if (!index_) return 0;
+    Json marked = joined(row_.prompt, answer);
+    const std::string marker = fmt::format("end{:x}", fingerprint(std::as_bytes(std::span(render))));
+    marked[*index_]["content"].get_ref<std::string&>() += marker;
+    const std::string again = chat_.render(marked, answer.empty(), row_.variables);
+    const size_t at = again.rfind(marker);
+    if (at == std::string::npos || !render.ends_with(again.substr(at + marker.size()))) {
+      throw InputError(
+          "the chat template does not print the prompt's last turn, whose role is {}; check the roles, or "
+          "name another "
+          "template in model.chat_template",
+          excerpt(dump_json(marked[*index_]["role"])));
+    }
+    return render.size() - (again.size() - at - marker.size());
+  }
+
+ private:
+  const ChatTemplate& chat_;
+  const Row& row_;
+  std::optional<size_t> index_;
+};
 
 }  // namespace
 
@@ -107,8 +116,15 @@ Example Encoder::encode_messages(const Row& row) const {
   const ChatTemplate& chat = chat_template();
   const std::string prompt = chat.render(row.prompt, true, row.variables);
   example.prompt = tokenizer_.encode(prompt);
+  const LastTurn turn(chat, row);
   for (const Json& answer : row.answers) {
-    example.answers.push_back(tokenizer_.encode(render_answered(chat, row, prompt, answer)));
+    std::string whole = chat.render(joined(row.prompt, answer), false, row.variables);
+    // Some templates render the history differently once an answer follows: Mistral's prints the system
+    // message only when the user's turn is last. The common prefix would end early, and the user's text would
+    // be scored. So only what follows that turn is taken from the answer's render.
+    if (!whole.starts_with(prompt) || !turn.shows_in(prompt))
+      whole = prompt.substr(0, turn.end_in(prompt)) + whole.substr(turn.end_in(whole, answer));
+    example.answers.push_back(tokenizer_.encode(whole));
   }
   split_off_prompt(example);
   return example;

@@ -14,6 +14,10 @@ namespace {
 
 using Names = std::initializer_list<const char*>;
 
+bool is_blank(const Json& value) {
+  return value.is_null() || (value.is_string() && value.get_ref<const std::string&>().empty());
+}
+
 struct Cell {
   std::string column;
   const Json* value;
@@ -41,13 +45,7 @@ std::optional<Cell> find_cell(const Json& object, const std::string& name) {
 }
 
 [[noreturn]] void no_column(const Json& object, const std::string& name) {
-  constexpr size_t kMostShown = 20;
-  std::vector<std::string> found;
-  for (const auto& entry : object.items()) {
-    if (found.size() < kMostShown) found.push_back(excerpt(entry.key()));
-  }
-  throw InputError("no column \"{}\" (found: {}); name yours in data.columns", name,
-                   found.empty() ? "none" : fmt::to_string(fmt::join(found, ", ")));
+  throw InputError("no column \"{}\" (found: {}); name yours in data.columns", name, column_names(object));
 }
 
 /// The column that the user named, which must exist, or else the first of the usual ones that does.
@@ -91,7 +89,19 @@ void find_text_prompt(Row& row) {
   const auto chosen = row.answers[0].get<std::string>();
   const size_t bytes = common_prompt_bytes(chosen, row.answers[1].get_ref<const std::string&>());
   row.prompt = chosen.substr(0, bytes);
+  row.lacks_prompt = bytes == 0;
+  row.shape = chosen.substr(0, bytes).ends_with(kAssistantTurn) ? "transcripts" : "whole texts";
   for (Json& answer : row.answers) answer = answer.get<std::string>().substr(bytes);
+}
+
+/// A transcript's prompt may stand in a column and at the start of both answers too.
+void drop_repeated_prompt(Row& row) {
+  const auto& prompt = row.prompt.get_ref<const std::string&>();
+  const auto repeats = [&](const Json& answer) {
+    return answer.get_ref<const std::string&>().starts_with(prompt);
+  };
+  if (!prompt.ends_with(kAssistantTurn) || !std::ranges::all_of(row.answers, repeats)) return;
+  for (Json& answer : row.answers) answer.get_ref<std::string&>().erase(0, prompt.size());
 }
 
 void find_message_prompt(Row& row) {
@@ -109,18 +119,19 @@ void make_conversation(Row& row) {
   }
   // UltraFeedback has a prompt column beside whole conversations, which hold the prompt again.
   const bool whole = std::ranges::all_of(row.answers, [](const Json& answer) {
-    return has_role(answer[0], "user") || has_role(answer[0], "system");
+    return !has_role(answer[0], "assistant") &&
+           std::ranges::any_of(answer, [](const Json& message) { return has_role(message, "user"); });
   });
-  const bool implicit =
-      row.prompt.is_null() ||
-      (whole && (row.prompt.is_string() || (!row.prompt.empty() && row.prompt[0] == row.answers[0][0])));
+  const bool repeated =
+      row.prompt.is_string() || (!row.prompt.empty() && same_message(row.prompt[0], row.answers[0][0]));
+  const bool implicit = row.prompt.is_null() || (whole && repeated);
   row.shape = implicit ? "whole conversations" : "messages";
   if (implicit) find_message_prompt(row);
   if (row.prompt.is_string()) row.prompt = Json::array({make_message("user", row.prompt)});
 }
 
 void add_system_message(Row& row, const Cell& cell) {
-  if (cell.value->is_null() || *cell.value == "") return;
+  if (is_blank(*cell.value)) return;
   if (!cell.value->is_string()) throw InputError("column \"{}\": expected a string", cell.column);
   if (row.prompt.empty() || !has_role(row.prompt[0], "system")) {
     row.prompt.insert(row.prompt.begin(), make_message("system", *cell.value));
@@ -134,7 +145,7 @@ Json template_variables(const Json& object) {
   const auto structured = [&](const char* name, Json::value_t type) {
     Json value = member(object, name);
     if (value.is_string())
-      value = value == "" ? Json() : at_place(name, [&] { return parse_json(value.get<std::string>()); });
+      value = is_blank(value) ? Json() : at_place(name, [&] { return parse_json(value.get<std::string>()); });
     if (!value.is_null() && value.type() != type)
       throw InputError("column \"{}\": expected a JSON {}", name, Json(type).type_name());
     return value;
@@ -147,6 +158,15 @@ Json template_variables(const Json& object) {
 }
 
 }  // namespace
+
+std::string column_names(const Json& object) {
+  constexpr size_t kMostShown = 20;
+  std::vector<std::string> found;
+  for (const auto& entry : object.items()) {
+    if (found.size() < kMostShown) found.push_back(excerpt(entry.key()));
+  }
+  return found.empty() ? "none" : fmt::to_string(fmt::join(found, ", "));
+}
 
 Row parse_row(const Json& object, const Columns& columns, bool needs_pair) {
   if (!object.is_object()) {
@@ -176,11 +196,13 @@ Row parse_row(const Json& object, const Columns& columns, bool needs_pair) {
     make_conversation(row);
     if (system) add_system_message(row, *system);
     row.variables = template_variables(object);
-  } else if (!columns.system.empty()) {
+  } else if (system && !is_blank(*system->value)) {
     throw InputError("a system column needs messages or a prompt column; name one in data.columns");
+  } else if (prompt) {
+    row.shape = "text";
+    drop_repeated_prompt(row);
   } else {
-    row.shape = prompt ? "text" : "whole texts";
-    if (!prompt) find_text_prompt(row);
+    find_text_prompt(row);
   }
   if (!needs_pair) row.answers.resize(1);
   return row;

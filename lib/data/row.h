@@ -17,8 +17,12 @@ struct Row {
   Json prompt;                      ///< a string, a list of messages or a list of ids
   std::vector<Json> answers;        ///< each in the prompt's form
   Json variables = Json::object();  ///< for the chat template
+  bool lacks_prompt = false;        ///< it has no prompt column, and its answers have no common start
   std::string shape;                ///< what was recognised, for people
 };
+
+/// "a, b, c", for messages.
+std::string column_names(const Json& object);
 
 /// Recognises a row's shape. Without `needs_pair`, only the chosen answer is kept.
 Row parse_row(const Json& object, const Columns& columns, bool needs_pair);

@@ -118,18 +118,17 @@ void HubClient::refuse(const HttpResponse& response, const std::string& revision
     throw InputError("{0} is gated; accept its terms at {1}/{0} and set HF_TOKEN", repository_,
                      settings_.endpoint);
   }
-  if (code == "RepoNotFound" || response.status == 401 || response.status == 403 || response.status == 404) {
+  if (code == "RepoNotFound" || response.status == 401) {
     throw InputError(
         "{} is not a folder here, and {} does not serve it (HTTP {}); check the name, and {} HF_TOKEN if it "
         "is private",
         repository_, settings_.endpoint, response.status, settings_.token.empty() ? "set" : "your");
   }
-  throw InputError("{} answered HTTP {} for {}; check HF_ENDPOINT and any proxy", settings_.endpoint,
-                   response.status, repository_);
+  throw HubUnreachable("{} answered HTTP {} for {}; check the name, HF_ENDPOINT and any proxy",
+                       settings_.endpoint, response.status, repository_);
 }
 
-std::optional<RemoteFile> HubClient::look_up(const std::string& revision, const std::string& name,
-                                             bool patient) const {
+Lookup HubClient::look_up(const std::string& revision, const std::string& name, bool patient) const {
   HttpRequest request;
   request.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, url_escape(revision),
                             url_escape(name, "/"));
@@ -141,7 +140,7 @@ std::optional<RemoteFile> HubClient::look_up(const std::string& revision, const 
   }
   const std::string code = response.header("x-error-code");
   if (response.status == 404 && (code.empty() || code == "EntryNotFound"))
-    return std::nullopt;  // Mirrors send no code.
+    return {std::nullopt, !code.empty()};
   if (response.status >= 400) refuse(response, revision);
 
   auto size = parse_count(response.header("x-linked-size"));
@@ -153,7 +152,7 @@ std::optional<RemoteFile> HubClient::look_up(const std::string& revision, const 
         "proxy",
         settings_.endpoint, name);
   }
-  return remote;
+  return {remote};
 }
 
 void HubClient::download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const {

@@ -37,14 +37,20 @@ struct RemoteFile {
   int64_t size = 0;
 };
 
+struct Lookup {
+  std::optional<RemoteFile> file;
+  bool surely_absent =
+      false;  ///< the hub said so itself; a bare 404 may be a mirror's or a proxy's passing fault
+};
+
 /// Talks to the hub about one repository: redirects, retries, resumption and the meaning of its errors.
 class HubClient {
  public:
   HubClient(HubSettings settings, std::string repository);
 
-  /// Nothing if the revision exists but has no such file. With `patient` unset, tries once.
-  [[nodiscard]] std::optional<RemoteFile> look_up(const std::string& revision, const std::string& name,
-                                                  bool patient = true) const;
+  /// With `patient` unset, tries once.
+  [[nodiscard]] Lookup look_up(const std::string& revision, const std::string& name,
+                               bool patient = true) const;
   /// Completes the file at `partial`, keeping the bytes that it has, and checks its size and checksum.
   void download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const;
 

@@ -20,7 +20,7 @@ bool is_hub_id(std::string_view name) {
          name.find("--") == std::string_view::npos;
 }
 
-const fs::path& with_parents(const fs::path& path) {
+fs::path with_parents(fs::path path) {
   fs::create_directories(path.parent_path());
   return path;
 }
@@ -40,12 +40,15 @@ void try_to_record(const fs::path& path, std::string_view content) {
 ModelSource::ModelSource(std::string name, const std::string& revision, const HubSettings& settings,
                          const std::string& probe)
     : name_(std::move(name)), folder_(expand_home(name_)) {
-  if (fs::is_directory(folder_)) {
+  std::error_code error;
+  const fs::file_status status = fs::status(folder_, error);
+  if (!fs::status_known(status)) throw InputError("{}: cannot read: {}", excerpt(name_), error.message());
+  if (fs::is_directory(status)) {
     if (revision == "main") return;
     throw InputError(
         "model.revision has no effect on the folder {}; remove it, or set model.path to a hub id", name_);
   }
-  if (fs::exists(folder_)) throw InputError("{} is a file; name the folder that holds {}", name_, probe);
+  if (fs::exists(status)) throw InputError("{} is a file; name the folder that holds {}", name_, probe);
   if (!is_hub_id(name_))
     throw InputError("{}: no such folder, and it is not a hub id such as org/name", name_);
   if (!stays_inside(revision))
@@ -69,10 +72,10 @@ void ModelSource::resolve(const std::string& revision, const HubSettings& settin
   }
   HubClient client(settings, name_);
   try {
-    const auto remote = client.look_up(revision, probe, !cached);
+    const auto remote = client.look_up(revision, probe, !cached).file;
     if (!remote) {
-      throw InputError("{} is not a folder here, and {} has no {} for it at revision {}; check the name",
-                       name_, settings.endpoint, probe, revision);
+      throw HubUnreachable("{} is not a folder here, and {} has no {} for it at revision {}; check the name",
+                           name_, settings.endpoint, probe, revision);
     }
     if (std::exchange(commit_, remote->commit) != remote->commit) try_to_record(reference, commit_);
     client_ = std::move(client);
@@ -115,11 +118,9 @@ std::string ModelSource::missing_advice() const {
 void ModelSource::fetch(const HubClient& client, const std::string& file) const {
   const fs::path known_absent = repository_ / ".no_exist" / commit_ / file;
   if (fs::exists(known_absent)) return;
-  const auto remote = client.look_up(commit_, file);
-  if (!remote) {
-    try_to_record(known_absent, "");
-    return;
-  }
+  const auto [remote, surely_absent] = client.look_up(commit_, file);
+  if (surely_absent) try_to_record(known_absent, "");
+  if (!remote) return;
   const fs::path lock_path =
       repository_.parent_path() / ".locks" / repository_.filename() / (remote->etag + ".lock");
   File lock(with_parents(lock_path), File::Mode::append);

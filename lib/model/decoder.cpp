@@ -12,6 +12,7 @@ Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, ops::Kerne
       heads_{spec.heads, spec.key_value_heads, spec.head_width},
       epsilon_(spec.norm_epsilon),
       recomputed_layers_(recomputed_layers),
+      padding_token_(spec.padding_token),
       rope_frequencies_(at::tensor(spec.rope_frequencies)),
       embedding_(parameters.weight("model.embed_tokens.weight")),
       final_norm_(parameters.weight("model.norm.weight")),
@@ -57,6 +58,7 @@ void Decoder::backward(Pass pass, const at::Tensor& d_scores,
     d_stream = layers_[index].backward(d_stream, std::move(pass.layers[index]), pass.context);
     if (layer_done) layer_done(index);
   }
+  if (padding_token_) d_stream.masked_fill_(pass.tokens.eq(*padding_token_).unsqueeze(1), 0);
   embedding_.gradient.index_add_(0, pass.tokens, d_stream);
 }
 

@@ -47,6 +47,7 @@ class Decoder {
   ops::Heads heads_;
   double epsilon_;
   int64_t recomputed_layers_;
+  std::optional<int64_t> padding_token_;
   at::Tensor rope_frequencies_;
   Weight embedding_;
   std::vector<Layer> layers_;

@@ -111,6 +111,9 @@ ModelSpec parse_model_spec(const Json& config) {
   spec.attention_bias = member_or(config, "attention_bias", false);
   spec.mlp_bias = member_or(config, "mlp_bias", false);
   spec.rope_frequencies = rope_frequencies(config, spec.head_width, family.rope_theta);
+  if (const Json& pad = member(config, "pad_token_id"); pad.is_number_integer()) {
+    spec.padding_token = pad.get<int64_t>() + (pad < 0 ? spec.vocabulary : 0);
+  }
   spec.dtype = member_or(config, "dtype", member_or<std::string>(config, "torch_dtype", ""));
   const Json& eos = member(config, "eos_token_id");
   if (const Json& first = eos.is_array() && !eos.empty() ? eos[0] : eos; first.is_number_integer())

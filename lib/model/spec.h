@@ -26,6 +26,8 @@ struct ModelSpec {
   bool tied = false;
   bool attention_bias = false;
   bool mlp_bias = false;
+  std::optional<int64_t>
+      padding_token;                    ///< as in transformers, looking it up sends its embedding no gradient
   std::vector<float> rope_frequencies;  ///< one for each pair of a head's values
 
   double initializer_range = 0;

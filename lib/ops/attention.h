@@ -23,7 +23,7 @@ struct Attended {
 /// Causal grouped-query attention over the sequences of one stream. It is made once and serves every layer.
 class Attention {
  public:
-  Attention(std::vector<Sequence> sequences, Heads heads, at::ScalarType dtype = at::kFloat);
+  Attention(std::vector<Sequence> sequences, Heads heads) : sequences_(std::move(sequences)), heads_(heads) {}
 
   [[nodiscard]] Attended forward(const at::Tensor& qkv) const;
   /// The gradient of `qkv`.
@@ -31,14 +31,8 @@ class Attention {
                                     const Attended& attended) const;
 
  private:
-  struct Operands;
-
-  [[nodiscard]] Operands operands(const at::Tensor& qkv, const Sequence& sequence) const;
-
   std::vector<Sequence> sequences_;
   Heads heads_;
-  at::Tensor mask_;  ///< every sequence with a prefix takes its mask as a view of this
-  int64_t longest_prefix_ = 0;
 };
 
 }  // namespace prefopt::ops

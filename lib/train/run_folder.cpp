@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/hash.h"
 #include "base/progress.h"
 #include "config/config_file.h"
 
@@ -41,18 +42,20 @@ int64_t bytes_under(const fs::path& folder) {
 
 RunFolder::RunFolder(const Config& config) : config_(config), path_(expand_home(config.output.dir)) {
   try {
+    owned_ = fs::exists(path_ / kLock);
     state_ = examine();
     if (is_finished()) return;
     check_writable();
     refuse_inputs_inside();
-    if (fs::exists(path_ / kLock)) lock();
+    if (owned_) lock();
   } catch (const fs::filesystem_error& error) {
     unwritable(error.code().message());
   }
 }
 
 RunFolder::State RunFolder::examine() const {
-  if (!is_resolved_config(path_ / kConfig)) {
+  // A copy of a run's config does not make a folder a run's.
+  if (!owned_ || !is_resolved_config(path_ / kConfig)) {
     for (const char* name : {kConfig, kSummary, kMetrics, kModel, kPartialModel}) {
       if (!fs::exists(fs::symlink_status(path_ / name))) continue;
       throw InputError(
@@ -75,7 +78,12 @@ RunFolder::State RunFolder::examine() const {
     throw InputError("{} holds a run with other settings: {}; {}", path_.string(),
                      fmt::join(differences, ", "), kAdvice);
   }
-  return fs::exists(path_ / kSummary) ? State::finished : State::unfinished;
+  if (!fs::exists(path_ / kSummary)) return State::unfinished;
+  if (member(read_json_object(path_ / kSummary), "config_sha256") != sha256_of_file(path_ / kConfig)) {
+    throw InputError("{} holds a finished run whose {} was edited afterwards; {}", path_.string(), kConfig,
+                     kAdvice);
+  }
+  return State::finished;
 }
 
 void RunFolder::refuse_inputs_inside() const {
@@ -130,6 +138,7 @@ void RunFolder::unwritable(std::string_view cause) const {
 void RunFolder::claim(int64_t bytes_needed) {
   try {
     fs::create_directories(path_);
+    owned_ = fs::exists(path_ / kLock);
     lock();
     state_ = examine();  // Another run may have come and gone while this one was loading.
     if (is_finished()) throw InputError("another process has just finished this run in {}", path_.string());
@@ -145,7 +154,8 @@ void RunFolder::claim(int64_t bytes_needed) {
   }
 }
 
-void RunFolder::finish(const Json& summary) const {
+void RunFolder::finish(Json summary) const {
+  summary["config_sha256"] = sha256_of_file(path_ / kConfig);
   write_file_atomically(path_ / kSummary, dump_json(summary, 2) + "\n");
 }
 

@@ -21,7 +21,7 @@ class RunFolder {
   /// with less than `bytes_needed` free, which would otherwise be found only after the training.
   void claim(int64_t bytes_needed);
   /// Writes `summary.json`, whose presence marks the run as finished.
-  void finish(const Json& summary) const;
+  void finish(Json summary) const;
 
   [[nodiscard]] fs::path metrics_path() const;
   [[nodiscard]] fs::path model_path() const;
@@ -40,6 +40,7 @@ class RunFolder {
 
   const Config& config_;
   fs::path path_;
+  bool owned_ = false;  ///< whether some run had made its lock file here
   State state_ = State::empty;
   std::optional<File> lock_;
 };

@@ -1,5 +1,8 @@
 #include "train/saving_hook.h"
 
+#include <cmath>
+
+#include "base/progress.h"
 #include "weights/weight_files.h"
 
 namespace prefopt {
@@ -21,6 +24,20 @@ int64_t SavingHook::bytes_needed() const {
   int64_t bytes = parameters_.layout().size() * static_cast<int64_t>(c10::elementSize(type_.scalar));
   for (const auto& file : files_) bytes += std::ssize(file.second);
   return bytes;
+}
+
+void SavingHook::warn_of_rounding(const Schedule& schedule) const {
+  if (type_.scalar == at::kFloat) return;
+  const double typical = parameters_.values().norm().item<double>() / std::sqrt(parameters_.layout().size());
+  const double half_spacing = typical * (type_.scalar == at::kBFloat16 ? 0x1p-9 : 0x1p-12);
+  const double reach =
+      schedule.peak *
+      static_cast<double>(schedule.steps);  // A step moves a weight by about the rate at most.
+  if (reach == 0 || reach >= half_spacing) return;
+  warn(
+      fmt::format("this run moves a weight by about {:.0e} at most, which saving in {} mostly rounds away; "
+                  "set output.dtype=fp32",
+                  reach, type_.in_option));
 }
 
 void SavingHook::on_step(const StepReport& report) {

@@ -19,6 +19,8 @@ class SavingHook final : public Hook {
              const StoredType& type);
 
   [[nodiscard]] int64_t bytes_needed() const;
+  /// Warns if AdamW can move a typical weight by less than the saved type resolves.
+  void warn_of_rounding(const Schedule& schedule) const;
   void on_step(const StepReport& report) override;
 
  private:

@@ -95,6 +95,7 @@ std::optional<Json> train(const Config& config) {
   SavingHook saving(folder, inputs, parameters, saved_type);
   folder.claim(saving.bytes_needed());
   announce(config, inputs, trainer, settings);
+  if (training.optimizer == "adamw") saving.warn_of_rounding(schedule);
   MetricsFile metrics(folder.metrics_path());
   LoggingHook logging(metrics, config.output.log_steps, trainer, inputs.spec);
   EvaluationHook evaluation(metrics, config.output.eval_steps, trainer, inputs.data.eval);

@@ -41,6 +41,9 @@ TEST_CASE("a file that cannot be read is refused with its place") {
   const std::string packed = contents(scratch.write_gzip("whole", contents(kOwnRows)));
   CHECK_THAT(read(scratch.write("cut", packed.substr(0, packed.size() / 2))),
              ContainsSubstring("cut: the file is cut off"));
+  CHECK_THAT(read(scratch.write("mixed", packed + "{}\n")), ContainsSubstring("other data after"));
+  CHECK(read_text(scratch.write("joined", packed + packed + std::string(9, '\0')), 1 << 20) ==
+        contents(kOwnRows) + contents(kOwnRows));
   CHECK_THAT(read(scratch.write("latin", "a\ncaf\xE9\n")), ContainsSubstring("latin:2: not valid UTF-8"));
   CHECK_THAT(read(scratch.write("long", std::string(2 << 20, 'a'))),
              ContainsSubstring("long:1: the line is longer"));

@@ -90,6 +90,8 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"training: {warmup_steps: 1, warmup_ratio: 0.1}", "training.warmup_ratio has no effect"},
       {"data.eval: e\ndata.eval_fraction: 0.1", "data.eval_fraction has no effect"},
       {"output: {eval_steps: 5}", "output.eval_steps has no effect"},
+      {"data.columns: {prompt: rejected}", "uses \"rejected\" twice"},
+      {"training: {gradient_accumulation_steps: 6, effective_batch_size: 8}", "use 4"},
       {"data.max_prompt_length: 1024", "no room for an answer"},
       {"training: {gradient_accumulation_steps: 4}", "alone does not say"},
       {"training: {batch_size: 2, gradient_accumulation_steps: 16, effective_batch_size: 64}",

@@ -61,7 +61,7 @@ TEST_CASE("every shape of one conversation gives the same text") {
       R"({"prompt": [S(s), U(q)], "chosen": [A(yes)], "rejected": [A(no)]})",
       R"({"chosen": [S(s), U(q), A(yes)], "rejected": [S(s), U(q), A(no)]})",
       R"({"prompt": "q", "chosen": [S(s), U(q), A(yes)], "rejected": [S(s), U(q), A(no)], "score": NaN})",
-      R"({"prompt": [S(s), U(q)], "chosen": [S(s), U(q), A(yes)], "rejected": [S(s), U(q), A(no)]})",
+      R"({"prompt": [{"content": "s", "role": "system"}, U(q)], "chosen": [S(s), U(q), A(yes)], "rejected": [S(s), U(q), A(no)]})",
       R"({"prompt": [S(s), {"role": "user", "content": [{"type": "text", "text": "q"}]}], "chosen": "yes", "rejected": A(no)})",
       R"({"System": "s", " Question ": "q", "CHOSEN": "yes", "rejected": "no"})",
       R"({"system": "s", "conversations": [{"from": "human", "value": "q"}], "chosen": {"from": "gpt", "value": "yes"}, "rejected": "no"})");
@@ -191,6 +191,34 @@ TEST_CASE("data that gives nothing to train on is refused") {
   CHECK_THAT(load(std::string(kGoodRow) + kWithSystem, Strings{"data.on_bad_row=skip"},
                   "tests/fixtures/tokenizers/split"),
              ContainsSubstring("has no chat template"));
+}
+
+TEST_CASE("a prompt is never lost in silence") {
+  const auto load = [](auto... arguments) { return refusal([&] { const Loaded loaded(arguments...); }); };
+  const char* with_bos = "tests/fixtures/tokenizers/split";
+  CHECK_THAT(load(R"({"query": "Q", "chosen": "a", "rejected": "b"})", Strings{}, with_bos),
+             ContainsSubstring(R"(no column "prompt" (found: query, chosen, rejected))"));
+  CHECK_THAT(load(R"({"q": "Q", "a": "b"})", Strings{"objective.algo=sft", "data.columns=[q, a]"}, with_bos),
+             ContainsSubstring("{prompt: q, chosen: a"));
+  CHECK_THAT(load(R"({"system": "s", "chosen": "Q a", "rejected": "Q b"})"),
+             ContainsSubstring("a system column needs"));
+  const Scratch scratch;
+  const std::string model = scratch.copy_model("model");
+  scratch.write(
+      "model/chat_template.jinja",
+      "#{% for m in messages if m.role in ['user', 'assistant'] %}{{ m.content|upper }};{% endfor %}");
+  CHECK_THAT(load(R"({"prompt": [{"role": "human", "content": "q"}], "chosen": "a", "rejected": "b"})",
+                  Strings{}, model),
+             ContainsSubstring(R"(whose role is "human")"));
+  CHECK(Loaded(R"({"prompt": [U(q)], "chosen": "a", "rejected": "b"})", {}, model).text() ==
+        Strings{"#Q;", "A;", "B;"});
+}
+
+TEST_CASE("a transcript's prompt is used once, and its human turns are never scored") {
+  const Loaded loaded(R"({"chosen": "Q\n\nAssistant: a\n\nHuman: more", "rejected": "Q\n\nAssistant: b"}
+      {"prompt": "Q\n\nAssistant:", "chosen": "Q\n\nAssistant: a", "rejected": "Q\n\nAssistant: b"})");
+  CHECK(loaded.data.train_counts.dropped.at(Drop::user_turn_in_answer) == std::vector<int64_t>{1});
+  CHECK(loaded.text() == Strings{"Q\n\nAssistant:", " a>", " b>"});
 }
 
 TEST_CASE("an evaluation fraction shares no prompt with training") {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/unicode.h"
 #include "support/files.h"
 #include "support/mock_hub.h"
 #include "support/process.h"
@@ -59,6 +60,14 @@ TEST_CASE("the tiny config learns, and fills the run's folder") {
               .status == 0);
   CHECK(next.metrics()[0]["eval_logps/chosen"] == lines.back()["eval_logps/chosen"]);
   CHECK(read_json_object(next.folder / "model/config.json")["dtype"] == "bfloat16");
+}
+
+TEST_CASE("a run warns when saving would round its update away") {
+  const auto log = [](const char* dtype, const char* rate) {
+    return Job().train({dtype, rate, "training.max_steps=1"}).err;
+  };
+  CHECK_THAT(log("output.dtype=bf16", "training.learning_rate=1e-6"), ContainsSubstring("output.dtype=fp32"));
+  CHECK_THAT(log("output.dtype=bf16", "training.learning_rate=1e-2"), !ContainsSubstring("warning"));
 }
 
 TEST_CASE("a terminal gets a bar with loss, accuracy, speed and time left") {
@@ -118,6 +127,11 @@ TEST_CASE("a folder is left alone, taken up again or replaced") {
   CHECK(run_prefopt({"train", job.folder / "config.yaml"}).status == 0);
   CHECK((snapshot(job.folder) == finished));
 
+  const std::string edited = job.scratch.write(
+      "my run/config.yaml", replace_all(finished.at("config.yaml"), "algo: dpo", "algo: sft"));
+  CHECK_THAT(run_prefopt({"train", edited}).err, ContainsSubstring("was edited afterwards"));
+  job.scratch.write("my run/config.yaml", finished.at("config.yaml"));
+
   fs::remove(job.folder / "summary.json");
   {
     File lock(job.folder / ".lock", File::Mode::append);
@@ -135,6 +149,8 @@ TEST_CASE("a folder is left alone, taken up again or replaced") {
 TEST_CASE("files that no run wrote are never replaced") {
   const Job job;
   const std::string mine = job.scratch.write(GENERATE("my run/config.yaml", "my run/model/weights"), "mine");
+  if (mine.ends_with("weights"))
+    job.scratch.write("my run/config.yaml", contents("tests/fixtures/format-1/config.yaml"));
   CHECK(job.train({"output.overwrite=true"}).status == 2);
   CHECK(contents(mine) == "mine");
 }

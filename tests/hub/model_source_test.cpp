@@ -128,6 +128,20 @@ TEST_CASE("the cache serves when the hub does not") {
   CHECK_THAT(refusal([&] { (void)setting.open().require("other"); }), ContainsSubstring("in the cache"));
 }
 
+TEST_CASE("a proxy's refusal is not remembered, and does not hide the cache") {
+  std::string blocked = "weights";
+  const int status = GENERATE(403, 404);
+  const Setting setting([&](const Request& request, Reply& reply) {
+    if (request.path.ends_with(blocked)) reply = {status, {}, ""};
+  });
+  CHECK_THROWS_AS(setting.fetch(), InputError);
+  blocked = "nothing";
+  CHECK(contents(setting.open().require("config.json")) == "{}");
+  CHECK(setting.fetch() == weights());
+  blocked = "";
+  CHECK(setting.fetch() == weights());
+}
+
 TEST_CASE("wrong names are refused with the cause") {
   const Setting setting;
   CHECK_THAT(refusal([&] { (void)setting.open("org/other"); }), ContainsSubstring("is not a folder here"));

@@ -59,6 +59,7 @@ def test_real_rows(tmp_path, test_data, name, algo, optimizer):
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 MODELS = {
     "biases": {"attention_bias": True, "mlp_bias": True},
+    "padding-token": {"pad_token_id": 3},
     "tied": {"tie_word_embeddings": True, "num_key_value_heads": 4},
     "head-dim": {"head_dim": 18, "num_key_value_heads": 1},
     "linear-rope": {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}},
@@ -77,6 +78,12 @@ def test_model_variants(tmp_path, name):
         | {"model.path": model, "model.tokenizer": product.TINY_MODEL, "data.train": product.OWN_ROWS}
     )
     compare(tmp_path, settings, peers.make_trainer(settings, product.read_rows(product.OWN_ROWS)[:8]), 1e-3)
+
+
+def test_pretrained_model_trains_as_in_trl(tmp_path, smollm2):
+    steps = {"training.effective_batch_size": 2, "training.max_steps": 3, "data.max_rows": 2}
+    settings = steps | {"model.path": smollm2, "data.train": product.OWN_ROWS, "training.learning_rate": 1e-5}
+    compare(tmp_path, settings, peers.make_trainer(settings, product.read_rows(product.OWN_ROWS)[:2]), 1e-2)
 
 
 def test_pretrained_model_scores_as_in_transformers_and_loads_there(tmp_path, smollm2):

@@ -180,11 +180,11 @@ void set_entry(Dict& entries, const Value& key, const Value& value) {
   }
 }
 
-Value Arguments::get(size_t index, std::string_view name, Value fallback) const {
+Value Arguments::get(size_t index, std::string_view name, const Value& fallback) const {
   if (index < positional.size()) return positional[index];
   const auto found =
       std::ranges::find_if(named, [&](const auto& argument) { return argument.first == name; });
-  return found != named.end() ? found->second : std::move(fallback);
+  return found != named.end() ? found->second : fallback;
 }
 
 Arguments Arguments::after(size_t count) const {

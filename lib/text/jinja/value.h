@@ -115,7 +115,7 @@ struct Arguments {
   std::vector<std::pair<std::string, Value>> named;
 
   /// The argument at `index` or called `name`; `fallback` if there is none.
-  [[nodiscard]] Value get(size_t index, std::string_view name = "", Value fallback = {}) const;
+  [[nodiscard]] Value get(size_t index, std::string_view name = "", const Value& fallback = {}) const;
   /// These without the first `count` positional ones.
   [[nodiscard]] Arguments after(size_t count) const;
 };
