@@ -43,7 +43,8 @@ class LastTurn {
   [[nodiscard]] size_t end_in(const std::string& render, const Json& answer = Json::array()) const {
     if (!index_) return 0;
     Json marked = joined(row_.prompt, answer);
-    const std::string marker = fmt::format("end{:x}", fingerprint(std::as_bytes(std::span(render))));
+    const std::string marker =
+        std::to_string(fingerprint(std::as_bytes(std::span(render))));  // Digits have no case.
     marked[*index_]["content"].get_ref<std::string&>() += marker;
     const std::string again = chat_.render(marked, answer.empty(), row_.variables);
     const size_t at = again.rfind(marker);

@@ -54,7 +54,8 @@ TEST_CASE("the head gives one result within any budget") {
   ops::HeadPass pass(GENERATE(Kernels::plain, Kernels::fused), hidden, weight, targets, budget);
   CHECK(pass.buffer_bytes() <= budget);
   CHECK(error_of(pass.log_probs(), expected) < kTolerance);
-  CHECK(error_of(std::move(pass).backward(upstream), x.grad()) < kTolerance);
+  const at::Tensor d_hidden = std::move(pass).backward(upstream);
+  CHECK(error_of(d_hidden, x.grad()) < kTolerance);
   CHECK(error_of(weight.gradient, w.grad()) < kTolerance);
 }
 
