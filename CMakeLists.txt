@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(prefopt VERSION 0.1.0 LANGUAGES C CXX)
 
+option(PREFOPT_CUDA "Build the GPU path; needs nvcc and a LibTorch with CUDA" OFF)
+option(PREFOPT_CURL "Fetch models from the hub; without it, only folders and the cache serve" ON)
 option(PREFOPT_TESTS "Build the tests; needs Catch2 3" OFF)
 option(PREFOPT_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -15,11 +17,18 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The hot loops are in the kernels and in LibTorch; -O3 elsewhere only slows the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+if(PREFOPT_CUDA)
+  # Machine code for the A100 and the H100, and PTX for later GPUs.
+  set(TORCH_CUDA_ARCH_LIST "8.0;9.0+PTX" CACHE STRING "The GPUs to compile kernels for")
+else()
+  set(TORCH_CUDA_ARCH_LIST 8.0)  # Nothing is compiled for it, but a LibTorch with CUDA would look for a GPU to ask.
+endif()
 include(cmake/Dependencies.cmake)
 
-add_compile_options(-Wall -Wextra $<$<BOOL:${PREFOPT_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${PREFOPT_WERROR}>:-Werror>>")
 # GCC guesses that any function which takes a temporary and returns a reference dangles; look-ups by name do not.
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-reference>)
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-dangling-reference>)
+add_subdirectory(cuda)
 add_subdirectory(lib)
 
 file(GLOB app_sources CONFIGURE_DEPENDS app/*.cpp)

@@ -25,5 +25,6 @@ struct ConfigArguments {
 void add_train_command(CLI::App& app);
 void add_inspect_command(CLI::App& app);
 void add_options_command(CLI::App& app);
+void add_selftest_command(CLI::App& app);
 
 }  // namespace prefopt

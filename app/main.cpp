@@ -24,6 +24,7 @@ int run(int argc, char** argv) {
   prefopt::add_train_command(app);
   prefopt::add_inspect_command(app);
   prefopt::add_options_command(app);
+  prefopt::add_selftest_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

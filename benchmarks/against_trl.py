@@ -17,20 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import product
+import workloads
 from product import Settings
 
-SHAPE = {
-    "model_type": "llama",
-    "vocab_size": 49152,
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 30,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-    "rope_theta": 100000,
-    "rms_norm_eps": 1e-5,
-    "tie_word_embeddings": True,
-}
 TRL_SETTINGS: dict[str, dict[str, Any]] = {
     "batch 1 x 8": {"micro_batch": 1},
     "batch 1 x 8, reference ahead": {"micro_batch": 1, "precompute_ref_log_probs": True},
@@ -79,7 +68,7 @@ def run_prefopt(settings: Settings, folder: Path) -> Run:
 
 def make_model(settings: Settings, folder: Path) -> Path:
     """Random weights on disk, which both trainers then load."""
-    (folder / "config.json").write_text(json.dumps(SHAPE))
+    (folder / "config.json").write_text(json.dumps(workloads.SHAPES["135M"]))
     untrained = {
         "model.path": folder,
         "model.random_weights": True,

@@ -11,7 +11,6 @@ objective:
   algo: dpo
 
 training:
-  device: cpu
   effective_batch_size: 8
   epochs: 2
   learning_rate: 1.0e-5

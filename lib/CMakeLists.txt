@@ -6,12 +6,17 @@ endfunction()
 
 # The folders that need no LibTorch, and so compile quickly.
 prefopt_sources(core_sources base config hub text data report)
+if(PREFOPT_CURL)
+  list(FILTER core_sources EXCLUDE REGEX "/http_absent\\.cpp$")
+else()
+  list(FILTER core_sources EXCLUDE REGEX "/http_curl\\.cpp$")
+endif()
 add_library(prefopt_core STATIC ${core_sources})
 target_include_directories(prefopt_core PUBLIC .)
 target_compile_definitions(prefopt_core PUBLIC PREFOPT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(prefopt_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp Threads::Threads
-  PRIVATE CURL::libcurl ZLIB::ZLIB prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
+  PRIVATE $<$<BOOL:${PREFOPT_CURL}>:CURL::libcurl> ZLIB::ZLIB prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
 target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h> <fmt/ranges.h>)
 
 # The vector kernels. Highway compiles each for several instruction sets, less those that would add nothing.
@@ -25,8 +30,11 @@ target_compile_definitions(prefopt_kernels PUBLIC
 
 prefopt_sources(tensor_sources params ops weights model objective optim infer train)
 list(REMOVE_ITEM tensor_sources ${kernel_sources})
-add_library(prefopt_lib STATIC ${tensor_sources})
-target_link_libraries(prefopt_lib PUBLIC prefopt_core prefopt_kernels torch OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+add_library(prefopt_lib STATIC ${tensor_sources} device/gpu_$<IF:$<BOOL:${PREFOPT_CUDA}>,cuda,absent>.cpp)
+target_link_libraries(prefopt_lib PUBLIC prefopt_core prefopt_kernels prefopt_cuda torch OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+if(PREFOPT_CUDA)
+  target_link_libraries(prefopt_lib PUBLIC ${TORCH_LIBRARIES})
+endif()
 target_precompile_headers(prefopt_lib PRIVATE
   <ATen/core/Tensor.h> <ATen/TensorOperators.h> <nlohmann/json.hpp> <fmt/format.h>)
 set_source_files_properties(ops/cpu/gemm.cpp PROPERTIES

@@ -23,6 +23,11 @@ target_compile_definitions(prefopt_test_support PRIVATE PREFOPT_BINARY="$<TARGET
 prefopt_add_tests(core_tests prefopt_core base config hub text data e2e)
 add_dependencies(core_tests prefopt)
 prefopt_add_tests(tensor_tests prefopt_lib ops weights model objective optim train)
-target_precompile_headers(tensor_tests PRIVATE <ATen/core/Tensor.h> <ATen/TensorOperators.h>)
+target_precompile_headers(tensor_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/libtorch.h)
+
+# They need the sanitizers' libraries, and cannot share a process with a real GPU.
+if(NOT PREFOPT_CUDA)
+  add_subdirectory(cuda)
+endif()
 
 add_test(NAME setup_tests COMMAND bash tests/scripts/setup_test.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

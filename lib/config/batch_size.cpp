@@ -9,8 +9,9 @@ namespace prefopt {
 namespace {
 
 constexpr int64_t kDefaultEffectiveSize = 32;
-/// A CPU's GEMMs are at their full rate by this length; a longer stream only takes more memory.
-constexpr int64_t kDefaultMicroBatchTokens = 1024;
+/// GEMMs are at their full rate by these lengths; a longer stream only takes more memory.
+constexpr int64_t kCpuTokens = 1024;
+constexpr int64_t kGpuTokens = 8192;
 
 }  // namespace
 
@@ -27,7 +28,7 @@ std::string BatchSize::describe() const {
                      micro_tokens);
 }
 
-BatchSize derive_batch_size(const TrainingConfig& training) {
+BatchSize derive_batch_size(const TrainingConfig& training, bool on_gpu) {
   const auto& size = training.batch_size;
   const auto& accumulation = training.gradient_accumulation_steps;
   const auto& stated = training.effective_batch_size;
@@ -51,7 +52,7 @@ BatchSize derive_batch_size(const TrainingConfig& training) {
         "use {}, or leave it out",
         effective, *accumulation, divide_up(effective, pairs));
   }
-  return {effective, pairs, training.micro_batch_tokens.value_or(kDefaultMicroBatchTokens)};
+  return {effective, pairs, training.micro_batch_tokens.value_or(on_gpu ? kGpuTokens : kCpuTokens)};
 }
 
 }  // namespace prefopt

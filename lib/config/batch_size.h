@@ -20,6 +20,6 @@ struct BatchSize {
 };
 
 /// Refuses sizes that contradict each other.
-BatchSize derive_batch_size(const TrainingConfig& training);
+BatchSize derive_batch_size(const TrainingConfig& training, bool on_gpu = false);
 
 }  // namespace prefopt

@@ -74,6 +74,8 @@ struct TrainingConfig {
   std::optional<double> gradient_checkpointing;  ///< the fraction of layers to recompute
   bool share_prefix{};
   bool fused_kernels{};
+  bool compile_model{};
+  std::string padding;
 };
 
 struct OutputConfig {

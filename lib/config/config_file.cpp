@@ -38,6 +38,14 @@ bool is_section(const std::string& name) {
 
 YAML::Node parse_document(const fs::path& path) {
   const std::string content = read_text(path, kMaxConfigBytes);
+  for (const char* misplaced :
+       {":\u00A0", "\n\u00A0"}) {  // Text copied from a web page has them, and they do not show.
+    const size_t at = content.find(misplaced);
+    if (at == std::string::npos) continue;
+    throw InputError("{}:{}: a no-break space stands where YAML needs a plain one; type the space again",
+                     path.string(),
+                     1 + std::ranges::count(std::string_view(content).substr(0, at + 1), '\n'));
+  }
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(content);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });

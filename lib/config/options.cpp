@@ -95,8 +95,10 @@ void declare_training(const Section<TrainingConfig>& option) {
   // Incidental as a key: runs are compared by the size that the three keys give together.
   option("effective_batch_size", &T::effective_batch_size, "null", unset_or("null", integer(1)),
          "Pairs in a step. Default: the product of the two above if both are given, else 32.", kIncidental);
-  option("micro_batch_tokens", &T::micro_batch_tokens, "auto", unset_or("auto", integer(1)),
-         "The most tokens in a micro-batch; a longer pair runs alone. Auto is 1024.", kIncidental);
+  option(
+      "micro_batch_tokens", &T::micro_batch_tokens, "auto", unset_or("auto", integer(1)),
+      "The most tokens in a micro-batch; a longer pair runs alone. Auto is 1024 on a CPU and 8192 on a GPU.",
+      kIncidental);
   option("epochs", &T::epochs, "1.0", number({.high = 1e6, .open_low = true}),
          "Passes over the data. A fraction is rounded up to whole steps.");
   option("max_steps", &T::max_steps, "null", unset_or("null", integer(1)),
@@ -123,8 +125,10 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("seed", &T::seed, "42", integer(0, std::numeric_limits<int64_t>::max()),
          "Decides the order of rows, the evaluation split and random weights.");
   option("device", &T::device, "auto", one_of({"auto", "cpu", "cuda"}),
-         "This build has only `cpu`. It refuses `cuda`, and `auto` on a machine with a GPU.", kIncidental);
-  option("precision", &T::precision, "auto", one_of({"auto", "fp32"}), "The arithmetic. Auto is `fp32`.");
+         "Auto takes a GPU if there is one, and refuses one that this build cannot use.", kIncidental);
+  option("precision", &T::precision, "auto", one_of({"auto", "fp32", "bf16"}),
+         "Of activations and GEMMs; master weights and sums are always fp32. Auto is `bf16` on a GPU and "
+         "`fp32` on a CPU.");
   option("threads", &T::threads, "auto", unset_or("auto", integer(1, 1024)),
          "Auto is `OMP_NUM_THREADS` if set, else the physical cores that the process may use.", kIncidental);
   option("gradient_checkpointing", &T::gradient_checkpointing, "auto", unset_or("auto", share()),
@@ -134,6 +138,11 @@ void declare_training(const Section<TrainingConfig>& option) {
          kIncidental);
   option("fused_kernels", &T::fused_kernels, "true", boolean(),
          "False runs plain LibTorch calls in place of prefopt's kernels.", kIncidental);
+  option("compile_model", &T::compile_model, "false", boolean(),
+         "Keep a plan with static buffers for each shape of stream, and on a GPU replay it as a CUDA graph.",
+         kIncidental);
+  option("padding", &T::padding, "auto", one_of({"auto", "none", "bucket", "longest", "max_length"}),
+         "How a stream's shape is rounded up. Auto is `bucket` when compiling, else `none`.", kIncidental);
 }
 
 void declare_output(const Section<OutputConfig>& option) {

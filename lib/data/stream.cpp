@@ -1,5 +1,8 @@
 #include "data/stream.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace prefopt {
 namespace {
 
@@ -16,12 +19,16 @@ void score(Stream& stream, int64_t row, std::span<const Token> targets, int64_t 
     stream.scored_rows.push_back(row++);
     stream.targets.push_back(target);
     stream.cells.push_back(cell);
+    ++stream.counts[cell];
   }
 }
 
 void append_example(Stream& stream, const Example& example, const Collator& collator) {
   const int64_t prompt_length = std::ssize(example.prompt);
   const int64_t first_cell = stream.examples++ * stream.columns;
+  stream.counts.resize(first_cell + stream.columns);
+  stream.references.resize(first_cell + stream.columns);
+  std::ranges::copy(example.reference_logps, stream.references.begin() + first_cell + 1);
   int64_t prompt_begin = 0;
   for (int64_t index = 0; index < std::ssize(example.answers); ++index) {
     const std::span<const Token> answer = example.answers[index];
@@ -41,17 +48,32 @@ void append_example(Stream& stream, const Example& example, const Collator& coll
   }
 }
 
+int64_t longest_text(const Example& example) {
+  return std::ssize(example.prompt) +
+         std::ssize(*std::ranges::max_element(example.answers, {}, &Tokens::size));
+}
+
+/// How many examples from the start of `step` fit a micro-batch, counting the rows that padding will give it.
+int64_t count_fitting(const Collator& collator, BatchView step) {
+  int64_t rows = 0;
+  int64_t longest = collator.padding == Padding::max_length ? collator.max_length : 0;
+  int64_t count = 0;
+  for (; count < std::min(std::ssize(step), collator.limits.micro_pairs); ++count) {
+    const Example& example = *step[count];
+    longest = std::max(longest, longest_text(example));
+    rows = is_classic(collator.padding) ? (count + 1) * std::ssize(example.answers) * longest
+                                        : rows + example.stream_rows(collator.share_prefix);
+    if (rows > collator.limits.micro_tokens) break;
+  }
+  return std::max<int64_t>(count, 1);
+}
+
 }  // namespace
 
 std::vector<BatchView> Collator::cut(BatchView step) const {
   std::vector<BatchView> batches;
   while (!step.empty()) {
-    int64_t count = 1;
-    for (int64_t rows = step[0]->stream_rows(share_prefix);
-         count < std::min(std::ssize(step), limits.micro_pairs); ++count) {
-      rows += step[count]->stream_rows(share_prefix);
-      if (rows > limits.micro_tokens) break;
-    }
+    const int64_t count = count_fitting(*this, step);
     batches.push_back(step.first(count));
     step = step.subspan(count);
   }
@@ -63,6 +85,42 @@ Stream Collator::collate(BatchView batch) const {
   stream.columns = 1 + std::ssize(batch.front()->answers);
   for (const Example* example : batch) append_example(stream, *example, *this);
   return stream;
+}
+
+Shape Collator::measure(BatchView batch) const {
+  Shape shape{.examples = std::ssize(batch)};
+  for (const Example* example : batch) {
+    const int64_t prompt = std::ssize(example->prompt);
+    shape.scored += example->answer_tokens() + (score_prompt ? prompt - 1 : 0);
+    for (bool first = true; const Tokens& answer : example->answers) {
+      const int64_t keys = prompt + std::ssize(answer) - 1;
+      const int64_t rows = std::exchange(first, false) || !share_prefix ? keys : keys - prompt;
+      if (rows > 0) shape.add_sequence(rows, keys);
+    }
+  }
+  return shape;
+}
+
+Shape Collator::classic_shape(BatchView batch) const {
+  const int64_t answers = std::ssize(batch.front()->answers);
+  int64_t length = max_length;
+  int64_t examples = std::ssize(batch);
+  if (padding == Padding::max_length) {
+    examples = std::clamp<int64_t>(limits.micro_tokens / (answers * length), 1, limits.micro_pairs);
+  } else {
+    length = longest_text(
+        **std::ranges::max_element(batch, {}, [](const Example* example) { return longest_text(*example); }));
+  }
+  // Every position goes through the head there. Each real sequence may need one of padding, and a prompt's
+  // keys again.
+  const int64_t texts = examples * answers;
+  return {.rows = texts * length,
+          .scored = texts * length,
+          .keys = (2 * texts - examples) * length,
+          .sequences = 2 * texts,
+          .longest_rows = length,
+          .longest_keys = length,
+          .examples = examples};
 }
 
 }  // namespace prefopt

@@ -5,6 +5,7 @@
 
 #include "config/batch_size.h"
 #include "data/example.h"
+#include "data/shape.h"
 
 namespace prefopt {
 
@@ -18,7 +19,7 @@ struct Sequence {
   bool operator==(const Sequence&) const = default;
 };
 
-/// A micro-batch as one flat run of tokens, with no padding:
+/// A micro-batch as one flat run of tokens, before any padding:
 ///
 ///     tokens     p0 p1 p2 c0 c1 | r0 r1 r2 | p0 p1 c0 | r0 r1
 ///     positions   0  1  2  3  4 |  3  4  5 |  0  1  2 |  2  3
@@ -34,19 +35,29 @@ struct Stream {
   std::vector<int64_t> targets;
   std::vector<int64_t> cells;  ///< the score, as a flat index into the table, that the token counts towards
 
+  // One entry for each cell.
+  std::vector<double> counts;      ///< of its scored tokens
+  std::vector<double> references;  ///< its score under the reference, or 0
+
   int64_t examples = 0;
   int64_t columns = 0;
 };
 
 /// How a step becomes streams. Only `score_prompt` changes a result.
 struct Collator {
-  BatchSize limits;
+  BatchSize limits{};
   bool share_prefix = true;
   bool score_prompt = false;
+  Padding padding = Padding::none;
+  int64_t max_length = 0;  ///< of a prompt and one answer; only Padding::max_length needs it
 
   /// Consecutive micro-batches within the limits. An example that is too long for any runs alone.
   [[nodiscard]] std::vector<BatchView> cut(BatchView step) const;
   [[nodiscard]] Stream collate(BatchView batch) const;
+  /// The shape of collate(batch), without building it.
+  [[nodiscard]] Shape measure(BatchView batch) const;
+  /// The shape of the padded batch that other trainers would run, by `padding`.
+  [[nodiscard]] Shape classic_shape(BatchView batch) const;
 };
 
 }  // namespace prefopt

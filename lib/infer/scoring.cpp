@@ -1,12 +1,17 @@
 #include "infer/scoring.h"
 
+#include <ATen/ops/cat.h>
+
+#include "base/arithmetic.h"
 #include "base/progress.h"
 #include "objective/tally.h"
 
 namespace prefopt {
 namespace {
 
-void record_reference(const at::Tensor& scores, BatchView batch) {
+/// Takes the scores of all of a batch's micro-batches, so that the host waits for the device once.
+void record_reference(const std::vector<at::Tensor>& parts, BatchView batch) {
+  const at::Tensor scores = at::cat(parts).cpu();
   const double* row = scores.data_ptr<double>();
   for (Example* example : batch) {
     example->reference_logps.assign(row + 1, row + scores.size(1));
@@ -22,25 +27,31 @@ void score_reference(const Decoder& decoder, const Collator& collator, std::span
   Progress progress("scoring the reference", total);
   int64_t done = 0;
   for (const Batch& step : steps) {
+    std::vector<at::Tensor> scores;
     for (const BatchView batch : collator.cut(step)) {
-      record_reference(decoder.score(collator.collate(batch)), batch);
+      scores.push_back(decoder.score(bare_tensors(collator, batch, decoder.device())));
       progress.advance_to(done += std::ssize(batch));
     }
+    record_reference(scores, step);
   }
 }
 
 Json evaluate(const Decoder& decoder, const Collator& collator, const Objective& objective,
               BatchView examples, bool is_reference) {
   Progress progress("evaluating", std::ssize(examples));
-  Tally tally;
+  const double weight = ratio(1, objective.divisor(examples));
+  Tally tally(decoder.device());
+  std::vector<at::Tensor> scores;
   int64_t done = 0;
   for (const BatchView batch : collator.cut(examples)) {
-    const at::Tensor scores = decoder.score(collator.collate(batch));
-    if (is_reference) record_reference(scores, batch);
-    tally.add(objective.evaluate(scores, batch));
+    const StreamTensors stream = bare_tensors(collator, batch, decoder.device(), weight);
+    scores.push_back(decoder.score(stream));
+    if (is_reference) stream.references.copy_(scores.back());
+    tally.add(objective.evaluate(scores.back(), stream), stream.weights);
     progress.advance_to(done += std::ssize(batch));
   }
-  return tally.means(objective.divisor(examples));
+  if (is_reference) record_reference(scores, examples);
+  return tally.take(std::ssize(examples));
 }
 
 }  // namespace prefopt

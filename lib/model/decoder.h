@@ -5,22 +5,21 @@
 #include <functional>
 #include <vector>
 
-#include "data/stream.h"
 #include "model/layer.h"
+#include "model/stream_tensors.h"
+#include "ops/backend.h"
 #include "ops/head.h"
 
 namespace prefopt {
 
 /// Streams to summed log-probs, and their gradient back into the parameters. No autograd graph is built: the
-/// backward is written out, a layer at a time.
+/// backward is written out, a layer at a time. Nothing here waits for the device or depends on a tensor's
+/// values.
 class Decoder {
  public:
   /// One stream's way through the decoder, kept for its backward.
   struct Pass {
     at::Tensor scores;  ///< float64 [examples, columns], as Stream describes them
-    at::Tensor tokens;
-    at::Tensor scored_rows;
-    at::Tensor cells;
     LayerContext context;
     std::vector<LayerActivations> layers;
     at::Tensor last_sum;  ///< the scored rows before the final norm
@@ -28,22 +27,24 @@ class Decoder {
   };
 
   /// The first `recomputed_layers` layers keep only their input for the backward.
-  Decoder(const ModelSpec& spec, const Parameters& parameters, ops::Kernels kernels,
+  Decoder(const ModelSpec& spec, const Parameters& parameters, const ops::Backend& backend,
           int64_t recomputed_layers = 0);
 
+  [[nodiscard]] at::Device device() const { return backend_.options.device(); }
+
   /// The scores alone, keeping nothing.
-  [[nodiscard]] at::Tensor score(const Stream& stream) const { return run(stream, false).scores; }
-  [[nodiscard]] Pass forward(const Stream& stream) const { return run(stream, true); }
+  [[nodiscard]] at::Tensor score(const StreamTensors& stream) const { return run(stream, false).scores; }
+  [[nodiscard]] Pass forward(const StreamTensors& stream) const { return run(stream, true); }
 
   /// Adds to the parameters' gradients. Tells `layer_done` of each layer, last to first, once its own are
   /// complete.
-  void backward(Pass pass, const at::Tensor& d_scores,
+  void backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_scores,
                 const std::function<void(int64_t)>& layer_done = {}) const;
 
  private:
-  [[nodiscard]] Pass run(const Stream& stream, bool keep) const;
+  [[nodiscard]] Pass run(const StreamTensors& stream, bool keep) const;
 
-  ops::Kernels kernels_;
+  ops::Backend backend_;
   ops::Heads heads_;
   double epsilon_;
   int64_t recomputed_layers_;

@@ -1,5 +1,7 @@
 #include "model/flops.h"
 
+#include "base/arithmetic.h"
+
 namespace prefopt {
 
 double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt) {
@@ -23,6 +25,10 @@ double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt)
                                product(attended, spec.layers * 2 * spec.heads * spec.head_width) +
                                product(scored, spec.vocabulary * spec.hidden);
   return 6 * multiply_adds;  // two operations each, once forward and twice backward
+}
+
+double head_cost(const ModelSpec& spec) {
+  return ratio(spec.vocabulary * spec.hidden, spec.layers * spec.layer_matrix_size());
 }
 
 }  // namespace prefopt

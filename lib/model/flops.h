@@ -9,4 +9,7 @@ namespace prefopt {
 /// once, and attention only where the causal mask allows it.
 double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt);
 
+/// What a scored row costs in the head, relative to a row in all the layers.
+double head_cost(const ModelSpec& spec);
+
 }  // namespace prefopt

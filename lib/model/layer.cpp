@@ -30,7 +30,7 @@ LayerActivations Layer::activate(const Residual& input, const LayerContext& cont
       ops::add_rms_norm(kernels_, input.stream, input.branch, input_norm_.value, epsilon_);
   const at::Tensor qkv = ops::linear(kernels_, first.normed, qkv_);
   ops::rope(kernels_, qkv, rotated_heads_, context.angles);
-  const ops::Attended attended = context.attention.forward(qkv);
+  const ops::Attended attended = context.attention->forward(qkv);
   const at::Tensor branch = ops::linear(kernels_, attended.out, attention_out_);
   const ops::Normed second = ops::add_rms_norm(kernels_, first.sum, branch, middle_norm_.value, epsilon_);
   return {first.sum, qkv, attended, second.sum, ops::linear(kernels_, second.normed, gate_up_)};
@@ -57,7 +57,7 @@ at::Tensor Layer::backward(const at::Tensor& d_output, LayerActivations activati
       ops::add_rms_norm_backward(kernels_, d_second, d_output, middle, middle_norm_, epsilon_);
 
   const at::Tensor d_attended = ops::linear_backward(kernels_, d_middle, attended.out, attention_out_);
-  const at::Tensor d_qkv = context.attention.backward(d_attended, qkv, attended);
+  const at::Tensor d_qkv = context.attention->backward(d_attended, qkv, attended);
   ops::rope_backward(kernels_, d_qkv, rotated_heads_, context.angles);
   const at::Tensor d_first = ops::linear_backward(kernels_, d_qkv, normalize(input, input_norm_), qkv_);
   return ops::add_rms_norm_backward(kernels_, d_first, d_middle, input, input_norm_, epsilon_);

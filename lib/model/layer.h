@@ -19,7 +19,7 @@ struct Residual {
 /// What all layers share for one stream.
 struct LayerContext {
   ops::Angles angles;
-  ops::Attention attention;
+  std::unique_ptr<const ops::Attention> attention;
 };
 
 /// What a layer's backward needs. Norms and SwiGLU are cheap, so their outputs are recomputed and never kept.

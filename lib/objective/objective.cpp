@@ -1,7 +1,5 @@
 #include "objective/objective.h"
 
-#include <ATen/ops/tensor.h>
-
 #include <algorithm>
 #include <array>
 
@@ -29,13 +27,6 @@ const Objective::Algorithm& find_algorithm(const std::string& name) {
                         kAlgorithms.begin());
 }
 
-template <class Value>
-at::Tensor column_of(BatchView batch, const Value& value) {
-  std::vector<double> values;
-  for (const Example* example : batch) values.push_back(static_cast<double>(value(*example)));
-  return at::tensor(values);
-}
-
 }  // namespace
 
 Objective::Objective(const ObjectiveConfig& config)
@@ -49,35 +40,26 @@ Json Objective::derived() const {
   return {{"beta", settings_.beta > 0 ? Json(settings_.beta) : Json()}, {"prompt_loss", scores_prompt_}};
 }
 
-int64_t Objective::scored_prompt_tokens(const Example& example) const {
-  return scores_prompt_ ? std::ssize(example.prompt) - 1 : 0;
-}
-
 int64_t Objective::divisor(BatchView step) const {
   if (!algorithm_.per_token) return std::ssize(step);
   int64_t tokens = 0;
-  for (const Example* example : step) tokens += scored_prompt_tokens(*example) + example->answer_tokens();
+  for (const Example* example : step)
+    tokens += (scores_prompt_ ? std::ssize(example->prompt) - 1 : 0) + example->answer_tokens();
   return tokens;
 }
 
-Losses Objective::evaluate(const at::Tensor& scores, BatchView batch) const {
-  const auto answer = [&](int64_t index) -> Scored {
-    if (index + 1 >= scores.size(1)) return {};
-    const auto reference = [&](const Example& example) { return example.reference_logps.at(index); };
-    return {scores.select(1, index + 1),
-            column_of(batch, [&](const Example& example) { return example.answers[index].size(); }),
-            needs_reference() ? column_of(batch, reference) : at::Tensor()};
+Losses Objective::evaluate(const at::Tensor& scores, const StreamTensors& stream) const {
+  const auto column = [&](int64_t index) -> Scored {
+    if (index >= scores.size(1)) return {};
+    return {scores.select(1, index), stream.counts.select(1, index), stream.references.select(1, index)};
   };
-  const Scored prompt{scores.select(1, 0),
-                      column_of(batch, [&](const Example& example) { return scored_prompt_tokens(example); }),
-                      {}};
-  return algorithm_.loss({prompt, answer(0), answer(1)}, settings_);
+  return algorithm_.loss({column(0), column(1), column(2)}, settings_);
 }
 
-Objective::Result Objective::differentiate(const at::Tensor& scores, BatchView batch) const {
+Objective::Result Objective::differentiate(const at::Tensor& scores, const StreamTensors& stream) const {
   const at::Tensor leaf = scores.detach().requires_grad_();
-  Losses losses = evaluate(leaf, batch);
-  losses.loss.sum().backward();
+  Losses losses = evaluate(leaf, stream);
+  losses.loss.backward(stream.weights);
   return {std::move(losses), leaf.grad()};
 }
 

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "config/config.h"
 #include "data/example.h"
+#include "model/stream_tensors.h"
 #include "objective/losses.h"
 
 namespace prefopt {
@@ -15,7 +16,7 @@ class Objective {
  public:
   struct Result {
     Losses losses;
-    at::Tensor d_scores;  ///< of the summed loss
+    at::Tensor d_scores;  ///< of the losses, summed with the stream's weights
   };
 
   explicit Objective(const ObjectiveConfig& config);
@@ -27,15 +28,13 @@ class Objective {
 
   /// What the summed loss of a whole step is divided by: its pairs, or for SFT its scored tokens.
   [[nodiscard]] int64_t divisor(BatchView step) const;
-  /// `scores` is the decoder's table for `batch`.
-  [[nodiscard]] Losses evaluate(const at::Tensor& scores, BatchView batch) const;
-  [[nodiscard]] Result differentiate(const at::Tensor& scores, BatchView batch) const;
+  /// `scores` is the decoder's table for `stream`.
+  [[nodiscard]] Losses evaluate(const at::Tensor& scores, const StreamTensors& stream) const;
+  [[nodiscard]] Result differentiate(const at::Tensor& scores, const StreamTensors& stream) const;
 
   struct Algorithm;
 
  private:
-  [[nodiscard]] int64_t scored_prompt_tokens(const Example& example) const;
-
   const Algorithm& algorithm_;
   LossSettings settings_;
   bool scores_prompt_;

@@ -1,28 +1,31 @@
 #include "objective/tally.h"
 
 #include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
 
 namespace prefopt {
 
-void Tally::add(const Losses& losses) {
+Tally::Tally(at::Device device) {
+  constexpr int64_t kMostSums = 32;
+  sums_ = at::zeros({kMostSums}, at::TensorOptions(device).dtype(at::kDouble));
+}
+
+void Tally::add(const Losses& losses, const at::Tensor& weights) {
   names_.clear();
-  std::vector<at::Tensor> columns{losses.loss.detach()};
+  std::vector<at::Tensor> columns{losses.loss.detach().mul(weights)};
   for (const auto& [name, values] : losses.metrics) {
     names_.push_back(name);
     columns.push_back(values.detach().to(at::kDouble));
   }
-  const at::Tensor sums = at::stack(columns).sum(1);
-  sums_ = sums_.defined() ? sums_.add(sums) : sums;
-  examples_ += losses.loss.size(0);
+  sums_.narrow(0, 0, std::ssize(columns)).add_(at::stack(columns).masked_fill_(weights.eq(0), 0).sum(1));
 }
 
-double Tally::loss(int64_t divisor) const { return sums_[0].item<double>() / static_cast<double>(divisor); }
-
-Json Tally::means(int64_t divisor) const {
-  Json means{{"loss", loss(divisor)}};
-  for (int64_t index = 0; const std::string& name : names_) {
-    means[name] = sums_[++index].item<double>() / static_cast<double>(examples_);
-  }
+Json Tally::take(int64_t examples) {
+  const at::Tensor sums = sums_.to(at::kCPU, at::kDouble, false, true);
+  sums_.zero_();
+  const double* sum = sums.data_ptr<double>();
+  Json means{{"loss", *sum}};
+  for (const std::string& name : names_) means[name] = *++sum / static_cast<double>(examples);
   return means;
 }
 

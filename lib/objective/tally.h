@@ -10,19 +10,21 @@
 
 namespace prefopt {
 
-/// Sums the losses and metrics of micro-batches, so that each is divided once, by the whole step's count.
+/// Sums the losses and metrics of micro-batches, so that each is divided once, by the whole step's count. The
+/// sums stay on the device, at one address, so that a captured graph can add to them.
 class Tally {
  public:
-  void add(const Losses& losses);
+  explicit Tally(at::Device device);
 
-  [[nodiscard]] double loss(int64_t divisor) const;
-  /// `loss`, then each metric's mean over the examples.
-  [[nodiscard]] Json means(int64_t divisor) const;
+  /// Examples whose weight is 0 are padding, and are left out.
+  void add(const Losses& losses, const at::Tensor& weights);
+  /// `loss`, which the weights have already divided, then each metric's mean. Waits for the device, and
+  /// starts anew.
+  Json take(int64_t examples);
 
  private:
   std::vector<std::string> names_;
   at::Tensor sums_;  ///< the loss, then the metrics
-  int64_t examples_ = 0;
 };
 
 }  // namespace prefopt

@@ -17,10 +17,10 @@ constexpr int64_t kBlock = 1 << 16;
 /// The twins work in pieces too, or their temporaries would be as large as the model.
 constexpr int64_t kPlainPiece = 1 << 22;
 
-double plain_norm(const at::Tensor& gradient) {
+at::Tensor plain_norm(const at::Tensor& gradient) {
   at::Tensor squares = gradient.new_zeros({}, at::kDouble);
   for (const at::Tensor& piece : gradient.split(kPlainPiece)) squares += piece.to(at::kDouble).square().sum();
-  return squares.sqrt().item<double>();
+  return squares.sqrt();
 }
 
 void plain_update(const AdamWState& state, const AdamWStep& step) {
@@ -35,16 +35,17 @@ void plain_update(const AdamWState& state, const AdamWStep& step) {
         .addcdiv_(first, second.sqrt() / step.root_correction + step.epsilon, -step.step_size);
   }
   state.gradient.zero_();
+  if (state.copy.defined()) state.copy.copy_(state.weight);
 }
 
-double cpu_norm(const at::Tensor& gradient) {
+at::Tensor cpu_norm(const at::Tensor& gradient) {
   const float* values = cpu::Rows(gradient)[0];
   const int64_t size = gradient.numel();
   std::vector<double> sums(divide_up(size, kBlock));
   cpu::for_each(std::ssize(sums), kBlock, [&](int64_t block) {
     sums[block] = cpu::sum_of_squares(values + block * kBlock, std::min(kBlock, size - block * kBlock));
   });
-  return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
+  return gradient.new_full({}, std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0)), at::kDouble);
 }
 
 void cpu_update(const AdamWState& state, const AdamWStep& step) {
@@ -55,16 +56,29 @@ void cpu_update(const AdamWState& state, const AdamWStep& step) {
     cpu::adamw(weight[0] + at, gradient[0] + at, first[0] + at, second[0] + at, std::min(kBlock, size - at),
                step);
   });
+  if (state.copy.defined()) state.copy.copy_(state.weight);
+}
+
+at::Tensor cuda_norm(const at::Tensor& gradient) {
+  const at::Tensor partials = gradient.new_empty({cuda::square_partials(gradient.numel())}, at::kDouble);
+  cuda::sum_of_squares(gpu::current_stream(), raw<float>(gradient), gradient.numel(), raw<double>(partials));
+  return partials.sum().sqrt();
+}
+
+void cuda_update(const AdamWState& state, const AdamWStep& step) {
+  cuda::adamw(context_of(state.copy.defined() ? state.copy : state.weight), raw<float>(state.weight),
+              raw<float>(state.gradient), raw<float>(state.first), raw<float>(state.second), raw(state.copy),
+              state.weight.numel(), step);
 }
 
 }  // namespace
 
-double gradient_norm(Kernels kernels, const at::Tensor& gradient) {
-  return (kernels == Kernels::plain ? plain_norm : cpu_norm)(gradient);
+at::Tensor gradient_norm(Kernels kernels, const at::Tensor& gradient) {
+  return choose(kernels, gradient, plain_norm, cpu_norm, cuda_norm)(gradient);
 }
 
 void adamw(Kernels kernels, const AdamWState& state, const AdamWStep& step) {
-  (kernels == Kernels::plain ? plain_update : cpu_update)(state, step);
+  choose(kernels, state.weight, plain_update, cpu_update, cuda_update)(state, step);
 }
 
 }  // namespace prefopt::ops

@@ -7,8 +7,8 @@
 
 namespace prefopt::ops {
 
-/// The L2 norm of a flat buffer. Not finite if any element is not.
-double gradient_norm(Kernels kernels, const at::Tensor& gradient);
+/// The L2 norm of a flat buffer, as a float64 scalar on its device. Not finite if any element is not.
+at::Tensor gradient_norm(Kernels kernels, const at::Tensor& gradient);
 
 /// One range of the flat buffers.
 struct AdamWState {
@@ -16,9 +16,10 @@ struct AdamWState {
   at::Tensor gradient;
   at::Tensor first;
   at::Tensor second;
+  at::Tensor copy{};  ///< the weights in the type of the arithmetic; undefined where that is their own
 };
 
-/// Clips, updates the moments and the weights, and zeroes the gradient.
+/// Clips, updates the moments, the weights and their copy, and zeroes the gradient.
 void adamw(Kernels kernels, const AdamWState& state, const AdamWStep& step);
 
 }  // namespace prefopt::ops

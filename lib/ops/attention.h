@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <memory>
 #include <vector>
 
 #include "data/stream.h"
@@ -16,23 +17,36 @@ struct Heads {
 };
 
 struct Attended {
-  at::Tensor out;       ///< [rows, query heads * width]
-  at::Tensor log_sums;  ///< [rows, query heads]: of the scores, for the backward
+  at::Tensor out;                ///< [rows, query heads * width]
+  std::vector<at::Tensor> kept;  ///< what else the kernel's backward needs
 };
 
 /// Causal grouped-query attention over the sequences of one stream. It is made once and serves every layer.
 class Attention {
  public:
-  Attention(std::vector<Sequence> sequences, Heads heads) : sequences_(std::move(sequences)), heads_(heads) {}
+  Attention() = default;
+  Attention(const Attention&) = delete;
+  Attention& operator=(const Attention&) = delete;
+  virtual ~Attention() = default;
 
-  [[nodiscard]] Attended forward(const at::Tensor& qkv) const;
+  [[nodiscard]] virtual Attended forward(const at::Tensor& qkv) const = 0;
   /// The gradient of `qkv`.
-  [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& qkv,
-                                    const Attended& attended) const;
-
- private:
-  std::vector<Sequence> sequences_;
-  Heads heads_;
+  [[nodiscard]] virtual at::Tensor backward(const at::Tensor& d_out, const at::Tensor& qkv,
+                                            const Attended& attended) const = 0;
 };
+
+/// For the CPU: LibTorch's flash kernel on each sequence in turn, in float32.
+std::unique_ptr<Attention> sequence_attention(std::vector<Sequence> sequences, Heads heads);
+
+/// A stream's sequences as device data, so that one captured graph serves any stream of its shape.
+struct Packing {
+  at::Tensor row_offsets;  ///< [sequences + 1], padded by repeating the last
+  at::Tensor key_offsets;  ///< the same, into `key_rows`
+  at::Tensor key_rows;  ///< each sequence's prefix and then its own rows; padded with one past the last row
+};
+
+/// For a GPU: one variable-length call, to flash attention in bf16 and to the memory-efficient kernel in
+/// float32.
+std::unique_ptr<Attention> packed_attention(const Packing& packing, const Shape& shape, Heads heads);
 
 }  // namespace prefopt::ops

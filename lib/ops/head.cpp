@@ -18,8 +18,8 @@ HeadPass::HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor
   const int64_t chunk_rows =
       std::clamp<int64_t>(budget_bytes / (vocabulary * hidden_.element_size()), 1, rows);
   logits_ = hidden_.new_empty({chunk_rows, vocabulary});
-  log_probs_ = hidden_.new_empty({rows});
-  log_sums_ = hidden_.new_empty({rows});
+  log_probs_ = hidden_.new_empty({rows}, at::kFloat);
+  log_sums_ = hidden_.new_empty({rows}, at::kFloat);
   // From the end, so that the chunk left in the buffer is a full one.
   for (int64_t begin = (rows - 1) / chunk_rows * chunk_rows; begin >= 0; begin -= chunk_rows) {
     const LogProbs scored = ops::log_probs(kernels_, project(begin), chunk(targets_, begin));

@@ -7,7 +7,8 @@
 
 namespace prefopt::ops {
 
-inline constexpr int64_t kLogitsBudgetBytes = int64_t{256} << 20;
+/// On a GPU every chunk also reads and writes the weight's whole gradient, so chunks must be longer there.
+inline int64_t logits_budget_bytes(at::Device device) { return int64_t{device.is_cpu() ? 256 : 2048} << 20; }
 
 /// One pass through the vocabulary projection: from hidden rows to their targets' log-probs, and back.
 ///
@@ -17,8 +18,7 @@ inline constexpr int64_t kLogitsBudgetBytes = int64_t{256} << 20;
 class HeadPass {
  public:
   /// `hidden` is [rows, width], `weight` [vocabulary, width] and `targets` [rows].
-  HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor targets,
-           int64_t budget_bytes = kLogitsBudgetBytes);
+  HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor targets, int64_t budget_bytes);
 
   [[nodiscard]] const at::Tensor& log_probs() const { return log_probs_; }
   [[nodiscard]] int64_t buffer_bytes() const { return static_cast<int64_t>(logits_.nbytes()); }

@@ -7,7 +7,8 @@
 
 namespace prefopt::ops {
 
-/// `out = a @ b`, or `out += a @ b`. `a` and `b` are row-major matrices or their transposes.
+/// `out = a @ b`, or `out += a @ b`. `a` and `b` are row-major matrices or their transposes. `out` may be
+/// float32 where they are bf16.
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                  bool accumulate);
 
@@ -23,7 +24,7 @@ at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projec
 at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x,
                            const Projection& projection);
 
-/// The float32 operations per second of a large GEMM on this machine, measured in about a tenth of a second.
-double measure_gemm_rate();
+/// The operations per second of a large GEMM on that device, measured in about a tenth of a second.
+double measure_gemm_rate(const at::TensorOptions& options);
 
 }  // namespace prefopt::ops

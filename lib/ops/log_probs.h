@@ -6,6 +6,7 @@
 
 namespace prefopt::ops {
 
+/// Float32 at least, whatever the logits are stored in.
 struct LogProbs {
   at::Tensor of_targets;  ///< [rows]
   at::Tensor log_sums;    ///< [rows]: each row's log-sum-exp, for the backward

@@ -16,31 +16,37 @@ at::Tensor inverse_rms(const at::Tensor& x, double epsilon) {
 Normed plain_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
                      double epsilon) {
   const at::Tensor sum = branch.defined() ? x + branch : x;
-  return {sum, sum * inverse_rms(sum, epsilon) * weight};
+  const at::Tensor wide = widen(sum);
+  return {sum, (wide * inverse_rms(wide, epsilon) * weight).to(x.scalar_type())};
 }
 
 at::Tensor plain_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
                           const Weight& weight, double epsilon) {
-  const at::Tensor scale = inverse_rms(sum, epsilon);
+  const at::Tensor scale = inverse_rms(widen(sum), epsilon);
   const at::Tensor unit = sum * scale;
-  const at::Tensor d_unit = d_normed * weight.value;
+  const at::Tensor d_unit = widen(d_normed) * weight.value;
   weight.gradient.add_((d_normed * unit).sum(0));
   const at::Tensor d_sum = (d_unit - unit * (d_unit * unit).mean(-1, true)) * scale;
-  return d_residual.defined() ? d_sum + d_residual : d_sum;
+  return (d_residual.defined() ? d_sum + d_residual : d_sum).to(sum.scalar_type());
 }
 
-Normed cpu_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, float epsilon) {
-  Normed result{branch.defined() ? x.new_empty(x.sizes()) : x, x.new_empty(x.sizes())};
+Normed outputs_for(const at::Tensor& x, const at::Tensor& branch) {
+  return {branch.defined() ? x.new_empty(x.sizes()) : x, x.new_empty(x.sizes())};
+}
+
+Normed cpu_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon) {
+  Normed result = outputs_for(x, branch);
   const int64_t width = x.size(1);
   const cpu::Rows inputs(x), branches(branch), weights(weight), sums(result.sum), outputs(result.normed);
   cpu::for_each(x.size(0), width, [&](int64_t row) {
-    cpu::add_rms_norm(inputs[row], branches[row], weights[0], width, epsilon, sums[row], outputs[row]);
+    cpu::add_rms_norm(inputs[row], branches[row], weights[0], width, static_cast<float>(epsilon), sums[row],
+                      outputs[row]);
   });
   return result;
 }
 
 at::Tensor cpu_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
-                        const Weight& weight, float epsilon) {
+                        const Weight& weight, double epsilon) {
   // The weight's gradient is summed in fixed blocks of rows, so that it does not depend on the thread count.
   constexpr int64_t kBlock = 32;
   const int64_t rows = sum.size(0);
@@ -51,11 +57,29 @@ at::Tensor cpu_backward(const at::Tensor& d_normed, const at::Tensor& d_residual
       partials(partial);
   cpu::for_each(partial.size(0), kBlock * width, [&](int64_t block) {
     for (int64_t row = block * kBlock; row < std::min(rows, (block + 1) * kBlock); ++row) {
-      cpu::add_rms_norm_backward(upstream[row], residuals[row], sums[row], weights[0], width, epsilon,
-                                 outputs[row], partials[block]);
+      cpu::add_rms_norm_backward(upstream[row], residuals[row], sums[row], weights[0], width,
+                                 static_cast<float>(epsilon), outputs[row], partials[block]);
     }
   });
   weight.gradient.add_(partial.sum(0));
+  return d_sum;
+}
+
+Normed cuda_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon) {
+  Normed result = outputs_for(x, branch);
+  cuda::add_rms_norm(context_of(x), raw(x), raw(branch), raw(weight), x.size(0), x.size(1),
+                     static_cast<float>(epsilon), raw(result.sum), raw(result.normed));
+  return result;
+}
+
+at::Tensor cuda_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
+                         const Weight& weight, double epsilon) {
+  at::Tensor d_sum = sum.new_empty(sum.sizes());
+  const at::Tensor partials = sum.new_empty({cuda::rms_norm_partials(sum.size(0)), sum.size(1)}, at::kFloat);
+  cuda::add_rms_norm_backward(context_of(sum), raw(d_normed), raw(d_residual), raw(sum), raw(weight.value),
+                              sum.size(0), sum.size(1), static_cast<float>(epsilon), raw(d_sum),
+                              raw<float>(partials));
+  weight.gradient.add_(partials.sum(0));
   return d_sum;
 }
 
@@ -63,14 +87,13 @@ at::Tensor cpu_backward(const at::Tensor& d_normed, const at::Tensor& d_residual
 
 Normed add_rms_norm(Kernels kernels, const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
                     double epsilon) {
-  if (kernels == Kernels::plain) return plain_forward(x, branch, weight, epsilon);
-  return cpu_forward(x, branch, weight, static_cast<float>(epsilon));
+  return choose(kernels, x, plain_forward, cpu_forward, cuda_forward)(x, branch, weight, epsilon);
 }
 
 at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, const at::Tensor& d_residual,
                                  const at::Tensor& sum, const Weight& weight, double epsilon) {
-  if (kernels == Kernels::plain) return plain_backward(d_normed, d_residual, sum, weight, epsilon);
-  return cpu_backward(d_normed, d_residual, sum, weight, static_cast<float>(epsilon));
+  return choose(kernels, sum, plain_backward, cpu_backward, cuda_backward)(d_normed, d_residual, sum, weight,
+                                                                           epsilon);
 }
 
 }  // namespace prefopt::ops

@@ -26,8 +26,13 @@ void cpu_rotate(const at::Tensor& qkv, int64_t heads, const Angles& angles, floa
                 [&](int64_t row) { cpu::rope(rows[row], heads, half, cos[row], sin[row], direction); });
 }
 
+void cuda_rotate(const at::Tensor& qkv, int64_t heads, const Angles& angles, float direction) {
+  cuda::rope(context_of(qkv), raw(qkv), qkv.size(0), qkv.size(1), heads, angles.cos.size(1),
+             raw<float>(angles.cos), raw<float>(angles.sin), direction);
+}
+
 void rotate(Kernels kernels, const at::Tensor& qkv, int64_t heads, const Angles& angles, float direction) {
-  (kernels == Kernels::plain ? plain_rotate : cpu_rotate)(qkv, heads, angles, direction);
+  choose(kernels, qkv, plain_rotate, cpu_rotate, cuda_rotate)(qkv, heads, angles, direction);
 }
 
 }  // namespace

@@ -10,12 +10,12 @@ namespace prefopt::ops {
 namespace {
 
 at::Tensor plain_forward(const at::Tensor& gate_up) {
-  const auto halves = gate_up.chunk(2, 1);
-  return halves[0] * halves[0].sigmoid() * halves[1];
+  const auto halves = widen(gate_up).chunk(2, 1);
+  return (halves[0] * halves[0].sigmoid() * halves[1]).to(gate_up.scalar_type());
 }
 
 void plain_backward(const at::Tensor& d_out, const at::Tensor& gate_up) {
-  const auto halves = gate_up.chunk(2, 1);
+  const auto halves = widen(gate_up).chunk(2, 1);
   const at::Tensor& gate = halves[0];
   const at::Tensor sigmoid = gate.sigmoid();
   gate_up.copy_(
@@ -39,14 +39,24 @@ void cpu_backward(const at::Tensor& d_out, const at::Tensor& gate_up) {
   });
 }
 
+at::Tensor cuda_forward(const at::Tensor& gate_up) {
+  at::Tensor out = gate_up.new_empty({gate_up.size(0), gate_up.size(1) / 2});
+  cuda::swiglu(context_of(out), raw(gate_up), out.size(0), out.size(1), raw(out));
+  return out;
+}
+
+void cuda_backward(const at::Tensor& d_out, const at::Tensor& gate_up) {
+  cuda::swiglu_backward(context_of(d_out), raw(d_out), d_out.size(0), d_out.size(1), raw(gate_up));
+}
+
 }  // namespace
 
 at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up) {
-  return (kernels == Kernels::plain ? plain_forward : cpu_forward)(gate_up);
+  return choose(kernels, gate_up, plain_forward, cpu_forward, cuda_forward)(gate_up);
 }
 
 void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up) {
-  (kernels == Kernels::plain ? plain_backward : cpu_backward)(d_out, gate_up);
+  choose(kernels, gate_up, plain_backward, cpu_backward, cuda_backward)(d_out, gate_up);
 }
 
 }  // namespace prefopt::ops

@@ -10,15 +10,16 @@ namespace prefopt {
 Optimizer::Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels)
     : training_(training), parameters_(parameters), kernels_(kernels) {
   if (training.optimizer != "adamw") return;
-  first_moments_ = flat_zeros(parameters.layout().size());
-  second_moments_ = flat_zeros(parameters.layout().size());
+  first_moments_ = flat_zeros(parameters.layout().size(), parameters.values().device());
+  second_moments_ = flat_zeros(parameters.layout().size(), parameters.values().device());
 }
 
-int64_t Optimizer::bytes_per_parameter(const TrainingConfig& training) {
-  return int64_t{sizeof(float)} * (training.optimizer == "adamw" ? 4 : 2);
+int64_t Optimizer::bytes_per_parameter(const TrainingConfig& training, at::ScalarType arithmetic) {
+  return int64_t{sizeof(float)} * (training.optimizer == "adamw" ? 4 : 2) +
+         (arithmetic == at::kFloat ? 0 : 2);
 }
 
-double Optimizer::gradient_norm() const { return ops::gradient_norm(kernels_, parameters_.gradients()); }
+at::Tensor Optimizer::gradient_norm() const { return ops::gradient_norm(kernels_, parameters_.gradients()); }
 
 void Optimizer::step(double learning_rate, double gradient_norm) {
   const auto updates = static_cast<double>(++updates_);
@@ -32,17 +33,22 @@ void Optimizer::step(double learning_rate, double gradient_norm) {
       .root_correction = std::sqrt(1 - std::pow(training_.adam_beta2, updates)),
       .epsilon = training_.adam_epsilon};
   for (const Span& span : parameters_.layout().spans()) {
-    const auto part = [&](const at::Tensor& flat) { return flat.narrow(0, span.begin, span.size); };
+    const auto part = [&](const at::Tensor& flat) {
+      return flat.defined() ? flat.narrow(0, span.begin, span.size) : flat;
+    };
     const at::Tensor weight = part(parameters_.values());
     const at::Tensor gradient = part(parameters_.gradients());
     step.weight_scale = span.decays ? 1 - learning_rate * training_.weight_decay : 1;
     if (first_moments_.defined()) {
-      ops::adamw(kernels_, {weight, gradient, part(first_moments_), part(second_moments_)}, step);
+      ops::adamw(kernels_,
+                 {weight, gradient, part(first_moments_), part(second_moments_), part(parameters_.copy())},
+                 step);
     } else {
       weight.mul_(step.weight_scale).sub_(gradient, learning_rate * step.gradient_scale);
       gradient.zero_();
     }
   }
+  if (!first_moments_.defined()) parameters_.refresh_copy();
 }
 
 void Optimizer::skip() { parameters_.gradients().zero_(); }

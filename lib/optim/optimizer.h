@@ -13,12 +13,13 @@ class Optimizer {
  public:
   Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels);
 
-  /// Of the weights, their gradients and the optimizer's state.
-  static int64_t bytes_per_parameter(const TrainingConfig& training);
+  /// Of the weights and their copy, their gradients and the optimizer's state.
+  static int64_t bytes_per_parameter(const TrainingConfig& training, at::ScalarType arithmetic);
 
   /// 0 if clipping is off.
   [[nodiscard]] double clip_norm() const { return training_.max_grad_norm.value_or(1.0); }
-  [[nodiscard]] double gradient_norm() const;
+  /// A scalar on the device.
+  [[nodiscard]] at::Tensor gradient_norm() const;
 
   /// Updates the weights from a gradient of that finite norm, and zeroes it.
   void step(double learning_rate, double gradient_norm);

@@ -2,13 +2,16 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/normal.h>
+#include <ATen/ops/zeros.h>
 #include <sys/mman.h>
 
 #include <new>
 
 namespace prefopt {
 
-at::Tensor flat_zeros(int64_t size) {
+at::Tensor flat_zeros(int64_t size, at::Device device) {
+  if (!device.is_cpu()) return at::zeros({size}, device);
   const size_t bytes = size * sizeof(float);
   void* memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
@@ -17,10 +20,20 @@ at::Tensor flat_zeros(int64_t size) {
   return at::from_blob(memory, {size}, [bytes](void* mapped) { ::munmap(mapped, bytes); }, at::kFloat);
 }
 
-Parameters::Parameters(Layout layout)
+Parameters::Parameters(Layout layout, const at::TensorOptions& arithmetic)
     : layout_(std::move(layout)),
-      values_(flat_zeros(layout_.size())),
-      gradients_(flat_zeros(layout_.size())) {}
+      values_(flat_zeros(layout_.size(), arithmetic.device())),
+      gradients_(flat_zeros(layout_.size(), arithmetic.device())) {
+  if (arithmetic.dtype() != at::kFloat) copy_ = at::zeros({layout_.size()}, arithmetic);
+}
+
+void Parameters::refresh_copy() const {
+  if (copy_.defined()) copy_.copy_(values_);
+}
+
+at::Tensor Parameters::master(const Parameter& parameter) const {
+  return values_.narrow(0, parameter.offset, parameter.size()).view(parameter.shape);
+}
 
 Weight Parameters::joined(const std::string& first, const std::string& last) const {
   const Parameter* begin = layout_.find(first);
@@ -31,19 +44,20 @@ Weight Parameters::joined(const std::string& first, const std::string& last) con
   const auto view = [&](const at::Tensor& flat) {
     return flat.slice(0, begin->offset, end->offset + end->size()).view(shape);
   };
-  return {view(values_), view(gradients_)};
+  return {view(copy_.defined() ? copy_ : values_), view(gradients_)};
 }
 
 void Parameters::randomize(double deviation, uint64_t seed) {
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   for (const Parameter& parameter : layout_.parameters()) {
-    const at::Tensor value = weight(parameter.name).value;
+    const at::Tensor value = master(parameter);
     if (parameter.kind == Parameter::Kind::matrix) {
-      value.normal_(0, deviation, generator);
+      value.copy_(at::normal(0, deviation, parameter.shape, generator));  // The same on every device.
     } else {
       value.fill_(parameter.kind == Parameter::Kind::norm ? 1 : 0);
     }
   }
+  refresh_copy();
 }
 
 }  // namespace prefopt

@@ -8,24 +8,32 @@
 
 namespace prefopt {
 
-/// A float32 buffer of zeros that takes memory only once it is written.
-at::Tensor flat_zeros(int64_t size);
+/// A float32 buffer of zeros. On the CPU it takes memory only once it is written.
+at::Tensor flat_zeros(int64_t size, at::Device device = at::kCPU);
 
 /// A weight as an op sees it: its value, and the sink that its gradient is added into in place.
 struct Weight {
-  at::Tensor value;
-  at::Tensor gradient;
+  at::Tensor value;     ///< in the type of the arithmetic
+  at::Tensor gradient;  ///< float32
 };
 
-/// A model's weights and gradients, as two flat float32 buffers with named views.
+/// A model's weights and gradients, as flat buffers with named views. Master weights and gradients are
+/// float32, since bf16 would round most updates away. Arithmetic in bf16 reads a rounded copy.
 class Parameters {
  public:
-  explicit Parameters(Layout layout);
+  explicit Parameters(Layout layout, const at::TensorOptions& arithmetic = at::kFloat);
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] const at::Tensor& values() const { return values_; }
   [[nodiscard]] const at::Tensor& gradients() const { return gradients_; }
 
+  /// Undefined where the arithmetic is float32.
+  [[nodiscard]] const at::Tensor& copy() const { return copy_; }
+  /// Call after writing to the master weights.
+  void refresh_copy() const;
+
+  /// One parameter's master weights.
+  [[nodiscard]] at::Tensor master(const Parameter& parameter) const;
   /// Views of one parameter. Undefined tensors if the model has none of that name.
   [[nodiscard]] Weight weight(const std::string& name) const { return joined(name, name); }
   /// Views of the parameters from `first` to `last`, which were added together, as one.
@@ -38,6 +46,7 @@ class Parameters {
   Layout layout_;
   at::Tensor values_;
   at::Tensor gradients_;
+  at::Tensor copy_;
 };
 
 }  // namespace prefopt

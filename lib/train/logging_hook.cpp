@@ -1,13 +1,18 @@
 #include "train/logging_hook.h"
 
-#include "base/machine.h"
+#include "base/arithmetic.h"
 #include "model/flops.h"
-#include "ops/linear.h"
 
 namespace prefopt {
 
-LoggingHook::LoggingHook(MetricsFile& file, int64_t every, const Trainer& trainer, const ModelSpec& spec)
-    : file_(file), every_(every), trainer_(trainer), spec_(spec), peak_flops_(ops::measure_gemm_rate()) {}
+LoggingHook::LoggingHook(MetricsFile& file, int64_t every, const Trainer& trainer, const ModelSpec& spec,
+                         const ops::Backend& backend)
+    : file_(file),
+      every_(every),
+      trainer_(trainer),
+      spec_(spec),
+      backend_(backend),
+      peak_flops_(backend.peak_flops()) {}
 
 void LoggingHook::on_first_step() { progress_.emplace("step", trainer_.schedule.steps); }
 
@@ -20,9 +25,10 @@ Json LoggingHook::line_of(const StepReport& report) const {
   line.update(Json{{"grad_norm", report.gradient_norm},
                    {"learning_rate", report.learning_rate},
                    {"tokens", tokens},
-                   {"tokens_computed", report.stream_rows},
-                   {"padding_fraction", 0.0},
-                   {"memory/peak_bytes", peak_memory_bytes()},
+                   {"tokens_computed", report.rows.computed},
+                   {"padding_fraction", ratio(report.rows.padding, report.rows.computed)},
+                   {"compile/plans", trainer_.runner.plan_count()},
+                   {"memory/peak_bytes", backend_.peak_bytes()},
                    {"perf/seconds_per_step", report.seconds},
                    {"perf/pairs_per_second", static_cast<double>(report.examples.size()) / report.seconds},
                    {"perf/tokens_per_second", static_cast<double>(tokens) / report.seconds},

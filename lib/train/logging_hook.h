@@ -12,7 +12,8 @@ namespace prefopt {
 /// Writes each logged step to `metrics.jsonl`, and shows the progress.
 class LoggingHook final : public Hook {
  public:
-  LoggingHook(MetricsFile& file, int64_t every, const Trainer& trainer, const ModelSpec& spec);
+  LoggingHook(MetricsFile& file, int64_t every, const Trainer& trainer, const ModelSpec& spec,
+              const ops::Backend& backend);
 
   void on_first_step() override;
   void on_step(const StepReport& report) override;
@@ -29,6 +30,7 @@ class LoggingHook final : public Hook {
   int64_t every_;
   const Trainer& trainer_;
   const ModelSpec& spec_;
+  ops::Backend backend_;
   double peak_flops_;
   std::optional<Progress> progress_;
   Json latest_;

@@ -5,7 +5,6 @@
 #include "base/arithmetic.h"
 #include "base/progress.h"
 #include "infer/scoring.h"
-#include "objective/tally.h"
 
 namespace prefopt {
 namespace {
@@ -24,21 +23,14 @@ void prepare_reference(const Trainer& trainer) {
 }
 
 StepReport take_step(const Trainer& trainer, int64_t step, BatchView examples) {
-  const auto& [sampler, collator, decoder, objective, optimizer, schedule] = trainer;
+  const auto& [sampler, collator, decoder, objective, runner, optimizer, schedule] = trainer;
   const Stopwatch stopwatch;
-  const int64_t divisor = objective.divisor(examples);
-  Tally tally;
-  int64_t stream_rows = 0;
-  for (const BatchView batch : collator.cut(examples)) {
-    const Stream stream = collator.collate(batch);
-    Decoder::Pass pass = decoder.forward(stream);
-    const auto [losses, d_scores] = objective.differentiate(pass.scores, batch);
-    decoder.backward(std::move(pass), d_scores.div(divisor));
-    tally.add(losses);
-    stream_rows += std::ssize(stream.tokens);
-  }
-  const double norm = optimizer.gradient_norm();
-  const bool finite = std::isfinite(norm) && std::isfinite(tally.loss(divisor));
+  const RowCounts rows = runner.accumulate(examples);
+  // The norm's copy is queued ahead of that of the metrics, which is the step's one wait for the device.
+  const at::Tensor norm_on_host = optimizer.gradient_norm().to(at::kCPU, at::kDouble, true);
+  Json metrics = runner.take_metrics(examples);
+  const auto norm = norm_on_host.item<double>();
+  const bool finite = std::isfinite(norm) && std::isfinite(metrics["loss"].get<double>());
   if (finite) {
     optimizer.step(schedule.rate(step), norm);
   } else {
@@ -50,9 +42,9 @@ StepReport take_step(const Trainer& trainer, int64_t step, BatchView examples) {
           .epoch = ratio(step, sampler.steps_per_epoch()),
           .learning_rate = schedule.rate(step),
           .gradient_norm = norm,
-          .metrics = tally.means(divisor),
+          .metrics = std::move(metrics),
           .examples = examples,
-          .stream_rows = stream_rows,
+          .rows = rows,
           .seconds = stopwatch.seconds()};
 }
 

@@ -9,6 +9,7 @@
 #include "objective/objective.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
+#include "train/step_runner.h"
 
 namespace prefopt {
 
@@ -22,7 +23,7 @@ struct StepReport {
   double gradient_norm;  ///< before clipping
   Json metrics;          ///< the objective's
   BatchView examples;
-  int64_t stream_rows;
+  RowCounts rows;
   double seconds;
 };
 
@@ -47,6 +48,7 @@ struct Trainer {
   const Collator& collator;
   const Decoder& decoder;
   const Objective& objective;
+  StepRunner& runner;
   Optimizer& optimizer;
   const Schedule& schedule;
 };

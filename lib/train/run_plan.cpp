@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/machine.h"
 #include "base/progress.h"
-#include "config/batch_size.h"
 #include "model/layer.h"
 #include "optim/optimizer.h"
 
@@ -19,22 +17,13 @@ int64_t share_of(double fraction, int64_t count) {
 
 }  // namespace
 
-void check_device(const TrainingConfig& training) {
-  if (training.device == "cuda")
-    throw InputError("training.device is cuda, but this build has no CUDA; set it to cpu");
-  if (training.device == "auto" && gpu_present()) {
-    throw InputError(
-        "this machine has a GPU, which this build cannot use; set training.device=cpu to train without it");
-  }
-}
-
 int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch) {
   return training.max_steps.value_or(share_of(training.epochs, steps_per_epoch));
 }
 
 int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec& spec, const Dataset& data,
-                                int64_t memory_bytes) {
-  const int64_t state = spec.layout().size() * Optimizer::bytes_per_parameter(training);
+                                const Collator& collator, at::ScalarType arithmetic, int64_t memory_bytes) {
+  const int64_t state = spec.layout().size() * Optimizer::bytes_per_parameter(training, arithmetic);
   if (state >= memory_bytes) {
     throw InputError(
         "the weights, gradients and optimizer state take {}, and this process may use {}; use a smaller "
@@ -45,10 +34,12 @@ int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec&
   int64_t longest = 0;
   for (const Example& example : data.train)
     longest = std::max(longest, example.stream_rows(training.share_prefix));
-  const BatchSize batch = derive_batch_size(training);
+  if (is_classic(collator.padding)) longest = std::ssize(data.train.front().answers) * collator.max_length;
+  const BatchSize& batch = collator.limits;
   const int64_t rows =
       std::clamp(batch.micro_tokens, longest, longest * std::min(batch.micro_pairs, std::ssize(data.train)));
-  const int64_t layer_bytes = rows * LayerActivations::elements_per_row(spec) * int64_t{sizeof(float)};
+  const int64_t layer_bytes =
+      rows * LayerActivations::elements_per_row(spec) * static_cast<int64_t>(c10::elementSize(arithmetic));
   return spec.layers - std::min(spec.layers, (memory_bytes - state) / 2 / layer_bytes);
 }
 

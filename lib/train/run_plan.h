@@ -1,15 +1,15 @@
 #pragma once
 
+#include <c10/core/ScalarType.h>
+
 #include <cstdint>
 
 #include "config/config.h"
 #include "data/dataset.h"
+#include "data/stream.h"
 #include "model/spec.h"
 
 namespace prefopt {
-
-/// Refuses a `training.device` that this build cannot honour.
-void check_device(const TrainingConfig& training);
 
 int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch);
 
@@ -17,6 +17,6 @@ int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch);
 /// activations take at most half of the memory that the weights and the optimizer leave. Refuses a model that
 /// leaves none.
 int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec& spec, const Dataset& data,
-                                int64_t memory_bytes);
+                                const Collator& collator, at::ScalarType arithmetic, int64_t memory_bytes);
 
 }  // namespace prefopt

@@ -2,12 +2,16 @@
 
 #include <torch/version.h>
 
+#include "base/arithmetic.h"
 #include "base/machine.h"
+#include "device/gpu.h"
+#include "model/flops.h"
 #include "ops/cpu/runtime.h"
 #include "train/evaluation_hook.h"
 #include "train/logging_hook.h"
 #include "train/run_plan.h"
 #include "train/saving_hook.h"
+#include "train/selftest/selftest.h"
 #include "weights/weight_files.h"
 
 namespace prefopt {
@@ -32,8 +36,8 @@ Json data_summary(const Dataset& data) {
 }
 
 /// Each setting that `auto` or `null` left open, as it was decided.
-Json derived_settings(const Trainer& trainer, int threads, int64_t recomputed_layers,
-                      const StoredType& saved_type) {
+Json derived_settings(const TrainingConfig& training, const Trainer& trainer, const ops::Backend& backend,
+                      int64_t recomputed_layers, const StoredType& saved_type) {
   const BatchSize& batch = trainer.collator.limits;
   Json settings{{"effective_batch_size", batch.effective},
                 {"batch_size", batch.micro_pairs},
@@ -42,9 +46,10 @@ Json derived_settings(const Trainer& trainer, int threads, int64_t recomputed_la
                 {"learning_rate", trainer.schedule.peak},
                 {"warmup_steps", trainer.schedule.warmup_steps},
                 {"max_grad_norm", trainer.optimizer.clip_norm()},
-                {"device", "cpu"},
-                {"precision", "fp32"},
-                {"threads", threads},
+                {"device", backend.on_gpu() ? "cuda" : "cpu"},
+                {"precision", backend.precision_name()},
+                {"threads", thread_count(training)},
+                {"padding", padding_name(training)},
                 {"recomputed_layers", recomputed_layers},
                 {"dtype", saved_type.in_option}};
   settings.update(trainer.objective.derived());
@@ -52,11 +57,13 @@ Json derived_settings(const Trainer& trainer, int threads, int64_t recomputed_la
 }
 
 void announce(const Config& config, const Inputs& inputs, const Trainer& trainer, const Json& settings) {
-  const int64_t count = inputs.spec.layout().parameter_count();
+  const std::string where = trainer.decoder.device().is_cuda()
+                                ? gpu::name()
+                                : fmt::format("{} CPU threads", settings["threads"].get<int>());
   notice(fmt::format(
-      "model: {} ({}, {:.3g}M parameters{}) in fp32 on {} CPU threads, recomputing {} of {} layers",
-      inputs.source.name(), inputs.spec.family, static_cast<double>(count) / 1e6,
-      config.model.random_weights ? ", random weights" : "", settings["threads"].get<int>(),
+      "model: {} ({}, {:.2f}M parameters{}) in {} on {}, recomputing {} of {} layers", inputs.source.name(),
+      inputs.spec.family, ratio(inputs.spec.layout().parameter_count(), 1'000'000),
+      config.model.random_weights ? ", random weights" : "", settings["precision"].get<std::string>(), where,
       settings["recomputed_layers"].get<int64_t>(), inputs.spec.layers));
   notice(inputs.data.describe());
   notice(trainer.collator.limits.describe());
@@ -72,32 +79,34 @@ std::optional<Json> train(const Config& config) {
   RunFolder folder(config);
   if (folder.is_finished()) return std::nullopt;
   const TrainingConfig& training = config.training;
-  check_device(training);
-  const int threads = thread_count(training);
-  ops::cpu::configure(threads);
+  ops::cpu::configure(thread_count(training));
+  const ops::Backend backend = ops::Backend::choose(training);
 
   Inputs inputs(config);
-  const int64_t recomputed_layers =
-      count_recomputed_layers(training, inputs.spec, inputs.data, usable_memory_bytes());
-  Parameters parameters(inputs.spec.layout());
+  if (backend.on_gpu()) require_sound(backend, training.compile_model);
+  const Objective objective(config.objective);
+  const Collator collator{derive_batch_size(training, backend.on_gpu()), training.share_prefix,
+                          objective.scores_prompt(), choose_padding(training), config.data.max_length};
+  const int64_t recomputed_layers = count_recomputed_layers(training, inputs.spec, inputs.data, collator,
+                                                            backend.type(), backend.usable_bytes());
+  Parameters parameters(inputs.spec.layout(), backend.options);
   const StoredType saved_type = initialize(parameters, config, inputs);
 
-  const ops::Kernels kernels = training.fused_kernels ? ops::Kernels::fused : ops::Kernels::plain;
-  const Decoder decoder(inputs.spec, parameters, kernels, recomputed_layers);
-  const Objective objective(config.objective);
-  const Collator collator{derive_batch_size(training), training.share_prefix, objective.scores_prompt()};
+  const Decoder decoder(inputs.spec, parameters, backend, recomputed_layers);
   Sampler sampler(inputs.data.train, collator.limits.effective, config.data.shuffle, training.seed);
-  Optimizer optimizer(training, parameters, kernels);
+  Optimizer optimizer(training, parameters, backend.kernels);
   const Schedule schedule(training, count_steps(training, sampler.steps_per_epoch()));
-  const Trainer trainer{sampler, collator, decoder, objective, optimizer, schedule};
-  const Json settings = derived_settings(trainer, threads, recomputed_layers, saved_type);
+  StepRunner runner(collator, decoder, objective, training.compile_model);
+  runner.prepare(sampler, schedule.steps, head_cost(inputs.spec));
+  const Trainer trainer{sampler, collator, decoder, objective, runner, optimizer, schedule};
+  const Json settings = derived_settings(training, trainer, backend, recomputed_layers, saved_type);
 
   SavingHook saving(folder, inputs, parameters, saved_type);
   folder.claim(saving.bytes_needed());
   announce(config, inputs, trainer, settings);
   if (training.optimizer == "adamw") saving.warn_of_rounding(schedule);
   MetricsFile metrics(folder.metrics_path());
-  LoggingHook logging(metrics, config.output.log_steps, trainer, inputs.spec);
+  LoggingHook logging(metrics, config.output.log_steps, trainer, inputs.spec, backend);
   EvaluationHook evaluation(metrics, config.output.eval_steps, trainer, inputs.data.eval);
   const double startup_seconds = process_age_seconds();
   // Saving comes before the last evaluation, so that stopping a slow one loses no model.
@@ -109,7 +118,7 @@ std::optional<Json> train(const Config& config) {
                {"train_seconds", totals.reference_seconds + totals.step_seconds},
                {"reference_seconds", totals.reference_seconds},
                {"startup_seconds", startup_seconds},
-               {"peak_memory_bytes", peak_memory_bytes()},
+               {"peak_memory_bytes", backend.peak_bytes()},
                {"peak_flops", logging.peak_flops()}};
   summary.update(settings);
   summary["data"] = data_summary(inputs.data);

@@ -73,7 +73,7 @@ Owners match_tensors(const std::vector<SafetensorsReader>& files, const Layout& 
 void check_tied_head(const SafetensorsReader& file, const at::Tensor& embedding) {
   const at::Tensor head = flat_zeros(embedding.numel());
   file.read(kHead, head);
-  if (head.equal(embedding.view(-1))) return;
+  if (head.equal(embedding.view(-1).cpu())) return;
   throw InputError(
       "{}: {} differs from the embedding that config.json ties it to; set tie_word_embeddings to false",
       file.path().string(), kHead);
@@ -87,11 +87,12 @@ StoredType load_weights(const ModelSource& source, const Parameters& parameters)
   const Owners owners = match_tensors(files, layout, source.name());
   Progress progress("loading", std::ssize(layout.parameters()));
   for (int64_t done = 0; const Parameter& parameter : layout.parameters()) {
-    owners.at(parameter.name)->read(parameter.name, parameters.weight(parameter.name).value);
+    owners.at(parameter.name)->read(parameter.name, parameters.master(parameter));
     progress.advance_to(++done);
   }
   if (layout.find(kHead) == nullptr && owners.contains(kHead))
-    check_tied_head(*owners.at(kHead), parameters.weight(kEmbedding).value);
+    check_tied_head(*owners.at(kHead), parameters.master(*layout.find(kEmbedding)));
+  parameters.refresh_copy();
 
   std::map<std::string, int64_t> sizes;
   for (const Parameter& parameter : layout.parameters()) {
@@ -112,7 +113,7 @@ void save_weights(const Parameters& parameters, const StoredType& type, const fs
       shards.emplace_back();
       filled = 0;
     }
-    shards.back().push_back({parameter.name, parameters.weight(parameter.name).value});
+    shards.back().push_back({parameter.name, parameters.master(parameter)});
     filled += parameter.size() * element;
   }
   if (shards.size() == 1) {

@@ -79,6 +79,7 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"training:\n\tseed: 1", "indent with spaces"},
       {"a: " + std::string(100'000, '['), "not valid YAML"},
       {"---\nmodel: {}", "second YAML document"},
+      {"training:\n\u00A0 seed: 1", "job.yaml:4: a no-break space"},
       {"format_version: 2", "upgrade prefopt"},
       {"objective: {algo: orpo, beta: 0.1}",
        "objective.beta has no effect with objective.algo orpo; remove it, or use objective.orpo_lambda"},

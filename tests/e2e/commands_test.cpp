@@ -107,7 +107,8 @@ TEST_CASE("bad input is one message and exit 2, and leaves an earlier run untouc
            {"output.overwrite=false", "training.max_steps (was 1, now null)"},
        }) {
     const Outcome outcome =
-        job.train({"output.overwrite=true", setting}, {"HF_HUB_OFFLINE=0", "HF_ENDPOINT=" + down.endpoint()});
+        job.train({"output.overwrite=true", setting},
+                  {"HF_HUB_OFFLINE=0", "HF_ENDPOINT=" + down.endpoint(), "CUDA_VISIBLE_DEVICES="});
     CAPTURE(setting, outcome.err);
     CHECK(outcome.status == 2);
     CHECK(outcome.out.empty());

@@ -49,9 +49,10 @@ TEST_CASE("both spellings of RoPE give the formula's frequencies") {
 
 TEST_CASE("a layer is reported once its gradients are complete, and a recomputed one keeps only its input") {
   const Model model;
-  const Decoder decoder(model.spec, model.parameters, ops::Kernels::fused, 1);
+  const Decoder decoder(model.spec, model.parameters, {}, 1);
   std::vector<Example> examples = one_pair();
-  Decoder::Pass pass = decoder.forward(Collator().collate(batch_of(examples)));
+  const StreamTensors stream = bare_tensors({}, batch_of(examples), at::kCPU);
+  Decoder::Pass pass = decoder.forward(stream);
   CHECK_FALSE(pass.layers[0].gate_up.defined());
   CHECK(pass.layers[1].gate_up.defined());
 
@@ -59,11 +60,43 @@ TEST_CASE("a layer is reported once its gradients are complete, and a recomputed
     return model.parameters.weight(layer_prefix(layer) + "input_layernorm.weight").gradient;
   };
   std::vector<std::pair<int64_t, at::Tensor>> reports;
-  decoder.backward(std::move(pass), Draws()({1, 3}),
+  decoder.backward(stream, std::move(pass), Draws()({1, 3}),
                    [&](int64_t layer) { reports.emplace_back(layer, gradient(layer).clone()); });
   REQUIRE(reports.size() == 2);
   CHECK(reports[0].first == 1);
   for (const auto& [layer, then] : reports) CHECK((then.any().item<bool>() && then.equal(gradient(layer))));
+}
+
+TEST_CASE("a shape's buffers keep their place and strides, and nothing of an earlier stream") {
+  std::vector<Example> examples = one_pair();
+  examples.push_back(examples[0]);
+  const Collator collator{{2, 2, 100}, true, false, Padding::max_length, 6};
+  const Batch both = batch_of(examples);
+  StreamTensors tensors(collator.classic_shape(both), 3, at::kCPU);
+  const auto places = [&] {
+    std::vector<std::pair<void*, std::vector<int64_t>>> all;
+    for (const at::Tensor& each :
+         {tensors.tokens, tensors.cells, tensors.packing.key_rows, tensors.counts, tensors.weights}) {
+      all.emplace_back(each.data_ptr(), each.strides().vec());
+    }
+    return all;
+  };
+  tensors.fill(collator.collate(both), 0.5);
+  const auto before = places();
+  tensors.fill(collator.collate(std::span(both).first(1)), 0.5);
+  CHECK(places() == before);
+
+  const auto listed = [](const at::Tensor& tensor, int64_t first = 0) {
+    const at::Tensor flat = tensor.flatten().slice(0, first).to(at::kDouble).contiguous();
+    return std::vector<double>(flat.data_ptr<double>(), flat.data_ptr<double>() + flat.numel());
+  };
+  CHECK(listed(tensors.tokens, 6) == std::vector<double>(18, 0));
+  CHECK(listed(tensors.cells, 5) == std::vector<double>(19, 6));
+  CHECK(listed(tensors.packing.row_offsets) == std::vector<double>{0, 4, 6, 12, 18, 24, 24, 24, 24});
+  CHECK(listed(tensors.packing.key_offsets) == std::vector<double>{0, 4, 9, 15, 21, 27, 27, 27, 27});
+  CHECK(listed(tensors.packing.key_rows, 27) == std::vector<double>(9, 24));
+  CHECK(listed(tensors.counts) == std::vector<double>{0, 2, 3, 1, 1, 1});
+  CHECK(listed(tensors.weights) == std::vector<double>{0.5, 0});
 }
 
 TEST_CASE("useful arithmetic counts a shared prompt once") {

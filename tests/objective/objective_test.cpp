@@ -19,11 +19,15 @@ struct Pair {
     examples[0].answers = {Tokens(4), Tokens(5)};
     examples[0].answers.resize(sums.size() - 1);
     examples[0].reference_logps = {-13, -18};
+    examples[0].reference_logps.resize(sums.size() - 1);
     const Objective objective(config);
-    const auto result = objective.differentiate(at::tensor(sums).unsqueeze(0), batch_of(examples));
-    Tally tally;
-    tally.add(result.losses);
-    metrics = tally.means(objective.divisor(batch_of(examples)));
+    const Batch batch = batch_of(examples);
+    const StreamTensors stream = bare_tensors({.score_prompt = objective.scores_prompt()}, batch, at::kCPU,
+                                              1.0 / static_cast<double>(objective.divisor(batch)));
+    const auto result = objective.differentiate(at::tensor(sums).unsqueeze(0), stream);
+    Tally tally(at::kCPU);
+    tally.add(result.losses, stream.weights);
+    metrics = tally.take(1);
     gradient = result.d_scores[0];
   }
   [[nodiscard]] bool has(const std::string& name, double value) const {

@@ -26,7 +26,7 @@ using ops::Kernels;
 /// fails.
 struct Case {
   Case(int64_t target, std::pair<int64_t, int64_t> size)
-      : kernels(target == 0 ? Kernels::plain : Kernels::fused),
+      : kernels(target == 0 ? Kernels::plain : Kernels::cpu),
         type(target == 0 ? at::kDouble : at::kFloat),
         tolerance(target == 0 ? 1e-12 : 2e-6),
         rows(size.first),
@@ -145,16 +145,17 @@ TEST_CASE("AdamW with clipping, and the gradient norm") {
   const at::Tensor second = 0.99 * state.second.to(at::kDouble) + 0.01 * gradient * gradient;
   const at::Tensor weight = state.weight.to(at::kDouble) * 0.97 - 0.2 * first / (second.sqrt() / 0.3 + 0.01);
 
-  CHECK(std::abs(ops::gradient_norm(c.kernels, state.gradient) / (2 * gradient.norm().item<double>()) - 1) <
-        c.tolerance);
+  CHECK(std::abs(ops::gradient_norm(c.kernels, state.gradient).item<double>() /
+                     (2 * gradient.norm().item<double>()) -
+                 1) < c.tolerance);
   ops::adamw(c.kernels, state, {0.5, 0.97, 0.9, 0.99, 0.2, 0.3, 0.01});
   CHECK(error_of(state.weight, weight) < c.tolerance);
   CHECK(error_of(state.first, first) < c.tolerance);
   CHECK(error_of(state.second, second) < c.tolerance);
-  CHECK(ops::gradient_norm(c.kernels, state.gradient) == 0);
+  CHECK(ops::gradient_norm(c.kernels, state.gradient).item<double>() == 0);
 
   state.gradient[size - 1] = GENERATE(NAN, INFINITY);
-  CHECK_FALSE(std::isfinite(ops::gradient_norm(c.kernels, state.gradient)));
+  CHECK_FALSE(std::isfinite(ops::gradient_norm(c.kernels, state.gradient).item<double>()));
 }
 
 }  // namespace

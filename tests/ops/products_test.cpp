@@ -16,7 +16,7 @@ using ops::Kernels;
 constexpr double kTolerance = 5e-6;
 
 TEST_CASE("a projection adds its gradients in place") {
-  const Kernels kernels = GENERATE(Kernels::plain, Kernels::fused);
+  const Kernels kernels = GENERATE(Kernels::plain, Kernels::cpu);
   const int64_t rows = GENERATE(1, 37);
   const int64_t inputs = GENERATE(1, 19);
   const int64_t outputs = GENERATE(1, 65);
@@ -51,7 +51,7 @@ TEST_CASE("the head gives one result within any budget") {
   const at::Tensor expected = x.mm(w.t()).log_softmax(1).gather(1, targets.unsqueeze(1)).squeeze(1);
   expected.backward(upstream.to(at::kDouble));
 
-  ops::HeadPass pass(GENERATE(Kernels::plain, Kernels::fused), hidden, weight, targets, budget);
+  ops::HeadPass pass(GENERATE(Kernels::plain, Kernels::cpu), hidden, weight, targets, budget);
   CHECK(pass.buffer_bytes() <= budget);
   CHECK(error_of(pass.log_probs(), expected) < kTolerance);
   const at::Tensor d_hidden = std::move(pass).backward(upstream);
@@ -87,10 +87,10 @@ TEST_CASE("an answer attends to its prompt and itself, and to nothing else") {
   const at::Tensor expected = scores.softmax(2).bmm(for_each_query(parts[2])).transpose(0, 1).flatten(1);
   expected.backward(d_out.to(at::kDouble));
 
-  const ops::Attention attention(sequences, heads);
-  const ops::Attended attended = attention.forward(qkv);
+  const auto attention = ops::sequence_attention(sequences, heads);
+  const ops::Attended attended = attention->forward(qkv);
   CHECK(error_of(attended.out, expected) < kTolerance);
-  CHECK(error_of(attention.backward(d_out, qkv, attended), input.grad()) < kTolerance);
+  CHECK(error_of(attention->backward(d_out, qkv, attended), input.grad()) < kTolerance);
 }
 
 }  // namespace

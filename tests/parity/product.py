@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-BINARY = Path(os.environ.get("PREFOPT_BINARY", ROOT / "build" / "prefopt"))
+BINARY = Path(os.environ.get("PREFOPT_BINARY", ROOT / ".deps" / "last-build" / "prefopt"))
 TINY_MODEL = ROOT / "configs" / "tiny-model"
 OWN_ROWS = ROOT / "configs" / "data" / "short-answers.train.jsonl"
 

@@ -46,7 +46,9 @@ METRICS = ("loss", "grad_norm", "learning_rate", "epoch", "nll_loss", "log_odds_
 def make_tiny_model() -> None:
     """With <|im_start|> as BOS and <|im_end|> as EOS at the two ends, TRL's ORPO adds no token of its own."""
     tokenizer = small_tokenizers.byte_level("digits", 500)
-    peers.make_model(TINY_MODEL, vocab_size=509, tie_word_embeddings=True, bos_token_id=2, eos_token_id=3, pad_token_id=3)
+    peers.make_model(
+        TINY_MODEL, vocab_size=509, tie_word_embeddings=True, bos_token_id=2, eos_token_id=3, pad_token_id=3
+    )
     small_tokenizers.write_config(
         TINY_MODEL, bos_token="<|im_start|>", eos_token="<|im_end|>", tokenizer_class="PreTrainedTokenizerFast"
     )

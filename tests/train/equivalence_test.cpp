@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "config/config_file.h"
+#include "device/gpu.h"
 #include "support/tiny_model.h"
 #include "train/train.h"
 
@@ -18,10 +19,10 @@ at::Tensor update_of(const std::string& folder) {
 struct Run {
   explicit Run(Overrides overrides, const Overrides& more = {}) {
     const Scratch scratch;
-    overrides.insert(overrides.begin(),
-                     {"output.dir=" + scratch.path("run"), "data.eval=null", "output.log_steps=1"});
+    overrides.insert(overrides.begin(), {"output.dir=" + scratch.path("run"), "training.device=cpu",
+                                         "data.eval=null", "output.log_steps=1"});
     overrides.insert(overrides.end(), more.begin(), more.end());
-    train(load_config(kTinyConfig, overrides));
+    summary = train(load_config(kTinyConfig, overrides)).value_or(Json());
     steps = json_lines(contents(scratch.path("run/metrics.jsonl")));
     update = update_of(scratch.path("run/model"));
   }
@@ -30,6 +31,7 @@ struct Run {
     return ((update - reference).norm() / reference.norm()).item<double>();
   }
 
+  Json summary;
   std::vector<Json> steps;
   at::Tensor update;
 };
@@ -91,6 +93,14 @@ TEST_CASE("every way of cutting a step gives the same weights") {
            {"training.gradient_checkpointing=0.5", "training.fused_kernels=false",
             "training.micro_batch_tokens=1"},
            {"training.threads=1"},
+           {"training.padding=bucket", "training.batch_size=2"},
+           {"training.padding=longest", "training.share_prefix=false"},
+           {"training.padding=max_length"},
+           {"training.compile_model=true", "training.micro_batch_tokens=220",
+            "training.gradient_checkpointing=true"},
+           {"training.compile_model=true", "training.padding=none"},
+           {"training.compile_model=true", "training.padding=longest", "training.batch_size=2"},
+           {"training.compile_model=true", "training.padding=max_length", "training.batch_size=4"},
        }) {
     CAPTURE(algo, sgd, cut);
     const Run run(common, cut);
@@ -99,8 +109,60 @@ TEST_CASE("every way of cutting a step gives the same weights") {
       CHECK(std::abs(run.steps[step]["loss"].get<double>() - reference.steps[step]["loss"].get<double>()) <
             1e-4);
       CHECK(run.steps[step]["tokens"] == reference.steps[step]["tokens"]);
+      CHECK(std::abs(run.steps[step]["logps/chosen"].get<double>() -
+                     reference.steps[step]["logps/chosen"].get<double>()) < 1e-2);
     }
   }
+}
+
+TEST_CASE("rates and MFU never count padding, and plans are built before the first step") {
+  const Overrides common{"training.max_steps=12", "training.batch_size=2", "data.max_length=128",
+                         "training.compile_model=true"};
+  const Run bare(common, {"training.compile_model=false"});
+  const auto [padding, plans] = GENERATE(table<std::string, int>({{"bucket", 0}, {"max_length", 1}}));
+  const Run padded(common, {"training.padding=" + padding});
+  const auto per_step = [](const Run& run, size_t step, const char* rate) {
+    return run.steps[step][rate].get<double>() * run.steps[step]["perf/seconds_per_step"].get<double>();
+  };
+  for (size_t step = 0; step < bare.steps.size(); ++step) {
+    const Json& line = padded.steps[step];
+    CHECK(std::abs(per_step(padded, step, "perf/tokens_per_second") -
+                   bare.steps[step]["tokens"].get<double>()) < 1e-6);
+    CHECK(std::abs(per_step(padded, step, "perf/mfu") * padded.summary["peak_flops"].get<double>() /
+                       (per_step(bare, step, "perf/mfu") * bare.summary["peak_flops"].get<double>()) -
+                   1) < 1e-9);
+    CHECK(std::abs(line["tokens_computed"].get<double>() * (1 - line["padding_fraction"].get<double>()) -
+                   bare.steps[step]["tokens_computed"].get<double>()) < 1e-6);
+    CHECK(line["compile/plans"] == padded.steps[0]["compile/plans"]);
+  }
+  CHECK(bare.steps.back()["compile/plans"] == 0);
+  CHECK(padded.steps[0]["padding_fraction"] > 0);
+  if (plans == 1) CHECK(padded.steps[0]["tokens_computed"] == 8 * 2 * 128);
+  CHECK((plans == 1 ? padded.steps[0]["compile/plans"] == 1 : padded.steps[0]["compile/plans"] > 1));
+}
+
+TEST_CASE("each device and precision follows the float32 run on the CPU") {
+  const std::string device = GENERATE("cpu", "cuda");
+  if (device == "cuda" && !gpu::unavailable_reason().empty()) SKIP(gpu::unavailable_reason());
+  const Overrides common{"training.max_steps=4", "training.optimizer=sgd", "training.learning_rate=0.1"};
+  const Run reference(common);
+  for (const std::string precision : {"fp32", "bf16"}) {
+    for (const char* mode :
+         {"training.fused_kernels=true", "training.fused_kernels=false", "training.compile_model=true"}) {
+      CAPTURE(device, precision, mode);
+      const Run run(common, {"training.device=" + device, "training.precision=" + precision, mode});
+      CHECK(std::abs(run.steps[0]["loss"].get<double>() - std::log(2)) < (precision == "fp32" ? 1e-4 : 1e-2));
+      CHECK(run.distance_from(reference.update) < (precision == "fp32" ? 1e-3 : 5e-2));
+      if (precision == "bf16") CHECK(run.distance_from(reference.update) > 1e-3);
+    }
+  }
+}
+
+TEST_CASE("master weights keep an update that bf16 cannot hold, and the copy follows them") {
+  const Overrides common{"training.max_steps=4", "training.learning_rate=1e-6"};
+  CHECK(Run(common, {"training.precision=bf16"}).distance_from(Run(common).update) < 0.2);
+  const Run fast({"training.max_steps=4", "training.precision=bf16"});
+  CHECK(fast.steps.back()["loss"] < 0.3);
 }
 
 TEST_CASE("a run repeats bit for bit, evaluation changes nothing, and the seed matters") {

@@ -22,10 +22,13 @@ struct Faulty final : Hook {
     const Config config =
         load_config(kTinyConfig, std::vector<std::string>{"training.lr_scheduler=constant"});
     Sampler sampler(examples, 1, false, 0);
-    Optimizer optimizer(config.training, model.parameters, ops::Kernels::fused);
+    Optimizer optimizer(config.training, model.parameters, ops::Kernels::cpu);
+    const Collator collator{{1, 1, 100}};
+    const Decoder decoder(model.spec, model.parameters, {});
+    const Objective objective(config.objective);
+    StepRunner runner(collator, decoder, objective, false);
     return run_loop(
-        {sampler, Collator{{1, 1, 100}}, Decoder(model.spec, model.parameters, ops::Kernels::fused),
-         Objective(config.objective), optimizer, Schedule(config.training, steps)},
+        {sampler, collator, decoder, objective, runner, optimizer, Schedule(config.training, steps)},
         std::array<Hook*, 1>{this});
   }
 
@@ -68,11 +71,12 @@ TEST_CASE("layers are recomputed only as memory requires") {
   data.train[0].prompt.resize(1000);
   TrainingConfig training = default_config().training;
   // The state takes 0.76 MB, and a layer keeps 348 floats for each row: 1.39 MB, counted twice.
-  CHECK(count_recomputed_layers(training, spec, data, 7'000'000) == 0);
-  CHECK(count_recomputed_layers(training, spec, data, 4'000'000) == 1);
-  CHECK(count_recomputed_layers(training, spec, data, 1'000'000) == 2);
-  CHECK_THAT(refusal([&] { count_recomputed_layers(training, spec, data, 700'000); }),
-             ContainsSubstring("use a smaller model"));
+  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 7'000'000) == 0);
+  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 4'000'000) == 1);
+  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 1'000'000) == 2);
+  CHECK_THAT(
+      refusal([&] { count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 700'000); }),
+      ContainsSubstring("use a smaller model"));
   training.epochs = 0.1;
   CHECK(count_steps(training, 30) == 3);
   CHECK(count_steps(training, 31) == 4);

@@ -17,6 +17,8 @@ using Sgemm = int (*)(char order_a, char order_b, int64_t m, int64_t n, int64_t 
 /// one is kept apart.
 Sgemm load_sgemm() {
   if (std::string_view(PREFOPT_ONEDNN_LIBRARY).empty()) return nullptr;
+  if (::dlsym(RTLD_DEFAULT, "__asan_init") != nullptr)
+    return nullptr;  // AddressSanitizer aborts on RTLD_DEEPBIND.
   void* library = ::dlopen(PREFOPT_ONEDNN_LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_DEEPBIND);
   void* function = library != nullptr ? ::dlsym(library, "dnnl_sgemm") : nullptr;
   if (function == nullptr)

@@ -5,24 +5,21 @@
 
 #include <algorithm>
 
+#include "ops/dispatch.h"
+
 namespace prefopt::ops::cpu {
 
 /// The rows of a contiguous float32 tensor, as pointers. Those of an undefined tensor are null.
 class Rows {
  public:
-  explicit Rows(const at::Tensor& tensor) {
-    if (!tensor.defined()) return;
-    TORCH_CHECK(tensor.is_contiguous(), "a fused kernel needs contiguous tensors; got strides ",
-                tensor.strides());
-    data_ = tensor.data_ptr<float>();
-    width_ = tensor.size(-1);
-  }
+  explicit Rows(const at::Tensor& tensor)
+      : data_(raw<float>(tensor)), width_(tensor.defined() ? tensor.size(-1) : 0) {}
 
   float* operator[](int64_t row) const { return data_ + row * width_; }
 
  private:
-  float* data_ = nullptr;
-  int64_t width_ = 0;
+  float* data_;
+  int64_t width_;
 };
 
 /// Calls `body` with each index below `count` on ATen's threads. `cost` is the elements that one call

@@ -1,7 +1,8 @@
-#include "ops/attention.h"
-
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
+
+#include "ops/attention.h"
+#include "ops/dispatch.h"
 
 namespace prefopt::ops {
 namespace {
@@ -71,18 +72,33 @@ void attend_backward(const Parts& in, const std::vector<Sequence>& sequences, co
   }
 }
 
+class SequenceAttention final : public Attention {
+ public:
+  SequenceAttention(std::vector<Sequence> sequences, Heads heads)
+      : sequences_(std::move(sequences)), heads_(heads) {}
+
+  [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
+    const auto [out, log_sums] = attend({widen(qkv), heads_}, sequences_);
+    return {out.flatten(1).to(qkv.scalar_type()), {log_sums}};
+  }
+
+  [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& qkv,
+                                    const Attended& attended) const override {
+    const at::Tensor d_qkv = qkv.new_zeros(qkv.sizes(), wide_type(qkv));
+    attend_backward({widen(qkv), heads_}, sequences_, widen(d_out), widen(attended.out), attended.kept[0],
+                    {d_qkv, heads_});
+    return d_qkv.to(qkv.scalar_type());
+  }
+
+ private:
+  std::vector<Sequence> sequences_;
+  Heads heads_;
+};
+
 }  // namespace
 
-Attended Attention::forward(const at::Tensor& qkv) const {
-  const auto [out, log_sums] = attend({qkv, heads_}, sequences_);
-  return {out.flatten(1), log_sums};
-}
-
-at::Tensor Attention::backward(const at::Tensor& d_out, const at::Tensor& qkv,
-                               const Attended& attended) const {
-  at::Tensor d_qkv = qkv.new_zeros(qkv.sizes());
-  attend_backward({qkv, heads_}, sequences_, d_out, attended.out, attended.log_sums, {d_qkv, heads_});
-  return d_qkv;
+std::unique_ptr<Attention> sequence_attention(std::vector<Sequence> sequences, Heads heads) {
+  return std::make_unique<SequenceAttention>(std::move(sequences), heads);
 }
 
 }  // namespace prefopt::ops

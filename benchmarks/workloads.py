@@ -1,0 +1,48 @@
+"""The model shapes that the benchmarks run with random weights, and rows of random tokens."""
+
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+import product
+
+
+def llama(vocabulary: int, hidden: int, intermediate: int, layers: int, heads: int, key_heads: int) -> dict[str, Any]:
+    return {
+        "model_type": "llama",
+        "vocab_size": vocabulary,
+        "hidden_size": hidden,
+        "intermediate_size": intermediate,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": key_heads,
+        "rope_theta": 100000,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": True,
+    }
+
+
+SHAPES = {
+    "18M": llama(32000, 288, 768, 10, 6, 2),
+    "135M": llama(49152, 576, 1536, 30, 9, 3),  # SmolLM2-135M's
+    "1B": llama(128256, 2048, 8192, 16, 32, 8),  # Llama-3.2-1B's
+}
+
+
+def random_model(shape: str, folder: Path) -> product.Settings:
+    (folder / "config.json").write_text(json.dumps(SHAPES[shape]))
+    return {"model.path": folder, "model.tokenizer": product.TINY_MODEL, "model.random_weights": True}
+
+
+def random_rows(count: int) -> list[product.Row]:
+    """Skewed lengths with about hh-harmless's means: 137 tokens of prompt and 47 of answer."""
+    generator = random.Random(0)
+
+    def tokens(log_median: float, most: int) -> list[int]:
+        return generator.choices(range(32000), k=min(2 + int(generator.lognormvariate(log_median, 0.9)), most))
+
+    return [
+        {"prompt_ids": tokens(4.5, 768), "chosen_ids": tokens(3.4, 256), "rejected_ids": tokens(3.4, 256)}
+        for _ in range(count)
+    ]

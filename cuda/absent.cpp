@@ -1,0 +1,33 @@
+// Takes the kernels' place in a build without CUDA, which refuses a GPU before it could call any.
+
+#include <stdexcept>
+
+#include "cuda/kernels.h"
+
+namespace prefopt::cuda {
+namespace {
+
+[[noreturn]] void absent() { throw std::logic_error("this build has no CUDA kernels"); }
+
+}  // namespace
+
+void add_rms_norm(Context, const void*, const void*, const void*, int64_t, int64_t, float, void*, void*) {
+  absent();
+}
+int64_t rms_norm_partials(int64_t) { absent(); }
+void add_rms_norm_backward(Context, const void*, const void*, const void*, const void*, int64_t, int64_t,
+                           float, void*, float*) {
+  absent();
+}
+void rope(Context, void*, int64_t, int64_t, int64_t, int64_t, const float*, const float*, float) { absent(); }
+void swiglu(Context, const void*, int64_t, int64_t, void*) { absent(); }
+void swiglu_backward(Context, const void*, int64_t, int64_t, void*) { absent(); }
+void log_probs(Context, const void*, const int64_t*, int64_t, int64_t, float*, float*) { absent(); }
+void log_probs_backward(Context, const float*, const int64_t*, const float*, int64_t, int64_t, void*) {
+  absent();
+}
+int64_t square_partials(int64_t) { absent(); }
+void sum_of_squares(void*, const float*, int64_t, double*) { absent(); }
+void adamw(Context, float*, float*, float*, float*, void*, int64_t, const ops::AdamWStep&) { absent(); }
+
+}  // namespace prefopt::cuda

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/adamw_step.h"
+
+/// The CUDA kernels' launchers, on raw device pointers to contiguous rows. Arithmetic is float32 whatever the
+/// storage. Each launches on the given stream, allocates nothing and never waits, so all can be captured in a
+/// graph.
+namespace prefopt::cuda {
+
+enum class Type : uint8_t { fp32, bf16 };
+
+struct Context {
+  Type type;     ///< of every `void*` array
+  void* stream;  ///< a cudaStream_t
+};
+
+/// `branch` may be null, and then `sum` is not written. The norm is of the sum as it is stored.
+void add_rms_norm(Context context, const void* x, const void* branch, const void* weight, int64_t rows,
+                  int64_t width, float epsilon, void* sum, void* normed);
+/// The weight's gradient is left as this many partial sums. Atomics would make it differ from run to run.
+int64_t rms_norm_partials(int64_t rows);
+/// `d_residual` may be null. `d_weight_partials` is [rms_norm_partials(rows), width], and is overwritten.
+void add_rms_norm_backward(Context context, const void* d_normed, const void* d_residual, const void* sum,
+                           const void* weight, int64_t rows, int64_t width, float epsilon, void* d_sum,
+                           float* d_weight_partials);
+
+/// Rotates the first `heads` heads of `2 * half` values in each row, in place. `cos` and `sin` are [rows,
+/// half], by each row's position in its own sequence. A `direction` of -1 is the backward.
+void rope(Context context, void* qkv, int64_t rows, int64_t width, int64_t heads, int64_t half,
+          const float* cos, const float* sin, float direction);
+
+/// `gate_up` is [rows, 2 * width].
+void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, void* out);
+/// Overwrites `gate_up` with its gradient.
+void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, void* gate_up);
+
+void log_probs(Context context, const void* logits, const int64_t* targets, int64_t rows, int64_t width,
+               float* of_targets, float* log_sums);
+/// Overwrites `logits` with their gradient.
+void log_probs_backward(Context context, const float* d_log_probs, const int64_t* targets,
+                        const float* log_sums, int64_t rows, int64_t width, void* logits);
+
+int64_t square_partials(int64_t size);
+/// Leaves the sum of squares as square_partials(size) partial sums.
+void sum_of_squares(void* stream, const float* values, int64_t size, double* partials);
+
+/// Clips, updates the master weights and moments, and zeroes the gradient. `copy`, unless null, gets the new
+/// weights.
+void adamw(Context context, float* weight, float* gradient, float* first, float* second, void* copy,
+           int64_t size, const ops::AdamWStep& step);
+
+}  // namespace prefopt::cuda

@@ -1,0 +1,107 @@
+#pragma once
+
+// What the kernels share: 16-byte loads and stores with a scalar tail, and reductions over a block.
+
+#include "cuda/launch.cuh"
+
+namespace prefopt::cuda {
+
+using Bf16 = __nv_bfloat16;
+
+inline constexpr int kPackBytes = 16;
+template <class T>
+inline constexpr int kPack = kPackBytes / sizeof(T);
+
+template <int kCount>
+struct Floats {
+  float at[kCount];
+  __device__ float& operator[](int lane) { return at[lane]; }
+};
+
+/// `kCount` neighbouring elements of an array: one, or as many as fill whole 16-byte words.
+template <int kCount>
+struct Lanes {
+  static constexpr int kSize = kCount;
+  int64_t at;
+
+  template <class T>
+  __device__ Floats<kCount> load(const T* array) const {
+    Floats<kCount> values;
+    if constexpr (kCount == 1) {
+      values[0] = static_cast<float>(array[at]);
+    } else {
+      for (int first = 0; first < kCount; first += kPack<T>) {
+        const uint4 word = *reinterpret_cast<const uint4*>(array + at + first);
+        T elements[kPack<T>];
+        memcpy(static_cast<void*>(elements), &word, sizeof word);
+        for (int i = 0; i < kPack<T>; ++i) values[first + i] = static_cast<float>(elements[i]);
+      }
+    }
+    return values;
+  }
+
+  template <class T>
+  __device__ void store(Floats<kCount> values, T* array) const {
+    if constexpr (kCount == 1) {
+      array[at] = static_cast<T>(values[0]);
+    } else {
+      for (int first = 0; first < kCount; first += kPack<T>) {
+        T elements[kPack<T>];
+        for (int i = 0; i < kPack<T>; ++i) elements[i] = static_cast<T>(values[first + i]);
+        uint4 word;
+        memcpy(&word, elements, sizeof word);
+        *reinterpret_cast<uint4*>(array + at + first) = word;
+      }
+    }
+  }
+};
+
+/// A null pointer counts as aligned.
+template <class... Pointers>
+__host__ __device__ bool aligned(Pointers... pointers) {
+  return ((reinterpret_cast<uintptr_t>(pointers) % kPackBytes == 0) && ...);
+}
+
+/// The threads that share a span, and this one's place among them.
+struct Team {
+  int64_t rank;
+  int64_t size;
+};
+
+__device__ inline Team this_block() { return {threadIdx.x, kThreads}; }
+__device__ inline Team this_grid() {
+  return {int64_t{blockIdx.x} * kThreads + threadIdx.x, int64_t{gridDim.x} * kThreads};
+}
+
+/// Covers `[begin, end)` in packs of T and then a scalar tail, or all in scalars if the arrays are not
+/// `packable` at `begin`. With the same arguments, an element always goes to the same thread.
+template <class T, class Body>
+__device__ void for_lanes(Team team, int64_t begin, int64_t end, bool packable, const Body& body) {
+  const int64_t packs = packable ? (end - begin) / kPack<T> : 0;
+  for (int64_t pack = team.rank; pack < packs; pack += team.size)
+    body(Lanes<kPack<T>>{begin + pack * kPack<T>});
+  for (int64_t at = begin + packs * kPack<T> + team.rank; at < end; at += team.size) body(Lanes<1>{at});
+}
+
+/// Every thread of the block must call this, and each gets the result.
+template <class Value, class Combine>
+__device__ Value reduce_block(Value value, const Combine& combine) {
+  __shared__ Value of_warps[kThreads / kWarp];
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
+  if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  value = of_warps[0];
+  for (int warp = 1; warp < kThreads / kWarp; ++warp) value = combine(value, of_warps[warp]);
+  __syncthreads();  // The next reduction writes the same words.
+  return value;
+}
+
+struct Add {
+  template <class Value>
+  __device__ Value operator()(Value a, Value b) const {
+    return a + b;
+  }
+};
+
+}  // namespace prefopt::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+// How a kernel is started. The tests compile the same kernels for the host, with an emulator in place of the
+// runtime. So kernels use no inline PTX and no library of their own, and only one-dimensional grids and
+// blocks.
+#ifdef PREFOPT_EMULATE_CUDA
+#include "cuda/emulator.h"
+#else
+#include <cuda_bf16.h>
+#include <cuda_runtime.h>
+#endif
+
+#include <algorithm>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#include "base/arithmetic.h"
+#include "cuda/kernels.h"
+
+namespace prefopt::cuda {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kThreads = 256;  ///< in every block
+/// Blocks that must fit a multiprocessor together. Left to itself, the compiler spills registers to fit
+/// eight.
+inline constexpr int kResidentBlocks = 2;
+/// Enough to fill the largest GPU several times over. Kernels stride over what a grid does not cover.
+inline constexpr int64_t kMostBlocks = 65'536;
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), int64_t blocks, void* stream, Arguments... arguments) {
+  if (blocks == 0) return;
+  const auto grid = static_cast<unsigned>(std::min(blocks, kMostBlocks));
+#ifdef PREFOPT_EMULATE_CUDA
+  emulator::run(grid, kThreads, stream, [&] { kernel(static_cast<Parameters>(arguments)...); });
+#else
+  kernel<<<grid, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(static_cast<Parameters>(arguments)...);
+  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
+    throw std::runtime_error(std::string("a CUDA kernel did not start: ") + cudaGetErrorString(error));
+  }
+#endif
+}
+
+/// Starts whichever instance of a kernel is for the context's type.
+template <class Fp32, class Bf16, class... Arguments>
+void launch(Context context, Fp32 for_fp32, Bf16 for_bf16, int64_t blocks, Arguments... arguments) {
+  if (context.type == Type::fp32) {
+    launch(for_fp32, blocks, context.stream, arguments...);
+  } else {
+    launch(for_bf16, blocks, context.stream, arguments...);
+  }
+}
+
+}  // namespace prefopt::cuda

@@ -1,0 +1,73 @@
+#include <cfloat>
+
+#include "cuda/lanes.cuh"
+
+namespace prefopt::cuda {
+namespace {
+
+/// Covers a row. With an odd vocabulary most rows start off a 16-byte boundary, so they start with a few
+/// scalars too.
+template <class T, class Body>
+__device__ void for_logits(const T* row, int64_t width, const Body& body) {
+  int64_t lead = 0;
+  while (lead < width && !aligned(row + lead)) ++lead;
+  if (threadIdx.x < lead) body(Lanes<1>{threadIdx.x});
+  for_lanes<T>(this_block(), lead, width, true, body);
+}
+
+/// One pass: each thread keeps its largest logit so far, and its sum of exponentials relative to that.
+template <class T>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    score(const T* logits, const int64_t* targets, int64_t rows, int64_t width, float* of_targets,
+          float* log_sums) {
+  for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
+    const T* scores = logits + row * width;
+    float largest = -FLT_MAX;  // Not minus infinity, whose difference from itself is a NaN.
+    float sum = 0;
+    for_logits(scores, width, [&](auto lanes) {
+      auto values = lanes.load(scores);
+      const float before = largest;
+      for (int i = 0; i < lanes.kSize; ++i) largest = fmaxf(largest, values[i]);
+      sum *= expf(before - largest);
+      for (int i = 0; i < lanes.kSize; ++i) sum += expf(values[i] - largest);
+    });
+    const float shift = reduce_block(largest, [](float a, float b) { return fmaxf(a, b); });
+    const float log_sum = shift + logf(reduce_block(sum * expf(largest - shift), Add()));
+    if (threadIdx.x != 0) continue;
+    log_sums[row] = log_sum;
+    of_targets[row] = static_cast<float>(scores[targets[row]]) - log_sum;
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    differentiate(const float* d_log_probs, const int64_t* targets, const float* log_sums, int64_t rows,
+                  int64_t width, T* logits) {
+  for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
+    T* scores = logits + row * width;
+    const float upstream = d_log_probs[row];
+    const float log_sum = log_sums[row];
+    const int64_t target = targets[row];
+    for_logits(scores, width, [&](auto lanes) {
+      auto values = lanes.load(scores);
+      for (int i = 0; i < lanes.kSize; ++i)
+        values[i] = upstream * ((lanes.at + i == target ? 1.0F : 0.0F) - expf(values[i] - log_sum));
+      lanes.store(values, scores);
+    });
+  }
+}
+
+}  // namespace
+
+void log_probs(Context context, const void* logits, const int64_t* targets, int64_t rows, int64_t width,
+               float* of_targets, float* log_sums) {
+  launch(context, score<float>, score<Bf16>, rows, logits, targets, rows, width, of_targets, log_sums);
+}
+
+void log_probs_backward(Context context, const float* d_log_probs, const int64_t* targets,
+                        const float* log_sums, int64_t rows, int64_t width, void* logits) {
+  launch(context, differentiate<float>, differentiate<Bf16>, rows, d_log_probs, targets, log_sums, rows,
+         width, logits);
+}
+
+}  // namespace prefopt::cuda

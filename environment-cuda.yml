@@ -1,0 +1,28 @@
+# The same as environment.yml, with CUDA. scripts/setup --cuda installs it into .deps/env-cuda.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - libtorch=2.10.0=cuda130*
+  - nccl
+  - cuda-nvcc=13.0
+  - cuda-cudart-dev=13.0
+  - cuda-libraries-dev=13.0
+  - cuda-nvtx-dev=13.0
+  - cli11=2.*
+  - yaml-cpp=0.8.*
+  - nlohmann_json=3.12.*
+  - libsentencepiece=0.2.*
+  - fmt=12.*
+  - catch2=3.*
+  - libhwy=1.*
+  - oniguruma=6.9.*
+  - libutf8proc=2.*
+  - zlib=1.*
+  - libcurl=8.*
+  - libsodium=1.0.*
+  - onednn=3.*=omp*
+  - gxx=14.*
+  - cmake>=3.25
+  - ninja
+  - ccache

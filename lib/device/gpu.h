@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+/// All that prefopt asks of the CUDA runtime. gpu_cuda.cpp implements it in a CUDA build, and gpu_absent.cpp
+/// otherwise.
+namespace prefopt::gpu {
+
+/// Why there is no GPU that this build can use; empty if there is one.
+std::string unavailable_reason();
+
+/// Takes the first visible GPU. All later work goes to one stream that is not the default one, which cannot
+/// be captured.
+void start();
+std::string name();
+/// A cudaStream_t.
+void* current_stream();
+void synchronize();
+
+int64_t free_bytes();
+int64_t peak_bytes();
+
+/// Records the device work of `body`, without running it, as a CUDA graph, and returns what replays it. All
+/// graphs share one memory pool, so what one leaves there is gone after another's replay.
+std::function<void()> capture(const std::function<void()>& body);
+
+}  // namespace prefopt::gpu

@@ -1,0 +1,25 @@
+#include <stdexcept>
+
+#include "device/gpu.h"
+
+namespace prefopt::gpu {
+namespace {
+
+[[noreturn]] void absent() { throw std::logic_error(unavailable_reason()); }
+
+}  // namespace
+
+std::string unavailable_reason() {
+  return "this build has no CUDA; `scripts/setup --cuda` makes one that has";
+}
+
+void* current_stream() { return nullptr; }
+
+void start() { absent(); }
+std::string name() { absent(); }
+void synchronize() { absent(); }
+int64_t free_bytes() { absent(); }
+int64_t peak_bytes() { absent(); }
+std::function<void()> capture(const std::function<void()>& /*body*/) { absent(); }
+
+}  // namespace prefopt::gpu

@@ -1,0 +1,65 @@
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAStream.h>
+#include <cuda_runtime_api.h>
+#include <fmt/format.h>
+
+#include <deque>
+
+#include "device/gpu.h"
+
+namespace prefopt::gpu {
+
+std::string unavailable_reason() {
+  int count = 0;
+  cudaError_t error = cudaGetDeviceCount(&count);
+  cudaDeviceProp properties{};
+  if (error == cudaSuccess) error = cudaGetDeviceProperties(&properties, 0);
+  if (error != cudaSuccess) {
+    return fmt::format("CUDA {} finds no usable GPU ({}); check nvidia-smi and CUDA_VISIBLE_DEVICES",
+                       CUDART_VERSION / 1000, cudaGetErrorString(error));
+  }
+  if (properties.major >= 8) return "";
+  return fmt::format("{} has compute capability {}.{}, and prefopt needs 8.0 or later", properties.name,
+                     properties.major, properties.minor);
+}
+
+void start() {
+  at::globalContext().lazyInitDevice(c10::DeviceType::CUDA);
+  static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(false, 0);
+  c10::cuda::setCurrentCUDAStream(stream);
+}
+
+std::string name() { return at::cuda::getCurrentDeviceProperties()->name; }
+
+void* current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
+
+void synchronize() { c10::cuda::getCurrentCUDAStream().synchronize(); }
+
+int64_t free_bytes() {
+  c10::cuda::CUDACachingAllocator::emptyCache();
+  size_t free = 0;
+  size_t total = 0;
+  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  return static_cast<int64_t>(free);
+}
+
+int64_t peak_bytes() { return c10::cuda::CUDACachingAllocator::getDeviceStats(0).reserved_bytes[0].peak; }
+
+std::function<void()> capture(const std::function<void()>& body) {
+  // Never destroyed: destroying a graph frees the cuBLAS workspace that the others still use.
+  static auto& graphs = *new std::deque<at::cuda::CUDAGraph>;
+  static const auto pool = at::cuda::graph_pool_handle();
+  synchronize();
+  c10::cuda::CUDACachingAllocator::emptyCache();  // The pool cannot reuse what the warm-up left cached.
+  at::cuda::CUDAGraph& graph = graphs.emplace_back();
+  graph.capture_begin(pool);
+  body();
+  graph.capture_end();
+  return [&graph] { graph.replay(); };
+}
+
+}  // namespace prefopt::gpu

@@ -1,0 +1,101 @@
+#include <curl/curl.h>
+
+#include <array>
+#include <exception>
+#include <memory>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/unicode.h"
+#include "hub/http.h"
+
+namespace prefopt {
+namespace {
+
+struct Transfer {
+  const HttpRequest& request;
+  CURL* curl;
+  HttpResponse response;
+  std::exception_ptr thrown;  ///< an exception must not unwind through libcurl's frames
+};
+
+int64_t status_of(CURL* curl) {
+  long status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  return status;
+}
+
+size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
+  auto& headers = static_cast<Transfer*>(context)->response.headers;
+  const std::string_view line(data, size);
+  if (line.starts_with("HTTP/")) {
+    headers.clear();  // those of a proxy's reply, or of a 100
+  } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+    headers[to_lower(line.substr(0, colon))] = trim(line.substr(colon + 1));
+  }
+  return size;
+}
+
+size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
+  auto& transfer = *static_cast<Transfer*>(context);
+  transfer.response.status = status_of(transfer.curl);
+  if (transfer.response.status / 100 != 2) return size;
+  try {
+    transfer.request.receive(transfer.response, {data, size});
+    return size;
+  } catch (...) {
+    transfer.thrown = std::current_exception();
+    return 0;
+  }
+}
+
+void use_certificate_variables(CURL* curl) {
+  for (const char* name :
+       {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {  // the last one set wins
+    if (const auto bundle = environment(name)) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
+  }
+  if (const auto folder = environment("SSL_CERT_DIR"))
+    curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
+}
+
+}  // namespace
+
+HttpResponse send(const HttpRequest& request) {
+  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(), curl_easy_cleanup);
+  CURL* curl = handle.get();
+  if (curl == nullptr) throw RunError("libcurl could not start");
+  Transfer transfer{request, curl, {}, {}};
+  std::array<char, CURL_ERROR_SIZE> detail{};
+  curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "prefopt/" PREFOPT_VERSION);
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_NOBODY, request.receive ? 0L : 1L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, static_cast<long>(request.silence_seconds));
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.silence_seconds));
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  if (request.first_byte > 0)
+    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+  if (!request.bearer_token.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
+  }
+  use_certificate_variables(curl);
+
+  const CURLcode result = curl_easy_perform(curl);
+  if (transfer.thrown) std::rethrow_exception(transfer.thrown);
+  HttpResponse response = std::move(transfer.response);
+  response.status = status_of(curl);
+  if (result != CURLE_OK) response.failure = detail[0] != '\0' ? detail.data() : curl_easy_strerror(result);
+  char* location = nullptr;
+  curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &location);
+  if (location != nullptr) response.location = location;
+  return response;
+}
+
+}  // namespace prefopt

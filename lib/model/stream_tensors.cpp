@@ -1,0 +1,99 @@
+#include "model/stream_tensors.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+namespace prefopt {
+namespace {
+
+/// Stages the views of one buffer on the host, and copies them all at once.
+template <class T>
+class Staging {
+ public:
+  explicit Staging(const at::Tensor& buffer)
+      : buffer_(buffer),
+        host_(at::empty(buffer.sizes(), buffer.options().device(at::kCPU).pinned_memory(buffer.is_cuda()))) {}
+
+  void put(const at::Tensor& view, const std::vector<T>& values, T padding) {
+    TORCH_CHECK(std::ssize(values) <= view.numel(), "a stream does not fit its shape: ", values.size(), " > ",
+                view.numel());
+    T* const begin = host_.data_ptr<T>() + view.storage_offset();
+    std::fill(std::ranges::copy(values, begin).out, begin + view.numel(), padding);
+  }
+  /// LibTorch keeps pinned memory from being reused until the copy has run.
+  void send() const { buffer_.copy_(host_, true); }
+
+ private:
+  at::Tensor buffer_;
+  at::Tensor host_;
+};
+
+}  // namespace
+
+StreamTensors::StreamTensors(const Shape& its_shape, int64_t columns, at::Device device) : shape(its_shape) {
+  const std::vector<std::pair<at::Tensor*, int64_t>> views{{&tokens, shape.rows},
+                                                           {&positions, shape.rows},
+                                                           {&scored_rows, shape.scored},
+                                                           {&targets, shape.scored},
+                                                           {&cells, shape.scored},
+                                                           {&packing.row_offsets, shape.sequences + 1},
+                                                           {&packing.key_offsets, shape.sequences + 1},
+                                                           {&packing.key_rows, shape.keys}};
+  int64_t size = 0;
+  for (const auto& view : views) size += view.second;
+  integers_ = at::empty({size}, at::TensorOptions(device).dtype(at::kLong));
+  for (const auto& [view, count] : views) *view = integers_.narrow(0, size -= count, count);
+
+  const int64_t table = shape.examples * columns;
+  reals_ = integers_.new_empty({2 * table + shape.examples}, at::kDouble);
+  counts = reals_.narrow(0, 0, table).view({shape.examples, columns});
+  references = reals_.narrow(0, table, table).view({shape.examples, columns});
+  weights = reals_.slice(0, 2 * table);
+}
+
+void StreamTensors::fill(const Stream& stream, double weight) {
+  sequences = stream.sequences;
+  for (int64_t row = std::ssize(stream.tokens); row < shape.rows; row += shape.longest_rows) {
+    sequences.push_back({row, std::min(shape.longest_rows, shape.rows - row)});
+  }
+  std::vector<int64_t> row_offsets{0};
+  std::vector<int64_t> key_offsets{0};
+  std::vector<int64_t> key_rows;
+  for (const Sequence& sequence : sequences) {
+    TORCH_CHECK(sequence.length <= shape.longest_rows &&
+                    sequence.prefix_length + sequence.length <= shape.longest_keys,
+                "a sequence is longer than its shape allows");
+    for (int64_t row = 0; row < sequence.prefix_length; ++row)
+      key_rows.push_back(sequence.prefix_begin + row);
+    for (int64_t row = 0; row < sequence.length; ++row) key_rows.push_back(sequence.begin + row);
+    row_offsets.push_back(sequence.begin + sequence.length);
+    key_offsets.push_back(std::ssize(key_rows));
+  }
+
+  Staging<int64_t> integers(integers_);
+  integers.put(tokens, stream.tokens, 0);
+  integers.put(positions, stream.positions, 0);
+  integers.put(scored_rows, stream.scored_rows, 0);
+  integers.put(targets, stream.targets, 0);
+  integers.put(cells, stream.cells, counts.numel());
+  integers.put(packing.row_offsets, row_offsets, row_offsets.back());
+  integers.put(packing.key_offsets, key_offsets, key_offsets.back());
+  integers.put(packing.key_rows, key_rows, shape.rows);
+  integers.send();
+
+  Staging<double> reals(reals_);
+  reals.put(counts, stream.counts, 1);
+  reals.put(references, stream.references, 0);
+  reals.put(weights, std::vector<double>(stream.examples, weight), 0);
+  reals.send();
+}
+
+StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight) {
+  const Stream stream = collator.collate(batch);
+  StreamTensors tensors(collator.measure(batch), stream.columns, device);
+  tensors.fill(stream, weight);
+  return tensors;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "data/stream.h"
+#include "ops/attention.h"
+
+namespace prefopt {
+
+/// A stream on a device, padded to a shape. The tensors are views of two buffers that are allocated once, so
+/// their addresses and strides depend on the shape alone, however they are filled.
+class StreamTensors {
+ public:
+  StreamTensors(const Shape& shape, int64_t columns, at::Device device);
+
+  /// Pads a stream that the shape holds, and copies it in without waiting for the device. `weight` multiplies
+  /// each example's loss. An empty stream leaves only padding.
+  void fill(const Stream& stream, double weight);
+
+  Shape shape;
+  std::vector<Sequence> sequences;  ///< on the host, those of the padding included
+
+  at::Tensor tokens;       ///< [rows]
+  at::Tensor positions;    ///< [rows]
+  at::Tensor scored_rows;  ///< [scored]
+  at::Tensor targets;      ///< [scored]
+  at::Tensor cells;        ///< [scored]; padding counts towards a spare cell after the table's last
+  ops::Packing packing;
+
+  at::Tensor counts;      ///< float64 [examples, columns]; 1 for padding, so that its means are finite
+  at::Tensor references;  ///< float64 [examples, columns]
+  at::Tensor weights;     ///< float64 [examples]; 0 for padding
+
+ private:
+  at::Tensor integers_;
+  at::Tensor reals_;
+};
+
+/// A batch's stream with no padding.
+StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight = 1);
+
+}  // namespace prefopt

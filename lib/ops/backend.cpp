@@ -1,0 +1,62 @@
+#include "ops/backend.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "device/gpu.h"
+#include "ops/linear.h"
+
+namespace prefopt::ops {
+namespace {
+
+/// From NVIDIA's data sheets, in TFLOP/s without sparsity. The first name that matches counts.
+struct Rating {
+  std::string_view name;
+  double bf16;
+  double fp32;
+};
+constexpr std::array<Rating, 6> kRatings{{
+    {"H100 PCIe", 756, 51},
+    {"H100 NVL", 835, 60},
+    {"H200 NVL", 835, 60},
+    {"H100", 989, 67},
+    {"H200", 989, 67},
+    {"A100", 312, 19.5},
+}};
+
+}  // namespace
+
+Backend Backend::choose(const TrainingConfig& training) {
+  // Under WSL a usable GPU has no device file.
+  const bool wants_gpu = training.device == "cuda" ||
+                         (training.device == "auto" && (gpu_present() || gpu::unavailable_reason().empty()));
+  if (wants_gpu) {
+    if (const std::string reason = gpu::unavailable_reason(); !reason.empty()) {
+      throw InputError("{}, but {}; or set training.device=cpu",
+                       training.device == "cuda" ? "training.device is cuda" : "this machine has a GPU",
+                       reason);
+    }
+    gpu::start();
+  }
+  const bool bf16 = training.precision == "auto" ? wants_gpu : training.precision == "bf16";
+  const Kernels fused = wants_gpu ? Kernels::cuda : Kernels::cpu;
+  return {at::TensorOptions(wants_gpu ? at::Device(at::kCUDA, 0) : at::Device(at::kCPU))
+              .dtype(bf16 ? at::kBFloat16 : at::kFloat),
+          training.fused_kernels ? fused : Kernels::plain, wants_gpu};
+}
+
+int64_t Backend::usable_bytes() const { return on_gpu() ? gpu::free_bytes() : usable_memory_bytes(); }
+
+int64_t Backend::peak_bytes() const { return on_gpu() ? gpu::peak_bytes() : peak_memory_bytes(); }
+
+double Backend::peak_flops() const {
+  const std::string name = on_gpu() ? gpu::name() : "";
+  for (const Rating& rating : kRatings) {
+    if (name.find(rating.name) != std::string::npos)
+      return 1e12 * (type() == at::kBFloat16 ? rating.bf16 : rating.fp32);
+  }
+  return measure_gemm_rate(options);
+}
+
+}  // namespace prefopt::ops

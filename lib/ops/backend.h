@@ -1,0 +1,33 @@
+#pragma once
+
+#include <c10/core/TensorOptions.h>
+
+#include <string>
+
+#include "config/config.h"
+#include "ops/kernels.h"
+
+namespace prefopt::ops {
+
+/// Where and how a run computes.
+struct Backend {
+  at::TensorOptions options = at::kFloat;  ///< the device, and the type of activations
+  Kernels kernels = Kernels::cpu;
+  bool packed_attention = false;  ///< one variable-length call for a whole stream, which only a GPU offers
+
+  /// Resolves `device`, `precision` and `fused_kernels`, and starts the GPU. Refuses a device that cannot be
+  /// used.
+  static Backend choose(const TrainingConfig& training);
+
+  [[nodiscard]] bool on_gpu() const { return options.device().is_cuda(); }
+  [[nodiscard]] at::ScalarType type() const { return options.dtype().toScalarType(); }
+  [[nodiscard]] const char* precision_name() const { return type() == at::kBFloat16 ? "bf16" : "fp32"; }
+
+  /// Of the device.
+  [[nodiscard]] int64_t usable_bytes() const;
+  [[nodiscard]] int64_t peak_bytes() const;
+  /// The operations per second that MFU is a share of: a known GPU's rating, or else a measured GEMM's.
+  [[nodiscard]] double peak_flops() const;
+};
+
+}  // namespace prefopt::ops

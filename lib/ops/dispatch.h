@@ -1,0 +1,43 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "cuda/kernels.h"
+#include "device/gpu.h"
+#include "ops/kernels.h"
+
+// What every op's twin and dispatch need.
+namespace prefopt::ops {
+
+/// Arithmetic is float32 at least, whatever the storage.
+inline at::ScalarType wide_type(const at::Tensor& tensor) {
+  return c10::promoteTypes(tensor.scalar_type(), at::kFloat);
+}
+inline at::Tensor widen(const at::Tensor& tensor) { return tensor.to(wide_type(tensor)); }
+
+/// The one of an op's three functions that serves for tensors like `sample`.
+template <class Function>
+Function* choose(Kernels kernels, const at::Tensor& sample, Function* plain, Function* on_cpu,
+                 Function* on_cuda) {
+  if (kernels == Kernels::cuda) return on_cuda;
+  return kernels == Kernels::cpu && sample.scalar_type() == at::kFloat ? on_cpu : plain;
+}
+
+inline cuda::Context context_of(const at::Tensor& tensor) {
+  return {tensor.scalar_type() == at::kBFloat16 ? cuda::Type::bf16 : cuda::Type::fp32, gpu::current_stream()};
+}
+
+/// A contiguous tensor's memory, and null for an undefined one. Any type but `void` is checked.
+template <class T = void>
+T* raw(const at::Tensor& tensor) {
+  if (!tensor.defined()) return nullptr;
+  TORCH_CHECK(tensor.is_contiguous(), "a fused kernel needs contiguous tensors; got strides ",
+              tensor.strides());
+  if constexpr (std::is_void_v<T>) {
+    return tensor.data_ptr();
+  } else {
+    return tensor.data_ptr<T>();
+  }
+}
+
+}  // namespace prefopt::ops

@@ -1,0 +1,138 @@
+// Queries stay where they are. Keys and values are gathered, a shared prompt's once for each answer, and the
+// causal mask is aligned bottom right. These operators have no CPU kernels; the tests register strict
+// stand-ins.
+
+#include <ATen/ops/_efficient_attention_backward.h>
+#include <ATen/ops/_efficient_attention_forward.h>
+#include <ATen/ops/_flash_attention_backward.h>
+#include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
+
+#include <cmath>
+
+#include "ops/attention.h"
+
+namespace prefopt::ops {
+namespace {
+
+constexpr int64_t kHeadAlignment = 8;
+constexpr int64_t kCausalFromBottomRight = 2;
+
+/// Each [rows or keys, heads, width].
+struct Operands {
+  at::Tensor query;
+  at::Tensor key;
+  at::Tensor value;
+};
+
+class PackedAttention final : public Attention {
+ public:
+  PackedAttention(const Packing& packing, const Shape& shape, Heads heads)
+      : row_offsets_(packing.row_offsets.to(at::kInt)),
+        key_offsets_(packing.key_offsets.to(at::kInt)),
+        gathered_(packing.key_rows.clamp_max(shape.rows - 1)),
+        scattered_(packing.key_rows),
+        shape_(shape),
+        heads_(heads),
+        scale_(1 / std::sqrt(heads.width)) {}
+
+  [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
+    Attended attended =
+        qkv.scalar_type() == at::kFloat ? efficient_forward(operands(qkv)) : flash_forward(operands(qkv));
+    attended.out = narrowed(attended.out).flatten(1).contiguous();
+    return attended;
+  }
+
+  [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& qkv,
+                                    const Attended& attended) const override {
+    const Attended by_heads{by_head(attended.out), attended.kept};
+    const Operands d = qkv.scalar_type() == at::kFloat
+                           ? efficient_backward(by_head(d_out), operands(qkv), by_heads)
+                           : flash_backward(by_head(d_out), operands(qkv), by_heads);
+    // The kernels leave the gradient of unused keys unwritten. It goes to a spare row, which is dropped.
+    const at::Tensor d_gathered = at::cat({narrowed(d.key), narrowed(d.value)}, 1).flatten(1);
+    const at::Tensor d_key_values =
+        qkv.new_zeros({shape_.rows + 1, d_gathered.size(1)}).index_add_(0, scattered_, d_gathered);
+    return at::cat({narrowed(d.query).flatten(1), d_key_values.slice(0, 0, shape_.rows)}, 1);
+  }
+
+ private:
+  /// Zeros widen a head to what the kernels take, and change no score.
+  [[nodiscard]] at::Tensor by_head(const at::Tensor& rows) const {
+    const at::Tensor heads = rows.unflatten(1, {-1, heads_.width});
+    const int64_t extra = (kHeadAlignment - heads_.width % kHeadAlignment) % kHeadAlignment;
+    return extra == 0 ? heads : at::constant_pad_nd(heads, {0, extra});
+  }
+  [[nodiscard]] at::Tensor narrowed(const at::Tensor& heads) const { return heads.slice(2, 0, heads_.width); }
+
+  [[nodiscard]] Operands operands(const at::Tensor& qkv) const {
+    const at::Tensor heads = by_head(qkv);
+    const at::Tensor key_values = heads.slice(1, heads_.query).index_select(0, gathered_);
+    return {heads.slice(1, 0, heads_.query), key_values.slice(1, 0, heads_.key_value),
+            key_values.slice(1, heads_.key_value)};
+  }
+
+  /// Told of one query at most, flash attention takes every sequence to have exactly one, empty ones
+  /// included.
+  [[nodiscard]] int64_t flash_longest_rows() const { return std::max<int64_t>(shape_.longest_rows, 2); }
+
+  [[nodiscard]] Attended flash_forward(const Operands& in) const {
+    const auto [out, log_sums, random_state, unused, debug_mask] =
+        at::_flash_attention_forward(in.query, in.key, in.value, row_offsets_, key_offsets_,
+                                     flash_longest_rows(), shape_.longest_keys, 0.0, true, false, scale_);
+    return {out, {log_sums, random_state, unused}};
+  }
+
+  [[nodiscard]] Operands flash_backward(const at::Tensor& d_out, const Operands& in,
+                                        const Attended& attended) const {
+    const auto [query, key, value] = at::_flash_attention_backward(
+        d_out, in.query, in.key, in.value, attended.out, attended.kept[0], row_offsets_, key_offsets_,
+        flash_longest_rows(), shape_.longest_keys, 0.0, true, attended.kept[1], attended.kept[2], scale_);
+    return {query, key, value};
+  }
+
+  /// The memory-efficient kernel wants a batch of one, and a key head for each query head.
+  [[nodiscard]] at::Tensor ungrouped(const at::Tensor& keys) const {
+    return keys.unsqueeze(2)
+        .expand({-1, -1, heads_.query / heads_.key_value, -1})
+        .flatten(1, 2)
+        .contiguous()
+        .unsqueeze(0);
+  }
+  [[nodiscard]] at::Tensor regrouped(const at::Tensor& d_keys) const {
+    return d_keys[0].unflatten(1, {heads_.key_value, -1}).sum(2);
+  }
+
+  [[nodiscard]] Attended efficient_forward(const Operands& in) const {
+    const auto [out, log_sums, seed, offset, rows, keys] = at::_efficient_attention_forward(
+        in.query.unsqueeze(0), ungrouped(in.key), ungrouped(in.value), std::nullopt, row_offsets_,
+        key_offsets_, shape_.longest_rows, shape_.longest_keys, 0.0, kCausalFromBottomRight, true, scale_);
+    return {out[0], {log_sums, seed, offset}};
+  }
+
+  [[nodiscard]] Operands efficient_backward(const at::Tensor& d_out, const Operands& in,
+                                            const Attended& attended) const {
+    const auto [query, key, value, bias] = at::_efficient_attention_backward(
+        d_out.unsqueeze(0), in.query.unsqueeze(0), ungrouped(in.key), ungrouped(in.value), std::nullopt,
+        attended.out.unsqueeze(0), row_offsets_, key_offsets_, shape_.longest_rows, shape_.longest_keys,
+        attended.kept[0], 0.0, attended.kept[1], attended.kept[2], kCausalFromBottomRight, false, scale_);
+    return {query[0], regrouped(key), regrouped(value)};
+  }
+
+  at::Tensor row_offsets_;
+  at::Tensor key_offsets_;
+  at::Tensor gathered_;
+  at::Tensor scattered_;
+  Shape shape_;
+  Heads heads_;
+  double scale_;
+};
+
+}  // namespace
+
+std::unique_ptr<Attention> packed_attention(const Packing& packing, const Shape& shape, Heads heads) {
+  return std::make_unique<PackedAttention>(packing, shape, heads);
+}
+
+}  // namespace prefopt::ops

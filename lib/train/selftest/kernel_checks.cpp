@@ -1,0 +1,141 @@
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/randn.h>
+
+#include "ops/adamw.h"
+#include "ops/linear.h"
+#include "ops/log_probs.h"
+#include "ops/rms_norm.h"
+#include "ops/rope.h"
+#include "ops/swiglu.h"
+#include "train/selftest/checks.h"
+
+namespace prefopt::selftest {
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+constexpr double kEpsilon = 1e-5;
+
+Trial norm(Inputs& in, int64_t rows, int64_t width) {
+  return {[kernels = in.backend.kernels, x = in.stored({rows, width}), branch = in.stored({rows, width}),
+           weight = in.stored({width})] {
+            const ops::Normed result = ops::add_rms_norm(kernels, x, branch, weight, kEpsilon);
+            return Tensors{result.sum, result.normed};
+          },
+          4};
+}
+
+Trial norm_backward(Inputs& in, int64_t rows, int64_t width) {
+  return {[kernels = in.backend.kernels, d_normed = in.stored({rows, width}),
+           d_residual = in.stored({rows, width}), sum = in.stored({rows, width}),
+           weight = Weight{in.stored({width}), in.floats({width})}] {
+            return Tensors{ops::add_rms_norm_backward(kernels, d_normed, d_residual, sum, weight, kEpsilon),
+                           weight.gradient};
+          },
+          4};
+}
+
+Trial rope(Inputs& in, int64_t rows, int64_t width) {
+  const int64_t half = width % 64 == 0 ? 32 : 5;
+  const at::Tensor turns = in.floats({rows, half});
+  return {[kernels = in.backend.kernels, qkv = in.stored({rows, width}), heads = width / (2 * half),
+           angles = ops::Angles{turns.cos(), turns.sin()}] {
+            ops::rope(kernels, qkv, heads, angles);
+            return Tensors{qkv};
+          },
+          2};
+}
+
+Trial swiglu(Inputs& in, int64_t rows, int64_t width) {
+  return {[kernels = in.backend.kernels, gate_up = in.stored({rows, 2 * width})] {
+            return Tensors{ops::swiglu(kernels, gate_up)};
+          },
+          3};
+}
+
+Trial swiglu_backward(Inputs& in, int64_t rows, int64_t width) {
+  return {[kernels = in.backend.kernels, d_out = in.stored({rows, width}),
+           gate_up = in.stored({rows, 2 * width})] {
+            ops::swiglu_backward(kernels, d_out, gate_up);
+            return Tensors{gate_up};
+          },
+          5};
+}
+
+/// A vocabulary is many times a hidden size, so the logits are laid out in fewer, longer rows.
+std::pair<at::Tensor, at::Tensor> logits_and_targets(Inputs& in, int64_t rows, int64_t width) {
+  const int64_t fold = rows % 8 == 0 ? 8 : 1;
+  at::Tensor logits = in.stored({rows / fold, width * fold});
+  return {logits, in.floats({rows / fold}).abs().mul(1000).to(at::kLong).remainder(logits.size(1))};
+}
+
+Trial log_probs(Inputs& in, int64_t rows, int64_t width) {
+  return {[kernels = in.backend.kernels, scored = logits_and_targets(in, rows, width)] {
+            const ops::LogProbs result = ops::log_probs(kernels, scored.first, scored.second);
+            return Tensors{result.of_targets, result.log_sums};
+          },
+          1};
+}
+
+Trial log_probs_backward(Inputs& in, int64_t rows, int64_t width) {
+  const auto scored = logits_and_targets(in, rows, width);
+  return {[kernels = in.backend.kernels, scored, upstream = in.floats(scored.second.sizes()),
+           sums = scored.first.to(at::kFloat).logsumexp(1)] {
+            ops::log_probs_backward(kernels, upstream, scored.first, scored.second, sums);
+            return Tensors{scored.first};
+          },
+          2};
+}
+
+Trial gradient_norm(Inputs& in, int64_t rows, int64_t width) {
+  return {[kernels = in.backend.kernels, gradient = in.floats({rows * width})] {
+            return Tensors{ops::gradient_norm(kernels, gradient)};
+          },
+          0, 1};
+}
+
+Trial adamw(Inputs& in, int64_t rows, int64_t width) {
+  const int64_t size = rows * width;
+  const bool mixed = in.backend.type() != at::kFloat;
+  const ops::AdamWState state{in.floats({size}), in.floats({size}), in.floats({size}),
+                              in.floats({size}).abs().add(1), mixed ? in.stored({size}) : at::Tensor()};
+  return {[kernels = in.backend.kernels, state, mixed] {
+            ops::adamw(kernels, state, {0.5, 0.97, 0.9, 0.99, 0.2, 0.3, 0.01});
+            return Tensors{state.weight, state.gradient, state.first, state.second,
+                           mixed ? state.copy : state.weight};
+          },
+          mixed ? 1.0 : 0.0, 8};
+}
+
+Trial projection(Inputs& in, int64_t rows, int64_t width) {
+  constexpr int64_t kOutputs = 72;
+  return {[kernels = in.backend.kernels, x = in.stored({rows, width}), d_out = in.stored({rows, kOutputs}),
+           weights = ops::Projection{{in.stored({kOutputs, width}), in.floats({kOutputs, width})},
+                                     {in.stored({kOutputs}), in.floats({kOutputs})}}] {
+    return Tensors{ops::linear(kernels, x, weights), ops::linear_backward(kernels, d_out, x, weights),
+                   weights.weight.gradient, weights.bias.gradient};
+  }};
+}
+
+}  // namespace
+
+Inputs::Inputs(const ops::Backend& its_backend)
+    : backend(its_backend), generator_(at::detail::createCPUGenerator(0)) {}
+
+at::Tensor Inputs::floats(at::IntArrayRef shape) {
+  return at::randn(shape, generator_).to(at::kBFloat16).to(backend.options.dtype(at::kFloat));
+}
+
+std::vector<Check> kernel_checks() {
+  return {{"add + RMSNorm", norm},
+          {"add + RMSNorm, backward", norm_backward},
+          {"RoPE", rope},
+          {"SwiGLU", swiglu},
+          {"SwiGLU, backward", swiglu_backward},
+          {"log-probs", log_probs},
+          {"log-probs, backward", log_probs_backward},
+          {"gradient norm", gradient_norm},
+          {"AdamW", adamw},
+          {"projection", projection}};
+}
+
+}  // namespace prefopt::selftest

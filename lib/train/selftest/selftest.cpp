@@ -1,0 +1,123 @@
+#include "train/selftest/selftest.h"
+
+#include <array>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "device/gpu.h"
+#include "train/selftest/checks.h"
+
+namespace prefopt {
+namespace {
+
+using selftest::Check;
+
+struct Size {
+  int64_t rows;
+  int64_t width;
+};
+/// Whole 16-byte packs, and then sizes that leave tails. The quick form stops there; the last spans
+/// attention's blocks.
+constexpr std::array<Size, 3> kSizes{{{8, 128}, {7, 301}, {331, 4096}}};
+constexpr size_t kQuickSizes = 2;
+
+/// Of the distance between two results, relative to their size. bf16 rounds to 2^-9, and a step compounds
+/// that.
+double tolerance(const ops::Backend& backend) { return backend.type() == at::kFloat ? 1e-4 : 5e-2; }
+
+std::vector<Check> all_checks(bool compile) {
+  std::vector<Check> checks = selftest::kernel_checks();
+  std::ranges::move(selftest::stream_checks(compile), std::back_inserter(checks));
+  return checks;
+}
+
+/// The largest relative distance from the plain float32 path on the CPU; a NaN if any result holds one.
+double measure_error(const Check& check, const ops::Backend& backend, std::span<const Size> sizes) {
+  double worst = 0;
+  for (const auto& [rows, width] : sizes) {
+    selftest::Inputs tested(backend);
+    selftest::Inputs oracle({at::kFloat, ops::Kernels::plain, false});
+    oracle.is_oracle = true;
+    const std::vector<at::Tensor> actual = check.prepare(tested, rows, width).run();
+    const std::vector<at::Tensor> expected = check.prepare(oracle, rows, width).run();
+    for (size_t index = 0; index < actual.size(); ++index) {
+      const at::Tensor wanted = expected[index].to(at::kDouble);
+      const at::Tensor gap = actual[index].to(at::kCPU, at::kDouble).sub(wanted);
+      const auto error = gap.norm().div(wanted.norm().clamp_min(1e-30)).item<double>();
+      if (std::isnan(error)) return error;
+      worst = std::max(worst, error);
+    }
+  }
+  return worst;
+}
+
+double seconds_per_run(const ops::Backend& backend, const std::function<void()>& run) {
+  constexpr int kRuns = 20;
+  const auto timed = [&](int runs) {
+    const Stopwatch stopwatch;
+    for (int index = 0; index < runs; ++index) run();
+    if (backend.on_gpu()) gpu::synchronize();
+    return stopwatch.seconds() / runs;
+  };
+  timed(2);
+  return timed(kRuns);
+}
+
+/// The bytes that a kernel must move each second, as a share of a plain copy's. The arrays are larger than
+/// any cache.
+std::string measure_bandwidth(const Check& check, const ops::Backend& backend) {
+  selftest::Inputs inputs(backend);
+  const selftest::Trial probe = check.prepare(inputs, kSizes[0].rows, kSizes[0].width);
+  const double bytes_each = probe.stored_arrays * static_cast<double>(c10::elementSize(backend.type())) +
+                            probe.float_arrays * sizeof(float);
+  if (bytes_each == 0) return "";
+  const Size size{backend.on_gpu() ? 16384 : 4096, 4096};
+  const selftest::Trial trial = check.prepare(inputs, size.rows, size.width);
+  const at::Tensor source = inputs.floats({1}).expand({size.rows, size.width}).contiguous();
+  const at::Tensor target = source.clone();
+  const double copy_rate = 2 * sizeof(float) / seconds_per_run(backend, [&] { target.copy_(source); });
+  return fmt::format("{:.0f}% of a copy's bandwidth",
+                     100 * bytes_each / seconds_per_run(backend, trial.run) / copy_rate);
+}
+
+}  // namespace
+
+bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
+  out << fmt::format("{}, against the plain float32 path on the CPU\n",
+                     backend.on_gpu() ? gpu::name() : "the CPU");
+  out << fmt::format("{:<26}{:<6}{:>9}{:>9}\n", "check", "type", "error", "limit");
+  bool all_agree = true;
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    backend.options = backend.options.dtype(type);
+    for (const Check& check : all_checks(true)) {
+      const double error = measure_error(check, backend, kSizes);
+      const bool agrees = error <= tolerance(backend);
+      all_agree &= agrees;
+      out << fmt::format("{:<26}{:<6}{:>9.1e}{:>9.0e}  {}", check.name, backend.precision_name(), error,
+                         tolerance(backend), agrees ? "ok" : "FAILED");
+      if (bandwidth) out << "  " << measure_bandwidth(check, backend);
+      out << '\n' << std::flush;
+    }
+  }
+  return all_agree;
+}
+
+void require_sound(const ops::Backend& backend, bool compile) {
+  for (const Check& check : all_checks(compile)) {
+    const double error = measure_error(check, backend, std::span(kSizes).first(kQuickSizes));
+    if (error <= tolerance(backend)) continue;
+    std::string advice =
+        backend.kernels != ops::Kernels::plain ? "training.fused_kernels=false" : "training.device=cpu";
+    if (check.name == "attention")
+      advice = "the other training.precision, which uses another attention kernel";
+    if (check.name == "planned steps") advice = "training.compile_model=false";
+    throw RunError(
+        "the self-test failed, and nothing was trained: \"{}\" in {} is off by {:.1e} (limit {:.0e}); try "
+        "{}. "
+        "`prefopt selftest` shows every check",
+        check.name, backend.precision_name(), error, tolerance(backend), advice);
+  }
+}
+
+}  // namespace prefopt

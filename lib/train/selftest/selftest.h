@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ostream>
+
+#include "ops/backend.h"
+
+namespace prefopt {
+
+/// Compares every kernel, attention and a whole planned step with the plain path on the CPU, in both
+/// precisions, and prints a table. With `bandwidth`, also times the memory-bound kernels beside a copy.
+/// Returns whether all agree.
+bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth);
+
+/// The quick form, in the run's own precision. Throws a RunError with advice, so that a wrong kernel never
+/// spoils a model.
+void require_sound(const ops::Backend& backend, bool compile);
+
+}  // namespace prefopt

@@ -1,0 +1,93 @@
+#include <ATen/ops/tensor.h>
+
+#include "base/random.h"
+#include "config/config_file.h"
+#include "infer/scoring.h"
+#include "optim/optimizer.h"
+#include "train/selftest/checks.h"
+#include "train/step_runner.h"
+
+namespace prefopt::selftest {
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+constexpr int64_t kVocabulary = 203;
+
+/// Four pairs of different lengths, up to about `rows` each. One has an answer of a single token.
+std::vector<Example> make_pairs(int64_t rows) {
+  Random random(0, 0);
+  const auto text = [&](int64_t length) {
+    Tokens tokens(length);
+    for (Token& token : tokens) token = static_cast<Token>(random.below(kVocabulary));
+    return tokens;
+  };
+  std::vector<Example> pairs(4);
+  for (int64_t index = 0; Example& pair : pairs) {
+    pair.prompt = text(1 + rows / (2 + index));
+    pair.answers = {text(2 + index), text(1 + index * rows / 4)};
+    ++index;
+  }
+  return pairs;
+}
+
+/// On a padded stream, so that empty sequences and unused keys are part of it.
+Trial attention(Inputs& in, int64_t rows, int64_t width) {
+  const ops::Heads heads{4, 2, width % 64 == 0 ? 64 : 10};
+  std::vector<Example> pairs = make_pairs(rows);
+  const Collator collator{.padding = Padding::longest};
+  StreamTensors stream(collator.classic_shape(batch_of(pairs)), 3, in.backend.options.device());
+  stream.fill(collator.collate(batch_of(pairs)), 1);
+  return {[=, packed = in.backend.packed_attention, qkv = in.stored({stream.shape.rows, 8 * heads.width}),
+           d_out = in.stored({stream.shape.rows, 4 * heads.width})] {
+    const auto op = packed ? ops::packed_attention(stream.packing, stream.shape, heads)
+                           : ops::sequence_attention(stream.sequences, heads);
+    const ops::Attended attended = op->forward(qkv);
+    return Tensors{attended.out, op->backward(d_out, qkv, attended)};
+  }};
+}
+
+/// Two steps of SGD, each of two micro-batches, so that a plan is replayed on other streams and other
+/// weights.
+Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile) {
+  const ModelSpec spec = parse_model_spec({{"model_type", "llama"},
+                                           {"vocab_size", kVocabulary},
+                                           {"hidden_size", 64},
+                                           {"intermediate_size", 88},
+                                           {"num_hidden_layers", 2},
+                                           {"num_attention_heads", 4},
+                                           {"num_key_value_heads", 2}});
+  Parameters parameters(spec.layout(), backend.options);
+  parameters.randomize(0.1, 0);
+  const at::Tensor start = parameters.values().clone();
+  Config config = default_config();
+  config.training.optimizer = "sgd";
+  const Objective objective(config.objective);
+  const Collator collator{
+      {4, 2, 1 << 20}, true, false, compile ? Padding::max_length : Padding::none, rows + 6};
+  const Decoder decoder(spec, parameters, backend, 1);
+  Optimizer optimizer(config.training, parameters, backend.kernels);
+  StepRunner runner(collator, decoder, objective, compile);
+  std::vector<Example> pairs = make_pairs(rows);
+  const Batch step = batch_of(pairs);
+  score_reference(decoder, collator, {&step, 1});
+  std::vector<double> losses;
+  for (int round = 0; round < 2; ++round) {
+    runner.accumulate(step);
+    losses.push_back(runner.take_metrics(step)["loss"].get<double>());
+    optimizer.step(0.05, optimizer.gradient_norm().item<double>());
+  }
+  return {at::tensor(losses), parameters.values().sub(start)};
+}
+
+}  // namespace
+
+std::vector<Check> stream_checks(bool compile) {
+  const auto steps = [compile](Inputs& in, int64_t rows, int64_t /*width*/) -> Trial {
+    return {[=, backend = in.backend, planned = compile && !in.is_oracle] {
+      return train_briefly(backend, rows, planned);
+    }};
+  };
+  return {{"attention", attention}, {compile ? "planned steps" : "steps", steps}};
+}
+
+}  // namespace prefopt::selftest

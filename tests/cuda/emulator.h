@@ -1,0 +1,61 @@
+#pragma once
+
+// As much of CUDA as the kernels in cuda/ use, on the host. A block's threads are fibers that run one at a
+// time, each until its next barrier or shuffle, so a missing barrier gives a wrong result in one order of
+// threads or the other. It cannot show races between streams, or speed.
+
+#include <c10/util/BFloat16.h>
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+namespace emulator {
+
+struct Index {
+  unsigned x;
+};
+
+struct Settings {
+  bool reversed = false;        ///< runs blocks and threads from last to first
+  unsigned most_blocks = ~0U;   ///< a smaller grid than asked for makes kernels stride
+  void* last_stream = nullptr;  ///< of the latest launch
+};
+
+Settings& settings();
+/// Throws if the threads of a block do not all reach the same barriers.
+void run(unsigned blocks, unsigned threads, void* stream, const std::function<void()>& kernel);
+void wait_for_block();
+/// Offers `bits` to the warp, and returns those of the lane at `distance`, by exclusive or.
+uint64_t exchange_in_warp(uint64_t bits, int distance);
+
+}  // namespace emulator
+
+extern emulator::Index threadIdx;
+extern emulator::Index blockIdx;
+extern emulator::Index gridDim;
+
+#define __global__
+#define __device__
+#define __host__
+#define __shared__ static
+#define __launch_bounds__(threads, blocks)
+
+using __nv_bfloat16 = c10::BFloat16;  // Both round to the nearest even value.
+
+struct alignas(16) [[gnu::may_alias]] uint4 {
+  uint32_t x, y, z, w;
+};
+
+inline float rsqrtf(float x) noexcept { return 1 / std::sqrt(x); }
+inline void __syncthreads() { emulator::wait_for_block(); }
+
+template <class Value>
+Value __shfl_xor_sync(unsigned /*whole_warp*/, Value value, int distance) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  bits = emulator::exchange_in_warp(bits, distance);
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}

@@ -1,0 +1,209 @@
+// The shipped CUDA kernels, run by the emulator under AddressSanitizer and UBSan, against the twins in
+// float64.
+
+#include "cuda/kernels.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <cstdlib>
+
+#include "cuda/emulator.h"
+#include "ops/adamw.h"
+#include "ops/log_probs.h"
+#include "ops/rms_norm.h"
+#include "ops/rope.h"
+#include "ops/swiglu.h"
+#include "support/tensors.h"
+
+/// LibTorch keeps what it allocates at start-up.
+extern "C" const char* __asan_default_options() { return "detect_leaks=0:detect_stack_use_after_return=0"; }
+
+namespace prefopt::test {
+namespace {
+
+constexpr auto kTwin = ops::Kernels::plain;
+
+at::Tensor wide(const at::Tensor& tensor) { return tensor.defined() ? tensor.to(at::kDouble) : tensor; }
+void* data(const at::Tensor& tensor) { return tensor.defined() ? tensor.data_ptr() : nullptr; }
+float* floats(const at::Tensor& tensor) { return tensor.data_ptr<float>(); }
+
+/// One type, order of threads, size and alignment.
+struct Case {
+  Case() {
+    emulator::settings() = {.reversed = GENERATE(false, true)};
+    type = GENERATE(at::kFloat, at::kBFloat16);
+    // Whole packs, a tail, an array off the 16-byte boundary, and more than a block's threads or shared
+    // memory take.
+    std::tie(rows, width, offset) = GENERATE(table<int64_t, int64_t, int64_t>(
+        {{1, 1, 0}, {3, 9, 0}, {3, 64, 0}, {2, 64, 1}, {3, 2053, 0}, {3, 8200, 0}}));
+    context = {type == at::kFloat ? cuda::Type::fp32 : cuda::Type::bf16, this};
+    UNSCOPED_INFO(type << " at " << rows << " x " << width << " + " << offset << ", reversed "
+                       << emulator::settings().reversed);
+  }
+
+  /// NaNs, in a block of exactly their size, so that the sanitizer sees an access one past the end.
+  [[nodiscard]] at::Tensor blank(at::IntArrayRef shape, at::ScalarType scalar) const {
+    const auto element = static_cast<int64_t>(c10::elementSize(scalar));
+    auto* memory = static_cast<char*>(std::malloc((c10::multiply_integers(shape) + offset) * element));
+    return at::from_blob(
+               memory + offset * element, shape, [memory](void*) { std::free(memory); }, scalar)
+        .fill_(NAN);
+  }
+  at::Tensor draw(at::IntArrayRef shape, at::ScalarType scalar, double scale = 1) {
+    return blank(shape, scalar).copy_(draws(shape) * scale);
+  }
+
+  /// Within float32's arithmetic, and for bf16 within one rounding of each element besides.
+  [[nodiscard]] bool agrees(const at::Tensor& actual, const at::Tensor& expected) const {
+    REQUIRE(emulator::settings().last_stream == this);
+    const double rounding = actual.scalar_type() == at::kBFloat16 ? 0x1p-8 : 0;
+    const at::Tensor allowed = rounding * expected.abs() + 2e-6 * expected.abs().max().clamp_min(1);
+    return ((wide(actual) - expected).abs() <= allowed).all().item<bool>();
+  }
+
+  at::ScalarType type;
+  int64_t rows = 0;
+  int64_t width = 0;
+  int64_t offset = 0;
+  cuda::Context context{};
+  Draws draws;
+};
+
+/// For kernels that take any grid: three rows on two blocks.
+void shrink_grid() { emulator::settings().most_blocks = 2; }
+
+TEST_CASE("CUDA: residual add with RMSNorm") {
+  Case c;
+  shrink_grid();
+  const bool joined = GENERATE(true, false);
+  const std::vector<int64_t> shape{c.rows, c.width};
+  const at::Tensor x = c.draw(shape, c.type);
+  const at::Tensor branch = joined ? c.draw(shape, c.type) : at::Tensor();
+  const at::Tensor weight = c.draw({c.width}, c.type);
+  const at::Tensor sum = joined ? c.blank(shape, c.type) : x;
+  const at::Tensor normed = c.blank(shape, c.type);
+  cuda::add_rms_norm(c.context, data(x), data(branch), data(weight), c.rows, c.width, 0.25,
+                     joined ? data(sum) : nullptr, data(normed));
+  CHECK(c.agrees(sum, ops::add_rms_norm(kTwin, wide(x), wide(branch), wide(weight), 0.25).sum));
+  CHECK(c.agrees(normed, ops::add_rms_norm(kTwin, wide(sum), {}, wide(weight), 0.25).normed));
+
+  const at::Tensor d_normed = c.draw(shape, c.type);
+  const at::Tensor d_residual = joined ? c.draw(shape, c.type) : at::Tensor();
+  const at::Tensor d_sum = c.blank(shape, c.type);
+  const at::Tensor partials = c.blank({cuda::rms_norm_partials(c.rows), c.width}, at::kFloat);
+  cuda::add_rms_norm_backward(c.context, data(d_normed), data(d_residual), data(sum), data(weight), c.rows,
+                              c.width, 0.25, data(d_sum), floats(partials));
+  const Weight exact_weight{wide(weight), wide(weight) * 0};
+  CHECK(c.agrees(d_sum, ops::add_rms_norm_backward(kTwin, wide(d_normed), wide(d_residual), wide(sum),
+                                                   exact_weight, 0.25)));
+  CHECK(c.agrees(partials.sum(0), exact_weight.gradient));
+}
+
+TEST_CASE("CUDA: RoPE") {
+  Case c;
+  shrink_grid();
+  const bool forward = GENERATE(true, false);
+  const at::Tensor qkv =
+      c.draw({c.rows, 8 * c.width}, c.type);  // three heads that turn, and one that does not
+  const at::Tensor cos = c.draw({c.rows, c.width}, at::kFloat);
+  const at::Tensor sin = c.draw({c.rows, c.width}, at::kFloat);
+  const at::Tensor expected = wide(qkv);
+  (forward ? ops::rope : ops::rope_backward)(kTwin, expected, 3, {wide(cos), wide(sin)});
+  cuda::rope(c.context, data(qkv), c.rows, 8 * c.width, 3, c.width, floats(cos), floats(sin),
+             forward ? 1 : -1);
+  CHECK(c.agrees(qkv, expected));
+}
+
+TEST_CASE("CUDA: SwiGLU") {
+  Case c;
+  shrink_grid();
+  const at::Tensor gate_up = c.draw({c.rows, 2 * c.width}, c.type, GENERATE(1, 100));
+  const at::Tensor expected = wide(gate_up);
+  const at::Tensor out = c.blank({c.rows, c.width}, c.type);
+  cuda::swiglu(c.context, data(gate_up), c.rows, c.width, data(out));
+  CHECK(c.agrees(out, ops::swiglu(kTwin, expected)));
+
+  const at::Tensor d_out = c.draw({c.rows, c.width}, c.type);
+  cuda::swiglu_backward(c.context, data(d_out), c.rows, c.width, data(gate_up));
+  ops::swiglu_backward(kTwin, wide(d_out), expected);
+  CHECK(c.agrees(gate_up, expected));
+}
+
+TEST_CASE("CUDA: log-probs of targets") {
+  Case c;
+  shrink_grid();
+  const at::Tensor logits = c.draw({c.rows, c.width}, c.type, GENERATE(3, 1e4));
+  const at::Tensor expected = wide(logits);
+  const at::Tensor targets = c.draws({c.rows, c.width}).argmax(1);
+  const at::Tensor of_targets = c.blank({c.rows}, at::kFloat);
+  const at::Tensor log_sums = c.blank({c.rows}, at::kFloat);
+  const auto score = [&] {
+    cuda::log_probs(c.context, data(logits), targets.data_ptr<int64_t>(), c.rows, c.width, floats(of_targets),
+                    floats(log_sums));
+  };
+  score();
+  const ops::LogProbs twin = ops::log_probs(kTwin, expected, targets);
+  CHECK(c.agrees(of_targets, twin.of_targets));
+  CHECK(c.agrees(log_sums, twin.log_sums));
+
+  const at::Tensor upstream = c.draw({c.rows}, at::kFloat);
+  cuda::log_probs_backward(c.context, floats(upstream), targets.data_ptr<int64_t>(), floats(log_sums), c.rows,
+                           c.width, data(logits));
+  ops::log_probs_backward(kTwin, wide(upstream), expected, targets, twin.log_sums);
+  CHECK(c.agrees(logits, expected));
+
+  logits[0][c.width - 1] = NAN;
+  score();
+  CHECK(std::isnan(of_targets[0].item<float>()));
+}
+
+TEST_CASE("CUDA: the gradient norm, and AdamW with a copy of the weights") {
+  Case c;
+  const int64_t size = c.rows * c.width;
+  const auto flat = [&] { return c.draw({size}, at::kFloat); };
+  const ops::AdamWState state{flat(), flat(), flat(), flat().abs_().add_(0.125)};
+  const ops::AdamWState twin{wide(state.weight), wide(state.gradient), wide(state.first), wide(state.second)};
+  const auto norm = [&] {
+    const at::Tensor partials = c.blank({cuda::square_partials(size)}, at::kDouble);
+    cuda::sum_of_squares(c.context.stream, floats(state.gradient), size, partials.data_ptr<double>());
+    return partials.sum().sqrt().item<double>();
+  };
+  CHECK(std::abs(norm() / ops::gradient_norm(kTwin, twin.gradient).item<double>() - 1) < 1e-6);
+
+  const ops::AdamWStep step{0.5, 0.97, 0.9, 0.99, 0.2, 0.3, 0.01};
+  const at::Tensor copy = c.type == at::kBFloat16 ? c.blank({size}, c.type) : at::Tensor();
+  cuda::adamw(c.context, floats(state.weight), floats(state.gradient), floats(state.first),
+              floats(state.second), data(copy), size, step);
+  ops::adamw(kTwin, twin, step);
+  CHECK(c.agrees(state.weight, twin.weight));
+  CHECK(c.agrees(state.first, twin.first));
+  CHECK(c.agrees(state.second, twin.second));
+  if (copy.defined()) CHECK(copy.equal(state.weight.to(c.type)));
+  CHECK(norm() == 0);
+
+  state.gradient[size - 1] = NAN;
+  CHECK(std::isnan(norm()));
+}
+
+TEST_CASE("the emulator shows a missing barrier in one order of threads, and refuses a divergent one") {
+  const auto neighbour_seen = [](bool reversed, bool barrier) {
+    emulator::settings() = {.reversed = reversed};
+    bool written = false;
+    bool seen = false;
+    emulator::run(1, 64, nullptr, [&] {
+      if (threadIdx.x == 0) written = true;
+      if (barrier) __syncthreads();
+      if (threadIdx.x == 63) seen = written;
+    });
+    return seen;
+  };
+  CHECK(neighbour_seen(true, true));
+  CHECK(neighbour_seen(false, false));
+  CHECK_FALSE(neighbour_seen(true, false));
+  CHECK_THROWS(emulator::run(1, 64, nullptr, [] {
+    if (threadIdx.x < 32) __syncthreads();
+  }));
+}
+
+}  // namespace
+}  // namespace prefopt::test
