@@ -3,6 +3,8 @@ project(prefopt VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PREFOPT_CUDA "Build the GPU path; needs nvcc and a LibTorch with CUDA" OFF)
 option(PREFOPT_CURL "Fetch models from the hub; without it, only folders and the cache serve" ON)
+option(PREFOPT_PARQUET "Read Parquet and Arrow files; needs Apache Arrow" ON)
+option(PREFOPT_FUZZ "Instrument for libFuzzer and build the fuzzer; needs Clang" OFF)
 option(PREFOPT_TESTS "Build the tests; needs Catch2 3" OFF)
 option(PREFOPT_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -28,6 +30,9 @@ include(cmake/Dependencies.cmake)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${PREFOPT_WERROR}>:-Werror>>")
 # GCC guesses that any function which takes a temporary and returns a reference dangles; look-ups by name do not.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-dangling-reference>)
+if(PREFOPT_FUZZ)
+  add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+endif()
 add_subdirectory(cuda)
 add_subdirectory(lib)
 
@@ -36,6 +41,9 @@ add_executable(prefopt ${app_sources})
 target_link_libraries(prefopt PRIVATE prefopt_lib CLI11::CLI11)
 target_precompile_headers(prefopt PRIVATE <CLI/CLI.hpp> <nlohmann/json.hpp> <fmt/format.h>)
 
+if(PREFOPT_TESTS OR PREFOPT_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()
 if(PREFOPT_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -15,6 +15,8 @@ dependencies:
   - libutf8proc=2.*
   - zlib=1.*
   - libcurl=8.*
+  - libparquet=24.*
+  - xxhash=0.8.*
   - libsodium=1.0.*
   - onednn=3.*=omp*
   - gxx=14.*

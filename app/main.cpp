@@ -22,7 +22,9 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "prefopt " PREFOPT_VERSION);
   app.require_subcommand(0, 1);
   prefopt::add_train_command(app);
+  prefopt::add_prepare_command(app);
   prefopt::add_inspect_command(app);
+  prefopt::add_export_command(app);
   prefopt::add_options_command(app);
   prefopt::add_selftest_command(app);
   try {

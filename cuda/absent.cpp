@@ -11,17 +11,21 @@ namespace {
 
 }  // namespace
 
-void add_rms_norm(Context, const void*, const void*, const void*, int64_t, int64_t, float, void*, void*) {
+void add_rms_norm(Context, const void*, const void*, const void*, int64_t, int64_t, float, float, void*,
+                  void*) {
   absent();
 }
 int64_t rms_norm_partials(int64_t) { absent(); }
 void add_rms_norm_backward(Context, const void*, const void*, const void*, const void*, int64_t, int64_t,
-                           float, void*, float*) {
+                           float, float, void*, float*) {
   absent();
 }
-void rope(Context, void*, int64_t, int64_t, int64_t, int64_t, const float*, const float*, float) { absent(); }
-void swiglu(Context, const void*, int64_t, int64_t, void*) { absent(); }
-void swiglu_backward(Context, const void*, int64_t, int64_t, void*) { absent(); }
+void rope(Context, void*, int64_t, int64_t, int64_t, int64_t, int64_t, const float*, const float*, float) {
+  absent();
+}
+void swiglu(Context, const void*, int64_t, int64_t, ops::Gate, void*) { absent(); }
+void dropout(Context, const void*, const int64_t*, int64_t, int64_t, ops::DropoutMask, void*) { absent(); }
+void swiglu_backward(Context, const void*, int64_t, int64_t, ops::Gate, void*) { absent(); }
 void log_probs(Context, const void*, const int64_t*, int64_t, int64_t, float*, float*) { absent(); }
 void log_probs_backward(Context, const float*, const int64_t*, const float*, int64_t, int64_t, void*) {
   absent();

@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "ops/adamw_step.h"
+#include "ops/dropout_mask.h"
+#include "ops/gate.h"
 
 /// The CUDA kernels' launchers, on raw device pointers to contiguous rows. Arithmetic is float32 whatever the
 /// storage. Each launches on the given stream, allocates nothing and never waits, so all can be captured in a
@@ -18,23 +20,27 @@ struct Context {
 
 /// `branch` may be null, and then `sum` is not written. The norm is of the sum as it is stored.
 void add_rms_norm(Context context, const void* x, const void* branch, const void* weight, int64_t rows,
-                  int64_t width, float epsilon, void* sum, void* normed);
+                  int64_t width, float epsilon, float offset, void* sum, void* normed);
 /// The weight's gradient is left as this many partial sums. Atomics would make it differ from run to run.
 int64_t rms_norm_partials(int64_t rows);
 /// `d_residual` may be null. `d_weight_partials` is [rms_norm_partials(rows), width], and is overwritten.
 void add_rms_norm_backward(Context context, const void* d_normed, const void* d_residual, const void* sum,
-                           const void* weight, int64_t rows, int64_t width, float epsilon, void* d_sum,
-                           float* d_weight_partials);
+                           const void* weight, int64_t rows, int64_t width, float epsilon, float offset,
+                           void* d_sum, float* d_weight_partials);
 
-/// Rotates the first `heads` heads of `2 * half` values in each row, in place. `cos` and `sin` are [rows,
-/// half], by each row's position in its own sequence. A `direction` of -1 is the backward.
-void rope(Context context, void* qkv, int64_t rows, int64_t width, int64_t heads, int64_t half,
-          const float* cos, const float* sin, float direction);
+/// Rotates the first `2 * half` values of the first `heads` heads in each row, in place. `cos` and `sin` are
+/// [rows, half], by each row's position in its own sequence. A `direction` of -1 is the backward.
+void rope(Context context, void* qkv, int64_t rows, int64_t width, int64_t heads, int64_t head_width,
+          int64_t half, const float* cos, const float* sin, float direction);
 
 /// `gate_up` is [rows, 2 * width].
-void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, void* out);
+void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, ops::Gate form, void* out);
 /// Overwrites `gate_up` with its gradient.
-void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, void* gate_up);
+void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, ops::Gate form,
+                     void* gate_up);
+
+void dropout(Context context, const void* x, const int64_t* row_keys, int64_t rows, int64_t width,
+             ops::DropoutMask mask, void* out);
 
 void log_probs(Context context, const void* logits, const int64_t* targets, int64_t rows, int64_t width,
                float* of_targets, float* log_sums);

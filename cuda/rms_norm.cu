@@ -16,7 +16,7 @@ __device__ float inverse_rms(float squares, int64_t width, float epsilon) {
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     norm_forward(const T* x, const T* branch, const T* weight, int64_t rows, int64_t width, float epsilon,
-                 T* sum, T* normed) {
+                 float offset, T* sum, T* normed) {
   const bool packable = width % kPack<T> == 0 && aligned(x, branch, weight, sum, normed);
   for (int64_t first = blockIdx.x * width; first < rows * width; first += gridDim.x * width) {
     float squares = 0;
@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     for_lanes<T>(this_block(), 0, width, packable, [&](auto lanes) {
       auto values = lanes.load((branch != nullptr ? sum : x) + first);
       auto weights = lanes.load(weight);
-      for (int i = 0; i < lanes.kSize; ++i) values[i] *= scale * weights[i];
+      for (int i = 0; i < lanes.kSize; ++i) values[i] *= scale * (weights[i] + offset);
       lanes.store(values, normed + first);
     });
   }
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     norm_backward(const T* d_normed, const T* d_residual, const T* sum, const T* weight, int64_t rows,
-                  int64_t width, float epsilon, T* d_sum, float* partials) {
+                  int64_t width, float epsilon, float offset, T* d_sum, float* partials) {
   alignas(kPackBytes) __shared__ float nearby[kSharedWidth];
   float* partial = partials + blockIdx.x * width;
   float* d_weight = width <= kSharedWidth ? nearby : partial;
@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       auto weights = lanes.load(weight);
       for (int i = 0; i < lanes.kSize; ++i) {
         squares += values[i] * values[i];
-        products += upstream[i] * weights[i] * values[i];
+        products += upstream[i] * (weights[i] + offset) * values[i];
       }
     });
     const float scale = inverse_rms(squares, width, epsilon);
@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       auto result = d_residual != nullptr ? lanes.load(d_residual + first) : decltype(values){};
       for (int i = 0; i < lanes.kSize; ++i) {
         const float unit = values[i] * scale;
-        result[i] += (upstream[i] * weights[i] - unit * along) * scale;
+        result[i] += (upstream[i] * (weights[i] + offset) - unit * along) * scale;
         totals[i] += upstream[i] * unit;
       }
       lanes.store(result, d_sum + first);
@@ -87,18 +87,18 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 }  // namespace
 
 void add_rms_norm(Context context, const void* x, const void* branch, const void* weight, int64_t rows,
-                  int64_t width, float epsilon, void* sum, void* normed) {
-  launch(context, norm_forward<float>, norm_forward<Bf16>, rows, x, branch, weight, rows, width, epsilon, sum,
-         normed);
+                  int64_t width, float epsilon, float offset, void* sum, void* normed) {
+  launch(context, norm_forward<float>, norm_forward<Bf16>, rows, x, branch, weight, rows, width, epsilon,
+         offset, sum, normed);
 }
 
 int64_t rms_norm_partials(int64_t rows) { return std::min(divide_up(rows, 2), kMostPartials); }
 
 void add_rms_norm_backward(Context context, const void* d_normed, const void* d_residual, const void* sum,
-                           const void* weight, int64_t rows, int64_t width, float epsilon, void* d_sum,
-                           float* d_weight_partials) {
+                           const void* weight, int64_t rows, int64_t width, float epsilon, float offset,
+                           void* d_sum, float* d_weight_partials) {
   launch(context, norm_backward<float>, norm_backward<Bf16>, rms_norm_partials(rows), d_normed, d_residual,
-         sum, weight, rows, width, epsilon, d_sum, d_weight_partials);
+         sum, weight, rows, width, epsilon, offset, d_sum, d_weight_partials);
 }
 
 }  // namespace prefopt::cuda

@@ -3,18 +3,25 @@
 namespace prefopt::cuda {
 namespace {
 
-__device__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+__device__ float opening(float x, ops::Gate form) {
+  return 1 / (1 + expf(-x * (static_cast<float>(form.linear) + static_cast<float>(form.cubic) * x * x)));
+}
+
+/// The derivative of the sigmoid's argument.
+__device__ float steepness(float x, ops::Gate form) {
+  return static_cast<float>(form.linear) + 3 * static_cast<float>(form.cubic) * x * x;
+}
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    gate_forward(const T* gate_up, int64_t rows, int64_t width, T* out) {
+    gate_forward(const T* gate_up, int64_t rows, int64_t width, ops::Gate form, T* out) {
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
     const T* gates = gate_up + 2 * row * width;
     T* results = out + row * width;
     for_lanes<T>(this_block(), 0, width, aligned(gates, gates + width, results), [&](auto lanes) {
       auto gate = lanes.load(gates);
       auto up = lanes.load(gates + width);
-      for (int i = 0; i < lanes.kSize; ++i) up[i] *= gate[i] * sigmoid(gate[i]);
+      for (int i = 0; i < lanes.kSize; ++i) up[i] *= gate[i] * opening(gate[i], form);
       lanes.store(up, results);
     });
   }
@@ -22,7 +29,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    gate_backward(const T* d_out, int64_t rows, int64_t width, T* gate_up) {
+    gate_backward(const T* d_out, int64_t rows, int64_t width, ops::Gate form, T* gate_up) {
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
     T* gates = gate_up + 2 * row * width;
     const T* d_results = d_out + row * width;
@@ -31,8 +38,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       auto up = lanes.load(gates + width);
       auto upstream = lanes.load(d_results);
       for (int i = 0; i < lanes.kSize; ++i) {
-        const float open = sigmoid(gate[i]);
-        const float d_gate = upstream[i] * open * up[i] * (1 + gate[i] * (1 - open));
+        const float open = opening(gate[i], form);
+        const float d_gate =
+            upstream[i] * open * up[i] * (1 + gate[i] * (1 - open) * steepness(gate[i], form));
         up[i] = upstream[i] * open * gate[i];
         gate[i] = d_gate;
       }
@@ -44,12 +52,13 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 }  // namespace
 
-void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, void* out) {
-  launch(context, gate_forward<float>, gate_forward<Bf16>, rows, gate_up, rows, width, out);
+void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, ops::Gate form, void* out) {
+  launch(context, gate_forward<float>, gate_forward<Bf16>, rows, gate_up, rows, width, form, out);
 }
 
-void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, void* gate_up) {
-  launch(context, gate_backward<float>, gate_backward<Bf16>, rows, d_out, rows, width, gate_up);
+void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, ops::Gate form,
+                     void* gate_up) {
+  launch(context, gate_backward<float>, gate_backward<Bf16>, rows, d_out, rows, width, form, gate_up);
 }
 
 }  // namespace prefopt::cuda

@@ -5,18 +5,28 @@ function(prefopt_sources variable)
 endfunction()
 
 # The folders that need no LibTorch, and so compile quickly.
-prefopt_sources(core_sources base config hub text data report)
+prefopt_sources(core_sources base config hub text data formats report)
 if(PREFOPT_CURL)
   list(FILTER core_sources EXCLUDE REGEX "/http_absent\\.cpp$")
 else()
   list(FILTER core_sources EXCLUDE REGEX "/http_curl\\.cpp$")
 endif()
-add_library(prefopt_core STATIC ${core_sources})
-target_include_directories(prefopt_core PUBLIC .)
+if(PREFOPT_PARQUET)
+  list(FILTER core_sources EXCLUDE REGEX "/arrow_absent\\.cpp$")
+else()
+  list(FILTER core_sources EXCLUDE REGEX "/arrow_records\\.cpp$")
+endif()
+file(GLOB_RECURSE tokenising_sources CONFIGURE_DEPENDS base/* text/* data/*)
+add_custom_command(OUTPUT tokenising_version.h DEPENDS ${tokenising_sources} VERBATIM
+  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${tokenising_sources}" -DOUTPUT=tokenising_version.h
+    -P ${PROJECT_SOURCE_DIR}/cmake/TokenisingVersion.cmake)
+add_library(prefopt_core STATIC ${core_sources} tokenising_version.h)
+target_include_directories(prefopt_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(prefopt_core PUBLIC PREFOPT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(prefopt_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp Threads::Threads
-  PRIVATE $<$<BOOL:${PREFOPT_CURL}>:CURL::libcurl> ZLIB::ZLIB prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
+  PRIVATE $<$<BOOL:${PREFOPT_CURL}>:CURL::libcurl> $<$<BOOL:${PREFOPT_PARQUET}>:Parquet::parquet_shared>
+    ZLIB::ZLIB prefopt::xxhash prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
 target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h> <fmt/ranges.h>)
 
 # The vector kernels. Highway compiles each for several instruction sets, less those that would add nothing.

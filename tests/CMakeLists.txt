@@ -20,7 +20,9 @@ target_link_libraries(prefopt_test_support PUBLIC prefopt_core Catch2::Catch2 ZL
 target_compile_options(prefopt_test_support PRIVATE -O0)
 target_compile_definitions(prefopt_test_support PRIVATE PREFOPT_BINARY="$<TARGET_FILE:prefopt>")
 
-prefopt_add_tests(core_tests prefopt_core base config hub text data e2e)
+prefopt_add_tests(core_tests prefopt_core base config hub text data formats e2e)
+target_link_libraries(core_tests PRIVATE prefopt_fuzz_targets)
+target_compile_definitions(core_tests PRIVATE PREFOPT_PARQUET=$<BOOL:${PREFOPT_PARQUET}>)
 add_dependencies(core_tests prefopt)
 prefopt_add_tests(tensor_tests prefopt_lib ops weights model objective optim train)
 target_precompile_headers(tensor_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/libtorch.h)

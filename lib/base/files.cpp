@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -48,6 +49,12 @@ File::File(fs::path path, Mode mode)
   cannot_write(path_);
 }
 
+File File::in_memory() {
+  File file(::memfd_create("prefopt", MFD_CLOEXEC));
+  if (file.descriptor_ < 0) cannot_write(file.path_);
+  return file;
+}
+
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
 
@@ -75,6 +82,13 @@ int64_t File::read_some(void* into, int64_t bytes) {
   const ssize_t count = uninterrupted([&] { return ::read(descriptor_, into, bytes); });
   if (count < 0) cannot_read(path_);
   return count;
+}
+
+std::shared_ptr<const char> File::map() const {
+  const int64_t bytes = size();
+  void* memory = ::mmap(nullptr, bytes, PROT_READ, MAP_SHARED, descriptor_, 0);
+  if (memory == MAP_FAILED) cannot_read(path_);
+  return {static_cast<const char*>(memory), [=](const char*) { ::munmap(memory, bytes); }};
 }
 
 void File::write(std::string_view bytes) {

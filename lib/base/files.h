@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,8 @@ class File {
   enum class Mode : uint8_t { read, write, append };
 
   File(fs::path path, Mode mode);
+  /// A file with no name, in memory, to write and read.
+  static File in_memory();
   File(File&& other) noexcept;
   File(const File&) = delete;
   File& operator=(const File&) = delete;
@@ -26,6 +29,8 @@ class File {
   void read_at(int64_t offset, void* into, int64_t bytes) const;
   /// Reads up to `bytes` from the current position, which a pipe allows too. Returns 0 at the end.
   int64_t read_some(void* into, int64_t bytes);
+  /// The whole file, read-only. The mapping outlives this object.
+  [[nodiscard]] std::shared_ptr<const char> map() const;
   void write(std::string_view bytes);
   void clear();
   void sync();
@@ -33,6 +38,8 @@ class File {
   [[nodiscard]] bool try_lock();
 
  private:
+  explicit File(int descriptor) : path_("memory"), descriptor_(descriptor) {}
+
   fs::path path_;
   int descriptor_;
 };

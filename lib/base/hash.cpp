@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 #include <sodium.h>
+#include <xxhash.h>
 
 #include <array>
 #include <vector>
@@ -28,6 +29,34 @@ uint64_t fingerprint(std::span<const std::byte> bytes) {
   crypto_shorthash(reinterpret_cast<unsigned char*>(&digest),
                    reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), kKey.data());
   return digest;
+}
+
+Digest::Digest() : state_(XXH3_createState(), XXH3_freeState) {
+  if (XXH3_128bits_reset(state_.get()) != XXH_OK) throw std::bad_alloc();
+}
+
+void Digest::add_bytes(std::string_view bytes) {
+  XXH3_128bits_update(state_.get(), bytes.data(), bytes.size());
+}
+
+void Digest::add_bytes(const File& file, int64_t size) {
+  constexpr int64_t kChunkBytes = 1 << 18;
+  std::string chunk;
+  for (int64_t at = 0; at < size; at += kChunkBytes) {
+    chunk.resize(std::min(kChunkBytes, size - at));
+    file.read_at(at, chunk.data(), std::ssize(chunk));
+    add_bytes(chunk);
+  }
+}
+
+void Digest::add_field(std::string_view field) {
+  add_bytes(fmt::format("{}:", field.size()));
+  add_bytes(field);
+}
+
+std::string Digest::hex() const {
+  const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
 }  // namespace prefopt

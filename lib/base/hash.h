@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
 #include "base/files.h"
+
+struct XXH3_state_s;
 
 namespace prefopt {
 
@@ -13,5 +16,23 @@ std::string sha256_of_file(const fs::path& path);
 
 /// A 64-bit digest that is the same on every machine and in every release.
 uint64_t fingerprint(std::span<const std::byte> bytes);
+
+/// A 128-bit hash at the speed of memory, for cache keys and checksums. Not for secrets.
+class Digest {
+ public:
+  Digest();
+
+  /// As a part of one long run of bytes.
+  void add_bytes(std::string_view bytes);
+  void add_bytes(const File& file, int64_t size);
+  /// With its length, so that no two lists of fields run together.
+  void add_field(std::string_view field);
+
+  static constexpr size_t kDigits = 32;
+  [[nodiscard]] std::string hex() const;
+
+ private:
+  std::shared_ptr<XXH3_state_s> state_;
+};
 
 }  // namespace prefopt

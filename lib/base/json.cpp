@@ -10,8 +10,18 @@ namespace {
 
 constexpr size_t kMaxJsonFileBytes = size_t{256} << 20;
 
+/// Of the number that `text` starts with, or 0.
+size_t number_bytes(std::string_view text) {
+  constexpr size_t kLongest = 400;
+  if (text[0] != '-' && (text[0] < '0' || text[0] > '9')) return 0;
+  const std::string_view number = text.substr(0, text.find_first_not_of("0123456789+-.eE"));
+  if (number.size() > kLongest)
+    throw InputError("a number is longer than the limit of {} characters", kLongest);
+  return Json::accept(number) ? number.size() : 0;
+}
+
 /// Enforces the limits before a tree is built, and rewrites the numbers that only Python writes.
-std::string screen(std::string_view text, bool limit_keys) {
+std::string screen(std::string_view text, bool limit_keys, bool quote_numbers) {
   std::string screened;
   std::array<int, kMaxJsonDepth + 1> keys{};
   size_t depth = 0;
@@ -27,6 +37,14 @@ std::string screen(std::string_view text, bool limit_keys) {
       --depth;
     } else if (c == ':' && limit_keys && ++keys[depth] > kMaxJsonKeys) {
       throw InputError("an object has more than the limit of {} keys", kMaxJsonKeys);
+    } else if (const size_t size = quote_numbers && depth == 1 ? number_bytes(text.substr(at)) : 0;
+               size > 0) {
+      screened.append(text.substr(copied, at - copied))
+          .append("\"")
+          .append(text.substr(at, size))
+          .append("\"");
+      copied = at + size;
+      at = copied - 1;
     } else if (c == 'N' || c == 'I' || c == '-') {
       for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
         if (!text.substr(at).starts_with(word)) continue;
@@ -50,17 +68,27 @@ std::string describe(const Json::exception& error, bool one_line) {
   return std::string(message.substr(0, 200));
 }
 
+template <class Document>
+Document parse(std::string_view text, bool quote_numbers) {
+  // The parser takes a zero byte for the end of its input, and would drop what follows.
+  if (text.find('\0') != std::string_view::npos) throw InputError("not valid JSON (it holds a zero byte)");
+  try {
+    return Document::parse(screen(text, std::is_same_v<Document, Json>, quote_numbers));
+  } catch (const Json::exception& error) {
+    throw InputError("not valid JSON ({})", describe(error, text.find('\n') == std::string_view::npos));
+  }
+}
+
 }  // namespace
 
 template <class Document>
 Document parse_json(std::string_view text) {
-  // The parser takes a zero byte for the end of its input, and would drop what follows.
-  if (text.find('\0') != std::string_view::npos) throw InputError("not valid JSON (it holds a zero byte)");
-  try {
-    return Document::parse(screen(text, std::is_same_v<Document, Json>));
-  } catch (const Json::exception& error) {
-    throw InputError("not valid JSON ({})", describe(error, text.find('\n') == std::string_view::npos));
-  }
+  return parse<Document>(text, false);
+}
+
+Json parse_json_row(std::string_view text) {
+  if (!is_utf8(text)) throw InputError("not valid UTF-8; save the file as UTF-8");
+  return parse<Json>(text, true);
 }
 
 template <class Document>

@@ -22,6 +22,9 @@ inline constexpr int kMaxJsonKeys = 20'000;  ///< in one object of a `Json`
 template <class Document = Json>
 Document parse_json(std::string_view text);
 
+/// The same for a row of data, whose own numbers read as strings, spelled as they are: 1.50 is "1.50".
+Json parse_json_row(std::string_view text);
+
 /// Reads a file that holds one JSON object.
 template <class Document = Json>
 Document read_json_object(const fs::path& path);

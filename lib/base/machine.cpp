@@ -58,6 +58,13 @@ std::optional<std::string> environment(const char* name) {
   return value;
 }
 
+fs::path cache_folder() {
+  const auto home = environment("HOME");
+  const std::string usual = home ? *home + "/.cache" : ".cache";
+  return expand_home(
+      environment("PREFOPT_CACHE").value_or(environment("XDG_CACHE_HOME").value_or(usual) + "/prefopt"));
+}
+
 int usable_cores() {
   cpu_set_t allowed;
   if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -8,6 +9,9 @@ namespace prefopt {
 
 /// An environment variable, if it is set and not empty.
 std::optional<std::string> environment(const char* name);
+
+/// `PREFOPT_CACHE`, or else "prefopt" in the user's cache folder. It may not exist yet.
+std::filesystem::path cache_folder();
 
 /// Physical cores that this process may use, within its affinity mask and its cgroup's quota.
 int usable_cores();

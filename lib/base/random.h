@@ -10,6 +10,11 @@ namespace prefopt {
 /// must give the same run everywhere. Not for secrets.
 class Random {
  public:
+  /// Purposes beyond any epoch's number, which is the purpose of its shuffle. Each starts a range of its own.
+  static constexpr uint64_t kAdapter = uint64_t{1} << 60;
+  static constexpr uint64_t kDropout = uint64_t{2} << 60;
+  static constexpr uint64_t kSample = uint64_t{3} << 60;
+
   /// Each `purpose` gives a sequence of its own from one seed.
   Random(uint64_t seed, uint64_t purpose) : state_(seed) {
     state_ = next() ^ purpose;

@@ -10,34 +10,43 @@ namespace prefopt {
 LineReader::LineReader(fs::path path, size_t max_line_bytes)
     : path_(std::move(path)), max_line_bytes_(max_line_bytes), bytes_(path_) {}
 
+bool LineReader::append_part(std::string& text) {
+  while (position_ == text_.size() || after_carriage_return_) {
+    if (position_ == text_.size()) {
+      if (!refill()) return false;
+    } else {
+      position_ += text_[position_] == '\n' ? 1 : 0;
+      after_carriage_return_ = false;
+    }
+  }
+  if (line_was_ended_) ++line_number_;
+  const std::string_view rest = std::string_view(text_).substr(position_);
+  const std::string_view part = rest.substr(
+      0, std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; }) - rest.begin());
+  line_was_ended_ = part.size() < rest.size();
+  after_carriage_return_ = line_was_ended_ && rest[part.size()] == '\r';
+  position_ += part.size() + (line_was_ended_ ? 1 : 0);
+  text += part;
+  return true;
+}
+
 std::optional<std::string> LineReader::next() {
   std::string line;
-  line_was_ended_ = false;
-  while (!line_was_ended_) {
-    if (position_ == text_.size()) {
-      if (refill()) continue;
-      if (line.empty()) return std::nullopt;
-      break;
-    }
-    if (std::exchange(after_carriage_return_, false) && text_[position_] == '\n') {
-      ++position_;
-      continue;
-    }
-    const auto start = text_.begin() + static_cast<ptrdiff_t>(position_);
-    const auto end = std::find_if(start, text_.end(), [](char c) { return c == '\n' || c == '\r'; });
-    line.append(start, end);
-    if (line.size() > max_line_bytes_) {
-      throw InputError("{}:{}: the line is longer than the limit of {} MiB", path_.string(), line_number_ + 1,
-                       max_line_bytes_ >> 20);
-    }
-    line_was_ended_ = end != text_.end();
-    after_carriage_return_ = line_was_ended_ && *end == '\r';
-    position_ = end - text_.begin() + (line_was_ended_ ? 1 : 0);
+  if (!append_part(line)) return std::nullopt;
+  while (!line_was_ended_ && line.size() <= max_line_bytes_ && append_part(line)) {
   }
-  ++line_number_;
+  if (line.size() > max_line_bytes_) {
+    throw InputError("{}:{}: the line is longer than the limit of {} MiB", path_.string(), line_number_,
+                     max_line_bytes_ >> 20);
+  }
   // On any line, since joining files with `cat` keeps each one's mark.
-  if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+  if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
   return line;
+}
+
+std::string_view LineReader::peek() {
+  if (encoding_ == Encoding::unknown) refill();
+  return std::string_view(text_).substr(text_.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
 bool LineReader::refill() {

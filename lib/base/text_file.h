@@ -8,6 +8,8 @@
 
 namespace prefopt {
 
+inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 /// Reads a text file line by line, as people save it: gzipped or not, UTF-8 or UTF-16, with or without a byte
 /// order mark, and with any of the three line endings. Lines come back as UTF-8, without their ending.
 class LineReader {
@@ -15,6 +17,11 @@ class LineReader {
   LineReader(fs::path path, size_t max_line_bytes);
 
   std::optional<std::string> next();
+  /// For lines of any length: appends some more of the present line, or the start of the next. False at the
+  /// end.
+  bool append_part(std::string& text);
+  /// The first few kilobytes, before anything is read.
+  std::string_view peek();
   /// Of the line last returned, from 1.
   [[nodiscard]] int64_t line_number() const { return line_number_; }
   /// Whether the line last returned had an ending; only a file's last line may lack one.
@@ -36,7 +43,7 @@ class LineReader {
   size_t position_ = 0;
   int64_t line_number_ = 0;
   bool after_carriage_return_ = false;
-  bool line_was_ended_ = false;
+  bool line_was_ended_ = true;
 };
 
 /// A whole file by LineReader's rules, with "\n" for each line ending. Refuses one that is not valid text.

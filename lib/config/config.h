@@ -15,7 +15,17 @@ struct ModelConfig {
   std::string revision;
   std::optional<std::string> tokenizer;
   std::optional<std::string> chat_template;
+  std::optional<std::string> adapter;
+  std::optional<std::string> reference;
   bool random_weights{};
+};
+
+struct LoraConfig {
+  int64_t rank{};
+  std::optional<double> alpha;
+  std::vector<std::string> targets;  ///< empty for every projection of every layer
+  bool rslora{};
+  double dropout{};
 };
 
 /// The user's names for the columns; an empty one is recognised from the row.
@@ -27,12 +37,24 @@ struct Columns {
   bool no_prompt = false;  ///< the form `[chosen, rejected]`: a prompt column is not even looked for
 };
 
+/// One part of the data: a file, a glob, a folder or a hub data set.
+struct Source {
+  std::string path;
+  std::optional<std::string> subset;
+  std::optional<std::string> split;
+  std::optional<std::string> revision;
+  std::optional<Columns> columns;  ///< in place of `data.columns`
+  std::optional<int64_t> rows;
+  std::optional<double> fraction;
+};
+
 struct DataConfig {
-  std::vector<std::string> train;
-  std::vector<std::string> eval;
+  std::vector<Source> train;
+  std::vector<Source> eval;
   double eval_fraction{};
   Columns columns;
   std::optional<int64_t> max_rows;
+  bool as_chat{};
   int64_t max_length{};
   std::optional<int64_t> max_prompt_length;
   bool shuffle{};
@@ -44,6 +66,8 @@ struct ObjectiveConfig {
   std::optional<double> beta;
   double label_smoothing{};
   double orpo_lambda{};
+  double simpo_gamma{};
+  double sft_weight{};
   std::optional<bool> prompt_loss;
 
   [[nodiscard]] bool needs_pairs() const { return algo != "sft"; }
@@ -88,10 +112,13 @@ struct OutputConfig {
 
 struct Config {
   ModelConfig model;
+  LoraConfig lora;
   DataConfig data;
   ObjectiveConfig objective;
   TrainingConfig training;
   OutputConfig output;
+
+  [[nodiscard]] bool trains_adapter() const { return lora.rank > 0 || model.adapter; }
 };
 
 }  // namespace prefopt

@@ -26,7 +26,7 @@ std::string describe(const YAML::Node& node) {
 }
 
 void set_option(Config& config, const Option& option, const YAML::Node& value) {
-  if (!option.read(config, value)) {
+  if (!at_place(option.key, [&] { return option.read(config, value); })) {
     throw InputError("{} cannot be {}: expected {}", option.key, describe(value), option.values);
   }
 }
@@ -96,9 +96,11 @@ void apply_file(Config& config, const fs::path& path) {
 }
 
 YAML::Node parse_override(const Option& option, const std::string& value) {
-  // YAML would cut a path at " #" and make a map of one with ": ". Quotes, lists and null keep their meaning.
+  // YAML would cut a path at " #" and make a map of one with ": ". Quotes, brackets and null keep their
+  // meaning.
   const bool structured = value.empty() || value == "null" || value == "~" || value.starts_with('"') ||
-                          value.starts_with('\'') || (value.starts_with('[') && value.ends_with(']'));
+                          value.starts_with('\'') || (value.starts_with('[') && value.ends_with(']')) ||
+                          (value.starts_with('{') && value.ends_with('}'));
   if (option.is_text && !structured) return YAML::Node(value);
   try {
     return YAML::Load(value);

@@ -3,30 +3,68 @@
 #include <set>
 
 #include "base/error.h"
+#include "config/algorithms.h"
 #include "config/batch_size.h"
 #include "config/options.h"
 
 namespace prefopt {
 namespace {
 
-void refuse_idle_settings(const Config& config) {
-  const auto refuse_if = [&](bool idle, const char* key, std::string_view why, std::string_view fix) {
+struct IdleCheck {
+  const Config& config;
+
+  void operator()(bool idle, const char* key, std::string_view why, std::string_view fix) const {
     const Option& option = find_option(key);
     if (idle && option.write(config) != option.default_value) {
       throw InputError("{} has no effect {}; remove it, or {}", key, why, fix);
     }
-  };
-  const auto& [model, data, objective, training, output] = config;
+  }
+};
+
+void refuse_idle_objective(const Config& config) {
+  const IdleCheck refuse_if{config};
+  const ObjectiveConfig& objective = config.objective;
+  const Algorithm& algorithm = find_algorithm(objective.algo);
   const std::string with_algo = "with objective.algo " + objective.algo;
-  refuse_if(objective.algo != "dpo", "objective.beta", with_algo,
-            objective.algo == "orpo" ? "use objective.orpo_lambda" : "set objective.algo to dpo");
+  constexpr std::string_view kUseDpo = "set objective.algo to one that has it, such as dpo";
+  refuse_if(algorithm.default_beta == 0, "objective.beta", with_algo,
+            objective.algo == "orpo" ? "use objective.orpo_lambda" : kUseDpo);
+  refuse_if(!algorithm.has_reference, "model.reference", with_algo, kUseDpo);
+  refuse_if(!algorithm.smooths_labels, "objective.label_smoothing", with_algo, kUseDpo);
+  refuse_if(!objective.needs_pairs(), "objective.sft_weight", with_algo, kUseDpo);
   refuse_if(objective.algo != "orpo", "objective.orpo_lambda", with_algo, "set objective.algo to orpo");
-  refuse_if(!objective.needs_pairs(), "objective.label_smoothing", with_algo,
-            "set objective.algo to dpo or orpo");
+  refuse_if(objective.algo != "simpo", "objective.simpo_gamma", with_algo, "set objective.algo to simpo");
   refuse_if(objective.algo == "orpo" && objective.orpo_lambda == 0, "objective.label_smoothing",
             "with objective.orpo_lambda 0", "raise that");
-  refuse_if(objective.algo == "dpo" && objective.prompt_loss.value_or(false), "objective.prompt_loss",
-            with_algo, "set objective.algo to orpo or sft");
+  refuse_if(!algorithm.has_nll && objective.sft_weight == 0 && objective.prompt_loss.value_or(false),
+            "objective.prompt_loss", with_algo, "set objective.sft_weight");
+}
+
+void refuse_idle_lora(const Config& config) {
+  const IdleCheck refuse_if{config};
+  for (const char* key : {"lora.rank", "lora.alpha", "lora.targets", "lora.rslora"}) {
+    refuse_if(config.model.adapter.has_value(), key, "beside model.adapter, which has its own",
+              "remove that");
+  }
+  for (const char* key : {"lora.alpha", "lora.targets", "lora.rslora", "lora.dropout"}) {
+    refuse_if(!config.trains_adapter(), key, "without an adapter", "set lora.rank");
+  }
+}
+
+void check_columns(const Columns& columns, std::string_view key) {
+  const std::multiset<std::string> names{columns.prompt, columns.system,
+                                         columns.chosen.empty() ? "chosen" : columns.chosen,
+                                         columns.rejected.empty() ? "rejected" : columns.rejected};
+  for (const std::string& name : names) {
+    if (!name.empty() && names.count(name) > 1)
+      throw InputError("{} uses \"{}\" twice; each part needs a column of its own", key, name);
+  }
+}
+
+void refuse_idle_settings(const Config& config) {
+  const IdleCheck refuse_if{config};
+  const TrainingConfig& training = config.training;
+  const DataConfig& data = config.data;
   for (const char* key : {"training.adam_beta1", "training.adam_beta2", "training.adam_epsilon"}) {
     refuse_if(training.optimizer != "adamw", key, "with training.optimizer sgd",
               "set training.optimizer to adamw");
@@ -44,19 +82,24 @@ void refuse_idle_settings(const Config& config) {
 
 void check_consistency(const Config& config) {
   if (config.model.path.empty()) throw InputError("model.path is required: a model's folder or its hub id");
-  if (config.data.train.empty()) throw InputError("data.train is required: a JSONL file of training rows");
+  if (config.data.train.empty())
+    throw InputError("data.train is required: a file, a folder or a hub data set of training rows");
   if (config.data.max_prompt_length >= config.data.max_length) {
     throw InputError("data.max_prompt_length leaves no room for an answer; set it below data.max_length, {}",
                      config.data.max_length);
   }
-  const Columns& columns = config.data.columns;
-  const std::multiset<std::string> names{columns.prompt, columns.system,
-                                         columns.chosen.empty() ? "chosen" : columns.chosen,
-                                         columns.rejected.empty() ? "rejected" : columns.rejected};
-  for (const std::string& name : names) {
-    if (!name.empty() && names.count(name) > 1)
-      throw InputError("data.columns uses \"{}\" twice; each part needs a column of its own", name);
+  check_columns(config.data.columns, "data.columns");
+  bool uses_default_columns = false;
+  for (const auto* sources : {&config.data.train, &config.data.eval}) {
+    for (const Source& source : *sources) {
+      if (source.columns) check_columns(*source.columns, "`columns` of " + source.path);
+      uses_default_columns |= !source.columns;
+    }
   }
+  IdleCheck{config}(!uses_default_columns, "data.columns", "when every source names its own columns",
+                    "remove theirs");
+  refuse_idle_objective(config);
+  refuse_idle_lora(config);
   refuse_idle_settings(config);
   derive_batch_size(config.training);
 }

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/spelling.h"
 #include "base/unicode.h"
+#include "config/algorithms.h"
+#include "config/data_types.h"
 #include "config/value_types.h"
 
 namespace prefopt {
@@ -49,20 +51,39 @@ void declare_model(const Section<ModelConfig>& option) {
          "Where the tokenizer is. Default: with the model.");
   option("chat_template", &M::chat_template, "null", unset_or("null", text("a file")),
          "A Jinja chat template, which is also saved with the model. Default: the tokenizer's.");
+  option("adapter", &M::adapter, "null", unset_or("null", text("a folder or a hub id")),
+         "A PEFT LoRA adapter to train further, with its own rank, scale and targets.");
+  option("reference", &M::reference, "null", unset_or("null", text("a folder or a hub id")),
+         "Another model with the same tokenizer, as the reference. Default: the starting model, with its "
+         "adapter.");
   option("random_weights", &M::random_weights, "false", boolean(),
          "Build the model from `config.json` alone, for smoke runs and benchmarks.");
 }
 
+void declare_lora(const Section<LoraConfig>& option) {
+  using L = LoraConfig;
+  option("rank", &L::rank, "0", integer(0, 4096), "0 trains every weight.");
+  option("alpha", &L::alpha, "null", unset_or("null", number({.high = 1e6, .open_low = true})),
+         "The update is scaled by `alpha / rank`. Default: the rank.");
+  option("targets", &L::targets, "all-linear", names_or("all-linear"),
+         "The projections of each layer that get an adapter, such as `[q_proj, v_proj]`.");
+  option("rslora", &L::rslora, "false", boolean(), "Scale by `alpha / √rank` instead.");
+  option("dropout", &L::dropout, "0.0", number(kBelowOne),
+         "The share of an adapter's inputs that training drops.");
+}
+
 void declare_data(const Section<DataConfig>& option) {
   using D = DataConfig;
-  option("train", &D::train, "", files(), "The training rows: JSONL, gzipped or not.");
-  option("eval", &D::eval, "null", files(),
+  option("train", &D::train, "", sources(), "The training rows; see [Data](data.md#sources).");
+  option("eval", &D::eval, "null", sources(),
          "Held-out rows, evaluated before the first step and after the last.");
   option("eval_fraction", &D::eval_fraction, "0.0", number(kBelowOne),
          "With no `data.eval`, hold out this share of the training rows, split by prompt.");
   option("columns", &D::columns, "null", columns(), "Your names for the columns. Default: recognised.");
   option("max_rows", &D::max_rows, "null", unset_or("null", integer(1)),
          "Read only the first rows of `data.train`, and of `data.eval`, for a trial.");
+  option("as_chat", &D::as_chat, "false", boolean(),
+         "Turn plain prompts and transcripts into messages, so that the chat template applies.");
   option("max_length", &D::max_length, "1024", integer(2),
          "Tokens in the prompt and one answer. A longer answer loses its end.");
   option("max_prompt_length", &D::max_prompt_length, "auto", unset_or("auto", integer(1)),
@@ -75,15 +96,20 @@ void declare_data(const Section<DataConfig>& option) {
 
 void declare_objective(const Section<ObjectiveConfig>& option) {
   using O = ObjectiveConfig;
-  option("algo", &O::algo, "dpo", one_of({"dpo", "orpo", "sft"}), "The loss.");
+  std::vector<std::string> names;
+  for (const Algorithm& algorithm : kAlgorithms) names.emplace_back(algorithm.name);
+  option("algo", &O::algo, "dpo", one_of(names), "The loss; see [Training](training.md#objectives).");
   option("beta", &O::beta, "auto", unset_or("auto", number(kPositive)),
-         "How strongly DPO holds the model to its reference. Auto is 0.1.");
+         "The scale of the rewards. Auto is 5 for `dpo_norm`, 2 for `simpo`, else 0.1.");
   option("label_smoothing", &O::label_smoothing, "0.0", number({.high = 0.5, .open_high = true}),
-         "The chance that a label is wrong, for `dpo` and `orpo`.");
+         "The chance that a label is wrong.");
   option("orpo_lambda", &O::orpo_lambda, "0.1", number(kNotNegative),
          "The weight of ORPO's odds-ratio term, which TRL calls `beta`.");
+  option("simpo_gamma", &O::simpo_gamma, "0.5", number(kNotNegative), "SimPO's target margin.");
+  option("sft_weight", &O::sft_weight, "0.0", number(kNotNegative),
+         "Adds the chosen answer's NLL to the loss, with this weight.");
   option("prompt_loss", &O::prompt_loss, "null", unset_or("null", boolean()),
-         "Whether the NLL of `orpo` or `sft` covers the prompt too. Default: true for `orpo` only.");
+         "Whether an NLL covers the prompt too. Default: true for `orpo` only.");
 }
 
 void declare_training(const Section<TrainingConfig>& option) {
@@ -110,7 +136,7 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("adam_epsilon", &T::adam_epsilon, "1.0e-08", number({.low = 1e-30, .high = 1}),
          "Added to AdamW's denominator.");
   option("learning_rate", &T::learning_rate, "auto", unset_or("auto", number(kNotNegative)),
-         "The peak rate. Auto is 1e-6.");
+         "The peak rate. Auto is 1e-6, or 1e-5 with LoRA.");
   option("lr_scheduler", &T::lr_scheduler, "linear", one_of({"linear", "cosine", "constant"}),
          "How the rate falls after the warm-up, as transformers defines it.");
   option("warmup_ratio", &T::warmup_ratio, "0.0", number(kFraction),
@@ -123,7 +149,7 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("max_grad_norm", &T::max_grad_norm, "auto", unset_or("auto", number(kNotNegative)),
          "A step's gradient is clipped to this norm. Auto is 1; 0 turns clipping off.");
   option("seed", &T::seed, "42", integer(0, std::numeric_limits<int64_t>::max()),
-         "Decides the order of rows, the evaluation split and random weights.");
+         "Decides the order of rows, samples, the evaluation split, random weights and dropout.");
   option("device", &T::device, "auto", one_of({"auto", "cpu", "cuda"}),
          "Auto takes a GPU if there is one, and refuses one that this build cannot use.", kIncidental);
   option("precision", &T::precision, "auto", one_of({"auto", "fp32", "bf16"}),
@@ -155,7 +181,7 @@ void declare_output(const Section<OutputConfig>& option) {
   option("eval_steps", &O::eval_steps, "null", unset_or("null", integer(1)),
          "Also evaluate every so many steps.", kIncidental);
   option("dtype", &O::dtype, "auto", one_of({"auto", "fp32", "bf16", "fp16"}),
-         "Of the saved model. Auto is the source's.");
+         "Of the saved weights. Auto is the source's for a model, and `fp32` for an adapter.");
 }
 
 std::string_view section_of(std::string_view key) { return key.substr(0, key.find('.')); }
@@ -167,6 +193,7 @@ const std::vector<Option>& options() {
   static const std::vector<Option> declared = [] {
     std::vector<Option> all;
     declare_model({all, "model", &Config::model});
+    declare_lora({all, "lora", &Config::lora});
     declare_data({all, "data", &Config::data});
     declare_objective({all, "objective", &Config::objective});
     declare_training({all, "training", &Config::training});

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
 
@@ -61,43 +60,6 @@ std::optional<std::vector<std::string>> read_text_list(const YAML::Node& node) {
 std::string write_text_list(std::vector<std::string> items) {
   std::ranges::transform(items, items.begin(), write_text);
   return fmt::format("[{}]", fmt::join(items, ", "));
-}
-
-constexpr std::array<std::pair<std::string_view, std::string Columns::*>, 4> kColumnRoles{{
-    {"prompt", &Columns::prompt},
-    {"chosen", &Columns::chosen},
-    {"rejected", &Columns::rejected},
-    {"system", &Columns::system},
-}};
-
-std::optional<Columns> read_columns(const YAML::Node& node) {
-  Columns named;
-  if (const auto list = read_text_list(node); list && (list->size() == 2 || list->size() == 3)) {
-    named.no_prompt = list->size() == 2;
-    if (!named.no_prompt) named.prompt = list->front();
-    named.chosen = (*list)[list->size() - 2];
-    named.rejected = list->back();
-  } else if (node.IsMap()) {
-    for (const auto& entry : node) {
-      const auto* role =
-          std::ranges::find(kColumnRoles, lower_scalar(entry.first), [](auto& r) { return r.first; });
-      const auto name = read_text_value(entry.second);
-      if (role == kColumnRoles.end() || !name || !(named.*role->second).empty()) return std::nullopt;
-      named.*role->second = *name;
-    }
-  } else if (!is_unset(node, "null")) {
-    return std::nullopt;
-  }
-  return named;
-}
-
-std::string write_columns(const Columns& named) {
-  if (named.no_prompt) return write_text_list({named.chosen, named.rejected});
-  std::vector<std::string> entries;
-  for (const auto& [role, field] : kColumnRoles) {
-    if (!(named.*field).empty()) entries.push_back(fmt::format("{}: {}", role, write_text(named.*field)));
-  }
-  return entries.empty() ? "null" : fmt::format("{{{}}}", fmt::join(entries, ", "));
 }
 
 }  // namespace
@@ -172,25 +134,18 @@ ValueType<std::string> one_of(const std::vector<std::string>& choices) {
           [](const std::string& value) { return value; }};
 }
 
-ValueType<std::vector<std::string>> files() {
-  using Files = std::vector<std::string>;
-  return {"a file or a list of files",
-          [](const YAML::Node& node) -> std::optional<Files> {
-            if (is_unset(node, "null")) return Files{};
-            if (const auto one = read_text_value(node)) return Files{*one};
-            return read_text_list(node);
-          },
-          [](const Files& value) -> std::string {
-            if (value.empty()) return "null";
-            return value.size() == 1 ? write_text(value[0]) : write_text_list(value);
-          },
-          true};
-}
+ValueType<std::vector<std::string>> text_list() { return {"a list", read_text_list, write_text_list}; }
 
-ValueType<Columns> columns() {
-  return {
-      "[prompt, chosen, rejected], [chosen, rejected], a map of prompt, chosen, rejected and system, or null",
-      read_columns, write_columns};
+ValueType<std::vector<std::string>> names_or(const std::string& all) {
+  using Names = std::vector<std::string>;
+  return {"a list of names, or " + all,
+          [=](const YAML::Node& node) -> std::optional<Names> {
+            std::optional<Names> names = read_text_list(node);
+            if (const auto one = read_text_value(node)) names = Names{*one};
+            if (!names || names->empty()) return std::nullopt;
+            return *names == Names{all} ? Names() : *names;
+          },
+          [=](const Names& names) { return names.empty() ? all : write_text_list(names); }};
 }
 
 }  // namespace prefopt

@@ -8,8 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "config/config.h"
-
 namespace prefopt {
 
 /// How values of one kind are read from YAML, written back and described.
@@ -39,9 +37,9 @@ ValueType<double> number(Range range);
 ValueType<double> share();
 ValueType<std::string> text(std::string description);
 ValueType<std::string> one_of(const std::vector<std::string>& choices);
-/// One file or a list of them; null is none.
-ValueType<std::vector<std::string>> files();
-ValueType<Columns> columns();
+ValueType<std::vector<std::string>> text_list();
+/// A name or a list of them. The word `all` reads as an empty list.
+ValueType<std::vector<std::string>> names_or(const std::string& all);
 
 /// Whether `node` says "not set": null, or `auto` where the option has one.
 bool is_unset(const YAML::Node& node, const std::string& word);

@@ -12,16 +12,28 @@ struct DropName {
   const char* words;
 };
 
-constexpr std::array<DropName, 6> kDropNames{{
+constexpr std::array<DropName, 7> kDropNames{{
     {"malformed", "malformed"},
     {"no_prompt", "no prompt token"},
     {"no_answer", "no answer token"},
     {"identical_answers", "identical answers"},
     {"identical_after_cut", "identical answers after the cut"},
     {"user_turn_in_answer", "a user's turn in an answer"},
+    {"not_sampled", "not in the sample"},
 }};
 
 }  // namespace
+
+void Counts::append(const Counts& later) {
+  const auto extend = [&](std::vector<int64_t>& numbers, const std::vector<int64_t>& more) {
+    for (const int64_t row : more) numbers.push_back(rows + row);
+  };
+  for (const auto& [shape, count] : later.shapes) shapes[shape] += count;
+  for (const auto& [reason, numbers] : later.dropped) extend(dropped[reason], numbers);
+  extend(prompts_cut, later.prompts_cut);
+  extend(answers_cut, later.answers_cut);
+  rows += later.rows;
+}
 
 int64_t Counts::kept() const {
   int64_t count = rows;
@@ -51,7 +63,7 @@ std::string Counts::describe(bool list_rows) const {
   return text;
 }
 
-Json Counts::to_json() const {
+Json Counts::summary() const {
   Json reasons;
   for (const DropName& name : kDropNames) reasons[name.key] = 0;
   for (const auto& [reason, numbers] : dropped)

@@ -18,6 +18,7 @@ enum class Drop : uint8_t {
   identical_answers,
   identical_after_cut,
   user_turn_in_answer,
+  not_sampled,
 };
 
 /// What became of the rows of one source.
@@ -28,10 +29,15 @@ struct Counts {
   std::vector<int64_t> prompts_cut;
   std::vector<int64_t> answers_cut;
 
+  /// Appends the counts of the rows that follow these.
+  void append(const Counts& later);
+
   [[nodiscard]] int64_t kept() const;
   /// One line. With `list_rows`, a line for each kind of drop and cut, with its first rows.
   [[nodiscard]] std::string describe(bool list_rows = false) const;
-  [[nodiscard]] Json to_json() const;
+  [[nodiscard]] Json summary() const;
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Counts, rows, shapes, dropped, prompts_cut, answers_cut)
 };
 
 }  // namespace prefopt

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -10,18 +11,38 @@
 
 namespace prefopt {
 
-/// A run's examples, each side in file order.
+/// What was read for training, or for evaluation.
+struct Reading {
+  struct Part {
+    std::string source;
+    int64_t rows;
+    int64_t kept;
+    bool from_cache;
+  };
+
+  Counts counts;
+  std::vector<Part> parts;
+
+  [[nodiscard]] std::string describe(bool list_rows) const;
+  [[nodiscard]] Json summary() const;
+};
+
+/// A run's examples, each side in the order of its sources and their files.
 struct Dataset {
   std::vector<Example> train;
   std::vector<Example> eval;
-  Counts train_counts;                ///< includes the rows that `data.eval_fraction` moved to `eval`
-  std::optional<Counts> eval_counts;  ///< of `data.eval`
+  Reading train_reading;                ///< includes the rows that `data.eval_fraction` moved to `eval`
+  std::optional<Reading> eval_reading;  ///< of `data.eval`
+  std::vector<int64_t> leaked_rows;     ///< of `data.eval`, whose prompts are trained on too
+  double seconds = 0;                   ///< that loading took
+  std::vector<std::shared_ptr<const char>> mappings;  ///< which the examples are views of
 
   /// What was read, dropped, cut and held out, for people.
   [[nodiscard]] std::string describe(bool list_rows = false) const;
+  [[nodiscard]] Json summary() const;
 };
 
-/// Reads, tokenises, truncates and splits. Every row is checked here, before any training.
+/// Fetches, tokenises, samples and splits. Every row is checked here, before any training.
 Dataset load_dataset(const Config& config, const Encoder& encoder, int threads);
 
 }  // namespace prefopt

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
 #include "base/unicode.h"
 #include "data/messages.h"
 
@@ -10,7 +9,7 @@ namespace prefopt {
 namespace {
 
 /// Takes whole texts for answers, and leaves each only what follows the prompt that all share.
-void split_off_prompt(Example& example) {
+void split_off_prompt(Encoded& example) {
   Tokens& prompt = example.prompt;
   for (const Tokens& whole : example.answers)
     prompt.erase(std::ranges::mismatch(prompt, whole).in1, prompt.end());
@@ -71,8 +70,8 @@ Encoder::Encoder(const Tokenizer& tokenizer, int64_t vocabulary_size, std::optio
       vocabulary_size_(vocabulary_size),
       eos_(tokenizer.eos() ? tokenizer.eos() : model_eos) {}
 
-Example Encoder::encode(const Row& row) const {
-  Example example;
+Encoded Encoder::encode(const Row& row) const {
+  Encoded example;
   if (row.form == Row::Form::text) example = encode_text(row);
   if (row.form == Row::Form::messages) example = encode_messages(row);
   if (row.form == Row::Form::ids) example = copy_ids(row);
@@ -81,9 +80,21 @@ Example Encoder::encode(const Row& row) const {
     for (const Token id : answer) check_id(id);
   }
   // By content, since a token that spans the boundary makes the prompt's ids depend on the answers.
-  const std::string prompt = dump_json(row.prompt);
+  const std::string prompt = LargeJson(row.prompt).dump();
   example.prompt_key = fingerprint(std::as_bytes(std::span(prompt)));
   return example;
+}
+
+void Encoder::describe_to(Digest& digest) const {
+  digest.add_field(fmt::format("{} {}", vocabulary_size_, eos_.value_or(-1)));
+  for (const auto& [name, content] : tokenizer_.files()) {
+    digest.add_field(name);
+    digest.add_field(content);
+    if (name == "tokenizer.json" || content.find("strftime_now") == std::string::npos) continue;
+    std::tm date{};
+    ::localtime_r(&now_, &date);
+    digest.add_field(fmt::format("{} {}", date.tm_year, date.tm_yday));
+  }
 }
 
 void Encoder::check_id(int64_t id) const {
@@ -92,12 +103,12 @@ void Encoder::check_id(int64_t id) const {
                    id, vocabulary_size_);
 }
 
-Example Encoder::encode_text(const Row& row) const {
+Encoded Encoder::encode_text(const Row& row) const {
   if (!eos_)
     throw UnusableTokenizer(
         "text answers end in an EOS, but the tokenizer has none; set eos_token in tokenizer_config.json");
   const auto& prompt = row.prompt.get_ref<const std::string&>();
-  Example example;
+  Encoded example;
   example.prompt = tokenizer_.encode_with_prefix(prompt);
   for (const Json& answer : row.answers) {
     example.answers.push_back(tokenizer_.encode_with_prefix(prompt + answer.get_ref<const std::string&>()));
@@ -111,8 +122,8 @@ Example Encoder::encode_text(const Row& row) const {
   return example;
 }
 
-Example Encoder::encode_messages(const Row& row) const {
-  Example example;
+Encoded Encoder::encode_messages(const Row& row) const {
+  Encoded example;
   if (row.prompt.empty()) return example;
   const ChatTemplate& chat = chat_template();
   const std::string prompt = chat.render(row.prompt, true, row.variables);
@@ -131,12 +142,12 @@ Example Encoder::encode_messages(const Row& row) const {
   return example;
 }
 
-Example Encoder::copy_ids(const Row& row) const {
+Encoded Encoder::copy_ids(const Row& row) const {
   const auto copy = [&](const Json& ids) {
     for (const Json& id : ids) check_id(id.get<int64_t>());
     return ids.get<Tokens>();
   };
-  Example example;
+  Encoded example;
   example.prompt = copy(row.prompt);
   std::ranges::transform(row.answers, std::back_inserter(example.answers), copy);
   return example;

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/hash.h"
 #include "data/example.h"
 #include "data/row.h"
 #include "text/tokenizer.h"
@@ -24,14 +25,17 @@ class Encoder {
 
   /// Tokenises each whole text, never its pieces, so that the model sees what it would see in use. The prompt
   /// is the longest run of tokens that the prompt and every answered text start with.
-  [[nodiscard]] Example encode(const Row& row) const;
+  [[nodiscard]] Encoded encode(const Row& row) const;
+
+  /// Adds all that encode() depends on.
+  void describe_to(Digest& digest) const;
 
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:
-  [[nodiscard]] Example encode_text(const Row& row) const;
-  [[nodiscard]] Example encode_messages(const Row& row) const;
-  [[nodiscard]] Example copy_ids(const Row& row) const;
+  [[nodiscard]] Encoded encode_text(const Row& row) const;
+  [[nodiscard]] Encoded encode_messages(const Row& row) const;
+  [[nodiscard]] Encoded copy_ids(const Row& row) const;
   [[nodiscard]] const ChatTemplate& chat_template() const;
   void check_id(int64_t id) const;
 

@@ -8,10 +8,11 @@
 
 namespace prefopt {
 
-/// A prompt with its answers: one for SFT; the chosen and then the rejected one for a pair.
+/// A prompt with its answers: one for SFT; the chosen and then the rejected one for a pair. The
+/// tokens lie elsewhere, in a run in a mapped file.
 struct Example {
-  Tokens prompt;
-  std::vector<Tokens> answers;
+  TokenSpan prompt;
+  std::vector<TokenSpan> answers;
   int64_t row = 0;          ///< from 1, over all the files of its source
   uint64_t prompt_key = 0;  ///< equal for equal prompts, however they are later cut
   /// Each answer's summed log-prob under the reference; empty until it is scored.
@@ -19,7 +20,7 @@ struct Example {
 
   [[nodiscard]] int64_t answer_tokens() const {
     int64_t count = 0;
-    for (const Tokens& answer : answers) count += std::ssize(answer);
+    for (const TokenSpan answer : answers) count += std::ssize(answer);
     return count;
   }
   /// As other trainers count: the prompt once with each answer.
@@ -29,6 +30,21 @@ struct Example {
     return (share_prefix ? std::ssize(prompt) + answer_tokens() : tokens()) - std::ssize(answers);
   }
 };
+
+/// The same with tokens of its own, as a row is encoded.
+struct Encoded {
+  Tokens prompt;
+  std::vector<Tokens> answers;
+  uint64_t prompt_key = 0;
+};
+
+/// Views of `encoded`, which must outlive them.
+inline std::vector<Example> examples_of(const std::vector<Encoded>& encoded) {
+  std::vector<Example> examples;
+  for (const auto& [prompt, answers, key] : encoded)
+    examples.push_back({prompt, {answers.begin(), answers.end()}, std::ssize(examples) + 1, key, {}});
+  return examples;
+}
 
 /// A step or a micro-batch. The examples belong to a Dataset.
 using Batch = std::vector<Example*>;

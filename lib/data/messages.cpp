@@ -1,6 +1,7 @@
 #include "data/messages.h"
 
 #include "base/unicode.h"
+#include "data/common_prompt.h"
 
 namespace prefopt {
 namespace {
@@ -34,6 +35,8 @@ Json parse_message(const Json& value) {
   const Json& content = member(message, "content");
   if (content.is_array()) {
     message["content"] = join_parts(content);
+  } else if (content.is_number()) {
+    message["content"] = number_as_text(content);
   } else if (!content.is_string() && !(content.is_null() && member(message, "tool_calls").is_array())) {
     throw InputError("the content is {}; expected text", excerpt(dump_json(content)));
   }
@@ -53,6 +56,55 @@ Json parse_messages(const Json& value) {
         at_place(fmt::format("message {}", messages.size() + 1), [&] { return parse_message(item); }));
   }
   return messages;
+}
+
+std::optional<Json> messages_in_text(std::string_view text) {
+  std::string_view rest = trim_start(text);
+  if (rest.starts_with('[')) rest = trim_start(rest.substr(1));
+  if (!rest.starts_with('{')) return std::nullopt;
+  rest = trim_start(rest.substr(1));
+  for (const char* key : {"role", "content", "from", "value"}) {
+    const bool has_speaker =
+        text.find("role") != std::string_view::npos || text.find("from") != std::string_view::npos;
+    if (has_speaker && rest.starts_with(fmt::format("\"{}\"", key))) return parse_messages(parse_json(text));
+    if (has_speaker && rest.starts_with(fmt::format("'{}'", key)))
+      throw InputError(
+          "these are messages as Python prints them; write them with json.dumps, or use JSONL or Parquet");
+  }
+  return std::nullopt;
+}
+
+bool is_transcript(const std::string& prompt) {
+  return trim_end(prompt).ends_with(kAssistantTurn) &&
+         ("\n\n" + prompt).find(kHumanTurn) != std::string::npos;
+}
+
+Json parse_transcript(const std::string& text) {
+  const std::string whole = "\n\n" + text;
+  Json messages = Json::array();
+  const char* role = "system";
+  size_t human = whole.find(kHumanTurn);
+  size_t assistant = whole.find(kAssistantTurn);
+  for (size_t begin = 0;;) {
+    const size_t end = std::min(human, assistant);
+    const std::string content(trim(std::string_view(whole).substr(begin, end - begin)));
+    if (!messages.empty() && has_role(messages.back(), role)) {
+      auto& before = messages.back()["content"].get_ref<std::string&>();
+      before += (before.empty() || content.empty() ? "" : "\n\n") + content;
+    } else if (begin > 0 || !content.empty()) {
+      messages.push_back(make_message(role, content));
+    }
+    if (end == std::string::npos) return messages;
+    const bool by_human = end == human;
+    const std::string_view marker = by_human ? kHumanTurn : kAssistantTurn;
+    role = by_human ? "user" : "assistant";
+    begin = end + marker.size();
+    (by_human ? human : assistant) = whole.find(marker, begin);
+  }
+}
+
+std::string number_as_text(const Json& number) {
+  return number.is_number_float() ? fmt::format("{}", number.get<double>()) : number.dump();
 }
 
 }  // namespace prefopt

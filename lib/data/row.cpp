@@ -23,13 +23,15 @@ struct Cell {
   const Json* value;
 
   /// Text as a string, and anything else as messages.
-  [[nodiscard]] Json content() const {
+  [[nodiscard]] Json content(bool text_cells) const {
     return at_place(fmt::format("column \"{}\"", excerpt(column)), [&]() -> Json {
       if (value->is_structured()) return parse_messages(*value);
-      if (value->is_string()) return *value;
-      // A spreadsheet makes a number of "42". It cannot be told whether 1.5 was "1.50".
-      if (value->is_number_integer()) return value->dump();
-      throw InputError("found {}; expected a string in quotes or a list of messages", dump_json(*value));
+      if (value->is_number()) return number_as_text(*value);
+      if (!value->is_string())
+        throw InputError("found {}; expected a string in quotes or a list of messages", dump_json(*value));
+      const auto messages =
+          text_cells ? messages_in_text(value->get_ref<const std::string&>()) : std::nullopt;
+      return messages ? *messages : *value;
     });
   }
 };
@@ -38,10 +40,15 @@ struct Cell {
 std::optional<Cell> find_cell(const Json& object, const std::string& name) {
   if (const auto exact = object.find(name); exact != object.end()) return Cell{name, &*exact};
   const std::string wanted = to_lower(trim(name));
+  std::optional<Cell> found;
   for (const auto& [column, value] : object.items()) {
-    if (to_lower(trim(column)) == wanted) return Cell{column, &value};
+    if (to_lower(trim(column)) != wanted) continue;
+    if (found)
+      throw InputError("both \"{}\" and \"{}\" could be the column \"{}\"; name one in data.columns",
+                       found->column, column, name);
+    found = Cell{column, &value};
   }
-  return std::nullopt;
+  return found;
 }
 
 [[noreturn]] void no_column(const Json& object, const std::string& name) {
@@ -65,9 +72,12 @@ Cell require_role(const Json& object, const std::string& named, Names usual) {
   no_column(object, *usual.begin());
 }
 
-Row parse_ids(const Json& object, bool needs_pair) {
+Row parse_ids(const Json& object, bool needs_pair, bool text_cells) {
   const auto ids = [&](const char* name) {
-    const Json& list = *require_role(object, "", {name}).value;
+    Json list = *require_role(object, "", {name}).value;
+    if (text_cells)
+      list =
+          at_place(fmt::format("column \"{}\"", name), [&] { return parse_json(list.get<std::string>()); });
     if (!list.is_array() || !std::ranges::all_of(list, &Json::is_number_integer)) {
       throw InputError("column \"{}\": expected a list of token ids", name);
     }
@@ -130,6 +140,22 @@ void make_conversation(Row& row) {
   if (row.prompt.is_string()) row.prompt = Json::array({make_message("user", row.prompt)});
 }
 
+/// For `data.as_chat`.
+void text_to_conversation(Row& row) {
+  if (row.shape == "whole texts") {
+    throw InputError(
+        "data.as_chat needs a prompt column or a Human/Assistant transcript; name the prompt in "
+        "data.columns");
+  }
+  const std::string shape = row.shape;
+  if (const auto prompt = row.prompt.get<std::string>(); is_transcript(prompt)) {
+    for (Json& answer : row.answers) answer = parse_transcript(prompt + answer.get<std::string>());
+    row.prompt = nullptr;
+  }
+  make_conversation(row);
+  row.shape = shape + " as chat";
+}
+
 void add_system_message(Row& row, const Cell& cell) {
   if (is_blank(*cell.value)) return;
   if (!cell.value->is_string()) throw InputError("column \"{}\": expected a string", cell.column);
@@ -143,7 +169,8 @@ void add_system_message(Row& row, const Cell& cell) {
 
 Json template_variables(const Json& object) {
   const auto structured = [&](const char* name, Json::value_t type) {
-    Json value = member(object, name);
+    const auto cell = find_cell(object, name);
+    Json value = cell ? *cell->value : Json();
     if (value.is_string())
       value = is_blank(value) ? Json() : at_place(name, [&] { return parse_json(value.get<std::string>()); });
     if (!value.is_null() && value.type() != type)
@@ -168,41 +195,45 @@ std::string column_names(const Json& object) {
   return found.empty() ? "none" : fmt::to_string(fmt::join(found, ", "));
 }
 
-Row parse_row(const Json& object, const Columns& columns, bool needs_pair) {
+Row parse_row(const Json& object, const RowOptions& options, bool text_cells) {
+  const auto& [columns, needs_pair, as_chat] = options;
   if (!object.is_object()) {
-    throw InputError("found a JSON {}; expected one JSON object on each line", object.type_name());
+    throw InputError("found a JSON {}; expected a JSON object for each row", object.type_name());
   }
-  if (columns.chosen.empty() && object.contains("chosen_ids")) return parse_ids(object, needs_pair);
+  if (columns.chosen.empty() && find_cell(object, "chosen_ids"))
+    return parse_ids(object, needs_pair, text_cells);
 
   Row row;
   row.answers.push_back((needs_pair
                              ? require_role(object, columns.chosen, {"chosen"})
                              : require_role(object, columns.chosen, {"chosen", "completion", "messages"}))
-                            .content());
+                            .content(text_cells));
   const auto rejected = needs_pair ? require_role(object, columns.rejected, {"rejected"})
                                    : find_role(object, columns.rejected, {"rejected"});
   const auto prompt = columns.no_prompt
                           ? std::nullopt
                           : find_role(object, columns.prompt, {"prompt", "question", "conversations"});
-  if (prompt) row.prompt = prompt->content();
-  if (rejected && (needs_pair || !prompt)) row.answers.push_back(rejected->content());
+  if (prompt) row.prompt = prompt->content(text_cells);
+  if (rejected && (needs_pair || !prompt)) row.answers.push_back(rejected->content(text_cells));
 
   const auto system = find_role(object, columns.system, {"system"});
   const bool text_answers = std::ranges::all_of(row.answers, &Json::is_string);
   if (!prompt && !text_answers && !std::ranges::all_of(row.answers, &Json::is_array)) {
     throw InputError("one answer is text and the other is messages; write both the same way");
   }
-  if (!text_answers || row.prompt.is_array() || (system && prompt)) {
+  if (!text_answers || row.prompt.is_array() || (system && prompt && !as_chat)) {
     make_conversation(row);
+  } else {
+    if (system && !as_chat && !is_blank(*system->value))
+      throw InputError(
+          "a system column needs messages or a prompt column; name one in data.columns, or set data.as_chat");
+    row.shape = "text";
+    (prompt ? drop_repeated_prompt : find_text_prompt)(row);
+    if (as_chat) text_to_conversation(row);
+  }
+  if (row.form == Row::Form::messages) {
     if (system) add_system_message(row, *system);
     row.variables = template_variables(object);
-  } else if (system && !is_blank(*system->value)) {
-    throw InputError("a system column needs messages or a prompt column; name one in data.columns");
-  } else if (prompt) {
-    row.shape = "text";
-    drop_repeated_prompt(row);
-  } else {
-    find_text_prompt(row);
   }
   if (!needs_pair) row.answers.resize(1);
   return row;

@@ -24,7 +24,13 @@ struct Row {
 /// "a, b, c", for messages.
 std::string column_names(const Json& object);
 
-/// Recognises a row's shape. Without `needs_pair`, only the chosen answer is kept.
-Row parse_row(const Json& object, const Columns& columns, bool needs_pair);
+struct RowOptions {
+  Columns columns;
+  bool needs_pair = true;  ///< without it, only the chosen answer is kept
+  bool as_chat = false;
+};
+
+/// Recognises a row's shape. With `text_cells`, as from CSV, a string may hold messages or ids as JSON.
+Row parse_row(const Json& object, const RowOptions& options, bool text_cells);
 
 }  // namespace prefopt

@@ -3,18 +3,24 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/random.h"
+
 namespace prefopt {
 namespace {
 
-void append_rows(Stream& stream, std::span<const Token> tokens, int64_t position) {
+/// Returns `hash`, which is that of the text before `tokens`, extended by them.
+uint64_t append_rows(Stream& stream, TokenSpan tokens, int64_t position, uint64_t hash) {
   for (const Token token : tokens) {
+    hash = Random(hash, token).next();
     stream.tokens.push_back(token);
     stream.positions.push_back(position++);
+    stream.row_keys.push_back(static_cast<uint32_t>(hash));
   }
+  return hash;
 }
 
 /// Scores `targets` from consecutive rows.
-void score(Stream& stream, int64_t row, std::span<const Token> targets, int64_t cell) {
+void score(Stream& stream, int64_t row, TokenSpan targets, int64_t cell) {
   for (const Token target : targets) {
     stream.scored_rows.push_back(row++);
     stream.targets.push_back(target);
@@ -23,34 +29,35 @@ void score(Stream& stream, int64_t row, std::span<const Token> targets, int64_t 
   }
 }
 
-void append_example(Stream& stream, const Example& example, const Collator& collator) {
+void append_example(Stream& stream, const Example& example, const Collator& collator, uint64_t salt) {
   const int64_t prompt_length = std::ssize(example.prompt);
   const int64_t first_cell = stream.examples++ * stream.columns;
   stream.counts.resize(first_cell + stream.columns);
   stream.references.resize(first_cell + stream.columns);
   std::ranges::copy(example.reference_logps, stream.references.begin() + first_cell + 1);
   int64_t prompt_begin = 0;
+  uint64_t prompt_hash = 0;
   for (int64_t index = 0; index < std::ssize(example.answers); ++index) {
-    const std::span<const Token> answer = example.answers[index];
+    const TokenSpan answer = example.answers[index];
     const int64_t inputs = std::ssize(answer) - 1;
     if (index == 0 || !collator.share_prefix) {
       prompt_begin = std::ssize(stream.tokens);
-      append_rows(stream, example.prompt, 0);
+      prompt_hash = append_rows(stream, example.prompt, 0, salt);
       stream.sequences.push_back({prompt_begin, prompt_length + inputs});
     } else if (inputs > 0) {
       stream.sequences.push_back({std::ssize(stream.tokens), inputs, prompt_begin, prompt_length});
     }
     if (index == 0 && collator.score_prompt)
-      score(stream, prompt_begin, std::span(example.prompt).subspan(1), first_cell);
+      score(stream, prompt_begin, example.prompt.subspan(1), first_cell);
     score(stream, prompt_begin + prompt_length - 1, answer.first(1), first_cell + 1 + index);
     score(stream, std::ssize(stream.tokens), answer.subspan(1), first_cell + 1 + index);
-    append_rows(stream, answer.first(inputs), prompt_length);
+    append_rows(stream, answer.first(inputs), prompt_length, prompt_hash);
   }
 }
 
 int64_t longest_text(const Example& example) {
   return std::ssize(example.prompt) +
-         std::ssize(*std::ranges::max_element(example.answers, {}, &Tokens::size));
+         std::ssize(*std::ranges::max_element(example.answers, {}, &TokenSpan::size));
 }
 
 /// How many examples from the start of `step` fit a micro-batch, counting the rows that padding will give it.
@@ -80,10 +87,10 @@ std::vector<BatchView> Collator::cut(BatchView step) const {
   return batches;
 }
 
-Stream Collator::collate(BatchView batch) const {
+Stream Collator::collate(BatchView batch, uint64_t salt) const {
   Stream stream;
   stream.columns = 1 + std::ssize(batch.front()->answers);
-  for (const Example* example : batch) append_example(stream, *example, *this);
+  for (const Example* example : batch) append_example(stream, *example, *this, salt);
   return stream;
 }
 
@@ -92,7 +99,7 @@ Shape Collator::measure(BatchView batch) const {
   for (const Example* example : batch) {
     const int64_t prompt = std::ssize(example->prompt);
     shape.scored += example->answer_tokens() + (score_prompt ? prompt - 1 : 0);
-    for (bool first = true; const Tokens& answer : example->answers) {
+    for (bool first = true; const TokenSpan answer : example->answers) {
       const int64_t keys = prompt + std::ssize(answer) - 1;
       const int64_t rows = std::exchange(first, false) || !share_prefix ? keys : keys - prompt;
       if (rows > 0) shape.add_sequence(rows, keys);

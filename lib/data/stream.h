@@ -28,6 +28,9 @@ struct Sequence {
 struct Stream {
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
+  /// 32 bits that decide a row's dropout: a hash of the step's salt and of the text up to that row. So
+  /// neither a row's place in the stream, nor its neighbours, nor whether it is shared can change its mask.
+  std::vector<int64_t> row_keys;
   std::vector<Sequence> sequences;
 
   // One entry for each scored token. A prompt's last row is here once for each answer.
@@ -53,7 +56,7 @@ struct Collator {
 
   /// Consecutive micro-batches within the limits. An example that is too long for any runs alone.
   [[nodiscard]] std::vector<BatchView> cut(BatchView step) const;
-  [[nodiscard]] Stream collate(BatchView batch) const;
+  [[nodiscard]] Stream collate(BatchView batch, uint64_t salt = 0) const;
   /// The shape of collate(batch), without building it.
   [[nodiscard]] Shape measure(BatchView batch) const;
   /// The shape of the padded batch that other trainers would run, by `padding`.

@@ -4,7 +4,7 @@
 
 namespace prefopt {
 
-Cuts truncate(Example& example, int64_t max_length, std::optional<int64_t> max_prompt_length,
+Cuts truncate(Encoded& example, int64_t max_length, std::optional<int64_t> max_prompt_length,
               std::optional<Token> bos) {
   int64_t longest = 0;
   for (const Tokens& answer : example.answers) longest = std::max(longest, std::ssize(answer));
@@ -17,13 +17,10 @@ Cuts truncate(Example& example, int64_t max_length, std::optional<int64_t> max_p
     prompt.erase(first, first + excess);
     cuts.prompt = true;
   }
-  prompt.shrink_to_fit();
+
   const int64_t room = max_length - std::ssize(prompt);
   cuts.answer = longest > room;
-  for (Tokens& answer : example.answers) {
-    answer.resize(std::min(std::ssize(answer), room));
-    answer.shrink_to_fit();
-  }
+  for (Tokens& answer : example.answers) answer.resize(std::min(std::ssize(answer), room));
   return cuts;
 }
 

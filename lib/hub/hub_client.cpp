@@ -4,9 +4,11 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <set>
 #include <thread>
 
 #include "base/hash.h"
+#include "base/json.h"
 #include "base/machine.h"
 #include "base/progress.h"
 #include "base/text_file.h"
@@ -49,6 +51,27 @@ std::string etag_of(const HttpResponse& response) {
                       return std::isalnum(c) != 0 || c == '-' || c == '_';
                     });
   return safe ? etag : "";
+}
+
+std::optional<std::vector<std::string>> files_in_page(const std::string& body) {
+  try {
+    const auto page = parse_json<LargeJson>(body);
+    if (!page.is_array()) return std::nullopt;
+    std::vector<std::string> names;
+    for (const LargeJson& entry : page) {
+      if (member(entry, "type") == "file") names.push_back(member_or<std::string>(entry, "path", ""));
+    }
+    return names;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+/// From `<url>; rel="next"`, which may stand among other links.
+std::string next_page(const std::string& links) {
+  const size_t relation = links.find("rel=\"next\"");
+  const size_t open = relation == std::string::npos ? relation : links.rfind('<', relation);
+  return open == std::string::npos ? "" : links.substr(open + 1, links.find('>', open) - open - 1);
 }
 
 }  // namespace
@@ -112,7 +135,7 @@ void HubClient::back_off(const HttpResponse& response, int failures, int attempt
 void HubClient::refuse(const HttpResponse& response, const std::string& revision) const {
   const std::string code = response.header("x-error-code");
   if (code == "RevisionNotFound") {
-    throw InputError("{} has no revision \"{}\"; check model.revision", repository_, revision);
+    throw InputError("{} has no revision \"{}\"; check the revision", repository_, revision);
   }
   if (code == "GatedRepo") {
     throw InputError("{0} is gated; accept its terms at {1}/{0} and set HF_TOKEN", repository_,
@@ -128,16 +151,53 @@ void HubClient::refuse(const HttpResponse& response, const std::string& revision
                        settings_.endpoint, response.status, repository_);
 }
 
+HttpResponse HubClient::persist(const std::function<HttpResponse()>& attempt, bool patient) const {
+  HttpResponse response = attempt();
+  for (int failures = 1; is_transient(response); ++failures) {
+    back_off(response, failures, patient ? settings_.attempts : 1);
+    response = attempt();
+  }
+  return response;
+}
+
+std::vector<std::string> HubClient::list_files(const std::string& revision, bool patient) const {
+  constexpr size_t kMaxPageBytes = size_t{64} << 20;
+  constexpr size_t kMaxPages = 1000;
+  const auto not_a_hub = [&](std::string_view why) {
+    return HubUnreachable("{} does not list {} as a hub does ({}); check HF_ENDPOINT and any proxy",
+                          settings_.endpoint, repository_, why);
+  };
+  std::vector<std::string> names;
+  std::set<std::string> visited;
+  for (std::string url = fmt::format("{}/api/{}/tree/{}?recursive=true", settings_.endpoint, repository_,
+                                     url_escape(revision));
+       !url.empty();) {
+    if (!visited.insert(url).second || visited.size() > kMaxPages) throw not_a_hub("its pages never end");
+    std::string body;
+    const auto receive = [&](const HttpResponse&, std::string_view bytes) {
+      if (body.append(bytes).size() > kMaxPageBytes) throw not_a_hub("a page is too large");
+    };
+    const HttpResponse response = persist(
+        [&] {
+          body.clear();
+          return follow_redirects({url, "", 0, settings_.download_timeout_seconds, receive});
+        },
+        patient);
+    if (response.status >= 400) refuse(response, revision);
+    const auto page = files_in_page(body);
+    if (!page) throw not_a_hub("a page is not a list of files");
+    names.insert(names.end(), page->begin(), page->end());
+    url = next_page(response.header("link"));
+  }
+  return names;
+}
+
 Lookup HubClient::look_up(const std::string& revision, const std::string& name, bool patient) const {
   HttpRequest request;
   request.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, url_escape(revision),
                             url_escape(name, "/"));
   request.silence_seconds = settings_.lookup_timeout_seconds;
-  HttpResponse response = follow_redirects(request);
-  for (int failures = 1; is_transient(response); ++failures) {
-    back_off(response, failures, patient ? settings_.attempts : 1);
-    response = follow_redirects(request);
-  }
+  const HttpResponse response = persist([&] { return follow_redirects(request); }, patient);
   const std::string code = response.header("x-error-code");
   if (response.status == 404 && (code.empty() || code == "EntryNotFound"))
     return {std::nullopt, !code.empty()};

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -51,11 +52,15 @@ class HubClient {
   /// With `patient` unset, tries once.
   [[nodiscard]] Lookup look_up(const std::string& revision, const std::string& name,
                                bool patient = true) const;
+  /// The names of all of a data set's files.
+  [[nodiscard]] std::vector<std::string> list_files(const std::string& revision, bool patient) const;
   /// Completes the file at `partial`, keeping the bytes that it has, and checks its size and checksum.
   void download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const;
 
  private:
   [[nodiscard]] HttpResponse follow_redirects(HttpRequest request) const;
+  /// Calls `attempt` until its reply is no passing fault.
+  HttpResponse persist(const std::function<HttpResponse()>& attempt, bool patient) const;
   /// Sleeps before the next attempt, or throws if `failures` has used them up.
   void back_off(const HttpResponse& response, int failures, int attempts) const;
   [[noreturn]] void refuse(const HttpResponse& response, const std::string& revision) const;

@@ -3,46 +3,56 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/tensor.h>
 
-#include "ops/rms_norm.h"
-
 namespace prefopt {
 
 Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, const ops::Backend& backend,
-                 int64_t recomputed_layers)
+                 int64_t recomputed_layers, const Adapter* adapter)
     : backend_(backend),
-      heads_{spec.heads, spec.key_value_heads, spec.head_width},
-      epsilon_(spec.norm_epsilon),
+      spec_(spec),
       recomputed_layers_(recomputed_layers),
-      padding_token_(spec.padding_token),
-      rope_frequencies_(at::tensor(spec.rope_frequencies).to(device())),
+      rope_frequencies_{at::tensor(spec.ropes[0].frequencies).to(device()),
+                        at::tensor(spec.ropes[1].frequencies).to(device())},
       embedding_(parameters.weight("model.embed_tokens.weight")),
-      final_norm_(parameters.weight("model.norm.weight")),
+      final_norm_(spec, parameters, "model.norm", backend.kernels),
       head_(spec.tied ? embedding_ : parameters.weight("lm_head.weight")) {
   constexpr int64_t kWidestFlashHead = 256;
   if (backend.packed_attention && backend.type() != at::kFloat && spec.head_width > kWidestFlashHead) {
     throw InputError("flash attention takes a head_dim of up to {}, not {}; set training.precision=fp32",
                      kWidestFlashHead, spec.head_width);
   }
-  for (int64_t index = 0; index < spec.layers; ++index)
-    layers_.emplace_back(spec, parameters, index, backend.kernels);
+  for (int64_t index = 0; index < spec.layer_count(); ++index)
+    layers_.emplace_back(spec, parameters, adapter, index, backend.kernels);
+}
+
+LayerContext Decoder::context_for(const StreamTensors& stream, bool training) const {
+  LayerContext context;
+  for (size_t kind = 0; kind < (spec_.window > 0 ? 2 : 1); ++kind) {
+    const ops::Heads heads{spec_.heads, spec_.key_value_heads, spec_.head_width, spec_.attention_scale,
+                           kind == 0 ? 0 : spec_.window};
+    context.angles[kind] =
+        ops::rope_angles(stream.positions, rope_frequencies_[kind], spec_.ropes[kind].scale);
+    context.attention[kind] = backend_.packed_attention
+                                  ? ops::packed_attention(stream.packing, stream.shape, heads)
+                                  : ops::sequence_attention(stream.sequences, heads);
+  }
+  if (training) context.row_keys = stream.row_keys;
+  return context;
 }
 
 Decoder::Pass Decoder::run(const StreamTensors& stream, bool keep) const {
-  LayerContext context{ops::rope_angles(stream.positions, rope_frequencies_),
-                       backend_.packed_attention ? ops::packed_attention(stream.packing, stream.shape, heads_)
-                                                 : ops::sequence_attention(stream.sequences, heads_)};
+  LayerContext context = context_for(stream, keep);
   std::vector<LayerActivations> kept;
   Residual residual{embedding_.value.index_select(0, stream.tokens), {}};
+  if (spec_.embedding_scale != 1) residual.stream.mul_(spec_.embedding_scale);
   for (const Layer& layer : layers_) {
     LayerActivations activations = layer.activate(residual, context);
-    residual = layer.output(activations);
-    if (std::ssize(kept) < recomputed_layers_) activations = {activations.input, {}, {}, {}, {}};
+    residual = layer.output(activations, context);
+    if (std::ssize(kept) < recomputed_layers_) activations = {activations.input};
     if (keep) kept.push_back(std::move(activations));
   }
 
-  const ops::Normed last =
-      ops::add_rms_norm(backend_.kernels, residual.stream.index_select(0, stream.scored_rows),
-                        residual.branch.index_select(0, stream.scored_rows), final_norm_.value, epsilon_);
+  const ops::Normed last = final_norm_.add_and_apply(residual.stream.index_select(0, stream.scored_rows),
+                                                     residual.branch.index_select(0, stream.scored_rows));
   ops::HeadPass head(backend_.kernels, last.normed, head_, stream.targets,
                      ops::logits_budget_bytes(device()));
   const at::Tensor sums = stream.counts.new_zeros({stream.counts.numel() + 1})
@@ -56,16 +66,16 @@ void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor&
   const at::Tensor d_log_probs =
       at::constant_pad_nd(d_scores.reshape(-1), {0, 1}).index_select(0, stream.cells);
   const at::Tensor d_normed = std::move(pass.head).backward(d_log_probs.to(at::kFloat));
-  const at::Tensor d_scored =
-      ops::add_rms_norm_backward(backend_.kernels, d_normed, {}, pass.last_sum, final_norm_, epsilon_);
+  const at::Tensor d_scored = final_norm_.backward(d_normed, pass.last_sum);
   at::Tensor d_stream =
       d_scored.new_zeros({stream.shape.rows, d_scored.size(1)}).index_add_(0, stream.scored_rows, d_scored);
   for (int64_t index = std::ssize(layers_) - 1; index >= 0; --index) {
     d_stream = layers_[index].backward(d_stream, std::move(pass.layers[index]), pass.context);
     if (layer_done) layer_done(index);
   }
-  if (padding_token_) d_stream.masked_fill_(stream.tokens.eq(*padding_token_).unsqueeze(1), 0);
-  embedding_.gradient.index_add_(0, stream.tokens, d_stream.to(at::kFloat));
+  if (!embedding_.gradient.defined()) return;
+  if (spec_.padding_token) d_stream.masked_fill_(stream.tokens.eq(*spec_.padding_token).unsqueeze(1), 0);
+  embedding_.gradient.index_add_(0, stream.tokens, d_stream.to(at::kFloat), spec_.embedding_scale);
 }
 
 }  // namespace prefopt

@@ -26,13 +26,13 @@ class Decoder {
     ops::HeadPass head;
   };
 
-  /// The first `recomputed_layers` layers keep only their input for the backward.
+  /// The first `recomputed_layers` layers keep only their input for the backward. `adapter` may be null.
   Decoder(const ModelSpec& spec, const Parameters& parameters, const ops::Backend& backend,
-          int64_t recomputed_layers = 0);
+          int64_t recomputed_layers = 0, const Adapter* adapter = nullptr);
 
   [[nodiscard]] at::Device device() const { return backend_.options.device(); }
 
-  /// The scores alone, keeping nothing.
+  /// The scores alone, keeping nothing and dropping nothing.
   [[nodiscard]] at::Tensor score(const StreamTensors& stream) const { return run(stream, false).scores; }
   [[nodiscard]] Pass forward(const StreamTensors& stream) const { return run(stream, true); }
 
@@ -42,17 +42,16 @@ class Decoder {
                 const std::function<void(int64_t)>& layer_done = {}) const;
 
  private:
+  [[nodiscard]] LayerContext context_for(const StreamTensors& stream, bool training) const;
   [[nodiscard]] Pass run(const StreamTensors& stream, bool keep) const;
 
   ops::Backend backend_;
-  ops::Heads heads_;
-  double epsilon_;
+  ModelSpec spec_;
   int64_t recomputed_layers_;
-  std::optional<int64_t> padding_token_;
-  at::Tensor rope_frequencies_;
+  std::array<at::Tensor, 2> rope_frequencies_;
   Weight embedding_;
   std::vector<Layer> layers_;
-  Weight final_norm_;
+  Norm final_norm_;
   Weight head_;
 };
 

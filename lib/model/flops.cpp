@@ -1,34 +1,49 @@
 #include "model/flops.h"
 
+#include <algorithm>
+
 #include "base/arithmetic.h"
 
 namespace prefopt {
+namespace {
 
-double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt) {
+/// Pairs of a query and a key in the first `length` positions of a sequence.
+int64_t attended_pairs(int64_t length, int64_t window) {
+  const int64_t growing = window > 0 ? std::min(length, window) : length;
+  return growing * (growing + 1) / 2 + (length - growing) * window;
+}
+
+}  // namespace
+
+double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt, int64_t adapter_size) {
+  const int64_t sliding = std::ranges::count_if(spec.layers, &LayerSpec::slides);
+  const auto over_layers = [&](int64_t length) {
+    return sliding * attended_pairs(length, spec.window) +
+           (spec.layer_count() - sliding) * attended_pairs(length, 0);
+  };
   int64_t rows = 0;
   int64_t scored = 0;
-  int64_t attended = 0;  // pairs of a query and a key
+  int64_t attended = 0;
   for (const Example* example : batch) {
     const int64_t prompt = std::ssize(example->prompt);
     rows += example->stream_rows(true);
     scored += example->answer_tokens() + (score_prompt ? prompt - 1 : 0);
-    attended += prompt * (prompt + 1) / 2;
-    for (const Tokens& answer : example->answers) {
-      const int64_t inputs = std::ssize(answer) - 1;
-      attended += inputs * prompt + inputs * (inputs + 1) / 2;
-    }
+    attended += over_layers(prompt);
+    for (const TokenSpan answer : example->answers)
+      attended += over_layers(prompt + std::ssize(answer) - 1) - over_layers(prompt);
   }
   const auto product = [](int64_t count, int64_t each) {
     return static_cast<double>(count) * static_cast<double>(each);
   };
-  const double multiply_adds = product(rows, spec.layers * spec.layer_matrix_size()) +
-                               product(attended, spec.layers * 2 * spec.heads * spec.head_width) +
-                               product(scored, spec.vocabulary * spec.hidden);
-  return 6 * multiply_adds;  // two operations each, once forward and twice backward
+  const double own = product(rows, spec.layer_count() * spec.layer_matrix_size()) +
+                     product(scored, spec.vocabulary * spec.hidden);
+  const double rest = product(attended, 2 * spec.heads * spec.head_width) + product(rows, adapter_size);
+  // Two operations for each multiply-add: once forward, and backward once for each factor's gradient.
+  return (adapter_size > 0 ? 4 : 6) * own + 6 * rest;
 }
 
 double head_cost(const ModelSpec& spec) {
-  return ratio(spec.vocabulary * spec.hidden, spec.layers * spec.layer_matrix_size());
+  return ratio(spec.vocabulary * spec.hidden, spec.layer_count() * spec.layer_matrix_size());
 }
 
 }  // namespace prefopt

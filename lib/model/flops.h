@@ -6,8 +6,9 @@
 namespace prefopt {
 
 /// The useful arithmetic of training on `batch`, forward and backward: no recomputation, a shared prompt
-/// once, and attention only where the causal mask allows it.
-double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt);
+/// once, and attention only where the mask allows it. With an `adapter_size`, that many weights are trained
+/// and the model's own get no gradient.
+double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt, int64_t adapter_size = 0);
 
 /// What a scored row costs in the head, relative to a row in all the layers.
 double head_cost(const ModelSpec& spec);

@@ -1,66 +1,138 @@
 #include "model/layer.h"
 
-#include "ops/rms_norm.h"
+#include "base/hash.h"
 #include "ops/swiglu.h"
 
 namespace prefopt {
+namespace {
+
+/// Finds one layer's parts by name.
+struct Parts {
+  const ModelSpec& spec;
+  const Parameters& parameters;
+  const Adapter* adapter;
+  std::string prefix;
+  ops::Kernels kernels;
+
+  [[nodiscard]] Norm norm(const std::string& name) const {
+    return {spec, parameters, prefix + name, kernels};
+  }
+
+  [[nodiscard]] ops::Projection projection(const ProjectionSpec& stated) const {
+    const std::string first = prefix + stated.modules.front().name;
+    const std::string last = prefix + stated.modules.back().name;
+    ops::Projection joined{parameters.joined(first + ".weight", last + ".weight"),
+                           parameters.joined(first + ".bias", last + ".bias")};
+    if (adapter == nullptr) return joined;
+    int64_t first_output = 0;
+    for (const auto& [name, outputs] : stated.modules) {
+      const std::string module = prefix + name;
+      ops::LowRank update{adapter->parameters.weight(down_factor(module)),
+                          adapter->parameters.weight(up_factor(module)), first_output, adapter->spec.scale(),
+                          std::nullopt};
+      if (adapter->spec.dropout > 0)
+        update.dropout.emplace(adapter->spec.dropout,
+                               static_cast<uint32_t>(fingerprint(std::as_bytes(std::span(module)))));
+      if (update.down.value.defined()) joined.updates.push_back(std::move(update));
+      first_output += outputs;
+    }
+    return joined;
+  }
+
+  template <class Branch>
+  [[nodiscard]] Branch branch(const BranchSpec& stated) const {
+    return {norm(stated.norm_before), projection(stated.in), projection(stated.out), norm(stated.norm_after)};
+  }
+};
+
+}  // namespace
 
 int64_t LayerActivations::elements_per_row(const ModelSpec& spec) {
-  return 2 * spec.hidden + 2 * (spec.heads + spec.key_value_heads) * spec.head_width + spec.heads +
+  const int64_t query_key = (spec.heads + spec.key_value_heads) * spec.head_width;
+  return (spec.mlp.norm_after.empty() ? 2 : 4) * spec.hidden +
+         (spec.family->query_key_norm == Family::QueryKeyNorm::none ? 2 : 3) * query_key + spec.heads +
          2 * spec.intermediate;
 }
 
-Layer::Layer(const ModelSpec& spec, const Parameters& parameters, int64_t index, ops::Kernels kernels)
-    : kernels_(kernels), epsilon_(spec.norm_epsilon), rotated_heads_(spec.heads + spec.key_value_heads) {
-  const std::string prefix = layer_prefix(index);
-  const auto projection = [&](const std::string& first, const std::string& last) {
-    return ops::Projection{parameters.joined(prefix + first + ".weight", prefix + last + ".weight"),
-                           parameters.joined(prefix + first + ".bias", prefix + last + ".bias")};
-  };
-  input_norm_ = parameters.weight(prefix + "input_layernorm.weight");
-  qkv_ = projection("self_attn.q_proj", "self_attn.v_proj");
-  attention_out_ = projection("self_attn.o_proj", "self_attn.o_proj");
-  middle_norm_ = parameters.weight(prefix + "post_attention_layernorm.weight");
-  gate_up_ = projection("mlp.gate_proj", "mlp.up_proj");
-  down_ = projection("mlp.down_proj", "mlp.down_proj");
+Layer::Layer(const ModelSpec& spec, const Parameters& parameters, const Adapter* adapter, int64_t index,
+             ops::Kernels kernels)
+    : kernels_(kernels),
+      heads_{spec.heads, spec.key_value_heads, spec.head_width},
+      gate_(spec.gate),
+      kind_(spec.layers[index].slides ? 1 : 0),
+      rotates_(spec.layers[index].rotates) {
+  const Parts parts{spec, parameters, adapter, layer_prefix(index), kernels};
+  attention_ = parts.branch<Branch>(spec.attention);
+  mlp_ = parts.branch<Branch>(spec.mlp);
+  query_key_norms_ = {parts.norm("self_attn.q_norm"), parts.norm("self_attn.k_norm")};
+}
+
+at::Tensor Layer::part_of(const at::Tensor& qkv, size_t part) const {
+  const int64_t queries = heads_.query * heads_.width;
+  return part == 0 ? qkv.narrow(1, 0, queries) : qkv.narrow(1, queries, heads_.key_value * heads_.width);
+}
+
+at::Tensor Layer::norm_rows(const at::Tensor& qkv, size_t part) const {
+  return part_of(qkv, part).clone(at::MemoryFormat::Contiguous).view({-1, query_key_norms_.at(part).width()});
+}
+
+at::Tensor Layer::project_down(const at::Tensor& gate_up, const LayerContext& context) const {
+  return ops::linear(kernels_, ops::swiglu(kernels_, gate_up, gate_), mlp_.out, context.row_keys);
 }
 
 LayerActivations Layer::activate(const Residual& input, const LayerContext& context) const {
-  const ops::Normed first =
-      ops::add_rms_norm(kernels_, input.stream, input.branch, input_norm_.value, epsilon_);
-  const at::Tensor qkv = ops::linear(kernels_, first.normed, qkv_);
-  ops::rope(kernels_, qkv, rotated_heads_, context.angles);
-  const ops::Attended attended = context.attention->forward(qkv);
-  const at::Tensor branch = ops::linear(kernels_, attended.out, attention_out_);
-  const ops::Normed second = ops::add_rms_norm(kernels_, first.sum, branch, middle_norm_.value, epsilon_);
-  return {first.sum, qkv, attended, second.sum, ops::linear(kernels_, second.normed, gate_up_)};
+  const at::Tensor& keys = context.row_keys;
+  const ops::Normed first = attention_.before.add_and_apply(input.stream, input.branch);
+  LayerActivations kept{first.sum, ops::linear(kernels_, first.normed, attention_.in, keys)};
+  for (size_t part = 0; part < 2 && query_key_norms_[part].exists(); ++part) {
+    kept.query_key[part] = norm_rows(kept.qkv, part);
+    part_of(kept.qkv, part)
+        .copy_(query_key_norms_[part].apply(kept.query_key[part]).view({kept.qkv.size(0), -1}));
+  }
+  if (rotates_)
+    ops::rope(kernels_, kept.qkv, heads_.query + heads_.key_value, heads_.width, context.angles[kind_]);
+  kept.attended = context.attention[kind_]->forward(kept.qkv);
+  const at::Tensor branch = ops::linear(kernels_, kept.attended.out, attention_.out, keys);
+  if (attention_.after.exists()) kept.attention_out = branch;
+
+  const ops::Normed second = mlp_.before.add_and_apply(first.sum, attention_.after.apply(branch));
+  kept.middle = second.sum;
+  kept.gate_up = ops::linear(kernels_, second.normed, mlp_.in, keys);
+  if (mlp_.after.exists()) kept.mlp_out = project_down(kept.gate_up, context);
+  return kept;
 }
 
-Residual Layer::output(const LayerActivations& activations) const {
-  return {activations.middle, ops::linear(kernels_, ops::swiglu(kernels_, activations.gate_up), down_)};
+Residual Layer::output(const LayerActivations& activations, const LayerContext& context) const {
+  return {activations.middle, mlp_.after.exists() ? mlp_.after.apply(activations.mlp_out)
+                                                  : project_down(activations.gate_up, context)};
 }
 
-at::Tensor Layer::normalize(const at::Tensor& x, const Weight& norm) const {
-  return ops::add_rms_norm(kernels_, x, {}, norm.value, epsilon_).normed;
-}
-
-at::Tensor Layer::backward(const at::Tensor& d_output, LayerActivations activations,
+at::Tensor Layer::backward(const at::Tensor& d_output, LayerActivations kept,
                            const LayerContext& context) const {
-  if (!activations.qkv.defined()) activations = activate({activations.input, {}}, context);
-  const auto& [input, qkv, attended, middle, gate_up] = activations;
+  if (!kept.qkv.defined()) kept = activate({kept.input, {}}, context);
+  const auto through = [&](const ops::Projection& projection, const at::Tensor& d_out, const at::Tensor& x) {
+    return ops::linear_backward(kernels_, d_out, x, projection, context.row_keys);
+  };
 
+  const at::Tensor& gate_up = kept.gate_up;
   ops::swiglu_backward(
-      kernels_, ops::linear_backward(kernels_, d_output, ops::swiglu(kernels_, gate_up), down_), gate_up);
-  const at::Tensor d_second =
-      ops::linear_backward(kernels_, gate_up, normalize(middle, middle_norm_), gate_up_);
+      kernels_,
+      through(mlp_.out, mlp_.after.backward(d_output, kept.mlp_out), ops::swiglu(kernels_, gate_up, gate_)),
+      gate_up, gate_);
   const at::Tensor d_middle =
-      ops::add_rms_norm_backward(kernels_, d_second, d_output, middle, middle_norm_, epsilon_);
+      mlp_.before.backward(through(mlp_.in, gate_up, mlp_.before.apply(kept.middle)), kept.middle, d_output);
 
-  const at::Tensor d_attended = ops::linear_backward(kernels_, d_middle, attended.out, attention_out_);
-  const at::Tensor d_qkv = context.attention->backward(d_attended, qkv, attended);
-  ops::rope_backward(kernels_, d_qkv, rotated_heads_, context.angles);
-  const at::Tensor d_first = ops::linear_backward(kernels_, d_qkv, normalize(input, input_norm_), qkv_);
-  return ops::add_rms_norm_backward(kernels_, d_first, d_middle, input, input_norm_, epsilon_);
+  const at::Tensor d_attended =
+      through(attention_.out, attention_.after.backward(d_middle, kept.attention_out), kept.attended.out);
+  const at::Tensor d_qkv = context.attention[kind_]->backward(d_attended, kept.qkv, kept.attended);
+  if (rotates_)
+    ops::rope_backward(kernels_, d_qkv, heads_.query + heads_.key_value, heads_.width, context.angles[kind_]);
+  for (size_t part = 0; part < 2 && query_key_norms_[part].exists(); ++part) {
+    const at::Tensor d_part = query_key_norms_[part].backward(norm_rows(d_qkv, part), kept.query_key[part]);
+    part_of(d_qkv, part).copy_(d_part.view({d_qkv.size(0), -1}));
+  }
+  return attention_.before.backward(through(attention_.in, d_qkv, attention_.before.apply(kept.input)),
+                                    kept.input, d_middle);
 }
 
 }  // namespace prefopt

@@ -2,11 +2,13 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "model/spec.h"
+#include <array>
+
+#include "model/adapter.h"
+#include "model/norm.h"
 #include "ops/attention.h"
 #include "ops/linear.h"
 #include "ops/rope.h"
-#include "params/parameters.h"
 
 namespace prefopt {
 
@@ -16,49 +18,67 @@ struct Residual {
   at::Tensor branch;
 };
 
-/// What all layers share for one stream.
+/// What the layers share for one stream. The arrays are by whether a layer slides.
 struct LayerContext {
-  ops::Angles angles;
-  std::unique_ptr<const ops::Attention> attention;
+  std::array<ops::Angles, 2> angles;
+  std::array<std::unique_ptr<const ops::Attention>, 2> attention;
+  at::Tensor row_keys;  ///< for dropout; undefined outside training
 };
 
 /// What a layer's backward needs. Norms and SwiGLU are cheap, so their outputs are recomputed and never kept.
 struct LayerActivations {
   at::Tensor input;  ///< the only one that a recomputed layer keeps
-  at::Tensor qkv;    ///< after RoPE
-  ops::Attended attended;
-  at::Tensor middle;  ///< the residual stream after attention
-  at::Tensor gate_up;
+  at::Tensor qkv{};  ///< after RoPE
+  ops::Attended attended{};
+  at::Tensor middle{};  ///< the residual stream after attention
+  at::Tensor gate_up{};
+
+  // The inputs of norms that only some families have.
+  std::array<at::Tensor, 2> query_key{};
+  at::Tensor attention_out{};
+  at::Tensor mlp_out{};
 
   /// Of one row, when all are kept.
   static int64_t elements_per_row(const ModelSpec& spec);
 };
 
-/// One pre-norm decoder layer. It holds views of the parameters, and no state.
+/// One decoder layer of any family. It holds views of the parameters, and no state.
 class Layer {
  public:
-  Layer(const ModelSpec& spec, const Parameters& parameters, int64_t index, ops::Kernels kernels);
+  /// `adapter` may be null.
+  Layer(const ModelSpec& spec, const Parameters& parameters, const Adapter* adapter, int64_t index,
+        ops::Kernels kernels);
 
-  /// Runs the layer up to its last projection, which a recomputation does not need.
+  /// Runs the layer as far as its backward needs, which mostly leaves out the last projection.
   [[nodiscard]] LayerActivations activate(const Residual& input, const LayerContext& context) const;
-  [[nodiscard]] Residual output(const LayerActivations& activations) const;
+  [[nodiscard]] Residual output(const LayerActivations& activations, const LayerContext& context) const;
 
-  /// From the gradient of the layer's output to that of its input. Recomputes what `activations` lacks.
-  [[nodiscard]] at::Tensor backward(const at::Tensor& d_output, LayerActivations activations,
+  /// From the gradient of the layer's output to that of its input. Recomputes what `kept` lacks.
+  [[nodiscard]] at::Tensor backward(const at::Tensor& d_output, LayerActivations kept,
                                     const LayerContext& context) const;
 
  private:
-  [[nodiscard]] at::Tensor normalize(const at::Tensor& x, const Weight& norm) const;
+  struct Branch {
+    Norm before;
+    ops::Projection in;
+    ops::Projection out;
+    Norm after;
+  };
+
+  /// The queries, for 0, or the keys, for 1.
+  [[nodiscard]] at::Tensor part_of(const at::Tensor& qkv, size_t part) const;
+  /// A copy of those, in rows as wide as their norm.
+  [[nodiscard]] at::Tensor norm_rows(const at::Tensor& qkv, size_t part) const;
+  [[nodiscard]] at::Tensor project_down(const at::Tensor& gate_up, const LayerContext& context) const;
 
   ops::Kernels kernels_;
-  double epsilon_;
-  int64_t rotated_heads_;
-  Weight input_norm_;
-  ops::Projection qkv_;
-  ops::Projection attention_out_;
-  Weight middle_norm_;
-  ops::Projection gate_up_;
-  ops::Projection down_;
+  ops::Heads heads_;
+  ops::Gate gate_;
+  size_t kind_;  ///< its index in a LayerContext
+  bool rotates_;
+  Branch attention_;
+  Branch mlp_;
+  std::array<Norm, 2> query_key_norms_;
 };
 
 }  // namespace prefopt

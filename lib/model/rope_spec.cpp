@@ -9,6 +9,8 @@
 namespace prefopt {
 namespace {
 
+constexpr const char* kOriginalPositions = "original_max_position_embeddings";
+
 double positive(const Json& parameters, const char* key, double fallback = 0) {
   const double value = member_or(parameters, key, fallback);
   if (value <= 0) throw InputError("RoPE needs a positive \"{}\"", key);
@@ -20,40 +22,115 @@ double positive(const Json& parameters, const char* key, double fallback = 0) {
 double llama3_scale(double frequency, const Json& parameters) {
   const double low = positive(parameters, "low_freq_factor");
   const double high = positive(parameters, "high_freq_factor");
-  const double waves =
-      positive(parameters, "original_max_position_embeddings") * frequency / (2 * std::numbers::pi);
+  const double waves = positive(parameters, kOriginalPositions) * frequency / (2 * std::numbers::pi);
   double kept = waves > high ? 1 : 0;
   if (high > low) kept = std::clamp((waves - low) / (high - low), 0.0, 1.0);
   return kept + (1 - kept) / positive(parameters, "factor");
 }
 
+/// YaRN does the same, blending by a pair's index.
+double yarn_scale(int64_t pair, int64_t rotated, const Json& parameters) {
+  const auto pair_that_turns = [&](const char* key, double fallback) {
+    const double turns = member_or(parameters, key, 0.0) > 0 ? positive(parameters, key) : fallback;
+    return static_cast<double>(rotated) *
+           std::log(positive(parameters, kOriginalPositions) / (2 * std::numbers::pi * turns)) /
+           (2 * std::log(positive(parameters, "rope_theta")));
+  };
+  const bool whole = member_or(parameters, "truncate", true);
+  const double fast = pair_that_turns("beta_fast", 32);
+  const double slow = pair_that_turns("beta_slow", 1);
+  const double low = std::max(whole ? std::floor(fast) : fast, 0.0);
+  const double high = std::min(whole ? std::ceil(slow) : slow, static_cast<double>(rotated - 1));
+  const double slowed =
+      std::clamp((static_cast<double>(pair) - low) / (high == low ? 0.001 : high - low), 0.0, 1.0);
+  return 1 - slowed + slowed / positive(parameters, "factor");
+}
+
+double longrope_scale(int64_t pair, int64_t rotated, const Json& parameters, int64_t max_length) {
+  const char* key = static_cast<double>(max_length) > positive(parameters, kOriginalPositions)
+                        ? "long_factor"
+                        : "short_factor";
+  const Json& factors = member(parameters, key);
+  if (!factors.is_array() || std::ssize(factors) != rotated / 2 || !factors[pair].is_number() ||
+      factors[pair] <= 0)
+    throw InputError("RoPE needs a \"{}\" of {} positive numbers", key, rotated / 2);
+  return 1 / factors[pair].get<double>();
+}
+
+/// What yarn and longrope multiply cos and sin by.
+double attention_factor(const std::string& type, const Json& parameters) {
+  if (type != "yarn" && type != "longrope") return 1;
+  const double growth = std::log(std::max(positive(parameters, "factor"), 1.0));
+  const double above = member_or(parameters, "mscale", 0.0);
+  const double below = member_or(parameters, "mscale_all_dim", 0.0);
+  double usual =
+      above != 0 && below != 0 ? (1 + 0.1 * above * growth) / (1 + 0.1 * below * growth) : 1 + 0.1 * growth;
+  if (type == "longrope") usual = std::sqrt(1 + growth / std::log(positive(parameters, kOriginalPositions)));
+  return positive(parameters, "attention_factor", usual);
+}
+
+/// One kind of layer's parameters in the newer spelling, with all that the config implies filled in.
+Json gather_parameters(const Family& family, const Json& config, bool sliding) {
+  const Json& scaling = member(config, "rope_scaling");
+  const Json& stated = member(config, "rope_parameters");
+  const bool by_layer = family.sliding == Family::Sliding::interleaved;
+  Json parameters = scaling.empty() ? stated : scaling;
+  if (by_layer) {
+    if (!std::ranges::all_of(stated, [](const Json& value) { return value.is_object() || value.is_null(); }))
+      throw InputError("\"rope_parameters\" of {} must be given for each layer type", family.model_type);
+    parameters = member(stated, sliding ? "sliding_attention" : "full_attention");
+    if (!sliding && !scaling.empty()) parameters.update(scaling);
+  }
+  if (parameters.is_null()) parameters = Json::object();
+  if (!parameters.is_object() || std::ranges::any_of(parameters, &Json::is_object))
+    throw InputError("the RoPE parameters {} are not supported", excerpt(parameters.dump()));
+
+  const auto assume = [&](const char* key, const Json& value) {
+    if (member(parameters, key).is_null()) parameters[key] = value;
+  };
+  assume("rope_type", member_or<std::string>(parameters, "type", "default"));
+  assume("rope_theta", member(config, sliding && family.as_gemma ? "rope_local_base_freq" : "rope_theta"));
+  assume("partial_rotary_factor", member_or(config, "partial_rotary_factor", 1.0));
+  if (!by_layer && !member(config, kOriginalPositions).is_null())
+    parameters[kOriginalPositions] = config[kOriginalPositions];
+  assume(kOriginalPositions, member(config, "max_position_embeddings"));
+  Json& type = parameters["rope_type"];
+  if (family.fused && (type == "su" || type == "yarn")) type = "longrope";  // Phi-3's earlier names for it
+  if (type == "yarn" || type == "longrope")
+    assume("factor", positive(config, "max_position_embeddings") / positive(parameters, kOriginalPositions));
+  return parameters;
+}
+
 }  // namespace
 
-std::vector<float> rope_frequencies(const Json& config, int64_t head_width, double default_theta) {
-  const char* key = member(config, "rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
-  const Json& parameters = member(config, key);
-  if (!parameters.is_null() &&
-      (!parameters.is_object() || std::ranges::any_of(parameters, &Json::is_object))) {
-    throw InputError("\"{}\": {} is not supported", key, excerpt(parameters.dump()));
+RopeSpec parse_rope(const Family& family, const Json& config, bool sliding, int64_t head_width,
+                    int64_t max_length) {
+  const Json parameters = gather_parameters(family, config, sliding);
+  const auto type = member_or<std::string>(parameters, "rope_type", "");
+  if (type != "default" && type != "linear" && type != "llama3" && type != "yarn" && type != "longrope") {
+    throw InputError(
+        "RoPE of the type \"{}\" is not supported (supported: default, linear, llama3, yarn, longrope)",
+        excerpt(type));
   }
-  if (member_or(parameters, "partial_rotary_factor", 1.0) != 1)
-    throw InputError("\"partial_rotary_factor\" is not supported (supported: 1)");
-  const auto type = member_or(parameters, "rope_type", member_or<std::string>(parameters, "type", "default"));
-  if (type != "default" && type != "linear" && type != "llama3") {
-    throw InputError("\"{}\" of the type \"{}\" is not supported (supported: default, linear, llama3)", key,
-                     excerpt(type));
+  const double share = positive(parameters, "partial_rotary_factor");
+  const auto rotated = static_cast<int64_t>(static_cast<double>(head_width) * std::min(share, 1.0));
+  if (share > 1 || (share < 1 && !family.partial_rope) || rotated % 2 != 0 || rotated == 0) {
+    throw InputError(
+        "RoPE on {} of a head's {} values (\"partial_rotary_factor\": {}) is not supported for {}", rotated,
+        head_width, share, family.model_type);
   }
-  const auto theta =
-      static_cast<float>(positive(parameters, "rope_theta", member_or(config, "rope_theta", default_theta)));
-  std::vector<float> frequencies;
-  for (int64_t index = 0; index < head_width; index += 2) {
+  const auto theta = static_cast<float>(positive(parameters, "rope_theta"));
+  RopeSpec rope{{}, attention_factor(type, parameters)};
+  for (int64_t pair = 0; pair < rotated / 2; ++pair) {
     // In float32 like transformers: a position multiplies any difference in rounding.
-    double frequency = 1 / std::pow(theta, static_cast<float>(index) / static_cast<float>(head_width));
+    double frequency = 1 / std::pow(theta, static_cast<float>(2 * pair) / static_cast<float>(rotated));
     if (type == "linear") frequency /= positive(parameters, "factor");
     if (type == "llama3") frequency *= llama3_scale(frequency, parameters);
-    frequencies.push_back(static_cast<float>(frequency));
+    if (type == "yarn") frequency *= yarn_scale(pair, rotated, parameters);
+    if (type == "longrope") frequency *= longrope_scale(pair, rotated, parameters, max_length);
+    rope.frequencies.push_back(static_cast<float>(frequency));
   }
-  return frequencies;
+  return rope;
 }
 
 }  // namespace prefopt

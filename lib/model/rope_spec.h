@@ -3,12 +3,21 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/json.h"
+#include "model/families.h"
 
 namespace prefopt {
 
-/// RoPE's angle per position for each pair of a head's values. Reads both spellings of a `config.json`:
+struct RopeSpec {
+  std::vector<float> frequencies;  ///< the angle per position, for each rotated pair of a head's values
+  double scale = 1;                ///< of cos and sin
+};
+
+/// The RoPE of the layers with a window, or of those without. Reads both spellings of a `config.json`:
 /// `rope_theta` with `rope_scaling`, and `rope_parameters`.
-std::vector<float> rope_frequencies(const Json& config, int64_t head_width, double default_theta);
+///
+/// transformers picks longrope's factors by a batch's longest sequence. Here `max_length` does, so that a
+/// step does not depend on how it is cut.
+RopeSpec parse_rope(const Family& family, const Json& config, bool sliding, int64_t head_width,
+                    int64_t max_length);
 
 }  // namespace prefopt

@@ -34,6 +34,7 @@ class Staging {
 StreamTensors::StreamTensors(const Shape& its_shape, int64_t columns, at::Device device) : shape(its_shape) {
   const std::vector<std::pair<at::Tensor*, int64_t>> views{{&tokens, shape.rows},
                                                            {&positions, shape.rows},
+                                                           {&row_keys, shape.rows},
                                                            {&scored_rows, shape.scored},
                                                            {&targets, shape.scored},
                                                            {&cells, shape.scored},
@@ -74,6 +75,7 @@ void StreamTensors::fill(const Stream& stream, double weight) {
   Staging<int64_t> integers(integers_);
   integers.put(tokens, stream.tokens, 0);
   integers.put(positions, stream.positions, 0);
+  integers.put(row_keys, stream.row_keys, 0);
   integers.put(scored_rows, stream.scored_rows, 0);
   integers.put(targets, stream.targets, 0);
   integers.put(cells, stream.cells, counts.numel());

@@ -24,6 +24,7 @@ class StreamTensors {
 
   at::Tensor tokens;       ///< [rows]
   at::Tensor positions;    ///< [rows]
+  at::Tensor row_keys;     ///< [rows]
   at::Tensor scored_rows;  ///< [scored]
   at::Tensor targets;      ///< [scored]
   at::Tensor cells;        ///< [scored]; padding counts towards a spare cell after the table's last

@@ -15,42 +15,99 @@ at::Tensor preference_loss(const at::Tensor& logits, double smoothing) {
 /// log(p / (1 - p)) from log p. Float32 rounds the log of a sure answer to 0, whose odds would be infinite.
 at::Tensor log_odds(const at::Tensor& log_p) { return log_p - (-log_p.clamp_max(-1e-7).expm1()).log(); }
 
-Losses with_rewards(const at::Tensor& loss, const Scores& scores, const at::Tensor& chosen,
-                    const at::Tensor& rejected) {
+/// A value for each side of each pair.
+struct Sides {
+  at::Tensor chosen;
+  at::Tensor rejected;
+
+  [[nodiscard]] at::Tensor margin() const { return chosen - rejected; }
+  [[nodiscard]] Sides times(double factor) const { return {factor * chosen, factor * rejected}; }
+};
+
+Sides sums(const Scores& scores) { return {scores.chosen.sum, scores.rejected.sum}; }
+Sides means(const Scores& scores) { return {scores.chosen.mean(), scores.rejected.mean()}; }
+
+Sides reference_rewards(const Scores& scores, const LossSettings& settings) {
+  return Sides{scores.chosen.log_ratio(), scores.rejected.log_ratio()}.times(settings.beta);
+}
+
+at::Tensor margin_per_token(const Scores& scores) {
+  return scores.chosen.log_ratio() / scores.chosen.tokens -
+         scores.rejected.log_ratio() / scores.rejected.tokens;
+}
+
+Losses report(const at::Tensor& loss, const Scores& scores, const Sides& rewards, const Sides& logps) {
   return {loss,
-          {{"rewards/chosen", chosen},
-           {"rewards/rejected", rejected},
-           {"rewards/accuracies", chosen > rejected},
-           {"rewards/margins", chosen - rejected},
-           {"preference_accuracy", scores.chosen.mean() > scores.rejected.mean()}}};
+          {{"rewards/chosen", rewards.chosen},
+           {"rewards/rejected", rewards.rejected},
+           {"rewards/accuracies", rewards.chosen > rewards.rejected},
+           {"rewards/margins", rewards.margin()},
+           {"preference_accuracy", scores.chosen.mean() > scores.rejected.mean()},
+           {"logps/chosen", logps.chosen},
+           {"logps/rejected", logps.rejected}}};
+}
+
+Losses report_as_dpo(const at::Tensor& loss, const Scores& scores, const LossSettings& settings) {
+  return report(loss, scores, reference_rewards(scores, settings), sums(scores));
 }
 
 }  // namespace
 
 Losses dpo_loss(const Scores& scores, const LossSettings& settings) {
-  const at::Tensor chosen = settings.beta * scores.chosen.log_ratio();
-  const at::Tensor rejected = settings.beta * scores.rejected.log_ratio();
-  Losses losses =
-      with_rewards(preference_loss(chosen - rejected, settings.label_smoothing), scores, chosen, rejected);
-  losses.metrics.insert(losses.metrics.end(),
-                        {{"logps/chosen", scores.chosen.sum}, {"logps/rejected", scores.rejected.sum}});
-  return losses;
+  const at::Tensor margin = reference_rewards(scores, settings).margin();
+  return report_as_dpo(preference_loss(margin, settings.label_smoothing), scores, settings);
 }
 
 Losses orpo_loss(const Scores& scores, const LossSettings& settings) {
-  const at::Tensor chosen = scores.chosen.mean();
-  const at::Tensor rejected = scores.rejected.mean();
-  const at::Tensor nll =
-      -(scores.prompt.sum + scores.chosen.sum) / (scores.prompt.tokens + scores.chosen.tokens);
-  const at::Tensor odds = log_odds(chosen) - log_odds(rejected);
+  const Sides logps = means(scores);
+  const at::Tensor odds = log_odds(logps.chosen) - log_odds(logps.rejected);
   const double lambda = settings.orpo_lambda;
-  Losses losses = with_rewards(nll + lambda * preference_loss(odds, settings.label_smoothing), scores,
-                               lambda * chosen, lambda * rejected);
-  losses.metrics.insert(losses.metrics.end(), {{"logps/chosen", chosen},
-                                               {"logps/rejected", rejected},
-                                               {"nll_loss", nll},
-                                               {"log_odds_ratio", at::log_sigmoid(odds)}});
+  Losses losses = report(scores.nll() + lambda * preference_loss(odds, settings.label_smoothing), scores,
+                         logps.times(lambda), logps);
+  losses.metrics.emplace_back("log_odds_ratio", at::log_sigmoid(odds));
   return losses;
+}
+
+Losses robust_loss(const Scores& scores, const LossSettings& settings) {
+  const at::Tensor margin = reference_rewards(scores, settings).margin();
+  const double flipped = settings.label_smoothing;
+  const at::Tensor loss = (1 - flipped) * preference_loss(margin, 0) - flipped * preference_loss(-margin, 0);
+  return report_as_dpo(loss / (1 - 2 * flipped), scores, settings);
+}
+
+Losses hinge_loss(const Scores& scores, const LossSettings& settings) {
+  return report_as_dpo((1 - reference_rewards(scores, settings).margin()).relu(), scores, settings);
+}
+
+Losses ipo_loss(const Scores& scores, const LossSettings& settings) {
+  return report_as_dpo((margin_per_token(scores) - 1 / (2 * settings.beta)).square(), scores, settings);
+}
+
+Losses dpo_norm_loss(const Scores& scores, const LossSettings& settings) {
+  const at::Tensor margin = settings.beta * margin_per_token(scores);
+  return report_as_dpo(preference_loss(margin, settings.label_smoothing), scores, settings);
+}
+
+Losses simpo_loss(const Scores& scores, const LossSettings& settings) {
+  const Sides rewards = means(scores).times(settings.beta);
+  return report(preference_loss(rewards.margin() - settings.simpo_gamma, settings.label_smoothing), scores,
+                rewards, means(scores));
+}
+
+Losses cpo_loss(const Scores& scores, const LossSettings& settings) {
+  const Sides rewards = sums(scores).times(settings.beta);
+  return report(preference_loss(rewards.margin(), settings.label_smoothing) + scores.nll(), scores, rewards,
+                sums(scores));
+}
+
+Losses apo_zero_loss(const Scores& scores, const LossSettings& settings) {
+  const Sides rewards = reference_rewards(scores, settings);
+  return report_as_dpo(1 - rewards.chosen.sigmoid() + rewards.rejected.sigmoid(), scores, settings);
+}
+
+Losses apo_down_loss(const Scores& scores, const LossSettings& settings) {
+  const Sides rewards = reference_rewards(scores, settings);
+  return report_as_dpo(rewards.chosen.sigmoid() + 1 - rewards.margin().sigmoid(), scores, settings);
 }
 
 Losses sft_loss(const Scores& scores, const LossSettings& /*settings*/) {

@@ -1,47 +1,36 @@
 #include "objective/objective.h"
 
-#include <algorithm>
-#include <array>
+#include <map>
 
 namespace prefopt {
-
-struct Objective::Algorithm {
-  std::string_view name;
-  Losses (*loss)(const Scores&, const LossSettings&);
-  double default_beta = 0;  ///< 0 where there is none
-  bool needs_reference = false;
-  bool prompt_loss = false;  ///< by default
-  bool per_token = false;
-};
-
 namespace {
 
-constexpr std::array<Objective::Algorithm, 3> kAlgorithms{{
-    {.name = "dpo", .loss = dpo_loss, .default_beta = 0.1, .needs_reference = true},
-    {.name = "orpo", .loss = orpo_loss, .prompt_loss = true},
-    {.name = "sft", .loss = sft_loss, .per_token = true},
-}};
-
-const Objective::Algorithm& find_algorithm(const std::string& name) {
-  return kAlgorithms.at(std::ranges::find(kAlgorithms, name, &Objective::Algorithm::name) -
-                        kAlgorithms.begin());
+LossFunction* loss_named(std::string_view name) {
+  const std::map<std::string_view, LossFunction*> losses{
+      {"dpo", dpo_loss},           {"orpo", orpo_loss},        {"sft", sft_loss},
+      {"robust", robust_loss},     {"hinge", hinge_loss},      {"ipo", ipo_loss},
+      {"dpo_norm", dpo_norm_loss}, {"simpo", simpo_loss},      {"cpo", cpo_loss},
+      {"apo_zero", apo_zero_loss}, {"apo_down", apo_down_loss}};
+  return losses.at(name);
 }
 
 }  // namespace
 
 Objective::Objective(const ObjectiveConfig& config)
     : algorithm_(find_algorithm(config.algo)),
-      settings_{config.beta.value_or(algorithm_.default_beta), config.label_smoothing, config.orpo_lambda},
+      loss_(loss_named(config.algo)),
+      settings_{config.beta.value_or(algorithm_.default_beta), config.label_smoothing, config.orpo_lambda,
+                config.simpo_gamma},
+      sft_weight_(config.sft_weight),
+      on_pairs_(config.needs_pairs()),
       scores_prompt_(config.prompt_loss.value_or(algorithm_.prompt_loss)) {}
-
-bool Objective::needs_reference() const { return algorithm_.needs_reference; }
 
 Json Objective::derived() const {
   return {{"beta", settings_.beta > 0 ? Json(settings_.beta) : Json()}, {"prompt_loss", scores_prompt_}};
 }
 
 int64_t Objective::divisor(BatchView step) const {
-  if (!algorithm_.per_token) return std::ssize(step);
+  if (on_pairs_) return std::ssize(step);
   int64_t tokens = 0;
   for (const Example* example : step)
     tokens += (scores_prompt_ ? std::ssize(example->prompt) - 1 : 0) + example->answer_tokens();
@@ -53,7 +42,12 @@ Losses Objective::evaluate(const at::Tensor& scores, const StreamTensors& stream
     if (index >= scores.size(1)) return {};
     return {scores.select(1, index), stream.counts.select(1, index), stream.references.select(1, index)};
   };
-  return algorithm_.loss({column(0), column(1), column(2)}, settings_);
+  const Scores table{column(0), column(1), column(2)};
+  Losses losses = loss_(table, settings_);
+  if (sft_weight_ > 0) losses.loss = losses.loss.add(table.nll(), sft_weight_);
+  if (on_pairs_ && (algorithm_.has_nll || sft_weight_ > 0))
+    losses.metrics.emplace_back("nll_loss", table.nll());
+  return losses;
 }
 
 Objective::Result Objective::differentiate(const at::Tensor& scores, const StreamTensors& stream) const {

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "base/json.h"
+#include "config/algorithms.h"
 #include "config/config.h"
 #include "data/example.h"
 #include "model/stream_tensors.h"
@@ -21,7 +22,7 @@ class Objective {
 
   explicit Objective(const ObjectiveConfig& config);
 
-  [[nodiscard]] bool needs_reference() const;
+  [[nodiscard]] bool needs_reference() const { return algorithm_.has_reference; }
   [[nodiscard]] bool scores_prompt() const { return scores_prompt_; }
   /// The settings that `auto` and `null` stand for, by their keys' last part.
   [[nodiscard]] Json derived() const;
@@ -32,11 +33,12 @@ class Objective {
   [[nodiscard]] Losses evaluate(const at::Tensor& scores, const StreamTensors& stream) const;
   [[nodiscard]] Result differentiate(const at::Tensor& scores, const StreamTensors& stream) const;
 
-  struct Algorithm;
-
  private:
   const Algorithm& algorithm_;
+  LossFunction* loss_;
   LossSettings settings_;
+  double sft_weight_;
+  bool on_pairs_;
   bool scores_prompt_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cmath>
 #include <memory>
 #include <vector>
 
@@ -14,6 +15,8 @@ struct Heads {
   int64_t query;
   int64_t key_value;
   int64_t width;
+  double scale = 1 / std::sqrt(width);  ///< of the scores
+  int64_t window = 0;                   ///< how many positions a query sees, its own included; 0 for all
 };
 
 struct Attended {
@@ -21,7 +24,8 @@ struct Attended {
   std::vector<at::Tensor> kept;  ///< what else the kernel's backward needs
 };
 
-/// Causal grouped-query attention over the sequences of one stream. It is made once and serves every layer.
+/// Causal grouped-query attention over the sequences of one stream. It is made once and serves every layer
+/// of its window.
 class Attention {
  public:
   Attention() = default;
@@ -36,7 +40,7 @@ class Attention {
 };
 
 /// For the CPU: LibTorch's flash kernel on each sequence in turn, in float32.
-std::unique_ptr<Attention> sequence_attention(std::vector<Sequence> sequences, Heads heads);
+std::unique_ptr<Attention> sequence_attention(const std::vector<Sequence>& sequences, Heads heads);
 
 /// A stream's sequences as device data, so that one captured graph serves any stream of its shape.
 struct Packing {

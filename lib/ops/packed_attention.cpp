@@ -6,10 +6,10 @@
 #include <ATen/ops/_efficient_attention_forward.h>
 #include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
-
-#include <cmath>
+#include <ATen/ops/searchsorted.h>
 
 #include "ops/attention.h"
 
@@ -35,7 +35,12 @@ class PackedAttention final : public Attention {
         scattered_(packing.key_rows),
         shape_(shape),
         heads_(heads),
-        scale_(1 / std::sqrt(heads.width)) {}
+        slides_(heads.window > 0 && shape.longest_keys > heads.window) {
+    if (!slides_) return;
+    const at::Tensor rows = at::arange(shape.rows, packing.row_offsets.options());
+    const at::Tensor ends = at::searchsorted(packing.row_offsets, rows, false, true);
+    own_keys_ = packing.key_offsets.sub(packing.row_offsets).index_select(0, ends).add_(rows);
+  }
 
   [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
     Attended attended =
@@ -77,10 +82,14 @@ class PackedAttention final : public Attention {
   /// included.
   [[nodiscard]] int64_t flash_longest_rows() const { return std::max<int64_t>(shape_.longest_rows, 2); }
 
+  [[nodiscard]] std::optional<int64_t> window_side(int64_t size) const {
+    return slides_ ? std::optional(size) : std::nullopt;
+  }
+
   [[nodiscard]] Attended flash_forward(const Operands& in) const {
-    const auto [out, log_sums, random_state, unused, debug_mask] =
-        at::_flash_attention_forward(in.query, in.key, in.value, row_offsets_, key_offsets_,
-                                     flash_longest_rows(), shape_.longest_keys, 0.0, true, false, scale_);
+    const auto [out, log_sums, random_state, unused, debug_mask] = at::_flash_attention_forward(
+        in.query, in.key, in.value, row_offsets_, key_offsets_, flash_longest_rows(), shape_.longest_keys,
+        0.0, true, false, heads_.scale, window_side(heads_.window - 1), window_side(0));
     return {out, {log_sums, random_state, unused}};
   }
 
@@ -88,7 +97,8 @@ class PackedAttention final : public Attention {
                                         const Attended& attended) const {
     const auto [query, key, value] = at::_flash_attention_backward(
         d_out, in.query, in.key, in.value, attended.out, attended.kept[0], row_offsets_, key_offsets_,
-        flash_longest_rows(), shape_.longest_keys, 0.0, true, attended.kept[1], attended.kept[2], scale_);
+        flash_longest_rows(), shape_.longest_keys, 0.0, true, attended.kept[1], attended.kept[2],
+        heads_.scale, window_side(heads_.window - 1), window_side(0));
     return {query, key, value};
   }
 
@@ -104,20 +114,36 @@ class PackedAttention final : public Attention {
     return d_keys[0].unflatten(1, {heads_.key_value, -1}).sum(2);
   }
 
+  // The memory-efficient backward masks a window as if each sequence had as many queries as keys. So where a
+  // window cuts in it gets just that: queries of zeros for the prefix, whose results are dropped.
+  [[nodiscard]] at::Tensor spread(const at::Tensor& rows) const {
+    if (!slides_) return rows.unsqueeze(0);
+    return rows.new_zeros({shape_.keys, rows.size(1), rows.size(2)})
+        .index_copy_(0, own_keys_, rows)
+        .unsqueeze(0);
+  }
+  [[nodiscard]] at::Tensor collected(const at::Tensor& rows) const {
+    return slides_ ? rows[0].index_select(0, own_keys_) : rows[0];
+  }
+
   [[nodiscard]] Attended efficient_forward(const Operands& in) const {
     const auto [out, log_sums, seed, offset, rows, keys] = at::_efficient_attention_forward(
-        in.query.unsqueeze(0), ungrouped(in.key), ungrouped(in.value), std::nullopt, row_offsets_,
-        key_offsets_, shape_.longest_rows, shape_.longest_keys, 0.0, kCausalFromBottomRight, true, scale_);
-    return {out[0], {log_sums, seed, offset}};
+        spread(in.query), ungrouped(in.key), ungrouped(in.value), std::nullopt,
+        slides_ ? key_offsets_ : row_offsets_, key_offsets_,
+        slides_ ? shape_.longest_keys : shape_.longest_rows, shape_.longest_keys, 0.0, kCausalFromBottomRight,
+        true, heads_.scale, std::nullopt, window_side(heads_.window));
+    return {collected(out), {log_sums, seed, offset}};
   }
 
   [[nodiscard]] Operands efficient_backward(const at::Tensor& d_out, const Operands& in,
                                             const Attended& attended) const {
     const auto [query, key, value, bias] = at::_efficient_attention_backward(
-        d_out.unsqueeze(0), in.query.unsqueeze(0), ungrouped(in.key), ungrouped(in.value), std::nullopt,
-        attended.out.unsqueeze(0), row_offsets_, key_offsets_, shape_.longest_rows, shape_.longest_keys,
-        attended.kept[0], 0.0, attended.kept[1], attended.kept[2], kCausalFromBottomRight, false, scale_);
-    return {query[0], regrouped(key), regrouped(value)};
+        spread(d_out), spread(in.query), ungrouped(in.key), ungrouped(in.value), std::nullopt,
+        spread(attended.out), slides_ ? key_offsets_ : row_offsets_, key_offsets_,
+        slides_ ? shape_.longest_keys : shape_.longest_rows, shape_.longest_keys, attended.kept[0], 0.0,
+        attended.kept[1], attended.kept[2], kCausalFromBottomRight, false, heads_.scale, std::nullopt,
+        window_side(heads_.window));
+    return {collected(query), regrouped(key), regrouped(value)};
   }
 
   at::Tensor row_offsets_;
@@ -126,7 +152,8 @@ class PackedAttention final : public Attention {
   at::Tensor scattered_;
   Shape shape_;
   Heads heads_;
-  double scale_;
+  bool slides_;
+  at::Tensor own_keys_;  ///< where it slides: each row's place among the gathered keys
 };
 
 }  // namespace

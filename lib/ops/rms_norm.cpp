@@ -13,19 +13,19 @@ at::Tensor inverse_rms(const at::Tensor& x, double epsilon) {
   return (x.square().mean(-1, true) + epsilon).rsqrt();
 }
 
-Normed plain_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
-                     double epsilon) {
+Normed plain_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
+                     float offset) {
   const at::Tensor sum = branch.defined() ? x + branch : x;
   const at::Tensor wide = widen(sum);
-  return {sum, (wide * inverse_rms(wide, epsilon) * weight).to(x.scalar_type())};
+  return {sum, (wide * inverse_rms(wide, epsilon) * (widen(weight) + offset)).to(x.scalar_type())};
 }
 
 at::Tensor plain_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
-                          const Weight& weight, double epsilon) {
+                          const Weight& weight, double epsilon, float offset) {
   const at::Tensor scale = inverse_rms(widen(sum), epsilon);
   const at::Tensor unit = sum * scale;
-  const at::Tensor d_unit = widen(d_normed) * weight.value;
-  weight.gradient.add_((d_normed * unit).sum(0));
+  const at::Tensor d_unit = widen(d_normed) * (widen(weight.value) + offset);
+  if (weight.gradient.defined()) weight.gradient.add_((d_normed * unit).sum(0));
   const at::Tensor d_sum = (d_unit - unit * (d_unit * unit).mean(-1, true)) * scale;
   return (d_residual.defined() ? d_sum + d_residual : d_sum).to(sum.scalar_type());
 }
@@ -34,19 +34,20 @@ Normed outputs_for(const at::Tensor& x, const at::Tensor& branch) {
   return {branch.defined() ? x.new_empty(x.sizes()) : x, x.new_empty(x.sizes())};
 }
 
-Normed cpu_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon) {
+Normed cpu_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
+                   float offset) {
   Normed result = outputs_for(x, branch);
   const int64_t width = x.size(1);
   const cpu::Rows inputs(x), branches(branch), weights(weight), sums(result.sum), outputs(result.normed);
   cpu::for_each(x.size(0), width, [&](int64_t row) {
-    cpu::add_rms_norm(inputs[row], branches[row], weights[0], width, static_cast<float>(epsilon), sums[row],
-                      outputs[row]);
+    cpu::add_rms_norm(inputs[row], branches[row], weights[0], width, static_cast<float>(epsilon), offset,
+                      sums[row], outputs[row]);
   });
   return result;
 }
 
 at::Tensor cpu_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
-                        const Weight& weight, double epsilon) {
+                        const Weight& weight, double epsilon, float offset) {
   // The weight's gradient is summed in fixed blocks of rows, so that it does not depend on the thread count.
   constexpr int64_t kBlock = 32;
   const int64_t rows = sum.size(0);
@@ -58,42 +59,43 @@ at::Tensor cpu_backward(const at::Tensor& d_normed, const at::Tensor& d_residual
   cpu::for_each(partial.size(0), kBlock * width, [&](int64_t block) {
     for (int64_t row = block * kBlock; row < std::min(rows, (block + 1) * kBlock); ++row) {
       cpu::add_rms_norm_backward(upstream[row], residuals[row], sums[row], weights[0], width,
-                                 static_cast<float>(epsilon), outputs[row], partials[block]);
+                                 static_cast<float>(epsilon), offset, outputs[row], partials[block]);
     }
   });
-  weight.gradient.add_(partial.sum(0));
+  if (weight.gradient.defined()) weight.gradient.add_(partial.sum(0));
   return d_sum;
 }
 
-Normed cuda_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon) {
+Normed cuda_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
+                    float offset) {
   Normed result = outputs_for(x, branch);
   cuda::add_rms_norm(context_of(x), raw(x), raw(branch), raw(weight), x.size(0), x.size(1),
-                     static_cast<float>(epsilon), raw(result.sum), raw(result.normed));
+                     static_cast<float>(epsilon), offset, raw(result.sum), raw(result.normed));
   return result;
 }
 
 at::Tensor cuda_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
-                         const Weight& weight, double epsilon) {
+                         const Weight& weight, double epsilon, float offset) {
   at::Tensor d_sum = sum.new_empty(sum.sizes());
   const at::Tensor partials = sum.new_empty({cuda::rms_norm_partials(sum.size(0)), sum.size(1)}, at::kFloat);
   cuda::add_rms_norm_backward(context_of(sum), raw(d_normed), raw(d_residual), raw(sum), raw(weight.value),
-                              sum.size(0), sum.size(1), static_cast<float>(epsilon), raw(d_sum),
+                              sum.size(0), sum.size(1), static_cast<float>(epsilon), offset, raw(d_sum),
                               raw<float>(partials));
-  weight.gradient.add_(partials.sum(0));
+  if (weight.gradient.defined()) weight.gradient.add_(partials.sum(0));
   return d_sum;
 }
 
 }  // namespace
 
 Normed add_rms_norm(Kernels kernels, const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
-                    double epsilon) {
-  return choose(kernels, x, plain_forward, cpu_forward, cuda_forward)(x, branch, weight, epsilon);
+                    double epsilon, float offset) {
+  return choose(kernels, x, plain_forward, cpu_forward, cuda_forward)(x, branch, weight, epsilon, offset);
 }
 
 at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, const at::Tensor& d_residual,
-                                 const at::Tensor& sum, const Weight& weight, double epsilon) {
+                                 const at::Tensor& sum, const Weight& weight, double epsilon, float offset) {
   return choose(kernels, sum, plain_backward, cpu_backward, cuda_backward)(d_normed, d_residual, sum, weight,
-                                                                           epsilon);
+                                                                           epsilon, offset);
 }
 
 }  // namespace prefopt::ops

@@ -12,13 +12,14 @@ struct Normed {
   at::Tensor normed;  ///< [rows, width]
 };
 
-/// `x + branch`, and its RMSNorm. With an undefined `branch` the sum is `x` itself.
+/// `x + branch`, and its RMSNorm times `offset + weight`. With an undefined `branch` the sum is `x` itself.
 Normed add_rms_norm(Kernels kernels, const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
-                    double epsilon);
+                    double epsilon, float offset = 0);
 
 /// The gradient of the sum, which is that of `x` and of `branch` alike. `d_residual`, which may be undefined,
-/// is what reaches the sum past the norm. Adds the weight's gradient to its sink.
+/// is what reaches the sum past the norm. Adds the weight's gradient to its sink, if it has one.
 at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, const at::Tensor& d_residual,
-                                 const at::Tensor& sum, const Weight& weight, double epsilon);
+                                 const at::Tensor& sum, const Weight& weight, double epsilon,
+                                 float offset = 0);
 
 }  // namespace prefopt::ops

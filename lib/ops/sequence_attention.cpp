@@ -1,15 +1,22 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 
+#include <algorithm>
+
 #include "ops/attention.h"
 #include "ops/dispatch.h"
 
 namespace prefopt::ops {
 namespace {
 
-/// A sequence's rows of [rows, heads, ...] as the kernel takes them: [1, heads, length, ...].
-at::Tensor heads_first(const at::Tensor& tensor, const Sequence& sequence) {
-  return tensor.narrow(0, sequence.begin, sequence.length).transpose(0, 1).unsqueeze(0);
+struct Range {
+  int64_t begin;
+  int64_t length;
+};
+
+/// Some rows of [rows, heads, ...] as the kernel takes them: [1, heads, length, ...].
+at::Tensor heads_first(const at::Tensor& tensor, Range range) {
+  return tensor.narrow(0, range.begin, range.length).transpose(0, 1).unsqueeze(0);
 }
 
 /// Views of `qkv` or of its gradient, each [rows, heads, width].
@@ -32,73 +39,100 @@ struct Parts {
 // would get that merge wrong; the kernel's own backward, given the merged output and sums, yields each call's
 // exact share of the gradient.
 
-/// Returns the output, [rows, heads, width], and its log-sum-exps.
-std::pair<at::Tensor, at::Tensor> attend(const Parts& in, const std::vector<Sequence>& sequences) {
-  const at::Tensor out = in.query.new_empty(in.query.sizes());
-  const at::Tensor log_sums = out.new_empty({out.size(0), out.size(1)});
-  for (const Sequence& sequence : sequences) {
-    const auto over = [&](const Sequence& keys, bool causal) {
-      return at::_scaled_dot_product_flash_attention_for_cpu(heads_first(in.query, sequence),
-                                                             heads_first(in.key, keys),
-                                                             heads_first(in.value, keys), 0.0, causal);
-    };
-    auto [attended, sums] = over(sequence, true);
-    if (sequence.prefix_length > 0) {
-      const auto [from_prefix, prefix_sums] = over({sequence.prefix_begin, sequence.prefix_length}, false);
-      attended.lerp_(from_prefix, prefix_sums.sub(sums).sigmoid().unsqueeze(-1));
-      sums = sums.logaddexp(prefix_sums);
-    }
-    heads_first(out, sequence).copy_(attended);
-    heads_first(log_sums, sequence).copy_(sums);
-  }
-  return {out, log_sums};
-}
+/// One call of the kernel. Each of its queries sees at least one of its keys.
+struct Block {
+  Range queries;
+  Range keys;
+  int64_t lead;  ///< the first query's position less the first key's
+  bool merges;   ///< whether an earlier block has the same queries
+};
 
-/// Adds to `d_in`.
-void attend_backward(const Parts& in, const std::vector<Sequence>& sequences, const at::Tensor& d_out,
-                     const at::Tensor& out, const at::Tensor& log_sums, const Parts& d_in) {
-  for (const Sequence& sequence : sequences) {
-    const auto over = [&](const Sequence& keys, bool causal) {
-      const auto [d_query, d_key, d_value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
-          heads_first(d_out.view_as(in.query), sequence), heads_first(in.query, sequence),
-          heads_first(in.key, keys), heads_first(in.value, keys),
-          heads_first(out.view_as(in.query), sequence), heads_first(log_sums, sequence), 0.0, causal);
-      heads_first(d_in.query, sequence).add_(d_query);
-      heads_first(d_in.key, keys).add_(d_key);
-      heads_first(d_in.value, keys).add_(d_value);
-    };
-    over(sequence, true);
-    if (sequence.prefix_length > 0) over({sequence.prefix_begin, sequence.prefix_length}, false);
+/// Where a window cuts in, a mask is needed after all, and queries go in tiles so that it stays small.
+std::vector<Block> cut_into_blocks(const std::vector<Sequence>& sequences, int64_t window) {
+  constexpr int64_t kTileRows = 256;
+  std::vector<Block> blocks;
+  for (const auto& [begin, length, prefix_begin, prefix_length] : sequences) {
+    const bool slides = window > 0 && prefix_length + length > window;
+    const int64_t reach = slides ? window : prefix_length + length;
+    const int64_t tile = slides ? kTileRows : length;
+    for (int64_t first = 0; first < length; first += tile) {
+      const int64_t end = std::min(first + tile, length);
+      const int64_t first_key = std::max<int64_t>(first - reach + 1, 0);
+      blocks.push_back(
+          {{begin + first, end - first}, {begin + first_key, end - first_key}, first - first_key, false});
+      const int64_t seeing = std::min(end, reach - 1) - first;
+      const int64_t seen = std::min(prefix_length, reach - 1 - first);
+      if (seen > 0) {
+        blocks.push_back(
+            {{begin + first, seeing}, {prefix_begin + prefix_length - seen, seen}, seen + first, true});
+      }
+    }
   }
+  return blocks;
 }
 
 class SequenceAttention final : public Attention {
  public:
-  SequenceAttention(std::vector<Sequence> sequences, Heads heads)
-      : sequences_(std::move(sequences)), heads_(heads) {}
+  SequenceAttention(const std::vector<Sequence>& sequences, Heads heads)
+      : blocks_(cut_into_blocks(sequences, heads.window)), heads_(heads) {}
 
   [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
-    const auto [out, log_sums] = attend({widen(qkv), heads_}, sequences_);
+    const Parts in(widen(qkv), heads_);
+    const at::Tensor out = in.query.new_empty(in.query.sizes());
+    const at::Tensor log_sums = out.new_empty({out.size(0), out.size(1)});
+    for (const Block& block : blocks_) {
+      const auto [causal, mask] = masking(block, out);
+      const auto [attended, sums] = at::_scaled_dot_product_flash_attention_for_cpu(
+          heads_first(in.query, block.queries), heads_first(in.key, block.keys),
+          heads_first(in.value, block.keys), 0.0, causal, mask, heads_.scale);
+      const at::Tensor sums_so_far = heads_first(log_sums, block.queries);
+      if (block.merges) {
+        heads_first(out, block.queries).lerp_(attended, sums.sub(sums_so_far).sigmoid().unsqueeze(-1));
+      } else {
+        heads_first(out, block.queries).copy_(attended);
+      }
+      sums_so_far.copy_(block.merges ? sums_so_far.logaddexp(sums) : sums);
+    }
     return {out.flatten(1).to(qkv.scalar_type()), {log_sums}};
   }
 
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& qkv,
                                     const Attended& attended) const override {
     const at::Tensor d_qkv = qkv.new_zeros(qkv.sizes(), wide_type(qkv));
-    attend_backward({widen(qkv), heads_}, sequences_, widen(d_out), widen(attended.out), attended.kept[0],
-                    {d_qkv, heads_});
+    const Parts in(widen(qkv), heads_), d_in(d_qkv, heads_);
+    const at::Tensor upstream = widen(d_out).view_as(in.query);
+    const at::Tensor out = widen(attended.out).view_as(in.query);
+    for (const Block& block : blocks_) {
+      const auto [causal, mask] = masking(block, out);
+      const auto [d_query, d_key, d_value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
+          heads_first(upstream, block.queries), heads_first(in.query, block.queries),
+          heads_first(in.key, block.keys), heads_first(in.value, block.keys), heads_first(out, block.queries),
+          heads_first(attended.kept[0], block.queries), 0.0, causal, mask, heads_.scale);
+      heads_first(d_in.query, block.queries).add_(d_query);
+      heads_first(d_in.key, block.keys).add_(d_key);
+      heads_first(d_in.value, block.keys).add_(d_value);
+    }
     return d_qkv.to(qkv.scalar_type());
   }
 
  private:
-  std::vector<Sequence> sequences_;
+  /// Whether the kernel's own causal mask serves, or else the one to add to the scores, if any is needed.
+  [[nodiscard]] std::pair<bool, std::optional<at::Tensor>> masking(const Block& block,
+                                                                   const at::Tensor& like) const {
+    const bool within_window = heads_.window == 0 || block.lead + block.queries.length <= heads_.window;
+    if (within_window && (block.lead == 0 || block.merges)) return {!block.merges, std::nullopt};
+    const at::Tensor hidden = like.new_full({block.queries.length, block.keys.length}, -INFINITY);
+    return {false, hidden.triu(block.lead + 1).add_(hidden.tril(block.lead - heads_.window))};
+  }
+
+  std::vector<Block> blocks_;
   Heads heads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Attention> sequence_attention(std::vector<Sequence> sequences, Heads heads) {
-  return std::make_unique<SequenceAttention>(std::move(sequences), heads);
+std::unique_ptr<Attention> sequence_attention(const std::vector<Sequence>& sequences, Heads heads) {
+  return std::make_unique<SequenceAttention>(sequences, heads);
 }
 
 }  // namespace prefopt::ops

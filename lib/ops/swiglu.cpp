@@ -9,54 +9,60 @@
 namespace prefopt::ops {
 namespace {
 
-at::Tensor plain_forward(const at::Tensor& gate_up) {
-  const auto halves = widen(gate_up).chunk(2, 1);
-  return (halves[0] * halves[0].sigmoid() * halves[1]).to(gate_up.scalar_type());
+at::Tensor opening(const at::Tensor& gate, Gate form) {
+  return (gate * (form.linear + form.cubic * gate * gate)).sigmoid();
 }
 
-void plain_backward(const at::Tensor& d_out, const at::Tensor& gate_up) {
+at::Tensor plain_forward(const at::Tensor& gate_up, Gate form) {
+  const auto halves = widen(gate_up).chunk(2, 1);
+  return (halves[0] * opening(halves[0], form) * halves[1]).to(gate_up.scalar_type());
+}
+
+void plain_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   const auto halves = widen(gate_up).chunk(2, 1);
   const at::Tensor& gate = halves[0];
-  const at::Tensor sigmoid = gate.sigmoid();
-  gate_up.copy_(
-      at::cat({d_out * halves[1] * sigmoid * (1 + gate * (1 - sigmoid)), d_out * gate * sigmoid}, 1));
+  const at::Tensor sigmoid = opening(gate, form);
+  const at::Tensor steepness = form.linear + 3 * form.cubic * gate * gate;
+  gate_up.copy_(at::cat(
+      {d_out * halves[1] * sigmoid * (1 + gate * (1 - sigmoid) * steepness), d_out * gate * sigmoid}, 1));
 }
 
-at::Tensor cpu_forward(const at::Tensor& gate_up) {
+at::Tensor cpu_forward(const at::Tensor& gate_up, Gate form) {
   const int64_t width = gate_up.size(1) / 2;
   at::Tensor out = gate_up.new_empty({gate_up.size(0), width});
   const cpu::Rows inputs(gate_up), outputs(out);
-  cpu::for_each(out.size(0), width,
-                [&](int64_t row) { cpu::swiglu(inputs[row], inputs[row] + width, width, outputs[row]); });
+  cpu::for_each(out.size(0), width, [&](int64_t row) {
+    cpu::swiglu(inputs[row], inputs[row] + width, width, form, outputs[row]);
+  });
   return out;
 }
 
-void cpu_backward(const at::Tensor& d_out, const at::Tensor& gate_up) {
+void cpu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   const int64_t width = d_out.size(1);
   const cpu::Rows upstream(d_out), inputs(gate_up);
   cpu::for_each(d_out.size(0), width, [&](int64_t row) {
-    cpu::swiglu_backward(upstream[row], width, inputs[row], inputs[row] + width);
+    cpu::swiglu_backward(upstream[row], width, form, inputs[row], inputs[row] + width);
   });
 }
 
-at::Tensor cuda_forward(const at::Tensor& gate_up) {
+at::Tensor cuda_forward(const at::Tensor& gate_up, Gate form) {
   at::Tensor out = gate_up.new_empty({gate_up.size(0), gate_up.size(1) / 2});
-  cuda::swiglu(context_of(out), raw(gate_up), out.size(0), out.size(1), raw(out));
+  cuda::swiglu(context_of(out), raw(gate_up), out.size(0), out.size(1), form, raw(out));
   return out;
 }
 
-void cuda_backward(const at::Tensor& d_out, const at::Tensor& gate_up) {
-  cuda::swiglu_backward(context_of(d_out), raw(d_out), d_out.size(0), d_out.size(1), raw(gate_up));
+void cuda_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+  cuda::swiglu_backward(context_of(d_out), raw(d_out), d_out.size(0), d_out.size(1), form, raw(gate_up));
 }
 
 }  // namespace
 
-at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up) {
-  return choose(kernels, gate_up, plain_forward, cpu_forward, cuda_forward)(gate_up);
+at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up, Gate form) {
+  return choose(kernels, gate_up, plain_forward, cpu_forward, cuda_forward)(gate_up, form);
 }
 
-void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up) {
-  choose(kernels, gate_up, plain_backward, cpu_backward, cuda_backward)(d_out, gate_up);
+void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+  choose(kernels, gate_up, plain_backward, cpu_backward, cuda_backward)(d_out, gate_up, form);
 }
 
 }  // namespace prefopt::ops

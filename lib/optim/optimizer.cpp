@@ -10,8 +10,8 @@ namespace prefopt {
 Optimizer::Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels)
     : training_(training), parameters_(parameters), kernels_(kernels) {
   if (training.optimizer != "adamw") return;
-  first_moments_ = flat_zeros(parameters.layout().size(), parameters.values().device());
-  second_moments_ = flat_zeros(parameters.layout().size(), parameters.values().device());
+  first_moments_ = flat_zeros(parameters.layout().size(), parameters.values().options());
+  second_moments_ = flat_zeros(parameters.layout().size(), parameters.values().options());
 }
 
 int64_t Optimizer::bytes_per_parameter(const TrainingConfig& training, at::ScalarType arithmetic) {

@@ -7,9 +7,9 @@
 
 namespace prefopt {
 
-Schedule::Schedule(const TrainingConfig& training, int64_t total_steps)
+Schedule::Schedule(const TrainingConfig& training, int64_t total_steps, bool for_adapter)
     : shape(training.lr_scheduler),
-      peak(training.learning_rate.value_or(1e-6)),
+      peak(training.learning_rate.value_or(for_adapter ? 1e-5 : 1e-6)),
       floor_ratio(training.min_lr_ratio),
       steps(total_steps),
       warmup_steps(training.warmup_steps.value_or(

@@ -8,7 +8,7 @@ namespace prefopt {
 
 /// The learning rate of each step, as transformers' schedulers give it.
 struct Schedule {
-  Schedule(const TrainingConfig& training, int64_t total_steps);
+  Schedule(const TrainingConfig& training, int64_t total_steps, bool for_adapter = false);
 
   /// Steps count from 1. With a warm-up, the first one's rate is 0.
   [[nodiscard]] double rate(int64_t step) const;

@@ -10,20 +10,21 @@
 
 namespace prefopt {
 
-at::Tensor flat_zeros(int64_t size, at::Device device) {
-  if (!device.is_cpu()) return at::zeros({size}, device);
-  const size_t bytes = size * sizeof(float);
+at::Tensor flat_zeros(int64_t size, const at::TensorOptions& options) {
+  if (!options.device().is_cpu()) return at::zeros({size}, options);
+  const size_t bytes = size * options.dtype().itemsize();
   void* memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
   // Faulting gigabytes in by 4 kB pages takes seconds. The advice may be refused, which only costs that time.
   ::madvise(memory, bytes, MADV_HUGEPAGE);
-  return at::from_blob(memory, {size}, [bytes](void* mapped) { ::munmap(mapped, bytes); }, at::kFloat);
+  return at::from_blob(memory, {size}, [bytes](void* mapped) { ::munmap(mapped, bytes); }, options);
 }
 
-Parameters::Parameters(Layout layout, const at::TensorOptions& arithmetic)
+Parameters::Parameters(Layout layout, const at::TensorOptions& arithmetic, Use use)
     : layout_(std::move(layout)),
-      values_(flat_zeros(layout_.size(), arithmetic.device())),
-      gradients_(flat_zeros(layout_.size(), arithmetic.device())) {
+      values_(flat_zeros(layout_.size(), use == Use::frozen ? arithmetic : arithmetic.dtype(at::kFloat))) {
+  if (use == Use::frozen) return;
+  gradients_ = flat_zeros(layout_.size(), values_.options());
   if (arithmetic.dtype() != at::kFloat) copy_ = at::zeros({layout_.size()}, arithmetic);
 }
 
@@ -44,17 +45,17 @@ Weight Parameters::joined(const std::string& first, const std::string& last) con
   const auto view = [&](const at::Tensor& flat) {
     return flat.slice(0, begin->offset, end->offset + end->size()).view(shape);
   };
-  return {view(copy_.defined() ? copy_ : values_), view(gradients_)};
+  return {view(copy_.defined() ? copy_ : values_), gradients_.defined() ? view(gradients_) : gradients_};
 }
 
-void Parameters::randomize(double deviation, uint64_t seed) {
+void Parameters::randomize(double deviation, uint64_t seed, double neutral_norm) {
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   for (const Parameter& parameter : layout_.parameters()) {
     const at::Tensor value = master(parameter);
     if (parameter.kind == Parameter::Kind::matrix) {
       value.copy_(at::normal(0, deviation, parameter.shape, generator));  // The same on every device.
     } else {
-      value.fill_(parameter.kind == Parameter::Kind::norm ? 1 : 0);
+      value.fill_(parameter.kind == Parameter::Kind::norm ? neutral_norm : 0);
     }
   }
   refresh_copy();

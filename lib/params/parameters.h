@@ -8,26 +8,30 @@
 
 namespace prefopt {
 
-/// A float32 buffer of zeros. On the CPU it takes memory only once it is written.
-at::Tensor flat_zeros(int64_t size, at::Device device = at::kCPU);
+/// A buffer of zeros. On the CPU it takes memory only once it is written.
+at::Tensor flat_zeros(int64_t size, const at::TensorOptions& options);
 
 /// A weight as an op sees it: its value, and the sink that its gradient is added into in place.
 struct Weight {
   at::Tensor value;     ///< in the type of the arithmetic
-  at::Tensor gradient;  ///< float32
+  at::Tensor gradient;  ///< float32; undefined for a frozen weight
 };
 
 /// A model's weights and gradients, as flat buffers with named views. Master weights and gradients are
 /// float32, since bf16 would round most updates away. Arithmetic in bf16 reads a rounded copy.
 class Parameters {
  public:
-  explicit Parameters(Layout layout, const at::TensorOptions& arithmetic = at::kFloat);
+  /// Frozen weights are held once, in the type of the arithmetic, and have no gradients.
+  enum class Use : uint8_t { trained, frozen };
+
+  explicit Parameters(Layout layout, const at::TensorOptions& arithmetic = at::kFloat,
+                      Use use = Use::trained);
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] const at::Tensor& values() const { return values_; }
   [[nodiscard]] const at::Tensor& gradients() const { return gradients_; }
 
-  /// Undefined where the arithmetic is float32.
+  /// Undefined where the values are in the type of the arithmetic.
   [[nodiscard]] const at::Tensor& copy() const { return copy_; }
   /// Call after writing to the master weights.
   void refresh_copy() const;
@@ -39,8 +43,8 @@ class Parameters {
   /// Views of the parameters from `first` to `last`, which were added together, as one.
   [[nodiscard]] Weight joined(const std::string& first, const std::string& last) const;
 
-  /// As transformers starts a model: normal matrices, norms at one and biases at zero.
-  void randomize(double deviation, uint64_t seed);
+  /// As transformers starts a model: normal matrices, biases at zero, and norms at `neutral_norm`.
+  void randomize(double deviation, uint64_t seed, double neutral_norm = 1);
 
  private:
   Layout layout_;

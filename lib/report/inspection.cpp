@@ -61,10 +61,11 @@ void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& t
 
 void print_token_ids(std::ostream& out, const Dataset& data) {
   for (const Example& example : data.train) {
+    const auto ids = [](TokenSpan tokens) { return Tokens(tokens.begin(), tokens.end()); };
     const Json line{{"row", example.row},
-                    {"prompt_ids", example.prompt},
-                    {"chosen_ids", example.answers[0]},
-                    {"rejected_ids", example.answers.size() > 1 ? example.answers[1] : Tokens()}};
+                    {"prompt_ids", ids(example.prompt)},
+                    {"chosen_ids", ids(example.answers[0])},
+                    {"rejected_ids", example.answers.size() > 1 ? ids(example.answers[1]) : Tokens()}};
     out << line.dump() << '\n';
   }
 }

@@ -40,10 +40,11 @@ void refuse_unsupported(const LargeJson& spec) {
 
 }  // namespace
 
-Token checked_token(int64_t id) {
-  if (id < 0 || id >= kMaxVocabulary)
-    throw InputError("the token id {} is outside 0 to {}", id, kMaxVocabulary - 1);
-  return static_cast<Token>(id);
+Token checked_token(const LargeJson& id) {
+  if (!id.is_number_integer() || id.get<int64_t>() < 0 || id.get<int64_t>() >= kMaxVocabulary)
+    throw InputError("the token id {} is not a whole number from 0 to {}", excerpt(id.dump()),
+                     kMaxVocabulary - 1);
+  return id.get<Token>();
 }
 
 Bpe::Bpe(const LargeJson& spec)
@@ -53,7 +54,7 @@ Bpe::Bpe(const LargeJson& spec)
   const LargeJson& vocabulary = spec.at("vocab");
   ids_.reserve(vocabulary.size());
   for (const auto& [piece, number] : vocabulary.items()) {
-    const Token id = checked_token(number.get<int64_t>());
+    const Token id = checked_token(number);
     ids_.emplace(piece, id);
     pieces_.resize(std::max<size_t>(pieces_.size(), id + 1));
     pieces_[id] = piece;

@@ -13,7 +13,7 @@
 namespace prefopt {
 
 /// An id read from a tokenizer's file, checked against kMaxVocabulary.
-Token checked_token(int64_t id);
+Token checked_token(const LargeJson& id);
 
 /// The byte-pair `model` of a `tokenizer.json`: a word to tokens.
 class Bpe {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace prefopt {
 
 using Token = int32_t;
 using Tokens = std::vector<Token>;
+using TokenSpan = std::span<const Token>;
 
 /// Far above any real vocabulary, and low enough that a table by id stays small.
 inline constexpr int64_t kMaxVocabulary = 4'000'000;

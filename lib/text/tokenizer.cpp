@@ -25,8 +25,7 @@ std::optional<std::string> token_text(const Json& entry) {
 
 std::vector<AddedToken> listed_tokens(const Json& config, const Json& legacy_list) {
   std::vector<AddedToken> tokens;
-  for (const auto& [content, id] : legacy_list.items())
-    tokens.push_back({content, checked_token(id.get<int64_t>())});
+  for (const auto& [content, id] : legacy_list.items()) tokens.push_back({content, checked_token(id)});
   for (const auto& [key, entry] : member(config, "added_tokens_decoder").items()) {
     int64_t id = -1;
     std::from_chars(key.data(), key.data() + key.size(), id);

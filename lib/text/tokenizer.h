@@ -47,4 +47,8 @@ class Tokenizer {
   std::map<std::string, std::string> files_;
 };
 
+inline bool has_tokenizer(const ModelSource& source) {
+  return source.find("tokenizer.json") || source.find("tokenizer.model");
+}
+
 }  // namespace prefopt

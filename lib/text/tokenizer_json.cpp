@@ -18,7 +18,7 @@ class JsonVocabulary final : public Vocabulary {
         pre_tokenizer_(member(spec, "pre_tokenizer")),
         bpe_(spec.at("model")) {
     for (const LargeJson& entry : member(spec, "added_tokens")) {
-      AddedToken token = read_added_token(entry, checked_token(entry.at("id").get<int64_t>()));
+      AddedToken token = read_added_token(entry, checked_token(entry.at("id")));
       added_ids_[token.content] = token.id;
       added_contents_[token.id] = token.content;
       const bool normalized = member_or(entry, "normalized", false);
@@ -82,7 +82,7 @@ class JsonVocabulary final : public Vocabulary {
       }
       const auto name = item.at("SpecialToken").at("id").get<std::string>();
       for (const LargeJson& id : spec.at("special_tokens").at(name).at("ids")) {
-        side->push_back(checked_token(id.get<int64_t>()));
+        side->push_back(checked_token(id));
       }
     }
     prefix.insert(prefix.begin(), before.begin(), before.end());

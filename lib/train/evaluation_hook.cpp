@@ -20,8 +20,8 @@ void EvaluationHook::on_step(const StepReport& report) {
 
 void EvaluationHook::run(int64_t step, double epoch) {
   if (examples_.empty()) return;
-  const Json metrics =
-      evaluate(trainer_.decoder, trainer_.collator, trainer_.objective, examples_, step == 0);
+  const Json metrics = evaluate(trainer_.decoder, trainer_.collator, trainer_.objective, examples_,
+                                step == 0 && trainer_.reference != nullptr);
   std::string text = fmt::format("evaluation at step {}:", step);
   for (const auto& [name, value] : metrics.items()) {
     latest_["eval_" + name] = value;

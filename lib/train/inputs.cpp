@@ -5,13 +5,58 @@
 
 #include "base/machine.h"
 #include "base/progress.h"
+#include "base/unicode.h"
 
 namespace prefopt {
 namespace {
 
-ModelSource open_model(const ModelConfig& model) {
-  return at_place("model.path",
-                  [&] { return ModelSource(model.path, model.revision, HubSettings::from_environment()); });
+std::optional<AdapterFolder> open_adapter(const ModelConfig& model) {
+  if (!model.adapter) return std::nullopt;
+  return at_place("model.adapter", [&] { return AdapterFolder(model.adapter.value_or("")); });
+}
+
+std::optional<AdapterSpec> trained_adapter(const LoraConfig& lora, const std::optional<AdapterFolder>& start,
+                                           const ModelSpec& model) {
+  if (!start) return lora.rank > 0 ? std::optional(new_adapter_spec(lora, model)) : std::nullopt;
+  AdapterSpec adapter = start->spec_for(model);
+  if (adapter.dropout != lora.dropout && lora.dropout == 0)
+    notice(fmt::format(
+        "model.adapter was trained with a dropout of {}; this run has none, unless lora.dropout is set",
+        adapter.dropout));
+  adapter.dropout = lora.dropout;
+  return adapter;
+}
+
+std::optional<ModelFolder> open_reference(const Config& config) {
+  if (!config.model.reference) return std::nullopt;
+  return at_place("model.reference", [&] {
+    return ModelFolder(config.model.reference.value_or(""), "main", config.data.max_length);
+  });
+}
+
+/// The reference is given the policy's ids, so each one in the data must mean the same to it.
+void check_reference(const ModelFolder& reference, const Tokenizer& ours, const Dataset& data,
+                     int64_t vocabulary) {
+  std::vector<bool> used(vocabulary);
+  for (const auto* examples : {&data.train, &data.eval}) {
+    for (const Example& example : *examples) {
+      for (const Token id : example.prompt) used[id] = true;
+      for (const TokenSpan answer : example.answers)
+        std::ranges::for_each(answer, [&](Token id) { used[id] = true; });
+    }
+  }
+  const auto theirs = has_tokenizer(reference.source)
+                          ? std::optional<Tokenizer>(std::in_place, reference.source)
+                          : std::nullopt;
+  for (Token id = 0; id < vocabulary; ++id) {
+    if (!used[id] ||
+        (id < reference.spec.vocabulary && (!theirs || theirs->decode({&id, 1}) == ours.decode({&id, 1}))))
+      continue;
+    throw InputError(
+        "model.reference: {} does not have the token {} (\"{}\") of the data; name a model with the same "
+        "tokenizer",
+        reference.source.name(), id, excerpt(ours.decode({&id, 1})));
+  }
 }
 
 Tokenizer open_tokenizer(const ModelConfig& model, const ModelSource& source) {
@@ -28,16 +73,27 @@ Tokenizer open_tokenizer(const ModelConfig& model, const ModelSource& source) {
 }  // namespace
 
 Inputs::Inputs(const Config& config)
-    : source(open_model(config.model)),
-      model_config(read_json_object(source.require("config.json"))),
-      spec(in_json_file(source.folder() / "config.json", [&] { return parse_model_spec(model_config); })),
-      tokenizer(open_tokenizer(config.model, source)),
-      data(load_dataset(config, Encoder(tokenizer, spec.vocabulary, spec.eos),
+    : model(at_place(
+          "model.path",
+          [&] { return ModelFolder(config.model.path, config.model.revision, config.data.max_length); })),
+      starting_adapter(open_adapter(config.model)),
+      adapter(trained_adapter(config.lora, starting_adapter, model.spec)),
+      reference(open_reference(config)),
+      tokenizer(open_tokenizer(config.model, model.source)),
+      data(load_dataset(config, Encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
                         thread_count(config.training))) {
-  if (config.data.max_length > spec.max_positions) {
+  if (reference) check_reference(*reference, tokenizer, data, model.spec.vocabulary);
+  if (config.data.max_length > model.spec.max_positions) {
     warn(fmt::format("data.max_length is {}, but the model was made for {} positions", config.data.max_length,
-                     spec.max_positions));
+                     model.spec.max_positions));
   }
+}
+
+InputWeights::InputWeights(const Config& config, const Inputs& inputs) {
+  if (!config.model.random_weights) model.emplace(inputs.model.source, inputs.model.spec.layout());
+  if (inputs.starting_adapter && inputs.adapter)
+    adapter.emplace(inputs.starting_adapter->source, inputs.adapter->layout(), Weights::adapter);
+  if (inputs.reference) reference.emplace(inputs.reference->source, inputs.reference->spec.layout());
 }
 
 int thread_count(const TrainingConfig& training) {

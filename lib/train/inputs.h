@@ -1,11 +1,8 @@
 #pragma once
 
-#include "base/json.h"
 #include "config/config.h"
 #include "data/dataset.h"
-#include "hub/model_source.h"
-#include "model/spec.h"
-#include "text/tokenizer.h"
+#include "train/model_folder.h"
 
 namespace prefopt {
 
@@ -13,11 +10,21 @@ namespace prefopt {
 struct Inputs {
   explicit Inputs(const Config& config);
 
-  ModelSource source;
-  Json model_config;  ///< `config.json` as it is
-  ModelSpec spec;
+  ModelFolder model;
+  std::optional<AdapterFolder> starting_adapter;
+  std::optional<AdapterSpec> adapter;  ///< that is trained, whether new or not
+  std::optional<ModelFolder> reference;
   Tokenizer tokenizer;
   Dataset data;
+};
+
+/// The run's weight files, fetched and checked but not yet read. Each is absent where the run has none.
+struct InputWeights {
+  InputWeights(const Config& config, const Inputs& inputs);
+
+  std::optional<WeightFiles> model;
+  std::optional<WeightFiles> adapter;
+  std::optional<WeightFiles> reference;
 };
 
 /// `training.threads`, or what `auto` stands for.

@@ -6,11 +6,12 @@
 namespace prefopt {
 
 LoggingHook::LoggingHook(MetricsFile& file, int64_t every, const Trainer& trainer, const ModelSpec& spec,
-                         const ops::Backend& backend)
+                         int64_t adapter_size, const ops::Backend& backend)
     : file_(file),
       every_(every),
       trainer_(trainer),
       spec_(spec),
+      adapter_size_(adapter_size),
       backend_(backend),
       peak_flops_(backend.peak_flops()) {}
 
@@ -19,7 +20,8 @@ void LoggingHook::on_first_step() { progress_.emplace("step", trainer_.schedule.
 Json LoggingHook::line_of(const StepReport& report) const {
   int64_t tokens = 0;
   for (const Example* example : report.examples) tokens += example->tokens();
-  const double flops = training_flops(spec_, report.examples, trainer_.objective.scores_prompt());
+  const double flops =
+      training_flops(spec_, report.examples, trainer_.objective.scores_prompt(), adapter_size_);
   Json line{{"step", report.step}, {"epoch", report.epoch}};
   line.update(report.metrics);
   line.update(Json{{"grad_norm", report.gradient_norm},

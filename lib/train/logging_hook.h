@@ -13,7 +13,7 @@ namespace prefopt {
 class LoggingHook final : public Hook {
  public:
   LoggingHook(MetricsFile& file, int64_t every, const Trainer& trainer, const ModelSpec& spec,
-              const ops::Backend& backend);
+              int64_t adapter_size, const ops::Backend& backend);
 
   void on_first_step() override;
   void on_step(const StepReport& report) override;
@@ -30,6 +30,7 @@ class LoggingHook final : public Hook {
   int64_t every_;
   const Trainer& trainer_;
   const ModelSpec& spec_;
+  int64_t adapter_size_;
   ops::Backend backend_;
   double peak_flops_;
   std::optional<Progress> progress_;

@@ -4,28 +4,17 @@
 
 #include "base/arithmetic.h"
 #include "base/progress.h"
-#include "infer/scoring.h"
+#include "train/reference.h"
 
 namespace prefopt {
 namespace {
 
 constexpr int64_t kMostSkipsInARow = 3;
 
-/// Scores only what the run will use, cut as the first epoch will be, so that the first step's rewards are
-/// zero.
-void prepare_reference(const Trainer& trainer) {
-  std::vector<Batch> steps;
-  for (int64_t step = 1; step <= std::min(trainer.schedule.steps, trainer.sampler.steps_per_epoch());
-       ++step) {
-    steps.push_back(trainer.sampler.step(step));
-  }
-  score_reference(trainer.decoder, trainer.collator, steps);
-}
-
 StepReport take_step(const Trainer& trainer, int64_t step, BatchView examples) {
-  const auto& [sampler, collator, decoder, objective, runner, optimizer, schedule] = trainer;
+  const auto& [sampler, collator, decoder, objective, runner, optimizer, schedule, reference] = trainer;
   const Stopwatch stopwatch;
-  const RowCounts rows = runner.accumulate(examples);
+  const RowCounts rows = runner.accumulate(examples, step);
   // The norm's copy is queued ahead of that of the metrics, which is the step's one wait for the device.
   const at::Tensor norm_on_host = optimizer.gradient_norm().to(at::kCPU, at::kDouble, true);
   Json metrics = runner.take_metrics(examples);
@@ -53,9 +42,9 @@ StepReport take_step(const Trainer& trainer, int64_t step, BatchView examples) {
 LoopTotals run_loop(const Trainer& trainer, std::span<Hook* const> hooks) {
   LoopTotals totals;
   for (Hook* hook : hooks) hook->on_start();
-  if (trainer.objective.needs_reference()) {
+  if (trainer.reference != nullptr) {
     const Stopwatch stopwatch;
-    prepare_reference(trainer);
+    score_run(*trainer.reference, trainer.collator, trainer.sampler, trainer.schedule.steps);
     totals.reference_seconds = stopwatch.seconds();
   }
   for (Hook* hook : hooks) hook->on_first_step();

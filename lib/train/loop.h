@@ -51,6 +51,8 @@ struct Trainer {
   StepRunner& runner;
   Optimizer& optimizer;
   const Schedule& schedule;
+  /// Scores the examples before the first step. Null if the objective has no reference, or they are scored.
+  const Decoder* reference;
 };
 
 struct LoopTotals {

@@ -18,10 +18,11 @@ constexpr const char* kConfig = "config.yaml";
 constexpr const char* kSummary = "summary.json";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kModel = "model";
+constexpr const char* kAdapter = "adapter";
 constexpr const char* kPartialModel = "model.partial";
 /// All that is ever removed. The summary goes first, so that a half-cleared folder is never taken for
 /// finished.
-constexpr std::array kResults{kSummary, kMetrics, kModel, kPartialModel};
+constexpr std::array kResults{kSummary, kMetrics, kModel, kAdapter, kPartialModel};
 
 bool is_within(const fs::path& path, const fs::path& folder) {
   const fs::path inner = fs::weakly_canonical(fs::absolute(path));
@@ -56,7 +57,7 @@ RunFolder::RunFolder(const Config& config) : config_(config), path_(expand_home(
 RunFolder::State RunFolder::examine() const {
   // A copy of a run's config does not make a folder a run's.
   if (!owned_ || !is_resolved_config(path_ / kConfig)) {
-    for (const char* name : {kConfig, kSummary, kMetrics, kModel, kPartialModel}) {
+    for (const char* name : {kConfig, kSummary, kMetrics, kModel, kAdapter, kPartialModel}) {
       if (!fs::exists(fs::symlink_status(path_ / name))) continue;
       throw InputError(
           "output.dir: {} is not from a prefopt run, and is never replaced; choose another folder",
@@ -88,10 +89,12 @@ RunFolder::State RunFolder::examine() const {
 
 void RunFolder::refuse_inputs_inside() const {
   const ModelConfig& model = config_.model;
-  std::vector<std::string> inputs{model.path, model.tokenizer.value_or(model.path),
-                                  model.chat_template.value_or(model.path)};
-  inputs.insert(inputs.end(), config_.data.train.begin(), config_.data.train.end());
-  inputs.insert(inputs.end(), config_.data.eval.begin(), config_.data.eval.end());
+  std::vector<std::string> inputs{model.path};
+  for (const auto& name : {model.tokenizer, model.chat_template, model.adapter, model.reference})
+    inputs.push_back(name.value_or(model.path));
+  for (const auto* sources : {&config_.data.train, &config_.data.eval}) {
+    for (const Source& source : *sources) inputs.push_back(source.path);
+  }
   for (const std::string& input : inputs) {
     const fs::path path = expand_home(input);
     std::error_code unreadable;
@@ -111,8 +114,8 @@ void RunFolder::check_writable() const {
 }
 
 void RunFolder::check_space(int64_t bytes_needed) const {
-  const auto available = static_cast<int64_t>(fs::space(path_).available) + bytes_under(model_path()) +
-                         bytes_under(partial_model_path());
+  const auto available = static_cast<int64_t>(fs::space(path_).available) + bytes_under(path_ / kModel) +
+                         bytes_under(path_ / kAdapter) + bytes_under(partial_result_path());
   if (available < bytes_needed) {
     unwritable(fmt::format("the model takes {}, and {} is free", format_bytes(bytes_needed),
                            format_bytes(available)));
@@ -160,7 +163,7 @@ void RunFolder::finish(Json summary) const {
 }
 
 fs::path RunFolder::metrics_path() const { return path_ / kMetrics; }
-fs::path RunFolder::model_path() const { return path_ / kModel; }
-fs::path RunFolder::partial_model_path() const { return path_ / kPartialModel; }
+fs::path RunFolder::result_path() const { return path_ / (config_.trains_adapter() ? kAdapter : kModel); }
+fs::path RunFolder::partial_result_path() const { return path_ / kPartialModel; }
 
 }  // namespace prefopt

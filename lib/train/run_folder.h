@@ -24,9 +24,10 @@ class RunFolder {
   void finish(Json summary) const;
 
   [[nodiscard]] fs::path metrics_path() const;
-  [[nodiscard]] fs::path model_path() const;
-  /// Where the model is written before it is renamed into place.
-  [[nodiscard]] fs::path partial_model_path() const;
+  /// `model/` or `adapter/`.
+  [[nodiscard]] fs::path result_path() const;
+  /// Where that is written before it is renamed into place.
+  [[nodiscard]] fs::path partial_result_path() const;
 
  private:
   enum class State : uint8_t { empty, unfinished, finished, replaced };

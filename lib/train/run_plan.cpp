@@ -5,7 +5,6 @@
 
 #include "base/progress.h"
 #include "model/layer.h"
-#include "optim/optimizer.h"
 
 namespace prefopt {
 namespace {
@@ -22,15 +21,15 @@ int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch) {
 }
 
 int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec& spec, const Dataset& data,
-                                const Collator& collator, at::ScalarType arithmetic, int64_t memory_bytes) {
-  const int64_t state = spec.layout().size() * Optimizer::bytes_per_parameter(training, arithmetic);
+                                const Collator& collator, at::ScalarType arithmetic, int64_t state,
+                                int64_t memory_bytes) {
   if (state >= memory_bytes) {
     throw InputError(
         "the weights, gradients and optimizer state take {}, and this process may use {}; use a smaller "
-        "model or a larger machine",
+        "model, a larger machine or, in place of all weights, an adapter (lora.rank)",
         format_bytes(state), format_bytes(memory_bytes));
   }
-  if (training.gradient_checkpointing) return share_of(*training.gradient_checkpointing, spec.layers);
+  if (training.gradient_checkpointing) return share_of(*training.gradient_checkpointing, spec.layer_count());
   int64_t longest = 0;
   for (const Example& example : data.train)
     longest = std::max(longest, example.stream_rows(training.share_prefix));
@@ -40,7 +39,7 @@ int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec&
       std::clamp(batch.micro_tokens, longest, longest * std::min(batch.micro_pairs, std::ssize(data.train)));
   const int64_t layer_bytes =
       rows * LayerActivations::elements_per_row(spec) * static_cast<int64_t>(c10::elementSize(arithmetic));
-  return spec.layers - std::min(spec.layers, (memory_bytes - state) / 2 / layer_bytes);
+  return spec.layer_count() - std::min(spec.layer_count(), (memory_bytes - state) / 2 / layer_bytes);
 }
 
 }  // namespace prefopt

@@ -3,22 +3,16 @@
 #include <cmath>
 
 #include "base/progress.h"
-#include "weights/weight_files.h"
 
 namespace prefopt {
 
-SavingHook::SavingHook(const RunFolder& folder, const Inputs& inputs, const Parameters& parameters,
-                       const StoredType& type)
-    : folder_(folder), parameters_(parameters), type_(type), files_(inputs.tokenizer.files()) {
-  // Only the dtype changes: transformers 4 silently takes a default for a field in the newer spelling.
-  Json config = inputs.model_config;
-  if (config.contains("dtype")) config["dtype"] = type.in_config;
-  if (config.contains("torch_dtype") || !config.contains("dtype")) config["torch_dtype"] = type.in_config;
-  files_["config.json"] = dump_json(config, 2) + "\n";
-  if (const auto path = inputs.source.find("generation_config.json")) {
-    files_["generation_config.json"] = dump_json(read_json_object(*path), 2) + "\n";
-  }
-}
+SavingHook::SavingHook(const RunFolder& folder, const Inputs& inputs, const Policy& policy)
+    : folder_(folder),
+      parameters_(policy.trained()),
+      type_(policy.saved_type),
+      kind_(policy.adapter ? Weights::adapter : Weights::model),
+      files_(policy.adapter ? adapter_files(policy.adapter->spec, inputs.model, inputs.tokenizer.files())
+                            : model_files(inputs.model, inputs.tokenizer.files(), type_)) {}
 
 int64_t SavingHook::bytes_needed() const {
   int64_t bytes = parameters_.layout().size() * static_cast<int64_t>(c10::elementSize(type_.scalar));
@@ -27,7 +21,7 @@ int64_t SavingHook::bytes_needed() const {
 }
 
 void SavingHook::warn_of_rounding(const Schedule& schedule) const {
-  if (type_.scalar == at::kFloat) return;
+  if (type_.scalar == at::kFloat || kind_ == Weights::adapter) return;  // An adapter's update starts at zero.
   const double typical = parameters_.values().norm().item<double>() / std::sqrt(parameters_.layout().size());
   const double half_spacing = typical * (type_.scalar == at::kBFloat16 ? 0x1p-9 : 0x1p-12);
   const double reach =
@@ -42,18 +36,9 @@ void SavingHook::warn_of_rounding(const Schedule& schedule) const {
 
 void SavingHook::on_step(const StepReport& report) {
   if (!report.is_last) return;
-  const fs::path partial = folder_.partial_model_path();
-  try {
-    fs::create_directories(partial);
-    for (const auto& [name, content] : files_) write_file(partial / name, content);
-    save_weights(parameters_, type_, partial);
-    File(partial, File::Mode::read).sync();
-    publish(partial, folder_.model_path());
-  } catch (const RunError&) {
-    std::error_code ignored;
-    fs::remove_all(partial, ignored);
-    throw;
-  }
+  write_folder(
+      folder_.partial_result_path(), folder_.result_path(), files_, parameters_.layout(),
+      [&](const Parameter& parameter) { return parameters_.master(parameter); }, kind_, type_);
 }
 
 }  // namespace prefopt

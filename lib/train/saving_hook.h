@@ -1,22 +1,16 @@
 #pragma once
 
-#include <map>
-#include <string>
-
-#include "params/parameters.h"
-#include "train/inputs.h"
 #include "train/loop.h"
+#include "train/policy.h"
 #include "train/run_folder.h"
-#include "weights/safetensors.h"
 
 namespace prefopt {
 
-/// After the last step, saves a folder that transformers loads as it is.
+/// After the last step, saves a folder that transformers, or for an adapter PEFT, loads as it is.
 class SavingHook final : public Hook {
  public:
   /// Reads all that it will copy now, so that nothing but the disk can fail after the training.
-  SavingHook(const RunFolder& folder, const Inputs& inputs, const Parameters& parameters,
-             const StoredType& type);
+  SavingHook(const RunFolder& folder, const Inputs& inputs, const Policy& policy);
 
   [[nodiscard]] int64_t bytes_needed() const;
   /// Warns if AdamW can move a typical weight by less than the saved type resolves.
@@ -27,7 +21,8 @@ class SavingHook final : public Hook {
   const RunFolder& folder_;
   const Parameters& parameters_;
   StoredType type_;
-  std::map<std::string, std::string> files_;  ///< all but the weights
+  Weights kind_;
+  SmallFiles files_;
 };
 
 }  // namespace prefopt

@@ -1,7 +1,10 @@
 #include "train/step_runner.h"
 
+#include <algorithm>
+
 #include "base/arithmetic.h"
 #include "base/progress.h"
+#include "base/random.h"
 #include "device/gpu.h"
 
 namespace prefopt {
@@ -27,11 +30,12 @@ Padding choose_padding(const TrainingConfig& training) {
 }
 
 StepRunner::StepRunner(const Collator& collator, const Decoder& decoder, const Objective& objective,
-                       bool compile)
+                       bool compile, uint64_t seed)
     : collator_(collator),
       decoder_(decoder),
       objective_(objective),
       compile_(compile),
+      seed_(seed),
       tally_(decoder.device()) {}
 
 void StepRunner::prepare(Sampler& sampler, int64_t steps, double head_cost) {
@@ -48,8 +52,8 @@ void StepRunner::prepare(Sampler& sampler, int64_t steps, double head_cost) {
   if (!compile_) return;
   // The largest first, so that the others find room in the memory pool that it leaves.
   Progress progress("building plans", std::ssize(ladder_));
-  for (auto rung = ladder_.rbegin(); rung != ladder_.rend(); ++rung) {
-    plan_for(*rung, 1 + std::ssize(first.front()->answers));
+  for (size_t rung = ladder_.size(); rung-- > 0;) {
+    plan_for(ladder_[rung], 1 + std::ssize(first.front()->answers));
     progress.advance_to(plan_count());
   }
 }
@@ -88,11 +92,12 @@ void StepRunner::compute(const StreamTensors& stream) {
   tally_.add(losses, stream.weights);
 }
 
-RowCounts StepRunner::accumulate(BatchView step) {
+RowCounts StepRunner::accumulate(BatchView step, int64_t number) {
+  const uint64_t salt = Random(seed_, Random::kDropout + number).next();
   const double weight = ratio(1, objective_.divisor(step));
   RowCounts rows;
   for (const BatchView batch : collator_.cut(step)) {
-    const Stream stream = collator_.collate(batch);
+    const Stream stream = collator_.collate(batch, salt);
     const Shape shape = shape_for(batch);
     if (Plan* plan = plan_for(shape, stream.columns)) {
       plan->inputs.fill(stream, weight);

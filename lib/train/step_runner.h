@@ -25,7 +25,8 @@ class StepRunner {
   /// A graph is never destroyed, so their number is bounded. Further shapes run without a plan.
   static constexpr size_t kMostPlans = 512;
 
-  StepRunner(const Collator& collator, const Decoder& decoder, const Objective& objective, bool compile);
+  StepRunner(const Collator& collator, const Decoder& decoder, const Objective& objective, bool compile,
+             uint64_t seed = 0);
   StepRunner(const StepRunner&) = delete;
   StepRunner& operator=(const StepRunner&) = delete;
   ~StepRunner() = default;
@@ -34,8 +35,9 @@ class StepRunner {
   /// See fit_ladder() for `head_cost`.
   void prepare(Sampler& sampler, int64_t steps, double head_cost);
 
-  /// Adds the step's gradient to the parameters', without waiting for the device.
-  RowCounts accumulate(BatchView step);
+  /// Adds the step's gradient to the parameters', without waiting for the device. Its `number` and the
+  /// seed decide the dropout.
+  RowCounts accumulate(BatchView step, int64_t number);
   /// The metrics of what was accumulated. Waits for the device.
   Json take_metrics(BatchView step) { return tally_.take(std::ssize(step)); }
 
@@ -56,6 +58,7 @@ class StepRunner {
   const Decoder& decoder_;
   const Objective& objective_;
   bool compile_;
+  uint64_t seed_;
   Tally tally_;
   std::vector<Shape> ladder_;
   std::map<Shape, Plan> plans_;

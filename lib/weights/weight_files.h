@@ -4,19 +4,40 @@
 
 #include "hub/model_source.h"
 #include "params/parameters.h"
-#include "weights/safetensors.h"
+#include "weights/tensor_file.h"
 
 namespace prefopt {
 
 inline constexpr int64_t kShardBytes = 5'000'000'000;
 
-/// Fills every parameter from `model.safetensors`, or from the shards that its index names, after checking
-/// that the files and the layout have the same tensors. Returns the type that most of the weights are stored
-/// in.
-StoredType load_weights(const ModelSource& source, const Parameters& parameters);
+/// What a folder's weights are, which decides the names of their files.
+enum class Weights : uint8_t { model, adapter };
 
-/// Writes `model.safetensors`, or shards with an index for a model above `shard_bytes`.
-void save_weights(const Parameters& parameters, const StoredType& type, const fs::path& folder,
-                  int64_t shard_bytes = kShardBytes);
+/// A source's weights: safetensors if it has them and else PyTorch's own format, in one file or in the shards
+/// that an index names.
+class WeightFiles {
+ public:
+  /// Fetches and opens the files, and checks that they and the layout have the same tensors.
+  WeightFiles(const ModelSource& source, const Layout& layout, Weights kind = Weights::model);
+
+  /// That most of the weights are stored in.
+  [[nodiscard]] StoredType type() const { return type_; }
+
+  /// Converts into a contiguous tensor, a piece at a time.
+  void read(const Parameter& parameter, const at::Tensor& into) const;
+  void read_all(const Parameters& parameters) const;
+
+ private:
+  void match(const Layout& layout, const std::string& source, std::string_view advice);
+
+  std::vector<TensorFile> files_;
+  std::map<std::string, size_t> owners_;  ///< a stored name's index in `files_`
+  bool repeats_head_ = false;             ///< the model is tied, and its files hold a head nonetheless
+  StoredType type_ = kFloat32;
+};
+
+/// Writes one safetensors file, or shards with an index for a model above `shard_bytes`.
+void save_weights(const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
+                  const fs::path& folder, int64_t shard_bytes = kShardBytes);
 
 }  // namespace prefopt

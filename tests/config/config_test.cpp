@@ -41,14 +41,17 @@ TEST_CASE("overrides apply in order, and a path stays as typed") {
                                                      "output.dir=a: b #1=2", "data.eval=[x, 'y z']"});
   CHECK(config.training.seed == 3);
   CHECK(config.output.dir == "a: b #1=2");
-  CHECK(config.data.eval == Overrides{"x", "y z"});
+  CHECK(config.data.eval.at(1).path == "y z");
 }
 
 TEST_CASE("a resolved config reads back as itself") {
   const std::string columns = GENERATE("[a, b]", "[q, a, b]", "{system: 's: 1', chosen: é}");
-  const std::string yaml =
-      resolved_yaml(load("", {"data.columns=" + columns, "model.tokenizer='null'", "output.dir=a\"\\b\n",
-                              "training.learning_rate=3e-7", "training.gradient_checkpointing=0.25"}));
+  const std::string yaml = resolved_yaml(load(
+      "", {"data.columns=" + columns, "model.tokenizer='null'", "output.dir=a\"\\b\n",
+           "training.learning_rate=3e-7", "lora.rank=2", "lora.targets=[q_proj, v_proj]",
+           "data.eval={path: a, rows: 3}",
+           "data.train=[a, {path: 'b #', subset: c, split: d, revision: e, columns: [f, g], fraction: 0.5}]",
+           "training.gradient_checkpointing=0.25"}));
   CHECK_THAT(yaml, ContainsSubstring("learning_rate: 3.0e-07\n") && ContainsSubstring("batch_size: auto\n") &&
                        ContainsSubstring("max_steps: null\n"));
   CHECK(resolved_yaml(load_config(Scratch().write("other.yaml", yaml))) == yaml);
@@ -75,7 +78,7 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"training: {max_steps: 1.5}", "expected a whole number"},
       {"training: {max_steps: 99999999999999999999}", "expected a whole number"},
       {"objective: {label_smoothing: 0.5}", "< 0.5"},
-      {"objective: {algo: ppo}", "one of dpo, orpo, sft"},
+      {"objective: {algo: ppo}", "one of dpo, orpo, sft, robust"},
       {"training:\n\tseed: 1", "indent with spaces"},
       {"a: " + std::string(100'000, '['), "not valid YAML"},
       {"---\nmodel: {}", "second YAML document"},
@@ -83,6 +86,17 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"format_version: 2", "upgrade prefopt"},
       {"objective: {algo: orpo, beta: 0.1}",
        "objective.beta has no effect with objective.algo orpo; remove it, or use objective.orpo_lambda"},
+      {"objective: {algo: hinge, label_smoothing: 0.1}", "objective.label_smoothing has no effect"},
+      {"objective: {simpo_gamma: 1}", "set objective.algo to simpo"},
+      {"objective: {algo: sft, sft_weight: 1}", "objective.sft_weight has no effect"},
+      {"objective: {algo: cpo}\nmodel.reference: r", "model.reference has no effect"},
+      {"lora: {alpha: 8}", "lora.alpha has no effect without an adapter; remove it, or set lora.rank"},
+      {"lora: {rank: 8}\nmodel.adapter: a", "lora.rank has no effect beside model.adapter"},
+      {"lora: {rank: 8, targets: []}", "expected a list of names"},
+      {"data.eval: {path: a, row: 1}", "job.yaml:3: data.eval: a source has no key \"row\""},
+      {"data.eval: {path: a, rows: 1, fraction: 0.5}", "not both"},
+      {"data.eval: [{split: a}]", "needs a `path`"},
+      {"data.eval: {path: a, fraction: 2}", "`fraction` must be a number > 0 and <= 1"},
       {"objective: {orpo_lambda: 1}", "objective.orpo_lambda has no effect"},
       {"objective: {prompt_loss: true}", "objective.prompt_loss has no effect"},
       {"objective: {algo: sft, label_smoothing: 0.1}", "objective.label_smoothing has no effect"},

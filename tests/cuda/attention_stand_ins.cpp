@@ -16,12 +16,13 @@ using at::Tensor;
 class Problem {
  public:
   Problem(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& row_offsets,
-          const Tensor& key_offsets, int64_t most_rows, int64_t most_keys, double scale)
+          const Tensor& key_offsets, int64_t most_rows, int64_t most_keys, double scale, int64_t window)
       : query_(query.to(at::kDouble)),
         key_(key.to(at::kDouble)),
         value_(value.to(at::kDouble)),
         type_(query.scalar_type()),
-        scale_(scale) {
+        scale_(scale),
+        window_(window) {
     for (const Tensor& tensor : {query, key, value}) {
       TORCH_CHECK(tensor.dim() == 3 && tensor.scalar_type() == type_ && tensor.stride(2) == 1 &&
                       tensor.size(2) % 8 == 0,
@@ -100,8 +101,11 @@ class Problem {
   }
   /// Causal from the bottom right.
   [[nodiscard]] Tensor scores_of(const Range& range) const {
-    return scale_ * rows_of(query_, range).bmm(keys_of(key_, range).mT()) +
-           query_.new_full({range.rows, range.keys}, -INFINITY).triu_(range.keys - range.rows + 1);
+    const Tensor hidden = query_.new_full({range.rows, range.keys}, -INFINITY);
+    const int64_t lead = range.keys - range.rows;
+    const Tensor scores =
+        scale_ * rows_of(query_, range).bmm(keys_of(key_, range).mT()) + hidden.triu(lead + 1);
+    return window_ > 0 ? scores + hidden.tril(lead - window_) : scores;
   }
 
   Tensor query_;
@@ -109,6 +113,7 @@ class Problem {
   Tensor value_;
   at::ScalarType type_;
   double scale_;
+  int64_t window_;  ///< 0 for none
   std::vector<Range> ranges_;
 };
 
@@ -131,8 +136,9 @@ class Call {
 Problem flash_problem(const Call& call) {
   const Tensor query = call.tensor("query");
   TORCH_CHECK(query.scalar_type() == at::kBFloat16 && query.size(2) <= 256 && call["is_causal"].toBool());
-  TORCH_CHECK(call["dropout_p"].toDouble() == 0 && call["max_q"].toInt() > 1 &&
-              call["window_size_left"].isNone());
+  TORCH_CHECK(call["dropout_p"].toDouble() == 0 && call["max_q"].toInt() > 1);
+  const bool slides = !call["window_size_left"].isNone();
+  TORCH_CHECK(!slides || call["window_size_right"].toInt() == 0);
   return {query,
           call.tensor("key"),
           call.tensor("value"),
@@ -140,7 +146,8 @@ Problem flash_problem(const Call& call) {
           call.tensor("cum_seq_k"),
           call["max_q"].toInt(),
           call["max_k"].toInt(),
-          call["scale"].toDouble()};
+          call["scale"].toDouble(),
+          slides ? call["window_size_left"].toInt() + 1 : 0};
 }
 
 Problem efficient_problem(const Call& call) {
@@ -152,9 +159,18 @@ Problem efficient_problem(const Call& call) {
               "a batch of one, with no grouped queries");
   TORCH_CHECK(most_rows <= query.size(1) && most_keys <= key.size(1) &&
               call["custom_mask_type"].toInt() == 2 && call["bias"].isNone());
-  return {
-      query[0],  key[0],    call.tensor("value")[0], call.tensor("cu_seqlens_q"), call.tensor("cu_seqlens_k"),
-      most_rows, most_keys, call["scale"].toDouble()};
+  const int64_t window = call["window_size"].isNone() ? 0 : call["window_size"].toInt();
+  TORCH_CHECK(window == 0 || call.tensor("cu_seqlens_q").equal(call.tensor("cu_seqlens_k")),
+              "the real backward aligns a window top left");
+  return {query[0],
+          key[0],
+          call.tensor("value")[0],
+          call.tensor("cu_seqlens_q"),
+          call.tensor("cu_seqlens_k"),
+          most_rows,
+          most_keys,
+          call["scale"].toDouble(),
+          window};
 }
 
 void flash_forward(const c10::OperatorHandle& op, torch::jit::Stack* stack) {

@@ -3,12 +3,14 @@
 
 #include "cuda/kernels.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/from_blob.h>
 
 #include <cstdlib>
 
 #include "cuda/emulator.h"
 #include "ops/adamw.h"
+#include "ops/dropout.h"
 #include "ops/log_probs.h"
 #include "ops/rms_norm.h"
 #include "ops/rope.h"
@@ -76,26 +78,27 @@ TEST_CASE("CUDA: residual add with RMSNorm") {
   Case c;
   shrink_grid();
   const bool joined = GENERATE(true, false);
+  const float offset = joined ? 0 : 1;
   const std::vector<int64_t> shape{c.rows, c.width};
   const at::Tensor x = c.draw(shape, c.type);
   const at::Tensor branch = joined ? c.draw(shape, c.type) : at::Tensor();
   const at::Tensor weight = c.draw({c.width}, c.type);
   const at::Tensor sum = joined ? c.blank(shape, c.type) : x;
   const at::Tensor normed = c.blank(shape, c.type);
-  cuda::add_rms_norm(c.context, data(x), data(branch), data(weight), c.rows, c.width, 0.25,
+  cuda::add_rms_norm(c.context, data(x), data(branch), data(weight), c.rows, c.width, 0.25, offset,
                      joined ? data(sum) : nullptr, data(normed));
-  CHECK(c.agrees(sum, ops::add_rms_norm(kTwin, wide(x), wide(branch), wide(weight), 0.25).sum));
-  CHECK(c.agrees(normed, ops::add_rms_norm(kTwin, wide(sum), {}, wide(weight), 0.25).normed));
+  CHECK(c.agrees(sum, ops::add_rms_norm(kTwin, wide(x), wide(branch), wide(weight), 0.25, offset).sum));
+  CHECK(c.agrees(normed, ops::add_rms_norm(kTwin, wide(sum), {}, wide(weight), 0.25, offset).normed));
 
   const at::Tensor d_normed = c.draw(shape, c.type);
   const at::Tensor d_residual = joined ? c.draw(shape, c.type) : at::Tensor();
   const at::Tensor d_sum = c.blank(shape, c.type);
   const at::Tensor partials = c.blank({cuda::rms_norm_partials(c.rows), c.width}, at::kFloat);
   cuda::add_rms_norm_backward(c.context, data(d_normed), data(d_residual), data(sum), data(weight), c.rows,
-                              c.width, 0.25, data(d_sum), floats(partials));
+                              c.width, 0.25, offset, data(d_sum), floats(partials));
   const Weight exact_weight{wide(weight), wide(weight) * 0};
   CHECK(c.agrees(d_sum, ops::add_rms_norm_backward(kTwin, wide(d_normed), wide(d_residual), wide(sum),
-                                                   exact_weight, 0.25)));
+                                                   exact_weight, 0.25, offset)));
   CHECK(c.agrees(partials.sum(0), exact_weight.gradient));
 }
 
@@ -103,13 +106,14 @@ TEST_CASE("CUDA: RoPE") {
   Case c;
   shrink_grid();
   const bool forward = GENERATE(true, false);
+  const int64_t head_width = (forward ? 3 : 2) * c.width;
   const at::Tensor qkv =
-      c.draw({c.rows, 8 * c.width}, c.type);  // three heads that turn, and one that does not
+      c.draw({c.rows, 4 * head_width}, c.type);  // three heads that turn, and one that does not
   const at::Tensor cos = c.draw({c.rows, c.width}, at::kFloat);
   const at::Tensor sin = c.draw({c.rows, c.width}, at::kFloat);
   const at::Tensor expected = wide(qkv);
-  (forward ? ops::rope : ops::rope_backward)(kTwin, expected, 3, {wide(cos), wide(sin)});
-  cuda::rope(c.context, data(qkv), c.rows, 8 * c.width, 3, c.width, floats(cos), floats(sin),
+  (forward ? ops::rope : ops::rope_backward)(kTwin, expected, 3, head_width, {wide(cos), wide(sin)});
+  cuda::rope(c.context, data(qkv), c.rows, 4 * head_width, 3, head_width, c.width, floats(cos), floats(sin),
              forward ? 1 : -1);
   CHECK(c.agrees(qkv, expected));
 }
@@ -117,16 +121,27 @@ TEST_CASE("CUDA: RoPE") {
 TEST_CASE("CUDA: SwiGLU") {
   Case c;
   shrink_grid();
-  const at::Tensor gate_up = c.draw({c.rows, 2 * c.width}, c.type, GENERATE(1, 100));
+  const auto [scale, form] = GENERATE(table<double, ops::Gate>({{1, {}}, {100, {}}, {3, ops::kTanhGelu}}));
+  const at::Tensor gate_up = c.draw({c.rows, 2 * c.width}, c.type, scale);
   const at::Tensor expected = wide(gate_up);
   const at::Tensor out = c.blank({c.rows, c.width}, c.type);
-  cuda::swiglu(c.context, data(gate_up), c.rows, c.width, data(out));
-  CHECK(c.agrees(out, ops::swiglu(kTwin, expected)));
+  cuda::swiglu(c.context, data(gate_up), c.rows, c.width, form, data(out));
+  CHECK(c.agrees(out, ops::swiglu(kTwin, expected, form)));
 
   const at::Tensor d_out = c.draw({c.rows, c.width}, c.type);
-  cuda::swiglu_backward(c.context, data(d_out), c.rows, c.width, data(gate_up));
-  ops::swiglu_backward(kTwin, wide(d_out), expected);
+  cuda::swiglu_backward(c.context, data(d_out), c.rows, c.width, form, data(gate_up));
+  ops::swiglu_backward(kTwin, wide(d_out), expected, form);
   CHECK(c.agrees(gate_up, expected));
+}
+
+TEST_CASE("CUDA: dropout") {
+  Case c;
+  shrink_grid();
+  const at::Tensor x = c.draw({c.rows, c.width}, c.type);
+  const at::Tensor out = c.blank({c.rows, c.width}, c.type);
+  const at::Tensor keys = at::arange(c.rows) * 2'000'000'011;
+  cuda::dropout(c.context, data(x), keys.data_ptr<int64_t>(), c.rows, c.width, {0.3, 5}, data(out));
+  CHECK(c.agrees(out, ops::dropout(kTwin, wide(x), keys, {0.3, 5})));
 }
 
 TEST_CASE("CUDA: log-probs of targets") {

@@ -2,46 +2,10 @@
 
 #include <set>
 
-#include "base/unicode.h"
-#include "config/config_file.h"
-#include "support/files.h"
+#include "support/loaded.h"
 
 namespace prefopt::test {
 namespace {
-
-using Strings = std::vector<std::string>;
-
-/// Rows loaded with a tokenizer. In `rows`, U(x), A(x) and S(x) stand for the user's, assistant's and
-/// system's messages.
-struct Loaded {
-  explicit Loaded(std::string rows, Strings overrides = {}, const std::string& folder = kTinyModel,
-                  int64_t vocabulary = 40000)
-      : tokenizer(ModelSource(folder, "main", {})) {
-    for (const auto& [mark, role] : {std::pair{"U(", "user"}, {"A(", "assistant"}, {"S(", "system"}}) {
-      for (size_t at = 0; (at = rows.find(mark)) != std::string::npos;) {
-        const size_t end = rows.find(')', at);
-        rows.replace(at, end + 1 - at,
-                     Json{{"role", role}, {"content", rows.substr(at + 2, end - at - 2)}}.dump());
-      }
-    }
-    const Scratch scratch;
-    overrides.insert(overrides.begin(),
-                     {"data.train=" + scratch.write("rows.jsonl", rows), "data.eval=null"});
-    data = load_dataset(load_config(kTinyConfig, overrides), Encoder(tokenizer, vocabulary), 2);
-  }
-
-  /// The first example's prompt and answers, with the tiny model's turn markers as < and >.
-  [[nodiscard]] Strings text() const {
-    Strings parts{tokenizer.decode(data.train.at(0).prompt)};
-    for (const Tokens& answer : data.train[0].answers) parts.push_back(tokenizer.decode(answer));
-    for (std::string& part : parts)
-      part = replace_all(replace_all(part, "<|im_start|>", "<"), "<|im_end|>", ">");
-    return parts;
-  }
-
-  Tokenizer tokenizer;
-  Dataset data;
-};
 
 constexpr const char* kGoodRow = R"({"prompt": "Q", "chosen": " a", "rejected": " b"})"
                                  "\n";
@@ -50,9 +14,9 @@ TEST_CASE("the project's rows have the ids that transformers gives") {
   const Loaded loaded(contents(kOwnRows));
   const auto expected = json_lines(contents("tests/fixtures/row-ids.jsonl"));
   for (size_t row = 0; row < expected.size(); ++row) {
-    CHECK(loaded.data.train[row].prompt == expected[row]["prompt_ids"].get<Tokens>());
-    CHECK(loaded.data.train[row].answers ==
-          std::vector<Tokens>{expected[row]["chosen_ids"], expected[row]["rejected_ids"]});
+    CHECK(tokens_of(loaded.data.train[row].prompt) == expected[row]["prompt_ids"].get<Tokens>());
+    CHECK(tokens_of(loaded.data.train[row].answers[0]) == expected[row]["chosen_ids"].get<Tokens>());
+    CHECK(tokens_of(loaded.data.train[row].answers[1]) == expected[row]["rejected_ids"].get<Tokens>());
   }
 }
 
@@ -145,7 +109,7 @@ TEST_CASE("rows that cannot teach are dropped and counted") {
       not JSON
       {"prompt_ids": [5, 6, 7], "chosen_ids": [6, 6, 6], "rejected_ids": [7]})",
                       {"data.max_length=4", "data.on_bad_row=skip"});
-  const Counts& counts = loaded.data.train_counts;
+  const Counts& counts = loaded.data.train_reading.counts;
   CHECK(counts.dropped == std::map<Drop, std::vector<int64_t>>{{Drop::no_prompt, {1}},
                                                                {Drop::identical_answers, {2}},
                                                                {Drop::no_answer, {3}},
@@ -217,7 +181,7 @@ TEST_CASE("a prompt is never lost in silence") {
 TEST_CASE("a transcript's prompt is used once, and its human turns are never scored") {
   const Loaded loaded(R"({"chosen": "Q\n\nAssistant: a\n\nHuman: more", "rejected": "Q\n\nAssistant: b"}
       {"prompt": "Q\n\nAssistant:", "chosen": "Q\n\nAssistant: a", "rejected": "Q\n\nAssistant: b"})");
-  CHECK(loaded.data.train_counts.dropped.at(Drop::user_turn_in_answer) == std::vector<int64_t>{1});
+  CHECK(loaded.data.train_reading.counts.dropped.at(Drop::user_turn_in_answer) == std::vector<int64_t>{1});
   CHECK(loaded.text() == Strings{"Q\n\nAssistant:", " a>", " b>"});
 }
 
@@ -231,13 +195,49 @@ TEST_CASE("an evaluation fraction shares no prompt with training") {
     CHECK(loaded.data.eval.size() == 40);
     CHECK(loaded.data.train.size() == 160);
     std::set<Tokens> prompts;
-    for (const Example& example : loaded.data.eval) prompts.insert(example.prompt);
-    CHECK(std::ranges::none_of(loaded.data.train,
-                               [&](const Example& example) { return prompts.contains(example.prompt); }));
+    for (const Example& example : loaded.data.eval) prompts.insert(tokens_of(example.prompt));
+    CHECK(std::ranges::none_of(loaded.data.train, [&](const Example& example) {
+      return prompts.contains(tokens_of(example.prompt));
+    }));
     return prompts;
   };
   CHECK(held_out("1") == held_out("1"));
   CHECK(held_out("1") != held_out("2"));
+}
+
+TEST_CASE("as_chat turns prompts and transcripts into messages") {
+  const std::string row = GENERATE(
+      R"({"chosen": "s\n\nHuman: q\n\nAssistant: a\n\nAssistant: b\n\nHuman: r\n\nAssistant: yes", "rejected": "s\n\nHuman: q\n\nAssistant: a\n\nAssistant: b\n\nHuman: r\n\nAssistant: no"})",
+      R"({"system": "s", "prompt": "Human: q\n\nAssistant: a\n\nb\n\nHuman: r\n\nAssistant:", "chosen": " yes", "rejected": " no"})");
+  CHECK(Loaded(row, {"data.as_chat=true"}).text() ==
+        Strings{"<system\ns><user\nq><assistant\na\n\nb><user\nr><assistant\n", "yes>", "no>"});
+  const Loaded plain(R"({"prompt": "q", "chosen": "yes", "rejected": "no"})", {"data.as_chat=true"});
+  CHECK(plain.text() == Strings{"<user\nq><assistant\n", "yes>", "no>"});
+  CHECK_THAT(plain.data.describe(), ContainsSubstring("text as chat"));
+  CHECK_THAT(refusal([] {
+               const Loaded whole(R"({"chosen": "It is so", "rejected": "It is not"})",
+                                  {"data.as_chat=true"});
+             }),
+             ContainsSubstring("data.as_chat needs a prompt column"));
+}
+
+TEST_CASE("evaluation prompts that are trained on are reported") {
+  const Scratch scratch;
+  const std::string eval = scratch.write("eval.jsonl", R"({"prompt": "new", "chosen": " c", "rejected": " d"}
+      {"prompt": [{"content": "q", "role": "user"}], "chosen": "other", "rejected": "answers"})");
+  const Loaded loaded(R"({"chosen": [U(q), A(a)], "rejected": [U(q), A(b)]})", {"data.eval=" + eval});
+  CHECK(loaded.data.leaked_rows == std::vector<int64_t>{2});
+  CHECK(loaded.data.summary()["eval_prompts_in_train"] == 1);
+}
+
+TEST_CASE("an answer that starts the other keeps its own end, whatever the padding token") {
+  const Scratch scratch;
+  const std::string model = scratch.copy_model("model");
+  scratch.write("model/tokenizer_config.json",
+                GENERATE(R"({"eos_token": "<|im_end|>"})",
+                         R"({"eos_token": "<|im_end|>", "pad_token": "<|im_end|>"})"));
+  CHECK(Loaded(R"({"prompt": "It", "chosen": " is", "rejected": " is so"})", {}, model).text() ==
+        Strings{"It", " is>", " is so>"});
 }
 
 }  // namespace

@@ -20,9 +20,9 @@ std::vector<Shape> shapes_of(const Collator& collator, std::vector<Example>& exa
   return shapes;
 }
 
-std::vector<Example> random_pairs(Random& random) {
-  std::vector<Example> examples(1 + random.below(200));
-  for (Example& example : examples) {
+std::vector<Encoded> random_pairs(Random& random) {
+  std::vector<Encoded> examples(1 + random.below(200));
+  for (Encoded& example : examples) {
     example.prompt.resize(1 + random.below(20));
     example.answers = {Tokens(1 + random.below(20)), Tokens(1 + random.below(20))};
   }
@@ -32,7 +32,8 @@ std::vector<Example> random_pairs(Random& random) {
 TEST_CASE("every policy's shape holds its stream, and padding alone") {
   Random random(3, 0);
   for (int round = 0; round < 40; ++round) {
-    std::vector<Example> examples = random_pairs(random);
+    const std::vector<Encoded> tokens = random_pairs(random);
+    std::vector<Example> examples = examples_of(tokens);
     const Collator collator{{9, 1 + round % 9, 10 + 10 * int64_t{round}},
                             round % 2 == 0,
                             round % 3 == 0,

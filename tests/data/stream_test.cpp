@@ -1,6 +1,7 @@
 #include "data/stream.h"
 
 #include <algorithm>
+#include <set>
 
 #include "data/sampler.h"
 #include "data/truncation.h"
@@ -11,15 +12,9 @@ namespace {
 
 using Numbers = std::vector<int64_t>;
 
-Example example_of(Tokens prompt, Tokens chosen, Tokens rejected) {
-  Example example;
-  example.prompt = std::move(prompt);
-  example.answers = {std::move(chosen), std::move(rejected)};
-  return example;
-}
-
 TEST_CASE("a stream runs each prompt once, and no answer's last token") {
-  std::vector<Example> examples{example_of({1, 2, 3}, {4, 5}, {6, 7, 8}), example_of({9}, {10}, {11})};
+  const std::vector<Encoded> tokens{{{1, 2, 3}, {{4, 5}, {6, 7, 8}}}, {{9}, {{10}, {11}}}};
+  std::vector<Example> examples = examples_of(tokens);
   const Stream shared = Collator{{}, true, false}.collate(batch_of(examples));
   CHECK(shared.tokens == Numbers{1, 2, 3, 4, 6, 7, 9});
   CHECK(shared.positions == Numbers{0, 1, 2, 3, 3, 4, 0});
@@ -34,9 +29,21 @@ TEST_CASE("a stream runs each prompt once, and no answer's last token") {
   CHECK(separate.cells == Numbers{0, 0, 1, 1, 2, 2, 2, 4, 5});
 }
 
+TEST_CASE("a row's dropout key follows its text and the step, and not its place") {
+  const std::vector<Encoded> tokens{{{9, 9}, {{9, 9}, {8}}}, {{1, 2}, {{3, 4}, {5, 6}}}};
+  std::vector<Example> examples = examples_of(tokens);
+  const Batch both = batch_of(examples);
+  const Numbers keys = Collator().collate(both, 7).row_keys;
+  CHECK(std::set(keys.begin(), keys.end()).size() == 7);
+  CHECK(Collator{{}, false}.collate(std::span(both).last(1), 7).row_keys ==
+        Numbers{keys[3], keys[4], keys[5], keys[3], keys[4], keys[6]});
+  CHECK(Collator().collate(both, 8).row_keys[6] != keys[6]);
+}
+
 TEST_CASE("micro-batches keep within both limits, and a long pair runs alone") {
-  std::vector<Example> examples;
-  for (const int rows : {4, 6, 1, 30, 1, 1, 1, 1}) examples.push_back(example_of(Tokens(rows), {1}, {2}));
+  std::vector<Encoded> tokens;
+  for (const int rows : {4, 6, 1, 30, 1, 1, 1, 1}) tokens.push_back({Tokens(rows), {{1}, {2}}});
+  std::vector<Example> examples = examples_of(tokens);
   const Batch step = batch_of(examples);
   Numbers sizes;
   for (const BatchView batch : Collator{{8, 3, 10}}.cut(step)) sizes.push_back(std::ssize(batch));
@@ -62,7 +69,7 @@ TEST_CASE("each epoch takes every example once, in an order of its own") {
 
 TEST_CASE("truncation keeps the prompt's end and BOS, and the answers' starts") {
   const auto cut = [](int64_t length, std::optional<int64_t> prompt_length, std::optional<Token> bos) {
-    Example example = example_of({1, 2, 3, 4, 5, 6}, {7, 8, 9, 10}, {11});
+    Encoded example{{1, 2, 3, 4, 5, 6}, {{7, 8, 9, 10}, {11}}};
     truncate(example, length, prompt_length, bos);
     return std::pair(example.prompt, example.answers[0]);
   };

@@ -1,6 +1,7 @@
 // The binary, as a user runs it.
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "base/unicode.h"
@@ -216,6 +217,33 @@ TEST_CASE("a wrong command is exit 2") {
   CHECK(run_prefopt(
             GENERATE(Strings{}, Strings{"trian"}, Strings{"train"}, Strings{"train", kTinyConfig, "--fast"}))
             .status == 2);
+}
+
+TEST_CASE("after prepare, a run trains with the hub down, and its adapter merges") {
+  auto files = snapshot(kTinyModel);
+  files.merge(std::map<std::string, std::string>{{"train.jsonl", contents(kOwnRows)},
+                                                 {"test.jsonl", contents(kOwnRows)}});
+  std::atomic<bool> down = false;
+  const MockHub hub(files, [&](const auto&, MockHub::Reply& reply) {
+    if (down) reply = {503, {}, ""};
+  });
+  const Job job;
+  const Strings variables{"HF_HUB_OFFLINE=0", "HF_ENDPOINT=" + hub.endpoint(),
+                          "HF_HOME=" + job.scratch.path("hf"), "PREFOPT_CACHE=" + job.scratch.path("cache")};
+  Strings arguments{"model.path=org/model", "data.train=hf://datasets/org/data",
+                    "data.eval=hf://datasets/org/data", "lora.rank=2", "training.max_steps=1"};
+  const Strings overrides = arguments;
+  arguments.insert(arguments.begin(), {"prepare", kTinyConfig});
+  REQUIRE(run_prefopt(arguments, variables).status == 0);
+  down = true;
+  const Outcome outcome = job.train(overrides, variables);
+  REQUIRE(outcome.status == 0);
+  CHECK_THAT(outcome.err,
+             ContainsSubstring("(split test, 1 file), cached") &&
+                 ContainsSubstring("112 of 112 evaluation rows have a prompt that is also trained on"));
+  CHECK(read_json_object(job.folder / "adapter/adapter_config.json")["revision"] == MockHub::kCommit);
+  CHECK(run_prefopt({"export", job.folder, job.scratch.path("merged"), "--merge"}, variables).status == 0);
+  CHECK(snapshot(job.scratch.path("merged")).size() == snapshot(kTinyModel).size());
 }
 
 }  // namespace

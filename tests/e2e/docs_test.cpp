@@ -28,14 +28,16 @@ TEST_CASE("paths, links and keys that the docs quote exist") {
              [](const std::string& path) { CHECK(fs::exists(path)); });
     for_each(R"(\]\(([\w./-]+)[#)])",
              [&](const std::string& link) { CHECK(fs::exists(page.parent_path() / link)); });
-    for_each(R"([` ]((?:model|data|objective|training|output)\.(?!safetensors)[a-z_0-9]+)[`=:])",
+    for_each(R"([` ]((?:model|lora|data|objective|training|output)\.(?!safetensors|pkl)[a-z_0-9]+)[`=:])",
              [](const std::string& key) { CHECK_NOTHROW(find_option(key)); });
   }
 }
 
 TEST_CASE("the shipped configs are valid") {
   for (const fs::path& path : fs::directory_iterator("configs")) {
-    if (path.extension() == ".yaml") CHECK(fs::exists(load_config(path).data.train.at(0)));
+    if (path.extension() != ".yaml") continue;
+    for (const Source& source : load_config(path).data.train)
+      CHECK((source.path.starts_with("hf://datasets/") || fs::exists(source.path)));
   }
 }
 

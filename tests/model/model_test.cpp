@@ -13,15 +13,21 @@ ModelSpec spec_with(const std::string& changes) {
 }
 
 std::vector<Example> one_pair() {
-  std::vector<Example> examples(1);
-  examples[0].prompt = {5, 6, 7};
-  examples[0].answers = {{8, 9}, {10, 11, 12}};
-  return examples;
+  static const std::vector<Encoded> tokens{{{5, 6, 7}, {{8, 9}, {10, 11, 12}}}};
+  return examples_of(tokens);
 }
 
 TEST_CASE("a config that the decoder does not implement is refused by name") {
   const auto [change, message] = GENERATE(table<std::string, std::string>({
-      {R"({"model_type": "mixtral"})", "model_type \"mixtral\" is not supported (supported: llama)"},
+      {R"({"model_type": "mixtral"})", "model_type \"mixtral\" is not supported (supported: llama, mistral"},
+      {R"({"model_type": "qwen3_moe", "num_experts": 8})", "qwen3_moe model is a mixture of experts"},
+      {R"({"model_type": "gemma3", "vision_config": {}})", "gemma3 model is multimodal"},
+      {R"({"model_type": "gemma2", "attn_logit_softcapping": 50})", "caps its attention scores"},
+      {R"({"auto_map": {"AutoModelForCausalLM": "own.LlamaForCausalLM"}})", "Python code of its own"},
+      {R"({"layer_types": ["full_attention", "linear_attention"]})", "linear_attention"},
+      {R"({"layer_types": ["full_attention"]})", "an entry for each layer"},
+      {R"({"partial_rotary_factor": 0.4})", "partial_rotary_factor"},
+      {R"({"rope_parameters": {"rope_type": "longrope", "short_factor": [1]}})", "5 positive numbers"},
       {R"({"architectures": ["LlamaForSequenceClassification"]})", "LlamaForSequenceClassification"},
       {R"({"hidden_act": "gelu"})", "hidden_act"},
       {R"({"attention_dropout": 0.1})", "attention_dropout"},
@@ -40,11 +46,13 @@ TEST_CASE("both spellings of RoPE give the formula's frequencies") {
   const std::vector<float> expected{0.5F, 0.03125F};  // 256^(-2i/4) / 2
   CHECK(spec_with(
             R"({"head_dim": 4, "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 256}})")
-            .rope_frequencies == expected);
+            .ropes[0]
+            .frequencies == expected);
   CHECK(
       spec_with(
           R"({"head_dim": 4, "rope_parameters": null, "rope_theta": 256, "rope_scaling": {"type": "linear", "factor": 2}})")
-          .rope_frequencies == expected);
+          .ropes[0]
+          .frequencies == expected);
 }
 
 TEST_CASE("a layer is reported once its gradients are complete, and a recomputed one keeps only its input") {
@@ -105,6 +113,11 @@ TEST_CASE("useful arithmetic counts a shared prompt once") {
   // 72) weights.
   CHECK(training_flops(Model().spec, batch_of(examples), false) ==
         6.0 * (6 * 2 * 13440 + 19 * 2 * 2 * 40 + 5 * 509 * 40));
+  // A window of 2 leaves 1 + 5 * 2 keys, and frozen weights have no gradient.
+  const ModelSpec sliding =
+      spec_with(R"({"model_type": "mistral", "architectures": null, "sliding_window": 2})");
+  CHECK(training_flops(sliding, batch_of(examples), false, 100) ==
+        4.0 * (6 * 2 * 13440 + 5 * 509 * 40) + 6.0 * (11 * 2 * 2 * 40 + 6 * 100));
 }
 
 }  // namespace

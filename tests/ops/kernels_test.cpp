@@ -1,7 +1,9 @@
 // Each op against its definition in float64, differentiated by autograd: the twin, and the CPU kernel on
 // every instruction set that this machine has, at awkward sizes.
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/gelu.h>
 #include <ATen/ops/rms_norm.h>
 #include <ATen/ops/silu.h>
 #include <catch2/generators/catch_generators_range.hpp>
@@ -11,6 +13,7 @@
 #include <cmath>
 
 #include "ops/adamw.h"
+#include "ops/dropout.h"
 #include "ops/log_probs.h"
 #include "ops/rms_norm.h"
 #include "ops/rope.h"
@@ -69,21 +72,26 @@ TEST_CASE("residual add with RMSNorm") {
 
   const at::Tensor sum = exact(joined ? x.to(at::kDouble) + branch : x);
   const at::Tensor scale = exact(weight.value);
-  const at::Tensor normed = at::rms_norm(sum, {c.width}, scale, 0.25);
+  const float offset = joined ? 0 : 1;
+  const at::Tensor normed = at::rms_norm(sum, {c.width}, scale + offset, 0.25);
   ((normed * d_normed).sum() + (joined ? sum * d_residual : sum * 0).sum()).backward();
   const at::Tensor d_weight = scale.grad() + weight.gradient;
 
-  const ops::Normed result = ops::add_rms_norm(c.kernels, x, branch, weight.value, 0.25);
+  const ops::Normed result = ops::add_rms_norm(c.kernels, x, branch, weight.value, 0.25, offset);
   CHECK(error_of(result.sum, sum) < c.tolerance);
   CHECK(error_of(result.normed, normed) < c.tolerance);
-  CHECK(error_of(ops::add_rms_norm_backward(c.kernels, d_normed, d_residual, result.sum, weight, 0.25),
-                 sum.grad()) < c.tolerance);
+  CHECK(
+      error_of(ops::add_rms_norm_backward(c.kernels, d_normed, d_residual, result.sum, weight, 0.25, offset),
+               sum.grad()) < c.tolerance);
   CHECK(error_of(weight.gradient, d_weight) < c.tolerance);
 }
 
 TEST_CASE("RoPE") {
   Case c = each_case();
-  const at::Tensor qkv = c.draw({c.rows, 8 * c.width});  // three heads that turn, and one that does not
+  // Three heads that turn, and one that does not. With a third part, each has one that stays.
+  const size_t parts = GENERATE(2, 3);
+  const auto head_width = static_cast<int64_t>(parts) * c.width;
+  const at::Tensor qkv = c.draw({c.rows, 4 * head_width});
   const at::Tensor d_qkv = c.draw(qkv.sizes());
   const at::Tensor turn = c.draw({c.rows, c.width}, 3);
   const ops::Angles angles{turn.cos(), turn.sin()};
@@ -91,15 +99,15 @@ TEST_CASE("RoPE") {
   const at::Tensor input = exact(qkv);
   std::vector<at::Tensor> halves = input.split(c.width, 1);
   for (size_t head = 0; head < 3; ++head) {
-    const at::Tensor low = halves[2 * head];
-    halves[2 * head] = low * angles.cos - halves[2 * head + 1] * angles.sin;
-    halves[2 * head + 1] = halves[2 * head + 1] * angles.cos + low * angles.sin;
+    const at::Tensor low = halves[parts * head];
+    halves[parts * head] = low * angles.cos - halves[parts * head + 1] * angles.sin;
+    halves[parts * head + 1] = halves[parts * head + 1] * angles.cos + low * angles.sin;
   }
   const at::Tensor expected = at::cat(halves, 1);
   expected.backward(d_qkv.to(at::kDouble));
 
-  ops::rope(c.kernels, qkv, 3, angles);
-  ops::rope_backward(c.kernels, d_qkv, 3, angles);
+  ops::rope(c.kernels, qkv, 3, head_width, angles);
+  ops::rope_backward(c.kernels, d_qkv, 3, head_width, angles);
   CHECK(error_of(qkv, expected) < c.tolerance);
   CHECK(error_of(d_qkv, input.grad()) < c.tolerance);
 }
@@ -109,12 +117,39 @@ TEST_CASE("SwiGLU") {
   const at::Tensor gate_up = c.draw({c.rows, 2 * c.width}, GENERATE(1, 100));
   const at::Tensor d_out = c.draw({c.rows, c.width});
   const at::Tensor input = exact(gate_up);
-  const at::Tensor expected = at::silu(input.slice(1, 0, c.width)) * input.slice(1, c.width);
+  const bool gelu = GENERATE(false, true);
+  const ops::Gate form = gelu ? ops::kTanhGelu : ops::Gate();
+  const at::Tensor expected =
+      (gelu ? at::gelu(input.slice(1, 0, c.width), "tanh") : at::silu(input.slice(1, 0, c.width))) *
+      input.slice(1, c.width);
   expected.backward(d_out.to(at::kDouble));
 
-  CHECK(error_of(ops::swiglu(c.kernels, gate_up), expected) < c.tolerance);
-  ops::swiglu_backward(c.kernels, d_out, gate_up);
+  CHECK(error_of(ops::swiglu(c.kernels, gate_up, form), expected) < c.tolerance);
+  ops::swiglu_backward(c.kernels, d_out, gate_up, form);
   CHECK(error_of(gate_up, input.grad()) < c.tolerance);
+}
+
+TEST_CASE("dropout is the twin's on every back end") {
+  Case c = each_case();
+  const at::Tensor x = c.draw({c.rows, c.width});
+  const at::Tensor keys = at::arange(c.rows) * 64'000'037;
+  CHECK(error_of(ops::dropout(c.kernels, x, keys, {0.3, 0xFFFFFFFF}),
+                 ops::dropout(Kernels::plain, x.to(at::kDouble), keys, {0.3, 0xFFFFFFFF})) < c.tolerance);
+}
+
+TEST_CASE("dropout keeps the mean, and is independent between rows, columns and modules") {
+  const at::Tensor ones = Draws()({512, 512}).fill_(1);
+  const auto mask = [&](uint32_t module) {
+    return ops::dropout(Kernels::cpu, ones, at::arange(512), {0.25, module}) - 1;
+  };
+  const auto near_zero = [](const at::Tensor& values) {
+    return std::abs(values.mean().item<double>()) < 5e-3;
+  };  // 4 deviations
+  CHECK(near_zero(mask(1)));
+  CHECK(near_zero(mask(1).eq(-1).to(at::kFloat) - 0.25));
+  CHECK(near_zero(mask(1) * mask(2)));
+  CHECK(near_zero(mask(1) * mask(1).roll(1, 0)));
+  CHECK(near_zero(mask(1) * mask(1).roll(1, 1)));
 }
 
 TEST_CASE("log-probs of targets") {

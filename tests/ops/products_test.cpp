@@ -1,10 +1,13 @@
 // The ops that are built on GEMMs, against dense float64 formulas differentiated by autograd.
 
+#include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
 
 #include "ops/attention.h"
+#include "ops/dropout.h"
 #include "ops/head.h"
 #include "ops/linear.h"
 #include "support/tensors.h"
@@ -37,6 +40,34 @@ TEST_CASE("a projection adds its gradients in place") {
   CHECK(error_of(projection.bias.gradient, d_bias) < kTolerance);
 }
 
+TEST_CASE("a frozen projection with a low-rank update of some outputs") {
+  const Kernels kernels = GENERATE(Kernels::plain, Kernels::cpu);
+  const int64_t rows = GENERATE(1, 37);
+  const int64_t rank = GENERATE(1, 3);
+  const int64_t outputs = GENERATE(1, 6);
+  const bool drops = GENERATE(false, true);
+  Draws draw;
+  const ops::LowRank update{{draw({rank, 19}), at::zeros({rank, 19})},
+                            {draw({outputs, rank}), at::zeros({outputs, rank})},
+                            2,
+                            1.5,
+                            ops::DropoutMask(0.4, 1)};
+  const ops::Projection projection{{draw({outputs + 5, 19}), {}}, {}, {update}};
+  const at::Tensor keys = drops ? at::arange(rows) : at::Tensor();
+  const at::Tensor x = draw({rows, 19});
+  const at::Tensor d_out = draw({rows, outputs + 5});
+  const at::Tensor input = exact(x), down = exact(update.down.value), up = exact(update.up.value);
+  const at::Tensor kept = drops ? input * ops::dropout(Kernels::plain, x * 0 + 1, keys, {0.4, 1}) : input;
+  const at::Tensor expected = input.mm(projection.weight.value.t().to(at::kDouble)) +
+                              at::constant_pad_nd(1.5 * kept.mm(down.t()).mm(up.t()), {2, 3});
+  expected.backward(d_out.to(at::kDouble));
+
+  CHECK(error_of(ops::linear(kernels, x, projection, keys), expected) < kTolerance);
+  CHECK(error_of(ops::linear_backward(kernels, d_out, x, projection, keys), input.grad()) < kTolerance);
+  CHECK(error_of(update.down.gradient, down.grad()) < kTolerance);
+  CHECK(error_of(update.up.gradient, up.grad()) < kTolerance);
+}
+
 TEST_CASE("the head gives one result within any budget") {
   constexpr int64_t kRows = 23;
   constexpr int64_t kVocabulary = 301;
@@ -59,17 +90,26 @@ TEST_CASE("the head gives one result within any budget") {
   CHECK(error_of(weight.gradient, w.grad()) < kTolerance);
 }
 
-TEST_CASE("an answer attends to its prompt and itself, and to nothing else") {
+TEST_CASE("an answer attends to its prompt and itself, within the window, and to nothing else") {
   // The last two are longer than the kernel's blocks.
   const std::vector<Sequence> sequences{{0, 5}, {5, 3, 0, 2}, {8, 1, 0, 2},
                                         {9, 1}, {10, 600},    {610, 70, 10, 550}};
   constexpr int64_t kRows = 680;
-  const ops::Heads heads{6, GENERATE(int64_t{1}, 2, 6), 10};
+  const auto [key_heads, window] = GENERATE(
+      table<int64_t, int64_t>({{1, 0}, {2, 0}, {6, 0}, {2, 1}, {2, 3}, {2, 40}, {2, 580}, {2, 620}}));
+  const ops::Heads heads{6, key_heads, 10, 0.25, window};
   const at::Tensor mask = at::zeros({kRows, kRows}, at::kDouble).fill_(-INFINITY);
   for (const Sequence& sequence : sequences) {
     for (int64_t row = sequence.begin; row < sequence.begin + sequence.length; ++row) {
       mask[row].slice(0, sequence.begin, row + 1).zero_();
       mask[row].narrow(0, sequence.prefix_begin, sequence.prefix_length).zero_();
+      const int64_t hidden = window == 0 ? 0 : sequence.prefix_length + row - sequence.begin + 1 - window;
+      mask[row]
+          .narrow(0, sequence.prefix_begin, std::clamp<int64_t>(hidden, 0, sequence.prefix_length))
+          .fill_(-INFINITY);
+      mask[row]
+          .narrow(0, sequence.begin, std::max<int64_t>(hidden - sequence.prefix_length, 0))
+          .fill_(-INFINITY);
     }
   }
   Draws draw;
@@ -82,8 +122,7 @@ TEST_CASE("an answer attends to its prompt and itself, and to nothing else") {
   const auto for_each_query = [&](const at::Tensor& part) {
     return part.repeat_interleave(heads.query / heads.key_value, 0);
   };
-  const at::Tensor scores =
-      parts[0].bmm(for_each_query(parts[1]).transpose(1, 2)) / std::sqrt(heads.width) + mask;
+  const at::Tensor scores = parts[0].bmm(for_each_query(parts[1]).transpose(1, 2)) * heads.scale + mask;
   const at::Tensor expected = scores.softmax(2).bmm(for_each_query(parts[2])).transpose(0, 1).flatten(1);
   expected.backward(d_out.to(at::kDouble));
 

@@ -1,15 +1,18 @@
 """The same work in transformers and TRL, described by prefopt's config keys."""
 
+import copy
 import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import datasets
+import peft
 import torch
 import transformers
 from product import Row, Settings
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
+from trl.experimental.cpo import CPOConfig, CPOTrainer
 from trl.experimental.orpo import ORPOConfig, ORPOTrainer
 
 datasets.disable_progress_bars()
@@ -22,7 +25,7 @@ def load_tokenizer(folder: Path) -> Any:
     template = folder / "chat_template.jinja"
     return transformers.PreTrainedTokenizerFast(
         tokenizer_file=str(folder / "tokenizer.json"),
-        bos_token=config["bos_token"],
+        bos_token=config.get("bos_token"),
         eos_token=config["eos_token"],
         pad_token=config["eos_token"],
         chat_template=template.read_text() if template.exists() else config.get("chat_template"),
@@ -34,8 +37,9 @@ def load_model(folder: Path) -> Any:
 
 
 def make_model(folder: Path, dtype: torch.dtype = torch.float32, shard: str = "5GB", **fields: Any) -> Path:
-    """Saves a small llama whose norms and biases are away from their initial values."""
+    """Saves a small model, by default a llama, whose norms and biases are away from their initial values."""
     shape = {
+        "model_type": "llama",
         "hidden_size": 40,
         "intermediate_size": 72,
         "num_hidden_layers": 2,
@@ -44,12 +48,30 @@ def make_model(folder: Path, dtype: torch.dtype = torch.float32, shard: str = "5
         "initializer_range": 0.1,
     }
     torch.manual_seed(0)
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**{**shape, **fields}))
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(**copy.deepcopy(shape | fields))
+    )
     for parameter in model.parameters():
         if parameter.ndim == 1:
             parameter.data += 0.2 * torch.randn_like(parameter)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
     return folder
+
+
+def make_adapter(base: Path, folder: Path, **options: Any) -> Path:
+    """Saves a LoRA adapter that already changes its model."""
+    torch.manual_seed(1)
+    model = peft.get_peft_model(load_model(base), peft.LoraConfig(task_type="CAUSAL_LM", **options))
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            parameter.data.normal_(0, 0.05)
+    model.save_pretrained(folder)
+    (folder / "README.md").unlink()
+    return folder
+
+
+def load_adapted(base: Path, adapter: Path) -> Any:
+    return peft.PeftModel.from_pretrained(load_model(base), adapter, is_trainable=True)
 
 
 def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **extra: Any) -> Any:
@@ -82,7 +104,7 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
     }
     folder = Path(settings["model.path"])
     parts = {
-        "model": load_model(folder),
+        "model": load_adapted(folder, settings["model.adapter"]) if "model.adapter" in settings else load_model(folder),
         "processing_class": load_tokenizer(Path(settings.get("model.tokenizer", folder))),
     }
     algo = settings.get("objective.algo", "dpo")
@@ -93,10 +115,17 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
         return SFTTrainer(args=SFTConfig(**arguments), **parts)
     if algo == "orpo":
         return ORPOTrainer(args=ORPOConfig(beta=settings.get("objective.orpo_lambda", 0.1), **arguments), **parts)
-    reference = None if extra.get("precompute_ref_log_probs") else load_model(folder)
-    return DPOTrainer(
-        args=DPOConfig(beta=settings.get("objective.beta", 0.1), **arguments), ref_model=reference, **parts
-    )
+    beta = settings.get("objective.beta", {"dpo_norm": 5.0, "simpo": 2.0}.get(algo, 0.1))
+    arguments |= {"beta": beta, "label_smoothing": settings.get("objective.label_smoothing", 0.0)}
+    nll = settings.get("objective.sft_weight", 0.0)
+    if algo in ("cpo", "simpo"):
+        kind, weight = ("sigmoid", 1 + nll) if algo == "cpo" else ("simpo", nll)
+        return CPOTrainer(args=CPOConfig(loss_type=kind, cpo_alpha=weight, **arguments), **parts)
+    losses = {{"dpo": "sigmoid", "dpo_norm": "sigmoid_norm"}.get(algo, algo): 1.0} | ({"sft": nll} if nll else {})
+    needs_copy = not extra.get("precompute_ref_log_probs") and "model.adapter" not in settings
+    reference = load_model(settings.get("model.reference", folder)) if needs_copy else None
+    config = DPOConfig(loss_type=list(losses), loss_weights=list(losses.values()), **arguments)
+    return DPOTrainer(args=config, ref_model=reference, **parts)
 
 
 def step_logs(trainer: Any) -> list[Row]:
@@ -114,8 +143,9 @@ def trained_ids(trainer: Any) -> list[Row]:
 
 def update_error(start: Any, ours: Any, theirs: Any) -> float:
     """The distance between two models' updates, relative to the size of the second."""
+    names = [name for name, _ in start.named_parameters()]
     w0, w, reference = (
-        torch.nn.utils.parameters_to_vector(m.parameters()).detach().double() for m in (start, ours, theirs)
+        torch.cat([m.get_parameter(name).detach().double().flatten() for name in names]) for m in (start, ours, theirs)
     )
     return float((w - reference).norm() / (reference - w0).norm())
 

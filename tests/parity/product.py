@@ -26,11 +26,16 @@ def write_rows(path: Path, rows: list[Row]) -> Path:
     return path
 
 
+def arguments_for(command: str, settings: Settings) -> list[str]:
+    return [command, os.devnull, *(f"{key}={json.dumps(value, default=str)}" for key, value in settings.items())]
+
+
 def run(command: str, settings: Settings, *flags: str) -> str:
-    overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
-    done = subprocess.run(
-        [BINARY, command, os.devnull, *overrides, *flags], capture_output=True, text=True, check=False
-    )
+    return call(*arguments_for(command, settings), *flags)
+
+
+def call(*arguments: str | Path) -> str:
+    done = subprocess.run([BINARY, *arguments], capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise RuntimeError(f"prefopt exited with {done.returncode}: {done.stderr}")
     return done.stdout

@@ -1,13 +1,21 @@
 """Records what the peers give on the project's own tiny model and rows, for the C++ tests. Never runs prefopt."""
 
+import io
 import json
+import os
 import shutil
+import zipfile
 from typing import Any
 
+import datasets
+import families
 import peers
+import pyarrow.feather
+import safetensors.torch
 import samples
 import small_tokenizers
 import tokenizers
+import torch
 import transformers
 import trl
 from product import OWN_ROWS, ROOT, TINY_MODEL, Settings, read_rows, write_rows
@@ -85,7 +93,55 @@ def record_tokenizers() -> list[dict[str, Any]]:
     ]
 
 
+def record_adapter() -> None:
+    base = TINY_MODEL.relative_to(ROOT)
+    targets = ["q_proj", "v_proj", "o_proj", "up_proj"]
+    start = peers.make_adapter(
+        base, FIXTURES / "peft-adapter", r=3, lora_alpha=4, use_rslora=True, target_modules=targets
+    )
+    settings = COMMON | {"training.optimizer": "sgd", "training.learning_rate": 0.2}
+    trainer = peers.make_trainer(settings | {"model.path": base, "model.adapter": start}, read_rows(OWN_ROWS)[:8])
+    trainer.train()
+    trainer.model.save_pretrained(FIXTURES / "peft-adapter-trained", selected_adapters=["default"])
+    (FIXTURES / "peft-adapter-trained" / "README.md").unlink()
+    losses = [line["loss"] for line in peers.step_logs(trainer)]
+    (FIXTURES / "peft-run.json").write_text(json.dumps({"settings": settings, "losses": losses}) + "\n")
+
+
+def record_tensor_files() -> None:
+    grid = torch.arange(12.0).view(3, 4)
+    state = torch.nn.Identity().state_dict()
+    state.update(grid=grid, row=grid[1], transposed=grid.T, columns=grid[:, 1:3], parameter=torch.nn.Parameter(grid))
+    state.update(bf16=grid.bfloat16(), fp16=grid.half(), counts=grid.long())
+    torch.save(state, FIXTURES / "tensors.bin")
+    for name in ("pickle", "safetensors"):
+        (FIXTURES / "fuzz" / name).mkdir(parents=True, exist_ok=True)
+    for protocol in (2, 5):
+        torch.save(state, archive := io.BytesIO(), pickle_protocol=protocol)
+        pickled = zipfile.ZipFile(archive).read("archive/data.pkl")
+        (FIXTURES / "fuzz" / "pickle" / f"protocol-{protocol}.pkl").write_bytes(pickled)
+    tensors = {"grid": grid, "scalar": grid.sum().bfloat16(), "none": torch.zeros(0, 3)}
+    safetensors.torch.save_file(tensors, FIXTURES / "fuzz" / "safetensors" / "three", {"format": "pt"})
+
+
+def record_tables() -> None:
+    rows = datasets.Dataset.from_list([row | {"score": 1.5} for row in read_rows(OWN_ROWS)[:8]])
+    folder = FIXTURES / "tables"
+    datasets.DatasetDict(train=rows, test=rows.select([0])).save_to_disk(
+        folder / "saved", num_shards={"train": 2, "test": 1}
+    )
+    rows.to_parquet(folder / "rows.parquet", batch_size=3)
+    pyarrow.feather.write_feather(rows.data.table, folder / "rows.arrow", chunksize=5)
+
+
 def main() -> None:
+    os.chdir(ROOT)
+    cases = ",\n".join(json.dumps(families.record(name)) for name in families.CASES)
+    (FIXTURES / "families.json").write_text(
+        f'{{"prompt": {families.PROMPT}, "answers": {families.ANSWERS}, "cases": [\n{cases}]}}\n'
+    )
+    record_tensor_files()
+    record_tables()
     if not (TINY_MODEL / "model.safetensors").exists():
         make_tiny_model()
     tokenizer = peers.load_tokenizer(TINY_MODEL)
@@ -101,6 +157,7 @@ def main() -> None:
     (FIXTURES / "renders.json").write_text(
         json.dumps({"messages": samples.CONVERSATION, "cases": renders}, indent=1) + "\n"
     )
+    record_adapter()
     record = {
         "versions": {module.__name__: module.__version__ for module in (trl, transformers, tokenizers)},
         "runs": [record_training(name, COMMON | settings) for name, settings in RUNS.items()],

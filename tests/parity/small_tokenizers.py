@@ -8,7 +8,7 @@ import sentencepiece
 from product import OWN_ROWS, read_rows
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-STYLES = ("digits", "split", "removed", "prepend", "metaspace")
+STYLES = ("digits", "split", "removed", "prepend", "metaspace", "gemma")
 WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -44,8 +44,8 @@ def byte_level(style: str, size: int) -> Tokenizer:
 
 
 def sentencepiece_style(style: str, size: int) -> Tokenizer:
-    """As TinyLlama (prepend, with byte fallback) and Mistral (metaspace; here with fused unknowns) are built."""
-    fallback = [f"<0x{byte:02X}>" for byte in range(256)] if style == "prepend" else []
+    """As TinyLlama (prepend), Gemma, and Mistral (metaspace; here with fused unknowns) are built."""
+    fallback = [f"<0x{byte:02X}>" for byte in range(256)] if style != "metaspace" else []
     draft = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=bool(fallback)))
     draft.pre_tokenizer = pre_tokenizers.Metaspace()
     special = ["<s>", "</s>", "<unk>", *fallback]
@@ -58,6 +58,9 @@ def sentencepiece_style(style: str, size: int) -> Tokenizer:
     tokenizer = Tokenizer.from_str(json.dumps(spec))
     if style == "prepend":
         tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    elif style == "gemma":
+        tokenizer.normalizer = normalizers.Replace(" ", "▁")
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
     else:
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     return tokenizer
@@ -71,7 +74,7 @@ def write_config(folder: Path, **fields: object) -> None:
 
 
 def make_tokenizer(style: str, folder: Path) -> Tokenizer:
-    tokenizer = (sentencepiece_style if style in ("prepend", "metaspace") else byte_level)(style, 450)
+    tokenizer = (sentencepiece_style if style in ("prepend", "metaspace", "gemma") else byte_level)(style, 450)
     tokenizer.add_tokens(
         [
             AddedToken("<mask>", lstrip=True, normalized=False),

@@ -1,7 +1,11 @@
+import importlib.metadata
 import json
+import re
 import shutil
+import unicodedata
 from pathlib import Path
 
+import jinja2
 import peers
 import product
 import pytest
@@ -9,23 +13,23 @@ import samples
 import small_tokenizers
 import trl
 
-REAL = ["tinyllama", "mistral7b", "smollm2"]
+REAL = ["tinyllama", "mistral7b", "smollm2", "smollm3", "olmo2"]
 
 
 @pytest.fixture
 def real_tokenizer(request):
     name = request.param
     return (
-        request.getfixturevalue("smollm2")
-        if name == "smollm2"
-        else request.getfixturevalue("test_data") / "tokenizers" / name
+        request.getfixturevalue("test_data") / "tokenizers" / name
+        if name in REAL[:2]
+        else request.getfixturevalue("hub_model")(name)
     )
 
 
 def our_ids(tmp_path, tokenizer, data, **settings):
     """Row number to ids, with nothing cut. `inspect` needs no weights, so the model is a config alone."""
     config = json.loads((product.TINY_MODEL / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(config | {"vocab_size": 50000}))
+    (tmp_path / "config.json").write_text(json.dumps(config | {"vocab_size": 200000}))
     path = data if isinstance(data, Path) else product.write_rows(tmp_path / "rows.jsonl", data)
     base = {"model.path": tmp_path, "model.tokenizer": tokenizer, "data.train": path, "data.max_length": 100000}
     return {line.pop("row"): line for line in product.token_ids(base | settings)}
@@ -66,10 +70,28 @@ def test_awkward_text(tmp_path, real_tokenizer):
     assert our_ids(tmp_path, real_tokenizer, rows) == their_ids(tokenizer, rows)
 
 
+def real_text_rows():
+    chinese = importlib.metadata.metadata("pypinyin").get_payload()
+    assert len(re.findall("[\u4e00-\u9fff]", chinese)) > 1000
+    code = "".join(path.read_text() for path in sorted(Path(json.__file__).parent.glob("*.py")))
+    emoji = "".join(chr(code) for code in range(0x1F300, 0x1FB00) if unicodedata.category(chr(code)) != "Cn")
+    text = chinese + code + emoji
+    return [
+        {"prompt": text[at : at + 200], "chosen": text[at + 200 : at + 400], "rejected": "?"}
+        for at in range(0, len(text) - 400, 300)
+    ]
+
+
+@pytest.mark.parametrize("real_tokenizer", REAL, indirect=True)
+def test_chinese_code_and_emoji(tmp_path, real_tokenizer):
+    rows = real_text_rows()
+    assert our_ids(tmp_path, real_tokenizer, rows) == their_ids(peers.load_tokenizer(real_tokenizer), rows)
+
+
 @pytest.mark.parametrize("style", small_tokenizers.STYLES)
 def test_each_style_of_tokenizer(tmp_path, style):
     small_tokenizers.make_tokenizer(style, tmp_path / style)
-    rows = [row for row in awkward_rows() if not (row["prompt"] + row["chosen"]).startswith("<s>")]
+    rows = [row for row in awkward_rows() + real_text_rows() if not (row["prompt"] + row["chosen"]).startswith("<s>")]
     assert our_ids(tmp_path, tmp_path / style, rows) == their_ids(peers.load_tokenizer(tmp_path / style), rows)
 
 
@@ -100,32 +122,78 @@ def conversations():
         {"type": "function", "function": {"name": "weather", "description": "Tells it.", "parameters": parameters}}
     ]
     plain = [{"role": role, "content": f"Turn {i}: é"} for i, role in enumerate(["user", "assistant", "user"])]
-    return [row(plain[:1]), row(plain), row(samples.CONVERSATION[:2]), row(plain, tools=tools)]
+    call = {
+        "type": "function",
+        "id": "abc123XYZ",
+        "function": {"name": "weather", "arguments": {"city": "Où", "n": [1]}},
+    }
+    used = [
+        plain[0],
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "name": "weather", "tool_call_id": "abc123XYZ", "content": '{"sky": "clear"}'},
+    ]
+    reasoned = [plain[0], {"role": "assistant", "reasoning_content": "hm\n", "content": "So."}, plain[2]]
+    thinking = {"chosen": [samples.CONVERSATION[2]]}
+    return [
+        row(plain[:1]),
+        row(plain),
+        row(samples.CONVERSATION[:2]),
+        row(samples.CONVERSATION),
+        row(reasoned),
+        row(plain, tools=tools),
+        row(samples.CONVERSATION[:2], tools=tools),
+        row([*used, *plain[1:]], tools=tools),
+        row(used, tools=tools),
+        row(plain[:1], tools=tools) | {"chosen": used[1:2]},
+        row(plain[:1]) | thinking,
+        row(plain[:1], chat_template_kwargs={"enable_thinking": False}),
+        row(plain[:1], chat_template_kwargs={"enable_thinking": True}) | thinking,
+    ]
 
 
+FAMILIES = re.compile(r"(llama3|mistral|qwen[23]|smollm|olmo|gemma3|phi[34])(?!.*_vl)")
 TEMPLATES = sorted(
-    path
-    for pattern in (
-        "llama3*",
-        "smollm*",
-        "qwen2.jinja",
-        "qwen2_5.jinja",
-        "qwen3.jinja",
-        "phi3*",
-        "olmo3*",
-        "gemma3.jinja",
-    )
-    for path in (Path(trl.__file__).parent / "chat_templates").glob(pattern)
+    path for path in (Path(trl.__file__).parent / "chat_templates").iterdir() if FAMILIES.match(path.name)
 )
+
+
+def assert_renders_alike(tmp_path, template):
+    """The tiny model's tokenizer is byte-level, so equal ids are equal bytes."""
+    tokenizer = peers.load_tokenizer(product.TINY_MODEL)
+    tokenizer.pad_token = None
+    tokenizer.chat_template = template.read_text()
+    rows = conversations()
+    ours = our_ids(tmp_path, product.TINY_MODEL, rows, **{"model.chat_template": template, "data.on_bad_row": "skip"})
+    for number, row in enumerate(rows, 1):
+        try:
+            theirs = peers.expected_ids(tokenizer, row)
+        except (jinja2.TemplateError, TypeError):
+            assert number not in ours, "transformers refuses this row"
+            continue
+        if number in ours and ours[number] == theirs:
+            continue
+        options = {"tokenize": False, "tools": row.get("tools"), **row.get("chat_template_kwargs", {})}
+        prompt = tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True, **options)
+        last_turn = row["prompt"][-1]["content"]
+        if last_turn not in prompt:
+            assert number not in ours, "the template drops this row's last turn"
+            continue
+        # The template renders the history anew once an answer follows, so the generation render's is kept.
+        for side in ("chosen", "rejected"):
+            whole = tokenizer.apply_chat_template(row["prompt"] + row[side], **options)
+            expected = prompt.rpartition(last_turn)[0] + last_turn + whole.rpartition(last_turn)[2]
+            assert tokenizer.decode(ours[number]["prompt_ids"] + ours[number][f"{side}_ids"]) == expected
 
 
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)
 def test_real_templates(tmp_path, template):
-    tokenizer = peers.load_tokenizer(product.TINY_MODEL)
-    tokenizer.pad_token = None
-    tokenizer.chat_template = template.read_text()
-    ours = our_ids(tmp_path, product.TINY_MODEL, conversations(), **{"model.chat_template": template})
-    assert ours == their_ids(tokenizer, conversations())
+    assert_renders_alike(tmp_path, template)
+
+
+@pytest.mark.parametrize("real_tokenizer", REAL, indirect=True)
+def test_models_own_templates(tmp_path, real_tokenizer):
+    (tmp_path / "own.jinja").write_text(peers.load_tokenizer(real_tokenizer).chat_template)
+    assert_renders_alike(tmp_path, tmp_path / "own.jinja")
 
 
 def test_mistral_keeps_the_system_message_in_the_prompt(tmp_path, test_data):

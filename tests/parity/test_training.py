@@ -1,5 +1,6 @@
 import json
 
+import families
 import peers
 import product
 import pytest
@@ -23,9 +24,14 @@ def compare(tmp_path, settings, trainer, tolerance):
         assert a["loss"] == pytest.approx(b["loss"], abs=1e-4)
         for key in a.keys() & b.keys() - {"rewards/accuracies"}:
             assert a[key] == pytest.approx(b[key], rel=1e-3, abs=1e-4), key
-    error = peers.update_error(
-        peers.load_model(settings["model.path"]), peers.load_model(tmp_path / "run" / "model"), trainer.model
-    )
+    base = settings["model.path"]
+    if "model.adapter" in settings:
+        start, end = (
+            peers.load_adapted(base, each) for each in (settings["model.adapter"], tmp_path / "run" / "adapter")
+        )
+    else:
+        start, end = peers.load_model(base), peers.load_model(tmp_path / "run" / "model")
+    error = peers.update_error(start, end, trainer.model)
     gap = max(abs(a["loss"] - b["loss"]) for a, b in zip(ours, theirs, strict=True))
     print(f"loss within {gap:.1e}, update within {error:.1e}")
     assert error < tolerance
@@ -56,14 +62,13 @@ def test_real_rows(tmp_path, test_data, name, algo, optimizer):
     compare(tmp_path, settings, trainer, OPTIMIZERS[optimizer][1])
 
 
-LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 MODELS = {
     "biases": {"attention_bias": True, "mlp_bias": True},
     "padding-token": {"pad_token_id": 3},
     "tied": {"tie_word_embeddings": True, "num_key_value_heads": 4},
     "head-dim": {"head_dim": 18, "num_key_value_heads": 1},
     "linear-rope": {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}},
-    "llama3-rope": {"rope_parameters": {"rope_type": "llama3", "rope_theta": 500.0, **LLAMA3}},
+    "llama3-rope": {"rope_parameters": {"rope_type": "llama3", "rope_theta": 500.0, **families.LLAMA3}},
     "bf16-shards": {"dtype": torch.bfloat16, "shard": "30KB"},
     "fp16": {"dtype": torch.float16},
 }
@@ -72,12 +77,43 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_model_variants(tmp_path, name):
     model = peers.make_model(tmp_path / "model", vocab_size=509, **MODELS[name])
-    settings = (
-        STEPS
-        | OPTIMIZERS["sgd"][0]
-        | {"model.path": model, "model.tokenizer": product.TINY_MODEL, "data.train": product.OWN_ROWS}
-    )
+    compare_on_own_rows(tmp_path, {"model.path": model})
+
+
+def compare_on_own_rows(tmp_path, changes):
+    own = {"model.path": product.TINY_MODEL, "model.tokenizer": product.TINY_MODEL, "data.train": product.OWN_ROWS}
+    settings = STEPS | OPTIMIZERS["sgd"][0] | own | changes
     compare(tmp_path, settings, peers.make_trainer(settings, product.read_rows(product.OWN_ROWS)[:8]), 1e-3)
+
+
+@pytest.mark.parametrize("name", families.CASES)
+def test_families(tmp_path, name):
+    model = peers.make_model(tmp_path / "model", vocab_size=509, **families.SHAPE | families.CASES[name])
+    compare_on_own_rows(tmp_path, {"model.path": model})
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3", "olmo3", "gemma3_text", "phi3, short"])
+def test_adapters(tmp_path, name):
+    model = peers.make_model(tmp_path / "model", vocab_size=509, **families.SHAPE | families.CASES[name])
+    adapter = peers.make_adapter(model, tmp_path / "adapter", r=4, lora_alpha=6, target_modules="all-linear")
+    compare_on_own_rows(tmp_path, {"model.path": model, "model.adapter": adapter, "training.learning_rate": 0.2})
+
+
+OBJECTIVES = [{"algo": algo} for algo in ("hinge", "ipo", "dpo_norm", "simpo", "cpo", "apo_zero", "apo_down")] + [
+    {"algo": "robust", "label_smoothing": 0.1},
+    {"algo": "simpo", "label_smoothing": 0.1, "sft_weight": 0.5},
+    {"algo": "dpo", "sft_weight": 0.5},
+]
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES, ids=lambda each: "-".join(map(str, each.values())))
+def test_objectives(tmp_path, objective):
+    compare_on_own_rows(tmp_path, {f"objective.{key}": value for key, value in objective.items()})
+
+
+def test_another_reference(tmp_path):
+    other = peers.make_model(tmp_path / "other", vocab_size=509, **families.SHAPE | families.CASES["qwen2"])
+    compare_on_own_rows(tmp_path, {"model.reference": other})
 
 
 def test_pretrained_model_trains_as_in_trl(tmp_path, smollm2):

@@ -1,5 +1,7 @@
 #include "support/files.h"
 
+#include <catch2/reporters/catch_reporter_event_listener.hpp>
+#include <catch2/reporters/catch_reporter_registrars.hpp>
 #include <zlib.h>
 
 #include <cstdlib>
@@ -9,6 +11,23 @@
 #include "base/machine.h"
 
 namespace prefopt::test {
+
+namespace {
+
+/// Keeps what the tests cache out of the user's own folder.
+class OwnCache final : public Catch::EventListenerBase {
+ public:
+  using EventListenerBase::EventListenerBase;
+  void testCaseStarting(const Catch::TestCaseInfo& /*test*/) override {
+    ::setenv("PREFOPT_CACHE", folder_.emplace().path().c_str(), 1);
+  }
+
+ private:
+  std::optional<Scratch> folder_;
+};
+CATCH_REGISTER_LISTENER(OwnCache)
+
+}  // namespace
 
 Scratch::Scratch() {
   std::string name = (fs::temp_directory_path() / "prefopt test XXXXXX").string();

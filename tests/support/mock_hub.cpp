@@ -12,6 +12,8 @@
 
 namespace prefopt::test {
 
+constexpr std::string_view kTree = "/api/datasets/org/data/tree/main?recursive=true";
+
 MockHub::MockHub(std::map<std::string, std::string> files, Fault fault)
     : files_(std::move(files)),
       fault_(std::move(fault)),
@@ -43,11 +45,29 @@ std::vector<MockHub::Request> MockHub::take_requests() {
   return std::exchange(requests_, {});
 }
 
+MockHub::Reply MockHub::list_page(size_t first) const {
+  Json page = Json::array({{{"type", "directory"}, {"path", "folder.jsonl"}}});
+  for (size_t index = 0; const auto& file : files_) {
+    if (index++ / 2 == first / 2) page.push_back({{"type", "file"}, {"path", file.first}});
+  }
+  Reply reply{200, {}, page.dump()};
+  if (first + 2 < files_.size())
+    reply.headers["Link"] = fmt::format("<{}{}&cursor={}>; rel=\"next\"", endpoint_, kTree, first + 2);
+  return reply;
+}
+
 MockHub::Reply MockHub::healthy_reply(const Request& request) const {
   const auto missing = [](int status, const char* code) {
     return Reply{status, {{"X-Error-Code", code}}, "no"};
   };
-  const std::string prefix = "/org/model/resolve/";
+  if (request.path.starts_with(kTree)) {
+    const size_t cursor = request.path.find("cursor=");
+    return list_page(cursor == std::string::npos
+                         ? 0
+                         : std::stoul(request.path.substr(cursor + std::string_view("cursor=").size())));
+  }
+  const std::string prefix =
+      request.path.starts_with("/datasets") ? "/datasets/org/data/resolve/" : "/org/model/resolve/";
   if (!request.path.starts_with(prefix)) return missing(401, "RepoNotFound");
   const size_t slash = request.path.find('/', prefix.size());
   const std::string revision = request.path.substr(prefix.size(), slash - prefix.size());

@@ -9,7 +9,8 @@
 
 namespace prefopt::test {
 
-/// A hub on the loopback interface that serves the repository "org/model".
+/// A hub on the loopback interface that serves its files as the model "org/model" and as the data set
+/// "org/data", whose list has two entries on each page.
 class MockHub {
  public:
   static constexpr const char* kCommit = "0123456789abcdef0123456789abcdef01234567";
@@ -39,6 +40,7 @@ class MockHub {
 
  private:
   void answer(int connection);
+  [[nodiscard]] Reply list_page(size_t first) const;
   [[nodiscard]] Reply healthy_reply(const Request& request) const;
 
   std::map<std::string, std::string> files_;

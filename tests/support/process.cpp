@@ -27,7 +27,8 @@ Outcome run_prefopt(std::vector<std::string> arguments, std::vector<std::string>
   const Scratch scratch;
   arguments.insert(arguments.begin(), PREFOPT_BINARY);
   // The first of two equal names wins.
-  variables.insert(variables.end(), {"HF_HUB_OFFLINE=1", "HF_HOME=" + scratch.path("hf"), "TERM=xterm"});
+  variables.insert(variables.end(), {"HF_HUB_OFFLINE=1", "HF_HOME=" + scratch.path("hf"),
+                                     "PREFOPT_CACHE=" + scratch.path("cache"), "TERM=xterm"});
   std::array<int, 2> ends{};
   const winsize size{24, 100, 0, 0};
   REQUIRE((terminal ? ::openpty(ends.data(), &ends[1], nullptr, nullptr, &size) : ::pipe(ends.data())) == 0);

@@ -10,12 +10,15 @@ namespace prefopt::test {
 struct Model {
   explicit Model(const std::string& folder = kTinyModel)
       : spec(parse_model_spec(read_json_object(fs::path(folder) / "config.json"))),
-        parameters(spec.layout()),
-        type(load_weights(ModelSource(folder, "main", {}), parameters)) {}
+        parameters(spec.layout()) {
+    const WeightFiles files(ModelSource(folder, "main", {}), spec.layout());
+    files.read_all(parameters);
+    type = files.type();
+  }
 
   ModelSpec spec;
   Parameters parameters;
-  StoredType type;
+  StoredType type = kFloat32;
 };
 
 }  // namespace prefopt::test

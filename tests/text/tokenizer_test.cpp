@@ -20,7 +20,7 @@ TEST_CASE("ids equal those of the tokenizers and sentencepiece libraries") {
     CAPTURE(name, text);
     CHECK(tokenizers.at(name).encode_with_prefix(text) == ids);
   }
-  CHECK(tokenizers.size() == 6);
+  CHECK(tokenizers.size() == 7);
 }
 
 TEST_CASE("any text survives a byte-level round trip") {
@@ -57,6 +57,7 @@ TEST_CASE("a component that is not implemented is refused by name") {
       {R"({"model": {"dropout": 0.1}})", "dropout"},
       {R"({"model": {"merges": ["no such"]}})", "not in the vocabulary"},
       {R"({"model": {"vocab": {"a": -1}}})", "token id -1"},
+      {R"({"model": {"vocab": {"a": 2e102}}})", "token id 2e+102"},
       {R"({"added_tokens": [3]})", "unexpected content"},
   }));
   const Scratch scratch;

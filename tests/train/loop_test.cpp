@@ -13,10 +13,7 @@ namespace {
 /// DPO on one pair a step, with a hook that spoils the steps in `spoiled`.
 struct Faulty final : Hook {
   Faulty(std::set<int64_t> steps, bool spoil_gradient)
-      : spoiled(std::move(steps)), in_gradient(spoil_gradient), examples(1) {
-    examples[0].prompt = {5, 6};
-    examples[0].answers = {{7, 8}, {9}};
-  }
+      : spoiled(std::move(steps)), in_gradient(spoil_gradient) {}
 
   LoopTotals run(int64_t steps) {
     const Config config =
@@ -27,9 +24,9 @@ struct Faulty final : Hook {
     const Decoder decoder(model.spec, model.parameters, {});
     const Objective objective(config.objective);
     StepRunner runner(collator, decoder, objective, false);
-    return run_loop(
-        {sampler, collator, decoder, objective, runner, optimizer, Schedule(config.training, steps)},
-        std::array<Hook*, 1>{this});
+    return run_loop({sampler, collator, decoder, objective, runner, optimizer,
+                     Schedule(config.training, steps), &decoder},
+                    std::array<Hook*, 1>{this});
   }
 
   void on_first_step() override { reference = examples[0].reference_logps[0]; }
@@ -43,7 +40,8 @@ struct Faulty final : Hook {
 
   std::set<int64_t> spoiled;
   bool in_gradient;
-  std::vector<Example> examples;
+  std::vector<Encoded> tokens{{{5, 6}, {{7, 8}, {9}}}};
+  std::vector<Example> examples = examples_of(tokens);
   Model model;
   double reference = 0;
   bool finished = false;
@@ -68,15 +66,17 @@ TEST_CASE("layers are recomputed only as memory requires") {
   const ModelSpec spec = Model().spec;
   Dataset data;
   data.train.resize(1);
-  data.train[0].prompt.resize(1000);
+  const Tokens prompt(1000);
+  data.train[0].prompt = prompt;
   TrainingConfig training = default_config().training;
   // The state takes 0.76 MB, and a layer keeps 348 floats for each row: 1.39 MB, counted twice.
-  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 7'000'000) == 0);
-  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 4'000'000) == 1);
-  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 1'000'000) == 2);
-  CHECK_THAT(
-      refusal([&] { count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 700'000); }),
-      ContainsSubstring("use a smaller model"));
+  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 760'000, 7'000'000) == 0);
+  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 760'000, 4'000'000) == 1);
+  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 760'000, 1'000'000) == 2);
+  CHECK_THAT(refusal([&] {
+               count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 760'000, 700'000);
+             }),
+             ContainsSubstring("use a smaller model"));
   training.epochs = 0.1;
   CHECK(count_steps(training, 30) == 3);
   CHECK(count_steps(training, 31) == 4);

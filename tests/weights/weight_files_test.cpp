@@ -1,5 +1,8 @@
+#include <ATen/ops/arange.h>
+
 #include <cmath>
 
+#include "base/random.h"
 #include "support/tiny_model.h"
 
 namespace prefopt::test {
@@ -21,7 +24,9 @@ TEST_CASE("weights come back from each type, in one file or in shards") {
   const fs::path folder = scratch.copy_model("model");
   fs::remove(folder / "model.safetensors");
   const Model source;
-  save_weights(source.parameters, type, folder, sharded ? 20'000 : kShardBytes);
+  save_weights(
+      source.parameters.layout(), [&](const Parameter& each) { return source.parameters.master(each); },
+      Weights::model, type, folder, sharded ? 20'000 : kShardBytes);
   CHECK(fs::exists(folder / "model.safetensors.index.json") == sharded);
   const Model loaded(folder);
   CHECK(loaded.type.scalar == type.scalar);
@@ -30,7 +35,7 @@ TEST_CASE("weights come back from each type, in one file or in shards") {
 
 TEST_CASE("unaligned data, scalars and empty tensors are read") {
   const Scratch scratch;
-  const SafetensorsReader reader(scratch.write(
+  const TensorFile reader(scratch.write(
       "odd",
       safetensors_bytes(
           R"({"flag":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},"none":{"dtype":"F32","shape":[0,3],"data_offsets":[1,1]},)"
@@ -92,17 +97,79 @@ TEST_CASE("a stored head of a tied model must equal the embedding") {
   const std::string folder = scratch.copy_model("model");
   const Model source;
   const auto save_with_head = [&](double scale) {
-    std::vector<NamedTensor> tensors{
-        {"lm_head.weight", source.parameters.weight("model.embed_tokens.weight").value * scale}};
-    for (const Parameter& each : source.parameters.layout().parameters())
-      tensors.push_back({each.name, source.parameters.weight(each.name).value});
-    write_safetensors(fs::path(folder) / "model.safetensors", tensors, kFloat32);
+    std::vector<Parameter> tensors = source.parameters.layout().parameters();
+    tensors.push_back(tensors[0]);
+    tensors.back().name = "lm_head.weight";
+    write_safetensors(
+        fs::path(folder) / "model.safetensors", tensors,
+        [&](const Parameter& each) {
+          return source.parameters.master(each) * (each.name == "lm_head.weight" ? scale : 1);
+        },
+        kFloat32);
   };
   save_with_head(1);
   CHECK(Model(folder).parameters.values().equal(source.parameters.values()));
   save_with_head(2);
   CHECK_THAT(load_refusal(folder), ContainsSubstring("tie_word_embeddings"));
   CHECK_THROWS_AS(save_with_head(INFINITY), RunError);
+}
+
+TEST_CASE("random tensors survive being written and read") {
+  Random random(5, 0);
+  Draws draw;
+  const Scratch scratch;
+  for (int round = 0; round < 20; ++round) {
+    const StoredType type =
+        StoredType::named(std::array{"fp32", "bf16", "fp16"}.at(round % 3)).value_or(kFloat32);
+    std::vector<Parameter> tensors;
+    std::map<std::string, at::Tensor> values;
+    for (uint64_t left = 1 + random.below(6); left > 0; --left) {
+      std::vector<int64_t> shape(1 + random.below(2));
+      for (int64_t& extent : shape) extent = static_cast<int64_t>(round == 0 ? 1100 : random.below(9));
+      tensors.push_back({fmt::format("\"é\\{}", left), shape, Parameter::Kind::matrix});
+      values[tensors.back().name] = draw(shape);
+    }
+    write_safetensors(
+        scratch.path("file"), tensors, [&](const Parameter& each) { return values.at(each.name); }, type);
+    const TensorFile file(scratch.path("file"));
+    REQUIRE(file.entries().size() == values.size());
+    for (const auto& [name, value] : values) {
+      const at::Tensor read = draw(file.entries().at(name).shape);
+      file.read(name, read);
+      REQUIRE(read.equal(value.to(type.scalar).to(at::kFloat)));
+    }
+  }
+}
+
+TEST_CASE("what torch.save wrote is read: views, transposes, parameters and each type") {
+  const TensorFile file("tests/fixtures/tensors.bin");
+  const at::Tensor grid = at::arange(12, at::kFloat).view({3, 4});
+  for (const auto& [name, expected] : std::map<std::string, at::Tensor>{{"grid", grid},
+                                                                        {"row", grid[1]},
+                                                                        {"transposed", grid.t()},
+                                                                        {"columns", grid.slice(1, 1, 3)},
+                                                                        {"parameter", grid},
+                                                                        {"bf16", grid},
+                                                                        {"fp16", grid}}) {
+    const at::Tensor read = Draws()(file.entries().at(name).shape);
+    file.read(name, read);
+    CHECK(read.equal(expected));
+  }
+  CHECK_THAT(refusal([&] { (void)file.type_of("counts"); }), ContainsSubstring("counts is I64"));
+}
+
+TEST_CASE("a pytorch_model.bin that is not whole is refused") {
+  const std::string whole = contents("tests/fixtures/tensors.bin");
+  const auto [bytes, message] =
+      GENERATE_REF(table<std::string, std::string>({{"", "cut off or damaged"},
+                                                    {whole.substr(0, whole.size() / 2), "cut off or damaged"},
+                                                    {"\x80\x02\x8A\x0A", "before PyTorch 1.6"},
+                                                    {whole, "no place for"}}));
+  const Scratch scratch;
+  const std::string folder = scratch.copy_model("model");
+  fs::remove(scratch.path("model/model.safetensors"));
+  scratch.write("model/pytorch_model.bin", bytes);
+  CHECK_THAT(load_refusal(folder), ContainsSubstring("pytorch_model.bin: ") && ContainsSubstring(message));
 }
 
 }  // namespace

@@ -26,20 +26,30 @@ Sgemm load_sgemm() {
   return reinterpret_cast<Sgemm>(function);
 }
 
+/// A matrix as BLAS describes it. The stride of an extent of 1 says nothing.
+struct Storage {
+  explicit Storage(const at::Tensor& matrix) {
+    const int inner = matrix.size(1) == 1 || matrix.stride(1) == 1 ? 1 : 0;
+    TORCH_CHECK(inner == 1 || matrix.size(0) == 1 || matrix.stride(0) == 1,
+                "a GEMM needs dense rows or columns");
+    order = inner == 1 ? 'N' : 'T';
+    leading = matrix.size(1 - inner) == 1 ? matrix.size(inner) : matrix.stride(1 - inner);
+  }
+
+  char order;
+  int64_t leading;
+};
+
 }  // namespace
 
 bool onednn_gemm(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
   static const Sgemm sgemm = load_sgemm();
   if (sgemm == nullptr) return false;
-  const auto dense = [](const at::Tensor& matrix) {
-    return matrix.is_contiguous() || matrix.t().is_contiguous();
-  };
-  const auto order = [](const at::Tensor& matrix) { return matrix.is_contiguous() ? 'N' : 'T'; };
-  const auto leading = [](const at::Tensor& matrix) { return matrix.size(matrix.is_contiguous() ? 1 : 0); };
-  TORCH_CHECK(out.is_contiguous() && dense(a) && dense(b), "a GEMM needs dense matrices");
+  const Storage left(a), right(b), result(out);
+  TORCH_CHECK(result.order == 'N', "a GEMM's result must be row-major");
   const int status =
-      sgemm(order(a), order(b), a.size(0), b.size(1), a.size(1), 1, a.data_ptr<float>(), leading(a),
-            b.data_ptr<float>(), leading(b), accumulate ? 1 : 0, out.data_ptr<float>(), out.size(1));
+      sgemm(left.order, right.order, a.size(0), b.size(1), a.size(1), 1, a.data_ptr<float>(), left.leading,
+            b.data_ptr<float>(), right.leading, accumulate ? 1 : 0, out.data_ptr<float>(), result.leading);
   TORCH_CHECK(status == 0, "oneDNN failed on ", a.sizes(), " @ ", b.sizes(), " with status ", status);
   return true;
 }

@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "ops/adamw_step.h"
+#include "ops/dropout_mask.h"
+#include "ops/gate.h"
 
 /// The vector kernels, on raw pointers and one thread: each call is a row or a range, and the op that calls
 /// it spreads those over threads. The instruction set is chosen when the program starts.
@@ -10,17 +12,21 @@ namespace prefopt::ops::cpu {
 
 /// `branch` may be null, and then `sum` is not written.
 void add_rms_norm(const float* x, const float* branch, const float* weight, int64_t width, float epsilon,
-                  float* sum, float* normed);
+                  float offset, float* sum, float* normed);
 /// `d_residual` may be null. Adds to `d_weight`.
 void add_rms_norm_backward(const float* d_normed, const float* d_residual, const float* sum,
-                           const float* weight, int64_t width, float epsilon, float* d_sum, float* d_weight);
+                           const float* weight, int64_t width, float epsilon, float offset, float* d_sum,
+                           float* d_weight);
 
-/// Rotates `heads` heads of `2 * half` values in place; a `direction` of -1 undoes it.
-void rope(float* row, int64_t heads, int64_t half, const float* cos, const float* sin, float direction);
+/// Rotates the first `2 * half` values of `heads` heads in place; a `direction` of -1 undoes it.
+void rope(float* row, int64_t heads, int64_t head_width, int64_t half, const float* cos, const float* sin,
+          float direction);
 
-void swiglu(const float* gate, const float* up, int64_t width, float* out);
+void swiglu(const float* gate, const float* up, int64_t width, Gate form, float* out);
 /// Overwrites `gate` and `up` with their gradients.
-void swiglu_backward(const float* d_out, int64_t width, float* gate, float* up);
+void swiglu_backward(const float* d_out, int64_t width, Gate form, float* gate, float* up);
+
+void dropout(const float* x, int64_t width, int64_t row_key, DropoutMask mask, float* out);
 
 float log_sum_exp(const float* logits, int64_t width);
 /// Overwrites `logits` with `scale * softmax(logits)`.

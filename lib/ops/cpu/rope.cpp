@@ -10,8 +10,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace prefopt::ops::cpu::HWY_NAMESPACE {
 
-void rotate(float* row, int64_t heads, int64_t half, const float* cos, const float* sin, float direction) {
-  for (float* low = row; low < row + heads * 2 * half; low += 2 * half) {
+void rotate(float* row, int64_t heads, int64_t head_width, int64_t half, const float* cos, const float* sin,
+            float direction) {
+  for (float* low = row; low < row + heads * head_width; low += head_width) {
     float* high = low + half;
     for_lanes(half, [&](auto lanes) HWY_ATTR {
       const Vector a = lanes.load(low);
@@ -32,8 +33,9 @@ namespace prefopt::ops::cpu {
 
 HWY_EXPORT(rotate);
 
-void rope(float* row, int64_t heads, int64_t half, const float* cos, const float* sin, float direction) {
-  HWY_DYNAMIC_DISPATCH(rotate)(row, heads, half, cos, sin, direction);
+void rope(float* row, int64_t heads, int64_t head_width, int64_t half, const float* cos, const float* sin,
+          float direction) {
+  HWY_DYNAMIC_DISPATCH(rotate)(row, heads, head_width, half, cos, sin, direction);
 }
 
 }  // namespace prefopt::ops::cpu

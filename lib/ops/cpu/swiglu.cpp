@@ -10,21 +10,29 @@
 HWY_BEFORE_NAMESPACE();
 namespace prefopt::ops::cpu::HWY_NAMESPACE {
 
-HWY_INLINE Vector sigmoid(Vector x) { return hn::Div(all(1), hn::Add(all(1), exponential(hn::Neg(x)))); }
+HWY_INLINE Vector quadratic(Vector x, double constant, double factor) {
+  return hn::MulAdd(hn::Mul(x, all(static_cast<float>(factor))), x, all(static_cast<float>(constant)));
+}
 
-void gate_forward(const float* gate, const float* up, int64_t width, float* out) {
+HWY_INLINE Vector opening(Vector x, Gate form) {
+  const Vector argument = hn::Mul(x, quadratic(x, form.linear, form.cubic));
+  return hn::Div(all(1), hn::Add(all(1), exponential(hn::Neg(argument))));
+}
+
+void gate_forward(const float* gate, const float* up, int64_t width, Gate form, float* out) {
   for_lanes(width, [&](auto lanes) HWY_ATTR {
     const Vector g = lanes.load(gate);
-    lanes.store(hn::Mul(hn::Mul(g, sigmoid(g)), lanes.load(up)), out);
+    lanes.store(hn::Mul(hn::Mul(g, opening(g, form)), lanes.load(up)), out);
   });
 }
 
-void gate_backward(const float* d_out, int64_t width, float* gate, float* up) {
+void gate_backward(const float* d_out, int64_t width, Gate form, float* gate, float* up) {
   for_lanes(width, [&](auto lanes) HWY_ATTR {
     const Vector g = lanes.load(gate);
-    const Vector s = sigmoid(g);
+    const Vector s = opening(g, form);
     const Vector upstream = hn::Mul(lanes.load(d_out), s);
-    const Vector slope = hn::MulAdd(g, hn::Sub(all(1), s), all(1));
+    const Vector slope =
+        hn::MulAdd(hn::Mul(g, hn::Sub(all(1), s)), quadratic(g, form.linear, 3 * form.cubic), all(1));
     lanes.store(hn::Mul(hn::Mul(upstream, lanes.load(up)), slope), gate);
     lanes.store(hn::Mul(upstream, g), up);
   });
@@ -39,12 +47,12 @@ namespace prefopt::ops::cpu {
 HWY_EXPORT(gate_forward);
 HWY_EXPORT(gate_backward);
 
-void swiglu(const float* gate, const float* up, int64_t width, float* out) {
-  HWY_DYNAMIC_DISPATCH(gate_forward)(gate, up, width, out);
+void swiglu(const float* gate, const float* up, int64_t width, Gate form, float* out) {
+  HWY_DYNAMIC_DISPATCH(gate_forward)(gate, up, width, form, out);
 }
 
-void swiglu_backward(const float* d_out, int64_t width, float* gate, float* up) {
-  HWY_DYNAMIC_DISPATCH(gate_backward)(d_out, width, gate, up);
+void swiglu_backward(const float* d_out, int64_t width, Gate form, float* gate, float* up) {
+  HWY_DYNAMIC_DISPATCH(gate_backward)(d_out, width, form, gate, up);
 }
 
 }  // namespace prefopt::ops::cpu

@@ -2,6 +2,7 @@
 #include <ATen/ops/randn.h>
 
 #include "ops/adamw.h"
+#include "ops/dropout.h"
 #include "ops/linear.h"
 #include "ops/log_probs.h"
 #include "ops/rms_norm.h"
@@ -39,7 +40,7 @@ Trial rope(Inputs& in, int64_t rows, int64_t width) {
   const at::Tensor turns = in.floats({rows, half});
   return {[kernels = in.backend.kernels, qkv = in.stored({rows, width}), heads = width / (2 * half),
            angles = ops::Angles{turns.cos(), turns.sin()}] {
-            ops::rope(kernels, qkv, heads, angles);
+            ops::rope(kernels, qkv, heads, 2 * angles.cos.size(1), angles);
             return Tensors{qkv};
           },
           2};
@@ -59,6 +60,14 @@ Trial swiglu_backward(Inputs& in, int64_t rows, int64_t width) {
             return Tensors{gate_up};
           },
           5};
+}
+
+Trial dropout(Inputs& in, int64_t rows, int64_t width) {
+  return {[kernels = in.backend.kernels, x = in.stored({rows, width}),
+           keys = in.floats({rows}).abs().mul(1 << 29).to(at::kLong)] {
+            return Tensors{ops::dropout(kernels, x, keys, {0.25, 7})};
+          },
+          2};
 }
 
 /// A vocabulary is many times a hidden size, so the logits are laid out in fewer, longer rows.
@@ -131,6 +140,7 @@ std::vector<Check> kernel_checks() {
           {"RoPE", rope},
           {"SwiGLU", swiglu},
           {"SwiGLU, backward", swiglu_backward},
+          {"dropout", dropout},
           {"log-probs", log_probs},
           {"log-probs, backward", log_probs_backward},
           {"gradient norm", gradient_norm},

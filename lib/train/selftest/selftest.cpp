@@ -109,9 +109,9 @@ void require_sound(const ops::Backend& backend, bool compile) {
     if (error <= tolerance(backend)) continue;
     std::string advice =
         backend.kernels != ops::Kernels::plain ? "training.fused_kernels=false" : "training.device=cpu";
-    if (check.name == "attention")
+    if (check.name.starts_with("attention"))
       advice = "the other training.precision, which uses another attention kernel";
-    if (check.name == "planned steps") advice = "training.compile_model=false";
+    if (check.name.starts_with("planned steps")) advice = "training.compile_model=false";
     throw RunError(
         "the self-test failed, and nothing was trained: \"{}\" in {} is off by {:.1e} (limit {:.0e}); try "
         "{}. "

@@ -14,15 +14,15 @@ using Tensors = std::vector<at::Tensor>;
 constexpr int64_t kVocabulary = 203;
 
 /// Four pairs of different lengths, up to about `rows` each. One has an answer of a single token.
-std::vector<Example> make_pairs(int64_t rows) {
+std::vector<Encoded> make_pairs(int64_t rows) {
   Random random(0, 0);
   const auto text = [&](int64_t length) {
     Tokens tokens(length);
     for (Token& token : tokens) token = static_cast<Token>(random.below(kVocabulary));
     return tokens;
   };
-  std::vector<Example> pairs(4);
-  for (int64_t index = 0; Example& pair : pairs) {
+  std::vector<Encoded> pairs(4);
+  for (int64_t index = 0; Encoded& pair : pairs) {
     pair.prompt = text(1 + rows / (2 + index));
     pair.answers = {text(2 + index), text(1 + index * rows / 4)};
     ++index;
@@ -31,9 +31,12 @@ std::vector<Example> make_pairs(int64_t rows) {
 }
 
 /// On a padded stream, so that empty sequences and unused keys are part of it.
+template <bool kSlides>
 Trial attention(Inputs& in, int64_t rows, int64_t width) {
-  const ops::Heads heads{4, 2, width % 64 == 0 ? 64 : 10};
-  std::vector<Example> pairs = make_pairs(rows);
+  const ops::Heads heads{
+      .query = 4, .key_value = 2, .width = width % 64 == 0 ? 64 : 10, .window = kSlides ? 1 + rows / 3 : 0};
+  const std::vector<Encoded> tokens = make_pairs(rows);
+  std::vector<Example> pairs = examples_of(tokens);
   const Collator collator{.padding = Padding::longest};
   StreamTensors stream(collator.classic_shape(batch_of(pairs)), 3, in.backend.options.device());
   stream.fill(collator.collate(batch_of(pairs)), 1);
@@ -47,32 +50,43 @@ Trial attention(Inputs& in, int64_t rows, int64_t width) {
 }
 
 /// Two steps of SGD, each of two micro-batches, so that a plan is replayed on other streams and other
-/// weights.
-Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile) {
-  const ModelSpec spec = parse_model_spec({{"model_type", "llama"},
+/// weights. The model is a llama, or else a gemma, which differs from it the most, under an adapter with
+/// dropout.
+Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile, bool adapted) {
+  const ModelSpec spec = parse_model_spec({{"model_type", adapted ? "gemma3_text" : "llama"},
+                                           {"head_dim", 16},
+                                           {"sliding_window", 5},
+                                           {"sliding_window_pattern", 2},
+                                           {"query_pre_attn_scalar", 24},
                                            {"vocab_size", kVocabulary},
                                            {"hidden_size", 64},
                                            {"intermediate_size", 88},
                                            {"num_hidden_layers", 2},
                                            {"num_attention_heads", 4},
                                            {"num_key_value_heads", 2}});
-  Parameters parameters(spec.layout(), backend.options);
-  parameters.randomize(0.1, 0);
+  Parameters base(spec.layout(), backend.options,
+                  adapted ? Parameters::Use::frozen : Parameters::Use::trained);
+  base.randomize(0.1, 0, 1 - spec.norm_offset);
+  const Adapter adapter(new_adapter_spec({.rank = 3, .alpha = 3, .targets = {}, .dropout = 0.1}, spec),
+                        backend.options);
+  adapter.randomize(0);
+  const Parameters& parameters = adapted ? adapter.parameters : base;
   const at::Tensor start = parameters.values().clone();
   Config config = default_config();
   config.training.optimizer = "sgd";
   const Objective objective(config.objective);
   const Collator collator{
       {4, 2, 1 << 20}, true, false, compile ? Padding::max_length : Padding::none, rows + 6};
-  const Decoder decoder(spec, parameters, backend, 1);
+  const Decoder decoder(spec, base, backend, 1, adapted ? &adapter : nullptr);
   Optimizer optimizer(config.training, parameters, backend.kernels);
   StepRunner runner(collator, decoder, objective, compile);
-  std::vector<Example> pairs = make_pairs(rows);
+  const std::vector<Encoded> tokens = make_pairs(rows);
+  std::vector<Example> pairs = examples_of(tokens);
   const Batch step = batch_of(pairs);
   score_reference(decoder, collator, {&step, 1});
   std::vector<double> losses;
   for (int round = 0; round < 2; ++round) {
-    runner.accumulate(step);
+    runner.accumulate(step, round);
     losses.push_back(runner.take_metrics(step)["loss"].get<double>());
     optimizer.step(0.05, optimizer.gradient_norm().item<double>());
   }
@@ -82,12 +96,18 @@ Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile) {
 }  // namespace
 
 std::vector<Check> stream_checks(bool compile) {
-  const auto steps = [compile](Inputs& in, int64_t rows, int64_t /*width*/) -> Trial {
-    return {[=, backend = in.backend, planned = compile && !in.is_oracle] {
-      return train_briefly(backend, rows, planned);
-    }};
+  const auto steps = [compile](bool adapted) {
+    return [=](Inputs& in, int64_t rows, int64_t /*width*/) -> Trial {
+      return {[=, backend = in.backend, planned = compile && !in.is_oracle] {
+        return train_briefly(backend, rows, planned, adapted);
+      }};
+    };
   };
-  return {{"attention", attention}, {compile ? "planned steps" : "steps", steps}};
+  const std::string name = compile ? "planned steps" : "steps";
+  return {{"attention", attention<false>},
+          {"attention, sliding", attention<true>},
+          {name, steps(false)},
+          {name + ", LoRA", steps(true)}};
 }
 
 }  // namespace prefopt::selftest

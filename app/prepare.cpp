@@ -1,0 +1,26 @@
+#include <iostream>
+#include <memory>
+
+#include "base/unicode.h"
+#include "commands.h"
+#include "train/inputs.h"
+
+namespace prefopt {
+
+void add_prepare_command(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand(
+      "prepare", "Download and tokenise all that a run needs, so that it can train offline");
+  command.footer("Example: prefopt prepare configs/quickstart.yaml");
+  const auto arguments = std::make_shared<ConfigArguments>();
+  arguments->declare(command);
+  command.callback([arguments] {
+    const Config config = arguments->load();
+    const Inputs inputs(config);
+    const InputWeights weights(config, inputs);
+    model_files(inputs.model, {}, kFloat32);  // fetches what saving copies
+    std::cout << printable(fmt::format("{}\nthe data took {:.2f} s; this run now needs no network\n",
+                                       inputs.data.describe(), inputs.data.seconds));
+  });
+}
+
+}  // namespace prefopt

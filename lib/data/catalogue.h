@@ -1,0 +1,21 @@
+#pragma once
+
+#include "config/config.h"
+#include "data/listing.h"
+
+namespace prefopt {
+
+/// Which side of the data a source is for, which decides the split where none is named.
+enum class Purpose : uint8_t { train, eval };
+
+struct Selection {
+  std::vector<std::string> names;
+  std::string description;  ///< the subset and split, for people; may be empty
+};
+
+/// The files of the subset and split that `source` asks for, as the `datasets` library finds them: from the
+/// files of `save_to_disk`, from `configs` in a README, or from the names of files and folders. A choice that
+/// is ambiguous is an InputError that lists the options.
+Selection select_files(const Listing& listing, const Source& source, Purpose purpose);
+
+}  // namespace prefopt

@@ -1,0 +1,221 @@
+#include <arrow/array.h>
+#include <arrow/extension_type.h>
+#include <arrow/io/file.h>
+#include <arrow/ipc/reader.h>
+#include <arrow/record_batch.h>
+#include <arrow/scalar.h>
+#include <arrow/util/byte_size.h>
+#include <parquet/arrow/reader.h>
+#include <parquet/exception.h>
+#include <parquet/properties.h>
+
+#include "base/unicode.h"
+#include "data/readers/readers.h"
+
+namespace prefopt {
+namespace {
+
+using Batch = std::shared_ptr<arrow::RecordBatch>;
+
+constexpr int64_t kBatchRows = 256;
+
+void check(const arrow::Status& status) {
+  if (!status.ok())
+    throw InputError("the file is cut off or damaged ({:.200}); copy or download it again", status.message());
+}
+
+template <class T>
+T checked(arrow::Result<T> result) {
+  check(result.status());
+  return std::move(result).ValueUnsafe();
+}
+
+/// One row's cells as the JSON that the same row would be in a JSONL file, within the same limits.
+class Converter {
+ public:
+  Json row(const arrow::RecordBatch& batch, int64_t index) {
+    Json object = Json::object();
+    for (int column = 0; column < batch.num_columns(); ++column)
+      object[text(batch.column_name(column))] = cell(*batch.column(column), index, 1);
+    return object;
+  }
+
+ private:
+  void spend(size_t bytes) {
+    if ((bytes_ += bytes) > kMaxRowBytes)
+      throw InputError("the row is larger than the limit of {} MiB", kMaxRowBytes >> 20);
+  }
+
+  std::string text(std::string_view value) {
+    spend(value.size());
+    if (!is_utf8(value)) throw InputError("a string is not valid UTF-8");
+    return std::string(value);
+  }
+
+  template <class Array>
+  Json string(const arrow::Array& array, int64_t index) {
+    const std::string_view value = static_cast<const Array&>(array).GetView(index);
+    // Older writers store text as bytes. Other bytes, such as an image's, are of no use here.
+    return arrow::is_binary(array.type_id()) && !is_utf8(value) ? Json() : Json(text(value));
+  }
+
+  template <class Array>
+  Json list(const arrow::Array& array, int64_t index, int depth) {
+    const auto& lists = static_cast<const Array&>(array);
+    Json items = Json::array();
+    for (int64_t item = 0; item < lists.value_length(index); ++item)
+      items.push_back(cell(*lists.values(), lists.value_offset(index) + item, depth + 1));
+    return items;
+  }
+
+  /// Every struct of a column has the fields of all. A null one was absent, which templates can tell.
+  Json object(const arrow::StructArray& array, int64_t index, int depth) {
+    Json fields = Json::object();
+    for (int field = 0; field < array.num_fields(); ++field) {
+      const std::string& name = array.type()->field(field)->name();
+      Json value = cell(*array.field(field), index, depth + 1);
+      if (!value.is_null() || name == "content") fields[text(name)] = std::move(value);
+    }
+    return fields;
+  }
+
+  Json scalar(const arrow::Array& array, int64_t index) {
+    const std::string spelling = checked(array.GetScalar(index))->ToString();
+    if (array.type_id() == arrow::Type::DOUBLE)
+      return static_cast<const arrow::DoubleArray&>(array).Value(index);
+    const bool literal = arrow::is_numeric(array.type_id()) || array.type_id() == arrow::Type::BOOL;
+    if (!literal) return is_utf8(spelling) ? Json(text(spelling)) : Json();
+    return Json::accept(spelling) ? Json::parse(spelling) : Json();
+  }
+
+  Json cell(const arrow::Array& array, int64_t index, int depth) {
+    spend(2);
+    if (depth > kMaxJsonDepth) throw InputError("nested deeper than the limit of {}", kMaxJsonDepth);
+    if (array.IsNull(index)) return nullptr;
+    switch (array.type_id()) {
+      case arrow::Type::STRING:
+      case arrow::Type::BINARY:
+        return string<arrow::BinaryArray>(array, index);
+      case arrow::Type::LARGE_STRING:
+      case arrow::Type::LARGE_BINARY:
+        return string<arrow::LargeBinaryArray>(array, index);
+      case arrow::Type::STRING_VIEW:
+        return string<arrow::BinaryViewArray>(array, index);
+      case arrow::Type::INT32:
+        return static_cast<const arrow::Int32Array&>(array).Value(index);
+      case arrow::Type::INT64:
+        return static_cast<const arrow::Int64Array&>(array).Value(index);
+      case arrow::Type::LIST:
+        return list<arrow::ListArray>(array, index, depth);
+      case arrow::Type::LARGE_LIST:
+        return list<arrow::LargeListArray>(array, index, depth);
+      case arrow::Type::FIXED_SIZE_LIST:
+        return list<arrow::FixedSizeListArray>(array, index, depth);
+      case arrow::Type::MAP: {
+        Json entries = Json::object();
+        for (const Json& entry : list<arrow::ListArray>(array, index, depth)) {
+          const Json& key = entry.front();
+          entries[key.is_string() ? key.get<std::string>() : key.dump()] =
+              entry.size() > 1 ? entry.back() : Json();
+          if (entries.size() > kMaxJsonKeys)
+            throw InputError("a map has more than the limit of {} keys", kMaxJsonKeys);
+        }
+        return entries;
+      }
+      case arrow::Type::STRUCT:
+        return object(static_cast<const arrow::StructArray&>(array), index, depth);
+      case arrow::Type::DICTIONARY: {
+        const auto& coded = static_cast<const arrow::DictionaryArray&>(array);
+        return cell(*coded.dictionary(), coded.GetValueIndex(index), depth + 1);
+      }
+      case arrow::Type::EXTENSION: {
+        const auto& extended = static_cast<const arrow::ExtensionArray&>(array);
+        Json stored = cell(*extended.storage(), index, depth + 1);
+        const bool is_json =
+            extended.extension_type()->extension_name() == "arrow.json" && stored.is_string();
+        return is_json ? parse_json(stored.get_ref<const std::string&>()) : stored;
+      }
+      default:
+        return scalar(array, index);
+    }
+  }
+
+  size_t bytes_ = 0;
+};
+
+/// Returns what gives each batch in turn, and then null.
+std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format) {
+  const auto file = checked(arrow::io::ReadableFile::Open(path.string()));
+  arrow::ipc::IpcReadOptions options;
+  options.use_threads = false;
+  if (format == ArrowFormat::stream) {
+    return [reader = checked(arrow::ipc::RecordBatchStreamReader::Open(file, options))] {
+      return checked(reader->Next());
+    };
+  }
+  if (format == ArrowFormat::file) {
+    return [reader = checked(arrow::ipc::RecordBatchFileReader::Open(file, options)), index = 0]() mutable {
+      return index < reader->num_record_batches() ? checked(reader->ReadRecordBatch(index++)) : nullptr;
+    };
+  }
+  // Page by page: one row group may be the whole file.
+  parquet::ReaderProperties pages;
+  pages.enable_buffered_stream();
+  pages.set_page_checksum_verification(true);
+  parquet::ArrowReaderProperties batching;
+  batching.set_batch_size(kBatchRows);
+  batching.set_pre_buffer(false);
+  batching.set_arrow_extensions_enabled(true);
+  parquet::arrow::FileReaderBuilder builder;
+  check(builder.Open(file, pages));
+  const std::shared_ptr<parquet::arrow::FileReader> owner = checked(builder.properties(batching)->Build());
+  const std::shared_ptr<arrow::RecordBatchReader> reader = checked(owner->GetRecordBatchReader());
+  return [owner, reader] { return checked(reader->Next()); };
+}
+
+class ArrowRecords final : public RecordReader {
+ public:
+  ArrowRecords(const fs::path& path, std::string name, ArrowFormat format) : name_(std::move(name)) {
+    guarded([&] { next_batch_ = open_batches(path, format); });
+  }
+
+  std::optional<Record> next() override {
+    while (!batch_ || index_ == batch_->num_rows()) {
+      guarded([&] {
+        batch_ = next_batch_();
+        if (batch_) check(batch_->ValidateFull());
+      });
+      if (!batch_) return std::nullopt;
+      index_ = 0;
+      row_bytes_ = arrow::util::TotalBufferSize(*batch_) / std::max<int64_t>(batch_->num_rows(), 1);
+    }
+    return Record{fmt::format(": row {}", ++rows_), row_bytes_,
+                  [batch = batch_, index = index_++] { return Converter().row(*batch, index); }};
+  }
+
+ private:
+  void guarded(const std::function<void()>& work) const {
+    at_place(name_, [&] {
+      try {
+        work();
+      } catch (const parquet::ParquetException& error) {
+        check(arrow::Status::Invalid(error.what()));
+      }
+    });
+  }
+
+  std::string name_;
+  std::function<Batch()> next_batch_;
+  Batch batch_;
+  int64_t index_ = 0;
+  int64_t rows_ = 0;
+  size_t row_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<RecordReader> read_arrow(const fs::path& path, const std::string& name, ArrowFormat format) {
+  return std::make_unique<ArrowRecords>(path, name, format);
+}
+
+}  // namespace prefopt

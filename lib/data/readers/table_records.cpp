@@ -1,0 +1,195 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+#include <span>
+
+#include "base/unicode.h"
+#include "data/readers/readers.h"
+
+namespace prefopt {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+constexpr int kMostTitleLines = 20;
+constexpr size_t kMaxColumns = 2000;
+constexpr std::string_view kDelimiters = ",;\t|";
+
+struct Dialect {
+  char delimiter = ',';
+  bool padded = false;  ///< whether a space follows each delimiter, as it does in the header
+};
+
+/// One row's cells, by RFC 4180, from its lines in turn.
+class Splitter {
+ public:
+  explicit Splitter(Dialect dialect) : dialect_(dialect) {}
+
+  /// Returns whether the row is complete, which it is not while a quote is open.
+  bool feed(std::string_view line) {
+    if (state_ == State::quoted) cells.back() += '\n';
+    for (const char c : line) take(c);
+    return state_ != State::quoted;
+  }
+
+  Cells cells = Cells(1);
+  std::string fault;
+
+ private:
+  enum class State : uint8_t { after_delimiter, start, plain, quoted, after_quote };
+
+  void take(char c) {
+    if (state_ == State::after_delimiter) {
+      state_ = State::start;
+      if (dialect_.padded && c == ' ') return;
+    }
+    if (c == '"' && state_ != State::plain) {
+      if (state_ == State::after_quote) cells.back() += c;
+      state_ = state_ == State::quoted ? State::after_quote : State::quoted;
+    } else if (state_ == State::quoted) {
+      cells.back() += c;
+    } else if (c == dialect_.delimiter) {
+      if (cells.size() < kMaxColumns)
+        cells.emplace_back();
+      else
+        fault = fmt::format("the row has more than the limit of {} cells", kMaxColumns);
+      state_ = State::after_delimiter;
+    } else if (state_ != State::after_quote || c != ' ') {
+      if (state_ == State::after_quote)
+        fault = fmt::format(
+            "cell {} goes on after its closing quote; quote the whole cell, and double the quotes inside it",
+            cells.size());
+      cells.back() += c;
+      state_ = State::plain;
+    }
+  }
+
+  Dialect dialect_;
+  State state_ = State::start;
+};
+
+bool is_blank(std::span<const std::string> cells) {
+  return std::ranges::all_of(cells, [](const std::string& cell) { return trim(cell).empty(); });
+}
+
+Json row_of(const Cells& header, const Splitter& row) {
+  if (!std::ranges::all_of(row.cells, is_utf8))
+    throw InputError("not valid UTF-8; save the file as UTF-8 (in Excel, as \"CSV UTF-8\")");
+  if (!row.fault.empty()) throw InputError("{}", row.fault);
+  if (row.cells.size() < header.size() || !is_blank(std::span(row.cells).subspan(header.size()))) {
+    throw InputError(
+        "the row has {} cells and the header {}; quote each cell that holds the delimiter or a line break",
+        row.cells.size(), header.size());
+  }
+  Json object = Json::object();
+  for (size_t column = 0; column < header.size(); ++column) {
+    if (!header[column].empty()) object[header[column]] = row.cells[column];
+  }
+  return object;
+}
+
+class Table final : public RecordReader {
+ public:
+  Table(std::unique_ptr<LineReader> lines, std::string name, const Columns& columns)
+      : lines_(std::move(lines)), name_(std::move(name)) {
+    const Cells wanted = columns.chosen.empty() ? Cells{"chosen", "chosen_ids", "completion", "messages"}
+                                                : Cells{columns.chosen};
+    Cells widest;  // of the first line that has several names
+    int widest_line = 0;
+    for (int count = 0; count < kMostTitleLines;) {
+      const auto line = lines_->next();
+      if (!line) break;
+      if (!trim(*line).empty()) ++count;
+      for (const char delimiter : kDelimiters) {
+        Cells names = names_in(*line, delimiter);
+        if (is_header(names, wanted)) {
+          adopt_header(*line, delimiter, std::move(names));
+          return;
+        }
+        if (names.size() > widest.size() && (widest.size() < 2 || count == widest_line)) {
+          widest = std::move(names);
+          widest_line = count;
+        }
+      }
+    }
+    widest.resize(std::min<size_t>(widest.size(), 20));
+    std::ranges::transform(widest, widest.begin(), excerpt);
+    throw InputError(
+        "{}: no column \"{}\" in a header within the first {} lines (found: {}); name yours in data.columns",
+        name_, wanted[0], kMostTitleLines, fmt::join(widest, ", "));
+  }
+
+  [[nodiscard]] bool has_text_cells() const override { return true; }
+
+  std::optional<Record> next() override {
+    while (auto line = lines_->next()) {
+      if (*line == header_line_) continue;  // as in files that were joined
+      const int64_t first_line = lines_->line_number();
+      Splitter row(dialect_);
+      size_t bytes = line->size();
+      while (!row.feed(*line)) {
+        line = lines_->next();
+        if (!line || (bytes += line->size() + 1) > kMaxRowBytes) {
+          throw InputError(
+              "{}:{}: a quote is not closed {}; double each quote that is part of a cell's text", name_,
+              first_line,
+              line ? fmt::format("within the limit of {} MiB", kMaxRowBytes >> 20) : "before the file ends");
+        }
+      }
+      if (is_blank(row.cells)) continue;
+      return Record{fmt::format(":{}", first_line), bytes + row.cells.size() * sizeof(std::string),
+                    [header = header_, row = std::move(row)] { return row_of(*header, row); }};
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static Cells names_in(const std::string& line, char delimiter) {
+    Splitter header({delimiter, true});
+    header.feed(line);
+    for (std::string& name : header.cells) name = std::string(trim(name));
+    while (!header.cells.empty() && header.cells.back().empty()) header.cells.pop_back();
+    return std::move(header.cells);
+  }
+
+  /// A lone name is more likely a title, unless it is the one column that needs no other.
+  static bool is_header(const Cells& names, const Cells& wanted) {
+    return std::ranges::any_of(names, [&](const std::string& name) {
+      return (names.size() > 1 || to_lower(name) == "messages") &&
+             std::ranges::any_of(
+                 wanted, [&](const std::string& each) { return to_lower(trim(each)) == to_lower(name); });
+    });
+  }
+
+  void adopt_header(const std::string& line, char delimiter, Cells names) {
+    if (!is_utf8(line))
+      throw InputError("{}:{}: not valid UTF-8; save the file as UTF-8", name_, lines_->line_number());
+    std::set<std::string> seen;
+    for (const std::string& name : names) {
+      if (!name.empty() && !seen.insert(name).second)
+        throw InputError("{}:{}: two columns are called \"{}\"; rename one", name_, lines_->line_number(),
+                         excerpt(name));
+    }
+    header_ = std::make_shared<const Cells>(std::move(names));
+    header_line_ = line;
+    dialect_ = {delimiter, true};
+    for (size_t at = line.find(delimiter); at != std::string::npos; at = line.find(delimiter, at + 1))
+      dialect_.padded &= at + 1 < line.size() && line[at + 1] == ' ';
+  }
+
+  std::unique_ptr<LineReader> lines_;
+  std::string name_;
+  Dialect dialect_;
+  std::string header_line_;
+  std::shared_ptr<const Cells> header_;
+};
+
+}  // namespace
+
+std::unique_ptr<RecordReader> read_table(std::unique_ptr<LineReader> lines, const std::string& name,
+                                         const Columns& columns) {
+  return std::make_unique<Table>(std::move(lines), name, columns);
+}
+
+}  // namespace prefopt

@@ -1,0 +1,73 @@
+#include "data/records.h"
+
+#include <array>
+
+#include "base/unicode.h"
+#include "data/readers/readers.h"
+
+namespace prefopt {
+namespace {
+
+void refuse_other_formats(const std::string& name, std::string_view start) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kOthers{{
+      {"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` in its folder"},
+      {"PK\x03\x04", "a zip archive or a workbook; unpack it, or save it as CSV"},
+      {"\xD0\xCF\x11\xE0", "a workbook; save it as CSV"},
+      {"\x28\xB5\x2F\xFD", "compressed with zstd; unpack it, or use gzip"},
+      {"\xFD"
+       "7zXZ",
+       "compressed with xz; unpack it, or use gzip"},
+      {"BZh9", "compressed with bzip2; unpack it, or use gzip"},
+      {"PAR1", "Parquet, gzipped or through a pipe; name the plain file"},
+      {"\xFF\xFF\xFF\xFF", "Arrow, gzipped or through a pipe; name the plain file"},
+  }};
+  for (const auto& [magic, what] : kOthers) {
+    if (start.starts_with(magic)) throw InputError("{}: this is {}", name, what);
+  }
+}
+
+}  // namespace
+
+std::string format_by_name(std::string_view name) {
+  std::string lower = to_lower(name);
+  if (lower.ends_with(".gz")) lower.resize(lower.size() - 3);
+  const std::string ending = fs::path(lower).extension();
+  if (ending == ".json" || ending == ".jsonl" || ending == ".ndjson") return "json";
+  if (ending == ".csv" || ending == ".tsv") return "csv";
+  return ending == ".parquet" || ending == ".arrow" ? ending.substr(1) : "";
+}
+
+std::unique_ptr<RecordReader> open_text_records(const fs::path& path, const std::string& name,
+                                                const Columns& columns) {
+  auto lines = std::make_unique<LineReader>(path, kMaxRowBytes);
+  refuse_other_formats(name, lines->peek());
+  const std::string_view start = trim_start(lines->peek());
+  const std::string_view second = trim_start(start.substr(std::min<size_t>(start.size(), 1)));
+  const bool objects = start.starts_with('{') && second.starts_with('"');
+  const bool array = start.starts_with('[') && (second.starts_with('{') || second.starts_with(']'));
+  if (!objects && !array && !start.empty() && format_by_name(name) != "json")
+    return read_table(std::move(lines), name, columns);
+  const bool spread = trim(start.substr(0, start.find_first_of("\r\n"))) == "{";
+  return start.starts_with('[') || spread ? read_json_values(std::move(lines), name)
+                                          : read_json_lines(std::move(lines));
+}
+
+std::unique_ptr<RecordReader> open_records(const fs::path& path, const std::string& name,
+                                           const Columns& columns) {
+  if (std::error_code unreadable; fs::is_regular_file(path, unreadable)) {
+    std::string magic(6, '\0');
+    File(path, File::Mode::read).read_some(magic.data(), std::ssize(magic));
+    if (magic.starts_with("PAR1")) return read_arrow(path, name, ArrowFormat::parquet);
+    if (magic == "ARROW1") return read_arrow(path, name, ArrowFormat::file);
+    if (magic.starts_with("\xFF\xFF\xFF\xFF")) return read_arrow(path, name, ArrowFormat::stream);
+  }
+  if (const std::string format = format_by_name(name);
+      fs::exists(path) && (format == "parquet" || format == "arrow")) {
+    LineReader lines(path, kMaxRowBytes);
+    refuse_other_formats(name, lines.peek());
+    throw InputError("{}: the file does not start as {} files do; copy or download it again", name, format);
+  }
+  return open_text_records(path, name, columns);
+}
+
+}  // namespace prefopt

@@ -1,0 +1,93 @@
+#include "data/token_file.h"
+
+#include <array>
+#include <cstring>
+
+namespace prefopt {
+namespace {
+
+constexpr int64_t kTokenFormat = 1;
+
+struct Entry {
+  int64_t row;
+  uint64_t prompt_key;
+  int32_t prompt;
+  int32_t answer_count;
+  std::array<int32_t, 2> answers;
+};
+
+struct Footer {
+  int64_t token_bytes;
+  int64_t entry_bytes;
+  int64_t note_bytes;
+  int64_t format;
+};
+
+template <class T>
+std::string_view bytes_of(const T* values, size_t count) {
+  return {reinterpret_cast<const char*>(values), count * sizeof(T)};
+}
+
+}  // namespace
+
+void TokenWriter::write(std::string_view bytes) {
+  checksum_.add_bytes(bytes);
+  file_.write(bytes);
+}
+
+void TokenWriter::add(const Encoded& example, int64_t row) {
+  constexpr size_t kWriteBytes = size_t{1} << 20;
+  const auto put = [&](const Tokens& tokens) {
+    pending_ += bytes_of(tokens.data(), tokens.size());
+    token_bytes_ += static_cast<int64_t>(tokens.size() * sizeof(Token));
+    return static_cast<int32_t>(tokens.size());
+  };
+  Entry entry{row, example.prompt_key, put(example.prompt), 0, {}};
+  for (const Tokens& answer : example.answers) entry.answers.at(entry.answer_count++) = put(answer);
+  entries_ += bytes_of(&entry, 1);
+  if (pending_.size() >= kWriteBytes) write(std::exchange(pending_, {}));
+}
+
+void TokenWriter::finish(const LargeJson& notes) {
+  const std::string text = notes.dump(-1, ' ', false, LargeJson::error_handler_t::replace);
+  const Footer footer{token_bytes_, std::ssize(entries_), std::ssize(text), kTokenFormat};
+  for (const std::string_view part :
+       std::array<std::string_view, 4>{pending_, entries_, text, bytes_of(&footer, 1)})
+    write(part);
+  file_.write(checksum_.hex());
+}
+
+std::optional<TokenFile> open_token_file(const File& file) {
+  const int64_t checked_bytes = file.size() - static_cast<int64_t>(Digest::kDigits);
+  const int64_t body_bytes = checked_bytes - static_cast<int64_t>(sizeof(Footer));
+  if (body_bytes < 0) return std::nullopt;
+  // By reading, since going through the mapping would leave the whole file resident.
+  Digest checksum;
+  checksum.add_bytes(file, checked_bytes);
+  TokenFile opened{file.map(), {}, {}};
+  const char* const start = opened.mapping.get();
+  Footer footer{};
+  std::memcpy(&footer, start + body_bytes, sizeof footer);
+  if (checksum.hex() != std::string_view(start + checked_bytes, Digest::kDigits) ||
+      footer.format != kTokenFormat)
+    return std::nullopt;
+
+  const auto* next = reinterpret_cast<const Token*>(start);
+  const auto take = [&](int32_t count) { return TokenSpan(std::exchange(next, next + count), count); };
+  const char* stored = start + footer.token_bytes;
+  opened.examples.resize(footer.entry_bytes / sizeof(Entry));
+  for (Example& example : opened.examples) {
+    Entry entry{};
+    std::memcpy(&entry, std::exchange(stored, stored + sizeof entry), sizeof entry);
+    example.row = entry.row;
+    example.prompt_key = entry.prompt_key;
+    example.prompt = take(entry.prompt);
+    example.answers.resize(entry.answer_count);
+    for (size_t index = 0; index < example.answers.size(); ++index)
+      example.answers[index] = take(entry.answers.at(index));
+  }
+  opened.notes = LargeJson::parse(std::string_view(stored, footer.note_bytes));
+  return opened;
+}
+
+}  // namespace prefopt

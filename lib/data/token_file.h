@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/hash.h"
+#include "base/json.h"
+#include "data/example.h"
+
+namespace prefopt {
+
+// One source's examples as a file that is mapped and never loaded: all tokens, an entry for each example,
+// notes in JSON, the sizes of those three with the format's version, and a checksum of it all.
+
+class TokenWriter {
+ public:
+  explicit TokenWriter(File& file) : file_(file) {}
+
+  void add(const Encoded& example, int64_t row);
+  void finish(const LargeJson& notes);
+
+ private:
+  void write(std::string_view bytes);
+
+  File& file_;
+  Digest checksum_;
+  std::string pending_;
+  std::string entries_;
+  int64_t token_bytes_ = 0;
+};
+
+struct TokenFile {
+  std::shared_ptr<const char> mapping;  ///< which the examples are views of
+  std::vector<Example> examples;
+  LargeJson notes;
+};
+
+/// Nothing for a file that is damaged or of another version.
+std::optional<TokenFile> open_token_file(const File& file);
+
+}  // namespace prefopt

@@ -1,0 +1,179 @@
+#include "data/tokenising.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/parallel.h"
+#include "base/progress.h"
+#include "data/common_prompt.h"
+#include "data/messages.h"
+#include "data/records.h"
+#include "data/truncation.h"
+
+namespace prefopt {
+namespace {
+
+/// Rows are read in blocks of about this size for each thread.
+constexpr size_t kBlockBytes = size_t{1} << 20;
+constexpr size_t kMostSkipsShown = 5;
+
+/// One record on its way to becoming an example.
+struct Work {
+  Record record;
+
+  Encoded example{};
+  std::string shape{};
+  Cuts cuts{};
+  std::optional<Drop> drop{};
+  std::string columns_beside{};  ///< of a row that lacks a prompt and has a column that might be one
+  std::string error{};
+  bool fatal = false;
+};
+
+bool has_identical_answers(const Encoded& example) {
+  return example.answers.size() == 2 && example.answers[0] == example.answers[1];
+}
+
+/// Conversations that part before their last turn leave later turns of the user on the answer's side.
+bool has_user_turn_in_answer(const Row& row) {
+  if (row.shape == "transcripts") {
+    return std::ranges::any_of(row.answers, [](const Json& answer) {
+      return answer.get_ref<const std::string&>().find(kHumanTurn) != std::string::npos;
+    });
+  }
+  const auto from_user = [](const Json& message) {
+    return has_role(message, "user") || has_role(message, "system");
+  };
+  return row.form == Row::Form::messages && std::ranges::any_of(row.answers, [&](const Json& answer) {
+           return std::ranges::any_of(answer, from_user);
+         });
+}
+
+class Tokeniser {
+ public:
+  Tokeniser(const Tokenising& settings, const Encoder& encoder, int threads, TokenWriter& out)
+      : settings_(settings), encoder_(encoder), threads_(threads), out_(out) {}
+
+  TokenisingReport read(const SourceFiles& source) && {
+    for (const DataFile& file : source.files) {
+      if (has_room(0)) read_file(file);
+    }
+    // With a BOS to predict from, such rows would train, on answers to no question.
+    if (2 * promptless_rows_ > counts_.rows) {
+      throw InputError(
+          "{}: no column \"prompt\" (found: {}), and in {} of {} rows the answers have no common start to be "
+          "one; name it as in data.columns={{prompt: q, chosen: a, rejected: b}}",
+          source.files.front().name, promptless_columns_, promptless_rows_, counts_.rows);
+    }
+    return {std::move(counts_), std::move(skipped_)};
+  }
+
+ private:
+  [[nodiscard]] bool has_room(int64_t pending) const {
+    return !settings_.max_rows || counts_.rows + pending < *settings_.max_rows;
+  }
+
+  void read_file(const DataFile& file) {
+    const auto reader = open_records(file.path(), file.name, settings_.row.columns);
+    text_cells_ = reader->has_text_cells();
+    std::vector<Work> block;
+    size_t bytes = 0;
+    while (auto record = has_room(std::ssize(block)) ? reader->next() : std::nullopt) {
+      bytes += record->bytes + sizeof(Work);
+      block.push_back({std::move(*record)});
+      if (bytes < kBlockBytes * threads_) continue;
+      take_block(file.name, std::exchange(block, {}));
+      bytes = 0;
+    }
+    take_block(file.name, std::move(block));
+  }
+
+  void take_block(const std::string& name, std::vector<Work> block) {
+    // Rows after one that will stop the run are left alone: each might take a template's whole allowance.
+    std::atomic<size_t> stop = block.size();
+    for_each_index(block.size(), threads_, [&](size_t index) {
+      Work& work = block[index];
+      try {
+        if (index < stop) work.drop = convert(work);
+      } catch (const InputError& error) {
+        work.drop = Drop::malformed;
+        work.error = error.what();
+        work.fatal = dynamic_cast<const UnusableTokenizer*>(&error) != nullptr;
+        for (size_t seen = stop; (work.fatal || !settings_.skips_bad_rows) && index < seen;)
+          stop.compare_exchange_weak(seen, index);
+      }
+    });
+    for (Work& work : block) take(name, work);
+    if (since_notice_.seconds() < 10) return;
+    notice(fmt::format("{}: {} rows tokenised", name, counts_.rows));
+    since_notice_ = {};
+  }
+
+  std::optional<Drop> convert(Work& work) const {
+    const Json object = work.record.parse();
+    const Row row = parse_row(object, settings_.row, text_cells_);
+    if (row.lacks_prompt && object.size() > row.answers.size()) work.columns_beside = column_names(object);
+    work.shape = row.shape;
+    if (has_user_turn_in_answer(row)) return Drop::user_turn_in_answer;
+    Encoded& example = work.example = encoder_.encode(row);
+    if (example.prompt.empty()) return Drop::no_prompt;
+    if (std::ranges::any_of(example.answers, &Tokens::empty)) return Drop::no_answer;
+    if (has_identical_answers(example)) return Drop::identical_answers;
+    work.cuts =
+        truncate(example, settings_.max_length, settings_.max_prompt_length, encoder_.tokenizer().bos());
+    return has_identical_answers(example) ? std::optional(Drop::identical_after_cut) : std::nullopt;
+  }
+
+  void take(const std::string& name, Work& work) {
+    const int64_t row = ++counts_.rows;
+    if (work.drop == Drop::malformed) {
+      const std::string message = fmt::format("{}{}: {}", name, work.record.place, work.error);
+      if (work.fatal) throw InputError("{}", message);
+      if (!settings_.skips_bad_rows)
+        throw InputError("{}{}", message, row == 1 ? "" : " (data.on_bad_row=skip leaves such rows out)");
+      if (skipped_.size() < kMostSkipsShown) skipped_.push_back(message);
+    } else {
+      ++counts_.shapes[work.shape];
+    }
+    if (!work.columns_beside.empty()) {
+      ++promptless_rows_;
+      promptless_columns_ = std::move(work.columns_beside);
+    }
+    if (work.drop) {
+      counts_.dropped[*work.drop].push_back(row);
+      return;
+    }
+    if (work.cuts.prompt) counts_.prompts_cut.push_back(row);
+    if (work.cuts.answer) counts_.answers_cut.push_back(row);
+    out_.add(work.example, row);
+  }
+
+  const Tokenising& settings_;
+  const Encoder& encoder_;
+  int threads_;
+  TokenWriter& out_;
+  bool text_cells_ = false;
+  Counts counts_;
+  std::vector<std::string> skipped_;
+  int64_t promptless_rows_ = 0;
+  std::string promptless_columns_;
+  Stopwatch since_notice_;
+};
+
+}  // namespace
+
+void Tokenising::describe_to(Digest& digest) const {
+  // Bound by name, so that a field which is added cannot be forgotten here.
+  const auto& [options, rows, length, prompt_length, skips] = *this;
+  const auto& [columns, needs_pair, as_chat] = options;
+  const auto& [prompt, chosen, rejected, system, no_prompt] = columns;
+  digest.add_field(dump_json({prompt, chosen, rejected, system, no_prompt, needs_pair, as_chat,
+                              rows.value_or(0), length, prompt_length.value_or(0), skips}));
+}
+
+TokenisingReport tokenise(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,
+                          int threads, TokenWriter& out) {
+  return Tokeniser(settings, encoder, threads, out).read(source);
+}
+
+}  // namespace prefopt

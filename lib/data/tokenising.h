@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "data/counts.h"
+#include "data/encoder.h"
+#include "data/source_files.h"
+#include "data/token_file.h"
+
+namespace prefopt {
+
+/// Every setting that decides what a source's rows become.
+struct Tokenising {
+  RowOptions row;
+  std::optional<int64_t> max_rows;
+  int64_t max_length = 0;
+  std::optional<int64_t> max_prompt_length;
+  bool skips_bad_rows = false;
+
+  void describe_to(Digest& digest) const;
+};
+
+/// What became of a source's rows.
+struct TokenisingReport {
+  Counts counts;
+  std::vector<std::string> skipped;  ///< the place and cause of the first few malformed rows
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TokenisingReport, counts, skipped)
+};
+
+/// Reads the files as a stream, and on all threads checks, encodes and truncates each row. Adds those that
+/// are kept to `out`, in order.
+TokenisingReport tokenise(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,
+                          int threads, TokenWriter& out);
+
+}  // namespace prefopt

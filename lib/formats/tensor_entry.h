@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace prefopt {
+
+/// Where a tensor lies in a file, and how.
+struct TensorEntry {
+  std::string dtype;  ///< as safetensors spells it
+  std::vector<int64_t> shape;
+  int64_t begin;  ///< in bytes
+  int64_t end;
+  std::vector<int64_t> strides{};  ///< in elements; empty if it is row-major
+};
+
+using TensorEntries = std::map<std::string, TensorEntry>;
+
+/// Throws an InputError for an unknown type.
+int64_t element_bytes(const std::string& dtype);
+
+}  // namespace prefopt

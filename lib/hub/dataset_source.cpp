@@ -1,0 +1,75 @@
+#include "hub/dataset_source.h"
+
+#include "base/json.h"
+#include "base/machine.h"
+#include "base/progress.h"
+#include "base/unicode.h"
+
+namespace prefopt {
+namespace {
+
+constexpr int kListingFormat = 1;
+
+/// The Python tools' cache has no place for it, and a snapshot's folder holds only what was asked for.
+fs::path listing_path(const std::string& id, const std::string& commit) {
+  return cache_folder() / "listings" / replace_all(id, "/", "--") / (commit + ".json");
+}
+
+/// Empty if there is none, or if it is damaged.
+std::vector<std::string> read_listing(const fs::path& path) {
+  try {
+    const Json listing = read_json_object(path);
+    if (member(listing, "format_version") != kListingFormat) return {};
+    return in_json_file(path, [&] { return listing.at("files").get<std::vector<std::string>>(); });
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+void write_listing(const fs::path& path, const std::vector<std::string>& names) {
+  try {
+    fs::create_directories(path.parent_path());
+    write_file_atomically(path, dump_json({{"format_version", kListingFormat}, {"files", names}}));
+  } catch (const std::runtime_error& error) {
+    warn(fmt::format("this data set will not be found offline ({}); set PREFOPT_CACHE to a writable folder",
+                     error.what()));
+  }
+}
+
+Snapshot::Resolver resolver(const std::string& id, const std::string& revision,
+                            std::vector<std::string>& names) {
+  const auto find_commit = [&](const HubClient& client, bool patient) {
+    const std::vector<std::string> listed = client.list_files(revision, patient);
+    for (const std::string& name : listed) {
+      if (!stays_inside(name))
+        throw InputError("{}: the file name \"{}\" leads outside its folder", id, excerpt(name));
+    }
+    const auto first = listed.empty() ? std::nullopt : client.look_up(revision, listed[0], patient).file;
+    if (!first) throw InputError("the data set {} has no files at revision {}; check the name", id, revision);
+    if (const fs::path path = listing_path(id, first->commit); read_listing(path) != listed)
+      write_listing(path, listed);
+    names = listed;
+    return first->commit;
+  };
+  return {find_commit, [&](const fs::path& folder) {
+            names = read_listing(listing_path(id, folder.filename()));
+            return !names.empty();
+          }};
+}
+
+}  // namespace
+
+DatasetSource::DatasetSource(const std::string& id, const std::string& revision, const HubSettings& settings)
+    : id_(id), snapshot_("datasets/" + id, revision, settings, resolver(id, revision, names_)) {}
+
+fs::path DatasetSource::require(const std::string& name) const {
+  snapshot_.fetch(name);
+  fs::path path = snapshot_.folder() / name;
+  if (fs::exists(path)) return path;
+  throw InputError("cannot get {} of the data set {}; {}", name, id_,
+                   snapshot_.is_online()
+                       ? "the hub lists it but does not serve it"
+                       : "run `prefopt prepare` with the hub in reach and HF_HUB_OFFLINE unset");
+}
+
+}  // namespace prefopt

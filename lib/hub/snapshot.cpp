@@ -1,0 +1,110 @@
+#include "hub/snapshot.h"
+
+#include <algorithm>
+#include <cctype>
+#include <thread>
+
+#include "base/progress.h"
+#include "base/text_file.h"
+#include "base/unicode.h"
+
+namespace prefopt {
+namespace {
+
+fs::path with_parents(fs::path path) {
+  fs::create_directories(path.parent_path());
+  return path;
+}
+
+/// Notes in the cache what only saves later requests. A shared cache may be read-only, and is still good to
+/// use.
+void try_to_record(const fs::path& path, std::string_view content) {
+  try {
+    write_file_atomically(with_parents(path), content);
+  } catch (const std::runtime_error&) {
+    return;
+  }
+}
+
+}  // namespace
+
+bool is_hub_id(std::string_view name) {
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == '/';
+  };
+  return std::ranges::all_of(name, allowed) && std::ranges::count(name, '/') <= 1 && !name.starts_with('/') &&
+         !name.starts_with('.') && !name.ends_with('/') && name.find("..") == std::string_view::npos &&
+         name.find("--") == std::string_view::npos;
+}
+
+Snapshot::Snapshot(std::string repository, const std::string& revision, const HubSettings& settings,
+                   const Resolver& resolver)
+    : repository_(std::move(repository)) {
+  if (!stays_inside(revision))
+    throw InputError("the revision \"{}\" is not a branch, tag or commit", revision);
+  const bool is_model = std::ranges::count(repository_, '/') < 2;
+  cache_ = settings.cache / ((is_model ? "models--" : "") + replace_all(repository_, "/", "--"));
+  const fs::path reference = cache_ / "refs" / revision;
+  commit_ =
+      fs::is_regular_file(reference) ? std::string(trim(read_text(reference, size_t{1} << 20))) : revision;
+  const bool cached = is_commit_hash(commit_) && resolver.is_usable(folder());
+  if (settings.offline) {
+    if (cached) return;
+    throw InputError(
+        "{} is not a folder here and not in the cache at {}, and HF_HUB_OFFLINE is set; unset it for one run "
+        "of `prefopt prepare`",
+        repository_, settings.cache.string());
+  }
+  HubClient client(settings, repository_);
+  try {
+    const std::string latest = resolver.find_commit(client, !cached);
+    if (std::exchange(commit_, latest) != latest) try_to_record(reference, commit_);
+    client_ = std::move(client);
+  } catch (const HubUnreachable&) {
+    if (!cached) throw;
+    warn(fmt::format("{} cannot be reached; using the cached copy of {}", settings.endpoint, repository_));
+  }
+}
+
+void Snapshot::fetch(const std::string& file) const {
+  if (!client_ || fs::exists(folder() / file)) return;
+  const auto cannot_store = [&](const std::exception& error) {
+    return InputError("cannot store {} of {} ({}); free some space, or set HF_HOME to another folder", file,
+                      repository_, error.what());
+  };
+  try {
+    download(*client_, file);
+  } catch (const RunError& error) {
+    throw cannot_store(error);
+  } catch (const fs::filesystem_error& error) {
+    throw cannot_store(error);
+  }
+}
+
+void Snapshot::download(const HubClient& client, const std::string& file) const {
+  const fs::path known_absent = cache_ / ".no_exist" / commit_ / file;
+  if (fs::exists(known_absent)) return;
+  const auto [remote, surely_absent] = client.look_up(commit_, file);
+  if (surely_absent) try_to_record(known_absent, "");
+  if (!remote) return;
+  const fs::path lock_path = cache_.parent_path() / ".locks" / cache_.filename() / (remote->etag + ".lock");
+  File lock(with_parents(lock_path), File::Mode::append);
+  for (bool told = false; !lock.try_lock(); told = true) {
+    if (!told) notice(fmt::format("waiting for another process that is downloading {}", file));
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  }
+  const fs::path blob = cache_ / "blobs" / remote->etag;
+  if (!fs::exists(blob)) {
+    const fs::path partial = blob.string() + ".incomplete";
+    client.download(*remote, file, with_parents(partial));
+    publish(partial, blob);
+  }
+  const fs::path link = folder() / file;
+  if (fs::exists(with_parents(link))) return;
+  fs::remove(link);  // a link whose blob was deleted
+  std::error_code no_links;
+  fs::create_symlink(blob.lexically_relative(link.parent_path()), link, no_links);
+  if (no_links) publish(blob, link);
+}
+
+}  // namespace prefopt

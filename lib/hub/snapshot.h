@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "hub/hub_client.h"
+
+namespace prefopt {
+
+/// One commit of a hub repository, in the cache that the Python tools use. Files are fetched when first asked
+/// for.
+class Snapshot {
+ public:
+  /// What differs between a model and a data set.
+  struct Resolver {
+    /// Asks the hub for the revision's commit; with `patient` unset, only once.
+    std::function<std::string(const HubClient& client, bool patient)> find_commit;
+    /// Whether a snapshot's folder can serve with the hub out of reach.
+    std::function<bool(const fs::path& folder)> is_usable;
+  };
+
+  /// `repository` is "org/name", or "datasets/org/name".
+  Snapshot(std::string repository, const std::string& revision, const HubSettings& settings,
+           const Resolver& resolver);
+
+  [[nodiscard]] const std::string& commit() const { return commit_; }
+  [[nodiscard]] fs::path folder() const { return cache_ / "snapshots" / commit_; }
+  [[nodiscard]] bool is_online() const { return client_.has_value(); }
+
+  /// Puts a file in the folder, if the hub is in reach and has it.
+  void fetch(const std::string& file) const;
+
+ private:
+  void download(const HubClient& client, const std::string& file) const;
+
+  std::string repository_;
+  fs::path cache_;  ///< `models--org--name` or `datasets--org--name`
+  std::string commit_;
+  std::optional<HubClient> client_;
+};
+
+/// "name" or "org/name".
+bool is_hub_id(std::string_view name);
+
+}  // namespace prefopt

@@ -1,0 +1,78 @@
+#include "model/adapter.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/random.h"
+#include "base/unicode.h"
+#include "model/peft_config.h"
+
+namespace prefopt {
+
+double AdapterSpec::scale() const { return alpha / (rslora ? std::sqrt(rank) : static_cast<double>(rank)); }
+
+Layout AdapterSpec::layout() const {
+  Layout layout;
+  for (const auto& [name, inputs, outputs] : modules) {
+    layout.add_joined({{down_factor(name), {rank, inputs}, Parameter::Kind::matrix}});
+    layout.add_joined({{up_factor(name), {outputs, rank}, Parameter::Kind::matrix}});
+  }
+  return layout;
+}
+
+std::string down_factor(const std::string& module) { return "base_model.model." + module + ".lora_A.weight"; }
+std::string up_factor(const std::string& module) { return "base_model.model." + module + ".lora_B.weight"; }
+
+std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model) {
+  std::vector<AdapterSpec::Module> modules;
+  for (int64_t layer = 0; layer < model.layer_count(); ++layer) {
+    for (const ProjectionSpec* projection : model.projections()) {
+      for (const auto& [name, outputs] : projection->modules)
+        modules.push_back({layer_prefix(layer) + name, projection->inputs, outputs});
+    }
+  }
+  return modules;
+}
+
+std::vector<std::string> target_names(const ModelSpec& model) {
+  std::vector<std::string> names;
+  for (const ProjectionSpec* projection : model.projections()) {
+    for (const auto& module : projection->modules)
+      names.push_back(module.name.substr(module.name.find('.') + 1));
+  }
+  return names;
+}
+
+AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model) {
+  for (const std::string& target : lora.targets) {
+    if (!select_modules({{"target_modules", Json::array({target})}}, model).empty()) continue;
+    throw InputError("lora.targets: a {} layer has no projection \"{}\" (it has: {})",
+                     model.family->model_type, excerpt(target), fmt::join(target_names(model), ", "));
+  }
+  const Json selection{{"target_modules", lora.targets.empty() ? target_names(model) : lora.targets}};
+  return {lora.rank,
+          lora.alpha.value_or(static_cast<double>(lora.rank)),
+          lora.rslora,
+          lora.dropout,
+          select_modules(selection, model),
+          selection};
+}
+
+Adapter::Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic)
+    : spec(std::move(its_spec)), parameters(spec.layout(), arithmetic) {}
+
+void Adapter::randomize(uint64_t seed) const {
+  const at::Generator generator = at::detail::createCPUGenerator(Random(seed, Random::kAdapter).next());
+  for (const AdapterSpec::Module& module : spec.modules) {
+    const Parameter& down = *parameters.layout().find(down_factor(module.name));
+    const double bound = 1 / std::sqrt(module.inputs);
+    parameters.master(down).copy_(at::empty(down.shape).uniform_(-bound, bound, generator));
+  }
+  parameters.refresh_copy();
+}
+
+}  // namespace prefopt

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/config.h"
+#include "model/spec.h"
+#include "params/parameters.h"
+
+namespace prefopt {
+
+/// Which modules have a LoRA update, and of what size and scale.
+struct AdapterSpec {
+  struct Module {
+    std::string name;  ///< "model.layers.0.self_attn.q_proj"
+    int64_t inputs;
+    int64_t outputs;
+  };
+
+  int64_t rank = 0;
+  double alpha = 0;
+  bool rslora = false;
+  double dropout = 0;
+  std::vector<Module> modules;
+  /// PEFT's keys that select those modules: `target_modules`, and any that narrow it.
+  Json selection = Json::object();
+
+  [[nodiscard]] double scale() const;
+  /// Both factors of each module, under the names that PEFT saves.
+  [[nodiscard]] Layout layout() const;
+};
+
+/// The names of a module's factors: [rank, inputs] and [outputs, rank].
+std::string down_factor(const std::string& module);
+std::string up_factor(const std::string& module);
+
+/// Every projection of every layer, in order.
+std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model);
+/// "q_proj", "k_proj" and so on.
+std::vector<std::string> target_names(const ModelSpec& model);
+
+/// Refuses a target that the model does not have.
+AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model);
+
+/// A LoRA adapter and its weights.
+struct Adapter {
+  Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic);
+
+  /// As PEFT starts one: the down factors uniform and the up factors zero, so that it changes nothing yet.
+  void randomize(uint64_t seed) const;
+
+  AdapterSpec spec;
+  Parameters parameters;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,124 @@
+#include "model/peft_config.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/unicode.h"
+#include "text/pattern.h"
+
+namespace prefopt {
+namespace {
+
+constexpr std::array kSelectionKeys{"target_modules", "exclude_modules", "layers_to_transform",
+                                    "layers_pattern"};
+
+/// A list holds the ends of names, and a string is an expression for a whole one.
+std::function<bool(const std::string&)> matcher(const Json& names) {
+  if (names.is_string() && names != "all-linear") {
+    return [pattern = Pattern::regex("\\A(?:" + names.get<std::string>() + ")\\z")](
+               const std::string& module) { return pattern.cut(module).front().matched; };
+  }
+  return [&names](const std::string& module) {
+    return names.is_string() || std::ranges::any_of(names, [&](const Json& name) {
+             return ("." + module).ends_with("." + name.get<std::string>());
+           });
+  };
+}
+
+bool is_off(const Json& value) { return value.empty() || value == false || value == "none"; }
+
+void refuse_unimplemented(const Json& config) {
+  if (member(config, "peft_type") != "LORA")
+    throw InputError("the peft_type {} is not supported (supported: LORA)",
+                     excerpt(member(config, "peft_type").dump()));
+  const auto refuse = [&](const std::string& key) {
+    throw InputError(
+        "\"{}\": {} is not supported; merge the adapter with PEFT, and name the result in model.path", key,
+        excerpt(config[key].dump()));
+  };
+  // PEFT's variants each add a key that is off by default, so any other key that is on may change the maths.
+  constexpr std::array<std::string_view, 17> kUnderstood{"peft_type",
+                                                         "peft_version",
+                                                         "task_type",
+                                                         "auto_mapping",
+                                                         "base_model_name_or_path",
+                                                         "revision",
+                                                         "inference_mode",
+                                                         "r",
+                                                         "lora_alpha",
+                                                         "lora_dropout",
+                                                         "use_rslora",
+                                                         "init_lora_weights",
+                                                         "megatron_core",
+                                                         "qalora_group_size",
+                                                         "runtime_config",
+                                                         "eva_config",
+                                                         "ensure_weight_tying"};
+  for (const auto& [key, value] : config.items()) {
+    const auto lists_key = [&](const auto& keys) { return std::ranges::find(keys, key) != keys.end(); };
+    if (!is_off(value) && !lists_key(kUnderstood) && !lists_key(kSelectionKeys)) refuse(key);
+  }
+  // The others, such as PiSSA, also change the base model's weights.
+  const Json& start = member(config, "init_lora_weights");
+  if (start.is_string() && start != "gaussian" && start != "eva" && start != "orthogonal")
+    refuse("init_lora_weights");
+  if (member_or<std::string>(config, "task_type", "CAUSAL_LM") != "CAUSAL_LM") refuse("task_type");
+}
+
+}  // namespace
+
+std::vector<AdapterSpec::Module> select_modules(const Json& selection, const ModelSpec& model) {
+  const auto is_target = matcher(member(selection, "target_modules"));
+  const auto is_excluded = matcher(member(selection, "exclude_modules"));
+  const Json& layers = member(selection, "layers_to_transform");
+  std::vector<AdapterSpec::Module> modules = adaptable_modules(model);
+  std::erase_if(modules, [&](const AdapterSpec::Module& module) {
+    const bool in_layers =
+        layers.empty() || std::ranges::any_of(layers, [&](const Json& layer) {
+          return layer.is_number_integer() && module.name.starts_with(layer_prefix(layer.get<int64_t>()));
+        });
+    return !is_target(module.name) || is_excluded(module.name) || !in_layers;
+  });
+  return modules;
+}
+
+AdapterSpec parse_peft_config(const Json& config, const ModelSpec& model) {
+  constexpr int64_t kMaxRank = 4096;
+  refuse_unimplemented(config);
+  AdapterSpec adapter;
+  adapter.rank = member_or<int64_t>(config, "r", 8);
+  adapter.alpha = member_or(config, "lora_alpha", 8.0);
+  adapter.rslora = member_or(config, "use_rslora", false);
+  adapter.dropout = member_or(config, "lora_dropout", 0.0);
+  if (adapter.rank < 1 || adapter.rank > kMaxRank)
+    throw InputError("\"r\" is {}; expected 1 to {}", adapter.rank, kMaxRank);
+  for (const char* key : kSelectionKeys) {
+    if (!member(config, key).is_null()) adapter.selection[key] = config[key];
+  }
+  adapter.modules = select_modules(adapter.selection, model);
+  if (adapter.modules.empty()) {
+    throw InputError(
+        "\"target_modules\" names no projection of this {} model; use the adapter's own base model",
+        model.family->model_type);
+  }
+  return adapter;
+}
+
+Json peft_config(const AdapterSpec& adapter, const std::string& base_model, const std::string& revision) {
+  const auto whole_alpha = static_cast<int64_t>(adapter.alpha);
+  Json config{{"peft_type", "LORA"},
+              {"task_type", "CAUSAL_LM"},
+              {"base_model_name_or_path", base_model},
+              {"revision", revision.empty() ? Json() : Json(revision)},
+              {"r", adapter.rank},
+              {"lora_alpha",
+               static_cast<double>(whole_alpha) == adapter.alpha ? Json(whole_alpha) : Json(adapter.alpha)},
+              {"use_rslora", adapter.rslora},
+              {"lora_dropout", adapter.dropout},
+              {"bias", "none"},
+              {"inference_mode", true}};
+  config.update(adapter.selection);
+  return config;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "model/adapter.h"
+
+namespace prefopt {
+
+inline constexpr const char* kAdapterConfig = "adapter_config.json";
+
+/// The projections that PEFT would adapt, given the keys of AdapterSpec::selection.
+std::vector<AdapterSpec::Module> select_modules(const Json& selection, const ModelSpec& model);
+
+/// Reads an `adapter_config.json`. Refuses what changes the maths and is not implemented.
+AdapterSpec parse_peft_config(const Json& config, const ModelSpec& model);
+
+/// `revision` may be empty.
+Json peft_config(const AdapterSpec& adapter, const std::string& base_model, const std::string& revision);
+
+}  // namespace prefopt

@@ -1,0 +1,51 @@
+#include "ops/dropout.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/launch.h"
+
+namespace prefopt::ops {
+namespace {
+
+at::Tensor scramble(at::Tensor x) {
+  const auto fold = [&](int bits) {
+    x = x.bitwise_and(int64_t{UINT32_MAX});
+    return x.bitwise_xor(x.bitwise_right_shift(bits));
+  };
+  x = fold(16) * int64_t{DropoutMask::kFirst};
+  x = fold(15) * int64_t{DropoutMask::kSecond};
+  return fold(15);
+}
+
+at::Tensor plain_dropout(const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask) {
+  const at::Tensor rows = scramble(row_keys + int64_t{mask.offset}).unsqueeze(1);
+  const at::Tensor draws =
+      scramble(rows + at::arange(x.size(1), row_keys.options()) * int64_t{DropoutMask::kStride});
+  return (widen(x) * mask.scale).masked_fill_(draws < int64_t{mask.threshold}, 0).to(x.scalar_type());
+}
+
+at::Tensor cpu_dropout(const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask) {
+  at::Tensor out = x.new_empty(x.sizes());
+  const int64_t width = x.size(1);
+  const cpu::Rows inputs(x), outputs(out);
+  const auto* keys = raw<int64_t>(row_keys);
+  cpu::for_each(x.size(0), width,
+                [&](int64_t row) { cpu::dropout(inputs[row], width, keys[row], mask, outputs[row]); });
+  return out;
+}
+
+at::Tensor cuda_dropout(const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask) {
+  at::Tensor out = x.new_empty(x.sizes());
+  cuda::dropout(context_of(x), raw(x), raw<int64_t>(row_keys), x.size(0), x.size(1), mask, raw(out));
+  return out;
+}
+
+}  // namespace
+
+at::Tensor dropout(Kernels kernels, const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask) {
+  return choose(kernels, x, plain_dropout, cpu_dropout, cuda_dropout)(x, row_keys, mask);
+}
+
+}  // namespace prefopt::ops

@@ -1,0 +1,164 @@
+#include "train/export.h"
+
+#include <ATen/ops/empty.h>
+#include <unistd.h>
+
+#include <cmath>
+
+#include "base/progress.h"
+#include "config/config_file.h"
+#include "model/peft_config.h"
+#include "text/tokenizer.h"
+#include "train/model_folder.h"
+
+namespace prefopt {
+namespace {
+
+/// A run stands for its result.
+std::string result_of(const ExportRequest& request) {
+  const fs::path folder = expand_home(request.source);
+  if (!is_resolved_config(folder / "config.yaml")) return request.source;
+  if (fs::is_directory(folder / "model")) return folder / "model";
+  if (!fs::is_directory(folder / "adapter"))
+    throw InputError("the run in {} has saved no model or adapter; let it finish first", request.source);
+  if (request.merge && !request.base && load_config(folder / "config.yaml").model.random_weights)
+    throw InputError("the run in {} had model.random_weights, so there is no model to merge its adapter into",
+                     request.source);
+  return folder / "adapter";
+}
+
+bool is_adapter(const std::string& name) {
+  if (const fs::path folder = expand_home(name); fs::exists(folder))
+    return fs::exists(folder / kAdapterConfig);
+  try {
+    return ModelSource(name, "main", HubSettings::from_environment(), kAdapterConfig)
+        .find(kAdapterConfig)
+        .has_value();
+  } catch (const InputError&) {
+    return false;  // Opening it as a model will say what is wrong.
+  }
+}
+
+/// A path that does not exist yet, or an empty folder, which a rename may replace.
+fs::path claim(const std::string& out) {
+  try {
+    fs::path path = fs::weakly_canonical(fs::absolute(expand_home(out)));
+    if (!path.has_filename()) path = path.parent_path();
+    if (fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path)))
+      throw InputError("{} already exists, and is never replaced; name a new folder", out);
+    fs::path nearest = path.parent_path();
+    while (!fs::exists(nearest)) nearest = nearest.parent_path();
+    if (!fs::is_directory(nearest) || ::access(nearest.c_str(), W_OK | X_OK) != 0)
+      throw InputError("cannot write to {}; name another folder", out);
+    return path;
+  } catch (const fs::filesystem_error& error) {
+    throw InputError("cannot write to {} ({}); name another folder", out, error.code().message());
+  }
+}
+
+ModelFolder open_base(const ExportRequest& request, const AdapterFolder& adapter) {
+  if (request.base) return {*request.base, "main", 0};
+  try {
+    const auto name = member_or<std::string>(adapter.config, "base_model_name_or_path", "");
+    if (name.empty()) throw InputError("it names none");
+    return {name, member_or<std::string>(adapter.config, "revision", "main"), 0};
+  } catch (const InputError& error) {
+    throw InputError("cannot open the adapter's base model ({}); name it with --base", error.what());
+  }
+}
+
+SmallFiles tokenizer_files(const ModelSource& source) {
+  return has_tokenizer(source) ? Tokenizer(source).files() : SmallFiles();
+}
+
+TensorSupply reading(const WeightFiles& files) {
+  return [&files](const Parameter& parameter) {
+    at::Tensor values = at::empty(parameter.shape);
+    files.read(parameter, values);
+    return values;
+  };
+}
+
+/// Adds an adapter's updates to a model's tensors as they pass, in float32.
+class Merger {
+ public:
+  Merger(const Adapter& adapter, at::ScalarType saved) : adapter_(adapter), saved_(saved) {}
+
+  at::Tensor operator()(const Parameter& parameter, at::Tensor values) {
+    const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
+    const at::Tensor down = adapter_.parameters.weight(down_factor(module)).value;
+    if (!down.defined() || parameter.kind != Parameter::Kind::matrix) return values;
+    const at::Tensor update =
+        adapter_.parameters.weight(up_factor(module)).value.mm(down).mul_(adapter_.spec.scale());
+    values.add_(update);
+    update_squares_ += std::pow(update.norm().item<double>(), 2);
+    rounding_squares_ += std::pow(values.sub(values.to(saved_)).norm().item<double>(), 2);
+    return values;
+  }
+
+  /// The error of rounding to the saved type, relative to the size of the update.
+  [[nodiscard]] double rounding() const {
+    return update_squares_ > 0 ? std::sqrt(rounding_squares_ / update_squares_) : 0;
+  }
+
+ private:
+  const Adapter& adapter_;
+  at::ScalarType saved_;
+  double update_squares_ = 0;
+  double rounding_squares_ = 0;
+};
+
+}  // namespace
+
+std::string export_folder(const ExportRequest& request) {
+  const fs::path out = claim(request.out);
+  const fs::path partial = fmt::format("{}.{}.partial", out.string(), ::getpid());
+  const std::string source = result_of(request);
+  const auto type_for = [&](const WeightFiles& files) {
+    return StoredType::named(request.dtype).value_or(files.type());
+  };
+  const auto done = [&](const char* what, const StoredType& type) {
+    return fmt::format("wrote {} in {} to {}\n", what, type.in_option, request.out);
+  };
+
+  if (!is_adapter(source)) {
+    const ModelFolder model(source, "main", 0);
+    if (request.merge || request.base)
+      throw InputError("{} is a whole model, so --merge and --base have no effect; remove them", source);
+    const WeightFiles files(model.source, model.spec.layout());
+    const StoredType type = type_for(files);
+    write_folder(partial, out, model_files(model, tokenizer_files(model.source), type), model.spec.layout(),
+                 reading(files), Weights::model, type);
+    return done("the model", type);
+  }
+
+  const AdapterFolder folder(source);
+  const ModelFolder base = open_base(request, folder);
+  const AdapterSpec spec = folder.spec_for(base.spec);
+  const WeightFiles factors(folder.source, spec.layout(), Weights::adapter);
+  // The adapter's own has the template that it was trained with.
+  SmallFiles tokenizer = tokenizer_files(has_tokenizer(folder.source) ? folder.source : base.source);
+  if (!request.merge) {
+    write_folder(partial, out, adapter_files(spec, base, std::move(tokenizer)), spec.layout(),
+                 reading(factors), Weights::adapter, type_for(factors));
+    return done("the adapter", type_for(factors)) + "--merge makes a plain model of it\n";
+  }
+
+  const Adapter adapter(spec, at::kFloat);
+  factors.read_all(adapter.parameters);
+  const WeightFiles files(base.source, base.spec.layout());
+  const StoredType type = type_for(files);
+  Merger merge(adapter, type.scalar);
+  write_folder(
+      partial, out, model_files(base, std::move(tokenizer), type), base.spec.layout(),
+      [&](const Parameter& parameter) { return merge(parameter, reading(files)(parameter)); }, Weights::model,
+      type);
+  if (merge.rounding() > 0.25) {
+    warn(fmt::format(
+        "rounding to {} adds an error of {:.0f}% of the adapter's update; --dtype fp32 keeps it whole",
+        type.in_option, 100 * merge.rounding()));
+  }
+  return done("the merged model", type);
+}
+
+}  // namespace prefopt

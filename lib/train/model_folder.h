@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/json.h"
+#include "hub/model_source.h"
+#include "model/adapter.h"
+#include "weights/weight_files.h"
+
+namespace prefopt {
+
+/// A model's files and what its config says. No weights are fetched.
+struct ModelFolder {
+  /// `max_length` is as for parse_model_spec().
+  ModelFolder(const std::string& name, const std::string& revision, int64_t max_length);
+
+  ModelSource source;
+  Json config;  ///< `config.json` as it is
+  ModelSpec spec;
+};
+
+/// A PEFT adapter's, likewise.
+struct AdapterFolder {
+  explicit AdapterFolder(const std::string& name);
+
+  [[nodiscard]] AdapterSpec spec_for(const ModelSpec& model) const;
+
+  ModelSource source;
+  Json config;
+};
+
+/// Contents by file name.
+using SmallFiles = std::map<std::string, std::string>;
+
+/// All but the weights of a folder that transformers loads as it is.
+SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type);
+/// The same for PEFT.
+SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files);
+
+/// Fills `partial` and renames it to `folder`, so that the folder is whole or absent.
+void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
+                  const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type);
+
+}  // namespace prefopt

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "ops/backend.h"
+#include "train/inputs.h"
+
+namespace prefopt {
+
+/// The weights of the model that is tuned: all trained, or frozen under an adapter.
+struct Policy {
+  /// Loads or draws them.
+  Policy(const Config& config, const Inputs& inputs, const InputWeights& files, const ops::Backend& backend);
+
+  /// Of the weights, gradients and optimizer state that a policy for these inputs will take.
+  static int64_t state_bytes(const TrainingConfig& training, const Inputs& inputs, at::ScalarType arithmetic);
+
+  [[nodiscard]] const Parameters& trained() const { return adapter ? adapter->parameters : base; }
+
+  Parameters base;
+  std::optional<Adapter> adapter;
+  StoredType saved_type = kFloat32;
+};
+
+}  // namespace prefopt

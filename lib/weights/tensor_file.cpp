@@ -1,0 +1,130 @@
+#include "weights/tensor_file.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "base/json.h"
+#include "formats/safetensors_header.h"
+#include "weights/torch_archive.h"
+
+namespace prefopt {
+namespace {
+
+static_assert(std::endian::native == std::endian::little,
+              "safetensors is little-endian, and is copied as it is");
+
+constexpr int64_t kLengthBytes = sizeof(uint64_t);
+constexpr int64_t kPieceElements = 1 << 20;
+
+constexpr std::array<StoredType, 3> kStoredTypes{{
+    kFloat32,
+    {at::kBFloat16, "BF16", "bfloat16", "bf16"},
+    {at::kHalf, "F16", "float16", "fp16"},
+}};
+
+/// Both ends, because a NaN wins either.
+bool all_finite(const at::Tensor& values) {
+  const auto [low, high] = values.aminmax();
+  return std::isfinite(low.item<double>()) && std::isfinite(high.item<double>());
+}
+
+}  // namespace
+
+std::optional<StoredType> StoredType::named(std::string_view name) {
+  for (const StoredType& type : kStoredTypes) {
+    if (name == type.in_header || name == type.in_config || name == type.in_option) return type;
+  }
+  return std::nullopt;
+}
+
+TensorFile::TensorFile(const fs::path& path) : file_(path, File::Mode::read) {
+  try {
+    entries_ = path.extension() == ".bin" ? read_torch_archive(file_) : read_safetensors_header(file_);
+  } catch (const InputError& error) {
+    throw InputError("{}; copy or download the file again{}", error.what(),
+                     path.extension() == ".bin" ? ", or save it as safetensors" : "");
+  }
+}
+
+StoredType TensorFile::type_of(const std::string& name) const {
+  const std::string& dtype = entries_.at(name).dtype;
+  if (const auto type = StoredType::named(dtype)) return *type;
+  throw InputError(
+      "{}: {} is {}; only F32, BF16 and F16 can be trained, so use the model without quantisation",
+      path().string(), name, dtype);
+}
+
+void TensorFile::for_pieces(const std::string& name, const at::Tensor& like,
+                            const std::function<void(const at::Tensor&, const at::Tensor&)>& take) const {
+  const TensorEntry& entry = entries_.at(name);
+  const bool whole = !entry.strides.empty();
+  const int64_t elements = (entry.end - entry.begin) / element_bytes(entry.dtype);
+  if (elements == 0) return;
+  const at::Tensor buffer =
+      at::empty({whole ? elements : std::min(kPieceElements, elements)}, type_of(name).scalar);
+  if (whole) {
+    file_.read_at(entry.begin, buffer.data_ptr(), entry.end - entry.begin);
+    take(like.view(entry.shape), buffer.as_strided(entry.shape, entry.strides));
+    return;
+  }
+  int64_t offset = entry.begin;
+  for (const at::Tensor& piece : like.view(-1).split(kPieceElements)) {
+    const at::Tensor stored = buffer.slice(0, 0, piece.numel());
+    const auto bytes = static_cast<int64_t>(stored.nbytes());
+    file_.read_at(offset, stored.data_ptr(), bytes);
+    offset += bytes;
+    take(piece, stored);
+  }
+}
+
+void TensorFile::read(const std::string& name, const at::Tensor& into) const {
+  for_pieces(name, into, [&](const at::Tensor& piece, const at::Tensor& stored) {
+    if (all_finite(piece.copy_(stored))) return;
+    throw InputError("{}: {} holds a NaN or an infinity; use a copy of the model that is not damaged",
+                     path().string(), name);
+  });
+}
+
+bool TensorFile::holds(const std::string& name, const at::Tensor& values) const {
+  bool equal = true;
+  for_pieces(name, values, [&](const at::Tensor& piece, const at::Tensor& stored) {
+    equal &= piece.equal(stored.to(piece.options()));
+  });
+  return equal;
+}
+
+void write_safetensors(const fs::path& path, std::span<const Parameter> tensors, const TensorSupply& values,
+                       const StoredType& type) {
+  Json header{{"__metadata__", {{"format", "pt"}}}};
+  size_t offset = 0;
+  for (const Parameter& tensor : tensors) {
+    const size_t end = offset + tensor.size() * c10::elementSize(type.scalar);
+    header[tensor.name] = {
+        {"dtype", type.in_header}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + kLengthBytes - 1) / kLengthBytes * kLengthBytes, ' ');
+  const uint64_t length = text.size();
+
+  File file(path, File::Mode::write);
+  file.write({reinterpret_cast<const char*>(&length), sizeof length});
+  file.write(text);
+  for (const Parameter& tensor : tensors) {
+    for (const at::Tensor& piece : values(tensor).reshape(-1).split(kPieceElements)) {
+      const at::Tensor stored = piece.to(at::kCPU, type.scalar);
+      if (stored.numel() > 0 && !all_finite(stored)) {
+        throw RunError("{} is not finite in {}, so the model was not saved; lower training.learning_rate",
+                       tensor.name, type.in_option);
+      }
+      file.write({static_cast<const char*>(stored.data_ptr()), stored.nbytes()});
+    }
+  }
+  file.sync();
+}
+
+}  // namespace prefopt

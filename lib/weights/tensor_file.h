@@ -1,0 +1,62 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "formats/tensor_entry.h"
+#include "params/layout.h"
+
+namespace prefopt {
+
+/// A floating type that weights are stored in, by each of its names.
+struct StoredType {
+  at::ScalarType scalar;
+  const char* in_header;  ///< "BF16"
+  const char* in_config;  ///< "bfloat16"
+  const char* in_option;  ///< "bf16"
+
+  /// By any of the three.
+  static std::optional<StoredType> named(std::string_view name);
+};
+
+inline constexpr StoredType kFloat32{at::kFloat, "F32", "float32", "fp32"};
+
+/// Reads a safetensors file, or one that `torch.save` wrote if its name ends in ".bin". Opening it checks
+/// every entry against the file's size.
+class TensorFile {
+ public:
+  explicit TensorFile(const fs::path& path);
+
+  [[nodiscard]] const fs::path& path() const { return file_.path(); }
+  [[nodiscard]] const TensorEntries& entries() const { return entries_; }
+  /// Throws an InputError for a tensor that is not fp32, bf16 or fp16.
+  [[nodiscard]] StoredType type_of(const std::string& name) const;
+
+  /// Converts into a contiguous tensor of the same size. Refuses a value that is not finite.
+  void read(const std::string& name, const at::Tensor& into) const;
+  /// Whether read() would leave `values` as they are.
+  [[nodiscard]] bool holds(const std::string& name, const at::Tensor& values) const;
+
+ private:
+  /// Calls `take` with each piece of the contiguous `like`, and the stored values for it.
+  void for_pieces(const std::string& name, const at::Tensor& like,
+                  const std::function<void(const at::Tensor& piece, const at::Tensor& stored)>& take) const;
+
+  File file_;
+  TensorEntries entries_;
+};
+
+/// A parameter's values. Each is asked for once, in order, so that only one need exist at a time.
+using TensorSupply = std::function<at::Tensor(const Parameter&)>;
+
+/// Converts a piece at a time, and syncs. Throws a RunError for a value that is not finite in `type`.
+void write_safetensors(const fs::path& path, std::span<const Parameter> tensors, const TensorSupply& values,
+                       const StoredType& type);
+
+}  // namespace prefopt

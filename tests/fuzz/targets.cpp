@@ -1,0 +1,79 @@
+#include "fuzz/targets.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/unicode.h"
+#include "data/records.h"
+#include "data/row.h"
+#include "formats/pickle.h"
+#include "formats/safetensors_header.h"
+#include "text/chat_template.h"
+#include "text/vocabulary.h"
+
+namespace prefopt::test {
+namespace {
+
+/// The bytes as a file that lives in memory.
+fs::path as_file(std::string_view bytes) {
+  static const fs::path path = fmt::format("/proc/self/fd/{}", ::memfd_create("input", 0));
+  File(path, File::Mode::write).write(bytes);
+  return path;
+}
+
+void jinja(std::string_view bytes) {
+  static const Json messages = Json::parse(R"([{"role": "system", "content": " Be brief. "},
+      {"role": "user", "content": "Héllo"}, {"role": "assistant", "content": "<think>a</think>b",
+       "tool_calls": [{"function": {"name": "f", "arguments": {"x": [1, 2.5, null]}}}]}])");
+  if (!is_utf8(bytes)) return;  // A file's reader refuses these.
+  const ChatTemplate chat({"template", std::string(bytes), {}}, {{"eos_token", "</s>"}}, 0);
+  if (!is_utf8(chat.render(messages, true))) throw std::logic_error("a render is not UTF-8");
+}
+
+void tokenizer(std::string_view bytes) {
+  const auto vocabulary = read_tokenizer_json(as_file(bytes));
+  for (const Token id : vocabulary->encode("<s> ab  abab 12\n你é e\u0301<m> a"))
+    (void)vocabulary->bytes_of(id);
+}
+
+void check_entries(const TensorEntries& entries, int64_t file_bytes) {
+  for (const auto& [name, entry] : entries) {
+    if (entry.begin < 0 || entry.end < entry.begin || entry.end > file_bytes)
+      throw std::logic_error("a tensor lies outside its file");
+  }
+}
+
+void safetensors(std::string_view bytes) {
+  check_entries(read_safetensors_header(File(as_file(bytes), File::Mode::read)), std::ssize(bytes));
+}
+
+void pickle(std::string_view bytes) {
+  constexpr int64_t kStorageBytes = 4096;
+  check_entries(read_pickled_tensors(bytes, [](const std::string&) { return ByteRange{0, kStorageBytes}; }),
+                kStorageBytes);
+}
+
+void rows(std::string_view bytes) {
+  const RowOptions options{{}, bytes.size() % 3 != 0, bytes.size() % 2 != 0};
+  const auto reader = open_text_records(as_file(bytes), "rows", options.columns);
+  while (const auto record = reader->next()) {
+    try {
+      parse_row(record->parse(), options, reader->has_text_cells());
+    } catch (const InputError&) {
+      continue;  // as data.on_bad_row=skip does
+    }
+  }
+}
+
+}  // namespace
+
+const std::map<std::string, FuzzTarget>& fuzz_targets() {
+  static const std::map<std::string, FuzzTarget> targets{{"jinja", jinja},
+                                                         {"tokenizer", tokenizer},
+                                                         {"safetensors", safetensors},
+                                                         {"pickle", pickle},
+                                                         {"rows", rows}};
+  return targets;
+}
+
+}  // namespace prefopt::test

@@ -1,0 +1,54 @@
+#include <ATen/ops/arange.h>
+#include <ATen/ops/tensor.h>
+#include <catch2/generators/catch_generators_range.hpp>
+
+#include "data/sampler.h"
+#include "model/decoder.h"
+#include "support/tensors.h"
+
+namespace prefopt::test {
+namespace {
+
+/// The formula of tests/parity/families.py, so that the fixture need hold no weights.
+at::Tensor pattern(const Parameter& parameter, int shift) {
+  double phase = shift;
+  for (size_t index = 0; index < parameter.name.size(); ++index)
+    phase += static_cast<double>((index + 1) * parameter.name[index]);
+  const at::Tensor steps = at::arange(parameter.size(), at::kDouble);
+  return (steps * steps * 0.7548776662 + steps * phase + phase).sin().view(parameter.shape);
+}
+
+TEST_CASE("each family has transformers' log-probs and gradients") {
+  const Json recorded = read_json_object("tests/fixtures/families.json");
+  const Json& expected = recorded["cases"][GENERATE_REF(range(size_t{0}, recorded["cases"].size()))];
+  const std::vector<Encoded> tokens{{recorded["prompt"], recorded["answers"]}};
+  const ModelSpec spec = parse_model_spec(expected["config"], expected["max_length"]);
+  const Parameters parameters(spec.layout());
+  for (const Parameter& each : parameters.layout().parameters())
+    parameters.master(each).copy_(0.3 * pattern(each, 0) +
+                                  (each.kind == Parameter::Kind::norm ? 1 - spec.norm_offset : 0));
+
+  const bool fused = GENERATE(true, false);
+  CAPTURE(expected["name"].get<std::string>(), fused);
+  const Decoder decoder(spec, parameters, {at::kFloat, fused ? ops::Kernels::cpu : ops::Kernels::plain},
+                        fused ? 1 : 0);
+  std::vector<Example> examples = examples_of(tokens);
+  const StreamTensors stream = bare_tensors({.share_prefix = fused}, batch_of(examples), at::kCPU);
+  Decoder::Pass pass = decoder.forward(stream);
+  CHECK(error_of(pass.scores[0].slice(0, 1), at::tensor(expected["logps"].get<std::vector<double>>())) <
+        2e-6);
+
+  decoder.backward(stream, std::move(pass), at::tensor({0.0, 1.0, -0.5}).unsqueeze(0));
+  REQUIRE(parameters.layout().parameters().size() == expected["gradients"].size());
+  for (const Parameter& each : parameters.layout().parameters()) {
+    // Each gradient is recorded as its norm and its product with another pattern.
+    const at::Tensor gradient = parameters.weight(each.name).gradient.to(at::kDouble);
+    const auto [norm, product] = expected["gradients"].at(each.name).get<std::pair<double, double>>();
+    CAPTURE(each.name);
+    CHECK(std::abs(gradient.norm().item<double>() - norm) < 1e-4 * norm + 1e-5);
+    CHECK(std::abs((gradient * pattern(each, 1)).sum().item<double>() - product) < 1e-4 * norm + 1e-5);
+  }
+}
+
+}  // namespace
+}  // namespace prefopt::test
