@@ -1,32 +1,12 @@
 #include "text/bpe.h"
 
 #include <algorithm>
-#include <queue>
 
 #include "base/unicode.h"
 #include "text/alphabet.h"
 
 namespace prefopt {
 namespace {
-
-constexpr Token kMergedAway = -1;
-
-uint64_t pair_key(Token left, Token right) {
-  return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
-}
-
-/// A merge that was possible when it was queued; it is stale if either side has changed since.
-struct Candidate {
-  int32_t rank;
-  int32_t at;
-  Token left;
-  Token right;
-  Token result;
-
-  bool operator>(const Candidate& other) const {
-    return std::pair(rank, at) > std::pair(other.rank, other.at);
-  }
-};
 
 void refuse_unsupported(const LargeJson& spec) {
   const auto type = member_or<std::string>(spec, "type", spec.contains("merges") ? "BPE" : "without merges");
@@ -48,7 +28,8 @@ Token checked_token(const LargeJson& id) {
 }
 
 Bpe::Bpe(const LargeJson& spec)
-    : fuse_unknown_(member_or(spec, "fuse_unk", false)),
+    : merges_(spec.contains("merges") ? spec["merges"].size() : 0),
+      fuse_unknown_(member_or(spec, "fuse_unk", false)),
       ignore_merges_(member_or(spec, "ignore_merges", false)) {
   refuse_unsupported(spec);
   const LargeJson& vocabulary = spec.at("vocab");
@@ -60,6 +41,11 @@ Bpe::Bpe(const LargeJson& spec)
     pieces_[id] = piece;
   }
   read_merges(spec.at("merges"));
+  for (char32_t code = 0; code < early_characters_.size(); ++code) {
+    std::string character;
+    append_utf8(character, code);
+    early_characters_[code] = find(character);
+  }
   if (const auto name = member_or<std::string>(spec, "unk_token", ""); !name.empty()) {
     unknown_ = find(name);
     if (!unknown_) throw InputError("the unk_token \"{}\" is not in the vocabulary", excerpt(name));
@@ -71,8 +57,7 @@ Bpe::Bpe(const LargeJson& spec)
 }
 
 void Bpe::read_merges(const LargeJson& merges) {
-  merges_.reserve(merges.size());
-  int32_t rank = 0;
+  word_start_ = find(kSpaceMark);
   for (const LargeJson& merge : merges) {
     std::string left = (merge.is_array() ? merge.at(0) : merge).get<std::string>();
     std::string right;
@@ -87,7 +72,8 @@ void Bpe::read_merges(const LargeJson& merges) {
     const auto result = find(left + right);
     if (!a || !b || !result)
       throw InputError("the merge {} uses a token that is not in the vocabulary", excerpt(merge.dump()));
-    merges_[pair_key(*a, *b)] = {rank++, *result};
+    merges_.add(*a, *b, *result);
+    if (right.starts_with(kSpaceMark) && !left.ends_with(kSpaceMark)) word_start_.reset();
   }
 }
 
@@ -102,12 +88,15 @@ std::string_view Bpe::piece(Token id) const {
 
 Tokens Bpe::characters_of(std::string_view word) const {
   Tokens symbols;
+  symbols.reserve(word.size());
   bool after_unknown = false;
   for (size_t bytes = 0; !word.empty(); word.remove_prefix(bytes)) {
-    bytes = first_character(word).bytes;
+    const Character first = first_character(word);
+    bytes = first.bytes;
     const std::string_view character = word.substr(0, bytes);
     const bool fuses = std::exchange(after_unknown, false) && fuse_unknown_;
-    if (const auto id = find(character)) {
+    if (const auto id =
+            first.code < early_characters_.size() ? early_characters_[first.code] : find(character)) {
       symbols.push_back(*id);
     } else if (std::ranges::all_of(character,
                                    [&](unsigned char byte) { return byte_fallback_[byte].has_value(); })) {
@@ -125,38 +114,13 @@ void Bpe::encode(std::string_view word, Tokens& tokens) const {
     tokens.push_back(*whole);
     return;
   }
-  Tokens symbols = characters_of(word);
-  const auto size = static_cast<int32_t>(symbols.size());
-  struct Links {
-    int32_t previous;
-    int32_t next;
-  };
-  std::vector<Links> links(size);
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
-  const auto consider = [&](int32_t at) {
-    if (at < 0 || links[at].next == size) return;
-    const Token right = symbols[links[at].next];
-    const auto merge = merges_.find(pair_key(symbols[at], right));
-    if (merge != merges_.end())
-      queue.push({merge->second.rank, at, symbols[at], right, merge->second.result});
-  };
-  for (int32_t at = 0; at < size; ++at) {
-    links[at] = {at - 1, at + 1};
-    consider(at);
+  const Tokens symbols = characters_of(word);
+  auto start = symbols.begin();
+  for (auto at = start; word_start_ && at != symbols.end(); ++at) {
+    if (*at == word_start_ && at != start && *(at - 1) != word_start_)
+      merges_.apply({std::exchange(start, at), at}, tokens);
   }
-  while (!queue.empty()) {
-    const Candidate merge = queue.top();
-    queue.pop();
-    const int32_t right = links[merge.at].next;
-    if (symbols[merge.at] != merge.left || right == size || symbols[right] != merge.right) continue;
-    symbols[merge.at] = merge.result;
-    symbols[right] = kMergedAway;
-    links[merge.at].next = links[right].next;
-    if (links[right].next < size) links[links[right].next].previous = merge.at;
-    consider(links[merge.at].previous);
-    consider(merge.at);
-  }
-  std::ranges::remove_copy(symbols, std::back_inserter(tokens), kMergedAway);
+  merges_.apply({start, symbols.end()}, tokens);
 }
 
 }  // namespace prefopt

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "text/token.h"
+#include "text/merge_table.h"
 
 namespace prefopt {
 
@@ -28,10 +28,6 @@ class Bpe {
   [[nodiscard]] std::string_view piece(Token id) const;
 
  private:
-  struct Merge {
-    int32_t rank;
-    Token result;
-  };
   struct Hash : std::hash<std::string_view> {
     using is_transparent = void;
   };
@@ -41,7 +37,10 @@ class Bpe {
 
   std::unordered_map<std::string, Token, Hash, std::equal_to<>> ids_;
   std::vector<std::string> pieces_;
-  std::unordered_map<uint64_t, Merge> merges_;  ///< by the two ids side by side
+  MergeTable merges_;
+  /// The space mark, if no merge joins it to a word before it. A long text can then be merged word by word.
+  std::optional<Token> word_start_;
+  std::array<std::optional<Token>, 0x180> early_characters_;  ///< by code, which covers the byte alphabet
   std::array<std::optional<Token>, 256> byte_fallback_;
   std::optional<Token> unknown_;
   bool fuse_unknown_;
