@@ -75,6 +75,11 @@ Document parse(std::string_view text, bool quote_numbers) {
   try {
     return Document::parse(screen(text, std::is_same_v<Document, Json>, quote_numbers));
   } catch (const Json::exception& error) {
+    const std::string_view start = trim_start(text);
+    if (start.starts_with("```"))
+      throw InputError("not valid JSON (it starts with a Markdown fence); remove the fence");
+    if (start.starts_with('#') || start.starts_with('/'))
+      throw InputError("not valid JSON (it starts with a comment); remove the comment");
     throw InputError("not valid JSON ({})", describe(error, text.find('\n') == std::string_view::npos));
   }
 }

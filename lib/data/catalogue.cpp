@@ -4,6 +4,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <set>
 
@@ -27,12 +28,8 @@ std::string keys_of(const Map& map) {
 }
 
 Names data_files(Names names) {
-  static const std::set<std::string> notes{"config.json", "dataset_info.json", "dataset_infos.json",
-                                           "dataset_dict.json", "state.json"};
-  std::erase_if(names, [](const std::string& name) {
-    return format_by_name(name).empty() || notes.contains(fs::path(name).filename()) ||
-           name.starts_with('.') || name.find("/.") != std::string::npos;
-  });
+  std::erase_if(names,
+                [](const std::string& name) { return format_by_name(name).empty() || is_side_file(name); });
   return names;
 }
 
@@ -63,15 +60,18 @@ std::string split_of_shard(const std::string& name) {
 }
 
 Splits splits_by_name(const Names& files) {
-  const auto by_folder = [](const std::string& name) { return split_named_in(fs::path(name).parent_path()); };
-  const auto by_file = [](const std::string& name) { return split_named_in(fs::path(name).filename()); };
-  for (const auto rule : {+split_of_shard, +by_folder, +by_file}) {
+  const auto by_words = [](const std::string& name) {
+    const std::string by_folder = split_named_in(fs::path(name).parent_path());
+    return by_folder.empty() ? split_named_in(fs::path(name).filename()) : by_folder;
+  };
+  for (const auto rule : {+split_of_shard, +by_words}) {
     Splits splits;
     for (const std::string& name : files) splits[rule(name)].push_back(name);
     if (splits.size() == 1 && splits.contains("")) continue;
     if (const auto others = splits.extract(""); others) {
-      warn(fmt::format("{} data files, such as {}, name no split and are not read", others.mapped().size(),
-                       others.mapped()[0]));
+      warn(
+          fmt::format("{} of the data files, such as {}, are in no split and are not read; a glob reads them",
+                      others.mapped().size(), others.mapped()[0]));
     }
     return splits;
   }
@@ -130,7 +130,9 @@ Splits declared_splits(const Listing& listing, const YAML::Node& subset) {
   const auto add = [&](const std::string& split, const YAML::Node& patterns) {
     for (const std::string& pattern :
          patterns.IsSequence() ? patterns.as<Names>() : Names{patterns.as<std::string>()}) {
-      for (std::string& name : data_files(listing.matching(prefix + pattern))) {
+      Names found = data_files(listing.matching(prefix + pattern));
+      if (found.empty()) found = {prefix + pattern};  // which is reported as missing if this split is chosen
+      for (std::string& name : found) {
         if (std::ranges::find(splits[split], name) == splits[split].end())
           splits[split].push_back(std::move(name));
       }
@@ -175,7 +177,8 @@ Splits find_splits(const Listing& whole, const Source& source, std::string& subs
     throw InputError("README.md: cannot read `configs` in its front matter ({}); name the files themselves",
                      error.msg);
   }
-  subset = source.subset.value_or("");
+  subset =
+      source.subset == "default" && whole.within("default").names.empty() ? "" : source.subset.value_or("");
   const Listing listing = whole.within(subset);
   if (listing.names.empty() && source.subset) {
     std::map<std::string, bool> folders;
@@ -211,7 +214,13 @@ std::string choose_split(const Splits& splits, const Source& source, Purpose pur
     throw InputError("has no split \"{}\" (found: {})", *source.split,
                      splits.contains("") ? "train" : keys_of(splits));
   }
-  if (splits.size() == 1) return splits.begin()->first;
+  if (splits.size() == 1) {
+    const std::string& only = splits.begin()->first;
+    const std::string kind = split_named_in(only);
+    if (kind.empty() || (kind == "train") == (purpose == Purpose::train)) return only;
+    throw InputError("has only the split \"{0}\"; to use that for {1}, write {{path: ..., split: {0}}}", only,
+                     purpose == Purpose::train ? "training" : "evaluation");
+  }
   if (purpose == Purpose::train && splits.contains("train")) return "train";
   Names fitting;
   for (const auto& entry : splits) {
@@ -224,7 +233,35 @@ std::string choose_split(const Splits& splits, const Source& source, Purpose pur
                    fitting.empty() ? splits.begin()->first : fitting[0]);
 }
 
+/// Files called "name-00001-of-00003" must all be there.
+void check_shards(const Names& names) {
+  constexpr size_t kDigits = 5;
+  std::map<std::pair<std::string, int>, int> found;
+  for (const std::string& name : names) {
+    const size_t at = name.rfind("-of-");
+    if (at == std::string::npos || at <= kDigits || name[at - kDigits - 1] != '-') continue;
+    int total = 0;
+    std::from_chars(name.data() + at + std::string_view("-of-").size(), name.data() + name.size(), total);
+    ++found[{name.substr(0, at - kDigits), total}];
+  }
+  for (const auto& [group, count] : found) {
+    if (count < group.second) {
+      throw InputError("has {} of the {} shards {}*; copy the rest, or name these with a glob", count,
+                       group.second, group.first);
+    }
+  }
+}
+
 }  // namespace
+
+bool is_side_file(const std::string& name) {
+  static const std::set<std::string> notes{"config.json",       "dataset_info.json", "dataset_infos.json",
+                                           "dataset_dict.json", "state.json",        "LICENSE"};
+  const std::string own = fs::path(name).filename();
+  return notes.contains(own) || own.ends_with(".md") ||
+         (own.starts_with("cache-") && own.ends_with(".arrow")) || name.starts_with('.') ||
+         name.find("/.") != std::string::npos;
+}
 
 Selection select_files(const Listing& listing, const Source& source, Purpose purpose) {
   std::string subset;
@@ -234,10 +271,13 @@ Selection select_files(const Listing& listing, const Source& source, Purpose pur
   const std::string split = choose_split(splits, source, purpose);
   const Names& names = splits.at(split);
   for (const std::string& name : names) {
+    if (!listing.has(name))
+      throw InputError("its README.md names {}, and no such file of rows is there", excerpt(name));
     if (format_by_name(name) == format_by_name(names[0])) continue;
     throw InputError("holds both {} and {}, which may be the same rows twice; name the files with a glob",
                      names[0], name);
   }
+  check_shards(names);
   Names words;
   if (!subset.empty()) words.push_back("subset " + subset);
   if (!split.empty()) words.push_back("split " + split);

@@ -18,4 +18,8 @@ struct Selection {
 /// is ambiguous is an InputError that lists the options.
 Selection select_files(const Listing& listing, const Source& source, Purpose purpose);
 
+/// Whether a file lies beside the rows and holds none of its own: a card, metadata, or what `Dataset.map`
+/// cached.
+bool is_side_file(const std::string& name);
+
 }  // namespace prefopt

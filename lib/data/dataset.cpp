@@ -62,10 +62,14 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
         at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
     auto [tokens, report, from_cache] = load_tokens(files, settings, encoder, threads);
     for (const std::string& message : report.skipped) warn("skipping " + message);
+    if (report.counts.shapes.contains("text") && report.counts.shapes.contains("messages"))
+      warn(fmt::format(
+          "{} has rows of plain text among conversations; data.as_chat would give all the chat template",
+          source.path));
     // A trial may stop at a later source's first rows, which say little of it.
     if (!stated.max_rows || reading.counts.kept() == 0) refuse_if_empty(key, source.path, report.counts);
-    take_sample(source, Random(config.training.seed, Random::kSample + reading.parts.size()),
-                stated.max_rows.has_value(), tokens.examples, report.counts);
+    take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(),
+                tokens.examples, report.counts);
 
     for (Example& example : tokens.examples) example.row += reading.counts.rows;
     std::vector<Example>& examples = trains ? data.train : data.eval;

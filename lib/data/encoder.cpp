@@ -80,7 +80,10 @@ Encoded Encoder::encode(const Row& row) const {
     for (const Token id : answer) check_id(id);
   }
   // By content, since a token that spans the boundary makes the prompt's ids depend on the answers.
-  const std::string prompt = LargeJson(row.prompt).dump();
+  const bool is_one_question =
+      row.form == Row::Form::messages && row.prompt.size() == 1 && has_role(row.prompt[0], "user");
+  const std::string prompt =
+      LargeJson(is_one_question ? member(row.prompt[0], "content") : row.prompt).dump();
   example.prompt_key = fingerprint(std::as_bytes(std::span(prompt)));
   return example;
 }
@@ -126,6 +129,12 @@ Encoded Encoder::encode_messages(const Row& row) const {
   Encoded example;
   if (row.prompt.empty()) return example;
   const ChatTemplate& chat = chat_template();
+  if (eos_ && row.shape.ends_with("as chat")) {
+    const std::string eos = tokenizer_.decode({&*eos_, 1});
+    if (row.prompt.back().at("content").get_ref<const std::string&>().find(eos) != std::string::npos)
+      throw InputError(
+          "the prompt holds {}, so it has been through a chat template already; remove data.as_chat", eos);
+  }
   const std::string prompt = chat.render(row.prompt, true, row.variables);
   example.prompt = tokenizer_.encode(prompt);
   const LastTurn turn(chat, row);
@@ -139,6 +148,17 @@ Encoded Encoder::encode_messages(const Row& row) const {
     example.answers.push_back(tokenizer_.encode(whole));
   }
   split_off_prompt(example);
+  // A message that ends in the EOS itself gets the template's too.
+  for (size_t index = 0; eos_ && index < row.answers.size(); ++index) {
+    const Json& content = member(row.answers[index].back(), "content");
+    if (!content.is_string() ||
+        !content.get_ref<const std::string&>().ends_with(tokenizer_.decode({&*eos_, 1})))
+      continue;
+    Tokens& answer = example.answers[index];
+    answer.erase(
+        std::unique(answer.begin(), answer.end(), [&](Token a, Token b) { return a == b && a == eos_; }),
+        answer.end());
+  }
   return example;
 }
 

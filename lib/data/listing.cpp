@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 
@@ -63,13 +64,22 @@ Listing list_folder(const fs::path& folder, int depth) {
   const fs::path root = folder.empty() ? "." : folder;
   try {
     int64_t entries = 0;
+    const std::string inside = (fs::canonical(root) / "").string();
+    std::set<std::string> targets;
+    // A link such as `latest -> v2` would list the same files again.
+    const auto repeats = [&](const fs::directory_entry& link) {
+      if (!link.is_symlink()) return false;
+      const std::string target = (fs::canonical(link) / "").string();
+      return target.starts_with(inside) || inside.starts_with(target) || !targets.insert(target).second;
+    };
     for (fs::recursive_directory_iterator entry(root, fs::directory_options::follow_directory_symlink), end;
          entry != end; ++entry) {
       if (++entries > kMostEntries)
         throw InputError("{}: has more than the limit of {} entries; name a folder inside it", root.string(),
                          kMostEntries);
       const std::string name = entry->path().filename();
-      const bool hidden = name.starts_with('.') || name.starts_with("__");
+      const bool hidden =
+          name.starts_with('.') || name.starts_with("__") || (entry->is_directory() && repeats(*entry));
       if (hidden || entry.depth() + 1 >= depth) entry.disable_recursion_pending();
       // A broken link is listed, so that a missing shard is an error and not less data.
       if (!hidden && !entry->is_directory()) listing.names.push_back(entry->path().lexically_relative(root));

@@ -1,5 +1,7 @@
 #include "data/messages.h"
 
+#include <algorithm>
+
 #include "base/unicode.h"
 #include "data/common_prompt.h"
 
@@ -32,6 +34,8 @@ Json parse_message(const Json& value) {
   if (!member(message, "role").is_string()) {
     throw InputError("expected {{\"role\": ..., \"content\": ...}}, found {}", excerpt(dump_json(value)));
   }
+  if (has_role(message, "human")) message["role"] = "user";
+  if (has_role(message, "gpt")) message["role"] = "assistant";
   const Json& content = member(message, "content");
   if (content.is_array()) {
     message["content"] = join_parts(content);
@@ -58,20 +62,26 @@ Json parse_messages(const Json& value) {
   return messages;
 }
 
-std::optional<Json> messages_in_text(std::string_view text) {
-  std::string_view rest = trim_start(text);
-  if (rest.starts_with('[')) rest = trim_start(rest.substr(1));
-  if (!rest.starts_with('{')) return std::nullopt;
-  rest = trim_start(rest.substr(1));
-  for (const char* key : {"role", "content", "from", "value"}) {
-    const bool has_speaker =
-        text.find("role") != std::string_view::npos || text.find("from") != std::string_view::npos;
-    if (has_speaker && rest.starts_with(fmt::format("\"{}\"", key))) return parse_messages(parse_json(text));
-    if (has_speaker && rest.starts_with(fmt::format("'{}'", key)))
+std::optional<Json> messages_in_text(std::string_view text, bool single) {
+  text = trim(text);
+  const bool is_list = text.starts_with('[') && text.ends_with(']');
+  const std::string_view first = is_list ? trim_start(text.substr(1)) : text;
+  if (!first.starts_with('{') || !(is_list || single)) return std::nullopt;
+  for (const char* speaker : {"'role': 'user'", "'role': 'assistant'", "'from': 'human'", "'from': 'gpt'"}) {
+    if (first.starts_with("{'") && text.find(speaker) != std::string_view::npos)
       throw InputError(
           "these are messages as Python prints them; write them with json.dumps, or use JSONL or Parquet");
   }
-  return std::nullopt;
+  try {
+    Json messages = parse_messages(parse_json(text));
+    const bool plain = std::ranges::all_of(messages, [](const Json& message) {
+      return has_role(message, "user") || has_role(message, "assistant") || has_role(message, "system") ||
+             has_role(message, "tool");
+    });
+    return plain ? std::optional(std::move(messages)) : std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;  // It is other JSON, or none: a text like any other.
+  }
 }
 
 bool is_transcript(const std::string& prompt) {

@@ -12,8 +12,8 @@ Json make_message(const std::string& role, const Json& content);
 /// A message or a list of them, as a list of `{role, content}` with text for content. Other keys are kept.
 Json parse_messages(const Json& value);
 
-/// The same from a table's cell, if its text is plainly messages written out.
-std::optional<Json> messages_in_text(std::string_view text);
+/// The same from a text that is plainly a list of messages written out, or with `single` also one message.
+std::optional<Json> messages_in_text(std::string_view text, bool single);
 
 /// Whether a prompt is a run of "Human:" and "Assistant:" turns that ends where the assistant is to speak.
 bool is_transcript(const std::string& prompt);

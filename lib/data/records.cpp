@@ -17,7 +17,7 @@ void refuse_other_formats(const std::string& name, std::string_view start) {
       {"\xFD"
        "7zXZ",
        "compressed with xz; unpack it, or use gzip"},
-      {"BZh9", "compressed with bzip2; unpack it, or use gzip"},
+      {"BZh", "compressed with bzip2; unpack it, or use gzip"},
       {"PAR1", "Parquet, gzipped or through a pipe; name the plain file"},
       {"\xFF\xFF\xFF\xFF", "Arrow, gzipped or through a pipe; name the plain file"},
   }};
@@ -30,7 +30,10 @@ void refuse_other_formats(const std::string& name, std::string_view start) {
 
 std::string format_by_name(std::string_view name) {
   std::string lower = to_lower(name);
-  if (lower.ends_with(".gz")) lower.resize(lower.size() - 3);
+  for (const std::string_view packed :
+       {".gz", ".zst", ".bz2", ".xz"}) {  // The last three, to be refused and not missed.
+    if (lower.ends_with(packed)) lower.resize(lower.size() - packed.size());
+  }
   const std::string ending = fs::path(lower).extension();
   if (ending == ".json" || ending == ".jsonl" || ending == ".ndjson") return "json";
   if (ending == ".csv" || ending == ".tsv") return "csv";
@@ -57,9 +60,9 @@ std::unique_ptr<RecordReader> open_records(const fs::path& path, const std::stri
   if (std::error_code unreadable; fs::is_regular_file(path, unreadable)) {
     std::string magic(6, '\0');
     File(path, File::Mode::read).read_some(magic.data(), std::ssize(magic));
-    if (magic.starts_with("PAR1")) return read_arrow(path, name, ArrowFormat::parquet);
-    if (magic == "ARROW1") return read_arrow(path, name, ArrowFormat::file);
-    if (magic.starts_with("\xFF\xFF\xFF\xFF")) return read_arrow(path, name, ArrowFormat::stream);
+    if (magic.starts_with("PAR1")) return read_arrow(path, name, ArrowFormat::parquet, columns);
+    if (magic == "ARROW1") return read_arrow(path, name, ArrowFormat::file, columns);
+    if (magic.starts_with("\xFF\xFF\xFF\xFF")) return read_arrow(path, name, ArrowFormat::stream, columns);
   }
   if (const std::string format = format_by_name(name);
       fs::exists(path) && (format == "parquet" || format == "arrow")) {

@@ -3,8 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
+#include "base/spelling.h"
 #include "base/unicode.h"
 #include "data/common_prompt.h"
 #include "data/messages.h"
@@ -13,6 +15,12 @@ namespace prefopt {
 namespace {
 
 using Names = std::initializer_list<const char*>;
+
+/// Names that are too vague to be taken for the prompt, and too likely to be passed over.
+bool suggests_prompt(const std::string& name) {
+  return name == "instruction" || name == "input" || name == "query" || name == "context" ||
+         (name.size() < 9 && edit_distance(name, "prompt") == 1);
+}
 
 bool is_blank(const Json& value) {
   return value.is_null() || (value.is_string() && value.get_ref<const std::string&>().empty());
@@ -25,12 +33,16 @@ struct Cell {
   /// Text as a string, and anything else as messages.
   [[nodiscard]] Json content(bool text_cells) const {
     return at_place(fmt::format("column \"{}\"", excerpt(column)), [&]() -> Json {
+      if (value->contains("0") ||
+          (value->is_array() && value->size() > 1 && std::ranges::all_of(*value, &Json::is_string))) {
+        throw InputError(
+            "found many texts; write one object for each row, as pandas does with orient=\"records\"");
+      }
       if (value->is_structured()) return parse_messages(*value);
       if (value->is_number()) return number_as_text(*value);
       if (!value->is_string())
         throw InputError("found {}; expected a string in quotes or a list of messages", dump_json(*value));
-      const auto messages =
-          text_cells ? messages_in_text(value->get_ref<const std::string&>()) : std::nullopt;
+      const auto messages = messages_in_text(value->get_ref<const std::string&>(), text_cells);
       return messages ? *messages : *value;
     });
   }
@@ -52,6 +64,10 @@ std::optional<Cell> find_cell(const Json& object, const std::string& name) {
 }
 
 [[noreturn]] void no_column(const Json& object, const std::string& name) {
+  for (const auto& [key, value] : object.items()) {
+    if (value.is_array() && !value.empty() && value[0].contains(name))
+      throw InputError("the rows are inside \"{}\"; make that list the whole file", excerpt(key));
+  }
   throw InputError("no column \"{}\" (found: {}); name yours in data.columns", name, column_names(object));
 }
 
@@ -104,6 +120,20 @@ void find_text_prompt(Row& row) {
   for (Json& answer : row.answers) answer = answer.get<std::string>().substr(bytes);
 }
 
+/// Answers that merely start alike would otherwise train as if that start were the prompt.
+void refuse_unused_prompt(const Json& object, const std::string& chosen) {
+  for (const auto& [column, value] : object.items()) {
+    if (!value.is_string() || !suggests_prompt(to_lower(trim(column))) ||
+        chosen.find(trim(value.get_ref<const std::string&>())) != std::string::npos)
+      continue;
+    throw InputError(
+        "no column \"prompt\" (found: {}); name it as in data.columns={{prompt: {}}}, or set "
+        "data.columns=[chosen, rejected] "
+        "if the answers hold it",
+        column_names(object), excerpt(column));
+  }
+}
+
 /// A transcript's prompt may stand in a column and at the start of both answers too.
 void drop_repeated_prompt(Row& row) {
   const auto& prompt = row.prompt.get_ref<const std::string&>();
@@ -112,6 +142,17 @@ void drop_repeated_prompt(Row& row) {
   };
   if (!prompt.ends_with(kAssistantTurn) || !std::ranges::all_of(row.answers, repeats)) return;
   for (Json& answer : row.answers) answer.get_ref<std::string&>().erase(0, prompt.size());
+}
+
+void settle_text_prompt(Row& row) {
+  row.shape = "text";
+  // A transcript holds its own prompt, whatever part of it stands in a column.
+  const auto& chosen = row.answers[0].get_ref<const std::string&>();
+  const bool is_whole = row.answers.size() > 1 && chosen.starts_with(kHumanTurn) &&
+                        chosen.find(kAssistantTurn) != std::string::npos;
+  const bool implicit = row.prompt.is_null() ||
+                        (is_whole && !row.prompt.get_ref<const std::string&>().ends_with(kAssistantTurn));
+  (implicit ? find_text_prompt : drop_repeated_prompt)(row);
 }
 
 void find_message_prompt(Row& row) {
@@ -132,6 +173,10 @@ void make_conversation(Row& row) {
     return !has_role(answer[0], "assistant") &&
            std::ranges::any_of(answer, [](const Json& message) { return has_role(message, "user"); });
   });
+  if (whole && row.prompt.size() > 1 && has_role(row.prompt[0], "system") &&
+      same_message(row.prompt[1], row.answers[0][0])) {
+    for (Json& answer : row.answers) answer.insert(answer.begin(), row.prompt[0]);
+  }
   const bool repeated =
       row.prompt.is_string() || (!row.prompt.empty() && same_message(row.prompt[0], row.answers[0][0]));
   const bool implicit = row.prompt.is_null() || (whole && repeated);
@@ -186,6 +231,27 @@ Json template_variables(const Json& object) {
 
 }  // namespace
 
+bool is_used_column(std::string_view name, const Columns& columns) {
+  constexpr std::array<std::string_view, 13> kUsual{"prompt",
+                                                    "question",
+                                                    "conversations",
+                                                    "system",
+                                                    "chosen",
+                                                    "rejected",
+                                                    "completion",
+                                                    "messages",
+                                                    "prompt_ids",
+                                                    "chosen_ids",
+                                                    "rejected_ids",
+                                                    "tools",
+                                                    "chat_template_kwargs"};
+  const std::string plain = to_lower(trim(name));
+  const auto is_it = [&](std::string_view each) { return !each.empty() && to_lower(trim(each)) == plain; };
+  return suggests_prompt(plain) || std::ranges::any_of(kUsual, is_it) ||
+         std::ranges::any_of(std::array{columns.prompt, columns.chosen, columns.rejected, columns.system},
+                             is_it);
+}
+
 std::string column_names(const Json& object) {
   constexpr size_t kMostShown = 20;
   std::vector<std::string> found;
@@ -221,14 +287,15 @@ Row parse_row(const Json& object, const RowOptions& options, bool text_cells) {
   if (!prompt && !text_answers && !std::ranges::all_of(row.answers, &Json::is_array)) {
     throw InputError("one answer is text and the other is messages; write both the same way");
   }
+  const bool has_system = system && !is_blank(*system->value);
   if (!text_answers || row.prompt.is_array() || (system && prompt && !as_chat)) {
     make_conversation(row);
+  } else if (has_system && !as_chat) {
+    throw InputError(
+        "a system column needs messages or a prompt column; name one in data.columns, or set data.as_chat");
   } else {
-    if (system && !as_chat && !is_blank(*system->value))
-      throw InputError(
-          "a system column needs messages or a prompt column; name one in data.columns, or set data.as_chat");
-    row.shape = "text";
-    (prompt ? drop_repeated_prompt : find_text_prompt)(row);
+    if (!prompt && !columns.no_prompt) refuse_unused_prompt(object, row.answers[0]);
+    settle_text_prompt(row);
     if (as_chat) text_to_conversation(row);
   }
   if (row.form == Row::Form::messages) {

@@ -24,13 +24,17 @@ struct Row {
 /// "a, b, c", for messages.
 std::string column_names(const Json& object);
 
+/// Whether parse_row() may look at a column of this name.
+bool is_used_column(std::string_view name, const Columns& columns);
+
 struct RowOptions {
   Columns columns;
   bool needs_pair = true;  ///< without it, only the chosen answer is kept
   bool as_chat = false;
 };
 
-/// Recognises a row's shape. With `text_cells`, as from CSV, a string may hold messages or ids as JSON.
+/// Recognises a row's shape. A string may hold a list of messages as JSON; with `text_cells`, as from CSV,
+/// also one message, or ids.
 Row parse_row(const Json& object, const RowOptions& options, bool text_cells);
 
 }  // namespace prefopt

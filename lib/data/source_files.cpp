@@ -16,6 +16,12 @@ void refuse_choices(const Source& source) {
         "`subset` and `split` have no effect where the files are named; remove them, or name a folder");
 }
 
+std::vector<std::string> rows_matching(const Listing& listing, const std::string& pattern) {
+  std::vector<std::string> names = listing.matching(pattern);
+  std::erase_if(names, is_side_file);
+  return names;
+}
+
 /// `prefix` goes before each name in messages.
 SourceFiles files_of(const Source& source, const Listing& listing, const Selection& selection,
                      const fs::path& prefix) {
@@ -47,7 +53,7 @@ SourceFiles find_on_hub(const Source& source, Purpose purpose, const HubSettings
   const fs::path prefix = std::string(kHubPrefix) + id;
   if (all.has(path) || has_wildcard(path)) {
     refuse_choices(source);
-    return files_of(source, all, {all.has(path) ? std::vector{path} : all.matching(path), ""}, prefix);
+    return files_of(source, all, {all.has(path) ? std::vector{path} : rows_matching(all, path), ""}, prefix);
   }
   const Listing folder = all.within(path);
   if (folder.names.empty()) throw InputError("the data set has no file or folder \"{}\"", path);
@@ -68,7 +74,7 @@ SourceFiles find_by_glob(const Source& source, const fs::path& path) {
   const Listing listing =
       deep ? list_folder(folder)
            : list_folder(folder, static_cast<int>(std::distance(pattern.begin(), pattern.end())));
-  return files_of(source, listing, {listing.matching(pattern), ""}, folder);
+  return files_of(source, listing, {rows_matching(listing, pattern), ""}, folder);
 }
 
 }  // namespace

@@ -124,8 +124,24 @@ class Tokeniser {
     return has_identical_answers(example) ? std::optional(Drop::identical_after_cut) : std::nullopt;
   }
 
+  /// Among rows with a prompt column, one without is a slip, and no text that holds its own prompt.
+  void check_prompt_column(const std::string& name, Work& work) {
+    constexpr const char* kCause = "no column \"prompt\", which other rows have";
+    if (work.shape == "text" && !first_whole_text_.empty())
+      throw InputError("{}: {}; add it, or keep such rows in a source of their own", first_whole_text_,
+                       kCause);
+    if (work.shape != "whole texts" || work.drop) return;
+    if (counts_.shapes.contains("text")) {
+      work.drop = Drop::malformed;
+      work.error = kCause;
+    } else if (first_whole_text_.empty()) {
+      first_whole_text_ = name + work.record.place;
+    }
+  }
+
   void take(const std::string& name, Work& work) {
     const int64_t row = ++counts_.rows;
+    check_prompt_column(name, work);
     if (work.drop == Drop::malformed) {
       const std::string message = fmt::format("{}{}: {}", name, work.record.place, work.error);
       if (work.fatal) throw InputError("{}", message);
@@ -157,6 +173,7 @@ class Tokeniser {
   std::vector<std::string> skipped_;
   int64_t promptless_rows_ = 0;
   std::string promptless_columns_;
+  std::string first_whole_text_;  ///< its place
   Stopwatch since_notice_;
 };
 

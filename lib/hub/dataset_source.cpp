@@ -1,7 +1,6 @@
 #include "hub/dataset_source.h"
 
 #include "base/json.h"
-#include "base/machine.h"
 #include "base/progress.h"
 #include "base/unicode.h"
 
@@ -10,9 +9,9 @@ namespace {
 
 constexpr int kListingFormat = 1;
 
-/// The Python tools' cache has no place for it, and a snapshot's folder holds only what was asked for.
-fs::path listing_path(const std::string& id, const std::string& commit) {
-  return cache_folder() / "listings" / replace_all(id, "/", "--") / (commit + ".json");
+/// A snapshot's own folder holds only the files that were asked for.
+fs::path listing_path(const HubSettings& settings, const std::string& id, const std::string& commit) {
+  return repository_cache(settings, "datasets/" + id) / ".prefopt-listings" / (commit + ".json");
 }
 
 /// Empty if there is none, or if it is damaged.
@@ -31,12 +30,12 @@ void write_listing(const fs::path& path, const std::vector<std::string>& names) 
     fs::create_directories(path.parent_path());
     write_file_atomically(path, dump_json({{"format_version", kListingFormat}, {"files", names}}));
   } catch (const std::runtime_error& error) {
-    warn(fmt::format("this data set will not be found offline ({}); set PREFOPT_CACHE to a writable folder",
+    warn(fmt::format("this data set will not be found offline ({}); set HF_HOME to a writable folder",
                      error.what()));
   }
 }
 
-Snapshot::Resolver resolver(const std::string& id, const std::string& revision,
+Snapshot::Resolver resolver(const HubSettings& settings, const std::string& id, const std::string& revision,
                             std::vector<std::string>& names) {
   const auto find_commit = [&](const HubClient& client, bool patient) {
     const std::vector<std::string> listed = client.list_files(revision, patient);
@@ -46,13 +45,13 @@ Snapshot::Resolver resolver(const std::string& id, const std::string& revision,
     }
     const auto first = listed.empty() ? std::nullopt : client.look_up(revision, listed[0], patient).file;
     if (!first) throw InputError("the data set {} has no files at revision {}; check the name", id, revision);
-    if (const fs::path path = listing_path(id, first->commit); read_listing(path) != listed)
+    if (const fs::path path = listing_path(settings, id, first->commit); read_listing(path) != listed)
       write_listing(path, listed);
     names = listed;
     return first->commit;
   };
   return {find_commit, [&](const fs::path& folder) {
-            names = read_listing(listing_path(id, folder.filename()));
+            names = read_listing(listing_path(settings, id, folder.filename()));
             return !names.empty();
           }};
 }
@@ -60,7 +59,7 @@ Snapshot::Resolver resolver(const std::string& id, const std::string& revision,
 }  // namespace
 
 DatasetSource::DatasetSource(const std::string& id, const std::string& revision, const HubSettings& settings)
-    : id_(id), snapshot_("datasets/" + id, revision, settings, resolver(id, revision, names_)) {}
+    : id_(id), snapshot_("datasets/" + id, revision, settings, resolver(settings, id, revision, names_)) {}
 
 fs::path DatasetSource::require(const std::string& name) const {
   snapshot_.fetch(name);

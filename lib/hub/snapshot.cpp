@@ -37,13 +37,17 @@ bool is_hub_id(std::string_view name) {
          name.find("--") == std::string_view::npos;
 }
 
+fs::path repository_cache(const HubSettings& settings, const std::string& repository) {
+  const bool is_model = std::ranges::count(repository, '/') < 2;
+  return settings.cache / ((is_model ? "models--" : "") + replace_all(repository, "/", "--"));
+}
+
 Snapshot::Snapshot(std::string repository, const std::string& revision, const HubSettings& settings,
                    const Resolver& resolver)
-    : repository_(std::move(repository)) {
+    : repository_(std::move(repository)), cache_(repository_cache(settings, repository_)) {
   if (!stays_inside(revision))
     throw InputError("the revision \"{}\" is not a branch, tag or commit", revision);
-  const bool is_model = std::ranges::count(repository_, '/') < 2;
-  cache_ = settings.cache / ((is_model ? "models--" : "") + replace_all(repository_, "/", "--"));
+
   const fs::path reference = cache_ / "refs" / revision;
   commit_ =
       fs::is_regular_file(reference) ? std::string(trim(read_text(reference, size_t{1} << 20))) : revision;
@@ -60,9 +64,9 @@ Snapshot::Snapshot(std::string repository, const std::string& revision, const Hu
     const std::string latest = resolver.find_commit(client, !cached);
     if (std::exchange(commit_, latest) != latest) try_to_record(reference, commit_);
     client_ = std::move(client);
-  } catch (const HubUnreachable&) {
+  } catch (const InputError& error) {  // A node may also lack the token that fetched it.
     if (!cached) throw;
-    warn(fmt::format("{} cannot be reached; using the cached copy of {}", settings.endpoint, repository_));
+    warn(fmt::format("using the cached copy of {}: {}", repository_, error.what()));
   }
 }
 

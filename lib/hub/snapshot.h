@@ -35,10 +35,13 @@ class Snapshot {
   void download(const HubClient& client, const std::string& file) const;
 
   std::string repository_;
-  fs::path cache_;  ///< `models--org--name` or `datasets--org--name`
+  fs::path cache_;
   std::string commit_;
   std::optional<HubClient> client_;
 };
+
+/// `models--org--name` or `datasets--org--name` in the cache.
+fs::path repository_cache(const HubSettings& settings, const std::string& repository);
 
 /// "name" or "org/name".
 bool is_hub_id(std::string_view name);

@@ -27,6 +27,8 @@ TEST_CASE("every shape of one conversation gives the same text") {
       R"({"prompt": "q", "chosen": [S(s), U(q), A(yes)], "rejected": [S(s), U(q), A(no)], "score": NaN})",
       R"({"prompt": [{"content": "s", "role": "system"}, U(q)], "chosen": [S(s), U(q), A(yes)], "rejected": [S(s), U(q), A(no)]})",
       R"({"prompt": [S(s), {"role": "user", "content": [{"type": "text", "text": "q"}]}], "chosen": "yes", "rejected": A(no)})",
+      R"({"prompt": [S(s), U(q)], "chosen": [U(q), A(yes)], "rejected": [U(q), A(no)]})",
+      R"({"prompt": [S(s), {"role": "human", "content": "q"}], "chosen": "[{\"content\": \"yes\", \"role\": \"gpt\"}]", "rejected": "no<|im_end|>"})",
       R"({"System": "s", " Question ": "q", "CHOSEN": "yes", "rejected": "no"})",
       R"({"system": "s", "conversations": [{"from": "human", "value": "q"}], "chosen": {"from": "gpt", "value": "yes"}, "rejected": "no"})");
   CHECK(Loaded(row).text() == Strings{"<system\ns><user\nq><assistant\n", "yes>", "no>"});
@@ -126,6 +128,12 @@ TEST_CASE("a malformed row stops the run with its file, line and cause") {
   const auto [row, message] = GENERATE(table<std::string, std::string>({
       {R"({"prompt": "Q", "better": "a", "worse": "b"})",
        R"(no column "chosen" (found: prompt, better, worse); name yours in data.columns)"},
+      {R"({"instruction": "Q", "chosen": "It is a", "rejected": "It is b"})",
+       R"(no column "prompt" (found: instruction, chosen, rejected); name it)"},
+      {R"({"chosen": "It is a", "rejected": "It is b"})", R"(no column "prompt", which other rows have)"},
+      {R"({"prompt": {"0": "Q"}, "chosen": {"0": "a"}, "rejected": {"0": "b"}})",
+       R"(column "chosen": found many texts)"},
+      {R"({"data": [{"chosen": "a"}]})", R"(the rows are inside "data")"},
       {R"({"prompt": "Q", "chosen": null, "rejected": "b"})", R"(column "chosen": found null)"},
       {R"({"prompt": "Q", "chosen": [], "rejected": "b"})", "an answer is an empty list"},
       {R"({"prompt": [{"role": "user"}], "chosen": "a", "rejected": "b"})",
@@ -171,9 +179,9 @@ TEST_CASE("a prompt is never lost in silence") {
   scratch.write(
       "model/chat_template.jinja",
       "#{% for m in messages if m.role in ['user', 'assistant'] %}{{ m.content|upper }};{% endfor %}");
-  CHECK_THAT(load(R"({"prompt": [{"role": "human", "content": "q"}], "chosen": "a", "rejected": "b"})",
+  CHECK_THAT(load(R"({"prompt": [{"role": "customer", "content": "q"}], "chosen": "a", "rejected": "b"})",
                   Strings{}, model),
-             ContainsSubstring(R"(whose role is "human")"));
+             ContainsSubstring(R"(whose role is "customer")"));
   CHECK(Loaded(R"({"prompt": [U(q)], "chosen": "a", "rejected": "b"})", {}, model).text() ==
         Strings{"#Q;", "A;", "B;"});
 }
@@ -213,6 +221,16 @@ TEST_CASE("as_chat turns prompts and transcripts into messages") {
         Strings{"<system\ns><user\nq><assistant\na\n\nb><user\nr><assistant\n", "yes>", "no>"});
   const Loaded plain(R"({"prompt": "q", "chosen": "yes", "rejected": "no"})", {"data.as_chat=true"});
   CHECK(plain.text() == Strings{"<user\nq><assistant\n", "yes>", "no>"});
+  CHECK(
+      Loaded(
+          R"({"prompt": "q", "chosen": "\n\nHuman: q\n\nAssistant: yes", "rejected": "\n\nHuman: q\n\nAssistant: no"})",
+          {"data.as_chat=true"})
+          .text() == plain.text());
+  CHECK_THAT(refusal([] {
+               const Loaded twice(R"({"prompt": "q<|im_end|>", "chosen": "a", "rejected": "b"})",
+                                  {"data.as_chat=true"});
+             }),
+             ContainsSubstring("a chat template already"));
   CHECK_THAT(plain.data.describe(), ContainsSubstring("text as chat"));
   CHECK_THAT(refusal([] {
                const Loaded whole(R"({"chosen": "It is so", "rejected": "It is not"})",
@@ -224,7 +242,7 @@ TEST_CASE("as_chat turns prompts and transcripts into messages") {
 TEST_CASE("evaluation prompts that are trained on are reported") {
   const Scratch scratch;
   const std::string eval = scratch.write("eval.jsonl", R"({"prompt": "new", "chosen": " c", "rejected": " d"}
-      {"prompt": [{"content": "q", "role": "user"}], "chosen": "other", "rejected": "answers"})");
+      {"prompt": "q", "chosen": "other", "rejected": "answers"})");
   const Loaded loaded(R"({"chosen": [U(q), A(a)], "rejected": [U(q), A(b)]})", {"data.eval=" + eval});
   CHECK(loaded.data.leaked_rows == std::vector<int64_t>{2});
   CHECK(loaded.data.summary()["eval_prompts_in_train"] == 1);

@@ -33,14 +33,14 @@ TEST_CASE("files as people save them give the same tokens as a clean one") {
       {"objects.json", replace_all(kClean, "{", "{\n")},
       {"rows.csv", "prompt,chosen,rejected\n\"Say \"\"é\"\",\nplease;\",1.50,007\nQ, a,\n"},
       {"rows.txt",
-       "Export of May\n\n,,\n Prompt ;id;CHOSEN ;Rejected;\n\"Say "
+       "Pairs, chosen, in May\n\n,,\n Prompt ;id;CHOSEN ;Rejected;\n\"Say "
        "\"\"é\"\",\nplease;\";1;1.50;007;\n;;;;\n\nQ;2; a;;"},
       {"rows.tsv", "\tprompt\tchosen\trejected\n0\t\"Say \"\"é\"\",\nplease;\"\t1.50\t007\n1\tQ\t a\t\n"},
       {"padded.csv",
        "sep=,\n\"prompt\", \"chosen\", \"rejected\"\n\"Say \"\"é\"\",\nplease;\", 1.50, \"007\"\nQ, \" a\", "
        "\n"},
       {"joined.csv",
-       "prompt|chosen|rejected\n\"Say \"\"é\"\",\nplease;\"|1.50|007\nprompt|chosen|rejected\nQ| a|\n"},
+       "prompt|chosen|rejected\n\"Say \"\"é\"\",\nplease;\"|1.50|007\nPrompt|Chosen|Rejected\nQ| a|\n"},
   }));
   CAPTURE(name);
   const std::vector<Tokens> clean = tokens_in("clean.jsonl", kClean);
@@ -57,6 +57,12 @@ TEST_CASE("a table's cell may hold messages or ids as JSON") {
                   "prompt,chosen,rejected\n\"[{\"\"role\"\": \"\"user\"\", \"\"content\"\": 4}]\",a,[1]") ==
         tokens_in("rows.jsonl",
                   R"({"prompt": [{"role": "user", "content": "4"}], "chosen": "a", "rejected": "[1]"})"));
+  CHECK(tokens_in(
+            "rows.csv",
+            "prompt,chosen,rejected\nQ,\"{\"\"role\"\": \"\"admin\"\", \"\"content\"\": \"\"x\"\"}\",b") ==
+        tokens_in(
+            "rows.jsonl",
+            R"({"prompt": "Q", "chosen": "{\"role\": \"admin\", \"content\": \"x\"}", "rejected": "b"})"));
   CHECK(tokens_in("ids.csv", "prompt_ids;chosen_ids;rejected_ids\n[5, 6];[7];[8]") ==
         std::vector<Tokens>{{5, 6}, {7}, {8}});
 }
@@ -74,6 +80,9 @@ TEST_CASE("a file that is ambiguous or broken is refused with its place and caus
        ":2: column \"prompt\": these are messages as Python prints"},
       {"a.csv", "Title\nq;better;worse\n1,2,3,4,5;a;b",
        ": no column \"chosen\" in a header within the first 20 lines (found: q, better, worse)"},
+      {"a.csv", header + "Q,a,b\nprompt,rejected,chosen\nQ,b,a",
+       ":3: the header comes again with its columns in another order"},
+      {"a.tsv", "prompt\tchosen\trejected\nQ\t\"a\tb\nQ\t5\"\tb", ":2: a quote joins the lines up to 3"},
       {"a.csv", "prompt,chosen,chosen\n", ":1: two columns are called \"chosen\""},
       {"a.csv", "prompt,Chosen,CHOSEN,rejected\nQ,a,b,c", ":2: both \"Chosen\" and \"CHOSEN\""},
       {"a.json", "[\n" + replace_all(kClean, "\n", "") + "]", ":2: expected one comma"},
@@ -82,6 +91,8 @@ TEST_CASE("a file that is ambiguous or broken is refused with its place and caus
       {"a.json", R"([{"prompt": "Q", "chosen": "a", "rejected": "b"})", ":1: the file is cut off"},
       {"a.json", "[{\"a\": " + std::string(100, '[') + std::string(100, ']') + "}]",
        ":1: row 1: nested deeper than the limit of 64"},
+      {"a.json", "```json\n[]", ":1: not valid JSON (it starts with a Markdown fence)"},
+      {"a.jsonl", "# pairs", ":1: not valid JSON (it starts with a comment)"},
       {"a.xlsx", "PK\x03\x04", ": this is a zip archive or a workbook"},
       {"a.parquet", "<html>", ": the file does not start as parquet files do"},
   }));

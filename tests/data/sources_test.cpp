@@ -50,7 +50,16 @@ TEST_CASE("globs and folders give their files in order") {
   CHECK_THAT(chosen(files, "path: '*.csv'"), ContainsSubstring("no file matches"));
   CHECK_THAT(chosen(files, "path: b.jsonl, split: train"), ContainsSubstring("have no effect"));
   CHECK_THAT(chosen({"a.csv", "a.parquet"}, "path: ."), ContainsSubstring("the same rows twice"));
+  CHECK(chosen({"a.arrow", "cache-1f.arrow", "state.json", "NOTES.md"}, "path: '*'") == "a.arrow");
+  CHECK(chosen({"a.jsonl", "b.jsonl.bz2"}, "path: .") == "a.jsonl b.jsonl.bz2");
   CHECK_THAT(chosen({"notes.txt"}, "path: ."), ContainsSubstring("holds no JSON"));
+}
+
+TEST_CASE("a link to a folder does not list its files again") {
+  const Scratch scratch;
+  scratch.write("v2/a.jsonl", "");
+  fs::create_directory_symlink(GENERATE("v2", ".", ".."), scratch.path("latest"));
+  CHECK(list_folder(scratch.path()).names == Strings{"v2/a.jsonl"});
 }
 
 TEST_CASE("splits and subsets come from names, or from the README") {
@@ -64,6 +73,15 @@ TEST_CASE("splits and subsets come from names, or from the README") {
   CHECK_THAT(chosen(named, "path: ., subset: z"), ContainsSubstring("no subset \"z\" (found: x, y)"));
   CHECK_THAT(chosen(named, "path: x, split: test_prefs"),
              ContainsSubstring("no split \"test_prefs\" (found: test, train)"));
+  CHECK_THAT(chosen({"data.jsonl", "test.jsonl"}, "path: ."),
+             ContainsSubstring("has only the split \"test\""));
+  CHECK_THAT(chosen({"train.jsonl"}, "path: .", Purpose::eval),
+             ContainsSubstring("to use that for evaluation"));
+  CHECK(chosen({"train.jsonl", "eval/results.jsonl"}, "path: ., subset: default") == "train.jsonl");
+  CHECK_THAT(chosen({"a-00000-of-00003.csv", "a-00002-of-00003.csv"}, "path: ."),
+             ContainsSubstring("has 2 of the 3 shards"));
+  CHECK_THAT(chosen({"README.md", "p/c.jsonl"}, "path: ., subset: main, split: train_sft"),
+             ContainsSubstring("names p/b.jsonl"));
   CHECK(chosen({"train/test.csv", "test/a.csv"}, "path: .") == "train/test.csv");
   CHECK(chosen({"data/a_b-00000-of-00001.parquet", "data/train-00000-of-00001-f.parquet"},
                "path: ., split: a_b") == "data/a_b-00000-of-00001.parquet");
@@ -144,6 +162,8 @@ TEST_CASE("a data set comes through paging, redirects, rate limits, dropped conn
   CHECK_THAT(refusal([&] { read("path: 'hf://datasets/org/data/q'"); }),
              ContainsSubstring("no file or folder \"q\""));
 
+  settings.token.clear();
+  CHECK(read(map) == rows + "2");
   settings.offline = true;
   hub.take_requests();
   CHECK(read(map) == rows + "2");

@@ -7,17 +7,22 @@
 #include <arrow/util/byte_size.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
+#include <parquet/file_reader.h>
+#include <parquet/metadata.h>
 #include <parquet/properties.h>
+
+#include <numeric>
 
 #include "base/unicode.h"
 #include "data/readers/readers.h"
+#include "data/row.h"
 
 namespace prefopt {
 namespace {
 
 using Batch = std::shared_ptr<arrow::RecordBatch>;
 
-constexpr int64_t kBatchRows = 256;
+constexpr int64_t kBatchRows = 32;
 
 void check(const arrow::Status& status) {
   if (!status.ok())
@@ -33,10 +38,9 @@ T checked(arrow::Result<T> result) {
 /// One row's cells as the JSON that the same row would be in a JSONL file, within the same limits.
 class Converter {
  public:
-  Json row(const arrow::RecordBatch& batch, int64_t index) {
-    Json object = Json::object();
+  Json row(const arrow::RecordBatch& batch, int64_t index, Json object) {
     for (int column = 0; column < batch.num_columns(); ++column)
-      object[text(batch.column_name(column))] = cell(*batch.column(column), index, 1);
+      object[batch.column_name(column)] = cell(*batch.column(column), index, 1);
     return object;
   }
 
@@ -143,8 +147,10 @@ class Converter {
   size_t bytes_ = 0;
 };
 
-/// Returns what gives each batch in turn, and then null.
-std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format) {
+/// Returns what gives each batch in turn, and then null. Adds the names of columns that it leaves out to
+/// `unread`.
+std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, const Columns& columns,
+                                    Json& unread) {
   const auto file = checked(arrow::io::ReadableFile::Open(path.string()));
   arrow::ipc::IpcReadOptions options;
   options.use_threads = false;
@@ -169,31 +175,58 @@ std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format) {
   parquet::arrow::FileReaderBuilder builder;
   check(builder.Open(file, pages));
   const std::shared_ptr<parquet::arrow::FileReader> owner = checked(builder.properties(batching)->Build());
-  const std::shared_ptr<arrow::RecordBatchReader> reader = checked(owner->GetRecordBatchReader());
+  const auto metadata = owner->parquet_reader()->metadata();
+  std::vector<int> leaves;
+  for (int leaf = 0; leaf < metadata->num_columns(); ++leaf) {
+    const std::string name = metadata->schema()->GetColumnRoot(leaf)->name();
+    if (is_used_column(name, columns))
+      leaves.push_back(leaf);
+    else
+      unread[name] = nullptr;
+  }
+  std::vector<int> groups(metadata->num_row_groups());
+  std::iota(groups.begin(), groups.end(), 0);
+  const std::shared_ptr<arrow::RecordBatchReader> reader =
+      checked(owner->GetRecordBatchReader(groups, leaves));
   return [owner, reader] { return checked(reader->Next()); };
 }
 
 class ArrowRecords final : public RecordReader {
  public:
-  ArrowRecords(const fs::path& path, std::string name, ArrowFormat format) : name_(std::move(name)) {
-    guarded([&] { next_batch_ = open_batches(path, format); });
+  ArrowRecords(const fs::path& path, std::string name, ArrowFormat format, Columns columns)
+      : name_(std::move(name)), columns_(std::move(columns)) {
+    guarded([&] { next_batch_ = open_batches(path, format, columns_, unread_); });
   }
 
   std::optional<Record> next() override {
     while (!batch_ || index_ == batch_->num_rows()) {
       guarded([&] {
         batch_ = next_batch_();
-        if (batch_) check(batch_->ValidateFull());
+        if (batch_) drop_unused();
       });
       if (!batch_) return std::nullopt;
       index_ = 0;
       row_bytes_ = arrow::util::TotalBufferSize(*batch_) / std::max<int64_t>(batch_->num_rows(), 1);
     }
     return Record{fmt::format(": row {}", ++rows_), row_bytes_,
-                  [batch = batch_, index = index_++] { return Converter().row(*batch, index); }};
+                  [batch = batch_, index = index_++, unread = unread_] {
+                    return Converter().row(*batch, index, unread);
+                  }};
   }
 
  private:
+  void drop_unused() {
+    std::vector<int> used;
+    for (int column = 0; column < batch_->num_columns(); ++column) {
+      if (is_used_column(batch_->column_name(column), columns_))
+        used.push_back(column);
+      else
+        unread_[batch_->column_name(column)] = nullptr;
+    }
+    batch_ = checked(batch_->SelectColumns(used));
+    check(batch_->ValidateFull());
+  }
+
   void guarded(const std::function<void()>& work) const {
     at_place(name_, [&] {
       try {
@@ -205,6 +238,8 @@ class ArrowRecords final : public RecordReader {
   }
 
   std::string name_;
+  Columns columns_;
+  Json unread_ = Json::object();
   std::function<Batch()> next_batch_;
   Batch batch_;
   int64_t index_ = 0;
@@ -214,8 +249,9 @@ class ArrowRecords final : public RecordReader {
 
 }  // namespace
 
-std::unique_ptr<RecordReader> read_arrow(const fs::path& path, const std::string& name, ArrowFormat format) {
-  return std::make_unique<ArrowRecords>(path, name, format);
+std::unique_ptr<RecordReader> read_arrow(const fs::path& path, const std::string& name, ArrowFormat format,
+                                         const Columns& columns) {
+  return std::make_unique<ArrowRecords>(path, name, format, columns);
 }
 
 }  // namespace prefopt

@@ -16,6 +16,8 @@ std::unique_ptr<RecordReader> read_table(std::unique_ptr<LineReader> lines, cons
                                          const Columns& columns);
 
 enum class ArrowFormat : uint8_t { parquet, file, stream };
-std::unique_ptr<RecordReader> read_arrow(const fs::path& path, const std::string& name, ArrowFormat format);
+/// Columns that no row shape uses are not decoded, and read as null.
+std::unique_ptr<RecordReader> read_arrow(const fs::path& path, const std::string& name, ArrowFormat format,
+                                         const Columns& columns);
 
 }  // namespace prefopt

@@ -6,6 +6,7 @@
 
 #include "base/unicode.h"
 #include "data/readers/readers.h"
+#include "data/row.h"
 
 namespace prefopt {
 namespace {
@@ -77,6 +78,8 @@ Json row_of(const Cells& header, const Splitter& row) {
   if (!std::ranges::all_of(row.cells, is_utf8))
     throw InputError("not valid UTF-8; save the file as UTF-8 (in Excel, as \"CSV UTF-8\")");
   if (!row.fault.empty()) throw InputError("{}", row.fault);
+  if (row.cells.size() == 1 && row.cells[0].starts_with("```"))
+    throw InputError("this is a Markdown fence; remove it");
   if (row.cells.size() < header.size() || !is_blank(std::span(row.cells).subspan(header.size()))) {
     throw InputError(
         "the row has {} cells and the header {}; quote each cell that holds the delimiter or a line break",
@@ -103,7 +106,7 @@ class Table final : public RecordReader {
       if (!trim(*line).empty()) ++count;
       for (const char delimiter : kDelimiters) {
         Cells names = names_in(*line, delimiter);
-        if (is_header(names, wanted)) {
+        if (is_header(names, wanted, columns)) {
           adopt_header(*line, delimiter, std::move(names));
           return;
         }
@@ -124,10 +127,10 @@ class Table final : public RecordReader {
 
   std::optional<Record> next() override {
     while (auto line = lines_->next()) {
-      if (*line == header_line_) continue;  // as in files that were joined
       const int64_t first_line = lines_->line_number();
       Splitter row(dialect_);
       size_t bytes = line->size();
+      bool lines_are_rows = is_whole_row(*line);
       while (!row.feed(*line)) {
         line = lines_->next();
         if (!line || (bytes += line->size() + 1) > kMaxRowBytes) {
@@ -136,8 +139,18 @@ class Table final : public RecordReader {
               first_line,
               line ? fmt::format("within the limit of {} MiB", kMaxRowBytes >> 20) : "before the file ends");
         }
+        lines_are_rows &= is_whole_row(*line);
       }
-      if (is_blank(row.cells)) continue;
+      if (lines_are_rows && lines_->line_number() > first_line) {
+        throw InputError(
+            "{}:{}: a quote joins the lines up to {}, each of which looks like a row; if it is part of the "
+            "text, "
+            "quote the cell and double it",
+            name_, first_line, lines_->line_number());
+      }
+      if (is_blank(row.cells) || repeats_header(row.cells)) continue;
+      if (!row.fault.empty() && lines_->line_number() > first_line)
+        row.fault += fmt::format(" (the row runs to line {})", lines_->line_number());
       return Record{fmt::format(":{}", first_line), bytes + row.cells.size() * sizeof(std::string),
                     [header = header_, row = std::move(row)] { return row_of(*header, row); }};
     }
@@ -145,6 +158,28 @@ class Table final : public RecordReader {
   }
 
  private:
+  /// TSV is often written with no quoting at all, and text seldom has tabs.
+  [[nodiscard]] bool is_whole_row(const std::string& line) const {
+    return dialect_.delimiter == '\t' && std::ranges::count(line, '\t') + 1 == std::ssize(*header_);
+  }
+
+  /// As in files that were joined.
+  [[nodiscard]] bool repeats_header(const Cells& cells) const {
+    const auto same = [](const std::string& cell, const std::string& name) {
+      return cell.size() < 2 * name.size() + 8 && to_lower(trim(cell)) == to_lower(name);
+    };
+    if (cells.size() < header_->size()) return false;
+    const std::span<const std::string> names = std::span(cells).first(header_->size());
+    if (std::ranges::equal(names, *header_, same)) return true;
+    if (!std::ranges::all_of(*header_, [&](const std::string& name) {
+          return std::ranges::any_of(names, [&](const std::string& cell) { return same(cell, name); });
+        }))
+      return false;
+    throw InputError(
+        "{}:{}: the header comes again with its columns in another order; keep the two tables in two files",
+        name_, lines_->line_number());
+  }
+
   static Cells names_in(const std::string& line, char delimiter) {
     Splitter header({delimiter, true});
     header.feed(line);
@@ -153,10 +188,12 @@ class Table final : public RecordReader {
     return std::move(header.cells);
   }
 
-  /// A lone name is more likely a title, unless it is the one column that needs no other.
-  static bool is_header(const Cells& names, const Cells& wanted) {
+  /// One known name is more likely a word of a title, unless it is the column that needs no other.
+  static bool is_header(const Cells& names, const Cells& wanted, const Columns& columns) {
+    const auto known =
+        std::ranges::count_if(names, [&](const std::string& name) { return is_used_column(name, columns); });
     return std::ranges::any_of(names, [&](const std::string& name) {
-      return (names.size() > 1 || to_lower(name) == "messages") &&
+      return (known > 1 || to_lower(name) == "messages") &&
              std::ranges::any_of(
                  wanted, [&](const std::string& each) { return to_lower(trim(each)) == to_lower(name); });
     });
@@ -172,7 +209,7 @@ class Table final : public RecordReader {
                          excerpt(name));
     }
     header_ = std::make_shared<const Cells>(std::move(names));
-    header_line_ = line;
+
     dialect_ = {delimiter, true};
     for (size_t at = line.find(delimiter); at != std::string::npos; at = line.find(delimiter, at + 1))
       dialect_.padded &= at + 1 < line.size() && line[at + 1] == ' ';
@@ -181,7 +218,7 @@ class Table final : public RecordReader {
   std::unique_ptr<LineReader> lines_;
   std::string name_;
   Dialect dialect_;
-  std::string header_line_;
+
   std::shared_ptr<const Cells> header_;
 };
 
