@@ -11,6 +11,8 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongInput = 2;
+constexpr const char* kMemoryAdvice =
+    "out of memory; lower training.micro_batch_tokens, or set training.gradient_checkpointing=true";
 
 int fail(int status, const std::string& message) {
   prefopt::notice("error: " + message);
@@ -51,12 +53,12 @@ int main(int argc, char** argv) {
     return run(argc, argv);
   } catch (const prefopt::InputError& error) {
     return fail(kWrongInput, error.what());
+  } catch (const c10::OutOfMemoryError& error) {
+    return fail(kFailed, fmt::format("{}\n{}", kMemoryAdvice, error.what_without_backtrace()));
   } catch (const c10::Error& error) {
     return fail(kFailed, error.what_without_backtrace());
   } catch (const std::bad_alloc&) {
-    return fail(
-        kFailed,
-        "out of memory; lower training.micro_batch_tokens, or set training.gradient_checkpointing=true");
+    return fail(kFailed, kMemoryAdvice);
   } catch (const std::exception& error) {
     return fail(kFailed, error.what());
   }

@@ -19,6 +19,8 @@ std::string name();
 void* current_stream();
 void synchronize();
 
+/// Gives back the memory that LibTorch keeps for reuse.
+void release_cache();
 int64_t free_bytes();
 int64_t peak_bytes();
 

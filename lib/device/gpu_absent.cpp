@@ -18,6 +18,7 @@ void* current_stream() { return nullptr; }
 void start() { absent(); }
 std::string name() { absent(); }
 void synchronize() { absent(); }
+void release_cache() { absent(); }
 int64_t free_bytes() { absent(); }
 int64_t peak_bytes() { absent(); }
 std::function<void()> capture(const std::function<void()>& /*body*/) { absent(); }

@@ -39,8 +39,10 @@ void* current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
 void synchronize() { c10::cuda::getCurrentCUDAStream().synchronize(); }
 
+void release_cache() { c10::cuda::CUDACachingAllocator::emptyCache(); }
+
 int64_t free_bytes() {
-  c10::cuda::CUDACachingAllocator::emptyCache();
+  release_cache();
   size_t free = 0;
   size_t total = 0;
   C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
@@ -54,7 +56,7 @@ std::function<void()> capture(const std::function<void()>& body) {
   static auto& graphs = *new std::deque<at::cuda::CUDAGraph>;
   static const auto pool = at::cuda::graph_pool_handle();
   synchronize();
-  c10::cuda::CUDACachingAllocator::emptyCache();  // The pool cannot reuse what the warm-up left cached.
+  release_cache();  // The pool cannot reuse what the warm-up left cached.
   at::cuda::CUDAGraph& graph = graphs.emplace_back();
   graph.capture_begin(pool);
   body();

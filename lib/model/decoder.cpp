@@ -15,11 +15,7 @@ Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, const ops:
       embedding_(parameters.weight("model.embed_tokens.weight")),
       final_norm_(spec, parameters, "model.norm", backend.kernels),
       head_(spec.tied ? embedding_ : parameters.weight("lm_head.weight")) {
-  constexpr int64_t kWidestFlashHead = 256;
-  if (backend.packed_attention && backend.type() != at::kFloat && spec.head_width > kWidestFlashHead) {
-    throw InputError("flash attention takes a head_dim of up to {}, not {}; set training.precision=fp32",
-                     kWidestFlashHead, spec.head_width);
-  }
+  backend.check_head_width(spec.head_width);
   for (int64_t index = 0; index < spec.layer_count(); ++index)
     layers_.emplace_back(spec, parameters, adapter, index, backend.kernels);
 }

@@ -46,10 +46,8 @@ double yarn_scale(int64_t pair, int64_t rotated, const Json& parameters) {
   return 1 - slowed + slowed / positive(parameters, "factor");
 }
 
-double longrope_scale(int64_t pair, int64_t rotated, const Json& parameters, int64_t max_length) {
-  const char* key = static_cast<double>(max_length) > positive(parameters, kOriginalPositions)
-                        ? "long_factor"
-                        : "short_factor";
+double longrope_scale(int64_t pair, int64_t rotated, const Json& parameters, bool is_long) {
+  const char* key = is_long ? "long_factor" : "short_factor";
   const Json& factors = member(parameters, key);
   if (!factors.is_array() || std::ssize(factors) != rotated / 2 || !factors[pair].is_number() ||
       factors[pair] <= 0)
@@ -120,14 +118,17 @@ RopeSpec parse_rope(const Family& family, const Json& config, bool sliding, int6
         head_width, share, family.model_type);
   }
   const auto theta = static_cast<float>(positive(parameters, "rope_theta"));
-  RopeSpec rope{{}, attention_factor(type, parameters)};
+  RopeSpec rope{
+      {},
+      attention_factor(type, parameters),
+      type == "longrope" && static_cast<double>(max_length) > positive(parameters, kOriginalPositions)};
   for (int64_t pair = 0; pair < rotated / 2; ++pair) {
     // In float32 like transformers: a position multiplies any difference in rounding.
     double frequency = 1 / std::pow(theta, static_cast<float>(2 * pair) / static_cast<float>(rotated));
     if (type == "linear") frequency /= positive(parameters, "factor");
     if (type == "llama3") frequency *= llama3_scale(frequency, parameters);
     if (type == "yarn") frequency *= yarn_scale(pair, rotated, parameters);
-    if (type == "longrope") frequency *= longrope_scale(pair, rotated, parameters, max_length);
+    if (type == "longrope") frequency *= longrope_scale(pair, rotated, parameters, rope.is_long);
     rope.frequencies.push_back(static_cast<float>(frequency));
   }
   return rope;

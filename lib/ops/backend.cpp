@@ -46,6 +46,14 @@ Backend Backend::choose(const TrainingConfig& training) {
           training.fused_kernels ? fused : Kernels::plain, wants_gpu};
 }
 
+void Backend::check_head_width(int64_t width) const {
+  constexpr int64_t kWidestFlashHead = 256;
+  if (packed_attention && type() != at::kFloat && width > kWidestFlashHead) {
+    throw InputError("flash attention takes a head_dim of up to {}, not {}; set training.precision=fp32",
+                     kWidestFlashHead, width);
+  }
+}
+
 int64_t Backend::usable_bytes() const { return on_gpu() ? gpu::free_bytes() : usable_memory_bytes(); }
 
 int64_t Backend::peak_bytes() const { return on_gpu() ? gpu::peak_bytes() : peak_memory_bytes(); }

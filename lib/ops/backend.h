@@ -23,6 +23,9 @@ struct Backend {
   [[nodiscard]] at::ScalarType type() const { return options.dtype().toScalarType(); }
   [[nodiscard]] const char* precision_name() const { return type() == at::kBFloat16 ? "bf16" : "fp32"; }
 
+  /// Refuses heads that its attention cannot take.
+  void check_head_width(int64_t width) const;
+
   /// Of the device.
   [[nodiscard]] int64_t usable_bytes() const;
   [[nodiscard]] int64_t peak_bytes() const;

@@ -60,6 +60,8 @@ Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& t
   if (const auto path = source.find("tokenizer.json")) {
     vocabulary_ = read_tokenizer_json(*path);
     files_["tokenizer.json"] = read_text(*path, kMaxTextBytes);
+    if (const auto model = source.find("tokenizer.model"))
+      files_["tokenizer.model"] = read_bytes(*model);  // for converters
   } else if (const auto model = source.find("tokenizer.model")) {
     const Json legacy_list = read_if_present(source, "added_tokens.json");
     // Those of transformers' LlamaTokenizer, the class that reads such a file.

@@ -21,9 +21,6 @@ std::string result_of(const ExportRequest& request) {
   if (fs::is_directory(folder / "model")) return folder / "model";
   if (!fs::is_directory(folder / "adapter"))
     throw InputError("the run in {} has saved no model or adapter; let it finish first", request.source);
-  if (request.merge && !request.base && load_config(folder / "config.yaml").model.random_weights)
-    throw InputError("the run in {} had model.random_weights, so there is no model to merge its adapter into",
-                     request.source);
   return folder / "adapter";
 }
 
@@ -139,14 +136,21 @@ std::string export_folder(const ExportRequest& request) {
   // The adapter's own has the template that it was trained with.
   SmallFiles tokenizer = tokenizer_files(has_tokenizer(folder.source) ? folder.source : base.source);
   if (!request.merge) {
-    write_folder(partial, out, adapter_files(spec, base, std::move(tokenizer)), spec.layout(),
-                 reading(factors), Weights::adapter, type_for(factors));
+    write_folder(partial, out, adapter_files(spec, base, folder.base_fingerprint, std::move(tokenizer)),
+                 spec.layout(), reading(factors), Weights::adapter, type_for(factors));
     return done("the adapter", type_for(factors)) + "--merge makes a plain model of it\n";
   }
 
   const Adapter adapter(spec, at::kFloat);
   factors.read_all(adapter.parameters);
   const WeightFiles files(base.source, base.spec.layout());
+  if (!folder.fits(files.fingerprint(base.spec.layout()))) {
+    const std::string cause =
+        fmt::format("the adapter was trained on other weights than those in {}", base.source.name());
+    if (!request.base)
+      throw InputError("{}; name the right model with --base, or this one to merge all the same", cause);
+    warn(cause);
+  }
   const StoredType type = type_for(files);
   Merger merge(adapter, type.scalar);
   write_folder(

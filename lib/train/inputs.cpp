@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "base/progress.h"
 #include "base/unicode.h"
+#include "model/peft_config.h"
 
 namespace prefopt {
 namespace {
@@ -59,9 +60,13 @@ void check_reference(const ModelFolder& reference, const Tokenizer& ours, const 
   }
 }
 
-Tokenizer open_tokenizer(const ModelConfig& model, const ModelSource& source) {
+Tokenizer open_tokenizer(const ModelConfig& model, const ModelSource& source,
+                         const std::optional<AdapterFolder>& adapter) {
   const auto template_file =
       model.chat_template ? std::optional(expand_home(*model.chat_template)) : std::nullopt;
+  // It has the template that the adapter was trained with.
+  if (!model.tokenizer && adapter && has_tokenizer(adapter->source))
+    return Tokenizer(adapter->source, template_file);
   if (!model.tokenizer || model.tokenizer == model.path) return Tokenizer(source, template_file);
   return at_place("model.tokenizer", [&] {
     return Tokenizer(
@@ -79,10 +84,19 @@ Inputs::Inputs(const Config& config)
       starting_adapter(open_adapter(config.model)),
       adapter(trained_adapter(config.lora, starting_adapter, model.spec)),
       reference(open_reference(config)),
-      tokenizer(open_tokenizer(config.model, model.source)),
+      tokenizer(open_tokenizer(config.model, model.source, starting_adapter)),
       data(load_dataset(config, Encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
                         thread_count(config.training))) {
   if (reference) check_reference(*reference, tokenizer, data, model.spec.vocabulary);
+  if (!starting_adapter && fs::exists(model.source.folder() / kAdapterConfig))
+    warn(fmt::format("{} also holds an adapter, which is not used unless model.adapter names it",
+                     model.source.name()));
+  if (model.spec.ropes[0].is_long) {
+    warn(
+        "data.max_length is above this model's original context, so every row is trained with longrope's "
+        "long factors; "
+        "transformers uses those only for long inputs");
+  }
   if (config.data.max_length > model.spec.max_positions) {
     warn(fmt::format("data.max_length is {}, but the model was made for {} positions", config.data.max_length,
                      model.spec.max_positions));
@@ -91,6 +105,11 @@ Inputs::Inputs(const Config& config)
 
 InputWeights::InputWeights(const Config& config, const Inputs& inputs) {
   if (!config.model.random_weights) model.emplace(inputs.model.source, inputs.model.spec.layout());
+  if (inputs.adapter)
+    base_fingerprint = model ? model->fingerprint(inputs.model.spec.layout())
+                             : fmt::format("random weights of seed {}", config.training.seed);
+  if (inputs.starting_adapter && !inputs.starting_adapter->fits(base_fingerprint))
+    warn("model.adapter was trained on other weights than those of model.path");
   if (inputs.starting_adapter && inputs.adapter)
     adapter.emplace(inputs.starting_adapter->source, inputs.adapter->layout(), Weights::adapter);
   if (inputs.reference) reference.emplace(inputs.reference->source, inputs.reference->spec.layout());

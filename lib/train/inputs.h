@@ -25,6 +25,7 @@ struct InputWeights {
   std::optional<WeightFiles> model;
   std::optional<WeightFiles> adapter;
   std::optional<WeightFiles> reference;
+  std::string base_fingerprint;  ///< of `model`, where an adapter is trained
 };
 
 /// `training.threads`, or what `auto` stands for.

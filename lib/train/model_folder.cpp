@@ -1,16 +1,29 @@
 #include "train/model_folder.h"
 
+#include "config/config_file.h"
 #include "model/peft_config.h"
 
 namespace prefopt {
 namespace {
 
+/// Beside PEFT's files, whose config takes no key of ours.
+constexpr const char* kAdapterNotes = "prefopt.json";
+constexpr int kAdapterFormat = 1;
+
+void refuse_run_folder(const ModelSource& source) {
+  if (!source.commit().empty() || !is_resolved_config(source.folder() / "config.yaml")) return;
+  throw InputError("{} is a run's folder; name the model/ or adapter/ in it", source.name());
+}
+
 Json read_config(const ModelSource& source) {
-  if (!source.find("config.json") && source.find(kAdapterConfig)) {
-    throw InputError(
-        "{} is an adapter; name it in model.adapter beside its base model, or make a model of it with "
-        "`prefopt export --merge`",
-        source.name());
+  if (!source.find("config.json")) {
+    refuse_run_folder(source);
+    if (source.find(kAdapterConfig)) {
+      throw InputError(
+          "{} is an adapter; `prefopt export --merge` makes a model of it, and model.adapter trains it "
+          "further",
+          source.name());
+    }
   }
   return read_json_object(source.require("config.json"));
 }
@@ -24,8 +37,18 @@ ModelFolder::ModelFolder(const std::string& name, const std::string& revision, i
                         [&] { return parse_model_spec(config, max_length); })) {}
 
 AdapterFolder::AdapterFolder(const std::string& name)
-    : source(name, "main", HubSettings::from_environment(), kAdapterConfig),
-      config(read_json_object(source.require(kAdapterConfig))) {}
+    : source(name, "main", HubSettings::from_environment(), kAdapterConfig) {
+  if (!source.find(kAdapterConfig)) refuse_run_folder(source);
+  config = read_json_object(source.require(kAdapterConfig));
+  const auto path = source.find(kAdapterNotes);
+  if (!path) return;
+  const Json notes = read_json_object(*path);
+  in_json_file(*path, [&] {
+    if (member_or(notes, "format_version", kAdapterFormat) > kAdapterFormat)
+      throw InputError("a later prefopt wrote this; upgrade prefopt");
+    base_fingerprint = member_or<std::string>(notes, "base_fingerprint", "");
+  });
+}
 
 AdapterSpec AdapterFolder::spec_for(const ModelSpec& model) const {
   return in_json_file(source.folder() / kAdapterConfig, [&] { return parse_peft_config(config, model); });
@@ -35,6 +58,7 @@ SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, con
   SmallFiles files = std::move(tokenizer_files);
   // Only the dtype changes: transformers 4 silently takes a default for a field in the newer spelling.
   Json config = model.config;
+  config.erase("auto_map");  // The Python files that it names are not needed, and not copied.
   if (config.contains("dtype")) config["dtype"] = type.in_config;
   if (config.contains("torch_dtype") || !config.contains("dtype")) config["torch_dtype"] = type.in_config;
   files["config.json"] = dump_json(config, 2) + "\n";
@@ -43,12 +67,15 @@ SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, con
   return files;
 }
 
-SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files) {
+SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base,
+                         const std::string& base_fingerprint, SmallFiles tokenizer_files) {
   // The commit, or the whole path, so that it is later put on the very model that it was trained on.
   const std::string commit = base.source.commit();
   const std::string name =
       commit.empty() ? fs::absolute(base.source.folder()).lexically_normal().string() : base.source.name();
   tokenizer_files[kAdapterConfig] = dump_json(peft_config(adapter, name, commit), 2) + "\n";
+  tokenizer_files[kAdapterNotes] =
+      dump_json({{"format_version", kAdapterFormat}, {"base_fingerprint", base_fingerprint}}, 2) + "\n";
   return tokenizer_files;
 }
 

@@ -26,8 +26,14 @@ struct AdapterFolder {
 
   [[nodiscard]] AdapterSpec spec_for(const ModelSpec& model) const;
 
+  /// False only if prefopt trained it, and on weights with another WeightFiles::fingerprint().
+  [[nodiscard]] bool fits(const std::string& fingerprint) const {
+    return base_fingerprint.empty() || base_fingerprint == fingerprint;
+  }
+
   ModelSource source;
   Json config;
+  std::string base_fingerprint;
 };
 
 /// Contents by file name.
@@ -36,7 +42,8 @@ using SmallFiles = std::map<std::string, std::string>;
 /// All but the weights of a folder that transformers loads as it is.
 SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type);
 /// The same for PEFT.
-SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files);
+SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base,
+                         const std::string& base_fingerprint, SmallFiles tokenizer_files);
 
 /// Fills `partial` and renames it to `folder`, so that the folder is whole or absent.
 void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,

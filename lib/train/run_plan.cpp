@@ -39,7 +39,11 @@ int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec&
       std::clamp(batch.micro_tokens, longest, longest * std::min(batch.micro_pairs, std::ssize(data.train)));
   const int64_t layer_bytes =
       rows * LayerActivations::elements_per_row(spec) * static_cast<int64_t>(c10::elementSize(arithmetic));
-  return spec.layer_count() - std::min(spec.layer_count(), (memory_bytes - state) / 2 / layer_bytes);
+  // A shape that is first met in training is warmed up beside the memory that the graphs already hold.
+  const bool runs_twice =
+      training.compile_model && (collator.padding == Padding::none || collator.padding == Padding::longest);
+  const int64_t room = (memory_bytes - state) / (runs_twice ? 4 : 2);
+  return spec.layer_count() - std::min(spec.layer_count(), room / layer_bytes);
 }
 
 }  // namespace prefopt

@@ -6,12 +6,14 @@
 
 namespace prefopt {
 
-SavingHook::SavingHook(const RunFolder& folder, const Inputs& inputs, const Policy& policy)
+SavingHook::SavingHook(const RunFolder& folder, const Inputs& inputs, const Policy& policy,
+                       const std::string& base_fingerprint)
     : folder_(folder),
       parameters_(policy.trained()),
       type_(policy.saved_type),
       kind_(policy.adapter ? Weights::adapter : Weights::model),
-      files_(policy.adapter ? adapter_files(policy.adapter->spec, inputs.model, inputs.tokenizer.files())
+      files_(policy.adapter ? adapter_files(policy.adapter->spec, inputs.model, base_fingerprint,
+                                            inputs.tokenizer.files())
                             : model_files(inputs.model, inputs.tokenizer.files(), type_)) {}
 
 int64_t SavingHook::bytes_needed() const {
@@ -21,9 +23,12 @@ int64_t SavingHook::bytes_needed() const {
 }
 
 void SavingHook::warn_of_rounding(const Schedule& schedule) const {
-  if (type_.scalar == at::kFloat || kind_ == Weights::adapter) return;  // An adapter's update starts at zero.
+  if (type_.scalar == at::kFloat) return;
   const double typical = parameters_.values().norm().item<double>() / std::sqrt(parameters_.layout().size());
-  const double half_spacing = typical * (type_.scalar == at::kBFloat16 ? 0x1p-9 : 0x1p-12);
+  const bool is_bf16 = type_.scalar == at::kBFloat16;
+  // An adapter's update starts at zero, where only fp16 runs out of digits.
+  const double half_spacing =
+      kind_ == Weights::adapter ? (is_bf16 ? 0 : 0x1p-22) : typical * (is_bf16 ? 0x1p-9 : 0x1p-12);
   const double reach =
       schedule.peak *
       static_cast<double>(schedule.steps);  // A step moves a weight by about the rate at most.

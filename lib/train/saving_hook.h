@@ -10,7 +10,8 @@ namespace prefopt {
 class SavingHook final : public Hook {
  public:
   /// Reads all that it will copy now, so that nothing but the disk can fail after the training.
-  SavingHook(const RunFolder& folder, const Inputs& inputs, const Policy& policy);
+  SavingHook(const RunFolder& folder, const Inputs& inputs, const Policy& policy,
+             const std::string& base_fingerprint);
 
   [[nodiscard]] int64_t bytes_needed() const;
   /// Warns if AdamW can move a typical weight by less than the saved type resolves.

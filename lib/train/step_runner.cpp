@@ -50,12 +50,32 @@ void StepRunner::prepare(Sampler& sampler, int64_t steps, double head_cost) {
     ladder_ = fit_ladder(std::move(streams), head_cost);
   }
   if (!compile_) return;
-  // The largest first, so that the others find room in the memory pool that it leaves.
-  Progress progress("building plans", std::ssize(ladder_));
+  // Every warm-up before any capture, since a warm-up cannot use the graphs' memory pool. The largest first,
+  // so that the others find room in what it leaves.
+  Progress progress("building plans", 2 * std::ssize(ladder_));
+  std::vector<Plan*> warmed;
   for (size_t rung = ladder_.size(); rung-- > 0;) {
-    plan_for(ladder_[rung], 1 + std::ssize(first.front()->answers));
+    warmed.push_back(&warm_up(ladder_[rung], 1 + std::ssize(first.front()->answers)));
     progress.advance_to(plan_count());
   }
+  for (int64_t done = plan_count(); Plan* plan : warmed) {
+    capture(*plan);
+    progress.advance_to(++done);
+  }
+}
+
+StepRunner::Plan& StepRunner::warm_up(const Shape& shape, int64_t columns) {
+  Plan& plan = plans_.emplace(shape, Plan{{shape, columns, decoder_.device()}, {}}).first->second;
+  plan.run = [this, &plan] { compute(plan.inputs); };
+  // On padding alone, which adds nothing to a gradient or a sum. Libraries set themselves up in a first run,
+  // and may not while they are captured.
+  plan.inputs.fill({}, 0);
+  if (decoder_.device().is_cuda()) plan.run();
+  return plan;
+}
+
+void StepRunner::capture(Plan& plan) const {
+  if (decoder_.device().is_cuda()) plan.run = gpu::capture(plan.run);
 }
 
 Shape StepRunner::shape_for(BatchView batch) const {
@@ -68,15 +88,8 @@ Shape StepRunner::shape_for(BatchView batch) const {
 StepRunner::Plan* StepRunner::plan_for(const Shape& shape, int64_t columns) {
   if (const auto found = plans_.find(shape); found != plans_.end()) return &found->second;
   if (!compile_ || plans_.size() == kMostPlans) return nullptr;
-  Plan& plan = plans_.emplace(shape, Plan{{shape, columns, decoder_.device()}, {}}).first->second;
-  plan.run = [this, &plan] { compute(plan.inputs); };
-  // On padding alone, which adds nothing to a gradient or a sum. Libraries set themselves up in a first run,
-  // and may not while they are captured.
-  plan.inputs.fill({}, 0);
-  if (decoder_.device().is_cuda()) {
-    plan.run();
-    plan.run = gpu::capture(plan.run);
-  }
+  Plan& plan = warm_up(shape, columns);
+  capture(plan);
   if (plans_.size() == kMostPlans) {
     warn(fmt::format(
         "{} plans are built, and further shapes run without one; training.padding=bucket needs at most {}",

@@ -52,6 +52,8 @@ class StepRunner {
   [[nodiscard]] Shape shape_for(BatchView batch) const;
   /// Null if the shape is to run without one.
   Plan* plan_for(const Shape& shape, int64_t columns);
+  Plan& warm_up(const Shape& shape, int64_t columns);
+  void capture(Plan& plan) const;
   void compute(const StreamTensors& stream);
 
   const Collator& collator_;

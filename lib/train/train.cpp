@@ -73,7 +73,8 @@ std::optional<Json> train(const Config& config) {
   Inputs inputs(config);
   const InputWeights files(config, inputs);
   const ModelSpec& spec = inputs.model.spec;
-  if (backend.on_gpu()) require_sound(backend, training.compile_model);
+  backend.check_head_width(spec.head_width);
+  if (backend.on_gpu()) require_sound(backend, training.compile_model, spec);
   const Objective objective(config.objective);
   const Collator collator{derive_batch_size(training, backend.on_gpu()), training.share_prefix,
                           objective.scores_prompt(), choose_padding(training), config.data.max_length};
@@ -88,6 +89,7 @@ std::optional<Json> train(const Config& config) {
   if (inputs.reference && files.reference) {
     reference_seconds = score_with_other_model(inputs.reference->spec, *files.reference, backend, collator,
                                                sampler, schedule.steps, inputs.data.eval);
+    if (backend.on_gpu()) gpu::release_cache();
   }
 
   const Policy policy(config, inputs, files, backend);
@@ -104,7 +106,7 @@ std::optional<Json> train(const Config& config) {
   const Json settings = derived_settings(training, trainer, backend, recomputed_layers, policy.saved_type);
   const int64_t trained = policy.trained().layout().parameter_count();
 
-  SavingHook saving(folder, inputs, policy);
+  SavingHook saving(folder, inputs, policy, files.base_fingerprint);
   folder.claim(saving.bytes_needed());
   announce(config, inputs, trainer, settings);
   if (training.optimizer == "adamw") saving.warn_of_rounding(schedule);

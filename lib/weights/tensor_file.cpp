@@ -89,6 +89,15 @@ void TensorFile::read(const std::string& name, const at::Tensor& into) const {
   });
 }
 
+at::Tensor TensorFile::sample(const std::string& name) const {
+  constexpr int64_t kSampled = 1024;
+  const TensorEntry& entry = entries_.at(name);
+  const int64_t size = c10::multiply_integers(entry.shape);
+  const at::Tensor values = at::empty({entry.strides.empty() ? std::min(size, kSampled) : size});
+  read(name, values);
+  return values.slice(0, 0, kSampled);
+}
+
 bool TensorFile::holds(const std::string& name, const at::Tensor& values) const {
   bool equal = true;
   for_pieces(name, values, [&](const at::Tensor& piece, const at::Tensor& stored) {

@@ -40,6 +40,8 @@ class TensorFile {
 
   /// Converts into a contiguous tensor of the same size. Refuses a value that is not finite.
   void read(const std::string& name, const at::Tensor& into) const;
+  /// Its first few values in float32, flat.
+  [[nodiscard]] at::Tensor sample(const std::string& name) const;
   /// Whether read() would leave `values` as they are.
   [[nodiscard]] bool holds(const std::string& name, const at::Tensor& values) const;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/hash.h"
 #include "base/json.h"
 #include "base/progress.h"
 #include "base/unicode.h"
@@ -52,7 +53,7 @@ WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weight
             : "the adapter is for another model, or adapts more than the layers' projections");
   std::map<std::string, int64_t> sizes;
   for (const Parameter& parameter : layout.parameters()) {
-    const std::string name = owners_.contains(parameter.name) ? parameter.name : kHead;
+    const std::string name = stored_name(parameter);
     sizes[files_[owners_.at(name)].type_of(name).in_header] += parameter.size();
   }
   type_ = StoredType::named(
@@ -89,8 +90,22 @@ void WeightFiles::match(const Layout& layout, const std::string& source, std::st
   }
 }
 
+std::string WeightFiles::stored_name(const Parameter& parameter) const {
+  return owners_.contains(parameter.name) ? parameter.name : kHead;
+}
+
+std::string WeightFiles::fingerprint(const Layout& layout) const {
+  Digest digest;
+  for (const Parameter& parameter : layout.parameters()) {
+    const std::string name = stored_name(parameter);
+    const at::Tensor values = files_[owners_.at(name)].sample(name);
+    digest.add_bytes({static_cast<const char*>(values.data_ptr()), values.nbytes()});
+  }
+  return digest.hex();
+}
+
 void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const {
-  const std::string name = owners_.contains(parameter.name) ? parameter.name : kHead;
+  const std::string name = stored_name(parameter);
   files_[owners_.at(name)].read(name, into);
   if (name != kEmbedding || !repeats_head_) return;
   // If the two differ, tying would change the model.

@@ -26,8 +26,13 @@ class WeightFiles {
   /// Converts into a contiguous tensor, a piece at a time.
   void read(const Parameter& parameter, const at::Tensor& into) const;
   void read_all(const Parameters& parameters) const;
+  /// A digest of the start of each tensor, whatever the files' format and shards. It tells a model from
+  /// another tuning of itself.
+  [[nodiscard]] std::string fingerprint(const Layout& layout) const;
 
  private:
+  /// A tied model may be stored under its head's name alone.
+  [[nodiscard]] std::string stored_name(const Parameter& parameter) const;
   void match(const Layout& layout, const std::string& source, std::string_view advice);
 
   std::vector<TensorFile> files_;

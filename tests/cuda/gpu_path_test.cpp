@@ -2,7 +2,7 @@
 // plans.
 
 #include "cuda/emulator.h"
-#include "support/tensors.h"
+#include "support/tiny_model.h"
 #include "train/selftest/selftest.h"
 
 namespace prefopt::test {
@@ -12,13 +12,13 @@ TEST_CASE("the GPU path passes the self-test that every CUDA run starts with") {
   const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
   const ops::Kernels kernels = GENERATE(ops::Kernels::plain, ops::Kernels::cuda);
   emulator::settings() = {.reversed = type == at::kBFloat16};
-  CHECK_NOTHROW(require_sound({type, kernels, true}, true));
+  CHECK_NOTHROW(require_sound({type, kernels, true}, true, Model().spec));
 }
 
 TEST_CASE("a wrong kernel stops a run with advice") {
   emulator::settings() = {.most_blocks = 0};
   CHECK_THROWS_WITH(
-      require_sound({at::kFloat, ops::Kernels::cuda, true}, false),
+      require_sound({at::kFloat, ops::Kernels::cuda, true}, false, Model().spec),
       ContainsSubstring("\"add + RMSNorm\" in fp32") && ContainsSubstring("training.fused_kernels=false"));
 }
 

@@ -106,6 +106,27 @@ TEST_CASE("a merged model scores as its adapter does, and evaluation drops nothi
             .equal(Model().parameters.values().to(at::kBFloat16).to(at::kFloat)));
 }
 
+TEST_CASE("an adapter keeps its template, and knows its base") {
+  const Scratch scratch;
+  const std::string base = scratch.copy_model("base", {{"auto_map", {{"AutoConfig", "own.Config"}}}});
+  const Run first(
+      {"lora.rank=2", "model.path=" + base,
+       "model.chat_template=" +
+           scratch.write("chat", "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}")});
+  CHECK(Run({"model.adapter=" + first.scratch.path("adapter")}).first("eval_logps/chosen") ==
+        first.last("eval_logps/chosen"));
+
+  fs::copy_file(Run({}).scratch.path("model/model.safetensors"), base + "/model.safetensors",
+                fs::copy_options::overwrite_existing);
+  CHECK_THAT(
+      refusal([&] { export_folder({first.scratch.path("adapter"), scratch.path("out"), true, "auto", {}}); }),
+      ContainsSubstring("other weights"));
+  export_folder({first.scratch.path(), scratch.path("out"), true, "auto", base});
+  CHECK_FALSE(read_json_object(scratch.path("out/config.json")).contains("auto_map"));
+  CHECK_THAT(refusal([&] { const Run wrong({"model.adapter=" + first.scratch.path()}); }),
+             ContainsSubstring("is a run's folder"));
+}
+
 TEST_CASE("another model can be the reference") {
   const Run tuned({"training.learning_rate=0.01"});
   const Run run({"model.reference=" + tuned.scratch.path("model"), GENERATE("lora.rank=0", "lora.rank=2")});
@@ -160,7 +181,9 @@ TEST_CASE("an adapter that prefopt would misread is refused by name") {
 }
 
 TEST_CASE("an adapter of format 1 still opens") {
-  CHECK(factors_of("tests/fixtures/format-1/adapter").abs().sum().item<double>() > 0);
+  const Scratch scratch;
+  export_folder({"tests/fixtures/format-1/adapter", scratch.path(), true, "auto", {}});
+  CHECK_FALSE(Model(scratch.path()).parameters.values().equal(Model().parameters.values()));
 }
 
 }  // namespace

@@ -39,10 +39,15 @@ struct Trial {
 struct Check {
   std::string name;
   std::function<Trial(Inputs& inputs, int64_t rows, int64_t width)> prepare;
+  /// In bf16, of the distance between two results, relative to their size. One rounding is up to 2^-9.
+  double bf16_limit = 1e-2;
 };
 
 std::vector<Check> kernel_checks();
 /// Attention, and two steps of a small model through padded plans.
 std::vector<Check> stream_checks(bool compile);
+/// On sequences of several of the kernel's blocks, whatever size it is asked for. Each width of head has a
+/// kernel of its own.
+Check long_attention_check(int64_t head_width, int64_t group_size, bool slides);
 
 }  // namespace prefopt::selftest

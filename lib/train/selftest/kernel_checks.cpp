@@ -15,6 +15,7 @@ namespace {
 
 using Tensors = std::vector<at::Tensor>;
 constexpr double kEpsilon = 1e-5;
+constexpr double kFloatLimit = 1e-4;  ///< for results that are float32 in either precision
 
 Trial norm(Inputs& in, int64_t rows, int64_t width) {
   return {[kernels = in.backend.kernels, x = in.stored({rows, width}), branch = in.stored({rows, width}),
@@ -108,7 +109,8 @@ Trial adamw(Inputs& in, int64_t rows, int64_t width) {
   const ops::AdamWState state{in.floats({size}), in.floats({size}), in.floats({size}),
                               in.floats({size}).abs().add(1), mixed ? in.stored({size}) : at::Tensor()};
   return {[kernels = in.backend.kernels, state, mixed] {
-            ops::adamw(kernels, state, {0.5, 0.97, 0.9, 0.99, 0.2, 0.3, 0.01});
+            ops::adamw(kernels, state,
+                       {0.5, 0.7, 0.9, 0.99, 2, 0.9, 0.01});  // a step that no rounding could hide
             return Tensors{state.weight, state.gradient, state.first, state.second,
                            mixed ? state.copy : state.weight};
           },
@@ -141,9 +143,9 @@ std::vector<Check> kernel_checks() {
           {"SwiGLU", swiglu},
           {"SwiGLU, backward", swiglu_backward},
           {"dropout", dropout},
-          {"log-probs", log_probs},
+          {"log-probs", log_probs, kFloatLimit},
           {"log-probs, backward", log_probs_backward},
-          {"gradient norm", gradient_norm},
+          {"gradient norm", gradient_norm, kFloatLimit},
           {"AdamW", adamw},
           {"projection", projection}};
 }

@@ -22,9 +22,9 @@ struct Size {
 constexpr std::array<Size, 3> kSizes{{{8, 128}, {7, 301}, {331, 4096}}};
 constexpr size_t kQuickSizes = 2;
 
-/// Of the distance between two results, relative to their size. bf16 rounds to 2^-9, and a step compounds
-/// that.
-double tolerance(const ops::Backend& backend) { return backend.type() == at::kFloat ? 1e-4 : 5e-2; }
+double tolerance(const Check& check, const ops::Backend& backend) {
+  return backend.type() == at::kFloat ? 1e-4 : check.bf16_limit;
+}
 
 std::vector<Check> all_checks(bool compile) {
   std::vector<Check> checks = selftest::kernel_checks();
@@ -87,15 +87,20 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
   out << fmt::format("{}, against the plain float32 path on the CPU\n",
                      backend.on_gpu() ? gpu::name() : "the CPU");
   out << fmt::format("{:<26}{:<6}{:>9}{:>9}\n", "check", "type", "error", "limit");
+  std::vector<Check> checks = all_checks(true);
+  if (backend.packed_attention) {
+    for (const int64_t width : {96, 128, 256})
+      checks.push_back(selftest::long_attention_check(width, 2, width == 256));
+  }
   bool all_agree = true;
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
     backend.options = backend.options.dtype(type);
-    for (const Check& check : all_checks(true)) {
+    for (const Check& check : checks) {
       const double error = measure_error(check, backend, kSizes);
-      const bool agrees = error <= tolerance(backend);
+      const bool agrees = error <= tolerance(check, backend);
       all_agree &= agrees;
       out << fmt::format("{:<26}{:<6}{:>9.1e}{:>9.0e}  {}", check.name, backend.precision_name(), error,
-                         tolerance(backend), agrees ? "ok" : "FAILED");
+                         tolerance(check, backend), agrees ? "ok" : "FAILED");
       if (bandwidth) out << "  " << measure_bandwidth(check, backend);
       out << '\n' << std::flush;
     }
@@ -103,10 +108,13 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
   return all_agree;
 }
 
-void require_sound(const ops::Backend& backend, bool compile) {
-  for (const Check& check : all_checks(compile)) {
+void require_sound(const ops::Backend& backend, bool compile, const ModelSpec& model) {
+  std::vector<Check> checks = all_checks(compile);
+  checks.push_back(selftest::long_attention_check(model.head_width, model.heads / model.key_value_heads,
+                                                  model.window > 0));
+  for (const Check& check : checks) {
     const double error = measure_error(check, backend, std::span(kSizes).first(kQuickSizes));
-    if (error <= tolerance(backend)) continue;
+    if (error <= tolerance(check, backend)) continue;
     std::string advice =
         backend.kernels != ops::Kernels::plain ? "training.fused_kernels=false" : "training.device=cpu";
     if (check.name.starts_with("attention"))
@@ -116,7 +124,7 @@ void require_sound(const ops::Backend& backend, bool compile) {
         "the self-test failed, and nothing was trained: \"{}\" in {} is off by {:.1e} (limit {:.0e}); try "
         "{}. "
         "`prefopt selftest` shows every check",
-        check.name, backend.precision_name(), error, tolerance(backend), advice);
+        check.name, backend.precision_name(), error, tolerance(check, backend), advice);
   }
 }
 

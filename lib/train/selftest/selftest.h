@@ -2,6 +2,7 @@
 
 #include <ostream>
 
+#include "model/spec.h"
 #include "ops/backend.h"
 
 namespace prefopt {
@@ -11,8 +12,8 @@ namespace prefopt {
 /// Returns whether all agree.
 bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth);
 
-/// The quick form, in the run's own precision. Throws a RunError with advice, so that a wrong kernel never
-/// spoils a model.
-void require_sound(const ops::Backend& backend, bool compile);
+/// The quick form, in the run's own precision and with its model's heads. Throws a RunError with advice, so
+/// that a wrong kernel never spoils a model.
+void require_sound(const ops::Backend& backend, bool compile, const ModelSpec& model);
 
 }  // namespace prefopt

@@ -31,22 +31,27 @@ std::vector<Encoded> make_pairs(int64_t rows) {
 }
 
 /// On a padded stream, so that empty sequences and unused keys are part of it.
-template <bool kSlides>
-Trial attention(Inputs& in, int64_t rows, int64_t width) {
-  const ops::Heads heads{
-      .query = 4, .key_value = 2, .width = width % 64 == 0 ? 64 : 10, .window = kSlides ? 1 + rows / 3 : 0};
+Trial attend(Inputs& in, int64_t rows, const ops::Heads& heads) {
   const std::vector<Encoded> tokens = make_pairs(rows);
   std::vector<Example> pairs = examples_of(tokens);
   const Collator collator{.padding = Padding::longest};
   StreamTensors stream(collator.classic_shape(batch_of(pairs)), 3, in.backend.options.device());
   stream.fill(collator.collate(batch_of(pairs)), 1);
-  return {[=, packed = in.backend.packed_attention, qkv = in.stored({stream.shape.rows, 8 * heads.width}),
-           d_out = in.stored({stream.shape.rows, 4 * heads.width})] {
+  return {[=, packed = in.backend.packed_attention,
+           qkv = in.stored({stream.shape.rows, (heads.query + 2 * heads.key_value) * heads.width}),
+           d_out = in.stored({stream.shape.rows, heads.query * heads.width})] {
     const auto op = packed ? ops::packed_attention(stream.packing, stream.shape, heads)
                            : ops::sequence_attention(stream.sequences, heads);
     const ops::Attended attended = op->forward(qkv);
     return Tensors{attended.out, op->backward(d_out, qkv, attended)};
   }};
+}
+
+template <bool kSlides>
+Trial attention(Inputs& in, int64_t rows, int64_t width) {
+  return attend(
+      in, rows,
+      {.query = 4, .key_value = 2, .width = width % 64 == 0 ? 64 : 10, .window = kSlides ? 1 + rows / 3 : 0});
 }
 
 /// Two steps of SGD, each of two micro-batches, so that a plan is replayed on other streams and other
@@ -103,11 +108,21 @@ std::vector<Check> stream_checks(bool compile) {
       }};
     };
   };
+  constexpr double kCompounded = 5e-2;
   const std::string name = compile ? "planned steps" : "steps";
   return {{"attention", attention<false>},
           {"attention, sliding", attention<true>},
-          {name, steps(false)},
-          {name + ", LoRA", steps(true)}};
+          {name, steps(false), kCompounded},
+          {name + ", LoRA", steps(true), kCompounded}};
+}
+
+Check long_attention_check(int64_t head_width, int64_t group_size, bool slides) {
+  return {fmt::format("attention, heads of {}", head_width),
+          [=](Inputs& in, int64_t /*rows*/, int64_t /*width*/) {
+            return attend(
+                in, 300,
+                {.query = 2 * group_size, .key_value = 2, .width = head_width, .window = slides ? 150 : 0});
+          }};
 }
 
 }  // namespace prefopt::selftest
