@@ -20,16 +20,35 @@ size_t number_bytes(std::string_view text) {
   return Json::accept(number) ? number.size() : 0;
 }
 
-/// Enforces the limits before a tree is built, and rewrites the numbers that only Python writes.
+/// Of the word that `text` starts with, if it is one of the numbers that only Python writes, or 0.
+size_t non_finite_bytes(std::string_view text) {
+  if (text[0] != 'N' && text[0] != 'I' && text[0] != '-') return 0;
+  for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+    if (text.starts_with(word)) return word.size();
+  }
+  return 0;
+}
+
+size_t closing_quote(std::string_view text, size_t at) {
+  for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+  return at;
+}
+
+/// Enforces the limits before a tree is built, and rewrites numbers.
 std::string screen(std::string_view text, bool limit_keys, bool quote_numbers) {
   std::string screened;
   std::array<int, kMaxJsonDepth + 1> keys{};
   size_t depth = 0;
   size_t copied = 0;
   for (size_t at = 0; at < text.size(); ++at) {
+    const auto rewrite = [&](size_t size, std::string_view replacement) {
+      screened.append(text.substr(copied, at - copied)).append(replacement);
+      copied = at + size;
+      at = copied - 1;
+    };
     const char c = text[at];
     if (c == '"') {
-      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+      at = closing_quote(text, at);
     } else if (c == '[' || c == '{') {
       if (++depth > kMaxJsonDepth) throw InputError("nested deeper than the limit of {}", kMaxJsonDepth);
       keys[depth] = 0;
@@ -37,22 +56,11 @@ std::string screen(std::string_view text, bool limit_keys, bool quote_numbers) {
       --depth;
     } else if (c == ':' && limit_keys && ++keys[depth] > kMaxJsonKeys) {
       throw InputError("an object has more than the limit of {} keys", kMaxJsonKeys);
+    } else if (const size_t word = non_finite_bytes(text.substr(at)); word > 0) {
+      rewrite(word, "null");
     } else if (const size_t size = quote_numbers && depth == 1 ? number_bytes(text.substr(at)) : 0;
                size > 0) {
-      screened.append(text.substr(copied, at - copied))
-          .append("\"")
-          .append(text.substr(at, size))
-          .append("\"");
-      copied = at + size;
-      at = copied - 1;
-    } else if (c == 'N' || c == 'I' || c == '-') {
-      for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-        if (!text.substr(at).starts_with(word)) continue;
-        screened.append(text.substr(copied, at - copied)).append("null");
-        copied = at + word.size();
-        at = copied - 1;
-        break;
-      }
+      rewrite(size, fmt::format("\"{}\"", text.substr(at, size)));
     }
   }
   return screened.append(text.substr(copied));

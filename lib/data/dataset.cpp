@@ -57,7 +57,8 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
         stated.max_length,
         stated.max_prompt_length,
         stated.on_bad_row == "skip"};
-    if (settings.max_rows && (*settings.max_rows -= reading.counts.rows) == 0) break;
+    if (settings.max_rows) *settings.max_rows -= reading.counts.rows;
+    if (settings.max_rows == 0) break;
     const SourceFiles files =
         at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
     auto [tokens, report, from_cache] = load_tokens(files, settings, encoder, threads);

@@ -46,7 +46,8 @@ class Converter {
 
  private:
   void spend(size_t bytes) {
-    if ((bytes_ += bytes) > kMaxRowBytes)
+    bytes_ += bytes;
+    if (bytes_ > kMaxRowBytes)
       throw InputError("the row is larger than the limit of {} MiB", kMaxRowBytes >> 20);
   }
 

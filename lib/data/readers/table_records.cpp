@@ -133,7 +133,8 @@ class Table final : public RecordReader {
       bool lines_are_rows = is_whole_row(*line);
       while (!row.feed(*line)) {
         line = lines_->next();
-        if (!line || (bytes += line->size() + 1) > kMaxRowBytes) {
+        bytes += line ? line->size() + 1 : 0;
+        if (!line || bytes > kMaxRowBytes) {
           throw InputError(
               "{}:{}: a quote is not closed {}; double each quote that is part of a cell's text", name_,
               first_line,
