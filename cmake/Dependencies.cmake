@@ -11,6 +11,11 @@ function(prefopt_find_library target header library)
     INTERFACE_INCLUDE_DIRECTORIES "${${target}_INCLUDE_DIR}")
 endfunction()
 
+# The C++ runtime goes ahead of LibTorch: pip's torch exports a std::filesystem::remove_all of its own, which crashes.
+# Where the dependencies bring a runtime, that is the one that they need.
+find_library(CXX_RUNTIME stdc++ NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)
+link_libraries($<IF:$<BOOL:${CXX_RUNTIME}>,${CXX_RUNTIME},stdc++>)
+
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)  # at::parallel_for is inline, and serial without it
 find_package(Torch 2.10 REQUIRED)

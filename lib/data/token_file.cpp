@@ -45,7 +45,9 @@ void TokenWriter::add(const Encoded& example, int64_t row) {
   Entry entry{row, example.prompt_key, put(example.prompt), 0, {}};
   for (const Tokens& answer : example.answers) entry.answers.at(entry.answer_count++) = put(answer);
   entries_ += bytes_of(&entry, 1);
-  if (pending_.size() >= kWriteBytes) write(std::exchange(pending_, {}));
+  if (pending_.size() < kWriteBytes) return;
+  write(pending_);
+  pending_.clear();
 }
 
 void TokenWriter::finish(const LargeJson& notes) {
