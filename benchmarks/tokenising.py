@@ -25,6 +25,15 @@ import workloads
 TURN = "\n\nAssistant:"
 
 
+# A child's peak memory starts at its parent's, so a small process starts prefopt.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def numbered_rows(source: Path, count: int) -> Iterator[product.Row]:
     """hh-harmless over and over, with a number that makes each row differ."""
     for number, row in enumerate(itertools.islice(itertools.cycle(product.read_rows(source)), count)):
@@ -34,16 +43,11 @@ def numbered_rows(source: Path, count: int) -> Iterator[product.Row]:
 
 
 def time_prefopt(settings: product.Settings) -> str:
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [product.BINARY, *product.arguments_for("prepare", settings)], stdout=subprocess.PIPE, text=True
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    if status != 0 or process.stdout is None:
-        sys.exit("prefopt failed")
-    data_seconds = re.findall(r"the data took ([\d.]+) s", process.stdout.read())[0]
-    return f"{seconds:.2f} ({data_seconds}) | {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
+    command: list[str | Path] = [sys.executable, "-c", LAUNCHER, product.BINARY]
+    out = subprocess.check_output([*command, *product.arguments_for("prepare", settings)], text=True)
+    seconds, peak_kilobytes = map(float, out.splitlines()[-1].split())
+    data_seconds = re.findall(r"the data took ([\d.]+) s", out)[0]
+    return f"{seconds:.2f} ({data_seconds}) | {peak_kilobytes * 1024 / 1e6:.0f} MB"
 
 
 def time_library(folder: Path, rows: Iterator[product.Row]) -> float:
