@@ -39,9 +39,6 @@ TensorEntries read_header(const File& file) {
   uint64_t length = 0;
   if (size < kLengthBytes) throw InputError("the file is cut off: it has {} bytes", size);
   file.read_at(0, &length, kLengthBytes);
-  if (std::string_view(reinterpret_cast<const char*>(&length), sizeof length) == "version ") {
-    throw InputError("this is a Git LFS pointer, which `git lfs pull` replaces with the weights");
-  }
   if (length > kMaxHeaderBytes)
     throw InputError("not a safetensors file: its header would be {} bytes", length);
   int64_t end = kLengthBytes + static_cast<int64_t>(length);

@@ -26,6 +26,14 @@ constexpr std::array<StoredType, 3> kStoredTypes{{
     {at::kHalf, "F16", "float16", "fp16"},
 }};
 
+void refuse_lfs_pointer(const File& file) {
+  std::string start(std::min<int64_t>(file.size(), 8), '\0');
+  file.read_at(0, start.data(), std::ssize(start));
+  if (start != "version ") return;
+  throw InputError("{}: this is a Git LFS pointer, which `git lfs pull` replaces with the weights",
+                   file.path().string());
+}
+
 /// Both ends, because a NaN wins either.
 bool all_finite(const at::Tensor& values) {
   const auto [low, high] = values.aminmax();
@@ -43,6 +51,7 @@ std::optional<StoredType> StoredType::named(std::string_view name) {
 
 TensorFile::TensorFile(const fs::path& path) : file_(path, File::Mode::read) {
   try {
+    refuse_lfs_pointer(file_);
     entries_ = path.extension() == ".bin" ? read_torch_archive(file_) : read_safetensors_header(file_);
   } catch (const InputError& error) {
     throw InputError("{}; copy or download the file again{}", error.what(),

@@ -25,11 +25,9 @@ ByteRange locate(PyTorchStreamReader& archive, const File& file, const std::stri
 }
 
 TensorEntries read_entries(const File& file) {
-  std::string start(std::min<int64_t>(file.size(), 8), '\0');
-  file.read_at(0, start.data(), std::ssize(start));
-  if (start == "version ")
-    throw InputError("this is a Git LFS pointer, which `git lfs pull` replaces with the weights");
-  if (start.starts_with('\x80')) throw InputError("the format from before PyTorch 1.6 is not supported");
+  char first = 0;
+  if (file.size() > 0) file.read_at(0, &first, 1);
+  if (first == '\x80') throw InputError("the format from before PyTorch 1.6 is not supported");
 
   PyTorchStreamReader archive(file.path().string());
   const auto contents = [&](const std::string& record) {
