@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "data/stream.h"
 
 namespace prefopt {
 namespace {
@@ -21,13 +22,10 @@ double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt,
     return sliding * attended_pairs(length, spec.window) +
            (spec.layer_count() - sliding) * attended_pairs(length, 0);
   };
-  int64_t rows = 0;
-  int64_t scored = 0;
+  const Shape shape = Collator{.share_prefix = true, .score_prompt = score_prompt}.measure(batch);
   int64_t attended = 0;
   for (const Example* example : batch) {
     const int64_t prompt = std::ssize(example->prompt);
-    rows += example->stream_rows(true);
-    scored += example->answer_tokens() + (score_prompt ? prompt - 1 : 0);
     attended += over_layers(prompt);
     for (const TokenSpan answer : example->answers)
       attended += over_layers(prompt + std::ssize(answer) - 1) - over_layers(prompt);
@@ -35,9 +33,9 @@ double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt,
   const auto product = [](int64_t count, int64_t each) {
     return static_cast<double>(count) * static_cast<double>(each);
   };
-  const double own = product(rows, spec.layer_count() * spec.layer_matrix_size()) +
-                     product(scored, spec.vocabulary * spec.hidden);
-  const double rest = product(attended, 2 * spec.heads * spec.head_width) + product(rows, adapter_size);
+  const double own = product(shape.rows, spec.layer_count() * spec.layer_matrix_size()) +
+                     product(shape.scored, spec.vocabulary * spec.hidden);
+  const double rest = product(attended, 2 * spec.heads * spec.head_width) + product(shape.rows, adapter_size);
   // Two operations for each multiply-add: once forward, and backward once for each factor's gradient.
   return (adapter_size > 0 ? 4 : 6) * own + 6 * rest;
 }

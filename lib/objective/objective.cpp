@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "data/stream.h"
+
 namespace prefopt {
 namespace {
 
@@ -30,11 +32,7 @@ Json Objective::derived() const {
 }
 
 int64_t Objective::divisor(BatchView step) const {
-  if (on_pairs_) return std::ssize(step);
-  int64_t tokens = 0;
-  for (const Example* example : step)
-    tokens += (scores_prompt_ ? std::ssize(example->prompt) - 1 : 0) + example->answer_tokens();
-  return tokens;
+  return on_pairs_ ? std::ssize(step) : Collator{.score_prompt = scores_prompt_}.measure(step).scored;
 }
 
 Losses Objective::evaluate(const at::Tensor& scores, const StreamTensors& stream) const {
