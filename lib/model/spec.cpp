@@ -149,7 +149,8 @@ ModelSpec parse_model_spec(const Json& stated, int64_t max_length) {
     throw InputError("\"rms_norm_eps\" and \"initializer_range\" must be numbers that are not negative");
   spec.tied = member_or(config, "tie_word_embeddings", false);
 
-  for (int64_t layer = 0; layer < size_field(config, "num_hidden_layers", kMaxCount); ++layer)
+  const int64_t layer_count = size_field(config, "num_hidden_layers", kMaxCount);
+  for (int64_t layer = 0; layer < layer_count; ++layer)
     spec.layers.push_back(parse_layer(family, config, layer));
   describe_branches(spec, config);
   if (std::ranges::any_of(spec.layers, &LayerSpec::slides))
