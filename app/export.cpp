@@ -9,12 +9,13 @@
 namespace prefopt {
 
 void add_export_command(CLI::App& app) {
-  CLI::App& command =
-      *app.add_subcommand("export", "Write a run, a model or an adapter as a Hugging Face folder");
+  CLI::App& command = *app.add_subcommand(
+      "export", "Write a run, a checkpoint, a model or an adapter as a Hugging Face folder");
   command.footer("Example: prefopt export runs/my-lora merged --merge");
   const auto request = std::make_shared<ExportRequest>();
   command
-      .add_option("SOURCE", request->source, "A run's folder, or a model's or an adapter's folder or hub id")
+      .add_option("SOURCE", request->source,
+                  "A run's folder, a checkpoint, or a model's or an adapter's folder or hub id")
       ->required();
   command.add_option("OUT", request->out, "A new folder")->required();
   command.add_flag("--merge", request->merge, "Add the adapter to its base model, which gives a plain model");

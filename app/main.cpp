@@ -1,22 +1,29 @@
-#include <c10/util/Exception.h>
+#include <sys/resource.h>
 
 #include <csignal>
 #include <iostream>
 
 #include "base/error.h"
-#include "base/progress.h"
+#include "base/stop.h"
 #include "commands.h"
+#include "dist/failure.h"
 
 namespace {
 
-constexpr int kFailed = 1;
-constexpr int kWrongInput = 2;
-constexpr const char* kMemoryAdvice =
-    "out of memory; lower training.micro_batch_tokens, or set training.gradient_checkpointing=true";
+using prefopt::kFailed;
+using prefopt::kWrongInput;
 
-int fail(int status, const std::string& message) {
-  prefopt::notice("error: " + message);
-  return status;
+int fail(const prefopt::Failure& failure) {
+  failure.show();
+  return failure.status;
+}
+
+/// A checkpoint has a file for each rank, and rank 0 a socket.
+void allow_many_files() {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
 }
 
 int run(int argc, char** argv) {
@@ -27,20 +34,21 @@ int run(int argc, char** argv) {
   prefopt::add_prepare_command(app);
   prefopt::add_inspect_command(app);
   prefopt::add_export_command(app);
+  prefopt::add_consolidate_command(app);
   prefopt::add_options_command(app);
   prefopt::add_selftest_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    return fail(kWrongInput, fmt::format("{}; see `prefopt --help`", error.what()));
+    return fail({kWrongInput, fmt::format("{}; see `prefopt --help`", error.what())});
   }
   if (app.get_subcommands().empty()) {
     std::cerr << app.help();
     return kWrongInput;
   }
   // A reader that has seen enough, such as `head`, is no failure.
-  return std::cout.flush() || errno == EPIPE ? 0 : fail(kFailed, "cannot write to standard output");
+  return std::cout.flush() || errno == EPIPE ? 0 : fail({kFailed, "cannot write to standard output"});
 }
 
 }  // namespace
@@ -49,17 +57,10 @@ int main(int argc, char** argv) {
   // A closed log pipe or a file-size limit must fail one write, not kill the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  allow_many_files();
   try {
     return run(argc, argv);
-  } catch (const prefopt::InputError& error) {
-    return fail(kWrongInput, error.what());
-  } catch (const c10::OutOfMemoryError& error) {
-    return fail(kFailed, fmt::format("{}\n{}", kMemoryAdvice, error.what_without_backtrace()));
-  } catch (const c10::Error& error) {
-    return fail(kFailed, error.what_without_backtrace());
-  } catch (const std::bad_alloc&) {
-    return fail(kFailed, kMemoryAdvice);
   } catch (const std::exception& error) {
-    return fail(kFailed, error.what());
+    return fail(prefopt::Failure::of(error));
   }
 }

@@ -3,7 +3,7 @@
 
 #include "base/unicode.h"
 #include "commands.h"
-#include "train/inputs.h"
+#include "train/start.h"
 
 namespace prefopt {
 
@@ -15,9 +15,8 @@ void add_prepare_command(CLI::App& app) {
   arguments->declare(command);
   command.callback([arguments] {
     const Config config = arguments->load();
-    const Inputs inputs(config);
-    const InputWeights weights(config, inputs);
-    model_files(inputs.model, {}, kFloat32);  // fetches what saving copies
+    const LoadedInputs loaded(config);
+    const Inputs& inputs = loaded.inputs;
     std::cout << printable(fmt::format("{}\nthe data took {:.2f} s; this run now needs no network\n",
                                        inputs.data.describe(), inputs.data.seconds));
   });

@@ -3,30 +3,31 @@
 #include <iostream>
 #include <memory>
 
-#include "base/error.h"
+#include "base/stop.h"
 #include "commands.h"
-#include "ops/cpu/runtime.h"
-#include "train/inputs.h"
 
 namespace prefopt {
 
 void add_selftest_command(CLI::App& app) {
   struct Arguments {
-    TrainingConfig training = default_config().training;
+    Config config = default_config();
     bool bandwidth = false;
   };
-  CLI::App& command =
-      *app.add_subcommand("selftest", "Check kernels, attention and graphs on the hardware at hand");
+  CLI::App& command = *app.add_subcommand(
+      "selftest", "Check kernels, attention, graphs and collectives on the hardware at hand");
   command.footer("Example: prefopt selftest --device cuda --bandwidth");
   const auto arguments = std::make_shared<Arguments>();
-  command.add_option("--device", arguments->training.device, "As training.device")
+  command.add_option("--device", arguments->config.training.device, "As training.device")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  command.add_flag("--bandwidth", arguments->bandwidth, "Also time each memory-bound kernel beside a copy");
+  command
+      .add_option("--processes", arguments->config.distributed.processes,
+                  "Ranks to start, unless a launcher has; the default is one for each GPU, or two on the CPU")
+      ->check(CLI::Range(1, 256));
+  command.add_flag("--bandwidth", arguments->bandwidth,
+                   "Also time each memory-bound kernel beside a copy, and an all-reduce");
   command.callback([arguments] {
-    ops::cpu::configure(thread_count(arguments->training));
-    if (!print_selftest(std::cout, ops::Backend::choose(arguments->training), arguments->bandwidth)) {
-      throw RunError("a check failed; if it is a kernel, training.fused_kernels=false trains without it");
-    }
+    handle_stop_signals();
+    run_selftest(std::cout, arguments->config, arguments->bandwidth);
   });
 }
 

@@ -3,8 +3,11 @@
 #include <iostream>
 #include <memory>
 
+#include "base/stop.h"
 #include "base/unicode.h"
 #include "commands.h"
+#include "dist/launch.h"
+#include "train/summary.h"
 
 namespace prefopt {
 
@@ -14,11 +17,17 @@ void add_train_command(CLI::App& app) {
   const auto arguments = std::make_shared<ConfigArguments>();
   arguments->declare(command);
   command.callback([arguments] {
+    handle_stop_signals();
     const Config config = arguments->load();
-    const auto summary = train(config);
-    std::cout << printable(
-        summary ? describe_summary(*summary)
-                : config.output.dir + " holds this run, finished; output.overwrite=true trains it again\n");
+    run_on_ranks(config, [&](Group& group) {
+      const auto summary = train(config, group);
+      if (!group.leads()) return;
+      std::cout << printable(summary
+                                 ? describe_summary(*summary)
+                                 : config.output.dir +
+                                       " holds this run, finished; output.overwrite=true trains it again\n")
+                << std::flush;
+    });
   });
 }
 

@@ -122,15 +122,7 @@ def main() -> None:
     if arguments.data is None:
         print("skipped: set PREFOPT_TEST_DATA or --data to the folder that docs/development.md describes")
         return
-    settings: Settings = {
-        "model.tokenizer": arguments.data / "tokenizers" / "tinyllama",
-        "data.train": arguments.data / "data" / "hh-harmless.train.jsonl.gz",
-        "data.max_rows": 16,
-        "training.effective_batch_size": 8,
-        "training.max_steps": 2,
-        "training.learning_rate": 1e-6,
-        "training.threads": arguments.threads,
-    }
+    settings = workloads.harmless(arguments.data) | {"training.threads": arguments.threads}
     with tempfile.TemporaryDirectory() as scratch:
         settings["model.path"] = make_model(settings, Path(scratch))
         theirs = {name: [run_trl(settings, name)] for name in TRL_SETTINGS}

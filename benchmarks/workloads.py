@@ -35,6 +35,18 @@ def random_model(shape: str, folder: Path) -> product.Settings:
     return {"model.path": folder, "model.tokenizer": product.TINY_MODEL, "model.random_weights": True}
 
 
+def harmless(data: Path, batch: int = 8) -> product.Settings:
+    """Two steps on the first rows of hh-harmless, from the folder of test data."""
+    return {
+        "model.tokenizer": data / "tokenizers" / "tinyllama",
+        "data.train": data / "data" / "hh-harmless.train.jsonl.gz",
+        "data.max_rows": 2 * batch,
+        "training.effective_batch_size": batch,
+        "training.max_steps": 2,
+        "training.learning_rate": 1e-6,
+    }
+
+
 def random_rows(count: int) -> list[product.Row]:
     """Skewed lengths with about hh-harmless's means: 137 tokens of prompt and 47 of answer."""
     generator = random.Random(0)

@@ -38,12 +38,21 @@ target_link_libraries(prefopt_kernels PUBLIC hwy::hwy)
 target_compile_definitions(prefopt_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-prefopt_sources(tensor_sources params ops weights model objective optim infer train)
+prefopt_sources(tensor_sources params ops weights model objective optim dist infer train)
 list(REMOVE_ITEM tensor_sources ${kernel_sources})
-add_library(prefopt_lib STATIC ${tensor_sources} device/gpu_$<IF:$<BOOL:${PREFOPT_CUDA}>,cuda,absent>.cpp)
+list(FILTER tensor_sources EXCLUDE REGEX "/nccl_(cuda|absent)\\.cpp$")
+set(gpu $<IF:$<BOOL:${PREFOPT_CUDA}>,cuda,absent>)
+add_library(prefopt_lib STATIC ${tensor_sources} device/gpu_${gpu}.cpp dist/nccl_${gpu}.cpp)
+foreach(header algorithm common/error context rendezvous/store transport/device)
+  file(CONFIGURE OUTPUT stand-ins/gloo/${header}.h CONTENT "#include \"dist/gloo_declarations.h\"\n")
+endforeach()
+target_include_directories(prefopt_lib PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand-ins)
 target_link_libraries(prefopt_lib PUBLIC prefopt_core prefopt_kernels prefopt_cuda torch OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 if(PREFOPT_CUDA)
   target_link_libraries(prefopt_lib PUBLIC ${TORCH_LIBRARIES})
+  # LibTorch links NCCL itself, and its header for it includes NCCL's. A pip torch has that beside it.
+  find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include ${CUDAToolkit_INCLUDE_DIRS})
+  target_include_directories(prefopt_lib SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 endif()
 target_precompile_headers(prefopt_lib PRIVATE
   <ATen/core/Tensor.h> <ATen/TensorOperators.h> <nlohmann/json.hpp> <fmt/format.h>)

@@ -24,7 +24,7 @@ prefopt_add_tests(core_tests prefopt_core base config hub text data formats e2e)
 target_link_libraries(core_tests PRIVATE prefopt_fuzz_targets)
 target_compile_definitions(core_tests PRIVATE PREFOPT_PARQUET=$<BOOL:${PREFOPT_PARQUET}>)
 add_dependencies(core_tests prefopt)
-prefopt_add_tests(tensor_tests prefopt_lib ops weights model objective optim train)
+prefopt_add_tests(tensor_tests prefopt_lib ops weights model objective optim dist train)
 target_precompile_headers(tensor_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/libtorch.h)
 
 # They need the sanitizers' libraries, and cannot share a process with a real GPU.
@@ -32,4 +32,8 @@ if(NOT PREFOPT_CUDA)
   add_subdirectory(cuda)
 endif()
 
-add_test(NAME setup_tests COMMAND bash tests/scripts/setup_test.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+foreach(name setup full_disk launchers slurm)
+  add_test(NAME ${name}_tests COMMAND bash tests/scripts/${name}_test.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name}_tests PROPERTIES
+    ENVIRONMENT PREFOPT_BINARY=$<TARGET_FILE:prefopt> SKIP_RETURN_CODE 77 TIMEOUT 600)
+endforeach()

@@ -96,7 +96,13 @@ void File::write(std::string_view bytes) {
     const ssize_t count = uninterrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
     if (count < 0) cannot_write(path_);
     bytes.remove_prefix(count);
+    unflushed_ += count;
   }
+  // The disk starts on a large file while the rest is made, which leaves little for sync() to wait for.
+  constexpr int64_t kFlushBytes = int64_t{16} << 20;
+  if (unflushed_ < kFlushBytes) return;
+  ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
+  unflushed_ = 0;
 }
 
 void File::clear() {
@@ -125,7 +131,7 @@ void publish(const fs::path& finished, const fs::path& path) {
 }
 
 void write_file_atomically(const fs::path& path, std::string_view bytes) {
-  const fs::path beside = fmt::format("{}.{}.partial", path.string(), ::getpid());
+  const fs::path beside = partial_path(path);
   try {
     write_file(beside, bytes);
     publish(beside, path);
@@ -135,10 +141,49 @@ void write_file_atomically(const fs::path& path, std::string_view bytes) {
   }
 }
 
+void write_folder_atomically(const fs::path& partial, const fs::path& folder,
+                             const std::function<void()>& fill) {
+  try {
+    fs::create_directories(partial);
+    fill();
+    File(partial, File::Mode::read).sync();
+    publish(partial, folder);
+  } catch (const std::runtime_error&) {
+    std::error_code ignored;
+    fs::remove_all(partial, ignored);
+    throw;
+  }
+}
+
+fs::path claim_new_folder(const std::string& name) {
+  try {
+    fs::path path = fs::weakly_canonical(fs::absolute(expand_home(name)));
+    if (!path.has_filename()) path = path.parent_path();
+    if (fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path)))
+      throw InputError("{} already exists, and is never replaced; name a new folder", name);
+    fs::path nearest = path.parent_path();
+    while (!fs::exists(nearest)) nearest = nearest.parent_path();
+    if (!fs::is_directory(nearest) || ::access(nearest.c_str(), W_OK | X_OK) != 0)
+      throw InputError("cannot write to {}; name another folder", name);
+    return path;
+  } catch (const fs::filesystem_error& error) {
+    throw InputError("cannot write to {} ({}); name another folder", name, error.code().message());
+  }
+}
+
+fs::path partial_path(const fs::path& path) {
+  return fmt::format("{}.{}.partial", path.string(), ::getpid());
+}
+
 fs::path expand_home(const std::string& path) {
   const auto home = environment("HOME");
   if (home && (path == "~" || path.starts_with("~/"))) return *home + path.substr(1);
   return path;
+}
+
+bool is_pipe(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_fifo(path, unreadable) || fs::is_socket(path, unreadable);
 }
 
 bool stays_inside(std::string_view relative_name) {

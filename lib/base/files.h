@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -42,6 +43,7 @@ class File {
 
   fs::path path_;
   int descriptor_;
+  int64_t unflushed_ = 0;
 };
 
 /// Writes, then syncs. For files inside a folder that is itself renamed into place.
@@ -50,9 +52,20 @@ void write_file(const fs::path& path, std::string_view bytes);
 void publish(const fs::path& finished, const fs::path& path);
 /// Writes beside, syncs and renames, so that `path` is whole or absent.
 void write_file_atomically(const fs::path& path, std::string_view bytes);
+/// The same for a folder, which `fill` is to make at `partial`. If that fails, it is removed.
+void write_folder_atomically(const fs::path& partial, const fs::path& folder,
+                             const std::function<void()>& fill);
+
+/// The whole path of a folder that does not exist yet or is empty, so that a rename may make it. Refuses any
+/// other.
+fs::path claim_new_folder(const std::string& name);
+/// Beside `path`, and this process's own.
+fs::path partial_path(const fs::path& path);
 
 /// `~` and `~/...` as a shell would expand them; no shell sees the paths in a config.
 fs::path expand_home(const std::string& path);
+/// Whether it can be read only once.
+bool is_pipe(const fs::path& path);
 /// Whether a stranger's file name stays within the folder that it is joined to.
 bool stays_inside(std::string_view relative_name);
 

@@ -39,11 +39,11 @@ void Digest::add_bytes(std::string_view bytes) {
   XXH3_128bits_update(state_.get(), bytes.data(), bytes.size());
 }
 
-void Digest::add_bytes(const File& file, int64_t size) {
+void Digest::add_bytes(const File& file, int64_t end, int64_t begin) {
   constexpr int64_t kChunkBytes = 1 << 18;
   std::string chunk;
-  for (int64_t at = 0; at < size; at += kChunkBytes) {
-    chunk.resize(std::min(kChunkBytes, size - at));
+  for (int64_t at = begin; at < end; at += kChunkBytes) {
+    chunk.resize(std::min(kChunkBytes, end - at));
     file.read_at(at, chunk.data(), std::ssize(chunk));
     add_bytes(chunk);
   }

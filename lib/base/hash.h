@@ -24,7 +24,7 @@ class Digest {
 
   /// As a part of one long run of bytes.
   void add_bytes(std::string_view bytes);
-  void add_bytes(const File& file, int64_t size);
+  void add_bytes(const File& file, int64_t end, int64_t begin = 0);
   /// With its length, so that no two lists of fields run together.
   void add_field(std::string_view field);
 

@@ -33,6 +33,14 @@ std::vector<int64_t> numbers_in(const fs::path& path) {
   return numbers;
 }
 
+std::string status_field(std::string_view name) {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (word == name && status >> word) return word;
+  }
+  return "0";
+}
+
 /// This process's cgroup folders for a controller, of either version, with their ancestors: each may set a
 /// limit.
 std::vector<fs::path> cgroup_folders(const std::string& controller) {
@@ -64,6 +72,10 @@ fs::path cache_folder() {
   return expand_home(
       environment("PREFOPT_CACHE").value_or(environment("XDG_CACHE_HOME").value_or(usual) + "/prefopt"));
 }
+
+std::string host_name() { return first_line("/proc/sys/kernel/hostname"); }
+
+std::string affinity_name() { return status_field("Cpus_allowed_list:"); }
 
 int usable_cores() {
   cpu_set_t allowed;
@@ -101,12 +113,7 @@ int64_t usable_memory_bytes() {
 
 int64_t peak_memory_bytes() {
   // Not getrusage: its maximum survives exec, and so reports a large parent's size.
-  std::ifstream status("/proc/self/status");
-  int64_t kilobytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:" && status >> kilobytes) break;
-  }
-  return kilobytes * 1024;
+  return std::stoll(status_field("VmHWM:")) * 1024;
 }
 
 double process_age_seconds() {

@@ -13,6 +13,9 @@ std::optional<std::string> environment(const char* name);
 /// `PREFOPT_CACHE`, or else "prefopt" in the user's cache folder. It may not exist yet.
 std::filesystem::path cache_folder();
 
+std::string host_name();
+/// Equal for processes that may run on the same cores.
+std::string affinity_name();
 /// Physical cores that this process may use, within its affinity mask and its cgroup's quota.
 int usable_cores();
 /// The machine's memory, or the cgroup's limit where that is lower.

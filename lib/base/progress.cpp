@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdio>
 
@@ -24,14 +25,29 @@ int64_t terminal_columns() {
   return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+std::atomic<bool> silenced = false;
+
 /// A log that cannot be written must not end a run, so the result is dropped.
-void show(std::string_view text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr)); }
+void show_always(std::string_view text) {
+  static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
+}
+
+void show(std::string_view text) {
+  if (!silenced) show_always(text);
+}
+
+std::string line_of(std::string_view message) {
+  return fmt::format("{}{}\n", on_terminal() ? kClearLine : "", printable(message));
+}
 
 }  // namespace
 
-void notice(std::string_view message) {
-  show(fmt::format("{}{}\n", on_terminal() ? kClearLine : "", printable(message)));
-}
+void silence_notices() { silenced = true; }
+bool notices_are_silenced() { return silenced; }
+
+void show_error(std::string_view message) { show_always(line_of(fmt::format("error: {}", message))); }
+
+void notice(std::string_view message) { show(line_of(message)); }
 
 void warn(std::string_view message) { notice(fmt::format("warning: {}", message)); }
 

@@ -11,6 +11,11 @@ namespace prefopt {
 /// One line on standard error, over any bar that is showing.
 void notice(std::string_view message);
 void warn(std::string_view message);
+/// "error: ...", which is never silenced.
+void show_error(std::string_view message);
+/// For every rank but the first, which would only repeat it.
+void silence_notices();
+bool notices_are_silenced();
 
 /// "1.4 GB", in powers of ten.
 std::string format_bytes(int64_t bytes);

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "config/value_types.h"
 
 namespace prefopt {
 namespace {
@@ -13,46 +14,83 @@ constexpr int64_t kDefaultEffectiveSize = 32;
 constexpr int64_t kCpuTokens = 1024;
 constexpr int64_t kGpuTokens = 8192;
 
+std::string times_ranks(int64_t ranks) { return ranks > 1 ? fmt::format(" × {} ranks", ranks) : ""; }
+
+void require_product(const TrainingConfig& training, int64_t ranks) {
+  const auto& size = training.batch_size;
+  const auto& accumulation = training.gradient_accumulation_steps;
+  const auto& stated = training.effective_batch_size;
+  if (!size || !accumulation || !stated) return;
+  const int64_t each = *size * *accumulation;
+  if (*stated % ranks == 0 && *stated / ranks == each) return;
+  throw InputError(
+      "training.batch_size {} × training.gradient_accumulation_steps {}{} = {}, but "
+      "training.effective_batch_size is {}; change one, or leave one out to have it derived",
+      *size, *accumulation, times_ranks(ranks), each * ranks, *stated);
+}
+
 }  // namespace
 
-int64_t BatchSize::accumulation_steps() const { return divide_up(effective, micro_pairs); }
+int64_t BatchSize::even_pairs() const { return std::min(micro_pairs, divide_up(effective, ranks)); }
+
+int64_t BatchSize::accumulation_steps() const { return divide_up(effective, even_pairs() * ranks); }
 
 std::string BatchSize::describe() const {
-  std::string arithmetic;
-  if (micro_pairs < effective) {
-    arithmetic = fmt::format(" = batch_size {} × gradient_accumulation_steps {}", micro_pairs,
-                             effective / micro_pairs);
-    if (effective % micro_pairs != 0) arithmetic += fmt::format(" + {}", effective % micro_pairs);
+  const int64_t round = even_pairs() * ranks;
+  std::string arithmetic = ranks > 1 ? fmt::format(" over {} ranks", ranks) : "";
+  if (round <= effective && even_pairs() < effective) {
+    arithmetic = fmt::format(" = batch_size {} × gradient_accumulation_steps {}{}", even_pairs(),
+                             effective / round, times_ranks(ranks));
+    if (effective % round != 0) arithmetic += fmt::format(" + {}", effective % round);
   }
   return fmt::format("effective batch size {}{}, in micro-batches of up to {} tokens", effective, arithmetic,
                      micro_tokens);
 }
 
-BatchSize derive_batch_size(const TrainingConfig& training, bool on_gpu) {
+bool grows_with_ranks(const TrainingConfig& training) {
+  return training.batch_size && training.gradient_accumulation_steps && !training.effective_batch_size;
+}
+
+int64_t effective_batch_size(const TrainingConfig& training, int64_t ranks) {
+  if (!grows_with_ranks(training)) return training.effective_batch_size.value_or(kDefaultEffectiveSize);
+  return training.batch_size.value_or(1) * training.gradient_accumulation_steps.value_or(1) * ranks;
+}
+
+void check_batch_size(const TrainingConfig& training) {
   const auto& size = training.batch_size;
   const auto& accumulation = training.gradient_accumulation_steps;
   const auto& stated = training.effective_batch_size;
-  if (accumulation && !size && !stated) {
+  if (!accumulation) return;
+  if (size) {
+    const int64_t each = *size * *accumulation;
+    if (each > kLargestCount)
+      throw InputError("training.batch_size × training.gradient_accumulation_steps is above {}; lower one",
+                       kLargestCount);
+    if (stated && *stated % each != 0) require_product(training, 1);
+    return;
+  }
+  if (!stated) {
     throw InputError(
         "training.gradient_accumulation_steps alone does not say how large a step is; also set "
         "training.batch_size or training.effective_batch_size");
   }
-  const int64_t effective =
-      size && accumulation ? *size * *accumulation : stated.value_or(kDefaultEffectiveSize);
-  if (size && accumulation && stated && *stated != effective) {
-    throw InputError(
-        "training.batch_size {} × training.gradient_accumulation_steps {} = {}, but "
-        "training.effective_batch_size is {}; change one, or leave one out to have it derived",
-        *size, *accumulation, effective, *stated);
-  }
-  const int64_t pairs = size ? std::min(*size, effective) : divide_up(effective, accumulation.value_or(1));
-  if (accumulation && divide_up(effective, pairs) != *accumulation) {
+  if (const int64_t possible = divide_up(*stated, divide_up(*stated, *accumulation));
+      possible != *accumulation) {
     throw InputError(
         "no batch size cuts training.effective_batch_size {} into training.gradient_accumulation_steps {}; "
         "use {}, or leave it out",
-        effective, *accumulation, divide_up(effective, pairs));
+        *stated, *accumulation, possible);
   }
-  return {effective, pairs, training.micro_batch_tokens.value_or(on_gpu ? kGpuTokens : kCpuTokens)};
+}
+
+BatchSize derive_batch_size(const TrainingConfig& training, bool on_gpu, int64_t ranks) {
+  require_product(training, ranks);
+  const int64_t effective = effective_batch_size(training, ranks);
+  const auto& accumulation = training.gradient_accumulation_steps;
+  const int64_t pairs =
+      training.batch_size.value_or(accumulation ? divide_up(effective, *accumulation * ranks) : effective);
+  return {effective, std::min(pairs, effective),
+          training.micro_batch_tokens.value_or(on_gpu ? kGpuTokens : kCpuTokens), ranks};
 }
 
 }  // namespace prefopt

@@ -100,6 +100,13 @@ struct TrainingConfig {
   bool fused_kernels{};
   bool compile_model{};
   std::string padding;
+  bool pad_across_ranks{};
+};
+
+struct DistributedConfig {
+  std::optional<int64_t> processes;
+  std::string shard;
+  double timeout_seconds{};
 };
 
 struct OutputConfig {
@@ -107,6 +114,8 @@ struct OutputConfig {
   bool overwrite{};
   int64_t log_steps{};
   std::optional<int64_t> eval_steps;
+  std::optional<int64_t> save_steps;
+  int64_t keep_checkpoints{};
   std::string dtype;
 };
 
@@ -116,6 +125,7 @@ struct Config {
   DataConfig data;
   ObjectiveConfig objective;
   TrainingConfig training;
+  DistributedConfig distributed;
   OutputConfig output;
 
   [[nodiscard]] bool trains_adapter() const { return lora.rank > 0 || model.adapter; }

@@ -157,7 +157,8 @@ bool is_resolved_config(const fs::path& path) {
   return fs::is_regular_file(path) && LineReader(path, kMaxConfigBytes).next() == kResolvedHeading;
 }
 
-std::vector<std::string> result_differences(const Config& earlier, const Config& now) {
+std::vector<std::string> result_differences(const Config& earlier, const Config& now, int64_t ranks,
+                                            std::optional<int64_t> accepted_size) {
   std::vector<std::string> differences;
   const auto compare = [&](std::string_view key, const auto& was, const auto& is) {
     if (was != is) differences.push_back(fmt::format("{} (was {}, now {})", key, was, is));
@@ -166,8 +167,8 @@ std::vector<std::string> result_differences(const Config& earlier, const Config&
     if (option.effect == Option::Effect::result)
       compare(option.key, option.write(earlier), option.write(now));
   }
-  compare("training.effective_batch_size", derive_batch_size(earlier.training).effective,
-          derive_batch_size(now.training).effective);
+  if (const int64_t size = effective_batch_size(now.training, ranks); size != accepted_size)
+    compare("training.effective_batch_size", effective_batch_size(earlier.training, ranks), size);
   return differences;
 }
 

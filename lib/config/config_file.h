@@ -24,7 +24,9 @@ std::string resolved_yaml(const Config& config);
 /// Whether the file starts as resolved_yaml() starts it, which no config that a user wrote does.
 bool is_resolved_config(const fs::path& path);
 
-/// "key (was a, now b)" for each difference that changes a run's result.
-std::vector<std::string> result_differences(const Config& earlier, const Config& now);
+/// "key (was a, now b)" for each difference that changes a run's result on so many ranks. A step of
+/// `accepted_size` is no difference, whatever the earlier config would give there.
+std::vector<std::string> result_differences(const Config& earlier, const Config& now, int64_t ranks = 1,
+                                            std::optional<int64_t> accepted_size = {});
 
 }  // namespace prefopt

@@ -101,7 +101,7 @@ void check_consistency(const Config& config) {
   refuse_idle_objective(config);
   refuse_idle_lora(config);
   refuse_idle_settings(config);
-  derive_batch_size(config.training);
+  check_batch_size(config.training);
 }
 
 }  // namespace prefopt

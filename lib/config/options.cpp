@@ -117,10 +117,12 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("batch_size", &T::batch_size, "auto", unset_or("auto", integer(1)),
          "The most pairs in a micro-batch. Auto fills `micro_batch_tokens`.", kIncidental);
   option("gradient_accumulation_steps", &T::gradient_accumulation_steps, "auto", unset_or("auto", integer(1)),
-         "Micro-batches of `batch_size` in a step.", kIncidental);
+         "Micro-batches of `batch_size` that each rank runs in a step.", kIncidental);
   // Incidental as a key: runs are compared by the size that the three keys give together.
-  option("effective_batch_size", &T::effective_batch_size, "null", unset_or("null", integer(1)),
-         "Pairs in a step. Default: the product of the two above if both are given, else 32.", kIncidental);
+  option(
+      "effective_batch_size", &T::effective_batch_size, "null", unset_or("null", integer(1)),
+      "Pairs in a step, over all ranks. Default: the two above times the ranks if both are given, else 32.",
+      kIncidental);
   option(
       "micro_batch_tokens", &T::micro_batch_tokens, "auto", unset_or("auto", integer(1)),
       "The most tokens in a micro-batch; a longer pair runs alone. Auto is 1024 on a CPU and 8192 on a GPU.",
@@ -156,7 +158,9 @@ void declare_training(const Section<TrainingConfig>& option) {
          "Of activations and GEMMs; master weights and sums are always fp32. Auto is `bf16` on a GPU and "
          "`fp32` on a CPU.");
   option("threads", &T::threads, "auto", unset_or("auto", integer(1, 1024)),
-         "Auto is `OMP_NUM_THREADS` if set, else the physical cores that the process may use.", kIncidental);
+         "Auto is `OMP_NUM_THREADS` if set, else the physical cores that the process may use, shared among "
+         "its ranks.",
+         kIncidental);
   option("gradient_checkpointing", &T::gradient_checkpointing, "auto", unset_or("auto", share()),
          "The share of layers that are recomputed to save memory. Auto recomputes only when memory is short.",
          kIncidental);
@@ -169,6 +173,22 @@ void declare_training(const Section<TrainingConfig>& option) {
          kIncidental);
   option("padding", &T::padding, "auto", one_of({"auto", "none", "bucket", "longest", "max_length"}),
          "How a stream's shape is rounded up. Auto is `bucket` when compiling, else `none`.", kIncidental);
+  option("pad_across_ranks", &T::pad_across_ranks, "false", boolean(),
+         "Every rank runs the same shape at each micro-step, and so equally many of them.", kIncidental);
+}
+
+void declare_distributed(const Section<DistributedConfig>& option) {
+  using D = DistributedConfig;
+  option("processes", &D::processes, "auto", unset_or("auto", integer(1, 256)),
+         "Ranks to start on this machine. Auto is one for each visible GPU, else 1. Ignored under srun, "
+         "torchrun or mpirun.",
+         kIncidental);
+  option("shard", &D::shard, "auto", one_of({"auto", "none", "optimizer"}),
+         "`optimizer` spreads the master weights and the moments over the ranks. Auto does where they would "
+         "not leave half of the memory free.",
+         kIncidental);
+  option("timeout_seconds", &D::timeout_seconds, "600.0", number({.low = 1, .high = 86400}),
+         "The longest that a rank waits for another, before all stop.", kIncidental);
 }
 
 void declare_output(const Section<OutputConfig>& option) {
@@ -180,6 +200,9 @@ void declare_output(const Section<OutputConfig>& option) {
   option("log_steps", &O::log_steps, "1", integer(1), "Log every so many steps, and the last.", kIncidental);
   option("eval_steps", &O::eval_steps, "null", unset_or("null", integer(1)),
          "Also evaluate every so many steps.", kIncidental);
+  option("save_steps", &O::save_steps, "null", unset_or("null", integer(1)),
+         "Write a checkpoint every so many steps. Default: every 30 minutes.", kIncidental);
+  option("keep_checkpoints", &O::keep_checkpoints, "2", integer(1), "Older ones are removed.", kIncidental);
   option("dtype", &O::dtype, "auto", one_of({"auto", "fp32", "bf16", "fp16"}),
          "Of the saved weights. Auto is the source's for a model, and `fp32` for an adapter.");
 }
@@ -197,6 +220,7 @@ const std::vector<Option>& options() {
     declare_data({all, "data", &Config::data});
     declare_objective({all, "objective", &Config::objective});
     declare_training({all, "training", &Config::training});
+    declare_distributed({all, "distributed", &Config::distributed});
     declare_output({all, "output", &Config::output});
     return all;
   }();

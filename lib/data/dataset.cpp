@@ -80,7 +80,8 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
       std::ranges::move(tokens.examples, std::back_inserter(examples));
     }
     data.mappings.push_back(tokens.mapping);
-    reading.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache});
+    reading.parts.push_back(
+        {files.description, report.counts.rows, report.counts.kept(), from_cache, tokens.token_digest});
     reading.counts.append(report.counts);
   }
   return reading;
@@ -111,7 +112,7 @@ bool has_conversations(const Reading& reading) {
 
 std::string Reading::describe(bool list_rows) const {
   std::string text = counts.describe(list_rows);
-  for (const auto& [source, rows, kept, from_cache] : parts) {
+  for (const auto& [source, rows, kept, from_cache, digest] : parts) {
     text += fmt::format("\n  {}from {}{}", parts.size() > 1 ? fmt::format("{} of {} ", kept, rows) : "",
                         source, from_cache ? ", cached" : "");
   }
@@ -120,7 +121,7 @@ std::string Reading::describe(bool list_rows) const {
 
 Json Reading::summary() const {
   Json json = counts.summary();
-  for (const auto& [source, rows, kept, from_cache] : parts)
+  for (const auto& [source, rows, kept, from_cache, digest] : parts)
     json["sources"].push_back({{"source", source}, {"rows", rows}, {"kept", kept}, {"cached", from_cache}});
   return json;
 }
@@ -139,6 +140,21 @@ Json Dataset::summary() const {
           {"seconds", seconds},
           {"train", train_reading.summary()},
           {"eval", eval_reading ? eval_reading->summary() : Json()}};
+}
+
+std::string Dataset::digest() const {
+  Digest digest;
+  for (const Reading::Part& part : train_reading.parts) digest.add_field(part.token_digest);
+  for (size_t index = 0; eval_reading && index < eval_reading->parts.size(); ++index)
+    digest.add_field(eval_reading->parts[index].token_digest);
+  for (const auto* examples : {&train, &eval}) {
+    digest.add_field(std::to_string(examples->size()));
+    for (const Example& example : *examples) {
+      digest.add_field(fmt::format("{} {} {} {}", example.row, example.prompt.size(),
+                                   example.answers[0].size(), example.answer_tokens()));
+    }
+  }
+  return digest.hex();
 }
 
 Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) {

@@ -18,6 +18,7 @@ struct Reading {
     int64_t rows;
     int64_t kept;
     bool from_cache;
+    std::string token_digest;
   };
 
   Counts counts;
@@ -40,6 +41,8 @@ struct Dataset {
   /// What was read, dropped, cut and held out, for people.
   [[nodiscard]] std::string describe(bool list_rows = false) const;
   [[nodiscard]] Json summary() const;
+  /// Of the examples' tokens and order. A checkpoint stores it, so it must not change between releases.
+  [[nodiscard]] std::string digest() const;
 };
 
 /// Fetches, tokenises, samples and splits. Every row is checked here, before any training.

@@ -14,7 +14,7 @@ constexpr int64_t kGrain = 8;
 constexpr std::array kSizes{&Shape::rows,         &Shape::scored,       &Shape::keys,    &Shape::sequences,
                             &Shape::longest_rows, &Shape::longest_keys, &Shape::examples};
 
-int64_t rounded(int64_t rows) { return divide_up(rows, kGrain) * kGrain; }
+int64_t rounded(int64_t rows) { return round_up(rows, kGrain); }
 
 void grow(Shape& shape, const Shape& other) {
   for (const auto size : kSizes) shape.*size = std::max(shape.*size, other.*size);
@@ -27,7 +27,9 @@ struct Group {
   size_t end;  ///< how many streams lie in it and in the shorter groups
 };
 
-Shape rung_for(std::span<const Shape> streams) {
+}  // namespace
+
+Shape enclosing(std::span<const Shape> streams) {
   Shape rung;
   for (const Shape& stream : streams) grow(rung, stream);
   rung.rows = rounded(rung.rows);
@@ -35,8 +37,6 @@ Shape rung_for(std::span<const Shape> streams) {
   for (const Shape& stream : streams) grow(rung, stream.padded_to(rung));
   return rung;
 }
-
-}  // namespace
 
 void Shape::add_sequence(int64_t its_rows, int64_t its_keys) {
   rows += its_rows;
@@ -94,7 +94,7 @@ std::vector<Shape> fit_ladder(std::vector<Shape> streams, double head_cost) {
   std::vector<Shape> ladder;
   for (size_t last = groups.size() - 1, rungs = kMostRungs; last > 0; last = best[rungs--][last].after) {
     const size_t begin = groups[best[rungs][last].after].end;
-    ladder.insert(ladder.begin(), rung_for(std::span(streams).subspan(begin, groups[last].end - begin)));
+    ladder.insert(ladder.begin(), enclosing(std::span(streams).subspan(begin, groups[last].end - begin)));
   }
   return ladder;
 }

@@ -36,6 +36,9 @@ struct Shape {
   auto operator<=>(const Shape&) const = default;
 };
 
+/// A shape that holds each of `streams`, and padding alone.
+Shape enclosing(std::span<const Shape> streams);
+
 inline constexpr size_t kMostRungs = 16;
 
 /// At most kMostRungs shapes, shortest first, such that each of `streams` is held by one and the least

@@ -1,9 +1,11 @@
 #include "data/stream.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/random.h"
+#include "data/dealing.h"
 
 namespace prefopt {
 namespace {
@@ -77,6 +79,21 @@ int64_t count_fitting(const Collator& collator, BatchView step) {
 
 }  // namespace
 
+int64_t Collator::cost(BatchView batch) const {
+  if (is_classic(padding)) return std::ssize(batch);
+  const Shape shape = measure(batch);
+  return shape.rows + std::llround(head_cost * static_cast<double>(shape.scored));
+}
+
+std::vector<Batch> Collator::deal(BatchView step) const {
+  std::vector<int64_t> costs;
+  for (size_t index = 0; index < step.size(); ++index) costs.push_back(cost(step.subspan(index, 1)));
+  std::vector<Batch> shares(limits.ranks);
+  for (size_t index = 0; const int rank : deal_by_cost(costs, static_cast<int>(limits.ranks)))
+    shares[rank].push_back(step[index++]);
+  return shares;
+}
+
 std::vector<BatchView> Collator::cut(BatchView step) const {
   std::vector<BatchView> batches;
   while (!step.empty()) {
@@ -108,15 +125,20 @@ Shape Collator::measure(BatchView batch) const {
   return shape;
 }
 
-Shape Collator::classic_shape(BatchView batch) const {
-  const int64_t answers = std::ssize(batch.front()->answers);
-  int64_t length = max_length;
-  int64_t examples = std::ssize(batch);
+Shape Collator::classic_shape(std::span<const BatchView> batches) const {
+  int64_t answers = 1;
+  int64_t length = 0;
+  int64_t examples = 0;
+  for (const BatchView batch : batches) {
+    examples = std::max(examples, std::ssize(batch));
+    for (const Example* example : batch) {
+      answers = std::ssize(example->answers);
+      length = std::max(length, longest_text(*example));
+    }
+  }
   if (padding == Padding::max_length) {
-    examples = std::clamp<int64_t>(limits.micro_tokens / (answers * length), 1, limits.micro_pairs);
-  } else {
-    length = longest_text(
-        **std::ranges::max_element(batch, {}, [](const Example* example) { return longest_text(*example); }));
+    length = max_length;
+    examples = std::clamp<int64_t>(limits.micro_tokens / (answers * length), 1, limits.even_pairs());
   }
   // Every position goes through the head there. Each real sequence may need one of padding, and a prompt's
   // keys again.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -53,6 +54,12 @@ struct Collator {
   bool score_prompt = false;
   Padding padding = Padding::none;
   int64_t max_length = 0;  ///< of a prompt and one answer; only Padding::max_length needs it
+  double head_cost = 0;    ///< of a scored row in the head, relative to a row in all the layers
+
+  /// Roughly the arithmetic that the examples take, in rows.
+  [[nodiscard]] int64_t cost(BatchView batch) const;
+  /// Each rank's share of a step, in the step's order, and as even in cost as the step allows.
+  [[nodiscard]] std::vector<Batch> deal(BatchView step) const;
 
   /// Consecutive micro-batches within the limits. An example that is too long for any runs alone.
   [[nodiscard]] std::vector<BatchView> cut(BatchView step) const;
@@ -60,7 +67,9 @@ struct Collator {
   /// The shape of collate(batch), without building it.
   [[nodiscard]] Shape measure(BatchView batch) const;
   /// The shape of the padded batch that other trainers would run, by `padding`.
-  [[nodiscard]] Shape classic_shape(BatchView batch) const;
+  [[nodiscard]] Shape classic_shape(BatchView batch) const { return classic_shape(std::array{batch}); }
+  /// The least such shape that holds each of several.
+  [[nodiscard]] Shape classic_shape(std::span<const BatchView> batches) const;
 };
 
 }  // namespace prefopt

@@ -63,13 +63,15 @@ std::optional<TokenFile> open_token_file(const File& file) {
   const int64_t checked_bytes = file.size() - static_cast<int64_t>(Digest::kDigits);
   const int64_t body_bytes = checked_bytes - static_cast<int64_t>(sizeof(Footer));
   if (body_bytes < 0) return std::nullopt;
+  Footer footer{};
+  file.read_at(body_bytes, &footer, sizeof footer);
+  if (footer.token_bytes < 0 || footer.token_bytes > body_bytes) return std::nullopt;
   // By reading, since going through the mapping would leave the whole file resident.
   Digest checksum;
-  checksum.add_bytes(file, checked_bytes);
-  TokenFile opened{file.map(), {}, {}};
+  checksum.add_bytes(file, footer.token_bytes);
+  TokenFile opened{file.map(), {}, {}, checksum.hex()};
+  checksum.add_bytes(file, checked_bytes, footer.token_bytes);
   const char* const start = opened.mapping.get();
-  Footer footer{};
-  std::memcpy(&footer, start + body_bytes, sizeof footer);
   if (checksum.hex() != std::string_view(start + checked_bytes, Digest::kDigits) ||
       footer.format != kTokenFormat)
     return std::nullopt;

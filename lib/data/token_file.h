@@ -33,6 +33,7 @@ struct TokenFile {
   std::shared_ptr<const char> mapping;  ///< which the examples are views of
   std::vector<Example> examples;
   LargeJson notes;
+  std::string token_digest;  ///< of the tokens alone, and so the same in every release
 };
 
 /// Nothing for a file that is damaged or of another version.

@@ -11,9 +11,12 @@ namespace prefopt::gpu {
 /// Why there is no GPU that this build can use; empty if there is one.
 std::string unavailable_reason();
 
-/// Takes the first visible GPU. All later work goes to one stream that is not the default one, which cannot
-/// be captured.
-void start();
+/// Of the visible GPUs; 0 if this build can use none.
+int count();
+
+/// Takes one of them. All later work goes to one stream that is not the default one, which cannot be
+/// captured.
+void start(int index);
 std::string name();
 /// A cudaStream_t.
 void* current_stream();

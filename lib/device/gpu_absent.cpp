@@ -13,9 +13,10 @@ std::string unavailable_reason() {
   return "this build has no CUDA; `scripts/setup --cuda` makes one that has";
 }
 
+int count() { return 0; }
 void* current_stream() { return nullptr; }
 
-void start() { absent(); }
+void start(int /*index*/) { absent(); }
 std::string name() { absent(); }
 void synchronize() { absent(); }
 void release_cache() { absent(); }

@@ -3,6 +3,7 @@
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 #include <fmt/format.h>
@@ -27,9 +28,13 @@ std::string unavailable_reason() {
                      properties.major, properties.minor);
 }
 
-void start() {
+int count() { return unavailable_reason().empty() ? c10::cuda::device_count() : 0; }
+
+void start(int index) {
   at::globalContext().lazyInitDevice(c10::DeviceType::CUDA);
-  static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(false, 0);
+  const auto device = static_cast<c10::DeviceIndex>(index);
+  c10::cuda::set_device(device);
+  static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(false, device);
   c10::cuda::setCurrentCUDAStream(stream);
 }
 
@@ -49,7 +54,9 @@ int64_t free_bytes() {
   return static_cast<int64_t>(free);
 }
 
-int64_t peak_bytes() { return c10::cuda::CUDACachingAllocator::getDeviceStats(0).reserved_bytes[0].peak; }
+int64_t peak_bytes() {
+  return c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device()).reserved_bytes[0].peak;
+}
 
 std::function<void()> capture(const std::function<void()>& body) {
   // Never destroyed: destroying a graph frees the cuBLAS workspace that the others still use.

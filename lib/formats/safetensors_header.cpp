@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/json.h"
 #include "base/unicode.h"
 
 namespace prefopt {
@@ -34,7 +33,7 @@ TensorEntry parse_entry(const LargeJson& spec, int64_t data_begin) {
   return entry;
 }
 
-TensorEntries read_header(const File& file) {
+TensorEntries read_header(const File& file, LargeJson* metadata) {
   const int64_t size = file.size();
   uint64_t length = 0;
   if (size < kLengthBytes) throw InputError("the file is cut off: it has {} bytes", size);
@@ -47,6 +46,8 @@ TensorEntries read_header(const File& file) {
   file.read_at(kLengthBytes, text.data(), std::ssize(text));
   const auto header = parse_json<LargeJson>(text);
   if (!header.is_object()) throw InputError("the header is not a JSON object");
+
+  if (metadata != nullptr) *metadata = member(header, "__metadata__");
 
   TensorEntries entries;
   std::vector<std::pair<int64_t, int64_t>> ranges;
@@ -68,8 +69,8 @@ TensorEntries read_header(const File& file) {
 
 }  // namespace
 
-TensorEntries read_safetensors_header(const File& file) {
-  return in_json_file(file.path(), [&] { return read_header(file); });
+TensorEntries read_safetensors_header(const File& file, LargeJson* metadata) {
+  return in_json_file(file.path(), [&] { return read_header(file, metadata); });
 }
 
 }  // namespace prefopt

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "base/files.h"
+#include "base/json.h"
 #include "formats/tensor_entry.h"
 
 namespace prefopt {
 
-/// Checks the whole header against the file's size.
-TensorEntries read_safetensors_header(const File& file);
+/// Checks the whole header against the file's size. `metadata`, if given, receives its `__metadata__`.
+TensorEntries read_safetensors_header(const File& file, LargeJson* metadata = nullptr);
 
 }  // namespace prefopt

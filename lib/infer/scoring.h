@@ -1,19 +1,34 @@
 #pragma once
 
+#include <functional>
+
 #include "base/json.h"
 #include "data/stream.h"
+#include "dist/group.h"
 #include "model/decoder.h"
 #include "objective/objective.h"
 
 namespace prefopt {
 
-/// Records the decoder's present scores as the examples' reference. Before the first update the policy is the
-/// reference, so no second copy of the weights is ever needed.
-void score_reference(const Decoder& decoder, const Collator& collator, std::span<const Batch> steps);
+/// Scores examples without gradients, in rounds. Each round is dealt to the ranks as a step is, and every
+/// rank learns all of its results.
+struct Scorer {
+  const Decoder& decoder;
+  const Collator& collator;
+  Group& group;
+  /// Called by every rank after each round. It may throw.
+  std::function<void()> after_round = [] {};
 
-/// The objective's metrics over all of `examples`. With `is_reference`, this pass also records their
-/// reference.
-Json evaluate(const Decoder& decoder, const Collator& collator, const Objective& objective,
-              BatchView examples, bool is_reference);
+  /// Records the decoder's present scores as the reference of the examples that have none. Before the first
+  /// update the policy is the reference, so no second copy of the weights is ever needed.
+  void score_reference(std::span<const Batch> rounds) const;
+
+  /// The objective's metrics over all of `examples`. With `is_reference`, this pass also records their
+  /// reference.
+  [[nodiscard]] Json evaluate(const Objective& objective, BatchView examples, bool is_reference) const;
+
+  /// In order, and of about a step's size.
+  [[nodiscard]] std::vector<Batch> rounds_of(BatchView examples) const;
+};
 
 }  // namespace prefopt

@@ -62,17 +62,18 @@ AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model) {
           selection};
 }
 
-Adapter::Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic)
-    : spec(std::move(its_spec)), parameters(spec.layout(), arithmetic) {}
+Adapter::Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic, Sharing sharing)
+    : spec(std::move(its_spec)), parameters(spec.layout(), arithmetic, Parameters::Use::trained, sharing) {}
 
 void Adapter::randomize(uint64_t seed) const {
   const at::Generator generator = at::detail::createCPUGenerator(Random(seed, Random::kAdapter).next());
   for (const AdapterSpec::Module& module : spec.modules) {
     const Parameter& down = *parameters.layout().find(down_factor(module.name));
     const double bound = 1 / std::sqrt(module.inputs);
-    parameters.master(down).copy_(at::empty(down.shape).uniform_(-bound, bound, generator));
+    parameters.assign(down, [&](const at::Tensor& values) {
+      values.copy_(at::empty(down.shape).uniform_(-bound, bound, generator));
+    });
   }
-  parameters.refresh_copy();
 }
 
 }  // namespace prefopt

@@ -44,7 +44,7 @@ AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model);
 
 /// A LoRA adapter and its weights.
 struct Adapter {
-  Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic);
+  Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic, Sharing sharing = {});
 
   /// As PEFT starts one: the down factors uniform and the up factors zero, so that it changes nothing yet.
   void randomize(uint64_t seed) const;

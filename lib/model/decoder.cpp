@@ -12,9 +12,9 @@ Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, const ops:
       recomputed_layers_(recomputed_layers),
       rope_frequencies_{at::tensor(spec.ropes[0].frequencies).to(device()),
                         at::tensor(spec.ropes[1].frequencies).to(device())},
-      embedding_(parameters.weight("model.embed_tokens.weight")),
+      embedding_(parameters.weight(kEmbedding)),
       final_norm_(spec, parameters, "model.norm", backend.kernels),
-      head_(spec.tied ? embedding_ : parameters.weight("lm_head.weight")) {
+      head_(spec.tied ? embedding_ : parameters.weight(kHead)) {
   backend.check_head_width(spec.head_width);
   for (int64_t index = 0; index < spec.layer_count(); ++index)
     layers_.emplace_back(spec, parameters, adapter, index, backend.kernels);

@@ -30,6 +30,7 @@ class Decoder {
   Decoder(const ModelSpec& spec, const Parameters& parameters, const ops::Backend& backend,
           int64_t recomputed_layers = 0, const Adapter* adapter = nullptr);
 
+  [[nodiscard]] const ops::Backend& backend() const { return backend_; }
   [[nodiscard]] at::Device device() const { return backend_.options.device(); }
 
   /// The scores alone, keeping nothing and dropping nothing.

@@ -1,6 +1,7 @@
 #include "model/stream_tensors.h"
 
 #include <ATen/ops/empty.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -89,6 +90,16 @@ void StreamTensors::fill(const Stream& stream, double weight) {
   reals.put(references, stream.references, 0);
   reals.put(weights, std::vector<double>(stream.examples, weight), 0);
   reals.send();
+}
+
+std::string StreamTensors::describe() const {
+  std::string text = fmt::format("sequences of up to {} rows and {} keys, and tensors of size/stride",
+                                 shape.longest_rows, shape.longest_keys);
+  for (const at::Tensor* tensor :
+       {&tokens, &positions, &row_keys, &scored_rows, &targets, &cells, &packing.row_offsets,
+        &packing.key_offsets, &packing.key_rows, &counts, &references, &weights})
+    text += fmt::format(" {}/{}", fmt::join(tensor->sizes(), "x"), fmt::join(tensor->strides(), "x"));
+  return text;
 }
 
 StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight) {

@@ -18,6 +18,8 @@ class StreamTensors {
   /// Pads a stream that the shape holds, and copies it in without waiting for the device. `weight` multiplies
   /// each example's loss. An empty stream leaves only padding.
   void fill(const Stream& stream, double weight);
+  /// The sizes and strides of every tensor, which are all that a plan depends on.
+  [[nodiscard]] std::string describe() const;
 
   Shape shape;
   std::vector<Sequence> sequences;  ///< on the host, those of the padding included

@@ -18,6 +18,8 @@ class Tally {
 
   /// Examples whose weight is 0 are padding, and are left out.
   void add(const Losses& losses, const at::Tensor& weights);
+  /// For the ranks to add up, before take().
+  [[nodiscard]] const at::Tensor& sums() const { return sums_; }
   /// `loss`, which the weights have already divided, then each metric's mean. Waits for the device, and
   /// starts anew.
   Json take(int64_t examples);

@@ -27,7 +27,8 @@ constexpr std::array<Rating, 6> kRatings{{
 
 }  // namespace
 
-Backend Backend::choose(const TrainingConfig& training) {
+Backend Backend::choose(const TrainingConfig& training, int local_rank) {
+  at::Device device = at::kCPU;
   // Under WSL a usable GPU has no device file.
   const bool wants_gpu = training.device == "cuda" ||
                          (training.device == "auto" && (gpu_present() || gpu::unavailable_reason().empty()));
@@ -37,12 +38,17 @@ Backend Backend::choose(const TrainingConfig& training) {
                        training.device == "cuda" ? "training.device is cuda" : "this machine has a GPU",
                        reason);
     }
-    gpu::start();
+    // A launcher may show each rank only its own GPU.
+    const int index = gpu::count() == 1 ? 0 : local_rank;
+    if (index >= gpu::count())
+      throw InputError("this machine has more ranks than its {} GPUs; start one rank for each GPU",
+                       gpu::count());
+    gpu::start(index);
+    device = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(index));
   }
   const bool bf16 = training.precision == "auto" ? wants_gpu : training.precision == "bf16";
   const Kernels fused = wants_gpu ? Kernels::cuda : Kernels::cpu;
-  return {at::TensorOptions(wants_gpu ? at::Device(at::kCUDA, 0) : at::Device(at::kCPU))
-              .dtype(bf16 ? at::kBFloat16 : at::kFloat),
+  return {at::TensorOptions(device).dtype(bf16 ? at::kBFloat16 : at::kFloat),
           training.fused_kernels ? fused : Kernels::plain, wants_gpu};
 }
 

@@ -15,9 +15,9 @@ struct Backend {
   Kernels kernels = Kernels::cpu;
   bool packed_attention = false;  ///< one variable-length call for a whole stream, which only a GPU offers
 
-  /// Resolves `device`, `precision` and `fused_kernels`, and starts the GPU. Refuses a device that cannot be
-  /// used.
-  static Backend choose(const TrainingConfig& training);
+  /// Resolves `device`, `precision` and `fused_kernels`, and starts the rank's GPU. Refuses a device that
+  /// cannot be used.
+  static Backend choose(const TrainingConfig& training, int local_rank = 0);
 
   [[nodiscard]] bool on_gpu() const { return options.device().is_cuda(); }
   [[nodiscard]] at::ScalarType type() const { return options.dtype().toScalarType(); }

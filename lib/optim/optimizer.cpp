@@ -1,5 +1,7 @@
 #include "optim/optimizer.h"
 
+#include <ATen/ops/stack.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -10,16 +12,30 @@ namespace prefopt {
 Optimizer::Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels)
     : training_(training), parameters_(parameters), kernels_(kernels) {
   if (training.optimizer != "adamw") return;
-  first_moments_ = flat_zeros(parameters.layout().size(), parameters.values().options());
-  second_moments_ = flat_zeros(parameters.layout().size(), parameters.values().options());
+  first_moments_ = flat_zeros(parameters.partition().shard_size(), parameters.values().options());
+  second_moments_ = flat_zeros(parameters.partition().shard_size(), parameters.values().options());
 }
 
-int64_t Optimizer::bytes_per_parameter(const TrainingConfig& training, at::ScalarType arithmetic) {
-  return int64_t{sizeof(float)} * (training.optimizer == "adamw" ? 4 : 2) +
-         (arithmetic == at::kFloat ? 0 : 2);
+int64_t Optimizer::state_bytes(const TrainingConfig& training, at::ScalarType arithmetic,
+                               const Partition& partition) {
+  const int64_t whole =
+      arithmetic == at::kFloat ? 4 + 4 : 4 + 2;  // the gradients, and what the arithmetic reads
+  const int64_t sharded = (arithmetic == at::kFloat ? 0 : 4) + (training.optimizer == "adamw" ? 8 : 0);
+  return whole * partition.size() + sharded * partition.shard_size();
 }
 
-at::Tensor Optimizer::gradient_norm() const { return ops::gradient_norm(kernels_, parameters_.gradients()); }
+std::vector<std::pair<std::string, at::Tensor>> Optimizer::moments() const {
+  if (!first_moments_.defined()) return {};
+  return {{"exp_avg", first_moments_}, {"exp_avg_sq", second_moments_}};
+}
+
+at::Tensor Optimizer::gradient_norm() const {
+  const Partition& partition = parameters_.partition();
+  std::vector<at::Tensor> norms;
+  for (const Slice& slice : partition.owned(0, partition.size()))
+    norms.push_back(ops::gradient_norm(kernels_, partition.view(parameters_.gradients(), slice)));
+  return norms.size() == 1 ? norms[0] : at::stack(norms).norm();
+}
 
 void Optimizer::step(double learning_rate, double gradient_norm) {
   const auto updates = static_cast<double>(++updates_);
@@ -32,23 +48,22 @@ void Optimizer::step(double learning_rate, double gradient_norm) {
       .step_size = learning_rate / (1 - std::pow(training_.adam_beta1, updates)),
       .root_correction = std::sqrt(1 - std::pow(training_.adam_beta2, updates)),
       .epsilon = training_.adam_epsilon};
+  const Partition& partition = parameters_.partition();
   for (const Span& span : parameters_.layout().spans()) {
-    const auto part = [&](const at::Tensor& flat) {
-      return flat.defined() ? flat.narrow(0, span.begin, span.size) : flat;
-    };
-    const at::Tensor weight = part(parameters_.values());
-    const at::Tensor gradient = part(parameters_.gradients());
     step.weight_scale = span.decays ? 1 - learning_rate * training_.weight_decay : 1;
-    if (first_moments_.defined()) {
-      ops::adamw(kernels_,
-                 {weight, gradient, part(first_moments_), part(second_moments_), part(parameters_.copy())},
-                 step);
-    } else {
-      weight.mul_(step.weight_scale).sub_(gradient, learning_rate * step.gradient_scale);
-      gradient.zero_();
+    for (const Slice& slice : partition.owned(span.begin, span.begin + span.size)) {
+      const auto part = [&](const at::Tensor& buffer) { return partition.view(buffer, slice); };
+      const ops::AdamWState state{part(parameters_.values()), part(parameters_.gradients()),
+                                  part(first_moments_), part(second_moments_), part(parameters_.copy())};
+      if (state.first.defined()) {
+        ops::adamw(kernels_, state, step);
+        continue;
+      }
+      state.weight.mul_(step.weight_scale).sub_(state.gradient, learning_rate * step.gradient_scale);
+      state.gradient.zero_();
+      if (state.copy.defined()) state.copy.copy_(state.weight);
     }
   }
-  if (!first_moments_.defined()) parameters_.refresh_copy();
 }
 
 void Optimizer::skip() { parameters_.gradients().zero_(); }

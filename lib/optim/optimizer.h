@@ -8,23 +8,29 @@
 
 namespace prefopt {
 
-/// AdamW or plain SGD over the flat buffers, with clipping by the global norm.
+/// AdamW or plain SGD over this rank's slices of the flat buffers, with clipping by the global norm.
 class Optimizer {
  public:
   Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels);
 
-  /// Of the weights and their copy, their gradients and the optimizer's state.
-  static int64_t bytes_per_parameter(const TrainingConfig& training, at::ScalarType arithmetic);
+  /// That a rank takes for so many weights, their copy, their gradients and the optimizer's state.
+  static int64_t state_bytes(const TrainingConfig& training, at::ScalarType arithmetic,
+                             const Partition& partition);
 
   /// 0 if clipping is off.
   [[nodiscard]] double clip_norm() const { return training_.max_grad_norm.value_or(1.0); }
-  /// A scalar on the device.
+  /// Of this rank's slices: a scalar on the device.
   [[nodiscard]] at::Tensor gradient_norm() const;
 
   /// Updates the weights from a gradient of that finite norm, and zeroes it.
   void step(double learning_rate, double gradient_norm);
   /// Zeroes the gradient, and leaves the weights and the state as if the step had never been.
   void skip();
+
+  /// This rank's shard of each buffer of state, under the name that PyTorch gives it. None for SGD.
+  [[nodiscard]] std::vector<std::pair<std::string, at::Tensor>> moments() const;
+  /// For a resume, which also fills the moments.
+  void set_updates(int64_t updates) { updates_ = updates; }
 
  private:
   TrainingConfig training_;

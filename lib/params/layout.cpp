@@ -7,13 +7,12 @@
 namespace prefopt {
 
 void Layout::add_joined(std::vector<Parameter> parts) {
-  constexpr int64_t kAlignment = 64;
   for (Parameter& part : parts) {
     part.offset = size_;
     size_ += part.size();
     parameters_.push_back(std::move(part));
   }
-  size_ = divide_up(size_, kAlignment) * kAlignment;
+  size_ = round_up(size_, kAlignment);
 }
 
 const Parameter* Layout::find(const std::string& name) const {

@@ -6,6 +6,9 @@
 
 namespace prefopt {
 
+inline constexpr const char* kEmbedding = "model.embed_tokens.weight";
+inline constexpr const char* kHead = "lm_head.weight";
+
 /// One tensor of a model, under its Hugging Face name, and its place in the flat buffers.
 struct Parameter {
   enum class Kind : uint8_t { matrix, norm, bias };
@@ -15,8 +18,12 @@ struct Parameter {
   Kind kind;
   int64_t offset = 0;
 
-  [[nodiscard]] int64_t size() const { return shape.size() == 1 ? shape[0] : shape[0] * shape[1]; }
+  [[nodiscard]] int64_t row_size() const { return shape.size() == 1 ? 1 : shape[1]; }
+  [[nodiscard]] int64_t size() const { return shape[0] * row_size(); }
 };
+
+/// In elements, of each group of parameters and each rank's slice.
+inline constexpr int64_t kAlignment = 64;
 
 /// Elements `[begin, begin + size)` of a flat buffer.
 struct Span {

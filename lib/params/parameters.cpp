@@ -20,19 +20,31 @@ at::Tensor flat_zeros(int64_t size, const at::TensorOptions& options) {
   return at::from_blob(memory, {size}, [bytes](void* mapped) { ::munmap(mapped, bytes); }, options);
 }
 
-Parameters::Parameters(Layout layout, const at::TensorOptions& arithmetic, Use use)
-    : layout_(std::move(layout)),
-      values_(flat_zeros(layout_.size(), use == Use::frozen ? arithmetic : arithmetic.dtype(at::kFloat))) {
-  if (use == Use::frozen) return;
-  gradients_ = flat_zeros(layout_.size(), values_.options());
-  if (arithmetic.dtype() != at::kFloat) copy_ = at::zeros({layout_.size()}, arithmetic);
+Parameters::Parameters(Layout layout, const at::TensorOptions& arithmetic, Use use, Sharing sharing)
+    : layout_(std::move(layout)), partition_(layout_.size(), sharing) {
+  if (use == Use::frozen) {
+    values_ = flat_zeros(partition_.size(), arithmetic);
+    return;
+  }
+  gradients_ = flat_zeros(partition_.size(), arithmetic.dtype(at::kFloat));
+  if (arithmetic.dtype() != at::kFloat) copy_ = flat_zeros(partition_.size(), arithmetic);
+  values_ = flat_zeros(copy_.defined() ? partition_.shard_size() : partition_.size(), gradients_.options());
 }
 
-void Parameters::refresh_copy() const {
-  if (copy_.defined()) copy_.copy_(values_);
+void Parameters::assign(const Parameter& parameter,
+                        const std::function<void(const at::Tensor&)>& fill) const {
+  const bool is_whole = partition_.is_whole(values_);
+  const at::Tensor filled = is_whole ? master(parameter) : values_.new_empty(parameter.shape);
+  fill(filled);
+  const at::Tensor flat = filled.view(-1);
+  if (copy_.defined()) copy_.narrow(0, parameter.offset, parameter.size()).copy_(flat);
+  if (is_whole) return;
+  for (const Slice& slice : partition_.owned(parameter.offset, parameter.offset + parameter.size()))
+    partition_.view(values_, slice).copy_(flat.narrow(0, slice.begin - parameter.offset, slice.size));
 }
 
 at::Tensor Parameters::master(const Parameter& parameter) const {
+  TORCH_CHECK(partition_.is_whole(values_), "the master weights are sharded");
   return values_.narrow(0, parameter.offset, parameter.size()).view(parameter.shape);
 }
 
@@ -45,20 +57,20 @@ Weight Parameters::joined(const std::string& first, const std::string& last) con
   const auto view = [&](const at::Tensor& flat) {
     return flat.slice(0, begin->offset, end->offset + end->size()).view(shape);
   };
-  return {view(copy_.defined() ? copy_ : values_), gradients_.defined() ? view(gradients_) : gradients_};
+  return {view(working()), gradients_.defined() ? view(gradients_) : gradients_};
 }
 
 void Parameters::randomize(double deviation, uint64_t seed, double neutral_norm) {
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   for (const Parameter& parameter : layout_.parameters()) {
-    const at::Tensor value = master(parameter);
-    if (parameter.kind == Parameter::Kind::matrix) {
-      value.copy_(at::normal(0, deviation, parameter.shape, generator));  // The same on every device.
-    } else {
-      value.fill_(parameter.kind == Parameter::Kind::norm ? neutral_norm : 0);
-    }
+    assign(parameter, [&](const at::Tensor& value) {
+      if (parameter.kind == Parameter::Kind::matrix) {
+        value.copy_(at::normal(0, deviation, parameter.shape, generator));  // The same on every device.
+      } else {
+        value.fill_(parameter.kind == Parameter::Kind::norm ? neutral_norm : 0);
+      }
+    });
   }
-  refresh_copy();
 }
 
 }  // namespace prefopt

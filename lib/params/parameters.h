@@ -2,9 +2,11 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <string>
 
 #include "params/layout.h"
+#include "params/partition.h"
 
 namespace prefopt {
 
@@ -24,19 +26,23 @@ class Parameters {
   /// Frozen weights are held once, in the type of the arithmetic, and have no gradients.
   enum class Use : uint8_t { trained, frozen };
 
-  explicit Parameters(Layout layout, const at::TensorOptions& arithmetic = at::kFloat,
-                      Use use = Use::trained);
+  explicit Parameters(Layout layout, const at::TensorOptions& arithmetic = at::kFloat, Use use = Use::trained,
+                      Sharing sharing = {});
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] const Partition& partition() const { return partition_; }
+  /// The master weights. Where they are sharded and the arithmetic has a copy to read, only this rank's
+  /// shard.
   [[nodiscard]] const at::Tensor& values() const { return values_; }
   [[nodiscard]] const at::Tensor& gradients() const { return gradients_; }
-
   /// Undefined where the values are in the type of the arithmetic.
   [[nodiscard]] const at::Tensor& copy() const { return copy_; }
-  /// Call after writing to the master weights.
-  void refresh_copy() const;
+  /// What the arithmetic reads, which is always whole.
+  [[nodiscard]] const at::Tensor& working() const { return copy_.defined() ? copy_ : values_; }
 
-  /// One parameter's master weights.
+  /// Sets one parameter, by having `fill` write a contiguous tensor of its shape.
+  void assign(const Parameter& parameter, const std::function<void(const at::Tensor&)>& fill) const;
+  /// One parameter's master weights, which must be whole.
   [[nodiscard]] at::Tensor master(const Parameter& parameter) const;
   /// Views of one parameter. Undefined tensors if the model has none of that name.
   [[nodiscard]] Weight weight(const std::string& name) const { return joined(name, name); }
@@ -48,6 +54,7 @@ class Parameters {
 
  private:
   Layout layout_;
+  Partition partition_;
   at::Tensor values_;
   at::Tensor gradients_;
   at::Tensor copy_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "base/files.h"
 #include "base/json.h"
 
@@ -8,12 +10,18 @@ namespace prefopt {
 /// `metrics.jsonl`. Each line reaches the file at once; a value that is not finite is written as null.
 class MetricsFile {
  public:
-  explicit MetricsFile(const fs::path& path) : file_(path, File::Mode::write) {}
+  /// One that drops every line, for the ranks after the first.
+  MetricsFile() = default;
+  /// Keeps the lines that the file has of the steps up to `step`, and of the evaluations up to
+  /// `evaluated_step`.
+  MetricsFile(const fs::path& path, int64_t step, int64_t evaluated_step);
 
-  void append(const Json& line) { file_.write(dump_json(line) + "\n"); }
+  void append(const Json& line) {
+    if (file_) file_->write(dump_json(line) + "\n");
+  }
 
  private:
-  File file_;
+  std::optional<File> file_;
 };
 
 }  // namespace prefopt

@@ -7,28 +7,27 @@
 
 namespace prefopt {
 
-/// Evaluates before the first step, after the last, and every so many between. Does nothing without examples.
+/// Evaluates before the first step, after the last, and every so many between, into the run's state. Does
+/// nothing without examples.
 class EvaluationHook final : public Hook {
  public:
-  EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const Trainer& trainer,
+  EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const Trainer& trainer, RunState& state,
                  std::span<Example> examples);
 
-  void on_start() override;
-  void on_step(const StepReport& report) override;
-
-  // The `eval_` metrics; empty objects if there was no evaluation.
-  [[nodiscard]] const Json& first() const { return first_; }
-  [[nodiscard]] const Json& latest() const { return latest_; }
+  /// A checkpoint comes before its step's evaluation, so a resume may owe one.
+  void on_start() override { run_if_due(); }
+  void on_step(const StepReport& /*report*/) override { run_if_due(); }
+  void on_finish() override { run(); }
 
  private:
-  void run(int64_t step, double epoch);
+  void run_if_due();
+  void run();
 
   MetricsFile& file_;
   std::optional<int64_t> every_;
   const Trainer& trainer_;
+  RunState& state_;
   Batch examples_;
-  Json first_ = Json::object();
-  Json latest_ = Json::object();
 };
 
 }  // namespace prefopt

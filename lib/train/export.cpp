@@ -1,7 +1,6 @@
 #include "train/export.h"
 
 #include <ATen/ops/empty.h>
-#include <unistd.h>
 
 #include <cmath>
 
@@ -10,6 +9,7 @@
 #include "model/peft_config.h"
 #include "text/tokenizer.h"
 #include "train/model_folder.h"
+#include "train/shard_folder.h"
 
 namespace prefopt {
 namespace {
@@ -17,10 +17,15 @@ namespace {
 /// A run stands for its result.
 std::string result_of(const ExportRequest& request) {
   const fs::path folder = expand_home(request.source);
+  if (has_manifest(folder) && !has_shards(folder))
+    ShardFolder{folder};  // NOLINT(bugprone-unused-raii): says why not
   if (!is_resolved_config(folder / "config.yaml")) return request.source;
   if (fs::is_directory(folder / "model")) return folder / "model";
   if (!fs::is_directory(folder / "adapter"))
-    throw InputError("the run in {} has saved no model or adapter; let it finish first", request.source);
+    throw InputError(
+        "the run in {} has saved no model or adapter; let it finish, or name one of the steps in its "
+        "checkpoints/",
+        request.source);
   return folder / "adapter";
 }
 
@@ -33,23 +38,6 @@ bool is_adapter(const std::string& name) {
         .has_value();
   } catch (const InputError&) {
     return false;  // Opening it as a model will say what is wrong.
-  }
-}
-
-/// A path that does not exist yet, or an empty folder, which a rename may replace.
-fs::path claim(const std::string& out) {
-  try {
-    fs::path path = fs::weakly_canonical(fs::absolute(expand_home(out)));
-    if (!path.has_filename()) path = path.parent_path();
-    if (fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path)))
-      throw InputError("{} already exists, and is never replaced; name a new folder", out);
-    fs::path nearest = path.parent_path();
-    while (!fs::exists(nearest)) nearest = nearest.parent_path();
-    if (!fs::is_directory(nearest) || ::access(nearest.c_str(), W_OK | X_OK) != 0)
-      throw InputError("cannot write to {}; name another folder", out);
-    return path;
-  } catch (const fs::filesystem_error& error) {
-    throw InputError("cannot write to {} ({}); name another folder", out, error.code().message());
   }
 }
 
@@ -68,13 +56,55 @@ SmallFiles tokenizer_files(const ModelSource& source) {
   return has_tokenizer(source) ? Tokenizer(source).files() : SmallFiles();
 }
 
-TensorSupply reading(const WeightFiles& files) {
-  return [&files](const Parameter& parameter) {
+/// A source's weights, from ordinary files or from shards, read one tensor at a time in float32.
+class StoredWeights {
+ public:
+  StoredWeights(const ModelSource& source, const Layout& layout, Weights kind) {
+    if (!has_shards(source.folder())) {
+      type_ = files_.emplace(source, layout, kind).type();
+      return;
+    }
+    const ShardFolder& folder = shards_.emplace(source.folder());
+    for (const Parameter& parameter : layout.parameters()) type_ = stored_type(parameter);
+    if (const auto& manifest = folder.manifest())
+      type_ = StoredType::named(manifest->saved_type).value_or(type_);
+  }
+
+  /// For a checkpoint, the one that its run saves in.
+  [[nodiscard]] StoredType type() const { return type_; }
+
+  at::Tensor operator()(const Parameter& parameter) const {
     at::Tensor values = at::empty(parameter.shape);
-    files.read(parameter, values);
+    if (files_) files_->read(parameter, values);
+    if (!shards_) return values;
+    int64_t begin = 0;
+    for (const at::Tensor& piece : values.view(-1).split(kPieceElements)) {
+      const at::Tensor stored = at::empty(piece.sizes(), stored_type(parameter).scalar);
+      shards_->shards().read(find(parameter).name, begin, begin + piece.numel(),
+                             static_cast<char*>(stored.data_ptr()));
+      begin += piece.copy_(stored).numel();
+    }
     return values;
-  };
-}
+  }
+
+ private:
+  [[nodiscard]] const TensorHead& find(const Parameter& parameter) const {
+    const TensorHead* head = shards_ ? shards_->shards().find(parameter.name) : nullptr;
+    if (head == nullptr && shards_ && parameter.name == kEmbedding) head = shards_->shards().find(kHead);
+    if (head != nullptr && head->shape == parameter.shape) return *head;
+    throw InputError("the shards do not hold {} in the shape that the config implies; copy them all again",
+                     parameter.name);
+  }
+
+  [[nodiscard]] StoredType stored_type(const Parameter& parameter) const {
+    if (const auto type = StoredType::named(find(parameter).dtype)) return *type;
+    throw InputError("{} is {}; `prefopt consolidate` keeps any type", parameter.name, find(parameter).dtype);
+  }
+
+  std::optional<WeightFiles> files_;
+  std::optional<ShardFolder> shards_;
+  StoredType type_ = kFloat32;
+};
 
 /// Adds an adapter's updates to a model's tensors as they pass, in float32.
 class Merger {
@@ -108,10 +138,10 @@ class Merger {
 }  // namespace
 
 std::string export_folder(const ExportRequest& request) {
-  const fs::path out = claim(request.out);
-  const fs::path partial = fmt::format("{}.{}.partial", out.string(), ::getpid());
+  const fs::path out = claim_new_folder(request.out);
+  const fs::path partial = partial_path(out);
   const std::string source = result_of(request);
-  const auto type_for = [&](const WeightFiles& files) {
+  const auto type_for = [&](const auto& files) {
     return StoredType::named(request.dtype).value_or(files.type());
   };
   const auto done = [&](const char* what, const StoredType& type) {
@@ -122,27 +152,28 @@ std::string export_folder(const ExportRequest& request) {
     const ModelFolder model(source, "main", 0);
     if (request.merge || request.base)
       throw InputError("{} is a whole model, so --merge and --base have no effect; remove them", source);
-    const WeightFiles files(model.source, model.spec.layout());
+    const StoredWeights files(model.source, model.spec.layout(), Weights::model);
     const StoredType type = type_for(files);
     write_folder(partial, out, model_files(model, tokenizer_files(model.source), type), model.spec.layout(),
-                 reading(files), Weights::model, type);
+                 std::cref(files), Weights::model, type);
     return done("the model", type);
   }
 
   const AdapterFolder folder(source);
   const ModelFolder base = open_base(request, folder);
   const AdapterSpec spec = folder.spec_for(base.spec);
-  const WeightFiles factors(folder.source, spec.layout(), Weights::adapter);
+  const StoredWeights factors(folder.source, spec.layout(), Weights::adapter);
   // The adapter's own has the template that it was trained with.
   SmallFiles tokenizer = tokenizer_files(has_tokenizer(folder.source) ? folder.source : base.source);
   if (!request.merge) {
     write_folder(partial, out, adapter_files(spec, base, folder.base_fingerprint, std::move(tokenizer)),
-                 spec.layout(), reading(factors), Weights::adapter, type_for(factors));
+                 spec.layout(), std::cref(factors), Weights::adapter, type_for(factors));
     return done("the adapter", type_for(factors)) + "--merge makes a plain model of it\n";
   }
 
   const Adapter adapter(spec, at::kFloat);
-  factors.read_all(adapter.parameters);
+  for (const Parameter& factor : adapter.parameters.layout().parameters())
+    adapter.parameters.master(factor).copy_(factors(factor));
   const WeightFiles files(base.source, base.spec.layout());
   if (!folder.fits(files.fingerprint(base.spec.layout()))) {
     const std::string cause =
@@ -155,8 +186,12 @@ std::string export_folder(const ExportRequest& request) {
   Merger merge(adapter, type.scalar);
   write_folder(
       partial, out, model_files(base, std::move(tokenizer), type), base.spec.layout(),
-      [&](const Parameter& parameter) { return merge(parameter, reading(files)(parameter)); }, Weights::model,
-      type);
+      [&](const Parameter& parameter) {
+        const at::Tensor values = at::empty(parameter.shape);
+        files.read(parameter, values);
+        return merge(parameter, values);
+      },
+      Weights::model, type);
   if (merge.rounding() > 0.25) {
     warn(fmt::format(
         "rounding to {} adds an error of {:.0f}% of the adapter's update; --dtype fp32 keeps it whole",

@@ -6,7 +6,7 @@
 namespace prefopt {
 
 struct ExportRequest {
-  std::string source;  ///< a run's folder, a model or an adapter
+  std::string source;  ///< a run's folder, a checkpoint, a model or an adapter
   std::string out;
   bool merge = false;
   std::string dtype = "auto";

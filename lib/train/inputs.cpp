@@ -105,9 +105,8 @@ Inputs::Inputs(const Config& config)
 
 InputWeights::InputWeights(const Config& config, const Inputs& inputs) {
   if (!config.model.random_weights) model.emplace(inputs.model.source, inputs.model.spec.layout());
-  if (inputs.adapter)
-    base_fingerprint = model ? model->fingerprint(inputs.model.spec.layout())
-                             : fmt::format("random weights of seed {}", config.training.seed);
+  base_fingerprint = model ? model->fingerprint(inputs.model.spec.layout())
+                           : fmt::format("random weights of seed {}", config.training.seed);
   if (inputs.starting_adapter && !inputs.starting_adapter->fits(base_fingerprint))
     warn("model.adapter was trained on other weights than those of model.path");
   if (inputs.starting_adapter && inputs.adapter)
@@ -115,12 +114,12 @@ InputWeights::InputWeights(const Config& config, const Inputs& inputs) {
   if (inputs.reference) reference.emplace(inputs.reference->source, inputs.reference->spec.layout());
 }
 
-int thread_count(const TrainingConfig& training) {
+int thread_count(const TrainingConfig& training, int ranks) {
   if (training.threads) return static_cast<int>(*training.threads);
   const std::string stated = environment("OMP_NUM_THREADS").value_or("");
   int threads = 0;
   std::from_chars(stated.data(), stated.data() + stated.size(), threads);
-  return threads > 0 ? std::min(threads, 1024) : usable_cores();
+  return threads > 0 ? std::min(threads, 1024) : std::max(usable_cores() / ranks, 1);
 }
 
 }  // namespace prefopt

@@ -25,10 +25,10 @@ struct InputWeights {
   std::optional<WeightFiles> model;
   std::optional<WeightFiles> adapter;
   std::optional<WeightFiles> reference;
-  std::string base_fingerprint;  ///< of `model`, where an adapter is trained
+  std::string base_fingerprint;  ///< of `model`
 };
 
-/// `training.threads`, or what `auto` stands for.
-int thread_count(const TrainingConfig& training);
+/// `training.threads`, or what `auto` stands for where so many ranks share the same cores.
+int thread_count(const TrainingConfig& training, int ranks = 1);
 
 }  // namespace prefopt

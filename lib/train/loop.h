@@ -5,29 +5,34 @@
 #include "base/json.h"
 #include "data/sampler.h"
 #include "data/stream.h"
+#include "dist/reducer.h"
 #include "model/decoder.h"
 #include "objective/objective.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
+#include "train/run_state.h"
 #include "train/step_runner.h"
 
 namespace prefopt {
 
-/// What one step did.
+/// What one step did, over all ranks.
 struct StepReport {
   int64_t step;  ///< from 1
   bool is_last;
-  bool skipped;  ///< its loss or gradient was not finite, and the weights are as they were
+  bool is_hopeless = false;  ///< the run fails after it
+  bool skipped;              ///< its loss or gradient was not finite, and the weights are as they were
   double epoch;
   double learning_rate;
   double gradient_norm;  ///< before clipping
   Json metrics;          ///< the objective's
   BatchView examples;
   RowCounts rows;
+  int64_t peak_bytes;  ///< of the rank with the most
   double seconds;
+  double wait_seconds;  ///< of those, that a rank spent on average in collectives with nothing else to do
 };
 
-/// Logging, evaluation and saving, which are the same for every objective.
+/// Logging, evaluation and saving, which are the same for every objective. Every rank calls each.
 class Hook {
  public:
   Hook() = default;
@@ -39,29 +44,30 @@ class Hook {
   virtual void on_start() {}
   /// Just before the first step, with the reference scored.
   virtual void on_first_step() {}
-  virtual void on_step(const StepReport& report) = 0;
+  virtual void on_step(const StepReport& /*report*/) {}
+  /// After the last step, which may have been taken before a resume.
+  virtual void on_finish() {}
 };
 
 /// The parts that the loop is handed.
 struct Trainer {
+  Group& group;
   Sampler& sampler;
   const Collator& collator;
   const Decoder& decoder;
   const Objective& objective;
   StepRunner& runner;
+  Reducer& reducer;
   Optimizer& optimizer;
   const Schedule& schedule;
   /// Scores the examples before the first step. Null if the objective has no reference, or they are scored.
   const Decoder* reference;
+  /// For long passes to call between their rounds. It may throw Stopped.
+  std::function<void()> pause = [] {};
 };
 
-struct LoopTotals {
-  double reference_seconds = 0;
-  double step_seconds = 0;
-  int64_t skipped_steps = 0;
-};
-
-/// Trains for the schedule's steps. Three skipped steps in a row, or a run of nothing else, are a RunError.
-LoopTotals run_loop(const Trainer& trainer, std::span<Hook* const> hooks);
+/// Trains from `state` to the schedule's last step. Three skipped steps in a row, or a run of nothing else,
+/// are a RunError.
+void run_loop(const Trainer& trainer, RunState& state, std::span<Hook* const> hooks);
 
 }  // namespace prefopt

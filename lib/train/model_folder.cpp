@@ -81,17 +81,10 @@ SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base,
 
 void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
                   const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type) {
-  try {
-    fs::create_directories(partial);
+  write_folder_atomically(partial, folder, [&] {
     for (const auto& [name, content] : files) write_file(partial / name, content);
     save_weights(layout, values, kind, type, partial);
-    File(partial, File::Mode::read).sync();
-    publish(partial, folder);
-  } catch (const std::runtime_error&) {
-    std::error_code ignored;
-    fs::remove_all(partial, ignored);
-    throw;
-  }
+  });
 }
 
 }  // namespace prefopt

@@ -5,17 +5,19 @@
 namespace prefopt {
 
 Policy::Policy(const Config& config, const Inputs& inputs, const InputWeights& files,
-               const ops::Backend& backend)
+               const ops::Backend& backend, Sharing sharing, bool will_restore)
     : base(inputs.model.spec.layout(), backend.options,
-           inputs.adapter ? Parameters::Use::frozen : Parameters::Use::trained) {
+           inputs.adapter ? Parameters::Use::frozen : Parameters::Use::trained,
+           inputs.adapter ? Sharing() : sharing) {
   const ModelSpec& spec = inputs.model.spec;
-  if (files.model) {
+  const bool needs_base = inputs.adapter || !will_restore;
+  if (needs_base && files.model) {
     files.model->read_all(base);
-  } else {
+  } else if (needs_base) {
     base.randomize(spec.initializer_range, config.training.seed, 1 - spec.norm_offset);
   }
   if (inputs.adapter) {
-    adapter.emplace(*inputs.adapter, backend.options);
+    adapter.emplace(*inputs.adapter, backend.options, sharing);
     if (files.adapter) {
       files.adapter->read_all(adapter->parameters);
     } else {
@@ -27,12 +29,14 @@ Policy::Policy(const Config& config, const Inputs& inputs, const InputWeights& f
   saved_type = StoredType::named(config.output.dtype).value_or(saved_type);
 }
 
-int64_t Policy::state_bytes(const TrainingConfig& training, const Inputs& inputs, at::ScalarType arithmetic) {
+int64_t Policy::state_bytes(const TrainingConfig& training, const Inputs& inputs, at::ScalarType arithmetic,
+                            Sharing sharing) {
   const int64_t own = inputs.model.spec.layout().size();
-  const int64_t each_trained = Optimizer::bytes_per_parameter(training, arithmetic);
-  if (!inputs.adapter) return own * each_trained;
-  return own * static_cast<int64_t>(c10::elementSize(arithmetic)) +
-         inputs.adapter->layout().size() * each_trained;
+  const auto trained = [&](int64_t size) {
+    return Optimizer::state_bytes(training, arithmetic, {size, sharing});
+  };
+  if (!inputs.adapter) return trained(own);
+  return own * static_cast<int64_t>(c10::elementSize(arithmetic)) + trained(inputs.adapter->layout().size());
 }
 
 }  // namespace prefopt

@@ -9,11 +9,13 @@ namespace prefopt {
 
 /// The weights of the model that is tuned: all trained, or frozen under an adapter.
 struct Policy {
-  /// Loads or draws them.
-  Policy(const Config& config, const Inputs& inputs, const InputWeights& files, const ops::Backend& backend);
+  /// Loads or draws them, but leaves a whole model that a checkpoint `will_restore`.
+  Policy(const Config& config, const Inputs& inputs, const InputWeights& files, const ops::Backend& backend,
+         Sharing sharing = {}, bool will_restore = false);
 
-  /// Of the weights, gradients and optimizer state that a policy for these inputs will take.
-  static int64_t state_bytes(const TrainingConfig& training, const Inputs& inputs, at::ScalarType arithmetic);
+  /// That a rank will take for the weights, gradients and optimizer state of a policy for these inputs.
+  static int64_t state_bytes(const TrainingConfig& training, const Inputs& inputs, at::ScalarType arithmetic,
+                             Sharing sharing = {});
 
   [[nodiscard]] const Parameters& trained() const { return adapter ? adapter->parameters : base; }
 

@@ -1,19 +1,27 @@
 #pragma once
 
 #include "data/sampler.h"
-#include "model/decoder.h"
+#include "infer/scoring.h"
+#include "train/run_state.h"
 #include "weights/weight_files.h"
 
 namespace prefopt {
 
-/// Scores only what a run of so many steps will use, cut as its first epoch will be, so that the first step's
-/// rewards are zero.
-void score_run(const Decoder& reference, const Collator& collator, Sampler& sampler, int64_t steps);
+/// Scores only what a run of so many steps will use, dealt and cut as its first epoch will be, so that the
+/// first step's rewards are zero. Adds the time to `state`.
+void score_run(Scorer scorer, Sampler& sampler, int64_t steps, RunState& state);
 
-/// Loads `model.reference`, scores the run and the evaluation rows with it, and frees it again. Returns the
-/// seconds that scoring the run took.
-double score_with_other_model(const ModelSpec& spec, const WeightFiles& files, const ops::Backend& backend,
-                              const Collator& collator, Sampler& sampler, int64_t steps,
-                              std::span<Example> eval);
+/// `model.reference`, loaded.
+class OtherReference {
+ public:
+  OtherReference(const ModelSpec& spec, const WeightFiles& files, const ops::Backend& backend,
+                 int64_t memory_bytes);
+
+  [[nodiscard]] const Decoder& decoder() const { return decoder_; }
+
+ private:
+  Parameters parameters_;
+  Decoder decoder_;
+};
 
 }  // namespace prefopt

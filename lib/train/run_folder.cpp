@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "base/hash.h"
 #include "base/progress.h"
+#include "config/batch_size.h"
 #include "config/config_file.h"
 
 namespace prefopt {
@@ -20,9 +22,11 @@ constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kModel = "model";
 constexpr const char* kAdapter = "adapter";
 constexpr const char* kPartialModel = "model.partial";
-/// All that is ever removed. The summary goes first, so that a half-cleared folder is never taken for
-/// finished.
-constexpr std::array kResults{kSummary, kMetrics, kModel, kAdapter, kPartialModel};
+constexpr const char* kCheckpoints = "checkpoints";
+/// All that is ever removed, whole or in part. The summary goes first, so that a half-cleared folder is never
+/// taken for finished.
+constexpr std::array<std::string_view, 6> kResults{kSummary, kCheckpoints, kMetrics,
+                                                   kModel,   kAdapter,     kPartialModel};
 
 bool is_within(const fs::path& path, const fs::path& folder) {
   const fs::path inner = fs::weakly_canonical(fs::absolute(path));
@@ -41,23 +45,35 @@ int64_t bytes_under(const fs::path& folder) {
 
 }  // namespace
 
-RunFolder::RunFolder(const Config& config) : config_(config), path_(expand_home(config.output.dir)) {
+RunFolder::RunFolder(const Config& config, Group& group)
+    : config_(config),
+      group_(group),
+      path_(expand_home(config.output.dir)),
+      checkpoints_(path_ / kCheckpoints) {
   try {
-    owned_ = fs::exists(path_ / kLock);
-    state_ = examine();
-    if (is_finished()) return;
-    check_writable();
-    refuse_inputs_inside();
-    if (owned_) lock();
+    if (group.leads()) {
+      owned_ = fs::exists(path_ / kLock);
+      state_ = examine();
+    }
+    if (group.leads() && !is_finished()) {
+      check_writable();
+      refuse_inputs_inside();
+      if (state_ != State::empty || owned_) lock();
+    }
   } catch (const fs::filesystem_error& error) {
     unwritable(error.code().message());
   }
+  state_ = group.from_leader(state_).get<State>();
 }
 
 RunFolder::State RunFolder::examine() const {
-  // A copy of a run's config does not make a folder a run's.
-  if (!owned_ || !is_resolved_config(path_ / kConfig)) {
-    for (const char* name : {kConfig, kSummary, kMetrics, kModel, kAdapter, kPartialModel}) {
+  // A copy of a run's config does not make a folder a run's, but with a checkpoint beside it, it does.
+  const bool has_checkpoints = !checkpoints_.steps().empty();
+  if (!(owned_ || has_checkpoints) || !is_resolved_config(path_ / kConfig)) {
+    std::vector<std::string_view> names{kConfig};
+    std::ranges::copy(kResults, std::back_inserter(names));
+    for (const std::string_view name : names) {
+      if (name == kCheckpoints && !has_checkpoints) continue;
       if (!fs::exists(fs::symlink_status(path_ / name))) continue;
       throw InputError(
           "output.dir: {} is not from a prefopt run, and is never replaced; choose another folder",
@@ -65,22 +81,32 @@ RunFolder::State RunFolder::examine() const {
     }
     return State::empty;
   }
-  if (config_.output.overwrite) return State::replaced;
+  // A scheduler that starts a job again repeats its command, which must not wipe what the job has done.
+  const bool is_ended = fs::exists(path_ / kSummary);
+  const bool overwrites = config_.output.overwrite;
+  if (overwrites && (is_ended || !group_.world().is_restart)) return State::replaced;
   constexpr std::string_view kAdvice =
       "choose another output.dir, or set output.overwrite=true to replace it";
+  const Json summary = is_ended ? read_json_object(path_ / kSummary) : Json::object();
+  // With a checkpoint, the size of a step is compared with that.
+  const int64_t accepted_size = has_checkpoints && !is_ended
+                                    ? effective_batch_size(config_.training, group_.size())
+                                    : member_or<int64_t>(summary, "effective_batch_size", 0);
   std::vector<std::string> differences;
   try {
-    differences = result_differences(load_config(path_ / kConfig), config_);
+    differences = result_differences(load_config(path_ / kConfig), config_, group_.size(), accepted_size);
   } catch (const InputError& error) {
+    if (overwrites) return State::replaced;
     throw InputError("{} holds a run whose config cannot be read ({}); {}", path_.string(), error.what(),
                      kAdvice);
   }
   if (!differences.empty()) {
+    if (overwrites) return State::replaced;
     throw InputError("{} holds a run with other settings: {}; {}", path_.string(),
                      fmt::join(differences, ", "), kAdvice);
   }
-  if (!fs::exists(path_ / kSummary)) return State::unfinished;
-  if (member(read_json_object(path_ / kSummary), "config_sha256") != sha256_of_file(path_ / kConfig)) {
+  if (!is_ended) return State::unfinished;
+  if (member(summary, "config_sha256") != sha256_of_file(path_ / kConfig)) {
     throw InputError("{} holds a finished run whose {} was edited afterwards; {}", path_.string(), kConfig,
                      kAdvice);
   }
@@ -99,7 +125,7 @@ void RunFolder::refuse_inputs_inside() const {
     const fs::path path = expand_home(input);
     std::error_code unreadable;
     if (!fs::exists(path, unreadable)) continue;
-    if (std::ranges::any_of(kResults, [&](const char* name) { return is_within(path, path_ / name); })) {
+    if (std::ranges::any_of(kResults, [&](std::string_view name) { return is_within(path, path_ / name); })) {
       throw InputError("this run reads {}, which writing to {} would delete; choose another output.dir",
                        input, path_.string());
     }
@@ -138,26 +164,75 @@ void RunFolder::unwritable(std::string_view cause) const {
   throw InputError("output.dir: cannot write to {} ({}); choose another folder", path_.string(), cause);
 }
 
+void RunFolder::take(int64_t bytes_needed) {
+  fs::create_directories(path_);
+  owned_ = fs::exists(path_ / kLock);
+  const bool was_locked = lock_.has_value();
+  lock();
+  // Another run may have come and gone while this one was loading.
+  if (const State now = examine(); !was_locked && now != state_ && now != State::replaced)
+    throw InputError("another process has just written to {}; run the command again", path_.string());
+  check_space(bytes_needed);
+  if (state_ == State::unfinished && !resumed_step_)
+    notice(
+        fmt::format("{} holds an unfinished attempt with no checkpoint; starting it again", path_.string()));
+  for (const std::string_view name : kResults) {
+    if (name == kCheckpoints) {
+      resumed_step_ ? checkpoints_.rewind_to(*resumed_step_) : checkpoints_.clear();
+    } else if (name != kMetrics || !resumed_step_) {
+      fs::remove_all(path_ / name);
+    }
+  }
+  write_file_atomically(path_ / kConfig, resolved_yaml(config_));
+}
+
+void RunFolder::require_shared() const {
+  // A network file system may take some seconds to show another machine's file.
+  const Stopwatch stopwatch;
+  for (std::error_code unreadable; !fs::exists(path_ / kConfig, unreadable);) {
+    if (stopwatch.seconds() > std::min(60.0, config_.distributed.timeout_seconds / 2)) {
+      throw InputError(
+          "output.dir: {} on {} is not the folder that rank 0 writes to; choose one that all machines share",
+          path_.string(), host_name());
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
+
 void RunFolder::claim(int64_t bytes_needed) {
+  const bool is_first = !std::exchange(claimed_, true);
   try {
-    fs::create_directories(path_);
-    owned_ = fs::exists(path_ / kLock);
-    lock();
-    state_ = examine();  // Another run may have come and gone while this one was loading.
-    if (is_finished()) throw InputError("another process has just finished this run in {}", path_.string());
-    check_space(bytes_needed);
-    if (state_ == State::unfinished)
-      notice(fmt::format("{} holds an unfinished attempt; starting it again", path_.string()));
-    for (const char* name : kResults) fs::remove_all(path_ / name);
-    write_file_atomically(path_ / kConfig, resolved_yaml(config_));
+    if (group_.leads() && is_first) take(bytes_needed);
+    if (group_.leads() && !is_first && bytes_needed > 0) check_space(bytes_needed);
   } catch (const fs::filesystem_error& error) {
     unwritable(error.code().message());
   } catch (const RunError& error) {
     unwritable(error.what());
   }
+  if (!is_first) return;
+  group_.wait_patiently();
+  require_shared();
+  group_.gather({});
+}
+
+void RunFolder::warn_of_space(int64_t result_bytes, int64_t checkpoint_bytes) const {
+  if (!group_.leads()) return;
+  const int64_t count = config_.output.keep_checkpoints + 1;
+  const auto available = static_cast<int64_t>(fs::space(path_).available) + bytes_under(path_ / kCheckpoints);
+  if ((available - result_bytes) / count >= checkpoint_bytes) return;
+  warn(fmt::format(
+      "a checkpoint takes {}, and {} exist while one is written, but {} has {} free; make room, or lower "
+      "output.keep_checkpoints",
+      format_bytes(checkpoint_bytes), count, path_.string(), format_bytes(available)));
+}
+
+void RunFolder::sync_metrics() const {
+  if (group_.leads() && fs::exists(metrics_path())) File(metrics_path(), File::Mode::append).sync();
 }
 
 void RunFolder::finish(Json summary) const {
+  if (!group_.leads()) return;
+  sync_metrics();
   summary["config_sha256"] = sha256_of_file(path_ / kConfig);
   write_file_atomically(path_ / kSummary, dump_json(summary, 2) + "\n");
 }

@@ -5,24 +5,37 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "config/config.h"
+#include "dist/group.h"
+#include "train/checkpoint/shelf.h"
 
 namespace prefopt {
 
-/// A run's folder. Nothing in it changes before claim(), so bad input leaves an earlier run as it was.
+/// A run's folder, which the first rank looks after. Nothing in it changes before claim(), so bad input
+/// leaves an earlier run as it was.
 class RunFolder {
  public:
-  /// Refuses a folder that is in use, cannot be written, or holds another config's run.
-  explicit RunFolder(const Config& config);
+  /// A collective. Refuses a folder that is in use, cannot be written, or holds another config's run.
+  RunFolder(const Config& config, Group& group);
 
   /// Whether this very run has finished here.
   [[nodiscard]] bool is_finished() const { return state_ == State::finished; }
+  /// Whether it has begun here, so that the checkpoints are its own.
+  [[nodiscard]] bool may_resume() const { return state_ == State::unfinished; }
+  /// Has claim() keep the metrics, and the checkpoints up to that step.
+  void resume_from(int64_t step) { resumed_step_ = step; }
 
-  /// Takes the folder for this process, clears what an earlier run left, and saves the config. Refuses a disk
-  /// with less than `bytes_needed` free, which would otherwise be found only after the training.
+  /// A collective. The first call takes the folder, clears what an earlier run left, and saves the config.
+  /// Each refuses a disk with less than `bytes_needed` free, which would otherwise be found only after the
+  /// training.
   void claim(int64_t bytes_needed);
+  /// Not a refusal, since a short run writes no checkpoint.
+  void warn_of_space(int64_t result_bytes, int64_t checkpoint_bytes) const;
+  /// So that a checkpoint is never ahead of them on the disk.
+  void sync_metrics() const;
   /// Writes `summary.json`, whose presence marks the run as finished.
   void finish(Json summary) const;
 
+  [[nodiscard]] const CheckpointShelf& checkpoints() const { return checkpoints_; }
   [[nodiscard]] fs::path metrics_path() const;
   /// `model/` or `adapter/`.
   [[nodiscard]] fs::path result_path() const;
@@ -33,6 +46,8 @@ class RunFolder {
   enum class State : uint8_t { empty, unfinished, finished, replaced };
 
   [[nodiscard]] State examine() const;
+  void take(int64_t bytes_needed);
+  void require_shared() const;
   void refuse_inputs_inside() const;
   void check_writable() const;
   void check_space(int64_t bytes_needed) const;
@@ -40,7 +55,11 @@ class RunFolder {
   [[noreturn]] void unwritable(std::string_view cause) const;
 
   const Config& config_;
+  Group& group_;
   fs::path path_;
+  CheckpointShelf checkpoints_;
+  std::optional<int64_t> resumed_step_;
+  bool claimed_ = false;
   bool owned_ = false;  ///< whether some run had made its lock file here
   State state_ = State::empty;
   std::optional<File> lock_;

@@ -4,7 +4,10 @@
 #include <cmath>
 
 #include "base/progress.h"
+#include "model/flops.h"
 #include "model/layer.h"
+#include "train/policy.h"
+#include "train/step_runner.h"
 
 namespace prefopt {
 namespace {
@@ -16,6 +19,49 @@ int64_t share_of(double fraction, int64_t count) {
 
 }  // namespace
 
+RunPlan::RunPlan(const Config& config, const Inputs& inputs, const BatchSize& batch,
+                 const Objective& objective, Group& group, const Neighbours& neighbours, const Json& earlier)
+    : backend(ops::Backend::choose(config.training, group.world().local_rank)),
+      threads(thread_count(config.training, neighbours.on_cores)),
+      padding(padding_name(config.training)),
+      collator{batch,
+               config.training.share_prefix,
+               objective.scores_prompt(),
+               choose_padding(config.training),
+               config.data.max_length,
+               head_cost(inputs.model.spec)},
+      memory_bytes(std::ranges::min(
+          group.gather(backend.usable_bytes() / (backend.on_gpu() ? 1 : neighbours.on_machine)))),
+      sharing{group.rank(), group.size()} {
+  backend.check_head_width(inputs.model.spec.head_width);
+  const auto state_bytes = [&] {
+    return Policy::state_bytes(config.training, inputs, backend.type(), sharing);
+  };
+  const std::string& shard = config.distributed.shard;
+  sharing.sharded =
+      group.size() > 1 && (shard == "auto" ? 2 * state_bytes() > memory_bytes : shard == "optimizer");
+  recomputed_layers = count_recomputed_layers(config.training, inputs.model.spec, inputs.data, collator,
+                                              backend.type(), state_bytes(), memory_bytes);
+  // Recomputing changes no bit, so a machine with less memory than the checkpoint's may do more of it.
+  if (!config.training.gradient_checkpointing && member(earlier, "ranks") == group.size())
+    recomputed_layers = std::max(recomputed_layers, earlier.at("recomputed_layers").get<int64_t>());
+}
+
+Json RunPlan::choices() const {
+  const BatchSize& batch = collator.limits;
+  return {{"effective_batch_size", batch.effective},
+          {"batch_size", batch.even_pairs()},
+          {"gradient_accumulation_steps", batch.accumulation_steps()},
+          {"ranks", sharing.ranks},
+          {"shard", sharing.sharded ? "optimizer" : "none"},
+          {"micro_batch_tokens", batch.micro_tokens},
+          {"device", backend.on_gpu() ? "cuda" : "cpu"},
+          {"precision", backend.precision_name()},
+          {"threads", threads},
+          {"padding", padding},
+          {"recomputed_layers", recomputed_layers}};
+}
+
 int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch) {
   return training.max_steps.value_or(share_of(training.epochs, steps_per_epoch));
 }
@@ -26,7 +72,8 @@ int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec&
   if (state >= memory_bytes) {
     throw InputError(
         "the weights, gradients and optimizer state take {}, and this process may use {}; use a smaller "
-        "model, a larger machine or, in place of all weights, an adapter (lora.rank)",
+        "model, a larger machine, more GPUs with distributed.shard or, in place of all weights, an adapter "
+        "(lora.rank)",
         format_bytes(state), format_bytes(memory_bytes));
   }
   if (training.gradient_checkpointing) return share_of(*training.gradient_checkpointing, spec.layer_count());

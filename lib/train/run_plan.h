@@ -7,9 +7,30 @@
 #include "config/config.h"
 #include "data/dataset.h"
 #include "data/stream.h"
+#include "dist/launch.h"
 #include "model/spec.h"
+#include "objective/objective.h"
+#include "ops/backend.h"
+#include "train/inputs.h"
 
 namespace prefopt {
+
+/// How a run will use its machines: what the config leaves open, decided alike on every rank.
+struct RunPlan {
+  /// A collective. `earlier` holds the choices() of the checkpoint that is resumed, if any.
+  RunPlan(const Config& config, const Inputs& inputs, const BatchSize& batch, const Objective& objective,
+          Group& group, const Neighbours& neighbours, const Json& earlier);
+
+  [[nodiscard]] Json choices() const;
+
+  ops::Backend backend;
+  int threads;
+  std::string padding;
+  Collator collator;
+  int64_t memory_bytes;  ///< that the rank with the least may use
+  Sharing sharing;
+  int64_t recomputed_layers;
+};
 
 int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch);
 

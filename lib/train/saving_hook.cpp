@@ -6,15 +6,18 @@
 
 namespace prefopt {
 
-SavingHook::SavingHook(const RunFolder& folder, const Inputs& inputs, const Policy& policy,
+SavingHook::SavingHook(const RunFolder& folder, Group& group, const Inputs& inputs, const Policy& policy,
                        const std::string& base_fingerprint)
     : folder_(folder),
+      group_(group),
       parameters_(policy.trained()),
       type_(policy.saved_type),
       kind_(policy.adapter ? Weights::adapter : Weights::model),
       files_(policy.adapter ? adapter_files(policy.adapter->spec, inputs.model, base_fingerprint,
                                             inputs.tokenizer.files())
-                            : model_files(inputs.model, inputs.tokenizer.files(), type_)) {}
+                            : model_files(inputs.model, inputs.tokenizer.files(), type_)),
+      checkpoint_files_(policy.adapter ? files_
+                                       : model_files(inputs.model, inputs.tokenizer.files(), kFloat32)) {}
 
 int64_t SavingHook::bytes_needed() const {
   int64_t bytes = parameters_.layout().size() * static_cast<int64_t>(c10::elementSize(type_.scalar));
@@ -24,7 +27,7 @@ int64_t SavingHook::bytes_needed() const {
 
 void SavingHook::warn_of_rounding(const Schedule& schedule) const {
   if (type_.scalar == at::kFloat) return;
-  const double typical = parameters_.values().norm().item<double>() / std::sqrt(parameters_.layout().size());
+  const double typical = parameters_.values().norm().item<double>() / std::sqrt(parameters_.values().numel());
   const bool is_bf16 = type_.scalar == at::kBFloat16;
   // An adapter's update starts at zero, where only fp16 runs out of digits.
   const double half_spacing =
@@ -39,11 +42,20 @@ void SavingHook::warn_of_rounding(const Schedule& schedule) const {
                   reach, type_.in_option));
 }
 
-void SavingHook::on_step(const StepReport& report) {
-  if (!report.is_last) return;
-  write_folder(
-      folder_.partial_result_path(), folder_.result_path(), files_, parameters_.layout(),
-      [&](const Parameter& parameter) { return parameters_.master(parameter); }, kind_, type_);
+void SavingHook::on_finish() {
+  // Sharded master weights come to the first rank one tensor at a time.
+  const auto whole = [&](const Parameter& parameter) {
+    std::vector<int64_t> first_rows(group_.size() + 1, parameter.shape[0]);
+    first_rows[0] = 0;
+    return take_rows(group_, parameters_.partition(), parameters_.values(), parameter, first_rows);
+  };
+  if (group_.leads()) {
+    write_folder(folder_.partial_result_path(), folder_.result_path(), files_, parameters_.layout(), whole,
+                 kind_, type_);
+  } else {
+    for (const Parameter& parameter : parameters_.layout().parameters()) whole(parameter);
+  }
+  group_.wait_patiently();
 }
 
 }  // namespace prefopt

@@ -14,6 +14,16 @@ namespace {
 /// shape.
 constexpr size_t kMostSurveyed = 1'000'000;
 
+Shape common_shape(const std::vector<Shape>& streams) {
+  return streams.size() == 1 ? streams[0] : enclosing(streams);
+}
+
+void warn_of_plan_limit() {
+  warn(fmt::format(
+      "{} plans are built, and further shapes run without one; training.padding=bucket needs at most {}",
+      StepRunner::kMostPlans, kMostRungs));
+}
+
 }  // namespace
 
 std::string padding_name(const TrainingConfig& training) {
@@ -30,32 +40,67 @@ Padding choose_padding(const TrainingConfig& training) {
 }
 
 StepRunner::StepRunner(const Collator& collator, const Decoder& decoder, const Objective& objective,
-                       bool compile, uint64_t seed)
+                       Settings settings)
     : collator_(collator),
       decoder_(decoder),
       objective_(objective),
-      compile_(compile),
-      seed_(seed),
+      settings_(settings),
       tally_(decoder.device()) {}
 
-void StepRunner::prepare(Sampler& sampler, int64_t steps, double head_cost) {
+std::vector<StepRunner::Peers> StepRunner::micro_steps(const std::vector<Batch>& shares, int rank) const {
+  std::vector<Peers> steps;
+  for (const BatchView batch : collator_.cut(shares[rank])) steps.push_back({batch});
+  for (int other = 0; settings_.pad_across_ranks && other < std::ssize(shares); ++other) {
+    if (other == rank) continue;
+    const std::vector<BatchView> batches = collator_.cut(shares[other]);
+    steps.resize(std::max(steps.size(), batches.size()), {BatchView()});
+    for (size_t index = 0; index < batches.size(); ++index) steps[index].push_back(batches[index]);
+  }
+  return steps;
+}
+
+void StepRunner::survey(Sampler& sampler, int64_t steps,
+                        const std::function<void(const Peers&)>& visit) const {
+  size_t seen = 0;
+  for (int64_t number = 1; number <= steps && seen < kMostSurveyed; ++number) {
+    const std::vector<Batch> shares = collator_.deal(sampler.step(number));
+    for (int rank = 0; rank < (settings_.pad_across_ranks ? 1 : std::ssize(shares)); ++rank) {
+      const std::vector<Peers> its_steps = micro_steps(shares, rank);
+      std::ranges::for_each(its_steps, visit);
+      seen += its_steps.size();
+    }
+  }
+}
+
+std::vector<Shape> StepRunner::common_shapes(Sampler& sampler, int64_t steps) const {
+  std::map<Shape, int64_t> counts;
+  survey(sampler, steps, [&](const Peers& peers) { ++counts[shape_for(peers)]; });
+  std::vector<Shape> shapes;
+  for (const auto& entry : counts) shapes.push_back(entry.first);
+  if (shapes.size() > kMostPlans) warn_of_plan_limit();
+  std::ranges::stable_sort(shapes, std::greater(), [&](const Shape& shape) { return counts.at(shape); });
+  shapes.resize(std::min(shapes.size(), kMostPlans));
+  std::ranges::sort(shapes);
+  return shapes;
+}
+
+void StepRunner::prepare(Sampler& sampler, int64_t steps) {
   const Batch first = sampler.step(1);
   if (collator_.padding == Padding::max_length) ladder_ = {collator_.classic_shape(first)};
   if (collator_.padding == Padding::bucket) {
     std::vector<Shape> streams;
-    for (int64_t number = 1; number <= steps && streams.size() < kMostSurveyed; ++number) {
-      const Batch step = sampler.step(number);
-      for (const BatchView batch : collator_.cut(step)) streams.push_back(collator_.measure(batch));
-    }
-    ladder_ = fit_ladder(std::move(streams), head_cost);
+    survey(sampler, steps, [&](const Peers& peers) { streams.push_back(common_shape(bare_shapes(peers))); });
+    ladder_ = fit_ladder(std::move(streams), collator_.head_cost);
   }
-  if (!compile_) return;
+  if (!settings_.compile) return;
+  const std::vector<Shape> shapes =
+      ladder_.empty() && collator_.limits.ranks > 1 ? common_shapes(sampler, steps) : ladder_;
   // Every warm-up before any capture, since a warm-up cannot use the graphs' memory pool. The largest first,
   // so that the others find room in what it leaves.
-  Progress progress("building plans", 2 * std::ssize(ladder_));
+  Progress progress("building plans", 2 * std::ssize(shapes));
   std::vector<Plan*> warmed;
-  for (size_t rung = ladder_.size(); rung-- > 0;) {
-    warmed.push_back(&warm_up(ladder_[rung], 1 + std::ssize(first.front()->answers)));
+  for (size_t index = shapes.size(); index-- > 0;) {
+    warmed.push_back(&warm_up(shapes[index], 1 + std::ssize(first.front()->answers)));
     progress.advance_to(plan_count());
   }
   for (int64_t done = plan_count(); Plan* plan : warmed) {
@@ -78,47 +123,64 @@ void StepRunner::capture(Plan& plan) const {
   if (decoder_.device().is_cuda()) plan.run = gpu::capture(plan.run);
 }
 
-Shape StepRunner::shape_for(BatchView batch) const {
-  if (is_classic(collator_.padding)) return collator_.classic_shape(batch);
-  const Shape bare = collator_.measure(batch);
-  const auto rung = std::ranges::find_if(ladder_, [&](const Shape& shape) { return shape.holds(bare); });
-  return rung != ladder_.end() ? *rung : bare;
+Json StepRunner::describe_plans() const {
+  Json facts = Json::object();
+  for (const Shape& rung : ladder_) facts["the ladder's lengths"].push_back(rung.rows);
+  for (int number = 1; const auto& entry : plans_)
+    facts[fmt::format("plan {}", number++)] = entry.second.inputs.describe();
+  return facts;
+}
+
+std::vector<Shape> StepRunner::bare_shapes(const Peers& peers) const {
+  std::vector<Shape> shapes;
+  for (const BatchView batch : peers) {
+    if (!batch.empty()) shapes.push_back(collator_.measure(batch));
+  }
+  return shapes;
+}
+
+Shape StepRunner::shape_for(const Peers& peers) const {
+  if (is_classic(collator_.padding)) return collator_.classic_shape(peers);
+  const std::vector<Shape> bare = bare_shapes(peers);
+  const auto rung = std::ranges::find_if(ladder_, [&](const Shape& shape) {
+    return std::ranges::all_of(bare, [&](const Shape& each) { return shape.holds(each); });
+  });
+  return rung != ladder_.end() ? *rung : common_shape(bare);
 }
 
 StepRunner::Plan* StepRunner::plan_for(const Shape& shape, int64_t columns) {
   if (const auto found = plans_.find(shape); found != plans_.end()) return &found->second;
-  if (!compile_ || plans_.size() == kMostPlans) return nullptr;
+  if (!settings_.compile || collator_.limits.ranks > 1 || plans_.size() == kMostPlans) return nullptr;
   Plan& plan = warm_up(shape, columns);
   capture(plan);
-  if (plans_.size() == kMostPlans) {
-    warn(fmt::format(
-        "{} plans are built, and further shapes run without one; training.padding=bucket needs at most {}",
-        kMostPlans, kMostRungs));
-  }
+  if (plans_.size() == kMostPlans) warn_of_plan_limit();
   return &plan;
 }
 
-void StepRunner::compute(const StreamTensors& stream) {
+void StepRunner::compute(const StreamTensors& stream, const LayerDone& layer_done) {
   Decoder::Pass pass = decoder_.forward(stream);
   const auto [losses, d_scores] = objective_.differentiate(pass.scores, stream);
-  decoder_.backward(stream, std::move(pass), d_scores);
+  decoder_.backward(stream, std::move(pass), d_scores, layer_done);
   tally_.add(losses, stream.weights);
 }
 
-RowCounts StepRunner::accumulate(BatchView step, int64_t number) {
-  const uint64_t salt = Random(seed_, Random::kDropout + number).next();
+RowCounts StepRunner::accumulate(BatchView step, int64_t number, const LayerDone& layer_done) {
+  const uint64_t salt = Random(settings_.seed, Random::kDropout + number).next();
   const double weight = ratio(1, objective_.divisor(step));
+  const int64_t columns = 1 + std::ssize(step.front()->answers);
+  const std::vector<Batch> shares = collator_.deal(step);
+  const std::vector<Peers> steps = micro_steps(shares, settings_.rank);
   RowCounts rows;
-  for (const BatchView batch : collator_.cut(step)) {
-    const Stream stream = collator_.collate(batch, salt);
-    const Shape shape = shape_for(batch);
-    if (Plan* plan = plan_for(shape, stream.columns)) {
+  for (const Peers& peers : steps) {
+    const Stream stream = peers[0].empty() ? Stream() : collator_.collate(peers[0], salt);
+    const Shape shape = shape_for(peers);
+    if (Plan* plan = plan_for(shape, columns)) {
       plan->inputs.fill(stream, weight);
       plan->run();
     } else {
-      StreamTensors inputs(shape, stream.columns, decoder_.device());
+      StreamTensors inputs(shape, columns, decoder_.device());
       inputs.fill(stream, weight);
-      compute(inputs);
+      compute(inputs, &peers == &steps.back() ? layer_done : LayerDone());
     }
     rows.computed += shape.rows;
     rows.padding += shape.rows - std::ssize(stream.tokens);

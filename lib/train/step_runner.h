@@ -16,7 +16,8 @@ struct RowCounts {
   int64_t padding = 0;
 };
 
-/// Runs a step's micro-batches forward and backward: picks each one's shape and, when compiling, its plan.
+/// Runs this rank's micro-batches of a step forward and backward: picks each one's shape and, when compiling,
+/// its plan.
 ///
 /// A plan is a shape's static input buffers and, on a GPU, a CUDA graph of the work on them. The CPU runs the
 /// same work through the same buffers, without capture.
@@ -25,19 +26,32 @@ class StepRunner {
   /// A graph is never destroyed, so their number is bounded. Further shapes run without a plan.
   static constexpr size_t kMostPlans = 512;
 
-  StepRunner(const Collator& collator, const Decoder& decoder, const Objective& objective, bool compile,
-             uint64_t seed = 0);
+  using LayerDone = std::function<void(int64_t)>;
+
+  struct Settings {
+    bool compile = false;
+    uint64_t seed = 0;
+    int rank = 0;
+    bool pad_across_ranks = false;
+  };
+
+  StepRunner(const Collator& collator, const Decoder& decoder, const Objective& objective, Settings settings);
   StepRunner(const StepRunner&) = delete;
   StepRunner& operator=(const StepRunner&) = delete;
   ~StepRunner() = default;
 
-  /// Fits the ladder to the run's own micro-batches, and builds the plan of every shape that is known ahead.
-  /// See fit_ladder() for `head_cost`.
-  void prepare(Sampler& sampler, int64_t steps, double head_cost);
+  /// Fits the ladder to the micro-batches of all ranks, and builds the plan of every shape that is known
+  /// ahead. Among several ranks no plan is built later, when the others would be waiting in a collective.
+  void prepare(Sampler& sampler, int64_t steps);
+  /// The ladder and every plan's buffers, for the ranks to compare.
+  [[nodiscard]] Json describe_plans() const;
 
-  /// Adds the step's gradient to the parameters', without waiting for the device. Its `number` and the
-  /// seed decide the dropout.
-  RowCounts accumulate(BatchView step, int64_t number);
+  /// Adds the gradient of this rank's share of the step to the parameters', without waiting for the device.
+  /// The step's `number` and the seed decide the dropout. `layer_done` hears of the last backward, unless a
+  /// plan runs that.
+  RowCounts accumulate(BatchView step, int64_t number, const LayerDone& layer_done = {});
+  /// For the ranks to add up, before take_metrics().
+  [[nodiscard]] const at::Tensor& sums() const { return tally_.sums(); }
   /// The metrics of what was accumulated. Waits for the device.
   Json take_metrics(BatchView step) { return tally_.take(std::ssize(step)); }
 
@@ -49,18 +63,28 @@ class StepRunner {
     std::function<void()> run;
   };
 
-  [[nodiscard]] Shape shape_for(BatchView batch) const;
+  /// Micro-batches that take one shape: a rank's own, which may be empty, and with `pad_across_ranks` those
+  /// that the ranks run meanwhile.
+  using Peers = std::vector<BatchView>;
+
+  /// Those that `rank` runs, in order. They are views of `shares`.
+  [[nodiscard]] std::vector<Peers> micro_steps(const std::vector<Batch>& shares, int rank) const;
+  /// Calls `visit` with those of every rank and step, up to a limit.
+  void survey(Sampler& sampler, int64_t steps, const std::function<void(const Peers&)>& visit) const;
+  [[nodiscard]] std::vector<Shape> bare_shapes(const Peers& peers) const;
+  [[nodiscard]] Shape shape_for(const Peers& peers) const;
+  /// The most frequent shapes of the run, as many as there may be plans, smallest first.
+  [[nodiscard]] std::vector<Shape> common_shapes(Sampler& sampler, int64_t steps) const;
   /// Null if the shape is to run without one.
   Plan* plan_for(const Shape& shape, int64_t columns);
   Plan& warm_up(const Shape& shape, int64_t columns);
   void capture(Plan& plan) const;
-  void compute(const StreamTensors& stream);
+  void compute(const StreamTensors& stream, const LayerDone& layer_done = {});
 
   const Collator& collator_;
   const Decoder& decoder_;
   const Objective& objective_;
-  bool compile_;
-  uint64_t seed_;
+  Settings settings_;
   Tally tally_;
   std::vector<Shape> ladder_;
   std::map<Shape, Plan> plans_;

@@ -1,21 +1,18 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "base/json.h"
 #include "config/config.h"
+#include "dist/group.h"
 
 namespace prefopt {
 
-/// The version of `summary.json`, and of the `metrics.jsonl` beside it.
-inline constexpr int kSummaryFormat = 1;
-
-/// Checks every input, trains, and fills the run's folder. Returns the summary, or nothing if the folder
-/// already holds this run, finished.
+/// Checks every input, trains as one of the group's ranks, and fills the run's folder, from its newest
+/// checkpoint if it has one. Returns the summary, or nothing if the folder already holds this run, finished.
+/// Throws Stopped if it is asked to stop.
+std::optional<Json> train(const Config& stated, Group& group);
+/// In this process alone.
 std::optional<Json> train(const Config& config);
-
-/// A summary's results, for people.
-std::string describe_summary(const Json& summary);
 
 }  // namespace prefopt

@@ -17,9 +17,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little,
               "safetensors is little-endian, and is copied as it is");
 
-constexpr int64_t kLengthBytes = sizeof(uint64_t);
-constexpr int64_t kPieceElements = 1 << 20;
-
 constexpr std::array<StoredType, 3> kStoredTypes{{
     kFloat32,
     {at::kBFloat16, "BF16", "bfloat16", "bf16"},
@@ -34,13 +31,12 @@ void refuse_lfs_pointer(const File& file) {
                    file.path().string());
 }
 
-/// Both ends, because a NaN wins either.
+}  // namespace
+
 bool all_finite(const at::Tensor& values) {
-  const auto [low, high] = values.aminmax();
+  const auto [low, high] = values.aminmax();  // Both ends, because a NaN wins either.
   return std::isfinite(low.item<double>()) && std::isfinite(high.item<double>());
 }
-
-}  // namespace
 
 std::optional<StoredType> StoredType::named(std::string_view name) {
   for (const StoredType& type : kStoredTypes) {
@@ -115,34 +111,15 @@ bool TensorFile::holds(const std::string& name, const at::Tensor& values) const 
   return equal;
 }
 
-void write_safetensors(const fs::path& path, std::span<const Parameter> tensors, const TensorSupply& values,
-                       const StoredType& type) {
-  Json header{{"__metadata__", {{"format", "pt"}}}};
-  size_t offset = 0;
-  for (const Parameter& tensor : tensors) {
-    const size_t end = offset + tensor.size() * c10::elementSize(type.scalar);
-    header[tensor.name] = {
-        {"dtype", type.in_header}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
-    offset = end;
-  }
-  std::string text = header.dump();
-  text.resize((text.size() + kLengthBytes - 1) / kLengthBytes * kLengthBytes, ' ');
-  const uint64_t length = text.size();
-
-  File file(path, File::Mode::write);
-  file.write({reinterpret_cast<const char*>(&length), sizeof length});
-  file.write(text);
-  for (const Parameter& tensor : tensors) {
-    for (const at::Tensor& piece : values(tensor).reshape(-1).split(kPieceElements)) {
-      const at::Tensor stored = piece.to(at::kCPU, type.scalar);
-      if (stored.numel() > 0 && !all_finite(stored)) {
-        throw RunError("{} is not finite in {}, so the model was not saved; lower training.learning_rate",
-                       tensor.name, type.in_option);
-      }
-      file.write({static_cast<const char*>(stored.data_ptr()), stored.nbytes()});
+void append_tensor(File& file, const std::string& name, const at::Tensor& values, const StoredType& type) {
+  for (const at::Tensor& piece : values.reshape(-1).split(kPieceElements)) {
+    const at::Tensor stored = piece.to(at::kCPU, type.scalar);
+    if (stored.numel() > 0 && !all_finite(stored)) {
+      throw RunError("{} is not finite in {}, so the model was not saved; lower training.learning_rate", name,
+                     type.in_option);
     }
+    file.write(bytes_of(stored));
   }
-  file.sync();
 }
 
 }  // namespace prefopt

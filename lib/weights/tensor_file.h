@@ -54,11 +54,18 @@ class TensorFile {
   TensorEntries entries_;
 };
 
-/// A parameter's values. Each is asked for once, in order, so that only one need exist at a time.
-using TensorSupply = std::function<at::Tensor(const Parameter&)>;
+/// Tensors pass to and from files in pieces of this size, so that no conversion holds a second whole one.
+inline constexpr int64_t kPieceElements = 1 << 20;
 
-/// Converts a piece at a time, and syncs. Throws a RunError for a value that is not finite in `type`.
-void write_safetensors(const fs::path& path, std::span<const Parameter> tensors, const TensorSupply& values,
-                       const StoredType& type);
+/// Of a contiguous tensor on the CPU.
+inline std::string_view bytes_of(const at::Tensor& tensor) {
+  return {static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()};
+}
+
+/// For a tensor that is not empty.
+bool all_finite(const at::Tensor& values);
+
+/// Converts and writes a tensor's values. Throws a RunError for one that is not finite in `type`.
+void append_tensor(File& file, const std::string& name, const at::Tensor& values, const StoredType& type);
 
 }  // namespace prefopt

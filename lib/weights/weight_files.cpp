@@ -9,17 +9,10 @@
 #include "base/json.h"
 #include "base/progress.h"
 #include "base/unicode.h"
+#include "formats/shards.h"
 
 namespace prefopt {
 namespace {
-
-constexpr const char* kHead = "lm_head.weight";
-constexpr const char* kEmbedding = "model.embed_tokens.weight";
-constexpr const char* kIndexEnding = ".index.json";
-
-std::string safetensors_name(Weights kind) {
-  return kind == Weights::model ? "model.safetensors" : "adapter_model.safetensors";
-}
 
 std::vector<TensorFile> open_files(const ModelSource& source, Weights kind) {
   const std::string pickled = kind == Weights::model ? "pytorch_model.bin" : "adapter_model.bin";
@@ -39,6 +32,9 @@ std::vector<TensorFile> open_files(const ModelSource& source, Weights kind) {
     for (const std::string& name : names) files.emplace_back(source.require(name));
     return files;
   }
+  if (has_shards(source.folder()))
+    throw InputError("{} holds a checkpoint's shards; `prefopt export` makes a folder of them that loads",
+                     source.name());
   throw InputError("{} has neither {} nor {}, whole or in shards, and no other format is read{}",
                    source.name(), safetensors_name(kind), pickled, source.missing_advice());
 }
@@ -99,7 +95,7 @@ std::string WeightFiles::fingerprint(const Layout& layout) const {
   for (const Parameter& parameter : layout.parameters()) {
     const std::string name = stored_name(parameter);
     const at::Tensor values = files_[owners_.at(name)].sample(name);
-    digest.add_bytes({static_cast<const char*>(values.data_ptr()), values.nbytes()});
+    digest.add_bytes(bytes_of(values));
   }
   return digest.hex();
 }
@@ -119,37 +115,20 @@ void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const
 void WeightFiles::read_all(const Parameters& parameters) const {
   Progress progress("loading", std::ssize(parameters.layout().parameters()));
   for (int64_t done = 0; const Parameter& parameter : parameters.layout().parameters()) {
-    read(parameter, parameters.master(parameter));
+    parameters.assign(parameter, [&](const at::Tensor& into) { read(parameter, into); });
     progress.advance_to(++done);
   }
-  parameters.refresh_copy();
 }
 
 void save_weights(const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
                   const fs::path& folder, int64_t shard_bytes) {
-  const auto element = static_cast<int64_t>(c10::elementSize(type.scalar));
-  std::vector<std::vector<Parameter>> shards;
-  int64_t filled = 0;
-  for (const Parameter& parameter : layout.parameters()) {
-    // PEFT reads no shards.
-    if (shards.empty() || (kind == Weights::model && filled + parameter.size() * element > shard_bytes)) {
-      shards.emplace_back();
-      filled = 0;
-    }
-    shards.back().push_back(parameter);
-    filled += parameter.size() * element;
-  }
-  if (shards.size() == 1) {
-    write_safetensors(folder / safetensors_name(kind), shards[0], values, type);
-    return;
-  }
-  Json index{{"metadata", {{"total_size", layout.parameter_count() * element}}}};
-  for (size_t shard = 0; shard < shards.size(); ++shard) {
-    const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", shard + 1, shards.size());
-    write_safetensors(folder / name, shards[shard], values, type);
-    for (const Parameter& parameter : shards[shard]) index["weight_map"][parameter.name] = name;
-  }
-  write_file(folder / (safetensors_name(kind) + kIndexEnding), dump_json(index, 2) + "\n");
+  const std::vector<Parameter>& parameters = layout.parameters();
+  std::vector<TensorHead> heads;
+  for (const Parameter& parameter : parameters)
+    heads.push_back({parameter.name, type.in_header, parameter.shape});
+  write_weight_files(folder, heads, {kind, shard_bytes}, [&](File& file, size_t index) {
+    append_tensor(file, parameters[index].name, values(parameters[index]), type);
+  });
 }
 
 }  // namespace prefopt

@@ -2,16 +2,12 @@
 
 #include <string>
 
+#include "formats/safetensors_writer.h"
 #include "hub/model_source.h"
 #include "params/parameters.h"
 #include "weights/tensor_file.h"
 
 namespace prefopt {
-
-inline constexpr int64_t kShardBytes = 5'000'000'000;
-
-/// What a folder's weights are, which decides the names of their files.
-enum class Weights : uint8_t { model, adapter };
 
 /// A source's weights: safetensors if it has them and else PyTorch's own format, in one file or in the shards
 /// that an index names.
@@ -40,6 +36,9 @@ class WeightFiles {
   bool repeats_head_ = false;             ///< the model is tied, and its files hold a head nonetheless
   StoredType type_ = kFloat32;
 };
+
+/// A parameter's values. Each is asked for once, in order, so that only one need exist at a time.
+using TensorSupply = std::function<at::Tensor(const Parameter&)>;
 
 /// Writes one safetensors file, or shards with an index for a model above `shard_bytes`.
 void save_weights(const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,

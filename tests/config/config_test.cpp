@@ -109,9 +109,9 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"training: {gradient_accumulation_steps: 6, effective_batch_size: 8}", "use 4"},
       {"data.max_prompt_length: 1024", "no room for an answer"},
       {"training: {gradient_accumulation_steps: 4}", "alone does not say"},
-      {"training: {batch_size: 2, gradient_accumulation_steps: 16, effective_batch_size: 64}",
+      {"training: {batch_size: 2, gradient_accumulation_steps: 16, effective_batch_size: 48}",
        "training.batch_size 2 × training.gradient_accumulation_steps 16 = 32, but "
-       "training.effective_batch_size is 64"},
+       "training.effective_batch_size is 48"},
   }));
   CHECK_THAT(refusal([&] { load(yaml); }), ContainsSubstring(message));
 }
@@ -129,6 +129,23 @@ TEST_CASE("the effective batch size is derived") {
   const BatchSize size = derive_batch_size(load("training: {" + yaml + "}").training);
   CHECK(size.effective == effective);
   CHECK(size.micro_pairs == pairs);
+}
+
+TEST_CASE("the ranks are a factor of the effective batch size") {
+  const auto derive = [](const std::string& yaml, int64_t ranks) {
+    return derive_batch_size(load("training: {" + yaml + "}").training, false, ranks);
+  };
+  const std::string all_three = "batch_size: 2, gradient_accumulation_steps: 16, effective_batch_size: 64";
+  CHECK_THAT(derive(all_three, 2).describe(),
+             ContainsSubstring("64 = batch_size 2 × gradient_accumulation_steps 16 × 2 ranks,"));
+  CHECK_THAT(refusal([&] { derive(all_three, 1); }),
+             ContainsSubstring("16 = 32, but training.effective_batch_size is 64"));
+  CHECK_THAT(refusal([&] { derive(all_three, 4); }), ContainsSubstring("16 × 4 ranks = 128, but"));
+  CHECK(derive("batch_size: 2, gradient_accumulation_steps: 4", 3).effective == 24);
+  CHECK(derive("batch_size: 2", 4).accumulation_steps() == 4);
+  CHECK(derive("", 4).even_pairs() == 8);
+  for (int64_t ranks = 1; ranks <= 9; ++ranks)
+    CHECK(derive("gradient_accumulation_steps: 4, effective_batch_size: 8", ranks).effective == 8);
 }
 
 TEST_CASE("runs differ only by what changes their result") {

@@ -6,25 +6,11 @@
 
 #include "base/unicode.h"
 #include "support/files.h"
+#include "support/job.h"
 #include "support/mock_hub.h"
-#include "support/process.h"
 
 namespace prefopt::test {
 namespace {
-
-using Strings = std::vector<std::string>;
-
-struct Job {
-  Outcome train(Strings overrides = {}, const Strings& variables = {}, bool terminal = false) const {
-    overrides.insert(overrides.begin(), {"train", kTinyConfig, "output.dir=" + folder.string()});
-    return run_prefopt(overrides, variables, terminal);
-  }
-  [[nodiscard]] std::vector<Json> metrics() const { return json_lines(contents(folder / "metrics.jsonl")); }
-  [[nodiscard]] Json summary() const { return read_json_object(folder / "summary.json"); }
-
-  Scratch scratch;
-  fs::path folder = scratch.path("my run");
-};
 
 TEST_CASE("the tiny config learns, and fills the run's folder") {
   const std::string algo = GENERATE("dpo", "orpo");

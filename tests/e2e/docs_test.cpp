@@ -24,12 +24,13 @@ TEST_CASE("paths, links and keys that the docs quote exist") {
         check(match->str(1));
       }
     };
-    for_each(R"([` \n]((?:app|benchmarks|configs|cuda|docs|lib|scripts|tests)/[\w./-]*[\w/]))",
+    for_each(R"([` \n]((?:app|benchmarks|configs|cuda|docs|lib|scripts|slurm|tests)/[\w./-]*[\w/]))",
              [](const std::string& path) { CHECK(fs::exists(path)); });
     for_each(R"(\]\(([\w./-]+)[#)])",
              [&](const std::string& link) { CHECK(fs::exists(page.parent_path() / link)); });
-    for_each(R"([` ]((?:model|lora|data|objective|training|output)\.(?!safetensors|pkl)[a-z_0-9]+)[`=:])",
-             [](const std::string& key) { CHECK_NOTHROW(find_option(key)); });
+    for_each(
+        R"([` ]((?:model|lora|data|objective|training|distributed|output)\.(?!safetensors|pkl)[a-z_0-9]+)[`=:])",
+        [](const std::string& key) { CHECK_NOTHROW(find_option(key)); });
   }
 }
 

@@ -12,6 +12,8 @@ import families
 import peers
 import pyarrow.feather
 import safetensors.torch
+import pytorch_shards
+from safetensors.torch import save_file
 import samples
 import small_tokenizers
 import tokenizers
@@ -134,6 +136,13 @@ def record_tables() -> None:
     pyarrow.feather.write_feather(rows.data.table, folder / "rows.arrow", chunksize=5)
 
 
+def record_shards() -> None:
+    folder = FIXTURES / "pytorch-shards"
+    folder.mkdir(exist_ok=True)
+    pytorch_shards.save(pytorch_shards.every_kind, folder / "shards")
+    save_file({name: tensor for name, (tensor, _) in pytorch_shards.every_kind().items()}, folder / "whole.safetensors")
+
+
 def main() -> None:
     os.chdir(ROOT)
     cases = ",\n".join(json.dumps(families.record(name)) for name in families.CASES)
@@ -142,6 +151,7 @@ def main() -> None:
     )
     record_tensor_files()
     record_tables()
+    record_shards()
     if not (TINY_MODEL / "model.safetensors").exists():
         make_tiny_model()
     tokenizer = peers.load_tokenizer(TINY_MODEL)

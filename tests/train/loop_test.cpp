@@ -1,9 +1,11 @@
 #include "train/loop.h"
 
 #include <cmath>
+#include <deque>
 #include <set>
 
 #include "config/config_file.h"
+#include "support/ranks.h"
 #include "support/tiny_model.h"
 #include "train/run_plan.h"
 
@@ -15,30 +17,42 @@ struct Faulty final : Hook {
   Faulty(std::set<int64_t> steps, bool spoil_gradient)
       : spoiled(std::move(steps)), in_gradient(spoil_gradient) {}
 
-  LoopTotals run(int64_t steps) {
+  RunState run(int64_t steps, Group& group, bool sharded = false) {
     const Config config =
         load_config(kTinyConfig, std::vector<std::string>{"training.lr_scheduler=constant"});
+    const Parameters parameters(model.spec.layout(), at::kFloat, Parameters::Use::trained,
+                                {group.rank(), group.size(), sharded});
+    parameters.values().narrow(0, 0, model.spec.layout().size()).copy_(model.parameters.values());
+    model.parameters = parameters;
     Sampler sampler(examples, 1, false, 0);
-    Optimizer optimizer(config.training, model.parameters, ops::Kernels::cpu);
-    const Collator collator{{1, 1, 100}};
-    const Decoder decoder(model.spec, model.parameters, {});
+    Optimizer optimizer(config.training, parameters, ops::Kernels::cpu);
+    const Collator collator{{1, 1, 100, group.size()}};
+    const Decoder decoder(model.spec, parameters, {});
     const Objective objective(config.objective);
-    StepRunner runner(collator, decoder, objective, false);
-    return run_loop({sampler, collator, decoder, objective, runner, optimizer,
-                     Schedule(config.training, steps), &decoder},
-                    std::array<Hook*, 1>{this});
+    StepRunner runner(collator, decoder, objective, {.rank = group.rank()});
+    Reducer reducer(group, parameters, model.spec.layer_count());
+    RunState state;
+    run_loop({group, sampler, collator, decoder, objective, runner, reducer, optimizer,
+              Schedule(config.training, steps), &decoder},
+             state, std::array<Hook*, 1>{this});
+    return state;
+  }
+  RunState run(int64_t steps) {
+    Group alone;
+    return run(steps, alone);
   }
 
+  void on_finish() override { finished = true; }
   void on_first_step() override { reference = examples[0].reference_logps[0]; }
   void on_step(const StepReport& report) override {
-    CHECK(report.skipped == spoiled.contains(report.step));
-    finished = report.is_last;
+    if (report.skipped) skipped.insert(report.step);
     const bool spoil = spoiled.contains(report.step + 1);
     examples[0].reference_logps[0] = spoil && !in_gradient ? INFINITY : reference;
     if (spoil && in_gradient) model.parameters.gradients()[3] = NAN;
   }
 
   std::set<int64_t> spoiled;
+  std::set<int64_t> skipped;
   bool in_gradient;
   std::vector<Encoded> tokens{{{5, 6}, {{7, 8}, {9}}}};
   std::vector<Example> examples = examples_of(tokens);
@@ -50,14 +64,35 @@ struct Faulty final : Hook {
 TEST_CASE("a step whose loss or gradient is not finite leaves no trace") {
   Faulty faulty({2, 3, 5, 6}, GENERATE(true, false));
   CHECK(faulty.run(7).skipped_steps == 4);
+  CHECK(faulty.skipped == faulty.spoiled);
   Faulty healthy({}, false);
   healthy.run(3);
   CHECK(faulty.model.parameters.values().equal(healthy.model.parameters.values()));
 }
 
+TEST_CASE("a step that is not finite on one rank is skipped by all") {
+  // Rank 0 has the step's one pair, and so its loss. The gradient is spoiled on the idle rank 2.
+  const bool in_gradient = GENERATE(true, false);
+  const bool sharded = GENERATE(true, false);
+  std::deque<Faulty> ranks;
+  for (int rank = 0; rank < 3; ++rank)
+    ranks.emplace_back(rank == (in_gradient ? 2 : 0) ? std::set<int64_t>{2, 4} : std::set<int64_t>(),
+                       in_gradient);
+  on_ranks(3, [&](Group& group) { ranks[group.rank()].run(5, group, sharded); });
+  Faulty healthy({}, false);
+  healthy.run(3);
+  const at::Tensor expected = healthy.model.parameters.values();
+  for (const Faulty& rank : ranks) {
+    CHECK(rank.skipped == std::set<int64_t>{2, 4});
+    CHECK(rank.model.parameters.values().equal(ranks[0].model.parameters.values()));
+    CHECK(error_of(rank.model.parameters.values().narrow(0, 0, expected.numel()), expected) < 1e-5);
+  }
+}
+
 TEST_CASE("three such steps in a row stop the run, even at its end") {
   Faulty faulty({2, 3, 4}, GENERATE(true, false));
   CHECK_THROWS_WITH(faulty.run(GENERATE(4, 9)), ContainsSubstring("stopped at step 4"));
+  CHECK(faulty.skipped == faulty.spoiled);
   CHECK_FALSE(faulty.finished);
   CHECK(faulty.model.parameters.values().isfinite().all().item<bool>());
 }

@@ -92,6 +92,15 @@ TEST_CASE("an index may name only files that are beside it") {
   CHECK_THAT(load_refusal(folder), ContainsSubstring("has no shard-2"));
 }
 
+void write_safetensors(const fs::path& path, std::span<const Parameter> tensors, const TensorSupply& values,
+                       const StoredType& type) {
+  std::vector<TensorHead> heads;
+  for (const Parameter& tensor : tensors) heads.push_back({tensor.name, type.in_header, tensor.shape});
+  File file(path, File::Mode::write);
+  file.write(safetensors_header(heads));
+  for (const Parameter& tensor : tensors) append_tensor(file, tensor.name, values(tensor), type);
+}
+
 TEST_CASE("a stored head of a tied model must equal the embedding") {
   const Scratch scratch;
   const std::string folder = scratch.copy_model("model");

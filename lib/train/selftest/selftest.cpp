@@ -1,12 +1,18 @@
 #include "train/selftest/selftest.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "device/gpu.h"
+#include "dist/launch.h"
+#include "ops/cpu/runtime.h"
+#include "train/inputs.h"
 #include "train/selftest/checks.h"
+#include "train/selftest/collective_checks.h"
 
 namespace prefopt {
 namespace {
@@ -106,6 +112,28 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
     }
   }
   return all_agree;
+}
+
+void run_selftest(std::ostream& out, Config config, bool bandwidth) {
+  const bool on_cpu = config.training.device == "cpu" || gpu::count() == 0;
+  if (on_cpu && !config.distributed.processes && detect_world().launcher.empty())
+    config.distributed.processes = 2;
+  const auto check = [&](Group& group) {
+    std::ostream nowhere(nullptr);
+    std::ostream& table = group.leads() ? out : nowhere;
+    ops::cpu::configure(thread_count(config.training));
+    const ops::Backend backend = ops::Backend::choose(config.training, group.world().local_rank);
+    const bool agrees = (on_cpu && group.world().local_rank > 0) || print_selftest(table, backend, bandwidth);
+    if (const std::vector<int> wrong = ranks_without(group, agrees); !wrong.empty()) {
+      throw RunError(
+          "a check failed on rank {}; if it is a kernel, training.fused_kernels=false trains without it",
+          fmt::join(wrong, ", "));
+    }
+    if (!group.backend_name().empty() &&
+        !print_collective_checks(table, group, backend.options.device(), bandwidth))
+      throw RunError("a collective gave a wrong result; check the network, and train on one rank meanwhile");
+  };
+  run_on_ranks(config, check, true);
 }
 
 void require_sound(const ops::Backend& backend, bool compile, const ModelSpec& model) {

@@ -12,6 +12,10 @@ namespace prefopt {
 /// Returns whether all agree.
 bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth);
 
+/// `prefopt selftest`: that table on each GPU, or on each machine's CPU, and then the collectives among their
+/// ranks. Only the first rank prints. Throws a RunError if a check fails.
+void run_selftest(std::ostream& out, Config config, bool bandwidth);
+
 /// The quick form, in the run's own precision and with its model's heads. Throws a RunError with advice, so
 /// that a wrong kernel never spoils a model.
 void require_sound(const ops::Backend& backend, bool compile, const ModelSpec& model);

@@ -84,11 +84,12 @@ Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile, b
       {4, 2, 1 << 20}, true, false, compile ? Padding::max_length : Padding::none, rows + 6};
   const Decoder decoder(spec, base, backend, 1, adapted ? &adapter : nullptr);
   Optimizer optimizer(config.training, parameters, backend.kernels);
-  StepRunner runner(collator, decoder, objective, compile);
+  StepRunner runner(collator, decoder, objective, {compile});
   const std::vector<Encoded> tokens = make_pairs(rows);
   std::vector<Example> pairs = examples_of(tokens);
   const Batch step = batch_of(pairs);
-  score_reference(decoder, collator, {&step, 1});
+  Group alone;
+  Scorer{decoder, collator, alone}.score_reference({&step, 1});
   std::vector<double> losses;
   for (int round = 0; round < 2; ++round) {
     runner.accumulate(step, round);

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "dist/group.h"
+
+namespace prefopt {
+
+/// `facts` is an object of what must be the same on every rank. If it is not, every rank throws an InputError
+/// that names a rank which differs from the most, and the first fact in which it does.
+void require_agreement(Group& group, const Json& facts);
+
+}  // namespace prefopt

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "dist/world.h"
+
+// The two c10d backends. Each function returns once the ranks are connected, so that a wrong network fails at
+// the start.
+namespace prefopt {
+
+/// The Watchdog times the collectives, since it knows which waits are meant to be long and can name the rank
+/// that is missing. The libraries' own limit only has to stay out of its way.
+inline constexpr std::chrono::hours kLibraryTimeout{24 * 7};
+
+c10::intrusive_ptr<c10d::Backend> connect_gloo(const c10::intrusive_ptr<c10d::Store>& store,
+                                               const World& world);
+/// In nccl_cuda.cpp for a CUDA build, and in nccl_absent.cpp otherwise.
+c10::intrusive_ptr<c10d::Backend> connect_nccl(const c10::intrusive_ptr<c10d::Store>& store,
+                                               const World& world, at::Device device);
+
+}  // namespace prefopt

@@ -1,0 +1,254 @@
+#include "dist/group.h"
+
+#include <ATen/ops/from_blob.h>
+#include <c10/util/Logging.h>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+#include <unistd.h>
+
+#include <deque>
+#include <future>
+#include <numeric>
+
+#include "base/progress.h"
+#include "base/stop.h"
+#include "base/stopwatch.h"
+#include "device/gpu.h"
+#include "dist/backends.h"
+#include "dist/watchdog.h"
+
+namespace prefopt {
+namespace {
+
+using Store = c10::intrusive_ptr<c10d::Store>;
+
+std::string first_line(const std::exception& error) {
+  const std::string message = Failure::of(error).message;
+  return message.substr(0, message.find('\n'));
+}
+
+Store connect_store(World world, double timeout_seconds) {
+  if (world.hosts_store && world.is_one_machine() && !world.listener)
+    world.listener = listen_on_loopback(world.port);
+  const Store store = c10::make_intrusive<c10d::TCPStore>(
+      world.host,
+      c10d::TCPStoreOptions{.port = static_cast<uint16_t>(world.port),
+                            .isServer = world.hosts_store,
+                            .waitWorkers = false,
+                            .timeout = std::chrono::milliseconds(std::llround(1000 * timeout_seconds)),
+                            .masterListenFd = world.hosts_store ? world.listener : std::nullopt});
+  store->setTimeout(kLibraryTimeout);
+  return store;
+}
+
+/// One connection for the collectives and one for the watchdog, which is not there yet to time this. c10d
+/// takes twice its timeout to give up, and never does where the port is open and no one answers.
+std::pair<Store, Store> open_stores(const World& world, double timeout_seconds) {
+  std::future<std::pair<Store, Store>> opened = std::async(std::launch::async, [&] {
+    World guest = world;
+    guest.hosts_store = false;
+    const auto open = [&](const World& as, const char* use) -> Store {
+      return c10::make_intrusive<c10d::PrefixStore>(fmt::format("prefopt/{}/{}", world.key_prefix, use),
+                                                    connect_store(as, timeout_seconds));
+    };
+    return std::pair{open(world, "collectives"), open(guest, "watchdog")};
+  });
+  std::string cause = fmt::format("no answer within distributed.timeout_seconds, {}", timeout_seconds);
+  try {
+    if (opened.wait_for(std::chrono::duration<double>(timeout_seconds)) == std::future_status::ready)
+      return opened.get();
+  } catch (const RunError&) {
+    throw;
+  } catch (const std::exception& error) {
+    cause = first_line(error);
+  }
+  show_error(fmt::format("rank {} cannot {} {}:{} ({}); {}", world.rank,
+                         world.hosts_store ? "listen at" : "reach rank 0 at", world.host, world.port, cause,
+                         world.hosts_store ? "export another MASTER_PORT"
+                                           : "check that it was started, and MASTER_ADDR and MASTER_PORT"));
+  ::_exit(kFailed);  // The thread cannot be called back.
+}
+
+}  // namespace
+
+struct Group::Connection {
+  Connection(const World& world, const std::pair<Store, Store>& stores, double timeout_seconds)
+      : store(stores.first), watchdog(world, stores.second, timeout_seconds, [this] {
+          if (is_connected) backend->abort();
+        }) {}
+
+  /// What the library throws is mostly the echo of another rank's end.
+  template <class Call>
+  void guarded(const char* what, Call call) {
+    try {
+      call();
+    } catch (const InputError&) {
+      throw;
+    } catch (const std::exception& error) {
+      watchdog.fail({kFailed, fmt::format("{} ({})", what, first_line(error))}, true);
+    }
+  }
+
+  template <class Call>
+  void begin(Call call) {
+    watchdog.begin_collective();
+    guarded(kCollectiveFailed, [&] {
+      pending.push_back(call(*backend));
+      // Gloo copies what it scatters and gathers, and holds the copy until it is waited for.
+      constexpr size_t kMostInFlight = 4;
+      if (device.is_cpu() && pending.size() > kMostInFlight) wait_for_oldest();
+    });
+  }
+
+  void wait_for_oldest() {
+    const Stopwatch stopwatch;
+    pending.front()->wait();
+    pending.pop_front();
+    waited_seconds += stopwatch.seconds();
+  }
+
+  void wait() {
+    if (device.is_cuda()) gpu::synchronize();
+    guarded(kCollectiveFailed, [&] {
+      while (!pending.empty()) wait_for_oldest();
+      // NCCL's wait only orders the streams.
+      const Stopwatch stopwatch;
+      if (device.is_cuda()) gpu::synchronize();
+      waited_seconds += stopwatch.seconds();
+    });
+    watchdog.end_collectives();
+  }
+
+  static constexpr const char* kCollectiveFailed = "a collective failed";
+
+  Store store;
+  at::Device device = at::kCPU;
+  c10::intrusive_ptr<c10d::Backend> backend;
+  std::atomic<bool> is_connected = false;
+  std::deque<c10::intrusive_ptr<c10d::Work>> pending;
+  double waited_seconds = 0;
+  Watchdog watchdog;
+};
+
+Group::Group(World world) : world_(std::move(world)) {}
+Group::~Group() = default;
+
+void Group::join(double timeout_seconds) {
+  // c10d tells of each refused or lost connection with a stack trace. NCCL's errors are worth showing.
+  const bool quiet = !environment("TORCH_CPP_LOG_LEVEL");
+  if (quiet) FLAGS_caffe2_log_level = c10::GLOG_FATAL;
+  connection_ = std::make_unique<Connection>(world_, open_stores(world_, timeout_seconds), timeout_seconds);
+  if (quiet) FLAGS_caffe2_log_level = c10::GLOG_ERROR;
+  defer_stop_signals();
+}
+
+void Group::connect(at::Device device) {
+  Connection& connection = *connection_;
+  connection.device = device;
+  connection.watchdog.begin_collective();
+  connection.guarded(
+      device.is_cuda()
+          ? "the ranks cannot connect; NCCL_DEBUG=WARN tells more, and NCCL_SOCKET_IFNAME names the network"
+          : "the ranks cannot connect; GLOO_SOCKET_IFNAME names the network",
+      [&] {
+        connection.backend = device.is_cuda() ? connect_nccl(connection.store, world_, device)
+                                              : connect_gloo(connection.store, world_);
+      });
+  connection.is_connected = true;
+  connection.watchdog.end_collectives();
+}
+
+void Group::finish() {
+  if (!connection_) return;
+  gather({});
+  connection_->watchdog.begin_collective();
+  connection_->backend->shutdown();
+  connection_->watchdog.finish();
+  connection_.reset();
+}
+
+void Group::fail(const Failure& failure) { connection_->watchdog.fail(failure); }
+
+void Group::defer_stops() {
+  if (connection_) connection_->watchdog.leave_stops_to_caller();
+  defer_stop_signals();
+}
+
+std::string Group::backend_name() const {
+  if (!connection_) return "";
+  return connection_->device.is_cuda() ? "NCCL" : "Gloo";
+}
+
+double Group::waited_seconds() const { return connection_ ? connection_->waited_seconds : 0; }
+
+void Group::begin_sum(const at::Tensor& whole) {
+  std::vector<at::Tensor> tensors{whole};
+  if (connection_) connection_->begin([&](c10d::Backend& backend) { return backend.allreduce(tensors); });
+}
+
+void Group::begin_sum_into_part(at::Tensor whole, at::Tensor part) {
+  if (connection_)
+    connection_->begin([&](c10d::Backend& backend) { return backend._reduce_scatter_base(part, whole); });
+}
+
+void Group::begin_gather_parts(at::Tensor whole, at::Tensor part) {
+  if (connection_)
+    connection_->begin([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
+}
+
+void Group::wait() {
+  if (connection_) connection_->wait();
+}
+
+void Group::sum(const at::Tensor& whole) {
+  begin_sum(whole);
+  wait();
+}
+
+at::Tensor Group::exchange(at::Tensor elements, std::vector<int64_t> sent, std::vector<int64_t> received) {
+  if (!connection_) return elements;
+  at::Tensor arrived = elements.new_empty({std::reduce(received.begin(), received.end())});
+  connection_->begin(
+      [&](c10d::Backend& backend) { return backend.alltoall_base(arrived, elements, received, sent); });
+  wait();
+  return arrived;
+}
+
+at::Tensor Group::gather_bytes(std::vector<uint8_t> bytes, int64_t count) {
+  bytes.resize(count);
+  const at::Tensor own = at::from_blob(bytes.data(), {count}, at::kByte).to(connection_->device);
+  const at::Tensor all = own.new_empty({size() * count});
+  begin_gather_parts(all, own);
+  wait();
+  return all.cpu().view({size(), count});
+}
+
+std::vector<Json> Group::gather(const Json& value) {
+  if (!connection_) return {value};
+  // Each value goes behind its length. Those of a step fit the first try.
+  constexpr int64_t kFirstTry = 256;
+  std::vector<uint8_t> bytes(sizeof(int64_t));
+  Json::to_cbor(value, bytes);
+  const int64_t length = std::ssize(bytes);
+  std::memcpy(bytes.data(), &length, sizeof length);
+  at::Tensor all = gather_bytes(bytes, kFirstTry);
+  const at::Tensor lengths = all.view(at::kLong).select(1, 0);
+  if (const auto longest = lengths.max().item<int64_t>(); longest > kFirstTry)
+    all = gather_bytes(bytes, longest);
+
+  std::vector<Json> values;
+  for (int rank = 0; rank < size(); ++rank) {
+    const uint8_t* const row = all.data_ptr<uint8_t>() + rank * all.size(1);
+    values.push_back(Json::from_cbor(row + sizeof length, row + all.size(1), false));
+  }
+  return values;
+}
+
+void Group::wait_patiently() {
+  if (!connection_) return;
+  connection_->watchdog.set_patient(true);
+  gather({});
+  connection_->watchdog.set_patient(false);
+}
+
+}  // namespace prefopt

@@ -1,0 +1,103 @@
+#include "dist/reducer.h"
+
+#include <algorithm>
+
+#include "model/spec.h"
+
+namespace prefopt {
+
+Reducer::Reducer(Group& group, const Parameters& parameters, int64_t layers)
+    : group_(group),
+      parameters_(parameters),
+      partition_(parameters.partition()),
+      complete_from_(layers),
+      begun_from_(partition_.size()) {
+  // The embedding comes first in the buffer and last in the backward; the final norm and the head the
+  // reverse.
+  int64_t end = 0;
+  for (const Parameter& parameter : parameters.layout().parameters()) {
+    if (parameter.name == kEmbedding) end = parameter.offset + parameter.size();
+  }
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    complete_from_[layer] = end;
+    const std::string prefix = layer_prefix(layer);
+    for (const Parameter& parameter : parameters.layout().parameters()) {
+      if (parameter.name.find(prefix) != std::string::npos)
+        end = std::max(end, parameter.offset + parameter.size());
+    }
+  }
+}
+
+std::pair<at::Tensor, at::Tensor> Reducer::bucket_of(const at::Tensor& buffer, int64_t begin) const {
+  const at::Tensor bucket = buffer.slice(0, begin, begin + partition_.bucket_size());
+  return {bucket, partition_.view(buffer, partition_.owned(begin, begin + bucket.numel()).front())};
+}
+
+void Reducer::begin_from(int64_t element) {
+  while (group_.size() > 1 && begun_from_ > 0) {
+    const int64_t begin = (begun_from_ - 1) / partition_.bucket_size() * partition_.bucket_size();
+    if (begin < element) return;
+    const auto [bucket, own] = bucket_of(parameters_.gradients(), begun_from_ = begin);
+    if (is_sharded()) {
+      group_.begin_sum_into_part(bucket, own);
+    } else {
+      group_.begin_sum(bucket);
+    }
+  }
+}
+
+void Reducer::finish() {
+  begin_from(0);
+  group_.wait();
+  begun_from_ = partition_.size();
+  // The optimizer zeroes only what it uses.
+  int64_t begin = 0;
+  const auto zero_up_to = [&](int64_t end) { parameters_.gradients().slice(0, begin, end).zero_(); };
+  for (const Slice& slice : partition_.owned(0, partition_.size())) {
+    zero_up_to(slice.begin);
+    begin = slice.begin + slice.size;
+  }
+  zero_up_to(partition_.size());
+}
+
+void Reducer::share_weights() {
+  if (!is_sharded()) return;
+  for (int64_t begin = 0; begin < partition_.size(); begin += partition_.bucket_size()) {
+    const auto [bucket, own] = bucket_of(parameters_.working(), begin);
+    group_.begin_gather_parts(bucket, own);
+  }
+  group_.wait();
+}
+
+at::Tensor take_rows(Group& group, const Partition& partition, const at::Tensor& buffer,
+                     const Parameter& parameter, std::span<const int64_t> first_rows) {
+  const int self = group.rank();
+  const auto start_of = [&](int rank) { return parameter.offset + first_rows[rank] * parameter.row_size(); };
+  if (partition.is_whole(buffer)) return buffer.slice(0, start_of(self), start_of(self + 1));
+
+  // A shard is in the buffer's order, so what it holds of any rows is one range of it.
+  const auto count = [&](int owner, int taker) {
+    return partition.owned_before(start_of(taker + 1), owner) -
+           partition.owned_before(start_of(taker), owner);
+  };
+  std::vector<int64_t> sent, received;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    sent.push_back(count(self, rank));
+    received.push_back(count(rank, self));
+  }
+  const at::Tensor arrived =
+      group.exchange(buffer.slice(0, partition.owned_before(start_of(0), self),
+                                  partition.owned_before(start_of(group.size()), self)),
+                     std::move(sent), std::move(received));
+  at::Tensor rows = buffer.new_empty({arrived.numel()});
+  int64_t next = 0;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    for (const Slice& slice : partition.owned(start_of(self), start_of(self + 1), rank)) {
+      rows.narrow(0, slice.begin - start_of(self), slice.size).copy_(arrived.narrow(0, next, slice.size));
+      next += slice.size;
+    }
+  }
+  return rows;
+}
+
+}  // namespace prefopt

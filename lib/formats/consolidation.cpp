@@ -1,0 +1,36 @@
+#include "formats/consolidation.h"
+
+#include <algorithm>
+
+#include "base/progress.h"
+#include "formats/tensor_entry.h"
+
+namespace prefopt {
+
+void write_consolidated(const Shards& shards, const fs::path& folder, const FileSplit& split,
+                        int64_t window_bytes) {
+  // The widest type first, so that every tensor is aligned for a reader that maps the file.
+  std::vector<TensorHead> tensors = shards.tensors();
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const TensorHead& head) { return element_bytes(head.dtype); });
+  int64_t total = 0;
+  for (const TensorHead& tensor : tensors) total += tensor.bytes();
+  Progress progress("consolidating", total, Progress::Unit::bytes);
+
+  std::string window;
+  int64_t done = 0;
+  write_weight_files(folder, tensors, split, [&](File& file, size_t index) {
+    const TensorHead& tensor = tensors[index];
+    const int64_t width = element_bytes(tensor.dtype);
+    const int64_t step = std::max<int64_t>(window_bytes / width, 1);
+    for (int64_t begin = 0; begin < tensor.elements(); begin += step) {
+      const int64_t end = std::min(begin + step, tensor.elements());
+      window.resize((end - begin) * width);
+      shards.read(tensor.name, begin, end, window.data());
+      file.write(window);
+      progress.advance_to(done += std::ssize(window));
+    }
+  });
+}
+
+}  // namespace prefopt

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "formats/shards.h"
+#include "train/run_state.h"
+
+namespace prefopt {
+
+inline constexpr int kCheckpointFormat = 1;
+inline constexpr const char* kManifest = "manifest.json";
+
+/// The checkpoint is not damaged, but of a format that this release does not know.
+class LaterFormat : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// What a checkpoint holds. It is written last, and a checkpoint without one does not count.
+struct Manifest {
+  struct StoredFile {
+    int64_t bytes;
+    std::string checksum;  ///< a Digest of them
+  };
+
+  /// Throws an InputError if it is missing or damaged.
+  static Manifest read(const fs::path& folder);
+  /// With the format's version, and a checksum of its own.
+  [[nodiscard]] std::string text() const;
+  /// Reads one of `files`, and throws an InputError if it is not as it was written.
+  void verify(const fs::path& folder, const std::string& name) const;
+
+  RunState state;
+  Json choices;  ///< what `auto` stood for, and the ranks
+  Json inputs;   ///< digests of what the run read, each under its description
+  std::string model_commit;
+  std::string saved_type;  ///< of the run's result, as `output.dtype` spells it
+  Shapes shapes;           ///< of the trained weights, whole; none before the first step
+  std::string references;  ///< the file of the reference's scores
+  std::map<std::string, StoredFile> files;
+};
+
+struct Checkpoint {
+  fs::path path;
+  Manifest manifest;
+};
+
+/// Whether a folder has a manifest that is meant as ours, be it whole or not.
+bool has_manifest(const fs::path& folder);
+
+}  // namespace prefopt

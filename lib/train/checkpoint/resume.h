@@ -1,0 +1,26 @@
+#pragma once
+
+#include "config/config.h"
+#include "dist/group.h"
+#include "optim/optimizer.h"
+#include "train/checkpoint/manifest.h"
+#include "train/checkpoint/shelf.h"
+
+namespace prefopt {
+
+/// The newest checkpoint that is whole, for which the ranks share out the reading. Warns of each newer one,
+/// and refuses a shelf that has only damaged ones.
+std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, Group& group);
+
+/// `config` with what it leaves open decided as the checkpoint's run decided it: always the size of a step,
+/// the precision and the model's commit, and on the same ranks the rest too.
+Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, bool on_gpu);
+
+/// Refuses inputs that are no longer what the checkpoint's run read.
+void require_same_inputs(const Checkpoint& checkpoint, const Json& inputs);
+
+/// Reads this rank's slices of the master weights and the moments, however many ranks wrote them. The others'
+/// slices are left to Reducer::share_weights().
+void restore_training(const Checkpoint& checkpoint, const Parameters& parameters, Optimizer& optimizer);
+
+}  // namespace prefopt

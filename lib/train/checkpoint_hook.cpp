@@ -1,0 +1,86 @@
+#include "train/checkpoint_hook.h"
+
+#include <algorithm>
+
+#include "base/progress.h"
+#include "base/stop.h"
+#include "train/checkpoint/references.h"
+#include "train/checkpoint/writer.h"
+
+namespace prefopt {
+
+CheckpointHook::CheckpointHook(const OutputConfig& output, RunFolder& folder, Group& group,
+                               const RunState& state, const Dataset& data, Manifest manifest,
+                               double seconds_between)
+    : output_(output),
+      folder_(folder),
+      group_(group),
+      state_(state),
+      data_(data),
+      manifest_(std::move(manifest)),
+      seconds_between_(seconds_between),
+      saved_(progress()) {}
+
+void CheckpointHook::attach(const Parameters& parameters, const Optimizer& optimizer, SmallFiles files,
+                            const StoredType& saved_type) {
+  parameters_ = &parameters;
+  optimizer_ = &optimizer;
+  files_ = std::move(files);
+  manifest_.saved_type = saved_type.in_option;
+}
+
+int64_t CheckpointHook::bytes_needed() const {
+  return parameters_->layout().parameter_count() * (1 + std::ssize(optimizer_->moments())) *
+         int64_t{sizeof(float)};
+}
+
+std::pair<int64_t, int64_t> CheckpointHook::progress() const { return {state_.step, count_scored(data_)}; }
+
+void CheckpointHook::on_step(const StepReport& report) {
+  if (report.is_hopeless) return;
+  if (output_.save_steps && report.step % *output_.save_steps == 0) save();
+  poll();
+}
+
+void CheckpointHook::poll() {
+  const bool goes_by_clock = !output_.save_steps || state_.step == 0;
+  const std::vector<Json> votes =
+      group_.gather({stop_requested(), goes_by_clock && since_saved_.seconds() >= seconds_between_});
+  const bool stops = std::ranges::any_of(votes, [](const Json& vote) { return vote[0] == true; });
+  if (stops || votes[0][1] == true) save();
+  if (!stops) return;
+  if (saved_ == std::pair<int64_t, int64_t>()) throw Stopped(std::string(kStoppedEarly));
+  throw Stopped(
+      fmt::format("stopped on request {}, with a checkpoint in {}; the same command{} resumes it",
+                  state_.step > 0 ? fmt::format("after step {}", state_.step) : "while scoring the reference",
+                  folder_.checkpoints().path(state_.step).string(),
+                  output_.overwrite ? ", without output.overwrite," : ""));
+}
+
+void CheckpointHook::save() {
+  since_saved_ = {};
+  const auto now = progress();
+  if (now == saved_) return;
+  folder_.claim(0);
+  folder_.sync_metrics();
+  Manifest manifest = manifest_;
+  manifest.state = state_;
+  manifest.references = fmt::format("reference/scores-{}.safetensors", now.second);
+  const std::string references = manifest.references;
+  CheckpointWriter writer(folder_.checkpoints(), group_, std::move(manifest));
+  if (group_.leads()) writer.add_file(references, serialize_references(data_));
+  if (state_.step > 0) {
+    writer.add_weights(*parameters_);
+    writer.add_moments(*parameters_, optimizer_->moments());
+    for (const auto& [name, content] : files_) {
+      if (group_.leads()) writer.add_file(name, content);
+    }
+  }
+  writer.commit(output_.keep_checkpoints);
+  notice(fmt::format("checkpoint: {} ({:.1f} s)", folder_.checkpoints().path(state_.step).string(),
+                     since_saved_.seconds()));
+  saved_ = now;
+  since_saved_ = {};
+}
+
+}  // namespace prefopt

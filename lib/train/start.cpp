@@ -1,0 +1,60 @@
+#include "train/start.h"
+
+#include <torch/version.h>
+
+#include "base/hash.h"
+#include "config/options.h"
+#include "dist/agreement.h"
+
+namespace prefopt {
+namespace {
+
+std::string digest_of(const Json& config) {
+  Digest digest;
+  digest.add_bytes(LargeJson::parse(dump_json(config)).dump());  // with the keys sorted
+  return digest.hex();
+}
+
+}  // namespace
+
+void require_same_config(Group& group, const Config& config) {
+  if (group.size() == 1) return;
+  Json facts{{"its version", PREFOPT_VERSION " on LibTorch " TORCH_VERSION}};
+  for (const Option& option : options()) {
+    if (option.key != "training.threads") facts[option.key] = option.write(config);
+  }
+  require_agreement(group, facts);
+  for (const auto* sources : {&config.data.train, &config.data.eval}) {
+    for (const Source& source : *sources) {
+      if (is_pipe(expand_home(source.path)))
+        throw InputError("{} is a pipe, which only one rank could read; save the rows to a file",
+                         source.path);
+    }
+  }
+}
+
+LoadedInputs::LoadedInputs(const Config& config) : inputs(config), files(config, inputs) {
+  model_files(inputs.model, {}, kFloat32);  // fetches what saving copies
+}
+
+std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Group& group) {
+  std::unique_ptr<LoadedInputs> loaded;
+  for (const bool is_first_turn : {true, false}) {
+    if ((group.world().local_rank == 0) == is_first_turn) loaded = std::make_unique<LoadedInputs>(config);
+    group.wait_patiently();
+  }
+  return loaded;
+}
+
+Json describe_inputs(const Inputs& inputs, const InputWeights& files) {
+  Json facts{{"the data, as tokens", inputs.data.digest()},
+             {"the model's config.json", digest_of(inputs.model.config)},
+             {"the model's weights", files.base_fingerprint}};
+  if (files.adapter && inputs.adapter)
+    facts["model.adapter"] = files.adapter->fingerprint(inputs.adapter->layout());
+  if (files.reference && inputs.reference)
+    facts["model.reference"] = files.reference->fingerprint(inputs.reference->spec.layout());
+  return facts;
+}
+
+}  // namespace prefopt
