@@ -4,8 +4,8 @@
 
 namespace prefopt {
 
-/// Small enough to stay in a core's cache between its reads and its write.
-inline constexpr int64_t kWindowBytes = 1 << 20;
+/// Small enough to stay in the processor's cache between its reads and its write.
+inline constexpr int64_t kWindowBytes = 1 << 22;
 
 /// Writes the tensors whole, as ordinary safetensors. Each window of the output is filled from all the pieces
 /// that touch it and written once, in order, so memory does not grow with a tensor, and no run is a write.

@@ -1,6 +1,7 @@
 """Shards as PyTorch itself writes them, from four Gloo ranks that hold DTensors."""
 
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,8 @@ def every_kind() -> dict[str, Split]:
 
 def save_as_rank(rank: int, make: Callable[[], dict[str, Split]], folder: Path) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Gloo greets there.
+    warnings.filterwarnings("ignore", "TypedStorage")
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}.store", rank=rank, world_size=RANKS)
     meshes = {1: init_device_mesh("cpu", (RANKS,)), 2: init_device_mesh("cpu", (2, 2))}
