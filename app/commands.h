@@ -26,6 +26,7 @@ void add_train_command(CLI::App& app);
 void add_prepare_command(CLI::App& app);
 void add_export_command(CLI::App& app);
 void add_consolidate_command(CLI::App& app);
+void add_privacy_command(CLI::App& app);
 void add_inspect_command(CLI::App& app);
 void add_options_command(CLI::App& app);
 void add_selftest_command(CLI::App& app);

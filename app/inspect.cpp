@@ -26,7 +26,8 @@ void add_inspect_command(CLI::App& app) {
       ->capture_default_str()
       ->excludes(json);
   command.callback([arguments] {
-    const Config config = arguments->config.load();
+    Config config = arguments->config.load();
+    config.privacy.owner_is_looking = true;
     const Inputs inputs(config);
     if (arguments->json) {
       notice(inputs.data.describe());

@@ -35,6 +35,7 @@ int run(int argc, char** argv) {
   prefopt::add_inspect_command(app);
   prefopt::add_export_command(app);
   prefopt::add_consolidate_command(app);
+  prefopt::add_privacy_command(app);
   prefopt::add_options_command(app);
   prefopt::add_selftest_command(app);
   try {

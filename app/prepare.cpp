@@ -17,8 +17,9 @@ void add_prepare_command(CLI::App& app) {
     const Config config = arguments->load();
     const LoadedInputs loaded(config);
     const Inputs& inputs = loaded.inputs;
-    std::cout << printable(fmt::format("{}\nthe data took {:.2f} s; this run now needs no network\n",
-                                       inputs.data.describe(), inputs.data.seconds));
+    std::cout << printable(fmt::format(
+        "{}\n{}this run now needs no network\n", inputs.data.describe(),
+        inputs.data.hides_train ? "" : fmt::format("the data took {:.2f} s; ", inputs.data.seconds)));
   });
 }
 

@@ -66,20 +66,6 @@ def run_prefopt(settings: Settings, folder: Path) -> Run:
     )
 
 
-def make_model(settings: Settings, folder: Path) -> Path:
-    """Random weights on disk, which both trainers then load."""
-    (folder / "config.json").write_text(json.dumps(workloads.SHAPES["135M"]))
-    untrained = {
-        "model.path": folder,
-        "model.random_weights": True,
-        "data.max_rows": 1,
-        "training.max_steps": 1,
-        "training.learning_rate": 0,
-    }
-    product.train(settings | untrained, folder / "start")
-    return folder / "start" / "model"
-
-
 def median_seconds(runs: list[Run]) -> float:
     return statistics.median(run.seconds for run in runs)
 
@@ -124,7 +110,7 @@ def main() -> None:
         return
     settings = workloads.harmless(arguments.data) | {"training.threads": arguments.threads}
     with tempfile.TemporaryDirectory() as scratch:
-        settings["model.path"] = make_model(settings, Path(scratch))
+        settings["model.path"] = workloads.saved_random_model(settings, Path(scratch))
         theirs = {name: [run_trl(settings, name)] for name in TRL_SETTINGS}
         best = min(theirs, key=lambda name: median_seconds(theirs[name]))
         ours = [run_prefopt(settings, Path(scratch) / "run")]

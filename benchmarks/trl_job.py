@@ -1,7 +1,6 @@
 """One timed TRL run, in a process of its own so that its peak memory is its own. Reads its job from standard input."""
 
 import json
-import re
 import sys
 import time
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import peers
 import product
 import torch
+import workloads
 from trl import DPOTrainer
 
 
@@ -38,9 +38,8 @@ def main() -> None:
     start = time.perf_counter()
     trainer.train()
     seconds += time.perf_counter() - start
-    peak_kilobytes = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
     losses = [line["loss"] for line in peers.step_logs(trainer)]
-    print(json.dumps({"seconds": seconds, "peak_bytes": int(peak_kilobytes) * 1024, "losses": losses}))
+    print(json.dumps({"seconds": seconds, "peak_bytes": workloads.own_peak_bytes(), "losses": losses}))
 
 
 if __name__ == "__main__":

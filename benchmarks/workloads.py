@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,24 @@ SHAPES = {
 def random_model(shape: str, folder: Path) -> product.Settings:
     (folder / "config.json").write_text(json.dumps(SHAPES[shape]))
     return {"model.path": folder, "model.tokenizer": product.TINY_MODEL, "model.random_weights": True}
+
+
+def saved_random_model(settings: product.Settings, folder: Path) -> Path:
+    """Random weights on disk, which prefopt and its peers then load."""
+    (folder / "config.json").write_text(json.dumps(SHAPES["135M"]))
+    untrained = {
+        "model.path": folder,
+        "model.random_weights": True,
+        "data.max_rows": 1,
+        "training.max_steps": 1,
+        "training.learning_rate": 0,
+    }
+    product.train(settings | untrained, folder / "start")
+    return folder / "start" / "model"
+
+
+def own_peak_bytes() -> int:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
 def harmless(data: Path, batch: int = 8) -> product.Settings:

@@ -34,4 +34,7 @@ int64_t square_partials(int64_t) { absent(); }
 void sum_of_squares(void*, const float*, int64_t, double*) { absent(); }
 void adamw(Context, float*, float*, float*, float*, void*, int64_t, const ops::AdamWStep&) { absent(); }
 
+void add_and_zero(void*, float*, float*, int64_t, const float*) { absent(); }
+void add_noise(void*, float*, int64_t, const uint32_t*, uint64_t, uint64_t, double) { absent(); }
+
 }  // namespace prefopt::cuda

@@ -3,8 +3,6 @@
 namespace prefopt::cuda {
 namespace {
 
-/// A block's share of a flat buffer: a few packs for each thread.
-constexpr int64_t kBlockElements = int64_t{16} * kThreads;
 constexpr int64_t kMostPartials = 4096;
 
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)

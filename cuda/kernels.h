@@ -57,4 +57,10 @@ void sum_of_squares(void* stream, const float* values, int64_t size, double* par
 void adamw(Context context, float* weight, float* gradient, float* first, float* second, void* copy,
            int64_t size, const ops::AdamWStep& step);
 
+/// Adds `*factor * unit` to `sum` if the factor is above 0, and zeroes `unit`.
+void add_and_zero(void* stream, float* sum, float* unit, int64_t size, const float* factor);
+/// As ops::add_noise. `key` is eight words on the host.
+void add_noise(void* stream, float* values, int64_t size, const uint32_t* key, uint64_t nonce,
+               uint64_t first_block, double deviation);
+
 }  // namespace prefopt::cuda

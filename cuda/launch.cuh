@@ -5,9 +5,11 @@
 // blocks.
 #ifdef PREFOPT_EMULATE_CUDA
 #include "cuda/emulator.h"
+#define PREFOPT_UNROLL
 #else
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
+#define PREFOPT_UNROLL _Pragma("unroll")
 #endif
 
 #include <algorithm>
@@ -27,6 +29,8 @@ inline constexpr int kThreads = 256;  ///< in every block
 inline constexpr int kResidentBlocks = 2;
 /// Enough to fill the largest GPU several times over. Kernels stride over what a grid does not cover.
 inline constexpr int64_t kMostBlocks = 65'536;
+/// A block's share of a flat buffer: a few packs for each thread.
+inline constexpr int64_t kBlockElements = int64_t{16} * kThreads;
 
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), int64_t blocks, void* stream, Arguments... arguments) {

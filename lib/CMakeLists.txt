@@ -38,7 +38,7 @@ target_link_libraries(prefopt_kernels PUBLIC hwy::hwy)
 target_compile_definitions(prefopt_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-prefopt_sources(tensor_sources params ops weights model objective optim dist infer train)
+prefopt_sources(tensor_sources params ops weights model objective optim dist privacy infer train)
 list(REMOVE_ITEM tensor_sources ${kernel_sources})
 list(FILTER tensor_sources EXCLUDE REGEX "/nccl_(cuda|absent)\\.cpp$")
 set(gpu $<IF:$<BOOL:${PREFOPT_CUDA}>,cuda,absent>)

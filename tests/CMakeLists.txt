@@ -10,7 +10,7 @@ function(prefopt_add_tests name library)
   target_precompile_headers(${name} PRIVATE <nlohmann/json.hpp> <fmt/format.h> <catch2/catch_test_macros.hpp>
     <catch2/generators/catch_generators.hpp> <catch2/matchers/catch_matchers_string.hpp>)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800)
 endfunction()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
@@ -24,7 +24,8 @@ prefopt_add_tests(core_tests prefopt_core base config hub text data formats e2e)
 target_link_libraries(core_tests PRIVATE prefopt_fuzz_targets)
 target_compile_definitions(core_tests PRIVATE PREFOPT_PARQUET=$<BOOL:${PREFOPT_PARQUET}>)
 add_dependencies(core_tests prefopt)
-prefopt_add_tests(tensor_tests prefopt_lib ops weights model objective optim dist train)
+prefopt_add_tests(tensor_tests prefopt_lib ops weights model objective optim dist privacy train)
+add_dependencies(tensor_tests prefopt)
 target_precompile_headers(tensor_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/libtorch.h)
 
 # They need the sanitizers' libraries, and cannot share a process with a real GPU.

@@ -59,4 +59,10 @@ std::string Digest::hex() const {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
+std::string digest_of(std::string_view bytes) {
+  Digest digest;
+  digest.add_bytes(bytes);
+  return digest.hex();
+}
+
 }  // namespace prefopt

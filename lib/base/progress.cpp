@@ -83,7 +83,7 @@ void Progress::report(int64_t done, std::string_view detail, bool log) {
   std::string text = unit_ == Unit::bytes ? fmt::format("{}/{}", format_bytes(done), format_bytes(total_))
                                           : fmt::format("{}/{}", done, total_);
   if (!detail.empty()) text += fmt::format("  {}", detail);
-  if (done > done_at_start_) {
+  if (done > done_at_start_ && unit_ != Unit::untimed) {
     const double left =
         since_start_.seconds() * ratio(std::max<int64_t>(total_ - done, 0), done - done_at_start_);
     text += fmt::format("  {} left", format_duration(left));

@@ -25,7 +25,8 @@ std::string format_duration(double seconds);
 /// A task's progress on standard error: a bar redrawn in place on a terminal, and plain lines anywhere else.
 class Progress {
  public:
-  enum class Unit : uint8_t { count, bytes };
+  /// `untimed` is a count with no estimate of the time left.
+  enum class Unit : uint8_t { count, bytes, untimed };
 
   /// `done` is what an earlier attempt finished, and does not count towards the rate.
   Progress(std::string label, int64_t total, Unit unit = Unit::count, int64_t done = 0);

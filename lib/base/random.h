@@ -40,4 +40,8 @@ class Random {
   uint64_t state_;
 };
 
+inline uint64_t dropout_salt(uint64_t seed, int64_t step) {
+  return Random(seed, Random::kDropout + step).next();
+}
+
 }  // namespace prefopt

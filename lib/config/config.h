@@ -34,6 +34,7 @@ struct Columns {
   std::string chosen;
   std::string rejected;
   std::string system;
+  std::string unit{};      ///< no key of `columns`: it is `privacy.unit_column`, for the training rows
   bool no_prompt = false;  ///< the form `[chosen, rejected]`: a prompt column is not even looked for
 };
 
@@ -103,6 +104,21 @@ struct TrainingConfig {
   bool pad_across_ranks{};
 };
 
+struct PrivacyConfig {
+  std::optional<bool> dp_enabled;  ///< empty if no one has stated it
+  std::optional<double> epsilon;
+  std::optional<double> noise_multiplier;
+  std::optional<double> delta;
+  double per_sample_max_grad_norm{};
+  std::optional<std::string> unit_column;
+  std::optional<int64_t> insecure_seed;
+  bool owner_is_looking = false;  ///< no key: set by `inspect`, whose purpose is to show the rows
+
+  [[nodiscard]] bool is_enabled() const { return dp_enabled.value_or(false); }
+  /// Whether all that ε does not cover must stay out of the folder and the log.
+  [[nodiscard]] bool hides_data() const { return is_enabled() && !insecure_seed && !owner_is_looking; }
+};
+
 struct DistributedConfig {
   std::optional<int64_t> processes;
   std::string shard;
@@ -125,6 +141,7 @@ struct Config {
   DataConfig data;
   ObjectiveConfig objective;
   TrainingConfig training;
+  PrivacyConfig privacy;
   DistributedConfig distributed;
   OutputConfig output;
 

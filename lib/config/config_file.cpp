@@ -125,6 +125,7 @@ Config default_config() {
   for (const Option& option : options()) {
     if (!option.default_value.empty()) set_option(config, option, YAML::Load(option.default_value));
   }
+  config.privacy.dp_enabled.reset();
   return config;
 }
 

@@ -78,6 +78,40 @@ void refuse_idle_settings(const Config& config) {
             "set data.eval or data.eval_fraction");
 }
 
+void check_privacy(const Config& config) {
+  const PrivacyConfig& privacy = config.privacy;
+  for (const Option& option : options()) {
+    if (option.key.starts_with("privacy."))
+      IdleCheck{config}(!privacy.dp_enabled, option.key.c_str(), "without privacy.dp_enabled",
+                        "set that to true");
+  }
+  if (!privacy.is_enabled()) return;
+  if (privacy.epsilon && privacy.noise_multiplier)
+    throw InputError("privacy.epsilon and privacy.noise_multiplier each decide the other; remove one");
+  if (privacy.noise_multiplier.value_or(1) < 0.01 && !privacy.insecure_seed)
+    throw InputError(
+        "privacy.noise_multiplier below 0.01 gives no privacy; raise it, or for a test set "
+        "privacy.insecure_seed");
+
+  const auto refuse_if = [](bool refused, std::string_view what, std::string_view why) {
+    if (refused) throw InputError("{} cannot be used with privacy.dp_enabled, since {}", what, why);
+  };
+  const TrainingConfig& training = config.training;
+  refuse_if(config.data.eval_fraction > 0, "data.eval_fraction",
+            "evaluation would publish what it finds in private rows; name public ones in data.eval");
+  refuse_if(!config.data.shuffle, "data.shuffle: false",
+            "ε holds only if each step draws its units at random; remove it");
+  constexpr std::string_view kNoPlans =
+      "the shapes of the units' gradients follow the secret draws; remove it";
+  refuse_if(training.compile_model, "training.compile_model", kNoPlans);
+  refuse_if(training.padding != "auto" && training.padding != "none", "training.padding", kNoPlans);
+  refuse_if(training.pad_across_ranks, "training.pad_across_ranks", kNoPlans);
+  for (const Source& source : config.data.train) {
+    refuse_if(source.rows || source.fraction, "a training source's `rows` or `fraction`",
+              "one unit could then decide which others are in the sample; save the sample as a file");
+  }
+}
+
 }  // namespace
 
 void check_consistency(const Config& config) {
@@ -101,6 +135,7 @@ void check_consistency(const Config& config) {
   refuse_idle_objective(config);
   refuse_idle_lora(config);
   refuse_idle_settings(config);
+  check_privacy(config);
   check_batch_size(config.training);
 }
 

@@ -149,7 +149,8 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("weight_decay", &T::weight_decay, "0.0", number(kNotNegative),
          "Decoupled, and not on norms and biases.");
   option("max_grad_norm", &T::max_grad_norm, "auto", unset_or("auto", number(kNotNegative)),
-         "A step's gradient is clipped to this norm. Auto is 1; 0 turns clipping off.");
+         "A step's gradient is clipped to this norm. Auto is 1, but off in a private run; 0 turns clipping "
+         "off.");
   option("seed", &T::seed, "42", integer(0, std::numeric_limits<int64_t>::max()),
          "Decides the order of rows, samples, the evaluation split, random weights and dropout.");
   option("device", &T::device, "auto", one_of({"auto", "cpu", "cuda"}),
@@ -175,6 +176,37 @@ void declare_training(const Section<TrainingConfig>& option) {
          "How a stream's shape is rounded up. Auto is `bucket` when compiling, else `none`.", kIncidental);
   option("pad_across_ranks", &T::pad_across_ranks, "false", boolean(),
          "Every rank runs the same shape at each micro-step, and so equally many of them.", kIncidental);
+}
+
+/// A switch that knows whether it was stated, and is written as plain true or false.
+ValueType<std::optional<bool>> stated_boolean() {
+  const ValueType<bool> plain = boolean();
+  return {plain.description,
+          [=](const YAML::Node& node) {
+            const std::optional<bool> value = plain.read(node);
+            return value ? std::make_optional(value) : std::nullopt;
+          },
+          [=](const std::optional<bool>& value) { return plain.write(value.value_or(false)); }};
+}
+
+void declare_privacy(const Section<PrivacyConfig>& option) {
+  using P = PrivacyConfig;
+  option("dp_enabled", &P::dp_enabled, "false", stated_boolean(),
+         "Train with differential privacy; see [Privacy](privacy.md).");
+  option("epsilon", &P::epsilon, "auto", unset_or("auto", number(kEpsilonRange)),
+         "The target, for which the noise is found. Auto is 8, or none beside `noise_multiplier`.");
+  option("noise_multiplier", &P::noise_multiplier, "null", unset_or("null", number({.high = 1e6})),
+         "The noise's deviation over the clipping norm, in place of a target.");
+  option("delta", &P::delta, "auto", unset_or("auto", number(kDeltaRange)),
+         "Must be below 1/n for n units. Auto is the lesser of 1e-5 and n^-1.2.");
+  option("per_sample_max_grad_norm", &P::per_sample_max_grad_norm, "1.0", number({.low = 1e-9, .high = 1e30}),
+         "Each unit's gradient is clipped to this norm.");
+  option("unit_column", &P::unit_column, "null", unset_or("null", text("a column's name")),
+         "Protect all rows with one value there, such as a user's id, together. Default: each row alone.");
+  option(
+      "insecure_seed", &P::insecure_seed, "null",
+      unset_or("null", integer(0, std::numeric_limits<int64_t>::max())),
+      "For tests: keys the sampling and the noise, allows a noise of 0, and marks the run as not private.");
 }
 
 void declare_distributed(const Section<DistributedConfig>& option) {
@@ -220,6 +252,7 @@ const std::vector<Option>& options() {
     declare_data({all, "data", &Config::data});
     declare_objective({all, "objective", &Config::objective});
     declare_training({all, "training", &Config::training});
+    declare_privacy({all, "privacy", &Config::privacy});
     declare_distributed({all, "distributed", &Config::distributed});
     declare_output({all, "output", &Config::output});
     return all;

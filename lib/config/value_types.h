@@ -29,6 +29,8 @@ struct Range {
 };
 
 inline constexpr int64_t kLargestCount = 1'000'000'000;
+inline constexpr Range kEpsilonRange{.low = 1e-3, .high = 1000};
+inline constexpr Range kDeltaRange{.low = 1e-30, .high = 1, .open_high = true};
 
 ValueType<bool> boolean();
 ValueType<int64_t> integer(int64_t low, int64_t high = kLargestCount);

@@ -1,9 +1,12 @@
 #include "data/dataset.h"
 
 #include <fmt/ranges.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cmath>
+#include <set>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "base/progress.h"
@@ -37,15 +40,54 @@ void take_sample(const Source& source, Random random, bool is_trial, std::vector
     std::erase_if(*cut, [&](int64_t row) { return std::ranges::binary_search(left_out, row); });
 }
 
-void refuse_if_empty(const char* key, const std::string& name, const Counts& counts) {
+void refuse_if_empty(const char* key, const std::string& name, const Counts& counts, bool hides_rows) {
   if (counts.rows == 0) throw InputError("{}: {} has no rows", key, name);
   if (counts.kept() > 0) return;
-  throw InputError("{}: nothing is left to use of {}: {}; {}", key, name, counts.describe(),
+  throw InputError("{}: nothing is left to use of {}: {}; {}", key, name,
+                   hides_rows ? "`prefopt inspect` tells why" : counts.describe(),
                    counts.dropped.contains(Drop::no_prompt) ? "name the prompt's column in data.columns"
                                                             : "check the rows and data.max_length");
 }
 
-Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder, int threads, Dataset& data) {
+/// Numbers the privacy units over all of the training sources.
+class Units {
+ public:
+  void add(const TokenisingReport& report, std::span<Example> examples, bool by_column) {
+    if (!by_column) {
+      for (Example& example : examples) example.unit = count_ + example.row - 1;
+      count_ += report.counts.rows;
+      return;
+    }
+    for (auto example = examples.begin(); const auto& [row, key] : report.units) {
+      const int64_t unit = numbers_.try_emplace(key, count_).first->second;
+      count_ = std::ssize(numbers_);
+      if (example != examples.end() && example->row == row) (example++)->unit = unit;
+    }
+  }
+
+  /// A row that is read twice would be two units, or a private one and a public one.
+  void require_once(const SourceFiles& source, const char* key) {
+    for (const DataFile& file : source.files) {
+      struct stat status{};
+      if (::stat(file.path().c_str(), &status) != 0 || files_.emplace(status.st_dev, status.st_ino).second)
+        continue;
+      throw InputError(
+          "{}: {} is already among the private rows, and privacy.dp_enabled lets a row be used once; name it "
+          "once, and evaluate on public rows",
+          key, file.name);
+    }
+  }
+
+  [[nodiscard]] int64_t count() const { return count_; }
+
+ private:
+  int64_t count_ = 0;
+  std::unordered_map<uint64_t, int64_t> numbers_;
+  std::set<std::pair<dev_t, ino_t>> files_;
+};
+
+Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder, int threads, Dataset& data,
+                  Units& units) {
   const DataConfig& stated = config.data;
   const bool trains = purpose == Purpose::train;
   const char* key = trains ? "data.train" : "data.eval";
@@ -56,19 +98,26 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
         stated.max_rows,
         stated.max_length,
         stated.max_prompt_length,
-        stated.on_bad_row == "skip"};
+        stated.on_bad_row == "skip",
+        trains && config.privacy.is_enabled(),
+        trains && data.hides_train};
+    if (settings.is_private) settings.row.columns.unit = config.privacy.unit_column.value_or("");
     if (settings.max_rows) *settings.max_rows -= reading.counts.rows;
     if (settings.max_rows == 0) break;
     const SourceFiles files =
         at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
+    if (data.hides_train) units.require_once(files, key);
     auto [tokens, report, from_cache] = load_tokens(files, settings, encoder, threads);
     for (const std::string& message : report.skipped) warn("skipping " + message);
-    if (report.counts.shapes.contains("text") && report.counts.shapes.contains("messages"))
+    if (!settings.hides_rows && report.counts.shapes.contains("text") &&
+        report.counts.shapes.contains("messages"))
       warn(fmt::format(
           "{} has rows of plain text among conversations; data.as_chat would give all the chat template",
           source.path));
     // A trial may stop at a later source's first rows, which say little of it.
-    if (!stated.max_rows || reading.counts.kept() == 0) refuse_if_empty(key, source.path, report.counts);
+    if (!stated.max_rows || reading.counts.kept() == 0)
+      refuse_if_empty(key, source.path, report.counts, settings.hides_rows);
+    if (settings.is_private) units.add(report, tokens.examples, !settings.row.columns.unit.empty());
     take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(),
                 tokens.examples, report.counts);
 
@@ -127,13 +176,18 @@ Json Reading::summary() const {
 }
 
 std::string Dataset::describe(bool list_rows) const {
-  std::string text = "train: " + train_reading.describe(list_rows);
+  std::string text =
+      hides_train
+          ? fmt::format("train: {} private units; `prefopt inspect` shows what is dropped or cut", units)
+          : "train: " + train_reading.describe(list_rows);
   if (eval_reading) return text + "\neval: " + eval_reading->describe(list_rows);
   return eval.empty() ? text
                       : fmt::format("{}\neval: {} of those rows, held out by prompt", text, eval.size());
 }
 
 Json Dataset::summary() const {
+  if (hides_train)
+    return {{"eval_examples", eval.size()}, {"eval", eval_reading ? eval_reading->summary() : Json()}};
   return {{"train_examples", train.size()},
           {"eval_examples", eval.size()},
           {"eval_prompts_in_train", leaked_rows.size()},
@@ -152,6 +206,7 @@ std::string Dataset::digest() const {
     for (const Example& example : *examples) {
       digest.add_field(fmt::format("{} {} {} {}", example.row, example.prompt.size(),
                                    example.answers[0].size(), example.answer_tokens()));
+      if (units > 0) digest.add_field(std::to_string(example.unit));
     }
   }
   return digest.hex();
@@ -160,10 +215,13 @@ std::string Dataset::digest() const {
 Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) {
   const Stopwatch stopwatch;
   Dataset data;
-  data.train_reading = read_side(config, Purpose::train, encoder, threads, data);
+  data.hides_train = config.privacy.hides_data();
+  Units units;
+  data.train_reading = read_side(config, Purpose::train, encoder, threads, data, units);
+  data.units = units.count();
   if (!config.data.eval.empty()) {
-    data.eval_reading = read_side(config, Purpose::eval, encoder, threads, data);
-    data.leaked_rows = find_leaks(data);
+    data.eval_reading = read_side(config, Purpose::eval, encoder, threads, data, units);
+    if (!data.hides_train) data.leaked_rows = find_leaks(data);
   } else if (config.data.eval_fraction > 0) {
     data.eval = hold_out_by_prompt(data.train, config.data.eval_fraction, config.training.seed);
     if (data.train_reading.counts.shapes.contains("whole texts")) {

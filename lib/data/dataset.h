@@ -36,6 +36,8 @@ struct Dataset {
   std::optional<Reading> eval_reading;  ///< of `data.eval`
   std::vector<int64_t> leaked_rows;     ///< of `data.eval`, whose prompts are trained on too
   double seconds = 0;                   ///< that loading took
+  int64_t units = 0;                    ///< of a private run, counted before any row is dropped
+  bool hides_train = false;  ///< then describe() and summary() tell only that count of the training rows
   std::vector<std::shared_ptr<const char>> mappings;  ///< which the examples are views of
 
   /// What was read, dropped, cut and held out, for people.

@@ -17,6 +17,7 @@ struct Example {
   uint64_t prompt_key = 0;  ///< equal for equal prompts, however they are later cut
   /// Each answer's summed log-prob under the reference; empty until it is scored.
   std::vector<double> reference_logps;
+  int64_t unit = 0;  ///< in a private run, the number of the privacy unit that it belongs to
 
   [[nodiscard]] int64_t answer_tokens() const {
     int64_t count = 0;

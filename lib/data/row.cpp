@@ -248,8 +248,9 @@ bool is_used_column(std::string_view name, const Columns& columns) {
   const std::string plain = to_lower(trim(name));
   const auto is_it = [&](std::string_view each) { return !each.empty() && to_lower(trim(each)) == plain; };
   return suggests_prompt(plain) || std::ranges::any_of(kUsual, is_it) ||
-         std::ranges::any_of(std::array{columns.prompt, columns.chosen, columns.rejected, columns.system},
-                             is_it);
+         std::ranges::any_of(
+             std::array{columns.prompt, columns.chosen, columns.rejected, columns.system, columns.unit},
+             is_it);
 }
 
 std::string column_names(const Json& object) {
@@ -259,6 +260,24 @@ std::string column_names(const Json& object) {
     if (found.size() < kMostShown) found.push_back(excerpt(entry.key()));
   }
   return found.empty() ? "none" : fmt::to_string(fmt::join(found, ", "));
+}
+
+std::string unit_of(const Json& object, const std::string& column) {
+  const auto cell = find_cell(object, column);
+  if (!cell)
+    throw InputError("no column \"{}\" (found: {}); name yours in privacy.unit_column", column,
+                     column_names(object));
+  const Json& value = *cell->value;
+  std::string id(trim(value.is_string() ? value.get<std::string>() : value.dump()));
+  if (id.empty() || value.is_null() || value.is_structured())
+    throw InputError("column \"{}\", which is privacy.unit_column, must hold an id: a text or a number",
+                     column);
+  // pandas writes whole numbers as 17.0 once their column has had a gap.
+  const size_t point = id.find_first_not_of("-0123456789");
+  if (point != std::string::npos && point > 0 && id[point] == '.' &&
+      id.find_first_not_of('0', point + 1) == std::string::npos)
+    id.resize(point);
+  return id;
 }
 
 Row parse_row(const Json& object, const RowOptions& options, bool text_cells) {

@@ -27,6 +27,10 @@ std::string column_names(const Json& object);
 /// Whether parse_row() may look at a column of this name.
 bool is_used_column(std::string_view name, const Columns& columns);
 
+/// What a row has in the column of its privacy unit. Ids that differ only as files spell them are the same,
+/// since one person split in two would be protected less.
+std::string unit_of(const Json& object, const std::string& column);
+
 struct RowOptions {
   Columns columns;
   bool needs_pair = true;  ///< without it, only the chosen answer is kept

@@ -7,15 +7,32 @@
 
 namespace prefopt {
 
-/// Which examples make each step: a function of the seed and the step's number alone.
-class Sampler {
+/// Which examples make each step. Steps count from 1.
+class StepSampler {
+ public:
+  StepSampler() = default;
+  StepSampler(const StepSampler&) = delete;
+  StepSampler& operator=(const StepSampler&) = delete;
+  virtual ~StepSampler() = default;
+
+  /// The same whenever it is asked for, and on every rank.
+  virtual Batch step(int64_t number) = 0;
+  [[nodiscard]] virtual double epoch_at(int64_t number) const = 0;
+  /// Batches that hold every example of the steps after `done`, up to `last`, for the reference to score.
+  virtual std::vector<Batch> first_uses(int64_t done, int64_t last) = 0;
+};
+
+/// Epochs over the examples: a function of the seed and the step's number alone.
+class Sampler final : public StepSampler {
  public:
   Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed);
 
   /// An epoch's last step may be short.
   [[nodiscard]] int64_t steps_per_epoch() const;
-  /// Steps count from 1.
-  Batch step(int64_t number);
+  Batch step(int64_t number) override;
+  [[nodiscard]] double epoch_at(int64_t number) const override;
+  /// The first epoch's own steps, so that the first step's rewards are exactly zero.
+  std::vector<Batch> first_uses(int64_t done, int64_t last) override;
 
  private:
   std::span<Example> examples_;
@@ -28,5 +45,7 @@ class Sampler {
 
 /// Every example, in order.
 Batch batch_of(std::span<Example> examples);
+/// In order; the last may be short.
+std::vector<Batch> cut_into_rounds(BatchView examples, int64_t size);
 
 }  // namespace prefopt

@@ -91,7 +91,7 @@ TokenisedSource load_tokens(const SourceFiles& source, const Tokenising& setting
     std::error_code unreadable;
     return fs::is_regular_file(file.path(), unreadable);
   };
-  if (!settings.max_rows && std::ranges::all_of(source.files, can_be_read_twice)) {
+  if (!settings.max_rows && !settings.is_private && std::ranges::all_of(source.files, can_be_read_twice)) {
     const std::string key = key_of(source, settings, encoder);
     const fs::path path = cache_folder() / "tokens" / (key + ".tokens");
     if (auto entry = find_entry(path, key)) return std::move(*entry);

@@ -13,8 +13,8 @@ struct TokenisedSource {
 /// A source's examples from the cache, or else tokenised and put there. The key covers the files' bytes, the
 /// tokenizer, the template, the settings and the code that tokenises.
 ///
-/// Pipes and trials with `max_rows` are tokenised into memory, as is anything when the cache cannot be
-/// written.
+/// Pipes, private rows and trials with `max_rows` are tokenised into memory, as is anything when the cache
+/// cannot be written.
 TokenisedSource load_tokens(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,
                             int threads);
 

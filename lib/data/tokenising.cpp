@@ -26,9 +26,18 @@ struct Work {
   Cuts cuts{};
   std::optional<Drop> drop{};
   std::string columns_beside{};  ///< of a row that lacks a prompt and has a column that might be one
+  std::optional<uint64_t> unit{};
   std::string error{};
   bool fatal = false;
 };
+
+/// Its message tells nothing of what the rows hold.
+class DiscreetError : public InputError {
+ public:
+  using InputError::InputError;
+};
+constexpr const char* kWithheld =
+    "a private run does not quote its rows, so run `prefopt inspect` for the cause";
 
 bool has_identical_answers(const Encoded& example) {
   return example.answers.size() == 2 && example.answers[0] == example.answers[1];
@@ -65,7 +74,7 @@ class Tokeniser {
           "one; name it as in data.columns={{prompt: q, chosen: a, rejected: b}}",
           source.files.front().name, promptless_columns_, promptless_rows_, counts_.rows);
     }
-    return {std::move(counts_), std::move(skipped_)};
+    return {std::move(counts_), std::move(skipped_), std::move(units_)};
   }
 
  private:
@@ -98,19 +107,25 @@ class Tokeniser {
       } catch (const InputError& error) {
         work.drop = Drop::malformed;
         work.error = error.what();
-        work.fatal = dynamic_cast<const UnusableTokenizer*>(&error) != nullptr;
+        work.fatal |= dynamic_cast<const UnusableTokenizer*>(&error) != nullptr;
         for (size_t seen = stop; (work.fatal || !settings_.skips_bad_rows) && index < seen;)
           stop.compare_exchange_weak(seen, index);
       }
     });
     for (Work& work : block) take(name, work);
-    if (since_notice_.seconds() < 10) return;
+    if (since_notice_.seconds() < 10 || settings_.hides_rows) return;
     notice(fmt::format("{}: {} rows tokenised", name, counts_.rows));
     since_notice_ = {};
   }
 
   std::optional<Drop> convert(Work& work) const {
     const Json object = work.record.parse();
+    if (const std::string& column = settings_.row.columns.unit; !column.empty() && object.is_object()) {
+      work.fatal = true;  // Skipping such rows would hide a wrong name.
+      const std::string id = unit_of(object, column);
+      work.unit = fingerprint(std::as_bytes(std::span(id)));
+      work.fatal = false;
+    }
     const Row row = parse_row(object, settings_.row, text_cells_);
     if (row.lacks_prompt && object.size() > row.answers.size()) work.columns_beside = column_names(object);
     work.shape = row.shape;
@@ -134,6 +149,7 @@ class Tokeniser {
     if (counts_.shapes.contains("text")) {
       work.drop = Drop::malformed;
       work.error = kCause;
+      work.fatal = settings_.is_private;
     } else if (first_whole_text_.empty()) {
       first_whole_text_ = name + work.record.place;
     }
@@ -142,12 +158,15 @@ class Tokeniser {
   void take(const std::string& name, Work& work) {
     const int64_t row = ++counts_.rows;
     check_prompt_column(name, work);
+    if (work.unit) units_.emplace_back(row, *work.unit);
     if (work.drop == Drop::malformed) {
       const std::string message = fmt::format("{}{}: {}", name, work.record.place, work.error);
-      if (work.fatal) throw InputError("{}", message);
+      if (work.fatal) throw DiscreetError("{}", message);
+      if (!settings_.skips_bad_rows && settings_.hides_rows)
+        throw DiscreetError("{}{}: this row cannot be used; {}", name, work.record.place, kWithheld);
       if (!settings_.skips_bad_rows)
         throw InputError("{}{}", message, row == 1 ? "" : " (data.on_bad_row=skip leaves such rows out)");
-      if (skipped_.size() < kMostSkipsShown) skipped_.push_back(message);
+      if (skipped_.size() < kMostSkipsShown && !settings_.hides_rows) skipped_.push_back(message);
     } else {
       ++counts_.shapes[work.shape];
     }
@@ -171,6 +190,7 @@ class Tokeniser {
   bool text_cells_ = false;
   Counts counts_;
   std::vector<std::string> skipped_;
+  std::vector<std::pair<int64_t, uint64_t>> units_;
   int64_t promptless_rows_ = 0;
   std::string promptless_columns_;
   std::string first_whole_text_;  ///< its place
@@ -181,16 +201,28 @@ class Tokeniser {
 
 void Tokenising::describe_to(Digest& digest) const {
   // Bound by name, so that a field which is added cannot be forgotten here.
-  const auto& [options, rows, length, prompt_length, skips] = *this;
+  const auto& [options, rows, length, prompt_length, skips, never_cached, hidden] = *this;
   const auto& [columns, needs_pair, as_chat] = options;
-  const auto& [prompt, chosen, rejected, system, no_prompt] = columns;
-  digest.add_field(dump_json({prompt, chosen, rejected, system, no_prompt, needs_pair, as_chat,
-                              rows.value_or(0), length, prompt_length.value_or(0), skips}));
+  const auto& [prompt, chosen, rejected, system, unit, no_prompt] = columns;
+  digest.add_field(
+      dump_json({prompt, chosen, rejected, system, unit, no_prompt, needs_pair, as_chat, rows.value_or(0),
+                 length, prompt_length.value_or(0), skips, never_cached, hidden}));
 }
 
 TokenisingReport tokenise(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,
                           int threads, TokenWriter& out) {
-  return Tokeniser(settings, encoder, threads, out).read(source);
+  try {
+    return Tokeniser(settings, encoder, threads, out).read(source);
+  } catch (const DiscreetError&) {
+    throw;
+  } catch (const InputError&) {
+    if (!settings.hides_rows) throw;
+    for (const DataFile& file : source.files) {
+      if (!is_pipe(file.path()))
+        static_cast<void>(File(file.path(), File::Mode::read).size());  // throws if it is missing
+    }
+    throw InputError("{} cannot be read as rows; {}", source.description, kWithheld);
+  }
 }
 
 }  // namespace prefopt

@@ -16,6 +16,8 @@ struct Tokenising {
   int64_t max_length = 0;
   std::optional<int64_t> max_prompt_length;
   bool skips_bad_rows = false;
+  bool is_private = false;  ///< then nothing is cached, and no row decides what becomes of another
+  bool hides_rows = false;  ///< then no message quotes or counts them
 
   void describe_to(Digest& digest) const;
 };
@@ -24,8 +26,10 @@ struct Tokenising {
 struct TokenisingReport {
   Counts counts;
   std::vector<std::string> skipped;  ///< the place and cause of the first few malformed rows
+  /// With a unit column: a fingerprint of the unit of each row that can be parsed, by the row's number.
+  std::vector<std::pair<int64_t, uint64_t>> units;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TokenisingReport, counts, skipped)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TokenisingReport, counts, skipped, units)
 };
 
 /// Reads the files as a stream, and on all threads checks, encodes and truncates each row. Adds those that

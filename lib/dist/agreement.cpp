@@ -7,9 +7,7 @@
 namespace prefopt {
 
 void require_agreement(Group& group, const Json& facts) {
-  Digest digest;
-  digest.add_bytes(dump_json(facts));
-  const std::vector<Json> digests = group.gather(digest.hex());
+  const std::vector<Json> digests = group.gather(digest_of(dump_json(facts)));
   const auto usual = std::ranges::max_element(
       digests, {}, [&](const Json& one) { return std::ranges::count(digests, one); });
   const auto odd = std::ranges::find_if(digests, [&](const Json& one) { return one != *usual; });

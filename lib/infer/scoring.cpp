@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/progress.h"
+#include "data/sampler.h"
 #include "objective/tally.h"
 
 namespace prefopt {
@@ -30,13 +31,8 @@ void record_reference(Group& group, const std::vector<at::Tensor>& parts, const 
 
 std::vector<Batch> Scorer::rounds_of(BatchView examples) const {
   // Enough that no rank idles and a small step does not make for short streams.
-  const int64_t size =
-      round_up(std::max<int64_t>(collator.limits.effective, 8 * int64_t{group.size()}), group.size());
-  std::vector<Batch> rounds;
-  for (int64_t first = 0; first < std::ssize(examples); first += size)
-    rounds.emplace_back(examples.begin() + first,
-                        examples.begin() + std::min(first + size, std::ssize(examples)));
-  return rounds;
+  return cut_into_rounds(
+      examples, round_up(std::max(collator.limits.effective, 8 * int64_t{group.size()}), group.size()));
 }
 
 void Scorer::score_reference(std::span<const Batch> rounds) const {
@@ -47,7 +43,8 @@ void Scorer::score_reference(std::span<const Batch> rounds) const {
     total += std::ssize(round);
     done += std::ranges::count_if(round, is_scored);
   }
-  Progress progress("scoring the reference", total, Progress::Unit::count, done);
+  std::optional<Progress> progress;
+  if (!hides_data) progress.emplace("scoring the reference", total, Progress::Unit::count, done);
   for (Batch round : rounds) {
     std::erase_if(round, is_scored);
     if (round.empty()) continue;
@@ -56,7 +53,7 @@ void Scorer::score_reference(std::span<const Batch> rounds) const {
     for (const BatchView batch : collator.cut(shares[group.rank()]))
       scores.push_back(decoder.score(bare_tensors(collator, batch, decoder.device())));
     record_reference(group, scores, shares);
-    progress.advance_to(done += std::ssize(round));
+    if (progress) progress->advance_to(done += std::ssize(round));
     after_round();
   }
 }

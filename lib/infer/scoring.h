@@ -18,6 +18,7 @@ struct Scorer {
   Group& group;
   /// Called by every rank after each round. It may throw.
   std::function<void()> after_round = [] {};
+  bool hides_data = false;  ///< then the reference's progress is not shown, since it counts the secret draws
 
   /// Records the decoder's present scores as the reference of the examples that have none. Before the first
   /// update the policy is the reference, so no second copy of the weights is ever needed.

@@ -32,6 +32,7 @@ LayerContext Decoder::context_for(const StreamTensors& stream, bool training) co
                                   : ops::sequence_attention(stream.sequences, heads);
   }
   if (training) context.row_keys = stream.row_keys;
+  context.unit_rows = stream.unit_rows;
   return context;
 }
 

@@ -111,7 +111,7 @@ at::Tensor Layer::backward(const at::Tensor& d_output, LayerActivations kept,
                            const LayerContext& context) const {
   if (!kept.qkv.defined()) kept = activate({kept.input, {}}, context);
   const auto through = [&](const ops::Projection& projection, const at::Tensor& d_out, const at::Tensor& x) {
-    return ops::linear_backward(kernels_, d_out, x, projection, context.row_keys);
+    return ops::linear_backward(kernels_, d_out, x, projection, context.row_keys, context.unit_rows);
   };
 
   const at::Tensor& gate_up = kept.gate_up;

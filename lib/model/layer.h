@@ -22,7 +22,8 @@ struct Residual {
 struct LayerContext {
   std::array<ops::Angles, 2> angles;
   std::array<std::unique_ptr<const ops::Attention>, 2> attention;
-  at::Tensor row_keys;  ///< for dropout; undefined outside training
+  at::Tensor row_keys;             ///< for dropout; undefined outside training
+  std::vector<int64_t> unit_rows;  ///< as StreamTensors has them
 };
 
 /// What a layer's backward needs. Norms and SwiGLU are cheap, so their outputs are recomputed and never kept.

@@ -102,8 +102,9 @@ std::string StreamTensors::describe() const {
   return text;
 }
 
-StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight) {
-  const Stream stream = collator.collate(batch);
+StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight,
+                           uint64_t salt) {
+  const Stream stream = collator.collate(batch, salt);
   StreamTensors tensors(collator.measure(batch), stream.columns, device);
   tensors.fill(stream, weight);
   return tensors;

@@ -23,6 +23,8 @@ class StreamTensors {
 
   Shape shape;
   std::vector<Sequence> sequences;  ///< on the host, those of the padding included
+  /// Where the stream holds several privacy units, how many consecutive rows each has.
+  std::vector<int64_t> unit_rows;
 
   at::Tensor tokens;       ///< [rows]
   at::Tensor positions;    ///< [rows]
@@ -42,6 +44,7 @@ class StreamTensors {
 };
 
 /// A batch's stream with no padding.
-StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight = 1);
+StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight = 1,
+                           uint64_t salt = 0);
 
 }  // namespace prefopt

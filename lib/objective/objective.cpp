@@ -35,6 +35,10 @@ int64_t Objective::divisor(BatchView step) const {
   return on_pairs_ ? std::ssize(step) : Collator{.score_prompt = scores_prompt_}.measure(step).scored;
 }
 
+void Objective::weigh_rows_alone(const StreamTensors& stream) const {
+  if (!on_pairs_) stream.weights.div_(stream.counts.sum(1));
+}
+
 Losses Objective::evaluate(const at::Tensor& scores, const StreamTensors& stream) const {
   const auto column = [&](int64_t index) -> Scored {
     if (index >= scores.size(1)) return {};

@@ -29,6 +29,9 @@ class Objective {
 
   /// What the summed loss of a whole step is divided by: its pairs, or for SFT its scored tokens.
   [[nodiscard]] int64_t divisor(BatchView step) const;
+  /// In place of that, where no row's loss may depend on another row: SFT's becomes the mean over its own
+  /// tokens.
+  void weigh_rows_alone(const StreamTensors& stream) const;
   /// `scores` is the decoder's table for `stream`.
   [[nodiscard]] Losses evaluate(const at::Tensor& scores, const StreamTensors& stream) const;
   [[nodiscard]] Result differentiate(const at::Tensor& scores, const StreamTensors& stream) const;

@@ -12,11 +12,6 @@
 namespace prefopt::ops {
 namespace {
 
-/// The unit of work of a thread. It is fixed, so that the norm does not depend on the thread count.
-constexpr int64_t kBlock = 1 << 16;
-/// The twins work in pieces too, or their temporaries would be as large as the model.
-constexpr int64_t kPlainPiece = 1 << 22;
-
 at::Tensor plain_norm(const at::Tensor& gradient) {
   at::Tensor squares = gradient.new_zeros({}, at::kDouble);
   for (const at::Tensor& piece : gradient.split(kPlainPiece)) squares += piece.to(at::kDouble).square().sum();
@@ -41,20 +36,17 @@ void plain_update(const AdamWState& state, const AdamWStep& step) {
 at::Tensor cpu_norm(const at::Tensor& gradient) {
   const float* values = cpu::Rows(gradient)[0];
   const int64_t size = gradient.numel();
-  std::vector<double> sums(divide_up(size, kBlock));
-  cpu::for_each(std::ssize(sums), kBlock, [&](int64_t block) {
-    sums[block] = cpu::sum_of_squares(values + block * kBlock, std::min(kBlock, size - block * kBlock));
+  std::vector<double> sums(divide_up(size, cpu::kBlock));
+  cpu::for_blocks(size, [&](int64_t at, int64_t count) {
+    sums[at / cpu::kBlock] = cpu::sum_of_squares(values + at, count);
   });
   return gradient.new_full({}, std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0)), at::kDouble);
 }
 
 void cpu_update(const AdamWState& state, const AdamWStep& step) {
   const cpu::Rows weight(state.weight), gradient(state.gradient), first(state.first), second(state.second);
-  const int64_t size = state.weight.numel();
-  cpu::for_each(divide_up(size, kBlock), kBlock, [&](int64_t block) {
-    const int64_t at = block * kBlock;
-    cpu::adamw(weight[0] + at, gradient[0] + at, first[0] + at, second[0] + at, std::min(kBlock, size - at),
-               step);
+  cpu::for_blocks(state.weight.numel(), [&](int64_t at, int64_t count) {
+    cpu::adamw(weight[0] + at, gradient[0] + at, first[0] + at, second[0] + at, count, step);
   });
   if (state.copy.defined()) state.copy.copy_(state.weight);
 }

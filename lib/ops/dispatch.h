@@ -9,6 +9,9 @@
 // What every op's twin and dispatch need.
 namespace prefopt::ops {
 
+/// Twins work on flat buffers in pieces, or their temporaries would be as large as the model.
+inline constexpr int64_t kPlainPiece = 1 << 22;
+
 /// Arithmetic is float32 at least, whatever the storage.
 inline at::ScalarType wide_type(const at::Tensor& tensor) {
   return c10::promoteTypes(tensor.scalar_type(), at::kFloat);

@@ -31,6 +31,16 @@ at::Tensor outputs_of(const at::Tensor& out, const LowRank& update) {
   return out.narrow(1, update.first_output, update.up.value.size(0));
 }
 
+void add_gradient(Kernels kernels, const Weight& weight, const at::Tensor& d_out, const at::Tensor& x,
+                  std::span<const int64_t> unit_rows) {
+  if (unit_rows.empty()) matmul_into(kernels, weight.gradient, d_out.t(), x, true);
+  for (int64_t unit = 0, first = 0; const int64_t rows : unit_rows) {
+    matmul_into(kernels, weight.gradient_of(unit++), d_out.narrow(0, first, rows).t(),
+                x.narrow(0, first, rows), true);
+    first += rows;
+  }
+}
+
 }  // namespace
 
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
@@ -65,7 +75,10 @@ at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projec
 }
 
 at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x,
-                           const Projection& projection, const at::Tensor& row_keys) {
+                           const Projection& projection, const at::Tensor& row_keys,
+                           std::span<const int64_t> unit_rows) {
+  TORCH_CHECK(unit_rows.empty() || !projection.weight.gradient.defined(),
+              "only LoRA keeps several units apart");
   if (projection.weight.gradient.defined())
     matmul_into(kernels, projection.weight.gradient, d_out.t(), x, true);
   if (projection.bias.gradient.defined())
@@ -75,8 +88,8 @@ at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::T
     const at::Tensor input = thinned(kernels, x, update, row_keys);
     const at::Tensor d_outputs = outputs_of(d_out, update);
     const at::Tensor d_bottleneck = product(kernels, d_outputs, update.up.value).mul_(update.scale);
-    matmul_into(kernels, update.up.gradient, d_outputs.t(), bottleneck(kernels, input, update), true);
-    matmul_into(kernels, update.down.gradient, d_bottleneck.t(), input, true);
+    add_gradient(kernels, update.up, d_outputs, bottleneck(kernels, input, update), unit_rows);
+    add_gradient(kernels, update.down, d_bottleneck, input, unit_rows);
     if (input.is_same(x)) {
       matmul_into(kernels, d_x, d_bottleneck, update.down.value, true);
     } else {

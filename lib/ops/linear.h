@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "ops/dropout_mask.h"
@@ -35,9 +36,12 @@ struct Projection {
 at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
                   const at::Tensor& row_keys = {});
 
-/// Returns the gradient of `x`, and adds the projection's own to its sinks with no temporary.
+/// Returns the gradient of `x`, and adds the projection's own to its sinks with no temporary. Given
+/// `unit_rows`, the counts of consecutive rows that belong to each privacy unit, each has its own sinks for
+/// LoRA.
 at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x,
-                           const Projection& projection, const at::Tensor& row_keys = {});
+                           const Projection& projection, const at::Tensor& row_keys = {},
+                           std::span<const int64_t> unit_rows = {});
 
 /// The operations per second of a large GEMM on that device, measured in about a tenth of a second.
 double measure_gemm_rate(const at::TensorOptions& options);

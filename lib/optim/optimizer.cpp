@@ -9,8 +9,12 @@
 
 namespace prefopt {
 
-Optimizer::Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels)
-    : training_(training), parameters_(parameters), kernels_(kernels) {
+Optimizer::Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels,
+                     bool is_private)
+    : training_(training),
+      parameters_(parameters),
+      kernels_(kernels),
+      clip_norm_(training.max_grad_norm.value_or(is_private ? 0 : 1)) {
   if (training.optimizer != "adamw") return;
   first_moments_ = flat_zeros(parameters.partition().shard_size(), parameters.values().options());
   second_moments_ = flat_zeros(parameters.partition().shard_size(), parameters.values().options());

@@ -11,14 +11,15 @@ namespace prefopt {
 /// AdamW or plain SGD over this rank's slices of the flat buffers, with clipping by the global norm.
 class Optimizer {
  public:
-  Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels);
+  Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels,
+            bool is_private = false);
 
   /// That a rank takes for so many weights, their copy, their gradients and the optimizer's state.
   static int64_t state_bytes(const TrainingConfig& training, at::ScalarType arithmetic,
                              const Partition& partition);
 
   /// 0 if clipping is off.
-  [[nodiscard]] double clip_norm() const { return training_.max_grad_norm.value_or(1.0); }
+  [[nodiscard]] double clip_norm() const { return clip_norm_; }
   /// Of this rank's slices: a scalar on the device.
   [[nodiscard]] at::Tensor gradient_norm() const;
 
@@ -36,6 +37,7 @@ class Optimizer {
   TrainingConfig training_;
   const Parameters& parameters_;
   ops::Kernels kernels_;
+  double clip_norm_;
   at::Tensor first_moments_;  ///< undefined for SGD
   at::Tensor second_moments_;
   int64_t updates_ = 0;

@@ -26,6 +26,16 @@ int64_t Layout::parameter_count() const {
   return count;
 }
 
+std::vector<std::pair<int64_t, int64_t>> Layout::filled() const {
+  std::vector<std::pair<int64_t, int64_t>> stretches;
+  for (const Parameter& parameter : parameters_) {
+    if (stretches.empty() || stretches.back().second != parameter.offset)
+      stretches.emplace_back(parameter.offset, parameter.offset);
+    stretches.back().second += parameter.size();
+  }
+  return stretches;
+}
+
 std::vector<Span> Layout::spans() const {
   std::vector<Span> spans;
   for (const Parameter& parameter : parameters_) {

@@ -45,6 +45,8 @@ class Layout {
   [[nodiscard]] int64_t size() const { return size_; }
   /// Without the gaps.
   [[nodiscard]] int64_t parameter_count() const;
+  /// The stretches `[begin, end)` between the gaps.
+  [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> filled() const;
   /// The whole buffer, cut where weight decay starts or stops applying.
   [[nodiscard]] std::vector<Span> spans() const;
 

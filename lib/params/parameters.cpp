@@ -31,6 +31,10 @@ Parameters::Parameters(Layout layout, const at::TensorOptions& arithmetic, Use u
   values_ = flat_zeros(copy_.defined() ? partition_.shard_size() : partition_.size(), gradients_.options());
 }
 
+void Parameters::keep_gradients_by_unit(int64_t units) {
+  unit_gradients_ = flat_zeros(units * partition_.size(), gradients_.options()).view({units, -1});
+}
+
 void Parameters::assign(const Parameter& parameter,
                         const std::function<void(const at::Tensor&)>& fill) const {
   const bool is_whole = partition_.is_whole(values_);
@@ -57,6 +61,8 @@ Weight Parameters::joined(const std::string& first, const std::string& last) con
   const auto view = [&](const at::Tensor& flat) {
     return flat.slice(0, begin->offset, end->offset + end->size()).view(shape);
   };
+  if (unit_gradients_.defined())
+    return {view(working()), view(unit_gradients_[0]), unit_gradients_.stride(0)};
   return {view(working()), gradients_.defined() ? view(gradients_) : gradients_};
 }
 

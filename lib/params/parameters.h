@@ -17,6 +17,15 @@ at::Tensor flat_zeros(int64_t size, const at::TensorOptions& options);
 struct Weight {
   at::Tensor value;     ///< in the type of the arithmetic
   at::Tensor gradient;  ///< float32; undefined for a frozen weight
+  /// In a private run `gradient` is the first privacy unit's sink, and each other's lies this far after the
+  /// last.
+  int64_t unit_stride = 0;
+
+  [[nodiscard]] at::Tensor gradient_of(int64_t unit) const {
+    return unit == 0 ? gradient
+                     : gradient.as_strided(gradient.sizes(), gradient.strides(),
+                                           gradient.storage_offset() + unit * unit_stride);
+  }
 };
 
 /// A model's weights and gradients, as flat buffers with named views. Master weights and gradients are
@@ -40,6 +49,12 @@ class Parameters {
   /// What the arithmetic reads, which is always whole.
   [[nodiscard]] const at::Tensor& working() const { return copy_.defined() ? copy_ : values_; }
 
+  /// Gives the weights that are looked up from now on a sink for each of so many privacy units, in place of
+  /// gradients().
+  void keep_gradients_by_unit(int64_t units);
+  /// [units, flat]; undefined unless they are kept.
+  [[nodiscard]] const at::Tensor& unit_gradients() const { return unit_gradients_; }
+
   /// Sets one parameter, by having `fill` write a contiguous tensor of its shape.
   void assign(const Parameter& parameter, const std::function<void(const at::Tensor&)>& fill) const;
   /// One parameter's master weights, which must be whole.
@@ -57,6 +72,7 @@ class Parameters {
   Partition partition_;
   at::Tensor values_;
   at::Tensor gradients_;
+  at::Tensor unit_gradients_;
   at::Tensor copy_;
 };
 

@@ -9,10 +9,10 @@
 
 namespace prefopt {
 
-CheckpointHook::CheckpointHook(const OutputConfig& output, RunFolder& folder, Group& group,
-                               const RunState& state, const Dataset& data, Manifest manifest,
-                               double seconds_between)
-    : output_(output),
+CheckpointHook::CheckpointHook(const Config& config, RunFolder& folder, Group& group, const RunState& state,
+                               const Dataset& data, Manifest manifest, double seconds_between)
+    : output_(config.output),
+      keeps_references_(!config.privacy.is_enabled()),
       folder_(folder),
       group_(group),
       state_(state),
@@ -34,7 +34,9 @@ int64_t CheckpointHook::bytes_needed() const {
          int64_t{sizeof(float)};
 }
 
-std::pair<int64_t, int64_t> CheckpointHook::progress() const { return {state_.step, count_scored(data_)}; }
+std::pair<int64_t, int64_t> CheckpointHook::progress() const {
+  return {state_.step, keeps_references_ ? count_scored(data_) : 0};
+}
 
 void CheckpointHook::on_step(const StepReport& report) {
   if (report.is_hopeless) return;
@@ -65,16 +67,15 @@ void CheckpointHook::save() {
   folder_.sync_metrics();
   Manifest manifest = manifest_;
   manifest.state = state_;
-  manifest.references = fmt::format("reference/scores-{}.safetensors", now.second);
+  if (keeps_references_) manifest.references = fmt::format("reference/scores-{}.safetensors", now.second);
   const std::string references = manifest.references;
   CheckpointWriter writer(folder_.checkpoints(), group_, std::move(manifest));
-  if (group_.leads()) writer.add_file(references, serialize_references(data_));
+  if (group_.leads() && keeps_references_) writer.add_file(references, serialize_references(data_));
   if (state_.step > 0) {
     writer.add_weights(*parameters_);
     writer.add_moments(*parameters_, optimizer_->moments());
-    for (const auto& [name, content] : files_) {
-      if (group_.leads()) writer.add_file(name, content);
-    }
+    for (const auto& [name, content] : group_.leads() ? with_ledger(files_, folder_.path()) : SmallFiles())
+      writer.add_file(name, content);
   }
   writer.commit(output_.keep_checkpoints);
   notice(fmt::format("checkpoint: {} ({:.1f} s)", folder_.checkpoints().path(state_.step).string(),

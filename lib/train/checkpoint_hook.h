@@ -15,7 +15,7 @@ class CheckpointHook final : public Hook {
   static constexpr double kSecondsBetween = 30 * 60;
 
   /// `manifest` has what is the same in every checkpoint of the run.
-  CheckpointHook(const OutputConfig& output, RunFolder& folder, Group& group, const RunState& state,
+  CheckpointHook(const Config& config, RunFolder& folder, Group& group, const RunState& state,
                  const Dataset& data, Manifest manifest, double seconds_between = kSecondsBetween);
 
   /// Before the first step, until when a checkpoint holds only the reference's scores. `files` make a model
@@ -36,6 +36,7 @@ class CheckpointHook final : public Hook {
   void save();
 
   const OutputConfig& output_;
+  bool keeps_references_;  ///< not in a private run, where they would show the rows and the secret draws
   RunFolder& folder_;
   Group& group_;
   const RunState& state_;

@@ -1,6 +1,5 @@
 #include "train/evaluation_hook.h"
 
-#include "base/arithmetic.h"
 #include "base/progress.h"
 #include "infer/scoring.h"
 
@@ -12,7 +11,7 @@ EvaluationHook::EvaluationHook(MetricsFile& file, std::optional<int64_t> every, 
 
 void EvaluationHook::run_if_due() {
   const int64_t step = state_.step;
-  if (step == 0 || (every_ && step % *every_ == 0 && step < trainer_.schedule.steps)) run();
+  if (step == 0 || (every_ && step % *every_ == 0 && step < trainer_.last_step)) run();
 }
 
 void EvaluationHook::run() {
@@ -29,7 +28,7 @@ void EvaluationHook::run() {
   }
   state_.evaluated_step = step;
   if (step == 0) state_.first_evaluation = state_.latest_evaluation;
-  Json line{{"step", step}, {"epoch", ratio(step, trainer_.sampler.steps_per_epoch())}};
+  Json line{{"step", step}, {"epoch", trainer_.sampler.epoch_at(step)}};
   line.update(state_.latest_evaluation);
   file_.append(line);
   notice(text);

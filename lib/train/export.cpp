@@ -154,8 +154,9 @@ std::string export_folder(const ExportRequest& request) {
       throw InputError("{} is a whole model, so --merge and --base have no effect; remove them", source);
     const StoredWeights files(model.source, model.spec.layout(), Weights::model);
     const StoredType type = type_for(files);
-    write_folder(partial, out, model_files(model, tokenizer_files(model.source), type), model.spec.layout(),
-                 std::cref(files), Weights::model, type);
+    write_folder(partial, out,
+                 model_files(model, with_ledger(tokenizer_files(model.source), model.source.folder()), type),
+                 model.spec.layout(), std::cref(files), Weights::model, type);
     return done("the model", type);
   }
 
@@ -164,7 +165,8 @@ std::string export_folder(const ExportRequest& request) {
   const AdapterSpec spec = folder.spec_for(base.spec);
   const StoredWeights factors(folder.source, spec.layout(), Weights::adapter);
   // The adapter's own has the template that it was trained with.
-  SmallFiles tokenizer = tokenizer_files(has_tokenizer(folder.source) ? folder.source : base.source);
+  SmallFiles tokenizer = with_ledger(
+      tokenizer_files(has_tokenizer(folder.source) ? folder.source : base.source), folder.source.folder());
   if (!request.merge) {
     write_folder(partial, out, adapter_files(spec, base, folder.base_fingerprint, std::move(tokenizer)),
                  spec.layout(), std::cref(factors), Weights::adapter, type_for(factors));

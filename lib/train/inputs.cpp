@@ -53,6 +53,9 @@ void check_reference(const ModelFolder& reference, const Tokenizer& ours, const 
     if (!used[id] ||
         (id < reference.spec.vocabulary && (!theirs || theirs->decode({&id, 1}) == ours.decode({&id, 1}))))
       continue;
+    if (data.hides_train)
+      throw InputError("model.reference: {} lacks a token of the data; name a model with the same tokenizer",
+                       reference.source.name());
     throw InputError(
         "model.reference: {} does not have the token {} (\"{}\") of the data; name a model with the same "
         "tokenizer",

@@ -22,7 +22,7 @@ class LoggingHook final : public Hook {
   [[nodiscard]] double peak_flops() const { return peak_flops_; }
 
  private:
-  [[nodiscard]] Json line_of(const StepReport& report) const;
+  [[nodiscard]] Json metrics_of(const StepReport::Detail& step) const;
 
   MetricsFile& file_;
   int64_t every_;

@@ -10,26 +10,33 @@
 #include "objective/objective.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
+#include "train/gradient_source.h"
 #include "train/run_state.h"
-#include "train/step_runner.h"
 
 namespace prefopt {
 
 /// What one step did, over all ranks.
 struct StepReport {
+  /// All of that which depends on the data.
+  struct Detail {
+    BatchView examples;
+    double gradient_norm = 0;  ///< before clipping
+    RowCounts rows;
+    double imbalance = 0;    ///< by how much the dearest share's cost is above the mean
+    int64_t peak_bytes = 0;  ///< of the rank with the most
+    double seconds = 0;
+    double wait_seconds =
+        0;  ///< of those, that a rank spent on average in collectives with nothing else to do
+  };
+
   int64_t step;  ///< from 1
   bool is_last;
   bool is_hopeless = false;  ///< the run fails after it
   bool skipped;              ///< its loss or gradient was not finite, and the weights are as they were
   double epoch;
   double learning_rate;
-  double gradient_norm;  ///< before clipping
-  Json metrics;          ///< the objective's
-  BatchView examples;
-  RowCounts rows;
-  int64_t peak_bytes;  ///< of the rank with the most
-  double seconds;
-  double wait_seconds;  ///< of those, that a rank spent on average in collectives with nothing else to do
+  Json metrics;                  ///< the GradientSource's
+  std::optional<Detail> detail;  ///< absent in a private run
 };
 
 /// Logging, evaluation and saving, which are the same for every objective. Every rank calls each.
@@ -52,11 +59,11 @@ class Hook {
 /// The parts that the loop is handed.
 struct Trainer {
   Group& group;
-  Sampler& sampler;
+  StepSampler& sampler;
   const Collator& collator;
   const Decoder& decoder;
   const Objective& objective;
-  StepRunner& runner;
+  GradientSource& runner;
   Reducer& reducer;
   Optimizer& optimizer;
   const Schedule& schedule;
@@ -64,9 +71,12 @@ struct Trainer {
   const Decoder* reference;
   /// For long passes to call between their rounds. It may throw Stopped.
   std::function<void()> pause = [] {};
+  int64_t last_step = schedule.steps;
+  /// Then the hooks and the state learn nothing of a step that depends on the data.
+  bool hides_data = false;
 };
 
-/// Trains from `state` to the schedule's last step. Three skipped steps in a row, or a run of nothing else,
+/// Trains from `state` to the last step. Three skipped steps in a row, or a run of nothing else,
 /// are a RunError.
 void run_loop(const Trainer& trainer, RunState& state, std::span<Hook* const> hooks);
 

@@ -1,7 +1,9 @@
 #include "train/model_folder.h"
 
+#include "base/text_file.h"
 #include "config/config_file.h"
 #include "model/peft_config.h"
+#include "privacy/ledger.h"
 
 namespace prefopt {
 namespace {
@@ -52,6 +54,11 @@ AdapterFolder::AdapterFolder(const std::string& name)
 
 AdapterSpec AdapterFolder::spec_for(const ModelSpec& model) const {
   return in_json_file(source.folder() / kAdapterConfig, [&] { return parse_peft_config(config, model); });
+}
+
+SmallFiles with_ledger(SmallFiles files, const fs::path& folder) {
+  if (fs::exists(folder / kLedger)) files[kLedger] = read_text(folder / kLedger, size_t{1} << 24);
+  return files;
 }
 
 SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type) {

@@ -39,6 +39,9 @@ struct AdapterFolder {
 /// Contents by file name.
 using SmallFiles = std::map<std::string, std::string>;
 
+/// With the `privacy.json` of that folder, if it has one, so that the promise travels with the weights.
+SmallFiles with_ledger(SmallFiles files, const fs::path& folder);
+
 /// All but the weights of a folder that transformers loads as it is.
 SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type);
 /// The same for PEFT.

@@ -19,6 +19,8 @@ struct Policy {
 
   [[nodiscard]] const Parameters& trained() const { return adapter ? adapter->parameters : base; }
 
+  [[nodiscard]] Parameters& trained() { return adapter ? adapter->parameters : base; }
+
   Parameters base;
   std::optional<Adapter> adapter;
   StoredType saved_type = kFloat32;

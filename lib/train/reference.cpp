@@ -19,13 +19,12 @@ Parameters load_frozen(const ModelSpec& spec, const WeightFiles& files, const op
 
 }  // namespace
 
-void score_run(Scorer scorer, Sampler& sampler, int64_t steps, RunState& state) {
+void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState& state) {
   Stopwatch stopwatch;
-  std::vector<Batch> rounds;
-  for (int64_t step = 1; step <= std::min(steps, sampler.steps_per_epoch()); ++step)
-    rounds.push_back(sampler.step(step));
+  if (scorer.hides_data) notice("scoring the reference");
+  const std::vector<Batch> rounds = sampler.first_uses(state.step, last_step);
   scorer.after_round = [&, pause = scorer.after_round] {
-    state.reference_seconds += stopwatch.seconds();
+    if (!scorer.hides_data) state.reference_seconds += stopwatch.seconds();
     pause();
     stopwatch = {};
   };

@@ -7,9 +7,8 @@
 
 namespace prefopt {
 
-/// Scores only what a run of so many steps will use, dealt and cut as its first epoch will be, so that the
-/// first step's rewards are zero. Adds the time to `state`.
-void score_run(Scorer scorer, Sampler& sampler, int64_t steps, RunState& state);
+/// Scores only what the steps after `state`, up to `last_step`, will use. Adds the time to `state`.
+void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState& state);
 
 /// `model.reference`, loaded.
 class OtherReference {

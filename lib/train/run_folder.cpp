@@ -11,6 +11,7 @@
 #include "base/progress.h"
 #include "config/batch_size.h"
 #include "config/config_file.h"
+#include "privacy/ledger.h"
 
 namespace prefopt {
 namespace {
@@ -58,6 +59,12 @@ RunFolder::RunFolder(const Config& config, Group& group)
     if (group.leads() && !is_finished()) {
       check_writable();
       refuse_inputs_inside();
+      if (!config.privacy.is_enabled() && fs::exists(ledger_path())) {
+        throw InputError(
+            "{} has the ledger of a private run, which is never reset, and this run is not private; choose "
+            "another output.dir",
+            path_.string());
+      }
       if (state_ != State::empty || owned_) lock();
     }
   } catch (const fs::filesystem_error& error) {
@@ -237,6 +244,7 @@ void RunFolder::finish(Json summary) const {
   write_file_atomically(path_ / kSummary, dump_json(summary, 2) + "\n");
 }
 
+fs::path RunFolder::ledger_path() const { return path_ / kLedger; }
 fs::path RunFolder::metrics_path() const { return path_ / kMetrics; }
 fs::path RunFolder::result_path() const { return path_ / (config_.trains_adapter() ? kAdapter : kModel); }
 fs::path RunFolder::partial_result_path() const { return path_ / kPartialModel; }

@@ -36,6 +36,8 @@ class RunFolder {
   void finish(Json summary) const;
 
   [[nodiscard]] const CheckpointShelf& checkpoints() const { return checkpoints_; }
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] fs::path ledger_path() const;
   [[nodiscard]] fs::path metrics_path() const;
   /// `model/` or `adapter/`.
   [[nodiscard]] fs::path result_path() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/arithmetic.h"
 #include "base/progress.h"
 #include "model/flops.h"
 #include "model/layer.h"
@@ -10,14 +11,6 @@
 #include "train/step_runner.h"
 
 namespace prefopt {
-namespace {
-
-/// Rounds up, but not for the error in a product such as 0.1 * 30.
-int64_t share_of(double fraction, int64_t count) {
-  return static_cast<int64_t>(std::ceil(fraction * static_cast<double>(count) * (1 - 1e-12)));
-}
-
-}  // namespace
 
 RunPlan::RunPlan(const Config& config, const Inputs& inputs, const BatchSize& batch,
                  const Objective& objective, Group& group, const Neighbours& neighbours, const Json& earlier)
@@ -34,8 +27,17 @@ RunPlan::RunPlan(const Config& config, const Inputs& inputs, const BatchSize& ba
           group.gather(backend.usable_bytes() / (backend.on_gpu() ? 1 : neighbours.on_machine)))),
       sharing{group.rank(), group.size()} {
   backend.check_head_width(inputs.model.spec.head_width);
+  const int64_t own_size = inputs.model.spec.layout().size();
+  const int64_t sink_bytes =
+      (inputs.adapter ? inputs.adapter->layout().size() : own_size) * int64_t{sizeof(float)};
+  if (config.privacy.is_enabled()) {
+    // An adapter's take up to a fifth of what the frozen weights do, or what is small on any machine.
+    const int64_t room =
+        std::max(own_size * static_cast<int64_t>(c10::elementSize(backend.type())) / 5, int64_t{64} << 20);
+    unit_sinks = inputs.adapter ? std::clamp<int64_t>(room / sink_bytes, 1, batch.micro_pairs) : 1;
+  }
   const auto state_bytes = [&] {
-    return Policy::state_bytes(config.training, inputs, backend.type(), sharing);
+    return Policy::state_bytes(config.training, inputs, backend.type(), sharing) + unit_sinks * sink_bytes;
   };
   const std::string& shard = config.distributed.shard;
   sharing.sharded =
@@ -80,10 +82,13 @@ int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec&
   int64_t longest = 0;
   for (const Example& example : data.train)
     longest = std::max(longest, example.stream_rows(training.share_prefix));
-  if (is_classic(collator.padding)) longest = std::ssize(data.train.front().answers) * collator.max_length;
+  // What a private run decides is public, and so must not depend on its rows.
+  const bool by_bound = is_classic(collator.padding) || data.units > 0;
+  if (by_bound) longest = std::ssize(data.train.front().answers) * collator.max_length;
   const BatchSize& batch = collator.limits;
-  const int64_t rows =
-      std::clamp(batch.micro_tokens, longest, longest * std::min(batch.micro_pairs, std::ssize(data.train)));
+  const int64_t rows = std::clamp(
+      batch.micro_tokens, longest,
+      longest * (data.units > 0 ? batch.micro_pairs : std::min(batch.micro_pairs, std::ssize(data.train))));
   const int64_t layer_bytes =
       rows * LayerActivations::elements_per_row(spec) * static_cast<int64_t>(c10::elementSize(arithmetic));
   // A shape that is first met in training is warmed up beside the memory that the graphs already hold.

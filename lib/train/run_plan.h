@@ -30,6 +30,7 @@ struct RunPlan {
   int64_t memory_bytes;  ///< that the rank with the least may use
   Sharing sharing;
   int64_t recomputed_layers;
+  int64_t unit_sinks = 0;  ///< in a private run, the units whose gradients one backward keeps apart
 };
 
 int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch);

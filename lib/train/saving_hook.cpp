@@ -50,8 +50,8 @@ void SavingHook::on_finish() {
     return take_rows(group_, parameters_.partition(), parameters_.values(), parameter, first_rows);
   };
   if (group_.leads()) {
-    write_folder(folder_.partial_result_path(), folder_.result_path(), files_, parameters_.layout(), whole,
-                 kind_, type_);
+    write_folder(folder_.partial_result_path(), folder_.result_path(), with_ledger(files_, folder_.path()),
+                 parameters_.layout(), whole, kind_, type_);
   } else {
     for (const Parameter& parameter : parameters_.layout().parameters()) whole(parameter);
   }

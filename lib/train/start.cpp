@@ -9,10 +9,8 @@
 namespace prefopt {
 namespace {
 
-std::string digest_of(const Json& config) {
-  Digest digest;
-  digest.add_bytes(LargeJson::parse(dump_json(config)).dump());  // with the keys sorted
-  return digest.hex();
+std::string digest_of_config(const Json& config) {
+  return digest_of(LargeJson::parse(dump_json(config)).dump());  // with the keys sorted
 }
 
 }  // namespace
@@ -46,9 +44,18 @@ std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Group& group) {
   return loaded;
 }
 
+void require_same_private_rows(Group& group, const Dataset& data) {
+  // A digest must not reach the log, so each is shown only as the first rank that has the same.
+  const std::vector<Json> digests = group.gather(data.digest());
+  const auto first_alike = std::ranges::find(digests, digests[group.rank()]) - digests.begin();
+  require_agreement(group, {{"the data, as tokens", fmt::format("the rows of rank {}", first_alike)}});
+}
+
 Json describe_inputs(const Inputs& inputs, const InputWeights& files) {
-  Json facts{{"the data, as tokens", inputs.data.digest()},
-             {"the model's config.json", digest_of(inputs.model.config)},
+  // Of private rows, only the count of units may be stored.
+  Json facts{{"the data, as tokens",
+              inputs.data.hides_train ? fmt::format("{} units", inputs.data.units) : inputs.data.digest()},
+             {"the model's config.json", digest_of_config(inputs.model.config)},
              {"the model's weights", files.base_fingerprint}};
   if (files.adapter && inputs.adapter)
     facts["model.adapter"] = files.adapter->fingerprint(inputs.adapter->layout());

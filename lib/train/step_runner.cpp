@@ -59,7 +59,7 @@ std::vector<StepRunner::Peers> StepRunner::micro_steps(const std::vector<Batch>&
   return steps;
 }
 
-void StepRunner::survey(Sampler& sampler, int64_t steps,
+void StepRunner::survey(StepSampler& sampler, int64_t steps,
                         const std::function<void(const Peers&)>& visit) const {
   size_t seen = 0;
   for (int64_t number = 1; number <= steps && seen < kMostSurveyed; ++number) {
@@ -72,7 +72,7 @@ void StepRunner::survey(Sampler& sampler, int64_t steps,
   }
 }
 
-std::vector<Shape> StepRunner::common_shapes(Sampler& sampler, int64_t steps) const {
+std::vector<Shape> StepRunner::common_shapes(StepSampler& sampler, int64_t steps) const {
   std::map<Shape, int64_t> counts;
   survey(sampler, steps, [&](const Peers& peers) { ++counts[shape_for(peers)]; });
   std::vector<Shape> shapes;
@@ -84,7 +84,7 @@ std::vector<Shape> StepRunner::common_shapes(Sampler& sampler, int64_t steps) co
   return shapes;
 }
 
-void StepRunner::prepare(Sampler& sampler, int64_t steps) {
+void StepRunner::prepare(StepSampler& sampler, int64_t steps) {
   const Batch first = sampler.step(1);
   if (collator_.padding == Padding::max_length) ladder_ = {collator_.classic_shape(first)};
   if (collator_.padding == Padding::bucket) {
@@ -165,12 +165,12 @@ void StepRunner::compute(const StreamTensors& stream, const LayerDone& layer_don
 }
 
 RowCounts StepRunner::accumulate(BatchView step, int64_t number, const LayerDone& layer_done) {
-  const uint64_t salt = Random(settings_.seed, Random::kDropout + number).next();
+  const uint64_t salt = dropout_salt(settings_.seed, number);
   const double weight = ratio(1, objective_.divisor(step));
   const int64_t columns = 1 + std::ssize(step.front()->answers);
   const std::vector<Batch> shares = collator_.deal(step);
   const std::vector<Peers> steps = micro_steps(shares, settings_.rank);
-  RowCounts rows;
+  RowCounts rows{.cost = collator_.cost(shares[settings_.rank])};
   for (const Peers& peers : steps) {
     const Stream stream = peers[0].empty() ? Stream() : collator_.collate(peers[0], salt);
     const Shape shape = shape_for(peers);

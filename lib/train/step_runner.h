@@ -6,27 +6,19 @@
 #include "data/sampler.h"
 #include "model/decoder.h"
 #include "objective/objective.h"
-#include "objective/tally.h"
+#include "train/gradient_source.h"
 
 namespace prefopt {
-
-/// Stream rows of a step.
-struct RowCounts {
-  int64_t computed = 0;
-  int64_t padding = 0;
-};
 
 /// Runs this rank's micro-batches of a step forward and backward: picks each one's shape and, when compiling,
 /// its plan.
 ///
 /// A plan is a shape's static input buffers and, on a GPU, a CUDA graph of the work on them. The CPU runs the
 /// same work through the same buffers, without capture.
-class StepRunner {
+class StepRunner final : public GradientSource {
  public:
   /// A graph is never destroyed, so their number is bounded. Further shapes run without a plan.
   static constexpr size_t kMostPlans = 512;
-
-  using LayerDone = std::function<void(int64_t)>;
 
   struct Settings {
     bool compile = false;
@@ -36,26 +28,18 @@ class StepRunner {
   };
 
   StepRunner(const Collator& collator, const Decoder& decoder, const Objective& objective, Settings settings);
-  StepRunner(const StepRunner&) = delete;
-  StepRunner& operator=(const StepRunner&) = delete;
-  ~StepRunner() = default;
 
   /// Fits the ladder to the micro-batches of all ranks, and builds the plan of every shape that is known
   /// ahead. Among several ranks no plan is built later, when the others would be waiting in a collective.
-  void prepare(Sampler& sampler, int64_t steps);
+  void prepare(StepSampler& sampler, int64_t steps);
   /// The ladder and every plan's buffers, for the ranks to compare.
   [[nodiscard]] Json describe_plans() const;
 
-  /// Adds the gradient of this rank's share of the step to the parameters', without waiting for the device.
-  /// The step's `number` and the seed decide the dropout. `layer_done` hears of the last backward, unless a
-  /// plan runs that.
-  RowCounts accumulate(BatchView step, int64_t number, const LayerDone& layer_done = {});
-  /// For the ranks to add up, before take_metrics().
-  [[nodiscard]] const at::Tensor& sums() const { return tally_.sums(); }
-  /// The metrics of what was accumulated. Waits for the device.
-  Json take_metrics(BatchView step) { return tally_.take(std::ssize(step)); }
-
-  [[nodiscard]] int64_t plan_count() const { return std::ssize(plans_); }
+  /// `layer_done` hears of the last backward, unless a plan runs that.
+  RowCounts accumulate(BatchView step, int64_t number, const LayerDone& layer_done) override;
+  [[nodiscard]] const at::Tensor& sums() const override { return tally_.sums(); }
+  Json take_metrics(BatchView step) override { return tally_.take(std::ssize(step)); }
+  [[nodiscard]] int64_t plan_count() const override { return std::ssize(plans_); }
 
  private:
   struct Plan {
@@ -70,11 +54,11 @@ class StepRunner {
   /// Those that `rank` runs, in order. They are views of `shares`.
   [[nodiscard]] std::vector<Peers> micro_steps(const std::vector<Batch>& shares, int rank) const;
   /// Calls `visit` with those of every rank and step, up to a limit.
-  void survey(Sampler& sampler, int64_t steps, const std::function<void(const Peers&)>& visit) const;
+  void survey(StepSampler& sampler, int64_t steps, const std::function<void(const Peers&)>& visit) const;
   [[nodiscard]] std::vector<Shape> bare_shapes(const Peers& peers) const;
   [[nodiscard]] Shape shape_for(const Peers& peers) const;
   /// The most frequent shapes of the run, as many as there may be plans, smallest first.
-  [[nodiscard]] std::vector<Shape> common_shapes(Sampler& sampler, int64_t steps) const;
+  [[nodiscard]] std::vector<Shape> common_shapes(StepSampler& sampler, int64_t steps) const;
   /// Null if the shape is to run without one.
   Plan* plan_for(const Shape& shape, int64_t columns);
   Plan& warm_up(const Shape& shape, int64_t columns);

@@ -2,11 +2,23 @@
 
 #include <torch/version.h>
 
+#include <algorithm>
+
 #include "base/arithmetic.h"
 #include "base/progress.h"
+#include "config/options.h"
 #include "device/gpu.h"
 
 namespace prefopt {
+namespace {
+
+bool has_privacy_settings(const Config& config) {
+  return std::ranges::any_of(options(), [&](const Option& option) {
+    return option.key.starts_with("privacy.") && option.write(config) != option.default_value;
+  });
+}
+
+}  // namespace
 
 void announce(const Config& config, const Inputs& inputs, const RunPlan& plan, const Trainer& trainer) {
   const ModelSpec& spec = inputs.model.spec;
@@ -28,8 +40,12 @@ void announce(const Config& config, const Inputs& inputs, const RunPlan& plan, c
   }
   notice(inputs.data.describe());
   notice(trainer.collator.limits.describe());
-  notice(fmt::format("{}: {} steps ({} in an epoch), learning rate {}", config.objective.algo,
-                     trainer.schedule.steps, trainer.sampler.steps_per_epoch(), trainer.schedule.peak));
+  notice(fmt::format("{}: {} steps ({:.0f} in an epoch), learning rate {}", config.objective.algo,
+                     trainer.schedule.steps, 1 / trainer.sampler.epoch_at(1), trainer.schedule.peak));
+  if (config.privacy.dp_enabled == false && has_privacy_settings(config))
+    notice(
+        "privacy.dp_enabled is false, so the other privacy settings have no effect, and this run is not "
+        "private");
   if (trainer.schedule.warmup_steps >= trainer.schedule.steps)
     warn("the warm-up lasts the whole run, so the rate never reaches its peak");
   if (trainer.collator.limits.effective < trainer.group.size())
@@ -38,13 +54,14 @@ void announce(const Config& config, const Inputs& inputs, const RunPlan& plan, c
 
 Json make_summary(const Inputs& inputs, const RunPlan& plan, const Trainer& trainer, const Policy& policy,
                   const RunState& state, const fs::path& result, const Json& measured) {
-  Json summary{{"format_version", kSummaryFormat},
-               {"steps", state.step},
-               {"skipped_steps", state.skipped_steps},
-               {"train_seconds", state.reference_seconds + state.step_seconds},
-               {"reference_seconds", state.reference_seconds},
-               {"wait_seconds", state.wait_seconds}};
-  summary.update(measured);
+  Json summary{{"format_version", kSummaryFormat}, {"steps", state.step}};
+  if (!trainer.hides_data) {
+    summary.update(Json{{"skipped_steps", state.skipped_steps},
+                        {"train_seconds", state.reference_seconds + state.step_seconds},
+                        {"reference_seconds", state.reference_seconds},
+                        {"wait_seconds", state.wait_seconds}});
+    summary.update(measured);
+  }
   // Each setting that `auto` or `null` left open, as it was decided.
   summary.update(plan.choices());
   summary.update(Json{{"learning_rate", trainer.schedule.peak},
@@ -68,12 +85,21 @@ Json make_summary(const Inputs& inputs, const RunPlan& plan, const Trainer& trai
 
 std::string describe_summary(const Json& summary) {
   const char* result = summary.contains("adapter") ? "adapter" : "model";
-  std::string text = fmt::format(
-      "trained {} steps in {}, with a peak of {}\n{}: {}\n", summary["steps"].get<int64_t>(),
-      format_duration(summary["train_seconds"].get<double>()),
-      format_bytes(summary["peak_memory_bytes"].get<int64_t>()), result, summary[result].get<std::string>());
-  if (const auto skipped = summary["skipped_steps"].get<int64_t>(); skipped > 0)
+  std::string text = fmt::format("trained {} steps", summary["steps"].get<int64_t>());
+  if (summary.contains("train_seconds")) {
+    text += fmt::format(" in {}, with a peak of {}", format_duration(summary["train_seconds"].get<double>()),
+                        format_bytes(summary["peak_memory_bytes"].get<int64_t>()));
+  }
+  text += fmt::format("\n{}: {}\n", result, summary[result].get<std::string>());
+  if (const auto skipped = member_or<int64_t>(summary, "skipped_steps", 0); skipped > 0)
     text += fmt::format("skipped steps: {}\n", skipped);
+  if (const Json& privacy = member(summary, "privacy"); !privacy.is_null()) {
+    text +=
+        privacy["private"] == true
+            ? fmt::format("privacy: ε = {:.4g} at δ = {:.3g} for each {}\n", privacy["epsilon"].get<double>(),
+                          privacy["delta"].get<double>(), privacy["unit"].get<std::string>())
+            : "privacy: none, since privacy.insecure_seed is set\n";
+  }
   for (const std::string name : {"loss", "preference_accuracy"}) {
     const std::string key = "eval_" + name;
     if (!summary["initial_metrics"].contains(key)) continue;

@@ -1,20 +1,25 @@
 #include "train/train.h"
 
+#include "base/arithmetic.h"
 #include "base/machine.h"
 #include "base/progress.h"
 #include "device/gpu.h"
 #include "dist/agreement.h"
 #include "dist/launch.h"
 #include "ops/cpu/runtime.h"
+#include "privacy/poisson_sampler.h"
 #include "train/checkpoint/references.h"
 #include "train/checkpoint/resume.h"
 #include "train/checkpoint_hook.h"
 #include "train/evaluation_hook.h"
 #include "train/logging_hook.h"
+#include "train/private_run.h"
+#include "train/private_runner.h"
 #include "train/reference.h"
 #include "train/saving_hook.h"
 #include "train/selftest/selftest.h"
 #include "train/start.h"
+#include "train/step_runner.h"
 #include "train/summary.h"
 
 namespace prefopt {
@@ -29,74 +34,77 @@ struct Run {
   const InputWeights& files;
   const RunPlan& plan;
   const Objective& objective;
-  Sampler& sampler;
+  StepSampler& sampler;
   const Schedule& schedule;
+  std::optional<PrivateRun>& privacy;
   RunState& state;
   CheckpointHook& checkpoints;
 
+  [[nodiscard]] int64_t last_step() const { return privacy ? privacy->last_step : schedule.steps; }
   [[nodiscard]] std::function<void()> pause() const {
     return [this] { checkpoints.poll(); };
   }
+  /// A private run's checkpoint has no scores of the reference.
+  [[nodiscard]] bool must_score_again() const {
+    return privacy && state.step > 0 && objective.needs_reference();
+  }
 };
+
+void score_everything(const Run& run, const Decoder& reference) {
+  const Scorer scorer{reference, run.plan.collator, run.group, run.pause(), run.config.privacy.hides_data()};
+  run.group.defer_stops();
+  scorer.score_reference(scorer.rounds_of(batch_of(run.inputs.data.eval)));
+  score_run(scorer, run.sampler, run.last_step(), run.state);
+}
 
 /// Before the policy is loaded, so that two models are never held at once.
 void score_with_other_model(const Run& run) {
-  if (!run.inputs.reference || !run.files.reference || run.state.step > 0) return;
-  {
-    const OtherReference reference(run.inputs.reference->spec, *run.files.reference, run.plan.backend,
-                                   run.plan.memory_bytes);
-    const Scorer scorer{reference.decoder(), run.plan.collator, run.group, run.pause()};
-    run.group.defer_stops();
-    scorer.score_reference(scorer.rounds_of(batch_of(run.inputs.data.eval)));
-    score_run(scorer, run.sampler, run.schedule.steps, run.state);
-  }
+  if (!run.inputs.reference || !run.files.reference || (run.state.step > 0 && !run.must_score_again()))
+    return;
+  score_everything(run, OtherReference(run.inputs.reference->spec, *run.files.reference, run.plan.backend,
+                                       run.plan.memory_bytes)
+                            .decoder());
   if (run.plan.backend.on_gpu()) gpu::release_cache();
 }
 
-Json train_policy(const Run& run, const std::optional<Checkpoint>& resumed) {
-  const auto& [config, group, folder, inputs, files, plan, objective, sampler, schedule, state, checkpoints] =
-      run;
-  const TrainingConfig& training = config.training;
-  const ModelSpec& spec = inputs.model.spec;
-  const Policy policy(config, inputs, files, plan.backend, plan.sharing, state.step > 0);
-  const Decoder decoder(spec, policy.base, plan.backend, plan.recomputed_layers,
-                        policy.adapter ? &*policy.adapter : nullptr);
-  // A new adapter changes nothing yet, so the reference can leave it out.
-  const Decoder reference = inputs.starting_adapter ? decoder : Decoder(spec, policy.base, plan.backend);
-  Optimizer optimizer(training, policy.trained(), plan.backend.kernels);
-  Reducer reducer(group, policy.trained(), spec.layer_count());
-  if (resumed && state.step > 0) {
-    restore_training(*resumed, policy.trained(), optimizer);
-    reducer.share_weights();
+std::unique_ptr<GradientSource> make_runner(const Run& run, const Decoder& decoder,
+                                            const Parameters& trained) {
+  const TrainingConfig& training = run.config.training;
+  const auto seed = static_cast<uint64_t>(training.seed);
+  if (auto& privacy = run.privacy) {
+    return std::make_unique<PrivateRunner>(
+        PrivateRunner::Parts{run.plan.collator, decoder, run.objective, trained, run.group, privacy->plan,
+                             privacy->ledger ? &*privacy->ledger : nullptr, seed});
   }
-  StepRunner runner(plan.collator, decoder, objective,
-                    {training.compile_model, static_cast<uint64_t>(training.seed), group.rank(),
-                     training.pad_across_ranks});
-  runner.prepare(sampler, schedule.steps);
-  require_agreement(group, runner.describe_plans());
-  const Trainer trainer{
-      group,         sampler,
-      plan.collator, decoder,
-      objective,     runner,
-      reducer,       optimizer,
-      schedule,      objective.needs_reference() && !inputs.reference ? &reference : nullptr,
-      run.pause()};
+  auto runner = std::make_unique<StepRunner>(
+      run.plan.collator, decoder, run.objective,
+      StepRunner::Settings{training.compile_model, seed, run.group.rank(), training.pad_across_ranks});
+  runner->prepare(run.sampler, run.schedule.steps);
+  require_agreement(run.group, runner->describe_plans());
+  return runner;
+}
 
+/// Takes the folder, and runs the loop with its hooks.
+Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& policy,
+                       const std::optional<Checkpoint>& resumed) {
+  const auto& [config, group, folder, inputs, files, plan, objective, sampler, schedule, privacy, state,
+               checkpoints] = run;
   SavingHook saving(folder, group, inputs, policy, files.base_fingerprint);
-  checkpoints.attach(policy.trained(), optimizer, saving.checkpoint_files(), policy.saved_type);
+  checkpoints.attach(policy.trained(), trainer.optimizer, saving.checkpoint_files(), policy.saved_type);
   folder.claim(saving.bytes_needed());
   group.defer_stops();
   announce(config, inputs, plan, trainer);
+  if (privacy) privacy->announce();
   if (resumed) {
     notice(fmt::format(
         "resuming from {}{}", resumed->path.string(),
         resumed->manifest.choices.at("ranks") == group.size() ? "" : ", which another count of ranks wrote"));
   }
   folder.warn_of_space(saving.bytes_needed(), checkpoints.bytes_needed());
-  if (training.optimizer == "adamw") saving.warn_of_rounding(schedule);
+  if (config.training.optimizer == "adamw") saving.warn_of_rounding(schedule);
   MetricsFile metrics =
       group.leads() ? MetricsFile(folder.metrics_path(), state.step, state.evaluated_step) : MetricsFile();
-  LoggingHook logging(metrics, config.output.log_steps, trainer, state, spec,
+  LoggingHook logging(metrics, config.output.log_steps, trainer, state, inputs.model.spec,
                       policy.adapter ? policy.trained().layout().parameter_count() : 0);
   EvaluationHook evaluation(metrics, config.output.eval_steps, trainer, state, inputs.data.eval);
   const double startup_seconds = process_age_seconds();
@@ -104,11 +112,50 @@ Json train_policy(const Run& run, const std::optional<Checkpoint>& resumed) {
   run_loop(trainer, state, std::array<Hook*, 4>{&logging, &checkpoints, &saving, &evaluation});
 
   const std::vector<Json> peaks = group.gather(plan.backend.peak_bytes());
-  return make_summary(inputs, plan, trainer, policy, state, folder.result_path(),
-                      {{"startup_seconds", startup_seconds},
-                       {"peak_memory_bytes", std::ranges::max(peaks)},
-                       {"peak_flops", logging.peak_flops()},
-                       {"resumed_from_step", resumed ? Json(resumed->manifest.state.step) : Json()}});
+  Json summary = make_summary(inputs, plan, trainer, policy, state, folder.result_path(),
+                              {{"startup_seconds", startup_seconds},
+                               {"peak_memory_bytes", std::ranges::max(peaks)},
+                               {"peak_flops", logging.peak_flops()}});
+  summary["resumed_from_step"] = resumed ? Json(resumed->manifest.state.step) : Json();
+  if (privacy && privacy->ledger) summary["privacy"] = privacy->ledger->report();
+  return summary;
+}
+
+Json train_policy(const Run& run, const std::optional<Checkpoint>& resumed) {
+  const auto& [config, group, folder, inputs, files, plan, objective, sampler, schedule, privacy, state,
+               checkpoints] = run;
+  const ModelSpec& spec = inputs.model.spec;
+  const bool is_own_reference = objective.needs_reference() && !inputs.reference;
+  const bool scores_again = is_own_reference && run.must_score_again();
+  Policy policy(config, inputs, files, plan.backend, plan.sharing, state.step > 0 && !scores_again);
+  if (privacy) policy.trained().keep_gradients_by_unit(plan.unit_sinks);
+  const Decoder decoder(spec, policy.base, plan.backend, plan.recomputed_layers,
+                        policy.adapter ? &*policy.adapter : nullptr);
+  // A new adapter changes nothing yet, so the reference can leave it out.
+  const Decoder reference = inputs.starting_adapter ? decoder : Decoder(spec, policy.base, plan.backend);
+  if (scores_again) score_everything(run, reference);
+
+  Optimizer optimizer(config.training, policy.trained(), plan.backend.kernels, privacy.has_value());
+  Reducer reducer(group, policy.trained(), spec.layer_count());
+  if (resumed && state.step > 0) {
+    restore_training(*resumed, policy.trained(), optimizer);
+    reducer.share_weights();
+  }
+  const auto runner = make_runner(run, decoder, policy.trained());
+  const Trainer trainer{.group = group,
+                        .sampler = sampler,
+                        .collator = plan.collator,
+                        .decoder = decoder,
+                        .objective = objective,
+                        .runner = *runner,
+                        .reducer = reducer,
+                        .optimizer = optimizer,
+                        .schedule = schedule,
+                        .reference = is_own_reference ? &reference : nullptr,
+                        .pause = run.pause(),
+                        .last_step = run.last_step(),
+                        .hides_data = config.privacy.hides_data()};
+  return train_into_folder(run, trainer, policy, resumed);
 }
 
 }  // namespace
@@ -131,10 +178,12 @@ std::optional<Json> train(const Config& stated, Group& group) {
   manifest.inputs = describe_inputs(inputs, files);
   manifest.model_commit = inputs.model.source.commit();
   require_agreement(group, manifest.inputs);
+  if (inputs.data.hides_train) require_same_private_rows(group, inputs.data);
   RunState state;
   if (resumed) {
     require_same_inputs(*resumed, manifest.inputs);
-    read_references(resumed->path / resumed->manifest.references, inputs.data);
+    if (const std::string& file = resumed->manifest.references; !file.empty())
+      read_references(resumed->path / file, inputs.data);
     state = resumed->manifest.state;
     folder.resume_from(state.step);
   }
@@ -143,13 +192,27 @@ std::optional<Json> train(const Config& stated, Group& group) {
   const RunPlan plan(config, inputs, batch, objective, group, neighbours,
                      resumed ? resumed->manifest.choices : Json());
   if (on_gpu) require_sound(plan.backend, training.compile_model, inputs.model.spec);
-  Sampler sampler(inputs.data.train, batch.effective, config.data.shuffle, training.seed);
-  const Schedule schedule(training, count_steps(training, sampler.steps_per_epoch()),
-                          config.trains_adapter());
+  std::optional<PrivateRun> privacy;
+  std::unique_ptr<StepSampler> sampler;
+  int64_t steps = 0;
+  if (config.privacy.is_enabled()) {
+    const PrivacyPlan& promise = privacy
+                                     .emplace(PrivacyPlan(config, inputs.data.units, batch.effective),
+                                              folder.ledger_path(), state.step, group)
+                                     .plan;
+    sampler = std::make_unique<PoissonSampler>(inputs.data.train, promise, group);
+    steps = promise.spending.steps;
+  } else {
+    sampler =
+        std::make_unique<Sampler>(inputs.data.train, batch.effective, config.data.shuffle, training.seed);
+    steps = count_steps(training, divide_up(std::ssize(inputs.data.train), batch.effective));
+  }
+  const Schedule schedule(training, steps, config.trains_adapter());
   manifest.choices = plan.choices();
-  CheckpointHook checkpoints(config.output, folder, group, state, inputs.data, manifest);
+  CheckpointHook checkpoints(config, folder, group, state, inputs.data, manifest);
 
-  const Run run{config, group, folder, inputs, files, plan, objective, sampler, schedule, state, checkpoints};
+  const Run run{config,    group,    folder,   inputs,  files, plan,
+                objective, *sampler, schedule, privacy, state, checkpoints};
   score_with_other_model(run);
   const Json summary = train_policy(run, resumed);
   folder.finish(summary);

@@ -49,6 +49,7 @@ struct alignas(16) [[gnu::may_alias]] uint4 {
 };
 
 inline float rsqrtf(float x) noexcept { return 1 / std::sqrt(x); }
+inline void sincospi(double x, double* sine, double* cosine) { sincos(M_PI * x, sine, cosine); }
 inline void __syncthreads() { emulator::wait_for_block(); }
 
 template <class Value>

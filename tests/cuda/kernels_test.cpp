@@ -10,8 +10,10 @@
 
 #include "cuda/emulator.h"
 #include "ops/adamw.h"
+#include "ops/clipping.h"
 #include "ops/dropout.h"
 #include "ops/log_probs.h"
+#include "ops/noise.h"
 #include "ops/rms_norm.h"
 #include "ops/rope.h"
 #include "ops/swiglu.h"
@@ -198,6 +200,28 @@ TEST_CASE("CUDA: the gradient norm, and AdamW with a copy of the weights") {
 
   state.gradient[size - 1] = NAN;
   CHECK(std::isnan(norm()));
+}
+
+TEST_CASE("CUDA: adding a clipped unit, and noise") {
+  Case c;
+  if (c.type != at::kFloat) return;
+  const int64_t size = c.rows * c.width;
+  const at::Tensor sum = c.draw({size}, at::kFloat), unit = c.draw({size}, at::kFloat);
+  const at::Tensor twin = wide(sum);
+  const at::Tensor factor = c.blank({1}, at::kFloat).fill_(0.25);
+  ops::clip_and_add(kTwin, twin, wide(unit), 1e9, 0.25);
+  cuda::add_and_zero(c.context.stream, floats(sum), floats(unit), size, floats(factor));
+  CHECK(c.agrees(sum, twin));
+  CHECK(unit.eq(0).all().item<bool>());
+  cuda::add_and_zero(c.context.stream, floats(sum), floats(unit.fill_(NAN)), size, floats(factor.zero_()));
+  CHECK(c.agrees(sum, twin));
+  CHECK(unit.eq(0).all().item<bool>());
+
+  // The block's number carries into its upper word.
+  const Keystream stream{Keystream::key_from("a"), 0x0102030405060708};
+  cuda::add_noise(c.context.stream, floats(sum), size, stream.key.data(), stream.nonce, UINT32_MAX - 1, 3);
+  ops::add_noise(kTwin, twin, stream, UINT32_MAX - 1, 3);
+  CHECK(c.agrees(sum, twin));
 }
 
 TEST_CASE("the emulator shows a missing barrier in one order of threads, and refuses a divergent one") {

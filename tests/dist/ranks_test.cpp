@@ -10,6 +10,7 @@
 #include "support/tiny_model.h"
 #include "train/checkpoint/resume.h"
 #include "train/checkpoint_hook.h"
+#include "train/step_runner.h"
 
 namespace prefopt::test {
 namespace {
@@ -121,7 +122,7 @@ TEST_CASE("ranks with other batches have the same plans, and with pad_across_ran
     runner.prepare(sampler, 3);
     plans.push_back(runner.describe_plans());
     for (int64_t step = 1; step <= 3; ++step)
-      rows[rank].push_back(runner.accumulate(sampler.step(step), step).computed);
+      rows[rank].push_back(runner.accumulate(sampler.step(step), step, {}).computed);
     CHECK(runner.describe_plans() == plans[0]);
   }
   CHECK_THAT(plans[0].at("plan 2").get<std::string>(), ContainsSubstring("size/stride"));
@@ -141,7 +142,7 @@ TEST_CASE("the clock brings a checkpoint, and weights that are not finite never 
   RunFolder folder(config, alone);
   RunState state;
   const double interval = GENERATE(0, 1000);
-  CheckpointHook hook(config.output, folder, alone, state, data, {}, interval);
+  CheckpointHook hook(config, folder, alone, state, data, {}, interval);
   hook.attach(model.parameters, optimizer, {}, kFloat32);
   state.step = 3;
   hook.poll();

@@ -29,13 +29,16 @@ TEST_CASE("paths, links and keys that the docs quote exist") {
     for_each(R"(\]\(([\w./-]+)[#)])",
              [&](const std::string& link) { CHECK(fs::exists(page.parent_path() / link)); });
     for_each(
-        R"([` ]((?:model|lora|data|objective|training|distributed|output)\.(?!safetensors|pkl)[a-z_0-9]+)[`=:])",
+        R"([` ]((?:model|lora|data|objective|training|privacy|distributed|output)\.(?!safetensors|pkl|json|md)[a-z_0-9]+)[`=:])",
         [](const std::string& key) { CHECK_NOTHROW(find_option(key)); });
   }
 }
 
 TEST_CASE("the shipped configs are valid") {
-  for (const fs::path& path : fs::directory_iterator("configs")) {
+  std::vector<fs::path> paths;
+  for (const char* folder : {"configs", "slurm/configs"})
+    std::ranges::copy(fs::directory_iterator(folder), std::back_inserter(paths));
+  for (const fs::path& path : paths) {
     if (path.extension() != ".yaml") continue;
     for (const Source& source : load_config(path).data.train)
       CHECK((source.path.starts_with("hf://datasets/") || fs::exists(source.path)));

@@ -8,6 +8,7 @@
 #include "support/ranks.h"
 #include "support/tiny_model.h"
 #include "train/run_plan.h"
+#include "train/step_runner.h"
 
 namespace prefopt::test {
 namespace {

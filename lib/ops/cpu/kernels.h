@@ -36,4 +36,10 @@ double sum_of_squares(const float* values, int64_t size);
 /// Leaves `gradient` zero.
 void adamw(float* weight, float* gradient, float* first, float* second, int64_t size, const AdamWStep& step);
 
+/// Adds `factor * unit` to `sum` if the factor is above 0, and zeroes `unit`.
+void add_and_zero(float* sum, float* unit, int64_t size, float factor);
+inline constexpr int64_t kNoiseWords = 2048;
+/// On up to kNoiseWords values. `words` has that many, however few the values are.
+void add_normals(float* values, int64_t size, const uint64_t* words, double deviation);
+
 }  // namespace prefopt::ops::cpu

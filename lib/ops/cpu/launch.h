@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "ops/dispatch.h"
 
 namespace prefopt::ops::cpu {
@@ -30,6 +31,17 @@ void for_each(int64_t count, int64_t cost, const Body& body) {
   at::parallel_for(0, count, std::max<int64_t>(kWorthAThread / cost, 1), [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) body(index);
   });
+}
+
+/// The unit of work of a thread on a flat buffer. It is fixed, so that a sum does not depend on the thread
+/// count.
+inline constexpr int64_t kBlock = 1 << 16;
+
+/// Calls `body` with the start and the size of each such block.
+template <class Body>
+void for_blocks(int64_t size, const Body& body) {
+  for_each(divide_up(size, kBlock), kBlock,
+           [&](int64_t block) { body(block * kBlock, std::min(kBlock, size - block * kBlock)); });
 }
 
 }  // namespace prefopt::ops::cpu

@@ -9,13 +9,6 @@ namespace {
 
 constexpr const char* kKind = "prefopt checkpoint";
 
-/// Of the content and not the bytes, so that other line endings are no damage.
-std::string checksum_of(const Json& content) {
-  Digest digest;
-  digest.add_bytes(dump_json(content));
-  return digest.hex();
-}
-
 }  // namespace
 
 std::string Manifest::text() const {
@@ -29,23 +22,12 @@ std::string Manifest::text() const {
                       {"references", references}});
   for (const auto& [name, file] : files)
     content["files"][name] = {{"bytes", file.bytes}, {"xxh128", file.checksum}};
-  content["checksum"] = checksum_of(content);
-  return dump_json(content, 1) + "\n";
+  return sealed_text(std::move(content));
 }
 
 Manifest Manifest::read(const fs::path& folder) {
   const fs::path path = folder / kManifest;
-  if (!fs::exists(path)) throw InputError("{} is missing", path.string());
-  Json content = read_json_object(path);
-  if (const Json& version = member(content, "format_version");
-      version.is_number() && version > kCheckpointFormat) {
-    throw LaterFormat("{} has the format {}, and this prefopt reads up to {}; upgrade prefopt", path.string(),
-                      version.dump(), kCheckpointFormat);
-  }
-  const Json checksum = member(content, "checksum");
-  content.erase("checksum");
-  if (checksum != checksum_of(content)) throw InputError("{} does not match its checksum", path.string());
-
+  const Json content = read_sealed(path, kCheckpointFormat);
   return in_json_file(path, [&] {
     Manifest manifest;
     RunState::for_each_member(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/versioned_json.h"
 #include "formats/shards.h"
 #include "train/run_state.h"
 
@@ -7,12 +8,6 @@ namespace prefopt {
 
 inline constexpr int kCheckpointFormat = 1;
 inline constexpr const char* kManifest = "manifest.json";
-
-/// The checkpoint is not damaged, but of a format that this release does not know.
-class LaterFormat : public InputError {
- public:
-  using InputError::InputError;
-};
 
 /// What a checkpoint holds. It is written last, and a checkpoint without one does not count.
 struct Manifest {
@@ -34,7 +29,7 @@ struct Manifest {
   std::string model_commit;
   std::string saved_type;  ///< of the run's result, as `output.dtype` spells it
   Shapes shapes;           ///< of the trained weights, whole; none before the first step
-  std::string references;  ///< the file of the reference's scores
+  std::string references;  ///< the file of the reference's scores; a private run has none
   std::map<std::string, StoredFile> files;
 };
 

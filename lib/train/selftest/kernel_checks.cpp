@@ -2,9 +2,11 @@
 #include <ATen/ops/randn.h>
 
 #include "ops/adamw.h"
+#include "ops/clipping.h"
 #include "ops/dropout.h"
 #include "ops/linear.h"
 #include "ops/log_probs.h"
+#include "ops/noise.h"
 #include "ops/rms_norm.h"
 #include "ops/rope.h"
 #include "ops/swiglu.h"
@@ -117,6 +119,23 @@ Trial adamw(Inputs& in, int64_t rows, int64_t width) {
           mixed ? 1.0 : 0.0, 8};
 }
 
+Trial clipping(Inputs& in, int64_t rows, int64_t width) {
+  return {[kernels = in.backend.kernels, sum = in.floats({rows * width}).mul(0.01),
+           unit = in.floats({rows * width})] {
+            ops::clip_and_add(kernels, sum, unit, 3, 0.5);
+            return Tensors{sum, unit};
+          },
+          0, 5};
+}
+
+Trial noise(Inputs& in, int64_t rows, int64_t width) {
+  return {[kernels = in.backend.kernels, values = in.floats({rows * width})] {
+    ops::add_noise(kernels, values, {Keystream::key_from("self-test"), 0x0102030405060708}, UINT32_MAX - 9,
+                   2);
+    return Tensors{values};
+  }};
+}
+
 Trial projection(Inputs& in, int64_t rows, int64_t width) {
   constexpr int64_t kOutputs = 72;
   return {[kernels = in.backend.kernels, x = in.stored({rows, width}), d_out = in.stored({rows, kOutputs}),
@@ -147,6 +166,8 @@ std::vector<Check> kernel_checks() {
           {"log-probs, backward", log_probs_backward},
           {"gradient norm", gradient_norm, kFloatLimit},
           {"AdamW", adamw},
+          {"clipping", clipping, kFloatLimit},
+          {"noise", noise, kFloatLimit},
           {"projection", projection}};
 }
 

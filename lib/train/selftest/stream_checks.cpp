@@ -92,7 +92,7 @@ Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile, b
   Scorer{decoder, collator, alone}.score_reference({&step, 1});
   std::vector<double> losses;
   for (int round = 0; round < 2; ++round) {
-    runner.accumulate(step, round);
+    runner.accumulate(step, round, {});
     losses.push_back(runner.take_metrics(step)["loss"].get<double>());
     optimizer.step(0.05, optimizer.gradient_norm().item<double>());
   }

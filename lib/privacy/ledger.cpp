@@ -1,0 +1,116 @@
+#include "privacy/ledger.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/versioned_json.h"
+
+namespace prefopt {
+namespace {
+
+constexpr const char* kElsewhere =
+    "choose another output.dir, and remember that each run on the same rows spends an ε of its own";
+
+Json read_report(const fs::path& path) {
+  if (!fs::exists(path)) return {};
+  try {
+    return read_sealed(path, kLedgerFormat);
+  } catch (const LaterFormat&) {
+    throw;
+  } catch (const InputError& error) {
+    throw InputError(
+        "the privacy ledger is damaged ({}), so what was spent here is unknown; restore it, or {}",
+        error.what(), kElsewhere);
+  }
+}
+
+}  // namespace
+
+Ledger::Ledger(fs::path path, PrivacyPlan plan, int64_t steps_taken)
+    : path_(std::move(path)), plan_(std::move(plan)), accountant_(plan_.delta), report_(read_report(path_)) {
+  if (!report_.is_null()) read_history();
+  if (steps_spent() < steps_taken) {
+    throw InputError(
+        "{} counts {} steps, but the checkpoint has taken {}, so what was spent here is unknown; restore it, "
+        "or {}",
+        path_.string(), steps_spent(), steps_taken, kElsewhere);
+  }
+  const Spending& own = plan_.spending;
+  if (history_.empty() || history_.back().sample_rate != own.sample_rate ||
+      history_.back().noise_multiplier != own.noise_multiplier)
+    history_.push_back({own.sample_rate, own.noise_multiplier, 0});
+
+  const auto is_affordable = [&](int64_t steps) {
+    return accountant_.epsilon(with_more(steps)) <= plan_.target.value_or(INFINITY);
+  };
+  left_ = own.steps - steps_taken;
+  if (left_ > 0 && !is_affordable(left_)) {
+    const auto counts = std::views::iota(int64_t{1}, left_);
+    left_ = std::ranges::partition_point(counts, is_affordable) - counts.begin();
+  }
+  final_ = accountant_.bound(with_more(left_));
+  if (left_ == 0 && steps_taken == 0) {
+    throw InputError(
+        "{} counts {} steps with ε = {:.4g}, and one more would pass privacy.epsilon, {}. Nothing resets it; "
+        "raise the target, or {}",
+        path_.string(), steps_spent(), final_.epsilon, plan_.target.value_or(0), kElsewhere);
+  }
+}
+
+void Ledger::read_history() {
+  in_json_file(path_, [&] {
+    if (report_.at("unit") != plan_.unit_name())
+      throw InputError("it counts privacy for each {}, and this run would for each {}; {}",
+                       report_.at("unit").get<std::string>(), plan_.unit_name(), kElsewhere);
+    if (report_.at("private") == plan_.insecure_seed.has_value())
+      throw InputError("runs with and without privacy.insecure_seed cannot share it; {}", kElsewhere);
+    for (const Json& entry : report_.at("history"))
+      history_.push_back({entry.at("sample_rate"), entry.at("noise_multiplier"), entry.at("steps")});
+  });
+}
+
+int64_t Ledger::steps_spent() const {
+  int64_t steps = 0;
+  for (const Spending& spending : history_) steps += spending.steps;
+  return steps;
+}
+
+std::vector<Spending> Ledger::with_more(int64_t steps) const {
+  std::vector<Spending> history = history_;
+  history.back().steps += steps;
+  return history;
+}
+
+double Ledger::spend() {
+  if (left_ == 0) throw RunError("the privacy budget is spent");
+  // It was first read before the folder was locked.
+  if (!std::exchange(has_written_, true) && read_report(path_) != report_)
+    throw InputError("another process has just written to {}; run the command again", path_.string());
+  if (steps_ahead_ == 0) {
+    constexpr int64_t kExactSteps = 200;
+    steps_ahead_ = std::min(1 + steps_spent() / kExactSteps, left_);
+    ahead_ = steps_ahead_ == left_ ? final_ : accountant_.bound(with_more(steps_ahead_));
+  }
+  --steps_ahead_;
+  --left_;
+  ++history_.back().steps;
+
+  report_ = {{"format_version", kLedgerFormat},
+             {"private", !plan_.insecure_seed},
+             {"epsilon", ahead_.epsilon},
+             {"delta", plan_.delta},
+             {"target_epsilon", plan_.target ? Json(*plan_.target) : Json()},
+             {"noise_multiplier", plan_.spending.noise_multiplier},
+             {"sample_rate", plan_.spending.sample_rate},
+             {"steps", steps_spent()},
+             {"unit", plan_.unit_name()},
+             {"units", plan_.units},
+             {"per_sample_max_grad_norm", plan_.clip_norm},
+             {"accountant", ahead_.method}};
+  for (const auto& [rate, noise, steps] : history_)
+    report_["history"].push_back({{"sample_rate", rate}, {"noise_multiplier", noise}, {"steps", steps}});
+  write_file_atomically(path_, sealed_text(report_));
+  return ahead_.epsilon;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,65 @@
+#include "train/privacy_query.h"
+
+#include "config/batch_size.h"
+#include "config/value_types.h"
+#include "privacy/accountant.h"
+#include "privacy/plan.h"
+#include "privacy/renyi.h"
+#include "train/inputs.h"
+
+namespace prefopt {
+namespace {
+
+template <class T>
+T checked(const char* flag, const std::optional<T>& value, const ValueType<T>& type) {
+  if (!value) throw InputError("{} is missing; give it, or a config", flag);
+  if (!type.read(YAML::Node(fmt::to_string(*value))))
+    throw InputError("{} cannot be {}: expected {}", flag, *value, type.description);
+  return *value;
+}
+
+}  // namespace
+
+void PrivacyQuery::complete_from(const Config& config) {
+  if (!config.privacy.is_enabled())
+    throw InputError("this config is not private; set privacy.dp_enabled=true");
+  const PrivacyPlan plan(config, Inputs(config).data.units,
+                         effective_batch_size(config.training, config.distributed.processes.value_or(1)));
+  sample_rate = sample_rate.value_or(plan.spending.sample_rate);
+  steps = steps.value_or(plan.spending.steps);
+  delta = delta.value_or(plan.delta);
+  if (noise_multiplier || epsilon) return;
+  noise_multiplier = config.privacy.noise_multiplier;
+  epsilon = plan.target;
+}
+
+Json PrivacyQuery::answer() const {
+  if (noise_multiplier.has_value() == epsilon.has_value())
+    throw InputError("give either --noise-multiplier or --epsilon, and the other is found");
+  Spending spending{checked("--sample-rate", sample_rate, number({.low = 1e-12, .high = 1})), 0,
+                    checked("--steps", steps, integer(1))};
+  const double its_delta = checked("--delta", delta, number(kDeltaRange));
+  spending.noise_multiplier = epsilon ? calibrate_noise(spending.sample_rate, spending.steps, its_delta,
+                                                        checked("--epsilon", epsilon, number(kEpsilonRange)))
+                                      : checked("--noise-multiplier", noise_multiplier,
+                                                number({.low = kLeastNoise, .high = kMostNoise}));
+  const auto [its_epsilon, method] = Accountant(its_delta).bound({spending});
+  return {{"epsilon", its_epsilon},
+          {"noise_multiplier", spending.noise_multiplier},
+          {"delta", its_delta},
+          {"sample_rate", spending.sample_rate},
+          {"steps", spending.steps},
+          {"accountant", method},
+          {"epsilon_rdp", renyi_epsilon({&spending, 1}, its_delta)}};
+}
+
+std::string describe_privacy(const Json& answer) {
+  const auto value = [&](const char* key) { return answer.at(key).get<double>(); };
+  return fmt::format(
+      "ε = {:.6g} at δ = {:.3g}\nnoise multiplier σ = {:.6g}, sample rate q = {:.6g}, {} steps\n"
+      "Rényi accounting, the looser cross-check, gives ε = {:.6g}\n",
+      value("epsilon"), value("delta"), value("noise_multiplier"), value("sample_rate"),
+      answer.at("steps").dump(), value("epsilon_rdp"));
+}
+
+}  // namespace prefopt

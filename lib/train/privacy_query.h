@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/json.h"
+#include "config/config.h"
+
+namespace prefopt {
+
+/// `prefopt privacy`: a question for the accountant, with either the noise or the target.
+struct PrivacyQuery {
+  /// Takes what is not yet given from a private run's config, and reads its data to count the units.
+  void complete_from(const Config& config);
+  /// Refuses a value that is missing or out of range.
+  [[nodiscard]] Json answer() const;
+
+  std::optional<double> sample_rate;
+  std::optional<int64_t> steps;
+  std::optional<double> delta;
+  std::optional<double> noise_multiplier;
+  std::optional<double> epsilon;
+};
+
+/// An answer, for people.
+std::string describe_privacy(const Json& answer);
+
+}  // namespace prefopt

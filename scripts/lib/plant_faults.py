@@ -1,0 +1,92 @@
+"""Links the tensor tests against one faulty source file at a time. The checkout and its build stay as they are."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+RUNNER = "lib/train/private_runner.cpp"
+FAULTS = {
+    "clipping per answer": (
+        RUNNER,
+        "decoder.backward(stream, std::move(pass), d_scores);",
+        """for (int64_t column = 0; column < d_scores.size(1); ++column) {
+          const at::Tensor part = d_scores.mul(0);
+          part.select(1, column).copy_(d_scores.select(1, column));
+          decoder.backward(stream, decoder.forward(stream), part);
+          clip(units.size());
+        }""",
+    ),
+    "noise per micro-batch": (
+        RUNNER,
+        "left = left.subspan(count);",
+        "left = left.subspan(count); if (!left.empty()) add_noise(number + (left.size() << 32));",
+    ),
+    "dividing by the drawn size": (
+        RUNNER,
+        "const std::vector<BatchView> units = own_units(step);",
+        """const std::vector<BatchView> units = own_units(step);
+        weight_ = ratio(1, std::max<int64_t>(std::ssize(units_of(step)), 1));""",
+    ),
+    "shuffling": (
+        "lib/privacy/poisson_sampler.cpp",
+        "return drawn;",
+        """const auto size = static_cast<uint64_t>(rate * static_cast<double>(units) + 0.5);
+        const uint64_t first = (stream.nonce - 1) * size;
+        Keystream{stream.key, first / units}.fill(0, words);
+        drawn.clear();
+        for (int64_t unit = 0; unit < units; ++unit) drawn.push_back(unit);
+        std::ranges::sort(drawn, {}, [&](int64_t unit) { return words[unit % kChunk]; });
+        std::ranges::rotate(drawn, drawn.begin() + static_cast<int64_t>(first % units));
+        drawn.resize(size);
+        return drawn;""",
+    ),
+}
+
+
+def build_faulty(build: Path, fault: tuple[str, str, str], scratch: Path) -> Path:
+    name, right, wrong = fault
+    source = (ROOT / name).read_text()
+    if source.count(right) != 1:
+        sys.exit(f"{name} no longer has one `{right}`; bring this fault up to date")
+    (scratch / "faulty.cpp").write_text(source.replace(right, wrong))
+    entries = json.loads((build / "compile_commands.json").read_text())
+    compile_it = next(entry["command"] for entry in entries if entry["file"].endswith(name))
+    ninja = ROOT / ".deps" / "last-env" / "bin" / "ninja"
+    link = subprocess.check_output([ninja, "-t", "commands", "-s", "tests/tensor_tests"], cwd=build, text=True)
+    # An object comes before the library's member with the same symbols.
+    for command in (
+        re.sub(r" -o .*", f" -o '{scratch}/faulty.o' -c '{scratch}/faulty.cpp'", compile_it),
+        re.sub(r"-Wl,--dependency-file=\S+", "", link).replace(
+            "-o tests/tensor_tests", f"'{scratch}/faulty.o' -o '{scratch}/tests'"
+        ),
+    ):
+        subprocess.run(command, shell=True, cwd=build, check=True)
+    return scratch / "tests"
+
+
+def first_failure(program: Path) -> str | None:
+    command = [str(program), "[private step]", "--abort", "--order", "decl"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    found = re.search(r"^-{79}\n(.*?)\n-{79}$", done.stdout, re.MULTILINE | re.DOTALL)
+    return " ".join(found[1].split()) if done.returncode != 0 and found else None
+
+
+def main() -> None:
+    build = Path(sys.argv[1]).resolve()
+    if failure := first_failure(build / "tests" / "tensor_tests"):
+        sys.exit(f'"{failure}" fails with no fault planted')
+    unnoticed = False
+    for name, fault in FAULTS.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            failure = first_failure(build_faulty(build, fault, Path(scratch)))
+        print(f"{name}: " + (f'fails "{failure}"' if failure else "NOT NOTICED"), flush=True)
+        unnoticed |= failure is None
+    sys.exit(unnoticed)
+
+
+if __name__ == "__main__":
+    main()
