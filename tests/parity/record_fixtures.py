@@ -11,9 +11,8 @@ import datasets
 import families
 import peers
 import pyarrow.feather
-import safetensors.torch
 import pytorch_shards
-from safetensors.torch import save_file
+import safetensors.torch
 import samples
 import small_tokenizers
 import tokenizers
@@ -21,6 +20,7 @@ import torch
 import transformers
 import trl
 from product import OWN_ROWS, ROOT, TINY_MODEL, Settings, read_rows, write_rows
+from safetensors.torch import save_file
 
 FIXTURES = ROOT / "tests" / "fixtures"
 CHAT_TEMPLATE = """\

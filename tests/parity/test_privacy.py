@@ -72,6 +72,8 @@ def test_clipped_gradients(tmp_path, weights, clip_norm):
     losses = opacus_dpo.train(theirs, optimizer, product.token_ids(settings), 3, 2, clip_norm, 0)
     steps = product.train(settings, tmp_path / "run")
     assert [step["loss"] for step in steps] == pytest.approx(losses, abs=1e-4)
-    error = peers.update_error(load(start), load(tmp_path / "run" / ("adapter" if weights == "lora" else "model")), theirs)
+    error = peers.update_error(
+        load(start), load(tmp_path / "run" / ("adapter" if weights == "lora" else "model")), theirs
+    )
     print(f"update error {error:.1e}")
     assert error < 1e-3
