@@ -99,15 +99,9 @@ def report(ours: list[Run], theirs: dict[str, list[Run]], best: str, threads: in
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    parser.add_argument(
-        "--data", type=Path, default=os.environ.get("PREFOPT_TEST_DATA"), help="default: PREFOPT_TEST_DATA"
-    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        print("skipped: set PREFOPT_TEST_DATA or --data to the folder that docs/development.md describes")
-        return
+    arguments = workloads.parse_with_data(parser)
     settings = workloads.harmless(arguments.data) | {"training.threads": arguments.threads}
     with tempfile.TemporaryDirectory() as scratch:
         settings["model.path"] = workloads.saved_random_model(settings, Path(scratch))

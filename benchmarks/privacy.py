@@ -42,15 +42,9 @@ def run_opacus(settings: Settings, micro_batch: int) -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark-privacy", description=__doc__)
-    parser.add_argument(
-        "--data", type=Path, default=os.environ.get("PREFOPT_TEST_DATA"), help="default: PREFOPT_TEST_DATA"
-    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        print("skipped: set PREFOPT_TEST_DATA or --data to the folder that docs/development.md describes")
-        return
+    arguments = workloads.parse_with_data(parser)
     settings = workloads.harmless(arguments.data) | {"data.max_rows": 8, "training.threads": arguments.threads}
     runs: dict[str, list[Row]] = {name: [] for name in CASES}
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,11 +2,11 @@
 
 import argparse
 import json
-import os
 import tempfile
 from pathlib import Path
 
 import product
+import workloads
 from product import Settings
 
 CASES: dict[str, Settings] = {
@@ -18,14 +18,8 @@ CASES: dict[str, Settings] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/privacy-utility", description=__doc__)
-    parser.add_argument(
-        "--data", type=Path, default=os.environ.get("PREFOPT_TEST_DATA"), help="default: PREFOPT_TEST_DATA"
-    )
     parser.add_argument("--steps", type=int, default=6)
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        print("skipped: set PREFOPT_TEST_DATA or --data to the folder that docs/development.md describes")
-        return
+    arguments = workloads.parse_with_data(parser)
     settings: Settings = {
         "model.path": "HuggingFaceTB/SmolLM2-135M-Instruct",
         "data.train": arguments.data / "data" / "pandalm.train.jsonl",

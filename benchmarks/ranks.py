@@ -5,7 +5,6 @@ The settings take turns. Run nothing else meanwhile.
 
 import argparse
 import json
-import os
 import statistics
 import sys
 import tempfile
@@ -25,15 +24,9 @@ LOSS_TOLERANCE = 1e-4
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark-ranks", description=__doc__)
-    parser.add_argument(
-        "--data", type=Path, default=os.environ.get("PREFOPT_TEST_DATA"), help="default: PREFOPT_TEST_DATA"
-    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--batch", type=int, default=8, help="pairs in each of the two steps")
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        print("skipped: set PREFOPT_TEST_DATA or --data to the folder that docs/development.md describes")
-        return
+    arguments = workloads.parse_with_data(parser)
     runs: dict[str, list[product.Row]] = {name: [] for name in CASES}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

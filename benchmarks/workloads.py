@@ -1,6 +1,8 @@
 """The model shapes that the benchmarks run with random weights, and rows of random tokens."""
 
+import argparse
 import json
+import os
 import random
 import re
 from pathlib import Path
@@ -52,6 +54,18 @@ def saved_random_model(settings: product.Settings, folder: Path) -> Path:
 
 def own_peak_bytes() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+
+
+def parse_with_data(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds --data, and ends the benchmark as skipped if there is none."""
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("PREFOPT_TEST_DATA"), help="default: PREFOPT_TEST_DATA"
+    )
+    arguments = parser.parse_args()
+    if arguments.data is None:
+        print("skipped: set PREFOPT_TEST_DATA or --data to the folder that docs/development.md describes")
+        parser.exit()
+    return arguments
 
 
 def harmless(data: Path, batch: int = 8) -> product.Settings:

@@ -49,6 +49,14 @@ void refuse_if_empty(const char* key, const std::string& name, const Counts& cou
                                                             : "check the rows and data.max_length");
 }
 
+void warn_of_rows(const Source& source, const TokenisingReport& report) {
+  for (const std::string& message : report.skipped) warn("skipping " + message);
+  if (report.counts.shapes.contains("text") && report.counts.shapes.contains("messages"))
+    warn(fmt::format(
+        "{} has rows of plain text among conversations; data.as_chat would give all the chat template",
+        source.path));
+}
+
 /// Numbers the privacy units over all of the training sources.
 class Units {
  public:
@@ -108,12 +116,7 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
         at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
     if (data.hides_train) units.require_once(files, key);
     auto [tokens, report, from_cache] = load_tokens(files, settings, encoder, threads);
-    for (const std::string& message : report.skipped) warn("skipping " + message);
-    if (!settings.hides_rows && report.counts.shapes.contains("text") &&
-        report.counts.shapes.contains("messages"))
-      warn(fmt::format(
-          "{} has rows of plain text among conversations; data.as_chat would give all the chat template",
-          source.path));
+    if (!settings.hides_rows) warn_of_rows(source, report);
     // A trial may stop at a later source's first rows, which say little of it.
     if (!stated.max_rows || reading.counts.kept() == 0)
       refuse_if_empty(key, source.path, report.counts, settings.hides_rows);

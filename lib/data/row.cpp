@@ -265,8 +265,7 @@ std::string column_names(const Json& object) {
 std::string unit_of(const Json& object, const std::string& column) {
   const auto cell = find_cell(object, column);
   if (!cell)
-    throw InputError("no column \"{}\" (found: {}); name yours in privacy.unit_column", column,
-                     column_names(object));
+    throw InputError("no column \"{}\"; name the one with the users' ids in privacy.unit_column", column);
   const Json& value = *cell->value;
   std::string id(trim(value.is_string() ? value.get<std::string>() : value.dump()));
   if (id.empty() || value.is_null() || value.is_structured())

@@ -79,6 +79,7 @@ World detect_world(const Environment& variable) {
     world.port = port_of_launch(world.key_prefix);
   }
   world.is_restart = in.counts("SLURM_RESTART_COUNT") || in.counts("TORCHELASTIC_RESTART_COUNT");
+  world.job_id = variable("SLURM_JOB_ID").value_or(in.text("TORCHELASTIC_RUN_ID"));
   if (world.size == 1 && !world.is_supervised()) return world;
 
   world.host = variable("MASTER_ADDR").value_or(world.host);

@@ -21,6 +21,7 @@ struct World {
   std::optional<int> listener{};  ///< a socket that is already bound for the store
   std::string key_prefix{};       ///< keeps two launches apart that meet at one store
   bool is_restart = false;        ///< the scheduler has started this very launch before
+  std::string job_id{};           ///< the same in each such start
 
   [[nodiscard]] bool is_supervised() const { return launcher == "prefopt"; }
   /// Whether the ranks meet on loopback, and so open no port to the network.

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 
@@ -88,10 +89,10 @@ int64_t Runs::count_before(int64_t flat) const {
   // The last run that starts at or before `flat`, found from the outermost axis in.
   int64_t left = std::max<int64_t>(flat - first_, 0);
   int64_t run = 0;
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    const int64_t index = std::min(left / axis->stride, axis->size - 1);
-    run = run * axis->size + index;
-    left -= index * axis->stride;
+  for (const Axis& axis : std::views::reverse(axes_)) {
+    const int64_t index = std::min(left / axis.stride, axis.size - 1);
+    run = run * axis.size + index;
+    left -= index * axis.stride;
   }
   return run * length_ + std::min(left, length_);
 }

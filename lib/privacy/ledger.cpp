@@ -11,6 +11,9 @@ namespace {
 constexpr const char* kElsewhere =
     "choose another output.dir, and remember that each run on the same rows spends an ε of its own";
 
+constexpr const char* kRestore =
+    "put back the file as the run left it (a checkpoint's copy lacks the later steps)";
+
 Json read_report(const fs::path& path) {
   if (!fs::exists(path)) return {};
   try {
@@ -18,9 +21,8 @@ Json read_report(const fs::path& path) {
   } catch (const LaterFormat&) {
     throw;
   } catch (const InputError& error) {
-    throw InputError(
-        "the privacy ledger is damaged ({}), so what was spent here is unknown; restore it, or {}",
-        error.what(), kElsewhere);
+    throw InputError("the privacy ledger is damaged ({}), so what was spent here is unknown; {}, or {}",
+                     error.what(), kRestore, kElsewhere);
   }
 }
 
@@ -31,9 +33,8 @@ Ledger::Ledger(fs::path path, PrivacyPlan plan, int64_t steps_taken)
   if (!report_.is_null()) read_history();
   if (steps_spent() < steps_taken) {
     throw InputError(
-        "{} counts {} steps, but the checkpoint has taken {}, so what was spent here is unknown; restore it, "
-        "or {}",
-        path_.string(), steps_spent(), steps_taken, kElsewhere);
+        "{} counts {} steps, but the checkpoint has taken {}, so what was spent here is unknown; {}, or {}",
+        path_.string(), steps_spent(), steps_taken, kRestore, kElsewhere);
   }
   const Spending& own = plan_.spending;
   if (history_.empty() || history_.back().sample_rate != own.sample_rate ||
@@ -46,7 +47,7 @@ Ledger::Ledger(fs::path path, PrivacyPlan plan, int64_t steps_taken)
   left_ = own.steps - steps_taken;
   if (left_ > 0 && !is_affordable(left_)) {
     const auto counts = std::views::iota(int64_t{1}, left_);
-    left_ = std::ranges::partition_point(counts, is_affordable) - counts.begin();
+    left_ = static_cast<int64_t>(std::ranges::partition_point(counts, is_affordable) - counts.begin());
   }
   final_ = accountant_.bound(with_more(left_));
   if (left_ == 0 && steps_taken == 0) {

@@ -11,6 +11,7 @@
 #include <cmath>
 #include <complex>
 #include <numbers>
+#include <limits>
 
 namespace prefopt {
 namespace {
@@ -27,7 +28,7 @@ double place_of(const Spending& spending, double loss) {
   const double rate = spending.sample_rate;
   const double rest = loss > 0 ? std::log1p((rate - 1) * std::exp(-loss)) + loss - std::log(rate) : 0;
   const double near_zero = std::expm1(std::min(loss, 1.0)) / rate;
-  if (rate < 1 && near_zero <= -1) return -INFINITY;
+  if (rate < 1 && near_zero <= -1) return -std::numeric_limits<double>::infinity();
   const double exponent = rate == 1 ? loss : loss < 1 ? std::log1p(near_zero) : rest;
   return spending.noise_multiplier * spending.noise_multiplier * exponent + 0.5;
 }

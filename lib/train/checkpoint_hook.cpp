@@ -12,7 +12,7 @@ namespace prefopt {
 CheckpointHook::CheckpointHook(const Config& config, RunFolder& folder, Group& group, const RunState& state,
                                const Dataset& data, Manifest manifest, double seconds_between)
     : output_(config.output),
-      keeps_references_(!config.privacy.is_enabled()),
+      is_private_(config.privacy.is_enabled()),
       folder_(folder),
       group_(group),
       state_(state),
@@ -35,19 +35,21 @@ int64_t CheckpointHook::bytes_needed() const {
 }
 
 std::pair<int64_t, int64_t> CheckpointHook::progress() const {
-  return {state_.step, keeps_references_ ? count_scored(data_) : 0};
+  // A private run stores no scores, which would show the rows and the secret draws.
+  return {state_.step, is_private_ ? 0 : count_scored(data_)};
 }
 
 void CheckpointHook::on_step(const StepReport& report) {
   if (report.is_hopeless) return;
-  if (output_.save_steps && report.step % *output_.save_steps == 0) save();
-  poll();
+  // Saving the model and the last evaluation can still fail, and a private run could never take its steps
+  // again.
+  if ((output_.save_steps && report.step % *output_.save_steps == 0) || (report.is_last && is_private_))
+    save();
+  report.is_last ? poll_before_break() : poll();
 }
 
-void CheckpointHook::poll() {
-  const bool goes_by_clock = !output_.save_steps || state_.step == 0;
-  const std::vector<Json> votes =
-      group_.gather({stop_requested(), goes_by_clock && since_saved_.seconds() >= seconds_between_});
+void CheckpointHook::poll_within(double seconds) {
+  const std::vector<Json> votes = group_.gather({stop_requested(), since_saved_.seconds() >= seconds});
   const bool stops = std::ranges::any_of(votes, [](const Json& vote) { return vote[0] == true; });
   if (stops || votes[0][1] == true) save();
   if (!stops) return;
@@ -67,10 +69,10 @@ void CheckpointHook::save() {
   folder_.sync_metrics();
   Manifest manifest = manifest_;
   manifest.state = state_;
-  if (keeps_references_) manifest.references = fmt::format("reference/scores-{}.safetensors", now.second);
+  if (!is_private_) manifest.references = fmt::format("reference/scores-{}.safetensors", now.second);
   const std::string references = manifest.references;
   CheckpointWriter writer(folder_.checkpoints(), group_, std::move(manifest));
-  if (group_.leads() && keeps_references_) writer.add_file(references, serialize_references(data_));
+  if (group_.leads() && !is_private_) writer.add_file(references, serialize_references(data_));
   if (state_.step > 0) {
     writer.add_weights(*parameters_);
     writer.add_moments(*parameters_, optimizer_->moments());

@@ -13,6 +13,7 @@ namespace prefopt {
 class CheckpointHook final : public Hook {
  public:
   static constexpr double kSecondsBetween = 30 * 60;
+  static constexpr double kSecondsWorthSaving = 5 * 60;
 
   /// `manifest` has what is the same in every checkpoint of the run.
   CheckpointHook(const Config& config, RunFolder& folder, Group& group, const RunState& state,
@@ -27,16 +28,19 @@ class CheckpointHook final : public Hook {
 
   /// A collective for wherever the run may be left. Saves if the clock says so. If any rank has been asked to
   /// stop, saves and throws Stopped.
-  void poll();
+  void poll() { poll_within(!output_.save_steps || state_.step == 0 ? seconds_between_ : INFINITY); }
+  /// The same before a long stretch with no poll(), which is worth a checkpoint sooner.
+  void poll_before_break() { poll_within(kSecondsWorthSaving); }
   void on_step(const StepReport& report) override;
 
  private:
   /// What a checkpoint would hold now. It is saved again only if that has changed.
   [[nodiscard]] std::pair<int64_t, int64_t> progress() const;
+  void poll_within(double seconds);
   void save();
 
   const OutputConfig& output_;
-  bool keeps_references_;  ///< not in a private run, where they would show the rows and the secret draws
+  bool is_private_;
   RunFolder& folder_;
   Group& group_;
   const RunState& state_;

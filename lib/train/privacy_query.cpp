@@ -23,6 +23,10 @@ T checked(const char* flag, const std::optional<T>& value, const ValueType<T>& t
 void PrivacyQuery::complete_from(const Config& config) {
   if (!config.privacy.is_enabled())
     throw InputError("this config is not private; set privacy.dp_enabled=true");
+  if (grows_with_ranks(config.training) && !config.distributed.processes && !sample_rate)
+    throw InputError(
+        "this config's batch size, and so its ε, depends on the count of ranks; add distributed.processes=N, "
+        "or training.effective_batch_size");
   const PrivacyPlan plan(config, Inputs(config).data.units,
                          effective_batch_size(config.training, config.distributed.processes.value_or(1)));
   sample_rate = sample_rate.value_or(plan.spending.sample_rate);

@@ -9,6 +9,7 @@
 
 #include "base/hash.h"
 #include "base/progress.h"
+#include "base/text_file.h"
 #include "config/batch_size.h"
 #include "config/config_file.h"
 #include "privacy/ledger.h"
@@ -17,6 +18,7 @@ namespace prefopt {
 namespace {
 
 constexpr const char* kLock = ".lock";
+constexpr const char* kJob = ".job";  ///< the id of the job that last overwrote the folder
 constexpr const char* kConfig = "config.yaml";
 constexpr const char* kSummary = "summary.json";
 constexpr const char* kMetrics = "metrics.jsonl";
@@ -91,7 +93,10 @@ RunFolder::State RunFolder::examine() const {
   // A scheduler that starts a job again repeats its command, which must not wipe what the job has done.
   const bool is_ended = fs::exists(path_ / kSummary);
   const bool overwrites = config_.output.overwrite;
-  if (overwrites && (is_ended || !group_.world().is_restart)) return State::replaced;
+  const World& world = group_.world();
+  const bool is_own =
+      world.is_restart && fs::exists(path_ / kJob) && read_text(path_ / kJob, 1024) == world.job_id + "\n";
+  if (overwrites && !is_own) return State::replaced;
   constexpr std::string_view kAdvice =
       "choose another output.dir, or set output.overwrite=true to replace it";
   const Json summary = is_ended ? read_json_object(path_ / kSummary) : Json::object();
@@ -191,6 +196,8 @@ void RunFolder::take(int64_t bytes_needed) {
     }
   }
   write_file_atomically(path_ / kConfig, resolved_yaml(config_));
+  if (const std::string& job = group_.world().job_id; config_.output.overwrite && !job.empty())
+    write_file_atomically(path_ / kJob, job + "\n");
 }
 
 void RunFolder::require_shared() const {

@@ -57,6 +57,10 @@ Json describe_inputs(const Inputs& inputs, const InputWeights& files) {
               inputs.data.hides_train ? fmt::format("{} units", inputs.data.units) : inputs.data.digest()},
              {"the model's config.json", digest_of_config(inputs.model.config)},
              {"the model's weights", files.base_fingerprint}};
+  if (inputs.data.hides_train && inputs.data.eval_reading) {
+    for (const Reading::Part& part : inputs.data.eval_reading->parts)
+      facts["data.eval"].push_back(part.token_digest);
+  }
   if (files.adapter && inputs.adapter)
     facts["model.adapter"] = files.adapter->fingerprint(inputs.adapter->layout());
   if (files.reference && inputs.reference)

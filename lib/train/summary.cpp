@@ -46,6 +46,8 @@ void announce(const Config& config, const Inputs& inputs, const RunPlan& plan, c
     notice(
         "privacy.dp_enabled is false, so the other privacy settings have no effect, and this run is not "
         "private");
+  if (config.privacy.is_enabled() && config.data.max_rows)
+    warn("with data.max_rows, ε holds for those first rows as the data set, and not for the whole file");
   if (trainer.schedule.warmup_steps >= trainer.schedule.steps)
     warn("the warm-up lasts the whole run, so the rate never reaches its peak");
   if (trainer.collator.limits.effective < trainer.group.size())

@@ -65,6 +65,7 @@ void score_with_other_model(const Run& run) {
                                        run.plan.memory_bytes)
                             .decoder());
   if (run.plan.backend.on_gpu()) gpu::release_cache();
+  run.checkpoints.poll_before_break();
 }
 
 std::unique_ptr<GradientSource> make_runner(const Run& run, const Decoder& decoder,
@@ -108,7 +109,7 @@ Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& pol
                       policy.adapter ? policy.trained().layout().parameter_count() : 0);
   EvaluationHook evaluation(metrics, config.output.eval_steps, trainer, state, inputs.data.eval);
   const double startup_seconds = process_age_seconds();
-  // Saving comes before evaluation, so that a kill in a slow one loses nothing.
+  // Saving comes before evaluation, so that a slow one holds up no result.
   run_loop(trainer, state, std::array<Hook*, 4>{&logging, &checkpoints, &saving, &evaluation});
 
   const std::vector<Json> peaks = group.gather(plan.backend.peak_bytes());
@@ -213,10 +214,17 @@ std::optional<Json> train(const Config& stated, Group& group) {
 
   const Run run{config,    group,    folder,   inputs,  files, plan,
                 objective, *sampler, schedule, privacy, state, checkpoints};
-  score_with_other_model(run);
-  const Json summary = train_policy(run, resumed);
-  folder.finish(summary);
-  return summary;
+  try {
+    score_with_other_model(run);
+    Json summary = train_policy(run, resumed);
+    folder.finish(summary);
+    return summary;
+  } catch (const c10::Error& error) {
+    // LibTorch tells how much it wanted, and so how long the rows are.
+    if (config.privacy.hides_data() && error.msg().find("allocate") != std::string::npos)
+      throw std::bad_alloc();
+    throw;
+  }
 }
 
 std::optional<Json> train(const Config& config) {

@@ -25,7 +25,8 @@ int64_t least_possible(std::span<const int64_t> costs, std::vector<int64_t>& loa
   for (int64_t& load : loads) {
     load += costs[0];
     best = least_possible(costs.subspan(1), loads, best);
-    if ((load -= costs[0]) == 0) break;
+    load -= costs[0];
+if (load == 0) break;
   }
   return best;
 }

@@ -14,26 +14,26 @@ World detect(Variables variables, const Variables& inherited = {}) {
   });
 }
 
-const Variables kSrun{{"SLURM_PROCID", "9"},          {"SLURM_LOCALID", "1"},
+Variables under_srun() { return {{"SLURM_PROCID", "9"},          {"SLURM_LOCALID", "1"},
                       {"SLURM_STEP_NUM_TASKS", "16"}, {"SLURM_STEP_NODELIST", "lx[15,18]"},
-                      {"SLURM_JOB_ID", "77"},         {"SLURM_STEP_ID", "0"}};
+                      {"SLURM_JOB_ID", "77"},         {"SLURM_STEP_ID", "0"}}; }
 
 TEST_CASE("srun's ranks meet on its first node, at a port of that step's own") {
-  const World world = detect(kSrun);
+  const World world = detect(under_srun());
   CHECK(std::tuple(world.launcher, world.rank, world.local_rank, world.size, world.host) ==
         std::tuple("srun", 9, 1, 16, "lx15"));
   CHECK_FALSE((world.hosts_store || world.is_restart));
-  CHECK(detect({{"SLURM_PROCID", "0"}}, kSrun).port == world.port);
-  CHECK(detect({{"SLURM_JOB_ID", "78"}}, kSrun).port != world.port);
-  CHECK(detect({{"SLURM_STEP_ID", "1"}}, kSrun).port != world.port);
-  CHECK(detect({{"MASTER_PORT", "1234"}}, kSrun).port == 1234);
-  CHECK(detect({{"SLURM_STEP_NODELIST", "lx15"}}, kSrun).is_one_machine());
-  CHECK(detect({{"SLURM_RESTART_COUNT", "2"}}, kSrun).is_restart);
+  CHECK(detect({{"SLURM_PROCID", "0"}}, under_srun()).port == world.port);
+  CHECK(detect({{"SLURM_JOB_ID", "78"}}, under_srun()).port != world.port);
+  CHECK(detect({{"SLURM_STEP_ID", "1"}}, under_srun()).port != world.port);
+  CHECK(detect({{"MASTER_PORT", "1234"}}, under_srun()).port == 1234);
+  CHECK(detect({{"SLURM_STEP_NODELIST", "lx15"}}, under_srun()).is_one_machine());
+  CHECK(detect({{"SLURM_RESTART_COUNT", "2"}}, under_srun()).is_restart);
 }
 
 TEST_CASE("a batch script and salloc's shell are not ranks") {
   CHECK(detect({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}).launcher.empty());
-  CHECK(detect({{"SLURM_STEP_ID", "4294967290"}}, kSrun).launcher.empty());
+  CHECK(detect({{"SLURM_STEP_ID", "4294967290"}}, under_srun()).launcher.empty());
 }
 
 TEST_CASE("an inner launcher wins over srun") {
@@ -44,7 +44,7 @@ TEST_CASE("an inner launcher wins over srun") {
                            {"MASTER_PORT", "5"},
                            {"TORCHELASTIC_USE_AGENT_STORE", "True"},
                            {"TORCHELASTIC_RESTART_COUNT", "0"}};
-  const World world = detect(torchrun, kSrun);
+  const World world = detect(torchrun, under_srun());
   CHECK(std::tuple(world.launcher, world.size, world.host, world.port, world.hosts_store) ==
         std::tuple("torchrun", 4, "a", 5, false));
   CHECK(detect({{"TORCHELASTIC_RESTART_COUNT", "1"}}, torchrun).key_prefix != world.key_prefix);
@@ -54,7 +54,7 @@ TEST_CASE("an inner launcher wins over srun") {
                          {"OMPI_COMM_WORLD_LOCAL_RANK", "3"},
                          {"OMPI_COMM_WORLD_SIZE", "4"},
                          {"OMPI_COMM_WORLD_LOCAL_SIZE", "4"}};
-  CHECK(detect(mpirun, kSrun).launcher == "mpirun");
+  CHECK(detect(mpirun, under_srun()).launcher == "mpirun");
   CHECK(detect(mpirun).is_one_machine());
   CHECK_THAT(refusal([&] { detect({{"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}}, mpirun); }),
              ContainsSubstring("export MASTER_ADDR"));

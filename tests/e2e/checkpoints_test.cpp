@@ -14,7 +14,7 @@
 namespace prefopt::test {
 namespace {
 
-const Strings kTwoSharded{"distributed.processes=2", "distributed.shard=optimizer"};
+Strings two_sharded() { return {"distributed.processes=2", "distributed.shard=optimizer"}; }
 constexpr const char* kFirstShard = "shard-00001-model-00001-of-00001.safetensors";
 
 /// As if it had been killed just before its end.
@@ -39,7 +39,7 @@ void flip_byte(const fs::path& path, size_t from_end) {
 }
 
 TEST_CASE("each signal saves at the next step and exits 75, and the resumed run is the unbroken one") {
-  const Strings settings = GENERATE(Strings{}, kTwoSharded + Strings{"training.precision=bf16"},
+  const Strings settings = GENERATE(Strings{}, two_sharded() + Strings{"training.precision=bf16"},
                                     Strings{"lora.rank=4", "lora.dropout=0.1", "distributed.processes=2"}) +
                            Strings{"training.max_steps=48", "output.eval_steps=5", "data.max_rows=40"};
   CAPTURE(settings);
@@ -115,7 +115,7 @@ TEST_CASE("a signal before there is anything to save ends the run at once") {
 
 TEST_CASE("a run survives kill -9 at any moment") {
   // With a checkpoint at every step, much of the time is spent writing, renaming and removing.
-  const auto [ranks, kills] = GENERATE(table<Strings, int>({{Strings(), 16}, {kTwoSharded, 8}}));
+  const auto [ranks, kills] = GENERATE(table<Strings, int>({{Strings(), 16}, {two_sharded(), 8}}));
   const Strings settings =
       ranks + Strings{"training.max_steps=40", "output.save_steps=1", "output.keep_checkpoints=1",
                       "output.eval_steps=3", "data.max_rows=20"};
@@ -151,7 +151,7 @@ TEST_CASE("a checkpoint resumes on another count of ranks, at its own effective 
                          "training.learning_rate=1e-3"};
   const Job unbroken;
   unbroken.complete(settings + Strings{"distributed.processes=3", "distributed.shard=optimizer"});
-  for (const Strings& ranks : {Strings{}, kTwoSharded, Strings{"distributed.processes=4"}}) {
+  for (const Strings& ranks : {Strings{}, two_sharded(), Strings{"distributed.processes=4"}}) {
     CAPTURE(ranks);
     const Job job;
     copy_run(unbroken, job);
@@ -199,11 +199,7 @@ TEST_CASE("what cannot be resumed is refused, and left as it is") {
   job.complete(settings);
   unfinish(job);
   const auto refuses = [&](const Strings& more, const std::string& message) {
-    const auto before = snapshot(job.folder);
-    const Outcome outcome = job.train(settings + more);
-    CHECK(outcome.status == 2);
-    CHECK_THAT(outcome.err, ContainsSubstring(message));
-    CHECK((snapshot(job.folder) == before));
+    job.check_refused(settings + more, message);
   };
   refuses({"training.effective_batch_size=4"}, "training.effective_batch_size (was 8, now 4)");
   refuses({"training.learning_rate=1"}, "training.learning_rate (was");
@@ -228,19 +224,23 @@ TEST_CASE("what cannot be resumed is refused, and left as it is") {
 TEST_CASE("a requeued job resumes although its command overwrites, also from its last step") {
   const Strings settings{"training.max_steps=4", "output.save_steps=4", "output.overwrite=true"};
   const Job unbroken, job;
-  unbroken.complete(settings);
+  REQUIRE(unbroken.train(settings, {"SLURM_JOB_ID=7"}).status == 0);
+  const Strings requeued{"SLURM_JOB_ID=7", "SLURM_RESTART_COUNT=1"};
   copy_run(unbroken, job);
   unfinish(job);
   job.scratch.write("my run/metrics.jsonl", contents(job.folder / "metrics.jsonl") + "{\"step\":5,\"ep");
-  CHECK_THAT(job.train(settings, {"SLURM_RESTART_COUNT=1"}).err,
+  CHECK_THAT(job.train(settings, requeued).err,
              ContainsSubstring("resuming from") && !ContainsSubstring("\nstep "));
   check_identical(job, unbroken);
   CHECK(job.summary()["final_metrics"] == unbroken.summary()["final_metrics"]);
+  CHECK_THAT(job.train(settings, requeued).out, ContainsSubstring("holds this run, finished"));
+  // Another job's first start never got as far as the folder.
+  CHECK_THAT(job.train(settings, Strings{"SLURM_JOB_ID=8"} + requeued).err, ContainsSubstring("\nstep 1/4"));
 }
 
 TEST_CASE("a rank that cannot write its shard fails the run, and the checkpoint before stays") {
   const Strings settings =
-      kTwoSharded + Strings{"training.max_steps=30", "output.save_steps=5", "output.keep_checkpoints=1"};
+      two_sharded() + Strings{"training.max_steps=30", "output.save_steps=5", "output.keep_checkpoints=1"};
   const Job unbroken, job;
   unbroken.complete(settings);
   Process run(job.command(settings));

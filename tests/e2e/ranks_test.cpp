@@ -16,7 +16,7 @@ namespace {
 
 std::string on(int ranks) { return fmt::format("distributed.processes={}", ranks); }
 constexpr const char* kSharded = "distributed.shard=optimizer";
-const Strings kEndless{"training.max_steps=1000000", "data.eval=null"};
+Strings endless() { return {"training.max_steps=1000000", "data.eval=null"}; }
 
 /// Ranks as torchrun would start them, with no one to look after them.
 struct Launch {
@@ -147,7 +147,7 @@ TEST_CASE("a rank that dies or stalls ends the others, and they name it") {
   const Job job;
   Launch launch(3);
   for (int rank = 0; rank < 3; ++rank)
-    launch.start(rank, job.command(kEndless + Strings{"distributed.timeout_seconds=4"}));
+    launch.start(rank, job.command(endless() + Strings{"distributed.timeout_seconds=4"}));
   launch.ranks[0].await("step 2/");
   ::kill(launch.ranks[victim].pid(), signal);
   for (int rank = 0; rank < 3; ++rank) {
@@ -162,7 +162,7 @@ TEST_CASE("a rank that dies or stalls ends the others, and they name it") {
 TEST_CASE("a rank that lives but does not come is named too") {
   // It blocks on a pipe in place of the checkpoint's file, as on a file system that hangs.
   const Job job;
-  Process run(job.command(kEndless + Strings{on(2), "distributed.timeout_seconds=4"}));
+  Process run(job.command(endless() + Strings{on(2), "distributed.timeout_seconds=4"}));
   run.await("step 1/");
   ::kill(run.pid(), SIGSTOP);
   const std::vector<pid_t> ranks = run.children();
@@ -195,7 +195,7 @@ TEST_CASE("a rank that never starts is named") {
 TEST_CASE("local ranks leave no orphan, whichever process is killed or stalls") {
   const auto [victim, signal] = GENERATE(table<int, int>({{-1, SIGKILL}, {1, SIGKILL}, {0, SIGSTOP}}));
   const Job job;
-  Process run(job.command(kEndless + Strings{on(2), "distributed.timeout_seconds=3"}));
+  Process run(job.command(endless() + Strings{on(2), "distributed.timeout_seconds=3"}));
   run.await("step 2/");
   const std::vector<pid_t> ranks = run.children();
   REQUIRE(ranks.size() == 2);

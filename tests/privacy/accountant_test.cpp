@@ -88,7 +88,10 @@ TEST_CASE("`prefopt privacy` answers both ways, from flags or from a config") {
            {flags("0.1", "1e-6", "--noise-multiplier", "0"), "--noise-multiplier cannot be 0"},
            {{"--epsilon", "1", "--noise-multiplier", "1"}, "give either"},
            {{"--epsilon", "1"}, "--sample-rate is missing"},
-           {{kTinyConfig}, "is not private"}}) {
+           {{kTinyConfig}, "is not private"},
+           {{kTinyConfig, "privacy.dp_enabled=true", "training.effective_batch_size=null",
+             "training.batch_size=2", "training.gradient_accumulation_steps=2"},
+            "depends on the count of ranks"}}) {
     const Outcome outcome = ask(arguments);
     CHECK(outcome.status == 2);
     CHECK_THAT(outcome.err, ContainsSubstring(message));

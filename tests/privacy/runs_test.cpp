@@ -19,7 +19,7 @@
 namespace prefopt::test {
 namespace {
 
-const Strings kPrivate{"privacy.dp_enabled=true"};
+Strings enabled() { return {"privacy.dp_enabled=true"}; }
 
 Json ledger_of(const Job& job) { return read_json_object(job.folder / "privacy.json"); }
 
@@ -34,7 +34,7 @@ double largest_correlation(const at::Tensor& one, const at::Tensor& other) {
 
 TEST_CASE("the noise is σC/B on any ranks, and never repeats between shards, steps, runs or resumes") {
   // The noise is all of the update. Two units a step leave ranks idle.
-  const Strings common = kPrivate + Strings{"privacy.noise_multiplier=10000",
+  const Strings common = enabled() + Strings{"privacy.noise_multiplier=10000",
                                             "privacy.per_sample_max_grad_norm=1e-6",
                                             "data.eval=null",
                                             "training.optimizer=sgd",
@@ -74,7 +74,7 @@ TEST_CASE("ranks and resumes change a private update by rounding alone") {
     rows += row.dump() + "\n";
   }
   const std::string start = GENERATE(kTinyModel, "tests/fixtures/peft-adapter");
-  const Strings common = kPrivate + Strings{"privacy.insecure_seed=5",
+  const Strings common = enabled() + Strings{"privacy.insecure_seed=5",
                                             "privacy.noise_multiplier=0",
                                             "privacy.unit_column=user",
                                             "data.train=" + job.scratch.write("rows.jsonl", rows),
@@ -88,7 +88,7 @@ TEST_CASE("ranks and resumes change a private update by rounding alone") {
   job.complete(common + Strings{"distributed.processes=3", "distributed.shard=optimizer"});
   CHECK(update_error(job.weights(), alone.weights(), weights_in(start)) < 1e-3);
   // The resume must score with the starting model, not with the checkpoint's.
-  fs::remove(job.folder / "summary.json");
+  for (const char* name : {"summary.json", "checkpoints/step-000005"}) fs::remove_all(job.folder / name);
   job.complete(common + Strings{"distributed.processes=2"});
   CHECK(update_error(job.weights(), alone.weights(), weights_in(start)) < 1e-3);
   CHECK(std::abs(job.metrics().back()["eval_loss"].get<double>() -
@@ -100,7 +100,7 @@ TEST_CASE("ranks and resumes change a private update by rounding alone") {
 TEST_CASE("after a kill at any moment ε covers every step released, and the run ends within its target") {
   constexpr int kSteps = 40;
   const Strings settings =
-      kPrivate + Strings{"privacy.epsilon=2", fmt::format("training.max_steps={}", kSteps),
+      enabled() + Strings{"privacy.epsilon=2", fmt::format("training.max_steps={}", kSteps),
                          "output.save_steps=4", "data.eval=null"};
   const Job job;
   Random random(1, 0);
@@ -134,7 +134,7 @@ TEST_CASE("after a kill at any moment ε covers every step released, and the run
 
 TEST_CASE("nothing resets the ledger") {
   const Job job;
-  const Strings settings = kPrivate + Strings{"training.max_steps=3", "output.save_steps=2", "lora.rank=2"};
+  const Strings settings = enabled() + Strings{"training.max_steps=3", "output.save_steps=2", "lora.rank=2"};
   job.complete(settings + Strings{"privacy.epsilon=1"});
   for (const fs::path& source : {job.folder, job.folder / "checkpoints/step-000002"}) {
     const Scratch scratch;
@@ -142,17 +142,19 @@ TEST_CASE("nothing resets the ledger") {
     CHECK(read_json_object(scratch.path("privacy.json"))["steps"] == (source == job.folder ? 3 : 2));
   }
   const auto refuses = [&](const Strings& more, const std::string& message) {
-    const auto before = snapshot(job.folder);
-    const Outcome outcome = job.train(settings + more);
-    CHECK(outcome.status == 2);
-    CHECK_THAT(outcome.err, ContainsSubstring(message));
-    CHECK((snapshot(job.folder) == before));
+    job.check_refused(settings + more, message);
   };
   const std::string overwrite = "output.overwrite=true";
   refuses({overwrite, "privacy.epsilon=1"}, "one more would pass privacy.epsilon");
   refuses({overwrite, "privacy.dp_enabled=false"}, "never reset");
   refuses({overwrite, "privacy.insecure_seed=1"}, "cannot share it");
+  // A kill in the last evaluation costs no step, though the budget is spent.
+  const std::vector<float> trained = job.weights();
   fs::remove(job.folder / "summary.json");
+  job.complete(settings + Strings{"privacy.epsilon=1"});
+  CHECK((job.weights() == trained));
+  fs::remove(job.folder / "summary.json");
+  refuses({"privacy.epsilon=1", "data.eval=null"}, "data.eval (was");
   refuses({"privacy.epsilon=2"}, "privacy.epsilon (was 1.0, now 2.0)");
   refuses({"privacy.epsilon=1", "privacy.per_sample_max_grad_norm=2"},
           "privacy.per_sample_max_grad_norm (was");
@@ -160,7 +162,7 @@ TEST_CASE("nothing resets the ledger") {
   write_file(job.folder / "privacy.json", replace_all(text, "\"steps\": 3", "\"steps\": 2"));
   refuses({"privacy.epsilon=1"}, "the privacy ledger is damaged");
   fs::remove(job.folder / "privacy.json");
-  refuses({"privacy.epsilon=1"}, "counts 0 steps, but the checkpoint has taken 2");
+  refuses({"privacy.epsilon=1"}, "counts 0 steps, but the checkpoint has taken 3");
 
   // Format 1, which is never recorded again: 3 steps at q = 1/14 and ε = 1.
   fs::copy("tests/fixtures/format-1/privacy.json", job.folder);
@@ -182,7 +184,7 @@ TEST_CASE("two private data sets of one size leave the same folder and log, but 
         Json{{"prompt", "SECRET " + std::string(row * size_t{9}, 'x')}, {"chosen", "yes"}, {"rejected", "no"}}
             .dump() +
         "\n";
-  const Strings settings = kPrivate + Strings{"data.train=" + job.scratch.path("rows.jsonl"),
+  const Strings settings = enabled() + Strings{"data.train=" + job.scratch.path("rows.jsonl"),
                                               "data.eval=null",
                                               "data.on_bad_row=skip",
                                               "data.max_length=200",
@@ -231,8 +233,7 @@ TEST_CASE("what cannot be made private is refused with the reason") {
            {{"privacy.epsilon=8", "privacy.noise_multiplier=1"}, "each decide the other"},
            {{"privacy.noise_multiplier=0"}, "gives no privacy"},
            {{"training.effective_batch_size=113"}, "larger than the data's 112 rows"},
-           {{"privacy.unit_column=user", "data.on_bad_row=skip"},
-            "no column \"user\" (found: prompt, chosen, rejected)"},
+           {{"privacy.unit_column=user", "data.on_bad_row=skip"}, "no column \"user\"; name the one"},
            {{"privacy.unit_column=user", "data.train=" + no_id}, "must hold an id"},
            {{"data.eval=null", "data.eval_fraction=0.1"}, "data.eval_fraction cannot be used"},
            {{std::string("data.eval=") + kOwnRows}, "is already among the private rows"},
@@ -243,7 +244,7 @@ TEST_CASE("what cannot be made private is refused with the reason") {
            {{"data.shuffle=false"}, "data.shuffle: false cannot be used"},
            {{"training.compile_model=true"}, "training.compile_model cannot be used"},
        }) {
-    const Outcome outcome = job.train(kPrivate + settings);
+    const Outcome outcome = job.train(enabled() + settings);
     CHECK(outcome.status == 2);
     CHECK_THAT(outcome.err, ContainsSubstring(message));
     CHECK_FALSE(fs::exists(job.folder));

@@ -17,7 +17,7 @@ namespace prefopt::test {
 namespace {
 
 constexpr const char* kAdapter = "tests/fixtures/peft-adapter";
-const Strings kLora{std::string("model.adapter=") + kAdapter, "lora.dropout=0.3"};
+Strings lora() { return {std::string("model.adapter=") + kAdapter, "lora.dropout=0.3"}; }
 
 Strings privately(double clip_norm, double noise, size_t batch) {
   return {"privacy.dp_enabled=true", "privacy.insecure_seed=1",
@@ -93,7 +93,7 @@ TEST_CASE("without noise, every objective's update is that of clipping pair by p
   for (const Algorithm& algorithm : kAlgorithms)
     check_clipping(own_rows(3), {1, 1, 1}, {"objective.algo=" + std::string(algorithm.name)}, {{}});
   for (const char* algo : {"objective.algo=dpo", "objective.algo=orpo", "objective.algo=sft"}) {
-    check_clipping(own_rows(5), {1, 1, 1, 1, 1}, kLora + Strings{algo},
+    check_clipping(own_rows(5), {1, 1, 1, 1, 1}, lora() + Strings{algo},
                    {{},
                     {"training.batch_size=2"},
                     {"training.share_prefix=false", "training.fused_kernels=false"},
@@ -108,14 +108,14 @@ TEST_CASE("a user's rows are clipped together, once, however many micro-batches 
   const Json users{17, "17", 17.0, " 17", "b", "c", "c", "d"};
   for (size_t row = 0; row < rows.size(); ++row) rows[row]["user"] = users[row];
   const Strings by_user{"privacy.unit_column=user"};
-  check_clipping(rows, {4, 1, 2, 1}, GENERATE(Strings{}, kLora),
+  check_clipping(rows, {4, 1, 2, 1}, GENERATE(Strings{}, lora()),
                  {by_user, by_user + Strings{"training.batch_size=3"},
                   by_user + Strings{"training.micro_batch_tokens=1"}});
 }
 
 TEST_CASE("with a huge clipping norm and no noise, it is plain training", "[private step]") {
   const Strings common =
-      GENERATE(Strings{}, kLora) + Strings{"training.max_steps=3", "training.learning_rate=0.05"};
+      GENERATE(Strings{}, lora()) + Strings{"training.max_steps=3", "training.learning_rate=0.05"};
   const Trained plain(own_rows(6),
                       common + Strings{"training.effective_batch_size=6", "training.max_grad_norm=0"});
   CHECK(distance(Trained(own_rows(6), common + privately(1e9, 0, 6)).gradient, plain.gradient) < 1e-3);
@@ -142,7 +142,7 @@ TEST_CASE("adding one unit moves the sum by at most the clipping norm", "[privat
   };
   constexpr double kBound = 0.01;
   const Strings settings =
-      GENERATE(Strings{}, kLora) + Strings{GENERATE("objective.algo=dpo", "objective.algo=sft"),
+      GENERATE(Strings{}, lora()) + Strings{GENERATE("objective.algo=dpo", "objective.algo=sft"),
                                            "model.path=" + folder, "privacy.unit_column=user",
                                            "training.learning_rate=100"};
   const auto sum_of = [&](const std::vector<Json>& rows, size_t units) {
@@ -168,7 +168,7 @@ TEST_CASE("adding one unit moves the sum by at most the clipping norm", "[privat
 
 TEST_CASE("the micro-batch changes neither ε nor the update, and the noise has the deviation σC/B",
           "[private step]") {
-  const Strings common = GENERATE(Strings{}, kLora);
+  const Strings common = GENERATE(Strings{}, lora());
   const std::vector<Json> rows = own_rows(112);
   const auto cut = [&](double noise, int pairs) {
     return common + privately(0.5, noise, 64) +

@@ -27,6 +27,14 @@ std::string Job::complete(const Strings& overrides) const {
   return outcome.err;
 }
 
+void Job::check_refused(const Strings& overrides, const std::string& message) const {
+  const auto before = snapshot(folder);
+  const Outcome outcome = train(overrides);
+  CHECK(outcome.status == 2);
+  CHECK_THAT(outcome.err, ContainsSubstring(message));
+  CHECK((snapshot(folder) == before));
+}
+
 std::vector<Json> Job::results() const {
   std::vector<Json> lines;
   for (const Json& line : metrics()) {

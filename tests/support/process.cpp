@@ -56,7 +56,7 @@ Process::~Process() {
 std::vector<pid_t> Process::children() const {
   std::map<std::string, pid_t> by_rank;
   for (const fs::path& folder : fs::directory_iterator("/proc")) {
-    const pid_t process = std::atoi(folder.filename().c_str());
+    const auto process = static_cast<pid_t>(std::strtol(folder.filename().c_str(), nullptr, 10));
     if (process == 0 || process == pid_ || ::getpgid(process) != pid_) continue;
     std::string rank;
     std::getline(std::ifstream(folder / "environ"), rank, '\0');

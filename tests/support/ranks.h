@@ -3,6 +3,7 @@
 #include <future>
 
 #include "dist/group.h"
+#include "support/files.h"
 
 namespace prefopt::test {
 

@@ -1,5 +1,7 @@
 #include "train/checkpoint/manifest.h"
 
+#include <unistd.h>
+
 #include "base/hash.h"
 #include "base/text_file.h"
 #include "base/unicode.h"
@@ -51,6 +53,9 @@ void Manifest::verify(const fs::path& folder, const std::string& name) const {
   const StoredFile& stored = files.at(name);
   const fs::path path = folder / name;
   if (!fs::is_regular_file(path)) throw InputError("{} is missing", path.string());
+  // That says nothing against the checkpoint, which must not be passed over for it.
+  if (::access(path.c_str(), R_OK) != 0)
+    throw RunError("{}: cannot read: {}", path.string(), std::generic_category().message(errno));
   const File file(path, File::Mode::read);
   if (file.size() != stored.bytes)
     throw InputError("{} has {} bytes, and was written with {}", path.string(), file.size(), stored.bytes);

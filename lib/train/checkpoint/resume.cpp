@@ -24,7 +24,7 @@ std::string find_damage(Checkpoint& checkpoint, int64_t step, const Group& group
     return "";
   } catch (const LaterFormat&) {
     throw;
-  } catch (const std::runtime_error& error) {
+  } catch (const InputError& error) {
     return error.what();
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/progress.h"
 #include "train/checkpoint/manifest.h"
 
 namespace prefopt {
@@ -26,6 +27,13 @@ std::vector<int64_t> steps_with_ending(const fs::path& folder, std::string_view 
   }
   std::ranges::sort(steps, std::greater());
   return steps;
+}
+
+/// NFS keeps a file that someone has open. That must not fail a run, and the next commit tries again.
+void discard(const fs::path& folder) {
+  std::error_code error;
+  fs::remove_all(folder, error);
+  if (error) warn(fmt::format("cannot remove {} yet: {}", folder.string(), error.message()));
 }
 
 /// No rename replaces a folder. So the files move in under names of their own, and the manifest's rename
@@ -78,12 +86,11 @@ void CheckpointShelf::clear() const {
 
 void CheckpointShelf::remove(int64_t step) const {
   publish(path(step), partial_path(step));  // A kill must not leave half of one under its name.
-  fs::remove_all(partial_path(step));
+  discard(partial_path(step));
 }
 
 void CheckpointShelf::remove_with_ending(std::string_view ending) const {
-  for (const int64_t step : steps_with_ending(folder_, ending))
-    fs::remove_all(folder_ / name_of(step, ending));
+  for (const int64_t step : steps_with_ending(folder_, ending)) discard(folder_ / name_of(step, ending));
 }
 
 }  // namespace prefopt
