@@ -25,7 +25,7 @@ LOSS_TOLERANCE = 1e-4
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark-ranks", description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--batch", type=int, default=8, help="pairs in each of the two steps")
+    parser.add_argument("--batch", type=int, default=32, help="pairs in each of the two steps")
     arguments = workloads.parse_with_data(parser)
     runs: dict[str, list[product.Row]] = {name: [] for name in CASES}
     with tempfile.TemporaryDirectory() as scratch:
