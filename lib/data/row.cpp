@@ -10,6 +10,7 @@
 #include "base/unicode.h"
 #include "data/common_prompt.h"
 #include "data/messages.h"
+#include "text/normalizer.h"
 
 namespace prefopt {
 namespace {
@@ -267,8 +268,13 @@ std::string unit_of(const Json& object, const std::string& column) {
   if (!cell)
     throw InputError("no column \"{}\"; name the one with the users' ids in privacy.unit_column", column);
   const Json& value = *cell->value;
-  std::string id(trim(value.is_string() ? value.get<std::string>() : value.dump()));
-  if (id.empty() || value.is_null() || value.is_structured())
+  static const Normalizer compatible(LargeJson{{"type", "NFKC"}});
+  std::string id(trim(compatible(value.is_string() ? value.get<std::string>() : value.dump())));
+  // What tools write for a gap. Such a row's owner is unknown, and may have other rows.
+  constexpr std::array<std::string_view, 8> kGaps{"",    "null", "none", "nan",
+                                                  "n/a", "#n/a", "inf",  "infinity"};
+  if (value.is_structured() || std::ranges::count(kGaps, to_lower(id)) > 0 ||
+      (id.starts_with('#') && id.ends_with('!')))
     throw InputError("column \"{}\", which is privacy.unit_column, must hold an id: a text or a number",
                      column);
   // pandas writes whole numbers as 17.0 once their column has had a gap.

@@ -35,14 +35,14 @@ double largest_correlation(const at::Tensor& one, const at::Tensor& other) {
 TEST_CASE("the noise is σC/B on any ranks, and never repeats between shards, steps, runs or resumes") {
   // The noise is all of the update. Two units a step leave ranks idle.
   const Strings common = enabled() + Strings{"privacy.noise_multiplier=10000",
-                                            "privacy.per_sample_max_grad_norm=1e-6",
-                                            "data.eval=null",
-                                            "training.optimizer=sgd",
-                                            "training.learning_rate=1",
-                                            "training.lr_scheduler=constant",
-                                            "training.effective_batch_size=2",
-                                            "training.max_steps=2",
-                                            "output.save_steps=1"};
+                                             "privacy.per_sample_max_grad_norm=1e-6",
+                                             "data.eval=null",
+                                             "training.optimizer=sgd",
+                                             "training.learning_rate=1",
+                                             "training.lr_scheduler=constant",
+                                             "training.effective_batch_size=2",
+                                             "training.max_steps=2",
+                                             "output.save_steps=1"};
   std::vector<at::Tensor> noises;
   const auto weights_at = [](const Job& job, int step) {
     return at::tensor(weights_in(job.folder / fmt::format("checkpoints/step-{:06}", step))).to(at::kDouble);
@@ -74,16 +74,17 @@ TEST_CASE("ranks and resumes change a private update by rounding alone") {
     rows += row.dump() + "\n";
   }
   const std::string start = GENERATE(kTinyModel, "tests/fixtures/peft-adapter");
-  const Strings common = enabled() + Strings{"privacy.insecure_seed=5",
-                                            "privacy.noise_multiplier=0",
-                                            "privacy.unit_column=user",
-                                            "data.train=" + job.scratch.write("rows.jsonl", rows),
-                                            "training.effective_batch_size=3",
-                                            "training.optimizer=sgd",
-                                            "training.learning_rate=0.1",
-                                            "training.max_steps=5",
-                                            "output.save_steps=3",
-                                            (start == kTinyModel ? "model.path=" : "model.adapter=") + start};
+  const Strings common =
+      enabled() + Strings{"privacy.insecure_seed=5",
+                          "privacy.noise_multiplier=0",
+                          "privacy.unit_column=user",
+                          "data.train=" + job.scratch.write("rows.jsonl", rows),
+                          "training.effective_batch_size=3",
+                          "training.optimizer=sgd",
+                          "training.learning_rate=0.1",
+                          "training.max_steps=5",
+                          "output.save_steps=3",
+                          (start == kTinyModel ? "model.path=" : "model.adapter=") + start};
   alone.complete(common);
   job.complete(common + Strings{"distributed.processes=3", "distributed.shard=optimizer"});
   CHECK(update_error(job.weights(), alone.weights(), weights_in(start)) < 1e-3);
@@ -101,7 +102,7 @@ TEST_CASE("after a kill at any moment ε covers every step released, and the run
   constexpr int kSteps = 40;
   const Strings settings =
       enabled() + Strings{"privacy.epsilon=2", fmt::format("training.max_steps={}", kSteps),
-                         "output.save_steps=4", "data.eval=null"};
+                          "output.save_steps=4", "data.eval=null"};
   const Job job;
   Random random(1, 0);
   int64_t released = 0;
@@ -184,13 +185,14 @@ TEST_CASE("two private data sets of one size leave the same folder and log, but 
         Json{{"prompt", "SECRET " + std::string(row * size_t{9}, 'x')}, {"chosen", "yes"}, {"rejected", "no"}}
             .dump() +
         "\n";
-  const Strings settings = enabled() + Strings{"data.train=" + job.scratch.path("rows.jsonl"),
-                                              "data.eval=null",
-                                              "data.on_bad_row=skip",
-                                              "data.max_length=200",
-                                              "training.max_steps=4",
-                                              "output.save_steps=3",
-                                              GENERATE("distributed.processes=1", "distributed.processes=2")};
+  const Strings settings =
+      enabled() + Strings{"data.train=" + job.scratch.path("rows.jsonl"),
+                          "data.eval=null",
+                          "data.on_bad_row=skip",
+                          "data.max_length=200",
+                          "training.max_steps=4",
+                          "output.save_steps=3",
+                          GENERATE("distributed.processes=1", "distributed.processes=2")};
   std::vector<std::map<std::string, std::string>> traces;
   for (const std::string& rows : {contents(kOwnRows), other}) {
     job.scratch.write("rows.jsonl", rows);
@@ -235,6 +237,9 @@ TEST_CASE("what cannot be made private is refused with the reason") {
            {{"training.effective_batch_size=113"}, "larger than the data's 112 rows"},
            {{"privacy.unit_column=user", "data.on_bad_row=skip"}, "no column \"user\"; name the one"},
            {{"privacy.unit_column=user", "data.train=" + no_id}, "must hold an id"},
+           {{"privacy.unit_column=user",
+             "data.train=" + job.scratch.write("rows.csv", "prompt,chosen,rejected,user\na,b,c,N/A\n")},
+            "must hold an id"},
            {{"data.eval=null", "data.eval_fraction=0.1"}, "data.eval_fraction cannot be used"},
            {{std::string("data.eval=") + kOwnRows}, "is already among the private rows"},
            {{fmt::format("data.train=[{0}, ./{0}]", kOwnRows)}, "is already among the private rows"},

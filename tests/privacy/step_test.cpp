@@ -105,7 +105,7 @@ TEST_CASE("a user's rows are clipped together, once, however many micro-batches 
           "[private step]") {
   std::vector<Json> rows = own_rows(8);
   // The first user's id, as files spell it.
-  const Json users{17, "17", 17.0, " 17", "b", "c", "c", "d"};
+  const Json users{17, "１７", 17.0, " 17", "b", "c", "c", "d"};
   for (size_t row = 0; row < rows.size(); ++row) rows[row]["user"] = users[row];
   const Strings by_user{"privacy.unit_column=user"};
   check_clipping(rows, {4, 1, 2, 1}, GENERATE(Strings{}, lora()),
@@ -143,8 +143,8 @@ TEST_CASE("adding one unit moves the sum by at most the clipping norm", "[privat
   constexpr double kBound = 0.01;
   const Strings settings =
       GENERATE(Strings{}, lora()) + Strings{GENERATE("objective.algo=dpo", "objective.algo=sft"),
-                                           "model.path=" + folder, "privacy.unit_column=user",
-                                           "training.learning_rate=100"};
+                                            "model.path=" + folder, "privacy.unit_column=user",
+                                            "training.learning_rate=100"};
   const auto sum_of = [&](const std::vector<Json>& rows, size_t units) {
     return Trained(rows, settings + privately(kBound, 0, units)).gradient *
            (static_cast<double>(units) / 100);

@@ -18,11 +18,6 @@ submit() {
 }
 state() { scontrol show job "$1" | grep -oP 'JobState=\K\w+' | sort -u | xargs; }
 is_in() { [[ $(state "$job") =~ ^($1)$ ]]; }
-# A requeued job is held back for a while.
-release() {
-  wait_until is_in PENDING
-  scontrol update JobId="$job" StartTime=now
-}
 expect_end() {
   wait_until is_in 'COMPLETED|FAILED|CANCELLED|TIMEOUT'
   is_in "$1" || fail "job $job ended as $(state "$job"): $(tail -n 20 "$log")"
@@ -34,11 +29,9 @@ echo "two tasks: the early signal, then preemption, then the end"
 submit signalled --ntasks-per-node=2 --gres=gpu:2 slurm/one-node.sbatch configs/tiny.yaml "${settings[@]}"
 wait_until has_logged '^step 5/'
 scancel --signal=USR1 "$job"
-release
-expect_text "$log" "requeueing job"
 wait_until has_logged 'resuming from'
+expect_text "$log" "requeueing job"
 scontrol requeue "$job"
-release
 expect_end COMPLETED
 expect_text "$log" "ranks: 2, started by srun"
 has_logged 'stopped on request after step' 2 || fail "it did not save twice: $(grep -v '^step' "$log")"

@@ -17,6 +17,7 @@ SlurmctldPort=$port
 SlurmUser=$user
 SlurmdUser=$user
 AuthType=auth/munge
+# A requeued job waits this long, until its revoked credential has expired.
 AuthInfo=socket=$home/munge.socket,cred_expire=5
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 StateSaveLocation=$home/state
