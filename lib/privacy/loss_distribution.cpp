@@ -10,8 +10,8 @@
 #include <bit>
 #include <cmath>
 #include <complex>
-#include <numbers>
 #include <limits>
+#include <numbers>
 
 namespace prefopt {
 namespace {

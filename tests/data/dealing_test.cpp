@@ -26,7 +26,7 @@ int64_t least_possible(std::span<const int64_t> costs, std::vector<int64_t>& loa
     load += costs[0];
     best = least_possible(costs.subspan(1), loads, best);
     load -= costs[0];
-if (load == 0) break;
+    if (load == 0) break;
   }
   return best;
 }

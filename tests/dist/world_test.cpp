@@ -14,9 +14,11 @@ World detect(Variables variables, const Variables& inherited = {}) {
   });
 }
 
-Variables under_srun() { return {{"SLURM_PROCID", "9"},          {"SLURM_LOCALID", "1"},
-                      {"SLURM_STEP_NUM_TASKS", "16"}, {"SLURM_STEP_NODELIST", "lx[15,18]"},
-                      {"SLURM_JOB_ID", "77"},         {"SLURM_STEP_ID", "0"}}; }
+Variables under_srun() {
+  return {{"SLURM_PROCID", "9"},          {"SLURM_LOCALID", "1"},
+          {"SLURM_STEP_NUM_TASKS", "16"}, {"SLURM_STEP_NODELIST", "lx[15,18]"},
+          {"SLURM_JOB_ID", "77"},         {"SLURM_STEP_ID", "0"}};
+}
 
 TEST_CASE("srun's ranks meet on its first node, at a port of that step's own") {
   const World world = detect(under_srun());

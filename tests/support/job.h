@@ -14,8 +14,8 @@ struct Job {
   Outcome train(const Strings& overrides = {}, const Strings& variables = {}, bool terminal = false) const;
   /// As train(), and fails the test unless it succeeds. Returns its log.
   std::string complete(const Strings& overrides = {}) const;
-/// Checks that it exits 2 with that in its message, and leaves the folder as it was.
-void check_refused(const Strings& overrides, const std::string& message) const;
+  /// Checks that it exits 2 with that in its message, and leaves the folder as it was.
+  void check_refused(const Strings& overrides, const std::string& message) const;
 
   [[nodiscard]] std::vector<Json> metrics() const { return json_lines(contents(folder / "metrics.jsonl")); }
   /// The same, less the times and the memory.
