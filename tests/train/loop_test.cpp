@@ -84,7 +84,7 @@ TEST_CASE("a step that is not finite on one rank is skipped by all") {
   healthy.run(3);
   const at::Tensor expected = healthy.model.parameters.values();
   for (const Faulty& rank : ranks) {
-    CHECK(rank.skipped == std::set<int64_t>{2, 4});
+    CHECK((rank.skipped == std::set<int64_t>{2, 4}));
     CHECK(rank.model.parameters.values().equal(ranks[0].model.parameters.values()));
     CHECK(error_of(rank.model.parameters.values().narrow(0, 0, expected.numel()), expected) < 1e-5);
   }
