@@ -87,8 +87,7 @@ Accountant::Bound Accountant::bound(std::vector<Spending> history) {
                           [](const Spending& spending) { return spending.noise_multiplier < kLeastNoise; }))
     return {INFINITY, "none"};
   const double by_loss = loss_epsilon(history);
-  const double by_renyi = renyi_epsilon(history, delta_);
-  return by_loss <= by_renyi ? Bound{by_loss, "pld"} : Bound{by_renyi, "rdp"};
+  return std::isfinite(by_loss) ? Bound{by_loss, "pld"} : Bound{renyi_epsilon(history, delta_), "rdp"};
 }
 
 double calibrate_noise(double sample_rate, int64_t steps, double delta, double target) {

@@ -17,7 +17,6 @@ class Accountant {
 
   explicit Accountant(double delta) : delta_(delta) {}
 
-  /// The lesser of the two methods' bounds.
   Bound bound(std::vector<Spending> history);
   double epsilon(std::vector<Spending> history) { return bound(std::move(history)).epsilon; }
 

@@ -61,7 +61,7 @@ std::string describe_privacy(const Json& answer) {
   const auto value = [&](const char* key) { return answer.at(key).get<double>(); };
   return fmt::format(
       "ε = {:.6g} at δ = {:.3g}\nnoise multiplier σ = {:.6g}, sample rate q = {:.6g}, {} steps\n"
-      "Rényi accounting, the looser cross-check, gives ε = {:.6g}\n",
+      "Rényi accounting, the cross-check, gives ε = {:.6g}\n",
       value("epsilon"), value("delta"), value("noise_multiplier"), value("sample_rate"),
       answer.at("steps").dump(), value("epsilon_rdp"));
 }
