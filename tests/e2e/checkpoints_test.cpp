@@ -69,7 +69,7 @@ TEST_CASE("each signal saves at the next step and exits 75, and the resumed run 
 TEST_CASE("a signal while the reference is scored keeps the scores so far") {
   const Job unbroken, job;
   std::string rows;
-  for (int copy = 0; copy < 5; ++copy) rows += contents(kOwnRows);
+  for (int copy = 0; copy < 10; ++copy) rows += contents(kOwnRows);
   const Strings settings =
       GENERATE(Strings{}, Strings{"distributed.processes=2"}) +
       Strings{"data.train=" + job.scratch.write("rows.jsonl", rows), "training.effective_batch_size=32"};
