@@ -20,6 +20,8 @@ constexpr const char* kLeft = "left";
 constexpr const char* kResume = "the same command resumes from the last checkpoint";
 /// A live rank beats at least once in so many.
 constexpr int kTicksToListen = 4;
+/// For the others to find the failure, even those that are listening for its cause themselves.
+constexpr int kTicksToLeave = kTicksToListen + 3;
 
 std::string name_ranks(std::span<const int> ranks) {
   constexpr size_t kMostNamed = 16;
@@ -36,7 +38,7 @@ Watchdog::Watchdog(World world, c10::intrusive_ptr<c10d::Store> store, double ti
       store_(std::move(store)),
       timeout_(timeout_seconds),
       tick_(std::min(0.2, timeout_seconds / 50)),
-      limit_(timeout_ - (kTicksToListen + 4) * tick_),
+      limit_(timeout_ - (kTicksToListen + kTicksToLeave + 3) * tick_),
       abort_(std::move(abort)),
       talker_([this] { talk(); }),
       timer_([this] { keep_time(); }) {}
@@ -181,7 +183,7 @@ void Watchdog::end_all(const Failure& ours) {
     }
     tidy.set_value();
   }).detach();
-  tidy.get_future().wait_for(Seconds((kTicksToListen + 3) * tick_));
+  tidy.get_future().wait_for(Seconds(kTicksToLeave * tick_));
   ::_exit(failure.status);
 }
 

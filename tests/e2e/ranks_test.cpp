@@ -208,10 +208,10 @@ TEST_CASE("local ranks leave no orphan, whichever process is killed or stalls") 
 
 TEST_CASE("a job that is suspended as a whole for longer than the timeout goes on") {
   const Job job;
-  Process run(job.command({on(2), "distributed.timeout_seconds=2", "training.max_steps=40"}));
+  Process run(job.command({on(2), "distributed.timeout_seconds=3", "training.max_steps=40"}));
   run.await("step 2/");
   ::kill(-run.pid(), SIGSTOP);
-  sleep_for(3);
+  sleep_for(4);
   ::kill(-run.pid(), SIGCONT);
   CHECK(run.finish().status == 0);
 }
