@@ -24,6 +24,7 @@ struct ConfigArguments {
 
 void add_train_command(CLI::App& app);
 void add_prepare_command(CLI::App& app);
+void add_plan_command(CLI::App& app);
 void add_export_command(CLI::App& app);
 void add_consolidate_command(CLI::App& app);
 void add_privacy_command(CLI::App& app);

@@ -32,6 +32,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   prefopt::add_train_command(app);
   prefopt::add_prepare_command(app);
+  prefopt::add_plan_command(app);
   prefopt::add_inspect_command(app);
   prefopt::add_export_command(app);
   prefopt::add_consolidate_command(app);

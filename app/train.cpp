@@ -16,11 +16,12 @@ void add_train_command(CLI::App& app) {
   command.footer("Example: prefopt train configs/tiny.yaml objective.algo=orpo");
   const auto arguments = std::make_shared<ConfigArguments>();
   arguments->declare(command);
-  command.callback([arguments] {
+  const CLI::Option* profile = command.add_flag("--profile", "At the end, print the time by phase and by op");
+  command.callback([arguments, profile] {
     handle_stop_signals();
     const Config config = arguments->load();
     run_on_ranks(config, [&](Group& group) {
-      const auto summary = train(config, group);
+      const auto summary = train(config, group, profile->as<bool>());
       if (!group.leads()) return;
       std::cout << printable(summary
                                  ? describe_summary(*summary)

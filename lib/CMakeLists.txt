@@ -38,9 +38,9 @@ target_link_libraries(prefopt_kernels PUBLIC hwy::hwy)
 target_compile_definitions(prefopt_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-prefopt_sources(tensor_sources params ops weights model objective optim dist privacy infer train)
+prefopt_sources(tensor_sources device params ops weights model objective optim dist privacy infer train)
 list(REMOVE_ITEM tensor_sources ${kernel_sources})
-list(FILTER tensor_sources EXCLUDE REGEX "/nccl_(cuda|absent)\\.cpp$")
+list(FILTER tensor_sources EXCLUDE REGEX "/(gpu|nccl)_(cuda|absent)\\.cpp$")
 set(gpu $<IF:$<BOOL:${PREFOPT_CUDA}>,cuda,absent>)
 add_library(prefopt_lib STATIC ${tensor_sources} device/gpu_${gpu}.cpp dist/nccl_${gpu}.cpp)
 foreach(header algorithm common/error context rendezvous/store transport/device)

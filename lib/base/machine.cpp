@@ -75,6 +75,16 @@ fs::path cache_folder() {
 
 std::string host_name() { return first_line("/proc/sys/kernel/hostname"); }
 
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  std::string name;
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    for (const char* field : {"model", "cpu family", "flags", "CPU implementer", "CPU part", "Features"})
+      name += line.starts_with(field) ? line : "";
+  }
+  return name;
+}
+
 std::string affinity_name() { return status_field("Cpus_allowed_list:"); }
 
 int usable_cores() {
@@ -102,7 +112,7 @@ int usable_cores() {
 }
 
 int64_t usable_memory_bytes() {
-  int64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  int64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE) / 10 * 9;
   for (const fs::path& folder : cgroup_folders("memory")) {
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
       for (const int64_t limit : numbers_in(folder / name)) bytes = std::min(bytes, limit);

@@ -14,11 +14,13 @@ std::optional<std::string> environment(const char* name);
 std::filesystem::path cache_folder();
 
 std::string host_name();
+/// What tells this kind of processor from another, as the kernel describes it.
+std::string processor_name();
 /// Equal for processes that may run on the same cores.
 std::string affinity_name();
 /// Physical cores that this process may use, within its affinity mask and its cgroup's quota.
 int usable_cores();
-/// The machine's memory, or the cgroup's limit where that is lower.
+/// The machine's memory less a tenth for the system, or the cgroup's limit where that is lower.
 int64_t usable_memory_bytes();
 /// The largest resident size that this process has had.
 int64_t peak_memory_bytes();

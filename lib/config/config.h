@@ -59,6 +59,7 @@ struct DataConfig {
   int64_t max_length{};
   std::optional<int64_t> max_prompt_length;
   bool shuffle{};
+  bool group_by_prompt{};
   std::string on_bad_row;
 };
 
@@ -96,6 +97,7 @@ struct TrainingConfig {
   std::string device;
   std::string precision;
   std::optional<int64_t> threads;
+  std::optional<int64_t> memory_limit;           ///< in bytes
   std::optional<double> gradient_checkpointing;  ///< the fraction of layers to recompute
   bool share_prefix{};
   bool fused_kernels{};

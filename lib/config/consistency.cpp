@@ -101,6 +101,9 @@ void check_privacy(const Config& config) {
             "evaluation would publish what it finds in private rows; name public ones in data.eval");
   refuse_if(!config.data.shuffle, "data.shuffle: false",
             "ε holds only if each step draws its units at random; remove it");
+  refuse_if(config.data.group_by_prompt, "data.group_by_prompt",
+            "ε holds only if each step draws its units at random; remove it, or protect a prompt's rows "
+            "together with privacy.unit_column");
   constexpr std::string_view kNoPlans =
       "the shapes of the units' gradients follow the secret draws; remove it";
   refuse_if(training.compile_model, "training.compile_model", kNoPlans);

@@ -90,6 +90,9 @@ void declare_data(const Section<DataConfig>& option) {
          "A longer prompt keeps its end and its BOS. Auto cuts only on overflow, and not below half of "
          "`max_length`.");
   option("shuffle", &D::shuffle, "true", boolean(), "Draw a new order of the rows for each epoch.");
+  option(
+      "group_by_prompt", &D::group_by_prompt, "false", boolean(),
+      "Keep one prompt's pairs together in that order, so that they fall in one step and share their work.");
   option("on_bad_row", &D::on_bad_row, "stop", one_of({"stop", "skip"}),
          "Whether a malformed row stops the run, or is skipped and counted.");
 }
@@ -123,10 +126,10 @@ void declare_training(const Section<TrainingConfig>& option) {
       "effective_batch_size", &T::effective_batch_size, "null", unset_or("null", integer(1)),
       "Pairs in a step, over all ranks. Default: the two above times the ranks if both are given, else 32.",
       kIncidental);
-  option(
-      "micro_batch_tokens", &T::micro_batch_tokens, "auto", unset_or("auto", integer(1)),
-      "The most tokens in a micro-batch; a longer pair runs alone. Auto is 1024 on a CPU and 8192 on a GPU.",
-      kIncidental);
+  option("micro_batch_tokens", &T::micro_batch_tokens, "auto", unset_or("auto", integer(1)),
+         "The most tokens in a micro-batch; a longer pair runs alone. Auto is 1024 on a CPU and 8192 on a "
+         "GPU, or fewer where memory is short.",
+         kIncidental);
   option("epochs", &T::epochs, "1.0", number({.high = 1e6, .open_low = true}),
          "Passes over the data. A fraction is rounded up to whole steps.");
   option("max_steps", &T::max_steps, "null", unset_or("null", integer(1)),
@@ -162,10 +165,16 @@ void declare_training(const Section<TrainingConfig>& option) {
          "Auto is `OMP_NUM_THREADS` if set, else the physical cores that the process may use, shared among "
          "its ranks.",
          kIncidental);
-  option("gradient_checkpointing", &T::gradient_checkpointing, "auto", unset_or("auto", share()),
-         "The share of layers that are recomputed to save memory. Auto recomputes only when memory is short.",
+  option("memory_limit", &T::memory_limit, "auto", unset_or("auto", byte_count()),
+         "For each GPU, or on a CPU for all of a machine's ranks together. Auto is what the device or the "
+         "cgroup allows; see [Memory](memory.md).",
          kIncidental);
-  option("share_prefix", &T::share_prefix, "true", boolean(), "Run a pair's prompt once for both answers.",
+  option("gradient_checkpointing", &T::gradient_checkpointing, "auto", unset_or("auto", share()),
+         "The share of layers that are recomputed to save memory. Auto recomputes as few as each micro-batch "
+         "needs to fit.",
+         kIncidental);
+  option("share_prefix", &T::share_prefix, "true", boolean(),
+         "Run a prompt once for all of its answers in a micro-batch, and a repeated answer once.",
          kIncidental);
   option("fused_kernels", &T::fused_kernels, "true", boolean(),
          "False runs plain LibTorch calls in place of prefopt's kernels.", kIncidental);

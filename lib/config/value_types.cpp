@@ -120,6 +120,34 @@ ValueType<double> share() {
           }};
 }
 
+ValueType<int64_t> byte_count() {
+  constexpr int64_t kMega = 1'000'000;
+  return {"a size of at least 1MB, such as 6GB or 500MB",
+          [](const YAML::Node& node) -> std::optional<int64_t> {
+            std::string digits = lower_scalar(node);
+            const auto strip = [&](char ending) {
+              const bool ends = digits.ends_with(ending);
+              if (ends) digits.pop_back();
+              return ends;
+            };
+            strip('b');
+            const bool is_binary = strip('i');
+            const size_t prefix =
+                digits.empty() ? std::string::npos : std::string_view("kmgt").find(digits.back());
+            if (prefix != std::string::npos) digits.pop_back();
+            const auto count = read_numeral<double>(YAML::Node(digits));
+            if (!count || (is_binary && prefix == std::string::npos)) return std::nullopt;
+            const double bytes =
+                *count * std::pow(is_binary ? 1024 : 1000, prefix == std::string::npos ? 0 : prefix + 1);
+            return bytes >= kMega && bytes <= 1e18 ? std::optional<int64_t>(std::llround(bytes))
+                                                   : std::nullopt;
+          },
+          [](int64_t bytes) {
+            if (bytes % (1000 * kMega) == 0) return fmt::format("{}GB", bytes / (1000 * kMega));
+            return bytes % kMega == 0 ? fmt::format("{}MB", bytes / kMega) : std::to_string(bytes);
+          }};
+}
+
 ValueType<std::string> text(std::string description) {
   return {std::move(description), read_text_value, write_text, true};
 }

@@ -37,6 +37,8 @@ ValueType<int64_t> integer(int64_t low, int64_t high = kLargestCount);
 ValueType<double> number(Range range);
 /// `true`, `false`, or a fraction.
 ValueType<double> share();
+/// "6GB" or "500 MB" in powers of ten, "4GiB" in powers of two, or plain bytes.
+ValueType<int64_t> byte_count();
 ValueType<std::string> text(std::string description);
 ValueType<std::string> one_of(const std::vector<std::string>& choices);
 ValueType<std::vector<std::string>> text_list();

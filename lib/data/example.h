@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -26,7 +27,11 @@ struct Example {
   }
   /// As other trainers count: the prompt once with each answer.
   [[nodiscard]] int64_t tokens() const { return std::ssize(prompt) * std::ssize(answers) + answer_tokens(); }
-  /// The rows that it takes in a stream. An answer's last token is a target and never an input.
+  /// The prompt with the longest answer.
+  [[nodiscard]] int64_t longest_text() const {
+    return std::ssize(prompt) + std::ssize(*std::ranges::max_element(answers, {}, &TokenSpan::size));
+  }
+  /// The rows that it takes in a stream of its own. An answer's last token is a target and never an input.
   [[nodiscard]] int64_t stream_rows(bool share_prefix) const {
     return (share_prefix ? std::ssize(prompt) + answer_tokens() : tokens()) - std::ssize(answers);
   }

@@ -1,6 +1,7 @@
 #include "data/sampler.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -8,17 +9,33 @@
 
 namespace prefopt {
 
-Sampler::Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed)
-    : examples_(examples), step_size_(step_size), shuffle_(shuffle), seed_(seed) {}
+Sampler::Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed, bool by_prompt)
+    : examples_(batch_of(examples)), step_size_(step_size), shuffle_(shuffle), seed_(seed) {
+  if (!by_prompt) return;
+  std::unordered_map<uint64_t, const Example*> firsts;
+  for (const Example& example : examples) firsts.emplace(example.prompt_key, &example);
+  const auto first_of = [&](const Example* example) { return firsts.at(example->prompt_key); };
+  std::ranges::stable_sort(examples_, {}, first_of);
+  for (BatchView left = examples_; !left.empty(); left = left.subspan(groups_.back().size()))
+    groups_.emplace_back(left.begin(), std::ranges::upper_bound(left, left.front(), {}, first_of));
+}
+
+Batch Sampler::order_of(int64_t epoch) const {
+  Batch order = examples_;
+  if (!shuffle_) return order;
+  Random random(seed_, epoch);
+  if (groups_.empty()) random.shuffle(std::span(order));
+  std::vector<BatchView> groups = groups_;
+  random.shuffle(std::span(groups));
+  for (auto next = order.begin(); const BatchView group : groups) next = std::ranges::copy(group, next).out;
+  return order;
+}
 
 int64_t Sampler::steps_per_epoch() const { return divide_up(std::ssize(examples_), step_size_); }
 
 Batch Sampler::step(int64_t number) {
   const int64_t epoch = (number - 1) / steps_per_epoch();
-  if (std::exchange(epoch_, epoch) != epoch) {
-    order_ = batch_of(examples_);
-    if (shuffle_) Random(seed_, epoch).shuffle(std::span(order_));
-  }
+  if (std::exchange(epoch_, epoch) != epoch) order_ = order_of(epoch);
   const int64_t first = (number - 1) % steps_per_epoch() * step_size_;
   return {order_.begin() + first, order_.begin() + std::min(first + step_size_, std::ssize(order_))};
 }

@@ -25,7 +25,9 @@ class StepSampler {
 /// Epochs over the examples: a function of the seed and the step's number alone.
 class Sampler final : public StepSampler {
  public:
-  Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed);
+  /// With `by_prompt`, the examples of one prompt follow the first of them, and are shuffled as one.
+  Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed,
+          bool by_prompt = false);
 
   /// An epoch's last step may be short.
   [[nodiscard]] int64_t steps_per_epoch() const;
@@ -35,7 +37,10 @@ class Sampler final : public StepSampler {
   std::vector<Batch> first_uses(int64_t done, int64_t last) override;
 
  private:
-  std::span<Example> examples_;
+  [[nodiscard]] Batch order_of(int64_t epoch) const;
+
+  Batch examples_;
+  std::vector<BatchView> groups_;  ///< of `examples_`, by prompt; empty if they are shuffled one by one
   int64_t step_size_;
   bool shuffle_;
   uint64_t seed_;

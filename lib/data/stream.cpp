@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "base/random.h"
 #include "data/dealing.h"
+#include "data/repeats.h"
 
 namespace prefopt {
 namespace {
@@ -31,50 +31,91 @@ void score(Stream& stream, int64_t row, TokenSpan targets, int64_t cell) {
   }
 }
 
-void append_example(Stream& stream, const Example& example, const Collator& collator, uint64_t salt) {
+/// Where the prompt that was last run lies.
+struct PromptRows {
+  int64_t begin = 0;
+  uint64_t hash = 0;
+};
+
+/// Whether the answer in that column, from 1, follows a copy of the prompt of its own.
+bool runs_prompt(const Collator& collator, const std::vector<bool>& is_new, size_t column) {
+  return !collator.share_prefix || (is_new[0] && column == 1);
+}
+
+void append_example(Stream& stream, const Example& example, const std::vector<bool>& is_new,
+                    const Collator& collator, uint64_t salt, PromptRows& prompt) {
   const int64_t prompt_length = std::ssize(example.prompt);
   const int64_t first_cell = stream.examples++ * stream.columns;
   stream.counts.resize(first_cell + stream.columns);
   stream.references.resize(first_cell + stream.columns);
   std::ranges::copy(example.reference_logps, stream.references.begin() + first_cell + 1);
-  int64_t prompt_begin = 0;
-  uint64_t prompt_hash = 0;
-  for (int64_t index = 0; index < std::ssize(example.answers); ++index) {
-    const TokenSpan answer = example.answers[index];
+  for (int64_t column = 1; column < stream.columns; ++column) {
+    if (!is_new[column]) continue;
+    const TokenSpan answer = example.answers[column - 1];
     const int64_t inputs = std::ssize(answer) - 1;
-    if (index == 0 || !collator.share_prefix) {
-      prompt_begin = std::ssize(stream.tokens);
-      prompt_hash = append_rows(stream, example.prompt, 0, salt);
-      stream.sequences.push_back({prompt_begin, prompt_length + inputs});
+    if (runs_prompt(collator, is_new, column)) {
+      prompt.begin = std::ssize(stream.tokens);
+      prompt.hash = append_rows(stream, example.prompt, 0, salt);
+      stream.sequences.push_back({prompt.begin, prompt_length + inputs});
     } else if (inputs > 0) {
-      stream.sequences.push_back({std::ssize(stream.tokens), inputs, prompt_begin, prompt_length});
+      stream.sequences.push_back({std::ssize(stream.tokens), inputs, prompt.begin, prompt_length});
     }
-    if (index == 0 && collator.score_prompt)
-      score(stream, prompt_begin, example.prompt.subspan(1), first_cell);
-    score(stream, prompt_begin + prompt_length - 1, answer.first(1), first_cell + 1 + index);
-    score(stream, std::ssize(stream.tokens), answer.subspan(1), first_cell + 1 + index);
-    append_rows(stream, answer.first(inputs), prompt_length, prompt_hash);
+    if (column == 1 && is_new[0] && collator.score_prompt)
+      score(stream, prompt.begin, example.prompt.subspan(1), first_cell);
+    score(stream, prompt.begin + prompt_length - 1, answer.first(1), first_cell + column);
+    score(stream, std::ssize(stream.tokens), answer.subspan(1), first_cell + column);
+    append_rows(stream, answer.first(inputs), prompt_length, prompt.hash);
   }
 }
 
-int64_t longest_text(const Example& example) {
-  return std::ssize(example.prompt) +
-         std::ssize(*std::ranges::max_element(example.answers, {}, &TokenSpan::size));
+/// What append_example() adds to a stream's shape.
+void add_to_shape(Shape& shape, const Example& example, const std::vector<bool>& is_new,
+                  const Collator& collator) {
+  const int64_t prompt = std::ssize(example.prompt);
+  ++shape.examples;
+  if (is_new[0] && collator.score_prompt) shape.scored += prompt - 1;
+  for (size_t column = 1; column < is_new.size(); ++column) {
+    if (!is_new[column]) continue;
+    const int64_t answer = std::ssize(example.answers[column - 1]);
+    const int64_t rows = answer - 1 + (runs_prompt(collator, is_new, column) ? prompt : 0);
+    shape.scored += answer;
+    if (rows > 0) shape.add_sequence(rows, prompt + answer - 1);
+  }
 }
 
 /// How many examples from the start of `step` fit a micro-batch, counting the rows that padding will give it.
 int64_t count_fitting(const Collator& collator, BatchView step) {
-  int64_t rows = 0;
+  Repeats repeats(collator.share_prefix);
+  Shape shape;
   int64_t longest = collator.padding == Padding::max_length ? collator.max_length : 0;
-  int64_t count = 0;
-  for (; count < std::min(std::ssize(step), collator.limits.micro_pairs); ++count) {
+  int64_t last_prompt = 0;
+  for (int64_t count = 0; count < std::ssize(step); ++count) {
     const Example& example = *step[count];
-    longest = std::max(longest, longest_text(example));
-    rows = is_classic(collator.padding) ? (count + 1) * std::ssize(example.answers) * longest
-                                        : rows + example.stream_rows(collator.share_prefix);
-    if (rows > collator.limits.micro_tokens) break;
+    const std::vector<bool>& is_new = repeats.add(example);
+    add_to_shape(shape, example, is_new, collator);
+    longest = std::max(longest, example.longest_text());
+    if (is_new[0]) last_prompt = count;
+    const bool classic = is_classic(collator.padding);
+    const int64_t rows = classic ? (count + 1) * std::ssize(example.answers) * longest : shape.rows;
+    if (count > 0 && (count == collator.limits.micro_pairs || rows > collator.limits.micro_tokens))
+      return last_prompt > 0 && !classic ? last_prompt : count;
   }
-  return std::max<int64_t>(count, 1);
+  return std::ssize(step);
+}
+
+/// What the ranks are dealt: each prompt's examples, cut where they would take over half of a rank's share.
+std::vector<BatchView> cut_into_lots(const Collator& collator, BatchView arranged) {
+  const int64_t most = collator.cost(arranged) / (2 * collator.limits.ranks);
+  const bool shares = collator.share_prefix && !is_classic(collator.padding);
+  std::vector<BatchView> lots;
+  for (; !arranged.empty(); arranged = arranged.subspan(lots.back().size())) {
+    size_t count = 1;
+    while (shares && count < arranged.size() && share_a_prompt(*arranged[0], *arranged[count]) &&
+           collator.cost(arranged.first(count + 1)) <= most)
+      ++count;
+    lots.push_back(arranged.first(count));
+  }
+  return lots;
 }
 
 }  // namespace
@@ -85,12 +126,19 @@ int64_t Collator::cost(BatchView batch) const {
   return shape.rows + std::llround(head_cost * static_cast<double>(shape.scored));
 }
 
+Batch Collator::arrange(BatchView step) const {
+  return share_prefix ? bring_prompts_together(step) : Batch(step.begin(), step.end());
+}
+
 std::vector<Batch> Collator::deal(BatchView step) const {
+  const Batch arranged = arrange(step);
+  if (limits.ranks == 1) return {arranged};
+  const std::vector<BatchView> lots = cut_into_lots(*this, arranged);
   std::vector<int64_t> costs;
-  for (size_t index = 0; index < step.size(); ++index) costs.push_back(cost(step.subspan(index, 1)));
+  for (const BatchView lot : lots) costs.push_back(cost(lot));
   std::vector<Batch> shares(limits.ranks);
   for (size_t index = 0; const int rank : deal_by_cost(costs, static_cast<int>(limits.ranks)))
-    shares[rank].push_back(step[index++]);
+    std::ranges::copy(lots[index++], std::back_inserter(shares[rank]));
   return shares;
 }
 
@@ -107,21 +155,20 @@ std::vector<BatchView> Collator::cut(BatchView step) const {
 Stream Collator::collate(BatchView batch, uint64_t salt) const {
   Stream stream;
   stream.columns = 1 + std::ssize(batch.front()->answers);
-  for (const Example* example : batch) append_example(stream, *example, *this, salt);
+  Repeats repeats(share_prefix);
+  PromptRows prompt;
+  for (const Example* example : batch)
+    append_example(stream, *example, repeats.add(*example), *this, salt, prompt);
+  stream.sources = repeats.sources();
+  for (size_t cell = 0; cell < stream.counts.size(); ++cell)
+    stream.counts[cell] = stream.counts[stream.sources[cell]];
   return stream;
 }
 
 Shape Collator::measure(BatchView batch) const {
-  Shape shape{.examples = std::ssize(batch)};
-  for (const Example* example : batch) {
-    const int64_t prompt = std::ssize(example->prompt);
-    shape.scored += example->answer_tokens() + (score_prompt ? prompt - 1 : 0);
-    for (bool first = true; const TokenSpan answer : example->answers) {
-      const int64_t keys = prompt + std::ssize(answer) - 1;
-      const int64_t rows = std::exchange(first, false) || !share_prefix ? keys : keys - prompt;
-      if (rows > 0) shape.add_sequence(rows, keys);
-    }
-  }
+  Shape shape;
+  Repeats repeats(share_prefix);
+  for (const Example* example : batch) add_to_shape(shape, *example, repeats.add(*example), *this);
   return shape;
 }
 
@@ -133,7 +180,7 @@ Shape Collator::classic_shape(std::span<const BatchView> batches) const {
     examples = std::max(examples, std::ssize(batch));
     for (const Example* example : batch) {
       answers = std::ssize(example->answers);
-      length = std::max(length, longest_text(*example));
+      length = std::max(length, example->longest_text());
     }
   }
   if (padding == Padding::max_length) {
@@ -145,7 +192,7 @@ Shape Collator::classic_shape(std::span<const BatchView> batches) const {
   const int64_t texts = examples * answers;
   return {.rows = texts * length,
           .scored = texts * length,
-          .keys = (2 * texts - examples) * length,
+          .keys = (2 * texts - 1) * length,
           .sequences = 2 * texts,
           .longest_rows = length,
           .longest_keys = length,

@@ -26,6 +26,7 @@ struct Sequence {
 ///     positions   0  1  2  3  4 |  3  4  5 |  0  1  2 |  2  3
 ///
 /// Its scores are a table with a row for each example: the prompt's summed log-prob, then each answer's.
+/// Consecutive examples with one prompt share it, and any answers that they have in common.
 struct Stream {
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
@@ -40,6 +41,7 @@ struct Stream {
   std::vector<int64_t> cells;  ///< the score, as a flat index into the table, that the token counts towards
 
   // One entry for each cell.
+  std::vector<int64_t> sources;    ///< the cell whose score it takes: itself, unless its text is a repeat
   std::vector<double> counts;      ///< of its scored tokens
   std::vector<double> references;  ///< its score under the reference, or 0
 
@@ -58,10 +60,13 @@ struct Collator {
 
   /// Roughly the arithmetic that the examples take, in rows.
   [[nodiscard]] int64_t cost(BatchView batch) const;
-  /// Each rank's share of a step, in the step's order, and as even in cost as the step allows.
+  /// The examples in the order in which they share the most.
+  [[nodiscard]] Batch arrange(BatchView step) const;
+  /// Each rank's share of a step, arranged, and as even in cost as the step allows.
   [[nodiscard]] std::vector<Batch> deal(BatchView step) const;
 
-  /// Consecutive micro-batches within the limits. An example that is too long for any runs alone.
+  /// Consecutive micro-batches within the limits. An example that is too long for any runs alone, and those
+  /// that share a prompt stay together if they fit.
   [[nodiscard]] std::vector<BatchView> cut(BatchView step) const;
   [[nodiscard]] Stream collate(BatchView batch, uint64_t salt = 0) const;
   /// The shape of collate(batch), without building it.

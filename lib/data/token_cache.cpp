@@ -1,18 +1,14 @@
 #include "data/token_cache.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <random>
 
+#include "base/cache_files.h"
 #include "base/machine.h"
 #include "base/progress.h"
 #include "tokenising_version.h"
 
 namespace prefopt {
 namespace {
-
-using namespace std::chrono_literals;
 
 std::string key_of(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder) {
   Digest digest;
@@ -36,41 +32,15 @@ std::optional<TokenisedSource> open_entry(const File& file, const std::string& k
 }
 
 std::optional<TokenisedSource> find_entry(const fs::path& path, const std::string& key) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored) || ::access(path.c_str(), R_OK) != 0) return std::nullopt;
+  if (!use_cache_entry(path)) return std::nullopt;
   auto entry = open_entry(File(path, File::Mode::read), key);
   if (!entry) {
     warn(fmt::format("the cached tokens in {} are damaged; tokenising again", path.string()));
     return std::nullopt;
   }
-  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
   entry->from_cache = true;
   return entry;
 }
-
-/// Entries that no run has opened for a month, and what a killed run left. A run that has one mapped keeps
-/// it.
-void remove_stale(const fs::path& folder) {
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    const fs::path ending = entry.path().extension();
-    const auto written = entry.last_write_time(ignored);
-    if (ignored || (ending != ".tokens" && ending != ".partial")) continue;
-    if (fs::file_time_type::clock::now() - written > (ending == ".tokens" ? 30 * 24h : 24h))
-      fs::remove(entry.path(), ignored);
-  }
-}
-
-/// Removes a file that was not renamed away.
-struct Partial {
-  explicit Partial(const fs::path& whole)
-      : path(fmt::format("{}.{:08x}.partial", whole.string(), std::random_device()())) {}
-  Partial(const Partial&) = delete;
-  Partial& operator=(const Partial&) = delete;
-  ~Partial() { ::unlink(path.c_str()); }
-
-  fs::path path;
-};
 
 TokenisedSource reopened(const File& file, const std::string& key) {
   auto entry = open_entry(file, key);
@@ -96,10 +66,7 @@ TokenisedSource load_tokens(const SourceFiles& source, const Tokenising& setting
     const fs::path path = cache_folder() / "tokens" / (key + ".tokens");
     if (auto entry = find_entry(path, key)) return std::move(*entry);
     try {
-      std::error_code ignored;
-      fs::create_directories(path.parent_path(), ignored);
-      remove_stale(path.parent_path());
-      const Partial partial(path);
+      const PartialEntry partial(path);
       File file(partial.path, File::Mode::write);
       fill(file, key);
       file.sync();

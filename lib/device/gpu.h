@@ -21,10 +21,18 @@ std::string name();
 /// A cudaStream_t.
 void* current_stream();
 void synchronize();
+/// The same, but not during a capture, and leaving any error for the next call to report.
+void settle() noexcept;
+
+/// NVTX ranges, which nest. They do nothing unless a profiler is attached.
+void begin_range(const char* name);
+void end_range();
 
 /// Gives back the memory that LibTorch keeps for reuse.
 void release_cache();
 int64_t free_bytes();
+/// Makes an allocation fail that would take LibTorch's memory above that.
+void limit_bytes(int64_t bytes);
 int64_t peak_bytes();
 
 /// Records the device work of `body`, without running it, as a CUDA graph, and returns what replays it. All

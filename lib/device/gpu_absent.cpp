@@ -15,12 +15,16 @@ std::string unavailable_reason() {
 
 int count() { return 0; }
 void* current_stream() { return nullptr; }
+void settle() noexcept {}
+void begin_range(const char* /*name*/) {}
+void end_range() {}
 
 void start(int /*index*/) { absent(); }
 std::string name() { absent(); }
 void synchronize() { absent(); }
 void release_cache() { absent(); }
 int64_t free_bytes() { absent(); }
+void limit_bytes(int64_t /*bytes*/) { absent(); }
 int64_t peak_bytes() { absent(); }
 std::function<void()> capture(const std::function<void()>& /*body*/) { absent(); }
 

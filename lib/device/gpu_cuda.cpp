@@ -7,7 +7,9 @@
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 #include <fmt/format.h>
+#include <nvtx3/nvToolsExt.h>
 
+#include <algorithm>
 #include <deque>
 
 #include "device/gpu.h"
@@ -44,6 +46,17 @@ void* current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
 void synchronize() { c10::cuda::getCurrentCUDAStream().synchronize(); }
 
+void settle() noexcept {
+  cudaStream_t stream = c10::cuda::getCurrentCUDAStream().stream();
+  cudaStreamCaptureStatus status{};
+  if (cudaStreamIsCapturing(stream, &status) == cudaSuccess && status == cudaStreamCaptureStatusNone)
+    cudaStreamSynchronize(stream);
+}
+
+void begin_range(const char* name) { nvtxRangePushA(name); }
+
+void end_range() { nvtxRangePop(); }
+
 void release_cache() { c10::cuda::CUDACachingAllocator::emptyCache(); }
 
 int64_t free_bytes() {
@@ -52,6 +65,12 @@ int64_t free_bytes() {
   size_t total = 0;
   C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
   return static_cast<int64_t>(free);
+}
+
+void limit_bytes(int64_t bytes) {
+  const auto total = static_cast<double>(at::cuda::getCurrentDeviceProperties()->totalGlobalMem);
+  c10::cuda::CUDACachingAllocator::setMemoryFraction(std::min(static_cast<double>(bytes) / total, 1.0),
+                                                     c10::cuda::current_device());
 }
 
 int64_t peak_bytes() {
@@ -66,7 +85,12 @@ std::function<void()> capture(const std::function<void()>& body) {
   release_cache();  // The pool cannot reuse what the warm-up left cached.
   at::cuda::CUDAGraph& graph = graphs.emplace_back();
   graph.capture_begin(pool);
-  body();
+  try {
+    body();
+  } catch (...) {
+    graph.capture_end();  // or the stream could run nothing more
+    throw;
+  }
   graph.capture_end();
   return [&graph] { graph.replay(); };
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/stop.h"
+#include "device/memory.h"
 
 namespace prefopt {
 namespace {
@@ -26,7 +27,7 @@ Failure Failure::of(const std::exception& error) {
   const auto* libtorch = dynamic_cast<const c10::Error*>(&error);
   if (libtorch == nullptr) return {kFailed, error.what()};
   const std::string cause = libtorch->what_without_backtrace();
-  return {kFailed, is_a<c10::OutOfMemoryError>(error) ? fmt::format("{}\n{}", kMemoryAdvice, cause) : cause};
+  return {kFailed, is_out_of_memory(error) ? fmt::format("{}\n{}", kMemoryAdvice, cause) : cause};
 }
 
 void Failure::show() const { status == kStopped ? notice(message) : show_error(message); }

@@ -9,8 +9,6 @@
 #include "ops/backend.h"
 
 namespace prefopt {
-namespace {
-
 int count_local_ranks(const Config& config) {
   const int gpus = config.training.device == "cpu" ? 0 : gpu::count();
   const auto processes = static_cast<int>(config.distributed.processes.value_or(std::max(gpus, 1)));
@@ -21,8 +19,6 @@ int count_local_ranks(const Config& config) {
   }
   return processes;
 }
-
-}  // namespace
 
 void run_on_ranks(const Config& config, const std::function<void(Group&)>& work, bool always_connect) {
   Group group(detect_world());

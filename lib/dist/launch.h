@@ -7,6 +7,9 @@
 
 namespace prefopt {
 
+/// `distributed.processes`, with `auto` decided.
+int count_local_ranks(const Config& config);
+
 /// Runs `work` as one of the ranks that a launcher started. With no launcher, it starts
 /// `distributed.processes` ranks of this same command and exits as they do. One rank needs no other process,
 /// unless `always_connect`.

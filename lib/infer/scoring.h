@@ -19,9 +19,13 @@ struct Scorer {
   /// Called by every rank after each round. It may throw.
   std::function<void()> after_round = [] {};
   bool hides_data = false;  ///< then the reference's progress is not shown, since it counts the secret draws
+  /// All that decides the bits of the decoder's scores, to cache them under. Empty to cache none.
+  std::string cache_identity{};
 
   /// Records the decoder's present scores as the reference of the examples that have none. Before the first
-  /// update the policy is the reference, so no second copy of the weights is ever needed.
+  /// update the policy is the reference, so no second copy of the weights is ever needed. Where the collator
+  /// shares, a text is
+  /// scored once, except that the first round runs just as the first step will.
   void score_reference(std::span<const Batch> rounds) const;
 
   /// The objective's metrics over all of `examples`. With `is_reference`, this pass also records their

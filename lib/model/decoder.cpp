@@ -1,15 +1,17 @@
 #include "model/decoder.h"
 
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/tensor.h>
+
+#include "device/profile.h"
 
 namespace prefopt {
 
 Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, const ops::Backend& backend,
-                 int64_t recomputed_layers, const Adapter* adapter)
+                 const Thrift& thrift, const Adapter* adapter)
     : backend_(backend),
       spec_(spec),
-      recomputed_layers_(recomputed_layers),
+      footprint_(spec, backend.type(), backend.on_gpu(), backend.kernels != ops::Kernels::plain),
+      thrift_(thrift),
       rope_frequencies_{at::tensor(spec.ropes[0].frequencies).to(device()),
                         at::tensor(spec.ropes[1].frequencies).to(device())},
       embedding_(parameters.weight(kEmbedding)),
@@ -27,9 +29,7 @@ LayerContext Decoder::context_for(const StreamTensors& stream, bool training) co
                            kind == 0 ? 0 : spec_.window};
     context.angles[kind] =
         ops::rope_angles(stream.positions, rope_frequencies_[kind], spec_.ropes[kind].scale);
-    context.attention[kind] = backend_.packed_attention
-                                  ? ops::packed_attention(stream.packing, stream.shape, heads)
-                                  : ops::sequence_attention(stream.sequences, heads);
+    context.attention[kind] = stream.attention(backend_, heads);
   }
   if (training) context.row_keys = stream.row_keys;
   context.unit_rows = stream.unit_rows;
@@ -38,30 +38,37 @@ LayerContext Decoder::context_for(const StreamTensors& stream, bool training) co
 
 Decoder::Pass Decoder::run(const StreamTensors& stream, bool keep) const {
   LayerContext context = context_for(stream, keep);
+  const int64_t recomputed = footprint_.recomputed_layers(stream.shape, thrift_);
   std::vector<LayerActivations> kept;
   Residual residual{embedding_.value.index_select(0, stream.tokens), {}};
   if (spec_.embedding_scale != 1) residual.stream.mul_(spec_.embedding_scale);
   for (const Layer& layer : layers_) {
     LayerActivations activations = layer.activate(residual, context);
     residual = layer.output(activations, context);
-    if (std::ssize(kept) < recomputed_layers_) activations = {activations.input};
+    if (std::ssize(kept) < recomputed) activations = {activations.input};
     if (keep) kept.push_back(std::move(activations));
   }
 
   const ops::Normed last = final_norm_.add_and_apply(residual.stream.index_select(0, stream.scored_rows),
                                                      residual.branch.index_select(0, stream.scored_rows));
-  ops::HeadPass head(backend_.kernels, last.normed, head_, stream.targets,
-                     ops::logits_budget_bytes(device()));
+  ops::HeadPass head(backend_.kernels, last.normed, head_, stream.targets, thrift_.logits_bytes);
   const at::Tensor sums = stream.counts.new_zeros({stream.counts.numel() + 1})
                               .index_add_(0, stream.cells, head.log_probs().to(at::kDouble));
-  return {sums.slice(0, 0, -1).view_as(stream.counts), std::move(context), std::move(kept), last.sum,
-          std::move(head)};
+  return {sums.index_select(0, stream.sources).view_as(stream.counts), std::move(context), std::move(kept),
+          last.sum, std::move(head)};
+}
+
+Decoder::Pass Decoder::forward(const StreamTensors& stream) const {
+  const Phase phase("forward");
+  return run(stream, true);
 }
 
 void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_scores,
                        const std::function<void(int64_t)>& layer_done) const {
-  const at::Tensor d_log_probs =
-      at::constant_pad_nd(d_scores.reshape(-1), {0, 1}).index_select(0, stream.cells);
+  const Phase phase("backward");
+  const at::Tensor d_log_probs = d_scores.new_zeros({d_scores.numel() + 1})
+                                     .index_add_(0, stream.sources, d_scores.reshape(-1))
+                                     .index_select(0, stream.cells);
   const at::Tensor d_normed = std::move(pass.head).backward(d_log_probs.to(at::kFloat));
   const at::Tensor d_scored = final_norm_.backward(d_normed, pass.last_sum);
   at::Tensor d_stream =

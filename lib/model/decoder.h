@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "model/footprint.h"
 #include "model/layer.h"
 #include "model/stream_tensors.h"
 #include "ops/backend.h"
@@ -26,16 +27,18 @@ class Decoder {
     ops::HeadPass head;
   };
 
-  /// The first `recomputed_layers` layers keep only their input for the backward. `adapter` may be null.
+  /// `adapter` may be null.
   Decoder(const ModelSpec& spec, const Parameters& parameters, const ops::Backend& backend,
-          int64_t recomputed_layers = 0, const Adapter* adapter = nullptr);
+          const Thrift& thrift = {}, const Adapter* adapter = nullptr);
 
   [[nodiscard]] const ops::Backend& backend() const { return backend_; }
   [[nodiscard]] at::Device device() const { return backend_.options.device(); }
+  [[nodiscard]] const Thrift& thrift() const { return thrift_; }
+  void set_thrift(const Thrift& thrift) { thrift_ = thrift; }
 
   /// The scores alone, keeping nothing and dropping nothing.
   [[nodiscard]] at::Tensor score(const StreamTensors& stream) const { return run(stream, false).scores; }
-  [[nodiscard]] Pass forward(const StreamTensors& stream) const { return run(stream, true); }
+  [[nodiscard]] Pass forward(const StreamTensors& stream) const;
 
   /// Adds to the parameters' gradients. Tells `layer_done` of each layer, last to first, once its own are
   /// complete.
@@ -48,7 +51,8 @@ class Decoder {
 
   ops::Backend backend_;
   ModelSpec spec_;
-  int64_t recomputed_layers_;
+  Footprint footprint_;
+  Thrift thrift_;
   std::array<at::Tensor, 2> rope_frequencies_;
   Weight embedding_;
   std::vector<Layer> layers_;

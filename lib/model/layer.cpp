@@ -1,6 +1,7 @@
 #include "model/layer.h"
 
 #include "base/hash.h"
+#include "device/profile.h"
 #include "ops/swiglu.h"
 
 namespace prefopt {
@@ -47,13 +48,6 @@ struct Parts {
 
 }  // namespace
 
-int64_t LayerActivations::elements_per_row(const ModelSpec& spec) {
-  const int64_t query_key = (spec.heads + spec.key_value_heads) * spec.head_width;
-  return (spec.mlp.norm_after.empty() ? 2 : 4) * spec.hidden +
-         (spec.family->query_key_norm == Family::QueryKeyNorm::none ? 2 : 3) * query_key + spec.heads +
-         2 * spec.intermediate;
-}
-
 Layer::Layer(const ModelSpec& spec, const Parameters& parameters, const Adapter* adapter, int64_t index,
              ops::Kernels kernels)
     : kernels_(kernels),
@@ -91,7 +85,7 @@ LayerActivations Layer::activate(const Residual& input, const LayerContext& cont
   }
   if (rotates_)
     ops::rope(kernels_, kept.qkv, heads_.query + heads_.key_value, heads_.width, context.angles[kind_]);
-  kept.attended = context.attention[kind_]->forward(kept.qkv);
+  kept.attended = timed_op("attention", [&] { return context.attention[kind_]->forward(kept.qkv); });
   const at::Tensor branch = ops::linear(kernels_, kept.attended.out, attention_.out, keys);
   if (attention_.after.exists()) kept.attention_out = branch;
 
@@ -124,7 +118,8 @@ at::Tensor Layer::backward(const at::Tensor& d_output, LayerActivations kept,
 
   const at::Tensor d_attended =
       through(attention_.out, attention_.after.backward(d_middle, kept.attention_out), kept.attended.out);
-  const at::Tensor d_qkv = context.attention[kind_]->backward(d_attended, kept.qkv, kept.attended);
+  const at::Tensor d_qkv = timed_op(
+      "attention", [&] { return context.attention[kind_]->backward(d_attended, kept.qkv, kept.attended); });
   if (rotates_)
     ops::rope_backward(kernels_, d_qkv, heads_.query + heads_.key_value, heads_.width, context.angles[kind_]);
   for (size_t part = 0; part < 2 && query_key_norms_[part].exists(); ++part) {

@@ -27,6 +27,7 @@ struct LayerContext {
 };
 
 /// What a layer's backward needs. Norms and SwiGLU are cheap, so their outputs are recomputed and never kept.
+/// Footprint counts these.
 struct LayerActivations {
   at::Tensor input;  ///< the only one that a recomputed layer keeps
   at::Tensor qkv{};  ///< after RoPE
@@ -38,9 +39,6 @@ struct LayerActivations {
   std::array<at::Tensor, 2> query_key{};
   at::Tensor attention_out{};
   at::Tensor mlp_out{};
-
-  /// Of one row, when all are kept.
-  static int64_t elements_per_row(const ModelSpec& spec);
 };
 
 /// One decoder layer of any family. It holds views of the parameters, and no state.

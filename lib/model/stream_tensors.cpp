@@ -39,6 +39,7 @@ StreamTensors::StreamTensors(const Shape& its_shape, int64_t columns, at::Device
                                                            {&scored_rows, shape.scored},
                                                            {&targets, shape.scored},
                                                            {&cells, shape.scored},
+                                                           {&sources, shape.examples * columns},
                                                            {&packing.row_offsets, shape.sequences + 1},
                                                            {&packing.key_offsets, shape.sequences + 1},
                                                            {&packing.key_rows, shape.keys}};
@@ -80,6 +81,9 @@ void StreamTensors::fill(const Stream& stream, double weight) {
   integers.put(scored_rows, stream.scored_rows, 0);
   integers.put(targets, stream.targets, 0);
   integers.put(cells, stream.cells, counts.numel());
+  std::vector<int64_t> all_sources = stream.sources;
+  while (std::ssize(all_sources) < sources.numel()) all_sources.push_back(std::ssize(all_sources));
+  integers.put(sources, all_sources, 0);
   integers.put(packing.row_offsets, row_offsets, row_offsets.back());
   integers.put(packing.key_offsets, key_offsets, key_offsets.back());
   integers.put(packing.key_rows, key_rows, shape.rows);
@@ -96,10 +100,17 @@ std::string StreamTensors::describe() const {
   std::string text = fmt::format("sequences of up to {} rows and {} keys, and tensors of size/stride",
                                  shape.longest_rows, shape.longest_keys);
   for (const at::Tensor* tensor :
-       {&tokens, &positions, &row_keys, &scored_rows, &targets, &cells, &packing.row_offsets,
+       {&tokens, &positions, &row_keys, &scored_rows, &targets, &cells, &sources, &packing.row_offsets,
         &packing.key_offsets, &packing.key_rows, &counts, &references, &weights})
     text += fmt::format(" {}/{}", fmt::join(tensor->sizes(), "x"), fmt::join(tensor->strides(), "x"));
   return text;
+}
+
+std::unique_ptr<ops::Attention> StreamTensors::attention(const ops::Backend& backend,
+                                                         const ops::Heads& heads) const {
+  if (backend.packed_attention) return ops::packed_attention(packing, shape, heads);
+  const bool is_fused = backend.kernels == ops::Kernels::cpu && backend.type() == at::kFloat;
+  return is_fused ? ops::tiled_attention(sequences, heads) : ops::sequence_attention(sequences, heads);
 }
 
 StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight,

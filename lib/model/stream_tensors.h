@@ -6,6 +6,7 @@
 
 #include "data/stream.h"
 #include "ops/attention.h"
+#include "ops/backend.h"
 
 namespace prefopt {
 
@@ -21,6 +22,10 @@ class StreamTensors {
   /// The sizes and strides of every tensor, which are all that a plan depends on.
   [[nodiscard]] std::string describe() const;
 
+  /// The backend's kind of attention over these sequences.
+  [[nodiscard]] std::unique_ptr<ops::Attention> attention(const ops::Backend& backend,
+                                                          const ops::Heads& heads) const;
+
   Shape shape;
   std::vector<Sequence> sequences;  ///< on the host, those of the padding included
   /// Where the stream holds several privacy units, how many consecutive rows each has.
@@ -32,6 +37,7 @@ class StreamTensors {
   at::Tensor scored_rows;  ///< [scored]
   at::Tensor targets;      ///< [scored]
   at::Tensor cells;        ///< [scored]; padding counts towards a spare cell after the table's last
+  at::Tensor sources;      ///< [examples * columns]
   ops::Packing packing;
 
   at::Tensor counts;      ///< float64 [examples, columns]; 1 for padding, so that its means are finite

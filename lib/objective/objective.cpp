@@ -3,6 +3,7 @@
 #include <map>
 
 #include "data/stream.h"
+#include "device/profile.h"
 
 namespace prefopt {
 namespace {
@@ -32,7 +33,8 @@ Json Objective::derived() const {
 }
 
 int64_t Objective::divisor(BatchView step) const {
-  return on_pairs_ ? std::ssize(step) : Collator{.score_prompt = scores_prompt_}.measure(step).scored;
+  return on_pairs_ ? std::ssize(step)
+                   : Collator{.share_prefix = false, .score_prompt = scores_prompt_}.measure(step).scored;
 }
 
 void Objective::weigh_rows_alone(const StreamTensors& stream) const {
@@ -53,6 +55,7 @@ Losses Objective::evaluate(const at::Tensor& scores, const StreamTensors& stream
 }
 
 Objective::Result Objective::differentiate(const at::Tensor& scores, const StreamTensors& stream) const {
+  const Phase phase("loss");
   const at::Tensor leaf = scores.detach().requires_grad_();
   Losses losses = evaluate(leaf, stream);
   losses.loss.backward(stream.weights);

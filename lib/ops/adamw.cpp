@@ -66,10 +66,12 @@ void cuda_update(const AdamWState& state, const AdamWStep& step) {
 }  // namespace
 
 at::Tensor gradient_norm(Kernels kernels, const at::Tensor& gradient) {
+  const TimedOp timed("gradient norm");
   return choose(kernels, gradient, plain_norm, cpu_norm, cuda_norm)(gradient);
 }
 
 void adamw(Kernels kernels, const AdamWState& state, const AdamWStep& step) {
+  const TimedOp timed("AdamW");
   choose(kernels, state.weight, plain_update, cpu_update, cuda_update)(state, step);
 }
 

@@ -39,7 +39,9 @@ class Attention {
                                             const Attended& attended) const = 0;
 };
 
-/// For the CPU: LibTorch's flash kernel on each sequence in turn, in float32.
+/// For the CPU: the vector kernel, on float32.
+std::unique_ptr<Attention> tiled_attention(const std::vector<Sequence>& sequences, Heads heads);
+/// Its plain twin: LibTorch's flash kernel on each sequence in turn, in float32 at least.
 std::unique_ptr<Attention> sequence_attention(const std::vector<Sequence>& sequences, Heads heads);
 
 /// A stream's sequences as device data, so that one captured graph serves any stream of its shape.

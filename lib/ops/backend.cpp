@@ -27,12 +27,20 @@ constexpr std::array<Rating, 6> kRatings{{
 
 }  // namespace
 
+bool Backend::wants_gpu(const TrainingConfig& training) {
+  // Under WSL a usable GPU has no device file.
+  return training.device == "cuda" ||
+         (training.device == "auto" && (gpu_present() || gpu::unavailable_reason().empty()));
+}
+
+at::ScalarType Backend::type_for(const TrainingConfig& training, bool on_gpu) {
+  return (training.precision == "auto" ? on_gpu : training.precision == "bf16") ? at::kBFloat16 : at::kFloat;
+}
+
 Backend Backend::choose(const TrainingConfig& training, int local_rank) {
   at::Device device = at::kCPU;
-  // Under WSL a usable GPU has no device file.
-  const bool wants_gpu = training.device == "cuda" ||
-                         (training.device == "auto" && (gpu_present() || gpu::unavailable_reason().empty()));
-  if (wants_gpu) {
+  const bool on_gpu = wants_gpu(training);
+  if (on_gpu) {
     if (const std::string reason = gpu::unavailable_reason(); !reason.empty()) {
       throw InputError("{}, but {}; or set training.device=cpu",
                        training.device == "cuda" ? "training.device is cuda" : "this machine has a GPU",
@@ -46,10 +54,9 @@ Backend Backend::choose(const TrainingConfig& training, int local_rank) {
     gpu::start(index);
     device = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(index));
   }
-  const bool bf16 = training.precision == "auto" ? wants_gpu : training.precision == "bf16";
-  const Kernels fused = wants_gpu ? Kernels::cuda : Kernels::cpu;
-  return {at::TensorOptions(device).dtype(bf16 ? at::kBFloat16 : at::kFloat),
-          training.fused_kernels ? fused : Kernels::plain, wants_gpu};
+  const Kernels fused = on_gpu ? Kernels::cuda : Kernels::cpu;
+  return {at::TensorOptions(device).dtype(type_for(training, on_gpu)),
+          training.fused_kernels ? fused : Kernels::plain, on_gpu};
 }
 
 void Backend::check_head_width(int64_t width) const {

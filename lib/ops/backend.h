@@ -18,6 +18,10 @@ struct Backend {
   /// Resolves `device`, `precision` and `fused_kernels`, and starts the rank's GPU. Refuses a device that
   /// cannot be used.
   static Backend choose(const TrainingConfig& training, int local_rank = 0);
+  /// Whether choose() would take a GPU, or refuse for want of one.
+  static bool wants_gpu(const TrainingConfig& training);
+  /// `training.precision`, with `auto` decided.
+  static at::ScalarType type_for(const TrainingConfig& training, bool on_gpu);
 
   [[nodiscard]] bool on_gpu() const { return options.device().is_cuda(); }
   [[nodiscard]] at::ScalarType type() const { return options.dtype().toScalarType(); }

@@ -36,6 +36,7 @@ void cuda_add(const at::Tensor& sum, const at::Tensor& unit, const at::Tensor& f
 
 void clip_and_add(Kernels kernels, const at::Tensor& sum, const at::Tensor& unit, double clip_norm,
                   double weight) {
+  const TimedOp timed("clipping");
   const at::Tensor norm = gradient_norm(kernels, unit);
   const at::Tensor factor = norm.mul(kNormMargin).clamp_min(clip_norm).reciprocal().mul(clip_norm * weight);
   choose(kernels, sum, plain_add, cpu_add, cuda_add)(

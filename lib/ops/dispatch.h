@@ -4,6 +4,7 @@
 
 #include "cuda/kernels.h"
 #include "device/gpu.h"
+#include "device/profile.h"
 #include "ops/kernels.h"
 
 // What every op's twin and dispatch need.

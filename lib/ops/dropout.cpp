@@ -45,6 +45,7 @@ at::Tensor cuda_dropout(const at::Tensor& x, const at::Tensor& row_keys, Dropout
 }  // namespace
 
 at::Tensor dropout(Kernels kernels, const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask) {
+  const TimedOp timed("dropout");
   return choose(kernels, x, plain_dropout, cpu_dropout, cuda_dropout)(x, row_keys, mask);
 }
 

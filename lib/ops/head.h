@@ -7,9 +7,6 @@
 
 namespace prefopt::ops {
 
-/// On a GPU every chunk also reads and writes the weight's whole gradient, so chunks must be longer there.
-inline int64_t logits_budget_bytes(at::Device device) { return int64_t{device.is_cpu() ? 256 : 2048} << 20; }
-
 /// One pass through the vocabulary projection: from hidden rows to their targets' log-probs, and back.
 ///
 /// Logits go through one buffer of bounded size, a chunk of rows at a time. A pair's gradient is known only

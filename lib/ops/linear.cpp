@@ -45,6 +45,7 @@ void add_gradient(Kernels kernels, const Weight& weight, const at::Tensor& d_out
 
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                  bool accumulate) {
+  const TimedOp timed("GEMM", 2 * static_cast<double>(out.numel() * a.size(1)));
   const int beta = accumulate ? 1 : 0;
   if (out.is_cpu() && a.scalar_type() == at::kBFloat16) {
     // A GPU's arithmetic: bf16 factors and float32 sums. Most CPUs' own bf16 GEMMs are also many times

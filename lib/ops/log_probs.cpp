@@ -70,11 +70,13 @@ void cuda_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, cons
 }  // namespace
 
 LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& targets) {
+  const TimedOp timed("log-probs");
   return choose(kernels, logits, plain_forward, cpu_forward, cuda_forward)(logits, targets);
 }
 
 void log_probs_backward(Kernels kernels, const at::Tensor& d_log_probs, const at::Tensor& logits,
                         const at::Tensor& targets, const at::Tensor& log_sums) {
+  const TimedOp timed("log-probs");
   choose(kernels, logits, plain_backward, cpu_backward, cuda_backward)(d_log_probs, logits, targets,
                                                                        log_sums);
 }

@@ -83,6 +83,7 @@ at::Tensor plain_keystream(const Keystream& stream, uint64_t first_block, int64_
 
 void add_noise(Kernels kernels, const at::Tensor& values, const Keystream& stream, uint64_t first_block,
                double deviation) {
+  const TimedOp timed("noise");
   choose(kernels, values, plain_noise, cpu_noise, cuda_noise)(values, stream, first_block, deviation);
 }
 

@@ -89,11 +89,13 @@ at::Tensor cuda_backward(const at::Tensor& d_normed, const at::Tensor& d_residua
 
 Normed add_rms_norm(Kernels kernels, const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
                     double epsilon, float offset) {
+  const TimedOp timed("RMSNorm");
   return choose(kernels, x, plain_forward, cpu_forward, cuda_forward)(x, branch, weight, epsilon, offset);
 }
 
 at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, const at::Tensor& d_residual,
                                  const at::Tensor& sum, const Weight& weight, double epsilon, float offset) {
+  const TimedOp timed("RMSNorm");
   return choose(kernels, sum, plain_backward, cpu_backward, cuda_backward)(d_normed, d_residual, sum, weight,
                                                                            epsilon, offset);
 }

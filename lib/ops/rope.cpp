@@ -38,6 +38,7 @@ void cuda_rotate(const at::Tensor& qkv, int64_t heads, int64_t head_width, const
 
 void rotate(Kernels kernels, const at::Tensor& qkv, int64_t heads, int64_t head_width, const Angles& angles,
             float direction) {
+  const TimedOp timed("RoPE");
   choose(kernels, qkv, plain_rotate, cpu_rotate, cuda_rotate)(qkv, heads, head_width, angles, direction);
 }
 

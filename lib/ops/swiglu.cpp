@@ -58,10 +58,12 @@ void cuda_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form
 }  // namespace
 
 at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up, Gate form) {
+  const TimedOp timed("SwiGLU");
   return choose(kernels, gate_up, plain_forward, cpu_forward, cuda_forward)(gate_up, form);
 }
 
 void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+  const TimedOp timed("SwiGLU");
   choose(kernels, gate_up, plain_backward, cpu_backward, cuda_backward)(d_out, gate_up, form);
 }
 

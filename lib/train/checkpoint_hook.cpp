@@ -4,6 +4,7 @@
 
 #include "base/progress.h"
 #include "base/stop.h"
+#include "device/profile.h"
 #include "train/checkpoint/references.h"
 #include "train/checkpoint/writer.h"
 
@@ -65,6 +66,7 @@ void CheckpointHook::save() {
   since_saved_ = {};
   const auto now = progress();
   if (now == saved_) return;
+  const Phase phase("checkpoint", Phase::Kind::aside);
   folder_.claim(0);
   folder_.sync_metrics();
   Manifest manifest = manifest_;

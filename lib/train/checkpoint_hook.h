@@ -32,6 +32,7 @@ class CheckpointHook final : public Hook {
   /// The same before a long stretch with no poll(), which is worth a checkpoint sooner.
   void poll_before_break() { poll_within(kSecondsWorthSaving); }
   void on_step(const StepReport& report) override;
+  void on_out_of_memory() override { save(); }
 
  private:
   /// What a checkpoint would hold now. It is saved again only if that has changed.

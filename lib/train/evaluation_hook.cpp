@@ -1,6 +1,7 @@
 #include "train/evaluation_hook.h"
 
 #include "base/progress.h"
+#include "device/profile.h"
 #include "infer/scoring.h"
 
 namespace prefopt {
@@ -17,7 +18,9 @@ void EvaluationHook::run_if_due() {
 void EvaluationHook::run() {
   const int64_t step = state_.step;
   if (examples_.empty() || state_.evaluated_step == step) return;
-  const Scorer scorer{trainer_.decoder, trainer_.collator, trainer_.group, trainer_.pause};
+  const Phase phase("evaluation", Phase::Kind::aside);
+  const Scorer scorer{trainer_.decoder,           trainer_.collator, trainer_.group, trainer_.pause, false,
+                      trainer_.reference_identity};
   const Json metrics =
       scorer.evaluate(trainer_.objective, examples_, step == 0 && trainer_.reference != nullptr);
   std::string text = fmt::format("evaluation at step {}:", step);

@@ -1,9 +1,13 @@
 #include "train/loop.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/arithmetic.h"
 #include "base/progress.h"
+#include "device/gpu.h"
+#include "device/memory.h"
+#include "device/profile.h"
 #include "train/reference.h"
 
 namespace prefopt {
@@ -12,10 +16,12 @@ namespace {
 constexpr int64_t kMostSkipsInARow = 3;
 
 /// From what each rank knows of a step. Every rank works out the same from the same numbers, so all decide
-/// alike.
-StepReport::Detail over_all_ranks(Group& group, const StepReport::Detail& own, bool is_sharded) {
+/// alike. Nothing if any ran out of memory.
+std::optional<StepReport::Detail> over_all_ranks(Group& group, const StepReport::Detail& own, bool has_fitted,
+                                                 bool is_sharded) {
   const std::vector<Json> each = group.gather({own.gradient_norm, own.rows.computed, own.rows.padding,
-                                               own.rows.cost, own.peak_bytes, own.wait_seconds});
+                                               own.rows.cost, own.peak_bytes, own.wait_seconds, has_fitted});
+  if (std::ranges::any_of(each, [](const Json& rank) { return rank[6] == false; })) return std::nullopt;
   StepReport::Detail all{own.examples, 0, {}};
   int64_t dearest = 0;
   for (const Json& rank : each) {
@@ -32,42 +38,85 @@ StepReport::Detail over_all_ranks(Group& group, const StepReport::Detail& own, b
   return all;
 }
 
-StepReport take_step(const Trainer& trainer, int64_t step, BatchView examples) {
-  const auto& [group, sampler, collator, decoder, objective, runner, reducer, optimizer, schedule, reference,
-               pause, last_step, hides_data] = trainer;
-  const Stopwatch stopwatch;
-  const double waited_before = group.waited_seconds();
-  const RowCounts rows =
-      runner.accumulate(examples, step, [&](int64_t layer) { trainer.reducer.layer_done(layer); });
-  reducer.finish();
-  group.sum(runner.sums());
-  // The norm's copy is queued ahead of that of the metrics, so that the host waits for the device once.
-  const at::Tensor norm = optimizer.gradient_norm().to(at::kCPU, at::kDouble, true);
-  Json metrics = runner.take_metrics(examples);
-  StepReport::Detail all =
-      over_all_ranks(group,
-                     {examples, norm.item<double>(), rows, 0, decoder.backend().peak_bytes(), 0,
-                      group.waited_seconds() - waited_before},
-                     reducer.is_sharded());
+/// This rank's term of the gradient. Nothing if it ran out of memory, which leaves the gradient undefined.
+std::optional<RowCounts> accumulate(const Trainer& trainer, int64_t step, BatchView examples) {
+  const auto layer_done = [&](int64_t layer) {
+    const HostMemoryCap lifted(kUnlimitedBytes);  // A collective that fails cannot be redone.
+    trainer.reducer.layer_done(layer);
+  };
+  const HostMemoryCap cap(trainer.fallback != nullptr ? trainer.fallback->host_bytes() : kUnlimitedBytes);
+  RowCounts rows;
+  if (fits_in_memory([&] { rows = trainer.runner.accumulate(examples, step, layer_done); })) return rows;
+  if (trainer.decoder.backend().on_gpu()) gpu::release_cache();
+  return std::nullopt;
+}
 
-  const bool skips = runner.may_skip() &&
-                     !(std::isfinite(all.gradient_norm) && std::isfinite(metrics["loss"].get<double>()));
-  all.wait_seconds -= group.waited_seconds();
-  if (skips) {
-    optimizer.skip();
-  } else {
-    optimizer.step(schedule.rate(step), all.gradient_norm);
-    reducer.share_weights();
+struct Gradient {
+  Json metrics;
+  StepReport::Detail detail;
+};
+
+/// Leaves the step's gradient in the parameters. If any rank runs out of memory, every rank still joins every
+/// collective, and then all are left with zeros and return nothing.
+std::optional<Gradient> differentiate(const Trainer& trainer, int64_t step, BatchView examples) {
+  Group& group = trainer.group;
+  const double waited_before = group.waited_seconds();
+  const std::optional<RowCounts> rows = accumulate(trainer, step, examples);
+  const Phase phase("reduce");
+  trainer.reducer.finish();
+  group.sum(trainer.runner.sums());
+  // The norm's copy is queued ahead of that of the metrics, so that the host waits for the device once.
+  const at::Tensor norm = trainer.optimizer.gradient_norm().to(at::kCPU, at::kDouble, true);
+  Json metrics = trainer.runner.take_metrics(examples);
+  const auto all =
+      over_all_ranks(group,
+                     {examples, norm.item<double>(), rows.value_or(RowCounts()), 0,
+                      trainer.decoder.backend().peak_bytes(), 0, group.waited_seconds() - waited_before},
+                     rows.has_value(), trainer.reducer.is_sharded());
+  if (all) return Gradient{std::move(metrics), *all};
+  trainer.optimizer.skip();
+  return std::nullopt;
+}
+
+Gradient differentiate_within_memory(const Trainer& trainer, int64_t step, BatchView examples,
+                                     std::span<Hook* const> hooks) {
+  while (true) {
+    if (auto gradient = differentiate(trainer, step, examples)) return std::move(*gradient);
+    const auto pieces = trainer.fallback != nullptr ? trainer.fallback->give_way(step) : std::nullopt;
+    if (!pieces) break;
+    if (!trainer.hides_data)
+      warn(fmt::format("step {} ran out of memory; it is done again, and the run goes on, with {}", step,
+                       *pieces));
   }
-  all.wait_seconds += group.waited_seconds();
+  for (Hook* hook : hooks) hook->on_out_of_memory();
+  throw RunError(
+      "step {} ran out of memory even in the smallest pieces; with more memory, or a higher "
+      "training.memory_limit, the same command resumes",
+      step);
+}
+
+StepReport take_step(const Trainer& trainer, int64_t step, BatchView examples, std::span<Hook* const> hooks) {
+  const Stopwatch stopwatch;
+  auto [metrics, all] = differentiate_within_memory(trainer, step, examples, hooks);
+  const bool skips = trainer.runner.may_skip() &&
+                     !(std::isfinite(all.gradient_norm) && std::isfinite(metrics["loss"].get<double>()));
+  const Phase phase("update");
+  all.wait_seconds -= trainer.group.waited_seconds();
+  if (skips) {
+    trainer.optimizer.skip();
+  } else {
+    trainer.optimizer.step(trainer.schedule.rate(step), all.gradient_norm);
+    trainer.reducer.share_weights();
+  }
+  all.wait_seconds += trainer.group.waited_seconds();
   all.seconds = stopwatch.seconds();
   return {.step = step,
-          .is_last = step == last_step,
+          .is_last = step == trainer.last_step,
           .skipped = skips,
-          .epoch = sampler.epoch_at(step),
-          .learning_rate = schedule.rate(step),
+          .epoch = trainer.sampler.epoch_at(step),
+          .learning_rate = trainer.schedule.rate(step),
           .metrics = std::move(metrics),
-          .detail = hides_data ? std::nullopt : std::optional(all)};
+          .detail = trainer.hides_data ? std::nullopt : std::optional(all)};
 }
 
 }  // namespace
@@ -76,13 +125,14 @@ void run_loop(const Trainer& trainer, RunState& state, std::span<Hook* const> ho
   const int64_t steps = trainer.last_step;
   for (Hook* hook : hooks) hook->on_start();
   if (trainer.reference != nullptr && state.step == 0)
-    score_run({*trainer.reference, trainer.collator, trainer.group, trainer.pause, trainer.hides_data},
+    score_run({*trainer.reference, trainer.collator, trainer.group, trainer.pause, trainer.hides_data,
+               trainer.reference_identity},
               trainer.sampler, steps, state);
   for (Hook* hook : hooks) hook->on_first_step();
 
   while (state.step < steps) {
     const Batch examples = trainer.sampler.step(state.step + 1);
-    StepReport report = take_step(trainer, state.step + 1, examples);
+    StepReport report = take_step(trainer, state.step + 1, examples, hooks);
     state.step = report.step;
     state.step_seconds += report.detail ? report.detail->seconds : 0;
     state.wait_seconds += report.detail ? report.detail->wait_seconds : 0;

@@ -11,6 +11,7 @@
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
 #include "train/gradient_source.h"
+#include "train/memory/fallback.h"
 #include "train/run_state.h"
 
 namespace prefopt {
@@ -54,6 +55,8 @@ class Hook {
   virtual void on_step(const StepReport& /*report*/) {}
   /// After the last step, which may have been taken before a resume.
   virtual void on_finish() {}
+  /// Before the run fails for want of memory, with the weights as the last step left them.
+  virtual void on_out_of_memory() {}
 };
 
 /// The parts that the loop is handed.
@@ -74,10 +77,13 @@ struct Trainer {
   int64_t last_step = schedule.steps;
   /// Then the hooks and the state learn nothing of a step that depends on the data.
   bool hides_data = false;
+  /// Without one, a step that runs out of memory fails the run.
+  MemoryFallback* fallback = nullptr;
+  std::string reference_identity{};  ///< as Scorer::cache_identity
 };
 
 /// Trains from `state` to the last step. Three skipped steps in a row, or a run of nothing else,
-/// are a RunError.
+/// are a RunError. A step that runs out of memory on any rank is done again by all.
 void run_loop(const Trainer& trainer, RunState& state, std::span<Hook* const> hooks);
 
 }  // namespace prefopt

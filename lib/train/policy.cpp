@@ -1,7 +1,5 @@
 #include "train/policy.h"
 
-#include "optim/optimizer.h"
-
 namespace prefopt {
 
 Policy::Policy(const Config& config, const Inputs& inputs, const InputWeights& files,
@@ -27,16 +25,6 @@ Policy::Policy(const Config& config, const Inputs& inputs, const InputWeights& f
     saved_type = files.model ? files.model->type() : StoredType::named(spec.dtype).value_or(kFloat32);
   }
   saved_type = StoredType::named(config.output.dtype).value_or(saved_type);
-}
-
-int64_t Policy::state_bytes(const TrainingConfig& training, const Inputs& inputs, at::ScalarType arithmetic,
-                            Sharing sharing) {
-  const int64_t own = inputs.model.spec.layout().size();
-  const auto trained = [&](int64_t size) {
-    return Optimizer::state_bytes(training, arithmetic, {size, sharing});
-  };
-  if (!inputs.adapter) return trained(own);
-  return own * static_cast<int64_t>(c10::elementSize(arithmetic)) + trained(inputs.adapter->layout().size());
 }
 
 }  // namespace prefopt

@@ -13,10 +13,6 @@ struct Policy {
   Policy(const Config& config, const Inputs& inputs, const InputWeights& files, const ops::Backend& backend,
          Sharing sharing = {}, bool will_restore = false);
 
-  /// That a rank will take for the weights, gradients and optimizer state of a policy for these inputs.
-  static int64_t state_bytes(const TrainingConfig& training, const Inputs& inputs, at::ScalarType arithmetic,
-                             Sharing sharing = {});
-
   [[nodiscard]] const Parameters& trained() const { return adapter ? adapter->parameters : base; }
 
   [[nodiscard]] Parameters& trained() { return adapter ? adapter->parameters : base; }

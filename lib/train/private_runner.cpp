@@ -1,11 +1,13 @@
 #include "train/private_runner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/random.h"
 #include "data/dealing.h"
 #include "device/gpu.h"
+#include "device/profile.h"
 #include "ops/clipping.h"
 #include "ops/noise.h"
 #include "privacy/poisson_sampler.h"
@@ -80,6 +82,7 @@ void PrivateRunner::differentiate(std::span<const BatchView> units, uint64_t sal
 }
 
 void PrivateRunner::clip(size_t units) const {
+  const Phase phase("clip and noise");
   const Parameters& parameters = parts_.parameters;
   for (int64_t unit = 0; std::cmp_less(unit, units); ++unit) {
     ops::clip_and_add(parts_.decoder.backend().kernels, parameters.gradients(),
@@ -88,6 +91,7 @@ void PrivateRunner::clip(size_t units) const {
 }
 
 void PrivateRunner::add_noise(uint64_t nonce) const {
+  const Phase phase("clip and noise");
   // Each rank noises its own stretch of the buffer before the ranks sum, so the total has each coordinate's
   // noise once. A coordinate takes the keystream's word of its own number, so no word is used twice.
   const Layout& layout = parts_.parameters.layout();
@@ -106,8 +110,13 @@ void PrivateRunner::add_noise(uint64_t nonce) const {
 
 RowCounts PrivateRunner::accumulate(BatchView step, int64_t number, const LayerDone& /*layer_done*/) {
   // No rank has the step's sum before the first has added its term, so this precedes every release.
-  if (parts_.ledger != nullptr) epsilon_ = parts_.ledger->spend();
+  if (parts_.ledger != nullptr && number != begun_) epsilon_ = parts_.ledger->spend();
+  // An attempt that ran out of memory released nothing, but may have left a unit half done.
+  if (std::exchange(begun_, number) == number) parts_.parameters.unit_gradients().zero_();
+  const Phase phase("collate");
   const uint64_t salt = dropout_salt(parts_.seed, number);
+  const Batch arranged = parts_.collator.arrange(step);
+  step = arranged;
   const std::vector<BatchView> units = own_units(step);
   RowCounts rows;
   for (std::span<const BatchView> left = units; !left.empty();) {

@@ -29,7 +29,8 @@ class PrivateRunner final : public GradientSource {
 
   explicit PrivateRunner(const Parts& parts);
 
-  /// Counts the step in the ledger first. No gradient is final before the last unit is clipped.
+  /// Counts the step in the ledger first, and once however often it is tried. No gradient is final before the
+  /// last unit is clipped.
   RowCounts accumulate(BatchView step, int64_t number, const LayerDone& layer_done) override;
   [[nodiscard]] const at::Tensor& sums() const override { return tally_.sums(); }
   /// ε so far, and with an insecure seed the objective's means over the rows drawn.
@@ -51,6 +52,7 @@ class PrivateRunner final : public GradientSource {
   double weight_;  ///< of a unit
   Tally tally_;
   double epsilon_ = 0;
+  int64_t begun_ = -1;  ///< the latest step
 };
 
 }  // namespace prefopt

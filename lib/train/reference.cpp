@@ -1,17 +1,22 @@
 #include "train/reference.h"
 
+#include <torch/version.h>
+
+#include "base/hash.h"
+#include "base/machine.h"
 #include "base/progress.h"
+#include "device/gpu.h"
+#include "device/profile.h"
 
 namespace prefopt {
 namespace {
 
-Parameters load_frozen(const ModelSpec& spec, const WeightFiles& files, const ops::Backend& backend,
-                       int64_t memory_bytes) {
-  const int64_t bytes = spec.layout().size() * static_cast<int64_t>(c10::elementSize(backend.type()));
-  if (bytes >= memory_bytes) {
-    throw InputError("model.reference takes {}, and this process may use {}; use a smaller one",
-                     format_bytes(bytes), format_bytes(memory_bytes));
-  }
+void add_weights(Digest& digest, const Parameters& parameters) {
+  for (const at::Tensor& piece : parameters.working().split(kPieceElements))
+    digest.add_bytes(bytes_of(piece.cpu()));
+}
+
+Parameters load_frozen(const ModelSpec& spec, const WeightFiles& files, const ops::Backend& backend) {
   Parameters parameters(spec.layout(), backend.options, Parameters::Use::frozen);
   files.read_all(parameters);
   return parameters;
@@ -20,6 +25,7 @@ Parameters load_frozen(const ModelSpec& spec, const WeightFiles& files, const op
 }  // namespace
 
 void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState& state) {
+  const Phase phase("reference");
   Stopwatch stopwatch;
   if (scorer.hides_data) notice("scoring the reference");
   const std::vector<Batch> rounds = sampler.first_uses(state.step, last_step);
@@ -29,10 +35,45 @@ void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState&
     stopwatch = {};
   };
   scorer.score_reference(rounds);
+  if (!scorer.hides_data) state.reference_seconds += stopwatch.seconds();
 }
 
-OtherReference::OtherReference(const ModelSpec& spec, const WeightFiles& files, const ops::Backend& backend,
-                               int64_t memory_bytes)
-    : parameters_(load_frozen(spec, files, backend, memory_bytes)), decoder_(spec, parameters_, backend) {}
+std::string identify_reference(const Config& config, const RunPlan& plan, const ModelFolder& model,
+                               const Parameters& weights, const Adapter* adapter, Group& group,
+                               RunState& state) {
+  if (config.privacy.is_enabled() || state.step > 0) return "";
+  const Phase phase("reference");
+  const Stopwatch stopwatch;
+  Digest digest;
+  if (group.leads()) {
+    Json facts = plan.choices();
+    facts.erase("recomputed_layers");
+    facts["more"] = {plan.collator.limits.micro_pairs,
+                     plan.collator.share_prefix,
+                     plan.collator.score_prompt,
+                     plan.collator.head_cost,
+                     config.data.max_length,
+                     config.training.fused_kernels,
+                     TORCH_VERSION,
+                     plan.backend.on_gpu() ? gpu::name() : processor_name(),
+                     model.config,
+                     adapter != nullptr ? adapter->spec.scale() : 0};
+    digest.add_field(dump_json(facts));
+    const File binary("/proc/self/exe", File::Mode::read);
+    digest.add_bytes(binary, binary.size());
+    add_weights(digest, weights);
+    if (adapter != nullptr) {
+      for (const AdapterSpec::Module& module : adapter->spec.modules) digest.add_field(module.name);
+      add_weights(digest, adapter->parameters);
+    }
+  }
+  const Json identity = group.from_leader(digest.hex());
+  state.reference_seconds += stopwatch.seconds();
+  return identity.get<std::string>();
+}
+
+OtherReference::OtherReference(const ModelSpec& spec, const WeightFiles& files, const RunPlan& plan)
+    : parameters_(load_frozen(spec, files, plan.backend)),
+      decoder_(spec, parameters_, plan.backend, {.logits_bytes = plan.memory.thrift.logits_bytes}) {}
 
 }  // namespace prefopt

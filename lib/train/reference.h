@@ -2,6 +2,7 @@
 
 #include "data/sampler.h"
 #include "infer/scoring.h"
+#include "train/run_plan.h"
 #include "train/run_state.h"
 #include "weights/weight_files.h"
 
@@ -10,12 +11,18 @@ namespace prefopt {
 /// Scores only what the steps after `state`, up to `last_step`, will use. Adds the time to `state`.
 void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState& state);
 
+/// A digest of all that decides the bits of a reference's scores: every weight, this binary, the processor,
+/// and how the work is cut. `adapter` may be null. It is a collective, and adds its time to `state`.
+std::string identify_reference(const Config& config, const RunPlan& plan, const ModelFolder& model,
+                               const Parameters& weights, const Adapter* adapter, Group& group,
+                               RunState& state);
+
 /// `model.reference`, loaded.
 class OtherReference {
  public:
-  OtherReference(const ModelSpec& spec, const WeightFiles& files, const ops::Backend& backend,
-                 int64_t memory_bytes);
+  OtherReference(const ModelSpec& spec, const WeightFiles& files, const RunPlan& plan);
 
+  [[nodiscard]] const Parameters& parameters() const { return parameters_; }
   [[nodiscard]] const Decoder& decoder() const { return decoder_; }
 
  private:

@@ -1,45 +1,40 @@
 #pragma once
 
-#include <c10/core/ScalarType.h>
-
 #include <cstdint>
 
 #include "config/config.h"
-#include "data/dataset.h"
 #include "data/stream.h"
 #include "dist/launch.h"
-#include "model/spec.h"
 #include "objective/objective.h"
 #include "ops/backend.h"
 #include "train/inputs.h"
+#include "train/memory/memory_plan.h"
 
 namespace prefopt {
 
 /// How a run will use its machines: what the config leaves open, decided alike on every rank.
 struct RunPlan {
-  /// A collective. `earlier` holds the choices() of the checkpoint that is resumed, if any.
-  RunPlan(const Config& config, const Inputs& inputs, const BatchSize& batch, const Objective& objective,
-          Group& group, const Neighbours& neighbours, const Json& earlier);
+  /// A collective. `earlier` holds the choices() of the checkpoint that is resumed, if any. Refuses a run
+  /// that does not fit.
+  RunPlan(const Config& config, const Inputs& inputs, const ops::Backend& its_backend,
+          const Objective& objective, Group& group, const Neighbours& neighbours, const Json& earlier);
 
   [[nodiscard]] Json choices() const;
 
   ops::Backend backend;
   int threads;
   std::string padding;
+  MemoryPlan memory;
   Collator collator;
-  int64_t memory_bytes;  ///< that the rank with the least may use
   Sharing sharing;
-  int64_t recomputed_layers;
-  int64_t unit_sinks = 0;  ///< in a private run, the units whose gradients one backward keeps apart
 };
 
-int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch);
+/// This machine, as one of `ranks` has it where `local_ranks` run on it.
+Hardware hardware_of(const ops::Backend& backend, int ranks, int local_ranks);
 
-/// How many layers keep only their input. For `auto`, the fewest with which the longest micro-batch's
-/// activations take at most half of the memory that `state`, the bytes of the weights and the optimizer,
-/// leaves. Refuses a model that leaves none.
-int64_t count_recomputed_layers(const TrainingConfig& training, const ModelSpec& spec, const Dataset& data,
-                                const Collator& collator, at::ScalarType arithmetic, int64_t state,
-                                int64_t memory_bytes);
+Collator make_collator(const Config& config, const ModelSpec& spec, const BatchSize& batch,
+                       const Objective& objective);
+
+int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch);
 
 }  // namespace prefopt

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/progress.h"
+#include "device/profile.h"
 
 namespace prefopt {
 
@@ -43,6 +44,7 @@ void SavingHook::warn_of_rounding(const Schedule& schedule) const {
 }
 
 void SavingHook::on_finish() {
+  const Phase phase("saving", Phase::Kind::aside);
   // Sharded master weights come to the first rank one tensor at a time.
   const auto whole = [&](const Parameter& parameter) {
     std::vector<int64_t> first_rows(group_.size() + 1, parameter.shape[0]);

@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "base/random.h"
 #include "device/gpu.h"
+#include "device/profile.h"
 
 namespace prefopt {
 namespace {
@@ -85,6 +86,7 @@ std::vector<Shape> StepRunner::common_shapes(StepSampler& sampler, int64_t steps
 }
 
 void StepRunner::prepare(StepSampler& sampler, int64_t steps) {
+  const Phase phase("building plans", Phase::Kind::aside);
   const Batch first = sampler.step(1);
   if (collator_.padding == Padding::max_length) ladder_ = {collator_.classic_shape(first)};
   if (collator_.padding == Padding::bucket) {
@@ -165,6 +167,7 @@ void StepRunner::compute(const StreamTensors& stream, const LayerDone& layer_don
 }
 
 RowCounts StepRunner::accumulate(BatchView step, int64_t number, const LayerDone& layer_done) {
+  const Phase phase("collate");
   const uint64_t salt = dropout_salt(settings_.seed, number);
   const double weight = ratio(1, objective_.divisor(step));
   const int64_t columns = 1 + std::ssize(step.front()->answers);
@@ -176,6 +179,7 @@ RowCounts StepRunner::accumulate(BatchView step, int64_t number, const LayerDone
     const Shape shape = shape_for(peers);
     if (Plan* plan = plan_for(shape, columns)) {
       plan->inputs.fill(stream, weight);
+      const Phase replay("plans");
       plan->run();
     } else {
       StreamTensors inputs(shape, columns, decoder_.device());

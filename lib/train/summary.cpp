@@ -8,6 +8,7 @@
 #include "base/progress.h"
 #include "config/options.h"
 #include "device/gpu.h"
+#include "device/profile.h"
 
 namespace prefopt {
 namespace {
@@ -22,12 +23,15 @@ bool has_privacy_settings(const Config& config) {
 
 void announce(const Config& config, const Inputs& inputs, const RunPlan& plan, const Trainer& trainer) {
   const ModelSpec& spec = inputs.model.spec;
-  notice(fmt::format("model: {} ({}, {:.2f}M parameters{}) in {} on {}, recomputing {} of {} layers",
-                     inputs.model.source.name(), spec.family->model_type,
-                     ratio(spec.layout().parameter_count(), 1'000'000),
+  notice(fmt::format("model: {} ({}, {:.2f}M parameters{}) in {} on {}", inputs.model.source.name(),
+                     spec.family->model_type, ratio(spec.layout().parameter_count(), 1'000'000),
                      config.model.random_weights ? ", random weights" : "", plan.backend.precision_name(),
-                     plan.backend.on_gpu() ? gpu::name() : fmt::format("{} CPU threads", plan.threads),
-                     plan.recomputed_layers, spec.layer_count()));
+                     plan.backend.on_gpu() ? gpu::name() : fmt::format("{} CPU threads", plan.threads)));
+  const int64_t recomputed = plan.memory.recomputed_layers(plan.memory.largest_stream());
+  notice(fmt::format("memory: at most about {} of {}, recomputing {}{} of {} layers",
+                     format_bytes(plan.memory.most_bytes()), format_bytes(plan.memory.memory_bytes),
+                     recomputed > plan.memory.thrift.recomputed_layers ? "up to " : "", recomputed,
+                     spec.layer_count()));
   if (const Group& group = trainer.group; group.size() > 1) {
     notice(fmt::format("ranks: {}, started by {}, over {}; the optimizer is {}", group.size(),
                        group.world().launcher, group.backend_name(),
@@ -66,7 +70,8 @@ Json make_summary(const Inputs& inputs, const RunPlan& plan, const Trainer& trai
   }
   // Each setting that `auto` or `null` left open, as it was decided.
   summary.update(plan.choices());
-  summary.update(Json{{"learning_rate", trainer.schedule.peak},
+  summary.update(Json{{"memory_limit", plan.memory.memory_bytes},
+                      {"learning_rate", trainer.schedule.peak},
                       {"warmup_steps", trainer.schedule.warmup_steps},
                       {"max_grad_norm", trainer.optimizer.clip_norm()},
                       {"dtype", policy.saved_type.in_option}});
@@ -109,6 +114,7 @@ std::string describe_summary(const Json& summary) {
                         summary["initial_metrics"][key].get<double>(),
                         summary["final_metrics"][key].get<double>());
   }
+  if (summary.contains("profile")) text += describe_profile(summary["profile"]);
   return text;
 }
 

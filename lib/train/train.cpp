@@ -4,6 +4,8 @@
 #include "base/machine.h"
 #include "base/progress.h"
 #include "device/gpu.h"
+#include "device/memory.h"
+#include "device/profile.h"
 #include "dist/agreement.h"
 #include "dist/launch.h"
 #include "ops/cpu/runtime.h"
@@ -39,6 +41,7 @@ struct Run {
   std::optional<PrivateRun>& privacy;
   RunState& state;
   CheckpointHook& checkpoints;
+  const std::optional<Profile>& profile;
 
   [[nodiscard]] int64_t last_step() const { return privacy ? privacy->last_step : schedule.steps; }
   [[nodiscard]] std::function<void()> pause() const {
@@ -50,8 +53,9 @@ struct Run {
   }
 };
 
-void score_everything(const Run& run, const Decoder& reference) {
-  const Scorer scorer{reference, run.plan.collator, run.group, run.pause(), run.config.privacy.hides_data()};
+void score_everything(const Run& run, const Decoder& reference, const std::string& identity) {
+  const Scorer scorer{reference, run.plan.collator, run.group, run.pause(), run.config.privacy.hides_data(),
+                      identity};
   run.group.defer_stops();
   scorer.score_reference(scorer.rounds_of(batch_of(run.inputs.data.eval)));
   score_run(scorer, run.sampler, run.last_step(), run.state);
@@ -61,24 +65,27 @@ void score_everything(const Run& run, const Decoder& reference) {
 void score_with_other_model(const Run& run) {
   if (!run.inputs.reference || !run.files.reference || (run.state.step > 0 && !run.must_score_again()))
     return;
-  score_everything(run, OtherReference(run.inputs.reference->spec, *run.files.reference, run.plan.backend,
-                                       run.plan.memory_bytes)
-                            .decoder());
+  {
+    const OtherReference other(run.inputs.reference->spec, *run.files.reference, run.plan);
+    score_everything(run, other.decoder(),
+                     identify_reference(run.config, run.plan, *run.inputs.reference, other.parameters(),
+                                        nullptr, run.group, run.state));
+  }
   if (run.plan.backend.on_gpu()) gpu::release_cache();
   run.checkpoints.poll_before_break();
 }
 
-std::unique_ptr<GradientSource> make_runner(const Run& run, const Decoder& decoder,
+std::unique_ptr<GradientSource> make_runner(const Run& run, const Collator& collator, const Decoder& decoder,
                                             const Parameters& trained) {
   const TrainingConfig& training = run.config.training;
   const auto seed = static_cast<uint64_t>(training.seed);
   if (auto& privacy = run.privacy) {
     return std::make_unique<PrivateRunner>(
-        PrivateRunner::Parts{run.plan.collator, decoder, run.objective, trained, run.group, privacy->plan,
+        PrivateRunner::Parts{collator, decoder, run.objective, trained, run.group, privacy->plan,
                              privacy->ledger ? &*privacy->ledger : nullptr, seed});
   }
   auto runner = std::make_unique<StepRunner>(
-      run.plan.collator, decoder, run.objective,
+      collator, decoder, run.objective,
       StepRunner::Settings{training.compile_model, seed, run.group.rank(), training.pad_across_ranks});
   runner->prepare(run.sampler, run.schedule.steps);
   require_agreement(run.group, runner->describe_plans());
@@ -89,7 +96,7 @@ std::unique_ptr<GradientSource> make_runner(const Run& run, const Decoder& decod
 Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& policy,
                        const std::optional<Checkpoint>& resumed) {
   const auto& [config, group, folder, inputs, files, plan, objective, sampler, schedule, privacy, state,
-               checkpoints] = run;
+               checkpoints, profile] = run;
   SavingHook saving(folder, group, inputs, policy, files.base_fingerprint);
   checkpoints.attach(policy.trained(), trainer.optimizer, saving.checkpoint_files(), policy.saved_type);
   folder.claim(saving.bytes_needed());
@@ -116,7 +123,9 @@ Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& pol
   Json summary = make_summary(inputs, plan, trainer, policy, state, folder.result_path(),
                               {{"startup_seconds", startup_seconds},
                                {"peak_memory_bytes", std::ranges::max(peaks)},
+                               {"memory_retries", trainer.fallback->retries()},
                                {"peak_flops", logging.peak_flops()}});
+  if (profile) summary["profile"] = profile->summary();
   summary["resumed_from_step"] = resumed ? Json(resumed->manifest.state.step) : Json();
   if (privacy && privacy->ledger) summary["privacy"] = privacy->ledger->report();
   return summary;
@@ -124,51 +133,65 @@ Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& pol
 
 Json train_policy(const Run& run, const std::optional<Checkpoint>& resumed) {
   const auto& [config, group, folder, inputs, files, plan, objective, sampler, schedule, privacy, state,
-               checkpoints] = run;
+               checkpoints, profile] = run;
   const ModelSpec& spec = inputs.model.spec;
   const bool is_own_reference = objective.needs_reference() && !inputs.reference;
   const bool scores_again = is_own_reference && run.must_score_again();
   Policy policy(config, inputs, files, plan.backend, plan.sharing, state.step > 0 && !scores_again);
-  if (privacy) policy.trained().keep_gradients_by_unit(plan.unit_sinks);
-  const Decoder decoder(spec, policy.base, plan.backend, plan.recomputed_layers,
-                        policy.adapter ? &*policy.adapter : nullptr);
+  if (privacy) policy.trained().keep_gradients_by_unit(plan.memory.unit_sinks);
+  const Adapter* const adapter = policy.adapter ? &*policy.adapter : nullptr;
   // A new adapter changes nothing yet, so the reference can leave it out.
-  const Decoder reference = inputs.starting_adapter ? decoder : Decoder(spec, policy.base, plan.backend);
-  if (scores_again) score_everything(run, reference);
+  const Adapter* const starting_adapter = inputs.starting_adapter ? adapter : nullptr;
+  const Decoder reference(spec, policy.base, plan.backend, plan.memory.thrift, starting_adapter);
+  if (scores_again) score_everything(run, reference, "");
 
+  Decoder decoder(spec, policy.base, plan.backend, plan.memory.thrift, adapter);
+  Collator collator = plan.collator;
+  MemoryFallback fallback(collator, decoder, plan.memory.largest_stream().rows,
+                          plan.backend.on_gpu() ? kUnlimitedBytes : plan.memory.spare_bytes());
   Optimizer optimizer(config.training, policy.trained(), plan.backend.kernels, privacy.has_value());
   Reducer reducer(group, policy.trained(), spec.layer_count());
   if (resumed && state.step > 0) {
     restore_training(*resumed, policy.trained(), optimizer);
     reducer.share_weights();
   }
-  const auto runner = make_runner(run, decoder, policy.trained());
-  const Trainer trainer{.group = group,
-                        .sampler = sampler,
-                        .collator = plan.collator,
-                        .decoder = decoder,
-                        .objective = objective,
-                        .runner = *runner,
-                        .reducer = reducer,
-                        .optimizer = optimizer,
-                        .schedule = schedule,
-                        .reference = is_own_reference ? &reference : nullptr,
-                        .pause = run.pause(),
-                        .last_step = run.last_step(),
-                        .hides_data = config.privacy.hides_data()};
+  const auto runner = make_runner(run, collator, decoder, policy.trained());
+  const Trainer trainer{
+      .group = group,
+      .sampler = sampler,
+      .collator = collator,
+      .decoder = decoder,
+      .objective = objective,
+      .runner = *runner,
+      .reducer = reducer,
+      .optimizer = optimizer,
+      .schedule = schedule,
+      .reference = is_own_reference ? &reference : nullptr,
+      .pause = run.pause(),
+      .last_step = run.last_step(),
+      .hides_data = config.privacy.hides_data(),
+      .fallback = &fallback,
+      .reference_identity = is_own_reference ? identify_reference(config, plan, inputs.model, policy.base,
+                                                                  starting_adapter, group, state)
+                                             : ""};
   return train_into_folder(run, trainer, policy, resumed);
 }
 
 }  // namespace
 
-std::optional<Json> train(const Config& stated, Group& group) {
+std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
+  if (profiles && stated.privacy.hides_data())
+    throw InputError(
+        "--profile cannot be used with privacy.dp_enabled, since times tell of the rows; profile on public "
+        "rows with privacy.insecure_seed");
   require_same_config(group, stated);
   RunFolder folder(stated, group);
   if (folder.is_finished()) return std::nullopt;
-  const bool on_gpu = ops::Backend::choose(stated.training, group.world().local_rank).on_gpu();
+  const bool on_gpu = ops::Backend::wants_gpu(stated.training);
   const auto resumed = folder.may_resume() ? find_checkpoint(folder.checkpoints(), group) : std::nullopt;
   const Config config = resumed ? with_choices_of(*resumed, stated, group.size(), on_gpu) : stated;
   const TrainingConfig& training = config.training;
+  const ops::Backend backend = ops::Backend::choose(training, group.world().local_rank);
   const BatchSize batch = derive_batch_size(training, on_gpu, group.size());
   const Neighbours neighbours = count_neighbours(group);
   ops::cpu::configure(thread_count(training, neighbours.on_cores));
@@ -190,7 +213,7 @@ std::optional<Json> train(const Config& stated, Group& group) {
   }
 
   const Objective objective(config.objective);
-  const RunPlan plan(config, inputs, batch, objective, group, neighbours,
+  const RunPlan plan(config, inputs, backend, objective, group, neighbours,
                      resumed ? resumed->manifest.choices : Json());
   if (on_gpu) require_sound(plan.backend, training.compile_model, inputs.model.spec);
   std::optional<PrivateRun> privacy;
@@ -204,16 +227,18 @@ std::optional<Json> train(const Config& stated, Group& group) {
     sampler = std::make_unique<PoissonSampler>(inputs.data.train, promise, group);
     steps = promise.spending.steps;
   } else {
-    sampler =
-        std::make_unique<Sampler>(inputs.data.train, batch.effective, config.data.shuffle, training.seed);
+    sampler = std::make_unique<Sampler>(inputs.data.train, batch.effective, config.data.shuffle,
+                                        training.seed, config.data.group_by_prompt);
     steps = count_steps(training, divide_up(std::ssize(inputs.data.train), batch.effective));
   }
   const Schedule schedule(training, steps, config.trains_adapter());
   manifest.choices = plan.choices();
   CheckpointHook checkpoints(config, folder, group, state, inputs.data, manifest);
 
-  const Run run{config,    group,    folder,   inputs,  files, plan,
-                objective, *sampler, schedule, privacy, state, checkpoints};
+  std::optional<Profile> profile;
+  if (profiles && group.leads()) profile.emplace(on_gpu);
+  const Run run{config,   group,    folder,  inputs, files,       plan,   objective,
+                *sampler, schedule, privacy, state,  checkpoints, profile};
   try {
     score_with_other_model(run);
     Json summary = train_policy(run, resumed);
@@ -221,8 +246,7 @@ std::optional<Json> train(const Config& stated, Group& group) {
     return summary;
   } catch (const c10::Error& error) {
     // LibTorch tells how much it wanted, and so how long the rows are.
-    if (config.privacy.hides_data() && error.msg().find("allocate") != std::string::npos)
-      throw std::bad_alloc();
+    if (config.privacy.hides_data() && is_out_of_memory(error)) throw std::bad_alloc();
     throw;
   }
 }

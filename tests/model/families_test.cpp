@@ -31,7 +31,7 @@ TEST_CASE("each family has transformers' log-probs and gradients") {
   const bool fused = GENERATE(true, false);
   CAPTURE(expected["name"].get<std::string>(), fused);
   const Decoder decoder(spec, parameters, {at::kFloat, fused ? ops::Kernels::cpu : ops::Kernels::plain},
-                        fused ? 1 : 0);
+                        {.recomputed_layers = fused ? 1 : 0});
   std::vector<Example> examples = examples_of(tokens);
   const StreamTensors stream = bare_tensors({.share_prefix = fused}, batch_of(examples), at::kCPU);
   Decoder::Pass pass = decoder.forward(stream);

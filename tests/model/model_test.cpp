@@ -57,7 +57,7 @@ TEST_CASE("both spellings of RoPE give the formula's frequencies") {
 
 TEST_CASE("a layer is reported once its gradients are complete, and a recomputed one keeps only its input") {
   const Model model;
-  const Decoder decoder(model.spec, model.parameters, {}, 1);
+  const Decoder decoder(model.spec, model.parameters, {}, {.recomputed_layers = 1});
   std::vector<Example> examples = one_pair();
   const StreamTensors stream = bare_tensors({}, batch_of(examples), at::kCPU);
   Decoder::Pass pass = decoder.forward(stream);

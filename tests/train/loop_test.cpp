@@ -98,21 +98,8 @@ TEST_CASE("three such steps in a row stop the run, even at its end") {
   CHECK(faulty.model.parameters.values().isfinite().all().item<bool>());
 }
 
-TEST_CASE("layers are recomputed only as memory requires") {
-  const ModelSpec spec = Model().spec;
-  Dataset data;
-  data.train.resize(1);
-  const Tokens prompt(1000);
-  data.train[0].prompt = prompt;
+TEST_CASE("a fraction of an epoch is rounded up to whole steps") {
   TrainingConfig training = default_config().training;
-  // The state takes 0.76 MB, and a layer keeps 348 floats for each row: 1.39 MB, counted twice.
-  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 760'000, 7'000'000) == 0);
-  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 760'000, 4'000'000) == 1);
-  CHECK(count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 760'000, 1'000'000) == 2);
-  CHECK_THAT(refusal([&] {
-               count_recomputed_layers(training, spec, data, {{32, 32, 1024}}, at::kFloat, 760'000, 700'000);
-             }),
-             ContainsSubstring("use a smaller model"));
   training.epochs = 0.1;
   CHECK(count_steps(training, 30) == 3);
   CHECK(count_steps(training, 31) == 4);

@@ -50,6 +50,8 @@ bool onednn_gemm(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b
   const int status =
       sgemm(left.order, right.order, a.size(0), b.size(1), a.size(1), 1, a.data_ptr<float>(), left.leading,
             b.data_ptr<float>(), right.leading, accumulate ? 1 : 0, out.data_ptr<float>(), result.leading);
+  constexpr int kOutOfMemory = 1;
+  if (status == kOutOfMemory) throw std::bad_alloc();
   TORCH_CHECK(status == 0, "oneDNN failed on ", a.sizes(), " @ ", b.sizes(), " with status ", status);
   return true;
 }

@@ -26,6 +26,37 @@ void swiglu(const float* gate, const float* up, int64_t width, Gate form, float*
 /// Overwrites `gate` and `up` with their gradients.
 void swiglu_backward(const float* d_out, int64_t width, Gate form, float* gate, float* up);
 
+/// One query head on one Sequence. Each pointer is to that head's place in the stream's first row.
+struct AttentionHead {
+  const float* query;
+  const float* key;
+  const float* value;
+  int64_t stride;  ///< between the rows of those three, and of the query's gradient
+  float* out;
+  int64_t out_stride;  ///< also of its gradient
+  float* log_sums;     ///< one for each row
+  int64_t width;
+  int64_t window;
+  float scale;
+  int64_t begin;
+  int64_t length;
+  int64_t prefix_begin;
+  int64_t prefix_length;
+
+  [[nodiscard]] int64_t keys() const { return prefix_length + length; }
+  [[nodiscard]] int64_t row_of_key(int64_t index) const {
+    return index < prefix_length ? prefix_begin + index : begin + index - prefix_length;
+  }
+};
+/// Queries go through the attention kernels so many at a time. It is two of the widest vectors.
+inline constexpr int64_t kQueryTile = 32;
+
+void attend(const AttentionHead& head);
+/// `d_keys` and `d_values` are this call's alone. Each has a row for every key, of the head's width rounded
+/// up to kQueryTile.
+void attend_backward(const AttentionHead& head, const float* d_out, float* d_query, float* d_keys,
+                     float* d_values);
+
 void dropout(const float* x, int64_t width, int64_t row_key, DropoutMask mask, float* out);
 
 float log_sum_exp(const float* logits, int64_t width);

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/arithmetic.h"
 #include "ops/dispatch.h"
@@ -30,6 +31,15 @@ void for_each(int64_t count, int64_t cost, const Body& body) {
   constexpr int64_t kWorthAThread = 16384;
   at::parallel_for(0, count, std::max<int64_t>(kWorthAThread / cost, 1), [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) body(index);
+  });
+}
+
+/// For calls of unequal cost, the dearest first: each thread takes the next index when it is free.
+template <class Body>
+void for_each_in_turn(int64_t count, const Body& body) {
+  std::atomic<int64_t> next = 0;
+  at::parallel_for(0, count, 1, [&](int64_t /*begin*/, int64_t /*end*/) {
+    for (int64_t index = next++; index < count; index = next++) body(index);
   });
 }
 

@@ -94,8 +94,6 @@ Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, b
   if (!checkpoint.manifest.model_commit.empty()) config.model.revision = checkpoint.manifest.model_commit;
   if (choices.at("ranks") != ranks || (choices.at("device") == "cuda") != on_gpu) return config;
 
-  if (!training.micro_batch_tokens)
-    training.micro_batch_tokens = choices.at("micro_batch_tokens").get<int64_t>();
   if (config.distributed.shard == "auto") config.distributed.shard = choices.at("shard");
   // More threads than cores would crawl.
   if (!training.threads && choices.at("threads") <= usable_cores())

@@ -13,7 +13,8 @@ namespace prefopt {
 std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, Group& group);
 
 /// `config` with what it leaves open decided as the checkpoint's run decided it: always the size of a step,
-/// the precision and the model's commit, and on the same ranks the rest too.
+/// the precision and the model's commit, and on the same ranks the sharding and the threads. MemoryPlan has
+/// the rest.
 Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, bool on_gpu);
 
 /// Refuses inputs that are no longer what the checkpoint's run read.

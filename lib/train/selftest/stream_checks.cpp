@@ -37,11 +37,10 @@ Trial attend(Inputs& in, int64_t rows, const ops::Heads& heads) {
   const Collator collator{.padding = Padding::longest};
   StreamTensors stream(collator.classic_shape(batch_of(pairs)), 3, in.backend.options.device());
   stream.fill(collator.collate(batch_of(pairs)), 1);
-  return {[=, packed = in.backend.packed_attention,
+  return {[=, backend = in.backend,
            qkv = in.stored({stream.shape.rows, (heads.query + 2 * heads.key_value) * heads.width}),
            d_out = in.stored({stream.shape.rows, heads.query * heads.width})] {
-    const auto op = packed ? ops::packed_attention(stream.packing, stream.shape, heads)
-                           : ops::sequence_attention(stream.sequences, heads);
+    const auto op = stream.attention(backend, heads);
     const ops::Attended attended = op->forward(qkv);
     return Tensors{attended.out, op->backward(d_out, qkv, attended)};
   }};
@@ -82,7 +81,7 @@ Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile, b
   const Objective objective(config.objective);
   const Collator collator{
       {4, 2, 1 << 20}, true, false, compile ? Padding::max_length : Padding::none, rows + 6};
-  const Decoder decoder(spec, base, backend, 1, adapted ? &adapter : nullptr);
+  const Decoder decoder(spec, base, backend, {.recomputed_layers = 1}, adapted ? &adapter : nullptr);
   Optimizer optimizer(config.training, parameters, backend.kernels);
   StepRunner runner(collator, decoder, objective, {compile});
   const std::vector<Encoded> tokens = make_pairs(rows);

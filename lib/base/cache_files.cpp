@@ -1,0 +1,33 @@
+#include "base/cache_files.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <random>
+
+namespace prefopt {
+
+bool use_cache_entry(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored) || ::access(path.c_str(), R_OK) != 0) return false;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  return true;
+}
+
+PartialEntry::PartialEntry(const fs::path& whole)
+    : path(fmt::format("{}.{:08x}.partial", whole.string(), std::random_device()())) {
+  using namespace std::chrono_literals;
+  std::error_code ignored;
+  fs::create_directories(whole.parent_path(), ignored);
+  for (const fs::directory_entry& entry : fs::directory_iterator(whole.parent_path(), ignored)) {
+    const bool is_whole = entry.path().extension() == whole.extension();
+    const auto written = entry.last_write_time(ignored);
+    if (ignored || (!is_whole && entry.path().extension() != path.extension())) continue;
+    if (fs::file_time_type::clock::now() - written > (is_whole ? 30 * 24h : 24h))
+      fs::remove(entry.path(), ignored);
+  }
+}
+
+PartialEntry::~PartialEntry() { ::unlink(path.c_str()); }
+
+}  // namespace prefopt

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "data/example.h"
+
+// What the examples of a step have in common, and so need be run only once. Two privacy units share nothing.
+namespace prefopt {
+
+bool share_a_prompt(const Example& one, const Example& other);
+
+/// The same examples, with those that share a prompt moved up to the first of them.
+Batch bring_prompts_together(BatchView examples);
+
+/// Follows the examples of a stream, and finds the cells of its score table that repeat earlier ones: the
+/// prompt of the example before, and an answer that has already followed that prompt.
+class Repeats {
+ public:
+  /// Unless it `shares`, nothing repeats.
+  explicit Repeats(bool shares) : shares_(shares) {}
+
+  /// For each column of the example, whether it is new.
+  const std::vector<bool>& add(const Example& example);
+  /// For each cell so far, the first that has the same text.
+  [[nodiscard]] const std::vector<int64_t>& sources() const { return sources_; }
+
+ private:
+  bool shares_;
+  const Example* prompt_ = nullptr;
+  int64_t prompt_cell_ = 0;
+  std::vector<std::pair<TokenSpan, int64_t>> answers_;  ///< to that prompt, with their cells
+  std::vector<int64_t> sources_;
+  std::vector<bool> is_new_;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <limits>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+namespace prefopt {
+
+/// Large blocks of host memory, on huge pages that are faulted in once. A block goes at the lowest address
+/// that has room, and neighbours merge when freed, so the size stays near the most that was in use at one
+/// time. malloc's does not, since small blocks that live long get between the large ones.
+class Arena {
+ public:
+  static constexpr size_t kAlignment = 64;
+  static constexpr size_t kPage = size_t{2} << 20;
+
+  Arena() = default;
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  /// Every block must have been given back.
+  ~Arena() { release_pages(); }
+
+  /// Null if the system refuses, or if the arena would have to grow beyond `most_mapped`.
+  void* take(size_t bytes, size_t most_mapped = std::numeric_limits<size_t>::max());
+  /// False if the block is not one of its own.
+  bool give_back(void* block);
+  [[nodiscard]] size_t mapped_bytes() const;
+
+ private:
+  void add_free(char* begin, size_t size);
+  bool grow_for(size_t bytes, size_t most_mapped);
+  /// Unmaps every whole page that is free.
+  void release_pages();
+
+  mutable std::mutex mutex_;
+  std::map<char*, size_t> free_;
+  std::unordered_map<void*, size_t> taken_;
+  char* top_ = nullptr;  ///< the end of the latest mapping
+  size_t mapped_ = 0;
+};
+
+}  // namespace prefopt

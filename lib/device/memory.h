@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <limits>
+
+namespace prefopt {
+
+inline constexpr int64_t kUnlimitedBytes = std::numeric_limits<int64_t>::max();
+
+/// From here on, LibTorch's large tensors on the host come from an Arena.
+void allocate_from_arena();
+
+/// While it lives, an allocation of this thread fails where it would grow that arena beyond `bytes`. Linux
+/// itself would grant it, and later kill the process.
+class HostMemoryCap {
+ public:
+  explicit HostMemoryCap(int64_t bytes);
+  HostMemoryCap(const HostMemoryCap&) = delete;
+  HostMemoryCap& operator=(const HostMemoryCap&) = delete;
+  ~HostMemoryCap();
+
+ private:
+  int64_t outer_;
+};
+
+/// On the host or on a GPU.
+bool is_out_of_memory(const std::exception& error);
+
+/// Runs `work`. False if it ran out of memory; any other error passes through.
+template <class Work>
+[[nodiscard]] bool fits_in_memory(const Work& work) {
+  try {
+    work();
+    return true;
+  } catch (const std::exception& error) {
+    if (!is_out_of_memory(error)) throw;
+    return false;
+  }
+}
+
+}  // namespace prefopt

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+#include "base/stopwatch.h"
+
+namespace prefopt {
+
+/// Where one thread's time goes, by phase and by op, from when this is made until it is destroyed. On a GPU
+/// it waits for the device at both ends of each, so a profiled run is slower there.
+class Profile {
+ public:
+  explicit Profile(bool on_gpu);
+  Profile(const Profile&) = delete;
+  Profile& operator=(const Profile&) = delete;
+  ~Profile();
+
+  /// `phases` and `ops`, the slowest first. The ops are those of the phases that count as training.
+  [[nodiscard]] Json summary() const;
+
+ private:
+  friend class Phase;
+  friend class TimedOp;
+
+  struct Total {
+    double seconds = 0;
+    int64_t calls = 0;
+    double operations = 0;
+  };
+  struct Stretch {
+    std::string_view name;
+    bool trains = false;
+  };
+
+  void wait_for_device() const;
+  /// Books the time so far to the present phase, and returns that.
+  Stretch switch_to(Stretch next);
+
+  bool on_gpu_;
+  bool in_op_ = false;
+  Stretch phase_;
+  Stopwatch in_phase_;
+  double training_seconds_ = 0;
+  std::map<std::string_view, Total> phases_;
+  std::map<std::string_view, Total> ops_;
+};
+
+/// Marks a scope as a phase of the run, for the Profile if there is one and for NVTX. The time of a phase
+/// within it is not its own. `name` must be a literal.
+class Phase {
+ public:
+  /// Evaluation and saving are `aside`: `train_seconds` leaves them out.
+  enum class Kind : uint8_t { training, aside };
+
+  explicit Phase(const char* name, Kind kind = Kind::training);
+  Phase(const Phase&) = delete;
+  Phase& operator=(const Phase&) = delete;
+  ~Phase();
+
+ private:
+  Profile::Stretch outer_;
+};
+
+/// Marks a scope as one call of an op, unless it is within another. `name` must be a literal.
+class TimedOp {
+ public:
+  explicit TimedOp(const char* name, double operations = 0);
+  TimedOp(const TimedOp&) = delete;
+  TimedOp& operator=(const TimedOp&) = delete;
+  ~TimedOp();
+
+ private:
+  Profile::Total* total_ = nullptr;
+  Stopwatch stopwatch_;
+};
+
+template <class Work>
+auto timed_op(const char* name, const Work& work) {
+  const TimedOp timed(name);
+  return work();
+}
+
+/// Two tables, for people.
+std::string describe_profile(const Json& summary);
+
+}  // namespace prefopt

@@ -1,0 +1,128 @@
+#include "train/memory/remedies.h"
+
+#include <fmt/ranges.h>
+
+#include "base/arithmetic.h"
+#include "base/progress.h"
+#include "config/options.h"
+#include "train/memory/memory_plan.h"
+
+namespace prefopt {
+namespace {
+
+using Settings = std::vector<std::pair<std::string, std::string>>;
+
+/// A run with some of its settings changed.
+struct Trial {
+  Config config;
+  Workload workload;
+  Hardware hardware;
+  std::vector<std::string> changes{};
+
+  [[nodiscard]] Trial with(const Settings& settings) const {
+    Trial changed = *this;
+    for (const auto& [key, value] : settings) {
+      const Option& option = find_option(key);
+      option.read(changed.config, YAML::Node(value));
+      if (option.write(changed.config) != option.write(config)) changed.changes.push_back(key + "=" + value);
+    }
+    if (changed.config.lora.rank != config.lora.rank)
+      changed.workload.adapter_size = new_adapter_spec(changed.config.lora, workload.model).layout().size();
+    if (changed.config.training.precision == "bf16") changed.hardware.type = at::kBFloat16;
+    return changed;
+  }
+  [[nodiscard]] MemoryPlan plan() const { return {config, workload, hardware}; }
+};
+
+/// The settings that only change speed, left to the plan.
+Settings freedoms(const Trial& run) {
+  Settings settings{{"training.gradient_checkpointing", "auto"}, {"training.micro_batch_tokens", "auto"},
+                    {"training.share_prefix", "true"},           {"training.fused_kernels", "true"},
+                    {"training.compile_model", "false"},         {"training.padding", "auto"}};
+  if (run.hardware.ranks > 1) settings.emplace_back("distributed.shard", "auto");
+  return settings;
+}
+
+/// Those that change the result, by kind, the mildest of each first.
+std::vector<std::vector<Settings>> concessions(const Trial& run) {
+  constexpr int64_t kShortest = 64;
+  const Config& config = run.config;
+  std::vector<Settings> lengths;
+  for (int64_t length = run.workload.longest_text / 2;
+       length >= kShortest && length > config.data.max_prompt_length; length /= 2)
+    lengths.push_back({{"data.max_length", std::to_string(length)}});
+  std::vector<Settings> adapters;
+  if (!config.model.adapter && (config.lora.rank == 0 || config.lora.rank > 16)) {
+    adapters.push_back({{"lora.rank", "16"}});
+    for (const Settings& length : lengths) adapters.push_back({adapters[0][0], length[0]});
+  }
+  std::vector<std::vector<Settings>> kinds{lengths, adapters};
+  // A CPU runs bf16 slower than float32.
+  if (run.hardware.on_gpu) kinds.push_back({{{"training.precision", "bf16"}}});
+  if (config.model.reference) kinds.push_back({{{"model.reference", "null"}}});
+  return kinds;
+}
+
+/// A limit that the hardware has room for, found upwards since the plan changes with it.
+std::optional<Trial> with_higher_limit(const Trial& run) {
+  constexpr int64_t kMega = 1'000'000;
+  for (Trial trial = run;
+       trial.config.training.memory_limit.value_or(kUnlimitedBytes) < run.hardware.present_bytes;) {
+    const int64_t megabytes =
+        round_up(divide_up(trial.plan().most_bytes() * run.hardware.sharers, kMega), 10);
+    trial = run.with({{"training.memory_limit", fmt::format("{}MB", megabytes)}});
+    if (trial.plan().fits()) return trial;
+  }
+  return std::nullopt;
+}
+
+std::optional<int> ranks_that_fit(Trial run) {
+  constexpr int kMostRanks = 256;
+  run.config.training.gradient_accumulation_steps.reset();
+  run.config.distributed.shard = "optimizer";
+  while (run.hardware.on_gpu && (run.hardware.ranks *= 2) <= kMostRanks) {
+    if (run.plan().fits()) return run.hardware.ranks;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> find_remedies(const Config& config, const Workload& workload,
+                                       const Hardware& hardware) {
+  const Trial stated{config, workload, hardware};
+  std::vector<std::string> remedies;
+  const auto offer = [&](const Trial& trial) {
+    const bool fits = trial.plan().fits();
+    if (fits) remedies.push_back(fmt::to_string(fmt::join(trial.changes, " ")));
+    return fits;
+  };
+  for (const auto& setting : freedoms(stated)) offer(stated.with({setting}));
+  const Trial freed = stated.with(freedoms(stated));
+  const bool speed_suffices = !remedies.empty() || offer(freed);
+  if (const auto higher = with_higher_limit(stated)) offer(*higher);
+  if (speed_suffices) return remedies;
+  if (const auto ranks = ranks_that_fit(freed))
+    remedies.push_back(fmt::format("{} ranks, with {}", *ranks,
+                                   fmt::join(freed.with({{"distributed.shard", "optimizer"}}).changes, " ")));
+  for (const std::vector<Settings>& kind : concessions(freed)) {
+    for (const Settings& settings : kind) {
+      if (offer(freed.with(settings))) break;
+    }
+  }
+  return remedies;
+}
+
+std::string describe_shortage(const Config& config, const Workload& workload, const Hardware& hardware) {
+  const MemoryPlan plan(config, workload, hardware);
+  const MemoryParts parts = plan.parts(plan.largest_stream());
+  const std::vector<std::string> remedies = find_remedies(config, workload, hardware);
+  return fmt::format(
+      "this run needs {}{}, of which the weights, gradients and optimizer take {}, and it may use {}; {}",
+      format_bytes(parts.total()), hardware.ranks > 1 ? " on each rank" : "",
+      format_bytes(parts.weights + parts.gradients + parts.optimizer), format_bytes(plan.memory_bytes),
+      remedies.empty() ? "no setting makes it fit, so use a smaller model or more memory"
+                       : fmt::format("it would fit with any one of:\n  {}", fmt::join(remedies, "\n  ")));
+}
+
+}  // namespace prefopt

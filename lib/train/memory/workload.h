@@ -1,0 +1,40 @@
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <string>
+
+#include "config/config.h"
+#include "model/spec.h"
+#include "train/inputs.h"
+
+namespace prefopt {
+
+/// What each rank has to run on.
+struct Hardware {
+  bool on_gpu = false;
+  at::ScalarType type = at::kFloat;  ///< of the arithmetic
+  int ranks = 1;
+  int sharers = 1;            ///< the ranks that share one memory: on a CPU, those of a machine
+  int64_t present_bytes = 0;  ///< of that memory, that a run may take unless it is told to take less
+
+  /// A rank's share.
+  [[nodiscard]] int64_t memory_bytes(const TrainingConfig& training) const;
+};
+
+/// All that a run's memory depends on besides its config and its hardware. What a private run decides is
+/// public, so there it holds bounds, and nothing of the rows.
+struct Workload {
+  Workload(const Config& config, const Inputs& inputs, int64_t step_size);
+
+  ModelSpec model;
+  int64_t adapter_size = 0;  ///< in elements
+  std::optional<ModelSpec> reference;
+  int64_t data_bytes = 0;
+  int64_t answers = 0;       ///< of an example
+  int64_t longest_text = 0;  ///< a prompt and one answer
+  int64_t longest_rows = 0;  ///< of an example
+  int64_t step_rows = 0;     ///< the most that one step could have
+};
+
+}  // namespace prefopt

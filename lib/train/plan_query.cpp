@@ -1,0 +1,131 @@
+#include "train/plan_query.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/progress.h"
+#include "base/unicode.h"
+#include "config/value_types.h"
+#include "data/sampler.h"
+#include "device/gpu.h"
+#include "privacy/plan.h"
+#include "train/memory/remedies.h"
+#include "train/run_plan.h"
+
+namespace prefopt {
+namespace {
+
+Hardware hardware_for(const PlanQuery& query, const Config& config) {
+  const TrainingConfig& training = config.training;
+  const int ranks = query.ranks ? *query.ranks : count_local_ranks(config);
+  const bool on_gpu = ops::Backend::wants_gpu(training);
+  const at::ScalarType type = ops::Backend::type_for(training, on_gpu);
+  if (query.memory) {
+    const auto bytes = byte_count().read(YAML::Node(*query.memory));
+    if (!bytes)
+      throw InputError("--memory cannot be \"{}\": expected {}", excerpt(*query.memory),
+                       byte_count().description);
+    return {on_gpu, type, ranks, 1, *bytes};
+  }
+  if (on_gpu && !gpu::unavailable_reason().empty()) {
+    if (training.memory_limit) return {on_gpu, type, ranks, 1, *training.memory_limit};
+    throw InputError("there is no usable GPU here to plan for; give its size, as in --memory 80GB");
+  }
+  return hardware_of(ops::Backend::choose(training), ranks, ranks);
+}
+
+/// The micro-batch that takes the most, of those that the run will have. A few steps fill one as far as any
+/// does, and after those only an example that runs alone can take more. A private run's draws are secret, so
+/// ordinary ones stand in.
+Shape heaviest_stream(const Config& config, Dataset& data, const MemoryPlan& plan, Collator collator,
+                      int64_t steps) {
+  constexpr int64_t kSurveyedSteps = 64;
+  const bool is_private = config.privacy.is_enabled();
+  if (is_private && !config.privacy.unit_column) collator.limits.micro_pairs = plan.unit_sinks;
+  Sampler sampler(data.train, collator.limits.effective, config.data.shuffle, config.training.seed,
+                  config.data.group_by_prompt);
+  Shape heaviest;
+  int64_t most = 0;
+  const auto weigh = [&](BatchView batch) {
+    const Shape shape =
+        is_classic(collator.padding) ? collator.classic_shape(batch) : collator.measure(batch);
+    if (const int64_t bytes = plan.parts(shape).total(); bytes > most)
+      std::tie(heaviest, most) = std::pair(shape, bytes);
+  };
+  for (int64_t number = 1; number <= std::min(steps, kSurveyedSteps); ++number) {
+    for (const Batch& share : collator.deal(sampler.step(number)))
+      std::ranges::for_each(collator.cut(share), weigh);
+  }
+  for (const Batch& step : sampler.first_uses(0, is_private ? sampler.steps_per_epoch() : steps)) {
+    for (size_t index = 0; index < step.size(); ++index) weigh(std::span(step).subspan(index, 1));
+  }
+  return heaviest;
+}
+
+}  // namespace
+
+Json PlanQuery::answer(const Config& config) const {
+  const Hardware hardware = hardware_for(*this, config);
+  const int64_t step_size = derive_batch_size(config.training, hardware.on_gpu, hardware.ranks).effective;
+  Inputs inputs(config);
+  const Workload workload(config, inputs, step_size);
+  const MemoryPlan plan(config, workload, hardware);
+  const int64_t steps =
+      config.privacy.is_enabled()
+          ? PrivacyPlan(config, inputs.data.units, step_size).spending.steps
+          : count_steps(config.training, divide_up(std::ssize(inputs.data.train), step_size));
+  const Shape stream = heaviest_stream(
+      config, inputs.data, plan,
+      make_collator(config, inputs.model.spec, plan.batch, Objective(config.objective)), steps);
+  const MemoryParts parts = plan.parts(stream);
+  Json json{{"effective_batch_size", step_size},
+            {"batch_size", plan.batch.even_pairs()},
+            {"gradient_accumulation_steps", plan.batch.accumulation_steps()},
+            {"micro_batch_tokens", plan.batch.micro_tokens},
+            {"arithmetic", plan.batch.describe()},
+            {"steps", steps},
+            {"ranks", hardware.ranks},
+            {"device", hardware.on_gpu ? "cuda" : "cpu"},
+            {"precision", hardware.type == at::kFloat ? "fp32" : "bf16"},
+            {"shard", plan.sharded ? "optimizer" : "none"},
+            {"layers", inputs.model.spec.layer_count()},
+            {"recomputed_layers", plan.recomputed_layers(stream)},
+            {"stream_tokens", stream.rows},
+            {"bytes", parts},
+            {"peak_bytes", parts.total()},
+            {"bound_bytes", std::max(plan.most_bytes(), parts.total())},
+            {"memory_bytes", plan.memory_bytes},
+            {"fits", plan.fits()},
+            {"tells_of_private_rows", config.privacy.hides_data()}};
+  json["remedies"] = plan.fits() ? std::vector<std::string>() : find_remedies(config, workload, hardware);
+  return json;
+}
+
+std::string describe_plan(const Json& answer) {
+  const auto count = [&](const char* key) { return answer.at(key).get<int64_t>(); };
+  const auto word = [&](const char* key) { return answer.at(key).get<std::string>(); };
+  std::string text = fmt::format(
+      "{} step{} of {}\n{} in {} on {}{}\nthe heaviest micro-batch has {} tokens, and recomputes {} of {} "
+      "layers\n\nestimated peak memory{}\n",
+      count("steps"), count("steps") == 1 ? "" : "s", word("arithmetic"),
+      count("ranks") == 1 ? "one rank" : fmt::format("{} ranks", count("ranks")), word("precision"),
+      word("device") == "cpu" ? "the CPU (training.device=cuda plans for a GPU)" : "GPUs",
+      word("shard") == "none" ? "" : ", with the optimizer sharded", count("stream_tokens"),
+      count("recomputed_layers"), count("layers"), count("ranks") == 1 ? "" : " of each rank");
+  const auto add_row = [&](std::string_view name, int64_t bytes) {
+    text += fmt::format("  {:<12}{:>10}\n", name, bytes == 0 ? "-" : format_bytes(bytes));
+  };
+  for (const auto& [name, bytes] : answer.at("bytes").items()) add_row(name, bytes);
+  add_row("total", count("peak_bytes"));
+  text += fmt::format("\n{} in {}: the largest micro-batch that its settings allow would take {}\n",
+                      answer.at("fits") == true ? "it fits" : "it does not fit",
+                      format_bytes(count("memory_bytes")), format_bytes(count("bound_bytes")));
+  if (answer.at("fits") == false)
+    text += answer.at("remedies").empty() ? "no setting makes it fit\n" : "it would fit with any one of:\n";
+  for (const Json& remedy : answer.at("remedies")) text += fmt::format("  {}\n", remedy.get<std::string>());
+  if (answer.at("tells_of_private_rows") == true)
+    text += "the micro-batch and the peak come from the private rows, and ε does not cover them\n";
+  return text;
+}
+
+}  // namespace prefopt
