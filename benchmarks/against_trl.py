@@ -1,30 +1,32 @@
-"""Full-weight DPO on SmolLM2-135M's shape and hh-harmless, in prefopt and in TRL, one after the other.
+"""Five jobs on SmolLM2-135M's shape, in prefopt and in TRL, in turns. prefopt's reference cache is cold each time.
 
-Each of TRL's settings runs once; the fastest then alternates with prefopt. Run nothing else meanwhile.
+Each of TRL's settings runs once; on the short jobs the fastest is then repeated. It takes an hour on two cores. Run
+nothing else meanwhile.
 """
 
 import argparse
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import product
 import workloads
-from product import Settings
+from product import Row, Settings
 
+AHEAD = {"precompute_ref_log_probs": True}
 TRL_SETTINGS: dict[str, dict[str, Any]] = {
-    "batch 1 x 8": {"micro_batch": 1},
-    "batch 1 x 8, reference ahead": {"micro_batch": 1, "precompute_ref_log_probs": True},
-    "batch 2 x 4": {"micro_batch": 2},
-    "batch 4 x 2": {"micro_batch": 4},
+    "batch 1": {"micro_batch": 1},
+    "batch 2": {"micro_batch": 2},
+    "batch 1, reference ahead": {"micro_batch": 1} | AHEAD,
+    "batch 2, reference ahead": {"micro_batch": 2} | AHEAD,
+    "batch 4, reference ahead": {"micro_batch": 4} | AHEAD,
 }
 LOSS_TOLERANCE = 1e-4
 
@@ -34,84 +36,123 @@ class Run:
     seconds: float
     peak_bytes: int
     losses: list[float]
-    startup_seconds: float = 0
-    share_of_gemm_limit: float = 0
+    ops: Row = field(default_factory=dict)
 
 
-def run_trl(settings: Settings, name: str) -> Run:
-    job = json.dumps({"settings": settings, "options": TRL_SETTINGS[name]}, default=str)
+@dataclass
+class Job:
+    settings: Settings
+    candidates: list[str]  # for TRL's best. Padding makes larger batches slower where lengths differ much.
+    is_short: bool = True
+    ours: list[Run] = field(default_factory=list)
+    theirs: dict[str, list[Run]] = field(default_factory=dict)
+
+    def best(self) -> str:
+        return min(self.theirs, key=lambda name: median_seconds(self.theirs[name]))
+
+    def loss_gap(self) -> float:
+        """TRL's ORPO averages its NLL over a micro-batch's tokens, which is our loss only at one pair."""
+        is_orpo = self.settings.get("objective.algo") == "orpo"
+        alike = [run for name, runs in self.theirs.items() for run in runs if name == "batch 1" or not is_orpo]
+        return max(abs(a - b) for run in alike for a, b in zip(run.losses, self.ours[0].losses, strict=True))
+
+
+def make_jobs(data: Path) -> dict[str, Job]:
+    harmless = workloads.harmless(data)
+    usual = ["batch 1", "batch 1, reference ahead", "batch 2, reference ahead"]
+    return {
+        "full": Job(harmless, usual),
+        "lora": Job(harmless | {"lora.rank": 16, "training.learning_rate": 1e-4}, usual),
+        "orpo": Job(harmless | {"objective.algo": "orpo"}, ["batch 1", "batch 2"]),
+        "long": Job(workloads.long_answers(data), usual[:2], is_short=False),
+        "ranked": Job(workloads.ranked_answers(data), [*usual[1:], "batch 4, reference ahead"], is_short=False),
+    }
+
+
+def run_trl(settings: Settings, name: str, first_adapter: Path) -> Run:
+    job = json.dumps({"settings": settings, "options": TRL_SETTINGS[name], "first_adapter": first_adapter}, default=str)
     done = subprocess.run(
         [sys.executable, Path(__file__).with_name("trl_job.py")], input=job, capture_output=True, text=True, check=False
     )
     if done.returncode != 0:
         sys.exit(f"TRL failed:\n{done.stderr}")
-    run = Run(**json.loads(done.stdout.splitlines()[-1]))
-    print(f"TRL, {name}: {run.seconds:.1f} s", file=sys.stderr)
-    return run
+    return Run(**json.loads(done.stdout.splitlines()[-1]))
 
 
 def run_prefopt(settings: Settings, folder: Path) -> Run:
-    steps = product.train(settings, folder)
-    summary = json.loads((folder / "summary.json").read_text())
-    # The reference is one forward pass, a third of the arithmetic of the steps.
-    seconds_at_limit = sum(step["perf/mfu"] * step["perf/seconds_per_step"] for step in steps) * 4 / 3
-    seconds = summary["train_seconds"]
-    print(f"prefopt: {seconds:.1f} s", file=sys.stderr)
-    return Run(
-        seconds,
-        summary["peak_memory_bytes"],
-        [step["loss"] for step in steps],
-        summary["startup_seconds"],
-        seconds_at_limit / seconds,
-    )
+    losses = [step["loss"] for step in product.train(settings, folder, "--profile")]
+    summary = product.summary_of(folder)
+    return Run(summary["train_seconds"], summary["peak_memory_bytes"], losses, summary["profile"]["ops"])
+
+
+def measure(job: Job, repeats: int, scratch: Path) -> None:
+    def take_turns(name: str) -> None:
+        job.theirs.setdefault(name, []).append(run_trl(job.settings, name, scratch / "first" / "adapter"))
+        print(f"  TRL, {name}: {job.theirs[name][-1]}", file=sys.stderr)
+        if len(job.ours) < repeats:
+            job.ours.append(run_prefopt(job.settings, scratch / "run"))
+            print(f"  prefopt: {job.ours[-1].seconds:.1f} s, losses {job.ours[-1].losses}", file=sys.stderr)
+
+    if "lora.rank" in job.settings:
+        workloads.untrained(job.settings, scratch / "first")
+    for name in job.candidates:
+        take_turns(name)
+    best = job.best()
+    for _ in range(repeats - 1 if job.is_short else 0):
+        take_turns(best)
 
 
 def median_seconds(runs: list[Run]) -> float:
     return statistics.median(run.seconds for run in runs)
 
 
-def report(ours: list[Run], theirs: dict[str, list[Run]], best: str, threads: int) -> None:
-    print("| trainer | runs | median seconds | range | against TRL's best | peak memory |\n|---|---|---|---|---|---|")
-    for name, runs in [*((f"TRL, {name}", runs) for name, runs in theirs.items()), ("prefopt", ours)]:
-        times = sorted(run.seconds for run in runs)
-        speed = median_seconds(theirs[best]) / median_seconds(runs)
-        peak = max(run.peak_bytes for run in runs) / 1e9
-        print(
-            f"| {name} | {len(runs)} | {median_seconds(runs):.1f} | {times[0]:.1f} to {times[-1]:.1f} "
-            f"| {speed:.2f} | {peak:.1f} GB |"
-        )
-    every_run = ours + [run for runs in theirs.values() for run in runs]
-    gap = max(abs(a - b) for run in every_run for a, b in zip(run.losses, ours[0].losses, strict=True))
-    startups = sorted(run.startup_seconds for run in ours)
-    print(f"\nlosses: {', '.join(f'{loss:.6f}' for loss in ours[0].losses)}; all runs within {gap:.1e}")
-    print(f"prefopt's start-up: median {statistics.median(startups):.2f} s, {startups[0]:.2f} to {startups[-1]:.2f}")
-    print(f"prefopt's share of the GEMM limit: {statistics.median(run.share_of_gemm_limit for run in ours):.0%}")
-    processor = dict(
-        re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    )
+def describe_times(runs: list[Run]) -> str:
+    times = [run.seconds for run in runs]
+    spread = f"{len(runs)} runs, {min(times):.1f} to {max(times):.1f}" if len(runs) > 1 else "1 run"
+    return f"{median_seconds(runs):.1f} ({spread})"
+
+
+def report(jobs: dict[str, Job]) -> None:
     print(
-        f"{threads} threads on {processor}; "
-        + ", ".join(f"{name} {version(name)}" for name in ("trl", "transformers", "torch"))
+        "| job | TRL's best | its seconds | prefopt's seconds | speed | TRL's lowest peak | prefopt's | losses within |"
     )
-    if gap > LOSS_TOLERANCE:
-        sys.exit("the losses differ, so these times are not of the same work")
+    print("|---|---|---|---|---|---|---|---|")
+    for name, job in jobs.items():
+        best = job.theirs[job.best()]
+        lowest = min(run.peak_bytes for runs in job.theirs.values() for run in runs)
+        print(
+            f"| {name} | {job.best()} | {describe_times(best)} | {describe_times(job.ours)} "
+            f"| {median_seconds(best) / median_seconds(job.ours):.2f} | {lowest / 1e9:.1f} GB "
+            f"| {max(run.peak_bytes for run in job.ours) / 1e9:.1f} GB | {job.loss_gap():.0e} |"
+        )
+    print("\n| job | GEMM | at GFLOP/s | attention | AdamW | all else |\n|---|---|---|---|---|---|")
+    for name, job in jobs.items():
+        ops = sorted(job.ours, key=lambda run: run.seconds)[len(job.ours) // 2].ops
+        gemm, attention, adamw = (ops[op]["share"] for op in ("GEMM", "attention", "AdamW"))
+        print(
+            f"| {name} | {gemm:.1%} | {ops['GEMM']['flops'] / 1e9:.0f} | {attention:.1%} | {adamw:.1%} "
+            f"| {1 - gemm - attention - adamw:.1%} |"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=make_jobs(Path()), help="default: all")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     arguments = workloads.parse_with_data(parser)
-    settings = workloads.harmless(arguments.data) | {"training.threads": arguments.threads}
+    jobs = {name: job for name, job in make_jobs(arguments.data).items() if name in (arguments.jobs or [name])}
     with tempfile.TemporaryDirectory() as scratch:
-        settings["model.path"] = workloads.saved_random_model(settings, Path(scratch))
-        theirs = {name: [run_trl(settings, name)] for name in TRL_SETTINGS}
-        best = min(theirs, key=lambda name: median_seconds(theirs[name]))
-        ours = [run_prefopt(settings, Path(scratch) / "run")]
-        for _ in range(arguments.repeats - 1):
-            theirs[best].append(run_trl(settings, best))
-            ours.append(run_prefopt(settings, Path(scratch) / "run"))
-    report(ours, theirs, min(theirs, key=lambda name: median_seconds(theirs[name])), arguments.threads)
+        model = workloads.saved_random_model(workloads.harmless(arguments.data), Path(scratch))
+        for name, job in jobs.items():
+            print(name, file=sys.stderr)
+            job.settings = job.settings | {"model.path": model, "training.threads": arguments.threads}
+            measure(job, arguments.repeats, Path(scratch))
+    report(jobs)
+    versions = ", ".join(f"{name} {version(name)}" for name in ("trl", "transformers", "peft", "torch"))
+    print(f"\n{arguments.threads} threads on {workloads.describe_processor()}; {versions}")
+    if any(not job.loss_gap() <= LOSS_TOLERANCE for job in jobs.values()):
+        sys.exit("the losses differ, so these times are not of the same work")
 
 
 if __name__ == "__main__":

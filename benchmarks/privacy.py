@@ -31,7 +31,7 @@ CASES = {"LoRA": LORA, "LoRA, private": LORA | PRIVATE, "full": {}, "full, priva
 def run_prefopt(settings: Settings, scratch: Path) -> Row:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         product.train(settings, Path(folder))
-        return dict(json.loads((Path(folder) / "summary.json").read_text()))
+        return product.summary_of(Path(folder))
 
 
 def run_opacus(settings: Settings, micro_batch: int) -> Row:

@@ -4,7 +4,6 @@ The settings take turns. Run nothing else meanwhile.
 """
 
 import argparse
-import json
 import statistics
 import sys
 import tempfile
@@ -34,7 +33,7 @@ def main() -> None:
         for _ in range(arguments.repeats):
             for name, case in CASES.items():
                 steps = product.train(settings | case | {"training.threads": 1}, folder / "run")
-                runs[name].append(json.loads((folder / "run" / "summary.json").read_text()) | {"lines": steps})
+                runs[name].append(product.summary_of(folder / "run") | {"lines": steps})
                 print(f"{name}: {runs[name][-1]['train_seconds']:.1f} s", file=sys.stderr)
 
     def median(name: str) -> float:

@@ -7,20 +7,28 @@ from pathlib import Path
 from typing import Any
 
 import peers
+import peft
 import product
 import torch
 import workloads
 from trl import DPOTrainer
 
 
+def as_trl_reads(row: product.Row) -> product.Row:
+    if "conversations" not in row:
+        return row if "prompt" in row else peers.split_transcript(row)
+    roles = {"human": "user", "gpt": "assistant", "system": "system"}
+    turns = {"prompt": row["conversations"], "chosen": [row["chosen"]], "rejected": [row["rejected"]]}
+    return {key: [{"role": roles[turn["from"]], "content": turn["value"]} for turn in turns[key]] for key in turns}
+
+
 def main() -> None:
     job = json.load(sys.stdin)
     settings = job["settings"]
     torch.set_num_threads(settings["training.threads"])
-    rows = [
-        peers.split_transcript(row)
-        for row in product.read_rows(Path(settings["data.train"]))[: settings["data.max_rows"]]
-    ]
+    path = Path(settings["data.train"])
+    stored = json.loads(path.read_text()) if path.suffix == ".json" else product.read_rows(path)
+    rows = [as_trl_reads(row) for row in stored[: settings["data.max_rows"]]]
 
     # Scoring the reference ahead happens while the trainer is built, and is part of the work.
     seconds = 0.0
@@ -35,6 +43,8 @@ def main() -> None:
 
     DPOTrainer._precompute_ref_logps = timed_precompute
     trainer = peers.make_trainer(settings, rows, **job["options"])
+    if "lora.rank" in settings:
+        peft.set_peft_model_state_dict(trainer.model, peft.load_peft_weights(job["first_adapter"]))
     start = time.perf_counter()
     trainer.train()
     seconds += time.perf_counter() - start

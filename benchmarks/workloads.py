@@ -26,10 +26,15 @@ def llama(vocabulary: int, hidden: int, intermediate: int, layers: int, heads: i
     }
 
 
+UNTIED = {"tie_word_embeddings": False}
 SHAPES = {
+    "2M": llama(32000, 64, 176, 4, 2, 1),
     "18M": llama(32000, 288, 768, 10, 6, 2),
     "135M": llama(49152, 576, 1536, 30, 9, 3),  # SmolLM2-135M's
     "1B": llama(128256, 2048, 8192, 16, 32, 8),  # Llama-3.2-1B's
+    "tinyllama": llama(32000, 2048, 5632, 22, 32, 4) | UNTIED,
+    "smollm3": llama(128256, 2048, 11008, 36, 16, 4),
+    "mistral": llama(32768, 4096, 14336, 32, 32, 8) | UNTIED,
 }
 
 
@@ -41,15 +46,18 @@ def random_model(shape: str, folder: Path) -> product.Settings:
 def saved_random_model(settings: product.Settings, folder: Path) -> Path:
     """Random weights on disk, which prefopt and its peers then load."""
     (folder / "config.json").write_text(json.dumps(SHAPES["135M"]))
-    untrained = {
-        "model.path": folder,
-        "model.random_weights": True,
-        "data.max_rows": 1,
-        "training.max_steps": 1,
-        "training.learning_rate": 0,
-    }
-    product.train(settings | untrained, folder / "start")
-    return folder / "start" / "model"
+    return untrained(settings | {"model.path": folder, "model.random_weights": True}, folder / "start") / "model"
+
+
+def untrained(settings: product.Settings, folder: Path) -> Path:
+    """A run that saves the weights which it starts from."""
+    product.train(settings | {"data.max_rows": 1, "training.max_steps": 1, "training.learning_rate": 0}, folder)
+    return folder
+
+
+def describe_processor() -> str:
+    text = Path("/proc/cpuinfo").read_text()
+    return str(dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)$", text, re.MULTILINE)))
 
 
 def own_peak_bytes() -> int:
@@ -78,6 +86,22 @@ def harmless(data: Path, batch: int = 8) -> product.Settings:
         "training.max_steps": 2,
         "training.learning_rate": 1e-6,
     }
+
+
+def long_answers(data: Path) -> product.Settings:
+    return harmless(data) | {"data.train": data / "data" / "sharegpt.json", "data.max_length": 2048}
+
+
+def ranked_answers(data: Path) -> product.Settings:
+    path = data / "data" / "qa-feedback.train.jsonl.gz"
+    return harmless(data, batch=32) | {"data.train": path, "data.group_by_prompt": True}
+
+
+def even_rows(count: int, prompt: int, answer: int) -> list[product.Row]:
+    """Random tokens, of those lengths."""
+    generator = random.Random(0)
+    lengths = {"prompt_ids": prompt, "chosen_ids": answer, "rejected_ids": answer}
+    return [{key: generator.choices(range(32000), k=size) for key, size in lengths.items()} for _ in range(count)]
 
 
 def random_rows(count: int) -> list[product.Row]:

@@ -24,7 +24,7 @@ prefopt_add_tests(core_tests prefopt_core base config hub text data formats e2e)
 target_link_libraries(core_tests PRIVATE prefopt_fuzz_targets)
 target_compile_definitions(core_tests PRIVATE PREFOPT_PARQUET=$<BOOL:${PREFOPT_PARQUET}>)
 add_dependencies(core_tests prefopt)
-prefopt_add_tests(tensor_tests prefopt_lib ops weights model objective optim dist privacy train)
+prefopt_add_tests(tensor_tests prefopt_lib device ops weights model objective optim dist privacy train)
 add_dependencies(tensor_tests prefopt)
 target_precompile_headers(tensor_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/libtorch.h)
 

@@ -23,10 +23,18 @@ decltype(auto) unless_damaged(Work work) {
   }
 }
 
+/// As a checkpoint does that has lost its manifest.
+bool holds_reference_scores(const fs::path& folder) {
+  std::error_code absent;
+  return std::ranges::any_of(fs::directory_iterator(folder / "reference", absent), [](const fs::path& path) {
+    return path.filename().string().starts_with("scores-") && path.extension() == ".safetensors";
+  });
+}
+
 std::optional<Manifest> read_manifest(const fs::path& folder) {
   if (is_resolved_config(folder / "config.yaml"))
     throw InputError("{} is a run's folder; name one of the steps in its checkpoints/", folder.string());
-  if (!has_manifest(folder) && !fs::is_directory(folder / "reference")) return std::nullopt;
+  if (!has_manifest(folder) && !holds_reference_scores(folder)) return std::nullopt;
   Manifest manifest = unless_damaged([&] { return Manifest::read(folder); });
   if (manifest.shapes.empty())
     throw InputError("{} is from before the first step, and holds no weights; let the run go on",

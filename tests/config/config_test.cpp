@@ -36,6 +36,16 @@ TEST_CASE("values read as people write them") {
   CHECK(config.output.log_steps == 10);
 }
 
+TEST_CASE("a memory limit is in powers of ten, unless it says otherwise") {
+  const auto limit = [](const std::string& text) { return load("", {"training.memory_limit=" + text}); };
+  for (const char* six : {"6GB", "6 gb", "6G", "6000MB", "0.006TB", "6e9", "6_000_000_000"})
+    CHECK(find_option("training.memory_limit").write(limit(six)) == "6GB");
+  CHECK(limit("1.5GB").training.memory_limit == 1'500'000'000);
+  CHECK(limit("4GiB").training.memory_limit == int64_t{4} << 30);
+  for (const char* wrong : {"6", "GB", "-1GB", "6XB", "1,5GB", "50%", "1e99GB", "6000000iB", "[6GB]"})
+    CHECK_THAT(refusal([&] { limit(wrong); }), ContainsSubstring("such as 6GB"));
+}
+
 TEST_CASE("overrides apply in order, and a path stays as typed") {
   const Config config = load("training: {seed: 1}", {"training.seed=2", "training.seed=3",
                                                      "output.dir=a: b #1=2", "data.eval=[x, 'y z']"});

@@ -42,7 +42,8 @@ TEST_CASE("a row's dropout key follows its text and the step, and not its place"
 
 TEST_CASE("micro-batches keep within both limits, and a long pair runs alone") {
   std::vector<Encoded> tokens;
-  for (const int rows : {4, 6, 1, 30, 1, 1, 1, 1}) tokens.push_back({Tokens(rows), {{1}, {2}}});
+  for (const int rows : {4, 6, 1, 30, 1, 1, 1, 1})
+    tokens.push_back({Tokens(rows, static_cast<Token>(tokens.size())), {{1}, {2}}});
   std::vector<Example> examples = examples_of(tokens);
   const Batch step = batch_of(examples);
   Numbers sizes;

@@ -1,8 +1,10 @@
 // The ops that are built on GEMMs, against dense float64 formulas differentiated by autograd.
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros.h>
+#include <hwy/targets.h>
 
 #include <cmath>
 
@@ -97,7 +99,7 @@ TEST_CASE("an answer attends to its prompt and itself, within the window, and to
   constexpr int64_t kRows = 680;
   const auto [key_heads, window] = GENERATE(
       table<int64_t, int64_t>({{1, 0}, {2, 0}, {6, 0}, {2, 1}, {2, 3}, {2, 40}, {2, 580}, {2, 620}}));
-  const ops::Heads heads{6, key_heads, 10, 0.25, window};
+  const ops::Heads heads{6, key_heads, key_heads == 1 ? 67 : 10, key_heads == 1 ? 0.1 : 0.25, window};
   const at::Tensor mask = at::zeros({kRows, kRows}, at::kDouble).fill_(-INFINITY);
   for (const Sequence& sequence : sequences) {
     for (int64_t row = sequence.begin; row < sequence.begin + sequence.length; ++row) {
@@ -126,10 +128,42 @@ TEST_CASE("an answer attends to its prompt and itself, within the window, and to
   const at::Tensor expected = scores.softmax(2).bmm(for_each_query(parts[2])).transpose(0, 1).flatten(1);
   expected.backward(d_out.to(at::kDouble));
 
-  const auto attention = ops::sequence_attention(sequences, heads);
-  const ops::Attended attended = attention->forward(qkv);
-  CHECK(error_of(attended.out, expected) < kTolerance);
-  CHECK(error_of(attention->backward(d_out, qkv, attended), input.grad()) < kTolerance);
+  for (const auto make : {ops::sequence_attention, ops::tiled_attention}) {
+    const auto attention = make(sequences, heads);
+    const ops::Attended attended = attention->forward(qkv);
+    CHECK(error_of(attended.out, expected) < kTolerance);
+    CHECK(error_of(attention->backward(d_out, qkv, attended), input.grad()) < kTolerance);
+  }
+}
+
+TEST_CASE("the attention kernel agrees with its twin on every instruction set, and on any count of threads") {
+  const std::vector<Sequence> sequences{{0, 131}, {131, 33, 0, 97}, {164, 1, 0, 97}, {165, 32}};
+  const ops::Heads heads{4, 2, 13, 1, GENERATE(0, 37)};
+  Draws draw;
+  const at::Tensor qkv = draw({197, 8 * heads.width});
+  const at::Tensor d_out = draw({197, 4 * heads.width});
+  const auto twin = ops::sequence_attention(sequences, heads);
+  const ops::Attended expected = twin->forward(qkv.to(at::kDouble));
+  const at::Tensor d_expected = twin->backward(d_out.to(at::kDouble), qkv.to(at::kDouble), expected);
+  const auto tiled = ops::tiled_attention(sequences, heads);
+  const auto gradient_on = [&](int threads) {
+    const int before = at::get_num_threads();
+    at::set_num_threads(threads);
+    at::Tensor d_qkv = tiled->backward(d_out, qkv, tiled->forward(qkv));
+    at::set_num_threads(before);
+    return d_qkv;
+  };
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    CHECK(error_of(tiled->forward(qkv).out, expected.out) < kTolerance);
+    CHECK(error_of(gradient_on(1), d_expected) < kTolerance);
+    CHECK(gradient_on(3).equal(gradient_on(1)));
+    // A broken query must not pass for a sound one.
+    const at::Tensor broken = qkv.clone();
+    broken[140][0] = NAN;
+    CHECK(tiled->forward(broken).out[140][0].isnan().item<bool>());
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 }  // namespace

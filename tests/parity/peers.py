@@ -107,6 +107,8 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
         "model": load_adapted(folder, settings["model.adapter"]) if "model.adapter" in settings else load_model(folder),
         "processing_class": load_tokenizer(Path(settings.get("model.tokenizer", folder))),
     }
+    if rank := settings.get("lora.rank"):
+        parts["peft_config"] = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear")
     algo = settings.get("objective.algo", "dpo")
     if algo == "sft":
         rows = [{"prompt": row["prompt"], "completion": row["chosen"]} for row in rows]
@@ -122,7 +124,7 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
         kind, weight = ("sigmoid", 1 + nll) if algo == "cpo" else ("simpo", nll)
         return CPOTrainer(args=CPOConfig(loss_type=kind, cpo_alpha=weight, **arguments), **parts)
     losses = {{"dpo": "sigmoid", "dpo_norm": "sigmoid_norm"}.get(algo, algo): 1.0} | ({"sft": nll} if nll else {})
-    needs_copy = not extra.get("precompute_ref_log_probs") and "model.adapter" not in settings
+    needs_copy = not extra.get("precompute_ref_log_probs") and not settings.keys() & {"model.adapter", "lora.rank"}
     reference = load_model(settings.get("model.reference", folder)) if needs_copy else None
     config = DPOConfig(loss_type=list(losses), loss_weights=list(losses.values()), **arguments)
     return DPOTrainer(args=config, ref_model=reference, **parts)

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,9 @@ def run(command: str, settings: Settings, *flags: str) -> str:
     return call(*arguments_for(command, settings), *flags)
 
 
-def call(*arguments: str | Path) -> str:
-    done = subprocess.run([BINARY, *arguments], capture_output=True, text=True, check=False)
+def call(*arguments: str | Path, cache: str | None = None) -> str:
+    variables = os.environ | ({"PREFOPT_CACHE": cache} if cache else {})
+    done = subprocess.run([BINARY, *arguments], env=variables, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise RuntimeError(f"prefopt exited with {done.returncode}: {done.stderr}")
     return done.stdout
@@ -45,8 +47,13 @@ def token_ids(settings: Settings) -> list[Row]:
     return [json.loads(line) for line in run("inspect", settings, "--json").splitlines()]
 
 
-def train(settings: Settings, folder: Path) -> list[Row]:
-    """Trains in file order on the CPU, saves in fp32, and returns the lines of metrics.jsonl."""
+def train(settings: Settings, folder: Path, *flags: str) -> list[Row]:
+    """Trains in file order on the CPU with a cold cache, saves in fp32, and returns the lines of metrics.jsonl."""
     fixed = {"data.shuffle": False, "training.device": "cpu", "output.dtype": "fp32", "output.overwrite": True}
-    run("train", {**fixed, **settings, "output.dir": folder})
+    with tempfile.TemporaryDirectory() as cache:
+        call(*arguments_for("train", {**fixed, **settings, "output.dir": folder}), *flags, cache=cache)
     return read_rows(folder / "metrics.jsonl")
+
+
+def summary_of(folder: Path) -> Row:
+    return dict(json.loads((folder / "summary.json").read_text()))

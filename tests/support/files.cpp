@@ -84,6 +84,23 @@ std::map<std::string, std::string> snapshot(const fs::path& folder) {
   return files;
 }
 
+std::string ranked_rows(int prompts) {
+  const std::vector<Json> own = json_lines(contents(kOwnRows));
+  std::string text;
+  for (int better = 0; better < 4; ++better) {
+    for (int worse = better + 1; worse < 4; ++worse) {
+      for (int prompt = 0; prompt < prompts; ++prompt) {
+        text += Json{{"prompt", own[prompt]["prompt"]},
+                     {"chosen", own[prompt + better]["chosen"]},
+                     {"rejected", own[prompt + worse]["chosen"]}}
+                    .dump() +
+                "\n";
+      }
+    }
+  }
+  return text;
+}
+
 std::string refusal(const std::function<void()>& work) {
   try {
     work();

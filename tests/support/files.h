@@ -44,6 +44,8 @@ std::string contents(const fs::path& path);
 std::vector<Json> json_lines(const std::string& text);
 /// Every file under a folder, by its relative name.
 std::map<std::string, std::string> snapshot(const fs::path& folder);
+/// JSON lines that rank four answers to each of so many prompts, in six pairs. One prompt's lie apart.
+std::string ranked_rows(int prompts);
 
 /// The message of the InputError that `work` throws; fails the test if it throws none.
 std::string refusal(const std::function<void()>& work);

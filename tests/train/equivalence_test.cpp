@@ -115,6 +115,33 @@ TEST_CASE("every way of cutting a step gives the same weights") {
   }
 }
 
+TEST_CASE("sharing a prompt and its answers between pairs changes only the work") {
+  const Overrides objective = GENERATE(Overrides{"objective.algo=dpo"}, Overrides{"objective.algo=orpo"},
+                                       Overrides{"objective.algo=sft", "objective.prompt_loss=true"});
+  const Scratch scratch;
+  Overrides common{"data.train=" + scratch.write("rows.jsonl", ranked_rows(5)), "data.group_by_prompt=true",
+                   "training.optimizer=sgd", "training.learning_rate=0.1",
+                   "training.effective_batch_size=14"};
+  common.insert(common.end(), objective.begin(), objective.end());
+  const Run apart(common,
+                  {"training.batch_size=1", "training.share_prefix=false", "training.fused_kernels=false"});
+  for (const Overrides& cut : std::vector<Overrides>{{},
+                                                     {"training.batch_size=4"},
+                                                     {"training.micro_batch_tokens=90"},
+                                                     {"training.compile_model=true"},
+                                                     {"training.padding=longest"}}) {
+    CAPTURE(objective, cut);
+    const Run run(common, cut);
+    CHECK(run.distance_from(apart.update) < 1e-3);
+    for (size_t step = 0; step < run.steps.size(); ++step) {
+      CHECK(std::abs(run.steps[step]["loss"].get<double>() - apart.steps[step]["loss"].get<double>()) < 1e-4);
+      CHECK(run.steps[step]["tokens"] == apart.steps[step]["tokens"]);
+    }
+    if (cut.empty())
+      CHECK(3 * run.steps[0]["tokens_computed"].get<int>() < apart.steps[0]["tokens_computed"]);
+  }
+}
+
 TEST_CASE("rates and MFU never count padding, and plans are built before the first step") {
   const Overrides common{"training.max_steps=12", "training.batch_size=2", "data.max_length=128",
                          "training.compile_model=true"};

@@ -1,0 +1,148 @@
+// `prefopt plan`, and runs under a memory limit.
+
+#include <iterator>
+#include <sstream>
+
+#include "support/job.h"
+
+namespace prefopt::test {
+namespace {
+
+/// A folder with a `config.json` of that shape and no weights.
+Strings shaped(const Scratch& scratch, const Json& shape) {
+  Json config = read_json_object(fs::path(kTinyModel) / "config.json");
+  config.update(shape);
+  scratch.write("shape/config.json", config.dump());
+  return {"model.path=" + scratch.path("shape"), std::string("model.tokenizer=") + kTinyModel};
+}
+
+Strings mistral(const Scratch& scratch) {
+  return shaped(scratch, {{"vocab_size", 32768},
+                          {"hidden_size", 4096},
+                          {"intermediate_size", 14336},
+                          {"num_hidden_layers", 32},
+                          {"num_attention_heads", 32},
+                          {"num_key_value_heads", 8},
+                          {"head_dim", 128},
+                          {"tie_word_embeddings", false}}) +
+         Strings{"training.device=cuda"};
+}
+
+/// Small weights, and activations of 0.2 MB for each row.
+Strings deep(const Scratch& scratch) {
+  return shaped(scratch, {{"num_hidden_layers", 24}, {"intermediate_size", 1024}, {"hidden_size", 16}}) +
+         Strings{"model.random_weights=true",   "data.eval=null",
+                 "training.max_steps=2",        "training.optimizer=sgd",
+                 "training.learning_rate=0.01", "training.effective_batch_size=12"};
+}
+
+Json plan(const Strings& arguments) {
+  const Outcome outcome = run_prefopt(Strings{"plan", kTinyConfig, "--json"} + arguments);
+  CAPTURE(arguments, outcome.err);
+  REQUIRE(outcome.status == 0);
+  return Json::parse(outcome.out);
+}
+
+Strings words_of(const std::string& text) {
+  std::istringstream words(text);
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
+TEST_CASE("a plan has the steps and the choices that the run then has") {
+  const Strings settings = GENERATE(Strings{"training.epochs=0.3", "training.batch_size=3"},
+                                    Strings{"training.epochs=0.2", "privacy.dp_enabled=true", "lora.rank=2"});
+  const Job job;
+  const Json planned = plan(settings + Strings{"output.dir=" + job.folder.string()});
+  CHECK_FALSE(fs::exists(job.folder));
+  job.complete(settings);
+  for (const char* key :
+       {"steps", "effective_batch_size", "batch_size", "gradient_accumulation_steps", "micro_batch_tokens"})
+    CHECK(planned.at(key) == job.summary().at(key));
+  int64_t sum = 0;
+  for (const Json& part : planned["bytes"]) sum += part.get<int64_t>();
+  CHECK(planned["peak_bytes"] == sum);
+  CHECK(planned["fits"] == true);
+  CHECK((planned["bytes"]["privacy"] > 0) == (settings.size() == 3));
+}
+
+TEST_CASE("a plan for GPUs needs neither a GPU nor weights, and counts the state by its formula") {
+  constexpr int64_t kParameters = 7'248'023'552;
+  const Scratch scratch;
+  const Json one = plan(mistral(scratch) + Strings{"--memory", "80GB"});
+  CHECK(one["fits"] == false);
+  CHECK(one["bytes"]["weights"] == 2 * kParameters);
+  CHECK(one["bytes"]["gradients"] == 4 * kParameters);
+  CHECK(one["bytes"]["optimizer"] == 12 * kParameters);
+  CHECK(one["remedies"] == Json{"4 ranks, with distributed.shard=optimizer", "lora.rank=16"});
+
+  const Json eight = plan(mistral(scratch) + Strings{"--memory", "80GB", "--ranks", "8"});
+  CHECK(eight["fits"] == true);
+  CHECK(eight["shard"] == "optimizer");
+  CHECK(eight["bytes"]["optimizer"] == 12 * kParameters / 8);
+  CHECK(eight["effective_batch_size"] == one["effective_batch_size"]);
+  CHECK_THAT(run_prefopt(Strings{"plan", kTinyConfig, "--memory", "80GB"} + mistral(scratch)).out,
+             ContainsSubstring("it does not fit in 80.0 GB") && ContainsSubstring("weights        14.5 GB"));
+}
+
+TEST_CASE("a plan refuses sizes that it cannot use") {
+  for (const Strings& flags :
+       {Strings{"--memory", "80"}, Strings{"--memory", "much"}, Strings{"--ranks", "0"}}) {
+    const Outcome outcome = run_prefopt(Strings{"plan", kTinyConfig} + flags);
+    CHECK(outcome.status == 2);
+    CHECK_THAT(outcome.err, ContainsSubstring(flags[0]));
+  }
+}
+
+TEST_CASE("local ranks share a limit equally") {
+  CHECK(plan({"training.memory_limit=3GB", "--ranks", "4"})["memory_bytes"] == 750'000'000);
+  const Job job;
+  job.complete({"training.memory_limit=3GB", "distributed.processes=2", "training.max_steps=1"});
+  CHECK(job.summary()["memory_limit"] == 1'500'000'000);
+}
+
+TEST_CASE("less memory makes for shorter streams and then for recomputing, and for the same run") {
+  const Job ample;
+  ample.complete(deep(ample.scratch));
+  CHECK(ample.summary()["micro_batch_tokens"] == 1024);
+  const auto [limit, recomputes] = GENERATE(table<int, bool>({{320, false}, {225, true}}));
+  const Job tight;
+  tight.complete(deep(tight.scratch) + Strings{fmt::format("training.memory_limit={}MB", limit)});
+  CHECK(tight.summary()["micro_batch_tokens"] < 1024);
+  CHECK((tight.summary()["recomputed_layers"] > 0) == recomputes);
+  CHECK(tight.summary()["memory_retries"] == 0);
+  check_results_near(tight.results(), ample.results(), 1e-4);
+}
+
+TEST_CASE("a run that cannot fit is refused with settings that each make it fit") {
+  const Job job;
+  const Strings settings = deep(job.scratch) + GENERATE(Strings{"training.memory_limit=260MB",
+                                                                "training.gradient_checkpointing=false",
+                                                                "training.micro_batch_tokens=1000"},
+                                                        Strings{"training.memory_limit=210MB"});
+  const Outcome outcome = job.train(settings);
+  CHECK(outcome.status == 2);
+  CHECK_FALSE(fs::exists(job.folder / "config.yaml"));
+  const Json remedies = plan(settings)["remedies"];
+  CHECK(remedies.size() >= 2);
+  for (const Json& remedy : remedies) {
+    CHECK_THAT(outcome.err, ContainsSubstring("\n  " + remedy.get<std::string>()));
+    Job().complete(settings + words_of(remedy));
+  }
+}
+
+TEST_CASE("a resume keeps the checkpoint's micro-batches, unless they no longer fit") {
+  const auto [before, after, kept] =
+      GENERATE(table<std::string, std::string, bool>({{"320MB", "auto", true}, {"auto", "218MB", false}}));
+  const Job job;
+  const Strings settings = deep(job.scratch) + Strings{"output.save_steps=1"};
+  job.complete(settings + Strings{"training.memory_limit=" + before});
+  const Json first = job.summary();
+  for (const char* name : {"summary.json", "model", "checkpoints/step-000002"})
+    fs::remove_all(job.folder / name);
+  job.complete(settings + Strings{"training.memory_limit=" + after});
+  CHECK(job.summary()["resumed_from_step"] == 1);
+  CHECK((job.summary()["micro_batch_tokens"] == first["micro_batch_tokens"]) == kept);
+}
+
+}  // namespace
+}  // namespace prefopt::test

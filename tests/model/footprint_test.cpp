@@ -1,0 +1,47 @@
+#include "model/footprint.h"
+
+#include "base/arithmetic.h"
+#include "data/sampler.h"
+#include "model/decoder.h"
+#include "support/files.h"
+#include "support/watched_allocator.h"
+
+namespace prefopt::test {
+namespace {
+
+TEST_CASE("a footprint is what the allocator sees") {
+  const std::string family = GENERATE("llama", "gemma3_text", "olmo2");
+  const bool fused = GENERATE(true, false);
+  const ModelSpec spec = parse_model_spec({{"model_type", family},
+                                           {"head_dim", 32},
+                                           {"sliding_window", nullptr},
+                                           {"layer_types", std::vector<std::string>(6, "full_attention")},
+                                           {"query_pre_attn_scalar", 24},
+                                           {"vocab_size", 3000},
+                                           {"hidden_size", 128},
+                                           {"intermediate_size", 352},
+                                           {"num_hidden_layers", 6},
+                                           {"num_attention_heads", 4},
+                                           {"num_key_value_heads", 2}});
+  const Parameters parameters(spec.layout());
+  const std::vector<Encoded> tokens{{Tokens(150, 1), {Tokens(90, 2), Tokens(60, 3)}}};
+  std::vector<Example> examples = examples_of(tokens);
+  const StreamTensors stream = bare_tensors({}, batch_of(examples), at::kCPU);
+  const Footprint footprint(spec, at::kFloat, false, fused);
+  const WatchedAllocator allocator;
+  for (const Thrift& thrift :
+       {Thrift(), Thrift{3}, Thrift{6}, Thrift{6, kUnlimitedBytes, 100'000}, Thrift{0, 7'000'000}}) {
+    const Decoder decoder(spec, parameters, {at::kFloat, fused ? ops::Kernels::cpu : ops::Kernels::plain},
+                          thrift);
+    const int64_t seen =
+        WatchedAllocator::peak_of([&] { decoder.backward(stream, decoder.forward(stream), stream.counts); });
+    const double share = ratio(seen, footprint.of_training(stream.shape, thrift).total());
+    CAPTURE(family, fused, thrift.recomputed_layers, thrift.stream_bytes, thrift.logits_bytes);
+    CHECK(share < 1.05);
+    CHECK(share > 0.8);
+    if (fused) CHECK(seen < thrift.stream_bytes);
+  }
+}
+
+}  // namespace
+}  // namespace prefopt::test
