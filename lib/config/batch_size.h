@@ -13,6 +13,9 @@ struct BatchSize {
   int64_t micro_pairs;
   int64_t micro_tokens;
   int64_t ranks = 1;
+  /// A micro-batch whose pairs all share one prompt may have this many, where that is more than
+  /// `micro_tokens`.
+  int64_t shared_tokens = 0;
 
   /// The pairs of a micro-batch where the ranks take equally many. Dealing by cost may give one more.
   [[nodiscard]] int64_t even_pairs() const;

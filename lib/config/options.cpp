@@ -128,7 +128,7 @@ void declare_training(const Section<TrainingConfig>& option) {
       kIncidental);
   option("micro_batch_tokens", &T::micro_batch_tokens, "auto", unset_or("auto", integer(1)),
          "The most tokens in a micro-batch; a longer pair runs alone. Auto is 1024 on a CPU and 8192 on a "
-         "GPU, or fewer where memory is short.",
+         "GPU: fewer where memory is short, and more to keep one prompt's pairs together.",
          kIncidental);
   option("epochs", &T::epochs, "1.0", number({.high = 1e6, .open_low = true}),
          "Passes over the data. A fraction is rounded up to whole steps.");
@@ -226,7 +226,7 @@ void declare_distributed(const Section<DistributedConfig>& option) {
          kIncidental);
   option("shard", &D::shard, "auto", one_of({"auto", "none", "optimizer"}),
          "`optimizer` spreads the master weights and the moments over the ranks. Auto does where they would "
-         "not leave half of the memory free.",
+         "not leave half of the memory free, or the run would not fit.",
          kIncidental);
   option("timeout_seconds", &D::timeout_seconds, "600.0", number({.low = 1, .high = 86400}),
          "The longest that a rank waits for another, before all stop.", kIncidental);

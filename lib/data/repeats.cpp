@@ -6,10 +6,13 @@
 #include "base/hash.h"
 
 namespace prefopt {
+namespace {
 
 bool share_a_prompt(const Example& one, const Example& other) {
   return one.unit == other.unit && std::ranges::equal(one.prompt, other.prompt);
 }
+
+}  // namespace
 
 Batch bring_prompts_together(BatchView examples) {
   // By the tokens, since one prompt may be cut in two ways. A collision would only cost some sharing.

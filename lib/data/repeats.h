@@ -8,8 +8,6 @@
 // What the examples of a step have in common, and so need be run only once. Two privacy units share nothing.
 namespace prefopt {
 
-bool share_a_prompt(const Example& one, const Example& other);
-
 /// The same examples, with those that share a prompt moved up to the first of them.
 Batch bring_prompts_together(BatchView examples);
 

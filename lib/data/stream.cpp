@@ -92,15 +92,24 @@ int64_t count_fitting(const Collator& collator, BatchView step) {
   for (int64_t count = 0; count < std::ssize(step); ++count) {
     const Example& example = *step[count];
     const std::vector<bool>& is_new = repeats.add(example);
+    const int64_t rows_before = shape.rows;
     add_to_shape(shape, example, is_new, collator);
     longest = std::max(longest, example.longest_text());
     if (is_new[0]) last_prompt = count;
     const bool classic = is_classic(collator.padding);
-    const int64_t rows = classic ? (count + 1) * std::ssize(example.answers) * longest : shape.rows;
-    if (count > 0 && (count == collator.limits.micro_pairs || rows > collator.limits.micro_tokens))
+    const BatchSize& limits = collator.limits;
+    const int64_t most = std::max(limits.micro_tokens, last_prompt == 0 ? limits.shared_tokens : 0);
+    const bool overflows = classic ? (count + 1) * std::ssize(example.answers) * longest > limits.micro_tokens
+                                   : shape.rows > rows_before &&
+                                         (shape.rows > most || shape.keys > Collator::kKeysPerToken * most);
+    if (count > 0 && (count == limits.micro_pairs || overflows))
       return last_prompt > 0 && !classic ? last_prompt : count;
   }
   return std::ssize(step);
+}
+
+int64_t cost_of(const Shape& shape, const Collator& collator) {
+  return shape.rows + std::llround(collator.head_cost * static_cast<double>(shape.scored));
 }
 
 /// What the ranks are dealt: each prompt's examples, cut where they would take over half of a rank's share.
@@ -109,10 +118,14 @@ std::vector<BatchView> cut_into_lots(const Collator& collator, BatchView arrange
   const bool shares = collator.share_prefix && !is_classic(collator.padding);
   std::vector<BatchView> lots;
   for (; !arranged.empty(); arranged = arranged.subspan(lots.back().size())) {
-    size_t count = 1;
-    while (shares && count < arranged.size() && share_a_prompt(*arranged[0], *arranged[count]) &&
-           collator.cost(arranged.first(count + 1)) <= most)
-      ++count;
+    Repeats repeats(shares);
+    Shape shape;
+    size_t count = 0;
+    for (; count < arranged.size(); ++count) {
+      const std::vector<bool>& is_new = repeats.add(*arranged[count]);
+      add_to_shape(shape, *arranged[count], is_new, collator);
+      if (count > 0 && (is_new[0] || cost_of(shape, collator) > most)) break;
+    }
     lots.push_back(arranged.first(count));
   }
   return lots;
@@ -121,9 +134,7 @@ std::vector<BatchView> cut_into_lots(const Collator& collator, BatchView arrange
 }  // namespace
 
 int64_t Collator::cost(BatchView batch) const {
-  if (is_classic(padding)) return std::ssize(batch);
-  const Shape shape = measure(batch);
-  return shape.rows + std::llround(head_cost * static_cast<double>(shape.scored));
+  return is_classic(padding) ? std::ssize(batch) : cost_of(measure(batch), *this);
 }
 
 Batch Collator::arrange(BatchView step) const {

@@ -51,6 +51,10 @@ struct Stream {
 
 /// How a step becomes streams. Only `score_prompt` changes a result.
 struct Collator {
+  /// Attention holds a prompt's keys once for each of its answers. A micro-batch has at most so many keys for
+  /// each token of its limit.
+  static constexpr int64_t kKeysPerToken = 8;
+
   BatchSize limits{};
   bool share_prefix = true;
   bool score_prompt = false;

@@ -3,6 +3,7 @@
 #include <ATen/ops/tensor.h>
 
 #include "device/profile.h"
+#include "ops/dispatch.h"
 
 namespace prefopt {
 
@@ -70,9 +71,10 @@ void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor&
                                      .index_add_(0, stream.sources, d_scores.reshape(-1))
                                      .index_select(0, stream.cells);
   const at::Tensor d_normed = std::move(pass.head).backward(d_log_probs.to(at::kFloat));
-  const at::Tensor d_scored = final_norm_.backward(d_normed, pass.last_sum);
-  at::Tensor d_stream =
-      d_scored.new_zeros({stream.shape.rows, d_scored.size(1)}).index_add_(0, stream.scored_rows, d_scored);
+  const at::Tensor d_scored = ops::widen(final_norm_.backward(d_normed, pass.last_sum));
+  at::Tensor d_stream = d_scored.new_zeros({stream.shape.rows, d_scored.size(1)})
+                            .index_add_(0, stream.scored_rows, d_scored)
+                            .to(d_normed.scalar_type());
   for (int64_t index = std::ssize(layers_) - 1; index >= 0; --index) {
     d_stream = layers_[index].backward(d_stream, std::move(pass.layers[index]), pass.context);
     if (layer_done) layer_done(index);

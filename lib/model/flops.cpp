@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "data/repeats.h"
 #include "data/stream.h"
 
 namespace prefopt {
@@ -17,24 +18,28 @@ int64_t attended_pairs(int64_t length, int64_t window) {
 }  // namespace
 
 double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt, int64_t adapter_size) {
-  if (batch.empty()) return 0;
   const int64_t sliding = std::ranges::count_if(spec.layers, &LayerSpec::slides);
   const auto over_layers = [&](int64_t length) {
     return sliding * attended_pairs(length, spec.window) +
            (spec.layer_count() - sliding) * attended_pairs(length, 0);
   };
-  const Collator sharing{.share_prefix = true, .score_prompt = score_prompt};
-  const Stream stream = sharing.collate(sharing.arrange(batch));
-  const int64_t rows = std::ssize(stream.tokens);
+  const Batch arranged = bring_prompts_together(batch);
+  const Shape shape = Collator{.share_prefix = true, .score_prompt = score_prompt}.measure(arranged);
   int64_t attended = 0;
-  for (const Sequence& sequence : stream.sequences)
-    attended += over_layers(sequence.prefix_length + sequence.length) - over_layers(sequence.prefix_length);
+  for (Repeats repeats(true); const Example* example : arranged) {
+    const std::vector<bool>& is_new = repeats.add(*example);
+    const int64_t prompt = std::ssize(example->prompt);
+    if (is_new[0]) attended += over_layers(prompt);
+    for (size_t column = 1; const TokenSpan answer : example->answers) {
+      if (is_new[column++]) attended += over_layers(prompt + std::ssize(answer) - 1) - over_layers(prompt);
+    }
+  }
   const auto product = [](int64_t count, int64_t each) {
     return static_cast<double>(count) * static_cast<double>(each);
   };
-  const double own = product(rows, spec.layer_count() * spec.layer_matrix_size()) +
-                     product(std::ssize(stream.targets), spec.vocabulary * spec.hidden);
-  const double rest = product(attended, 2 * spec.heads * spec.head_width) + product(rows, adapter_size);
+  const double own = product(shape.rows, spec.layer_count() * spec.layer_matrix_size()) +
+                     product(shape.scored, spec.vocabulary * spec.hidden);
+  const double rest = product(attended, 2 * spec.heads * spec.head_width) + product(shape.rows, adapter_size);
   // Two operations for each multiply-add: once forward, and backward once for each factor's gradient.
   return (adapter_size > 0 ? 4 : 6) * own + 6 * rest;
 }

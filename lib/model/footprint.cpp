@@ -25,12 +25,12 @@ Footprint::Footprint(const ModelSpec& spec, at::ScalarType type, bool on_gpu, bo
   const int64_t keys = spec.key_value_heads * spec.head_width;
   hidden_row_ = spec.hidden * element;
   kept_row_ = kept_elements(spec) * element;
-  mlp_row_ = spec.intermediate * (2 * element + (runs_twins ? 8 * kWide : 0));
+  mlp_row_ = spec.intermediate * (2 * element + (runs_twins ? (type == at::kFloat ? 13 : 15) * kWide : 0));
   // A GPU gathers keys and values, and its backward sums the queries' gradient in float32.
   attention_row_ = (2 * queries + 2 * keys) * element + (on_gpu ? queries * (element + kWide) : 0);
-  key_row_ = on_gpu ? (2 * queries + 6 * keys) * element : 2 * queries * kWide;
+  key_row_ = on_gpu ? (2 * queries + 6 * keys) * element + 2 * keys * kWide : 2 * queries * kWide;
   logits_row_ = spec.vocabulary * element;
-  logits_copies_row_ = runs_twins ? spec.vocabulary * kWide * (type == at::kFloat ? 1 : 2) : 0;
+  logits_copies_row_ = runs_twins ? spec.vocabulary * kWide * (type == at::kFloat ? 2 : 3) : 0;
   widened_matrix_ = widens ? 2 * spec.intermediate * spec.hidden * kWide : 0;
   widened_head_ = widens ? spec.vocabulary * spec.hidden * kWide : 0;
 }

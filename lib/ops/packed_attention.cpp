@@ -12,6 +12,7 @@
 #include <ATen/ops/searchsorted.h>
 
 #include "ops/attention.h"
+#include "ops/dispatch.h"
 
 namespace prefopt::ops {
 namespace {
@@ -56,10 +57,12 @@ class PackedAttention final : public Attention {
                            ? efficient_backward(by_head(d_out), operands(qkv), by_heads)
                            : flash_backward(by_head(d_out), operands(qkv), by_heads);
     // The kernels leave the gradient of unused keys unwritten. It goes to a spare row, which is dropped.
-    const at::Tensor d_gathered = at::cat({narrowed(d.key), narrowed(d.value)}, 1).flatten(1);
+    // A prompt has a term for each of its answers, too many to sum in bf16.
+    const at::Tensor d_gathered = widen(at::cat({narrowed(d.key), narrowed(d.value)}, 1).flatten(1));
     const at::Tensor d_key_values =
-        qkv.new_zeros({shape_.rows + 1, d_gathered.size(1)}).index_add_(0, scattered_, d_gathered);
-    return at::cat({narrowed(d.query).flatten(1), d_key_values.slice(0, 0, shape_.rows)}, 1);
+        d_gathered.new_zeros({shape_.rows + 1, d_gathered.size(1)}).index_add_(0, scattered_, d_gathered);
+    return at::cat(
+        {narrowed(d.query).flatten(1), d_key_values.slice(0, 0, shape_.rows).to(qkv.scalar_type())}, 1);
   }
 
  private:

@@ -40,6 +40,7 @@ Hardware hardware_for(const PlanQuery& query, const Config& config) {
 Shape heaviest_stream(const Config& config, Dataset& data, const MemoryPlan& plan, Collator collator,
                       int64_t steps) {
   constexpr int64_t kSurveyedSteps = 64;
+  if (collator.padding == Padding::longest && config.training.pad_across_ranks) return plan.largest_stream();
   const bool is_private = config.privacy.is_enabled();
   if (is_private && !config.privacy.unit_column) collator.limits.micro_pairs = plan.unit_sinks;
   Sampler sampler(data.train, collator.limits.effective, config.data.shuffle, config.training.seed,

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "data/dealing.h"
 #include "device/gpu.h"
+#include "device/memory.h"
 #include "device/profile.h"
 #include "ops/clipping.h"
 #include "ops/noise.h"
@@ -83,6 +84,7 @@ void PrivateRunner::differentiate(std::span<const BatchView> units, uint64_t sal
 
 void PrivateRunner::clip(size_t units) const {
   const Phase phase("clip and noise");
+  const HostMemoryCap lifted(kUnlimitedBytes);  // Smaller pieces would not make it take less.
   const Parameters& parameters = parts_.parameters;
   for (int64_t unit = 0; std::cmp_less(unit, units); ++unit) {
     ops::clip_and_add(parts_.decoder.backend().kernels, parameters.gradients(),
@@ -92,6 +94,7 @@ void PrivateRunner::clip(size_t units) const {
 
 void PrivateRunner::add_noise(uint64_t nonce) const {
   const Phase phase("clip and noise");
+  const HostMemoryCap lifted(kUnlimitedBytes);  // Smaller pieces would not make it take less.
   // Each rank noises its own stretch of the buffer before the ranks sum, so the total has each coordinate's
   // noise once. A coordinate takes the keystream's word of its own number, so no word is used twice.
   const Layout& layout = parts_.parameters.layout();

@@ -1,12 +1,16 @@
 #include "train/reference.h"
 
 #include <torch/version.h>
+#include <unistd.h>
+
+#include <algorithm>
 
 #include "base/hash.h"
 #include "base/machine.h"
 #include "base/progress.h"
 #include "device/gpu.h"
 #include "device/profile.h"
+#include "ops/cpu/gemm.h"
 
 namespace prefopt {
 namespace {
@@ -14,6 +18,18 @@ namespace {
 void add_weights(Digest& digest, const Parameters& parameters) {
   for (const at::Tensor& piece : parameters.working().split(kPieceElements))
     digest.add_bytes(bytes_of(piece.cpu()));
+}
+
+/// Null if the binary may be run but not read.
+Json describe_machine(const RunPlan& plan) {
+  const fs::path path = "/proc/self/exe";
+  if (::access(path.c_str(), R_OK) != 0) return {};
+  const File binary(path, File::Mode::read);
+  Digest digest;
+  digest.add_bytes(binary, binary.size());
+  digest.add_field(TORCH_VERSION);
+  digest.add_field(plan.backend.on_gpu() ? gpu::name() : processor_name() + ops::cpu::describe_onednn());
+  return {digest.hex(), plan.threads};
 }
 
 Parameters load_frozen(const ModelSpec& spec, const WeightFiles& files, const ops::Backend& backend) {
@@ -44,6 +60,8 @@ std::string identify_reference(const Config& config, const RunPlan& plan, const 
   if (config.privacy.is_enabled() || state.step > 0) return "";
   const Phase phase("reference");
   const Stopwatch stopwatch;
+  const std::vector<Json> machines = group.gather(describe_machine(plan));
+  if (std::ranges::any_of(machines, &Json::is_null)) return "";
   Digest digest;
   if (group.leads()) {
     Json facts = plan.choices();
@@ -54,13 +72,11 @@ std::string identify_reference(const Config& config, const RunPlan& plan, const 
                      plan.collator.head_cost,
                      config.data.max_length,
                      config.training.fused_kernels,
-                     TORCH_VERSION,
-                     plan.backend.on_gpu() ? gpu::name() : processor_name(),
+                     machines,
                      model.config,
                      adapter != nullptr ? adapter->spec.scale() : 0};
     digest.add_field(dump_json(facts));
-    const File binary("/proc/self/exe", File::Mode::read);
-    digest.add_bytes(binary, binary.size());
+
     add_weights(digest, weights);
     if (adapter != nullptr) {
       for (const AdapterSpec::Module& module : adapter->spec.modules) digest.add_field(module.name);

@@ -12,7 +12,8 @@ namespace prefopt {
 void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState& state);
 
 /// A digest of all that decides the bits of a reference's scores: every weight, this binary, the processor,
-/// and how the work is cut. `adapter` may be null. It is a collective, and adds its time to `state`.
+/// and how the work is cut. `adapter` may be null. It is a collective, and adds its time to `state`. Empty
+/// where nothing is to be cached.
 std::string identify_reference(const Config& config, const RunPlan& plan, const ModelFolder& model,
                                const Parameters& weights, const Adapter* adapter, Group& group,
                                RunState& state);

@@ -68,6 +68,7 @@ Json RunPlan::choices() const {
           {"ranks", sharing.ranks},
           {"shard", sharing.sharded ? "optimizer" : "none"},
           {"micro_batch_tokens", batch.micro_tokens},
+          {"shared_tokens", batch.shared_tokens},
           {"device", backend.on_gpu() ? "cuda" : "cpu"},
           {"precision", backend.precision_name()},
           {"threads", threads},

@@ -87,6 +87,18 @@ TEST_CASE("a prompt's pairs stay in one micro-batch and on one rank, unless ther
   for (const Batch& share : collator.deal(step)) CHECK(share.size() >= 8);
 }
 
+TEST_CASE("a pair that adds no rows is never cut off, and one prompt's keys are bounded") {
+  std::vector<Encoded> tokens(3, {Tokens(50, 1), {{2, 3}, {4, 5}}});
+  std::vector<Example> examples = examples_of(tokens);
+  CHECK(Collator{{3, 3, 10}}.cut(batch_of(examples)).size() == 1);
+  for (Token answer = 0; answer < 20; ++answer) tokens.push_back({Tokens(50, 1), {{2, 3}, {answer, 5}}});
+  examples = examples_of(tokens);
+  const Collator collator{{30, 30, 80}};
+  const Batch step = batch_of(examples);
+  for (const BatchView batch : collator.cut(step))
+    CHECK(collator.measure(batch).keys <= Collator::kKeysPerToken * 80);
+}
+
 TEST_CASE("grouped by prompt, an epoch takes every pair once, with a prompt's together") {
   std::vector<Example> examples(30);
   for (int64_t row = 0; Example& example : examples) {

@@ -84,6 +84,41 @@ TEST_CASE("a plan for GPUs needs neither a GPU nor weights, and counts the state
              ContainsSubstring("it does not fit in 80.0 GB") && ContainsSubstring("weights        14.5 GB"));
 }
 
+TEST_CASE("remedies hold the effective batch size, and know of sharding and of the reference") {
+  const Scratch scratch, other;
+  const Strings on_gpus = mistral(scratch) + Strings{"--memory", "80GB"};
+  const Strings stated{"training.effective_batch_size=null", "training.batch_size=4",
+                       "training.gradient_accumulation_steps=16"};
+  const std::string more = plan(on_gpus + stated)["remedies"][0];
+  const Json followed =
+      plan(on_gpus + stated + Strings{"--ranks", "4"} + words_of(more.substr(more.find("distributed"))));
+  CHECK(followed["fits"] == true);
+  CHECK(followed["effective_batch_size"] == 64);
+  CHECK(plan(on_gpus + Strings{"--ranks", "8", "distributed.shard=none"})["remedies"] ==
+        Json{"distributed.shard=optimizer"});
+  mistral(other);
+  CHECK(plan({"--memory", "8GB", "model.reference=" + other.path("shape")})["remedies"] ==
+        Json{"model.reference=null"});
+}
+
+TEST_CASE("a long prompt's pairs share one micro-batch where there is room, unless a size is stated") {
+  const Job job;
+  std::string rows;
+  for (const auto& [better, worse] : {std::pair{5, 6}, {5, 7}, {6, 7}, {7, 8}}) {
+    rows += Json{{"prompt_ids", std::vector(900, 4)},
+                 {"chosen_ids", std::vector(101, better)},
+                 {"rejected_ids", std::vector(101, worse)}}
+                .dump() +
+            "\n";
+  }
+  const Strings settings{"data.train=" + job.scratch.write("rows.jsonl", rows), "data.eval=null",
+                         "data.shuffle=false"};
+  job.complete(settings);
+  CHECK(job.metrics()[0]["tokens_computed"] == 900 + 4 * 100);
+  CHECK(plan(settings)["stream_tokens"] == 900 + 4 * 100);
+  CHECK(plan(settings + Strings{"training.micro_batch_tokens=1024"})["stream_tokens"] == 900 + 2 * 100);
+}
+
 TEST_CASE("a plan refuses sizes that it cannot use") {
   for (const Strings& flags :
        {Strings{"--memory", "80"}, Strings{"--memory", "much"}, Strings{"--ranks", "0"}}) {
@@ -118,12 +153,13 @@ TEST_CASE("a run that cannot fit is refused with settings that each make it fit"
   const Strings settings = deep(job.scratch) + GENERATE(Strings{"training.memory_limit=260MB",
                                                                 "training.gradient_checkpointing=false",
                                                                 "training.micro_batch_tokens=1000"},
-                                                        Strings{"training.memory_limit=210MB"});
+                                                        Strings{"training.memory_limit=202MB"});
   const Outcome outcome = job.train(settings);
   CHECK(outcome.status == 2);
   CHECK_FALSE(fs::exists(job.folder / "config.yaml"));
   const Json remedies = plan(settings)["remedies"];
-  CHECK(remedies.size() >= 2);
+  REQUIRE_FALSE(remedies.empty());
+  CHECK_THAT(remedies.back().get<std::string>(), ContainsSubstring("training.memory_limit="));
   for (const Json& remedy : remedies) {
     CHECK_THAT(outcome.err, ContainsSubstring("\n  " + remedy.get<std::string>()));
     Job().complete(settings + words_of(remedy));

@@ -106,8 +106,8 @@ TEST_CASE("a profile accounts for the training time by phase and by op") {
 
 TEST_CASE("a private run takes no profile, no grouping and no cache") {
   const Job job;
-fs::create_directory(job.folder);
-job.check_refused({"privacy.dp_enabled=true", "--profile"}, "--profile cannot be used");
+  fs::create_directory(job.folder);
+  job.check_refused({"privacy.dp_enabled=true", "--profile"}, "--profile cannot be used");
   job.check_refused({"privacy.dp_enabled=true", "data.group_by_prompt=true"}, "privacy.unit_column");
   const Sweep sweep;
   sweep.hits(job, {"privacy.dp_enabled=true"});

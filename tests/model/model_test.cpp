@@ -102,7 +102,7 @@ TEST_CASE("a shape's buffers keep their place and strides, and nothing of an ear
   CHECK(listed(tensors.cells, 5) == std::vector<double>(19, 6));
   CHECK(listed(tensors.packing.row_offsets) == std::vector<double>{0, 4, 6, 12, 18, 24, 24, 24, 24});
   CHECK(listed(tensors.packing.key_offsets) == std::vector<double>{0, 4, 9, 15, 21, 27, 27, 27, 27});
-  CHECK(listed(tensors.packing.key_rows, 27) == std::vector<double>(9, 24));
+  CHECK(listed(tensors.packing.key_rows, 27) == std::vector<double>(15, 24));
   CHECK(listed(tensors.counts) == std::vector<double>{0, 2, 3, 1, 1, 1});
   CHECK(listed(tensors.weights) == std::vector<double>{0.5, 0});
 }

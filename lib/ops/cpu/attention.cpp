@@ -1,14 +1,13 @@
 // Flash attention with the scores transposed: a row for each key, and a lane for each query. So the softmax
 // runs down the columns with no sum across lanes, and keys and values are never transposed.
 
-#include <hwy/aligned_allocator.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/arithmetic.h"
 #include "ops/cpu/kernels.h"
+#include "ops/cpu/scratch.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -20,7 +19,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace prefopt::ops::cpu::HWY_NAMESPACE {
 
-using Floats = hwy::AlignedVector<float>;
 constexpr int64_t kKeyBlock = 96;
 
 /// The prefix's rows and then the sequence's own, made dense.

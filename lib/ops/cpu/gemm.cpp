@@ -1,6 +1,7 @@
 #include "ops/cpu/gemm.h"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include "base/progress.h"
 
@@ -15,15 +16,25 @@ using Sgemm = int (*)(char order_a, char order_b, int64_t m, int64_t n, int64_t 
 /// LibTorch holds a oneDNN of another version, and both export template code over its private types. Linked
 /// together, each runs the other's: the JIT then fails in silence, and GEMMs are five times slower. So this
 /// one is kept apart.
-Sgemm load_sgemm() {
+void* open_onednn() {
   if (std::string_view(PREFOPT_ONEDNN_LIBRARY).empty()) return nullptr;
   if (::dlsym(RTLD_DEFAULT, "__asan_init") != nullptr)
     return nullptr;  // AddressSanitizer aborts on RTLD_DEEPBIND.
   void* library = ::dlopen(PREFOPT_ONEDNN_LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_DEEPBIND);
-  void* function = library != nullptr ? ::dlsym(library, "dnnl_sgemm") : nullptr;
-  if (function == nullptr)
+  if (library == nullptr)
     warn("cannot load " PREFOPT_ONEDNN_LIBRARY "; using LibTorch's GEMMs, which may be slower");
-  return reinterpret_cast<Sgemm>(function);
+  return library;
+}
+
+void* onednn() {
+  static void* const library = open_onednn();
+  return library;
+}
+
+/// Null without the library.
+template <class Function>
+Function find_function(const char* name) {
+  return onednn() != nullptr ? reinterpret_cast<Function>(::dlsym(onednn(), name)) : nullptr;
 }
 
 /// A matrix as BLAS describes it. The stride of an extent of 1 says nothing.
@@ -42,8 +53,16 @@ struct Storage {
 
 }  // namespace
 
+std::string describe_onednn() {
+  // `dnnl_version_t` starts with its three numbers.
+  const auto version = find_function<const int* (*)()>("dnnl_version");
+  const auto instructions = find_function<int (*)()>("dnnl_get_effective_cpu_isa");
+  if (version == nullptr || instructions == nullptr) return "";
+  return fmt::format("{}.{}.{} for {:#x}", version()[0], version()[1], version()[2], instructions());
+}
+
 bool onednn_gemm(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
-  static const Sgemm sgemm = load_sgemm();
+  static const auto sgemm = find_function<Sgemm>("dnnl_sgemm");
   if (sgemm == nullptr) return false;
   const Storage left(a), right(b), result(out);
   TORCH_CHECK(result.order == 'N', "a GEMM's result must be row-major");

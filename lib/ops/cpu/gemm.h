@@ -2,11 +2,15 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <string>
+
 namespace prefopt::ops::cpu {
 
-/// `out = a @ b`, or `out += a @ b`, through oneDNN. LibTorch calls MKL, which leaves AMD's vector units
-/// partly idle; oneDNN picks its code by instruction set. Returns false, having done nothing, in a build
-/// without it.
+/// `out = a @ b`, or `out += a @ b`, through oneDNN. LibTorch calls MKL, which is the slower of the two on
+/// AMD's processors (scripts/benchmark-gemm). They round differently, so a run never chooses by a timing of
+/// its own. Returns false, having done nothing, in a build without it.
 bool onednn_gemm(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate);
+/// Its version and the instruction set that it has picked. Empty without it.
+std::string describe_onednn();
 
 }  // namespace prefopt::ops::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "ops/dispatch.h"
 #include "optim/optimizer.h"
 #include "train/step_runner.h"
 
@@ -10,6 +11,10 @@ namespace prefopt {
 namespace {
 
 constexpr int64_t kWide = sizeof(float);
+
+int64_t element_bytes(const Hardware& hardware) {
+  return static_cast<int64_t>(c10::elementSize(hardware.type));
+}
 
 /// Measured on the CPU. For a GPU it is a guess at the workspaces of cuBLAS and NCCL.
 int64_t program_bytes(const Workload& workload, bool on_gpu) {
@@ -45,39 +50,52 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
   if (!is_classic(padding)) example_rows_ = std::min(example_rows_, workload.longest_rows);
   step_rows_ = batch.micro_pairs * example_rows_;
   if (!is_classic(padding)) step_rows_ = std::min(step_rows_, workload.step_rows);
-  size_state(config, workload, hardware);
+  if (!is_classic(padding)) group_rows_ = std::min(workload.group_rows, step_rows_);
+  if (padding == Padding::longest && config.training.pad_across_ranks && hardware.ranks > 1)
+    least_padded_rows_ = workload.answers * std::min(workload.shortest_text, text);
+  if (workload.reference) {
+    reference_.emplace(*workload.reference, hardware.type, hardware.on_gpu, config.training.fused_kernels);
+    reference_bytes_ = element_bytes(hardware) * workload.reference->layout().size();
+  }
+  size_state(config, workload, hardware, false);
+  if (config.privacy.is_enabled()) size_privacy(config, workload, hardware);
+
+  const bool may_shard = hardware.ranks > 1 && config.distributed.shard != "none";
+  const bool is_crowded = 2 * (standing_.total() - standing_.program) > memory_bytes;
+  choose_streams(config.training, hardware, earlier);
+  if (!may_shard || (config.distributed.shard == "auto" && !is_crowded && fits())) return;
+  size_state(config, workload, hardware, true);
   choose_streams(config.training, hardware, earlier);
 }
 
-void MemoryPlan::size_state(const Config& config, const Workload& workload, const Hardware& hardware) {
-  const auto element = static_cast<int64_t>(c10::elementSize(hardware.type));
+void MemoryPlan::size_state(const Config& config, const Workload& workload, const Hardware& hardware,
+                            bool shards) {
+  constexpr int64_t kBucketsInFlight = 5;
+  constexpr int64_t kTwinsBytesForEach = 24;
+  const int64_t element = element_bytes(hardware);
   const bool adapts = workload.adapter_size > 0;
   const int64_t own_size = workload.model.layout().size();
-  const int64_t trained_size = adapts ? workload.adapter_size : own_size;
-  const auto size_with = [&](bool shards) {
-    const Partition partition(trained_size, {0, hardware.ranks, sharded = shards});
-    standing_.weights = element * (partition.size() + (adapts ? own_size : 0));
-    standing_.gradients = kWide * partition.size();
-    standing_.optimizer = Optimizer::state_bytes(config.training, hardware.type, partition) -
-                          (element + kWide) * partition.size();
-    constexpr int64_t kBucketsInFlight = 5;
-    in_flight_bytes_ = shards && !hardware.on_gpu ? kBucketsInFlight * kWide * partition.bucket_size() : 0;
-  };
-  size_with(false);
-  if (config.privacy.is_enabled()) {
-    // An adapter's take up to a fifth of what the frozen weights do, or what is small on any machine.
-    const int64_t room = std::min(std::max(own_size * element / 5, int64_t{64} << 20), spare_bytes() / 4);
-    unit_sinks = adapts ? std::clamp<int64_t>(room / standing_.gradients, 1, batch.micro_pairs) : 1;
-    standing_.privacy = unit_sinks * standing_.gradients;
-    if (!config.privacy.unit_column) step_rows_ = std::min(step_rows_, unit_sinks * example_rows_);
-  }
-  const std::string& shard = config.distributed.shard;
-  size_with(hardware.ranks > 1 &&
-            (shard == "auto" ? 2 * standing_.total() > memory_bytes : shard == "optimizer"));
+  const Partition partition(adapts ? workload.adapter_size : own_size, {0, hardware.ranks, shards});
+  sharded = shards;
+  standing_.weights = element * (partition.size() + (adapts ? own_size : 0));
+  standing_.gradients = kWide * partition.size();
+  standing_.optimizer = Optimizer::state_bytes(config.training, hardware.type, partition) -
+                        (element + kWide) * partition.size();
   standing_.program = program_bytes(workload, hardware.on_gpu);
-  if (!workload.reference) return;
-  reference_.emplace(*workload.reference, hardware.type, hardware.on_gpu, config.training.fused_kernels);
-  reference_bytes_ = element * workload.reference->layout().size();
+  in_flight_bytes_ = shards && !hardware.on_gpu ? kBucketsInFlight * kWide * partition.bucket_size() : 0;
+  if (!config.training.fused_kernels)
+    twins_bytes_ = kTwinsBytesForEach * std::min(partition.size(), ops::kPlainPiece);
+}
+
+void MemoryPlan::size_privacy(const Config& config, const Workload& workload, const Hardware& hardware) {
+  // An adapter's sinks take up to a fifth of what the frozen weights do, or what is small on any machine.
+  const int64_t ample =
+      std::max(workload.model.layout().size() * element_bytes(hardware) / 5, int64_t{64} << 20);
+  const int64_t room = std::min(ample, spare_bytes() / 4);
+  unit_sinks =
+      workload.adapter_size > 0 ? std::clamp<int64_t>(room / standing_.gradients, 1, batch.micro_pairs) : 1;
+  standing_.privacy = unit_sinks * standing_.gradients;
+  if (!config.privacy.unit_column) step_rows_ = std::min(step_rows_, unit_sinks * example_rows_);
 }
 
 void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& hardware,
@@ -86,16 +104,20 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
   const auto& stated_share = training.gradient_checkpointing;
   const Thrift ample{stated_share ? share_of(*stated_share, layers_) : 0,
                      stated_share ? kUnlimitedBytes : room, Thrift::ample_logits_bytes(hardware.on_gpu)};
-  const int64_t ample_tokens = batch.micro_tokens;
+  const BatchSize unpressed = derive_batch_size(training, hardware.on_gpu, hardware.ranks);
+  const int64_t ample_tokens = unpressed.micro_tokens;
   const bool chooses_tokens = !training.micro_batch_tokens;
-  thrift = ample;
   if (!earlier.is_null()) {
-    if (chooses_tokens) batch.micro_tokens = earlier.at("micro_batch_tokens");
-    thrift.logits_bytes = member_or(earlier, "logits_bytes", ample.logits_bytes);
+    if (chooses_tokens) {
+      batch.micro_tokens = earlier.at("micro_batch_tokens");
+      batch.shared_tokens = member_or<int64_t>(earlier, "shared_tokens", 0);
+    }
+    thrift = {ample.recomputed_layers, ample.stream_bytes,
+              member_or(earlier, "logits_bytes", ample.logits_bytes)};
     if (fits()) return;
-    batch.micro_tokens = ample_tokens;
-    thrift = ample;
   }
+  batch = unpressed;
+  thrift = ample;
 
   const auto recomputes = [&] {
     const Thrift unforced{thrift.recomputed_layers, kUnlimitedBytes, thrift.logits_bytes};
@@ -107,12 +129,23 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
   while (thrift.logits_bytes > Thrift::kLeastLogitsBytes &&
          (!fits() || (thrift.logits_bytes > room / 3 && recomputes())))
     thrift.logits_bytes /= 2;
-  while (chooses_tokens && batch.micro_tokens > example_rows_ && !fits()) batch.micro_tokens /= 2;
+  while (chooses_tokens &&
+         batch.micro_tokens > (least_padded_rows_ > 0 ? least_padded_rows_ : example_rows_) && !fits())
+    batch.micro_tokens /= 2;
+  // To cut a prompt's pairs apart is to run it, and some of its answers, again.
+  if (chooses_tokens) batch.shared_tokens = std::min(group_rows_, 4 * ample_tokens);
+  while (batch.shared_tokens > batch.micro_tokens && (recomputes() || !fits()))
+    batch.shared_tokens -= ample_tokens / 8;
+  if (batch.shared_tokens <= batch.micro_tokens) batch.shared_tokens = 0;
 }
 
 Shape MemoryPlan::largest_stream(bool or_alone) const {
-  const int64_t rows = std::max(std::min(batch.micro_tokens, step_rows_), or_alone ? example_rows_ : 0);
-  return {.rows = rows, .scored = rows, .keys = 2 * rows};
+  const int64_t limit = std::max(batch.micro_tokens, batch.shared_tokens);
+  int64_t rows = std::max(std::min(limit, step_rows_), or_alone ? example_rows_ : 0);
+  if (least_padded_rows_ > 0)
+    rows = std::clamp<int64_t>(limit / least_padded_rows_, 1, batch.even_pairs()) * example_rows_;
+  const int64_t shared_keys = group_rows_ > 0 ? std::min(Collator::kKeysPerToken * limit, 2 * step_rows_) : 0;
+  return {.rows = rows, .scored = rows, .keys = std::max(2 * rows, shared_keys)};
 }
 
 int64_t MemoryPlan::with_slack(int64_t bytes) const {
@@ -121,8 +154,8 @@ int64_t MemoryPlan::with_slack(int64_t bytes) const {
 
 MemoryParts MemoryPlan::parts(const Shape& shape) const {
   const auto with_stream = [&](MemoryParts parts, const Footprint::Bytes& stream) {
-    parts.activations = with_slack(stream.activations);
     parts.head = with_slack(stream.head);
+    parts.activations = std::max(with_slack(stream.activations), twins_bytes_ - parts.head);
     return parts;
   };
   MemoryParts training = with_stream(standing_, footprint_.of_training(shape, thrift));

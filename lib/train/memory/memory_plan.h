@@ -53,7 +53,8 @@ class MemoryPlan {
   Thrift thrift;
 
  private:
-  void size_state(const Config& config, const Workload& workload, const Hardware& hardware);
+  void size_state(const Config& config, const Workload& workload, const Hardware& hardware, bool shards);
+  void size_privacy(const Config& config, const Workload& workload, const Hardware& hardware);
   void choose_streams(const TrainingConfig& training, const Hardware& hardware, const Json& earlier);
   /// With `or_alone`, an example that is longer than a micro-batch counts too.
   [[nodiscard]] Shape largest_stream(bool or_alone) const;
@@ -63,6 +64,10 @@ class MemoryPlan {
   int64_t layers_;
   int64_t example_rows_ = 0;  ///< of the longest, with any padding
   int64_t step_rows_ = 0;
+  int64_t group_rows_ = 0;
+  /// Where one rank's count of examples is padded to another's length: the rows of the shortest example.
+  int64_t least_padded_rows_ = 0;
+  int64_t twins_bytes_ = 0;      ///< what the plain twins take of their own to work on the flat buffers
   double slack_ = 1;             ///< for the gaps between tensors
   MemoryParts standing_;         ///< all that does not depend on the streams
   int64_t in_flight_bytes_ = 0;  ///< Gloo's copies of the buckets

@@ -23,11 +23,13 @@ struct Trial {
     Trial changed = *this;
     for (const auto& [key, value] : settings) {
       const Option& option = find_option(key);
-      option.read(changed.config, YAML::Node(value));
-      if (option.write(changed.config) != option.write(config)) changed.changes.push_back(key + "=" + value);
+      option.read(changed.config, YAML::Load(value));
+      if (option.write(changed.config) != option.write(config))
+        changed.changes.push_back(fmt::format("{}={}", key, value));
     }
     if (changed.config.lora.rank != config.lora.rank)
       changed.workload.adapter_size = new_adapter_spec(changed.config.lora, workload.model).layout().size();
+    if (!changed.config.model.reference) changed.workload.reference.reset();
     if (changed.config.training.precision == "bf16") changed.hardware.type = at::kBFloat16;
     return changed;
   }
@@ -36,10 +38,13 @@ struct Trial {
 
 /// The settings that only change speed, left to the plan.
 Settings freedoms(const Trial& run) {
-  Settings settings{{"training.gradient_checkpointing", "auto"}, {"training.micro_batch_tokens", "auto"},
-                    {"training.share_prefix", "true"},           {"training.fused_kernels", "true"},
-                    {"training.compile_model", "false"},         {"training.padding", "auto"}};
-  if (run.hardware.ranks > 1) settings.emplace_back("distributed.shard", "auto");
+  Settings settings{{"training.gradient_checkpointing", "auto"},
+                    {"training.micro_batch_tokens", "auto"},
+                    {"training.fused_kernels", "true"},
+                    {"training.compile_model", "false"},
+                    {"training.padding", "auto"}};
+  if (run.hardware.ranks > 1 && run.config.distributed.shard == "none")
+    settings.emplace_back("distributed.shard", "optimizer");
   return settings;
 }
 
@@ -76,12 +81,19 @@ std::optional<Trial> with_higher_limit(const Trial& run) {
   return std::nullopt;
 }
 
-std::optional<int> ranks_that_fit(Trial run) {
+/// With the same effective batch size.
+std::optional<std::string> with_more_ranks(const Trial& run) {
   constexpr int kMostRanks = 256;
-  run.config.training.gradient_accumulation_steps.reset();
-  run.config.distributed.shard = "optimizer";
-  while (run.hardware.on_gpu && (run.hardware.ranks *= 2) <= kMostRanks) {
-    if (run.plan().fits()) return run.hardware.ranks;
+  Settings settings{{"distributed.shard", "optimizer"}};
+  if (run.config.training.gradient_accumulation_steps) {
+    settings.emplace_back("training.effective_batch_size", std::to_string(run.plan().batch.effective));
+    settings.emplace_back("training.gradient_accumulation_steps", "auto");
+  }
+  Trial trial = run.with(settings);
+  while (run.hardware.on_gpu && (trial.hardware.ranks *= 2) <= kMostRanks) {
+    if (trial.plan().fits())
+      return fmt::format("{} ranks{}{}", trial.hardware.ranks, trial.changes.empty() ? "" : ", with ",
+                         fmt::join(trial.changes, " "));
   }
   return std::nullopt;
 }
@@ -102,9 +114,7 @@ std::vector<std::string> find_remedies(const Config& config, const Workload& wor
   const bool speed_suffices = !remedies.empty() || offer(freed);
   if (const auto higher = with_higher_limit(stated)) offer(*higher);
   if (speed_suffices) return remedies;
-  if (const auto ranks = ranks_that_fit(freed))
-    remedies.push_back(fmt::format("{} ranks, with {}", *ranks,
-                                   fmt::join(freed.with({{"distributed.shard", "optimizer"}}).changes, " ")));
+  if (const auto more = with_more_ranks(freed)) remedies.push_back(*more);
   for (const std::vector<Settings>& kind : concessions(freed)) {
     for (const Settings& settings : kind) {
       if (offer(freed.with(settings))) break;
@@ -118,9 +128,11 @@ std::string describe_shortage(const Config& config, const Workload& workload, co
   const MemoryParts parts = plan.parts(plan.largest_stream());
   const std::vector<std::string> remedies = find_remedies(config, workload, hardware);
   return fmt::format(
-      "this run needs {}{}, of which the weights, gradients and optimizer take {}, and it may use {}; {}",
+      "this run needs {}{}, which is {} more than the {} that it may use; the weights, gradients and "
+      "optimizer take {}; {}",
       format_bytes(parts.total()), hardware.ranks > 1 ? " on each rank" : "",
-      format_bytes(parts.weights + parts.gradients + parts.optimizer), format_bytes(plan.memory_bytes),
+      format_bytes(parts.total() - plan.memory_bytes), format_bytes(plan.memory_bytes),
+      format_bytes(parts.weights + parts.gradients + parts.optimizer),
       remedies.empty() ? "no setting makes it fit, so use a smaller model or more memory"
                        : fmt::format("it would fit with any one of:\n  {}", fmt::join(remedies, "\n  ")));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "data/repeats.h"
 #include "device/memory.h"
 
 namespace prefopt {
@@ -10,6 +11,25 @@ namespace {
 
 /// An Example with what it points to, its scores, and its places in the sampler and in KnownScores.
 constexpr int64_t kExampleBytes = 400;
+
+int64_t longest_group(const std::vector<Example>& examples, int64_t step_size) {
+  std::vector<const Example*> sorted;
+  for (const Example& example : examples) sorted.push_back(&example);
+  std::ranges::stable_sort(sorted, {}, &Example::prompt_key);
+  int64_t longest = 0;
+  for (auto first = sorted.begin(), end = first; first != sorted.end(); first = end) {
+    end = std::ranges::upper_bound(first, sorted.end(), (*first)->prompt_key, {}, &Example::prompt_key);
+    Repeats repeats(true);
+    int64_t rows = std::ssize((*first)->prompt);
+    for (const Example* example : std::span(first, std::min(end - first, step_size))) {
+      const std::vector<bool>& is_new = repeats.add(*example);
+      for (size_t column = 1; const TokenSpan answer : example->answers)
+        rows += is_new[column++] ? std::ssize(answer) - 1 : 0;
+    }
+    if (end - first > 1) longest = std::max(longest, rows);
+  }
+  return longest;
+}
 
 }  // namespace
 
@@ -26,15 +46,19 @@ Workload::Workload(const Config& config, const Inputs& inputs, int64_t step_size
   if (config.privacy.is_enabled()) {
     longest_text = config.data.max_length;
     longest_rows = answers * longest_text;
-    step_rows = kUnlimitedBytes;
+    step_rows = std::numeric_limits<int64_t>::max();
+    if (config.privacy.unit_column) group_rows = longest_rows;
     data_bytes = data.units * (kExampleBytes + longest_text * int64_t{sizeof(Token)} / 2);
     return;
   }
   std::vector<int64_t> rows;
+  shortest_text = config.data.max_length;
   for (const auto* examples : {&data.train, &data.eval}) {
+    if (config.training.share_prefix) group_rows = std::max(group_rows, longest_group(*examples, step_size));
     for (const Example& example : *examples) {
       rows.push_back(example.stream_rows(config.training.share_prefix));
       longest_text = std::max(longest_text, example.longest_text());
+      shortest_text = std::min(shortest_text, example.longest_text());
       data_bytes +=
           kExampleBytes + (std::ssize(example.prompt) + example.answer_tokens()) * int64_t{sizeof(Token)};
     }

@@ -33,7 +33,9 @@ struct Workload {
   int64_t data_bytes = 0;
   int64_t answers = 0;       ///< of an example
   int64_t longest_text = 0;  ///< a prompt and one answer
+  int64_t shortest_text = 1;
   int64_t longest_rows = 0;  ///< of an example
+  int64_t group_rows = 0;    ///< of the longest stream of several examples that share a prompt; 0 if none do
   int64_t step_rows = 0;     ///< the most that one step could have
 };
 
