@@ -47,8 +47,9 @@ def plans_beside_peaks(data: Path, scratch: Path) -> None:
         start = time.perf_counter()
         planned = plan(common | case)
         plan_seconds = time.perf_counter() - start
-        product.train(common | case, scratch / "run")
-        summary = product.summary_of(scratch / "run")
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:  # A private run's is never replaced.
+            product.train(common | case, Path(folder))
+            summary = product.summary_of(Path(folder))
         peak = summary["peak_memory_bytes"]
         print(
             f"| {name} | {planned['peak_bytes'] / 1e9:.2f} GB | {peak / 1e9:.2f} GB "

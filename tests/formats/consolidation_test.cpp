@@ -149,6 +149,7 @@ TEST_CASE("a config.json beside the shards shows that the last one is missing") 
     write_shard(folder, rank, pieces);
   }
   scratch.write("shards/._" + shard_name(0), "what macOS leaves");
+  scratch.write("shards/reference/notes.txt", "a checkpoint has a folder of this name too");
   for (const char* command : {"consolidate", "export"}) {
     const Outcome outcome = run_prefopt({command, folder, scratch.path(command)});
     CHECK(outcome.err.empty());
