@@ -62,7 +62,7 @@ def make_jobs(data: Path) -> dict[str, Job]:
     usual = ["batch 1", "batch 1, reference ahead", "batch 2, reference ahead"]
     return {
         "full": Job(harmless, usual),
-        "lora": Job(harmless | {"lora.rank": 16, "training.learning_rate": 1e-4}, usual),
+        "lora": Job(harmless | workloads.LORA | {"training.learning_rate": 1e-4}, usual),
         "orpo": Job(harmless | {"objective.algo": "orpo"}, ["batch 1", "batch 2"]),
         "long": Job(workloads.long_answers(data), usual[:2], is_short=False),
         "ranked": Job(workloads.ranked_answers(data), [*usual[1:], "batch 4, reference ahead"], is_short=False),

@@ -9,16 +9,10 @@ from pathlib import Path
 import product
 import workloads
 from product import Row, Settings
+from workloads import LORA
 
-LORA: Settings = {"lora.rank": 16}
-# The seed lets a private run report its peak. It draws every row in each step, so the peak is the same each time.
-PRIVATE: Settings = {
-    "privacy.dp_enabled": True,
-    "privacy.noise_multiplier": 1.0,
-    "privacy.insecure_seed": 1,
-    "data.shuffle": True,
-    "data.max_rows": 8,
-}
+# Every row is drawn in each step, so the peak is the same each time.
+PRIVATE = workloads.PRIVATE | {"data.max_rows": 8}
 
 
 def plan(settings: Settings) -> Row:

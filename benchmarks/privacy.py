@@ -17,14 +17,8 @@ from pathlib import Path
 import product
 import workloads
 from product import Row, Settings
+from workloads import LORA, PRIVATE
 
-LORA: Settings = {"lora.rank": 16}
-PRIVATE: Settings = {
-    "privacy.dp_enabled": True,
-    "privacy.noise_multiplier": 1.0,
-    "privacy.insecure_seed": 1,
-    "data.shuffle": True,
-}
 CASES = {"LoRA": LORA, "LoRA, private": LORA | PRIVATE, "full": {}, "full, private": PRIVATE}
 
 

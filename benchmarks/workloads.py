@@ -36,6 +36,14 @@ SHAPES = {
     "smollm3": llama(128256, 2048, 11008, 36, 16, 4),
     "mistral": llama(32768, 4096, 14336, 32, 32, 8) | UNTIED,
 }
+LORA: product.Settings = {"lora.rank": 16}
+# The seed changes only the keys, and lets a private run report its times and its peak.
+PRIVATE: product.Settings = {
+    "privacy.dp_enabled": True,
+    "privacy.noise_multiplier": 1.0,
+    "privacy.insecure_seed": 1,
+    "data.shuffle": True,
+}
 
 
 def random_model(shape: str, folder: Path) -> product.Settings:

@@ -80,7 +80,7 @@ TEST_CASE("a prompt's pairs stay in one micro-batch and on one rank, unless ther
   // A prompt's three pairs take 14 rows.
   const Collator collator{{24, 24, 40, 2}};
   for (const Batch& share : collator.deal(step)) {
-    CHECK(collator.measure(share).rows == 4 * 14);
+    CHECK(collator.measure(share).rows == 56);
     for (const BatchView batch : collator.cut(share)) CHECK(batch.size() == 6);
   }
   for (Example& example : examples) example.prompt = examples[0].prompt;

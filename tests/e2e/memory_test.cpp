@@ -119,6 +119,14 @@ TEST_CASE("a long prompt's pairs share one micro-batch where there is room, unle
   CHECK(plan(settings + Strings{"training.micro_batch_tokens=1024"})["stream_tokens"] == 900 + 2 * 100);
 }
 
+TEST_CASE("a private run is planned for its data.max_length, whatever its rows") {
+  const Strings settings{"privacy.dp_enabled=true", "data.max_length=100000000", "training.memory_limit=1GB"};
+  const Json planned = plan(settings);
+  CHECK(planned["fits"] == false);
+  CHECK(planned["peak_bytes"] < 300'000'000);
+  CHECK_THAT(planned["remedies"][0].get<std::string>(), ContainsSubstring("data.max_length="));
+}
+
 TEST_CASE("a plan refuses sizes that it cannot use") {
   for (const Strings& flags :
        {Strings{"--memory", "80"}, Strings{"--memory", "much"}, Strings{"--ranks", "0"}}) {

@@ -1,6 +1,7 @@
 #include "train/memory/workload.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "data/repeats.h"
@@ -48,7 +49,8 @@ Workload::Workload(const Config& config, const Inputs& inputs, int64_t step_size
     longest_rows = answers * longest_text;
     step_rows = std::numeric_limits<int64_t>::max();
     if (config.privacy.unit_column) group_rows = longest_rows;
-    data_bytes = data.units * (kExampleBytes + longest_text * int64_t{sizeof(Token)} / 2);
+    constexpr int64_t kUsualTokens = 512;
+    data_bytes = data.units * (kExampleBytes + kUsualTokens * int64_t{sizeof(Token)});
     return;
   }
   std::vector<int64_t> rows;
