@@ -7,6 +7,7 @@ option(PREFOPT_PARQUET "Read Parquet and Arrow files; needs Apache Arrow" ON)
 option(PREFOPT_FUZZ "Instrument for libFuzzer and build the fuzzer; needs Clang" OFF)
 option(PREFOPT_TESTS "Build the tests; needs Catch2 3" OFF)
 option(PREFOPT_WERROR "Treat compiler warnings as errors" OFF)
+set(PREFOPT_COMMIT "" CACHE STRING "What --version names, where the sources are no git checkout")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -40,6 +41,18 @@ file(GLOB app_sources CONFIGURE_DEPENDS app/*.cpp)
 add_executable(prefopt ${app_sources})
 target_link_libraries(prefopt PRIVATE prefopt_lib CLI11::CLI11)
 target_precompile_headers(prefopt PRIVATE <CLI/CLI.hpp> <nlohmann/json.hpp> <fmt/format.h>)
+
+add_custom_target(commit BYPRODUCTS commit.h COMMENT "Re-checking the commit" VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DCOMMIT=${PREFOPT_COMMIT} -DOUTPUT=${PROJECT_BINARY_DIR}/commit.h
+    -P ${PROJECT_SOURCE_DIR}/cmake/Commit.cmake)
+add_dependencies(prefopt commit)
+set_source_files_properties(app/version.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}
+  COMPILE_DEFINITIONS PREFOPT_CUDA_VERSION="$<IF:$<BOOL:${PREFOPT_CUDA}>,${CMAKE_CUDA_COMPILER_VERSION},none>")
+
+# It finds its libraries in the lib/ beside its bin/, as in a conda environment, and else where they were at the build.
+# It is installed as a copy: for install(TARGETS), CMake pads that path with an empty entry, the working directory.
+set_target_properties(prefopt PROPERTIES BUILD_RPATH "$ORIGIN/../lib")
+install(PROGRAMS $<TARGET_FILE:prefopt> TYPE BIN)
 
 if(PREFOPT_TESTS OR PREFOPT_FUZZ)
   add_subdirectory(tests/fuzz)

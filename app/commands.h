@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "config/config_file.h"
+#include "config/value_types.h"
 
 namespace prefopt {
 
@@ -22,14 +23,40 @@ struct ConfigArguments {
   [[nodiscard]] Config load() const { return load_config(path, overrides); }
 };
 
-void add_train_command(CLI::App& app);
-void add_prepare_command(CLI::App& app);
+inline constexpr const char* kModelHelp =
+    "A run's folder, a checkpoint, or a model's or an adapter's folder or hub id";
+
+inline void add_base_option(CLI::App& command, std::optional<std::string>& base) {
+  command.add_option("--base", base, "An adapter's base model, if it is not where the adapter says")
+      ->type_name("MODEL");
+}
+
+/// Checks a flag's number as the config checks one, which CLI11's ranges do not for NaN.
+template <class T>
+CLI::Validator within(const ValueType<T>& type) {
+  return {[type](const std::string& text) {
+            return type.read(YAML::Node(text)) ? "" : "expected " + type.description;
+          },
+          ""};
+}
+
+/// The release, the commit, LibTorch and CUDA.
+std::string describe_version();
+
+void add_init_command(CLI::App& app);
+void add_import_command(CLI::App& app);
+void add_inspect_command(CLI::App& app);
 void add_plan_command(CLI::App& app);
+void add_prepare_command(CLI::App& app);
+void add_train_command(CLI::App& app);
+void add_eval_command(CLI::App& app);
+void add_generate_command(CLI::App& app);
+void add_report_command(CLI::App& app);
 void add_export_command(CLI::App& app);
 void add_consolidate_command(CLI::App& app);
 void add_privacy_command(CLI::App& app);
-void add_inspect_command(CLI::App& app);
 void add_options_command(CLI::App& app);
+void add_completion_command(CLI::App& app);
 void add_selftest_command(CLI::App& app);
 
 }  // namespace prefopt

@@ -1,4 +1,4 @@
-#include "train/export.h"
+#include "commands/export.h"
 
 #include <iostream>
 #include <memory>
@@ -13,18 +13,14 @@ void add_export_command(CLI::App& app) {
       "export", "Write a run, a checkpoint, a model or an adapter as a Hugging Face folder");
   command.footer("Example: prefopt export runs/my-lora merged --merge");
   const auto request = std::make_shared<ExportRequest>();
-  command
-      .add_option("SOURCE", request->source,
-                  "A run's folder, a checkpoint, or a model's or an adapter's folder or hub id")
-      ->required();
+  command.add_option("SOURCE", request->source, kModelHelp)->required();
   command.add_option("OUT", request->out, "A new folder")->required();
   command.add_flag("--merge", request->merge, "Add the adapter to its base model, which gives a plain model");
   command
       .add_option("--dtype", request->dtype,
                   "Of the weights; auto is the source's, or with --merge the base model's")
       ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
-  command.add_option("--base", request->base,
-                     "The adapter's base model, if it is not where the adapter says");
+  add_base_option(command, request->base);
   command.callback([request] { std::cout << printable(export_folder(*request)); });
 }
 

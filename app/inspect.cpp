@@ -16,7 +16,7 @@ void add_inspect_command(CLI::App& app) {
     int rows = 2;
   };
   CLI::App& command = *app.add_subcommand("inspect", "Show what the model will see; needs no weights");
-  command.footer("Example: prefopt inspect configs/tiny.yaml data.max_length=64");
+  command.footer("Example: prefopt inspect config.yaml data.max_length=64");
   const auto arguments = std::make_shared<Arguments>();
   arguments->config.declare(command);
   CLI::Option* json =

@@ -28,22 +28,33 @@ void allow_many_files() {
 
 int run(int argc, char** argv) {
   CLI::App app("Tunes language models on preferences.", "prefopt");
-  app.set_version_flag("--version", "prefopt " PREFOPT_VERSION);
+  app.set_version_flag("--version", prefopt::describe_version);
+  app.footer("Example: prefopt init && prefopt train config.yaml");
   app.require_subcommand(0, 1);
-  prefopt::add_train_command(app);
-  prefopt::add_prepare_command(app);
-  prefopt::add_plan_command(app);
+  prefopt::add_init_command(app);
+  prefopt::add_import_command(app);
   prefopt::add_inspect_command(app);
+  prefopt::add_plan_command(app);
+  prefopt::add_prepare_command(app);
+  prefopt::add_train_command(app);
+  prefopt::add_eval_command(app);
+  prefopt::add_generate_command(app);
+  prefopt::add_report_command(app);
   prefopt::add_export_command(app);
   prefopt::add_consolidate_command(app);
   prefopt::add_privacy_command(app);
   prefopt::add_options_command(app);
+  prefopt::add_completion_command(app);
   prefopt::add_selftest_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    return fail({kWrongInput, fmt::format("{}; see `prefopt --help`", error.what())});
+    const auto named = app.get_subcommands();
+    return fail({kWrongInput, fmt::format("{}; see `prefopt {}--help`", error.what(),
+                                          named.empty() ? "" : named[0]->get_name() + " ")});
+  } catch (const prefopt::OutputClosed& closed) {
+    errno = closed.cause;
   }
   if (app.get_subcommands().empty()) {
     std::cerr << app.help();

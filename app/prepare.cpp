@@ -10,7 +10,7 @@ namespace prefopt {
 void add_prepare_command(CLI::App& app) {
   CLI::App& command = *app.add_subcommand(
       "prepare", "Download and tokenise all that a run needs, so that it can train offline");
-  command.footer("Example: prefopt prepare configs/quickstart.yaml");
+  command.footer("Example: prefopt prepare config.yaml");
   const auto arguments = std::make_shared<ConfigArguments>();
   arguments->declare(command);
   command.callback([arguments] {

@@ -2,7 +2,7 @@
 #include <memory>
 
 #include "commands.h"
-#include "train/privacy_query.h"
+#include "commands/privacy_query.h"
 
 namespace prefopt {
 

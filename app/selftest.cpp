@@ -5,6 +5,7 @@
 
 #include "base/stop.h"
 #include "commands.h"
+#include "config/limits.h"
 
 namespace prefopt {
 
@@ -22,7 +23,7 @@ void add_selftest_command(CLI::App& app) {
   command
       .add_option("--processes", arguments->config.distributed.processes,
                   "Ranks to start, unless a launcher has; the default is one for each GPU, or two on the CPU")
-      ->check(CLI::Range(1, 256));
+      ->check(CLI::Range(1, kMostLocalRanks));
   command.add_flag("--bandwidth", arguments->bandwidth,
                    "Also time each memory-bound kernel beside a copy, and an all-reduce");
   command.callback([arguments] {

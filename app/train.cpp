@@ -13,7 +13,7 @@ namespace prefopt {
 
 void add_train_command(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("train", "Tune a model");
-  command.footer("Example: prefopt train configs/tiny.yaml objective.algo=orpo");
+  command.footer("Example: prefopt train config.yaml objective.algo=orpo");
   const auto arguments = std::make_shared<ConfigArguments>();
   arguments->declare(command);
   const CLI::Option* profile = command.add_flag("--profile", "At the end, print the time by phase and by op");

@@ -30,6 +30,7 @@ find_package(hwy 1.1 REQUIRED)
 find_package(ZLIB REQUIRED)
 if(PREFOPT_CURL)
   find_package(CURL 7.85 REQUIRED)
+  prefopt_find_library(curl curl/curl.h curl)  # Its own target takes pkg-config's flags, which split a path at a space.
 endif()
 if(PREFOPT_PARQUET)
   find_package(Parquet REQUIRED)

@@ -20,12 +20,18 @@ file(GLOB_RECURSE tokenising_sources CONFIGURE_DEPENDS base/* text/* data/*)
 add_custom_command(OUTPUT tokenising_version.h DEPENDS ${tokenising_sources} VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${tokenising_sources}" -DOUTPUT=tokenising_version.h
     -P ${PROJECT_SOURCE_DIR}/cmake/TokenisingVersion.cmake)
-add_library(prefopt_core STATIC ${core_sources} tokenising_version.h)
+file(GLOB embedded RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
+  report/page.css ../app/completion/* ../configs/quickstart.yaml ../configs/data/*)
+list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE embedded_paths)
+add_custom_command(OUTPUT embedded.cpp DEPENDS ${embedded_paths} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${embedded}" -DOUTPUT=embedded.cpp
+    -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+add_library(prefopt_core STATIC ${core_sources} embedded.cpp tokenising_version.h)
 target_include_directories(prefopt_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(prefopt_core PUBLIC PREFOPT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(prefopt_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp Threads::Threads
-  PRIVATE $<$<BOOL:${PREFOPT_CURL}>:CURL::libcurl> $<$<BOOL:${PREFOPT_PARQUET}>:Parquet::parquet_shared>
+  PRIVATE $<$<BOOL:${PREFOPT_CURL}>:prefopt::curl> $<$<BOOL:${PREFOPT_PARQUET}>:Parquet::parquet_shared>
     ZLIB::ZLIB prefopt::xxhash prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
 target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h> <fmt/ranges.h>)
 
@@ -38,7 +44,7 @@ target_link_libraries(prefopt_kernels PUBLIC hwy::hwy)
 target_compile_definitions(prefopt_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-prefopt_sources(tensor_sources device params ops weights model objective optim dist privacy infer train)
+prefopt_sources(tensor_sources device params ops weights model objective optim dist privacy infer train commands)
 list(REMOVE_ITEM tensor_sources ${kernel_sources})
 list(FILTER tensor_sources EXCLUDE REGEX "/(gpu|nccl)_(cuda|absent)\\.cpp$")
 set(gpu $<IF:$<BOOL:${PREFOPT_CUDA}>,cuda,absent>)
@@ -48,6 +54,9 @@ foreach(header algorithm common/error context rendezvous/store transport/device)
 endforeach()
 target_include_directories(prefopt_lib PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand-ins)
 target_link_libraries(prefopt_lib PUBLIC prefopt_core prefopt_kernels prefopt_cuda torch OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+if(NOT OpenMP_CXX_LIBRARIES)  # CMake finds none where the compiler's path has a space.
+  target_link_options(prefopt_lib PUBLIC ${OpenMP_CXX_FLAGS})
+endif()
 if(PREFOPT_CUDA)
   target_link_libraries(prefopt_lib PUBLIC ${TORCH_LIBRARIES})
   # LibTorch links NCCL itself, and its header for it includes NCCL's. A pip torch has that beside it.

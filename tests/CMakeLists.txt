@@ -20,11 +20,11 @@ target_link_libraries(prefopt_test_support PUBLIC prefopt_core Catch2::Catch2 ZL
 target_compile_options(prefopt_test_support PRIVATE -O0)
 target_compile_definitions(prefopt_test_support PRIVATE PREFOPT_BINARY="$<TARGET_FILE:prefopt>")
 
-prefopt_add_tests(core_tests prefopt_core base config hub text data formats e2e)
+prefopt_add_tests(core_tests prefopt_core base config hub text data formats report e2e)
 target_link_libraries(core_tests PRIVATE prefopt_fuzz_targets)
 target_compile_definitions(core_tests PRIVATE PREFOPT_PARQUET=$<BOOL:${PREFOPT_PARQUET}>)
 add_dependencies(core_tests prefopt)
-prefopt_add_tests(tensor_tests prefopt_lib device ops weights model objective optim dist privacy train)
+prefopt_add_tests(tensor_tests prefopt_lib device ops weights model objective optim dist privacy infer train)
 add_dependencies(tensor_tests prefopt)
 target_precompile_headers(tensor_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/libtorch.h)
 
@@ -33,7 +33,7 @@ if(NOT PREFOPT_CUDA)
   add_subdirectory(cuda)
 endif()
 
-foreach(name setup full_disk launchers slurm)
+foreach(name setup full_disk launchers slurm tutorial completion install)
   add_test(NAME ${name}_tests COMMAND bash tests/scripts/${name}_test.sh WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name}_tests PROPERTIES
     ENVIRONMENT PREFOPT_BINARY=$<TARGET_FILE:prefopt> SKIP_RETURN_CODE 77 TIMEOUT 600)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <stdexcept>
 #include <utility>
 
@@ -21,6 +22,11 @@ class RunError : public std::runtime_error {
   template <class... Args>
   explicit RunError(fmt::format_string<Args...> format, Args&&... args)
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+/// Standard output takes no more, as when `head` has seen enough, so the command ends early.
+struct OutputClosed : std::exception {
+  int cause = errno;
 };
 
 /// Runs `work`, and puts `place` in front of the message of an InputError that it throws.

@@ -155,15 +155,20 @@ void write_folder_atomically(const fs::path& partial, const fs::path& folder,
   }
 }
 
+std::string why_unwritable(const fs::path& folder) {
+  fs::path nearest = fs::absolute(folder);
+  while (!fs::exists(nearest)) nearest = nearest.parent_path();
+  if (!fs::is_directory(nearest)) return nearest.string() + " is a file";
+  return ::access(nearest.c_str(), W_OK | X_OK) != 0 ? reason() : "";
+}
+
 fs::path claim_new_folder(const std::string& name) {
   try {
     fs::path path = fs::weakly_canonical(fs::absolute(expand_home(name)));
     if (!path.has_filename()) path = path.parent_path();
     if (fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path)))
       throw InputError("{} already exists, and is never replaced; name a new folder", name);
-    fs::path nearest = path.parent_path();
-    while (!fs::exists(nearest)) nearest = nearest.parent_path();
-    if (!fs::is_directory(nearest) || ::access(nearest.c_str(), W_OK | X_OK) != 0)
+    if (!why_unwritable(path.parent_path()).empty())
       throw InputError("cannot write to {}; name another folder", name);
     return path;
   } catch (const fs::filesystem_error& error) {

@@ -46,6 +46,12 @@ class File {
   int64_t unflushed_ = 0;
 };
 
+/// Values as they lie in memory, to write or to hash.
+template <class Values>
+std::string_view bytes_in(const Values& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(*values.data())};
+}
+
 /// Writes, then syncs. For files inside a folder that is itself renamed into place.
 void write_file(const fs::path& path, std::string_view bytes);
 /// Renames a finished file or folder into place, durably.
@@ -59,6 +65,9 @@ void write_folder_atomically(const fs::path& partial, const fs::path& folder,
 /// The whole path of a folder that does not exist yet or is empty, so that a rename may make it. Refuses any
 /// other.
 fs::path claim_new_folder(const std::string& name);
+/// Why that folder could not be made or written to; empty if it could.
+std::string why_unwritable(const fs::path& folder);
+
 /// Beside `path`, and this process's own.
 fs::path partial_path(const fs::path& path);
 

@@ -1,7 +1,6 @@
 #include "base/progress.h"
 
 #include <fmt/format.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +9,7 @@
 #include <cstdio>
 
 #include "base/arithmetic.h"
-#include "base/machine.h"
+#include "base/terminal.h"
 #include "base/unicode.h"
 
 namespace prefopt {
@@ -18,12 +17,7 @@ namespace {
 
 constexpr std::string_view kClearLine = "\r\x1b[K";
 
-bool on_terminal() { return ::isatty(STDERR_FILENO) == 1 && environment("TERM") != "dumb"; }
-
-int64_t terminal_columns() {
-  winsize size{};
-  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
+bool on_terminal() { return is_terminal(STDERR_FILENO); }
 
 std::atomic<bool> silenced = false;
 
@@ -36,8 +30,8 @@ void show(std::string_view text) {
   if (!silenced) show_always(text);
 }
 
-std::string line_of(std::string_view message) {
-  return fmt::format("{}{}\n", on_terminal() ? kClearLine : "", printable(message));
+std::string line_of(std::string_view label, std::string_view message) {
+  return fmt::format("{}{}{}\n", on_terminal() ? kClearLine : "", label, printable(message));
 }
 
 }  // namespace
@@ -45,11 +39,15 @@ std::string line_of(std::string_view message) {
 void silence_notices() { silenced = true; }
 bool notices_are_silenced() { return silenced; }
 
-void show_error(std::string_view message) { show_always(line_of(fmt::format("error: {}", message))); }
+void show_error(std::string_view message) {
+  show_always(line_of(coloured("error: ", Colour::red, STDERR_FILENO), message));
+}
 
-void notice(std::string_view message) { show(line_of(message)); }
+void notice(std::string_view message) { show(line_of("", message)); }
 
-void warn(std::string_view message) { notice(fmt::format("warning: {}", message)); }
+void warn(std::string_view message) {
+  show(line_of(coloured("warning: ", Colour::yellow, STDERR_FILENO), message));
+}
 
 std::string format_bytes(int64_t bytes) {
   if (bytes >= 1'000'000'000) return fmt::format("{:.1f} GB", ratio(bytes, 1'000'000'000));
@@ -93,7 +91,7 @@ void Progress::report(int64_t done, std::string_view detail, bool log) {
     return;
   }
   // A line that wraps cannot be redrawn, so the bar takes only the room that the text leaves.
-  const int64_t columns = terminal_columns() - 1;
+  const int64_t columns = terminal_columns(STDERR_FILENO, 80) - 1;
   const int64_t width = std::min<int64_t>(columns - std::ssize(label_) - std::ssize(text) - 4, 30);
   if (width >= 5) {
     text = fmt::format("[{:<{}}] {}", std::string(width * std::min(done, total_) / total_, '='), width, text);

@@ -14,6 +14,7 @@ class Random {
   static constexpr uint64_t kAdapter = uint64_t{1} << 60;
   static constexpr uint64_t kDropout = uint64_t{2} << 60;
   static constexpr uint64_t kSample = uint64_t{3} << 60;
+  static constexpr uint64_t kDecoding = uint64_t{4} << 60;
 
   /// Each `purpose` gives a sequence of its own from one seed.
   Random(uint64_t seed, uint64_t purpose) : state_(seed) {
@@ -30,6 +31,8 @@ class Random {
 
   /// In [0, bound). The modulo's bias is below 2^-32 for any size met here.
   uint64_t below(uint64_t bound) { return next() % bound; }
+  /// In [0, 1).
+  double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
   template <class T>
   void shuffle(std::span<T> items) {

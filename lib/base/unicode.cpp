@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 
 #include <array>
+#include <bit>
 
 namespace prefopt {
 namespace {
@@ -74,6 +75,22 @@ std::string_view trim_start(std::string_view text) {
 std::string_view trim_end(std::string_view text) {
   while (!text.empty() && is_space(last_character(text).code)) text.remove_suffix(last_character(text).bytes);
   return text;
+}
+
+std::string to_utf8(std::string_view text) {
+  std::string valid;
+  for (const std::string_view character : split_characters(text))
+    append_utf8(valid, first_character(character).code);
+  return valid;
+}
+
+size_t unfinished_bytes(std::string_view text) {
+  for (size_t count = 1; count <= std::min<size_t>(text.size(), 3); ++count) {
+    const auto ones =
+        static_cast<size_t>(std::countl_one(static_cast<unsigned char>(text[text.size() - count])));
+    if (ones != 1) return ones > count ? count : 0;
+  }
+  return 0;
 }
 
 std::string to_lower(std::string_view text) { return map_case(text, utf8proc_tolower); }

@@ -19,6 +19,10 @@ Character last_character(std::string_view text);
 std::vector<std::string_view> split_characters(std::string_view text);
 void append_utf8(std::string& text, char32_t code);
 bool is_utf8(std::string_view text);
+/// With U+FFFD for each byte that is not UTF-8.
+std::string to_utf8(std::string_view text);
+/// Those at the end that start a character and do not complete it.
+size_t unfinished_bytes(std::string_view text);
 
 /// Unicode's White_Space property.
 bool is_space(char32_t code);

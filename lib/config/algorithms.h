@@ -4,6 +4,8 @@
 #include <array>
 #include <string_view>
 
+#include "config/config.h"
+
 namespace prefopt {
 
 /// What the settings of an `objective.algo` depend on. Its loss is in objective/losses.h.
@@ -32,6 +34,11 @@ inline constexpr std::array<Algorithm, 11> kAlgorithms{{
 
 inline const Algorithm& find_algorithm(std::string_view name) {
   return kAlgorithms.at(std::ranges::find(kAlgorithms, name, &Algorithm::name) - kAlgorithms.begin());
+}
+
+/// `objective.beta`, with `auto` decided.
+inline double beta_of(const ObjectiveConfig& objective) {
+  return objective.beta.value_or(find_algorithm(objective.algo).default_beta);
 }
 
 }  // namespace prefopt

@@ -135,6 +135,8 @@ struct OutputConfig {
   std::optional<int64_t> save_steps;
   int64_t keep_checkpoints{};
   std::string dtype;
+  std::vector<std::string> sample_prompts;
+  int64_t sample_max_tokens{};
 };
 
 struct Config {

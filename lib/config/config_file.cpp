@@ -12,11 +12,11 @@
 #include "config/consistency.h"
 #include "config/options.h"
 #include "config/value_types.h"
+#include "config/yaml_file.h"
 
 namespace prefopt {
 namespace {
 
-constexpr size_t kMaxConfigBytes = size_t{1} << 20;
 constexpr std::string_view kResolvedHeading = "# Every option of this run, as prefopt resolved it.";
 
 std::string describe(const YAML::Node& node) {
@@ -34,34 +34,6 @@ void set_option(Config& config, const Option& option, const YAML::Node& value) {
 bool is_section(const std::string& name) {
   return std::ranges::any_of(options(),
                              [&](const Option& option) { return option.key.starts_with(name + "."); });
-}
-
-YAML::Node parse_document(const fs::path& path) {
-  const std::string content = read_text(path, kMaxConfigBytes);
-  for (const char* misplaced :
-       {":\u00A0", "\n\u00A0"}) {  // Text copied from a web page has them, and they do not show.
-    const size_t at = content.find(misplaced);
-    if (at == std::string::npos) continue;
-    throw InputError("{}:{}: a no-break space stands where YAML needs a plain one; type the space again",
-                     path.string(),
-                     1 + std::ranges::count(std::string_view(content).substr(0, at + 1), '\n'));
-  }
-  try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(content);
-    std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
-    if (documents.size() > 1) {
-      throw InputError("{}:{}: a second YAML document starts here; a config is one document", path.string(),
-                       documents[1].Mark().line + 1);
-    }
-    if (!documents.empty() && !documents[0].IsMap()) {
-      throw InputError("{}: expected a YAML map with sections such as `model:` and `data:`", path.string());
-    }
-    return documents.empty() ? YAML::Node() : documents[0];
-  } catch (const YAML::Exception& error) {
-    const bool tabs = content.find("\n\t") != std::string::npos;
-    throw InputError("{}:{}: not valid YAML ({}){}", path.string(), error.mark.line + 1, error.msg,
-                     tabs ? "; indent with spaces, not tabs" : "");
-  }
 }
 
 void apply_file(Config& config, const fs::path& path) {
@@ -83,7 +55,7 @@ void apply_file(Config& config, const fs::path& path) {
       }
     });
   };
-  const YAML::Node document = parse_document(path);
+  const YAML::Node document = parse_yaml_map(read_text(path, kMaxConfigBytes), path);
   for (const auto& section : document) {
     const std::string& name = section.first.Scalar();
     if (section.second.IsMap() && name.find('.') == std::string::npos) {
@@ -105,7 +77,8 @@ YAML::Node parse_override(const Option& option, const std::string& value) {
   try {
     return YAML::Load(value);
   } catch (const YAML::Exception& error) {
-    throw InputError("the value of {} is not valid YAML ({})", option.key, error.msg);
+    throw InputError("the value of {} is not valid YAML ({}){}", option.key, error.msg,
+                     advice_on_yaml(value));
   }
 }
 
@@ -140,18 +113,24 @@ Config load_config(const fs::path& path, std::span<const std::string> overrides)
   return config;
 }
 
-std::string resolved_yaml(const Config& config) {
-  std::string yaml = fmt::format("{}\nformat_version: {}\n", kResolvedHeading, kConfigFormat);
-  std::string section;
+std::string to_yaml(const std::function<std::string(const Option&)>& line_of) {
+  std::string yaml;
+  std::string_view section;
   for (const Option& option : options()) {
-    const size_t dot = option.key.find('.');
-    if (section != option.key.substr(0, dot)) {
-      section = option.key.substr(0, dot);
+    const std::string line = line_of(option);
+    if (line.empty()) continue;
+    if (section != section_of(option.key)) {
+      section = section_of(option.key);
       yaml += fmt::format("\n{}:\n", section);
     }
-    yaml += fmt::format("  {}: {}\n", option.key.substr(dot + 1), option.write(config));
+    yaml += fmt::format("  {}: {}\n", name_of(option.key), line);
   }
   return yaml;
+}
+
+std::string resolved_yaml(const Config& config) {
+  return fmt::format("{}\nformat_version: {}\n{}", kResolvedHeading, kConfigFormat,
+                     to_yaml([&](const Option& option) { return option.write(config); }));
 }
 
 bool is_resolved_config(const fs::path& path) {

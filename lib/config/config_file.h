@@ -18,6 +18,10 @@ Config default_config();
 /// Reads a YAML file, applies `KEY=VALUE` overrides in order, and checks the whole.
 Config load_config(const fs::path& path, std::span<const std::string> overrides = {});
 
+struct Option;
+/// Options in their sections. `line_of` gives what follows a key, or nothing to leave it out.
+std::string to_yaml(const std::function<std::string(const Option&)>& line_of);
+
 /// Every option as YAML, with `auto` and `null` left as they are, so that it runs again anywhere.
 std::string resolved_yaml(const Config& config);
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "config/algorithms.h"
 #include "config/batch_size.h"
+#include "config/limits.h"
 #include "config/options.h"
 
 namespace prefopt {
@@ -88,11 +89,11 @@ void check_privacy(const Config& config) {
   if (!privacy.is_enabled()) return;
   if (privacy.epsilon && privacy.noise_multiplier)
     throw InputError("privacy.epsilon and privacy.noise_multiplier each decide the other; remove one");
-  if (privacy.noise_multiplier.value_or(1) < 0.01 && !privacy.insecure_seed)
+  if (privacy.noise_multiplier.value_or(1) < kLeastNoise && !privacy.insecure_seed)
     throw InputError(
-        "privacy.noise_multiplier below 0.01 gives no privacy; raise it, or for a test set "
-        "privacy.insecure_seed");
-
+        "privacy.noise_multiplier below {} gives no privacy; raise it, or for a test set "
+        "privacy.insecure_seed",
+        kLeastNoise);
   const auto refuse_if = [](bool refused, std::string_view what, std::string_view why) {
     if (refused) throw InputError("{} cannot be used with privacy.dp_enabled, since {}", what, why);
   };

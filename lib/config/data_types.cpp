@@ -116,13 +116,26 @@ std::string write_sources(const std::vector<Source>& all) {
 }  // namespace
 
 ValueType<Columns> columns() {
+  Json list = text_list().schema;
+  list.update(Json{{"minItems", 2}, {"maxItems", 3}});
+  Json map{{"type", "object"}, {"additionalProperties", false}};
+  for (const auto& role : kColumnRoles) map["properties"][std::string(role.first)] = text("").schema;
   return {
       "[prompt, chosen, rejected], [chosen, rejected], a map of prompt, chosen, rejected and system, or null",
-      read_columns, write_columns};
+      any_of({list, map, {{"type", "null"}}}), read_columns, write_columns};
 }
 
 ValueType<std::vector<Source>> sources() {
-  return {"a source or a list of sources", read_sources, write_sources, true};
+  const Json null{{"type", "null"}};
+  Json map{{"type", "object"}, {"additionalProperties", false}, {"required", Json::array({"path"})}};
+  map["properties"]["path"] = text("").schema;
+  const Source blank;
+  for_each_entry(blank, [&](const char* name, const auto& /*field*/, const auto& type) {
+    map["properties"][name] = any_of({type.schema, null});
+  });
+  const Json one = any_of({text("").schema, map});
+  return {"a source or a list of sources", any_of({one, {{"type", "array"}, {"items", one}}, null}),
+          read_sources, write_sources, true};
 }
 
 }  // namespace prefopt

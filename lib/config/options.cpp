@@ -8,6 +8,7 @@
 #include "base/unicode.h"
 #include "config/algorithms.h"
 #include "config/data_types.h"
+#include "config/foreign/dialect.h"
 #include "config/value_types.h"
 
 namespace prefopt {
@@ -37,8 +38,8 @@ struct Section {
     const auto write = [section = values, field, type](const Config& config) {
       return type.write(config.*section.*field);
     };
-    all.push_back(
-        {name + "." + key, default_value, type.description, help, effect, type.is_text, read, write});
+    all.push_back({name + "." + key, default_value, type.description, type.schema, help, effect, type.is_text,
+                   read, write});
   }
 };
 
@@ -62,7 +63,7 @@ void declare_model(const Section<ModelConfig>& option) {
 
 void declare_lora(const Section<LoraConfig>& option) {
   using L = LoraConfig;
-  option("rank", &L::rank, "0", integer(0, 4096), "0 trains every weight.");
+  option("rank", &L::rank, "0", integer(0, kMostLoraRank), "0 trains every weight.");
   option("alpha", &L::alpha, "null", unset_or("null", number({.high = 1e6, .open_low = true})),
          "The update is scaled by `alpha / rank`. Default: the rank.");
   option("targets", &L::targets, "all-linear", names_or("all-linear"),
@@ -101,7 +102,7 @@ void declare_objective(const Section<ObjectiveConfig>& option) {
   using O = ObjectiveConfig;
   std::vector<std::string> names;
   for (const Algorithm& algorithm : kAlgorithms) names.emplace_back(algorithm.name);
-  option("algo", &O::algo, "dpo", one_of(names), "The loss; see [Training](training.md#objectives).");
+  option("algo", &O::algo, "dpo", one_of(names), "The loss; see [Objectives](objectives.md).");
   option("beta", &O::beta, "auto", unset_or("auto", number(kPositive)),
          "The scale of the rewards. Auto is 5 for `dpo_norm`, 2 for `simpo`, else 0.1.");
   option("label_smoothing", &O::label_smoothing, "0.0", number({.high = 0.5, .open_high = true}),
@@ -190,7 +191,7 @@ void declare_training(const Section<TrainingConfig>& option) {
 /// A switch that knows whether it was stated, and is written as plain true or false.
 ValueType<std::optional<bool>> stated_boolean() {
   const ValueType<bool> plain = boolean();
-  return {plain.description,
+  return {plain.description, plain.schema,
           [=](const YAML::Node& node) {
             const std::optional<bool> value = plain.read(node);
             return value ? std::make_optional(value) : std::nullopt;
@@ -204,7 +205,7 @@ void declare_privacy(const Section<PrivacyConfig>& option) {
          "Train with differential privacy; see [Privacy](privacy.md).");
   option("epsilon", &P::epsilon, "auto", unset_or("auto", number(kEpsilonRange)),
          "The target, for which the noise is found. Auto is 8, or none beside `noise_multiplier`.");
-  option("noise_multiplier", &P::noise_multiplier, "null", unset_or("null", number({.high = 1e6})),
+  option("noise_multiplier", &P::noise_multiplier, "null", unset_or("null", number({.high = kMostNoise})),
          "The noise's deviation over the clipping norm, in place of a target.");
   option("delta", &P::delta, "auto", unset_or("auto", number(kDeltaRange)),
          "Must be below 1/n for n units. Auto is the lesser of 1e-5 and n^-1.2.");
@@ -220,7 +221,7 @@ void declare_privacy(const Section<PrivacyConfig>& option) {
 
 void declare_distributed(const Section<DistributedConfig>& option) {
   using D = DistributedConfig;
-  option("processes", &D::processes, "auto", unset_or("auto", integer(1, 256)),
+  option("processes", &D::processes, "auto", unset_or("auto", integer(1, kMostLocalRanks)),
          "Ranks to start on this machine. Auto is one for each visible GPU, else 1. Ignored under srun, "
          "torchrun or mpirun.",
          kIncidental);
@@ -246,10 +247,11 @@ void declare_output(const Section<OutputConfig>& option) {
   option("keep_checkpoints", &O::keep_checkpoints, "2", integer(1), "Older ones are removed.", kIncidental);
   option("dtype", &O::dtype, "auto", one_of({"auto", "fp32", "bf16", "fp16"}),
          "Of the saved weights. Auto is the source's for a model, and `fp32` for an adapter.");
+  option("sample_prompts", &O::sample_prompts, "[]", texts(),
+         "Answered greedily before and after training, in the form of the training rows.", kIncidental);
+  option("sample_max_tokens", &O::sample_max_tokens, "128", integer(1), "The longest such answer.",
+         kIncidental);
 }
-
-std::string_view section_of(std::string_view key) { return key.substr(0, key.find('.')); }
-std::string_view name_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
 }  // namespace
 
@@ -272,6 +274,11 @@ const std::vector<Option>& options() {
 const Option& find_option(const std::string& key) {
   const auto found = std::ranges::find(options(), key, &Option::key);
   if (found != options().end()) return *found;
+  const bool is_our_name = std::ranges::any_of(
+      options(), [&](const Option& option) { return name_of(option.key) == name_of(key); });
+  if (const auto advice = is_our_name ? std::nullopt : foreign::explain_key(key))
+    throw InputError("unknown key \"{}\"; {} (`prefopt import` translates a whole file)", excerpt(key),
+                     *advice);
   // The right name in the wrong section, or in none, is as near as one wrong letter.
   const std::string typed = to_lower(excerpt(key));
   const auto nearest = std::ranges::min_element(options(), {}, [&](const Option& option) {
@@ -281,22 +288,6 @@ const Option& find_option(const std::string& key) {
   });
   throw InputError("unknown key \"{}\"; the nearest known one is {} (`prefopt options` lists them all)",
                    excerpt(key), nearest->key);
-}
-
-std::string options_markdown() {
-  std::string page;
-  std::string_view section;
-  for (const Option& option : options()) {
-    if (section != section_of(option.key)) {
-      section = section_of(option.key);
-      page += fmt::format("{}### {}\n\n| key | default | values | meaning |\n|---|---|---|---|\n",
-                          page.empty() ? "" : "\n", section);
-    }
-    page += fmt::format("| `{}` | {} | {} | {} |\n", option.key,
-                        option.default_value.empty() ? "" : "`" + option.default_value + "`",
-                        replace_all(option.values, fmt::format(" to {}", kLargestCount), ""), option.help);
-  }
-  return page;
 }
 
 }  // namespace prefopt

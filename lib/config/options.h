@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "config/config.h"
 
 namespace prefopt {
@@ -19,6 +20,7 @@ struct Option {
   std::string key;
   std::string default_value;  ///< YAML, spelled as `write` spells it; empty if there is none
   std::string values;         ///< the type and range, in words
+  Json schema;                ///< the same for editors
   std::string help;
   Effect effect;
   bool is_text;
@@ -29,10 +31,11 @@ struct Option {
 /// Every option, in the order of the reference page.
 const std::vector<Option>& options();
 
-/// Throws an InputError that names the nearest known key.
+/// Throws an InputError that names the nearest known key, or ours for another trainer's.
 const Option& find_option(const std::string& key);
 
-/// The reference, as Markdown tables.
-std::string options_markdown();
+/// "training" and "seed" of "training.seed".
+inline std::string_view section_of(std::string_view key) { return key.substr(0, key.find('.')); }
+inline std::string_view name_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
 }  // namespace prefopt

@@ -64,6 +64,8 @@ std::string write_text_list(std::vector<std::string> items) {
 
 }  // namespace
 
+Json any_of(const std::vector<Json>& schemas) { return {{"anyOf", schemas}}; }
+
 bool is_unset(const YAML::Node& node, const std::string& word) {
   // Python prints null as None, and configs are often generated there. Quoted, it stays text.
   const bool none = node.IsScalar() && node.Tag() != "!" && node.Scalar() == "None";
@@ -72,6 +74,7 @@ bool is_unset(const YAML::Node& node, const std::string& word) {
 
 ValueType<bool> boolean() {
   return {"true or false",
+          {{"type", "boolean"}},
           [](const YAML::Node& node) -> std::optional<bool> {
             const std::string word = lower_scalar(node);
             if (word == "true" || word == "yes" || word == "on") return true;
@@ -83,6 +86,7 @@ ValueType<bool> boolean() {
 
 ValueType<int64_t> integer(int64_t low, int64_t high) {
   return {fmt::format("a whole number from {} to {}", low, high),
+          {{"type", "integer"}, {"minimum", low}, {"maximum", high}},
           [=](const YAML::Node& node) -> std::optional<int64_t> {
             auto value = read_numeral<int64_t>(node);
             if (const auto real = read_numeral<double>(node); !value && real) {  // 1e3, 8.0
@@ -97,7 +101,9 @@ ValueType<double> number(Range range) {
   std::string description = fmt::format("a number {} {}", range.open_low ? ">" : ">=", range.low);
   if (std::isfinite(range.high))
     description += fmt::format(" and {} {}", range.open_high ? "<" : "<=", range.high);
-  return {description,
+  Json schema{{"type", "number"}, {range.open_low ? "exclusiveMinimum" : "minimum", range.low}};
+  if (std::isfinite(range.high)) schema[range.open_high ? "exclusiveMaximum" : "maximum"] = range.high;
+  return {description, schema,
           [=](const YAML::Node& node) -> std::optional<double> {
             const auto value = read_numeral<double>(node);
             if (!value || *value < range.low || *value > range.high) return std::nullopt;
@@ -110,7 +116,7 @@ ValueType<double> number(Range range) {
 }
 
 ValueType<double> share() {
-  return {"true, false, a fraction from 0 to 1",
+  return {"true, false, a fraction from 0 to 1", any_of({boolean().schema, number({.high = 1}).schema}),
           [](const YAML::Node& node) -> std::optional<double> {
             if (const auto all = boolean().read(node)) return *all ? 1.0 : 0.0;
             return number({.high = 1}).read(node);
@@ -123,6 +129,8 @@ ValueType<double> share() {
 ValueType<int64_t> byte_count() {
   constexpr int64_t kMega = 1'000'000;
   return {"a size of at least 1MB, such as 6GB or 500MB",
+          any_of({{{"type", "string"}, {"pattern", "^[0-9._]+ ?([kKmMgGtT][iI]?)?[bB]?$"}},
+                  {{"type", "number"}, {"minimum", kMega}}}),
           [](const YAML::Node& node) -> std::optional<int64_t> {
             std::string digits = lower_scalar(node);
             const auto strip = [&](char ending) {
@@ -149,11 +157,12 @@ ValueType<int64_t> byte_count() {
 }
 
 ValueType<std::string> text(std::string description) {
-  return {std::move(description), read_text_value, write_text, true};
+  return {std::move(description), {{"type", "string"}, {"minLength", 1}}, read_text_value, write_text, true};
 }
 
 ValueType<std::string> one_of(const std::vector<std::string>& choices) {
   return {fmt::format("one of {}", fmt::join(choices, ", ")),
+          {{"enum", choices}},
           [=](const YAML::Node& node) -> std::optional<std::string> {
             const auto found =
                 std::ranges::find(choices, is_unset(node, "auto") ? "auto" : lower_scalar(node));
@@ -162,14 +171,26 @@ ValueType<std::string> one_of(const std::vector<std::string>& choices) {
           [](const std::string& value) { return value; }};
 }
 
-ValueType<std::vector<std::string>> text_list() { return {"a list", read_text_list, write_text_list}; }
+ValueType<std::vector<std::string>> text_list() {
+  return {"a list", {{"type", "array"}, {"items", text("").schema}}, read_text_list, write_text_list};
+}
+
+ValueType<std::vector<std::string>> texts() {
+  using Texts = std::vector<std::string>;
+  return {"a text or a list of them", any_of({text("").schema, text_list().schema, {{"type", "null"}}}),
+          [](const YAML::Node& node) -> std::optional<Texts> {
+            if (is_unset(node, "null")) return Texts();
+            if (const auto one = read_text_value(node)) return Texts{*one};
+            return read_text_list(node);
+          },
+          write_text_list, true};
+}
 
 ValueType<std::vector<std::string>> names_or(const std::string& all) {
   using Names = std::vector<std::string>;
-  return {"a list of names, or " + all,
+  return {"a list of names, or " + all, any_of({text("").schema, text_list().schema}),
           [=](const YAML::Node& node) -> std::optional<Names> {
-            std::optional<Names> names = read_text_list(node);
-            if (const auto one = read_text_value(node)) names = Names{*one};
+            const std::optional<Names> names = texts().read(node);
             if (!names || names->empty()) return std::nullopt;
             return *names == Names{all} ? Names() : *names;
           },

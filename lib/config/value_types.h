@@ -8,12 +8,16 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
+#include "config/limits.h"
+
 namespace prefopt {
 
 /// How values of one kind are read from YAML, written back and described.
 template <class T>
 struct ValueType {
   std::string description;  ///< completes "expected ..."
+  Json schema;              ///< JSON Schema of the usual spellings
   std::function<std::optional<T>(const YAML::Node&)>
       read;                                    ///< nothing for a value of the wrong kind or range
   std::function<std::string(const T&)> write;  ///< one spelling for each value
@@ -28,7 +32,6 @@ struct Range {
   bool open_high = false;
 };
 
-inline constexpr int64_t kLargestCount = 1'000'000'000;
 inline constexpr Range kEpsilonRange{.low = 1e-3, .high = 1000};
 inline constexpr Range kDeltaRange{.low = 1e-30, .high = 1, .open_high = true};
 
@@ -42,8 +45,13 @@ ValueType<int64_t> byte_count();
 ValueType<std::string> text(std::string description);
 ValueType<std::string> one_of(const std::vector<std::string>& choices);
 ValueType<std::vector<std::string>> text_list();
+/// A text or a list of them; null is none.
+ValueType<std::vector<std::string>> texts();
 /// A name or a list of them. The word `all` reads as an empty list.
 ValueType<std::vector<std::string>> names_or(const std::string& all);
+
+/// A schema that any of these satisfies.
+Json any_of(const std::vector<Json>& schemas);
 
 /// Whether `node` says "not set": null, or `auto` where the option has one.
 bool is_unset(const YAML::Node& node, const std::string& word);
@@ -53,6 +61,8 @@ template <class T>
 ValueType<std::optional<T>> unset_or(const std::string& word, const ValueType<T>& type) {
   using Read = std::optional<std::optional<T>>;
   return {type.description + ", or " + word,
+          any_of({type.schema,
+                  {{"enum", word == "auto" ? Json::array({word, nullptr}) : Json::array({nullptr})}}}),
           [=](const YAML::Node& node) -> Read {
             if (is_unset(node, word)) return Read(std::in_place);
             const std::optional<T> value = type.read(node);

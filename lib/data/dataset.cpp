@@ -154,10 +154,8 @@ std::vector<int64_t> find_leaks(const Dataset& data) {
 }
 
 bool has_conversations(const Reading& reading) {
-  return std::ranges::any_of(reading.counts.shapes, [](const auto& entry) {
-    return entry.first == "messages" || entry.first == "whole conversations" ||
-           entry.first.ends_with("as chat");
-  });
+  return std::ranges::any_of(reading.counts.shapes,
+                             [](const auto& entry) { return is_conversation(entry.first); });
 }
 
 }  // namespace

@@ -88,6 +88,16 @@ Encoded Encoder::encode(const Row& row) const {
   return example;
 }
 
+Tokens Encoder::encode_prompt(const Row& row) const {
+  Row unanswered = row;
+  unanswered.answers.clear();
+  Tokens prompt = row.form == Row::Form::text ? tokenizer_.encode_with_prefix(row.prompt.get<std::string>())
+                                              : encode(unanswered).prompt;
+  if (prompt.empty()) throw InputError("the prompt has no tokens; give the model something to continue");
+  for (const Token id : prompt) check_id(id);
+  return prompt;
+}
+
 void Encoder::describe_to(Digest& digest) const {
   digest.add_field(fmt::format("{} {}", vocabulary_size_, eos_.value_or(-1)));
   for (const auto& [name, content] : tokenizer_.files()) {

@@ -26,6 +26,8 @@ class Encoder {
   /// Tokenises each whole text, never its pieces, so that the model sees what it would see in use. The prompt
   /// is the longest run of tokens that the prompt and every answered text start with.
   [[nodiscard]] Encoded encode(const Row& row) const;
+  /// The prompt alone, as a model is given it to answer. Refuses one of no tokens.
+  [[nodiscard]] Tokens encode_prompt(const Row& row) const;
 
   /// Adds all that encode() depends on.
   void describe_to(Digest& digest) const;

@@ -1,97 +1,23 @@
 #include "data/row.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
-#include <array>
 #include <optional>
 
-#include "base/spelling.h"
 #include "base/unicode.h"
+#include "data/columns.h"
 #include "data/common_prompt.h"
 #include "data/messages.h"
-#include "text/normalizer.h"
 
 namespace prefopt {
 namespace {
-
-using Names = std::initializer_list<const char*>;
-
-/// Names that are too vague to be taken for the prompt, and too likely to be passed over.
-bool suggests_prompt(const std::string& name) {
-  return name == "instruction" || name == "input" || name == "query" || name == "context" ||
-         (name.size() < 9 && edit_distance(name, "prompt") == 1);
-}
 
 bool is_blank(const Json& value) {
   return value.is_null() || (value.is_string() && value.get_ref<const std::string&>().empty());
 }
 
-struct Cell {
-  std::string column;
-  const Json* value;
-
-  /// Text as a string, and anything else as messages.
-  [[nodiscard]] Json content(bool text_cells) const {
-    return at_place(fmt::format("column \"{}\"", excerpt(column)), [&]() -> Json {
-      if (value->contains("0") ||
-          (value->is_array() && value->size() > 1 && std::ranges::all_of(*value, &Json::is_string))) {
-        throw InputError(
-            "found many texts; write one object for each row, as pandas does with orient=\"records\"");
-      }
-      if (value->is_structured()) return parse_messages(*value);
-      if (value->is_number()) return number_as_text(*value);
-      if (!value->is_string())
-        throw InputError("found {}; expected a string in quotes or a list of messages", dump_json(*value));
-      const auto messages = messages_in_text(value->get_ref<const std::string&>(), text_cells);
-      return messages ? *messages : *value;
-    });
-  }
-};
-
-/// The column of that name, or else the one that differs only in case and surrounding spaces.
-std::optional<Cell> find_cell(const Json& object, const std::string& name) {
-  if (const auto exact = object.find(name); exact != object.end()) return Cell{name, &*exact};
-  const std::string wanted = to_lower(trim(name));
-  std::optional<Cell> found;
-  for (const auto& [column, value] : object.items()) {
-    if (to_lower(trim(column)) != wanted) continue;
-    if (found)
-      throw InputError("both \"{}\" and \"{}\" could be the column \"{}\"; name one in data.columns",
-                       found->column, column, name);
-    found = Cell{column, &value};
-  }
-  return found;
-}
-
-[[noreturn]] void no_column(const Json& object, const std::string& name) {
-  for (const auto& [key, value] : object.items()) {
-    if (value.is_array() && !value.empty() && value[0].contains(name))
-      throw InputError("the rows are inside \"{}\"; make that list the whole file", excerpt(key));
-  }
-  throw InputError("no column \"{}\" (found: {}); name yours in data.columns", name, column_names(object));
-}
-
-/// The column that the user named, which must exist, or else the first of the usual ones that does.
-std::optional<Cell> find_role(const Json& object, const std::string& named, Names usual) {
-  if (!named.empty()) {
-    if (auto cell = find_cell(object, named)) return cell;
-    no_column(object, named);
-  }
-  for (const char* name : usual) {
-    if (auto cell = find_cell(object, name)) return cell;
-  }
-  return std::nullopt;
-}
-
-Cell require_role(const Json& object, const std::string& named, Names usual) {
-  if (auto cell = find_role(object, named, usual)) return *cell;
-  no_column(object, *usual.begin());
-}
-
 Row parse_ids(const Json& object, bool needs_pair, bool text_cells) {
   const auto ids = [&](const char* name) {
-    Json list = *require_role(object, "", {name}).value;
+    Json list = *require_role(object, "", {&name, 1}).value;
     if (text_cells)
       list =
           at_place(fmt::format("column \"{}\"", name), [&] { return parse_json(list.get<std::string>()); });
@@ -103,9 +29,9 @@ Row parse_ids(const Json& object, bool needs_pair, bool text_cells) {
   Row row;
   row.form = Row::Form::ids;
   row.shape = "token ids";
-  row.prompt = ids("prompt_ids");
-  row.answers.push_back(ids("chosen_ids"));
-  if (needs_pair) row.answers.push_back(ids("rejected_ids"));
+  row.prompt = ids(usual::kIds[0]);
+  row.answers.push_back(ids(usual::kIds[1]));
+  if (needs_pair) row.answers.push_back(ids(usual::kIds[2]));
   return row;
 }
 
@@ -223,90 +149,34 @@ Json template_variables(const Json& object) {
       throw InputError("column \"{}\": expected a JSON {}", name, Json(type).type_name());
     return value;
   };
-  Json variables = structured("chat_template_kwargs", Json::value_t::object);
+  Json variables = structured(usual::kVariables[1], Json::value_t::object);
   if (variables.is_null()) variables = Json::object();
-  if (Json tools = structured("tools", Json::value_t::array); !tools.empty())
+  if (Json tools = structured(usual::kVariables[0], Json::value_t::array); !tools.empty())
     variables["tools"] = std::move(tools);
   return variables;
 }
 
 }  // namespace
 
-bool is_used_column(std::string_view name, const Columns& columns) {
-  constexpr std::array<std::string_view, 13> kUsual{"prompt",
-                                                    "question",
-                                                    "conversations",
-                                                    "system",
-                                                    "chosen",
-                                                    "rejected",
-                                                    "completion",
-                                                    "messages",
-                                                    "prompt_ids",
-                                                    "chosen_ids",
-                                                    "rejected_ids",
-                                                    "tools",
-                                                    "chat_template_kwargs"};
-  const std::string plain = to_lower(trim(name));
-  const auto is_it = [&](std::string_view each) { return !each.empty() && to_lower(trim(each)) == plain; };
-  return suggests_prompt(plain) || std::ranges::any_of(kUsual, is_it) ||
-         std::ranges::any_of(
-             std::array{columns.prompt, columns.chosen, columns.rejected, columns.system, columns.unit},
-             is_it);
-}
-
-std::string column_names(const Json& object) {
-  constexpr size_t kMostShown = 20;
-  std::vector<std::string> found;
-  for (const auto& entry : object.items()) {
-    if (found.size() < kMostShown) found.push_back(excerpt(entry.key()));
-  }
-  return found.empty() ? "none" : fmt::to_string(fmt::join(found, ", "));
-}
-
-std::string unit_of(const Json& object, const std::string& column) {
-  const auto cell = find_cell(object, column);
-  if (!cell)
-    throw InputError("no column \"{}\"; name the one with the users' ids in privacy.unit_column", column);
-  const Json& value = *cell->value;
-  static const Normalizer compatible(LargeJson{{"type", "NFKC"}});
-  std::string id(trim(compatible(value.is_string() ? value.get<std::string>() : value.dump())));
-  // What tools write for a gap. Such a row's owner is unknown, and may have other rows.
-  constexpr std::array<std::string_view, 8> kGaps{"",    "null", "none", "nan",
-                                                  "n/a", "#n/a", "inf",  "infinity"};
-  if (value.is_structured() || std::ranges::count(kGaps, to_lower(id)) > 0 ||
-      (id.starts_with('#') && id.ends_with('!')))
-    throw InputError("column \"{}\", which is privacy.unit_column, must hold an id: a text or a number",
-                     column);
-  // pandas writes whole numbers as 17.0 once their column has had a gap.
-  const size_t point = id.find_first_not_of("-0123456789");
-  if (point != std::string::npos && point > 0 && id[point] == '.' &&
-      id.find_first_not_of('0', point + 1) == std::string::npos)
-    id.resize(point);
-  return id;
-}
-
 Row parse_row(const Json& object, const RowOptions& options, bool text_cells) {
   const auto& [columns, needs_pair, as_chat] = options;
   if (!object.is_object()) {
     throw InputError("found a JSON {}; expected a JSON object for each row", object.type_name());
   }
-  if (columns.chosen.empty() && find_cell(object, "chosen_ids"))
+  if (columns.chosen.empty() && find_cell(object, usual::kIds[1]))
     return parse_ids(object, needs_pair, text_cells);
 
   Row row;
-  row.answers.push_back((needs_pair
-                             ? require_role(object, columns.chosen, {"chosen"})
-                             : require_role(object, columns.chosen, {"chosen", "completion", "messages"}))
+  row.answers.push_back((needs_pair ? require_role(object, columns.chosen, usual::kChosen)
+                                    : require_role(object, columns.chosen, usual::kAnswer))
                             .content(text_cells));
-  const auto rejected = needs_pair ? require_role(object, columns.rejected, {"rejected"})
-                                   : find_role(object, columns.rejected, {"rejected"});
-  const auto prompt = columns.no_prompt
-                          ? std::nullopt
-                          : find_role(object, columns.prompt, {"prompt", "question", "conversations"});
+  const auto rejected = needs_pair ? require_role(object, columns.rejected, usual::kRejected)
+                                   : find_role(object, columns.rejected, usual::kRejected);
+  const auto prompt = columns.no_prompt ? std::nullopt : find_role(object, columns.prompt, usual::kPrompt);
   if (prompt) row.prompt = prompt->content(text_cells);
   if (rejected && (needs_pair || !prompt)) row.answers.push_back(rejected->content(text_cells));
 
-  const auto system = find_role(object, columns.system, {"system"});
+  const auto system = find_role(object, columns.system, usual::kSystem);
   const bool text_answers = std::ranges::all_of(row.answers, &Json::is_string);
   if (!prompt && !text_answers && !std::ranges::all_of(row.answers, &Json::is_array)) {
     throw InputError("one answer is text and the other is messages; write both the same way");

@@ -21,15 +21,10 @@ struct Row {
   std::string shape;                ///< what was recognised, for people
 };
 
-/// "a, b, c", for messages.
-std::string column_names(const Json& object);
-
-/// Whether parse_row() may look at a column of this name.
-bool is_used_column(std::string_view name, const Columns& columns);
-
-/// What a row has in the column of its privacy unit. Ids that differ only as files spell them are the same,
-/// since one person split in two would be protected less.
-std::string unit_of(const Json& object, const std::string& column);
+/// Whether rows of that Row::shape go through the chat template.
+inline bool is_conversation(std::string_view shape) {
+  return shape == "messages" || shape == "whole conversations" || shape.ends_with("as chat");
+}
 
 struct RowOptions {
   Columns columns;

@@ -11,13 +11,7 @@ namespace prefopt {
 
 Sampler::Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed, bool by_prompt)
     : examples_(batch_of(examples)), step_size_(step_size), shuffle_(shuffle), seed_(seed) {
-  if (!by_prompt) return;
-  std::unordered_map<uint64_t, const Example*> firsts;
-  for (const Example& example : examples) firsts.emplace(example.prompt_key, &example);
-  const auto first_of = [&](const Example* example) { return firsts.at(example->prompt_key); };
-  std::ranges::stable_sort(examples_, {}, first_of);
-  for (BatchView left = examples_; !left.empty(); left = left.subspan(groups_.back().size()))
-    groups_.emplace_back(left.begin(), std::ranges::upper_bound(left, left.front(), {}, first_of));
+  if (by_prompt) groups_ = group_by_prompt(examples_);
 }
 
 Batch Sampler::order_of(int64_t epoch) const {
@@ -47,6 +41,17 @@ std::vector<Batch> Sampler::first_uses(int64_t /*done*/, int64_t last) {
   for (int64_t number = 1; number <= std::min(last, steps_per_epoch()); ++number)
     steps.push_back(step(number));
   return steps;
+}
+
+std::vector<BatchView> group_by_prompt(Batch& examples) {
+  std::unordered_map<uint64_t, size_t> places;
+  for (const Example* example : examples) places.emplace(example->prompt_key, places.size());
+  const auto place_of = [&](const Example* example) { return places.at(example->prompt_key); };
+  std::ranges::stable_sort(examples, {}, place_of);
+  std::vector<BatchView> groups;
+  for (BatchView left = examples; !left.empty(); left = left.subspan(groups.back().size()))
+    groups.emplace_back(left.begin(), std::ranges::upper_bound(left, place_of(left.front()), {}, place_of));
+  return groups;
 }
 
 std::vector<Batch> cut_into_rounds(BatchView examples, int64_t size) {

@@ -50,6 +50,8 @@ class Sampler final : public StepSampler {
 
 /// Every example, in order.
 Batch batch_of(std::span<Example> examples);
+/// Moves the examples of each prompt up to the first of them, and returns each prompt's.
+std::vector<BatchView> group_by_prompt(Batch& examples);
 /// In order; the last may be short.
 std::vector<Batch> cut_into_rounds(BatchView examples, int64_t size);
 

@@ -13,11 +13,6 @@ namespace {
 constexpr std::string_view kHeading = "prefopt scores 1\n";
 constexpr auto kHeaderBytes = static_cast<int64_t>(kHeading.size() + Digest::kDigits);
 
-template <class T>
-std::string_view bytes_in(std::span<const T> values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
-}
-
 fs::path path_of(const std::string& key) { return cache_folder() / "references" / (key + ".scores"); }
 
 std::string header_of(const std::string& key, std::span<const double> scores) {

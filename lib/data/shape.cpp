@@ -2,6 +2,7 @@
 
 #include <array>
 #include <limits>
+#include <map>
 
 #include "base/arithmetic.h"
 
@@ -97,6 +98,19 @@ std::vector<Shape> fit_ladder(std::vector<Shape> streams, double head_cost) {
     ladder.insert(ladder.begin(), enclosing(std::span(streams).subspan(begin, groups[last].end - begin)));
   }
   return ladder;
+}
+
+std::string padding_name(const TrainingConfig& training) {
+  if (training.padding != "auto") return training.padding;
+  return training.compile_model ? "bucket" : "none";
+}
+
+Padding choose_padding(const TrainingConfig& training) {
+  const std::map<std::string, Padding> policies{{"none", Padding::none},
+                                                {"bucket", Padding::bucket},
+                                                {"longest", Padding::longest},
+                                                {"max_length", Padding::max_length}};
+  return policies.at(padding_name(training));
 }
 
 }  // namespace prefopt

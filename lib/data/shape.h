@@ -6,10 +6,16 @@
 #include <span>
 #include <vector>
 
+#include "config/config.h"
+
 namespace prefopt {
 
 /// A policy that picks a stream's shape, and nothing more: pad rows belong to no example.
 enum class Padding : uint8_t { none, bucket, longest, max_length };
+
+/// `training.padding`, with `auto` decided.
+std::string padding_name(const TrainingConfig& training);
+Padding choose_padding(const TrainingConfig& training);
 
 /// Whether every text is padded to one length, as other trainers do.
 constexpr bool is_classic(Padding padding) {

@@ -40,7 +40,7 @@ SourceFiles find_on_hub(const Source& source, Purpose purpose, const HubSettings
   const size_t id_end = std::min(rest.find('/', rest.find('/') + 1), rest.size());
   const std::string path = rest.substr(std::min(id_end + 1, rest.size()));
   const size_t at = std::min(rest.find('@'), id_end);
-  const std::string id = rest.substr(0, at);
+  const std::string id = hub_data_set(source.path);
   if (!is_hub_id(id) || id.find('/') == std::string::npos)
     throw InputError("expected {}org/name, with a path or without", kHubPrefix);
   if (at < id_end && source.revision) throw InputError("the revision is given twice; keep one");
@@ -78,6 +78,12 @@ SourceFiles find_by_glob(const Source& source, const fs::path& path) {
 }
 
 }  // namespace
+
+std::string hub_data_set(std::string_view path) {
+  if (!path.starts_with(kHubPrefix)) return "";
+  path.remove_prefix(kHubPrefix.size());
+  return std::string(path.substr(0, std::min(path.find('@'), path.find('/', path.find('/') + 1))));
+}
 
 SourceFiles find_files(const Source& source, Purpose purpose, const HubSettings& hub) {
   const fs::path path = expand_home(source.path);

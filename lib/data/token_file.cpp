@@ -23,11 +23,6 @@ struct Footer {
   int64_t format;
 };
 
-template <class T>
-std::string_view bytes_of(const T* values, size_t count) {
-  return {reinterpret_cast<const char*>(values), count * sizeof(T)};
-}
-
 }  // namespace
 
 void TokenWriter::write(std::string_view bytes) {
@@ -38,13 +33,13 @@ void TokenWriter::write(std::string_view bytes) {
 void TokenWriter::add(const Encoded& example, int64_t row) {
   constexpr size_t kWriteBytes = size_t{1} << 20;
   const auto put = [&](const Tokens& tokens) {
-    pending_ += bytes_of(tokens.data(), tokens.size());
+    pending_ += bytes_in(tokens);
     token_bytes_ += static_cast<int64_t>(tokens.size() * sizeof(Token));
     return static_cast<int32_t>(tokens.size());
   };
   Entry entry{row, example.prompt_key, put(example.prompt), 0, {}};
   for (const Tokens& answer : example.answers) entry.answers.at(entry.answer_count++) = put(answer);
-  entries_ += bytes_of(&entry, 1);
+  entries_ += bytes_in(std::span(&entry, 1));
   if (pending_.size() < kWriteBytes) return;
   write(pending_);
   pending_.clear();
@@ -54,7 +49,7 @@ void TokenWriter::finish(const LargeJson& notes) {
   const std::string text = notes.dump(-1, ' ', false, LargeJson::error_handler_t::replace);
   const Footer footer{token_bytes_, std::ssize(entries_), std::ssize(text), kTokenFormat};
   for (const std::string_view part :
-       std::array<std::string_view, 4>{pending_, entries_, text, bytes_of(&footer, 1)})
+       std::array<std::string_view, 4>{pending_, entries_, text, bytes_in(std::span(&footer, 1))})
     write(part);
   file_.write(checksum_.hex());
 }

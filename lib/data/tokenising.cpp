@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "base/progress.h"
+#include "data/columns.h"
 #include "data/common_prompt.h"
 #include "data/messages.h"
 #include "data/records.h"

@@ -1,8 +1,10 @@
 #include "infer/scoring.h"
 
 #include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
 
 #include <cmath>
+#include <unordered_map>
 
 #include "base/arithmetic.h"
 #include "base/progress.h"
@@ -10,7 +12,6 @@
 #include "data/sampler.h"
 #include "data/score_cache.h"
 #include "device/memory.h"
-#include "objective/tally.h"
 
 namespace prefopt {
 namespace {
@@ -34,6 +35,31 @@ bool run_share(const Scorer& scorer, const std::vector<Batch>& shares,
   return ran_whole;
 }
 
+/// Tells `take` of every rank's values. `own` has one for each example of this rank's share.
+void share_out(Group& group, const Json& own, const std::vector<Batch>& shares,
+               const std::function<void(Example&, const Json&)>& take) {
+  const std::vector<Json> all = group.gather(own);
+  for (size_t rank = 0; rank < shares.size(); ++rank) {
+    for (size_t index = 0; Example* example : shares[rank]) take(*example, all[rank].at(index++));
+  }
+}
+
+/// An object for each example of these micro-batches, with its loss and then its metrics.
+Json by_example(const std::vector<Losses>& batches) {
+  Json examples = Json::array();
+  for (const Losses& losses : batches) {
+    std::vector<at::Tensor> columns{losses.loss};
+    for (const auto& metric : losses.metrics) columns.push_back(metric.second.to(at::kDouble));
+    const at::Tensor table = at::stack(columns, 1).cpu();
+    const double* value = table.data_ptr<double>();
+    for (int64_t row = 0; row < table.size(0); ++row) {
+      Json& example = examples.emplace_back(Json{{"loss", *value++}});
+      for (const auto& metric : losses.metrics) example[metric.first] = *value++;
+    }
+  }
+  return examples;
+}
+
 /// Takes the scores of all of this rank's micro-batches, so that the host waits for the device once.
 void record_reference(Group& group, const std::vector<at::Tensor>& parts, const std::vector<Batch>& shares) {
   Json own = Json::array();
@@ -44,11 +70,8 @@ void record_reference(Group& group, const std::vector<at::Tensor>& parts, const 
       own.push_back(std::vector(row + 1, row + scores.size(1)));
     }
   }
-  const std::vector<Json> all = group.gather(own);
-  for (size_t rank = 0; rank < shares.size(); ++rank) {
-    for (size_t index = 0; Example* example : shares[rank])
-      all[rank].at(index++).get_to(example->reference_logps);
-  }
+  share_out(group, own, shares,
+            [](Example& example, const Json& logps) { logps.get_to(example.reference_logps); });
 }
 
 /// Returns whether this rank's micro-batches ran whole.
@@ -133,31 +156,33 @@ void Scorer::score_reference(std::span<const Batch> rounds) const {
     cache_scores(key, scores);
 }
 
-Json Scorer::evaluate(const Objective& objective, BatchView examples, bool is_reference) const {
+std::vector<Json> Scorer::evaluate(const Objective& objective, BatchView examples, bool is_reference) const {
   const std::vector<Batch> rounds = rounds_of(examples);
   // Then the reference's scores, which may be cached, are all that the objective reads.
   const bool is_known = is_reference && !collator.score_prompt;
   if (is_known) score_reference(rounds);
   Progress progress("evaluating", std::ssize(examples));
-  const double weight = ratio(1, objective.divisor(examples));
-  Tally tally(decoder.device());
-  int64_t done = 0;
+  std::unordered_map<const Example*, Json> results;
   for (const Batch& round : rounds) {
     const std::vector<Batch> shares = collator.deal(round);
     std::vector<at::Tensor> scores;
+    std::vector<Losses> losses;
     run_share(*this, shares, [&](BatchView batch) {
-      const StreamTensors stream = bare_tensors(collator, batch, decoder.device(), weight);
+      const StreamTensors stream = bare_tensors(collator, batch, decoder.device());
       const at::Tensor table = is_known ? stream.references : decoder.score(stream);
       if (is_reference && !is_known) stream.references.copy_(table);
-      tally.add(objective.evaluate(table, stream), stream.weights);
+      losses.push_back(objective.evaluate(table, stream));
       scores.push_back(table);
     });
     if (is_reference && !is_known) record_reference(group, scores, shares);
-    progress.advance_to(done += std::ssize(round));
-    if (done < std::ssize(examples) && !is_known) after_round();
+    share_out(group, by_example(losses), shares,
+              [&](Example& example, const Json& values) { results[&example] = values; });
+    progress.advance_to(std::ssize(results));
+    if (results.size() < examples.size() && !is_known) after_round();
   }
-  group.sum(tally.sums());
-  return tally.take(std::ssize(examples));
+  std::vector<Json> in_order;
+  for (const Example* example : examples) in_order.push_back(std::move(results.at(example)));
+  return in_order;
 }
 
 }  // namespace prefopt

@@ -24,13 +24,13 @@ struct Scorer {
 
   /// Records the decoder's present scores as the reference of the examples that have none. Before the first
   /// update the policy is the reference, so no second copy of the weights is ever needed. Where the collator
-  /// shares, a text is
-  /// scored once, except that the first round runs just as the first step will.
+  /// shares, a text is scored once, except that the first round runs just as the first step will.
   void score_reference(std::span<const Batch> rounds) const;
 
-  /// The objective's metrics over all of `examples`. With `is_reference`, this pass also records their
+  /// Each example's `loss` and metrics, in order. With `is_reference`, this pass also records their
   /// reference.
-  [[nodiscard]] Json evaluate(const Objective& objective, BatchView examples, bool is_reference) const;
+  [[nodiscard]] std::vector<Json> evaluate(const Objective& objective, BatchView examples,
+                                           bool is_reference) const;
 
   /// In order, and of about a step's size.
   [[nodiscard]] std::vector<Batch> rounds_of(BatchView examples) const;

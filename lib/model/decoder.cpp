@@ -1,5 +1,6 @@
 #include "model/decoder.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
 #include "device/profile.h"
@@ -23,15 +24,23 @@ Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, const ops:
     layers_.emplace_back(spec, parameters, adapter, index, backend.kernels);
 }
 
-LayerContext Decoder::context_for(const StreamTensors& stream, bool training) const {
+Residual Decoder::embed(const at::Tensor& tokens) const {
+  Residual residual{embedding_.value.index_select(0, tokens), {}};
+  if (spec_.embedding_scale != 1) residual.stream.mul_(spec_.embedding_scale);
+  return residual;
+}
+
+LayerContext Decoder::context_at(const at::Tensor& positions) const {
   LayerContext context;
-  for (size_t kind = 0; kind < (spec_.window > 0 ? 2 : 1); ++kind) {
-    const ops::Heads heads{spec_.heads, spec_.key_value_heads, spec_.head_width, spec_.attention_scale,
-                           kind == 0 ? 0 : spec_.window};
-    context.angles[kind] =
-        ops::rope_angles(stream.positions, rope_frequencies_[kind], spec_.ropes[kind].scale);
-    context.attention[kind] = stream.attention(backend_, heads);
-  }
+  for (size_t kind = 0; kind < layer_kinds(); ++kind)
+    context.angles[kind] = ops::rope_angles(positions, rope_frequencies_[kind], spec_.ropes[kind].scale);
+  return context;
+}
+
+LayerContext Decoder::context_for(const StreamTensors& stream, bool training) const {
+  LayerContext context = context_at(stream.positions);
+  for (size_t kind = 0; kind < layer_kinds(); ++kind)
+    context.attention[kind] = stream.attention(backend_, heads_of(spec_, kind == 1));
   if (training) context.row_keys = stream.row_keys;
   context.unit_rows = stream.unit_rows;
   return context;
@@ -41,8 +50,7 @@ Decoder::Pass Decoder::run(const StreamTensors& stream, bool keep) const {
   LayerContext context = context_for(stream, keep);
   const int64_t recomputed = footprint_.recomputed_layers(stream.shape, thrift_);
   std::vector<LayerActivations> kept;
-  Residual residual{embedding_.value.index_select(0, stream.tokens), {}};
-  if (spec_.embedding_scale != 1) residual.stream.mul_(spec_.embedding_scale);
+  Residual residual = embed(stream.tokens);
   for (const Layer& layer : layers_) {
     LayerActivations activations = layer.activate(residual, context);
     residual = layer.output(activations, context);
@@ -57,6 +65,28 @@ Decoder::Pass Decoder::run(const StreamTensors& stream, bool keep) const {
                               .index_add_(0, stream.cells, head.log_probs().to(at::kDouble));
   return {sums.index_select(0, stream.sources).view_as(stream.counts), std::move(context), std::move(kept),
           last.sum, std::move(head)};
+}
+
+at::Tensor Decoder::next_logits(TokenSpan tokens, Cache& cache) const {
+  // A long prompt goes in pieces, which bounds the attention scores that exist at once.
+  constexpr int64_t kMostRows = 256;
+  cache.resize(layers_.size());
+  Residual residual;
+  for (const at::Tensor& piece : at::tensor(at::ArrayRef<Token>(tokens.data(), tokens.size()))
+                                     .to(device(), at::kLong)
+                                     .split(kMostRows)) {
+    const int64_t first = cache.front().length();
+    LayerContext context = context_at(at::arange(first, first + piece.size(0), piece.options()));
+    residual = embed(piece);
+    for (size_t index = 0; index < layers_.size(); ++index) {
+      context.cache = &cache[index];
+      residual = layers_[index].output(layers_[index].activate(residual, context), context);
+    }
+  }
+  // Copies, since a GPU's kernels want aligned rows.
+  const ops::Normed last =
+      final_norm_.add_and_apply(residual.stream.slice(0, -1).clone(), residual.branch.slice(0, -1).clone());
+  return ops::linear(backend_.kernels, last.normed, {head_, {}}).view(-1);
 }
 
 Decoder::Pass Decoder::forward(const StreamTensors& stream) const {

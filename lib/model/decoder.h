@@ -13,9 +13,9 @@
 
 namespace prefopt {
 
-/// Streams to summed log-probs, and their gradient back into the parameters. No autograd graph is built: the
-/// backward is written out, a layer at a time. Nothing here waits for the device or depends on a tensor's
-/// values.
+/// Streams to summed log-probs, and their gradient back into the parameters; or a text to its next logits. No
+/// autograd graph is built: the backward is written out, a layer at a time. Nothing here waits for the device
+/// or depends on a tensor's values.
 class Decoder {
  public:
   /// One stream's way through the decoder, kept for its backward.
@@ -45,7 +45,17 @@ class Decoder {
   void backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_scores,
                 const std::function<void(int64_t)>& layer_done = {}) const;
 
+  /// What is known of a text that is being decoded. It starts empty.
+  using Cache = std::vector<ops::KeyValueCache>;
+  /// Runs the text's next tokens, and returns the logits of the one after them.
+  [[nodiscard]] at::Tensor next_logits(TokenSpan tokens, Cache& cache) const;
+
  private:
+  [[nodiscard]] Residual embed(const at::Tensor& tokens) const;
+  /// Those that index a LayerContext.
+  [[nodiscard]] size_t layer_kinds() const { return spec_.window > 0 ? 2 : 1; }
+  /// With nothing but the angles.
+  [[nodiscard]] LayerContext context_at(const at::Tensor& positions) const;
   [[nodiscard]] LayerContext context_for(const StreamTensors& stream, bool training) const;
   [[nodiscard]] Pass run(const StreamTensors& stream, bool keep) const;
 

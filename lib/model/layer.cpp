@@ -48,10 +48,14 @@ struct Parts {
 
 }  // namespace
 
+ops::Heads heads_of(const ModelSpec& spec, bool slides) {
+  return {spec.heads, spec.key_value_heads, spec.head_width, spec.attention_scale, slides ? spec.window : 0};
+}
+
 Layer::Layer(const ModelSpec& spec, const Parameters& parameters, const Adapter* adapter, int64_t index,
              ops::Kernels kernels)
     : kernels_(kernels),
-      heads_{spec.heads, spec.key_value_heads, spec.head_width},
+      heads_(heads_of(spec, spec.layers[index].slides)),
       gate_(spec.gate),
       kind_(spec.layers[index].slides ? 1 : 0),
       rotates_(spec.layers[index].rotates) {
@@ -85,7 +89,10 @@ LayerActivations Layer::activate(const Residual& input, const LayerContext& cont
   }
   if (rotates_)
     ops::rope(kernels_, kept.qkv, heads_.query + heads_.key_value, heads_.width, context.angles[kind_]);
-  kept.attended = timed_op("attention", [&] { return context.attention[kind_]->forward(kept.qkv); });
+  kept.attended = timed_op("attention", [&] {
+    if (context.cache != nullptr) return ops::Attended{context.cache->attend(kept.qkv, heads_), {}};
+    return context.attention[kind_]->forward(kept.qkv);
+  });
   const at::Tensor branch = ops::linear(kernels_, kept.attended.out, attention_.out, keys);
   if (attention_.after.exists()) kept.attention_out = branch;
 

@@ -6,7 +6,7 @@
 
 #include "model/adapter.h"
 #include "model/norm.h"
-#include "ops/attention.h"
+#include "ops/key_value_cache.h"
 #include "ops/linear.h"
 #include "ops/rope.h"
 
@@ -22,8 +22,9 @@ struct Residual {
 struct LayerContext {
   std::array<ops::Angles, 2> angles;
   std::array<std::unique_ptr<const ops::Attention>, 2> attention;
-  at::Tensor row_keys;             ///< for dropout; undefined outside training
-  std::vector<int64_t> unit_rows;  ///< as StreamTensors has them
+  at::Tensor row_keys;                  ///< for dropout; undefined outside training
+  std::vector<int64_t> unit_rows;       ///< as StreamTensors has them
+  ops::KeyValueCache* cache = nullptr;  ///< in decoding, the present layer's, in place of `attention`
 };
 
 /// What a layer's backward needs. Norms and SwiGLU are cheap, so their outputs are recomputed and never kept.
@@ -40,6 +41,9 @@ struct LayerActivations {
   at::Tensor attention_out{};
   at::Tensor mlp_out{};
 };
+
+/// Of the layers with a window, or of those without.
+ops::Heads heads_of(const ModelSpec& spec, bool slides);
 
 /// One decoder layer of any family. It holds views of the parameters, and no state.
 class Layer {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/unicode.h"
+#include "config/limits.h"
 #include "text/pattern.h"
 
 namespace prefopt {
@@ -83,15 +84,14 @@ std::vector<AdapterSpec::Module> select_modules(const Json& selection, const Mod
 }
 
 AdapterSpec parse_peft_config(const Json& config, const ModelSpec& model) {
-  constexpr int64_t kMaxRank = 4096;
   refuse_unimplemented(config);
   AdapterSpec adapter;
   adapter.rank = member_or<int64_t>(config, "r", 8);
   adapter.alpha = member_or(config, "lora_alpha", 8.0);
   adapter.rslora = member_or(config, "use_rslora", false);
   adapter.dropout = member_or(config, "lora_dropout", 0.0);
-  if (adapter.rank < 1 || adapter.rank > kMaxRank)
-    throw InputError("\"r\" is {}; expected 1 to {}", adapter.rank, kMaxRank);
+  if (adapter.rank < 1 || adapter.rank > kMostLoraRank)
+    throw InputError("\"r\" is {}; expected 1 to {}", adapter.rank, kMostLoraRank);
   for (const char* key : kSelectionKeys) {
     if (!member(config, key).is_null()) adapter.selection[key] = config[key];
   }

@@ -22,8 +22,7 @@ LossFunction* loss_named(std::string_view name) {
 Objective::Objective(const ObjectiveConfig& config)
     : algorithm_(find_algorithm(config.algo)),
       loss_(loss_named(config.algo)),
-      settings_{config.beta.value_or(algorithm_.default_beta), config.label_smoothing, config.orpo_lambda,
-                config.simpo_gamma},
+      settings_{beta_of(config), config.label_smoothing, config.orpo_lambda, config.simpo_gamma},
       sft_weight_(config.sft_weight),
       on_pairs_(config.needs_pairs()),
       scores_prompt_(config.prompt_loss.value_or(algorithm_.prompt_loss)) {}

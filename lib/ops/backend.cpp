@@ -1,10 +1,12 @@
 #include "ops/backend.h"
 
 #include <array>
+#include <charconv>
 
 #include "base/error.h"
 #include "base/machine.h"
 #include "device/gpu.h"
+#include "ops/cpu/runtime.h"
 #include "ops/linear.h"
 
 namespace prefopt::ops {
@@ -78,6 +80,19 @@ double Backend::peak_flops() const {
       return 1e12 * (type() == at::kBFloat16 ? rating.bf16 : rating.fp32);
   }
   return measure_gemm_rate(options);
+}
+
+Backend start_alone(const TrainingConfig& training) {
+  cpu::configure(thread_count(training));
+  return Backend::choose(training);
+}
+
+int thread_count(const TrainingConfig& training, int ranks) {
+  if (training.threads) return static_cast<int>(*training.threads);
+  const std::string stated = environment("OMP_NUM_THREADS").value_or("");
+  int threads = 0;
+  std::from_chars(stated.data(), stated.data() + stated.size(), threads);
+  return threads > 0 ? std::min(threads, 1024) : std::max(usable_cores() / ranks, 1);
 }
 
 }  // namespace prefopt::ops

@@ -37,4 +37,10 @@ struct Backend {
   [[nodiscard]] double peak_flops() const;
 };
 
+/// `training.threads`, or what `auto` stands for where so many ranks share the same cores.
+int thread_count(const TrainingConfig& training, int ranks = 1);
+
+/// The device and the threads of a process that works alone.
+Backend start_alone(const TrainingConfig& training);
+
 }  // namespace prefopt::ops

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "config/limits.h"
+
 namespace prefopt {
 
 /// Steps of the Poisson-subsampled Gaussian mechanism, with neighbours that differ by adding or removing a
@@ -11,9 +13,5 @@ struct Spending {
   double noise_multiplier;
   int64_t steps;
 };
-
-/// With less noise than this, ε is taken to be infinite.
-inline constexpr double kLeastNoise = 0.01;
-inline constexpr double kMostNoise = 1e6;
 
 }  // namespace prefopt

@@ -1,20 +1,53 @@
 #include "report/metrics_file.h"
 
-#include <fstream>
+#include "base/text_file.h"
+#include "base/unicode.h"
+#include "report/run_files.h"
 
 namespace prefopt {
 
-MetricsFile::MetricsFile(const fs::path& path, int64_t step, int64_t evaluated_step) {
-  // A kill may have torn the last line, and a crash of the machine may have left anything after it.
+MetricsFile::MetricsFile(const fs::path& folder, int64_t step, int64_t evaluated_step, bool is_timed) {
+  const fs::path path = folder / run_files::kMetrics;
+  EventFile& events = events_.emplace(folder / run_files::kTensorBoard, is_timed);
   std::string kept;
-  std::ifstream earlier(path);
-  for (std::string text; std::getline(earlier, text);) {
-    const auto line = LargeJson::parse(text, nullptr, false);
-    if (!line.is_object() || !member(line, "step").is_number()) continue;
-    if (line["step"] <= (line.contains("eval_loss") ? evaluated_step : step)) kept += text + "\n";
-  }
+  read_metrics(path, [&](const Json& line) {
+    if (line["step"] > (line.contains("eval_loss") ? evaluated_step : step)) return;
+    kept += dump_json(line) + "\n";
+    events.append(line);
+  });
   write_file_atomically(path, kept);
   file_.emplace(path, File::Mode::append);
+}
+
+void MetricsFile::append(const Json& line) {
+  if (file_) file_->write(dump_json(line) + "\n");
+  if (events_) events_->append(line);
+}
+
+int64_t read_metrics(const fs::path& path, const std::function<void(const Json&)>& take) {
+  constexpr size_t kLongestLine = size_t{16} << 20;
+  if (!fs::exists(path)) return 0;
+  LineReader lines(path, kLongestLine);
+  int64_t unread = 0;
+  for (bool is_past_text = false; !is_past_text;) {
+    Json line;
+    try {
+      is_past_text = true;
+      const auto text = lines.next();
+      if (!text) break;
+      is_past_text = false;
+      if (trim(*text).empty()) continue;
+      line = parse_json(*text);
+    } catch (const InputError&) {
+      line = nullptr;
+    }
+    if (member(line, "step").is_number()) {
+      take(line);
+    } else {
+      ++unread;
+    }
+  }
+  return unread;
 }
 
 }  // namespace prefopt

@@ -29,6 +29,7 @@ class Tokenizer {
   [[nodiscard]] std::optional<Token> bos() const { return special_id("bos_token"); }
   [[nodiscard]] std::optional<Token> eos() const { return special_id("eos_token"); }
 
+  [[nodiscard]] bool has_chat_template() const { return templates_.standard.has_value(); }
   /// Parses the template; throws an InputError if there is none. Text rows never need it.
   [[nodiscard]] ChatTemplate chat_template(std::time_t now) const;
 

@@ -62,6 +62,12 @@ void CheckpointHook::poll_within(double seconds) {
                   output_.overwrite ? ", without output.overwrite," : ""));
 }
 
+void CheckpointHook::report() const {
+  Json known{{"data", data_.summary()}, {"samples", state_.samples}};
+  if (!is_private_) known["skipped_steps"] = state_.skipped_steps;
+  folder_.report_so_far(known);
+}
+
 void CheckpointHook::save() {
   since_saved_ = {};
   const auto now = progress();
@@ -84,6 +90,7 @@ void CheckpointHook::save() {
   writer.commit(output_.keep_checkpoints);
   notice(fmt::format("checkpoint: {} ({:.1f} s)", folder_.checkpoints().path(state_.step).string(),
                      since_saved_.seconds()));
+  report();
   saved_ = now;
   since_saved_ = {};
 }

@@ -33,6 +33,8 @@ class CheckpointHook final : public Hook {
   void poll_before_break() { poll_within(kSecondsWorthSaving); }
   void on_step(const StepReport& report) override;
   void on_out_of_memory() override { save(); }
+  /// Brings the report up to date, as each checkpoint does.
+  void report() const;
 
  private:
   /// What a checkpoint would hold now. It is saved again only if that has changed.

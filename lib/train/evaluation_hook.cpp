@@ -3,6 +3,7 @@
 #include "base/progress.h"
 #include "device/profile.h"
 #include "infer/scoring.h"
+#include "report/evaluation.h"
 
 namespace prefopt {
 
@@ -21,12 +22,15 @@ void EvaluationHook::run() {
   const Phase phase("evaluation", Phase::Kind::aside);
   const Scorer scorer{trainer_.decoder,           trainer_.collator, trainer_.group, trainer_.pause, false,
                       trainer_.reference_identity};
-  const Json metrics =
-      scorer.evaluate(trainer_.objective, examples_, step == 0 && trainer_.reference != nullptr);
+  const Objective& objective = trainer_.objective;
+  state_.latest_evaluation = summarize_evaluation(
+      examples_, scorer.evaluate(objective, examples_, step == 0 && trainer_.reference != nullptr),
+      objective.divisor(examples_));
   std::string text = fmt::format("evaluation at step {}:", step);
-  for (const auto& [name, value] : metrics.items()) {
-    state_.latest_evaluation["eval_" + name] = value;
-    if (name == "loss" || name == "preference_accuracy")
+  for (const std::string name : {"loss", "rewards/accuracies", "preference_accuracy"}) {
+    // Before the first step every reward may be zero.
+    const Json& value = member(state_.latest_evaluation, "eval_" + name);
+    if (value.is_number() && (step > 0 || !name.starts_with("rewards/")))
       text += fmt::format("  {} {:.4f}", name, value.get<double>());
   }
   state_.evaluated_step = step;

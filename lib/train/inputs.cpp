@@ -1,12 +1,12 @@
 #include "train/inputs.h"
 
 #include <algorithm>
-#include <charconv>
 
-#include "base/machine.h"
 #include "base/progress.h"
 #include "base/unicode.h"
+#include "data/prompts.h"
 #include "model/peft_config.h"
+#include "ops/backend.h"
 
 namespace prefopt {
 namespace {
@@ -35,34 +35,6 @@ std::optional<ModelFolder> open_reference(const Config& config) {
   });
 }
 
-/// The reference is given the policy's ids, so each one in the data must mean the same to it.
-void check_reference(const ModelFolder& reference, const Tokenizer& ours, const Dataset& data,
-                     int64_t vocabulary) {
-  std::vector<bool> used(vocabulary);
-  for (const auto* examples : {&data.train, &data.eval}) {
-    for (const Example& example : *examples) {
-      for (const Token id : example.prompt) used[id] = true;
-      for (const TokenSpan answer : example.answers)
-        std::ranges::for_each(answer, [&](Token id) { used[id] = true; });
-    }
-  }
-  const auto theirs = has_tokenizer(reference.source)
-                          ? std::optional<Tokenizer>(std::in_place, reference.source)
-                          : std::nullopt;
-  for (Token id = 0; id < vocabulary; ++id) {
-    if (!used[id] ||
-        (id < reference.spec.vocabulary && (!theirs || theirs->decode({&id, 1}) == ours.decode({&id, 1}))))
-      continue;
-    if (data.hides_train)
-      throw InputError("model.reference: {} lacks a token of the data; name a model with the same tokenizer",
-                       reference.source.name());
-    throw InputError(
-        "model.reference: {} does not have the token {} (\"{}\") of the data; name a model with the same "
-        "tokenizer",
-        reference.source.name(), id, excerpt(ours.decode({&id, 1})));
-  }
-}
-
 Tokenizer open_tokenizer(const ModelConfig& model, const ModelSource& source,
                          const std::optional<AdapterFolder>& adapter) {
   const auto template_file =
@@ -89,8 +61,16 @@ Inputs::Inputs(const Config& config)
       reference(open_reference(config)),
       tokenizer(open_tokenizer(config.model, model.source, starting_adapter)),
       data(load_dataset(config, Encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
-                        thread_count(config.training))) {
-  if (reference) check_reference(*reference, tokenizer, data, model.spec.vocabulary);
+                        ops::thread_count(config.training))) {
+  if (reference)
+    at_place("model.reference", [&, &other = *reference] { require_same_tokens(other.source, other.spec); });
+  if (!config.output.sample_prompts.empty()) {
+    const Encoder encoder(tokenizer, model.spec.vocabulary);
+    const PromptForm form = prompt_form(config, data, tokenizer);
+    for (const std::string& text : config.output.sample_prompts)
+      sample_prompts.push_back(
+          at_place("output.sample_prompts", [&] { return encoder.encode_prompt(make_prompt(text, form)); }));
+  }
   if (!starting_adapter && fs::exists(model.source.folder() / kAdapterConfig))
     warn(fmt::format("{} also holds an adapter, which is not used unless model.adapter names it",
                      model.source.name()));
@@ -106,6 +86,28 @@ Inputs::Inputs(const Config& config)
   }
 }
 
+void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const {
+  std::vector<bool> used(model.spec.vocabulary);
+  for (const auto* examples : {&data.train, &data.eval}) {
+    for (const Example& example : *examples) {
+      for (const Token id : example.prompt) used[id] = true;
+      for (const TokenSpan answer : example.answers)
+        std::ranges::for_each(answer, [&](Token id) { used[id] = true; });
+    }
+  }
+  const auto theirs =
+      has_tokenizer(its_tokenizer) ? std::optional<Tokenizer>(std::in_place, its_tokenizer) : std::nullopt;
+  for (Token id = 0; id < std::ssize(used); ++id) {
+    if (!used[id]) continue;
+    const std::string ours = tokenizer.decode({&id, 1});
+    if (id < other.vocabulary && (!theirs || theirs->decode({&id, 1}) == ours)) continue;
+    throw InputError("{} {} of the data; name a model with the same tokenizer", its_tokenizer.name(),
+                     data.hides_train
+                         ? "lacks a token"
+                         : fmt::format("does not have the token {} (\"{}\")", id, excerpt(ours)));
+  }
+}
+
 InputWeights::InputWeights(const Config& config, const Inputs& inputs) {
   if (!config.model.random_weights) model.emplace(inputs.model.source, inputs.model.spec.layout());
   base_fingerprint = model ? model->fingerprint(inputs.model.spec.layout())
@@ -117,12 +119,12 @@ InputWeights::InputWeights(const Config& config, const Inputs& inputs) {
   if (inputs.reference) reference.emplace(inputs.reference->source, inputs.reference->spec.layout());
 }
 
-int thread_count(const TrainingConfig& training, int ranks) {
-  if (training.threads) return static_cast<int>(*training.threads);
-  const std::string stated = environment("OMP_NUM_THREADS").value_or("");
-  int threads = 0;
-  std::from_chars(stated.data(), stated.data() + stated.size(), threads);
-  return threads > 0 ? std::min(threads, 1024) : std::max(usable_cores() / ranks, 1);
+void InputWeights::read_model(const Config& config, const ModelSpec& spec, Parameters& into) const {
+  if (model) {
+    model->read_all(into);
+  } else {
+    into.randomize(spec.initializer_range, config.training.seed, 1 - spec.norm_offset);
+  }
 }
 
 }  // namespace prefopt

@@ -91,7 +91,7 @@ Gradient differentiate_within_memory(const Trainer& trainer, int64_t step, Batch
   for (Hook* hook : hooks) hook->on_out_of_memory();
   throw RunError(
       "step {} ran out of memory even in the smallest pieces; with more memory, or a higher "
-      "training.memory_limit, the same command resumes",
+      "training.memory_limit, the same command resumes, unless it has output.overwrite",
       step);
 }
 

@@ -1,9 +1,9 @@
 #include "train/model_folder.h"
 
 #include "base/text_file.h"
-#include "config/config_file.h"
 #include "model/peft_config.h"
 #include "privacy/ledger.h"
+#include "report/run_files.h"
 
 namespace prefopt {
 namespace {
@@ -13,7 +13,7 @@ constexpr const char* kAdapterNotes = "prefopt.json";
 constexpr int kAdapterFormat = 1;
 
 void refuse_run_folder(const ModelSource& source) {
-  if (!source.commit().empty() || !is_resolved_config(source.folder() / "config.yaml")) return;
+  if (!source.commit().empty() || !is_run_folder(source.folder())) return;
   throw InputError("{} is a run's folder; name the model/ or adapter/ in it", source.name());
 }
 
@@ -38,6 +38,24 @@ ModelFolder::ModelFolder(const std::string& name, const std::string& revision, i
       spec(in_json_file(source.folder() / "config.json",
                         [&] { return parse_model_spec(config, max_length); })) {}
 
+Json ModelFolder::generation_config() const {
+  const auto path = source.find("generation_config.json");
+  return path ? read_json_object(*path) : Json::object();
+}
+
+Tokens ModelFolder::stop_tokens(std::optional<Token> trained_eos) const {
+  const Json generation = generation_config();
+  const Json& stated = member(generation, "eos_token_id");
+  Tokens tokens;
+  for (const Json& id : stated.is_null() ? member(config, "eos_token_id") : stated) {
+    if (!id.is_number_integer())
+      throw InputError("{}: eos_token_id must be a token's id or a list of them", source.name());
+    tokens.push_back(id.get<Token>());
+  }
+  if (trained_eos && std::ranges::count(tokens, *trained_eos) == 0) tokens.push_back(*trained_eos);
+  return tokens;
+}
+
 AdapterFolder::AdapterFolder(const std::string& name)
     : source(name, "main", HubSettings::from_environment(), kAdapterConfig) {
   if (!source.find(kAdapterConfig)) refuse_run_folder(source);
@@ -61,7 +79,8 @@ SmallFiles with_ledger(SmallFiles files, const fs::path& folder) {
   return files;
 }
 
-SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type) {
+SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type,
+                       std::optional<Token> trained_eos) {
   SmallFiles files = std::move(tokenizer_files);
   // Only the dtype changes: transformers 4 silently takes a default for a field in the newer spelling.
   Json config = model.config;
@@ -69,8 +88,10 @@ SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, con
   if (config.contains("dtype")) config["dtype"] = type.in_config;
   if (config.contains("torch_dtype") || !config.contains("dtype")) config["torch_dtype"] = type.in_config;
   files["config.json"] = dump_json(config, 2) + "\n";
-  if (const auto path = model.source.find("generation_config.json"))
-    files["generation_config.json"] = dump_json(read_json_object(*path), 2) + "\n";
+  Json generation = model.generation_config();
+  if (const Tokens stops = model.stop_tokens(trained_eos); stops != model.stop_tokens())
+    generation["eos_token_id"] = stops;
+  if (!generation.empty()) files["generation_config.json"] = dump_json(generation, 2) + "\n";
   return files;
 }
 

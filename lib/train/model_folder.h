@@ -15,6 +15,11 @@ struct ModelFolder {
   /// `max_length` is as for parse_model_spec().
   ModelFolder(const std::string& name, const std::string& revision, int64_t max_length);
 
+  /// Empty if it has none.
+  [[nodiscard]] Json generation_config() const;
+  /// Those at which transformers stops decoding, and `trained_eos`, with which training ends its answers.
+  [[nodiscard]] Tokens stop_tokens(std::optional<Token> trained_eos = {}) const;
+
   ModelSource source;
   Json config;  ///< `config.json` as it is
   ModelSpec spec;
@@ -43,7 +48,8 @@ using SmallFiles = std::map<std::string, std::string>;
 SmallFiles with_ledger(SmallFiles files, const fs::path& folder);
 
 /// All but the weights of a folder that transformers loads as it is.
-SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type);
+SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type,
+                       std::optional<Token> trained_eos = {});
 /// The same for PEFT.
 SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base,
                          const std::string& base_fingerprint, SmallFiles tokenizer_files);

@@ -8,12 +8,7 @@ Policy::Policy(const Config& config, const Inputs& inputs, const InputWeights& f
            inputs.adapter ? Parameters::Use::frozen : Parameters::Use::trained,
            inputs.adapter ? Sharing() : sharing) {
   const ModelSpec& spec = inputs.model.spec;
-  const bool needs_base = inputs.adapter || !will_restore;
-  if (needs_base && files.model) {
-    files.model->read_all(base);
-  } else if (needs_base) {
-    base.randomize(spec.initializer_range, config.training.seed, 1 - spec.norm_offset);
-  }
+  if (inputs.adapter || !will_restore) files.read_model(config, spec, base);
   if (inputs.adapter) {
     adapter.emplace(*inputs.adapter, backend.options, sharing);
     if (files.adapter) {

@@ -32,12 +32,6 @@ Json describe_machine(const RunPlan& plan) {
   return {digest.hex(), plan.threads};
 }
 
-Parameters load_frozen(const ModelSpec& spec, const WeightFiles& files, const ops::Backend& backend) {
-  Parameters parameters(spec.layout(), backend.options, Parameters::Use::frozen);
-  files.read_all(parameters);
-  return parameters;
-}
-
 }  // namespace
 
 void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState& state) {
@@ -87,9 +81,5 @@ std::string identify_reference(const Config& config, const RunPlan& plan, const 
   state.reference_seconds += stopwatch.seconds();
   return identity.get<std::string>();
 }
-
-OtherReference::OtherReference(const ModelSpec& spec, const WeightFiles& files, const RunPlan& plan)
-    : parameters_(load_frozen(spec, files, plan.backend)),
-      decoder_(spec, parameters_, plan.backend, {.logits_bytes = plan.memory.thrift.logits_bytes}) {}
 
 }  // namespace prefopt

@@ -18,17 +18,4 @@ std::string identify_reference(const Config& config, const RunPlan& plan, const 
                                const Parameters& weights, const Adapter* adapter, Group& group,
                                RunState& state);
 
-/// `model.reference`, loaded.
-class OtherReference {
- public:
-  OtherReference(const ModelSpec& spec, const WeightFiles& files, const RunPlan& plan);
-
-  [[nodiscard]] const Parameters& parameters() const { return parameters_; }
-  [[nodiscard]] const Decoder& decoder() const { return decoder_; }
-
- private:
-  Parameters parameters_;
-  Decoder decoder_;
-};
-
 }  // namespace prefopt

@@ -1,7 +1,6 @@
 #include "train/run_folder.h"
 
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,23 +12,35 @@
 #include "config/batch_size.h"
 #include "config/config_file.h"
 #include "privacy/ledger.h"
+#include "report/model_card.h"
+#include "report/page.h"
+#include "report/run_files.h"
+#include "report/warnings.h"
 
 namespace prefopt {
 namespace {
 
+using namespace run_files;
+
 constexpr const char* kLock = ".lock";
 constexpr const char* kJob = ".job";  ///< the id of the job that last overwrote the folder
-constexpr const char* kConfig = "config.yaml";
-constexpr const char* kSummary = "summary.json";
-constexpr const char* kMetrics = "metrics.jsonl";
-constexpr const char* kModel = "model";
-constexpr const char* kAdapter = "adapter";
 constexpr const char* kPartialModel = "model.partial";
-constexpr const char* kCheckpoints = "checkpoints";
+
 /// All that is ever removed, whole or in part. The summary goes first, so that a half-cleared folder is never
 /// taken for finished.
-constexpr std::array<std::string_view, 6> kResults{kSummary, kCheckpoints, kMetrics,
-                                                   kModel,   kAdapter,     kPartialModel};
+constexpr std::array<std::string_view, 8> kResults{kSummary, kCheckpoints,  kMetrics, kModel,
+                                                   kAdapter, kPartialModel, kReport,  kTensorBoard};
+
+/// What only describes a run must not fail it.
+bool try_to_write(const fs::path& path, const std::function<std::string()>& content) {
+  try {
+    write_file_atomically(path, content());
+    return true;
+  } catch (const std::exception& error) {
+    warn(fmt::format("{} was not written ({})", path.string(), error.what()));
+    return false;
+  }
+}
 
 bool is_within(const fs::path& path, const fs::path& folder) {
   const fs::path inner = fs::weakly_canonical(fs::absolute(path));
@@ -59,7 +70,7 @@ RunFolder::RunFolder(const Config& config, Group& group)
       state_ = examine();
     }
     if (group.leads() && !is_finished()) {
-      check_writable();
+      if (const std::string cause = why_unwritable(path_); !cause.empty()) unwritable(cause);
       refuse_inputs_inside();
       if (!config.privacy.is_enabled() && fs::exists(ledger_path())) {
         throw InputError(
@@ -78,7 +89,7 @@ RunFolder::RunFolder(const Config& config, Group& group)
 RunFolder::State RunFolder::examine() const {
   // A copy of a run's config does not make a folder a run's, but with a checkpoint beside it, it does.
   const bool has_checkpoints = !checkpoints_.steps().empty();
-  if (!(owned_ || has_checkpoints) || !is_resolved_config(path_ / kConfig)) {
+  if (!(owned_ || has_checkpoints) || !is_run_folder(path_)) {
     std::vector<std::string_view> names{kConfig};
     std::ranges::copy(kResults, std::back_inserter(names));
     for (const std::string_view name : names) {
@@ -144,13 +155,6 @@ void RunFolder::refuse_inputs_inside() const {
   }
 }
 
-void RunFolder::check_writable() const {
-  fs::path nearest = fs::absolute(path_);
-  while (!fs::exists(nearest)) nearest = nearest.parent_path();
-  if (!fs::is_directory(nearest)) unwritable(nearest.string() + " is a file");
-  if (::access(nearest.c_str(), W_OK | X_OK) != 0) unwritable(std::generic_category().message(errno));
-}
-
 void RunFolder::check_space(int64_t bytes_needed) const {
   const auto available = static_cast<int64_t>(fs::space(path_).available) + bytes_under(path_ / kModel) +
                          bytes_under(path_ / kAdapter) + bytes_under(partial_result_path());
@@ -196,6 +200,7 @@ void RunFolder::take(int64_t bytes_needed) {
     }
   }
   write_file_atomically(path_ / kConfig, resolved_yaml(config_));
+  taken_ = true;
   if (const std::string& job = group_.world().job_id; config_.output.overwrite && !job.empty())
     write_file_atomically(path_ / kJob, job + "\n");
 }
@@ -244,11 +249,22 @@ void RunFolder::sync_metrics() const {
   if (group_.leads() && fs::exists(metrics_path())) File(metrics_path(), File::Mode::append).sync();
 }
 
-void RunFolder::finish(Json summary) const {
-  if (!group_.leads()) return;
+Json RunFolder::finish(Json summary) const {
+  if (!group_.leads()) return summary;
   sync_metrics();
   summary["config_sha256"] = sha256_of_file(path_ / kConfig);
+  const RunRecord record(path_, config_, summary);
+  summary["warnings"] = find_warnings(record);
+  try_to_write(result_path() / kModelCard, [&] { return model_card(record); });
+  if (try_to_write(path_ / kReport, [&] { return report_page({&record, 1}); }))
+    summary["report"] = (path_ / kReport).string();
   write_file_atomically(path_ / kSummary, dump_json(summary, 2) + "\n");
+  return summary;
+}
+
+void RunFolder::report_so_far(const Json& known) const {
+  if (!taken_) return;
+  try_to_write(path_ / kReport, [&] { return report_page(std::array{RunRecord(path_, config_, known)}); });
 }
 
 fs::path RunFolder::ledger_path() const { return path_ / kLedger; }

@@ -32,8 +32,11 @@ class RunFolder {
   void warn_of_space(int64_t result_bytes, int64_t checkpoint_bytes) const;
   /// So that a checkpoint is never ahead of them on the disk.
   void sync_metrics() const;
-  /// Writes `summary.json`, whose presence marks the run as finished.
-  void finish(Json summary) const;
+  /// Writes the model's card, the report, and last `summary.json`, whose presence marks the run as finished.
+  /// Returns the summary as it was written.
+  [[nodiscard]] Json finish(Json summary) const;
+  /// Once the run has the folder, writes the report from what is `known` of its summary. It throws nothing.
+  void report_so_far(const Json& known) const;
 
   [[nodiscard]] const CheckpointShelf& checkpoints() const { return checkpoints_; }
   [[nodiscard]] const fs::path& path() const { return path_; }
@@ -51,7 +54,6 @@ class RunFolder {
   void take(int64_t bytes_needed);
   void require_shared() const;
   void refuse_inputs_inside() const;
-  void check_writable() const;
   void check_space(int64_t bytes_needed) const;
   void lock();
   [[noreturn]] void unwritable(std::string_view cause) const;
@@ -62,6 +64,7 @@ class RunFolder {
   CheckpointShelf checkpoints_;
   std::optional<int64_t> resumed_step_;
   bool claimed_ = false;
+  bool taken_ = false;  ///< by this rank, so that the folder is this run's
   bool owned_ = false;  ///< whether some run had made its lock file here
   State state_ = State::empty;
   std::optional<File> lock_;

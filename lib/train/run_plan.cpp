@@ -5,8 +5,8 @@
 #include "base/arithmetic.h"
 #include "device/gpu.h"
 #include "model/flops.h"
+#include "train/checkpoint/manifest.h"
 #include "train/memory/remedies.h"
-#include "train/step_runner.h"
 
 namespace prefopt {
 namespace {
@@ -19,13 +19,12 @@ Hardware poorest(const Hardware& own, const TrainingConfig& training, Group& gro
   return std::ranges::min(all, {}, [&](const Hardware& each) { return each.memory_bytes(training); });
 }
 
-MemoryPlan plan_memory(const Config& config, const Inputs& inputs, const Hardware& own, Group& group,
+MemoryPlan plan_memory(const Config& config, Inputs& inputs, const Hardware& own, Group& group,
                        const Json& earlier) {
   const Hardware hardware = poorest(own, config.training, group);
   const Workload workload(config, inputs, effective_batch_size(config.training, group.size()));
-  const bool is_same_place =
-      member(earlier, "ranks") == group.size() && (earlier.at("device") == "cuda") == own.on_gpu;
-  MemoryPlan plan(config, workload, hardware, is_same_place ? earlier : Json());
+  MemoryPlan plan(config, workload, hardware,
+                  is_same_place(earlier, group.size(), own.on_gpu) ? earlier : Json());
   if (!plan.fits()) throw InputError("{}", describe_shortage(config, workload, hardware));
   return plan;
 }
@@ -47,10 +46,10 @@ Collator make_collator(const Config& config, const ModelSpec& spec, const BatchS
           head_cost(spec)};
 }
 
-RunPlan::RunPlan(const Config& config, const Inputs& inputs, const ops::Backend& its_backend,
+RunPlan::RunPlan(const Config& config, Inputs& inputs, const ops::Backend& its_backend,
                  const Objective& objective, Group& group, const Neighbours& neighbours, const Json& earlier)
     : backend(its_backend),
-      threads(thread_count(config.training, neighbours.on_cores)),
+      threads(ops::thread_count(config.training, neighbours.on_cores)),
       padding(padding_name(config.training)),
       memory(plan_memory(config, inputs, hardware_of(backend, group.size(), neighbours.on_machine), group,
                          earlier)),
@@ -77,8 +76,8 @@ Json RunPlan::choices() const {
           {"logits_bytes", memory.thrift.logits_bytes}};
 }
 
-int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch) {
-  return training.max_steps.value_or(share_of(training.epochs, steps_per_epoch));
+int64_t count_steps(const TrainingConfig& training, const Dataset& data, int64_t step_size) {
+  return training.max_steps.value_or(share_of(training.epochs, divide_up(std::ssize(data.train), step_size)));
 }
 
 }  // namespace prefopt

@@ -16,8 +16,8 @@ namespace prefopt {
 struct RunPlan {
   /// A collective. `earlier` holds the choices() of the checkpoint that is resumed, if any. Refuses a run
   /// that does not fit.
-  RunPlan(const Config& config, const Inputs& inputs, const ops::Backend& its_backend,
-          const Objective& objective, Group& group, const Neighbours& neighbours, const Json& earlier);
+  RunPlan(const Config& config, Inputs& inputs, const ops::Backend& its_backend, const Objective& objective,
+          Group& group, const Neighbours& neighbours, const Json& earlier);
 
   [[nodiscard]] Json choices() const;
 
@@ -35,6 +35,7 @@ Hardware hardware_of(const ops::Backend& backend, int ranks, int local_ranks);
 Collator make_collator(const Config& config, const ModelSpec& spec, const BatchSize& batch,
                        const Objective& objective);
 
-int64_t count_steps(const TrainingConfig& training, int64_t steps_per_epoch);
+/// Of a run that is not private.
+int64_t count_steps(const TrainingConfig& training, const Dataset& data, int64_t step_size);
 
 }  // namespace prefopt

@@ -18,6 +18,8 @@ struct RunState {
   int64_t evaluated_step = -1;
   Json first_evaluation = Json::object();
   Json latest_evaluation = Json::object();
+  /// A `prompt` each, with its answers `before` and `after`. Only the first rank has the answers.
+  Json samples = Json::array();
 
   /// Calls `visit` with each member and the name that checkpoints store it under.
   template <class State, class Visit>
@@ -32,6 +34,7 @@ struct RunState {
     visit("evaluated_step", state.evaluated_step);
     visit("first_evaluation", state.first_evaluation);
     visit("latest_evaluation", state.latest_evaluation);
+    visit("samples", state.samples);
   }
 };
 

@@ -14,11 +14,13 @@ SavingHook::SavingHook(const RunFolder& folder, Group& group, const Inputs& inpu
       parameters_(policy.trained()),
       type_(policy.saved_type),
       kind_(policy.adapter ? Weights::adapter : Weights::model),
-      files_(policy.adapter ? adapter_files(policy.adapter->spec, inputs.model, base_fingerprint,
-                                            inputs.tokenizer.files())
-                            : model_files(inputs.model, inputs.tokenizer.files(), type_)),
+      files_(
+          policy.adapter
+              ? adapter_files(policy.adapter->spec, inputs.model, base_fingerprint, inputs.tokenizer.files())
+              : model_files(inputs.model, inputs.tokenizer.files(), type_, inputs.tokenizer.eos())),
       checkpoint_files_(policy.adapter ? files_
-                                       : model_files(inputs.model, inputs.tokenizer.files(), kFloat32)) {}
+                                       : model_files(inputs.model, inputs.tokenizer.files(), kFloat32,
+                                                     inputs.tokenizer.eos())) {}
 
 int64_t SavingHook::bytes_needed() const {
   int64_t bytes = parameters_.layout().size() * static_cast<int64_t>(c10::elementSize(type_.scalar));

@@ -27,19 +27,6 @@ void warn_of_plan_limit() {
 
 }  // namespace
 
-std::string padding_name(const TrainingConfig& training) {
-  if (training.padding != "auto") return training.padding;
-  return training.compile_model ? "bucket" : "none";
-}
-
-Padding choose_padding(const TrainingConfig& training) {
-  const std::map<std::string, Padding> policies{{"none", Padding::none},
-                                                {"bucket", Padding::bucket},
-                                                {"longest", Padding::longest},
-                                                {"max_length", Padding::max_length}};
-  return policies.at(padding_name(training));
-}
-
 StepRunner::StepRunner(const Collator& collator, const Decoder& decoder, const Objective& objective,
                        Settings settings)
     : collator_(collator),

@@ -74,8 +74,4 @@ class StepRunner final : public GradientSource {
   std::map<Shape, Plan> plans_;
 };
 
-/// `training.padding`, with `auto` decided.
-std::string padding_name(const TrainingConfig& training);
-Padding choose_padding(const TrainingConfig& training);
-
 }  // namespace prefopt

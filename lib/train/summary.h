@@ -6,12 +6,6 @@
 
 namespace prefopt {
 
-/// The version of `summary.json`, and of the `metrics.jsonl` beside it.
-inline constexpr int kSummaryFormat = 1;
-
-/// Tells what is about to be trained, and how.
-void announce(const Config& config, const Inputs& inputs, const RunPlan& plan, const Trainer& trainer);
-
 /// `measured` holds the figures of this process that `state` does not. A private run leaves out both.
 Json make_summary(const Inputs& inputs, const RunPlan& plan, const Trainer& trainer, const Policy& policy,
                   const RunState& state, const fs::path& result, const Json& measured);

@@ -8,8 +8,10 @@
 #include "device/profile.h"
 #include "dist/agreement.h"
 #include "dist/launch.h"
+#include "model/frozen_model.h"
 #include "ops/cpu/runtime.h"
 #include "privacy/poisson_sampler.h"
+#include "train/announcement.h"
 #include "train/checkpoint/references.h"
 #include "train/checkpoint/resume.h"
 #include "train/checkpoint_hook.h"
@@ -18,6 +20,7 @@
 #include "train/private_run.h"
 #include "train/private_runner.h"
 #include "train/reference.h"
+#include "train/sampling_hook.h"
 #include "train/saving_hook.h"
 #include "train/selftest/selftest.h"
 #include "train/start.h"
@@ -66,10 +69,12 @@ void score_with_other_model(const Run& run) {
   if (!run.inputs.reference || !run.files.reference || (run.state.step > 0 && !run.must_score_again()))
     return;
   {
-    const OtherReference other(run.inputs.reference->spec, *run.files.reference, run.plan);
-    score_everything(run, other.decoder(),
-                     identify_reference(run.config, run.plan, *run.inputs.reference, other.parameters(),
-                                        nullptr, run.group, run.state));
+    const ModelFolder& model = *run.inputs.reference;
+    const FrozenModel other(model.spec, std::nullopt, run.plan.backend);
+    run.files.reference->read_all(other.base);
+    score_everything(
+        run, other.decoder(model.spec, {.logits_bytes = run.plan.memory.thrift.logits_bytes}),
+        identify_reference(run.config, run.plan, model, other.base, nullptr, run.group, run.state));
   }
   if (run.plan.backend.on_gpu()) gpu::release_cache();
   run.checkpoints.poll_before_break();
@@ -111,13 +116,15 @@ Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& pol
   folder.warn_of_space(saving.bytes_needed(), checkpoints.bytes_needed());
   if (config.training.optimizer == "adamw") saving.warn_of_rounding(schedule);
   MetricsFile metrics =
-      group.leads() ? MetricsFile(folder.metrics_path(), state.step, state.evaluated_step) : MetricsFile();
+      group.leads() ? MetricsFile(folder.path(), state.step, state.evaluated_step, !trainer.hides_data)
+                    : MetricsFile();
   LoggingHook logging(metrics, config.output.log_steps, trainer, state, inputs.model.spec,
                       policy.adapter ? policy.trained().layout().parameter_count() : 0);
   EvaluationHook evaluation(metrics, config.output.eval_steps, trainer, state, inputs.data.eval);
+  SamplingHook sampling(config.output, inputs, trainer, state);
   const double startup_seconds = process_age_seconds();
   // Saving comes before evaluation, so that a slow one holds up no result.
-  run_loop(trainer, state, std::array<Hook*, 4>{&logging, &checkpoints, &saving, &evaluation});
+  run_loop(trainer, state, std::array<Hook*, 5>{&logging, &checkpoints, &saving, &evaluation, &sampling});
 
   const std::vector<Json> peaks = group.gather(plan.backend.peak_bytes());
   Json summary = make_summary(inputs, plan, trainer, policy, state, folder.result_path(),
@@ -194,7 +201,7 @@ std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
   const ops::Backend backend = ops::Backend::choose(training, group.world().local_rank);
   const BatchSize batch = derive_batch_size(training, on_gpu, group.size());
   const Neighbours neighbours = count_neighbours(group);
-  ops::cpu::configure(thread_count(training, neighbours.on_cores));
+  ops::cpu::configure(ops::thread_count(training, neighbours.on_cores));
 
   const auto loaded = load_inputs(config, group);
   auto& [inputs, files] = *loaded;
@@ -229,7 +236,7 @@ std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
   } else {
     sampler = std::make_unique<Sampler>(inputs.data.train, batch.effective, config.data.shuffle,
                                         training.seed, config.data.group_by_prompt);
-    steps = count_steps(training, divide_up(std::ssize(inputs.data.train), batch.effective));
+    steps = count_steps(training, inputs.data, batch.effective);
   }
   const Schedule schedule(training, steps, config.trains_adapter());
   manifest.choices = plan.choices();
@@ -241,10 +248,9 @@ std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
                 *sampler, schedule, privacy, state,  checkpoints, profile};
   try {
     score_with_other_model(run);
-    Json summary = train_policy(run, resumed);
-    folder.finish(summary);
-    return summary;
-  } catch (const c10::Error& error) {
+    return folder.finish(train_policy(run, resumed));
+  } catch (const std::exception& error) {
+    checkpoints.report();
     // LibTorch tells how much it wanted, and so how long the rows are.
     if (config.privacy.hides_data() && is_out_of_memory(error)) throw std::bad_alloc();
     throw;

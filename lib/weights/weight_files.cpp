@@ -1,5 +1,6 @@
 #include "weights/weight_files.h"
 
+#include <ATen/ops/empty.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -117,6 +118,15 @@ void WeightFiles::read_all(const Parameters& parameters) const {
   for (int64_t done = 0; const Parameter& parameter : parameters.layout().parameters()) {
     parameters.assign(parameter, [&](const at::Tensor& into) { read(parameter, into); });
     progress.advance_to(++done);
+  }
+}
+
+void read_from_shards(const Shards& shards, const std::string& name, const StoredType& type, int64_t begin,
+                      const at::Tensor& into) {
+  const at::Tensor staged = at::empty({std::min(kPieceElements, into.numel())}, type.scalar);
+  for (const at::Tensor& piece : into.split(kPieceElements)) {
+    shards.read(name, begin, begin + piece.numel(), static_cast<char*>(staged.data_ptr()));
+    begin += piece.copy_(staged.narrow(0, 0, piece.numel())).numel();
   }
 }
 

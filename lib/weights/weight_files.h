@@ -3,6 +3,7 @@
 #include <string>
 
 #include "formats/safetensors_writer.h"
+#include "formats/shards.h"
 #include "hub/model_source.h"
 #include "params/parameters.h"
 #include "weights/tensor_file.h"
@@ -36,6 +37,10 @@ class WeightFiles {
   bool repeats_head_ = false;             ///< the model is tied, and its files hold a head nonetheless
   StoredType type_ = kFloat32;
 };
+
+/// Converts a sharded tensor's elements from `begin` on into a flat tensor, a piece at a time.
+void read_from_shards(const Shards& shards, const std::string& name, const StoredType& type, int64_t begin,
+                      const at::Tensor& into);
 
 /// A parameter's values. Each is asked for once, in order, so that only one need exist at a time.
 using TensorSupply = std::function<at::Tensor(const Parameter&)>;

@@ -3,6 +3,9 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 deps=$root/.deps
+# What the solver is told of the driver, so that a login node with no GPU can install for those that have one.
+# shellcheck disable=SC2034 # read by the scripts that source this
+cuda_version=13.0
 
 say() { echo "prefopt: $*" >&2; }
 die() {
@@ -44,24 +47,26 @@ find_installer() {
     "$checksum" "$installer"
 }
 
-# ensure_environment NAME FILE: makes .deps/NAME from an environment file, unless it was made from the same one.
-# Sets `environment_changed`.
-ensure_environment() {
-  local prefix=$deps/$1 file=$root/$2 wanted
+# ensure_environment NAME FILE: makes .deps/NAME from one of the checkout's environment files.
+ensure_environment() { ensure_environment_at "$deps/$1" "$root/$2"; }
+
+# ensure_environment_at FOLDER FILE: makes it, unless it was made from the same file. Sets `environment_changed`.
+ensure_environment_at() {
+  local prefix=$1 file=$2 wanted
   wanted="$prefix $(sha256sum <"$file")" # An environment holds its own path, so a moved one is stale too.
   environment_changed=false
   [[ -f $prefix/.made-from && $(<"$prefix/.made-from") == "$wanted" ]] && return
   [[ $(uname -s) == Linux ]] || die "only Linux is supported; on Windows, use WSL"
   mkdir -p "$deps"
   find_installer
-  say "installing the packages of $2 into .deps/$1"
+  say "installing the packages of ${file##*/} into ${prefix#"$root"/}"
   rm -rf "$prefix"
   case ${installer##*/} in
     micromamba)
       MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$deps/mamba} "$installer" create --yes --quiet --prefix "$prefix" --file "$file"
       ;;
     *) CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$installer" env create --quiet --prefix "$prefix" --file "$file" ;;
-  esac >&2 || die "${installer##*/} could not install $2; check the network, and run this again"
+  esac >&2 || die "${installer##*/} could not install ${file##*/}; check the network, and run this again"
   echo "$wanted" >"$prefix/.made-from"
   # shellcheck disable=SC2034 # read by the scripts that source this
   environment_changed=true
@@ -72,4 +77,10 @@ lock_checkout() {
   mkdir -p "$deps"
   exec 9>"$deps/lock"
   if command -v flock >/dev/null; then flock 9 || true; fi
+}
+
+# A file that includes LibTorch takes up to 1.5 GB to compile.
+count_jobs() {
+  echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$(awk -v cores="$(env -u OMP_NUM_THREADS nproc)" \
+    '/^MemAvailable/ { fit = int($2 / 1500000); print (fit < 1 ? 1 : fit < cores ? fit : cores) }' /proc/meminfo)}"
 }

@@ -229,7 +229,12 @@ TEST_CASE("after prepare, a run trains with the hub down, and its adapter merges
                  ContainsSubstring("112 of 112 evaluation rows have a prompt that is also trained on"));
   CHECK(read_json_object(job.folder / "adapter/adapter_config.json")["revision"] == MockHub::kCommit);
   CHECK(run_prefopt({"export", job.folder, job.scratch.path("merged"), "--merge"}, variables).status == 0);
-  CHECK(snapshot(job.scratch.path("merged")).size() == snapshot(kTinyModel).size());
+  auto merged = snapshot(job.scratch.path("merged"));
+  CHECK_THAT(merged.at("README.md"),
+             ContainsSubstring("library_name: transformers\n") &&
+                 ContainsSubstring("base_model: \"org/model\"\ndatasets: [\"org/data\"]\n"));
+  merged.erase("README.md");
+  CHECK(merged.size() == snapshot(kTinyModel).size());
 }
 
 }  // namespace

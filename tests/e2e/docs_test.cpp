@@ -1,7 +1,8 @@
 #include <regex>
 
+#include "base/unicode.h"
 #include "config/config_file.h"
-#include "config/options.h"
+#include "config/reference.h"
 #include "support/files.h"
 
 namespace prefopt::test {
@@ -11,10 +12,23 @@ TEST_CASE("the config reference is what `prefopt options` prints") {
   CHECK(contents("docs/config.md").ends_with(options_markdown()));
 }
 
+TEST_CASE("the conda recipe has the project's version and the environment's libraries") {
+  const std::string recipe = contents("packaging/recipe.yaml");
+  CHECK_THAT(recipe, ContainsSubstring("version: " PREFOPT_VERSION "\n"));
+  for (const YAML::Node& entry : YAML::LoadFile("environment.yml")["dependencies"]) {
+    const std::string& package = entry.Scalar();
+    if (package.find('=') == std::string::npos || package.starts_with("catch2") ||
+        package.starts_with("gxx") || package.starts_with("cmake"))
+      continue;
+    CHECK_THAT(recipe, ContainsSubstring("- " + replace_all(package, "=", " ") + "\n"));
+  }
+}
+
 TEST_CASE("paths, links and keys that the docs quote exist") {
   std::vector<fs::path> pages{"README.md"};
   std::ranges::copy(fs::directory_iterator("docs"), std::back_inserter(pages));
   for (const fs::path& page : pages) {
+    if (page.extension() != ".md") continue;
     const std::string text = contents(page);
     const auto for_each = [&](const char* pattern, const auto& check) {
       const std::regex regex(pattern);
@@ -24,10 +38,18 @@ TEST_CASE("paths, links and keys that the docs quote exist") {
         check(match->str(1));
       }
     };
-    for_each(R"([` \n]((?:app|benchmarks|configs|cuda|docs|lib|scripts|slurm|tests)/[\w./-]*[\w/]))",
-             [](const std::string& path) { CHECK(fs::exists(path)); });
+    for_each(
+        R"([` \n]((?:app|benchmarks|configs|cuda|docs|lib|packaging|scripts|slurm|tests)/[\w./-]*[\w/]))",
+        [](const std::string& path) { CHECK(fs::exists(path)); });
     for_each(R"(\]\(([\w./-]+)[#)])",
              [&](const std::string& link) { CHECK(fs::exists(page.parent_path() / link)); });
+    for_each(R"(\]\(([\w./-]*#[\w-]+)\))", [&](const std::string& link) {
+      const std::string file = link.substr(0, link.find('#'));
+      const std::string target = std::regex_replace(
+          to_lower(contents(file.empty() ? page : page.parent_path() / file)), std::regex("[`',.]"), "");
+      CHECK(replace_all(target, " ", "-").find("#-" + link.substr(file.size() + 1) + "\n") !=
+            std::string::npos);
+    });
     for_each(
         R"([` ]((?:model|lora|data|objective|training|privacy|distributed|output)\.(?!safetensors|pkl|json|md)[a-z_0-9]+)[`=:])",
         [](const std::string& key) { CHECK_NOTHROW(find_option(key)); });

@@ -38,6 +38,19 @@ TEST_CASE("each family has transformers' log-probs and gradients") {
   CHECK(error_of(pass.scores[0].slice(0, 1), at::tensor(expected["logps"].get<std::vector<double>>())) <
         2e-6);
 
+  // The same a token at a time, after a prompt that goes in two pieces.
+  for (size_t side = 0; const Tokens& answer : tokens[0].answers) {
+    Decoder::Cache cache;
+    const TokenSpan prompt = tokens[0].prompt;
+    static_cast<void>(decoder.next_logits(prompt.first(6), cache));
+    double sum = 0;
+    for (TokenSpan news = prompt.subspan(6); const Token& next : answer) {
+      sum += decoder.next_logits(news, cache).log_softmax(0)[next].item<double>();
+      news = {&next, 1};
+    }
+    CHECK(std::abs(sum / expected["logps"][side++].get<double>() - 1) < 2e-6);
+  }
+
   decoder.backward(stream, std::move(pass), at::tensor({0.0, 1.0, -0.5}).unsqueeze(0));
   REQUIRE(parameters.layout().parameters().size() == expected["gradients"].size());
   for (const Parameter& each : parameters.layout().parameters()) {

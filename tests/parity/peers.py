@@ -74,6 +74,24 @@ def load_adapted(base: Path, adapter: Path) -> Any:
     return peft.PeftModel.from_pretrained(load_model(base), adapter, is_trainable=True)
 
 
+def greedy_ids(model: Any, prompt: list[int], most: int) -> list[int]:
+    """The new tokens, with a final EOS."""
+    ids = torch.tensor([prompt])
+    made = model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=most)
+    return list(made[0, len(prompt) :].tolist())
+
+
+def pair_logps(model: Any, ids: Row) -> list[float]:
+    """The summed log-probs of the chosen and the rejected answer, each run on its own."""
+    sums = []
+    for side in ("chosen", "rejected"):
+        tokens = torch.tensor(ids["prompt_ids"] + ids[f"{side}_ids"])
+        with torch.no_grad():
+            logps = model(tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])
+        sums.append(float(logps[len(ids["prompt_ids"]) - 1 :].sum()))
+    return sums
+
+
 def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **extra: Any) -> Any:
     schedule = settings.get("training.lr_scheduler", "linear")
     floor = settings.get("training.min_lr_ratio")

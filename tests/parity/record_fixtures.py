@@ -110,6 +110,29 @@ def record_adapter() -> None:
     (FIXTURES / "peft-run.json").write_text(json.dumps({"settings": settings, "losses": losses}) + "\n")
 
 
+def record_inference() -> None:
+    """Greedy answers, and the held-out pairs' log-probs, without the recorded adapter and with it."""
+    tokenizer = peers.load_tokenizer(TINY_MODEL)
+    pairs = [peers.expected_ids(tokenizer, row) for row in read_rows(OWN_ROWS.with_name("short-answers.eval.jsonl"))]
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why is ice slippery?"}]
+    prompts = {
+        "chat": tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False),
+        "raw": tokenizer.encode("One, two, three. " * 40),
+    }
+    models = {
+        "base": peers.load_model(TINY_MODEL),
+        "adapter": peers.load_adapted(TINY_MODEL, FIXTURES / "peft-adapter"),
+    }
+    record: dict[str, Any] = {
+        "prompts": prompts,
+        "lengths": [[len(p["chosen_ids"]), len(p["rejected_ids"])] for p in pairs],
+    }
+    for name, model in models.items():
+        record[name] = {form: peers.greedy_ids(model.eval(), prompt, 80) for form, prompt in prompts.items()}
+        record[name]["logps"] = [[round(logp, 5) for logp in peers.pair_logps(model, pair)] for pair in pairs]
+    (FIXTURES / "inference.json").write_text(json.dumps(record) + "\n")
+
+
 def record_tensor_files() -> None:
     grid = torch.arange(12.0).view(3, 4)
     state = torch.nn.Identity().state_dict()
@@ -168,6 +191,7 @@ def main() -> None:
         json.dumps({"messages": samples.CONVERSATION, "cases": renders}, indent=1) + "\n"
     )
     record_adapter()
+    record_inference()
     record = {
         "versions": {module.__name__: module.__version__ for module in (trl, transformers, tokenizers)},
         "runs": [record_training(name, COMMON | settings) for name, settings in RUNS.items()],

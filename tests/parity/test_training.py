@@ -138,8 +138,4 @@ def test_pretrained_model_scores_as_in_transformers_and_loads_there(tmp_path, sm
     ids = peers.expected_ids(
         transformers.AutoTokenizer.from_pretrained(tmp_path / "model"), product.read_rows(product.OWN_ROWS)[0]
     )
-    for side in ("chosen", "rejected"):
-        tokens = torch.tensor(ids["prompt_ids"] + ids[f"{side}_ids"])
-        with torch.no_grad():
-            logps = source(tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None])
-        assert ours[f"logps/{side}"] == pytest.approx(float(logps[len(ids["prompt_ids"]) - 1 :].sum()), abs=1e-3)
+    assert [ours["logps/chosen"], ours["logps/rejected"]] == pytest.approx(peers.pair_logps(source, ids), abs=1e-3)

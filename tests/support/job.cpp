@@ -91,8 +91,8 @@ void check_results_near(const std::vector<Json>& actual, const std::vector<Json>
     REQUIRE(actual[line].size() == expected[line].size());
     for (const auto& [key, value] : expected[line].items()) {
       // Rounding decides who wins where the rewards are zero, and the rest is how a step was cut.
-      if (key.ends_with("rewards/accuracies") || key == "tokens_computed" || key == "padding_fraction" ||
-          key == "compile/plans")
+      if (key.find("rewards/accuracies") != std::string::npos || key == "tokens_computed" ||
+          key == "padding_fraction" || key == "compile/plans")
         continue;
       const auto wanted = value.get<double>();
       CAPTURE(line, key, wanted, actual[line].at(key));

@@ -1,9 +1,9 @@
 #include <cmath>
 
+#include "commands/export.h"
 #include "config/config_file.h"
 #include "model/peft_config.h"
 #include "support/tiny_model.h"
-#include "train/export.h"
 #include "train/policy.h"
 #include "train/train.h"
 

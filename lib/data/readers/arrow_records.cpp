@@ -14,6 +14,7 @@
 #include <numeric>
 
 #include "base/unicode.h"
+#include "data/columns.h"
 #include "data/readers/readers.h"
 #include "data/row.h"
 

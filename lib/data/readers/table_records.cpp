@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/unicode.h"
+#include "data/columns.h"
 #include "data/readers/readers.h"
 #include "data/row.h"
 
@@ -118,9 +119,9 @@ class Table final : public RecordReader {
     }
     widest.resize(std::min<size_t>(widest.size(), 20));
     std::ranges::transform(widest, widest.begin(), excerpt);
-    throw InputError(
-        "{}: no column \"{}\" in a header within the first {} lines (found: {}); name yours in data.columns",
-        name_, wanted[0], kMostTitleLines, fmt::join(widest, ", "));
+    throw InputError("{}: no column \"{}\" in a header within the first {} lines (found: {}); {}", name_,
+                     wanted[0], kMostTitleLines, fmt::join(widest, ", "),
+                     wanted[0] == "prompt" ? "call yours that" : "name yours in data.columns");
   }
 
   [[nodiscard]] bool has_text_cells() const override { return true; }
@@ -194,7 +195,7 @@ class Table final : public RecordReader {
     const auto known =
         std::ranges::count_if(names, [&](const std::string& name) { return is_used_column(name, columns); });
     return std::ranges::any_of(names, [&](const std::string& name) {
-      return (known > 1 || to_lower(name) == "messages") &&
+      return (known > 1 || to_lower(name) == "messages" || to_lower(name) == "prompt") &&
              std::ranges::any_of(
                  wanted, [&](const std::string& each) { return to_lower(trim(each)) == to_lower(name); });
     });

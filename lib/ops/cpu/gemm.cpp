@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include "base/files.h"
 #include "base/progress.h"
 
 namespace prefopt::ops::cpu {
@@ -20,7 +21,13 @@ void* open_onednn() {
   if (std::string_view(PREFOPT_ONEDNN_LIBRARY).empty()) return nullptr;
   if (::dlsym(RTLD_DEFAULT, "__asan_init") != nullptr)
     return nullptr;  // AddressSanitizer aborts on RTLD_DEEPBIND.
-  void* library = ::dlopen(PREFOPT_ONEDNN_LIBRARY, RTLD_LAZY | RTLD_LOCAL | RTLD_DEEPBIND);
+  // An installed binary has it in the lib/ beside its bin/.
+  std::error_code unknown;
+  const fs::path beside = fs::read_symlink("/proc/self/exe", unknown).parent_path().parent_path() / "lib" /
+                          fs::path(PREFOPT_ONEDNN_LIBRARY).filename();
+  const bool is_installed = beside.is_absolute() && fs::exists(beside, unknown);
+  void* library = ::dlopen(is_installed ? beside.c_str() : PREFOPT_ONEDNN_LIBRARY,
+                           RTLD_LAZY | RTLD_LOCAL | RTLD_DEEPBIND);
   if (library == nullptr)
     warn("cannot load " PREFOPT_ONEDNN_LIBRARY "; using LibTorch's GEMMs, which may be slower");
   return library;

@@ -29,7 +29,8 @@ std::string Manifest::text() const {
 
 Manifest Manifest::read(const fs::path& folder) {
   const fs::path path = folder / kManifest;
-  const Json content = read_sealed(path, kCheckpointFormat);
+  Json content = read_sealed(path, kCheckpointFormat);
+  content.emplace("samples", Json::array());  // Optional in format 1.
   return in_json_file(path, [&] {
     Manifest manifest;
     RunState::for_each_member(

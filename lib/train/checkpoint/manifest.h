@@ -41,4 +41,10 @@ struct Checkpoint {
 /// Whether a folder has a manifest that is meant as ours, be it whole or not.
 bool has_manifest(const fs::path& folder);
 
+/// Whether a run has the ranks and the device of a checkpoint's `choices`, so that its other choices may
+/// stand.
+inline bool is_same_place(const Json& choices, int ranks, bool on_gpu) {
+  return member(choices, "ranks") == ranks && (member(choices, "device") == "cuda") == on_gpu;
+}
+
 }  // namespace prefopt

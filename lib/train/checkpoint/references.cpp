@@ -11,11 +11,6 @@ namespace {
 constexpr std::array kSides{std::pair{"train", &Dataset::train}, std::pair{"eval", &Dataset::eval}};
 
 template <class T>
-void append(std::string& bytes, const std::vector<T>& values) {
-  bytes.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
-}
-
-template <class T>
 std::vector<T> read_tensor(const File& file, const TensorEntries& entries, const std::string& name) {
   if (!entries.contains(name)) throw InputError("{} has no {}", file.path().string(), name);
   const TensorEntry& entry = entries.at(name);
@@ -38,10 +33,10 @@ std::string serialize_references(const Dataset& data) {
     std::vector<int64_t> places;
     for (int64_t place = 0; const Example& example : data.*examples) {
       if (!example.reference_logps.empty()) places.push_back(place);
-      append(body, example.reference_logps);
+      body += bytes_in(example.reference_logps);
       ++place;
     }
-    append(body, places);
+    body += bytes_in(places);
     heads.push_back(
         {fmt::format("{}.logps", side), "F64", {std::ssize(places), std::ssize(data.train.front().answers)}});
     heads.push_back({fmt::format("{}.examples", side), "I64", {std::ssize(places)}});

@@ -6,6 +6,7 @@
 #include "config/batch_size.h"
 #include "train/checkpoint/writer.h"
 #include "weights/tensor_file.h"
+#include "weights/weight_files.h"
 
 namespace prefopt {
 namespace {
@@ -32,19 +33,14 @@ std::string find_damage(Checkpoint& checkpoint, int64_t step, const Group& group
 void restore_buffer(const Shards& shards, const std::string& ending, const Parameters& parameters,
                     const at::Tensor& buffer) {
   const Partition& partition = parameters.partition();
-  const at::Tensor staged = at::empty({kPieceElements});
   for (const Parameter& parameter : parameters.layout().parameters()) {
     const TensorHead* stored = shards.find(parameter.name + ending);
     if (stored == nullptr || stored->shape != parameter.shape || stored->dtype != kFloat32.in_header)
       throw InputError("it does not hold {}{} as this model needs it; {}", parameter.name, ending,
                        kStartAgain);
     for (const Slice& slice : partition.owned(parameter.offset, parameter.offset + parameter.size())) {
-      int64_t begin = slice.begin - parameter.offset;
-      for (const at::Tensor& piece : partition.view(buffer, slice).split(kPieceElements)) {
-        shards.read(stored->name, begin, begin + piece.numel(), static_cast<char*>(staged.data_ptr()));
-        piece.copy_(staged.narrow(0, 0, piece.numel()));
-        begin += piece.numel();
-      }
+      read_from_shards(shards, stored->name, kFloat32, slice.begin - parameter.offset,
+                       partition.view(buffer, slice));
     }
   }
 }
@@ -92,7 +88,7 @@ Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, b
   }
   if (training.precision == "auto") training.precision = choices.at("precision");
   if (!checkpoint.manifest.model_commit.empty()) config.model.revision = checkpoint.manifest.model_commit;
-  if (choices.at("ranks") != ranks || (choices.at("device") == "cuda") != on_gpu) return config;
+  if (!is_same_place(choices, ranks, on_gpu)) return config;
 
   if (config.distributed.shard == "auto") config.distributed.shard = choices.at("shard");
   // More threads than cores would crawl.

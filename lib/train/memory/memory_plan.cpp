@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "data/stream.h"
 #include "ops/dispatch.h"
 #include "optim/optimizer.h"
-#include "train/step_runner.h"
 
 namespace prefopt {
 namespace {

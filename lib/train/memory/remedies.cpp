@@ -83,14 +83,14 @@ std::optional<Trial> with_higher_limit(const Trial& run) {
 
 /// With the same effective batch size.
 std::optional<std::string> with_more_ranks(const Trial& run) {
-  constexpr int kMostRanks = 256;
+  constexpr int kMostOffered = 256;
   Settings settings{{"distributed.shard", "optimizer"}};
   if (run.config.training.gradient_accumulation_steps) {
     settings.emplace_back("training.effective_batch_size", std::to_string(run.plan().batch.effective));
     settings.emplace_back("training.gradient_accumulation_steps", "auto");
   }
   Trial trial = run.with(settings);
-  while (run.hardware.on_gpu && (trial.hardware.ranks *= 2) <= kMostRanks) {
+  while (run.hardware.on_gpu && (trial.hardware.ranks *= 2) <= kMostOffered) {
     if (trial.plan().fits())
       return fmt::format("{} ranks{}{}", trial.hardware.ranks, trial.changes.empty() ? "" : ", with ",
                          fmt::join(trial.changes, " "));
@@ -123,18 +123,21 @@ std::vector<std::string> find_remedies(const Config& config, const Workload& wor
   return remedies;
 }
 
+std::string describe_remedies(const std::vector<std::string>& remedies) {
+  if (remedies.empty()) return "no setting makes it fit, so use a smaller model or more memory";
+  return fmt::format("it would fit with any one of:\n  {}", fmt::join(remedies, "\n  "));
+}
+
 std::string describe_shortage(const Config& config, const Workload& workload, const Hardware& hardware) {
   const MemoryPlan plan(config, workload, hardware);
   const MemoryParts parts = plan.parts(plan.largest_stream());
-  const std::vector<std::string> remedies = find_remedies(config, workload, hardware);
   return fmt::format(
       "this run needs {}{}, which is {} more than the {} that it may use; the weights, gradients and "
       "optimizer take {}; {}",
       format_bytes(parts.total()), hardware.ranks > 1 ? " on each rank" : "",
       format_bytes(parts.total() - plan.memory_bytes), format_bytes(plan.memory_bytes),
       format_bytes(parts.weights + parts.gradients + parts.optimizer),
-      remedies.empty() ? "no setting makes it fit, so use a smaller model or more memory"
-                       : fmt::format("it would fit with any one of:\n  {}", fmt::join(remedies, "\n  ")));
+      describe_remedies(find_remedies(config, workload, hardware)));
 }
 
 }  // namespace prefopt

@@ -12,6 +12,8 @@ namespace prefopt {
 std::vector<std::string> find_remedies(const Config& config, const Workload& workload,
                                        const Hardware& hardware);
 
+std::string describe_remedies(const std::vector<std::string>& remedies);
+
 /// What such a run needs and has, and those remedies.
 std::string describe_shortage(const Config& config, const Workload& workload, const Hardware& hardware);
 

@@ -4,7 +4,8 @@
 #include <limits>
 #include <numeric>
 
-#include "data/repeats.h"
+#include "data/sampler.h"
+#include "data/stream.h"
 #include "device/memory.h"
 
 namespace prefopt {
@@ -13,21 +14,12 @@ namespace {
 /// An Example with what it points to, its scores, and its places in the sampler and in KnownScores.
 constexpr int64_t kExampleBytes = 400;
 
-int64_t longest_group(const std::vector<Example>& examples, int64_t step_size) {
-  std::vector<const Example*> sorted;
-  for (const Example& example : examples) sorted.push_back(&example);
-  std::ranges::stable_sort(sorted, {}, &Example::prompt_key);
+int64_t longest_group(std::span<Example> examples, size_t step_size) {
+  Batch all = batch_of(examples);
   int64_t longest = 0;
-  for (auto first = sorted.begin(), end = first; first != sorted.end(); first = end) {
-    end = std::ranges::upper_bound(first, sorted.end(), (*first)->prompt_key, {}, &Example::prompt_key);
-    Repeats repeats(true);
-    int64_t rows = std::ssize((*first)->prompt);
-    for (const Example* example : std::span(first, std::min(end - first, step_size))) {
-      const std::vector<bool>& is_new = repeats.add(*example);
-      for (size_t column = 1; const TokenSpan answer : example->answers)
-        rows += is_new[column++] ? std::ssize(answer) - 1 : 0;
-    }
-    if (end - first > 1) longest = std::max(longest, rows);
+  for (const BatchView group : group_by_prompt(all)) {
+    if (group.size() > 1)
+      longest = std::max(longest, Collator().measure(group.first(std::min(group.size(), step_size))).rows);
   }
   return longest;
 }
@@ -38,12 +30,12 @@ int64_t Hardware::memory_bytes(const TrainingConfig& training) const {
   return std::min(present_bytes, training.memory_limit.value_or(kUnlimitedBytes)) / sharers;
 }
 
-Workload::Workload(const Config& config, const Inputs& inputs, int64_t step_size)
+Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
     : model(inputs.model.spec),
       adapter_size(inputs.adapter ? inputs.adapter->layout().size() : 0),
       answers(std::ssize(inputs.data.train.front().answers)) {
   if (inputs.reference) reference = inputs.reference->spec;
-  const Dataset& data = inputs.data;
+  Dataset& data = inputs.data;
   if (config.privacy.is_enabled()) {
     longest_text = config.data.max_length;
     longest_rows = answers * longest_text;
@@ -55,7 +47,7 @@ Workload::Workload(const Config& config, const Inputs& inputs, int64_t step_size
   }
   std::vector<int64_t> rows;
   shortest_text = config.data.max_length;
-  for (const auto* examples : {&data.train, &data.eval}) {
+  for (auto* examples : {&data.train, &data.eval}) {
     if (config.training.share_prefix) group_rows = std::max(group_rows, longest_group(*examples, step_size));
     for (const Example& example : *examples) {
       rows.push_back(example.stream_rows(config.training.share_prefix));

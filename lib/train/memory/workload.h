@@ -25,7 +25,7 @@ struct Hardware {
 /// All that a run's memory depends on besides its config and its hardware. What a private run decides is
 /// public, so there it holds bounds, and nothing of the rows.
 struct Workload {
-  Workload(const Config& config, const Inputs& inputs, int64_t step_size);
+  Workload(const Config& config, Inputs& inputs, int64_t step_size);
 
   ModelSpec model;
   int64_t adapter_size = 0;  ///< in elements

@@ -121,7 +121,7 @@ void run_selftest(std::ostream& out, Config config, bool bandwidth) {
   const auto check = [&](Group& group) {
     std::ostream nowhere(nullptr);
     std::ostream& table = group.leads() ? out : nowhere;
-    ops::cpu::configure(thread_count(config.training));
+    ops::cpu::configure(ops::thread_count(config.training));
     const ops::Backend backend = ops::Backend::choose(config.training, group.world().local_rank);
     const bool agrees = (on_cpu && group.world().local_rank > 0) || print_selftest(table, backend, bandwidth);
     if (const std::vector<int> wrong = ranks_without(group, agrees); !wrong.empty()) {

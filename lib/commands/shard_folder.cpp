@@ -1,13 +1,13 @@
-#include "train/shard_folder.h"
+#include "commands/shard_folder.h"
 
 #include <algorithm>
 #include <set>
 
 #include "base/progress.h"
-#include "config/config_file.h"
 #include "formats/consolidation.h"
 #include "model/peft_config.h"
 #include "model/spec.h"
+#include "report/run_files.h"
 
 namespace prefopt {
 namespace {
@@ -32,7 +32,7 @@ bool holds_reference_scores(const fs::path& folder) {
 }
 
 std::optional<Manifest> read_manifest(const fs::path& folder) {
-  if (is_resolved_config(folder / "config.yaml"))
+  if (is_run_folder(folder))
     throw InputError("{} is a run's folder; name one of the steps in its checkpoints/", folder.string());
   if (!has_manifest(folder) && !holds_reference_scores(folder)) return std::nullopt;
   Manifest manifest = unless_damaged([&] { return Manifest::read(folder); });

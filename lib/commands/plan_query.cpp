@@ -1,4 +1,4 @@
-#include "train/plan_query.h"
+#include "commands/plan_query.h"
 
 #include <algorithm>
 
@@ -71,10 +71,9 @@ Json PlanQuery::answer(const Config& config) const {
   Inputs inputs(config);
   const Workload workload(config, inputs, step_size);
   const MemoryPlan plan(config, workload, hardware);
-  const int64_t steps =
-      config.privacy.is_enabled()
-          ? PrivacyPlan(config, inputs.data.units, step_size).spending.steps
-          : count_steps(config.training, divide_up(std::ssize(inputs.data.train), step_size));
+  const int64_t steps = config.privacy.is_enabled()
+                            ? PrivacyPlan(config, inputs.data.units, step_size).spending.steps
+                            : count_steps(config.training, inputs.data, step_size);
   const Shape stream = heaviest_stream(
       config, inputs.data, plan,
       make_collator(config, inputs.model.spec, plan.batch, Objective(config.objective)), steps);
@@ -122,8 +121,7 @@ std::string describe_plan(const Json& answer) {
                       answer.at("fits") == true ? "it fits" : "it does not fit",
                       format_bytes(count("memory_bytes")), format_bytes(count("bound_bytes")));
   if (answer.at("fits") == false)
-    text += answer.at("remedies").empty() ? "no setting makes it fit\n" : "it would fit with any one of:\n";
-  for (const Json& remedy : answer.at("remedies")) text += fmt::format("  {}\n", remedy.get<std::string>());
+    text += describe_remedies(answer.at("remedies").get<std::vector<std::string>>()) + "\n";
   if (answer.at("tells_of_private_rows") == true)
     text += "the micro-batch and the peak come from the private rows, and ε does not cover them\n";
   return text;

@@ -1,4 +1,4 @@
-#include "train/privacy_query.h"
+#include "commands/privacy_query.h"
 
 #include "config/batch_size.h"
 #include "config/value_types.h"

@@ -1,0 +1,31 @@
+#include "config/foreign/import.h"
+
+#include <unistd.h>
+
+#include <iostream>
+
+#include "base/progress.h"
+#include "base/terminal.h"
+#include "commands.h"
+
+namespace prefopt {
+
+void add_import_command(CLI::App& app) {
+  CLI::App& command =
+      *app.add_subcommand("import", "Translate a config of TRL, open-instruct, MaxText or Safe Synthesizer");
+  command.footer("Example: prefopt import trl-dpo.yaml > config.yaml");
+  const auto request = std::make_shared<foreign::ImportRequest>();
+  command.add_option("FILE", request->file, "YAML, JSON, or a shell script or command line with flags")
+      ->required();
+  command.add_option("--from", request->from, "Whose it is. Default: the one that knows most of its keys")
+      ->check(CLI::IsMember(foreign::dialect_ids()));
+  command.add_option("--trainer", request->trainer, "Which of TRL's it is for, since its YAML does not say")
+      ->check(CLI::IsMember({"dpo", "orpo", "cpo", "sft"}));
+  command.callback([request] {
+    const auto [yaml, remarks] = foreign::import_config(*request);
+    std::cout << yaml;
+    if (!is_terminal(STDOUT_FILENO)) notice(remarks);
+  });
+}
+
+}  // namespace prefopt

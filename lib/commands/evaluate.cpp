@@ -1,0 +1,146 @@
+#include "commands/evaluate.h"
+
+#include <fmt/ranges.h>
+
+#include "base/machine.h"
+#include "base/output_file.h"
+#include "base/progress.h"
+#include "commands/saved_model.h"
+#include "data/sampler.h"
+#include "device/gpu.h"
+#include "infer/scoring.h"
+#include "report/evaluation.h"
+#include "report/run_files.h"
+#include "train/run_plan.h"
+
+namespace prefopt {
+namespace {
+
+/// Runs loaded models over the held-out rows, within `training.memory_limit`.
+struct Bench {
+  void run(const FrozenModel& frozen, const ModelSpec& spec,
+           const std::function<void(const Scorer&)>& work) const {
+    int64_t room = kUnlimitedBytes;
+    if (const auto& limit = config.training.memory_limit) {
+      const auto weights = static_cast<int64_t>(frozen.base.working().nbytes());
+      room = *limit - (backend.on_gpu() ? weights : weights + program_bytes);
+      if (room < 2 * Thrift::kLeastLogitsBytes)
+        throw InputError("training.memory_limit leaves no room beside the weights' {}; raise it",
+                         format_bytes(weights));
+      if (backend.on_gpu()) gpu::limit_bytes(*limit);
+    }
+    const HostMemoryCap cap(backend.on_gpu() ? kUnlimitedBytes : room);
+    const Decoder decoder = frozen.decoder(
+        spec, {.logits_bytes = std::min(Thrift::ample_logits_bytes(backend.on_gpu()), room / 4)});
+    Group alone;
+    work({decoder, collator, alone});
+  }
+
+  const Config& config;
+  const ops::Backend& backend;
+  Collator collator;
+  int64_t program_bytes = peak_memory_bytes();
+};
+
+/// `model.reference`, or else the model that training starts from.
+void score_reference(const Bench& bench, const Inputs& inputs, BatchView examples) {
+  const InputWeights files(bench.config, inputs);
+  const ModelSpec& spec = inputs.reference ? inputs.reference->spec : inputs.model.spec;
+  FrozenModel frozen(spec, files.adapter && !files.reference ? inputs.adapter : std::nullopt, bench.backend);
+  if (files.reference) {
+    files.reference->read_all(frozen.base);
+  } else {
+    files.read_model(bench.config, spec, frozen.base);
+  }
+  if (frozen.adapter && files.adapter) files.adapter->read_all(frozen.adapter->parameters);
+  bench.run(frozen, spec, [&](const Scorer& scorer) { scorer.score_reference(scorer.rounds_of(examples)); });
+}
+
+std::string model_to_evaluate(const Config& config, const EvaluateRequest& request) {
+  if (request.model) return *request.model;
+  if (is_run_folder(expand_home(config.output.dir))) return config.output.dir;
+  throw InputError("{} holds no run; train it first, or name a model with --model", config.output.dir);
+}
+
+/// Overrides that were given to `train` are easily forgotten here.
+void compare_with_run(const Config& config, const fs::path& model) {
+  fs::path run = fs::absolute(model).lexically_normal();
+  // A result lies one level below its run, and a checkpoint two.
+  for (int level = 0; level < 3 && !is_run_folder(run); ++level) run = run.parent_path();
+  if (!fs::exists(model) || !is_run_folder(run)) return;
+  const fs::path its_config = run / run_files::kConfig;
+  const std::vector<std::string> differences = result_differences(load_config(its_config), config);
+  const auto those_of = [&](std::initializer_list<const char*> starts) {
+    std::vector<std::string> found;
+    for (const char* start : starts)
+      std::ranges::copy_if(differences, std::back_inserter(found),
+                           [&](const std::string& each) { return each.starts_with(start); });
+    return fmt::to_string(fmt::join(found, ", "));
+  };
+  if (const std::string split =
+          those_of({"data.train", "data.eval", "data.max_", "data.columns", "training.seed"});
+      config.data.eval.empty() && !split.empty()) {
+    throw InputError(
+        "the run held out other rows, so these may have been trained on: {}; evaluate {} instead, or name "
+        "rows in data.eval",
+        split, its_config.string());
+  }
+  if (const std::string measure = those_of({"model.", "objective."}); !measure.empty())
+    warn(fmt::format("the run had other settings than this evaluation: {}; {} has its own", measure,
+                     its_config.string()));
+}
+
+/// With held-out rows of their own, the training rows are not needed, and may be large or gone. Private ones
+/// that may be there are still read, so that none can pass for a public one.
+void drop_training_rows(Config& config) {
+  if (config.data.eval.empty()) return;
+  std::erase_if(config.data.train, [&](const Source& source) {
+    std::error_code unreadable;
+    const bool may_exist = source.path.find_first_of("*?[:") != std::string::npos ||
+                           fs::exists(expand_home(source.path), unreadable);
+    return !config.privacy.hides_data() || !may_exist;
+  });
+}
+
+}  // namespace
+
+Json evaluate(Config config, const EvaluateRequest& request) {
+  if (config.data.eval.empty() && config.data.eval_fraction == 0)
+    throw InputError("there is nothing to evaluate; set data.eval or data.eval_fraction");
+  config.output.sample_prompts.clear();
+  std::optional<OutputFile> pairs_file;
+  if (request.pairs_file) pairs_file.emplace(*request.pairs_file, kPairsSignature);
+  const SavedModel saved(model_to_evaluate(config, request), request.base, config.data.max_length);
+  if (request.base && !saved.adapter) throw InputError("--base has no effect without an adapter; remove it");
+  compare_with_run(config, expand_home(saved.source));
+  drop_training_rows(config);
+  const ops::Backend backend = ops::start_alone(config.training);
+
+  Inputs inputs(config);
+  at_place("--model", [&] { inputs.require_same_tokens(saved.tokenizer_source(), saved.model.spec); });
+  const SavedWeights weights(saved);
+  const auto& reading = inputs.data.eval_reading;
+  notice(reading ? "eval: " + reading->describe(false) : inputs.data.describe());
+
+  const Objective objective(config.objective);
+  const Batch examples = batch_of(inputs.data.eval);
+  // The three sizes of a step must agree only on the ranks that train.
+  config.training.gradient_accumulation_steps.reset();
+  const Bench bench{config, backend,
+                    make_collator(config, saved.model.spec,
+                                  derive_batch_size(config.training, backend.on_gpu()), objective)};
+  if (objective.needs_reference()) score_reference(bench, inputs, examples);
+  if (backend.on_gpu()) gpu::release_cache();
+
+  const FrozenModel frozen(saved.model.spec, saved.adapter_spec, backend);
+  weights.read_into(frozen);
+  std::vector<Json> results;
+  bench.run(frozen, saved.model.spec,
+            [&](const Scorer& scorer) { results = scorer.evaluate(objective, examples, false); });
+  if (pairs_file) pairs_file->write(list_pairs(examples, results, inputs.tokenizer));
+  Json answer{{"model", saved.source}, {"algo", config.objective.algo}};
+  answer.update(summarize_evaluation(examples, results, objective.divisor(examples)));
+  return answer;
+}
+
+}  // namespace prefopt

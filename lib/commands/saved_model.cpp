@@ -1,0 +1,120 @@
+#include "commands/saved_model.h"
+
+#include <ATen/ops/empty.h>
+
+#include "base/progress.h"
+#include "model/peft_config.h"
+#include "report/run_files.h"
+
+namespace prefopt {
+namespace {
+
+/// A run stands for its result.
+std::string result_of(const std::string& name) {
+  const fs::path folder = expand_home(name);
+  if (has_manifest(folder) && !has_shards(folder))
+    ShardFolder{folder};  // NOLINT(bugprone-unused-raii): says why not
+  if (!is_run_folder(folder)) return name;
+  for (const char* result : {run_files::kModel, run_files::kAdapter}) {
+    if (fs::is_directory(folder / result)) return folder / result;
+  }
+  throw InputError(
+      "the run in {} has saved no model or adapter; let it finish, or name one of the steps in its "
+      "checkpoints/",
+      name);
+}
+
+bool is_adapter(const std::string& name) {
+  if (const fs::path folder = expand_home(name); fs::exists(folder))
+    return fs::exists(folder / kAdapterConfig);
+  try {
+    return ModelSource(name, "main", HubSettings::from_environment(), kAdapterConfig)
+        .find(kAdapterConfig)
+        .has_value();
+  } catch (const InputError&) {
+    return false;  // Opening it as a model will say what is wrong.
+  }
+}
+
+ModelFolder open_base(const AdapterFolder& adapter, const std::optional<std::string>& base,
+                      int64_t max_length) {
+  if (base) return {*base, "main", max_length};
+  try {
+    const auto name = member_or<std::string>(adapter.config, "base_model_name_or_path", "");
+    if (name.empty()) throw InputError("it names none");
+    return {name, member_or<std::string>(adapter.config, "revision", "main"), max_length};
+  } catch (const InputError& error) {
+    throw InputError("cannot open the adapter's base model ({}); name it with --base", error.what());
+  }
+}
+
+}  // namespace
+
+StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, Weights kind) {
+  if (!has_shards(source.folder())) {
+    type_ = files_.emplace(source, layout, kind).type();
+    return;
+  }
+  const ShardFolder& folder = shards_.emplace(source.folder());
+  for (const Parameter& parameter : layout.parameters()) type_ = stored_type(parameter);
+  if (const auto& manifest = folder.manifest())
+    type_ = StoredType::named(manifest->saved_type).value_or(type_);
+}
+
+at::Tensor StoredWeights::operator()(const Parameter& parameter) const {
+  at::Tensor values = at::empty(parameter.shape);
+  if (files_) files_->read(parameter, values);
+  if (shards_)
+    read_from_shards(shards_->shards(), find(parameter).name, stored_type(parameter), 0, values.view(-1));
+  return values;
+}
+
+void StoredWeights::read_all(const Parameters& parameters) const {
+  if (files_) {
+    files_->read_all(parameters);
+    return;
+  }
+  for (const Parameter& parameter : parameters.layout().parameters())
+    parameters.assign(parameter, [&](const at::Tensor& values) { values.copy_((*this)(parameter)); });
+}
+
+const TensorHead& StoredWeights::find(const Parameter& parameter) const {
+  const TensorHead* head = shards_ ? shards_->shards().find(parameter.name) : nullptr;
+  if (head == nullptr && shards_ && parameter.name == kEmbedding) head = shards_->shards().find(kHead);
+  if (head != nullptr && head->shape == parameter.shape) return *head;
+  throw InputError("the shards do not hold {} in the shape that the config implies; copy them all again",
+                   parameter.name);
+}
+
+StoredType StoredWeights::stored_type(const Parameter& parameter) const {
+  if (const auto type = StoredType::named(find(parameter).dtype)) return *type;
+  throw InputError("{} is {}; `prefopt consolidate` keeps any type", parameter.name, find(parameter).dtype);
+}
+
+SavedModel::SavedModel(const std::string& name, const std::optional<std::string>& base, int64_t max_length)
+    : source(result_of(name)),
+      adapter(is_adapter(source) ? std::optional<AdapterFolder>(std::in_place, source) : std::nullopt),
+      model(adapter ? open_base(*adapter, base, max_length) : ModelFolder(source, "main", max_length)),
+      base_is_named(base.has_value()) {
+  if (adapter) adapter_spec = adapter->spec_for(model.spec);
+}
+
+SavedWeights::SavedWeights(const SavedModel& saved)
+    : model(saved.model.source, saved.model.spec.layout(), Weights::model) {
+  if (!saved.adapter || !saved.adapter_spec) return;
+  factors.emplace(saved.adapter->source, saved.adapter_spec->layout(), Weights::adapter);
+  const auto& files = model.files();
+  if (!files || saved.adapter->fits(files->fingerprint(saved.model.spec.layout()))) return;
+  const std::string cause =
+      fmt::format("the adapter was trained on other weights than those in {}", saved.model.source.name());
+  if (!saved.base_is_named)
+    throw InputError("{}; name the right model with --base, or this one to use it all the same", cause);
+  warn(cause);
+}
+
+void SavedWeights::read_into(const FrozenModel& frozen) const {
+  model.read_all(frozen.base);
+  if (factors && frozen.adapter) factors->read_all(frozen.adapter->parameters);
+}
+
+}  // namespace prefopt

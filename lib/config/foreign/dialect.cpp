@@ -1,0 +1,42 @@
+#include "config/foreign/dialect.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "config/options.h"
+
+namespace prefopt::foreign {
+
+std::vector<std::string> split_names(std::string_view names) {
+  std::vector<std::string> words;
+  while (!names.empty()) {
+    const std::string& word = words.emplace_back(names.substr(0, names.find(' ')));
+    names.remove_prefix(std::min(word.size() + 1, names.size()));
+  }
+  return words;
+}
+
+std::optional<std::string> explain_key(const std::string& key) {
+  // It may stand in any section of ours, or in none, and a map's keys follow it.
+  const auto is_it = [&](const std::string& name) {
+    return name_of(name) == name_of(key) || name == section_of(key);
+  };
+  std::vector<std::string_view> owners;
+  const Rule* first = nullptr;
+  for (const Dialect& dialect : dialects()) {
+    for (const std::span<const Rule> rules : {dialect.copied, dialect.converted}) {
+      const auto rule = std::ranges::find_if(
+          rules, [&](const Rule& each) { return std::ranges::any_of(split_names(each.theirs), is_it); });
+      if (rule == rules.end()) continue;
+      if (first == nullptr) first = &*rule;
+      if (rule->ours == first->ours) owners.push_back(dialect.name);
+    }
+  }
+  if (first == nullptr) return std::nullopt;
+  return fmt::format("what {} call{} that is {} here{}{}", fmt::join(owners, " and "),
+                     owners.size() == 1 ? "s" : "", first->ours, first->difference.empty() ? "" : ", but ",
+                     first->difference);
+}
+
+}  // namespace prefopt::foreign

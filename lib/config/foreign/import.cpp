@@ -1,0 +1,63 @@
+#include "config/foreign/import.h"
+
+#include <fmt/ranges.h>
+
+#include "base/unicode.h"
+#include "config/foreign/translation.h"
+
+namespace prefopt::foreign {
+namespace {
+
+/// Users' text must not end a comment, by any reader's idea of a line's end.
+std::string on_one_line(std::string_view text) {
+  std::string line = printable(text);
+  for (const char* ending : {"\n", "\u2028", "\u2029"}) line = replace_all(line, ending, " ");
+  return line;
+}
+
+}  // namespace
+
+std::vector<std::string> dialect_ids() {
+  std::vector<std::string> ids;
+  for (const Dialect& dialect : dialects()) ids.emplace_back(dialect.id);
+  return ids;
+}
+
+Imported import_config(const ImportRequest& request) {
+  if (!request.trainer.empty() && !request.from.empty() && request.from != trl().id)
+    throw InputError("--trainer has no effect with --from {}; remove it", request.from);
+  const Settings settings = read_settings(request.file);
+  for (const std::string& word : split_names(to_lower(settings.program))) {
+    const std::string name = fs::path(word).stem();
+    const auto is_it = [&](const char* other) { return name.starts_with(other); };
+    const bool is_program = word.ends_with(".py") || word == name;
+    if (is_program &&
+        std::ranges::any_of(std::array{"grpo", "ppo", "kto", "rloo", "reward", "finetune"}, is_it))
+      throw InputError(
+          "{} runs {}, whose settings prefopt does not translate; name a script for DPO or its kin",
+          request.file, excerpt(word));
+  }
+  std::string from = request.trainer.empty() ? request.from : std::string(trl().id);
+  if (from.empty() && settings.program.find("open_instruct") != std::string::npos) from = open_instruct().id;
+
+  std::unique_ptr<Translation> best;
+  for (const Dialect& dialect : dialects()) {
+    if (!from.empty() && from != dialect.id) continue;
+    auto reading = std::make_unique<Translation>(dialect, settings, request.file, request.trainer);
+    if (reading->carries_any() && (!best || reading->unknown_count() < best->unknown_count()))
+      best = std::move(reading);
+  }
+  if (!best) {
+    throw InputError("{} has no setting that prefopt knows from {}; check that it is a config for training",
+                     request.file, from.empty() ? "TRL, open-instruct, MaxText or Safe Synthesizer" : from);
+  }
+  std::vector<std::string> lines = best->remarks();
+  lines.insert(lines.begin(),
+               fmt::format("Translated from {}, read as {}'s{}.", request.file, best->dialect.name,
+                           from.empty() ? " (--from names another trainer)" : ""));
+  std::ranges::transform(lines, lines.begin(), on_one_line);
+  return {fmt::format("# {}\n{}", fmt::join(lines, "\n# "), best->yaml()),
+          fmt::to_string(fmt::join(lines, "\n"))};
+}
+
+}  // namespace prefopt::foreign

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "config/options.h"
+
+// The options as people, editors and shells are told of them.
+namespace prefopt {
+
+/// The reference page's tables.
+std::string options_markdown();
+
+/// A JSON Schema (draft 7) of a config.
+Json options_schema();
+
+/// The words that an option takes as its value, if any.
+std::vector<std::string> value_words(const Option& option);
+
+}  // namespace prefopt

@@ -1,0 +1,106 @@
+#include "data/prompts.h"
+
+#include "base/text_file.h"
+#include "base/unicode.h"
+#include "data/columns.h"
+#include "data/common_prompt.h"
+#include "data/messages.h"
+#include "data/records.h"
+
+namespace prefopt {
+namespace {
+
+constexpr size_t kMostPrompts = 100'000;
+
+void add_system(Row& row, const std::optional<std::string>& system) {
+  if (!system) return;
+  if (row.form != Row::Form::messages)
+    throw InputError("a system message needs a conversation; remove --system");
+  if (!has_role(row.prompt[0], "system"))
+    row.prompt.insert(row.prompt.begin(), make_message("system", *system));
+}
+
+/// A row of preference data, of SFT data, or with a prompt alone.
+Row parse_prompt(Json object, bool as_chat, bool text_cells) {
+  if (object.is_string()) object = Json{{"prompt", object}};
+  if (!object.is_object())
+    throw InputError("found a JSON {}; expected an object or a text", object.type_name());
+  const bool has_prompt = find_role(object, "", usual::kPrompt).has_value();
+  const bool has_answer = find_cell(object, usual::kChosen[0]) || find_cell(object, usual::kIds[1]);
+  if (const auto whole = find_cell(object, "messages"); whole && !has_prompt) {
+    Json messages = whole->content(text_cells);
+    if (!messages.is_array()) throw InputError("column \"messages\": expected a list of messages");
+    while (!messages.empty() && has_role(messages.back(), "assistant")) messages.erase(messages.size() - 1);
+    object["prompt"] = messages;
+  } else if (!has_prompt && !has_answer) {
+    throw InputError("no column \"prompt\" (found: {}); call yours that", column_names(object));
+  }
+  if (!has_answer) object[usual::kChosen[0]] = "";
+  Row row = parse_row(object, {.columns = {}, .needs_pair = false, .as_chat = as_chat}, text_cells);
+  if (row.form == Row::Form::messages && !as_chat)
+    throw InputError("this is a conversation, which needs the chat template; remove --raw");
+  if (row.prompt.empty() || row.lacks_prompt)
+    throw InputError("the row has no prompt; add one, or remove it");
+  return row;
+}
+
+}  // namespace
+
+Row make_prompt(const std::string& text, PromptForm form, const std::optional<std::string>& system) {
+  if (!is_utf8(text) || !is_utf8(system.value_or("")))
+    throw InputError("the prompt is not valid UTF-8; save or type it as that");
+  Row row;
+  row.prompt =
+      form == PromptForm::transcript ? fmt::format("{} {}{}", kHumanTurn, text, kAssistantTurn) : text;
+  if (form == PromptForm::chat) {
+    row.form = Row::Form::messages;
+    row.prompt = Json::array({make_message("user", text)});
+  }
+  add_system(row, system);
+  return row;
+}
+
+PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenizer& tokenizer) {
+  if (config.data.as_chat) return PromptForm::chat;
+  const Counts counts =
+      data.hides_train ? data.eval_reading.value_or(Reading()).counts : data.train_reading.counts;
+  const auto most =
+      std::ranges::max_element(counts.shapes, {}, [](const auto& entry) { return entry.second; });
+  if (most == counts.shapes.end() || most->first == "token ids")
+    return tokenizer.has_chat_template() ? PromptForm::chat : PromptForm::text;
+  if (is_conversation(most->first)) return PromptForm::chat;
+  return most->first == "transcripts" ? PromptForm::transcript : PromptForm::text;
+}
+
+std::vector<Row> read_prompts(const std::string& name, PromptForm form,
+                              const std::optional<std::string>& system) {
+  std::vector<Row> prompts;
+  const auto add = [&](const std::string& place, const std::function<Row()>& parse) {
+    if (prompts.size() == kMostPrompts)
+      throw InputError("{} has more than the limit of {} prompts; split it", name, kMostPrompts);
+    at_place(name + place, [&] { add_system(prompts.emplace_back(parse()), system); });
+  };
+  if (format_by_name(name).empty()) {
+    LineReader lines(expand_home(name), kMaxRowBytes);
+    while (const auto line = lines.next()) {
+      if (trim(*line).empty()) continue;
+      add(fmt::format(":{}", lines.line_number()), [&] { return make_prompt(*line, form); });
+    }
+  } else {
+    const auto records = open_records(expand_home(name), name, {"", "prompt", "", ""});
+    while (const auto record = records->next()) {
+      add(record->place,
+          [&] { return parse_prompt(record->parse(), form == PromptForm::chat, records->has_text_cells()); });
+    }
+  }
+  if (prompts.empty()) throw InputError("{} has no prompts; write one on each line", name);
+  return prompts;
+}
+
+std::string last_words(const Row& prompt) {
+  const Json& words =
+      prompt.form == Row::Form::messages ? member(prompt.prompt.back(), "content") : prompt.prompt;
+  return words.is_string() ? words.get<std::string>() : dump_json(words);
+}
+
+}  // namespace prefopt

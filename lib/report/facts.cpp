@@ -1,0 +1,96 @@
+#include "report/facts.h"
+
+#include <cmath>
+
+#include "base/progress.h"
+#include "base/unicode.h"
+#include "config/options.h"
+
+namespace prefopt {
+namespace {
+
+std::string describe_privacy(const RunRecord& run) {
+  if (run.config.privacy.insecure_seed) return "none, since privacy.insecure_seed is set";
+  const Json& ledger = member(run.summary, "privacy");
+  if (ledger.is_null()) return "see privacy.json for what has been spent";
+  return fmt::format("ε = {:.4g} at δ = {:.3g} for each {}", run.figure("/privacy/epsilon"),
+                     run.figure("/privacy/delta"), member_or<std::string>(ledger, "unit", "unit"));
+}
+
+}  // namespace
+
+Findings describe_run(const RunRecord& run) {
+  const Config& config = run.config;
+  Findings facts{
+      {"base model", config.model.path},
+      {"objective", config.objective.algo + (config.trains_adapter() ? ", with LoRA" : "")},
+      {"steps", fmt::format("{}{}", run.last_step, run.is_finished() ? "" : " so far; not finished")}};
+  const auto add = [&](const char* label, const char* pointer, const auto& words) {
+    if (const double value = run.figure(pointer); value >= 0 && value < 1e18)
+      facts.emplace_back(label, words(value));
+  };
+  const auto plainly = [](double value) { return fmt::format("{:.12g}", value); };
+  add("rows in a step", "/effective_batch_size", plainly);
+  add("peak learning rate", "/learning_rate", plainly);
+  add("β", "/beta", plainly);
+  add("trained parameters", "/trained_parameters", plainly);
+  add("training time", "/train_seconds", format_duration);
+  add("peak memory", "/peak_memory_bytes", [](double bytes) { return format_bytes(std::llround(bytes)); });
+  add("ran on", "/ranks", [&](double ranks) {
+    return fmt::format("{} × {}, in {}", ranks, member_or<std::string>(run.summary, "device", ""),
+                       member_or<std::string>(run.summary, "precision", ""));
+  });
+  if (config.privacy.is_enabled()) facts.emplace_back("privacy", describe_privacy(run));
+  return facts;
+}
+
+Findings describe_data(const RunRecord& run) {
+  Findings facts;
+  const Json& data = member(run.summary, "data");
+  if (run.config.privacy.hides_data()) facts.emplace_back("training rows", "private, and not counted here");
+  for (const auto& [key, side] : {std::pair{"train", "training"}, {"eval", "held-out"}}) {
+    const Json& counts = member(data, key);
+    if (counts.is_null()) continue;
+    const auto add = [&, rows = side](const std::string& what, const Json& count) {
+      if (count > 0) facts.emplace_back(fmt::format("{} rows {}", rows, what), dump_json(count));
+    };
+    add("read", member(counts, "rows"));
+    add("kept", member(counts, "kept"));
+    for (const auto& [reason, count] : member(counts, "dropped").items())
+      add("dropped: " + replace_all(reason, "_", " "), count);
+    add("with the prompt cut", member(counts, "prompts_cut"));
+    add("with an answer cut", member(counts, "answers_cut"));
+  }
+  if (run.config.data.eval_fraction > 0 && !data.is_null())
+    facts.emplace_back("of those, held out", dump_json(member(data, "eval_examples")));
+  return facts;
+}
+
+Findings describe_settings(const RunRecord& run) {
+  Findings settings;
+  for (const Option& option : options()) {
+    std::string value = option.write(run.config);
+    if (option.effect == Option::Effect::result && value != option.default_value)
+      settings.emplace_back(option.key, std::move(value));
+  }
+  return settings;
+}
+
+Table tabulate(std::span<const Findings> columns) {
+  Table table;
+  for (size_t column = 1; const Findings& findings : columns) {
+    // A label that is new goes after the one that it follows in its own list.
+    auto next = table.begin();
+    for (const auto& [label, value] : findings) {
+      auto row = std::ranges::find(table, label, [](const auto& cells) { return cells[0]; });
+      if (row == table.end()) row = table.emplace(next, columns.size() + 1);
+      row->front() = label;
+      row->at(column) = value;
+      next = row + 1;
+    }
+    ++column;
+  }
+  return table;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,85 @@
+#include "report/model_card.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "base/text_file.h"
+#include "base/unicode.h"
+#include "data/source_files.h"
+#include "report/facts.h"
+#include "report/warnings.h"
+
+namespace prefopt {
+namespace {
+
+constexpr std::string_view kOwnTag = "\ntags: [prefopt, ";
+constexpr std::string_view kOfAdapter = "\nlibrary_name: peft\n";
+constexpr std::string_view kOfModel = "\nlibrary_name: transformers\n";
+
+/// Users' text as a code span, in which Markdown and HTML mean nothing.
+std::string code(std::string_view text) {
+  std::string fence = "`";
+  while (text.find(fence) != std::string_view::npos) fence += '`';
+  return fmt::format("{0}{1}{2}{1}{0}", fence, fence.size() > 1 ? " " : "",
+                     replace_all(printable(text), "\n", "\\n"));
+}
+
+std::string front_matter(const RunRecord& run) {
+  const Config& config = run.config;
+  std::string text =
+      fmt::format("---{}pipeline_tag: text-generation", config.trains_adapter() ? kOfAdapter : kOfModel);
+  const bool is_private = member(member(run.summary, "privacy"), "private") == true;
+  text +=
+      fmt::format("{}{}{}]\n", kOwnTag, config.objective.algo, is_private ? ", differential-privacy" : "");
+  // The hub refuses a card whose base is not one of its ids.
+  if (member(member(run.summary, "versions"), "model_commit").is_string())
+    text += fmt::format("base_model: {}\n", dump_json(config.model.path));
+  std::set<std::string> sets;
+  for (const Source& source : config.data.train) {
+    if (const std::string id = hub_data_set(source.path); !id.empty()) sets.insert(dump_json(id));
+  }
+  if (!sets.empty()) text += fmt::format("datasets: [{}]\n", fmt::join(sets, ", "));
+  return text + "---\n";
+}
+
+}  // namespace
+
+std::string model_card(const RunRecord& run) {
+  std::string card =
+      fmt::format("{}\n# {}\n\nTuned from {} with prefopt {}. The base model's licence applies.\n\n",
+                  front_matter(run), code(run.name), code(run.config.model.path), PREFOPT_VERSION);
+  const auto add_list = [&](const Findings& findings) {
+    for (const auto& [label, value] : findings) card += fmt::format("- {}: {}\n", label, code(value));
+  };
+  add_list(describe_run(run));
+  if (const Json& commit = member(member(run.summary, "versions"), "model_commit"); commit.is_string())
+    add_list({{"base model's commit", commit.get<std::string>()}});
+
+  card += "\n## Results\n\n";
+  const Table results = tabulate(
+      std::array{describe_evaluation(run.first_evaluation), describe_evaluation(run.last_evaluation)});
+  card += results.empty()
+              ? "The run had no held-out rows, so nothing shows how good the model is.\n"
+              : "On held-out rows, with 95% intervals by prompt.\n\n| | before | after |\n|---|---|---|\n";
+  for (const auto& row : results) card += fmt::format("| {} |\n", fmt::join(row, " | "));
+  for (const std::string& warning : find_warnings(run)) card += fmt::format("\n> {}\n", warning);
+
+  card += "\n## Data\n\n";
+  add_list(describe_data(run));
+  card += "\n## Settings\n\nThose that are not at their defaults:\n\n";
+  add_list(describe_settings(run));
+  return card;
+}
+
+std::optional<std::string> read_own_card(const fs::path& folder) {
+  constexpr size_t kLongest = size_t{4} << 20;
+  const fs::path path = folder / kModelCard;
+  if (!fs::is_regular_file(path) || LineReader(path, kLongest).peek().find(kOwnTag) == std::string_view::npos)
+    return std::nullopt;
+  return read_text(path, kLongest);
+}
+
+std::string card_after_merge(const std::string& card) { return replace_all(card, kOfAdapter, kOfModel); }
+
+}  // namespace prefopt

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "report/run_record.h"
+
+namespace prefopt {
+
+inline constexpr const char* kModelCard = "README.md";
+
+/// Markdown with the hub's front matter, for a finished run's model or adapter.
+std::string model_card(const RunRecord& run);
+
+/// A folder's card, if prefopt wrote it.
+std::optional<std::string> read_own_card(const fs::path& folder);
+
+/// An adapter's card, for the model that it was merged into.
+std::string card_after_merge(const std::string& card);
+
+}  // namespace prefopt

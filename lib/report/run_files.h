@@ -1,0 +1,26 @@
+#pragma once
+
+#include "config/config_file.h"
+
+namespace prefopt {
+
+/// The names in a run's folder.
+namespace run_files {
+
+inline constexpr const char* kConfig = "config.yaml";
+inline constexpr const char* kSummary = "summary.json";
+inline constexpr const char* kMetrics = "metrics.jsonl";
+inline constexpr const char* kTensorBoard = "tensorboard";
+inline constexpr const char* kReport = "report.html";
+inline constexpr const char* kModel = "model";
+inline constexpr const char* kAdapter = "adapter";
+inline constexpr const char* kCheckpoints = "checkpoints";
+
+/// The version of the summary, and of the metrics beside it.
+inline constexpr int kFormat = 1;
+
+}  // namespace run_files
+
+inline bool is_run_folder(const fs::path& folder) { return is_resolved_config(folder / run_files::kConfig); }
+
+}  // namespace prefopt

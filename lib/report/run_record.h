@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+
+#include "base/json.h"
+#include "config/config.h"
+
+namespace prefopt {
+
+struct Point {
+  double step;
+  double value;
+};
+using Series = std::vector<Point>;
+
+/// What a run's folder tells of it, finished or not.
+struct RunRecord {
+  /// Reads the metrics. `its_summary` has no `steps`, and may be empty, for a run that has not finished.
+  RunRecord(const fs::path& folder, Config its_config, Json its_summary);
+  /// Reads all three.
+  static RunRecord read(const std::string& folder);
+
+  [[nodiscard]] bool is_finished() const { return summary.contains("steps"); }
+  /// A metric's finite values. Empty if the run has none.
+  [[nodiscard]] const Series& series(const std::string& metric) const;
+  /// The number at a JSON pointer into the summary, or NaN.
+  [[nodiscard]] double figure(const std::string& pointer) const;
+
+  std::string name;
+  Config config;
+  Json summary;
+  int64_t last_step = 0;
+  Json first_evaluation = Json::object();  ///< that of step 0
+  Json last_evaluation = Json::object();   ///< of any later step
+  int64_t unread_lines = 0;
+
+ private:
+  std::map<std::string, Series> series_;
+};
+
+/// Runs whose folders have one name are named by their paths.
+std::vector<RunRecord> read_runs(const std::vector<std::string>& folders);
+
+}  // namespace prefopt

@@ -1,0 +1,145 @@
+#include "report/warnings.h"
+
+#include <cmath>
+
+#include "config/algorithms.h"
+#include "report/evaluation.h"
+
+// A figure that a run lacks is NaN, for which every comparison below is false.
+namespace prefopt {
+namespace {
+
+using Warnings = std::vector<std::string>;
+
+double mean_of(std::span<const Point> points) {
+  double sum = 0;
+  for (const Point& point : points) sum += point.value;
+  return points.empty() ? NAN : sum / static_cast<double>(points.size());
+}
+
+/// The chosen answers' log-prob before and after: on held-out rows if there are any, else on the last steps.
+std::pair<double, double> chosen_logps(const RunRecord& run) {
+  if (const Series& held_out = run.series("eval_logps/chosen"); held_out.size() > 1)
+    return {held_out.front().value, held_out.back().value};
+  const std::span<const Point> logps = run.series("logps/chosen");
+  const std::span<const Point> rewards = run.series("rewards/chosen");
+  const double after = mean_of(logps.last((logps.size() + 4) / 5));
+  const ObjectiveConfig& objective = run.config.objective;
+  if (find_algorithm(objective.algo).has_reference)
+    return {after - mean_of(rewards.last((rewards.size() + 4) / 5)) / beta_of(objective), after};
+  // Without a reference, other rows must stand in, and it takes some steps to even out their differences.
+  return {logps.size() < 20 ? NAN : mean_of(logps.first(logps.size() / 5)), after};
+}
+
+void check_chosen(const RunRecord& run, Warnings& warnings) {
+  const auto [before, after] = chosen_logps(run);
+  if (!(after < 1.5 * before)) return;
+  warnings.push_back(
+      fmt::format("The chosen answers' log-probs are collapsing, from {:.4g} to {:.4g}, so the model may be "
+                  "losing its fluency. "
+                  "Read its answers, and lower training.learning_rate{}.",
+                  before, after, run.config.objective.needs_pairs() ? " or set objective.sft_weight" : ""));
+}
+
+void check_loss(const RunRecord& run, Warnings& warnings) {
+  if (run.last_evaluation.contains("eval_loss") && !run.last_evaluation["eval_loss"].is_number())
+    warnings.emplace_back("The evaluation loss is not finite. Lower training.learning_rate.");
+  const Series& losses = run.series("eval_loss");
+  if (losses.size() < 2) return;
+  const Point best = std::ranges::min(losses, {}, &Point::value);
+  if (losses.back().value - best.value <= std::max(0.02 * std::abs(best.value), 0.01)) return;
+  warnings.push_back(
+      fmt::format("The evaluation loss is rising, from {:.4g} at step {:.0f} to {:.4g} at step {:.0f}: the "
+                  "model fits what does "
+                  "not carry over to new rows. Train for fewer steps, or lower training.learning_rate.",
+                  best.value, best.step, losses.back().value, losses.back().step));
+}
+
+void check_accuracy(const RunRecord& run, Warnings& warnings) {
+  const auto value = [&](const std::string& name) {
+    const Json& stated = member(run.last_evaluation, "eval_" + name);
+    return stated.is_number() ? stated.get<double>() : NAN;
+  };
+  const bool prefers_long = value("baseline/longer") > 0.5;
+  const double baseline = std::max(value("baseline/longer"), value("baseline/shorter"));
+  const double longer = value("rewards/accuracies_chosen_longer");
+  const double shorter = value("rewards/accuracies_chosen_shorter");
+  const bool has_both = value("data/chosen_longer") >= 10 && value("data/chosen_shorter") >= 10;
+  if (has_both && std::min(longer, shorter) < 0.4 && std::abs(longer - shorter) > 0.3) {
+    warnings.push_back(fmt::format(
+        "The model may have learnt only length: it is right on {} of the held-out pairs whose chosen answer "
+        "is the "
+        "longer, and on {} of those where it is the shorter. Balance the lengths in the data, or try another "
+        "objective.algo; dpo_norm and simpo divide by the length.",
+        percent(longer), percent(shorter)));
+  } else if (baseline >= 0.9) {
+    warnings.push_back(
+        fmt::format("Always picking the {} answer is right on {} of the held-out pairs, so they cannot show "
+                    "that the model has "
+                    "learnt more than length.",
+                    prefers_long ? "longer" : "shorter", percent(baseline)));
+  }
+  if (value("rewards/accuracies_low") <= 0.5) {
+    warnings.push_back(
+        fmt::format("The held-out reward accuracy, {} ({:.1f} to {:.1f}), is not clearly above chance. Train "
+                    "on more rows or at "
+                    "a higher rate, or evaluate on more.",
+                    percent(value("rewards/accuracies")), 100 * value("rewards/accuracies_low"),
+                    100 * value("rewards/accuracies_high")));
+  } else if (value("rewards/accuracies") <= baseline && baseline < 0.9) {
+    warnings.push_back(fmt::format(
+        "The held-out reward accuracy, {}, is no better than always picking the {} answer, at {}. Train on "
+        "more rows, or balance their lengths.",
+        percent(value("rewards/accuracies")), prefers_long ? "longer" : "shorter", percent(baseline)));
+  }
+}
+
+void check_data(const RunRecord& run, Warnings& warnings) {
+  constexpr double kMany = 0.1;
+  for (const auto& [side, rows] : {std::pair{"train", "training"}, {"eval", "held-out"}}) {
+    const auto count = [&, key = side](const char* name) {
+      return run.figure(fmt::format("/data/{}/{}", key, name));
+    };
+    if (const double cut = count("answers_cut") / count("kept"); cut > kMany) {
+      warnings.push_back(
+          fmt::format("Many answers are cut: {} of the {} rows lose an answer's end, and with it the token "
+                      "that says where to "
+                      "stop. Raise data.max_length.",
+                      percent(cut), rows));
+    }
+    if (const double dropped = 1 - (count("kept") + count("dropped/not_sampled")) / count("rows");
+        dropped > kMany) {
+      warnings.push_back(fmt::format(
+          "{} of the {} rows were dropped. `prefopt inspect` tells which, and why.", percent(dropped), rows));
+    }
+  }
+  if (const double leaked = run.figure("/data/eval_prompts_in_train"); leaked > 0) {
+    warnings.push_back(
+        fmt::format("{:.0f} held-out rows have a prompt that is also trained on, which flatters the "
+                    "evaluation. Split the data by "
+                    "prompt.",
+                    leaked));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> find_warnings(const RunRecord& run) {
+  Warnings warnings;
+  check_chosen(run, warnings);
+  check_loss(run, warnings);
+  check_accuracy(run, warnings);
+  check_data(run, warnings);
+  if (const double skipped = run.figure("/skipped_steps"); skipped > 0) {
+    warnings.push_back(
+        fmt::format("{:.0f} steps were skipped, since their loss or gradient was not finite. Lower "
+                    "training.learning_rate.",
+                    skipped));
+  }
+  if (run.unread_lines > (run.is_finished() ? 0 : 1))
+    warnings.push_back(
+        fmt::format("{} lines of metrics.jsonl cannot be read, and are left out.", run.unread_lines));
+  return warnings;
+}
+
+}  // namespace prefopt

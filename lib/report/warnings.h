@@ -1,0 +1,10 @@
+#pragma once
+
+#include "report/run_record.h"
+
+namespace prefopt {
+
+/// The known ways in which preference tuning goes wrong that this run shows, each with what to do about it.
+std::vector<std::string> find_warnings(const RunRecord& run);
+
+}  // namespace prefopt

@@ -1,0 +1,59 @@
+# The conda package, for CPUs. scripts/package builds it. Keep the libraries' versions those of environment.yml.
+package:
+  name: prefopt
+  version: 0.1.0
+
+source:
+  path: ..
+
+build:
+  number: 0
+  script:
+    env:
+      PREFOPT_COMMIT: ${{ env.get("PREFOPT_COMMIT", default="") }}
+      JOBS: ${{ env.get("CMAKE_BUILD_PARALLEL_LEVEL", default="2") }}
+    content:
+      - cmake -S . -B build-package -G Ninja $CMAKE_ARGS -DCMAKE_INSTALL_PREFIX="$PREFIX" -DPREFOPT_COMMIT="$PREFOPT_COMMIT"
+      - cmake --build build-package --parallel "$JOBS"
+      - cmake --install build-package
+      - scripts/lib/install_completions.sh "$PREFIX/bin/prefopt" "$PREFIX"
+
+requirements:
+  build:
+    - gcc_${{ target_platform }} 14.*
+    - gxx_${{ target_platform }} 14.*
+    - sysroot_${{ target_platform }} 2.28.*
+    - cmake >=3.25
+    - ninja
+  host:
+    - libtorch 2.10.0 cpu*
+    - cli11 2.*
+    - yaml-cpp 0.8.*
+    - nlohmann_json 3.12.*
+    - libsentencepiece 0.2.*
+    - fmt 12.*
+    - libhwy 1.*
+    - oniguruma 6.9.*
+    - libutf8proc 2.*
+    - zlib 1.*
+    - libcurl 8.*
+    - libparquet 24.*
+    - libarrow 24.*
+    - xxhash 0.8.*
+    - libsodium 1.0.*
+    - onednn 3.* omp*
+  run:
+    - libtorch * cpu*
+    - onednn * omp*
+    - ${{ pin_compatible("libsentencepiece", upper_bound="x.x.x") }}
+
+tests:
+  - script:
+      - prefopt --version
+      - prefopt init first
+      - prefopt selftest --device cpu --processes 1
+
+about:
+  summary: Tunes language models on preferences, with DPO, ORPO and their kin
+  license: Apache-2.0
+  license_file: LICENSE

@@ -1,0 +1,252 @@
+#include "config/foreign/import.h"
+
+#include "base/random.h"
+#include "config/config_file.h"
+#include "config/foreign/dialect.h"
+#include "config/options.h"
+#include "support/files.h"
+
+namespace prefopt::test {
+namespace {
+
+using Strings = std::vector<std::string>;
+using Values = std::map<std::string, std::string>;
+
+/// Imports a file, loads the result, and checks those values. Returns the remarks.
+std::string check_import(const std::string& name, const std::string& content, const Values& expected,
+                         const std::string& trainer = "") {
+  const Scratch scratch;
+  const foreign::Imported imported = foreign::import_config({scratch.write(name, content), "", trainer});
+  CAPTURE(imported.yaml);
+  Strings missing;
+  if (!expected.contains("model.path")) missing.emplace_back("model.path=m");
+  if (!expected.contains("data.train")) missing.emplace_back("data.train=d");
+  const Config config = load_config(scratch.write("ours.yaml", imported.yaml), missing);
+  for (const auto& entry : expected) {
+    CAPTURE(entry.first);
+    CHECK(find_option(entry.first).write(config) == entry.second);
+  }
+  return imported.remarks;
+}
+
+TEST_CASE("a TRL config keeps TRL's defaults and meanings") {
+  const std::string remarks =
+      check_import("a.yaml", R"(
+model_name_or_path: org/model
+dataset_name: org/set
+dataset_train_split: train_prefs
+eval_strategy: steps
+eval_steps: 50
+loss_type: [sigmoid_norm, sft]
+loss_weights: [1.0, 0.25]
+use_peft: true
+lora_dropout: 0.05
+per_device_train_batch_size: 2
+gradient_accumulation_steps: 4
+warmup_steps: 0.1
+max_steps: -1
+use_dora: true
+load_in_4bit: false
+report_to: wandb
+)",
+                   {{"model.path", "\"org/model\""},
+                    {"data.train", R"({path: "hf://datasets/org/set", split: "train_prefs"})"},
+                    {"data.eval", R"({path: "hf://datasets/org/set", split: "test"})"},
+                    {"output.eval_steps", "50"},
+                    {"objective.algo", "dpo_norm"},
+                    {"objective.beta", "0.1"},
+                    {"objective.sft_weight", "0.25"},
+                    {"lora.rank", "16"},
+                    {"lora.alpha", "32.0"},
+                    {"lora.targets", R"(["q_proj", "v_proj"])"},
+                    {"lora.dropout", "0.0"},
+                    {"training.learning_rate", "1.0e-06"},
+                    {"training.epochs", "3.0"},
+                    {"training.warmup_ratio", "0.1"},
+                    {"training.batch_size", "2"},
+                    {"training.gradient_accumulation_steps", "4"},
+                    {"training.max_steps", "null"}});
+  for (const char* part :
+       {"as TRL's", "- use_dora (true): prefopt has no such", "- lora_dropout (0.05): TRL's disable_dropout",
+        "- training.epochs: 3.0 there, 1.0 here", "infrastructure: report_to", "lacks them: load_in_4bit"})
+    CHECK_THAT(remarks, ContainsSubstring(part));
+}
+
+TEST_CASE("TRL's beta and NLL are read by its trainer") {
+  const Values orpo{{"objective.algo", "orpo"}, {"objective.orpo_lambda", "0.3"}, {"objective.beta", "auto"}};
+  CHECK_THAT(check_import("my-orpo.yaml", "beta: 0.3", orpo), ContainsSubstring("objective.orpo_lambda"));
+  check_import("a.yaml", "beta: 0.3", orpo, "orpo");
+  check_import("a.yaml", "beta: 0.3\noutput_dir: sft-then-dpo",
+               {{"objective.algo", "dpo"}, {"objective.beta", "0.3"}});
+  check_import("a.yaml", "loss_type: simpo\nmax_length: 9",
+               {{"objective.algo", "simpo"}, {"objective.beta", "0.1"}, {"objective.sft_weight", "1.0"}});
+  check_import("a.yaml", "cpo_alpha: 1.5", {{"objective.algo", "cpo"}, {"objective.sft_weight", "0.5"}});
+  check_import(
+      "a.sh", "trl sft --lr-scheduler-type constant --warmup_steps 9",
+      {{"objective.algo", "sft"}, {"training.learning_rate", "2.0e-05"}, {"training.warmup_steps", "null"}});
+  check_import("a.yaml",
+               "dataset_mixer: {a/b: 0.5}\ndataset_splits: [train_prefs, test_prefs]\nmax_prompt_length: 64",
+               {{"data.train", R"({path: "hf://datasets/a/b", split: "train_prefs", fraction: 0.5})"},
+                {"data.eval", R"({path: "hf://datasets/a/b", split: "test_prefs"})"}});
+}
+
+TEST_CASE("open-instruct's launch script is read as a shell would, and nothing of it is run") {
+  const std::string remarks = check_import(
+      "a.sh", R"sh(#!/bin/bash
+MODEL="org/my model" # a comment
+export RATE=${1:-5e-7}
+python mason.py --cluster a/b --num_nodes 2 --gpus 8 -- accelerate launch --num_processes 8 \
+  open_instruct/dpo_tune_cache.py --model_name_or_path "$MODEL" \
+  --mixer_list a/b 1.0 c/d 1 rows.jsonl 0.5 \
+  --loss_type simpo --beta 2.0 --learning_rate=${RATE} --max_seq_length 4096 \
+  --per_device_train_batch_size 1 --gradient_accumulation_steps 4 \
+  --compile_model --seed $(date +%s) --use_lora false --with_tracking > log 2>&1
+)sh",
+      {{"model.path", "\"org/my model\""},
+       {"data.train",
+        R"([{path: "hf://datasets/a/b", split: "train"}, {path: "hf://datasets/c/d", split: "train", rows: 1}, )"
+        R"({path: "rows.jsonl", fraction: 0.5}])"},
+       {"objective.simpo_gamma", "0.6"},
+       {"training.learning_rate", "5.0e-07"},
+       {"data.max_length", "4096"},
+       {"training.effective_batch_size", "64"},
+       {"training.compile_model", "true"},
+       {"training.max_grad_norm", "0.0"},
+       {"training.warmup_ratio", "0.1"},
+       {"training.seed", "42"},
+       {"lora.rank", "0"}});
+  CHECK_THAT(remarks, ContainsSubstring("- seed ($(date +%s)): the file does not set that variable"));
+  check_import("flags", "--dpo_beta 0.2\n--use_lora\n--compile_model false\n",
+               {{"objective.algo", "dpo"},
+                {"objective.beta", "0.2"},
+                {"training.epochs", "2.0"},
+                {"lora.rank", "64"}});
+}
+
+TEST_CASE("what a file leaves in doubt is said, and not guessed") {
+  CHECK_THAT(check_import("a.sh",
+                          "R=1\nR=2\ntrl dpo --config a.yaml --learning_rate $R "
+                          "--gradient_accumulation_steps $((8/$N)) --num_processes 8",
+                          {{"training.effective_batch_size", "null"}, {"training.batch_size", "auto"}}),
+             ContainsSubstring("- a.yaml, which the command names") &&
+                 ContainsSubstring("R has the last value") &&
+                 ContainsSubstring("- training.effective_batch_size: the rows"));
+  CHECK_THAT(check_import("a.yaml", "beta: 0.2\npacking: false\ndataset_mixer: {a/b: 0.0, c/d: 2}",
+                          {{"objective.algo", "dpo"},
+                           {"data.train", R"({path: "hf://datasets/c/d", split: "train"})"}}),
+             ContainsSubstring("a/b has a share of 0") && ContainsSubstring("c/d has a share of 2"));
+  check_import("a.yaml", "tokenizer_path: assets/tokenizer.gemma\nsteps: 1", {{"model.tokenizer", "null"}});
+}
+
+TEST_CASE("MaxText's eval_steps counts batches, and its eval_interval steps") {
+  const std::string remarks =
+      check_import("a.yml", R"(
+base_config: base.yml
+use_dpo: true
+dpo: {algo: orpo, orpo_lambda: 0.4, dpo_beta: 0.1}
+model_name: qwen3-0.6b
+hf_path: Anthropic/hh-rlhf
+hf_eval_split: test
+train_data_columns: ['chosen', 'rejected']
+per_device_batch_size: 2.0
+steps: 1_000
+eval_interval: 5
+eval_steps: 2
+)",
+                   {{"model.path", "\"Qwen/Qwen3-0.6B\""},
+                    {"objective.algo", "orpo"},
+                    {"objective.orpo_lambda", "0.4"},
+                    {"data.train", R"({path: "hf://datasets/Anthropic/hh-rlhf", split: "train"})"},
+                    {"data.columns", R"(["chosen", "rejected"])"},
+                    {"output.eval_steps", "5"},
+                    {"training.max_steps", "1000"},
+                    {"training.adam_beta2", "0.95"},
+                    {"training.batch_size", "2"},
+                    {"training.lr_scheduler", "cosine"},
+                    {"training.min_lr_ratio", "0.1"}});
+  CHECK_THAT(remarks, ContainsSubstring("- eval_steps (2): it counts an evaluation's batches"));
+  check_import("a.sh", "python3 -m maxtext.train_dpo dpo.yml dpo.dpo_beta=0.3 opt_type=sgd steps=7",
+               {{"objective.beta", "0.3"}, {"training.optimizer", "sgd"}, {"training.max_steps", "7"}});
+}
+
+TEST_CASE("Safe Synthesizer's privacy carries over, and what it rules out is listed") {
+  const std::string remarks = check_import("a.yaml", R"(
+data: {group_training_examples_by: user}
+training: {lora_r: 16, lora_alpha_over_r: 2, batch_size: 8, learning_rate: auto, validation_ratio: 0.1}
+privacy: {dp_enabled: true, epsilon: 4, delta: auto}
+)",
+                                           {{"model.path", "\"HuggingFaceTB/SmolLM3-3B\""},
+                                            {"lora.alpha", "32.0"},
+                                            {"lora.rslora", "true"},
+                                            {"training.effective_batch_size", "64"},
+                                            {"training.learning_rate", "0.0005"},
+                                            {"privacy.dp_enabled", "true"},
+                                            {"privacy.epsilon", "4.0"},
+                                            {"privacy.unit_column", "\"user\""},
+                                            {"data.eval_fraction", "0.0"}});
+  CHECK_THAT(remarks,
+             ContainsSubstring("- data.train: ") && ContainsSubstring("- training.validation_ratio (0.1): "));
+}
+
+TEST_CASE("any values under their keys give a config that loads, and text stays in its value or comment") {
+  const Strings values{
+      "0",    "-1", "0.5",      "3",      "1e300",         "true", "null",
+      "auto", "[]", "[a, [b]]", "{a: 1}", "[{path: a/b}]", "a/b",  R"("x\nlora:\r  rank: 7 #\u2028")"};
+  const Scratch scratch;
+  Random random(3, 0);
+  for (const foreign::Dialect& dialect : foreign::dialects()) {
+    for (int round = 0; round < 60; ++round) {
+      std::string content = "learning_rate: 1\ntraining.lora_r: 2\n\"x\\nlora:\\r\\trank:\\t7\": 1\n";
+      for (const auto rules : {dialect.copied, dialect.converted}) {
+        for (const foreign::Rule& rule : rules) {
+          const std::string key = foreign::split_names(rule.theirs)[0];
+          if (random.below(3) == 0 && key != "learning_rate" && key != "training.lora_r")
+            content += fmt::format("{}: {}\n", key, values[random.below(values.size())]);
+        }
+      }
+      CAPTURE(content);
+      const std::string yaml =
+          foreign::import_config({scratch.write("theirs.yaml", content), std::string(dialect.id), ""}).yaml;
+      CAPTURE(yaml);
+      CHECK(
+          load_config(scratch.write("ours.yaml", yaml), Strings{"model.path=m", "data.train=d"}).lora.rank !=
+          7);
+    }
+  }
+}
+
+TEST_CASE("import refuses what is no trainer's config") {
+  const Scratch scratch;
+  const auto [content, message] = GENERATE(table<std::string, std::string>(
+      {{"", "has no settings"},
+       {"colour: red", "no setting that prefopt knows"},
+       {"model: {path: a}", "a prefopt config already"},
+       {"beta: [1", "a:1: not valid YAML"},
+       {"x --beta 'a", "quote is not closed"},
+       {"python open_instruct/grpo_fast.py --beta 1", "does not translate"}}));
+  const std::string path = scratch.write("a", content);
+  CHECK_THAT(refusal([&] { foreign::import_config({path, "", ""}); }), ContainsSubstring(message));
+}
+
+TEST_CASE("another trainer's key in a prefopt config is told its name here") {
+  const auto [key, ours] = GENERATE(
+      table<std::string, std::string>({{"model_name_or_path", "model.path"},
+                                       {"training.num_train_epochs", "training.epochs"},
+                                       {"data.max_seq_length", "data.max_length"},
+                                       {"objective.dpo_beta", "objective.beta"},
+                                       {"train_data_columns", "data.columns"},
+                                       {"training.lora_r", "lora.rank"},
+                                       {"dataset_mixer.a/b", "data.train"},
+                                       {"orpo_lambda", "objective.orpo_lambda"},
+                                       {"training.num_input_records_to_sample", "training.epochs"}}));
+  CHECK_THAT(refusal([wanted = key] { find_option(wanted); }), ContainsSubstring(" is " + ours));
+}
+
+TEST_CASE("every rule names a key of ours") {
+  for (const foreign::Dialect& dialect : foreign::dialects()) {
+    for (const foreign::Rule& rule : dialect.converted) CHECK_NOTHROW(find_option(std::string(rule.ours)));
+  }
+}
+
+}  // namespace
+}  // namespace prefopt::test

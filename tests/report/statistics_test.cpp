@@ -1,0 +1,46 @@
+#include "report/statistics.h"
+
+#include <cmath>
+
+#include "base/random.h"
+
+namespace prefopt::test {
+namespace {
+
+TEST_CASE("the interval is Wilson's, and pairs that only repeat their prompt's outcome do not narrow it") {
+  // From the closed form of the score interval.
+  const auto [wins, count, low, high] = GENERATE(table<int, int, double, double>(
+      {{81, 263, 0.2553, 0.3662}, {0, 20, 0, 0.1611}, {1, 29, 0.0061, 0.1718}}));
+  const int64_t repeats = GENERATE(1, 6);
+  std::vector<Cluster> clusters(count, {0, repeats});
+  std::fill_n(clusters.begin(), wins, Cluster{repeats, repeats});
+  CHECK(std::abs(share_interval(clusters).low - low) < 1e-4);
+  CHECK(std::abs(share_interval(clusters).high - high) < 1e-4);
+}
+
+TEST_CASE("the interval covers the truth 95 times in 100 where a prompt's pairs go together") {
+  constexpr int kTrials = 2000;
+  Random random(1, 0);
+  int covered = 0;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    std::vector<Cluster> clusters(60);
+    for (auto& [wins, pairs] : clusters) {
+      const double chance = random.uniform() < 0.6 ? 0.95 : 0.1;
+      pairs = 1 + static_cast<int64_t>(random.below(6));
+      for (int64_t pair = 0; pair < pairs; ++pair) wins += random.uniform() < chance ? 1 : 0;
+    }
+    const auto [low, high] = share_interval(clusters);
+    covered += low <= 0.61 && 0.61 <= high ? 1 : 0;
+  }
+  CHECK(covered > 0.93 * kTrials);
+  CHECK(covered < 0.97 * kTrials);
+}
+
+TEST_CASE("quantiles interpolate") {
+  CHECK(quantile({4, 1, 2, 3}, 0.5) == 2.5);
+  CHECK(quantile({7}, 0.9) == 7);
+  CHECK(std::isnan(quantile({1, NAN}, 0.1)));
+}
+
+}  // namespace
+}  // namespace prefopt::test
