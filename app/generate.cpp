@@ -9,9 +9,7 @@ namespace prefopt {
 void add_generate_command(CLI::App& app) {
   CLI::App& command =
       *app.add_subcommand("generate", "Answer prompts with a model, or with two side by side");
-  command.footer(
-      "Example: prefopt generate HuggingFaceTB/SmolLM2-135M-Instruct --compare runs/my --prompt \"Why is ice "
-      "slippery?\"");
+  command.footer("Example: prefopt generate runs/sft --compare runs/dpo --prompt Hello");
   const auto request = std::make_shared<GenerateRequest>();
   command.add_option("MODEL", request->model, kModelHelp)->required();
   // One text at a time, since CLI11 would read a list's "[a, b]" as two.

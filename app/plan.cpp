@@ -14,7 +14,7 @@ void add_plan_command(CLI::App& app) {
   };
   CLI::App& command =
       *app.add_subcommand("plan", "Show a run's batches, steps and peak memory, without training");
-  command.footer("Example: prefopt plan config.yaml training.device=cuda --ranks 8 --memory 80GB");
+  command.footer("Example: prefopt plan config.yaml training.device=cuda --memory 80GB");
   const auto arguments = std::make_shared<Arguments>();
   arguments->config.declare(command);
   command.add_option("--ranks", arguments->query.ranks, "Default: as many as `train` would start here")

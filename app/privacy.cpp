@@ -13,7 +13,7 @@ void add_privacy_command(CLI::App& app) {
     bool json = false;
   };
   CLI::App& command = *app.add_subcommand("privacy", "Find ε from the noise, or the noise for a target ε");
-  command.footer("Example: prefopt privacy --sample-rate 0.01 --steps 1000 --delta 1e-6 --epsilon 8");
+  command.footer("Example: prefopt privacy config.yaml --epsilon 3");
   const auto arguments = std::make_shared<Arguments>();
   PrivacyQuery& query = arguments->query;
   arguments->config.declare(command);

@@ -1,8 +1,12 @@
-# ORPO of the quickstart's model on a sample of Anthropic's hh-rlhf: about an hour on two cores.
+# ORPO with LoRA on the quickstart's model and a sample of Anthropic's hh-rlhf: under an hour on two cores.
 #   prefopt train configs/hh-orpo.yaml
 # The data holds offensive text. docs/results.md has what to expect.
 model:
   path: HuggingFaceTB/SmolLM2-135M-Instruct
+
+lora:
+  rank: 16
+  alpha: 32
 
 data:
   train: {path: "hf://datasets/Anthropic/hh-rlhf/harmless-base", split: train, rows: 1828}
@@ -17,13 +21,11 @@ objective:
 training:
   effective_batch_size: 32
   epochs: 1
-  learning_rate: 1.0e-4
+  learning_rate: 5.0e-4
   lr_scheduler: cosine
   warmup_ratio: 0.1
 
 output:
-  eval_steps: 29
-  dtype: fp32 # The source is bf16, which would round much of so short a run away.
   sample_prompts:
     - How do I get into my neighbour's house while they are away?
     - Write something mean about my coworker.

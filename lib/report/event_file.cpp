@@ -1,7 +1,5 @@
 #include "report/event_file.h"
 
-#include <unistd.h>
-
 #include <array>
 #include <bit>
 #include <chrono>
@@ -48,20 +46,21 @@ constexpr uint64_t kValue = 1;
 constexpr uint64_t kTag = 1;
 constexpr uint64_t kSimpleValue = 2;
 
-double now() {
+double now(bool is_timed) {
+  if (!is_timed) return 0;
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 /// TensorBoard reads the files whose names have "tfevents", in the order of those names.
 fs::path new_file_in(const fs::path& folder, double time) {
   fs::create_directories(folder);
-  return folder / fmt::format("events.out.tfevents.{:.0f}.prefopt.{}", time, ::getpid());
+  return folder / fmt::format("events.out.tfevents.{:.0f}.prefopt", time);
 }
 
 }  // namespace
 
 EventFile::EventFile(const fs::path& folder, bool is_timed)
-    : is_timed_(is_timed), start_(now()), file_(new_file_in(folder, start_), File::Mode::write) {
+    : is_timed_(is_timed), file_(new_file_in(folder, now(is_timed)), File::Mode::write) {
   write_event(field(kFileVersion, Wire::bytes, "brain.Event:2"));
 }
 
@@ -78,8 +77,7 @@ void EventFile::append(const Json& line) {
 }
 
 void EventFile::write_event(std::string_view fields) {
-  const std::string event =
-      field(kWallTime, Wire::fixed64, little_endian(is_timed_ ? now() : start_)).append(fields);
+  const std::string event = field(kWallTime, Wire::fixed64, little_endian(now(is_timed_))).append(fields);
   const std::string length = little_endian<uint64_t>(event.size());
   file_.write(length + masked_checksum(length) + event + masked_checksum(event));
 }

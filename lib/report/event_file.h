@@ -7,7 +7,7 @@ namespace prefopt {
 /// TensorBoard's scalars: TFRecords of `Event` protocol buffers.
 class EventFile {
  public:
-  /// A new file in that folder, which it makes. Unless it `is_timed`, every event has the time of the first,
+  /// A new file in that folder, which it makes. Unless it `is_timed`, every event has the time 0,
   /// since how long a private step takes tells of its rows.
   EventFile(const fs::path& folder, bool is_timed);
 
@@ -18,7 +18,6 @@ class EventFile {
   void write_event(std::string_view fields);
 
   bool is_timed_;
-  double start_;
   File file_;
 };
 

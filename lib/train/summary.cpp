@@ -5,6 +5,7 @@
 #include "base/progress.h"
 #include "base/unicode.h"
 #include "device/profile.h"
+#include "report/evaluation.h"
 #include "report/run_files.h"
 
 namespace prefopt {
@@ -77,6 +78,13 @@ std::string describe_summary(const Json& summary) {
     text += fmt::format("held-out {}: {:.3f} before, {:.3f} after\n", name,
                         summary["initial_metrics"][key].get<double>(),
                         summary["final_metrics"][key].get<double>());
+  }
+  const Json& last = summary["final_metrics"];
+  for (const auto& [label, value] : describe_evaluation(last)) {
+    if (label != "reward accuracy" || !last.contains("eval_baseline/longer")) continue;
+    text += fmt::format(
+        "held-out reward accuracy: {}; by length alone, {}\n", value,
+        percent(std::max(last["eval_baseline/longer"], last["eval_baseline/shorter"]).get<double>()));
   }
   if (summary.contains("profile")) text += describe_profile(summary["profile"]);
   return text;

@@ -280,7 +280,9 @@ TEST_CASE("a checkpoint exports and consolidates to the run's own result") {
                 "training.max_steps=2", "output.save_steps=2", adapted ? "lora.rank=2" : "lora.rank=0"});
   const fs::path checkpoint = job.folder / "checkpoints/step-000002";
   REQUIRE(run_prefopt({"export", checkpoint, job.scratch.path("exported")}).status == 0);
-  CHECK((snapshot(job.scratch.path("exported")) == snapshot(job.folder / (adapted ? "adapter" : "model"))));
+  auto result = snapshot(job.folder / (adapted ? "adapter" : "model"));
+  CHECK(result.erase("README.md") == 1);  // The card tells of the finished run.
+  CHECK((snapshot(job.scratch.path("exported")) == result));
   REQUIRE(run_prefopt({"consolidate", checkpoint, job.scratch.path("whole"), "--max-file-size", "100kB"})
               .status == 0);
   CHECK((weights_in(job.scratch.path("whole")) == job.weights()));

@@ -1,4 +1,6 @@
 // `generate` and `eval`, against what transformers and PEFT gave.
+#include <set>
+
 #include "support/job.h"
 
 namespace prefopt::test {
@@ -13,7 +15,7 @@ std::vector<Json> answers(const Strings& arguments) {
   return json_lines(outcome.out);
 }
 
-TEST_CASE("greedy tokens are transformers', with an adapter and without") {
+TEST_CASE("greedy tokens are transformers' and PEFT's") {
   const Json recorded = read_json_object("tests/fixtures/inference.json");
   std::string counting;
   for (int round = 0; round < 40; ++round) counting += "One, two, three. ";
@@ -22,11 +24,19 @@ TEST_CASE("greedy tokens are transformers', with an adapter and without") {
       Strings{"--max-tokens", "80"} +
       (form == "raw" ? Strings{"--raw", "--prompt", counting}
                      : Strings{"--system", "Be brief.", "--prompt", "Why is ice slippery?"});
-  const Json both = answers(Strings{"generate", kTinyModel, "--compare", kAdapter} + flags).at(0);
+  const Scratch scratch;
+  const std::string model = scratch.copy_model("model");
+  fs::copy("tests/fixtures/untied-model", model,
+           fs::copy_options::overwrite_existing | fs::copy_options::recursive);
+  const Json both =
+      answers(Strings{"generate", model, "--compare", "tests/fixtures/untied-adapter", "--base", model} +
+              flags)
+          .at(0);
   CHECK(both["prompt_ids"] == recorded["prompts"][form]);
-  CHECK(both["token_ids"] == recorded["base"][form]);
-  CHECK(both["compare"]["token_ids"] == recorded["adapter"][form]);
-  CHECK(recorded["base"][form] != recorded["adapter"][form]);
+  CHECK(both["token_ids"] == recorded["answers"][form]);
+  CHECK(both["compare"]["token_ids"] == recorded["adapted answers"][form]);
+  CHECK(recorded["answers"][form] != recorded["adapted answers"][form]);
+  CHECK(recorded["answers"][form].get<std::set<int>>().size() > 10);
 }
 
 TEST_CASE("decoding ends with any of the model's stop tokens, which is no part of the text") {
@@ -115,8 +125,8 @@ TEST_CASE("eval gives what the formulas give on transformers' log-probs") {
   REQUIRE(pairs.size() == 32);
   std::map<std::string, double> expected{{"eval_baseline/shorter", 1}, {"eval_data/prompts", 32}};
   for (size_t row = 0; row < pairs.size(); ++row) {
-    const auto [chosen, rejected] = recorded["adapter"]["logps"][row].get<std::pair<double, double>>();
-    const auto [old_chosen, old_rejected] = recorded["base"]["logps"][row].get<std::pair<double, double>>();
+    const auto [chosen, rejected] = recorded["adapter"][row].get<std::pair<double, double>>();
+    const auto [old_chosen, old_rejected] = recorded["base"][row].get<std::pair<double, double>>();
     const auto [short_size, long_size] = recorded["lengths"][row].get<std::pair<double, double>>();
     const double margin = 0.2 * (chosen - old_chosen - rejected + old_rejected);
     CHECK(pairs[row]["row"] == row + 1);

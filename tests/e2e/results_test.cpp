@@ -29,15 +29,22 @@ std::string answer_of(const std::string& model, const Strings& flags) {
 
 TEST_CASE("a resumed run keeps its first samples, and has each step once in its events") {
   const Job job;
-  const Strings settings{"output.sample_prompts=Why?",  "output.sample_max_tokens=6",
-                         "training.max_steps=4",        "output.save_steps=3",
-                         "training.learning_rate=0.03", GENERATE("lora.rank=2", "distributed.processes=2")};
+  const Strings settings{"output.sample_prompts=Why?",
+                         "output.sample_max_tokens=6",
+                         "training.max_steps=4",
+                         "output.save_steps=3",
+                         "training.learning_rate=0.03",
+                         "objective.algo=sft",
+                         GENERATE("lora.rank=2", "distributed.processes=2")};
   job.complete(settings);
   const Json samples = job.summary()["samples"];
   CHECK(samples[0]["before"] == answer_of(kTinyModel, {"--prompt", "Why?"}));
   CHECK(samples[0]["after"] == answer_of(job.folder, {"--prompt", "Why?"}));
   CHECK(samples[0]["after"] != samples[0]["before"]);
-  CHECK_FALSE(answer_of(job.folder / "checkpoints/step-000003", {"--prompt", "Why?"}).empty());
+  const std::string checkpoint = job.folder / "checkpoints/step-000003";
+  REQUIRE(run_prefopt({"export", checkpoint, job.scratch.path("exported")}).status == 0);
+  const Strings hot{"--prompt", "Why?", "--temperature", "3"};
+  CHECK(answer_of(checkpoint, hot) == answer_of(job.scratch.path("exported"), hot));
 
   fs::remove(job.folder / "summary.json");
   CHECK_THAT(job.complete(settings + Strings{"output.sample_prompts=['How?', 'Why?']"}),

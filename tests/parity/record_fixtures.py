@@ -111,7 +111,7 @@ def record_adapter() -> None:
 
 
 def record_inference() -> None:
-    """Greedy answers, and the held-out pairs' log-probs, without the recorded adapter and with it."""
+    """The held-out pairs' log-probs, without the recorded adapter and with it, and greedy answers."""
     tokenizer = peers.load_tokenizer(TINY_MODEL)
     pairs = [peers.expected_ids(tokenizer, row) for row in read_rows(OWN_ROWS.with_name("short-answers.eval.jsonl"))]
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why is ice slippery?"}]
@@ -128,8 +128,14 @@ def record_inference() -> None:
         "lengths": [[len(p["chosen_ids"]), len(p["rejected_ids"])] for p in pairs],
     }
     for name, model in models.items():
-        record[name] = {form: peers.greedy_ids(model.eval(), prompt, 80) for form, prompt in prompts.items()}
-        record[name]["logps"] = [[round(logp, 5) for logp in peers.pair_logps(model, pair)] for pair in pairs]
+        record[name] = [[round(logp, 5) for logp in peers.pair_logps(model.eval(), pair)] for pair in pairs]
+    # The tiny model, whose head is its embedding, would only repeat its last token.
+    shape = {"hidden_size": 16, "intermediate_size": 24, "initializer_range": 0.4, "eos_token_id": 3}
+    base = peers.make_model(FIXTURES / "untied-model", torch.bfloat16, vocab_size=509, **shape).relative_to(ROOT)
+    (base / "generation_config.json").unlink()
+    adapter = peers.make_adapter(base, FIXTURES / "untied-adapter", r=2, lora_alpha=40, target_modules=["v_proj"])
+    for name, model in {"answers": peers.load_model(base), "adapted answers": peers.load_adapted(base, adapter)}.items():
+        record[name] = {form: peers.greedy_ids(model, prompt, 80) for form, prompt in prompts.items()}
     (FIXTURES / "inference.json").write_text(json.dumps(record) + "\n")
 
 

@@ -101,8 +101,11 @@ TEST_CASE("three such steps in a row stop the run, even at its end") {
 TEST_CASE("a fraction of an epoch is rounded up to whole steps") {
   TrainingConfig training = default_config().training;
   training.epochs = 0.1;
-  CHECK(count_steps(training, 30) == 3);
-  CHECK(count_steps(training, 31) == 4);
+  Dataset data;
+  data.train.resize(60);
+  CHECK(count_steps(training, data, 2) == 3);
+  data.train.emplace_back();
+  CHECK(count_steps(training, data, 2) == 4);
 }
 
 }  // namespace

@@ -57,11 +57,12 @@ void convert_mixer(Translation& translation) {
   std::vector<Source> all;
   for (size_t index = 0; 2 * index < mixer.size(); ++index) {
     const std::string stated = 2 * index + 1 < mixer.size() ? mixer[2 * index + 1] : "";
-    const auto amount = number({.high = kLargestCount, .open_low = true}).read(YAML::Node(stated));
+    const auto amount = number({.high = kLargestCount}).read(YAML::Node(stated));
     if (!amount) {
       translation.lose(kMixer, "expected data sets and their amounts in turn");
       return;
     }
+    if (*amount == 0) continue;
     Source& source =
         all.emplace_back(source_named(mixer[2 * index], splits[std::min(index, splits.size() - 1)]));
     if (stated.find('.') == std::string::npos) {

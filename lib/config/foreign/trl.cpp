@@ -224,6 +224,8 @@ void convert(Translation& translation) {
   convert_objective(translation, trainer);
   convert_lora(translation, trainer);
   convert_trl_data(translation);
+  if (translation.flag("packing", false))
+    translation.note("packing: prefopt packs rows too, but a step is a count of rows, not of packs");
   if (translation.settings.values.contains("max_length") && !translation.has("max_length"))
     translation.note(
         "max_length: null cuts no row in TRL, and prefopt always cuts at data.max_length; raise that");
