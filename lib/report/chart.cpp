@@ -9,7 +9,7 @@ namespace {
 
 constexpr double kWidth = 360;
 constexpr double kHeight = 190;
-constexpr double kLeft = 48;
+constexpr double kLeft = 56;
 constexpr double kRight = kWidth - 12;
 constexpr double kTop = 8;
 constexpr double kBottom = kHeight - 22;
@@ -74,6 +74,15 @@ Series thinned(Series points) {
   return means;
 }
 
+/// Short enough for the margin.
+std::string tick_label(double value) {
+  for (const auto& [unit, suffix] : {std::pair{1e6, "M"}, {1e3, "k"}}) {
+    if (std::abs(value) >= 10 * unit && std::abs(value) < 1e10)
+      return fmt::format("{:.5g}{}", value / unit, suffix);
+  }
+  return replace_all(fmt::format("{:.5g}", value), "e-0", "e-");
+}
+
 struct Canvas {
   Axis steps;
   Axis values;
@@ -88,8 +97,8 @@ struct Canvas {
   [[nodiscard]] std::string grid() const {
     std::string svg;
     for (const double value : values.ticks()) {
-      svg += rule(value, "grid") + fmt::format(R"(<text x="{}" y="{:.1f}" text-anchor="end">{:.5g}</text>)",
-                                               kLeft - 5, y(value) + 3.5, value);
+      svg += rule(value, "grid") + fmt::format(R"(<text x="{}" y="{:.1f}" text-anchor="end">{}</text>)",
+                                               kLeft - 5, y(value) + 3.5, tick_label(value));
     }
     for (const double step : steps.ticks())
       svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{:.0f}</text>)", x(step),

@@ -189,10 +189,6 @@ std::string settings_html(Runs runs) {
   });
 }
 
-std::string beside(const std::string& left, const std::string& right) {
-  return fmt::format("<div class=\"beside\">\n{}{}</div>\n", left, right);
-}
-
 }  // namespace
 
 std::string report_page(Runs runs) {
@@ -204,15 +200,18 @@ std::string report_page(Runs runs) {
   const std::string held_out =
       section("Held-out results", results.empty() ? "" : "In brackets is a 95% interval, by prompt.",
               results.empty() ? "<p>None so far. They need data.eval or data.eval_fraction.</p>" : results);
+  const std::string settings =
+      section("Settings", runs.size() > 1 ? "Those that differ." : "Those that are not at their defaults.",
+              settings_html(runs));
+  const auto beside = [&](const std::string& left, const std::string& right) {
+    return runs.size() > 2 ? left + right : fmt::format("<div class=\"beside\">\n{}{}</div>\n", left, right);
+  };
   const std::string body =
-      warnings_html(runs) +
-      (runs.size() > 2 ? held_out + run_facts + data
-                       : beside(held_out, "<section>" + run_facts + data + "</section>")) +
+      warnings_html(runs) + beside(held_out, run_facts) +
       section("By step", "Dots are held-out rows, and a faint line beside them is training.",
               plots_html(runs)) +
       section("Samples", "Decoded greedily; […] marks one that was cut off.", samples_html(runs)) +
-      section("Settings", runs.size() > 1 ? "Those that differ." : "Those that are not at their defaults.",
-              settings_html(runs));
+      beside(settings, data);
   return fmt::format(R"({0}<html lang="en">
 <head>
 <meta charset="utf-8">

@@ -88,8 +88,9 @@ void convert_mixer(Translation& translation) {
 }  // namespace
 
 void convert_trl_data(Translation& translation) {
-  const std::string strategy = translation.word("eval_strategy evaluation_strategy", "no");
-  const bool evaluates = boolean().read(YAML::Node(strategy)) != false || translation.flag("do_eval", false);
+  const std::string strategy =
+      translation.take("eval_strategy evaluation_strategy", one_of({"no", "false", "steps", "epoch"}), "no");
+  const bool evaluates = strategy == "steps" || strategy == "epoch" || translation.flag("do_eval", false);
   const Rule held_out{"test_split_size", "data.eval_fraction", "", "prefopt splits by prompt, not by row"};
   if (translation.has("datasets")) {
     convert_list(translation, translation.take("datasets"), "datasets");
