@@ -26,7 +26,7 @@ requirements:
     - cmake >=3.25
     - ninja
   host:
-    - libtorch 2.10.0 cpu*
+    - libtorch 2.10.0.* cpu*
     - cli11 2.*
     - yaml-cpp 0.8.*
     - nlohmann_json 3.12.*
