@@ -50,8 +50,7 @@ class LastTurn {
     if (at == std::string::npos || !render.ends_with(again.substr(at + marker.size()))) {
       throw InputError(
           "the chat template does not print the prompt's last turn, whose role is {}; check the roles, or "
-          "name another "
-          "template in model.chat_template",
+          "name another template in model.chat_template",
           excerpt(dump_json(marked[*index_]["role"])));
     }
     return render.size() - (again.size() - at - marker.size());

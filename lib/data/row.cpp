@@ -55,8 +55,7 @@ void refuse_unused_prompt(const Json& object, const std::string& chosen) {
       continue;
     throw InputError(
         "no column \"prompt\" (found: {}); name it as in data.columns={{prompt: {}}}, or set "
-        "data.columns=[chosen, rejected] "
-        "if the answers hold it",
+        "data.columns=[chosen, rejected] if the answers hold it",
         column_names(object), excerpt(column));
   }
 }

@@ -36,8 +36,7 @@ void check_chosen(const RunRecord& run, Warnings& warnings) {
   if (!(after < 1.5 * before)) return;
   warnings.push_back(
       fmt::format("The chosen answers' log-probs are collapsing, from {:.4g} to {:.4g}, so the model may be "
-                  "losing its fluency. "
-                  "Read its answers, and lower training.learning_rate{}.",
+                  "losing its fluency. Read its answers, and lower training.learning_rate{}.",
                   before, after, run.config.objective.needs_pairs() ? " or set objective.sft_weight" : ""));
 }
 
@@ -48,11 +47,10 @@ void check_loss(const RunRecord& run, Warnings& warnings) {
   if (losses.size() < 2) return;
   const Point best = std::ranges::min(losses, {}, &Point::value);
   if (losses.back().value - best.value <= std::max(0.02 * std::abs(best.value), 0.01)) return;
-  warnings.push_back(
-      fmt::format("The evaluation loss is rising, from {:.4g} at step {:.0f} to {:.4g} at step {:.0f}: the "
-                  "model fits what does "
-                  "not carry over to new rows. Train for fewer steps, or lower training.learning_rate.",
-                  best.value, best.step, losses.back().value, losses.back().step));
+  warnings.push_back(fmt::format(
+      "The evaluation loss is rising, from {:.4g} at step {:.0f} to {:.4g} at step {:.0f}: the model fits "
+      "what does not carry over to new rows. Train for fewer steps, or lower training.learning_rate.",
+      best.value, best.step, losses.back().value, losses.back().step));
 }
 
 void check_accuracy(const RunRecord& run, Warnings& warnings) {
@@ -68,22 +66,19 @@ void check_accuracy(const RunRecord& run, Warnings& warnings) {
   if (has_both && std::min(longer, shorter) < 0.4 && std::abs(longer - shorter) > 0.3) {
     warnings.push_back(fmt::format(
         "The model may have learnt only length: it is right on {} of the held-out pairs whose chosen answer "
-        "is the "
-        "longer, and on {} of those where it is the shorter. Balance the lengths in the data, or try another "
-        "objective.algo; dpo_norm and simpo divide by the length.",
+        "is the longer, and on {} of those where it is the shorter. Balance the lengths in the data, or try "
+        "another objective.algo; dpo_norm and simpo divide by the length.",
         percent(longer), percent(shorter)));
   } else if (baseline >= 0.9) {
     warnings.push_back(
         fmt::format("Always picking the {} answer is right on {} of the held-out pairs, so they cannot show "
-                    "that the model has "
-                    "learnt more than length.",
+                    "that the model has learnt more than length.",
                     prefers_long ? "longer" : "shorter", percent(baseline)));
   }
   if (value("rewards/accuracies_low") <= 0.5) {
     warnings.push_back(
         fmt::format("The held-out reward accuracy, {} ({:.1f} to {:.1f}), is not clearly above chance. Train "
-                    "on more rows or at "
-                    "a higher rate, or evaluate on more.",
+                    "on more rows or at a higher rate, or evaluate on more.",
                     percent(value("rewards/accuracies")), 100 * value("rewards/accuracies_low"),
                     100 * value("rewards/accuracies_high")));
   } else if (value("rewards/accuracies") <= baseline && baseline < 0.9) {
@@ -103,8 +98,7 @@ void check_data(const RunRecord& run, Warnings& warnings) {
     if (const double cut = count("answers_cut") / count("kept"); cut > kMany) {
       warnings.push_back(
           fmt::format("Many answers are cut: {} of the {} rows lose an answer's end, and with it the token "
-                      "that says where to "
-                      "stop. Raise data.max_length.",
+                      "that says where to stop. Raise data.max_length.",
                       percent(cut), rows));
     }
     if (const double dropped = 1 - (count("kept") + count("dropped/not_sampled")) / count("rows");
@@ -116,8 +110,7 @@ void check_data(const RunRecord& run, Warnings& warnings) {
   if (const double leaked = run.figure("/data/eval_prompts_in_train"); leaked > 0) {
     warnings.push_back(
         fmt::format("{:.0f} held-out rows have a prompt that is also trained on, which flatters the "
-                    "evaluation. Split the data by "
-                    "prompt.",
+                    "evaluation. Split the data by prompt.",
                     leaked));
   }
 }

@@ -77,8 +77,7 @@ Inputs::Inputs(const Config& config)
   if (model.spec.ropes[0].is_long) {
     warn(
         "data.max_length is above this model's original context, so every row is trained with longrope's "
-        "long factors; "
-        "transformers uses those only for long inputs");
+        "long factors; transformers uses those only for long inputs");
   }
   if (config.data.max_length > model.spec.max_positions) {
     warn(fmt::format("data.max_length is {}, but the model was made for {} positions", config.data.max_length,

@@ -45,9 +45,8 @@ constexpr auto kConverted = std::to_array<Rule>({
 
 constexpr std::string_view kIncidental =
     "use_dpo *goodput* enable_checkpointing async_checkpointing profiler* *tensorboard* hf_access_token "
-    "tokenizer_type "
-    "eval_per_device_batch_size ici_* dcn_* scan_layers remat_policy attention hardware dataset_type "
-    "weight_dtype";
+    "tokenizer_type eval_per_device_batch_size ici_* dcn_* scan_layers remat_policy attention hardware "
+    "dataset_type weight_dtype";
 
 /// MaxText's names of architectures, for those whose Hugging Face weights prefopt reads.
 constexpr auto kModels = std::to_array<std::pair<std::string_view, std::string_view>>({

@@ -40,13 +40,10 @@ constexpr auto kConverted = std::to_array<Rule>({
 
 constexpr std::string_view kIncidental =
     "exp_name run_name with_tracking wandb_* report_to push_to_hub hf_* save_to_hub try_* oe_eval_* "
-    "eval_workspace "
-    "eval_priority gs_bucket_path use_flash_attn attn_implementation attn_backend use_slow_tokenizer "
-    "use_liger_kernel "
-    "fused_optimizer dpo_use_paged_optimizer concatenated_forward packing low_cpu_mem_usage "
-    "preprocessing_num_workers "
-    "*cache* zero_* offload_* fsdp_* config_name timeout sync_each_batch profiling send_slack_alerts "
-    "do_not_randomize_output_dir trust_remote_code reduce_loss";
+    "eval_workspace eval_priority gs_bucket_path use_flash_attn attn_implementation attn_backend "
+    "use_slow_tokenizer use_liger_kernel fused_optimizer dpo_use_paged_optimizer concatenated_forward "
+    "packing low_cpu_mem_usage preprocessing_num_workers *cache* zero_* offload_* fsdp_* config_name timeout "
+    "sync_each_batch profiling send_slack_alerts do_not_randomize_output_dir trust_remote_code reduce_loss";
 
 /// Names and amounts alternate. An amount with a point is a fraction, and any other a count of rows.
 void convert_mixer(Translation& translation) {

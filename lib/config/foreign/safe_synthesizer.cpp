@@ -24,9 +24,8 @@ constexpr auto kConverted = std::to_array<Rule>({
 
 constexpr std::string_view kIncidental =
     "privacy training.use_unsloth training.max_vram_fraction training.attn_implementation "
-    "training.peft_implementation "
-    "training.quantization_bits generation evaluation time_series data.holdout data.max_holdout "
-    "data.random_state";
+    "training.peft_implementation training.quantization_bits generation evaluation time_series data.holdout "
+    "data.max_holdout data.random_state";
 
 void convert_privacy(Translation& translation) {
   constexpr auto kOfPrivacy = std::to_array<Rule>({

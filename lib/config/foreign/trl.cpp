@@ -51,15 +51,12 @@ constexpr auto kConverted = std::to_array<Rule>({
 
 constexpr std::string_view kIncidental =
     "report_to run_name project trackio_* log_* logging_* disable_tqdm push_to_hub hub_* do_train do_eval "
-    "save_strategy "
-    "save_only_model overwrite_output_dir resume_from_checkpoint per_device_eval_batch_size eval_on_start "
-    "eval_accumulation_steps dataset_num_proc preprocessing_num_workers dataloader_num_workers "
-    "dataloader_pin_memory "
-    "remove_unused_columns no_remove_unused_columns ddp_* fsdp* deepspeed tf32 attn_implementation "
-    "use_flash_attention_2 "
-    "trust_remote_code use_liger_kernel *_checkpointing_kwargs activation_offloading padding_free "
-    "pad_to_multiple_of "
-    "precompute_ref_* generate_during_eval ignore_bias_buffers accelerate_config env lora_task_type";
+    "save_strategy save_only_model overwrite_output_dir resume_from_checkpoint per_device_eval_batch_size "
+    "eval_on_start eval_accumulation_steps dataset_num_proc preprocessing_num_workers dataloader_num_workers "
+    "dataloader_pin_memory remove_unused_columns no_remove_unused_columns ddp_* fsdp* deepspeed tf32 "
+    "attn_implementation use_flash_attention_2 trust_remote_code use_liger_kernel *_checkpointing_kwargs "
+    "activation_offloading padding_free pad_to_multiple_of precompute_ref_* generate_during_eval "
+    "ignore_bias_buffers accelerate_config env lora_task_type";
 
 /// Its YAML does not say, and an ORPO config can look just like a DPO one.
 std::string guess_trainer(const Translation& translation) {

@@ -146,8 +146,7 @@ class Table final : public RecordReader {
       if (lines_are_rows && lines_->line_number() > first_line) {
         throw InputError(
             "{}:{}: a quote joins the lines up to {}, each of which looks like a row; if it is part of the "
-            "text, "
-            "quote the cell and double it",
+            "text, quote the cell and double it",
             name_, first_line, lines_->line_number());
       }
       if (is_blank(row.cells) || repeats_header(row.cells)) continue;

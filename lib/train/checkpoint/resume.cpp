@@ -1,7 +1,5 @@
 #include "train/checkpoint/resume.h"
 
-#include <ATen/ops/empty.h>
-
 #include "base/progress.h"
 #include "config/batch_size.h"
 #include "train/checkpoint/writer.h"

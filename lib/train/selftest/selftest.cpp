@@ -150,8 +150,7 @@ void require_sound(const ops::Backend& backend, bool compile, const ModelSpec& m
     if (check.name.starts_with("planned steps")) advice = "training.compile_model=false";
     throw RunError(
         "the self-test failed, and nothing was trained: \"{}\" in {} is off by {:.1e} (limit {:.0e}); try "
-        "{}. "
-        "`prefopt selftest` shows every check",
+        "{}. `prefopt selftest` shows every check",
         check.name, backend.precision_name(), error, tolerance(check, backend), advice);
   }
 }
