@@ -130,11 +130,12 @@ def record_inference() -> None:
     for name, model in models.items():
         record[name] = [[round(logp, 5) for logp in peers.pair_logps(model.eval(), pair)] for pair in pairs]
     # The tiny model, whose head is its embedding, would only repeat its last token.
-    shape = {"hidden_size": 16, "intermediate_size": 24, "initializer_range": 0.4, "eos_token_id": 3}
+    shape: dict[str, Any] = {"hidden_size": 16, "intermediate_size": 24, "initializer_range": 0.4, "eos_token_id": 3}
     base = peers.make_model(FIXTURES / "untied-model", torch.bfloat16, vocab_size=509, **shape).relative_to(ROOT)
     (base / "generation_config.json").unlink()
     adapter = peers.make_adapter(base, FIXTURES / "untied-adapter", r=2, lora_alpha=40, target_modules=["v_proj"])
-    for name, model in {"answers": peers.load_model(base), "adapted answers": peers.load_adapted(base, adapter)}.items():
+    models = {"answers": peers.load_model(base), "adapted answers": peers.load_adapted(base, adapter)}
+    for name, model in models.items():
         record[name] = {form: peers.greedy_ids(model, prompt, 80) for form, prompt in prompts.items()}
     (FIXTURES / "inference.json").write_text(json.dumps(record) + "\n")
 
