@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/lfs.h"
 #include "base/text_file.h"
 #include "base/unicode.h"
 
@@ -107,9 +108,7 @@ Json parse_json_row(std::string_view text) {
 template <class Document>
 Document read_json_object(const fs::path& path) {
   const std::string text = read_text(path, kMaxJsonFileBytes);
-  if (text.starts_with("version https://git-lfs")) {
-    throw InputError("{}: is a Git LFS pointer; run `git lfs pull` in its folder", path.string());
-  }
+  if (text.starts_with(kLfsSignature)) throw InputError("{}: is {}", path.string(), kLfsPointer);
   return at_place(path.string(), [&] {
     auto document = parse_json<Document>(text);
     if (!document.is_object()) throw InputError("expected a JSON object, found {}", document.type_name());

@@ -47,6 +47,8 @@ struct Source {
   std::optional<Columns> columns;  ///< in place of `data.columns`
   std::optional<int64_t> rows;
   std::optional<double> fraction;
+
+  [[nodiscard]] bool is_on_hub() const { return path.starts_with("hf://"); }
 };
 
 struct DataConfig {

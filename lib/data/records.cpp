@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/lfs.h"
 #include "base/unicode.h"
 #include "data/readers/readers.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 void refuse_other_formats(const std::string& name, std::string_view start) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kOthers{{
-      {"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` in its folder"},
+      {kLfsSignature, kLfsPointer},
       {"PK\x03\x04", "a zip archive or a workbook; unpack it, or save it as CSV"},
       {"\xD0\xCF\x11\xE0", "a workbook; save it as CSV"},
       {"\x28\xB5\x2F\xFD", "compressed with zstd; unpack it, or use gzip"},

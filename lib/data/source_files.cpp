@@ -90,7 +90,7 @@ SourceFiles find_files(const Source& source, Purpose purpose, const HubSettings&
   std::error_code unreadable;
   const bool exists = fs::exists(path, unreadable);
   return at_place(source.path, [&]() -> SourceFiles {
-    if (source.path.starts_with("hf://")) return find_on_hub(source, purpose, hub);
+    if (source.is_on_hub()) return find_on_hub(source, purpose, hub);
     if (source.path.starts_with("http://") || source.path.starts_with("https://"))
       throw InputError("a URL is not read; download the file, or write {}org/name for a data set on the hub",
                        kHubPrefix);

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "base/lfs.h"
 #include "formats/safetensors_header.h"
 #include "weights/torch_archive.h"
 
@@ -24,11 +25,9 @@ constexpr std::array<StoredType, 3> kStoredTypes{{
 }};
 
 void refuse_lfs_pointer(const File& file) {
-  std::string start(std::min<int64_t>(file.size(), 8), '\0');
+  std::string start(std::min<int64_t>(file.size(), std::ssize(kLfsSignature)), '\0');
   file.read_at(0, start.data(), std::ssize(start));
-  if (start != "version ") return;
-  throw InputError("{}: this is a Git LFS pointer, which `git lfs pull` replaces with the weights",
-                   file.path().string());
+  if (start == kLfsSignature) throw InputError("{}: is {}", file.path().string(), kLfsPointer);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ void set_sources(Translation& translation, std::string_view ours, const std::vec
       translation.lose(names, "the file does not set a variable in it");
       return;
     }
-    if (source.path.find("://") != std::string::npos && !source.path.starts_with("hf://"))
+    if (source.path.find("://") != std::string::npos && !source.is_on_hub())
       translation.note(fmt::format(
           "{}: prefopt reads local files and the hub; copy the data here, and name the copy", ours));
     if (source.split.value_or("").find_first_of("[+") != std::string::npos)

@@ -76,8 +76,7 @@ void convert_model(Translation& translation) {
       "load_parameters_path",
       "prefopt reads Hugging Face weights; convert it with MaxText, and name the result in model.path");
   const std::string tokenizer = translation.word("tokenizer_path");
-  if (source_named(tokenizer, "").path.starts_with("hf://") &&
-      tokenizer.find("/tokenizer") == std::string::npos) {
+  if (source_named(tokenizer, "").is_on_hub() && tokenizer.find("/tokenizer") == std::string::npos) {
     translation.set("model.tokenizer", tokenizer, "tokenizer_path");
   } else {
     translation.lose(

@@ -42,7 +42,7 @@ std::vector<Source> sources_of(Translation& translation, const YAML::Node& entry
   std::vector<Source> all;
   for (const std::string& file : files.IsDefined() ? texts().read(files).value_or(std::vector<std::string>())
                                                    : std::vector<std::string>())
-    all.emplace_back().path = source.path.starts_with("hf://") ? source.path + "/" + file : file;
+    all.emplace_back().path = source.is_on_hub() ? source.path + "/" + file : file;
   if (all.empty())
     translation.note(fmt::format("{} has no data_files for its split, and is left out", source.path));
   return all;
