@@ -1,6 +1,7 @@
 #include "report/chart.h"
 
 #include <cmath>
+#include <limits>
 
 #include "report/html.h"
 
@@ -16,8 +17,8 @@ constexpr double kBottom = kHeight - 22;
 
 /// Maps values to pixels.
 struct Axis {
-  double low = INFINITY;
-  double high = -INFINITY;
+  double low = std::numeric_limits<double>::infinity();
+  double high = -std::numeric_limits<double>::infinity();
   double tick = 1;
 
   void include(double value) {
@@ -61,7 +62,8 @@ struct Axis {
 Series thinned(Series points) {
   constexpr size_t kMostPoints = 300;
   std::erase_if(points, [](const Point& point) {
-    return !(std::abs(point.value) < 1e100 && std::abs(point.step) < 1e15);
+    const bool is_drawable = std::abs(point.value) < 1e100 && std::abs(point.step) < 1e15;  // A NaN is not.
+    return !is_drawable;
   });
   const size_t stretch = (points.size() + kMostPoints - 1) / kMostPoints;
   Series means;

@@ -125,9 +125,9 @@ Chart chart_of(Runs runs, const Plot& plot) {
   if (metric.find("accura") != std::string::npos) chart.levels = baseline_of(runs);
   for (size_t index = 0; const RunRecord& run : runs) {
     const auto add = [&](Series points, Chart::Line::Style style) {
-      // While the model is its reference, every pair is a tie.
+      // While the model is its reference, every pair is a tie. A warm-up has a rate of 0 in step 1.
       if (metric == "rewards/accuracies")
-        std::erase_if(points, [](const Point& point) { return point.step <= 1 && point.value == 0; });
+        std::erase_if(points, [](const Point& point) { return point.step <= 2 && point.value == 0; });
       for (Point& point : points) point.value /= plot.unit;
       chart.lines.push_back({std::move(points), colour_of(index), style});
     };

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "support/files.h"
 
 namespace prefopt::test {
 namespace {

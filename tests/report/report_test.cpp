@@ -60,6 +60,16 @@ TEST_CASE("a collapse shows without held-out rows too") {
   CHECK_THAT(find_warnings(run).at(0), ContainsSubstring("from -100 to -300"));
 }
 
+TEST_CASE("the ties before the first update are not drawn as an accuracy of 0") {
+  const Scratch scratch;
+  scratch.write("metrics.jsonl", R"({"step": 1, "rewards/accuracies": 0}
+{"step": 2, "rewards/accuracies": 0}
+{"step": 3, "rewards/accuracies": 0.5})");
+  const RunRecord run(scratch.path(), load_config(kTinyConfig), Json::object());
+  // Only a line of one point has a dot.
+  CHECK_THAT(report_page({&run, 1}), ContainsSubstring("<title>step 3: 0.5</title>"));
+}
+
 TEST_CASE("users' text stays text in a page and a card") {
   const std::string hostile = "</td><script>a()</script>\"'`\n# &\x1b\xff";
   std::vector runs{run_with(Json::object(), {{"device", hostile}, {"ranks", 1}})};

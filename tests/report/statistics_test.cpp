@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/random.h"
+#include "support/files.h"
 
 namespace prefopt::test {
 namespace {
