@@ -44,7 +44,8 @@ requirements:
     - onednn 3.* omp*
   run:
     - libtorch * cpu*
-    - onednn * omp*
+    - onednn * omp* # Loaded while running, so the builder takes it for unused.
+    - llvm-openmp
     - ${{ pin_compatible("libsentencepiece", upper_bound="x.x.x") }}
 
 tests:
