@@ -20,7 +20,7 @@ TEST_CASE("the conda recipe has the project's version and the environment's libr
     if (package.find('=') == std::string::npos || package.starts_with("catch2") ||
         package.starts_with("gxx") || package.starts_with("cmake"))
       continue;
-    const std::string ranged = std::regex_replace(package, std::regex(R"((\d)=)"), "$1.*=");
+    const std::string ranged = std::regex_replace(package, std::regex(R"((=[\d.]+)=)"), "$1.*=");
     CHECK_THAT(recipe, ContainsSubstring("- " + replace_all(ranged, "=", " ") + "\n"));
   }
 }
