@@ -6,6 +6,7 @@ option(PREFOPT_CURL "Fetch models from the hub; without it, only folders and the
 option(PREFOPT_PARQUET "Read Parquet and Arrow files; needs Apache Arrow" ON)
 option(PREFOPT_FUZZ "Instrument for libFuzzer and build the fuzzer; needs Clang" OFF)
 option(PREFOPT_TESTS "Build the tests; needs Catch2 3" OFF)
+option(PREFOPT_UNITY "Compile each folder as one translation unit" ON)
 option(PREFOPT_WERROR "Treat compiler warnings as errors" OFF)
 set(PREFOPT_COMMIT "" CACHE STRING "What --version names, where the sources are no git checkout")
 
@@ -27,6 +28,7 @@ else()
   set(TORCH_CUDA_ARCH_LIST 8.0)  # Nothing is compiled for it, but a LibTorch with CUDA would look for a GPU to ask.
 endif()
 include(cmake/Dependencies.cmake)
+include(cmake/UnityGroups.cmake)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${PREFOPT_WERROR}>:-Werror>>")
 # GCC guesses that any function which takes a temporary and returns a reference dangles; look-ups by name do not.
@@ -40,13 +42,14 @@ add_subdirectory(lib)
 file(GLOB app_sources CONFIGURE_DEPENDS app/*.cpp)
 add_executable(prefopt ${app_sources})
 target_link_libraries(prefopt PRIVATE prefopt_lib CLI11::CLI11)
-target_precompile_headers(prefopt PRIVATE <CLI/CLI.hpp> <nlohmann/json.hpp> <fmt/format.h>)
+target_compile_options(prefopt PRIVATE -O0)  # It only parses the command line, and CLI11 is slow to optimise.
+prefopt_group_by_folder(prefopt)
 
 add_custom_target(commit BYPRODUCTS commit.h COMMENT "Re-checking the commit" VERBATIM
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DCOMMIT=${PREFOPT_COMMIT} -DOUTPUT=${PROJECT_BINARY_DIR}/commit.h
     -P ${PROJECT_SOURCE_DIR}/cmake/Commit.cmake)
 add_dependencies(prefopt commit)
-set_source_files_properties(app/version.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}
+set_source_files_properties(app/version.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}
   COMPILE_DEFINITIONS PREFOPT_CUDA_VERSION="$<IF:$<BOOL:${PREFOPT_CUDA}>,${CMAKE_CUDA_COMPILER_VERSION},none>")
 
 # It finds its libraries in the lib/ beside its bin/, as in a conda environment, and else where they were at the build.

@@ -40,9 +40,6 @@ CLI::Validator within(const ValueType<T>& type) {
           ""};
 }
 
-/// The release, the commit, LibTorch and CUDA.
-std::string describe_version();
-
 void add_init_command(CLI::App& app);
 void add_import_command(CLI::App& app);
 void add_inspect_command(CLI::App& app);

@@ -7,6 +7,7 @@
 #include "base/stop.h"
 #include "commands.h"
 #include "dist/failure.h"
+#include "version.h"
 
 namespace {
 

@@ -1,6 +1,8 @@
+#include "version.h"
+
+#include <fmt/format.h>
 #include <torch/version.h>
 
-#include "commands.h"
 #include "commit.h"
 
 namespace prefopt {

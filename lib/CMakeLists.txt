@@ -34,6 +34,7 @@ target_link_libraries(prefopt_core
   PRIVATE $<$<BOOL:${PREFOPT_CURL}>:prefopt::curl> $<$<BOOL:${PREFOPT_PARQUET}>:Parquet::parquet_shared>
     ZLIB::ZLIB prefopt::xxhash prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
 target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h> <fmt/ranges.h>)
+prefopt_group_by_folder(prefopt_core)
 
 # The vector kernels. Highway compiles each for several instruction sets, less those that would add nothing.
 prefopt_sources(kernel_sources ops/cpu)
@@ -46,9 +47,13 @@ target_compile_definitions(prefopt_kernels PUBLIC
 
 prefopt_sources(tensor_sources device params ops weights model objective optim dist privacy infer train commands)
 list(REMOVE_ITEM tensor_sources ${kernel_sources})
-list(FILTER tensor_sources EXCLUDE REGEX "/(gpu|nccl)_(cuda|absent)\\.cpp$")
-set(gpu $<IF:$<BOOL:${PREFOPT_CUDA}>,cuda,absent>)
-add_library(prefopt_lib STATIC ${tensor_sources} device/gpu_${gpu}.cpp dist/nccl_${gpu}.cpp)
+if(PREFOPT_CUDA)
+  list(FILTER tensor_sources EXCLUDE REGEX "/(gpu|nccl)_absent\\.cpp$")
+else()
+  list(FILTER tensor_sources EXCLUDE REGEX "/(gpu|nccl)_cuda\\.cpp$")
+endif()
+add_library(prefopt_lib STATIC ${tensor_sources})
+prefopt_group_by_folder(prefopt_lib)
 foreach(header algorithm common/error context rendezvous/store transport/device)
   file(CONFIGURE OUTPUT stand-ins/gloo/${header}.h CONTENT "#include \"dist/gloo_declarations.h\"\n")
 endforeach()

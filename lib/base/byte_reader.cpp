@@ -55,7 +55,7 @@ std::string ByteReader::inflate_piece() {
         file_.path().string());
   }
   input_.erase(0, input_.size() - inflater_->avail_in);
-  piece.resize(piece.size() - inflater_->avail_out);
+  piece.erase(piece.size() - inflater_->avail_out);
   within_stream_ = status == Z_OK;
   if (!within_stream_) inflateReset(inflater_.get());
   return piece;

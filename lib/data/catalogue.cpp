@@ -16,18 +16,18 @@
 namespace prefopt {
 namespace {
 
-using Names = std::vector<std::string>;
+using FileNames = std::vector<std::string>;
 /// Files by split. The name is empty where nothing tells the files apart.
-using Splits = std::map<std::string, Names>;
+using Splits = std::map<std::string, FileNames>;
 
 template <class Map>
 std::string keys_of(const Map& map) {
-  Names keys;
+  FileNames keys;
   for (const auto& entry : map) keys.push_back(excerpt(entry.first));
   return fmt::to_string(fmt::join(keys, ", "));
 }
 
-Names data_files(Names names) {
+FileNames data_files(FileNames names) {
   std::erase_if(names,
                 [](const std::string& name) { return format_by_name(name).empty() || is_side_file(name); });
   return names;
@@ -59,7 +59,7 @@ std::string split_of_shard(const std::string& name) {
   return name.substr(kFolder, name.rfind("-of-") - std::string_view("-00000").size() - kFolder);
 }
 
-Splits splits_by_name(const Names& files) {
+Splits splits_by_name(const FileNames& files) {
   const auto by_words = [](const std::string& name) {
     const std::string by_folder = split_named_in(fs::path(name).parent_path());
     return by_folder.empty() ? split_named_in(fs::path(name).filename()) : by_folder;
@@ -79,14 +79,14 @@ Splits splits_by_name(const Names& files) {
 }
 
 /// The shards that `save_to_disk` wrote to `folder`, and not the caches that `map` leaves beside them.
-Names saved_files(const Listing& listing, const std::string& folder) {
+FileNames saved_files(const Listing& listing, const std::string& folder) {
   const auto require = [&](const std::string& name) {
     if (!listing.has(name)) throw InputError("{} is missing; copy the whole folder again", excerpt(name));
     return name;
   };
   const fs::path path = listing.locate(require(folder + "state.json"));
   const Json state = read_json_object(path);
-  Names names;
+  FileNames names;
   in_json_file(path, [&] {
     for (const Json& file : state.at("_data_files"))
       names.push_back(require(folder + file.at("filename").get<std::string>()));
@@ -98,7 +98,7 @@ Splits saved_splits(const Listing& listing) {
   const fs::path path = listing.locate("dataset_dict.json");
   const Json content = read_json_object(path);
   Splits splits;
-  for (const std::string& name : in_json_file(path, [&] { return content.at("splits").get<Names>(); }))
+  for (const std::string& name : in_json_file(path, [&] { return content.at("splits").get<FileNames>(); }))
     splits[name] = saved_files(listing, name + "/");
   return splits;
 }
@@ -129,8 +129,8 @@ Splits declared_splits(const Listing& listing, const YAML::Node& subset) {
   Splits splits;
   const auto add = [&](const std::string& split, const YAML::Node& patterns) {
     for (const std::string& pattern :
-         patterns.IsSequence() ? patterns.as<Names>() : Names{patterns.as<std::string>()}) {
-      Names found = data_files(listing.matching(prefix + pattern));
+         patterns.IsSequence() ? patterns.as<FileNames>() : FileNames{patterns.as<std::string>()}) {
+      FileNames found = data_files(listing.matching(prefix + pattern));
       if (found.empty()) found = {prefix + pattern};  // which is reported as missing if this split is chosen
       for (std::string& name : found) {
         if (std::ranges::find(splits[split], name) == splits[split].end())
@@ -140,7 +140,7 @@ Splits declared_splits(const Listing& listing, const YAML::Node& subset) {
   };
   const YAML::Node files = subset["data_files"];
   if (!files) {
-    const Names all = data_files(listing.matching(prefix + "**"));
+    const FileNames all = data_files(listing.matching(prefix + "**"));
     splits = splits_by_name(all);
     return splits.empty() ? Splits{{"", all}} : splits;
   }
@@ -222,7 +222,7 @@ std::string choose_split(const Splits& splits, const Source& source, Purpose pur
                      purpose == Purpose::train ? "training" : "evaluation");
   }
   if (purpose == Purpose::train && splits.contains("train")) return "train";
-  Names fitting;
+  FileNames fitting;
   for (const auto& entry : splits) {
     const std::string kind = split_named_in(entry.first);
     if (purpose == Purpose::train ? kind == "train" : kind == "validation" || kind == "test")
@@ -234,7 +234,7 @@ std::string choose_split(const Splits& splits, const Source& source, Purpose pur
 }
 
 /// Files called "name-00001-of-00003" must all be there.
-void check_shards(const Names& names) {
+void check_shards(const FileNames& names) {
   constexpr size_t kDigits = 5;
   std::map<std::pair<std::string, int>, int> found;
   for (const std::string& name : names) {
@@ -269,7 +269,7 @@ Selection select_files(const Listing& listing, const Source& source, Purpose pur
   std::erase_if(splits, [](const auto& entry) { return entry.second.empty(); });
   if (splits.empty()) throw InputError("holds no JSON, JSONL, CSV, TSV, Parquet or Arrow file of rows");
   const std::string split = choose_split(splits, source, purpose);
-  const Names& names = splits.at(split);
+  const FileNames& names = splits.at(split);
   for (const std::string& name : names) {
     if (!listing.has(name))
       throw InputError("its README.md names {}, and no such file of rows is there", excerpt(name));
@@ -278,7 +278,7 @@ Selection select_files(const Listing& listing, const Source& source, Purpose pur
                      names[0], name);
   }
   check_shards(names);
-  Names words;
+  FileNames words;
   if (!subset.empty()) words.push_back("subset " + subset);
   if (!split.empty()) words.push_back("split " + split);
   return {names, fmt::to_string(fmt::join(words, ", "))};

@@ -28,7 +28,7 @@ std::function<bool(const std::string&)> matcher(const Json& names) {
 
 bool is_off(const Json& value) { return value.empty() || value == false || value == "none"; }
 
-void refuse_unimplemented(const Json& config) {
+void refuse_unimplemented_adapter(const Json& config) {
   if (member(config, "peft_type") != "LORA")
     throw InputError("the peft_type {} is not supported (supported: LORA)",
                      excerpt(member(config, "peft_type").dump()));
@@ -84,7 +84,7 @@ std::vector<AdapterSpec::Module> select_modules(const Json& selection, const Mod
 }
 
 AdapterSpec parse_peft_config(const Json& config, const ModelSpec& model) {
-  refuse_unimplemented(config);
+  refuse_unimplemented_adapter(config);
   AdapterSpec adapter;
   adapter.rank = member_or<int64_t>(config, "r", 8);
   adapter.alpha = member_or(config, "lora_alpha", 8.0);

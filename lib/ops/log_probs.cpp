@@ -8,12 +8,12 @@
 namespace prefopt::ops {
 namespace {
 
-LogProbs plain_forward(const at::Tensor& logits, const at::Tensor& targets) {
+LogProbs plain_log_probs(const at::Tensor& logits, const at::Tensor& targets) {
   const at::Tensor log_sums = widen(logits).logsumexp(1);
   return {logits.gather(1, targets.unsqueeze(1)).squeeze(1) - log_sums, log_sums};
 }
 
-void plain_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
+void plain_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
                     const at::Tensor& log_sums) {
   const at::Tensor upstream = d_log_probs.unsqueeze(1);
   logits.copy_(widen(logits)
@@ -23,13 +23,13 @@ void plain_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, con
                    .scatter_add_(1, targets.unsqueeze(1), upstream));
 }
 
-LogProbs outputs_for(const at::Tensor& logits) {
+LogProbs empty_log_probs(const at::Tensor& logits) {
   return {logits.new_empty({logits.size(0)}, at::kFloat), logits.new_empty({logits.size(0)}, at::kFloat)};
 }
 
-LogProbs cpu_forward(const at::Tensor& logits, const at::Tensor& targets) {
+LogProbs cpu_log_probs(const at::Tensor& logits, const at::Tensor& targets) {
   const int64_t width = logits.size(1);
-  LogProbs result = outputs_for(logits);
+  LogProbs result = empty_log_probs(logits);
   const cpu::Rows rows(logits);
   const auto target = targets.accessor<int64_t, 1>();
   auto log_sum = result.log_sums.accessor<float, 1>();
@@ -41,7 +41,7 @@ LogProbs cpu_forward(const at::Tensor& logits, const at::Tensor& targets) {
   return result;
 }
 
-void cpu_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
+void cpu_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
                   const at::Tensor& log_sums) {
   const int64_t width = logits.size(1);
   const cpu::Rows rows(logits);
@@ -54,14 +54,14 @@ void cpu_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const
   });
 }
 
-LogProbs cuda_forward(const at::Tensor& logits, const at::Tensor& targets) {
-  LogProbs result = outputs_for(logits);
+LogProbs cuda_log_probs(const at::Tensor& logits, const at::Tensor& targets) {
+  LogProbs result = empty_log_probs(logits);
   cuda::log_probs(context_of(logits), raw(logits), raw<int64_t>(targets), logits.size(0), logits.size(1),
                   raw<float>(result.of_targets), raw<float>(result.log_sums));
   return result;
 }
 
-void cuda_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
+void cuda_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
                    const at::Tensor& log_sums) {
   cuda::log_probs_backward(context_of(logits), raw<float>(d_log_probs), raw<int64_t>(targets),
                            raw<float>(log_sums), logits.size(0), logits.size(1), raw(logits));
@@ -71,13 +71,13 @@ void cuda_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, cons
 
 LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& targets) {
   const TimedOp timed("log-probs");
-  return choose(kernels, logits, plain_forward, cpu_forward, cuda_forward)(logits, targets);
+  return choose(kernels, logits, plain_log_probs, cpu_log_probs, cuda_log_probs)(logits, targets);
 }
 
 void log_probs_backward(Kernels kernels, const at::Tensor& d_log_probs, const at::Tensor& logits,
                         const at::Tensor& targets, const at::Tensor& log_sums) {
   const TimedOp timed("log-probs");
-  choose(kernels, logits, plain_backward, cpu_backward, cuda_backward)(d_log_probs, logits, targets,
+  choose(kernels, logits, plain_log_probs_backward, cpu_log_probs_backward, cuda_log_probs_backward)(d_log_probs, logits, targets,
                                                                        log_sums);
 }
 

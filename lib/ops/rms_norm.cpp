@@ -13,14 +13,14 @@ at::Tensor inverse_rms(const at::Tensor& x, double epsilon) {
   return (x.square().mean(-1, true) + epsilon).rsqrt();
 }
 
-Normed plain_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
+Normed plain_rms_norm(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
                      float offset) {
   const at::Tensor sum = branch.defined() ? x + branch : x;
   const at::Tensor wide = widen(sum);
   return {sum, (wide * inverse_rms(wide, epsilon) * (widen(weight) + offset)).to(x.scalar_type())};
 }
 
-at::Tensor plain_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
+at::Tensor plain_rms_norm_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
                           const Weight& weight, double epsilon, float offset) {
   const at::Tensor scale = inverse_rms(widen(sum), epsilon);
   const at::Tensor unit = sum * scale;
@@ -30,13 +30,13 @@ at::Tensor plain_backward(const at::Tensor& d_normed, const at::Tensor& d_residu
   return (d_residual.defined() ? d_sum + d_residual : d_sum).to(sum.scalar_type());
 }
 
-Normed outputs_for(const at::Tensor& x, const at::Tensor& branch) {
+Normed empty_normed(const at::Tensor& x, const at::Tensor& branch) {
   return {branch.defined() ? x.new_empty(x.sizes()) : x, x.new_empty(x.sizes())};
 }
 
-Normed cpu_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
+Normed cpu_rms_norm(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
                    float offset) {
-  Normed result = outputs_for(x, branch);
+  Normed result = empty_normed(x, branch);
   const int64_t width = x.size(1);
   const cpu::Rows inputs(x), branches(branch), weights(weight), sums(result.sum), outputs(result.normed);
   cpu::for_each(x.size(0), width, [&](int64_t row) {
@@ -46,7 +46,7 @@ Normed cpu_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tens
   return result;
 }
 
-at::Tensor cpu_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
+at::Tensor cpu_rms_norm_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
                         const Weight& weight, double epsilon, float offset) {
   // The weight's gradient is summed in fixed blocks of rows, so that it does not depend on the thread count.
   constexpr int64_t kBlock = 32;
@@ -66,15 +66,15 @@ at::Tensor cpu_backward(const at::Tensor& d_normed, const at::Tensor& d_residual
   return d_sum;
 }
 
-Normed cuda_forward(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
+Normed cuda_rms_norm(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
                     float offset) {
-  Normed result = outputs_for(x, branch);
+  Normed result = empty_normed(x, branch);
   cuda::add_rms_norm(context_of(x), raw(x), raw(branch), raw(weight), x.size(0), x.size(1),
                      static_cast<float>(epsilon), offset, raw(result.sum), raw(result.normed));
   return result;
 }
 
-at::Tensor cuda_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
+at::Tensor cuda_rms_norm_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& sum,
                          const Weight& weight, double epsilon, float offset) {
   at::Tensor d_sum = sum.new_empty(sum.sizes());
   const at::Tensor partials = sum.new_empty({cuda::rms_norm_partials(sum.size(0)), sum.size(1)}, at::kFloat);
@@ -90,13 +90,13 @@ at::Tensor cuda_backward(const at::Tensor& d_normed, const at::Tensor& d_residua
 Normed add_rms_norm(Kernels kernels, const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
                     double epsilon, float offset) {
   const TimedOp timed("RMSNorm");
-  return choose(kernels, x, plain_forward, cpu_forward, cuda_forward)(x, branch, weight, epsilon, offset);
+  return choose(kernels, x, plain_rms_norm, cpu_rms_norm, cuda_rms_norm)(x, branch, weight, epsilon, offset);
 }
 
 at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, const at::Tensor& d_residual,
                                  const at::Tensor& sum, const Weight& weight, double epsilon, float offset) {
   const TimedOp timed("RMSNorm");
-  return choose(kernels, sum, plain_backward, cpu_backward, cuda_backward)(d_normed, d_residual, sum, weight,
+  return choose(kernels, sum, plain_rms_norm_backward, cpu_rms_norm_backward, cuda_rms_norm_backward)(d_normed, d_residual, sum, weight,
                                                                            epsilon, offset);
 }
 

@@ -13,12 +13,12 @@ at::Tensor opening(const at::Tensor& gate, Gate form) {
   return (gate * (form.linear + form.cubic * gate * gate)).sigmoid();
 }
 
-at::Tensor plain_forward(const at::Tensor& gate_up, Gate form) {
+at::Tensor plain_swiglu(const at::Tensor& gate_up, Gate form) {
   const auto halves = widen(gate_up).chunk(2, 1);
   return (halves[0] * opening(halves[0], form) * halves[1]).to(gate_up.scalar_type());
 }
 
-void plain_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+void plain_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   const auto halves = widen(gate_up).chunk(2, 1);
   const at::Tensor& gate = halves[0];
   const at::Tensor sigmoid = opening(gate, form);
@@ -27,7 +27,7 @@ void plain_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate for
       {d_out * halves[1] * sigmoid * (1 + gate * (1 - sigmoid) * steepness), d_out * gate * sigmoid}, 1));
 }
 
-at::Tensor cpu_forward(const at::Tensor& gate_up, Gate form) {
+at::Tensor cpu_swiglu(const at::Tensor& gate_up, Gate form) {
   const int64_t width = gate_up.size(1) / 2;
   at::Tensor out = gate_up.new_empty({gate_up.size(0), width});
   const cpu::Rows inputs(gate_up), outputs(out);
@@ -37,7 +37,7 @@ at::Tensor cpu_forward(const at::Tensor& gate_up, Gate form) {
   return out;
 }
 
-void cpu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+void cpu_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   const int64_t width = d_out.size(1);
   const cpu::Rows upstream(d_out), inputs(gate_up);
   cpu::for_each(d_out.size(0), width, [&](int64_t row) {
@@ -45,13 +45,13 @@ void cpu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form)
   });
 }
 
-at::Tensor cuda_forward(const at::Tensor& gate_up, Gate form) {
+at::Tensor cuda_swiglu(const at::Tensor& gate_up, Gate form) {
   at::Tensor out = gate_up.new_empty({gate_up.size(0), gate_up.size(1) / 2});
   cuda::swiglu(context_of(out), raw(gate_up), out.size(0), out.size(1), form, raw(out));
   return out;
 }
 
-void cuda_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+void cuda_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   cuda::swiglu_backward(context_of(d_out), raw(d_out), d_out.size(0), d_out.size(1), form, raw(gate_up));
 }
 
@@ -59,12 +59,12 @@ void cuda_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form
 
 at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up, Gate form) {
   const TimedOp timed("SwiGLU");
-  return choose(kernels, gate_up, plain_forward, cpu_forward, cuda_forward)(gate_up, form);
+  return choose(kernels, gate_up, plain_swiglu, cpu_swiglu, cuda_swiglu)(gate_up, form);
 }
 
 void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   const TimedOp timed("SwiGLU");
-  choose(kernels, gate_up, plain_backward, cpu_backward, cuda_backward)(d_out, gate_up, form);
+  choose(kernels, gate_up, plain_swiglu_backward, cpu_swiglu_backward, cuda_swiglu_backward)(d_out, gate_up, form);
 }
 
 }  // namespace prefopt::ops

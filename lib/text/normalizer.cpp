@@ -12,7 +12,7 @@
 namespace prefopt {
 namespace {
 
-using Step = std::function<std::string(const std::string&)>;
+using Rewrite = std::function<std::string(const std::string&)>;
 
 std::string normal_form(const std::string& text, int form) {
   utf8proc_uint8_t* mapped = nullptr;
@@ -23,7 +23,7 @@ std::string normal_form(const std::string& text, int form) {
   return {reinterpret_cast<const char*>(mapped), static_cast<size_t>(size)};
 }
 
-Step make_step(const LargeJson& spec) {
+Rewrite make_rewrite(const LargeJson& spec) {
   const auto type = spec.at("type").get<std::string>();
   if (type == "Prepend") {
     return [prefix = spec.at("prepend").get<std::string>()](const std::string& text) {
@@ -52,12 +52,12 @@ Step make_step(const LargeJson& spec) {
 }  // namespace
 
 Normalizer::Normalizer(const LargeJson& spec) {
-  for (const LargeJson& part : flatten_component(spec, "normalizers")) steps_.push_back(make_step(part));
+  for (const LargeJson& part : flatten_component(spec, "normalizers")) steps_.push_back(make_rewrite(part));
 }
 
 std::string Normalizer::operator()(std::string_view text) const {
   std::string normalized(text);
-  for (const Step& step : steps_) normalized = step(normalized);
+  for (const Rewrite& step : steps_) normalized = step(normalized);
   return normalized;
 }
 

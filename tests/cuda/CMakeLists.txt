@@ -1,7 +1,7 @@
 # The shipped kernel sources, compiled for the host and sanitized. Being objects of the program itself, they take the
 # place of prefopt_cuda, so that the library's whole GPU path runs through them.
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cuda/*.cu)
-set(emulated_sources emulator.cpp)
+set(emulated_sources "")
 foreach(kernel ${kernel_sources})
   cmake_path(GET kernel STEM name)
   file(CONFIGURE OUTPUT ${name}.cpp CONTENT "#include \"cuda/${name}.cu\"  // NOLINT(bugprone-suspicious-include)\n")
@@ -14,10 +14,12 @@ target_include_directories(prefopt_emulated SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS}
 target_compile_definitions(prefopt_emulated PRIVATE PREFOPT_EMULATE_CUDA)
 target_compile_options(prefopt_emulated PRIVATE -O1 -g1 ${sanitizers})
 
-prefopt_add_tests(cuda_tests prefopt_lib .)
-get_target_property(test_sources cuda_tests SOURCES)
-list(FILTER test_sources EXCLUDE REGEX "/emulator\\.cpp$")
-set_target_properties(cuda_tests PROPERTIES SOURCES "${test_sources}")
-target_precompile_headers(cuda_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/libtorch.h)
-target_link_libraries(cuda_tests PRIVATE prefopt_emulated)
+# The emulator itself jumps between stacks, which the sanitizers must not see.
+add_library(prefopt_emulator OBJECT emulator.cpp)
+target_include_directories(prefopt_emulator PRIVATE ..)
+target_include_directories(prefopt_emulator SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
+
+prefopt_add_tests(cuda_tests prefopt_lib *_test.cpp attention_stand_ins.cpp)
+target_compile_options(cuda_tests PRIVATE -include ${PROJECT_SOURCE_DIR}/tests/support/libtorch.h)
+target_link_libraries(cuda_tests PRIVATE prefopt_emulated prefopt_emulator)
 target_link_options(cuda_tests PRIVATE ${sanitizers})

@@ -19,8 +19,11 @@ constexpr unsigned kWarp = 32;
 
 enum class State : uint8_t { ready, at_shuffle, at_barrier, done };
 
+/// Where a stack goes on, as __builtin_setjmp stores it.
+using Place = std::array<void*, 5>;
+
 struct Fiber {
-  ucontext_t context{};
+  Place context{};
   std::vector<char> stack = std::vector<char>(size_t{32} << 10);
   State state = State::ready;
   uint64_t offered = 0;
@@ -29,7 +32,7 @@ struct Fiber {
 };
 
 struct Block {
-  ucontext_t scheduler{};
+  Place scheduler{};
   std::vector<Fiber> fibers;
   const std::function<void()>* kernel = nullptr;
 };
@@ -39,14 +42,12 @@ Block& block() {
   return the_block;
 }
 
-/// Not swapcontext: AddressSanitizer wraps it to clear the whole stack's shadow, which is slow and hides
-/// overruns.
-void switch_to(ucontext_t& from, const ucontext_t& to) {
-  volatile bool resumed = false;
-  ::getcontext(&from);
-  if (resumed) return;
-  resumed = true;
-  ::setcontext(&to);
+[[gnu::noinline]] void jump_to(Place& place) { __builtin_longjmp(place.data(), 1); }
+
+/// Not swapcontext, which makes a system call each time. AddressSanitizer also wraps that and longjmp to clear
+/// the whole stack's shadow, which hides overruns.
+[[gnu::noinline]] void switch_to(Place& from, Place& to) {
+  if (__builtin_setjmp(from.data()) == 0) jump_to(to);
 }
 
 void pause_as(State state) {
@@ -56,17 +57,23 @@ void pause_as(State state) {
 }
 
 void fiber_main() {
+  pause_as(State::ready);
   for (;;) {
     (*block().kernel)();
     pause_as(State::done);
   }
 }
 
-void start(Fiber& fiber) {
-  ::getcontext(&fiber.context);
-  fiber.context.uc_stack.ss_sp = fiber.stack.data();
-  fiber.context.uc_stack.ss_size = fiber.stack.size();
-  ::makecontext(&fiber.context, fiber_main, 0);
+/// Runs a thread's fiber up to its first pause.
+void start(unsigned thread) {
+  std::vector<char>& stack = block().fibers[thread].stack;
+  ucontext_t entry{};
+  ::getcontext(&entry);
+  entry.uc_stack.ss_sp = stack.data();
+  entry.uc_stack.ss_size = stack.size();
+  ::makecontext(&entry, fiber_main, 0);
+  threadIdx.x = thread;
+  if (__builtin_setjmp(block().scheduler.data()) == 0) ::setcontext(&entry);
 }
 
 unsigned in_order(unsigned index, unsigned count) { return settings().reversed ? count - 1 - index : index; }
@@ -107,7 +114,7 @@ Settings& settings() {
 void run(unsigned blocks, unsigned threads, void* stream, const std::function<void()>& kernel) {
   if (block().fibers.size() != threads) {
     block().fibers = std::vector<Fiber>(threads);
-    std::ranges::for_each(block().fibers, start);
+    for (unsigned thread = 0; thread < threads; ++thread) start(thread);
   }
   settings().last_stream = stream;
   block().kernel = &kernel;

@@ -86,8 +86,9 @@ TEST_CASE("a user's text stays in the prompt when a template moves the system me
   CHECK(Loaded(kWithSystem, {}, model).text() == Strings{"[Hi]Hello>[Be brief.Why?]", "So.>", "No.>"});
 }
 
-TEST_CASE("a user's text stays in the prompt under Mistral's template") {
-  CHECK(Loaded(kWithSystem, {}, test_data("tokenizers/mistral7b")).text() ==
+TEST_CASE("a user's text stays in the prompt under Mistral's template", "[data]") {
+  const std::string mistral = test_data("tokenizers/mistral7b");
+  CHECK(Loaded(kWithSystem, {}, mistral).text() ==
         Strings{"<s>[INST] Hi[/INST] Hello</s>[INST] Be brief.\n\nWhy? [/INST]", " So.</s>", " No.</s>"});
 }
 

@@ -52,7 +52,7 @@ TEST_CASE("a step is dealt within 5% of even wherever any dealing is") {
   CHECK(allowed > 500);
 }
 
-TEST_CASE("real steps are dealt evenly, with every pair once") {
+TEST_CASE("real steps are dealt evenly, with every pair once", "[data]") {
   Dataset data = load_tiny({"data.train=" + test_data("data/hh-harmless.train.jsonl.gz")});
   const auto [size, ranks] =
       GENERATE(table<int64_t, int64_t>({{16, 2}, {32, 4}, {32, 8}, {64, 16}, {512, 64}}));

@@ -60,7 +60,7 @@ TEST_CASE("every policy's shape holds its stream, and padding alone") {
   }
 }
 
-TEST_CASE("an epoch of hh-harmless needs at most 16 plans, and little padding") {
+TEST_CASE("an epoch of hh-harmless needs at most 16 plans, and little padding", "[data]") {
   const Tokenizer tokenizer(ModelSource(test_data("tokenizers/tinyllama"), "main", {}));
   const std::vector<std::string> overrides{"data.eval=null",
                                            "data.train=" + test_data("data/hh-harmless.train.jsonl.gz")};

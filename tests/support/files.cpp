@@ -1,5 +1,6 @@
 #include "support/files.h"
 
+#include <catch2/catch_test_case_info.hpp>
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
 #include <zlib.h>
@@ -14,18 +15,21 @@ namespace prefopt::test {
 
 namespace {
 
-/// Keeps what the tests cache out of the user's own folder.
-class OwnCache final : public Catch::EventListenerBase {
+bool may_read_test_data = false;
+
+/// Gives each test a cache outside the user's own folder, and notes whether it has the tag [data].
+class Surroundings final : public Catch::EventListenerBase {
  public:
   using EventListenerBase::EventListenerBase;
-  void testCaseStarting(const Catch::TestCaseInfo& /*test*/) override {
+  void testCaseStarting(const Catch::TestCaseInfo& test) override {
     ::setenv("PREFOPT_CACHE", folder_.emplace().path().c_str(), 1);
+    may_read_test_data = test.tagsAsString().find("[data]") != std::string::npos;
   }
 
  private:
   std::optional<Scratch> folder_;
 };
-CATCH_REGISTER_LISTENER(OwnCache)
+CATCH_REGISTER_LISTENER(Surroundings)
 
 }  // namespace
 
@@ -112,6 +116,7 @@ std::string refusal(const std::function<void()>& work) {
 }
 
 std::string test_data(const std::string& name) {
+  if (!may_read_test_data) FAIL("give this test the tag [data], or CI never runs it with the data");
   const std::string folder = environment("PREFOPT_TEST_DATA").value_or("");
   if (folder.empty()) SKIP("PREFOPT_TEST_DATA is not set");
   return folder + "/" + name;

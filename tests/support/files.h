@@ -50,7 +50,8 @@ std::string ranked_rows(int prompts);
 /// The message of the InputError that `work` throws; fails the test if it throws none.
 std::string refusal(const std::function<void()>& work);
 
-/// A path under PREFOPT_TEST_DATA; skips the test if that is not set.
+/// A path under PREFOPT_TEST_DATA; skips the test if that is not set. The test needs the tag [data]. Call
+/// this outside CHECK and REQUIRE, which take a skip for a failure.
 std::string test_data(const std::string& name);
 
 }  // namespace prefopt::test

@@ -24,8 +24,8 @@ double distance(const at::Tensor& actual, const at::Tensor& expected, const at::
   return ((actual - expected).norm() / (expected - start).norm()).item<double>();
 }
 
-struct Run {
-  explicit Run(Overrides overrides, const Overrides& more = {}) {
+struct AdapterRun {
+  explicit AdapterRun(Overrides overrides, const Overrides& more = {}) {
     overrides.insert(overrides.begin(), {"output.dir=" + scratch.path(), "training.max_steps=3",
                                          "data.max_rows=8", "training.effective_batch_size=4"});
     overrides.insert(overrides.end(), more.begin(), more.end());
@@ -45,7 +45,7 @@ TEST_CASE("a PEFT adapter trains further as in TRL, with its starting state as t
   const Json recorded = read_json_object("tests/fixtures/peft-run.json");
   Overrides overrides{"data.shuffle=false", "data.eval=null", std::string("model.adapter=") + kPeftAdapter};
   for (const auto& [key, value] : recorded["settings"].items()) overrides.push_back(key + "=" + value.dump());
-  const Run run(overrides);
+  const AdapterRun run(overrides);
   REQUIRE(run.lines.size() == recorded["losses"].size());
   for (size_t step = 0; step < run.lines.size(); ++step)
     CHECK(std::abs(run.lines[step]["loss"].get<double>() - recorded["losses"][step].get<double>()) < 1e-4);
@@ -67,8 +67,8 @@ TEST_CASE("frozen weights are held once, with no gradient") {
 TEST_CASE("with dropout too, every way of cutting a step gives the same adapter") {
   const Overrides common{"lora.rank=3", "lora.dropout=0.3", "training.optimizer=sgd",
                          "training.learning_rate=0.5"};
-  const at::Tensor start = Run(common, {"training.learning_rate=0"}).factors();
-  const Run reference(
+  const at::Tensor start = AdapterRun(common, {"training.learning_rate=0"}).factors();
+  const AdapterRun reference(
       common, {"training.batch_size=1", "training.share_prefix=false", "training.fused_kernels=false"});
   CHECK(std::abs(reference.lines[1]["loss"].get<double>() - std::log(2)) < 1e-4);
   for (const Overrides& cut :
@@ -77,28 +77,28 @@ TEST_CASE("with dropout too, every way of cutting a step gives the same adapter"
                               {"training.compile_model=true", "training.batch_size=2"},
                               {"training.padding=longest"}}) {
     CAPTURE(cut);
-    CHECK(distance(Run(common, cut).factors(), reference.factors(), start) < 1e-3);
+    CHECK(distance(AdapterRun(common, cut).factors(), reference.factors(), start) < 1e-3);
   }
-  CHECK(distance(Run(common, {"training.precision=bf16"}).factors(), reference.factors(), start) < 5e-2);
-  CHECK(distance(Run(common, {"lora.dropout=0"}).factors(), reference.factors(), start) > 0.1);
+  CHECK(distance(AdapterRun(common, {"training.precision=bf16"}).factors(), reference.factors(), start) < 5e-2);
+  CHECK(distance(AdapterRun(common, {"lora.dropout=0"}).factors(), reference.factors(), start) > 0.1);
 }
 
 TEST_CASE("a merged model scores as its adapter does, and evaluation drops nothing") {
-  const Run run(
+  const AdapterRun run(
       {"lora.rank=4", "lora.alpha=6", "lora.rslora=true", "lora.dropout=0.5", "training.learning_rate=0.02"});
   const double tuned = run.last("eval_logps/chosen");
   CHECK(std::abs(tuned - run.first("eval_logps/chosen")) > 0.1);
   const Scratch scratch;
   export_folder({run.scratch.path(), scratch.path("merged"), true, "auto", {}});
   export_folder({run.scratch.path("adapter"), scratch.path("copy/"), false, "auto", {}});
-  CHECK(std::abs(Run({"model.path=" + scratch.path("merged")}).first("eval_logps/chosen") - tuned) < 1e-4);
-  CHECK(std::abs(Run({"model.adapter=" + scratch.path("copy")}).first("eval_logps/chosen") - tuned) < 1e-4);
+  CHECK(std::abs(AdapterRun({"model.path=" + scratch.path("merged")}).first("eval_logps/chosen") - tuned) < 1e-4);
+  CHECK(std::abs(AdapterRun({"model.adapter=" + scratch.path("copy")}).first("eval_logps/chosen") - tuned) < 1e-4);
 
   CHECK_THAT(refusal([&] { export_folder({kTinyModel, scratch.path("merged"), false, "auto", {}}); }),
              ContainsSubstring("already exists"));
   CHECK_THAT(refusal([&] { export_folder({kTinyModel, scratch.path("new"), true, "auto", {}}); }),
              ContainsSubstring("have no effect"));
-  CHECK_THAT(refusal([&] { const Run wrong({"model.path=" + scratch.path("copy")}); }),
+  CHECK_THAT(refusal([&] { const AdapterRun wrong({"model.path=" + scratch.path("copy")}); }),
              ContainsSubstring("is an adapter"));
   export_folder({kTinyModel, scratch.path("half"), false, "bf16", {}});
   CHECK(Model(scratch.path("half"))
@@ -109,27 +109,27 @@ TEST_CASE("a merged model scores as its adapter does, and evaluation drops nothi
 TEST_CASE("an adapter keeps its template, and knows its base") {
   const Scratch scratch;
   const std::string base = scratch.copy_model("base", {{"auto_map", {{"AutoConfig", "own.Config"}}}});
-  const Run first(
+  const AdapterRun first(
       {"lora.rank=2", "model.path=" + base,
        "model.chat_template=" +
            scratch.write("chat", "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}")});
-  CHECK(Run({"model.adapter=" + first.scratch.path("adapter")}).first("eval_logps/chosen") ==
+  CHECK(AdapterRun({"model.adapter=" + first.scratch.path("adapter")}).first("eval_logps/chosen") ==
         first.last("eval_logps/chosen"));
 
-  fs::copy_file(Run({}).scratch.path("model/model.safetensors"), base + "/model.safetensors",
+  fs::copy_file(AdapterRun({}).scratch.path("model/model.safetensors"), base + "/model.safetensors",
                 fs::copy_options::overwrite_existing);
   CHECK_THAT(
       refusal([&] { export_folder({first.scratch.path("adapter"), scratch.path("out"), true, "auto", {}}); }),
       ContainsSubstring("other weights"));
   export_folder({first.scratch.path(), scratch.path("out"), true, "auto", base});
   CHECK_FALSE(read_json_object(scratch.path("out/config.json")).contains("auto_map"));
-  CHECK_THAT(refusal([&] { const Run wrong({"model.adapter=" + first.scratch.path()}); }),
+  CHECK_THAT(refusal([&] { const AdapterRun wrong({"model.adapter=" + first.scratch.path()}); }),
              ContainsSubstring("is a run's folder"));
 }
 
 TEST_CASE("another model can be the reference") {
-  const Run tuned({"training.learning_rate=0.01"});
-  const Run run({"model.reference=" + tuned.scratch.path("model"), GENERATE("lora.rank=0", "lora.rank=2")});
+  const AdapterRun tuned({"training.learning_rate=0.01"});
+  const AdapterRun run({"model.reference=" + tuned.scratch.path("model"), GENERATE("lora.rank=0", "lora.rank=2")});
   CHECK(std::abs(run.first("eval_rewards/chosen") -
                  0.1 * (tuned.first("eval_logps/chosen") - tuned.last("eval_logps/chosen"))) < 1e-5);
   CHECK(run.lines[1]["loss"] > 1);
@@ -137,7 +137,7 @@ TEST_CASE("another model can be the reference") {
   const Scratch scratch;
   const std::string other = scratch.copy_model("other");
   scratch.write("other/tokenizer.json", contents("tests/fixtures/tokenizers/prepend/tokenizer.json"));
-  CHECK_THAT(refusal([&] { const Run wrong({"model.reference=" + other}); }),
+  CHECK_THAT(refusal([&] { const AdapterRun wrong({"model.reference=" + other}); }),
              ContainsSubstring("the same tokenizer"));
 }
 

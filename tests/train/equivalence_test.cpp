@@ -168,9 +168,7 @@ TEST_CASE("rates and MFU never count padding, and plans are built before the fir
   CHECK((plans == 1 ? padded.steps[0]["compile/plans"] == 1 : padded.steps[0]["compile/plans"] > 1));
 }
 
-TEST_CASE("each device and precision follows the float32 run on the CPU") {
-  const std::string device = GENERATE("cpu", "cuda");
-  if (device == "cuda" && !gpu::unavailable_reason().empty()) SKIP(gpu::unavailable_reason());
+void check_each_precision_on(const std::string& device) {
   const Overrides common{"training.max_steps=4", "training.optimizer=sgd", "training.learning_rate=0.1"};
   const Run reference(common);
   for (const std::string precision : {"fp32", "bf16"}) {
@@ -183,6 +181,13 @@ TEST_CASE("each device and precision follows the float32 run on the CPU") {
       if (precision == "bf16") CHECK(run.distance_from(reference.update) > 1e-3);
     }
   }
+}
+
+TEST_CASE("each precision on the CPU follows the float32 run") { check_each_precision_on("cpu"); }
+
+TEST_CASE("each precision on a GPU follows the float32 run on the CPU", "[gpu]") {
+  if (!gpu::unavailable_reason().empty()) SKIP(gpu::unavailable_reason());
+  check_each_precision_on("cuda");
 }
 
 TEST_CASE("master weights keep an update that bf16 cannot hold, and the copy follows them") {

@@ -9,14 +9,20 @@
 namespace prefopt::test {
 namespace {
 
-TEST_CASE("the self-test passes on the hardware at hand") {
+void check_selftest_on(const std::string& device) {
   TrainingConfig training = default_config().training;
-  training.device = GENERATE("cpu", "cuda");
-  if (training.device == "cuda" && !gpu::unavailable_reason().empty()) SKIP(gpu::unavailable_reason());
+  training.device = device;
   std::ostringstream table;
   const bool passed = print_selftest(table, ops::Backend::choose(training), false);
   INFO(table.str());
   CHECK(passed);
+}
+
+TEST_CASE("the self-test passes on the CPU") { check_selftest_on("cpu"); }
+
+TEST_CASE("the self-test passes on a GPU", "[gpu]") {
+  if (!gpu::unavailable_reason().empty()) SKIP(gpu::unavailable_reason());
+  check_selftest_on("cuda");
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 namespace prefopt::foreign {
 namespace {
 
-constexpr auto kCopied = std::to_array<Rule>({
+constexpr auto kMaxTextCopied = std::to_array<Rule>({
     {"dpo.algo algo", "objective.algo"},
     {"dpo.dpo_label_smoothing dpo_label_smoothing", "objective.label_smoothing"},
     {"max_target_length", "data.max_length", "2048"},
@@ -28,7 +28,7 @@ constexpr auto kCopied = std::to_array<Rule>({
     {"log_period", "output.log_steps"},
 });
 
-constexpr auto kConverted = std::to_array<Rule>({
+constexpr auto kMaxTextConverted = std::to_array<Rule>({
     {"use_dpo", "objective.algo"},
     {"dpo_beta", "objective.beta"},
     {"model_name load_parameters_path", "model.path", "", "it is a Hugging Face folder or hub id"},
@@ -43,7 +43,7 @@ constexpr auto kConverted = std::to_array<Rule>({
     {"base_output_directory", "output.dir"},
 });
 
-constexpr std::string_view kIncidental =
+constexpr std::string_view kMaxTextIncidental =
     "use_dpo *goodput* enable_checkpointing async_checkpointing profiler* *tensorboard* hf_access_token "
     "tokenizer_type eval_per_device_batch_size ici_* dcn_* scan_layers remat_policy attention hardware "
     "dataset_type weight_dtype";
@@ -118,7 +118,7 @@ void convert_data(Translation& translation) {
       "output.eval_steps is eval_interval");
 }
 
-void convert(Translation& translation) {
+void convert_maxtext(Translation& translation) {
   translation.lose("base_config",
                    "that file is not read; the defaults here are base.yml's, and dpo.yml has others");
   const bool is_orpo = translation.config().objective.algo == "orpo";
@@ -153,6 +153,6 @@ void convert(Translation& translation) {
 
 }  // namespace
 
-Dialect maxtext() { return {"maxtext", "MaxText", kCopied, kConverted, kIncidental, convert}; }
+Dialect maxtext() { return {"maxtext", "MaxText", kMaxTextCopied, kMaxTextConverted, kMaxTextIncidental, convert_maxtext}; }
 
 }  // namespace prefopt::foreign

@@ -5,7 +5,7 @@
 namespace prefopt::foreign {
 namespace {
 
-constexpr auto kCopied = std::to_array<Rule>({
+constexpr auto kOpenInstructCopied = std::to_array<Rule>({
     {"model_name_or_path", "model.path"},
     {"model_revision", "model.revision"},
     {"tokenizer_name_or_path tokenizer_name", "model.tokenizer"},
@@ -25,7 +25,7 @@ constexpr auto kCopied = std::to_array<Rule>({
     {"keep_last_n_checkpoints", "output.keep_checkpoints"},
 });
 
-constexpr auto kConverted = std::to_array<Rule>({
+constexpr auto kOpenInstructConverted = std::to_array<Rule>({
     {"dpo_loss_type", "objective.algo"},
     {"dpo_beta", "objective.beta"},
     {"gamma_beta_ratio dpo_gamma_beta_ratio", "objective.simpo_gamma", "", "it is that ratio times beta"},
@@ -38,7 +38,7 @@ constexpr auto kConverted = std::to_array<Rule>({
     {"use_lora lora_rank", "lora.rank"},
 });
 
-constexpr std::string_view kIncidental =
+constexpr std::string_view kOpenInstructIncidental =
     "exp_name run_name with_tracking wandb_* report_to push_to_hub hf_* save_to_hub try_* oe_eval_* "
     "eval_workspace eval_priority gs_bucket_path use_flash_attn attn_implementation attn_backend "
     "use_slow_tokenizer use_liger_kernel fused_optimizer dpo_use_paged_optimizer concatenated_forward "
@@ -46,7 +46,7 @@ constexpr std::string_view kIncidental =
     "sync_each_batch profiling send_slack_alerts do_not_randomize_output_dir trust_remote_code reduce_loss";
 
 /// Names and amounts alternate. An amount with a point is a fraction, and any other a count of rows.
-void convert_mixer(Translation& translation) {
+void convert_mixer_list(Translation& translation) {
   constexpr std::string_view kMixer = "mixer_list dataset_mixer_list dataset_mixer";
   const std::vector<std::string> mixer = words_of(translation.take(kMixer));
   std::vector<std::string> splits = words_of(translation.take("mixer_list_splits dataset_mixer_list_splits"));
@@ -75,7 +75,7 @@ void convert_mixer(Translation& translation) {
   set_sources(translation, "data.train", all, kMixer);
 }
 
-void convert(Translation& translation) {
+void convert_open_instruct(Translation& translation) {
   const bool is_old =
       translation.has(
           "dpo_loss_type dpo_beta dataset_mixer_list dataset_mixer num_train_epochs clip_grad_norm") &&
@@ -94,7 +94,7 @@ void convert(Translation& translation) {
   } else {
     translation.lose(kRatio, "only simpo has it");
   }
-  convert_mixer(translation);
+  convert_mixer_list(translation);
   translation.lose(
       "chat_template_name",
       "it names one of open-instruct's own templates; save that as a file for model.chat_template");
@@ -132,7 +132,7 @@ void convert(Translation& translation) {
 }  // namespace
 
 Dialect open_instruct() {
-  return {"open-instruct", "open-instruct", kCopied, kConverted, kIncidental, convert};
+  return {"open-instruct", "open-instruct", kOpenInstructCopied, kOpenInstructConverted, kOpenInstructIncidental, convert_open_instruct};
 }
 
 }  // namespace prefopt::foreign

@@ -5,7 +5,7 @@
 namespace prefopt::foreign {
 namespace {
 
-constexpr auto kCopied = std::to_array<Rule>({
+constexpr auto kSynthesizerCopied = std::to_array<Rule>({
     {"training.pretrained_model", "model.path", "HuggingFaceTB/SmolLM3-3B"},
     {"training.lora_r", "lora.rank", "32"},
     {"training.lora_target_modules", "lora.targets", "[q_proj, k_proj, v_proj, o_proj]"},
@@ -14,7 +14,7 @@ constexpr auto kCopied = std::to_array<Rule>({
     {"privacy.dp_enabled", "privacy.dp_enabled"},
 });
 
-constexpr auto kConverted = std::to_array<Rule>({
+constexpr auto kSynthesizerConverted = std::to_array<Rule>({
     {"training.lora_alpha_over_r", "lora.alpha", "", "it is that ratio times the rank"},
     {"training.num_input_records_to_sample", "training.epochs", "",
      "it is that count over the training rows"},
@@ -22,7 +22,7 @@ constexpr auto kConverted = std::to_array<Rule>({
     {"data.group_training_examples_by", "privacy.unit_column"},
 });
 
-constexpr std::string_view kIncidental =
+constexpr std::string_view kSynthesizerIncidental =
     "privacy training.use_unsloth training.max_vram_fraction training.attn_implementation "
     "training.peft_implementation training.quantization_bits generation evaluation time_series data.holdout "
     "data.max_holdout data.random_state";
@@ -48,7 +48,7 @@ void convert_privacy(Translation& translation) {
       "default");
 }
 
-void convert(Translation& translation) {
+void convert_safe_synthesizer(Translation& translation) {
   const Config& config = translation.config();
   translation.set("objective.algo", "sft", "");
   translation.note(
@@ -100,7 +100,7 @@ void convert(Translation& translation) {
 }  // namespace
 
 Dialect safe_synthesizer() {
-  return {"safe-synthesizer", "Safe Synthesizer", kCopied, kConverted, kIncidental, convert};
+  return {"safe-synthesizer", "Safe Synthesizer", kSynthesizerCopied, kSynthesizerConverted, kSynthesizerIncidental, convert_safe_synthesizer};
 }
 
 }  // namespace prefopt::foreign

@@ -6,7 +6,7 @@
 namespace prefopt::foreign {
 namespace {
 
-constexpr auto kCopied = std::to_array<Rule>({
+constexpr auto kTrlCopied = std::to_array<Rule>({
     {"model_name_or_path", "model.path"},
     {"model_revision", "model.revision"},
     {"tokenizer_name_or_path", "model.tokenizer"},
@@ -29,7 +29,7 @@ constexpr auto kCopied = std::to_array<Rule>({
     {"save_total_limit", "output.keep_checkpoints"},
 });
 
-constexpr auto kConverted = std::to_array<Rule>({
+constexpr auto kTrlConverted = std::to_array<Rule>({
     {"loss_type", "objective.algo", "", "`sigmoid` is called dpo"},
     {"rpo_alpha cpo_alpha", "objective.sft_weight"},
     {"dataset_name dataset_mixer dataset_mixture datasets", "data.train"},
@@ -49,7 +49,7 @@ constexpr auto kConverted = std::to_array<Rule>({
     {"overwrite_output_dir", "output.overwrite"},
 });
 
-constexpr std::string_view kIncidental =
+constexpr std::string_view kTrlIncidental =
     "report_to run_name project trackio_* log_* logging_* disable_tqdm push_to_hub hub_* do_train do_eval "
     "save_strategy save_only_model overwrite_output_dir resume_from_checkpoint per_device_eval_batch_size "
     "eval_on_start eval_accumulation_steps dataset_num_proc preprocessing_num_workers dataloader_num_workers "
@@ -216,7 +216,7 @@ void convert_precision(Translation& translation) {
         "dtype: prefopt's trained weights are always float32, so no small update is rounded away");
 }
 
-void convert(Translation& translation) {
+void convert_trl(Translation& translation) {
   const std::string trainer = choose_trainer(translation);
   convert_objective(translation, trainer);
   convert_lora(translation, trainer);
@@ -233,6 +233,6 @@ void convert(Translation& translation) {
 
 }  // namespace
 
-Dialect trl() { return {"trl", "TRL", kCopied, kConverted, kIncidental, convert}; }
+Dialect trl() { return {"trl", "TRL", kTrlCopied, kTrlConverted, kTrlIncidental, convert_trl}; }
 
 }  // namespace prefopt::foreign

@@ -7,13 +7,12 @@
 namespace prefopt::jinja {
 namespace {
 
-using Kind = Expression::Kind;
 using Operands = std::vector<Expression>;
 
 /// A chain such as `a + b + c` is parsed by a loop but evaluated by recursion.
 constexpr int kMaxHeight = 2 * kMaxNesting;
 
-Expression node(Kind kind, std::string name, Operands operands) {
+Expression node(Expression::Kind kind, std::string name, Operands operands) {
   Expression expression;
   expression.kind = kind;
   expression.name = std::move(name);
@@ -70,8 +69,8 @@ Expression parse_name(Cursor& cursor) {
   if (name == "true" || name == "True") return literal(Value(true));
   if (name == "false" || name == "False") return literal(Value(false));
   if (name == "none" || name == "None") return literal(Value::none());
-  return cursor.sees("(") ? node(Kind::call, name, with_arguments(cursor, {}))
-                          : node(Kind::variable, name, {});
+  return cursor.sees("(") ? node(Expression::Kind::call, name, with_arguments(cursor, {}))
+                          : node(Expression::Kind::variable, name, {});
 }
 
 Expression parse_primary(Cursor& cursor) {
@@ -87,14 +86,14 @@ Expression parse_primary(Cursor& cursor) {
                                                             : parse_number<double>(digits);
   }
   if (cursor.accept("(")) {
-    Expression inner = cursor.sees(")") ? node(Kind::tuple, "", {}) : parse_tuple(cursor);
+    Expression inner = cursor.sees(")") ? node(Expression::Kind::tuple, "", {}) : parse_tuple(cursor);
     cursor.expect(")");
     return inner;
   }
   Operands items;
   if (cursor.accept("[")) {
     parse_items(cursor, "]", [&] { items.push_back(parse_expression(cursor)); });
-    return node(Kind::list, "", std::move(items));
+    return node(Expression::Kind::list, "", std::move(items));
   }
   if (!cursor.accept("{")) cursor.fail("an expression");
   parse_items(cursor, "}", [&] {
@@ -102,7 +101,7 @@ Expression parse_primary(Cursor& cursor) {
     cursor.expect(":");
     items.push_back(parse_expression(cursor));
   });
-  return node(Kind::dict, "", std::move(items));
+  return node(Expression::Kind::dict, "", std::move(items));
 }
 
 Expression parse_subscript(Cursor& cursor, Expression object) {
@@ -113,24 +112,24 @@ Expression parse_subscript(Cursor& cursor, Expression object) {
                                                             : parse_expression(cursor));
   } while (operands.size() < 4 && cursor.accept(":"));
   cursor.expect("]");
-  if (operands.size() == 2) return node(Kind::item, "", std::move(operands));
+  if (operands.size() == 2) return node(Expression::Kind::item, "", std::move(operands));
   operands.resize(4, literal(Value::none()));
-  return node(Kind::slice, "", std::move(operands));
+  return node(Expression::Kind::slice, "", std::move(operands));
 }
 
 Expression parse_member(Cursor& cursor, Expression object) {
   if (cursor.sees(Lexeme::Kind::number))
-    return node(Kind::item, "", list_of(std::move(object), parse_primary(cursor)));
+    return node(Expression::Kind::item, "", list_of(std::move(object), parse_primary(cursor)));
   const std::string& name = cursor.expect_name();
-  if (cursor.sees("(")) return node(Kind::method, name, with_arguments(cursor, list_of(std::move(object))));
-  return node(Kind::item, "", list_of(std::move(object), literal(Value(name))));
+  if (cursor.sees("(")) return node(Expression::Kind::method, name, with_arguments(cursor, list_of(std::move(object))));
+  return node(Expression::Kind::item, "", list_of(std::move(object), literal(Value(name))));
 }
 
 Expression parse_postfix(Cursor& cursor) {
   const Nesting nesting = cursor.descend();
   if (cursor.sees("-") || cursor.sees("+")) {
     const std::string& sign = cursor.take();
-    return node(Kind::binary, sign, list_of(literal(Value(int64_t{0})), parse_postfix(cursor)));
+    return node(Expression::Kind::binary, sign, list_of(literal(Value(int64_t{0})), parse_postfix(cursor)));
   }
   Expression expression = parse_primary(cursor);
   while (cursor.sees(".") || cursor.sees("[")) {
@@ -149,8 +148,8 @@ Expression parse_test(Cursor& cursor, Expression subject) {
   if (word || cursor.sees(Lexeme::Kind::string) || cursor.sees(Lexeme::Kind::number) || cursor.sees("[")) {
     operands.push_back(parse_postfix(cursor));
   }
-  Expression test = node(Kind::test, name, with_arguments(cursor, std::move(operands)));
-  return negated ? node(Kind::negation, "", list_of(std::move(test))) : std::move(test);
+  Expression test = node(Expression::Kind::test, name, with_arguments(cursor, std::move(operands)));
+  return negated ? node(Expression::Kind::negation, "", list_of(std::move(test))) : std::move(test);
 }
 
 Expression parse_filtered(Cursor& cursor) {
@@ -160,7 +159,7 @@ Expression parse_filtered(Cursor& cursor) {
       expression = parse_test(cursor, std::move(expression));
     } else {
       const std::string& name = cursor.expect_name();
-      expression = node(Kind::filter, name, with_arguments(cursor, list_of(std::move(expression))));
+      expression = node(Expression::Kind::filter, name, with_arguments(cursor, list_of(std::move(expression))));
     }
   }
   return expression;
@@ -176,7 +175,7 @@ Expression parse_arithmetic(Cursor& cursor, size_t level = 0) {
   while (std::ranges::any_of(kArithmetic.at(level),
                              [&](std::string_view symbol) { return cursor.sees(symbol); })) {
     const std::string& symbol = cursor.take();
-    left = node(Kind::binary, symbol, list_of(std::move(left), parse_arithmetic(cursor, level + 1)));
+    left = node(Expression::Kind::binary, symbol, list_of(std::move(left), parse_arithmetic(cursor, level + 1)));
   }
   return left;
 }
@@ -197,14 +196,14 @@ Expression parse_comparison(Cursor& cursor) {
   Expression result = parse_arithmetic(cursor);
   std::string symbol = accept_comparison(cursor);
   if (symbol.empty()) return result;
-  result = node(Kind::binary, symbol, list_of(std::move(result), parse_arithmetic(cursor)));
+  result = node(Expression::Kind::binary, symbol, list_of(std::move(result), parse_arithmetic(cursor)));
   while (!(symbol = accept_comparison(cursor)).empty()) {
-    const Expression& middle = (result.kind == Kind::both ? result.operands[1] : result).operands[1];
+    const Expression& middle = (result.kind == Expression::Kind::both ? result.operands[1] : result).operands[1];
     // The middle is copied, so one with comparisons of its own could double the tree at each level.
     if (middle.height > 8)
       throw InputError("this chain of comparisons is not supported; join them with `and`");
-    Expression next = node(Kind::binary, symbol, list_of(middle, parse_arithmetic(cursor)));
-    result = node(Kind::both, "", list_of(std::move(result), std::move(next)));
+    Expression next = node(Expression::Kind::binary, symbol, list_of(middle, parse_arithmetic(cursor)));
+    result = node(Expression::Kind::both, "", list_of(std::move(result), std::move(next)));
   }
   return result;
 }
@@ -212,12 +211,12 @@ Expression parse_comparison(Cursor& cursor) {
 Expression parse_negation(Cursor& cursor) {
   if (!cursor.accept("not")) return parse_comparison(cursor);
   const Nesting nesting = cursor.descend();
-  return node(Kind::negation, "", list_of(parse_negation(cursor)));
+  return node(Expression::Kind::negation, "", list_of(parse_negation(cursor)));
 }
 
 Expression parse_conjunction(Cursor& cursor) {
   Expression left = parse_negation(cursor);
-  while (cursor.accept("and")) left = node(Kind::both, "", list_of(std::move(left), parse_negation(cursor)));
+  while (cursor.accept("and")) left = node(Expression::Kind::both, "", list_of(std::move(left), parse_negation(cursor)));
   return left;
 }
 
@@ -232,7 +231,7 @@ Expression literal(Value value) {
 Expression parse_unconditional(Cursor& cursor) {
   Expression left = parse_conjunction(cursor);
   while (cursor.accept("or"))
-    left = node(Kind::either, "", list_of(std::move(left), parse_conjunction(cursor)));
+    left = node(Expression::Kind::either, "", list_of(std::move(left), parse_conjunction(cursor)));
   return left;
 }
 
@@ -243,7 +242,7 @@ Expression parse_expression(Cursor& cursor) {
     Expression condition = parse_unconditional(cursor);
     Expression otherwise = cursor.accept("else") ? parse_expression(cursor) : literal({});
     value =
-        node(Kind::conditional, "", list_of(std::move(condition), std::move(value), std::move(otherwise)));
+        node(Expression::Kind::conditional, "", list_of(std::move(condition), std::move(value), std::move(otherwise)));
   }
   return value;
 }
@@ -255,7 +254,7 @@ Expression parse_tuple(Cursor& cursor) {
   while (cursor.accept(",") && !cursor.sees(")") && !cursor.sees(Lexeme::Kind::close)) {
     items.push_back(parse_expression(cursor));
   }
-  return node(Kind::tuple, "", std::move(items));
+  return node(Expression::Kind::tuple, "", std::move(items));
 }
 
 }  // namespace prefopt::jinja

@@ -129,7 +129,7 @@ Filter as_method(const char* method) {
   };
 }
 
-Filter item_at(int64_t index) {
+Filter pick_item(int64_t index) {
   return [=](const Value& value, const Arguments&) { return Value(value.items()).at(Value(index)); };
 }
 
@@ -154,8 +154,8 @@ const std::map<std::string_view, Filter>& filters() {
       {"sort", sort},
       {"dictsort", dictsort},
       {"int", to_integer},
-      {"first", item_at(0)},
-      {"last", item_at(-1)},
+      {"first", pick_item(0)},
+      {"last", pick_item(-1)},
       {"string", [](const Value& value, const Arguments&) { return Value(to_text(value)); }},
       {"safe", [](const Value& value, const Arguments&) { return Value(to_text(value)); }},
       {"list", [](const Value& value, const Arguments&) { return Value(value.items()); }},

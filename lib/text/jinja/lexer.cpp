@@ -10,7 +10,6 @@
 namespace prefopt::jinja {
 namespace {
 
-using Kind = Lexeme::Kind;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_name_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
@@ -26,7 +25,7 @@ class Lexer {
       read_text(std::min(tag, rest_.size()));
       if (!rest_.empty()) read_tag();
     }
-    add(Kind::end, "the end of the template");
+    add(Lexeme::Kind::end, "the end of the template");
     return std::move(lexemes_);
   }
 
@@ -36,7 +35,7 @@ class Lexer {
   }
 
   [[nodiscard]] char peek(size_t ahead = 0) const { return ahead < rest_.size() ? rest_[ahead] : '\0'; }
-  void add(Kind kind, std::string_view text) { lexemes_.push_back({kind, std::string(text), line_}); }
+  void add(Lexeme::Kind kind, std::string_view text) { lexemes_.push_back({kind, std::string(text), line_}); }
   void skip_spaces() { take(rest_.size() - trim_start(rest_).size()); }
 
   std::string_view take(size_t size) {
@@ -56,7 +55,7 @@ class Lexer {
       const size_t line = text.rfind('\n') + 1;
       if ((line > 0 || from_line_start) && trim(text.substr(line)).empty()) text = text.substr(0, line);
     }
-    if (!text.empty()) add(Kind::text, text);
+    if (!text.empty()) add(Lexeme::Kind::text, text);
   }
 
   void read_tag() {
@@ -69,7 +68,7 @@ class Lexer {
       read_close("#}");
       return;
     }
-    add(type == '{' ? Kind::open_print : Kind::open_block, "");
+    add(type == '{' ? Lexeme::Kind::open_print : Lexeme::Kind::open_block, "");
     const std::string_view closer = type == '{' ? "}}" : "%}";
     const int opened = line_;
     open_braces_ = 0;
@@ -77,7 +76,7 @@ class Lexer {
       if (rest_.empty()) throw InputError("line {}: a tag is never closed with {}", opened, closer);
       read_lexeme();
     }
-    add(Kind::close, closer);
+    add(Lexeme::Kind::close, closer);
   }
 
   bool read_close(std::string_view closer) {
@@ -97,14 +96,14 @@ class Lexer {
     } else if (is_digit(peek())) {
       read_number();
     } else if (is_name_character(peek())) {
-      add(Kind::name, take(std::ranges::find_if_not(rest_, is_name_character) - rest_.begin()));
+      add(Lexeme::Kind::name, take(std::ranges::find_if_not(rest_, is_name_character) - rest_.begin()));
     } else {
       const auto doubled = {"==", "!=", "<=", ">=", "//", "**"};
       const bool two =
           std::ranges::any_of(doubled, [&](const char* symbol) { return rest_.starts_with(symbol); });
       if (peek() == '{') ++open_braces_;
       if (peek() == '}') --open_braces_;
-      add(Kind::symbol, take(two ? 2 : first_character(rest_).bytes));
+      add(Lexeme::Kind::symbol, take(two ? 2 : first_character(rest_).bytes));
     }
   }
 
@@ -114,7 +113,7 @@ class Lexer {
       while (is_digit(peek(end))) ++end;
     };
     digits();
-    const bool is_index = lexemes_.back().kind == Kind::symbol && lexemes_.back().text == ".";  // pair.0.1
+    const bool is_index = lexemes_.back().kind == Lexeme::Kind::symbol && lexemes_.back().text == ".";  // pair.0.1
     if (!is_index && peek(end) == '.' && is_digit(peek(end + 1))) {
       ++end;
       digits();
@@ -124,7 +123,7 @@ class Lexer {
       end = exponent;
       digits();
     }
-    add(Kind::number, take(end));
+    add(Lexeme::Kind::number, take(end));
   }
 
   void read_string() {
@@ -140,7 +139,7 @@ class Lexer {
       }
     }
     take(1);
-    add(Kind::string, text);
+    add(Lexeme::Kind::string, text);
   }
 
   void read_escape(std::string& text) {

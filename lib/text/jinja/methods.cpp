@@ -54,7 +54,7 @@ List split_at(std::string_view text, const std::string& separator, int64_t most)
   return parts;
 }
 
-Value join(const List& parts, const std::string& separator) {
+Value join_strings(const List& parts, const std::string& separator) {
   std::string text;
   for (bool first = true; const Value& part : parts) {
     if (!std::exchange(first, false)) text += separator;
@@ -97,10 +97,10 @@ Value string_method(const std::string& text, std::string_view name, const Argume
   if (name == "endswith")
     return has_affix(arguments, [&](const std::string& affix) { return text.ends_with(affix); });
   if (name == "split") return split(text, arguments);
-  if (name == "join") return join(arguments.get(0).items(), text);
+  if (name == "join") return join_strings(arguments.get(0).items(), text);
   if (name == "replace") {
     const int64_t most = arguments.get(2, "count", Value(int64_t{-1})).integer();
-    return join(split_at(text, arguments.get(0, "old").string(), most), arguments.get(1, "new").string());
+    return join_strings(split_at(text, arguments.get(0, "old").string(), most), arguments.get(1, "new").string());
   }
   if (name == "lower") return Value(to_lower(text));
   if (name == "upper") return Value(to_upper(text));

@@ -7,7 +7,6 @@
 namespace prefopt::jinja {
 namespace {
 
-using Kind = Statement::Kind;
 
 class Parser {
  public:
@@ -22,7 +21,7 @@ class Parser {
   }
 
  private:
-  [[nodiscard]] Statement start(Kind kind) const {
+  [[nodiscard]] Statement start(Statement::Kind kind) const {
     Statement statement;
     statement.kind = kind;
     statement.line = cursor_.peek().line;
@@ -34,10 +33,10 @@ class Parser {
   /// Statements up to a tag named in `ends`; the cursor is left at that name.
   Statement parse_block(std::initializer_list<std::string_view> ends) {
     const Nesting nesting = cursor_.descend();
-    Statement block = start(Kind::block);
+    Statement block = start(Statement::Kind::block);
     while (!cursor_.sees(Lexeme::Kind::end)) {
       const Lexeme::Kind kind = cursor_.peek().kind;
-      Statement statement = start(Kind::print);
+      Statement statement = start(Statement::Kind::print);
       const std::string& text = cursor_.take();
       if (kind == Lexeme::Kind::text) {
         statement.expressions.push_back(literal(Value(text)));
@@ -80,13 +79,13 @@ class Parser {
     if (tag == "set") return parse_set();
     if (tag == "macro") return parse_macro();
     if (tag == "generation") return parse_body_outside_loop("endgeneration");
-    if (in_loop_ && tag == "break") return start(Kind::leave_loop);
-    if (in_loop_ && tag == "continue") return start(Kind::next_in_loop);
+    if (in_loop_ && tag == "break") return start(Statement::Kind::leave_loop);
+    if (in_loop_ && tag == "continue") return start(Statement::Kind::next_in_loop);
     throw InputError("the tag \"{}\" is not supported here", excerpt(tag));
   }
 
   Statement parse_if() {
-    Statement branch = start(Kind::branch);
+    Statement branch = start(Statement::Kind::branch);
     do {
       branch.expressions.push_back(parse_tuple(cursor_));
       branch.body.push_back(parse_body({"elif", "else", "endif"}));
@@ -108,7 +107,7 @@ class Parser {
   }
 
   Statement parse_for() {
-    Statement loop = start(Kind::loop);
+    Statement loop = start(Statement::Kind::loop);
     loop.names = parse_targets();
     cursor_.expect("in");
     loop.expressions.push_back(parse_unconditional(cursor_));
@@ -116,13 +115,13 @@ class Parser {
     const bool in_loop = std::exchange(in_loop_, true);
     loop.body.push_back(parse_body({"else", "endfor"}));
     in_loop_ = in_loop;
-    loop.body.push_back(cursor_.accept("else") ? parse_body({"endfor"}) : start(Kind::block));
+    loop.body.push_back(cursor_.accept("else") ? parse_body({"endfor"}) : start(Statement::Kind::block));
     cursor_.take();
     return loop;
   }
 
   Statement parse_set() {
-    Statement assignment = start(Kind::assign);
+    Statement assignment = start(Statement::Kind::assign);
     assignment.names = parse_targets();
     if (assignment.names.size() == 1 && cursor_.accept(".")) assignment.attribute = cursor_.expect_name();
     if (cursor_.accept("=")) {
@@ -134,7 +133,7 @@ class Parser {
   }
 
   Statement parse_macro() {
-    Statement macro = start(Kind::macro);
+    Statement macro = start(Statement::Kind::macro);
     macro.attribute = cursor_.expect_name();
     cursor_.expect("(");
     while (!cursor_.accept(")")) {
