@@ -15,9 +15,13 @@ void add_rms_norm(Context, const void*, const void*, const void*, int64_t, int64
                   void*) {
   absent();
 }
-int64_t rms_norm_partials(int64_t) { absent(); }
+int64_t rms_norm_partials(int64_t, int64_t) { absent(); }
 void add_rms_norm_backward(Context, const void*, const void*, const void*, const void*, int64_t, int64_t,
                            float, float, void*, float*) {
+  absent();
+}
+void head_norm(Context, void*, HeadLayout, const void*, float, float, void*) { absent(); }
+void head_norm_backward(Context, void*, HeadLayout, const void*, const void*, float, float, float*) {
   absent();
 }
 void rope(Context, void*, int64_t, int64_t, int64_t, int64_t, int64_t, const float*, const float*, float) {
@@ -26,8 +30,9 @@ void rope(Context, void*, int64_t, int64_t, int64_t, int64_t, int64_t, const flo
 void swiglu(Context, const void*, int64_t, int64_t, ops::Gate, void*) { absent(); }
 void dropout(Context, const void*, const int64_t*, int64_t, int64_t, ops::DropoutMask, void*) { absent(); }
 void swiglu_backward(Context, const void*, int64_t, int64_t, ops::Gate, void*) { absent(); }
-void log_probs(Context, const void*, const int64_t*, int64_t, int64_t, float*, float*) { absent(); }
-void log_probs_backward(Context, const float*, const int64_t*, const float*, int64_t, int64_t, void*) {
+void log_probs(Context, const void*, const int64_t*, int64_t, int64_t, int64_t, float*, float*) { absent(); }
+void log_probs_backward(Context, const float*, const int64_t*, const float*, int64_t, int64_t, int64_t,
+                        void*) {
   absent();
 }
 int64_t square_partials(int64_t) { absent(); }

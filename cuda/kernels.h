@@ -6,9 +6,9 @@
 #include "ops/dropout_mask.h"
 #include "ops/gate.h"
 
-/// The CUDA kernels' launchers, on raw device pointers to contiguous rows. Arithmetic is float32 whatever the
-/// storage. Each launches on the given stream, allocates nothing and never waits, so all can be captured in a
-/// graph.
+/// The CUDA kernels' launchers, on raw device pointers. Rows are contiguous unless a stride is given.
+/// Arithmetic is float32 whatever the storage. Each launches on the given stream, allocates nothing and never
+/// waits, so all can be captured in a graph.
 namespace prefopt::cuda {
 
 enum class Type : uint8_t { fp32, bf16 };
@@ -22,11 +22,26 @@ struct Context {
 void add_rms_norm(Context context, const void* x, const void* branch, const void* weight, int64_t rows,
                   int64_t width, float epsilon, float offset, void* sum, void* normed);
 /// The weight's gradient is left as this many partial sums. Atomics would make it differ from run to run.
-int64_t rms_norm_partials(int64_t rows);
-/// `d_residual` may be null. `d_weight_partials` is [rms_norm_partials(rows), width], and is overwritten.
+int64_t rms_norm_partials(int64_t rows, int64_t width);
+/// `d_residual` may be null. `d_weight_partials` is [rms_norm_partials(rows, width), width], and is
+/// overwritten.
 void add_rms_norm_backward(Context context, const void* d_normed, const void* d_residual, const void* sum,
                            const void* weight, int64_t rows, int64_t width, float epsilon, float offset,
                            void* d_sum, float* d_weight_partials);
+
+/// Each token has `heads` neighbouring heads of `width`, and starts `stride` elements after the last token.
+struct HeadLayout {
+  int64_t tokens;
+  int64_t stride;
+  int64_t heads;
+  int64_t width;
+};
+/// Normalises each head in place, and copies what it was to the contiguous `input`.
+void head_norm(Context context, void* values, HeadLayout layout, const void* weight, float epsilon,
+               float offset, void* input);
+/// Overwrites the gradient of the result with that of `input`. The partials are those of a row for each head.
+void head_norm_backward(Context context, void* gradient, HeadLayout layout, const void* input,
+                        const void* weight, float epsilon, float offset, float* d_weight_partials);
 
 /// Rotates the first `2 * half` values of the first `heads` heads in each row, in place. `cos` and `sin` are
 /// [rows, half], by each row's position in its own sequence. A `direction` of -1 is the backward.
@@ -42,11 +57,12 @@ void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t w
 void dropout(Context context, const void* x, const int64_t* row_keys, int64_t rows, int64_t width,
              ops::DropoutMask mask, void* out);
 
+/// The rows of `logits` start `stride` elements apart.
 void log_probs(Context context, const void* logits, const int64_t* targets, int64_t rows, int64_t width,
-               float* of_targets, float* log_sums);
+               int64_t stride, float* of_targets, float* log_sums);
 /// Overwrites `logits` with their gradient.
 void log_probs_backward(Context context, const float* d_log_probs, const int64_t* targets,
-                        const float* log_sums, int64_t rows, int64_t width, void* logits);
+                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, void* logits);
 
 int64_t square_partials(int64_t size);
 /// Leaves the sum of squares as square_partials(size) partial sums.

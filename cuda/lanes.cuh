@@ -83,12 +83,20 @@ __device__ void for_lanes(Team team, int64_t begin, int64_t end, bool packable, 
   for (int64_t at = begin + packs * kPack<T> + team.rank; at < end; at += team.size) body(Lanes<1>{at});
 }
 
+/// Over each `count` neighbouring threads, a power of two up to a warp. Every thread of the warp must call
+/// this, and each gets the result of its own neighbours.
+template <class Value, class Combine>
+__device__ Value reduce_lanes(Value value, int count, const Combine& combine) {
+  for (int distance = count / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
+  return value;
+}
+
 /// Every thread of the block must call this, and each gets the result.
 template <class Value, class Combine>
 __device__ Value reduce_block(Value value, const Combine& combine) {
   __shared__ Value of_warps[kThreads / kWarp];
-  for (int distance = kWarp / 2; distance > 0; distance /= 2)
-    value = combine(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
+  value = reduce_lanes(value, kWarp, combine);
   if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
   __syncthreads();
   value = of_warps[0];

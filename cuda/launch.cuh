@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <new>
 #include <stdexcept>
 #include <string>
 
@@ -41,6 +42,8 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, void* stream, Argumen
 #else
   kernel<<<grid, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(static_cast<Parameters>(arguments)...);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
+    // A kernel is loaded at its first launch, which takes memory.
+    if (error == cudaErrorMemoryAllocation) throw std::bad_alloc();
     throw std::runtime_error(std::string("a CUDA kernel did not start: ") + cudaGetErrorString(error));
   }
 #endif

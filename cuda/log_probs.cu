@@ -5,8 +5,7 @@
 namespace prefopt::cuda {
 namespace {
 
-/// Covers a row. With an odd vocabulary most rows start off a 16-byte boundary, so they start with a few
-/// scalars too.
+/// Covers a row. One that starts off a 16-byte boundary starts with a few scalars too.
 template <class T, class Body>
 __device__ void for_logits(const T* row, int64_t width, const Body& body) {
   int64_t lead = 0;
@@ -18,10 +17,10 @@ __device__ void for_logits(const T* row, int64_t width, const Body& body) {
 /// One pass: each thread keeps its largest logit so far, and its sum of exponentials relative to that.
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    score(const T* logits, const int64_t* targets, int64_t rows, int64_t width, float* of_targets,
-          float* log_sums) {
+    score(const T* logits, const int64_t* targets, int64_t rows, int64_t width, int64_t stride,
+          float* of_targets, float* log_sums) {
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
-    const T* scores = logits + row * width;
+    const T* scores = logits + row * stride;
     float largest = -FLT_MAX;  // Not minus infinity, whose difference from itself is a NaN.
     float sum = 0;
     for_logits(scores, width, [&](auto lanes) {
@@ -42,9 +41,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     differentiate(const float* d_log_probs, const int64_t* targets, const float* log_sums, int64_t rows,
-                  int64_t width, T* logits) {
+                  int64_t width, int64_t stride, T* logits) {
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
-    T* scores = logits + row * width;
+    T* scores = logits + row * stride;
     const float upstream = d_log_probs[row];
     const float log_sum = log_sums[row];
     const int64_t target = targets[row];
@@ -60,14 +59,15 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 }  // namespace
 
 void log_probs(Context context, const void* logits, const int64_t* targets, int64_t rows, int64_t width,
-               float* of_targets, float* log_sums) {
-  launch(context, score<float>, score<Bf16>, rows, logits, targets, rows, width, of_targets, log_sums);
+               int64_t stride, float* of_targets, float* log_sums) {
+  launch(context, score<float>, score<Bf16>, rows, logits, targets, rows, width, stride, of_targets,
+         log_sums);
 }
 
 void log_probs_backward(Context context, const float* d_log_probs, const int64_t* targets,
-                        const float* log_sums, int64_t rows, int64_t width, void* logits) {
+                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, void* logits) {
   launch(context, differentiate<float>, differentiate<Bf16>, rows, d_log_probs, targets, log_sums, rows,
-         width, logits);
+         width, stride, logits);
 }
 
 }  // namespace prefopt::cuda

@@ -23,6 +23,8 @@ struct BatchSize {
   [[nodiscard]] int64_t accumulation_steps() const;
   /// The arithmetic, for people.
   [[nodiscard]] std::string describe() const;
+
+  bool operator==(const BatchSize&) const = default;
 };
 
 /// Whether the size of a step is left to the product of the other two sizes and the ranks.

@@ -1,6 +1,7 @@
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
@@ -12,6 +13,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "base/machine.h"
 #include "device/gpu.h"
 
 namespace prefopt::gpu {
@@ -33,6 +35,12 @@ std::string unavailable_reason() {
 int count() { return unavailable_reason().empty() ? c10::cuda::device_count() : 0; }
 
 void start(int index) {
+  // By default cuBLAS may sum parts of a bf16 product in bf16, and some images switch TF32 on.
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
+  at::globalContext().setAllowTF32CuBLAS(false);
+  // Every micro-batch has another length, which would leave fixed segments full of gaps.
+  if (!environment("PYTORCH_ALLOC_CONF") && !environment("PYTORCH_CUDA_ALLOC_CONF"))
+    c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
   at::globalContext().lazyInitDevice(c10::DeviceType::CUDA);
   const auto device = static_cast<c10::DeviceIndex>(index);
   c10::cuda::set_device(device);

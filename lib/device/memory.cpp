@@ -55,6 +55,10 @@ HostMemoryCap::~HostMemoryCap() { cap = outer_; }
 bool is_out_of_memory(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return true;
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return true;
+  // From the CUDA runtime itself, as when it loads a kernel or instantiates a graph.
+  constexpr int kCudaErrorMemoryAllocation = 2;
+  if (const auto* accelerator = dynamic_cast<const c10::AcceleratorError*>(&error))
+    return accelerator->get_error_code() == kCudaErrorMemoryAllocation;
   // LibTorch gives these no type of their own.
   const auto* other = dynamic_cast<const c10::Error*>(&error);
   return other != nullptr && (other->msg().find("can't allocate memory") != std::string::npos ||

@@ -13,6 +13,7 @@ struct Failure {
   /// What a user is told of an exception: never a stack trace.
   static Failure of(const std::exception& error);
 
+  [[nodiscard]] std::string first_line() const { return message.substr(0, message.find('\n')); }
   void show() const;
 };
 

@@ -1,15 +1,17 @@
 #include "dist/group.h"
 
-#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
 #include <c10/util/Logging.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <unistd.h>
 
+#include <algorithm>
 #include <deque>
 #include <future>
 #include <numeric>
 
+#include "base/arithmetic.h"
 #include "base/progress.h"
 #include "base/stop.h"
 #include "base/stopwatch.h"
@@ -21,11 +23,6 @@ namespace prefopt {
 namespace {
 
 using Store = c10::intrusive_ptr<c10d::Store>;
-
-std::string first_line(const std::exception& error) {
-  const std::string message = Failure::of(error).message;
-  return message.substr(0, message.find('\n'));
-}
 
 Store connect_store(World world, double timeout_seconds) {
   if (world.hosts_store && world.is_one_machine() && !world.listener)
@@ -60,13 +57,42 @@ std::pair<Store, Store> open_stores(const World& world, double timeout_seconds) 
   } catch (const RunError&) {
     throw;
   } catch (const std::exception& error) {
-    cause = first_line(error);
+    cause = Failure::of(error).first_line();
   }
   show_error(fmt::format("rank {} cannot {} {}:{} ({}); {}", world.rank,
                          world.hosts_store ? "listen at" : "reach rank 0 at", world.host, world.port, cause,
                          world.hosts_store ? "export another MASTER_PORT"
                                            : "check that it was started, and MASTER_ADDR and MASTER_PORT"));
   ::_exit(kFailed);  // The thread cannot be called back.
+}
+
+/// A value travels as CBOR behind its length. Those of a step fit in this many bytes, and so in one
+/// collective.
+constexpr int64_t kFirstTry = 256;
+
+std::vector<uint8_t> encode_message(const Json& value) {
+  std::vector<uint8_t> bytes(sizeof(int64_t));
+  Json::to_cbor(value, bytes);
+  const int64_t length = std::ssize(bytes);
+  std::memcpy(bytes.data(), &length, sizeof length);
+  return bytes;
+}
+
+/// The length of the longest of the messages that start each row.
+int64_t longest_message(const at::Tensor& rows) {
+  return rows.view(at::kLong).select(-1, 0).max().item<int64_t>();
+}
+
+Json decode_message(const at::Tensor& bytes) {
+  const uint8_t* const begin = bytes.data_ptr<uint8_t>();
+  return Json::from_cbor(begin + sizeof(int64_t), begin + bytes.numel(), false);
+}
+
+/// The bytes, cut or padded to `count`.
+at::Tensor fitted_bytes(const std::vector<uint8_t>& bytes, int64_t count, at::Device device) {
+  const at::Tensor fitted = at::zeros({count}, at::kByte);
+  std::copy_n(bytes.begin(), std::min(count, std::ssize(bytes)), fitted.data_ptr<uint8_t>());
+  return fitted.to(device);
 }
 
 }  // namespace
@@ -85,7 +111,7 @@ struct Group::Connection {
     } catch (const InputError&) {
       throw;
     } catch (const std::exception& error) {
-      watchdog.fail({kFailed, fmt::format("{} ({})", what, first_line(error))}, true);
+      watchdog.fail({kFailed, fmt::format("{} ({})", what, Failure::of(error).first_line())}, true);
     }
   }
 
@@ -156,6 +182,25 @@ void Group::connect(at::Device device) {
       });
   connection.is_connected = true;
   connection.watchdog.end_collectives();
+  warm_up_collectives();
+}
+
+void Group::warm_up_collectives() {
+  // NCCL allocates the buffers of an algorithm when a message of its size first needs them. That must come
+  // before the free memory is measured, and not at the first checkpoint.
+  const at::Device device = connection_->device;
+  for (const int64_t elements : {int64_t{1}, int64_t{1} << (device.is_cuda() ? 24 : 10)}) {
+    const int64_t count = divide_up(elements, size());
+    const at::Tensor whole = at::zeros({size() * count}, device);
+    const at::Tensor part = whole.narrow(0, rank() * count, count);
+    sum(whole);
+    broadcast(whole);
+    begin_sum_into_part(whole, part);
+    wait();
+    begin_gather_parts(whole, part);
+    wait();
+    exchange(whole, std::vector(size(), count), std::vector(size(), count));
+  }
 }
 
 void Group::finish() {
@@ -205,6 +250,12 @@ void Group::sum(const at::Tensor& whole) {
   wait();
 }
 
+void Group::broadcast(const at::Tensor& whole) {
+  std::vector<at::Tensor> tensors{whole};
+  if (connection_) connection_->begin([&](c10d::Backend& backend) { return backend.broadcast(tensors); });
+  wait();
+}
+
 at::Tensor Group::exchange(at::Tensor elements, std::vector<int64_t> sent, std::vector<int64_t> received) {
   if (!connection_) return elements;
   at::Tensor arrived = elements.new_empty({std::reduce(received.begin(), received.end())});
@@ -214,9 +265,14 @@ at::Tensor Group::exchange(at::Tensor elements, std::vector<int64_t> sent, std::
   return arrived;
 }
 
-at::Tensor Group::gather_bytes(std::vector<uint8_t> bytes, int64_t count) {
-  bytes.resize(count);
-  const at::Tensor own = at::from_blob(bytes.data(), {count}, at::kByte).to(connection_->device);
+at::Tensor Group::broadcast_bytes(const std::vector<uint8_t>& bytes, int64_t count) {
+  const at::Tensor message = fitted_bytes(bytes, count, connection_->device);
+  broadcast(message);
+  return message.cpu();
+}
+
+at::Tensor Group::gather_bytes(const std::vector<uint8_t>& bytes, int64_t count) {
+  const at::Tensor own = fitted_bytes(bytes, count, connection_->device);
   const at::Tensor all = own.new_empty({size() * count});
   begin_gather_parts(all, own);
   wait();
@@ -225,23 +281,20 @@ at::Tensor Group::gather_bytes(std::vector<uint8_t> bytes, int64_t count) {
 
 std::vector<Json> Group::gather(const Json& value) {
   if (!connection_) return {value};
-  // Each value goes behind its length. Those of a step fit the first try.
-  constexpr int64_t kFirstTry = 256;
-  std::vector<uint8_t> bytes(sizeof(int64_t));
-  Json::to_cbor(value, bytes);
-  const int64_t length = std::ssize(bytes);
-  std::memcpy(bytes.data(), &length, sizeof length);
+  const std::vector<uint8_t> bytes = encode_message(value);
   at::Tensor all = gather_bytes(bytes, kFirstTry);
-  const at::Tensor lengths = all.view(at::kLong).select(1, 0);
-  if (const auto longest = lengths.max().item<int64_t>(); longest > kFirstTry)
-    all = gather_bytes(bytes, longest);
-
+  if (const int64_t longest = longest_message(all); longest > kFirstTry) all = gather_bytes(bytes, longest);
   std::vector<Json> values;
-  for (int rank = 0; rank < size(); ++rank) {
-    const uint8_t* const row = all.data_ptr<uint8_t>() + rank * all.size(1);
-    values.push_back(Json::from_cbor(row + sizeof length, row + all.size(1), false));
-  }
+  for (int rank = 0; rank < size(); ++rank) values.push_back(decode_message(all[rank]));
   return values;
+}
+
+Json Group::from_leader(const Json& value) {
+  if (!connection_) return value;
+  const std::vector<uint8_t> bytes = encode_message(leads() ? value : Json());
+  const at::Tensor start = broadcast_bytes(bytes, kFirstTry);
+  const int64_t length = longest_message(start);
+  return decode_message(length > kFirstTry ? broadcast_bytes(bytes, length) : start);
 }
 
 void Group::wait_patiently() {

@@ -24,7 +24,7 @@ class Group {
 
   /// Meets the other ranks. From here on the process ends through finish() or fail().
   void join(double timeout_seconds);
-  /// Readies the collectives, for tensors on that device.
+  /// Readies the collectives, for tensors on that device, and runs each of them once.
   void connect(at::Device device);
   void finish();
   /// Ends every rank's process.
@@ -50,19 +50,25 @@ class Group {
   void wait();
 
   void sum(const at::Tensor& whole);
+  /// Overwrites every other rank's tensor with rank 0's.
+  void broadcast(const at::Tensor& whole);
   /// Sends each rank its count of `elements`, in order, and returns what they sent, likewise.
   at::Tensor exchange(at::Tensor elements, std::vector<int64_t> sent, std::vector<int64_t> received);
   /// Every rank's value, by rank. Numbers arrive exactly, those that are not finite included.
   std::vector<Json> gather(const Json& value);
-  Json from_leader(const Json& value) { return gather(leads() ? value : Json())[0]; }
+  /// Rank 0's value, likewise.
+  Json from_leader(const Json& value);
   /// Waits for every rank for as long as they are alive, without the timeout.
   void wait_patiently();
 
  private:
   struct Connection;
 
+  void warm_up_collectives();
+  /// Rank 0's bytes, cut or padded to `count`.
+  at::Tensor broadcast_bytes(const std::vector<uint8_t>& bytes, int64_t count);
   /// A row for each rank, of its bytes cut or padded to `count`.
-  at::Tensor gather_bytes(std::vector<uint8_t> bytes, int64_t count);
+  at::Tensor gather_bytes(const std::vector<uint8_t>& bytes, int64_t count);
 
   World world_;
   std::unique_ptr<Connection> connection_;  ///< null before join()

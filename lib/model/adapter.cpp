@@ -12,17 +12,30 @@
 #include "model/peft_config.h"
 
 namespace prefopt {
+namespace {
 
-double AdapterSpec::scale() const { return alpha / (rslora ? std::sqrt(rank) : static_cast<double>(rank)); }
-
-Layout AdapterSpec::layout() const {
+Layout lay_out_factors(const AdapterSpec& spec, bool joins) {
   Layout layout;
-  for (const auto& [name, inputs, outputs] : modules) {
-    layout.add_joined({{down_factor(name), {rank, inputs}, Parameter::Kind::matrix}});
-    layout.add_joined({{up_factor(name), {outputs, rank}, Parameter::Kind::matrix}});
+  for (auto next = spec.modules.begin(); next != spec.modules.end();) {
+    const int64_t projection = next->projection;
+    std::vector<Parameter> downs, ups;
+    do {
+      downs.push_back({down_factor(next->name), {spec.rank, next->inputs}, Parameter::Kind::matrix});
+      ups.push_back({up_factor(next->name), {next->outputs, spec.rank}, Parameter::Kind::matrix});
+    } while (++next != spec.modules.end() && joins && next->projection == projection);
+    layout.add_joined(std::move(downs));
+    for (Parameter& up : ups) layout.add_joined({std::move(up)});
   }
   return layout;
 }
+
+}  // namespace
+
+double AdapterSpec::scale() const { return alpha / (rslora ? std::sqrt(rank) : static_cast<double>(rank)); }
+
+Layout AdapterSpec::layout() const { return lay_out_factors(*this, true); }
+
+Layout AdapterSpec::layout_by_module() const { return lay_out_factors(*this, false); }
 
 std::string down_factor(const std::string& module) { return "base_model.model." + module + ".lora_A.weight"; }
 std::string up_factor(const std::string& module) { return "base_model.model." + module + ".lora_B.weight"; }
@@ -31,8 +44,9 @@ std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model) {
   std::vector<AdapterSpec::Module> modules;
   for (int64_t layer = 0; layer < model.layer_count(); ++layer) {
     for (const ProjectionSpec* projection : model.projections()) {
+      const int64_t number = std::ssize(modules);
       for (const auto& [name, outputs] : projection->modules)
-        modules.push_back({layer_prefix(layer) + name, projection->inputs, outputs});
+        modules.push_back({layer_prefix(layer) + name, projection->inputs, outputs, number});
     }
   }
   return modules;

@@ -15,6 +15,7 @@ struct AdapterSpec {
     std::string name;  ///< "model.layers.0.self_attn.q_proj"
     int64_t inputs;
     int64_t outputs;
+    int64_t projection;  ///< a number that it shares with the modules that read the same input
   };
 
   int64_t rank = 0;
@@ -26,8 +27,12 @@ struct AdapterSpec {
   Json selection = Json::object();
 
   [[nodiscard]] double scale() const;
-  /// Both factors of each module, under the names that PEFT saves.
+  /// Both factors of each module, under the names that PEFT saves. One projection's down factors are joined.
   [[nodiscard]] Layout layout() const;
+  /// The same factors a module at a time, which is the order of the fingerprints that checkpoints store.
+  [[nodiscard]] Layout layout_by_module() const;
+  /// The elements of a token in the bottlenecks of all modules.
+  [[nodiscard]] int64_t bottleneck_size() const { return rank * std::ssize(modules); }
 };
 
 /// The names of a module's factors: [rank, inputs] and [outputs, rank].

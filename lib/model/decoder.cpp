@@ -12,7 +12,8 @@ Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, const ops:
                  const Thrift& thrift, const Adapter* adapter)
     : backend_(backend),
       spec_(spec),
-      footprint_(spec, backend.type(), backend.on_gpu(), backend.kernels != ops::Kernels::plain),
+      footprint_(spec, backend.type(), backend.on_gpu(), backend.kernels != ops::Kernels::plain,
+                 adapter != nullptr ? adapter->spec.bottleneck_size() : 0),
       thrift_(thrift),
       rope_frequencies_{at::tensor(spec.ropes[0].frequencies).to(device()),
                         at::tensor(spec.ropes[1].frequencies).to(device())},
@@ -42,7 +43,7 @@ LayerContext Decoder::context_for(const StreamTensors& stream, bool training) co
   for (size_t kind = 0; kind < layer_kinds(); ++kind)
     context.attention[kind] = stream.attention(backend_, heads_of(spec_, kind == 1));
   if (training) context.row_keys = stream.row_keys;
-  context.unit_rows = stream.unit_rows;
+  context.units = {stream.unit_rows, backend_.kernels, device()};
   return context;
 }
 
@@ -80,7 +81,8 @@ at::Tensor Decoder::next_logits(TokenSpan tokens, Cache& cache) const {
     residual = embed(piece);
     for (size_t index = 0; index < layers_.size(); ++index) {
       context.cache = &cache[index];
-      residual = layers_[index].output(layers_[index].activate(residual, context), context);
+      LayerActivations activations = layers_[index].activate(residual, context);
+      residual = layers_[index].output(activations, context);
     }
   }
   // Copies, since a GPU's kernels want aligned rows.

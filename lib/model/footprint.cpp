@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
+#include "ops/head.h"
+
 namespace prefopt {
 namespace {
 
@@ -15,7 +18,8 @@ int64_t kept_elements(const ModelSpec& spec) {
 
 }  // namespace
 
-Footprint::Footprint(const ModelSpec& spec, at::ScalarType type, bool on_gpu, bool fused)
+Footprint::Footprint(const ModelSpec& spec, at::ScalarType type, bool on_gpu, bool fused,
+                     int64_t bottleneck_size)
     : layers_(spec.layer_count()) {
   constexpr int64_t kWide = sizeof(float);
   const auto element = static_cast<int64_t>(c10::elementSize(type));
@@ -24,12 +28,14 @@ Footprint::Footprint(const ModelSpec& spec, at::ScalarType type, bool on_gpu, bo
   const int64_t queries = spec.heads * spec.head_width;
   const int64_t keys = spec.key_value_heads * spec.head_width;
   hidden_row_ = spec.hidden * element;
-  kept_row_ = kept_elements(spec) * element;
+  kept_row_ = (kept_elements(spec) + divide_up(bottleneck_size, layers_)) * element;
   mlp_row_ = spec.intermediate * (2 * element + (runs_twins ? (type == at::kFloat ? 13 : 15) * kWide : 0));
   // A GPU gathers keys and values, and its backward sums the queries' gradient in float32.
   attention_row_ = (2 * queries + 2 * keys) * element + (on_gpu ? queries * (element + kWide) : 0);
+  // Flash attention gives those sums 128 more rows for each sequence.
+  sequence_bytes_ = on_gpu && type != at::kFloat ? 128 * queries * kWide : 0;
   key_row_ = on_gpu ? (2 * queries + 6 * keys) * element + 2 * keys * kWide : 2 * queries * kWide;
-  logits_row_ = spec.vocabulary * element;
+  logits_row_ = round_up(spec.vocabulary, ops::HeadPass::kVocabularyMultiple) * element;
   logits_copies_row_ = runs_twins ? spec.vocabulary * kWide * (type == at::kFloat ? 2 : 3) : 0;
   widened_matrix_ = widens ? 2 * spec.intermediate * spec.hidden * kWide : 0;
   widened_head_ = widens ? spec.vocabulary * spec.hidden * kWide : 0;
@@ -37,7 +43,8 @@ Footprint::Footprint(const ModelSpec& spec, at::ScalarType type, bool on_gpu, bo
 
 int64_t Footprint::working_bytes(const Shape& shape) const {
   return shape.rows * 4 * hidden_row_ + widened_matrix_ +
-         std::max(shape.rows * mlp_row_, shape.rows * attention_row_ + shape.keys * key_row_);
+         std::max(shape.rows * mlp_row_,
+                  shape.rows * attention_row_ + shape.keys * key_row_ + shape.sequences * sequence_bytes_);
 }
 
 int64_t Footprint::head_bytes(const Shape& shape, int64_t logits_bytes) const {

@@ -34,7 +34,8 @@ class Footprint {
     [[nodiscard]] int64_t total() const { return activations + head; }
   };
 
-  Footprint(const ModelSpec& spec, at::ScalarType type, bool on_gpu, bool fused);
+  /// `bottleneck_size` is as AdapterSpec gives it.
+  Footprint(const ModelSpec& spec, at::ScalarType type, bool on_gpu, bool fused, int64_t bottleneck_size = 0);
 
   [[nodiscard]] int64_t recomputed_layers(const Shape& shape, const Thrift& thrift) const;
   [[nodiscard]] Bytes of_training(const Shape& shape, const Thrift& thrift) const {
@@ -49,6 +50,7 @@ class Footprint {
   [[nodiscard]] int64_t head_bytes(const Shape& shape, int64_t logits_bytes) const;
 
   int64_t layers_;
+  int64_t sequence_bytes_;  ///< what attention takes for each sequence, beside its rows
   // Of one row.
   int64_t hidden_row_;
   int64_t kept_row_;

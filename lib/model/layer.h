@@ -22,8 +22,8 @@ struct Residual {
 struct LayerContext {
   std::array<ops::Angles, 2> angles;
   std::array<std::unique_ptr<const ops::Attention>, 2> attention;
-  at::Tensor row_keys;                  ///< for dropout; undefined outside training
-  std::vector<int64_t> unit_rows;       ///< as StreamTensors has them
+  at::Tensor row_keys;  ///< for dropout; undefined outside training
+  ops::UnitRows units;
   ops::KeyValueCache* cache = nullptr;  ///< in decoding, the present layer's, in place of `attention`
 };
 
@@ -40,6 +40,14 @@ struct LayerActivations {
   std::array<at::Tensor, 2> query_key{};
   at::Tensor attention_out{};
   at::Tensor mlp_out{};
+
+  /// LoRA's, of the projections into and out of a branch.
+  struct BranchBottlenecks {
+    ops::Bottlenecks in;
+    ops::Bottlenecks out;
+  };
+  BranchBottlenecks attention_bottlenecks{};
+  BranchBottlenecks mlp_bottlenecks{};
 };
 
 /// Of the layers with a window, or of those without.
@@ -54,7 +62,8 @@ class Layer {
 
   /// Runs the layer as far as its backward needs, which mostly leaves out the last projection.
   [[nodiscard]] LayerActivations activate(const Residual& input, const LayerContext& context) const;
-  [[nodiscard]] Residual output(const LayerActivations& activations, const LayerContext& context) const;
+  /// Runs the rest, and adds its bottlenecks to `kept`.
+  [[nodiscard]] Residual output(LayerActivations& kept, const LayerContext& context) const;
 
   /// From the gradient of the layer's output to that of its input. Recomputes what `kept` lacks.
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_output, LayerActivations kept,
@@ -70,9 +79,7 @@ class Layer {
 
   /// The queries, for 0, or the keys, for 1.
   [[nodiscard]] at::Tensor part_of(const at::Tensor& qkv, size_t part) const;
-  /// A copy of those, in rows as wide as their norm.
-  [[nodiscard]] at::Tensor norm_rows(const at::Tensor& qkv, size_t part) const;
-  [[nodiscard]] at::Tensor project_down(const at::Tensor& gate_up, const LayerContext& context) const;
+  [[nodiscard]] at::Tensor project_down(LayerActivations& kept, const LayerContext& context) const;
 
   ops::Kernels kernels_;
   ops::Heads heads_;

@@ -16,7 +16,6 @@ class Norm {
         offset_(spec.norm_offset) {}
 
   [[nodiscard]] bool exists() const { return weight_.value.defined(); }
-  [[nodiscard]] int64_t width() const { return weight_.value.size(0); }
 
   /// As ops::add_rms_norm.
   [[nodiscard]] ops::Normed add_and_apply(const at::Tensor& x, const at::Tensor& branch) const {
@@ -32,6 +31,14 @@ class Norm {
     if (exists())
       return ops::add_rms_norm_backward(kernels_, d_normed, d_residual, sum, weight_, epsilon_, offset_);
     return d_residual.defined() ? d_normed.add(d_residual) : d_normed;
+  }
+
+  /// As ops::head_norm and its backward. The norm must exist.
+  [[nodiscard]] at::Tensor apply_to_heads(const at::Tensor& values) const {
+    return ops::head_norm(kernels_, values, weight_.value, epsilon_, offset_);
+  }
+  void backward_through_heads(const at::Tensor& gradient, const at::Tensor& input) const {
+    ops::head_norm_backward(kernels_, gradient, input, weight_, epsilon_, offset_);
   }
 
  private:

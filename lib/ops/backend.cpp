@@ -1,29 +1,32 @@
 #include "ops/backend.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/unicode.h"
 #include "device/gpu.h"
 #include "ops/cpu/runtime.h"
-#include "ops/linear.h"
+#include "ops/matmul.h"
 
 namespace prefopt::ops {
 namespace {
 
-/// From NVIDIA's data sheets, in TFLOP/s without sparsity. The first name that matches counts.
+/// From NVIDIA's data sheets, in TFLOP/s without sparsity. The first name whose words match counts.
 struct Rating {
   std::string_view name;
   double bf16;
   double fp32;
 };
-constexpr std::array<Rating, 6> kRatings{{
+constexpr std::array<Rating, 7> kRatings{{
     {"H100 PCIe", 756, 51},
     {"H100 NVL", 835, 60},
     {"H200 NVL", 835, 60},
     {"H100", 989, 67},
     {"H200", 989, 67},
+    {"GH200", 989, 67},
     {"A100", 312, 19.5},
 }};
 
@@ -69,17 +72,29 @@ void Backend::check_head_width(int64_t width) const {
   }
 }
 
-int64_t Backend::usable_bytes() const { return on_gpu() ? gpu::free_bytes() : usable_memory_bytes(); }
+int64_t Backend::usable_bytes() const {
+  // NCCL, the kernels' code and CUDA graphs take memory later on, and not through LibTorch's allocator.
+  constexpr int64_t kGpuReserve = 1'500'000'000;
+  return on_gpu() ? std::max<int64_t>(gpu::free_bytes() - kGpuReserve, 0) : usable_memory_bytes();
+}
 
 int64_t Backend::peak_bytes() const { return on_gpu() ? gpu::peak_bytes() : peak_memory_bytes(); }
 
 double Backend::peak_flops() const {
-  const std::string name = on_gpu() ? gpu::name() : "";
+  const std::optional<double> rated = on_gpu() ? rated_flops(gpu::name(), type()) : std::nullopt;
+  return rated ? *rated : measure_gemm_rate(options);
+}
+
+std::optional<double> rated_flops(const std::string& gpu_name, at::ScalarType type) {
+  const std::string words = " " + replace_all(gpu_name, "-", " ") + " ";
+  const auto has = [&](std::string_view name) {
+    return words.find(fmt::format(" {} ", name)) != std::string::npos;
+  };
+  if (has("MIG")) return std::nullopt;  // a part of a card
   for (const Rating& rating : kRatings) {
-    if (name.find(rating.name) != std::string::npos)
-      return 1e12 * (type() == at::kBFloat16 ? rating.bf16 : rating.fp32);
+    if (has(rating.name)) return 1e12 * (type == at::kBFloat16 ? rating.bf16 : rating.fp32);
   }
-  return measure_gemm_rate(options);
+  return std::nullopt;
 }
 
 Backend start_alone(const TrainingConfig& training) {

@@ -2,6 +2,7 @@
 
 #include <c10/core/TensorOptions.h>
 
+#include <optional>
 #include <string>
 
 #include "config/config.h"
@@ -36,6 +37,9 @@ struct Backend {
   /// The operations per second that MFU is a share of: a known GPU's rating, or else a measured GEMM's.
   [[nodiscard]] double peak_flops() const;
 };
+
+/// The operations per second on the data sheet of the GPU of that name, if it is a known one.
+std::optional<double> rated_flops(const std::string& gpu_name, at::ScalarType type);
 
 /// `training.threads`, or what `auto` stands for where so many ranks share the same cores.
 int thread_count(const TrainingConfig& training, int ranks = 1);

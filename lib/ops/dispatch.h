@@ -31,17 +31,31 @@ inline cuda::Context context_of(const at::Tensor& tensor) {
   return {tensor.scalar_type() == at::kBFloat16 ? cuda::Type::bf16 : cuda::Type::fp32, gpu::current_stream()};
 }
 
-/// A contiguous tensor's memory, and null for an undefined one. Any type but `void` is checked.
-template <class T = void>
-T* raw(const at::Tensor& tensor) {
-  if (!tensor.defined()) return nullptr;
-  TORCH_CHECK(tensor.is_contiguous(), "a fused kernel needs contiguous tensors; got strides ",
-              tensor.strides());
+/// Any type but `void` is checked.
+template <class T>
+T* memory_of(const at::Tensor& tensor) {
   if constexpr (std::is_void_v<T>) {
     return tensor.data_ptr();
   } else {
     return tensor.data_ptr<T>();
   }
+}
+
+/// The memory of a matrix whose rows are contiguous, and lie `stride(0)` apart.
+template <class T = void>
+T* raw_rows(const at::Tensor& matrix) {
+  TORCH_CHECK(matrix.dim() == 2 && (matrix.size(1) == 1 || matrix.stride(1) == 1),
+              "a fused kernel needs contiguous rows; got strides ", matrix.strides());
+  return memory_of<T>(matrix);
+}
+
+/// A contiguous tensor's memory, and null for an undefined one.
+template <class T = void>
+T* raw(const at::Tensor& tensor) {
+  if (!tensor.defined()) return nullptr;
+  TORCH_CHECK(tensor.is_contiguous(), "a fused kernel needs contiguous tensors; got strides ",
+              tensor.strides());
+  return memory_of<T>(tensor);
 }
 
 }  // namespace prefopt::ops

@@ -14,11 +14,15 @@ namespace prefopt::ops {
 /// that the buffer still holds and recomputes the others.
 class HeadPass {
  public:
+  /// cuBLAS has its fast kernels only for sizes and strides of whole 16-byte words. So the rows of logits lie
+  /// a multiple of this apart, and the vocabulary's remainder has small GEMMs of its own.
+  static constexpr int64_t kVocabularyMultiple = 8;
+
   /// `hidden` is [rows, width], `weight` [vocabulary, width] and `targets` [rows].
   HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor targets, int64_t budget_bytes);
 
   [[nodiscard]] const at::Tensor& log_probs() const { return log_probs_; }
-  [[nodiscard]] int64_t buffer_bytes() const { return static_cast<int64_t>(logits_.nbytes()); }
+  [[nodiscard]] int64_t buffer_bytes() const { return static_cast<int64_t>(logits_.storage().nbytes()); }
 
   /// Returns the gradient of `hidden`, and adds the weight's to its sink. It uses up the pass.
   at::Tensor backward(const at::Tensor& d_log_probs) &&;

@@ -3,25 +3,25 @@
 #include <ATen/core/Tensor.h>
 
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "ops/dropout_mask.h"
 #include "ops/kernels.h"
+#include "ops/unit_rows.h"
 #include "params/parameters.h"
 
 namespace prefopt::ops {
 
-/// `out = a @ b`, or `out += a @ b`. Each is row-major and may be some columns of a wider matrix; `a` and `b`
-/// may also be transposed. `out` may be float32 where they are bf16.
-void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
-                 bool accumulate);
-
-/// LoRA's update of some of a projection's outputs: `scale * dropout(x) @ down^T @ up^T`.
+/// LoRA's updates of the modules of a projection that read one input: `scale * dropout(x) @ down^T @ up^T`
+/// for each. Their down factors are one matrix, so that one GEMM reads `x` for all.
 struct LowRank {
-  Weight down;  ///< [rank, in]
-  Weight up;    ///< [outputs, rank]
-  int64_t first_output;
+  struct Up {
+    Weight weight;  ///< [outputs, rank]
+    int64_t first_output;
+  };
+
+  Weight down;  ///< [modules * rank, in]
+  std::vector<Up> ups;
   double scale;
   std::optional<DropoutMask> dropout;
 };
@@ -32,18 +32,18 @@ struct Projection {
   std::vector<LowRank> updates{};
 };
 
-/// [rows, in] to [rows, out]. Without `row_keys`, nothing is dropped.
-at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
-                  const at::Tensor& row_keys = {});
+/// For each update of a projection, `scale * dropout(x) @ down^T`: [rows, modules * rank].
+using Bottlenecks = std::vector<at::Tensor>;
 
-/// Returns the gradient of `x`, and adds the projection's own to its sinks with no temporary. Given
-/// `unit_rows`, the counts of consecutive rows that belong to each privacy unit, each has its own sinks for
-/// LoRA.
+/// [rows, in] to [rows, out]. Without `row_keys`, nothing is dropped. `kept`, unless null, gets the
+/// bottlenecks.
+at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
+                  const at::Tensor& row_keys = {}, Bottlenecks* kept = nullptr);
+
+/// Returns the gradient of `x`, and adds the projection's own to its sinks. Computes the bottlenecks again if
+/// `kept` is empty. Only LoRA can keep several `units` apart.
 at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x,
                            const Projection& projection, const at::Tensor& row_keys = {},
-                           std::span<const int64_t> unit_rows = {});
-
-/// The operations per second of a large GEMM on that device, measured in about a tenth of a second.
-double measure_gemm_rate(const at::TensorOptions& options);
+                           const Bottlenecks& kept = {}, const UnitRows& units = {});
 
 }  // namespace prefopt::ops

@@ -13,8 +13,8 @@ LogProbs plain_log_probs(const at::Tensor& logits, const at::Tensor& targets) {
   return {logits.gather(1, targets.unsqueeze(1)).squeeze(1) - log_sums, log_sums};
 }
 
-void plain_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
-                    const at::Tensor& log_sums) {
+void plain_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& logits,
+                              const at::Tensor& targets, const at::Tensor& log_sums) {
   const at::Tensor upstream = d_log_probs.unsqueeze(1);
   logits.copy_(widen(logits)
                    .sub_(log_sums.unsqueeze(1))
@@ -41,8 +41,8 @@ LogProbs cpu_log_probs(const at::Tensor& logits, const at::Tensor& targets) {
   return result;
 }
 
-void cpu_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
-                  const at::Tensor& log_sums) {
+void cpu_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& logits,
+                            const at::Tensor& targets, const at::Tensor& log_sums) {
   const int64_t width = logits.size(1);
   const cpu::Rows rows(logits);
   const auto target = targets.accessor<int64_t, 1>();
@@ -56,15 +56,16 @@ void cpu_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& log
 
 LogProbs cuda_log_probs(const at::Tensor& logits, const at::Tensor& targets) {
   LogProbs result = empty_log_probs(logits);
-  cuda::log_probs(context_of(logits), raw(logits), raw<int64_t>(targets), logits.size(0), logits.size(1),
-                  raw<float>(result.of_targets), raw<float>(result.log_sums));
+  cuda::log_probs(context_of(logits), raw_rows(logits), raw<int64_t>(targets), logits.size(0), logits.size(1),
+                  logits.stride(0), raw<float>(result.of_targets), raw<float>(result.log_sums));
   return result;
 }
 
-void cuda_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& logits, const at::Tensor& targets,
-                   const at::Tensor& log_sums) {
+void cuda_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& logits,
+                             const at::Tensor& targets, const at::Tensor& log_sums) {
   cuda::log_probs_backward(context_of(logits), raw<float>(d_log_probs), raw<int64_t>(targets),
-                           raw<float>(log_sums), logits.size(0), logits.size(1), raw(logits));
+                           raw<float>(log_sums), logits.size(0), logits.size(1), logits.stride(0),
+                           raw_rows(logits));
 }
 
 }  // namespace
@@ -77,8 +78,8 @@ LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& 
 void log_probs_backward(Kernels kernels, const at::Tensor& d_log_probs, const at::Tensor& logits,
                         const at::Tensor& targets, const at::Tensor& log_sums) {
   const TimedOp timed("log-probs");
-  choose(kernels, logits, plain_log_probs_backward, cpu_log_probs_backward, cuda_log_probs_backward)(d_log_probs, logits, targets,
-                                                                       log_sums);
+  choose(kernels, logits, plain_log_probs_backward, cpu_log_probs_backward, cuda_log_probs_backward)(
+      d_log_probs, logits, targets, log_sums);
 }
 
 }  // namespace prefopt::ops

@@ -12,7 +12,8 @@ struct LogProbs {
   at::Tensor log_sums;    ///< [rows]: each row's log-sum-exp, for the backward
 };
 
-/// The log-softmax of `logits`, [rows, vocabulary], at `targets`, [rows].
+/// The log-softmax of `logits`, [rows, vocabulary], at `targets`, [rows]. The logits may be some columns of a
+/// wider matrix.
 LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& targets);
 
 /// Overwrites `logits` with their gradient.

@@ -22,4 +22,14 @@ at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, co
                                  const at::Tensor& sum, const Weight& weight, double epsilon,
                                  float offset = 0);
 
+/// The RMSNorm of each head of `values`, in place. Those are [tokens, heads * width], with the weight's
+/// width, and may be some columns of a wider matrix. Returns what they were, as [tokens * heads, width].
+at::Tensor head_norm(Kernels kernels, const at::Tensor& values, const at::Tensor& weight, double epsilon,
+                     float offset = 0);
+
+/// Overwrites the gradient of those results with that of `input`, which head_norm() returned. Adds the
+/// weight's gradient to its sink, if it has one.
+void head_norm_backward(Kernels kernels, const at::Tensor& gradient, const at::Tensor& input,
+                        const Weight& weight, double epsilon, float offset = 0);
+
 }  // namespace prefopt::ops

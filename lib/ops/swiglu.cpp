@@ -64,7 +64,8 @@ at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up, Gate form) {
 
 void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   const TimedOp timed("SwiGLU");
-  choose(kernels, gate_up, plain_swiglu_backward, cpu_swiglu_backward, cuda_swiglu_backward)(d_out, gate_up, form);
+  choose(kernels, gate_up, plain_swiglu_backward, cpu_swiglu_backward, cuda_swiglu_backward)(d_out, gate_up,
+                                                                                             form);
 }
 
 }  // namespace prefopt::ops

@@ -21,10 +21,10 @@ struct Weight {
   /// last.
   int64_t unit_stride = 0;
 
-  [[nodiscard]] at::Tensor gradient_of(int64_t unit) const {
-    return unit == 0 ? gradient
-                     : gradient.as_strided(gradient.sizes(), gradient.strides(),
-                                           gradient.storage_offset() + unit * unit_stride);
+  /// The sinks of a matrix for the first so many units, as [units, rows, columns].
+  [[nodiscard]] at::Tensor unit_gradients(int64_t units) const {
+    return gradient.as_strided({units, gradient.size(0), gradient.size(1)},
+                               {unit_stride, gradient.size(1), 1});
   }
 };
 

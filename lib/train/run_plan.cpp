@@ -56,7 +56,7 @@ RunPlan::RunPlan(const Config& config, Inputs& inputs, const ops::Backend& its_b
       collator(make_collator(config, inputs.model.spec, memory.batch, objective)),
       sharing{group.rank(), group.size(), memory.sharded} {
   backend.check_head_width(inputs.model.spec.head_width);
-  if (backend.on_gpu() && config.training.memory_limit) gpu::limit_bytes(memory.memory_bytes);
+  if (backend.on_gpu()) gpu::limit_bytes(memory.memory_bytes);
 }
 
 Json RunPlan::choices() const {

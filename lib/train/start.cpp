@@ -62,7 +62,7 @@ Json describe_inputs(const Inputs& inputs, const InputWeights& files) {
       facts["data.eval"].push_back(part.token_digest);
   }
   if (files.adapter && inputs.adapter)
-    facts["model.adapter"] = files.adapter->fingerprint(inputs.adapter->layout());
+    facts["model.adapter"] = files.adapter->fingerprint(inputs.adapter->layout_by_module());
   if (files.reference && inputs.reference)
     facts["model.reference"] = files.reference->fingerprint(inputs.reference->spec.layout());
   return facts;

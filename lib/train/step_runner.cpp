@@ -47,11 +47,10 @@ std::vector<StepRunner::Peers> StepRunner::micro_steps(const std::vector<Batch>&
   return steps;
 }
 
-void StepRunner::survey(StepSampler& sampler, int64_t steps,
-                        const std::function<void(const Peers&)>& visit) const {
+void StepRunner::survey(const std::function<void(const Peers&)>& visit) const {
   size_t seen = 0;
-  for (int64_t number = 1; number <= steps && seen < kMostSurveyed; ++number) {
-    const std::vector<Batch> shares = collator_.deal(sampler.step(number));
+  for (int64_t number = 1; number <= steps_ && seen < kMostSurveyed; ++number) {
+    const std::vector<Batch> shares = collator_.deal(sampler_->step(number));
     for (int rank = 0; rank < (settings_.pad_across_ranks ? 1 : std::ssize(shares)); ++rank) {
       const std::vector<Peers> its_steps = micro_steps(shares, rank);
       std::ranges::for_each(its_steps, visit);
@@ -60,9 +59,9 @@ void StepRunner::survey(StepSampler& sampler, int64_t steps,
   }
 }
 
-std::vector<Shape> StepRunner::common_shapes(StepSampler& sampler, int64_t steps) const {
+std::vector<Shape> StepRunner::common_shapes() const {
   std::map<Shape, int64_t> counts;
-  survey(sampler, steps, [&](const Peers& peers) { ++counts[shape_for(peers)]; });
+  survey([&](const Peers& peers) { ++counts[shape_for(peers)]; });
   std::vector<Shape> shapes;
   for (const auto& entry : counts) shapes.push_back(entry.first);
   if (shapes.size() > kMostPlans) warn_of_plan_limit();
@@ -72,18 +71,22 @@ std::vector<Shape> StepRunner::common_shapes(StepSampler& sampler, int64_t steps
   return shapes;
 }
 
+void StepRunner::fit_buckets() {
+  std::vector<Shape> streams;
+  survey([&](const Peers& peers) { streams.push_back(common_shape(bare_shapes(peers))); });
+  ladder_ = fit_ladder(std::move(streams), collator_.head_cost);
+  bucketed_limits_ = collator_.limits;
+}
+
 void StepRunner::prepare(StepSampler& sampler, int64_t steps) {
   const Phase phase("building plans", Phase::Kind::aside);
+  sampler_ = &sampler;
+  steps_ = steps;
   const Batch first = sampler.step(1);
   if (collator_.padding == Padding::max_length) ladder_ = {collator_.classic_shape(first)};
-  if (collator_.padding == Padding::bucket) {
-    std::vector<Shape> streams;
-    survey(sampler, steps, [&](const Peers& peers) { streams.push_back(common_shape(bare_shapes(peers))); });
-    ladder_ = fit_ladder(std::move(streams), collator_.head_cost);
-  }
+  if (collator_.padding == Padding::bucket) fit_buckets();
   if (!settings_.compile) return;
-  const std::vector<Shape> shapes =
-      ladder_.empty() && collator_.limits.ranks > 1 ? common_shapes(sampler, steps) : ladder_;
+  const std::vector<Shape> shapes = ladder_.empty() && collator_.limits.ranks > 1 ? common_shapes() : ladder_;
   // Every warm-up before any capture, since a warm-up cannot use the graphs' memory pool. The largest first,
   // so that the others find room in what it leaves.
   Progress progress("building plans", 2 * std::ssize(shapes));
@@ -155,6 +158,8 @@ void StepRunner::compute(const StreamTensors& stream, const LayerDone& layer_don
 
 RowCounts StepRunner::accumulate(BatchView step, int64_t number, const LayerDone& layer_done) {
   const Phase phase("collate");
+  // A step that ran out of memory has lowered the limits. The earlier buckets would pad its pieces back up.
+  if (bucketed_limits_ && *bucketed_limits_ != collator_.limits) fit_buckets();
   const uint64_t salt = dropout_salt(settings_.seed, number);
   const double weight = ratio(1, objective_.divisor(step));
   const int64_t columns = 1 + std::ssize(step.front()->answers);

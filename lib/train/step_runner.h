@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 
 #include "data/sampler.h"
 #include "model/decoder.h"
@@ -31,6 +32,7 @@ class StepRunner final : public GradientSource {
 
   /// Fits the ladder to the micro-batches of all ranks, and builds the plan of every shape that is known
   /// ahead. Among several ranks no plan is built later, when the others would be waiting in a collective.
+  /// `sampler` must outlive the runner.
   void prepare(StepSampler& sampler, int64_t steps);
   /// The ladder and every plan's buffers, for the ranks to compare.
   [[nodiscard]] Json describe_plans() const;
@@ -54,11 +56,13 @@ class StepRunner final : public GradientSource {
   /// Those that `rank` runs, in order. They are views of `shares`.
   [[nodiscard]] std::vector<Peers> micro_steps(const std::vector<Batch>& shares, int rank) const;
   /// Calls `visit` with those of every rank and step, up to a limit.
-  void survey(StepSampler& sampler, int64_t steps, const std::function<void(const Peers&)>& visit) const;
+  void survey(const std::function<void(const Peers&)>& visit) const;
+  /// Fits the length buckets to the micro-batches that the collator's present limits give.
+  void fit_buckets();
   [[nodiscard]] std::vector<Shape> bare_shapes(const Peers& peers) const;
   [[nodiscard]] Shape shape_for(const Peers& peers) const;
   /// The most frequent shapes of the run, as many as there may be plans, smallest first.
-  [[nodiscard]] std::vector<Shape> common_shapes(StepSampler& sampler, int64_t steps) const;
+  [[nodiscard]] std::vector<Shape> common_shapes() const;
   /// Null if the shape is to run without one.
   Plan* plan_for(const Shape& shape, int64_t columns);
   Plan& warm_up(const Shape& shape, int64_t columns);
@@ -70,7 +74,10 @@ class StepRunner final : public GradientSource {
   const Objective& objective_;
   Settings settings_;
   Tally tally_;
+  StepSampler* sampler_ = nullptr;
+  int64_t steps_ = 0;
   std::vector<Shape> ladder_;
+  std::optional<BatchSize> bucketed_limits_;  ///< that the length buckets were fitted under
   std::map<Shape, Plan> plans_;
 };
 

@@ -44,8 +44,8 @@ Block& block() {
 
 [[gnu::noinline]] void jump_to(Place& place) { __builtin_longjmp(place.data(), 1); }
 
-/// Not swapcontext, which makes a system call each time. AddressSanitizer also wraps that and longjmp to clear
-/// the whole stack's shadow, which hides overruns.
+/// Not swapcontext, which makes a system call each time. AddressSanitizer also wraps that and longjmp to
+/// clear the whole stack's shadow, which hides overruns.
 [[gnu::noinline]] void switch_to(Place& from, Place& to) {
   if (__builtin_setjmp(from.data()) == 0) jump_to(to);
 }

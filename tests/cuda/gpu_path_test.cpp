@@ -9,7 +9,7 @@
 namespace prefopt::test {
 namespace {
 
-TEST_CASE("the GPU path passes the self-test that every CUDA run starts with") {
+TEST_CASE("the GPU path passes the self-test that every CUDA run starts with", "[slow]") {
   const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
   const ops::Kernels kernels = GENERATE(ops::Kernels::plain, ops::Kernels::cuda);
   emulator::settings() = {.reversed = type == at::kBFloat16};

@@ -95,12 +95,38 @@ TEST_CASE("CUDA: residual add with RMSNorm") {
   const at::Tensor d_normed = c.draw(shape, c.type);
   const at::Tensor d_residual = joined ? c.draw(shape, c.type) : at::Tensor();
   const at::Tensor d_sum = c.blank(shape, c.type);
-  const at::Tensor partials = c.blank({cuda::rms_norm_partials(c.rows), c.width}, at::kFloat);
+  const at::Tensor partials = c.blank({cuda::rms_norm_partials(c.rows, c.width), c.width}, at::kFloat);
   cuda::add_rms_norm_backward(c.context, data(d_normed), data(d_residual), data(sum), data(weight), c.rows,
                               c.width, 0.25, offset, data(d_sum), floats(partials));
   const Weight exact_weight{wide(weight), wide(weight) * 0};
   CHECK(c.agrees(d_sum, ops::add_rms_norm_backward(kTwin, wide(d_normed), wide(d_residual), wide(sum),
                                                    exact_weight, 0.25, offset)));
+  CHECK(c.agrees(partials.sum(0), exact_weight.gradient));
+}
+
+TEST_CASE("CUDA: the norm of each head, in place within wider rows") {
+  Case c;
+  // Narrow heads take several turns of several blocks, and the last turn leaves most teams without a row.
+  const int64_t heads = c.width > 1024 ? 2 : 47;
+  const int64_t width = c.width == 9 ? GENERATE(9, 300, 1024) : c.width;
+  const int64_t columns = heads * width;
+  const cuda::HeadLayout layout{c.rows, columns + width, heads, width};
+  const at::Tensor weight = c.draw({width}, c.type);
+  const at::Tensor values = c.draw({c.rows, layout.stride}, c.type);
+  const at::Tensor input = c.blank({c.rows * heads, width}, c.type);
+  const at::Tensor expected = wide(values);
+  cuda::head_norm(c.context, data(values), layout, data(weight), 0.25, 1, data(input));
+  CHECK(wide(input).equal(ops::head_norm(kTwin, expected.narrow(1, 0, columns), wide(weight), 0.25, 1)));
+  CHECK(c.agrees(values, expected));
+
+  const at::Tensor gradient = c.draw({c.rows, layout.stride}, c.type);
+  const at::Tensor d_expected = wide(gradient);
+  const at::Tensor partials = c.blank({cuda::rms_norm_partials(c.rows * heads, width), width}, at::kFloat);
+  cuda::head_norm_backward(c.context, data(gradient), layout, data(input), data(weight), 0.25, 1,
+                           floats(partials));
+  const Weight exact_weight{wide(weight), wide(weight) * 0};
+  ops::head_norm_backward(kTwin, d_expected.narrow(1, 0, columns), wide(input), exact_weight, 0.25, 1);
+  CHECK(c.agrees(gradient, d_expected));
   CHECK(c.agrees(partials.sum(0), exact_weight.gradient));
 }
 
@@ -149,14 +175,16 @@ TEST_CASE("CUDA: dropout") {
 TEST_CASE("CUDA: log-probs of targets") {
   Case c;
   shrink_grid();
-  const at::Tensor logits = c.draw({c.rows, c.width}, c.type, GENERATE(3, 1e4));
+  const auto [scale, gap] = GENERATE(table<double, int64_t>({{3, 0}, {1e4, 0}, {3, 3}}));
+  const at::Tensor buffer = c.blank({c.rows, c.width + gap}, c.type);
+  const at::Tensor logits = buffer.narrow(1, 0, c.width).copy_(c.draws({c.rows, c.width}) * scale);
   const at::Tensor expected = wide(logits);
   const at::Tensor targets = c.draws({c.rows, c.width}).argmax(1);
   const at::Tensor of_targets = c.blank({c.rows}, at::kFloat);
   const at::Tensor log_sums = c.blank({c.rows}, at::kFloat);
   const auto score = [&] {
-    cuda::log_probs(c.context, data(logits), targets.data_ptr<int64_t>(), c.rows, c.width, floats(of_targets),
-                    floats(log_sums));
+    cuda::log_probs(c.context, data(logits), targets.data_ptr<int64_t>(), c.rows, c.width, logits.stride(0),
+                    floats(of_targets), floats(log_sums));
   };
   score();
   const ops::LogProbs twin = ops::log_probs(kTwin, expected, targets);
@@ -165,7 +193,7 @@ TEST_CASE("CUDA: log-probs of targets") {
 
   const at::Tensor upstream = c.draw({c.rows}, at::kFloat);
   cuda::log_probs_backward(c.context, floats(upstream), targets.data_ptr<int64_t>(), floats(log_sums), c.rows,
-                           c.width, data(logits));
+                           c.width, logits.stride(0), data(logits));
   ops::log_probs_backward(kTwin, wide(upstream), expected, targets, twin.log_sums);
   CHECK(c.agrees(logits, expected));
 

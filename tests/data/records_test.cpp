@@ -99,7 +99,7 @@ TEST_CASE("a file that is ambiguous or broken is refused with its place and caus
   CHECK_THAT(refusal([&] { tokens_in(name, content); }), ContainsSubstring(name + message));
 }
 
-TEST_CASE("a row past the limit is refused, but an array on one line is not a row") {
+TEST_CASE("a row past the limit is refused, but an array on one line is not a row", "[slow]") {
   const std::string huge(kMaxRowBytes, 'a');
   for (const std::string& content :
        {"{\"a\": \"" + huge, "[{\"a\": \"" + huge, "prompt,chosen\n\"a\n" + huge})

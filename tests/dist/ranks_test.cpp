@@ -34,6 +34,16 @@ TEST_CASE("every element has one owner, and a shard is in the buffer's order") {
   CHECK(std::ranges::count(owners, 1) == std::ssize(owners));
 }
 
+TEST_CASE("rank 0's value reaches every rank, whatever its length") {
+  // Around the size that one collective carries.
+  const std::string text(GENERATE(0, 245, 246, 247, 100'001), 'x');
+  std::array<Json, 3> received;
+  on_ranks(3, [&](Group& group) {
+    received[group.rank()] = group.from_leader(group.leads() ? text : std::string(999, 'y'));
+  });
+  for (const Json& value : received) CHECK((value == text));
+}
+
 TEST_CASE("a sharded rank holds no whole float32 copy, and a 7B model takes 54 GB on each of eight") {
   const Model model;
   const Parameters parameters(model.spec.layout(), at::kBFloat16, Parameters::Use::trained, {1, 4, true});

@@ -302,8 +302,10 @@ TEST_CASE("a checkpoint exports and consolidates to the run's own result") {
 }
 
 TEST_CASE("a checkpoint of format 1 resumes to where its run ended") {
-  // Two ranks wrote it after three steps of five. It is never recorded again.
-  const fs::path fixture = "tests/fixtures/format-1/interrupted-run";
+  // Each was written after three steps of five, and is never recorded again. Two ranks wrote the first, and
+  // the second trains an adapter further.
+  const fs::path fixture =
+      fs::path("tests/fixtures/format-1") / GENERATE("interrupted-run", "interrupted-adapter-run");
   const Job job;
   fs::copy(fixture, job.folder, fs::copy_options::recursive);
   const Outcome outcome = run_prefopt(

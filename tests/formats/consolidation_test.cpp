@@ -102,7 +102,7 @@ TEST_CASE("leaving out any piece is found as a gap within it") {
   }
 }
 
-TEST_CASE("shards that do not make one tensor are refused, and nothing is written") {
+TEST_CASE("shards that do not make one tensor are refused, and nothing is written", "[slow]") {
   const auto piece = [](Extents offsets, Extents sizes, char fill = 'a', const char* dtype = "U8") {
     return StoredPiece{
         "w", dtype, {std::move(offsets), sizes}, std::string(TensorHead{"", dtype, sizes}.bytes(), fill)};
@@ -130,7 +130,7 @@ TEST_CASE("shards that do not make one tensor are refused, and nothing is writte
   CHECK(std::ranges::distance(fs::directory_iterator(scratch.path())) == 1);
 }
 
-TEST_CASE("a config.json beside the shards shows that the last one is missing") {
+TEST_CASE("a config.json beside the shards shows that the last one is missing", "[slow]") {
   const Scratch scratch;
   const std::string folder = scratch.copy_model("shards");
   const std::string stored = contents(fs::path(folder) / "model.safetensors");

@@ -9,7 +9,7 @@
 namespace prefopt::test {
 namespace {
 
-TEST_CASE("a footprint is what the allocator sees") {
+TEST_CASE("a footprint is what the allocator sees", "[slow]") {
   const std::string family = GENERATE("llama", "gemma3_text", "olmo2");
   const bool fused = GENERATE(true, false);
   const ModelSpec spec = parse_model_spec({{"model_type", family},
@@ -27,20 +27,37 @@ TEST_CASE("a footprint is what the allocator sees") {
   const std::vector<Encoded> tokens{{Tokens(150, 1), {Tokens(90, 2), Tokens(60, 3)}}};
   std::vector<Example> examples = examples_of(tokens);
   const StreamTensors stream = bare_tensors({}, batch_of(examples), at::kCPU);
-  const Footprint footprint(spec, at::kFloat, false, fused);
+  const Adapter adapter(new_adapter_spec({.rank = 64, .alpha = {}, .targets = {}}, spec), at::kFloat);
+  const bool adapts = fused && GENERATE(false, true);
+  const Footprint footprint(spec, at::kFloat, false, fused, adapts ? adapter.spec.bottleneck_size() : 0);
   const WatchedAllocator allocator;
   for (const Thrift& thrift :
        {Thrift(), Thrift{3}, Thrift{6}, Thrift{6, kUnlimitedBytes, 100'000}, Thrift{0, 7'000'000}}) {
     const Decoder decoder(spec, parameters, {at::kFloat, fused ? ops::Kernels::cpu : ops::Kernels::plain},
-                          thrift);
+                          thrift, adapts ? &adapter : nullptr);
     const int64_t seen =
         WatchedAllocator::peak_of([&] { decoder.backward(stream, decoder.forward(stream), stream.counts); });
     const double share = ratio(seen, footprint.of_training(stream.shape, thrift).total());
-    CAPTURE(family, fused, thrift.recomputed_layers, thrift.stream_bytes, thrift.logits_bytes);
+    CAPTURE(family, fused, adapts, thrift.recomputed_layers, thrift.stream_bytes, thrift.logits_bytes);
     CHECK(share < 1.05);
     CHECK(share > 0.8);
     if (fused) CHECK(seen < thrift.stream_bytes);
   }
+}
+
+TEST_CASE("flash attention's backward takes 128 float32 rows of queries for each sequence") {
+  const ModelSpec spec = parse_model_spec({{"model_type", "llama"},
+                                           {"vocab_size", 8},
+                                           {"hidden_size", 256},
+                                           {"intermediate_size", 64},
+                                           {"num_hidden_layers", 2},
+                                           {"num_attention_heads", 4}});
+  const auto bytes = [&](int64_t sequences) {
+    return Footprint(spec, at::kBFloat16, true, true)
+        .of_training({.rows = 100, .scored = 10, .keys = 200, .sequences = sequences}, {})
+        .total();
+  };
+  CHECK(bytes(12) - bytes(2) == 10 * 128 * 256 * 4);
 }
 
 }  // namespace

@@ -86,6 +86,29 @@ TEST_CASE("residual add with RMSNorm") {
   CHECK(error_of(weight.gradient, d_weight) < c.tolerance);
 }
 
+TEST_CASE("the norm of each head, in place within wider rows") {
+  Case c = each_case();
+  // Three heads that are normalised, between two that are not.
+  const at::Tensor values = c.draw({c.rows, 5 * c.width});
+  const at::Tensor gradient = c.draw(values.sizes());
+  const Weight weight{c.draw({c.width}), c.draw({c.width})};
+  const auto middle = [&](const at::Tensor& all) { return all.narrow(1, c.width, 3 * c.width); };
+
+  const at::Tensor input = exact(values), scale = exact(weight.value);
+  const at::Tensor normed =
+      at::rms_norm(middle(input).unflatten(1, {3, c.width}), {c.width}, scale + 1, 0.25);
+  const at::Tensor expected =
+      at::cat({input.slice(1, 0, c.width), normed.flatten(1), input.slice(1, 4 * c.width)}, 1);
+  expected.backward(gradient.to(at::kDouble));
+  const at::Tensor d_weight = scale.grad() + weight.gradient;
+
+  const at::Tensor kept = ops::head_norm(c.kernels, middle(values), weight.value, 0.25, 1);
+  ops::head_norm_backward(c.kernels, middle(gradient), kept, weight, 0.25, 1);
+  CHECK(error_of(values, expected) < c.tolerance);
+  CHECK(error_of(gradient, input.grad()) < c.tolerance);
+  CHECK(error_of(weight.gradient, d_weight) < c.tolerance);
+}
+
 TEST_CASE("RoPE") {
   Case c = each_case();
   // Three heads that turn, and one that does not. With a third part, each has one that stays.

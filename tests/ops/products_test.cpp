@@ -42,42 +42,78 @@ TEST_CASE("a projection adds its gradients in place") {
   CHECK(error_of(projection.bias.gradient, d_bias) < kTolerance);
 }
 
-TEST_CASE("a frozen projection with a low-rank update of some outputs") {
+TEST_CASE("a frozen projection with low-rank updates of some outputs") {
   const Kernels kernels = GENERATE(Kernels::plain, Kernels::cpu);
   const int64_t rows = GENERATE(1, 37);
   const int64_t rank = GENERATE(1, 3);
   const int64_t outputs = GENERATE(1, 6);
   const bool drops = GENERATE(false, true);
+  const bool keeps = GENERATE(false, true);
   Draws draw;
-  const ops::LowRank update{{draw({rank, 19}), at::zeros({rank, 19})},
-                            {draw({outputs, rank}), at::zeros({outputs, rank})},
-                            2,
+  const auto factor = [&](int64_t height, int64_t width) {
+    return Weight{draw({height, width}), at::zeros({height, width})};
+  };
+  // Two modules, with outputs before, between and after them that have no update.
+  const ops::LowRank update{factor(2 * rank, 19),
+                            {{factor(outputs, rank), 2}, {factor(4, rank), outputs + 3}},
                             1.5,
                             ops::DropoutMask(0.4, 1)};
-  const ops::Projection projection{{draw({outputs + 5, 19}), {}}, {}, {update}};
+  const ops::Projection projection{{draw({outputs + 9, 19}), {}}, {}, {update}};
   const at::Tensor keys = drops ? at::arange(rows) : at::Tensor();
   const at::Tensor x = draw({rows, 19});
-  const at::Tensor d_out = draw({rows, outputs + 5});
-  const at::Tensor input = exact(x), down = exact(update.down.value), up = exact(update.up.value);
-  const at::Tensor kept = drops ? input * ops::dropout(Kernels::plain, x * 0 + 1, keys, {0.4, 1}) : input;
-  const at::Tensor expected = input.mm(projection.weight.value.t().to(at::kDouble)) +
-                              at::constant_pad_nd(1.5 * kept.mm(down.t()).mm(up.t()), {2, 3});
+  const at::Tensor d_out = draw({rows, outputs + 9});
+
+  const at::Tensor input = exact(x), down = exact(update.down.value);
+  const at::Tensor first = exact(update.ups[0].weight.value), second = exact(update.ups[1].weight.value);
+  const at::Tensor left = drops ? input * ops::dropout(Kernels::plain, x * 0 + 1, keys, {0.4, 1}) : input;
+  const at::Tensor expected =
+      input.mm(projection.weight.value.t().to(at::kDouble)) +
+      at::constant_pad_nd(1.5 * left.mm(down.slice(0, 0, rank).t()).mm(first.t()), {2, 7}) +
+      at::constant_pad_nd(1.5 * left.mm(down.slice(0, rank).t()).mm(second.t()), {outputs + 3, 2});
   expected.backward(d_out.to(at::kDouble));
 
-  CHECK(error_of(ops::linear(kernels, x, projection, keys), expected) < kTolerance);
-  CHECK(error_of(ops::linear_backward(kernels, d_out, x, projection, keys), input.grad()) < kTolerance);
+  ops::Bottlenecks kept;
+  CHECK(error_of(ops::linear(kernels, x, projection, keys, keeps ? &kept : nullptr), expected) < kTolerance);
+  CHECK(error_of(ops::linear_backward(kernels, d_out, x, projection, keys, kept), input.grad()) < kTolerance);
   CHECK(error_of(update.down.gradient, down.grad()) < kTolerance);
-  CHECK(error_of(update.up.gradient, up.grad()) < kTolerance);
+  CHECK(error_of(update.ups[0].weight.gradient, first.grad()) < kTolerance);
+  CHECK(error_of(update.ups[1].weight.gradient, second.grad()) < kTolerance);
+}
+
+TEST_CASE("each privacy unit's gradient comes from its own rows alone, batched or not") {
+  const auto [kernels, counts, is_batched] =
+      GENERATE(table<Kernels, std::vector<int64_t>, bool>({{Kernels::cpu, {3, 1, 7, 2}, false},
+                                                           {Kernels::cuda, {3, 1, 7, 2}, true},
+                                                           {Kernels::cuda, {1, 1, 10, 1}, false}}));
+  const ops::UnitRows units(counts, kernels, at::kCPU);
+  CHECK(units.is_batched() == is_batched);
+  Draws draw;
+  const at::Tensor d_out = draw({13, 5});
+  const at::Tensor x = draw({13, 6});
+  x[counts[0]].fill_(NAN);  // the second unit's only row
+  const at::Tensor before = draw({4, 64});
+  const at::Tensor sinks = before.clone();
+  const Weight weight{{}, sinks[0].narrow(0, 8, 30).view({5, 6}), 64};
+  units.add_gradient(kernels, weight, units.arrange_masked(d_out), units.arrange(x));
+
+  for (const int64_t unit : {0, 2, 3}) {
+    const auto own = [&](const at::Tensor& rows) {
+      return rows.split_with_sizes(counts)[unit].to(at::kDouble);
+    };
+    CHECK(error_of(sinks[unit] - before[unit],
+                   at::constant_pad_nd(own(d_out).t().mm(own(x)).flatten(), {8, 26})) < kTolerance);
+  }
 }
 
 TEST_CASE("the head gives one result within any budget") {
   constexpr int64_t kRows = 23;
-  constexpr int64_t kVocabulary = 301;
-  const int64_t budget = GENERATE(1, 5, 23, 1000) * kVocabulary * int64_t{sizeof(float)};
+  const auto [vocabulary, stride] = GENERATE(table<int64_t, int64_t>({{301, 304}, {304, 304}, {5, 8}}));
+  const int64_t row_bytes = stride * int64_t{sizeof(float)};
+  const int64_t budget = GENERATE(1, 5, 23, 1000) * row_bytes;
   Draws draw;
   const at::Tensor hidden = draw({kRows, 7});
-  const Weight weight{draw({kVocabulary, 7}), at::zeros({kVocabulary, 7})};
-  const at::Tensor targets = draw({kRows, kVocabulary}).argmax(1);
+  const Weight weight{draw({vocabulary, 7}), at::zeros({vocabulary, 7})};
+  const at::Tensor targets = draw({kRows, vocabulary}).argmax(1);
   const at::Tensor upstream = draw({kRows});
   const at::Tensor x = exact(hidden);
   const at::Tensor w = exact(weight.value);
@@ -85,7 +121,7 @@ TEST_CASE("the head gives one result within any budget") {
   expected.backward(upstream.to(at::kDouble));
 
   ops::HeadPass pass(GENERATE(Kernels::plain, Kernels::cpu), hidden, weight, targets, budget);
-  CHECK(pass.buffer_bytes() <= budget);
+  CHECK(pass.buffer_bytes() == std::min(budget, kRows * row_bytes));
   CHECK(error_of(pass.log_probs(), expected) < kTolerance);
   const at::Tensor d_hidden = std::move(pass).backward(upstream);
   CHECK(error_of(d_hidden, x.grad()) < kTolerance);

@@ -35,7 +35,7 @@ TEST_CASE("ε is that of Google's dp-accounting, and Rényi's that of Opacus") {
   CHECK(epsilon < renyi);
 }
 
-TEST_CASE("without sampling, ε bounds the exact one from above, also over unequal steps") {
+TEST_CASE("without sampling, ε bounds the exact one from above, also over unequal steps", "[slow]") {
   const double delta = GENERATE(1e-3, 1e-9);
   const double noise = GENERATE(0.2, 1.0, 30.0);
   const double epsilon = Accountant(delta).epsilon({{1, noise, 3}, {1, 2 * noise, 4}});
@@ -53,7 +53,7 @@ TEST_CASE("where δ is below the FFT's rounding, Rényi takes over") {
   CHECK(std::isinf(Accountant(1e-5).epsilon({{0.1, 0, 1}})));
 }
 
-TEST_CASE("the noise that is found meets its target, and only just") {
+TEST_CASE("the noise that is found meets its target, and only just", "[slow]") {
   const auto [rate, steps, target] =
       GENERATE(table<double, int64_t, double>({{0.01, 1000, 8}, {1, 1, 1}, {0.001, 50, 0.1}, {0.3, 10, 40}}));
   const double epsilon =
@@ -61,7 +61,7 @@ TEST_CASE("the noise that is found meets its target, and only just") {
   CHECK((epsilon <= target && epsilon > target * 0.9998));
 }
 
-TEST_CASE("`prefopt privacy` answers both ways, from flags or from a config") {
+TEST_CASE("`prefopt privacy` answers both ways, from flags or from a config", "[slow]") {
   using Strings = std::vector<std::string>;
   const auto ask = [](Strings arguments) {
     arguments.insert(arguments.begin(), {"privacy", "--json"});

@@ -32,7 +32,8 @@ double largest_correlation(const at::Tensor& one, const at::Tensor& other) {
          std::sqrt(one.numel());
 }
 
-TEST_CASE("the noise is σC/B on any ranks, and never repeats between shards, steps, runs or resumes") {
+TEST_CASE("the noise is σC/B on any ranks, and never repeats between shards, steps, runs or resumes",
+          "[slow]") {
   // The noise is all of the update. Two units a step leave ranks idle.
   const Strings common = enabled() + Strings{"privacy.noise_multiplier=10000",
                                              "privacy.per_sample_max_grad_norm=1e-6",
@@ -66,7 +67,7 @@ TEST_CASE("the noise is σC/B on any ranks, and never repeats between shards, st
   }
 }
 
-TEST_CASE("ranks and resumes change a private update by rounding alone") {
+TEST_CASE("ranks and resumes change a private update by rounding alone", "[slow]") {
   const Job alone, job;
   std::string rows;
   for (int number = 0; Json row : json_lines(contents(kOwnRows))) {
@@ -98,7 +99,8 @@ TEST_CASE("ranks and resumes change a private update by rounding alone") {
   CHECK(ledger_of(job)["units"] == 29);
 }
 
-TEST_CASE("after a kill at any moment ε covers every step released, and the run ends within its target") {
+TEST_CASE("after a kill at any moment ε covers every step released, and the run ends within its target",
+          "[slow]") {
   constexpr int kSteps = 40;
   const Strings settings =
       enabled() + Strings{"privacy.epsilon=2", fmt::format("training.max_steps={}", kSteps),
@@ -133,7 +135,7 @@ TEST_CASE("after a kill at any moment ε covers every step released, and the run
   CHECK(contents(job.folder / "model/privacy.json") == contents(job.folder / "privacy.json"));
 }
 
-TEST_CASE("nothing resets the ledger") {
+TEST_CASE("nothing resets the ledger", "[slow]") {
   const Job job;
   const Strings settings = enabled() + Strings{"training.max_steps=3", "output.save_steps=2", "lora.rank=2"};
   job.complete(settings + Strings{"privacy.epsilon=1"});
@@ -174,7 +176,7 @@ TEST_CASE("nothing resets the ledger") {
   CHECK(ledger["epsilon"] > 1.01);
 }
 
-TEST_CASE("two private data sets of one size leave the same folder and log, but for the weights") {
+TEST_CASE("two private data sets of one size leave the same folder and log, but for the weights", "[slow]") {
   const Job job;
   std::string other = R"({"prompt": "SECRET", "chosen": 7})"
                       "\n"
@@ -224,7 +226,7 @@ TEST_CASE("two private data sets of one size leave the same folder and log, but 
   CHECK_THAT(run_prefopt(Strings{"inspect", kTinyConfig} + settings).out, ContainsSubstring("SECRET"));
 }
 
-TEST_CASE("what cannot be made private is refused with the reason") {
+TEST_CASE("what cannot be made private is refused with the reason", "[slow]") {
   const Job job;
   const std::string no_id =
       job.scratch.write("rows.jsonl", R"({"prompt": "a", "chosen": "b", "rejected": "c", "user": null})");
@@ -260,7 +262,7 @@ TEST_CASE("what cannot be made private is refused with the reason") {
              ContainsSubstring("this run is not private"));
 }
 
-TEST_CASE("the cluster's private configs run as they are, in steps of 64") {
+TEST_CASE("the cluster's private configs run as they are, in steps of 64", "[slow]") {
   const auto [name, family] = GENERATE(table<std::string, std::string>(
       {{"mistral", "mistral"}, {"smollm3", "smollm3"}, {"tinyllama", "llama"}}));
   const fs::path config = fs::absolute("slurm/configs/" + name + "-dp.yaml");

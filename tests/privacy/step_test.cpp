@@ -89,7 +89,8 @@ void check_clipping(const std::vector<Json>& rows, const std::vector<size_t>& un
   }
 }
 
-TEST_CASE("without noise, every objective's update is that of clipping pair by pair", "[private step]") {
+TEST_CASE("without noise, every objective's update is that of clipping pair by pair",
+          "[private step][slow]") {
   for (const Algorithm& algorithm : kAlgorithms)
     check_clipping(own_rows(3), {1, 1, 1}, {"objective.algo=" + std::string(algorithm.name)}, {{}});
   for (const char* algo : {"objective.algo=dpo", "objective.algo=orpo", "objective.algo=sft"}) {
@@ -102,7 +103,7 @@ TEST_CASE("without noise, every objective's update is that of clipping pair by p
 }
 
 TEST_CASE("a user's rows are clipped together, once, however many micro-batches they span",
-          "[private step]") {
+          "[private step][slow]") {
   std::vector<Json> rows = own_rows(8);
   // The first user's id, as files spell it.
   const Json users{17, "１７", 17.0, " 17", "b", "c", "c", "d"};
@@ -121,7 +122,7 @@ TEST_CASE("with a huge clipping norm and no noise, it is plain training", "[priv
   CHECK(distance(Trained(own_rows(6), common + privately(1e9, 0, 6)).gradient, plain.gradient) < 1e-3);
 }
 
-TEST_CASE("adding one unit moves the sum by at most the clipping norm", "[private step]") {
+TEST_CASE("adding one unit moves the sum by at most the clipping norm", "[private step][slow]") {
   // This token's embedding is zero, and the first norm divides it by zero.
   constexpr int kPoison = 508;
   const Scratch scratch;
@@ -167,7 +168,7 @@ TEST_CASE("adding one unit moves the sum by at most the clipping norm", "[privat
 }
 
 TEST_CASE("the micro-batch changes neither ε nor the update, and the noise has the deviation σC/B",
-          "[private step]") {
+          "[private step][slow]") {
   const Strings common = GENERATE(Strings{}, lora());
   const std::vector<Json> rows = own_rows(112);
   const auto cut = [&](double noise, int pairs) {
@@ -201,7 +202,7 @@ TEST_CASE("the sum is divided by the fixed batch size, whatever was drawn", "[pr
   CHECK(was_other);
 }
 
-TEST_CASE("drawn sizes are binomial, and an empty draw is a step with noise", "[private step]") {
+TEST_CASE("drawn sizes are binomial, and an empty draw is a step with noise", "[private step][slow]") {
   constexpr int kSteps = 500;
   constexpr int kUnits = 10;
   constexpr double kRate = 0.2;
@@ -246,7 +247,7 @@ double audited_epsilon(int right, int guesses) {
 }
 
 TEST_CASE("an audit with canaries stays under the reported ε, and passes it without the noise",
-          "[private step]") {
+          "[private step][slow]") {
   // Each canary has a token of its own, whose embedding takes much of its gradient. A coin decides which are
   // in.
   constexpr int kCanaries = 480;

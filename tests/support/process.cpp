@@ -30,8 +30,9 @@ Process::Process(std::vector<std::string> arguments, std::vector<std::string> va
                  int error_descriptor) {
   arguments.insert(arguments.begin(), PREFOPT_BINARY);
   // The first of two equal names wins. Idle threads must not spin, since other tests run on the same cores.
-  variables.insert(variables.end(), {"HF_HUB_OFFLINE=1", "HF_HOME=" + scratch_.path("hf"),
-                                     "PREFOPT_CACHE=" + scratch_.path("cache"), "TERM=xterm", "OMP_WAIT_POLICY=passive"});
+  variables.insert(variables.end(),
+                   {"HF_HUB_OFFLINE=1", "HF_HOME=" + scratch_.path("hf"),
+                    "PREFOPT_CACHE=" + scratch_.path("cache"), "TERM=xterm", "OMP_WAIT_POLICY=passive"});
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, scratch_.write("out", "").c_str(),

@@ -79,7 +79,8 @@ TEST_CASE("with dropout too, every way of cutting a step gives the same adapter"
     CAPTURE(cut);
     CHECK(distance(AdapterRun(common, cut).factors(), reference.factors(), start) < 1e-3);
   }
-  CHECK(distance(AdapterRun(common, {"training.precision=bf16"}).factors(), reference.factors(), start) < 5e-2);
+  CHECK(distance(AdapterRun(common, {"training.precision=bf16"}).factors(), reference.factors(), start) <
+        5e-2);
   CHECK(distance(AdapterRun(common, {"lora.dropout=0"}).factors(), reference.factors(), start) > 0.1);
 }
 
@@ -91,8 +92,10 @@ TEST_CASE("a merged model scores as its adapter does, and evaluation drops nothi
   const Scratch scratch;
   export_folder({run.scratch.path(), scratch.path("merged"), true, "auto", {}});
   export_folder({run.scratch.path("adapter"), scratch.path("copy/"), false, "auto", {}});
-  CHECK(std::abs(AdapterRun({"model.path=" + scratch.path("merged")}).first("eval_logps/chosen") - tuned) < 1e-4);
-  CHECK(std::abs(AdapterRun({"model.adapter=" + scratch.path("copy")}).first("eval_logps/chosen") - tuned) < 1e-4);
+  CHECK(std::abs(AdapterRun({"model.path=" + scratch.path("merged")}).first("eval_logps/chosen") - tuned) <
+        1e-4);
+  CHECK(std::abs(AdapterRun({"model.adapter=" + scratch.path("copy")}).first("eval_logps/chosen") - tuned) <
+        1e-4);
 
   CHECK_THAT(refusal([&] { export_folder({kTinyModel, scratch.path("merged"), false, "auto", {}}); }),
              ContainsSubstring("already exists"));
@@ -129,7 +132,8 @@ TEST_CASE("an adapter keeps its template, and knows its base") {
 
 TEST_CASE("another model can be the reference") {
   const AdapterRun tuned({"training.learning_rate=0.01"});
-  const AdapterRun run({"model.reference=" + tuned.scratch.path("model"), GENERATE("lora.rank=0", "lora.rank=2")});
+  const AdapterRun run(
+      {"model.reference=" + tuned.scratch.path("model"), GENERATE("lora.rank=0", "lora.rank=2")});
   CHECK(std::abs(run.first("eval_rewards/chosen") -
                  0.1 * (tuned.first("eval_logps/chosen") - tuned.last("eval_logps/chosen"))) < 1e-5);
   CHECK(run.lines[1]["loss"] > 1);

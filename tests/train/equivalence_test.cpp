@@ -59,7 +59,7 @@ TEST_CASE("losses, metrics and updates equal TRL's") {
   CHECK(run.distance_from(update_of(theirs)) < (name.ends_with("sgd") ? 1e-3 : 1e-2));
 }
 
-TEST_CASE("every way of cutting a step gives the same weights") {
+TEST_CASE("every way of cutting a step gives the same weights", "[slow]") {
   const std::string algo = GENERATE("dpo", "orpo", "sft");
   const bool sgd = GENERATE(true, false);
   // Thirteen rows in steps of six, so that a step is short; some answers are cut, and some are one token
@@ -115,7 +115,7 @@ TEST_CASE("every way of cutting a step gives the same weights") {
   }
 }
 
-TEST_CASE("sharing a prompt and its answers between pairs changes only the work") {
+TEST_CASE("sharing a prompt and its answers between pairs changes only the work", "[slow]") {
   const Overrides objective = GENERATE(Overrides{"objective.algo=dpo"}, Overrides{"objective.algo=orpo"},
                                        Overrides{"objective.algo=sft", "objective.prompt_loss=true"});
   const Scratch scratch;
@@ -142,7 +142,7 @@ TEST_CASE("sharing a prompt and its answers between pairs changes only the work"
   }
 }
 
-TEST_CASE("rates and MFU never count padding, and plans are built before the first step") {
+TEST_CASE("rates and MFU never count padding, and plans are built before the first step", "[slow]") {
   const Overrides common{"training.max_steps=12", "training.batch_size=2", "data.max_length=128",
                          "training.compile_model=true"};
   const Run bare(common, {"training.compile_model=false"});
@@ -183,7 +183,9 @@ void check_each_precision_on(const std::string& device) {
   }
 }
 
-TEST_CASE("each precision on the CPU follows the float32 run") { check_each_precision_on("cpu"); }
+TEST_CASE("each precision on the CPU follows the float32 run", "[gpu rehearsal][slow]") {
+  check_each_precision_on("cpu");
+}
 
 TEST_CASE("each precision on a GPU follows the float32 run on the CPU", "[gpu]") {
   if (!gpu::unavailable_reason().empty()) SKIP(gpu::unavailable_reason());

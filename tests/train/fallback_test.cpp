@@ -133,7 +133,7 @@ Strings privately() {
           "training.max_steps=3"};
 }
 
-TEST_CASE("a step is done again with the same result, whichever of its allocations fails") {
+TEST_CASE("a step is done again with the same result, whichever of its allocations fails", "[slow]") {
   const Strings settings = GENERATE(Strings(), Strings{"training.compile_model=true"}, privately());
   const WatchedAllocator allocator;
   Group alone;
@@ -155,7 +155,8 @@ TEST_CASE("the pieces shrink to single rows, and then the run fails") {
                     ContainsSubstring("step 2 ran out of memory even in the smallest"));
 }
 
-TEST_CASE("when one rank runs out of memory, even with buckets on their way, all do the step again") {
+TEST_CASE("when one rank runs out of memory, even with buckets on their way, all do the step again",
+          "[slow]") {
   const Strings settings = GENERATE(Strings(), Strings{"distributed.shard=optimizer"}, privately());
   const WatchedAllocator allocator;
   const auto on_three = [&](int64_t failing) {
@@ -195,6 +196,25 @@ TEST_CASE("a whole run, its reference and its evaluation get by where large bloc
   CHECK(pressed.summary()["memory_retries"] > 0);
   CHECK(update_error(pressed.weights(), sound.weights(), weights_in(kTinyModel)) < 1e-3);
   check_results_near(pressed.results(), sound.results(), 1e-4);
+}
+
+TEST_CASE("after a retry, length buckets pad to the smaller pieces and not back up") {
+  const WatchedAllocator allocator;
+  const Job pressed, sound;
+  const Strings settings{"training.padding=bucket", "training.micro_batch_tokens=4096", "data.eval=null"};
+  WatchedAllocator::refuses() = [](size_t bytes) { return bytes > 350'000 && bytes < (1U << 21); };
+  train_here(pressed, settings);
+  WatchedAllocator::refuses() = {};
+  train_here(sound, settings);
+  CHECK(pressed.summary()["memory_retries"] > 0);
+  for (const Json& line : pressed.metrics()) CHECK(line["padding_fraction"] < 0.1);
+  CHECK(update_error(pressed.weights(), sound.weights(), weights_in(kTinyModel)) < 1e-3);
+}
+
+TEST_CASE("the CUDA runtime's own lack of memory counts as one, and its other errors do not") {
+  const auto with_code = [](int code) { return c10::AcceleratorError({"", "", 0}, code, "CUDA error"); };
+  CHECK(is_out_of_memory(with_code(2)));          // cudaErrorMemoryAllocation
+  CHECK_FALSE(is_out_of_memory(with_code(700)));  // cudaErrorIllegalAddress
 }
 
 TEST_CASE("a run that cannot go on leaves a checkpoint of its last step") {

@@ -153,6 +153,8 @@ void convert_maxtext(Translation& translation) {
 
 }  // namespace
 
-Dialect maxtext() { return {"maxtext", "MaxText", kMaxTextCopied, kMaxTextConverted, kMaxTextIncidental, convert_maxtext}; }
+Dialect maxtext() {
+  return {"maxtext", "MaxText", kMaxTextCopied, kMaxTextConverted, kMaxTextIncidental, convert_maxtext};
+}
 
 }  // namespace prefopt::foreign

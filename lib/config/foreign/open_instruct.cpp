@@ -132,7 +132,8 @@ void convert_open_instruct(Translation& translation) {
 }  // namespace
 
 Dialect open_instruct() {
-  return {"open-instruct", "open-instruct", kOpenInstructCopied, kOpenInstructConverted, kOpenInstructIncidental, convert_open_instruct};
+  return {"open-instruct",        "open-instruct",         kOpenInstructCopied,
+          kOpenInstructConverted, kOpenInstructIncidental, convert_open_instruct};
 }
 
 }  // namespace prefopt::foreign

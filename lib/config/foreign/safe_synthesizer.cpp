@@ -100,7 +100,8 @@ void convert_safe_synthesizer(Translation& translation) {
 }  // namespace
 
 Dialect safe_synthesizer() {
-  return {"safe-synthesizer", "Safe Synthesizer", kSynthesizerCopied, kSynthesizerConverted, kSynthesizerIncidental, convert_safe_synthesizer};
+  return {"safe-synthesizer",    "Safe Synthesizer",     kSynthesizerCopied,
+          kSynthesizerConverted, kSynthesizerIncidental, convert_safe_synthesizer};
 }
 
 }  // namespace prefopt::foreign

@@ -68,14 +68,15 @@ std::string describe_onednn() {
   return fmt::format("{}.{}.{} for {:#x}", version()[0], version()[1], version()[2], instructions());
 }
 
-bool onednn_gemm(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate) {
+bool onednn_gemm(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate,
+                 float scale) {
   static const auto sgemm = find_function<Sgemm>("dnnl_sgemm");
   if (sgemm == nullptr) return false;
   const Storage left(a), right(b), result(out);
   TORCH_CHECK(result.order == 'N', "a GEMM's result must be row-major");
-  const int status =
-      sgemm(left.order, right.order, a.size(0), b.size(1), a.size(1), 1, a.data_ptr<float>(), left.leading,
-            b.data_ptr<float>(), right.leading, accumulate ? 1 : 0, out.data_ptr<float>(), result.leading);
+  const int status = sgemm(left.order, right.order, a.size(0), b.size(1), a.size(1), scale,
+                           a.data_ptr<float>(), left.leading, b.data_ptr<float>(), right.leading,
+                           accumulate ? 1 : 0, out.data_ptr<float>(), result.leading);
   constexpr int kOutOfMemory = 1;
   if (status == kOutOfMemory) throw std::bad_alloc();
   TORCH_CHECK(status == 0, "oneDNN failed on ", a.sizes(), " @ ", b.sizes(), " with status ", status);

@@ -6,10 +6,11 @@
 
 namespace prefopt::ops::cpu {
 
-/// `out = a @ b`, or `out += a @ b`, through oneDNN. LibTorch calls MKL, which is the slower of the two on
-/// AMD's processors (scripts/benchmark-gemm). They round differently, so a run never chooses by a timing of
-/// its own. Returns false, having done nothing, in a build without it.
-bool onednn_gemm(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate);
+/// `out = scale * a @ b`, or `out += scale * a @ b`, through oneDNN. LibTorch calls MKL, which is the slower
+/// of the two on AMD's processors (scripts/benchmark-gemm). They round differently, so a run never chooses by
+/// a timing of its own. Returns false, having done nothing, in a build without it.
+bool onednn_gemm(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate,
+                 float scale);
 /// Its version and the instruction set that it has picked. Empty without it.
 std::string describe_onednn();
 

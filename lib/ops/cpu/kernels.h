@@ -13,7 +13,7 @@ namespace prefopt::ops::cpu {
 /// `branch` may be null, and then `sum` is not written.
 void add_rms_norm(const float* x, const float* branch, const float* weight, int64_t width, float epsilon,
                   float offset, float* sum, float* normed);
-/// `d_residual` may be null. Adds to `d_weight`.
+/// `d_residual` may be null, and `d_sum` may be `d_normed`. Adds to `d_weight`.
 void add_rms_norm_backward(const float* d_normed, const float* d_residual, const float* sum,
                            const float* weight, int64_t width, float epsilon, float offset, float* d_sum,
                            float* d_weight);

@@ -11,17 +11,21 @@
 
 namespace prefopt::ops::cpu {
 
-/// The rows of a contiguous float32 tensor, as pointers. Those of an undefined tensor are null.
+/// The rows of a float32 tensor, as pointers. A matrix may be some columns of a wider one, and any other
+/// tensor is contiguous. Those of an undefined tensor are null.
 class Rows {
  public:
-  explicit Rows(const at::Tensor& tensor)
-      : data_(raw<float>(tensor)), width_(tensor.defined() ? tensor.size(-1) : 0) {}
+  explicit Rows(const at::Tensor& tensor) {
+    if (!tensor.defined()) return;
+    data_ = tensor.dim() == 2 ? raw_rows<float>(tensor) : raw<float>(tensor);
+    stride_ = tensor.dim() == 2 ? tensor.stride(0) : tensor.size(-1);
+  }
 
-  float* operator[](int64_t row) const { return data_ + row * width_; }
+  float* operator[](int64_t row) const { return data_ + row * stride_; }
 
  private:
-  float* data_;
-  int64_t width_;
+  float* data_ = nullptr;
+  int64_t stride_ = 0;
 };
 
 /// Calls `body` with each index below `count` on ATen's threads. `cost` is the elements that one call

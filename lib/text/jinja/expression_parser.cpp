@@ -121,7 +121,8 @@ Expression parse_member(Cursor& cursor, Expression object) {
   if (cursor.sees(Lexeme::Kind::number))
     return node(Expression::Kind::item, "", list_of(std::move(object), parse_primary(cursor)));
   const std::string& name = cursor.expect_name();
-  if (cursor.sees("(")) return node(Expression::Kind::method, name, with_arguments(cursor, list_of(std::move(object))));
+  if (cursor.sees("("))
+    return node(Expression::Kind::method, name, with_arguments(cursor, list_of(std::move(object))));
   return node(Expression::Kind::item, "", list_of(std::move(object), literal(Value(name))));
 }
 
@@ -159,7 +160,8 @@ Expression parse_filtered(Cursor& cursor) {
       expression = parse_test(cursor, std::move(expression));
     } else {
       const std::string& name = cursor.expect_name();
-      expression = node(Expression::Kind::filter, name, with_arguments(cursor, list_of(std::move(expression))));
+      expression =
+          node(Expression::Kind::filter, name, with_arguments(cursor, list_of(std::move(expression))));
     }
   }
   return expression;
@@ -175,7 +177,8 @@ Expression parse_arithmetic(Cursor& cursor, size_t level = 0) {
   while (std::ranges::any_of(kArithmetic.at(level),
                              [&](std::string_view symbol) { return cursor.sees(symbol); })) {
     const std::string& symbol = cursor.take();
-    left = node(Expression::Kind::binary, symbol, list_of(std::move(left), parse_arithmetic(cursor, level + 1)));
+    left =
+        node(Expression::Kind::binary, symbol, list_of(std::move(left), parse_arithmetic(cursor, level + 1)));
   }
   return left;
 }
@@ -198,7 +201,8 @@ Expression parse_comparison(Cursor& cursor) {
   if (symbol.empty()) return result;
   result = node(Expression::Kind::binary, symbol, list_of(std::move(result), parse_arithmetic(cursor)));
   while (!(symbol = accept_comparison(cursor)).empty()) {
-    const Expression& middle = (result.kind == Expression::Kind::both ? result.operands[1] : result).operands[1];
+    const Expression& middle =
+        (result.kind == Expression::Kind::both ? result.operands[1] : result).operands[1];
     // The middle is copied, so one with comparisons of its own could double the tree at each level.
     if (middle.height > 8)
       throw InputError("this chain of comparisons is not supported; join them with `and`");
@@ -216,7 +220,8 @@ Expression parse_negation(Cursor& cursor) {
 
 Expression parse_conjunction(Cursor& cursor) {
   Expression left = parse_negation(cursor);
-  while (cursor.accept("and")) left = node(Expression::Kind::both, "", list_of(std::move(left), parse_negation(cursor)));
+  while (cursor.accept("and"))
+    left = node(Expression::Kind::both, "", list_of(std::move(left), parse_negation(cursor)));
   return left;
 }
 
@@ -241,8 +246,8 @@ Expression parse_expression(Cursor& cursor) {
   while (cursor.accept("if")) {
     Expression condition = parse_unconditional(cursor);
     Expression otherwise = cursor.accept("else") ? parse_expression(cursor) : literal({});
-    value =
-        node(Expression::Kind::conditional, "", list_of(std::move(condition), std::move(value), std::move(otherwise)));
+    value = node(Expression::Kind::conditional, "",
+                 list_of(std::move(condition), std::move(value), std::move(otherwise)));
   }
   return value;
 }

@@ -10,7 +10,6 @@
 namespace prefopt::jinja {
 namespace {
 
-
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_name_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
@@ -113,7 +112,8 @@ class Lexer {
       while (is_digit(peek(end))) ++end;
     };
     digits();
-    const bool is_index = lexemes_.back().kind == Lexeme::Kind::symbol && lexemes_.back().text == ".";  // pair.0.1
+    const bool is_index =
+        lexemes_.back().kind == Lexeme::Kind::symbol && lexemes_.back().text == ".";  // pair.0.1
     if (!is_index && peek(end) == '.' && is_digit(peek(end + 1))) {
       ++end;
       digits();

@@ -100,7 +100,8 @@ Value string_method(const std::string& text, std::string_view name, const Argume
   if (name == "join") return join_strings(arguments.get(0).items(), text);
   if (name == "replace") {
     const int64_t most = arguments.get(2, "count", Value(int64_t{-1})).integer();
-    return join_strings(split_at(text, arguments.get(0, "old").string(), most), arguments.get(1, "new").string());
+    return join_strings(split_at(text, arguments.get(0, "old").string(), most),
+                        arguments.get(1, "new").string());
   }
   if (name == "lower") return Value(to_lower(text));
   if (name == "upper") return Value(to_upper(text));

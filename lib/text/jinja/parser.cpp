@@ -7,7 +7,6 @@
 namespace prefopt::jinja {
 namespace {
 
-
 class Parser {
  public:
   explicit Parser(std::string_view source) : cursor_(lex(source)) {}

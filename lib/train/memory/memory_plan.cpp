@@ -5,6 +5,7 @@
 #include "base/arithmetic.h"
 #include "data/stream.h"
 #include "ops/dispatch.h"
+#include "ops/unit_rows.h"
 #include "optim/optimizer.h"
 
 namespace prefopt {
@@ -39,8 +40,10 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
                        const Json& earlier)
     : memory_bytes(hardware.memory_bytes(config.training)),
       batch(derive_batch_size(config.training, hardware.on_gpu, hardware.ranks)),
-      footprint_(workload.model, hardware.type, hardware.on_gpu, config.training.fused_kernels),
+      footprint_(workload.model, hardware.type, hardware.on_gpu, config.training.fused_kernels,
+                 workload.bottleneck_size),
       layers_(workload.model.layer_count()),
+      step_answers_(batch.micro_pairs * workload.answers),
       slack_(slack_for(config.training, hardware.on_gpu)) {
   const int64_t max_length = config.data.max_length;
   const Padding padding = choose_padding(config.training);
@@ -96,6 +99,10 @@ void MemoryPlan::size_privacy(const Config& config, const Workload& workload, co
       workload.adapter_size > 0 ? std::clamp<int64_t>(room / standing_.gradients, 1, batch.micro_pairs) : 1;
   standing_.privacy = unit_sinks * standing_.gradients;
   if (!config.privacy.unit_column) step_rows_ = std::min(step_rows_, unit_sinks * example_rows_);
+  if (!hardware.on_gpu || unit_sinks == 1) return;
+  // The padded copies of the widest projection's input and output, for the units' batched GEMMs.
+  standing_.privacy += ops::UnitRows::kMostPadding * std::min(step_rows_, batch.micro_tokens) *
+                       (workload.model.hidden + 2 * workload.model.intermediate) * element_bytes(hardware);
 }
 
 void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& hardware,
@@ -145,7 +152,12 @@ Shape MemoryPlan::largest_stream(bool or_alone) const {
   if (least_padded_rows_ > 0)
     rows = std::clamp<int64_t>(limit / least_padded_rows_, 1, batch.even_pairs()) * example_rows_;
   const int64_t shared_keys = group_rows_ > 0 ? std::min(Collator::kKeysPerToken * limit, 2 * step_rows_) : 0;
-  return {.rows = rows, .scored = rows, .keys = std::max(2 * rows, shared_keys)};
+  // A stream of still shorter sequences has more layers recomputed, if it needs that.
+  constexpr int64_t kShortSequence = 32;
+  return {.rows = rows,
+          .scored = rows,
+          .keys = std::max(2 * rows, shared_keys),
+          .sequences = std::min(step_answers_, divide_up(rows, kShortSequence))};
 }
 
 int64_t MemoryPlan::with_slack(int64_t bytes) const {

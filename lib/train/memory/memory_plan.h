@@ -62,6 +62,7 @@ class MemoryPlan {
 
   Footprint footprint_;
   int64_t layers_;
+  int64_t step_answers_;      ///< the most that a micro-batch may have
   int64_t example_rows_ = 0;  ///< of the longest, with any padding
   int64_t step_rows_ = 0;
   int64_t group_rows_ = 0;

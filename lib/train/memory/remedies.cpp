@@ -28,7 +28,7 @@ struct Trial {
         changed.changes.push_back(fmt::format("{}={}", key, value));
     }
     if (changed.config.lora.rank != config.lora.rank)
-      changed.workload.adapter_size = new_adapter_spec(changed.config.lora, workload.model).layout().size();
+      changed.workload.adapt(new_adapter_spec(changed.config.lora, workload.model));
     if (!changed.config.model.reference) changed.workload.reference.reset();
     if (changed.config.training.precision == "bf16") changed.hardware.type = at::kBFloat16;
     return changed;

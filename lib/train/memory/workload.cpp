@@ -30,10 +30,14 @@ int64_t Hardware::memory_bytes(const TrainingConfig& training) const {
   return std::min(present_bytes, training.memory_limit.value_or(kUnlimitedBytes)) / sharers;
 }
 
+void Workload::adapt(const AdapterSpec& adapter) {
+  adapter_size = adapter.layout().size();
+  bottleneck_size = adapter.bottleneck_size();
+}
+
 Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
-    : model(inputs.model.spec),
-      adapter_size(inputs.adapter ? inputs.adapter->layout().size() : 0),
-      answers(std::ssize(inputs.data.train.front().answers)) {
+    : model(inputs.model.spec), answers(std::ssize(inputs.data.train.front().answers)) {
+  if (inputs.adapter) adapt(*inputs.adapter);
   if (inputs.reference) reference = inputs.reference->spec;
   Dataset& data = inputs.data;
   if (config.privacy.is_enabled()) {

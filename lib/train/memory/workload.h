@@ -27,8 +27,12 @@ struct Hardware {
 struct Workload {
   Workload(const Config& config, Inputs& inputs, int64_t step_size);
 
+  /// Takes the two sizes below from that adapter.
+  void adapt(const AdapterSpec& adapter);
+
   ModelSpec model;
   int64_t adapter_size = 0;  ///< in elements
+  int64_t bottleneck_size = 0;
   std::optional<ModelSpec> reference;
   int64_t data_bytes = 0;
   int64_t answers = 0;       ///< of an example

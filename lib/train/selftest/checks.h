@@ -23,6 +23,7 @@ class Inputs {
 
   ops::Backend backend;
   bool is_oracle = false;  ///< whether this is the plain path that the other is compared with
+  bool is_timed = false;   ///< then the values are compared with nothing, and are drawn on the device
 
  private:
   at::Generator generator_;

@@ -52,6 +52,12 @@ struct Collectives {
     return whole.equal(expected);
   }
 
+  [[nodiscard]] bool broadcast() const {
+    const at::Tensor whole = values_of(group.rank());
+    group.broadcast(whole);
+    return whole.equal(values_of(0));
+  }
+
   /// In uneven counts, some of them 0.
   [[nodiscard]] bool all_to_all() const {
     const auto count = [](int from, int to) { return int64_t{(from + 2 * to + 1) % 3} * 1009; };
@@ -91,6 +97,7 @@ bool print_collective_checks(std::ostream& out, Group& group, at::Device device,
   for (const auto& [name, check] : {std::pair{"all-reduce", &Collectives::all_reduce},
                                     {"reduce-scatter", &Collectives::reduce_scatter},
                                     {"all-gather", &Collectives::all_gather},
+                                    {"broadcast", &Collectives::broadcast},
                                     {"all-to-all", &Collectives::all_to_all}}) {
     const std::vector<int> wrong = ranks_without(group, (collectives.*check)());
     all_right &= wrong.empty();

@@ -38,6 +38,31 @@ Trial norm_backward(Inputs& in, int64_t rows, int64_t width) {
           4};
 }
 
+/// Rows of heads of 128, or else of 43, with one head more that stays as it is.
+std::pair<at::Tensor, int64_t> heads_within_rows(Inputs& in, int64_t rows, int64_t width) {
+  const int64_t head_width = width % 128 == 0 ? 128 : 43;
+  return {in.stored({rows, width + head_width}), head_width};
+}
+
+Trial head_norm(Inputs& in, int64_t rows, int64_t width) {
+  const auto [all, head_width] = heads_within_rows(in, rows, width);
+  return {[kernels = in.backend.kernels, all, width, weight = in.stored({head_width})] {
+            return Tensors{ops::head_norm(kernels, all.narrow(1, 0, width), weight, kEpsilon), all};
+          },
+          3};
+}
+
+Trial head_norm_backward(Inputs& in, int64_t rows, int64_t width) {
+  const auto [all, head_width] = heads_within_rows(in, rows, width);
+  return {
+      [kernels = in.backend.kernels, all, width, input = in.stored({rows * width / head_width, head_width}),
+       weight = Weight{in.stored({head_width}), in.floats({head_width})}] {
+        ops::head_norm_backward(kernels, all.narrow(1, 0, width), input, weight, kEpsilon);
+        return Tensors{all, weight.gradient};
+      },
+      3};
+}
+
 Trial rope(Inputs& in, int64_t rows, int64_t width) {
   const int64_t half = width % 64 == 0 ? 32 : 5;
   const at::Tensor turns = in.floats({rows, half});
@@ -146,18 +171,45 @@ Trial projection(Inputs& in, int64_t rows, int64_t width) {
   }};
 }
 
+/// Two modules' updates, with a gradient for each of three privacy units.
+Trial low_rank_by_unit(Inputs& in, int64_t rows, int64_t width) {
+  constexpr int64_t kRank = 8;
+  constexpr int64_t kOutputs = 40;
+  constexpr int64_t kUnits = 3;
+  Tensors sinks;
+  const auto factor = [&](int64_t height, int64_t length) {
+    sinks.push_back(in.floats({kUnits, height, length}));
+    return Weight{in.stored({height, length}), sinks.back()[0], height * length};
+  };
+  const ops::LowRank update{
+      factor(2 * kRank, width), {{factor(kOutputs, kRank), 0}, {factor(kOutputs, kRank), kOutputs}}, 0.5, {}};
+  return {[kernels = in.backend.kernels, sinks, x = in.stored({rows, width}),
+           d_out = in.stored({rows, 2 * kOutputs}),
+           weights = ops::Projection{{in.stored({2 * kOutputs, width}), {}}, {}, {update}},
+           units = ops::UnitRows({2, rows - 3, 1}, in.backend.kernels, in.backend.options.device())] {
+    ops::Bottlenecks kept;
+    Tensors results = sinks;
+    results.push_back(ops::linear(kernels, x, weights, {}, &kept));
+    results.push_back(ops::linear_backward(kernels, d_out, x, weights, {}, kept, units));
+    return results;
+  }};
+}
+
 }  // namespace
 
 Inputs::Inputs(const ops::Backend& its_backend)
     : backend(its_backend), generator_(at::detail::createCPUGenerator(0)) {}
 
 at::Tensor Inputs::floats(at::IntArrayRef shape) {
+  if (is_timed) return at::randn(shape, backend.options.dtype(at::kFloat));
   return at::randn(shape, generator_).to(at::kBFloat16).to(backend.options.dtype(at::kFloat));
 }
 
 std::vector<Check> kernel_checks() {
   return {{"add + RMSNorm", norm},
           {"add + RMSNorm, backward", norm_backward},
+          {"head norm", head_norm},
+          {"head norm, backward", head_norm_backward},
           {"RoPE", rope},
           {"SwiGLU", swiglu},
           {"SwiGLU, backward", swiglu_backward},
@@ -168,7 +220,8 @@ std::vector<Check> kernel_checks() {
           {"AdamW", adamw},
           {"clipping", clipping, kFloatLimit},
           {"noise", noise, kFloatLimit},
-          {"projection", projection}};
+          {"projection", projection},
+          {"LoRA, by privacy unit", low_rank_by_unit}};
 }
 
 }  // namespace prefopt::selftest

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "device/gpu.h"
+#include "device/memory.h"
 #include "dist/launch.h"
 #include "ops/cpu/runtime.h"
 #include "train/inputs.h"
@@ -74,6 +75,7 @@ double seconds_per_run(const ops::Backend& backend, const std::function<void()>&
 /// any cache.
 std::string measure_bandwidth(const Check& check, const ops::Backend& backend) {
   selftest::Inputs inputs(backend);
+  inputs.is_timed = true;
   const selftest::Trial probe = check.prepare(inputs, kSizes[0].rows, kSizes[0].width);
   const double bytes_each = probe.stored_arrays * static_cast<double>(c10::elementSize(backend.type())) +
                             probe.float_arrays * sizeof(float);
@@ -87,7 +89,48 @@ std::string measure_bandwidth(const Check& check, const ops::Backend& backend) {
                      100 * bytes_each / seconds_per_run(backend, trial.run) / copy_rate);
 }
 
+/// The rest of a check's row. Returns whether it passed.
+bool print_outcome(std::ostream& out, const Check& check, const ops::Backend& backend, bool bandwidth) {
+  try {
+    const double error = measure_error(check, backend, kSizes);
+    const bool agrees = error <= tolerance(check, backend);
+    out << fmt::format("{:>9.1e}{:>9.0e}  {}", error, tolerance(check, backend), agrees ? "ok" : "FAILED");
+    if (bandwidth) out << "  " << measure_bandwidth(check, backend);
+    return agrees;
+  } catch (const std::exception& error) {
+    out << "  FAILED: " << Failure::of(error).first_line();
+    return false;
+  }
+}
+
+/// What is wrong with a check in its quick form; empty if nothing is.
+std::string find_fault(const Check& check, const ops::Backend& backend) {
+  try {
+    const double error = measure_error(check, backend, std::span(kSizes).first(kQuickSizes));
+    if (error <= tolerance(check, backend)) return "";
+    return fmt::format("is off by {:.1e} (limit {:.0e})", error, tolerance(check, backend));
+  } catch (const std::exception& error) {
+    if (is_out_of_memory(error)) throw;
+    return fmt::format("did not run ({})", Failure::of(error).first_line());
+  }
+}
+
 }  // namespace
+
+bool print_checks(std::ostream& out, ops::Backend backend, const std::vector<Check>& checks, bool bandwidth) {
+  bool all_agree = true;
+  // bf16 comes first, since a GPU trains in it, and one fault can fail all that a process does later.
+  for (const at::ScalarType type : {at::kBFloat16, at::kFloat}) {
+    backend.options = backend.options.dtype(type);
+    for (const Check& check : checks) {
+      // The name is out before the check runs, so that the log of a crash or a hang ends with it.
+      out << fmt::format("{:<26}{:<6}", check.name, backend.precision_name()) << std::flush;
+      all_agree &= print_outcome(out, check, backend, bandwidth);
+      out << '\n' << std::flush;
+    }
+  }
+  return all_agree;
+}
 
 bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
   out << fmt::format("{}, against the plain float32 path on the CPU\n",
@@ -98,20 +141,7 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
     for (const int64_t width : {96, 128, 256})
       checks.push_back(selftest::long_attention_check(width, 2, width == 256));
   }
-  bool all_agree = true;
-  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
-    backend.options = backend.options.dtype(type);
-    for (const Check& check : checks) {
-      const double error = measure_error(check, backend, kSizes);
-      const bool agrees = error <= tolerance(check, backend);
-      all_agree &= agrees;
-      out << fmt::format("{:<26}{:<6}{:>9.1e}{:>9.0e}  {}", check.name, backend.precision_name(), error,
-                         tolerance(check, backend), agrees ? "ok" : "FAILED");
-      if (bandwidth) out << "  " << measure_bandwidth(check, backend);
-      out << '\n' << std::flush;
-    }
-  }
-  return all_agree;
+  return print_checks(out, backend, checks, bandwidth);
 }
 
 void run_selftest(std::ostream& out, Config config, bool bandwidth) {
@@ -124,13 +154,15 @@ void run_selftest(std::ostream& out, Config config, bool bandwidth) {
     ops::cpu::configure(ops::thread_count(config.training));
     const ops::Backend backend = ops::Backend::choose(config.training, group.world().local_rank);
     const bool agrees = (on_cpu && group.world().local_rank > 0) || print_selftest(table, backend, bandwidth);
-    if (const std::vector<int> wrong = ranks_without(group, agrees); !wrong.empty()) {
+    const std::vector<int> wrong = ranks_without(group, agrees);
+    const bool collectives_agree = group.backend_name().empty() ||
+                                   print_collective_checks(table, group, backend.options.device(), bandwidth);
+    if (!wrong.empty()) {
       throw RunError(
           "a check failed on rank {}; if it is a kernel, training.fused_kernels=false trains without it",
           fmt::join(wrong, ", "));
     }
-    if (!group.backend_name().empty() &&
-        !print_collective_checks(table, group, backend.options.device(), bandwidth))
+    if (!collectives_agree)
       throw RunError("a collective gave a wrong result; check the network, and train on one rank meanwhile");
   };
   run_on_ranks(config, check, true);
@@ -141,17 +173,17 @@ void require_sound(const ops::Backend& backend, bool compile, const ModelSpec& m
   checks.push_back(selftest::long_attention_check(model.head_width, model.heads / model.key_value_heads,
                                                   model.window > 0));
   for (const Check& check : checks) {
-    const double error = measure_error(check, backend, std::span(kSizes).first(kQuickSizes));
-    if (error <= tolerance(check, backend)) continue;
+    const std::string fault = find_fault(check, backend);
+    if (fault.empty()) continue;
     std::string advice =
         backend.kernels != ops::Kernels::plain ? "training.fused_kernels=false" : "training.device=cpu";
     if (check.name.starts_with("attention"))
       advice = "the other training.precision, which uses another attention kernel";
     if (check.name.starts_with("planned steps")) advice = "training.compile_model=false";
     throw RunError(
-        "the self-test failed, and nothing was trained: \"{}\" in {} is off by {:.1e} (limit {:.0e}); try "
+        "the self-test failed, and nothing was trained: \"{}\" in {} {}; try "
         "{}. `prefopt selftest` shows every check",
-        check.name, backend.precision_name(), error, tolerance(check, backend), advice);
+        check.name, backend.precision_name(), fault, advice);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "model/spec.h"
 #include "ops/backend.h"
+#include "train/selftest/checks.h"
 
 namespace prefopt {
 
@@ -11,6 +12,11 @@ namespace prefopt {
 /// precisions, and prints a table. With `bandwidth`, also times the memory-bound kernels beside a copy.
 /// Returns whether all agree.
 bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth);
+
+/// The rows of that table for these checks. One that throws gets a row with its error, and the rest still
+/// run.
+bool print_checks(std::ostream& out, ops::Backend backend, const std::vector<selftest::Check>& checks,
+                  bool bandwidth);
 
 /// `prefopt selftest`: that table on each GPU, or on each machine's CPU, and then the collectives among their
 /// ranks. Only the first rank prints. Throws a RunError if a check fails.

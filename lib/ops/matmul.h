@@ -1,0 +1,20 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "ops/kernels.h"
+
+namespace prefopt::ops {
+
+/// `out = scale * a @ b`, or `out += scale * a @ b`. Each is row-major and may be some columns of a wider
+/// matrix; `a` and `b` may also be transposed. `out` may be float32 where they are bf16.
+void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
+                 bool accumulate, double scale = 1);
+
+/// `sums += a @ b` for each matrix along the first dimension, in one call. `sums` is float32.
+void add_batched_products(const at::Tensor& sums, const at::Tensor& a, const at::Tensor& b);
+
+/// The operations per second of a large GEMM on that device, measured in about a tenth of a second.
+double measure_gemm_rate(const at::TensorOptions& options);
+
+}  // namespace prefopt::ops
