@@ -9,13 +9,16 @@ namespace prefopt::test {
 namespace {
 
 TEST_CASE("the config reference is what `prefopt options` prints") {
+  CHECK_THAT(options_markdown(), ContainsSubstring("`model.path`"));
   CHECK(contents("docs/config.md").ends_with(options_markdown()));
 }
 
 TEST_CASE("the conda recipe has the project's version and the environment's libraries") {
   const std::string recipe = contents("packaging/recipe.yaml");
   CHECK_THAT(recipe, ContainsSubstring("version: " PREFOPT_VERSION "\n"));
-  for (const YAML::Node& entry : YAML::LoadFile("environment.yml")["dependencies"]) {
+  const YAML::Node packages = YAML::LoadFile("environment.yml")["dependencies"];
+  CHECK(packages.size() > 0);
+  for (const YAML::Node& entry : packages) {
     const std::string& package = entry.Scalar();
     if (package.find('=') == std::string::npos || package.starts_with("catch2") ||
         package.starts_with("gxx") || package.starts_with("cmake"))
@@ -25,44 +28,60 @@ TEST_CASE("the conda recipe has the project's version and the environment's libr
   }
 }
 
-TEST_CASE("paths, links and keys that the docs quote exist") {
+/// Calls `check` with each page and each text there that the pattern's group matches. A pattern that finds
+/// few has fallen behind the way in which the docs are written, and fails.
+void for_each_quoted(const char* pattern,
+                     const std::function<void(const fs::path&, const std::string&)>& check) {
+  constexpr int kLeastMatches = 20;
   std::vector<fs::path> pages{"README.md"};
   std::ranges::copy(fs::directory_iterator("docs"), std::back_inserter(pages));
+  const std::regex regex(pattern);
+  int matches = 0;
   for (const fs::path& page : pages) {
     if (page.extension() != ".md") continue;
     const std::string text = contents(page);
-    const auto for_each = [&](const char* pattern, const auto& check) {
-      const std::regex regex(pattern);
-      for (std::sregex_iterator match(text.begin(), text.end(), regex); match != std::sregex_iterator();
-           ++match) {
-        CAPTURE(page, match->str(1));
-        check(match->str(1));
-      }
-    };
-    for_each(
-        R"([` \n]((?:app|benchmarks|configs|cuda|docs|lib|packaging|scripts|slurm|tests)/[\w./-]*[\w/]))",
-        [](const std::string& path) { CHECK(fs::exists(path)); });
-    for_each(R"(\]\(([\w./-]+)[#)])",
-             [&](const std::string& link) { CHECK(fs::exists(page.parent_path() / link)); });
-    for_each(R"(\]\(([\w./-]*#[\w-]+)\))", [&](const std::string& link) {
-      const std::string file = link.substr(0, link.find('#'));
-      const std::string target = std::regex_replace(
-          to_lower(contents(file.empty() ? page : page.parent_path() / file)), std::regex("[`',.]"), "");
-      CHECK(replace_all(target, " ", "-").find("#-" + link.substr(file.size() + 1) + "\n") !=
-            std::string::npos);
-    });
-    for_each(
-        R"([` ]((?:model|lora|data|objective|training|privacy|distributed|output)\.(?!safetensors|pkl|json|md)[a-z_0-9]+)[`=:])",
-        [](const std::string& key) { CHECK_NOTHROW(find_option(key)); });
+    for (std::sregex_iterator match(text.begin(), text.end(), regex); match != std::sregex_iterator();
+         ++match) {
+      CAPTURE(page, match->str(1));
+      check(page, match->str(1));
+      ++matches;
+    }
   }
+  CHECK(matches >= kLeastMatches);
+}
+
+TEST_CASE("paths that the docs quote exist") {
+  for_each_quoted(
+      R"([` \n]((?:app|benchmarks|configs|cuda|docs|lib|packaging|scripts|slurm|tests)/[\w./-]*[\w/]))",
+      [](const fs::path&, const std::string& path) { CHECK(fs::exists(path)); });
+}
+
+TEST_CASE("the docs' links lead to files and headings that exist") {
+  for_each_quoted(R"(\]\(([\w./-]+)[#)])", [](const fs::path& page, const std::string& link) {
+    CHECK(fs::exists(page.parent_path() / link));
+  });
+  for_each_quoted(R"(\]\(([\w./-]*#[\w-]+)\))", [](const fs::path& page, const std::string& link) {
+    const std::string file = link.substr(0, link.find('#'));
+    const std::string target = std::regex_replace(
+        to_lower(contents(file.empty() ? page : page.parent_path() / file)), std::regex("[`',.]"), "");
+    CHECK(replace_all(target, " ", "-").find("#-" + link.substr(file.size() + 1) + "\n") !=
+          std::string::npos);
+  });
+}
+
+TEST_CASE("config keys that the docs quote exist") {
+  for_each_quoted(
+      R"([` ]((?:model|lora|data|objective|training|privacy|distributed|output)\.(?!safetensors|pkl|json|md)[a-z_0-9]+)[`=:])",
+      [](const fs::path&, const std::string& key) { CHECK_NOTHROW(find_option(key)); });
 }
 
 TEST_CASE("the shipped configs are valid") {
   std::vector<fs::path> paths;
   for (const char* folder : {"configs", "slurm/configs"})
     std::ranges::copy(fs::directory_iterator(folder), std::back_inserter(paths));
+  std::erase_if(paths, [](const fs::path& path) { return path.extension() != ".yaml"; });
+  CHECK_FALSE(paths.empty());
   for (const fs::path& path : paths) {
-    if (path.extension() != ".yaml") continue;
     for (const Source& source : load_config(path).data.train)
       CHECK((source.path.starts_with("hf://datasets/") || fs::exists(source.path)));
   }

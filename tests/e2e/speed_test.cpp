@@ -87,19 +87,39 @@ TEST_CASE("the reference scores an answer once, however many steps it is in") {
 
 TEST_CASE("a profile accounts for the training time by phase and by op") {
   const Job job;
-  const Outcome outcome = job.train({"--profile", "training.max_steps=2"});
+  const Outcome outcome =
+      job.train({"--profile", "training.max_steps=2", "training.micro_batch_tokens=4096"});
   REQUIRE(outcome.status == 0);
   for (const char* name :
        {"reference", "forward", "backward", "update", "evaluation", "GEMM", "attention", "AdamW", "GFLOP/s"})
     CHECK_THAT(outcome.out, ContainsSubstring(name));
   const Json profile = job.summary()["profile"];
-  for (const Json& table : profile) {
-    double shares = 0;
-    for (const Json& row : table) shares += std::abs(row["share"].get<double>());
-    CHECK(std::abs(shares - 1) < 1e-9);
+  // The phases are timed apart from `train_seconds` and from the ops, and lie within the first and around the
+  // second.
+  const auto seconds_of = [](const Json& table, const Strings& names) {
+    double seconds = 0;
+    for (const std::string& name : names) seconds += table.at(name).at("seconds").get<double>();
+    return seconds;
+  };
+  const double in_steps = seconds_of(profile["phases"], {"collate", "forward", "backward", "reduce"});
+  CHECK(in_steps <=
+        job.summary()["train_seconds"].get<double>() - job.summary()["reference_seconds"].get<double>());
+  double in_ops = 0;
+  for (const Json& op : profile["ops"]) {
+    CHECK(op["seconds"] > 0);
+    in_ops += op["seconds"].get<double>();
   }
+  CHECK(std::abs(in_ops - in_steps - seconds_of(profile["phases"], {"reference", "update"})) < 1e-6);
+
+  // Each of the two steps is one micro-batch, which the reference scores too. Evaluation's ops are left out.
+  constexpr int kLayers = 2;
+  CHECK(profile["phases"]["forward"]["calls"] == 2);
+  CHECK(profile["phases"]["backward"]["calls"] == 2);
+  CHECK(profile["ops"]["attention"]["calls"] == 2 * 3 * kLayers);
+  CHECK(profile["ops"]["GEMM"]["calls"] == 2 * 4 * (4 * kLayers + 1));
+
   const Job plain;
-  plain.complete({"training.max_steps=2"});
+  plain.complete({"training.max_steps=2", "training.micro_batch_tokens=4096"});
   CHECK((plain.weights() == job.weights()));
   CHECK_FALSE(plain.summary().contains("profile"));
 }
