@@ -1,10 +1,11 @@
-# The same as environment.yml, with CUDA. scripts/setup --cuda installs it into .deps/env-cuda.
+# The same as environment.yml, with CUDA. scripts/setup --cuda installs it into .deps/env-cuda,
+# with 12.9 in place of 13.0 where the driver needs that.
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - libtorch=2.10.0=cuda130*
-  - nccl
+  - nccl=2.29.*
   - cuda-nvcc=13.0
   - cuda-cudart-dev=13.0
   - cuda-libraries-dev=13.0

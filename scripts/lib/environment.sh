@@ -3,10 +3,6 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 deps=$root/.deps
-# What the solver is told of the driver, so that a login node with no GPU can install for those that have one.
-# shellcheck disable=SC2034 # read by the scripts that source this
-cuda_version=13.0
-
 say() { echo "prefopt: $*" >&2; }
 die() {
   say "$@"
@@ -83,4 +79,12 @@ lock_checkout() {
 count_jobs() {
   echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$(awk -v cores="$(env -u OMP_NUM_THREADS nproc)" \
     '/^MemAvailable/ { fit = int($2 / 1500000); print (fit < 1 ? 1 : fit < cores ? fit : cores) }' /proc/meminfo)}"
+}
+
+# ensure_requirements PREFIX FILE: installs a requirements file into that environment, unless it has the same one.
+ensure_requirements() {
+  cmp -s "$2" "$1/.requirements" && return
+  say "installing the Python packages of ${2#"$root"/} into ${1#"$root"/}"
+  PYTHONNOUSERSITE=1 "$1/bin/python" -m pip install --quiet --root-user-action=ignore --requirement "$2" >&2
+  cp "$2" "$1/.requirements"
 }

@@ -7,12 +7,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 "$root/scripts/setup"
 lock_checkout
 ensure_environment peers environment-peers.yml
+# shellcheck disable=SC2034 # read by the scripts that source this
 python=$deps/peers/bin/python
-requirements=$root/tests/parity/requirements.txt
 export PYTHONNOUSERSITE=1 PYTHONPATH=$root/tests/parity
-if ! cmp -s "$requirements" "$deps/peers/.requirements"; then
-  say "installing the Python peers into .deps/peers"
-  "$python" -m pip install --quiet --root-user-action=ignore --requirement "$requirements" >&2
-  cp "$requirements" "$deps/peers/.requirements"
-fi
+ensure_requirements "$deps/peers" "$root/tests/parity/requirements.txt"
 exec 9>&-

@@ -1,13 +1,13 @@
 """Links the tensor tests against one faulty source file at a time. The checkout and its build stay as they are."""
 
-import json
 import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from units import ROOT, read_units
+
 RUNNER = "lib/train/private_runner.cpp"
 FAULTS = {
     "clipping per answer": (
@@ -52,14 +52,14 @@ def build_faulty(build: Path, fault: tuple[str, str, str], scratch: Path) -> Pat
     source = (ROOT / name).read_text()
     if source.count(right) != 1:
         sys.exit(f"{name} no longer has one `{right}`; bring this fault up to date")
-    (scratch / "faulty.cpp").write_text(source.replace(right, wrong))
-    entries = json.loads((build / "compile_commands.json").read_text())
-    compile_it = next(entry["command"] for entry in entries if entry["file"].endswith(name))
+    unit = next(unit for unit in read_units(build) if ROOT / name in unit.sources)
+    texts = (source.replace(right, wrong) if path == ROOT / name else path.read_text() for path in unit.sources)
+    (scratch / "faulty.cpp").write_text("".join(texts))
     ninja = ROOT / ".deps" / "last-env" / "bin" / "ninja"
     link = subprocess.check_output([ninja, "-t", "commands", "-s", "tests/tensor_tests"], cwd=build, text=True)
     # An object comes before the library's member with the same symbols.
     for command in (
-        re.sub(r" -o .*", f" -o '{scratch}/faulty.o' -c '{scratch}/faulty.cpp'", compile_it),
+        re.sub(r" -o .*", f" -o '{scratch}/faulty.o' -c '{scratch}/faulty.cpp'", unit.command),
         re.sub(r"-Wl,--dependency-file=\S+", "", link).replace(
             "-o tests/tensor_tests", f"'{scratch}/faulty.o' -o '{scratch}/tests'"
         ),
