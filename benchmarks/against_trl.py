@@ -37,6 +37,7 @@ class Run:
     peak_bytes: int
     losses: list[float]
     ops: Row = field(default_factory=dict)
+    step_seconds: list[float] = field(default_factory=list)
 
 
 @dataclass

@@ -23,6 +23,8 @@ MODES: dict[str, product.Settings] = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/padding-ablation", description=__doc__)
     parser.add_argument("--shape", choices=workloads.SHAPES, default="18M")
+    parser.add_argument("--model", type=Path, help="a folder of weights, in place of --shape")
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     parser.add_argument("--steps", type=int, default=8, help="of 8 pairs")
     parser.add_argument("--max-length", type=int, default=512)
     parser.add_argument(
@@ -36,13 +38,17 @@ def main() -> None:
     losses = []
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        settings = workloads.random_model(arguments.shape, scratch) | {
+        model = {"model.path": arguments.model, "model.tokenizer": product.TINY_MODEL}
+        settings: product.Settings = (
+            model if arguments.model else workloads.random_model(arguments.shape, scratch)
+        ) | {
             "data.max_length": arguments.max_length,
-            "training.device": "auto",
+            "training.device": arguments.device,
             "training.batch_size": 2,
             "training.effective_batch_size": 8,
             "training.micro_batch_tokens": 4 * arguments.max_length,
             "training.max_steps": arguments.steps,
+            "output.dtype": "bf16",
         }
         if arguments.data is None:
             settings["data.train"] = product.write_rows(

@@ -1,5 +1,6 @@
 """One timed TRL run, in a process of its own so that its peak memory is its own. Reads its job from standard input."""
 
+import itertools
 import json
 import sys
 import time
@@ -10,6 +11,7 @@ import peers
 import peft
 import product
 import torch
+import transformers
 import workloads
 from trl import DPOTrainer
 
@@ -22,13 +24,27 @@ def as_trl_reads(row: product.Row) -> product.Row:
     return {key: [{"role": roles[turn["from"]], "content": turn["value"]} for turn in turns[key]] for key in turns}
 
 
+class StepClock(transformers.TrainerCallback):  # type: ignore[misc]
+    """Notes when training begins and when each step ends, after waiting for the device."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        self.times.append(time.perf_counter())
+
+    on_train_begin = on_step_end
+
+
 def main() -> None:
     job = json.load(sys.stdin)
     settings = job["settings"]
-    torch.set_num_threads(settings["training.threads"])
+    torch.set_num_threads(settings.get("training.threads", torch.get_num_threads()))
     path = Path(settings["data.train"])
     stored = json.loads(path.read_text()) if path.suffix == ".json" else product.read_rows(path)
-    rows = [as_trl_reads(row) for row in stored[: settings["data.max_rows"]]]
+    rows = [as_trl_reads(row) for row in stored[: settings.get("data.max_rows")]]
 
     # Scoring the reference ahead happens while the trainer is built, and is part of the work.
     seconds = 0.0
@@ -45,11 +61,15 @@ def main() -> None:
     trainer = peers.make_trainer(settings, rows, **job["options"])
     if "lora.rank" in settings:
         peft.set_peft_model_state_dict(trainer.model, peft.load_peft_weights(job["first_adapter"]))
+    clock = StepClock()
+    trainer.add_callback(clock)
     start = time.perf_counter()
     trainer.train()
     seconds += time.perf_counter() - start
     losses = [line["loss"] for line in peers.step_logs(trainer)]
-    print(json.dumps({"seconds": seconds, "peak_bytes": workloads.own_peak_bytes(), "losses": losses}))
+    steps = [end - begin for begin, end in itertools.pairwise(clock.times)]
+    run = {"seconds": seconds, "peak_bytes": workloads.own_peak_bytes(), "losses": losses, "step_seconds": steps}
+    print(json.dumps(run))
 
 
 if __name__ == "__main__":

@@ -27,11 +27,15 @@ def llama(vocabulary: int, hidden: int, intermediate: int, layers: int, heads: i
 
 
 UNTIED = {"tie_word_embeddings": False}
+QWEN3 = {"model_type": "qwen3", "head_dim": 128, "rms_norm_eps": 1e-6}
 SHAPES = {
     "2M": llama(32000, 64, 176, 4, 2, 1),
     "18M": llama(32000, 288, 768, 10, 6, 2),
     "135M": llama(49152, 576, 1536, 30, 9, 3),  # SmolLM2-135M's
     "1B": llama(128256, 2048, 8192, 16, 32, 8),  # Llama-3.2-1B's
+    "8B": llama(128256, 4096, 14336, 32, 32, 8) | UNTIED,  # Llama-3.1-8B's
+    "qwen3-2M": llama(32000, 64, 176, 4, 2, 1) | QWEN3,
+    "qwen3-1.7B": llama(151936, 2048, 6144, 28, 16, 8) | QWEN3,
     "tinyllama": llama(32000, 2048, 5632, 22, 32, 4) | UNTIED,
     "smollm3": llama(128256, 2048, 11008, 36, 16, 4),
     "mistral": llama(32768, 4096, 14336, 32, 32, 8) | UNTIED,
