@@ -18,6 +18,8 @@ use_toolchain() {
   unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH CMAKE_PREFIX_PATH CUDA_PATH CUDA_HOME
   export PATH=$prefix/bin:$PATH
   export CCACHE_DIR=${CCACHE_DIR:-$deps/ccache} CCACHE_BASEDIR=$root CCACHE_COMPILERCHECK=content
+  # Two environments may have the same compiler and other system headers, which ccache cannot tell apart.
+  export CCACHE_NAMESPACE=${prefix##*/}
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 
   options=(-G Ninja -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_C_COMPILER="$prefix/bin/gcc" -DCMAKE_CXX_COMPILER="$prefix/bin/g++"
@@ -80,4 +82,4 @@ show_progress() {
 }
 
 # build FOLDER TARGET...
-build() { NINJA_STATUS='@step %f/%t ' ninja -C "$1" -j "$(count_jobs)" "${@:2}" | show_progress; }
+build() { NINJA_STATUS='@step %f/%t ' ninja -C "$1" -j "$(count_jobs)" "${@:2}" 2>&1 | show_progress; }
