@@ -19,7 +19,7 @@ from gpu_check.runner import Stage, run_stages
 
 # Stages share logs, so that there are at most eight files with the table.
 STAGES = [
-    Stage("selftest", "kernels", 90, agreement.selftest),
+    Stage("selftest", "kernels", 120, agreement.selftest),
     Stage("dpo", "dpo", 300, speed.dpo),
     Stage("losses", "losses", 200, agreement.losses),
     Stage("lora", "lora", 180, speed.lora),

@@ -12,11 +12,16 @@ inline constexpr int kPackBytes = 16;
 template <class T>
 inline constexpr int kPack = kPackBytes / sizeof(T);
 
-template <int kCount>
-struct Floats {
-  float at[kCount];
-  __device__ float& operator[](int lane) { return at[lane]; }
+/// In place of std::array, whose members cannot be called on the device.
+template <class T, int kCount>
+struct Array {
+  T at[kCount];  // NOLINT(modernize-avoid-c-arrays)
+
+  __device__ T& operator[](int index) { return at[index]; }
 };
+
+template <int kCount>
+using Floats = Array<float, kCount>;
 
 /// `kCount` neighbouring elements of an array: one, or as many as fill whole 16-byte words.
 template <int kCount>
@@ -32,8 +37,8 @@ struct Lanes {
     } else {
       for (int first = 0; first < kCount; first += kPack<T>) {
         const uint4 word = *reinterpret_cast<const uint4*>(array + at + first);
-        T elements[kPack<T>];
-        memcpy(static_cast<void*>(elements), &word, sizeof word);
+        Array<T, kPack<T>> elements;
+        memcpy(static_cast<void*>(elements.at), &word, sizeof word);
         for (int i = 0; i < kPack<T>; ++i) values[first + i] = static_cast<float>(elements[i]);
       }
     }
@@ -46,10 +51,10 @@ struct Lanes {
       array[at] = static_cast<T>(values[0]);
     } else {
       for (int first = 0; first < kCount; first += kPack<T>) {
-        T elements[kPack<T>];
+        Array<T, kPack<T>> elements;
         for (int i = 0; i < kPack<T>; ++i) elements[i] = static_cast<T>(values[first + i]);
         uint4 word;
-        memcpy(&word, elements, sizeof word);
+        memcpy(&word, elements.at, sizeof word);
         *reinterpret_cast<uint4*>(array + at + first) = word;
       }
     }
@@ -95,7 +100,7 @@ __device__ Value reduce_lanes(Value value, int count, const Combine& combine) {
 /// Every thread of the block must call this, and each gets the result.
 template <class Value, class Combine>
 __device__ Value reduce_block(Value value, const Combine& combine) {
-  __shared__ Value of_warps[kThreads / kWarp];
+  __shared__ Array<Value, kThreads / kWarp> of_warps;
   value = reduce_lanes(value, kWarp, combine);
   if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
   __syncthreads();

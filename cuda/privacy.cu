@@ -21,9 +21,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 constexpr int kWords = kBlockWords;
 
 /// ChaCha20's state but for the block's number, in words 12 and 13.
-struct State {
-  uint32_t words[16];
-};
+using State = Array<uint32_t, 16>;
 
 /// A thread makes one block of the keystream, and so the noise of eight elements.
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
@@ -32,13 +30,13 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   for (int64_t at = team.rank * kWords; at < size; at += team.size * kWords) {
     const uint64_t block = first_block + at / kWords;
     State state = start;
-    state.words[12] = static_cast<uint32_t>(block);
-    state.words[13] = static_cast<uint32_t>(block >> 32);
+    state[12] = static_cast<uint32_t>(block);
+    state[13] = static_cast<uint32_t>(block >> 32);
     State mixed = state;
-    chacha::mix(mixed.words);
+    chacha::mix(mixed.at);
     const auto top_of = [&](int word) {
-      const uint32_t low = mixed.words[2 * word] + state.words[2 * word];
-      const uint32_t high = mixed.words[2 * word + 1] + state.words[2 * word + 1];
+      const uint32_t low = mixed[2 * word] + state[2 * word];
+      const uint32_t high = mixed[2 * word + 1] + state[2 * word + 1];
       return static_cast<double>((uint64_t{high} << 32 | low) >> kUniformShift);
     };
 
@@ -75,9 +73,9 @@ void add_noise(void* stream, float* values, int64_t size, const uint32_t* key, u
                uint64_t first_block, double deviation) {
   using namespace chacha;
   State start{{kConstant0, kConstant1, kConstant2, kConstant3}};
-  std::copy_n(key, 8, start.words + 4);
-  start.words[14] = static_cast<uint32_t>(nonce);
-  start.words[15] = static_cast<uint32_t>(nonce >> 32);
+  std::copy_n(key, 8, start.at + 4);
+  start.at[14] = static_cast<uint32_t>(nonce);
+  start.at[15] = static_cast<uint32_t>(nonce >> 32);
   launch(add_normals, divide_up(size, int64_t{kWords} * kThreads), stream, values, size, start, first_block,
          deviation);
 }

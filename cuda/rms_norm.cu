@@ -91,9 +91,11 @@ template <class T>
 __global__ void __launch_bounds__(kThreads, kNormBlocks)
     norm_backward(NormRows rows, const T* d_normed, const T* d_residual, const T* sum, const T* weight,
                   float epsilon, float offset, T* d_sum, float* partials) {
-  alignas(kPackBytes) __shared__ float of_teams[kSharedWidth];
+  alignas(kPackBytes) __shared__ Floats<kSharedWidth> of_teams;
   float* partial = partials + int64_t{blockIdx.x} * rows.width;
-  float* d_weight = rows.width <= kSharedWidth ? of_teams + threadIdx.x / rows.team * rows.width : partial;
+  float* d_weight = rows.width <= kSharedWidth
+                        ? &of_teams[static_cast<int>(threadIdx.x) / rows.team * rows.width]
+                        : partial;
   const bool packable = (rows.width | rows.stride) % kPack<T> == 0 &&
                         aligned(d_normed, d_residual, sum, weight, d_sum, partials);
   // Each team has its own `d_weight`, and a column of it belongs to one thread, so the sums need no barrier.

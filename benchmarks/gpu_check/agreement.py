@@ -4,6 +4,7 @@ import shutil
 from typing import Any
 
 import product
+from product import Row
 
 from gpu_check.bench import KIT, Bench, largest_gap
 
@@ -23,6 +24,22 @@ def selftest(bench: Bench) -> None:
         bench.findings.report(f"the first that does not is {failed[0]}")
 
 
+def compare_steps(bench: Bench, name: str, ours: list[Row], exact: list[Row], rounded: list[Row] | None) -> None:
+    """In bf16 prefopt may stray from float32 three times as far as transformers' `rounded` run does.
+
+    The first step has a limit of its own, since only the later ones also have the rounding of updated weights.
+    """
+    holds, texts = True, []
+    for count in (1, len(exact)):
+        gap = largest_gap(ours[:count], exact[:count], COMPARED)
+        limit = FP32_LIMIT
+        if rounded:
+            limit = max(3 * largest_gap(rounded[:count], exact[:count], COMPARED), LEAST_BF16_LIMIT)
+        holds &= gap <= limit
+        texts.append(f"{gap:.0e} (limit {limit:.0e}) by step {count}")
+    bench.findings.expect(holds, f"{name} is off by {' and '.join(texts)}")
+
+
 def losses(bench: Bench) -> None:
     """losses, log-probs and gradient norms beside transformers', on a Llama and a Qwen3 shape"""
     pairs, steps = 8, 3
@@ -34,15 +51,12 @@ def losses(bench: Bench) -> None:
                 settings["training.learning_rate"] = 1e-4  # A small model needs more to move as far.
             exact, rounded = bench.padded_loop(settings, [rows] * steps, 2, ["fp32", "bf16"])
             print(f"transformers in fp32: {exact}\ntransformers in bf16: {rounded}")
-            # In bf16 prefopt may stray from float32 three times as far as transformers does.
-            bf16_limit = max(3 * largest_gap(rounded, exact, COMPARED), LEAST_BF16_LIMIT)
-            for precision, limit in (("bf16", bf16_limit), ("fp32", FP32_LIMIT)):
+            for precision in ("bf16", "fp32"):
                 with bench.findings.part(f"{shape} in {precision}"):
                     ours = bench.train(settings | {"training.precision": precision})
                     print([{key: step[key] for key in COMPARED} for step in ours])
-                    gap = largest_gap(ours, exact, COMPARED)
-                    bench.findings.expect(
-                        gap <= limit, f"{shape} in {precision} is off by {gap:.0e} (limit {limit:.0e})"
+                    compare_steps(
+                        bench, f"{shape} in {precision}", ours, exact, rounded if precision == "bf16" else None
                     )
 
 
@@ -52,7 +66,7 @@ def sanitizers(bench: Bench) -> None:
     if bench.on_gpu and sanitizer is None:
         bench.findings.skip("compute-sanitizer is not installed")
     run = [KIT / "bin" / "prefopt", "train", "configs/tiny.yaml", f"training.device={bench.device}", "data.eval=null"]
-    run += ["training.max_steps=1", f"output.dir={bench.run_folder}", "output.overwrite=true"]
+    run += ["training.max_steps=1", f"output.dir={bench.scratch / 'sanitized'}", "output.overwrite=true"]
     # memcheck sees every kernel, LibTorch's attention included, since prefopt gives that its offsets.
     for tool, only in (("memcheck", []), ("racecheck", ["--kernel-name", "kns=prefopt"])):
         watcher: list[Any] = [sanitizer, "--tool", tool, "--error-exitcode", "1", *only] if bench.on_gpu else []

@@ -1,8 +1,10 @@
 """What the stages share: the sizes for a device, random models, real rows, and ways to run prefopt and its peers."""
 
 import json
+import math
 import os
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import product
+import workloads
 from product import Row, Settings
 
 from gpu_check.runner import Findings
@@ -53,13 +56,13 @@ def timed_median(steps: list[Row], key: str) -> float:
 
 
 def largest_gap(ours: list[Row], theirs: list[Row], keys: tuple[str, ...] = ("loss",)) -> float:
-    """Over the steps and those metrics, relative to the second run's value or to 1. Infinite if any is missing."""
+    """Over the steps and those metrics, relative to the second run's value or to 1. Infinite if any is not finite."""
     gaps = [
-        abs(a[key] - b[key]) / max(abs(b[key]), 1) if a[key] is not None and b[key] is not None else float("inf")
+        abs(a[key] - b[key]) / max(abs(b[key]), 1) if a[key] is not None and b[key] is not None else math.inf
         for a, b in zip(ours, theirs, strict=True)
         for key in keys
     ]
-    return float(max(gap if gap == gap else float("inf") for gap in gaps))
+    return float(max(gaps)) if all(map(math.isfinite, gaps)) else math.inf
 
 
 class Bench:
@@ -121,8 +124,7 @@ class Bench:
 
     def rows(self, count: int) -> tuple[Path, list[Row]]:
         """A file of the first real rows that need no cutting, which trainers do differently, and their tokens."""
-        settings = {
-            "model.path": product.TINY_MODEL,
+        settings = workloads.random_model(self.sizes.small, self.scratch) | {
             "model.tokenizer": TOKENIZER,
             "data.train": REAL_ROWS,
             "data.max_length": 1 << 16,
@@ -152,13 +154,15 @@ class Bench:
             "training.lr_scheduler": "constant",
         }
 
-    def train_command(self, settings: Settings) -> list[Any]:
-        placed = {"output.overwrite": True, **settings, "output.dir": self.run_folder}
-        return [product.BINARY, *product.arguments_for("train", placed)]
+    def prepare_run(self, settings: Settings, resumes: bool = False) -> list[Any]:
+        """Returns the command. The folder of the run before goes first, since a private one is never overwritten."""
+        if not resumes:
+            shutil.rmtree(self.run_folder, ignore_errors=True)
+        return [product.BINARY, *product.arguments_for("train", settings | {"output.dir": self.run_folder})]
 
-    def train(self, settings: Settings, *flags: str) -> list[Row]:
+    def train(self, settings: Settings, *flags: str, resumes: bool = False) -> list[Row]:
         """Returns the run's steps."""
-        status, _ = self.stream([*self.train_command(settings), *flags])
+        status, _ = self.stream([*self.prepare_run(settings, resumes), *flags])
         if status != 0:
             raise RuntimeError(f"prefopt train exited with {status}")
         return self.steps()

@@ -19,7 +19,7 @@ Process = subprocess.Popen[str]
 
 def train_disturbed(bench: Bench, settings: Settings, cue: str, disturb: Callable[[Process], None]) -> int:
     """Calls `disturb` when a line of the log starts with `cue`. Returns the run's status."""
-    process = bench.start(bench.train_command(settings), stderr=subprocess.PIPE)
+    process = bench.start(bench.prepare_run(settings), stderr=subprocess.PIPE)
     for line in process.stderr or ():
         if line.startswith(cue):
             disturb(process)
@@ -38,7 +38,7 @@ def resume(bench: Bench) -> None:
 
     status = train_disturbed(bench, settings, "step 2/", lambda process: process.send_signal(signal.SIGTERM))
     bench.findings.expect(status == STOPPED_STATUS, f"the stopped run exited with {status}")
-    gap = largest_gap(bench.train(settings | {"output.overwrite": False}), unbroken)
+    gap = largest_gap(bench.train(settings, resumes=True), unbroken)
     step = bench.summary()["resumed_from_step"]
     bench.findings.expect(
         step is not None and gap <= limit,

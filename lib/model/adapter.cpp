@@ -22,7 +22,8 @@ Layout lay_out_factors(const AdapterSpec& spec, bool joins) {
     do {
       downs.push_back({down_factor(next->name), {spec.rank, next->inputs}, Parameter::Kind::matrix});
       ups.push_back({up_factor(next->name), {next->outputs, spec.rank}, Parameter::Kind::matrix});
-    } while (++next != spec.modules.end() && joins && next->projection == projection);
+      ++next;
+    } while (next != spec.modules.end() && joins && next->projection == projection);
     layout.add_joined(std::move(downs));
     for (Parameter& up : ups) layout.add_joined({std::move(up)});
   }

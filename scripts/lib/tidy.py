@@ -24,7 +24,7 @@ SEPARATOR = "#undef PREFOPT_NEXT_FILE\n"
 def own_headers(path: Path) -> list[Path]:
     folders = (path.parent, ROOT / "lib", ROOT / "tests", ROOT)
     names = INCLUDE.findall(path.read_text())
-    return [folder / name for name in names for folder in folders if (folder / name).is_file()]
+    return sorted({folder / name for name in names for folder in folders if (folder / name).is_file()})
 
 
 def with_headers(sources: list[Path]) -> list[Path]:

@@ -57,7 +57,7 @@ TEST_CASE("flash attention's backward takes 128 float32 rows of queries for each
         .of_training({.rows = 100, .scored = 10, .keys = 200, .sequences = sequences}, {})
         .total();
   };
-  CHECK(bytes(12) - bytes(2) == 10 * 128 * 256 * 4);
+  CHECK(bytes(12) - bytes(2) == int64_t{10} * 128 * 256 * 4);
 }
 
 }  // namespace
