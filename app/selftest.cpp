@@ -13,6 +13,7 @@ void add_selftest_command(CLI::App& app) {
   struct Arguments {
     Config config = default_config();
     bool bandwidth = false;
+    std::string only;
   };
   CLI::App& command = *app.add_subcommand(
       "selftest", "Check kernels, attention, graphs and collectives on the hardware at hand");
@@ -26,9 +27,13 @@ void add_selftest_command(CLI::App& app) {
       ->check(CLI::Range(1, kMostLocalRanks));
   command.add_flag("--bandwidth", arguments->bandwidth,
                    "Also time each memory-bound kernel beside a copy, and an all-reduce");
+  command
+      .add_option("--only", arguments->only, "Check one part; the kernels of one device then need no network")
+      ->check(CLI::IsMember({"kernels", "collectives"}));
   command.callback([arguments] {
     handle_stop_signals();
-    run_selftest(std::cout, arguments->config, arguments->bandwidth);
+    run_selftest(std::cout, arguments->config,
+                 {arguments->only != "collectives", arguments->only != "kernels", arguments->bandwidth});
   });
 }
 

@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="a folder of weights, in place of --shape")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     parser.add_argument("--steps", type=int, default=8, help="of 8 pairs")
+    parser.add_argument("--warm-up", type=int, default=0, help="the first steps, which the means leave out")
     parser.add_argument("--max-length", type=int, default=512)
     parser.add_argument(
         "--data",
@@ -59,7 +60,12 @@ def main() -> None:
             settings["model.tokenizer"] = arguments.data / "tokenizers" / "tinyllama"
         peak = 0.0
         for mode, changes in MODES.items():
-            steps = product.train(settings | changes, scratch / "run")
+            try:
+                steps = product.train(settings | changes, scratch / "run")[arguments.warm_up :]
+            except RuntimeError as error:
+                print(error, file=sys.stderr)
+                print(f"| {mode} | failed | | | |", flush=True)
+                continue
             summary = json.loads((scratch / "run" / "summary.json").read_text())
             peak = peak or summary["peak_flops"]  # one measurement, so that the rows compare
             seconds = statistics.mean(step["perf/seconds_per_step"] for step in steps)
@@ -75,9 +81,13 @@ def main() -> None:
                 f"| {steps[-1]['compile/plans']} |",
                 flush=True,
             )
-            losses.append(steps[-1]["loss"])
+            # In bf16 the rounding of one step's loss is near the limit, so there the steps' mean is compared.
+            compared = steps[-1:] if summary["precision"] == "fp32" else steps
+            losses.append(statistics.mean(step["loss"] for step in compared))
+    if len(losses) < len(MODES):
+        sys.exit("a mode failed")
     gap = max(losses) - min(losses)
-    print(f"\n{summary['device']}, {summary['precision']}, peak {peak / 1e9:.0f} GFLOP/s; last losses within {gap:.1e}")
+    print(f"\n{summary['device']}, {summary['precision']}, peak {peak / 1e9:.0f} GFLOP/s; losses within {gap:.1e}")
     if gap > (1e-4 if summary["precision"] == "fp32" else 1e-2):
         sys.exit("the modes do not train alike")
 

@@ -55,12 +55,11 @@ def timed_median(steps: list[Row], key: str) -> float:
     return float(statistics.median(step[key] for step in steps[WARM_UP_STEPS:]))
 
 
-def largest_gap(ours: list[Row], theirs: list[Row], keys: tuple[str, ...] = ("loss",)) -> float:
-    """Over the steps and those metrics, relative to the second run's value or to 1. Infinite if any is not finite."""
+def largest_gap(ours: list[Row], theirs: list[Row], key: str = "loss") -> float:
+    """Over the steps, relative to the second run's value or to 1. Infinite if a value is not finite."""
     gaps = [
-        abs(a[key] - b[key]) / max(abs(b[key]), 1) if a[key] is not None and b[key] is not None else math.inf
+        math.inf if None in (a[key], b[key]) else abs(a[key] - b[key]) / max(abs(b[key]), 1)
         for a, b in zip(ours, theirs, strict=True)
-        for key in keys
     ]
     return float(max(gaps)) if all(map(math.isfinite, gaps)) else math.inf
 
@@ -107,7 +106,7 @@ class Bench:
     def call_peer(self, script: str, job: Row) -> Any:
         """Runs a script of benchmarks/ with the carried wheels in its path, and returns its last line of JSON."""
         site = self.scratch / "site"
-        for wheel in (KIT / "wheels").glob("*.whl"):
+        for wheel in () if site.exists() else (KIT / "wheels").glob("*.whl"):
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(site)
         variables = {"PYTHONPATH": f"{site}:{os.environ['PYTHONPATH']}", "TQDM_DISABLE": "1"}

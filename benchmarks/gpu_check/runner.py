@@ -113,8 +113,8 @@ def run_stages(
     if len(logs) >= MOST_FILES:
         raise ValueError(f"stages may have at most {MOST_FILES - 1} logs; let a new stage share one")
     out.mkdir(parents=True, exist_ok=True)
-    for log in logs.values():
-        log.unlink(missing_ok=True)
+    table = out / TABLE
+    earlier = f"{table.read_text()}\n" if table.exists() else ""  # A call adds to the logs and tables of those before.
 
     deadline = time.monotonic() + budget_seconds
     results = [Result(stage.name) for stage in stages]
@@ -127,7 +127,7 @@ def run_stages(
         if result.outcome == "TIMED OUT" and left < limit:
             result.outcome = "out of budget"
         print(f"   {result.outcome} after {result.seconds:.0f} s", flush=True)
-        (out / TABLE).write_text(describe(heading, results))  # in case this process is killed
-    (out / TABLE).write_text(describe(heading, results))
+        table.write_text(earlier + describe(heading, results))  # in case this process is killed
+    table.write_text(earlier + describe(heading, results))
     print(f"\n{describe(heading, results)}", end="", flush=True)
     return all(result.outcome in ("passed", "skipped") for result in results)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import workloads
 from product import Row, Settings
 
-from gpu_check.bench import KIT, LOSS_TOLERANCE, Bench, largest_gap, timed_median
+from gpu_check.bench import KIT, LOSS_TOLERANCE, WARM_UP_STEPS, Bench, largest_gap, timed_median
 
 SECONDS = "perf/seconds_per_step"
 
@@ -111,7 +111,8 @@ def private(bench: Bench) -> None:
 def padding(bench: Bench) -> None:
     """each padding mode, with and without CUDA graphs"""
     command = [sys.executable, KIT / "benchmarks" / "padding_ablation.py", "--device", bench.device, "--data", KIT]
-    command += ["--model", bench.model(bench.sizes.llama), "--steps", bench.sizes.steps]
+    command += ["--model", bench.model(bench.sizes.llama), "--steps", 2 * bench.sizes.steps]
+    command += ["--warm-up", WARM_UP_STEPS]
     status, lines = bench.stream([*command, "--max-length", bench.sizes.max_length // 2])
     rows = [line.strip("| ").split(" | ") for line in lines[2:] if line.startswith("|")]
     times = ", ".join(f"{row[0].replace(',', '')} {row[1]}" for row in rows)

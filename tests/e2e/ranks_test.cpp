@@ -252,7 +252,16 @@ TEST_CASE("the self-test checks the collectives") {
   CHECK(outcome.status == 0);
   CHECK_THAT(outcome.out,
              ContainsSubstring("collectives of 3 ranks over Gloo\nall-reduce                ok\n") &&
-                 !ContainsSubstring("[Gloo]"));
+                 !ContainsSubstring("[Gloo]") && ContainsSubstring("RoPE"));
+}
+
+TEST_CASE("the self-test checks one part alone") {
+  const bool kernels = GENERATE(false, true);
+  const Outcome outcome =
+      run_prefopt({"selftest", "--device", "cpu", "--only", kernels ? "kernels" : "collectives"});
+  CHECK(outcome.status == 0);
+  CHECK((outcome.out.find("RoPE") != std::string::npos) == kernels);
+  CHECK((outcome.out.find("all-reduce") != std::string::npos) != kernels);
 }
 
 }  // namespace

@@ -101,7 +101,7 @@ TEST_CASE("a profile accounts for the training time by phase and by op") {
     for (const std::string& name : names) seconds += table.at(name).at("seconds").get<double>();
     return seconds;
   };
-  const double in_steps = seconds_of(profile["phases"], {"collate", "forward", "backward", "reduce"});
+  const double in_steps = seconds_of(profile["phases"], {"collate", "forward", "loss", "backward", "reduce"});
   CHECK(in_steps <=
         job.summary()["train_seconds"].get<double>() - job.summary()["reference_seconds"].get<double>());
   double in_ops = 0;
@@ -112,11 +112,13 @@ TEST_CASE("a profile accounts for the training time by phase and by op") {
   CHECK(std::abs(in_ops - in_steps - seconds_of(profile["phases"], {"reference", "update"})) < 1e-6);
 
   // Each of the two steps is one micro-batch, which the reference scores too. Evaluation's ops are left out.
+  // A layer has four projections, and the head of 509 tokens two parts. Each takes a GEMM in the reference,
+  // one forward and two backward.
   constexpr int kLayers = 2;
   CHECK(profile["phases"]["forward"]["calls"] == 2);
   CHECK(profile["phases"]["backward"]["calls"] == 2);
   CHECK(profile["ops"]["attention"]["calls"] == 2 * 3 * kLayers);
-  CHECK(profile["ops"]["GEMM"]["calls"] == 2 * 4 * (4 * kLayers + 1));
+  CHECK(profile["ops"]["GEMM"]["calls"] == 2 * 4 * (4 * kLayers + 2));
 
   const Job plain;
   plain.complete({"training.max_steps=2", "training.micro_batch_tokens=4096"});

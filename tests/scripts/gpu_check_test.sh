@@ -43,12 +43,12 @@ PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=benchmarks:tests/parity "$python" "$scratch
   fail "$(<"$scratch/log")"
 
 table=$scratch/out/summary.md
-for text in "| hangs | TIMED OUT |" "a figure before the hang" "| crashes | FAILED |" "| parts | FAILED |" \
+for text in "all is well" "| hangs | TIMED OUT |" "a figure before the hang" "| crashes | FAILED |" "| parts | FAILED |" \
   "FAILED: first: no kernel; the second part ran |" "| long | not run |" "| absent | skipped |" "| sound | passed |" \
   "Still to run: gpu-check long"; do
   expect_text "$table" "$text"
 done
-tail -n "$(wc -l <"$table")" "$scratch/log" | cmp - "$table" || fail "the table does not come last"
+cmp <(tail -n 12 "$scratch/log") <(tail -n 12 "$table") || fail "the table does not come last"
 expect_text "$scratch/out/b.log" "from a child"
 is_gone() { ! grep -qs '^State:.*[RSD] (' "/proc/$(<"$scratch/pid")/status"; }
 wait_until is_gone

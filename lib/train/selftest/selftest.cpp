@@ -144,19 +144,21 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
   return print_checks(out, backend, checks, bandwidth);
 }
 
-void run_selftest(std::ostream& out, Config config, bool bandwidth) {
+void run_selftest(std::ostream& out, Config config, SelftestChoices choices) {
   const bool on_cpu = config.training.device == "cpu" || gpu::count() == 0;
-  if (on_cpu && !config.distributed.processes && detect_world().launcher.empty())
+  if (on_cpu && choices.collectives && !config.distributed.processes && detect_world().launcher.empty())
     config.distributed.processes = 2;
   const auto check = [&](Group& group) {
     std::ostream nowhere(nullptr);
     std::ostream& table = group.leads() ? out : nowhere;
     ops::cpu::configure(ops::thread_count(config.training));
     const ops::Backend backend = ops::Backend::choose(config.training, group.world().local_rank);
-    const bool agrees = (on_cpu && group.world().local_rank > 0) || print_selftest(table, backend, bandwidth);
+    const bool agrees = !choices.kernels || (on_cpu && group.world().local_rank > 0) ||
+                        print_selftest(table, backend, choices.bandwidth);
     const std::vector<int> wrong = ranks_without(group, agrees);
-    const bool collectives_agree = group.backend_name().empty() ||
-                                   print_collective_checks(table, group, backend.options.device(), bandwidth);
+    const bool collectives_agree =
+        !choices.collectives || group.backend_name().empty() ||
+        print_collective_checks(table, group, backend.options.device(), choices.bandwidth);
     if (!wrong.empty()) {
       throw RunError(
           "a check failed on rank {}; if it is a kernel, training.fused_kernels=false trains without it",
@@ -165,7 +167,7 @@ void run_selftest(std::ostream& out, Config config, bool bandwidth) {
     if (!collectives_agree)
       throw RunError("a collective gave a wrong result; check the network, and train on one rank meanwhile");
   };
-  run_on_ranks(config, check, true);
+  run_on_ranks(config, check, choices.collectives);
 }
 
 void require_sound(const ops::Backend& backend, bool compile, const ModelSpec& model) {

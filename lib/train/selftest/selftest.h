@@ -18,9 +18,15 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth);
 bool print_checks(std::ostream& out, ops::Backend backend, const std::vector<selftest::Check>& checks,
                   bool bandwidth);
 
+struct SelftestChoices {
+  bool kernels = true;
+  bool collectives = true;
+  bool bandwidth = false;
+};
+
 /// `prefopt selftest`: that table on each GPU, or on each machine's CPU, and then the collectives among their
 /// ranks. Only the first rank prints. Throws a RunError if a check fails.
-void run_selftest(std::ostream& out, Config config, bool bandwidth);
+void run_selftest(std::ostream& out, Config config, SelftestChoices choices);
 
 /// The quick form, in the run's own precision and with its model's heads. Throws a RunError with advice, so
 /// that a wrong kernel never spoils a model.
