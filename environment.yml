@@ -15,6 +15,7 @@ dependencies:
   - libutf8proc=2.*
   - zlib=1.*
   - libcurl=8.*
+  - openssl=3.*
   - libparquet=24.*
   - xxhash=0.8.*
   - libsodium=1.0.*

@@ -7,6 +7,7 @@
 
 #include "config/config_file.h"
 #include "config/value_types.h"
+#include "report/run_files.h"
 
 namespace prefopt {
 
@@ -16,11 +17,19 @@ struct ConfigArguments {
   std::vector<std::string> overrides;
 
   void declare(CLI::App& command) {
-    command.add_option("CONFIG", path, "A YAML file; `prefopt options` lists its keys")->required();
+    command.add_option("CONFIG", path, "A YAML file, or a run's folder; `prefopt options` lists the keys")
+        ->required();
     command.add_option("OVERRIDES", overrides, "Config keys to change, such as training.max_steps=10")
         ->type_name("KEY=VALUE");
   }
-  [[nodiscard]] Config load() const { return load_config(path, overrides); }
+  /// A run's folder stands for its config, wherever the folder now is.
+  [[nodiscard]] Config load() const {
+    if (std::error_code unreadable; !fs::is_directory(path, unreadable) || !is_run_folder(path))
+      return load_config(path, overrides);
+    std::vector<std::string> all{"output.dir=" + text("").write(path)};
+    all.insert(all.end(), overrides.begin(), overrides.end());
+    return load_config(fs::path(path) / run_files::kConfig, all);
+  }
 };
 
 inline constexpr const char* kModelHelp =

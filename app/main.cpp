@@ -1,10 +1,14 @@
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <iostream>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "base/stop.h"
+#include "base/unicode.h"
 #include "commands.h"
 #include "dist/failure.h"
 #include "version.h"
@@ -25,6 +29,28 @@ void allow_many_files() {
   ::getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &files);
+}
+
+/// Otherwise the first files that are opened would take their numbers, and with them the log.
+void fill_closed_descriptors() {
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(descriptor, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+  }
+}
+
+/// Empty if the first word is a command or a flag.
+std::string describe_unknown_command(const CLI::App& app, std::string_view typed) {
+  if (typed.starts_with('-')) return "";
+  const auto commands = app.get_subcommands([](const CLI::App*) { return true; });
+  const std::string word = prefopt::excerpt(typed);
+  const auto edits_to = [&](const CLI::App* command) {
+    return prefopt::edit_distance(word, command->get_name());
+  };
+  const CLI::App* nearest = std::ranges::min(commands, {}, edits_to);
+  if (edits_to(nearest) == 0) return "";
+  return fmt::format("there is no command \"{}\"; {}", word,
+                     prefopt::is_slip(word, edits_to(nearest)) ? "the nearest is " + nearest->get_name()
+                                                               : "`prefopt --help` lists them");
 }
 
 int run(int argc, char** argv) {
@@ -52,6 +78,8 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     const auto named = app.get_subcommands();
+    if (const std::string unknown = argc > 1 ? describe_unknown_command(app, argv[1]) : ""; !unknown.empty())
+      return fail({kWrongInput, unknown});
     return fail({kWrongInput, fmt::format("{}; see `prefopt {}--help`", error.what(),
                                           named.empty() ? "" : named[0]->get_name() + " ")});
   } catch (const prefopt::OutputClosed& closed) {
@@ -71,6 +99,7 @@ int main(int argc, char** argv) {
   // A closed log pipe or a file-size limit must fail one write, not kill the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  fill_closed_descriptors();
   allow_many_files();
   try {
     return run(argc, argv);

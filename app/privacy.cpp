@@ -1,8 +1,12 @@
+#include <fmt/ranges.h>
+
 #include <iostream>
 #include <memory>
 
+#include "base/unicode.h"
 #include "commands.h"
 #include "commands/privacy_query.h"
+#include "report/privacy_statement.h"
 
 namespace prefopt {
 
@@ -12,23 +16,34 @@ void add_privacy_command(CLI::App& app) {
     PrivacyQuery query;
     bool json = false;
   };
-  CLI::App& command = *app.add_subcommand("privacy", "Find ε from the noise, or the noise for a target ε");
+  CLI::App& command = *app.add_subcommand(
+      "privacy", "Explain a model's privacy, or find ε from the noise or the noise for an ε");
   command.footer("Example: prefopt privacy config.yaml --epsilon 3");
   const auto arguments = std::make_shared<Arguments>();
-  PrivacyQuery& query = arguments->query;
+  PrivacyQuery& flags = arguments->query;
   arguments->config.declare(command);
   command.get_option("CONFIG")->required(false)->description(
-      "A private run's config, for whatever the flags leave out");
-  command.add_option("--sample-rate", query.sample_rate, "The chance q that a step draws a unit");
-  command.add_option("--steps", query.steps, "Noisy steps");
-  command.add_option("--delta", query.delta, "δ");
-  command.add_option("--noise-multiplier", query.noise_multiplier, "σ, to find ε");
-  command.add_option("--epsilon", query.epsilon, "The target, to find σ");
+      "A private run's config, for whatever the flags leave out; or its folder or model, to be explained");
+  command.add_option("--sample-rate", flags.sample_rate, "The chance q that a step draws a unit");
+  command.add_option("--steps", flags.steps, "Noisy steps");
+  command.add_option("--delta", flags.delta, "δ");
+  command.add_option("--noise-multiplier", flags.noise_multiplier, "σ, to find ε");
+  command.add_option("--epsilon", flags.epsilon, "The target, to find σ");
   command.add_flag("--json", arguments->json, "Print one JSON object");
   command.callback([arguments] {
-    if (!arguments->config.path.empty()) arguments->query.complete_from(arguments->config.load());
-    const Json answer = arguments->query.answer();
-    std::cout << (arguments->json ? dump_json(answer) + "\n" : describe_privacy(answer));
+    auto& [config, query, json] = *arguments;
+    const bool asks =
+        query.sample_rate || query.steps || query.delta || query.noise_multiplier || query.epsilon;
+    if (std::error_code absent; !asks && config.overrides.empty() && fs::is_directory(config.path, absent)) {
+      const Json ledger = ledger_of_folder(config.path);
+      std::cout << (json ? dump_json(ledger)
+                         : printable(fmt::to_string(fmt::join(privacy_statement(ledger), "\n\n"))))
+                << '\n';
+      return;
+    }
+    if (!config.path.empty()) query.complete_from(config.load());
+    const Json answer = query.answer();
+    std::cout << (json ? dump_json(answer) + "\n" : describe_privacy(answer));
   });
 }
 

@@ -12,16 +12,20 @@ data:
 
 objective:
   algo: dpo # Or orpo, simpo, sft and others.
+  sft_weight: 1.0 # Also learns to write the chosen answers. With DPO alone, this model's answers get worse.
 
 lora:
-  rank: 0 # 0 trains every weight. 16 trains an adapter in a fraction of the memory, at about ten times the rate.
+  rank: 0 # 0 trains every weight. 16 trains an adapter in a fraction of the memory, at about twenty times the rate.
 
 training:
   effective_batch_size: 8 # Pairs in a step. They are cut into pieces that fit the memory.
   epochs: 2
-  learning_rate: 1.0e-5
+  learning_rate: 2.0e-5
 
 output:
-  dtype: fp32 # The source is bf16, which would round much of so short a run away.
-  sample_prompts: ["Why is the sky blue?"] # Answered before and after training.
-  sample_max_tokens: 64
+  sample_prompts: # Answered before and after training. None of them is in the data.
+    - What is the capital of Japan?
+    - Who wrote Oliver Twist?
+    - What is cheese made from?
+    - Which sport is played at Wimbledon?
+  sample_max_tokens: 40

@@ -9,7 +9,7 @@ prefopt_sources(core_sources base config hub text data formats report)
 if(PREFOPT_CURL)
   list(FILTER core_sources EXCLUDE REGEX "/http_absent\\.cpp$")
 else()
-  list(FILTER core_sources EXCLUDE REGEX "/http_curl\\.cpp$")
+  list(FILTER core_sources EXCLUDE REGEX "/(http_curl|etag_openssl)\\.cpp$")
 endif()
 if(PREFOPT_PARQUET)
   list(FILTER core_sources EXCLUDE REGEX "/arrow_absent\\.cpp$")
@@ -31,10 +31,15 @@ target_include_directories(prefopt_core PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_
 target_compile_definitions(prefopt_core PUBLIC PREFOPT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(prefopt_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp Threads::Threads
-  PRIVATE $<$<BOOL:${PREFOPT_CURL}>:prefopt::curl> $<$<BOOL:${PREFOPT_PARQUET}>:Parquet::parquet_shared>
+  PRIVATE $<$<BOOL:${PREFOPT_CURL}>:prefopt::curl> $<$<BOOL:${PREFOPT_CURL}>:prefopt::crypto>
+    $<$<BOOL:${PREFOPT_PARQUET}>:Parquet::parquet_shared>
     ZLIB::ZLIB prefopt::xxhash prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
 target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h> <fmt/ranges.h>)
 prefopt_group_by_folder(prefopt_core)
+set_source_files_properties(base/hash_avx2.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(base/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
 
 # The vector kernels. Highway compiles each for several instruction sets, less those that would add nothing.
 prefopt_sources(kernel_sources ops/cpu)

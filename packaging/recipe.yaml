@@ -37,6 +37,7 @@ requirements:
     - libutf8proc 2.*
     - zlib 1.*
     - libcurl 8.*
+    - openssl 3.*
     - libparquet 24.*
     - libarrow 24.*
     - xxhash 0.8.*

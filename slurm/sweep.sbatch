@@ -33,4 +33,9 @@ parent=runs/${name%.*}
 for argument in "${arguments[@]}"; do
   if [[ $argument == output.dir=* ]]; then parent=${argument#*=}; fi
 done
-exec "${PREFOPT_ROOT:-$SLURM_SUBMIT_DIR}/slurm/launch.sh" "${arguments[@]}" "output.dir=$parent/$task"
+# YAML's quotes around the folder must enclose the task's number too.
+case $parent in
+  \"*\" | \'*\') folder=${parent%?}/$task${parent: -1} ;;
+  *) folder=$parent/$task ;;
+esac
+exec "${PREFOPT_ROOT:-$SLURM_SUBMIT_DIR}/slurm/launch.sh" "${arguments[@]}" "output.dir=$folder"

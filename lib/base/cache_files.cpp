@@ -4,8 +4,24 @@
 #include <unistd.h>
 
 #include <random>
+#include <utility>
 
 namespace prefopt {
+namespace {
+
+void sweep(const fs::path& folder, const fs::path& extension) {
+  using namespace std::chrono_literals;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const bool is_whole = entry.path().extension() == extension;
+    const auto written = entry.last_write_time(ignored);
+    if (ignored || (!is_whole && entry.path().extension() != ".partial")) continue;
+    if (fs::file_time_type::clock::now() - written > (is_whole ? 30 * 24h : 24h))
+      fs::remove(entry.path(), ignored);
+  }
+}
+
+}  // namespace
 
 bool use_cache_entry(const fs::path& path) {
   std::error_code ignored;
@@ -16,16 +32,11 @@ bool use_cache_entry(const fs::path& path) {
 
 PartialEntry::PartialEntry(const fs::path& whole)
     : path(fmt::format("{}.{:08x}.partial", whole.string(), std::random_device()())) {
-  using namespace std::chrono_literals;
   std::error_code ignored;
   fs::create_directories(whole.parent_path(), ignored);
-  for (const fs::directory_entry& entry : fs::directory_iterator(whole.parent_path(), ignored)) {
-    const bool is_whole = entry.path().extension() == whole.extension();
-    const auto written = entry.last_write_time(ignored);
-    if (ignored || (!is_whole && entry.path().extension() != path.extension())) continue;
-    if (fs::file_time_type::clock::now() - written > (is_whole ? 30 * 24h : 24h))
-      fs::remove(entry.path(), ignored);
-  }
+  // A scan for each of many sources would take quadratic time.
+  static fs::path swept;
+  if (std::exchange(swept, whole.parent_path()) != whole.parent_path()) sweep(swept, whole.extension());
 }
 
 PartialEntry::~PartialEntry() { ::unlink(path.c_str()); }

@@ -10,8 +10,8 @@ bool use_cache_entry(const fs::path& path);
 
 /// An entry as it is written, under a name of its own. It is removed unless it was renamed away.
 struct PartialEntry {
-  /// Makes the folder, and clears it of entries of this kind that no run has used for a month, and of what
-  /// killed runs left. A run that has one mapped keeps it.
+  /// Makes the folder. A process's first entry there clears it of entries of this kind that no run has used
+  /// for a month, and of what killed runs left. A run that has one mapped keeps it.
   explicit PartialEntry(const fs::path& whole);
   PartialEntry(const PartialEntry&) = delete;
   PartialEntry& operator=(const PartialEntry&) = delete;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cerrno>
+#include <new>
 #include <stdexcept>
 #include <utility>
 
@@ -36,6 +37,18 @@ decltype(auto) at_place(std::string_view place, Work&& work) {
     return std::forward<Work>(work)();
   } catch (const InputError& error) {
     throw InputError("{}: {}", place, error.what());
+  }
+}
+
+/// Runs `work`, which reads the input at `place`. If memory runs out, that input is too large, and no setting
+/// of the training would help.
+template <class Work>
+decltype(auto) while_reading(std::string_view place, Work&& work) {
+  try {
+    return std::forward<Work>(work)();
+  } catch (const std::bad_alloc&) {
+    throw InputError("{}: memory ran out while it was read; check the file, or give the process more memory",
+                     place);
   }
 }
 

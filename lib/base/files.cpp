@@ -68,6 +68,13 @@ int64_t File::size() const {
   return status.st_size;
 }
 
+bool File::is_at_its_path() const {
+  struct stat opened{};
+  struct stat named{};
+  return ::fstat(descriptor_, &opened) == 0 && ::stat(path_.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
 void File::read_at(int64_t offset, void* into, int64_t bytes) const {
   for (int64_t done = 0; done < bytes;) {
     const ssize_t count = uninterrupted(
@@ -178,6 +185,15 @@ fs::path claim_new_folder(const std::string& name) {
 
 fs::path partial_path(const fs::path& path) {
   return fmt::format("{}.{}.partial", path.string(), ::getpid());
+}
+
+void remove_partials(const fs::path& path) {
+  for (const fs::path& other : fs::directory_iterator(fs::absolute(path).parent_path())) {
+    const std::string process = other.stem().extension();
+    if (other.extension() == ".partial" && other.stem().stem() == path.filename() && process.size() > 1 &&
+        process.find_first_not_of("0123456789", 1) == std::string::npos && fs::is_regular_file(other))
+      fs::remove(other);
+  }
 }
 
 fs::path expand_home(const std::string& path) {

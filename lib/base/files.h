@@ -27,6 +27,8 @@ class File {
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] int64_t size() const;
+  /// Whether its path still leads to this very file.
+  [[nodiscard]] bool is_at_its_path() const;
   void read_at(int64_t offset, void* into, int64_t bytes) const;
   /// Reads up to `bytes` from the current position, which a pipe allows too. Returns 0 at the end.
   int64_t read_some(void* into, int64_t bytes);
@@ -70,6 +72,8 @@ std::string why_unwritable(const fs::path& folder);
 
 /// Beside `path`, and this process's own.
 fs::path partial_path(const fs::path& path);
+/// Removes the files that killed processes left at their partial_path() of `path`.
+void remove_partials(const fs::path& path);
 
 /// `~` and `~/...` as a shell would expand them; no shell sees the paths in a config.
 fs::path expand_home(const std::string& path);

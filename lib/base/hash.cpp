@@ -7,6 +7,8 @@
 #include <array>
 #include <vector>
 
+#include "base/hash_avx2.h"
+
 namespace prefopt {
 
 std::string sha256_of_file(const fs::path& path) {
@@ -60,6 +62,12 @@ std::string Digest::hex() const {
 }
 
 std::string digest_of(std::string_view bytes) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) {
+    const auto [high, low] = xxh128_avx2(bytes.data(), bytes.size());
+    return fmt::format("{:016x}{:016x}", high, low);
+  }
+#endif
   Digest digest;
   digest.add_bytes(bytes);
   return digest.hex();

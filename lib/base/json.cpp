@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/json_builder.h"
 #include "base/lfs.h"
 #include "base/text_file.h"
 #include "base/unicode.h"
@@ -36,11 +37,12 @@ size_t closing_quote(std::string_view text, size_t at) {
 }
 
 /// Enforces the limits before a tree is built, and rewrites numbers.
-std::string screen(std::string_view text, bool limit_keys, bool quote_numbers) {
+std::string screen(std::string_view text, int most_keys, bool is_row) {
   std::string screened;
   std::array<int, kMaxJsonDepth + 1> keys{};
   size_t depth = 0;
   size_t copied = 0;
+  int64_t values = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     const auto rewrite = [&](size_t size, std::string_view replacement) {
       screened.append(text.substr(copied, at - copied)).append(replacement);
@@ -48,6 +50,9 @@ std::string screen(std::string_view text, bool limit_keys, bool quote_numbers) {
       at = copied - 1;
     };
     const char c = text[at];
+    // A row's own limit is lower.
+    if (!is_row && (c == ',' || c == '[' || c == '{') && ++values > kMaxJsonValues)
+      throw InputError("it holds more than the limit of {} values", kMaxJsonValues);
     if (c == '"') {
       at = closing_quote(text, at);
     } else if (c == '[' || c == '{') {
@@ -55,12 +60,11 @@ std::string screen(std::string_view text, bool limit_keys, bool quote_numbers) {
       keys[depth] = 0;
     } else if ((c == ']' || c == '}') && depth > 0) {
       --depth;
-    } else if (c == ':' && limit_keys && ++keys[depth] > kMaxJsonKeys) {
-      throw InputError("an object has more than the limit of {} keys", kMaxJsonKeys);
+    } else if (c == ':' && ++keys[depth] > most_keys) {
+      throw InputError("an object has more than the limit of {} keys", most_keys);
     } else if (const size_t word = non_finite_bytes(text.substr(at)); word > 0) {
       rewrite(word, "null");
-    } else if (const size_t size = quote_numbers && depth == 1 ? number_bytes(text.substr(at)) : 0;
-               size > 0) {
+    } else if (const size_t size = is_row && depth == 1 ? number_bytes(text.substr(at)) : 0; size > 0) {
       rewrite(size, fmt::format("\"{}\"", text.substr(at, size)));
     }
   }
@@ -78,11 +82,15 @@ std::string describe(const Json::exception& error, bool one_line) {
 }
 
 template <class Document>
-Document parse(std::string_view text, bool quote_numbers) {
+Document parse(std::string_view text, int most_keys, bool is_row) {
   // The parser takes a zero byte for the end of its input, and would drop what follows.
   if (text.find('\0') != std::string_view::npos) throw InputError("not valid JSON (it holds a zero byte)");
   try {
-    return Document::parse(screen(text, std::is_same_v<Document, Json>, quote_numbers));
+    if constexpr (std::is_same_v<Document, Json>) {
+      return parse_in_order(screen(text, most_keys, is_row));
+    } else {
+      return Document::parse(screen(text, kMaxJsonValues, is_row));
+    }
   } catch (const Json::exception& error) {
     const std::string_view start = trim_start(text);
     if (start.starts_with("```"))
@@ -97,29 +105,31 @@ Document parse(std::string_view text, bool quote_numbers) {
 
 template <class Document>
 Document parse_json(std::string_view text) {
-  return parse<Document>(text, false);
+  return parse<Document>(text, kMaxJsonKeys, false);
 }
 
 Json parse_json_row(std::string_view text) {
   if (!is_utf8(text)) throw InputError("not valid UTF-8; save the file as UTF-8");
-  return parse<Json>(text, true);
+  return parse<Json>(text, kMaxJsonKeys, true);
 }
 
 template <class Document>
-Document read_json_object(const fs::path& path) {
-  const std::string text = read_text(path, kMaxJsonFileBytes);
-  if (text.starts_with(kLfsSignature)) throw InputError("{}: is {}", path.string(), kLfsPointer);
-  return at_place(path.string(), [&] {
-    auto document = parse_json<Document>(text);
-    if (!document.is_object()) throw InputError("expected a JSON object, found {}", document.type_name());
-    return document;
+Document read_json_object(const fs::path& path, int most_keys) {
+  return while_reading(path.string(), [&] {
+    const std::string text = read_text(path, kMaxJsonFileBytes);
+    if (text.starts_with(kLfsSignature)) throw InputError("{}: is {}", path.string(), kLfsPointer);
+    return at_place(path.string(), [&] {
+      auto document = parse<Document>(text, most_keys, false);
+      if (!document.is_object()) throw InputError("expected a JSON object, found {}", document.type_name());
+      return document;
+    });
   });
 }
 
 template Json parse_json<Json>(std::string_view);
 template LargeJson parse_json<LargeJson>(std::string_view);
-template Json read_json_object<Json>(const fs::path&);
-template LargeJson read_json_object<LargeJson>(const fs::path&);
+template Json read_json_object<Json>(const fs::path&, int);
+template LargeJson read_json_object<LargeJson>(const fs::path&, int);
 
 std::string dump_json(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);

@@ -17,6 +17,8 @@ using LargeJson = nlohmann::json;
 
 inline constexpr int kMaxJsonDepth = 64;
 inline constexpr int kMaxJsonKeys = 20'000;  ///< in one object of a `Json`
+/// In one document, other than a row. The largest tokenizers have about two million.
+inline constexpr int kMaxJsonValues = 5'000'000;
 
 /// Parses within the limits above. Python's `NaN` and `Infinity` read as null.
 template <class Document = Json>
@@ -27,7 +29,7 @@ Json parse_json_row(std::string_view text);
 
 /// Reads a file that holds one JSON object.
 template <class Document = Json>
-Document read_json_object(const fs::path& path);
+Document read_json_object(const fs::path& path, int most_keys = kMaxJsonKeys);
 
 /// Never fails: bytes that are not UTF-8, which a path may hold, become U+FFFD.
 std::string dump_json(const Json& value, int indent = -1);

@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <condition_variable>
 #include <cstdio>
+#include <mutex>
+#include <optional>
 
 #include "base/arithmetic.h"
 #include "base/terminal.h"
@@ -19,11 +22,18 @@ constexpr std::string_view kClearLine = "\r\x1b[K";
 
 bool on_terminal() { return is_terminal(STDERR_FILENO); }
 
+constexpr double kSecondsBetweenLines = 4;
+
 std::atomic<bool> silenced = false;
+std::atomic<Stopwatch> since_output;
+std::atomic<const Waiting*> newest_wait = nullptr;
+std::mutex warnings_mutex;
+std::optional<std::vector<std::string>> kept_warnings;
 
 /// A log that cannot be written must not end a run, so the result is dropped.
 void show_always(std::string_view text) {
   static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
+  since_output = Stopwatch();
 }
 
 void show(std::string_view text) {
@@ -46,7 +56,36 @@ void show_error(std::string_view message) {
 void notice(std::string_view message) { show(line_of("", message)); }
 
 void warn(std::string_view message) {
+  warn_in_passing(message);
+  WarningLog::add(printable(message));
+}
+
+void warn_in_passing(std::string_view message) {
   show(line_of(coloured("warning: ", Colour::yellow, STDERR_FILENO), message));
+}
+
+WarningLog::WarningLog() {
+  const std::scoped_lock lock(warnings_mutex);
+  kept_warnings.emplace();
+}
+
+WarningLog::~WarningLog() {
+  const std::scoped_lock lock(warnings_mutex);
+  kept_warnings.reset();
+}
+
+void WarningLog::add(const std::string& message) {
+  constexpr size_t kMostKept = 100;
+  const std::scoped_lock lock(warnings_mutex);
+  if (!kept_warnings) return;
+  std::vector<std::string>& kept = *kept_warnings;
+  if (kept.size() > kMostKept || std::ranges::count(kept, message) > 0) return;
+  kept.push_back(kept.size() < kMostKept ? message : "there were more warnings, which only the log has");
+}
+
+std::vector<std::string> WarningLog::messages() {
+  const std::scoped_lock lock(warnings_mutex);
+  return kept_warnings.value_or(std::vector<std::string>());
 }
 
 std::string format_bytes(int64_t bytes) {
@@ -71,7 +110,7 @@ Progress::~Progress() {
 }
 
 void Progress::advance_to(int64_t done) {
-  if (since_shown_.seconds() >= (on_terminal() ? 0.1 : 10.0)) report(done, "", true);
+  if (since_shown_.seconds() >= (on_terminal() ? 0.1 : kSecondsBetweenLines)) report(done, "", true);
 }
 
 void Progress::report(int64_t done, std::string_view detail, bool log) {
@@ -98,5 +137,28 @@ void Progress::report(int64_t done, std::string_view detail, bool log) {
   }
   show(fmt::format("{}{:.{}}", kClearLine, printable(fmt::format("{} {}", label_, text)), columns));
 }
+
+Waiting::Waiting(std::string label)
+    : outer_(newest_wait.exchange(this)),
+      thread_([this, label = std::move(label)](const std::stop_token& stop) {
+        const Stopwatch since_start;
+        std::mutex mutex;
+        std::unique_lock lock(mutex);
+        std::condition_variable_any woken;
+        while (!woken.wait_for(lock, stop, std::chrono::milliseconds(250),
+                               [&] { return stop.stop_requested(); })) {
+          // Work that takes under a second is not what the user waits for.
+          if (newest_wait != this || since_start.seconds() < 1 ||
+              since_output.load().seconds() < kSecondsBetweenLines)
+            continue;
+          const std::string text = fmt::format("{} ({})", label, format_duration(since_start.seconds()));
+          show(on_terminal() ? fmt::format("{}{:.{}}", kClearLine, printable(text),
+                                           terminal_columns(STDERR_FILENO, 80) - 1)
+                             : line_of("", text));
+        }
+        if (on_terminal() && since_start.seconds() >= 1) show(kClearLine);
+      }) {}
+
+Waiting::~Waiting() { newest_wait = outer_; }
 
 }  // namespace prefopt

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <thread>
+#include <vector>
 
 #include "base/stopwatch.h"
 
@@ -10,12 +12,29 @@ namespace prefopt {
 
 /// One line on standard error, over any bar that is showing.
 void notice(std::string_view message);
+/// The same as "warning: ...", which a WarningLog keeps.
 void warn(std::string_view message);
+/// A warning that no WarningLog keeps, since a run's report finds the same from its figures.
+void warn_in_passing(std::string_view message);
 /// "error: ...", which is never silenced.
 void show_error(std::string_view message);
 /// For every rank but the first, which would only repeat it.
 void silence_notices();
 bool notices_are_silenced();
+
+/// Keeps each distinct warning of the process while it lives. There is one at a time.
+class WarningLog {
+ public:
+  WarningLog();
+  WarningLog(const WarningLog&) = delete;
+  WarningLog& operator=(const WarningLog&) = delete;
+  ~WarningLog();
+
+  /// Adds a warning that was shown elsewhere or earlier. Each of these does nothing if there is no log.
+  static void add(const std::string& message);
+  /// In order. After the first hundred, one more says that there were others.
+  static std::vector<std::string> messages();
+};
 
 /// "1.4 GB", in powers of ten.
 std::string format_bytes(int64_t bytes);
@@ -35,7 +54,7 @@ class Progress {
   /// Takes the bar off the screen.
   ~Progress();
 
-  /// In a log this writes a line every ten seconds at most.
+  /// In a log this writes a line every four seconds at most.
   void advance_to(int64_t done);
   /// Shows `detail` beside the bar. In a log this writes a line only if `log` is set.
   void report(int64_t done, std::string_view detail, bool log);
@@ -47,6 +66,20 @@ class Progress {
   int64_t done_at_start_;
   Stopwatch since_start_;
   Stopwatch since_shown_;
+};
+
+/// For work that cannot count its progress. While it lives, a line every four seconds says what is going on,
+/// unless something else was shown or a newer one lives.
+class Waiting {
+ public:
+  explicit Waiting(std::string label);
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+  ~Waiting();
+
+ private:
+  const Waiting* outer_;
+  std::jthread thread_;
 };
 
 }  // namespace prefopt

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 
 namespace prefopt {
 namespace {
@@ -97,9 +98,16 @@ std::string to_lower(std::string_view text) { return map_case(text, utf8proc_tol
 
 std::string to_upper(std::string_view text) { return map_case(text, utf8proc_toupper); }
 
+size_t find_text(std::string_view text, std::string_view part, size_t from) {
+  if (part.empty()) return from;
+  if (part.size() > text.size() - from) return std::string_view::npos;
+  const void* found = ::memmem(text.data() + from, text.size() - from, part.data(), part.size());
+  return found != nullptr ? static_cast<const char*>(found) - text.data() : std::string_view::npos;
+}
+
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string replaced;
-  for (size_t at = 0; !from.empty() && (at = text.find(from)) != std::string_view::npos;) {
+  for (size_t at = 0; !from.empty() && (at = find_text(text, from)) != std::string_view::npos;) {
     replaced.append(text.substr(0, at)).append(to);
     text.remove_prefix(at + from.size());
   }

@@ -32,6 +32,8 @@ inline std::string_view trim(std::string_view text) { return trim_end(trim_start
 
 std::string to_lower(std::string_view text);
 std::string to_upper(std::string_view text);
+/// As `text.find(part, from)`, in linear time whatever the two hold.
+size_t find_text(std::string_view text, std::string_view part, size_t from = 0);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
 /// Users' text made safe for a terminal: control characters, but for newlines and tabs, become escapes.

@@ -50,7 +50,7 @@ void score_reference(const Bench& bench, const Inputs& inputs, BatchView example
   if (files.reference) {
     files.reference->read_all(frozen.base);
   } else {
-    files.read_model(bench.config, spec, frozen.base);
+    files.read_model(inputs, bench.config.training.seed, frozen.base);
   }
   if (frozen.adapter && files.adapter) files.adapter->read_all(frozen.adapter->parameters);
   bench.run(frozen, spec, [&](const Scorer& scorer) { scorer.score_reference(scorer.rounds_of(examples)); });

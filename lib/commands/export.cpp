@@ -1,103 +1,174 @@
 #include "commands/export.h"
 
-#include <cmath>
+#include <ATen/ops/zeros.h>
 
 #include "base/progress.h"
+#include "base/versioned_json.h"
 #include "commands/saved_model.h"
+#include "privacy/ledger.h"
 #include "report/model_card.h"
 #include "text/tokenizer.h"
+#include "weights/rounding.h"
 
 namespace prefopt {
 namespace {
 
-/// What goes along with the weights: the tokenizer, a private run's ledger, and a card that prefopt wrote.
-SmallFiles companions(const SavedModel& saved, bool merges) {
-  const ModelSource& source = saved.tokenizer_source();
-  const fs::path& folder = saved.own_source().folder();
-  SmallFiles files = with_ledger(has_tokenizer(source) ? Tokenizer(source).files() : SmallFiles(), folder);
-  if (const auto card = read_own_card(folder)) files[kModelCard] = merges ? card_after_merge(*card) : *card;
-  return files;
+/// What goes along with the weights: the tokenizer, the runs behind them, a private run's ledger, and a card
+/// that prefopt wrote.
+struct Companions {
+  Companions(const SavedModel& saved, bool merges) {
+    const ModelSource& source = saved.own_source();
+    if (merges) runs.add(lineage_if_readable(saved.model.source), saved.model.source.name());
+    runs.add(lineage_if_readable(source));
+    if (has_tokenizer(saved.tokenizer_source())) {
+      const Tokenizer tokenizer(saved.tokenizer_source());
+      files = tokenizer.files();
+      // A model that prefopt did not train keeps the stop tokens and the tokenizer's class that its makers
+      // gave it.
+      if (merges ? saved.has_own_tokenizer() : !runs.runs().empty()) {
+        endings = tokenizer.answer_endings();
+      } else if (const auto config = saved.tokenizer_source().find("tokenizer_config.json")) {
+        files["tokenizer_config.json"] = dump_json(read_json_object(*config), 2) + "\n";
+      }
+    }
+    files = with_ledger(std::move(files), source.folder());
+    if (const auto card = read_own_card(source.folder()))
+      files[kModelCard] = merges ? card_after_merge(*card) : *card;
+
+    Notes notes{saved.adapter && !merges ? saved.adapter->base : BaseIdentity(), runs};
+    if (files.contains(kLedger)) update_ledger(source, notes);
+    if (!runs.runs().empty() || (saved.adapter && !merges)) files[kNotes] = notes.text();
+  }
+
+  /// Has the ledger and the card count any runs that the ledger's own run did not know of.
+  void update_ledger(const ModelSource& source, Notes& notes) {
+    const fs::path path = source.folder() / kLedger;
+    Json stored;
+    try {
+      stored = read_ledger(source);
+    } catch (const InputError&) {
+      return;  // The lineage has warned of it, and the file goes along as it is.
+    }
+    Lineage earlier;
+    for (const Ancestor& run : runs.runs()) {
+      if (!run.name.empty()) earlier.add(run);
+    }
+    const Json ledger = in_json_file(path, [&] { return with_earlier_runs(stored, path, earlier); });
+    notes.needs_ledger = ledger.contains("id");
+    if (notes.needs_ledger) notes.runs = earlier;
+    if (ledger == stored) return;
+    files[kLedger] = sealed_text(ledger);
+    if (files.contains(kModelCard)) files[kModelCard] = card_with_privacy(files[kModelCard], ledger);
+  }
+
+  /// The card's results are from before the export, so it must have the warning too.
+  void warn_with_card(const std::string& message) {
+    warn(message);
+    if (files.contains(kModelCard)) files[kModelCard] = card_with_warning(files[kModelCard], message);
+  }
+
+  SmallFiles files;
+  Tokens endings;
+  Lineage runs;
+};
+
+/// A tensor of the model with the adapter's update of it, in float32. Undefined if it has none.
+at::Tensor merged(const Adapter& adapter, const StoredWeights& model, const Parameter& parameter,
+                  Rounding* rounding = nullptr) {
+  const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
+  const at::Tensor down = adapter.parameters.weight(down_factor(module)).value;
+  if (!down.defined() || parameter.kind != Parameter::Kind::matrix) return {};
+  const at::Tensor base = model(parameter);
+  at::Tensor values =
+      adapter.parameters.weight(up_factor(module)).value.mm(down).mul_(adapter.spec.scale()).add_(base);
+  if (rounding != nullptr) rounding->add(values, base);
+  return values;
 }
 
-/// Adds an adapter's updates to a model's tensors as they pass, in float32.
-class Merger {
- public:
-  Merger(const Adapter& adapter, at::ScalarType saved) : adapter_(adapter), saved_(saved) {}
-
-  at::Tensor operator()(const Parameter& parameter, at::Tensor values) {
-    const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
-    const at::Tensor down = adapter_.parameters.weight(down_factor(module)).value;
-    if (!down.defined() || parameter.kind != Parameter::Kind::matrix) return values;
-    const at::Tensor update =
-        adapter_.parameters.weight(up_factor(module)).value.mm(down).mul_(adapter_.spec.scale());
-    values.add_(update);
-    update_squares_ += std::pow(update.norm().item<double>(), 2);
-    rounding_squares_ += std::pow(values.sub(values.to(saved_)).norm().item<double>(), 2);
-    return values;
+/// Each of these returns the type that it wrote.
+StoredType export_model(const SavedModel& saved, const std::optional<StoredType>& stated,
+                        const fs::path& out) {
+  const ModelFolder& model = saved.model;
+  const StoredWeights weights(model.source, model.spec.layout(), Weights::model);
+  const StoredType type = stated.value_or(weights.type());
+  Companions companions(saved, false);
+  if (type.scalar != at::kFloat && type.scalar != weights.held_type().scalar &&
+      !companions.runs.runs().empty()) {
+    companions.warn_with_card(
+        fmt::format("these weights were rounded from {} to {}, which can undo much of a short training; "
+                    "`prefopt eval --model` measures what is left",
+                    weights.held_type().in_option, type.in_option));
   }
+  write_folder(partial_path(out), out, model_files(model, companions.files, type, companions.endings),
+               model.spec.layout(), std::cref(weights), Weights::model, type);
+  return type;
+}
 
-  /// The error of rounding to the saved type, relative to the size of the update.
-  [[nodiscard]] double rounding() const {
-    return update_squares_ > 0 ? std::sqrt(rounding_squares_ / update_squares_) : 0;
+StoredType export_adapter(const SavedModel& saved, const AdapterSpec& spec,
+                          const std::optional<StoredType>& stated, const fs::path& out) {
+  const StoredWeights factors(saved.own_source(), spec.layout(), Weights::adapter);
+  const StoredType type = stated.value_or(factors.type());
+  const Layout layout = spec.layout();
+  Companions companions(saved, false);
+  Rounding rounding(type);
+  for (const Parameter& parameter : layout.parameters()) {
+    // An adapter's update is in its up factors, which start at zero.
+    if (parameter.name.ends_with(kUpFactor)) rounding.add(factors(parameter), at::zeros(parameter.shape));
   }
+  if (rounding.is_large()) companions.warn_with_card(rounding.describe() + "; --dtype fp32 keeps it whole");
+  write_folder(partial_path(out), out, adapter_files(spec, saved.model, companions.files), layout,
+               std::cref(factors), Weights::adapter, type);
+  return type;
+}
 
- private:
-  const Adapter& adapter_;
-  at::ScalarType saved_;
-  double update_squares_ = 0;
-  double rounding_squares_ = 0;
-};
+StoredType export_merged(const SavedModel& saved, const AdapterSpec& spec,
+                         const std::optional<StoredType>& stated, const fs::path& out) {
+  const SavedWeights weights(saved);
+  const Adapter adapter(spec, at::kFloat);
+  if (weights.factors) weights.factors->read_all(adapter.parameters);
+  const Layout layout = saved.model.spec.layout();
+  Companions companions(saved, true);
+  StoredType type = stated.value_or(weights.model.type());
+  Rounding rounding(type);
+  if (type.scalar != at::kFloat) {
+    const Waiting waiting("measuring what rounding would do to the weights");
+    for (const Parameter& parameter : layout.parameters())
+      merged(adapter, weights.model, parameter, &rounding);
+  }
+  weights.check_base();
+  if (rounding.is_large() && stated) {
+    companions.warn_with_card(rounding.describe() + " in the merged model; --dtype fp32 keeps it whole");
+  } else if (rounding.is_large()) {
+    notice("merging in fp32, since " + rounding.describe());
+    type = kFloat32;
+  }
+  const auto values = [&](const Parameter& parameter) {
+    const at::Tensor updated = merged(adapter, weights.model, parameter);
+    return updated.defined() ? updated : weights.model(parameter);
+  };
+  write_folder(partial_path(out), out, model_files(saved.model, companions.files, type, companions.endings),
+               layout, values, Weights::model, type);
+  return type;
+}
 
 }  // namespace
 
 std::string export_folder(const ExportRequest& request) {
   const fs::path out = claim_new_folder(request.out);
-  const fs::path partial = partial_path(out);
   const SavedModel saved(request.source, request.base);
-  const ModelFolder& model = saved.model;
-  const auto type_for = [&](const auto& files) {
-    return StoredType::named(request.dtype).value_or(files.type());
-  };
+  const std::optional<StoredType> stated = StoredType::named(request.dtype);
   const auto done = [&](const char* what, const StoredType& type) {
     return fmt::format("wrote {} in {} to {}\n", what, type.in_option, request.out);
   };
-
-  if (!saved.adapter || !saved.adapter_spec) {
+  if (!saved.adapter_spec) {
     if (request.merge || request.base)
       throw InputError("{} is a whole model, so --merge and --base have no effect; remove them",
                        saved.source);
-    const StoredWeights files(model.source, model.spec.layout(), Weights::model);
-    const StoredType type = type_for(files);
-    write_folder(partial, out, model_files(model, companions(saved, false), type), model.spec.layout(),
-                 std::cref(files), Weights::model, type);
-    return done("the model", type);
+    return done("the model", export_model(saved, stated, out));
   }
-
-  const AdapterSpec& spec = *saved.adapter_spec;
-  if (!request.merge) {
-    const StoredWeights factors(saved.adapter->source, spec.layout(), Weights::adapter);
-    write_folder(partial, out,
-                 adapter_files(spec, model, saved.adapter->base_fingerprint, companions(saved, false)),
-                 spec.layout(), std::cref(factors), Weights::adapter, type_for(factors));
-    return done("the adapter", type_for(factors)) + "--merge makes a plain model of it\n";
-  }
-
-  const SavedWeights weights(saved);
-  const Adapter adapter(spec, at::kFloat);
-  if (weights.factors) weights.factors->read_all(adapter.parameters);
-  const StoredType type = type_for(weights.model);
-  const auto eos = saved.has_own_tokenizer() ? Tokenizer(saved.tokenizer_source()).eos() : std::nullopt;
-  Merger merge(adapter, type.scalar);
-  write_folder(
-      partial, out, model_files(model, companions(saved, true), type, eos), model.spec.layout(),
-      [&](const Parameter& parameter) { return merge(parameter, weights.model(parameter)); }, Weights::model,
-      type);
-  if (merge.rounding() > 0.25) {
-    warn(fmt::format(
-        "rounding to {} adds an error of {:.0f}% of the adapter's update; --dtype fp32 keeps it whole",
-        type.in_option, 100 * merge.rounding()));
-  }
-  return done("the merged model", type);
+  if (request.merge) return done("the merged model", export_merged(saved, *saved.adapter_spec, stated, out));
+  return done("the adapter", export_adapter(saved, *saved.adapter_spec, stated, out)) +
+         "--merge makes a plain model of it\n";
 }
 
 }  // namespace prefopt

@@ -39,9 +39,9 @@ struct Speaker {
                            spec.max_positions);
       });
     }
-    // A tuned model's own files list the EOS that it was trained with; an adapter has only its tokenizer.
+    // A tuned model's own files list the tokens that its answers ended in; an adapter has only its tokenizer.
     const bool lacks_eos = saved.model.stop_tokens().empty() || saved.has_own_tokenizer();
-    stop_tokens = saved.model.stop_tokens(lacks_eos ? tokenizer.eos() : std::nullopt);
+    stop_tokens = saved.model.stop_tokens(lacks_eos ? tokenizer.answer_endings() : Tokens());
     if (const Json penalty = member(saved.model.generation_config(), "repetition_penalty");
         penalty.is_number() && penalty != 1)
       notice(

@@ -3,8 +3,10 @@
 #include "config/batch_size.h"
 #include "config/value_types.h"
 #include "privacy/accountant.h"
+#include "privacy/ledger.h"
 #include "privacy/plan.h"
 #include "privacy/renyi.h"
+#include "report/run_files.h"
 #include "train/inputs.h"
 
 namespace prefopt {
@@ -27,8 +29,11 @@ void PrivacyQuery::complete_from(const Config& config) {
     throw InputError(
         "this config's batch size, and so its ε, depends on the count of ranks; add distributed.processes=N, "
         "or training.effective_batch_size");
-  const PrivacyPlan plan(config, Inputs(config).data.units,
+  const Inputs inputs(config);
+  const PrivacyPlan plan(config, inputs.data.units,
                          effective_batch_size(config.training, config.distributed.processes.value_or(1)));
+  earlier = inputs.lineage;
+  unit = plan.unit_name();
   sample_rate = sample_rate.value_or(plan.spending.sample_rate);
   steps = steps.value_or(plan.spending.steps);
   delta = delta.value_or(plan.delta);
@@ -48,22 +53,49 @@ Json PrivacyQuery::answer() const {
                                       : checked("--noise-multiplier", noise_multiplier,
                                                 number({.low = kLeastNoise, .high = kMostNoise}));
   const auto [its_epsilon, method] = Accountant(its_delta).bound({spending});
-  return {{"epsilon", its_epsilon},
-          {"noise_multiplier", spending.noise_multiplier},
-          {"delta", its_delta},
-          {"sample_rate", spending.sample_rate},
-          {"steps", spending.steps},
-          {"accountant", method},
-          {"epsilon_rdp", renyi_epsilon({&spending, 1}, its_delta)}};
+  Json answer{{"epsilon", its_epsilon},
+              {"noise_multiplier", spending.noise_multiplier},
+              {"delta", its_delta},
+              {"sample_rate", spending.sample_rate},
+              {"steps", spending.steps},
+              {"accountant", method},
+              {"epsilon_rdp", renyi_epsilon({&spending, 1}, its_delta)}};
+  if (auto history = earlier.history_for(unit); history && !history->empty()) {
+    history->push_back(spending);
+    answer["total_epsilon"] = Accountant(its_delta).epsilon(*history);
+  }
+  return answer;
+}
+
+Json ledger_of_folder(const std::string& name) {
+  fs::path folder = expand_home(name);
+  for (const char* result : {run_files::kModel, run_files::kAdapter}) {
+    if (is_run_folder(folder) && fs::exists(folder / result / kLedger)) folder /= result;
+  }
+  const ModelSource source(folder, "main", {});
+  const Json ledger = read_ledger(source);
+  if (ledger.is_null())
+    throw InputError("{} has no {}, so it is not the result of a private run; name one that is, or a config",
+                     name, kLedger);
+  Lineage earlier;
+  for (const Lineage all = lineage_of(source); const Ancestor& run : all.runs()) {
+    if (!run.name.empty()) earlier.add(run);
+  }
+  return in_json_file(folder / kLedger, [&] { return with_earlier_runs(ledger, folder / kLedger, earlier); });
 }
 
 std::string describe_privacy(const Json& answer) {
   const auto value = [&](const char* key) { return answer.at(key).get<double>(); };
+  const std::string total =
+      answer.contains("total_epsilon")
+          ? fmt::format("with the earlier private runs that it builds on, the total is ε = {:.6g}\n",
+                        value("total_epsilon"))
+          : "";
   return fmt::format(
       "ε = {:.6g} at δ = {:.3g}\nnoise multiplier σ = {:.6g}, sample rate q = {:.6g}, {} steps\n"
-      "Rényi accounting, the cross-check, gives ε = {:.6g}\n",
+      "Rényi accounting, the cross-check, gives ε = {:.6g}\n{}",
       value("epsilon"), value("delta"), value("noise_multiplier"), value("sample_rate"),
-      answer.at("steps").dump(), value("epsilon_rdp"));
+      answer.at("steps").dump(), value("epsilon_rdp"), total);
 }
 
 }  // namespace prefopt

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "config/config.h"
+#include "privacy/lineage.h"
 
 namespace prefopt {
 
@@ -17,7 +18,13 @@ struct PrivacyQuery {
   std::optional<double> delta;
   std::optional<double> noise_multiplier;
   std::optional<double> epsilon;
+  Lineage earlier;  ///< the runs that a config builds on
+  std::string unit;
 };
+
+/// The ledger of a run, a checkpoint, a model or an adapter, with a total over all the runs that its folders
+/// tell of.
+Json ledger_of_folder(const std::string& name);
 
 /// An answer, for people.
 std::string describe_privacy(const Json& answer);

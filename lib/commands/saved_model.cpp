@@ -52,11 +52,11 @@ ModelFolder open_base(const AdapterFolder& adapter, const std::optional<std::str
 
 StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, Weights kind) {
   if (!has_shards(source.folder())) {
-    type_ = files_.emplace(source, layout, kind).type();
+    type_ = held_type_ = files_.emplace(source, layout, kind).type();
     return;
   }
   const ShardFolder& folder = shards_.emplace(source.folder());
-  for (const Parameter& parameter : layout.parameters()) type_ = stored_type(parameter);
+  for (const Parameter& parameter : layout.parameters()) type_ = held_type_ = stored_type(parameter);
   if (const auto& manifest = folder.manifest())
     type_ = StoredType::named(manifest->saved_type).value_or(type_);
 }
@@ -74,6 +74,7 @@ void StoredWeights::read_all(const Parameters& parameters) const {
     files_->read_all(parameters);
     return;
   }
+  const Waiting waiting("reading the checkpoint");
   for (const Parameter& parameter : parameters.layout().parameters())
     parameters.assign(parameter, [&](const at::Tensor& values) { values.copy_((*this)(parameter)); });
 }
@@ -99,12 +100,15 @@ SavedModel::SavedModel(const std::string& name, const std::optional<std::string>
   if (adapter) adapter_spec = adapter->spec_for(model.spec);
 }
 
-SavedWeights::SavedWeights(const SavedModel& saved)
-    : model(saved.model.source, saved.model.spec.layout(), Weights::model) {
+SavedWeights::SavedWeights(const SavedModel& its_saved)
+    : saved(its_saved), model(saved.model.source, saved.model.spec.layout(), Weights::model) {
   if (!saved.adapter || !saved.adapter_spec) return;
   factors.emplace(saved.adapter->source, saved.adapter_spec->layout(), Weights::adapter);
+}
+
+void SavedWeights::check_base() const {
   const auto& files = model.files();
-  if (!files || saved.adapter->fits(files->fingerprint(saved.model.spec.layout()))) return;
+  if (!saved.adapter || !files || saved.adapter->fits(*files, saved.model.spec.layout())) return;
   const std::string cause =
       fmt::format("the adapter was trained on other weights than those in {}", saved.model.source.name());
   if (!saved.base_is_named)
@@ -114,6 +118,7 @@ SavedWeights::SavedWeights(const SavedModel& saved)
 
 void SavedWeights::read_into(const FrozenModel& frozen) const {
   model.read_all(frozen.base);
+  check_base();
   if (factors && frozen.adapter) factors->read_all(frozen.adapter->parameters);
 }
 

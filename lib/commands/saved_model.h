@@ -14,6 +14,8 @@ class StoredWeights {
 
   /// For a checkpoint, the one that its run saves in.
   [[nodiscard]] StoredType type() const { return type_; }
+  /// That the weights are held in, which for a checkpoint is float32.
+  [[nodiscard]] StoredType held_type() const { return held_type_; }
   /// Absent for shards.
   [[nodiscard]] const std::optional<WeightFiles>& files() const { return files_; }
 
@@ -27,6 +29,7 @@ class StoredWeights {
 
   std::optional<WeightFiles> files_;
   std::optional<ShardFolder> shards_;
+  StoredType held_type_ = kFloat32;
   StoredType type_ = kFloat32;
 };
 
@@ -53,11 +56,15 @@ struct SavedModel {
 
 /// All of a SavedModel's weights, fetched and checked but not yet read.
 struct SavedWeights {
-  /// Refuses an adapter whose base has changed, unless the user named that base.
-  explicit SavedWeights(const SavedModel& saved);
+  explicit SavedWeights(const SavedModel& its_saved);
 
+  /// Refuses an adapter whose base has changed, unless the user named that base. It is quick once the base is
+  /// read.
+  void check_base() const;
+  /// Reads, and then checks the base.
   void read_into(const FrozenModel& frozen) const;
 
+  const SavedModel& saved;
   StoredWeights model;
   std::optional<StoredWeights> factors;
 };

@@ -8,6 +8,7 @@
 #include "model/peft_config.h"
 #include "model/spec.h"
 #include "report/run_files.h"
+#include "text/tokenizer.h"
 
 namespace prefopt {
 namespace {
@@ -91,6 +92,7 @@ ShardFolder::ShardFolder(const fs::path& folder)
                      folder.string(), entry.first, manifest_ ? kManifest : "config.json");
   }
   if (!manifest_) return;
+  const Waiting waiting("checking the checkpoint");
   for (const auto& entry : manifest_->files) {
     if (!fs::path(entry.first).has_parent_path())
       unless_damaged([&] { manifest_->verify(folder, entry.first); });
@@ -102,15 +104,20 @@ std::string consolidate(const std::string& shards, const std::string& out, int64
   const fs::path target = claim_new_folder(out);
   if (std::error_code ignored; !fs::is_directory(folder, ignored))
     throw InputError("{} is not a folder; name the one that holds the shards", shards);
+  const Waiting waiting("consolidating");
   const ShardFolder source(folder);
   const fs::path partial = partial_path(target);
   write_folder_atomically(partial, target, [&] {
     const Weights kind = fs::exists(folder / kAdapterConfig) ? Weights::adapter : Weights::model;
     write_consolidated(source.shards(), partial, {kind, most_file_bytes, true});
-    for (const fs::path& path : fs::directory_iterator(folder)) {
-      if (!travels_with_weights(path)) continue;
-      fs::copy_file(path, partial / path.filename());
-      File(partial / path.filename(), File::Mode::read).sync();
+    for (const char* inner : {"", kAdditionalTemplates}) {
+      std::error_code absent;
+      for (const fs::path& path : fs::directory_iterator(folder / inner, absent)) {
+        if (!travels_with_weights(path)) continue;
+        fs::create_directories(partial / inner);
+        fs::copy_file(path, partial / inner / path.filename());
+        File(partial / inner / path.filename(), File::Mode::read).sync();
+      }
     }
   });
   const std::vector<TensorHead> tensors = source.shards().tensors();

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/embedded.h"
+#include "base/shell.h"
 #include "base/unicode.h"
 #include "config/reference.h"
 
@@ -11,15 +12,6 @@ namespace {
 
 constexpr const char* kConfig = "config.yaml";
 constexpr const char* kSchema = "config.schema.json";
-
-/// As a shell takes it letter for letter.
-std::string shell_word(const std::string& word) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '/' || c == '.' || c == '_' || c == '-';
-  };
-  const std::string path = word.starts_with('-') ? "./" + word : word;
-  return std::ranges::all_of(path, is_plain) ? path : fmt::format("'{}'", replace_all(path, "'", "'\\''"));
-}
 
 }  // namespace
 

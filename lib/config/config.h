@@ -34,7 +34,7 @@ struct Columns {
   std::string chosen;
   std::string rejected;
   std::string system;
-  std::string unit{};      ///< no key of `columns`: it is `privacy.unit_column`, for the training rows
+  std::string unit{};      ///< no key of `columns`: it is `privacy.unit_column`
   bool no_prompt = false;  ///< the form `[chosen, rejected]`: a prompt column is not even looked for
 };
 
@@ -58,6 +58,7 @@ struct DataConfig {
   Columns columns;
   std::optional<int64_t> max_rows;
   bool as_chat{};
+  std::string special_tokens;
   int64_t max_length{};
   std::optional<int64_t> max_prompt_length;
   bool shuffle{};
@@ -116,6 +117,7 @@ struct PrivacyConfig {
   double per_sample_max_grad_norm{};
   std::optional<std::string> unit_column;
   std::optional<int64_t> insecure_seed;
+  bool is_resumed = false;        ///< no key: an earlier release may have accepted what a new run refuses
   bool owner_is_looking = false;  ///< no key: set by `inspect`, whose purpose is to show the rows
 
   [[nodiscard]] bool is_enabled() const { return dp_enabled.value_or(false); }

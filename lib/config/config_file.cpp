@@ -67,18 +67,36 @@ void apply_file(Config& config, const fs::path& path) {
   }
 }
 
-YAML::Node parse_override(const Option& option, const std::string& value) {
-  // YAML would cut a path at " #" and make a map of one with ": ". Quotes, brackets and null keep their
-  // meaning.
-  const bool structured = value.empty() || value == "null" || value == "~" || value.starts_with('"') ||
-                          value.starts_with('\'') || (value.starts_with('[') && value.ends_with(']')) ||
-                          (value.starts_with('{') && value.ends_with('}'));
-  if (option.is_text && !structured) return YAML::Node(value);
+/// Whether all of the text is one YAML value, with no second value or comment after it.
+bool is_one_value(const std::string& text) {
   try {
-    return YAML::Load(value);
+    return parse_yaml("[" + text + "]").size() == 1 && !parse_yaml(text).IsNull();
+  } catch (const YAML::Exception&) {
+    return false;
+  }
+}
+
+YAML::Node parse_override(const Option& option, const std::string& value) {
+  // YAML would cut a path at " #" and make a map of one with ": ". Null keeps its meaning, and so do quotes
+  // and brackets that enclose the whole value.
+  const auto is_enclosed = [&](char open, char close) {
+    return value.starts_with(open) && value.ends_with(close);
+  };
+  const bool is_null = value.empty() || value == "null" || value == "~";
+  const bool is_quoted = (is_enclosed('"', '"') || is_enclosed('\'', '\'')) && is_one_value(value) &&
+                         parse_yaml(value).IsScalar();
+  const bool is_structured = is_enclosed('[', ']') || is_enclosed('{', '}');
+  if (option.is_text && !is_null && !is_quoted && !is_structured) return YAML::Node(value);
+  try {
+    const YAML::Node node = parse_yaml(value);
+    if (is_structured && !is_one_value(value))
+      throw YAML::ParserException(node.Mark(), "more text follows the value");
+    return node;
   } catch (const YAML::Exception& error) {
-    throw InputError("the value of {} is not valid YAML ({}){}", option.key, error.msg,
-                     advice_on_yaml(value));
+    const std::string_view advice = advice_on_yaml(value);
+    throw InputError(
+        "the value of {} is not valid YAML ({}){}", option.key, error.msg,
+        advice.empty() && option.is_text ? "; if it is one text, put YAML's quotes around it" : advice);
   }
 }
 
@@ -105,7 +123,7 @@ Config default_config() {
 Config load_config(const fs::path& path, std::span<const std::string> overrides) {
   Config config = default_config();
   config.output.dir = (fs::path("runs") / path.stem()).string();
-  apply_file(config, path);
+  while_reading(path.string(), [&] { apply_file(config, path); });
   for (const std::string& assignment : overrides) {
     at_place("command line", [&] { apply_override(config, assignment); });
   }

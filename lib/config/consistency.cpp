@@ -32,7 +32,9 @@ void refuse_idle_objective(const Config& config) {
             objective.algo == "orpo" ? "use objective.orpo_lambda" : kUseDpo);
   refuse_if(!algorithm.has_reference, "model.reference", with_algo, kUseDpo);
   refuse_if(!algorithm.smooths_labels, "objective.label_smoothing", with_algo, kUseDpo);
-  refuse_if(!objective.needs_pairs(), "objective.sft_weight", with_algo, kUseDpo);
+  // SFT is the NLL with a weight of 1, so a config that has that term can be switched to it.
+  refuse_if(!objective.needs_pairs() && objective.sft_weight != 1, "objective.sft_weight", with_algo,
+            kUseDpo);
   refuse_if(objective.algo != "orpo", "objective.orpo_lambda", with_algo, "set objective.algo to orpo");
   refuse_if(objective.algo != "simpo", "objective.simpo_gamma", with_algo, "set objective.algo to simpo");
   refuse_if(objective.algo == "orpo" && objective.orpo_lambda == 0, "objective.label_smoothing",

@@ -85,6 +85,9 @@ void declare_data(const Section<DataConfig>& option) {
          "Read only the first rows of `data.train`, and of `data.eval`, for a trial.");
   option("as_chat", &D::as_chat, "false", boolean(),
          "Turn plain prompts and transcripts into messages, so that the chat template applies.");
+  option(
+      "special_tokens", &D::special_tokens, "parse", one_of({"parse", "text"}),
+      "Whether a special token's spelling within a row, such as `</s>`, becomes that token or stays text.");
   option("max_length", &D::max_length, "1024", integer(2),
          "Tokens in the prompt and one answer. A longer answer loses its end.");
   option("max_prompt_length", &D::max_prompt_length, "auto", unset_or("auto", integer(1)),
@@ -222,8 +225,8 @@ void declare_privacy(const Section<PrivacyConfig>& option) {
 void declare_distributed(const Section<DistributedConfig>& option) {
   using D = DistributedConfig;
   option("processes", &D::processes, "auto", unset_or("auto", integer(1, kMostLocalRanks)),
-         "Ranks to start on this machine. Auto is one for each visible GPU, else 1. Ignored under srun, "
-         "torchrun or mpirun.",
+         "Ranks to start on this machine. Auto is one for each visible GPU, else 1. Ignored under torchrun, "
+         "mpirun, or srun with several tasks.",
          kIncidental);
   option("shard", &D::shard, "auto", one_of({"auto", "none", "optimizer"}),
          "`optimizer` spreads the master weights and the moments over the ranks. Auto does where they would "
@@ -245,8 +248,10 @@ void declare_output(const Section<OutputConfig>& option) {
   option("save_steps", &O::save_steps, "null", unset_or("null", integer(1)),
          "Write a checkpoint every so many steps. Default: every 30 minutes.", kIncidental);
   option("keep_checkpoints", &O::keep_checkpoints, "2", integer(1), "Older ones are removed.", kIncidental);
-  option("dtype", &O::dtype, "auto", one_of({"auto", "fp32", "bf16", "fp16"}),
-         "Of the saved weights. Auto is the source's for a model, and `fp32` for an adapter.");
+  option(
+      "dtype", &O::dtype, "auto", one_of({"auto", "fp32", "bf16", "fp16"}),
+      "Of the saved weights. Auto is `fp32` for an adapter. For a model it is the source's type, or `fp32` "
+      "where that would round much of the training away.");
   option("sample_prompts", &O::sample_prompts, "[]", texts(),
          "Answered greedily before and after training, in the form of the training rows.", kIncidental);
   option("sample_max_tokens", &O::sample_max_tokens, "128", integer(1), "The longest such answer.",
@@ -281,11 +286,17 @@ const Option& find_option(const std::string& key) {
                      *advice);
   // The right name in the wrong section, or in none, is as near as one wrong letter.
   const std::string typed = to_lower(excerpt(key));
-  const auto nearest = std::ranges::min_element(options(), {}, [&](const Option& option) {
+  const auto edits_to = [&](const Option& option) {
     const size_t moved = section_of(typed) == section_of(option.key) ? 0 : 1;
     return std::min(edit_distance(typed, option.key),
                     2 * edit_distance(name_of(typed), name_of(option.key)) + moved);
-  });
+  };
+  auto nearest = std::ranges::min_element(options(), {}, edits_to);
+  if (!is_slip(name_of(typed), edit_distance(name_of(typed), name_of(nearest->key))))
+    nearest =
+        std::ranges::find_if(options(), [&](const Option& option) { return option.key.starts_with(typed); });
+  if (nearest == options().end())
+    throw InputError("unknown key \"{}\"; `prefopt options` lists the known ones", excerpt(key));
   throw InputError("unknown key \"{}\"; the nearest known one is {} (`prefopt options` lists them all)",
                    excerpt(key), nearest->key);
 }

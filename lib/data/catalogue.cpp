@@ -11,6 +11,7 @@
 #include "base/progress.h"
 #include "base/text_file.h"
 #include "base/unicode.h"
+#include "config/yaml_file.h"
 #include "data/records.h"
 
 namespace prefopt {
@@ -116,7 +117,7 @@ std::map<std::string, YAML::Node> declared_subsets(const Listing& listing) {
     if (front.append(*line).append("\n").size() > kMaxCardBytes)
       throw InputError("README.md: the front matter is larger than the limit of 8 MiB");
   }
-  const YAML::Node card = YAML::Load(front);
+  const YAML::Node card = parse_yaml(front);
   if (!card.IsMap()) return subsets;
   for (const YAML::Node& subset : card["configs"])
     subsets.emplace(subset["config_name"].as<std::string>("default"), subset);
@@ -229,6 +230,11 @@ std::string choose_split(const Splits& splits, const Source& source, Purpose pur
       fitting.push_back(entry.first);
   }
   if (fitting.size() == 1) return fitting[0];
+  // The data sets of preferences often have splits for SFT and for generation too.
+  const auto of_preferences = [](const std::string& name) {
+    return name.find("pref") != std::string::npos || name.find("dpo") != std::string::npos;
+  };
+  std::ranges::stable_partition(fitting, of_preferences);
   throw InputError("has several splits ({}); name one, as in {{path: ..., split: {}}}", keys_of(splits),
                    fitting.empty() ? splits.begin()->first : fitting[0]);
 }
@@ -252,20 +258,8 @@ void check_shards(const FileNames& names) {
   }
 }
 
-}  // namespace
-
-bool is_side_file(const std::string& name) {
-  static const std::set<std::string> notes{"config.json",       "dataset_info.json", "dataset_infos.json",
-                                           "dataset_dict.json", "state.json",        "LICENSE"};
-  const std::string own = fs::path(name).filename();
-  return notes.contains(own) || own.ends_with(".md") ||
-         (own.starts_with("cache-") && own.ends_with(".arrow")) || name.starts_with('.') ||
-         name.find("/.") != std::string::npos;
-}
-
-Selection select_files(const Listing& listing, const Source& source, Purpose purpose) {
-  std::string subset;
-  Splits splits = find_splits(listing, source, subset);
+Selection select_split(const Listing& listing, Splits splits, const std::string& subset, const Source& source,
+                       Purpose purpose) {
   std::erase_if(splits, [](const auto& entry) { return entry.second.empty(); });
   if (splits.empty()) throw InputError("holds no JSON, JSONL, CSV, TSV, Parquet or Arrow file of rows");
   const std::string split = choose_split(splits, source, purpose);
@@ -282,6 +276,36 @@ Selection select_files(const Listing& listing, const Source& source, Purpose pur
   if (!subset.empty()) words.push_back("subset " + subset);
   if (!split.empty()) words.push_back("split " + split);
   return {names, fmt::to_string(fmt::join(words, ", "))};
+}
+
+}  // namespace
+
+bool is_side_file(const std::string& name) {
+  static const std::set<std::string> notes{"config.json",       "dataset_info.json", "dataset_infos.json",
+                                           "dataset_dict.json", "state.json",        "LICENSE"};
+  const std::string own = fs::path(name).filename();
+  return notes.contains(own) || own.ends_with(".md") ||
+         (own.starts_with("cache-") && own.ends_with(".arrow")) || name.starts_with('.') ||
+         name.find("/.") != std::string::npos;
+}
+
+Selection select_files(const Listing& listing, const Source& source, Purpose purpose) {
+  std::string subset;
+  Splits splits = find_splits(listing, source, subset);
+  return select_split(listing, std::move(splits), subset, source, purpose);
+}
+
+Selection select_converted(const Listing& listing, const Source& source, Purpose purpose) {
+  std::map<std::string, Splits> by_subset;
+  for (const std::string& name : data_files(listing.names)) {
+    const fs::path folder = fs::path(name).parent_path();
+    by_subset[folder.parent_path()][folder.filename()].push_back(name);
+  }
+  if (by_subset.empty()) return select_files(listing, source, purpose);
+  std::map<std::string, YAML::Node> subsets;
+  for (const auto& entry : by_subset) subsets.emplace(entry.first, YAML::NodeType::Map);
+  const std::string subset = choose_subset(subsets, source);
+  return select_split(listing, by_subset.at(subset), subset, source, purpose);
 }
 
 }  // namespace prefopt

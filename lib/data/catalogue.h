@@ -22,4 +22,7 @@ Selection select_files(const Listing& listing, const Source& source, Purpose pur
 /// cached.
 bool is_side_file(const std::string& name);
 
+/// The same on the hub's Parquet branch, whose files are named "subset/split/0000.parquet".
+Selection select_converted(const Listing& listing, const Source& source, Purpose purpose);
+
 }  // namespace prefopt

@@ -32,6 +32,7 @@ void Counts::append(const Counts& later) {
   for (const auto& [reason, numbers] : later.dropped) extend(dropped[reason], numbers);
   extend(prompts_cut, later.prompts_cut);
   extend(answers_cut, later.answers_cut);
+  extend(special_tokens, later.special_tokens);
   rows += later.rows;
 }
 
@@ -60,6 +61,7 @@ std::string Counts::describe(bool list_rows) const {
   }
   add("with the prompt cut", prompts_cut);
   add("with an answer cut", answers_cut);
+  add("with a special token in a message", special_tokens);
   return text;
 }
 
@@ -73,6 +75,7 @@ Json Counts::summary() const {
           {"dropped", reasons},
           {"prompts_cut", prompts_cut.size()},
           {"answers_cut", answers_cut.size()},
+          {"special_tokens", special_tokens.size()},
           {"shapes", shapes}};
 }
 

@@ -28,6 +28,7 @@ struct Counts {
   std::map<Drop, std::vector<int64_t>> dropped;  ///< row numbers
   std::vector<int64_t> prompts_cut;
   std::vector<int64_t> answers_cut;
+  std::vector<int64_t> special_tokens;  ///< conversations whose own text spells a special token
 
   /// Appends the counts of the rows that follow these.
   void append(const Counts& later);
@@ -37,7 +38,7 @@ struct Counts {
   [[nodiscard]] std::string describe(bool list_rows = false) const;
   [[nodiscard]] Json summary() const;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Counts, rows, shapes, dropped, prompts_cut, answers_cut)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Counts, rows, shapes, dropped, prompts_cut, answers_cut, special_tokens)
 };
 
 }  // namespace prefopt

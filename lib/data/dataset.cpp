@@ -1,16 +1,14 @@
 #include "data/dataset.h"
 
 #include <fmt/ranges.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cmath>
-#include <set>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "base/progress.h"
 #include "base/random.h"
+#include "data/privacy_units.h"
 #include "data/split.h"
 #include "data/token_cache.h"
 
@@ -36,7 +34,7 @@ void take_sample(const Source& source, Random random, bool is_trial, std::vector
     }
   }
   examples = std::move(sample);
-  for (std::vector<int64_t>* cut : {&counts.prompts_cut, &counts.answers_cut})
+  for (std::vector<int64_t>* cut : {&counts.prompts_cut, &counts.answers_cut, &counts.special_tokens})
     std::erase_if(*cut, [&](int64_t row) { return std::ranges::binary_search(left_out, row); });
 }
 
@@ -49,53 +47,48 @@ void refuse_if_empty(const char* key, const std::string& name, const Counts& cou
                                                             : "check the rows and data.max_length");
 }
 
-void warn_of_rows(const Source& source, const TokenisingReport& report) {
+std::string first_rows(std::span<const int64_t> rows) {
+  constexpr size_t kMostShown = 8;
+  return fmt::format("row {}{}", fmt::join(rows.first(std::min(rows.size(), kMostShown)), ", "),
+                     rows.size() > kMostShown ? ", ..." : "");
+}
+
+void warn_of_rows(const Source& source, const Tokenising& settings, const TokenisingReport& report) {
   for (const std::string& message : report.skipped) warn("skipping " + message);
+  if (const auto& rows = report.counts.special_tokens; !rows.empty() && !settings.keeps_text) {
+    warn(
+        fmt::format("in {} of the rows of {} ({}), a message spells a special token, which the model gets as "
+                    "that token, so a "
+                    "row can forge a turn; data.special_tokens=text keeps it text",
+                    rows.size(), source.path, first_rows(rows)));
+  }
   if (report.counts.shapes.contains("text") && report.counts.shapes.contains("messages"))
     warn(fmt::format(
         "{} has rows of plain text among conversations; data.as_chat would give all the chat template",
         source.path));
 }
 
-/// Numbers the privacy units over all of the training sources.
-class Units {
- public:
-  void add(const TokenisingReport& report, std::span<Example> examples, bool by_column) {
-    if (!by_column) {
-      for (Example& example : examples) example.unit = count_ + example.row - 1;
-      count_ += report.counts.rows;
-      return;
-    }
-    for (auto example = examples.begin(); const auto& [row, key] : report.units) {
-      const int64_t unit = numbers_.try_emplace(key, count_).first->second;
-      count_ = std::ssize(numbers_);
-      if (example != examples.end() && example->row == row) (example++)->unit = unit;
-    }
+/// Refuses a held-out source that has private rows. A run that has begun with it cannot change its config, so
+/// that goes on without the source, and this returns false.
+bool keeps_privacy(const PrivacyConfig& privacy, const Source& source, const TokenisingReport& report,
+                   std::span<const Example> examples, const Dataset& data, const PrivacyUnits& units) {
+  if (!privacy.is_enabled() || privacy.owner_is_looking || (privacy.is_resumed && !data.hides_train))
+    return true;
+  try {
+    units.refuse_own_units(source.path, report);
+    if (data.hides_train) refuse_private_rows(source.path, examples, data.train);
+    return true;
+  } catch (const InputError&) {
+    if (!privacy.is_resumed) throw;
+    warn(fmt::format(
+        "{} has private rows, so it is not evaluated any more, and ε does not cover the evaluations so far",
+        source.path));
+    return false;
   }
-
-  /// A row that is read twice would be two units, or a private one and a public one.
-  void require_once(const SourceFiles& source, const char* key) {
-    for (const DataFile& file : source.files) {
-      struct stat status{};
-      if (::stat(file.path().c_str(), &status) != 0 || files_.emplace(status.st_dev, status.st_ino).second)
-        continue;
-      throw InputError(
-          "{}: {} is already among the private rows, and privacy.dp_enabled lets a row be used once; name it "
-          "once, and evaluate on public rows",
-          key, file.name);
-    }
-  }
-
-  [[nodiscard]] int64_t count() const { return count_; }
-
- private:
-  int64_t count_ = 0;
-  std::unordered_map<uint64_t, int64_t> numbers_;
-  std::set<std::pair<dev_t, ino_t>> files_;
-};
+}
 
 Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder, int threads, Dataset& data,
-                  Units& units) {
+                  PrivacyUnits& units) {
   const DataConfig& stated = config.data;
   const bool trains = purpose == Purpose::train;
   const char* key = trains ? "data.train" : "data.eval";
@@ -108,19 +101,23 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
         stated.max_prompt_length,
         stated.on_bad_row == "skip",
         trains && config.privacy.is_enabled(),
-        trains && data.hides_train};
-    if (settings.is_private) settings.row.columns.unit = config.privacy.unit_column.value_or("");
+        trains && data.hides_train,
+        stated.special_tokens == "text"};
+    if (config.privacy.is_enabled()) settings.row.columns.unit = config.privacy.unit_column.value_or("");
     if (settings.max_rows) *settings.max_rows -= reading.counts.rows;
     if (settings.max_rows == 0) break;
     const SourceFiles files =
         at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
     if (data.hides_train) units.require_once(files, key);
-    auto [tokens, report, from_cache] = load_tokens(files, settings, encoder, threads);
-    if (!settings.hides_rows) warn_of_rows(source, report);
+    auto [tokens, report, from_cache] =
+        while_reading(source.path, [&] { return load_tokens(files, settings, encoder, threads); });
+    if (!settings.hides_rows) warn_of_rows(source, settings, report);
     // A trial may stop at a later source's first rows, which say little of it.
     if (!stated.max_rows || reading.counts.kept() == 0)
       refuse_if_empty(key, source.path, report.counts, settings.hides_rows);
     if (settings.is_private) units.add(report, tokens.examples, !settings.row.columns.unit.empty());
+    if (!trains && !keeps_privacy(config.privacy, source, report, tokens.examples, data, units))
+      tokens.examples.clear();
     take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(),
                 tokens.examples, report.counts);
 
@@ -153,12 +150,11 @@ std::vector<int64_t> find_leaks(const Dataset& data) {
   return rows;
 }
 
-bool has_conversations(const Reading& reading) {
-  return std::ranges::any_of(reading.counts.shapes,
-                             [](const auto& entry) { return is_conversation(entry.first); });
-}
-
 }  // namespace
+
+bool Reading::has_conversations() const {
+  return std::ranges::any_of(counts.shapes, [](const auto& entry) { return is_conversation(entry.first); });
+}
 
 std::string Reading::describe(bool list_rows) const {
   std::string text = counts.describe(list_rows);
@@ -217,7 +213,9 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) 
   const Stopwatch stopwatch;
   Dataset data;
   data.hides_train = config.privacy.hides_data();
-  Units units;
+  PrivacyUnits units;
+  // How long that takes depends on the rows, so this is all that is said meanwhile.
+  if (data.hides_train) notice("reading the private rows");
   data.train_reading = read_side(config, Purpose::train, encoder, threads, data, units);
   data.units = units.count();
   if (!config.data.eval.empty()) {
@@ -232,14 +230,12 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) 
     }
   }
   if (const std::span<const int64_t> rows = data.leaked_rows; !rows.empty()) {
-    warn(fmt::format(
-        "{} of {} evaluation rows have a prompt that is also trained on (row {}{}), which flatters the "
-        "evaluation",
-        rows.size(), data.eval.size(), fmt::join(rows.first(std::min<size_t>(rows.size(), 8)), ", "),
-        rows.size() > 8 ? ", ..." : ""));
+    warn_in_passing(fmt::format(
+        "{} of {} evaluation rows have a prompt that is also trained on ({}), which flatters the evaluation",
+        rows.size(), data.eval.size(), first_rows(rows)));
   }
-  if (config.model.chat_template && !has_conversations(data.train_reading) &&
-      !has_conversations(data.eval_reading.value_or(Reading()))) {
+  if (config.model.chat_template && !data.train_reading.has_conversations() &&
+      !data.eval_reading.value_or(Reading()).has_conversations()) {
     throw InputError(
         "model.chat_template has no effect, since no row is a conversation; remove it, or set data.as_chat");
   }

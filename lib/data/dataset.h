@@ -24,6 +24,7 @@ struct Reading {
   Counts counts;
   std::vector<Part> parts;
 
+  [[nodiscard]] bool has_conversations() const;
   [[nodiscard]] std::string describe(bool list_rows) const;
   [[nodiscard]] Json summary() const;
 };

@@ -4,6 +4,7 @@
 
 #include "base/unicode.h"
 #include "data/messages.h"
+#include "data/special_tokens.h"
 
 namespace prefopt {
 namespace {
@@ -34,8 +35,9 @@ class LastTurn {
   /// Whether `render` plainly holds the turn. A template may also print it changed, which only end_in() can
   /// tell.
   [[nodiscard]] bool shows_in(const std::string& render) const {
-    return !index_ || render.find(trim(row_.prompt[*index_]["content"].get_ref<const std::string&>())) !=
-                          std::string::npos;
+    return !index_ ||
+           find_text(render, trim(row_.prompt[*index_]["content"].get_ref<const std::string&>())) !=
+               std::string::npos;
   }
 
   /// `render` is of the prompt and `answer`, or for generation if that is empty.
@@ -69,10 +71,13 @@ Encoder::Encoder(const Tokenizer& tokenizer, int64_t vocabulary_size, std::optio
       vocabulary_size_(vocabulary_size),
       eos_(tokenizer.eos() ? tokenizer.eos() : model_eos) {}
 
-Encoded Encoder::encode(const Row& row) const {
+Encoded Encoder::encode(const Row& row, bool keeps_text) const {
+  const std::string escape = keeps_text ? escape_for(row) : "";
   Encoded example;
-  if (row.form == Row::Form::text) example = encode_text(row);
-  if (row.form == Row::Form::messages) example = encode_messages(row);
+  if (row.form == Row::Form::text) example = encode_text(row, escape);
+  if (row.form == Row::Form::messages)
+    example = keeps_text ? encode_messages(with_escapes(row, tokenizer_, escape), escape)
+                         : encode_messages(row, escape);
   if (row.form == Row::Form::ids) example = copy_ids(row);
   for (const Token id : example.prompt) check_id(id);
   for (const Tokens& answer : example.answers) {
@@ -98,7 +103,8 @@ Tokens Encoder::encode_prompt(const Row& row) const {
 }
 
 void Encoder::describe_to(Digest& digest) const {
-  digest.add_field(fmt::format("{} {}", vocabulary_size_, eos_.value_or(-1)));
+  digest.add_field(
+      fmt::format("{} {} {}", vocabulary_size_, eos_.value_or(-1), static_cast<int>(tokenizer_.rules())));
   for (const auto& [name, content] : tokenizer_.files()) {
     digest.add_field(name);
     digest.add_field(content);
@@ -115,16 +121,20 @@ void Encoder::check_id(int64_t id) const {
                    id, vocabulary_size_);
 }
 
-Encoded Encoder::encode_text(const Row& row) const {
+Encoded Encoder::encode_text(const Row& row, std::string_view escape) const {
   if (!eos_)
     throw UnusableTokenizer(
         "text answers end in an EOS, but the tokenizer has none; set eos_token in tokenizer_config.json");
   const auto& prompt = row.prompt.get_ref<const std::string&>();
+  // Each whole text is escaped, since a spelling may begin in the prompt and end in the answer.
+  const auto encode_whole = [&](const std::string& text) {
+    return tokenizer_.encode_with_prefix(
+        escape.empty() ? text : tokenizer_.special_tokens().escaped(text, escape), escape);
+  };
   Encoded example;
-  example.prompt = tokenizer_.encode_with_prefix(prompt);
-  for (const Json& answer : row.answers) {
-    example.answers.push_back(tokenizer_.encode_with_prefix(prompt + answer.get_ref<const std::string&>()));
-  }
+  example.prompt = encode_whole(prompt);
+  for (const Json& answer : row.answers)
+    example.answers.push_back(encode_whole(prompt + answer.get_ref<const std::string&>()));
   split_off_prompt(example);
   for (Tokens& answer : example.answers) {
     while (!answer.empty() && answer.back() == *eos_) answer.pop_back();
@@ -134,18 +144,21 @@ Encoded Encoder::encode_text(const Row& row) const {
   return example;
 }
 
-Encoded Encoder::encode_messages(const Row& row) const {
+Encoded Encoder::encode_messages(const Row& row, std::string_view escape) const {
   Encoded example;
   if (row.prompt.empty()) return example;
   const ChatTemplate& chat = chat_template();
-  if (eos_ && row.shape.ends_with("as chat")) {
+  if (eos_ && escape.empty() && row.shape.ends_with("as chat")) {
     const std::string eos = tokenizer_.decode({&*eos_, 1});
     if (row.prompt.back().at("content").get_ref<const std::string&>().find(eos) != std::string::npos)
       throw InputError(
-          "the prompt holds {}, so it has been through a chat template already; remove data.as_chat", eos);
+          "the prompt holds {}, so it has been through a chat template already; remove data.as_chat, or if "
+          "that is "
+          "ordinary text, set data.special_tokens=text",
+          eos);
   }
   const std::string prompt = chat.render(row.prompt, true, row.variables);
-  example.prompt = tokenizer_.encode(prompt);
+  example.prompt = tokenizer_.encode(prompt, escape);
   const LastTurn turn(chat, row);
   for (const Json& answer : row.answers) {
     std::string whole = chat.render(joined(row.prompt, answer), false, row.variables);
@@ -154,7 +167,7 @@ Encoded Encoder::encode_messages(const Row& row) const {
     // be scored. So only what follows that turn is taken from the answer's render.
     if (!whole.starts_with(prompt) || !turn.shows_in(prompt))
       whole = prompt.substr(0, turn.end_in(prompt)) + whole.substr(turn.end_in(whole, answer));
-    example.answers.push_back(tokenizer_.encode(whole));
+    example.answers.push_back(tokenizer_.encode(whole, escape));
   }
   split_off_prompt(example);
   // A message that ends in the EOS itself gets the template's too.

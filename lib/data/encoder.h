@@ -25,7 +25,8 @@ class Encoder {
 
   /// Tokenises each whole text, never its pieces, so that the model sees what it would see in use. The prompt
   /// is the longest run of tokens that the prompt and every answered text start with.
-  [[nodiscard]] Encoded encode(const Row& row) const;
+  /// With `keeps_text`, the row's own spellings of special tokens stay text.
+  [[nodiscard]] Encoded encode(const Row& row, bool keeps_text = false) const;
   /// The prompt alone, as a model is given it to answer. Refuses one of no tokens.
   [[nodiscard]] Tokens encode_prompt(const Row& row) const;
 
@@ -35,8 +36,8 @@ class Encoder {
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:
-  [[nodiscard]] Encoded encode_text(const Row& row) const;
-  [[nodiscard]] Encoded encode_messages(const Row& row) const;
+  [[nodiscard]] Encoded encode_text(const Row& row, std::string_view escape) const;
+  [[nodiscard]] Encoded encode_messages(const Row& row, std::string_view escape) const;
   [[nodiscard]] Encoded copy_ids(const Row& row) const;
   [[nodiscard]] const ChatTemplate& chat_template() const;
   void check_id(int64_t id) const;

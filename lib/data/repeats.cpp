@@ -41,10 +41,8 @@ const std::vector<bool>& Repeats::add(const Example& example) {
   }
   record(prompt_cell_);
   for (const TokenSpan answer : example.answers) {
-    const auto same = std::ranges::find_if(
-        answers_, [&](const auto& earlier) { return shares_ && std::ranges::equal(earlier.first, answer); });
-    record(same != answers_.end() ? same->second
-                                  : answers_.emplace_back(answer, std::ssize(sources_)).second);
+    const int64_t cell = std::ssize(sources_);
+    record(shares_ ? answers_.try_emplace(bytes_in(answer), cell).first->second : cell);
   }
   return is_new_;
 }

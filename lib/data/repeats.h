@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "data/example.h"
@@ -27,7 +29,8 @@ class Repeats {
   bool shares_;
   const Example* prompt_ = nullptr;
   int64_t prompt_cell_ = 0;
-  std::vector<std::pair<TokenSpan, int64_t>> answers_;  ///< to that prompt, with their cells
+  std::map<std::string_view, int64_t>
+      answers_;  ///< the cells of that prompt's answers, by their tokens' bytes
   std::vector<int64_t> sources_;
   std::vector<bool> is_new_;
 };

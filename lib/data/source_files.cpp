@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "base/unicode.h"
+#include "data/hub_path.h"
+#include "data/records.h"
 #include "hub/dataset_source.h"
 
 namespace prefopt {
 namespace {
-
-constexpr std::string_view kHubPrefix = "hf://datasets/";
 
 void refuse_choices(const Source& source) {
   if (source.subset || source.split)
@@ -36,16 +36,11 @@ SourceFiles files_of(const Source& source, const Listing& listing, const Selecti
 }
 
 SourceFiles find_on_hub(const Source& source, Purpose purpose, const HubSettings& hub) {
-  const std::string rest = source.path.starts_with(kHubPrefix) ? source.path.substr(kHubPrefix.size()) : "";
-  const size_t id_end = std::min(rest.find('/', rest.find('/') + 1), rest.size());
-  const std::string path = rest.substr(std::min(id_end + 1, rest.size()));
-  const size_t at = std::min(rest.find('@'), id_end);
-  const std::string id = hub_data_set(source.path);
+  const auto [id, stated, path] = HubPath(source.path);
   if (!is_hub_id(id) || id.find('/') == std::string::npos)
     throw InputError("expected {}org/name, with a path or without", kHubPrefix);
-  if (at < id_end && source.revision) throw InputError("the revision is given twice; keep one");
-  const std::string revision =
-      at < id_end ? rest.substr(at + 1, id_end - at - 1) : source.revision.value_or("main");
+  if (stated && source.revision) throw InputError("the revision is given twice; keep one");
+  const std::string revision = plain_revision(stated.value_or(source.revision.value_or("main")));
 
   const auto dataset = std::make_shared<const DatasetSource>(id, revision, hub);
   Listing all{dataset->names(), [dataset](const std::string& name) { return dataset->require(name); }};
@@ -57,6 +52,17 @@ SourceFiles find_on_hub(const Source& source, Purpose purpose, const HubSettings
   }
   const Listing folder = all.within(path);
   if (folder.names.empty()) throw InputError("the data set has no file or folder \"{}\"", path);
+  if (revision == kParquetBranch)
+    return files_of(source, folder, select_converted(folder, source, purpose), prefix / path);
+  const auto is_rows = [](const std::string& name) {
+    return !format_by_name(name).empty() && !is_side_file(name);
+  };
+  if (!all.matching("*.py").empty() && std::ranges::none_of(all.names, is_rows)) {
+    throw InputError(
+        "this data set is a Python script, which is never run; the hub's copy as Parquet, if it has one, is "
+        "{}@~parquet",
+        prefix.string());
+  }
   return files_of(source, folder, select_files(folder, source, purpose), prefix / path);
 }
 
@@ -78,12 +84,6 @@ SourceFiles find_by_glob(const Source& source, const fs::path& path) {
 }
 
 }  // namespace
-
-std::string hub_data_set(std::string_view path) {
-  if (!path.starts_with(kHubPrefix)) return "";
-  path.remove_prefix(kHubPrefix.size());
-  return std::string(path.substr(0, std::min(path.find('@'), path.find('/', path.find('/') + 1))));
-}
 
 SourceFiles find_files(const Source& source, Purpose purpose, const HubSettings& hub) {
   const fs::path path = expand_home(source.path);

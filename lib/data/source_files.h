@@ -16,9 +16,6 @@ struct SourceFiles {
   std::vector<DataFile> files;
 };
 
-/// The "org/name" of a source on the hub; empty for any other.
-std::string hub_data_set(std::string_view path);
-
 /// A file, a glob, a folder or `hf://datasets/org/name[@revision][/path]`, as files in the order of their
 /// names.
 SourceFiles find_files(const Source& source, Purpose purpose, const HubSettings& hub);

@@ -52,6 +52,8 @@ TokenisedSource reopened(const File& file, const std::string& key) {
 
 TokenisedSource load_tokens(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,
                             int threads) {
+  std::optional<Waiting> waiting;
+  if (!settings.hides_rows) waiting.emplace("reading " + source.description);
   const auto fill = [&](File& file, const std::string& key) {
     TokenWriter writer(file);
     const TokenisingReport report = tokenise(source, settings, encoder, threads, writer);

@@ -9,6 +9,7 @@
 #include "data/common_prompt.h"
 #include "data/messages.h"
 #include "data/records.h"
+#include "data/special_tokens.h"
 #include "data/truncation.h"
 
 namespace prefopt {
@@ -30,6 +31,7 @@ struct Work {
   std::optional<uint64_t> unit{};
   std::string error{};
   bool fatal = false;
+  bool spells_special_token = false;
 };
 
 /// Its message tells nothing of what the rows hold.
@@ -114,24 +116,35 @@ class Tokeniser {
       }
     });
     for (Work& work : block) take(name, work);
-    if (since_notice_.seconds() < 10 || settings_.hides_rows) return;
+    if (since_notice_.seconds() < 4 || settings_.hides_rows) return;
     notice(fmt::format("{}: {} rows tokenised", name, counts_.rows));
     since_notice_ = {};
   }
 
-  std::optional<Drop> convert(Work& work) const {
-    const Json object = work.record.parse();
-    if (const std::string& column = settings_.row.columns.unit; !column.empty() && object.is_object()) {
-      work.fatal = true;  // Skipping such rows would hide a wrong name.
+  void find_unit(const Json& object, Work& work) const {
+    const std::string& column = settings_.row.columns.unit;
+    if (column.empty()) return;
+    try {
       const std::string id = unit_of(object, column);
       work.unit = fingerprint(std::as_bytes(std::span(id)));
-      work.fatal = false;
+    } catch (const InputError&) {
+      if (!settings_.is_private) return;  // A public row need be no one's.
+      work.fatal = true;                  // Skipping such rows would hide a wrong name.
+      throw;
     }
+  }
+
+  std::optional<Drop> convert(Work& work) const {
+    const Json object = work.record.parse();
+    if (object.is_object()) find_unit(object, work);
     const Row row = parse_row(object, settings_.row, text_cells_);
     if (row.lacks_prompt && object.size() > row.answers.size()) work.columns_beside = column_names(object);
     work.shape = row.shape;
     if (has_user_turn_in_answer(row)) return Drop::user_turn_in_answer;
-    Encoded& example = work.example = encoder_.encode(row);
+    Encoded& example = work.example = encoder_.encode(row, settings_.keeps_text);
+    // Plain text is often written with the model's special tokens on purpose.
+    work.spells_special_token =
+        row.form == Row::Form::messages && spells_special_token(row, encoder_.tokenizer());
     if (example.prompt.empty()) return Drop::no_prompt;
     if (std::ranges::any_of(example.answers, &Tokens::empty)) return Drop::no_answer;
     if (has_identical_answers(example)) return Drop::identical_answers;
@@ -181,6 +194,7 @@ class Tokeniser {
     }
     if (work.cuts.prompt) counts_.prompts_cut.push_back(row);
     if (work.cuts.answer) counts_.answers_cut.push_back(row);
+    if (work.spells_special_token) counts_.special_tokens.push_back(row);
     out_.add(work.example, row);
   }
 
@@ -202,12 +216,12 @@ class Tokeniser {
 
 void Tokenising::describe_to(Digest& digest) const {
   // Bound by name, so that a field which is added cannot be forgotten here.
-  const auto& [options, rows, length, prompt_length, skips, never_cached, hidden] = *this;
+  const auto& [options, rows, length, prompt_length, skips, never_cached, hidden, keeps] = *this;
   const auto& [columns, needs_pair, as_chat] = options;
   const auto& [prompt, chosen, rejected, system, unit, no_prompt] = columns;
   digest.add_field(
       dump_json({prompt, chosen, rejected, system, unit, no_prompt, needs_pair, as_chat, rows.value_or(0),
-                 length, prompt_length.value_or(0), skips, never_cached, hidden}));
+                 length, prompt_length.value_or(0), skips, never_cached, hidden, keeps}));
 }
 
 TokenisingReport tokenise(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,

@@ -18,6 +18,7 @@ struct Tokenising {
   bool skips_bad_rows = false;
   bool is_private = false;  ///< then nothing is cached, and no row decides what becomes of another
   bool hides_rows = false;  ///< then no message quotes or counts them
+  bool keeps_text = false;  ///< `data.special_tokens: text`
 
   void describe_to(Digest& digest) const;
 };

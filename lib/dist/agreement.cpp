@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/progress.h"
 
 namespace prefopt {
 
@@ -30,6 +31,12 @@ void require_agreement(Group& group, const Json& facts) {
         "rank {} differs from the others in {}: it has {}, and rank {} has {}; give every rank the same "
         "build, config and files",
         odd_rank, entry.key(), text(theirs), usual_rank, text(others));
+  }
+}
+
+void gather_warnings(Group& group) {
+  for (const Json& messages : group.gather(WarningLog::messages())) {
+    for (const Json& message : messages) WarningLog::add(message);
   }
 }
 

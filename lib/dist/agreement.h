@@ -8,4 +8,7 @@ namespace prefopt {
 /// that names a rank which differs from the most, and the first fact in which it does.
 void require_agreement(Group& group, const Json& facts);
 
+/// A collective. Adds every rank's warnings to every rank's WarningLog.
+void gather_warnings(Group& group);
+
 }  // namespace prefopt

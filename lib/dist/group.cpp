@@ -16,13 +16,22 @@
 #include "base/stop.h"
 #include "base/stopwatch.h"
 #include "device/gpu.h"
+#include "dist/attempt.h"
 #include "dist/backends.h"
 #include "dist/watchdog.h"
 
 namespace prefopt {
-namespace {
 
 using Store = c10::intrusive_ptr<c10d::Store>;
+
+/// The connections of one rank.
+struct Stores {
+  std::optional<Attempt> attempt;
+  Store collectives;
+  Store watchdog;
+};
+
+namespace {
 
 Store connect_store(World world, double timeout_seconds) {
   if (world.hosts_store && world.is_one_machine() && !world.listener)
@@ -38,17 +47,24 @@ Store connect_store(World world, double timeout_seconds) {
   return store;
 }
 
-/// One connection for the collectives and one for the watchdog, which is not there yet to time this. c10d
-/// takes twice its timeout to give up, and never does where the port is open and no one answers.
-std::pair<Store, Store> open_stores(const World& world, double timeout_seconds) {
-  std::future<std::pair<Store, Store>> opened = std::async(std::launch::async, [&] {
+/// The watchdog is not there yet to time this. c10d takes twice its timeout to give up, and never does where
+/// the port is open and no one answers.
+Stores open_stores(const World& world, double timeout_seconds) {
+  const Waiting waiting(fmt::format("waiting for the other ranks at {}:{}", world.host, world.port));
+  std::future<Stores> opened = std::async(std::launch::async, [&] {
     World guest = world;
     guest.hosts_store = false;
+    Stores stores;
+    std::string prefix = world.key_prefix;
+    if (world.uses_agent_store)
+      prefix = std::to_string(stores.attempt.emplace(connect_store(guest, timeout_seconds), world).number());
     const auto open = [&](const World& as, const char* use) -> Store {
-      return c10::make_intrusive<c10d::PrefixStore>(fmt::format("prefopt/{}/{}", world.key_prefix, use),
+      return c10::make_intrusive<c10d::PrefixStore>(fmt::format("prefopt/{}/{}", prefix, use),
                                                     connect_store(as, timeout_seconds));
     };
-    return std::pair{open(world, "collectives"), open(guest, "watchdog")};
+    stores.collectives = open(world, "collectives");
+    stores.watchdog = open(guest, "watchdog");
+    return stores;
   });
   std::string cause = fmt::format("no answer within distributed.timeout_seconds, {}", timeout_seconds);
   try {
@@ -98,8 +114,8 @@ at::Tensor fitted_bytes(const std::vector<uint8_t>& bytes, int64_t count, at::De
 }  // namespace
 
 struct Group::Connection {
-  Connection(const World& world, const std::pair<Store, Store>& stores, double timeout_seconds)
-      : store(stores.first), watchdog(world, stores.second, timeout_seconds, [this] {
+  Connection(const World& world, Stores its_stores, double timeout_seconds)
+      : stores(std::move(its_stores)), watchdog(world, stores.watchdog, timeout_seconds, [this] {
           if (is_connected) backend->abort();
         }) {}
 
@@ -147,7 +163,7 @@ struct Group::Connection {
 
   static constexpr const char* kCollectiveFailed = "a collective failed";
 
-  Store store;
+  Stores stores;
   at::Device device = at::kCPU;
   c10::intrusive_ptr<c10d::Backend> backend;
   std::atomic<bool> is_connected = false;
@@ -165,24 +181,28 @@ void Group::join(double timeout_seconds) {
   if (quiet) FLAGS_caffe2_log_level = c10::GLOG_FATAL;
   connection_ = std::make_unique<Connection>(world_, open_stores(world_, timeout_seconds), timeout_seconds);
   if (quiet) FLAGS_caffe2_log_level = c10::GLOG_ERROR;
+  if (const auto& attempt = connection_->stores.attempt) world_.is_restart |= attempt->number() > 1;
   defer_stop_signals();
 }
 
 void Group::connect(at::Device device) {
   Connection& connection = *connection_;
   connection.device = device;
+  const Waiting waiting("waiting for the other ranks to join");
   connection.watchdog.begin_collective();
   connection.guarded(
       device.is_cuda()
           ? "the ranks cannot connect; NCCL_DEBUG=WARN tells more, and NCCL_SOCKET_IFNAME names the network"
           : "the ranks cannot connect; GLOO_SOCKET_IFNAME names the network",
       [&] {
-        connection.backend = device.is_cuda() ? connect_nccl(connection.store, world_, device)
-                                              : connect_gloo(connection.store, world_);
+        connection.backend = device.is_cuda() ? connect_nccl(connection.stores.collectives, world_, device)
+                                              : connect_gloo(connection.stores.collectives, world_);
       });
   connection.is_connected = true;
   connection.watchdog.end_collectives();
   warm_up_collectives();
+  // Not every one of torchrun's agents counts a restart.
+  for (const Json& restarts : gather(world_.is_restart)) world_.is_restart |= restarts == true;
 }
 
 void Group::warm_up_collectives() {

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <charconv>
 
@@ -44,6 +45,17 @@ struct Variables {
            !text("SLURM_STEP_ID").starts_with('-') && text("SLURM_STEP_ID").size() < kReservedIdDigits;
   }
 
+  /// Whether this process was started from the shell of `srun --pty`. A step that is started there inherits
+  /// SLURM_PTY_PORT, but its tasks have no terminal.
+  [[nodiscard]] bool in_slurm_shell() const {
+    if (!variable("SLURM_PTY_PORT") || text("SLURM_PROCID") != "0") return false;
+    const std::string task = text("SLURM_TASK_PID");
+    if (task == std::to_string(::getpid())) return false;
+    std::error_code unknown;
+    const std::string input = std::filesystem::read_symlink("/proc/" + task + "/fd/0", unknown);
+    return unknown || input.starts_with("/dev/pts/");
+  }
+
   [[nodiscard]] bool counts(const char* name) const { return variable(name) && text(name) != "0"; }
 };
 
@@ -61,15 +73,14 @@ World detect_world(const Environment& variable) {
     const bool is_own = variable(kListenerVariable).has_value();
     world = in.place(is_own ? "prefopt" : "torchrun", "RANK", "LOCAL_RANK", "WORLD_SIZE");
     if (is_own) world.listener = in.number(kListenerVariable, 0, 1 << 20);
-    // The agent's store outlives a restart of the ranks, with its keys.
-    world.hosts_store &= is_own || in.text("TORCHELASTIC_USE_AGENT_STORE") != "True";
-    world.key_prefix = in.text("TORCHELASTIC_RESTART_COUNT");
+    world.uses_agent_store = !is_own && in.text("TORCHELASTIC_USE_AGENT_STORE") == "True";
+    world.hosts_store &= !world.uses_agent_store;
   } else if (variable("OMPI_COMM_WORLD_SIZE")) {
     world = in.place("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE");
     if (in.text("OMPI_COMM_WORLD_LOCAL_SIZE") == in.text("OMPI_COMM_WORLD_SIZE")) world.host = kLoopback;
     world.key_prefix = in.text("PMIX_NAMESPACE") + "." + in.text("OMPI_MCA_ess_base_jobid");
     world.port = port_of_launch(world.key_prefix);
-  } else if (in.in_slurm_step()) {
+  } else if (in.in_slurm_step() && !in.in_slurm_shell() && in.text("SLURM_STEP_NUM_TASKS") != "1") {
     world = in.place("srun", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS");
     const std::string nodes = in.text("SLURM_STEP_NODELIST");
     world.host = first_host(nodes) == nodes ? kLoopback : first_host(nodes);

@@ -22,6 +22,8 @@ struct World {
   std::string key_prefix{};       ///< keeps two launches apart that meet at one store
   bool is_restart = false;        ///< the scheduler has started this very launch before
   std::string job_id{};           ///< the same in each such start
+  /// torchrun's, which outlives a restart of the ranks and keeps their keys.
+  bool uses_agent_store = false;
 
   [[nodiscard]] bool is_supervised() const { return launcher == "prefopt"; }
   /// Whether the ranks meet on loopback, and so open no port to the network.
@@ -36,6 +38,7 @@ inline constexpr int kMostRanks = 65536;
 using Environment = std::function<std::optional<std::string>(const char*)>;
 
 /// From the variables of torchrun, Open MPI or srun, in that order: an inner launcher inherits an outer's.
+/// A step of one task and an interactive shell are no launch, so the process may start ranks of its own.
 World detect_world(const Environment& variable = environment);
 
 /// "lx15" for SLURM's "lx[15,18,32-33],gpu7".

@@ -70,7 +70,9 @@ TensorEntries read_header(const File& file, LargeJson* metadata) {
 }  // namespace
 
 TensorEntries read_safetensors_header(const File& file, LargeJson* metadata) {
-  return in_json_file(file.path(), [&] { return read_header(file, metadata); });
+  return while_reading(file.path().string(), [&] {
+    return in_json_file(file.path(), [&] { return read_header(file, metadata); });
+  });
 }
 
 }  // namespace prefopt

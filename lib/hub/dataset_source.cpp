@@ -35,8 +35,18 @@ void write_listing(const fs::path& path, const std::vector<std::string>& names) 
   }
 }
 
+/// What `hf download` or another tool has put there.
+std::vector<std::string> names_in_snapshot(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const fs::path& path : fs::recursive_directory_iterator(folder, absent)) {
+    if (fs::is_regular_file(path)) names.push_back(path.lexically_relative(folder));
+  }
+  return names;
+}
+
 Snapshot::Resolver resolver(const HubSettings& settings, const std::string& id, const std::string& revision,
-                            std::vector<std::string>& names) {
+                            std::vector<std::string>& names, bool& is_listed) {
   const auto find_commit = [&](const HubClient& client, bool patient) {
     const std::vector<std::string> listed = client.list_files(revision, patient);
     for (const std::string& name : listed) {
@@ -48,10 +58,13 @@ Snapshot::Resolver resolver(const HubSettings& settings, const std::string& id, 
     if (const fs::path path = listing_path(settings, id, first->commit); read_listing(path) != listed)
       write_listing(path, listed);
     names = listed;
+    is_listed = true;
     return first->commit;
   };
   return {find_commit, [&](const fs::path& folder) {
             names = read_listing(listing_path(settings, id, folder.filename()));
+            is_listed = !names.empty();
+            if (!is_listed) names = names_in_snapshot(folder);
             return !names.empty();
           }};
 }
@@ -59,7 +72,12 @@ Snapshot::Resolver resolver(const HubSettings& settings, const std::string& id, 
 }  // namespace
 
 DatasetSource::DatasetSource(const std::string& id, const std::string& revision, const HubSettings& settings)
-    : id_(id), snapshot_("datasets/" + id, revision, settings, resolver(settings, id, revision, names_)) {}
+    : id_(id),
+      snapshot_("datasets/" + id, revision, settings, resolver(settings, id, revision, names_, is_listed_)) {
+  if (!is_listed_)
+    notice(fmt::format("another tool cached the data set {}, so its {} files there are taken for all of them",
+                       id_, names_.size()));
+}
 
 fs::path DatasetSource::require(const std::string& name) const {
   snapshot_.fetch(name);

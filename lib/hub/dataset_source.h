@@ -19,6 +19,7 @@ class DatasetSource {
  private:
   std::string id_;
   std::vector<std::string> names_;  ///< filled while `snapshot_` is made
+  bool is_listed_ = false;          ///< whether the hub gave them, now or earlier
   Snapshot snapshot_;
 };
 

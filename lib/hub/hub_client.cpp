@@ -4,15 +4,16 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <regex>
 #include <set>
 #include <thread>
 
-#include "base/hash.h"
 #include "base/json.h"
 #include "base/machine.h"
 #include "base/progress.h"
 #include "base/text_file.h"
 #include "base/unicode.h"
+#include "hub/etag.h"
 
 namespace prefopt {
 namespace {
@@ -40,6 +41,32 @@ bool is_transient(const HttpResponse& response) {
   const int64_t status = response.status;
   return !response.failure.empty() || status == 408 || status == 429 || status == 500 ||
          (status >= 502 && status <= 504);
+}
+
+/// The seconds that the server asks to be left alone for. A `RateLimit` header reads `"api";r=0;t=55`, with
+/// the requests that remain and the seconds until there are more.
+std::optional<int64_t> asked_seconds(const HttpResponse& response) {
+  static const std::regex used_up(R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9}))");
+  const std::string limit = response.header("ratelimit").substr(0, 256);
+  if (std::smatch match; response.status == 429 && std::regex_search(limit, match, used_up))
+    return std::stoll(match.str(1)) + 1;  // They are rounded down.
+  return parse_count(response.header("retry-after"));
+}
+
+/// "HTTP 403", with the hub's own words if it has any.
+std::string describe_status(const HttpResponse& response) {
+  const std::string words = response.header("x-error-message");
+  return fmt::format("HTTP {}{}{:.400}", response.status, words.empty() ? "" : ": ", printable(words));
+}
+
+std::optional<std::string> either_variable(const char* name, const char* older_name) {
+  const auto value = environment(name);
+  return value ? value : environment(older_name);
+}
+
+bool is_switched_on(const std::optional<std::string>& value) {
+  const std::string word = to_lower(value.value_or(""));
+  return word == "1" || word == "true" || word == "yes" || word == "on";
 }
 
 std::string etag_of(const HttpResponse& response) {
@@ -84,16 +111,17 @@ HubSettings HubSettings::from_environment() {
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
   const std::string home =
       environment("HF_HOME").value_or(environment("XDG_CACHE_HOME").value_or("~/.cache") + "/huggingface");
-  settings.cache = expand_home(environment("HF_HUB_CACHE").value_or(home + "/hub"));
+  settings.cache =
+      expand_home(either_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE").value_or(home + "/hub"));
   const fs::path token_file = expand_home(environment("HF_TOKEN_PATH").value_or(home + "/token"));
   std::error_code unreadable;
-  if (const auto token = environment("HF_TOKEN")) {
+  if (const auto token = either_variable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")) {
     settings.token = trim(*token);
   } else if (fs::is_regular_file(token_file, unreadable)) {
     settings.token = trim(read_text(token_file, size_t{1} << 20));
   }
-  const std::string offline = to_lower(environment("HF_HUB_OFFLINE").value_or(""));
-  settings.offline = offline == "1" || offline == "true" || offline == "yes" || offline == "on";
+  if (is_switched_on(environment("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) settings.token.clear();
+  settings.offline = is_switched_on(either_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
   settings.lookup_timeout_seconds = timeout_from("HF_HUB_ETAG_TIMEOUT", settings.lookup_timeout_seconds);
   settings.download_timeout_seconds =
       timeout_from("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout_seconds);
@@ -104,6 +132,7 @@ HubClient::HubClient(HubSettings settings, std::string repository)
     : settings_(std::move(settings)), repository_(std::move(repository)) {}
 
 HttpResponse HubClient::follow_redirects(HttpRequest request) const {
+  const Waiting waiting("waiting for " + settings_.endpoint);
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     request.bearer_token = same_origin(request.url, settings_.endpoint) ? settings_.token : "";
     HttpResponse response = send(request);
@@ -117,38 +146,40 @@ HttpResponse HubClient::follow_redirects(HttpRequest request) const {
 }
 
 void HubClient::back_off(const HttpResponse& response, int failures, int attempts) const {
-  const std::string cause =
-      response.failure.empty() ? fmt::format("HTTP {}", response.status) : response.failure;
+  const std::string cause = response.failure.empty() ? describe_status(response) : response.failure;
   if (failures >= attempts) {
-    throw HubUnreachable(
-        "cannot get {} from {} ({}); check the network and HF_ENDPOINT, or name a local folder", repository_,
-        settings_.endpoint, cause);
+    throw PassingFault("cannot get {} from {} ({}); {}, or name a local folder", repository_,
+                       settings_.endpoint, cause,
+                       response.status == 429 ? "try again later, set HF_TOKEN for a higher rate limit"
+                                              : "check the network and HF_ENDPOINT");
   }
-  double seconds = std::ldexp(settings_.first_retry_seconds, std::max(failures - 1, 0));
-  if (const auto asked = parse_count(response.header("retry-after"))) {
+  double seconds = std::ldexp(settings_.first_retry_seconds, std::clamp(failures - 1, 0, 3));
+  if (const auto asked = asked_seconds(response))
     seconds = static_cast<double>(std::min(*asked, kLongestWaitSeconds));
-  }
-  warn(fmt::format("{}: {}; trying again in {:.3g} s", settings_.endpoint, cause, seconds));
+  notice(fmt::format("{}: {}; trying again in {:.3g} s", settings_.endpoint, cause, seconds));
+  const Waiting waiting("waiting to ask " + settings_.endpoint + " again");
   std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
 }
 
 void HubClient::refuse(const HttpResponse& response, const std::string& revision) const {
   const std::string code = response.header("x-error-code");
+  const std::string status = describe_status(response);
   if (code == "RevisionNotFound") {
     throw InputError("{} has no revision \"{}\"; check the revision", repository_, revision);
   }
   if (code == "GatedRepo") {
-    throw InputError("{0} is gated; accept its terms at {1}/{0} and set HF_TOKEN", repository_,
-                     settings_.endpoint);
+    throw InputError("{0} is gated ({2}); accept its terms at {1}/{0} and set HF_TOKEN", repository_,
+                     settings_.endpoint, status);
   }
   if (code == "RepoNotFound" || response.status == 401) {
     throw InputError(
-        "{} is not a folder here, and {} does not serve it (HTTP {}); check the name, and {} HF_TOKEN if it "
-        "is private",
-        repository_, settings_.endpoint, response.status, settings_.token.empty() ? "set" : "your");
+        "{} is not a folder here, and {} does not serve it ({}); check the name, and {} HF_TOKEN if it is "
+        "private",
+        repository_, settings_.endpoint, status, settings_.token.empty() ? "set" : "your");
   }
-  throw HubUnreachable("{} answered HTTP {} for {}; check the name, HF_ENDPOINT and any proxy",
-                       settings_.endpoint, response.status, repository_);
+  throw HubUnreachable("{} answered {} for {}; check the name, {}HF_ENDPOINT and any proxy",
+                       settings_.endpoint, status, repository_,
+                       response.status == 403 ? "the permissions of HF_TOKEN, " : "");
 }
 
 HttpResponse HubClient::persist(const std::function<HttpResponse()>& attempt, bool patient) const {
@@ -216,6 +247,16 @@ Lookup HubClient::look_up(const std::string& revision, const std::string& name, 
 }
 
 void HubClient::download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const {
+  // The fault may lie in the bytes that were kept, so the second try has none.
+  for (int tries = 0; tries < 2; ++tries) {
+    if (complete(remote, name, partial)) return;
+    fs::remove(partial);
+  }
+  throw InputError("{} of {} arrived damaged (its size or checksum is wrong) and was discarded; run again",
+                   name, repository_);
+}
+
+bool HubClient::complete(const RemoteFile& remote, const std::string& name, const fs::path& partial) const {
   File file(partial, File::Mode::append);
   if (file.size() > remote.size) file.clear();
   int64_t have = file.size();
@@ -251,11 +292,8 @@ void HubClient::download(const RemoteFile& remote, const std::string& name, cons
     back_off(response, failures, settings_.attempts);
   }
   file.sync();
-  if (is_hex(remote.etag, 64) && sha256_of_file(partial) != remote.etag) {
-    fs::remove(partial);
-    throw InputError("{} of {} arrived damaged (its SHA-256 is wrong) and was discarded; run again", name,
-                     repository_);
-  }
+  const Waiting waiting("checking " + name);
+  return file.is_at_its_path() && file.size() == remote.size && matches_etag(partial, remote.etag);
 }
 
 }  // namespace prefopt

@@ -18,8 +18,8 @@ struct HubSettings {
   bool offline = false;
   int64_t lookup_timeout_seconds = 10;
   int64_t download_timeout_seconds = 30;
-  int attempts = 5;
-  double first_retry_seconds = 0.5;  ///< doubled for each further attempt
+  int attempts = 6;
+  double first_retry_seconds = 1;  ///< doubled for each further attempt, up to eight times as long
 
   /// From the variables that the Python tools read.
   static HubSettings from_environment();
@@ -29,6 +29,12 @@ struct HubSettings {
 class HubUnreachable : public InputError {
  public:
   using InputError::InputError;
+};
+
+/// It gave none for a cause that may pass: no connection, a server's error or a rate limit.
+class PassingFault : public HubUnreachable {
+ public:
+  using HubUnreachable::HubUnreachable;
 };
 
 struct RemoteFile {
@@ -58,6 +64,9 @@ class HubClient {
   void download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const;
 
  private:
+  /// Returns whether the file is now as the hub describes it.
+  [[nodiscard]] bool complete(const RemoteFile& remote, const std::string& name,
+                              const fs::path& partial) const;
   [[nodiscard]] HttpResponse follow_redirects(HttpRequest request) const;
   /// Calls `attempt` until its reply is no passing fault.
   HttpResponse persist(const std::function<HttpResponse()>& attempt, bool patient) const;

@@ -23,6 +23,10 @@ class ModelSource {
   /// The local path of a file, or nothing if the model has none of that name.
   [[nodiscard]] std::optional<fs::path> find(const std::string& file) const;
   [[nodiscard]] fs::path require(const std::string& file) const;
+  /// Whether the hub, which is out of reach, may have a file that find() did not find.
+  [[nodiscard]] bool may_lack(const std::string& file) const {
+    return snapshot_ && snapshot_->may_lack(file);
+  }
   /// Why a file may be missing, as the end of a message.
   [[nodiscard]] std::string missing_advice() const;
 

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <cctype>
+#include <random>
 #include <thread>
+#include <utility>
 
+#include "base/hash.h"
+#include "base/machine.h"
 #include "base/progress.h"
 #include "base/text_file.h"
 #include "base/unicode.h"
@@ -67,6 +71,8 @@ Snapshot::Snapshot(std::string repository, const std::string& revision, const Hu
   } catch (const InputError& error) {  // A node may also lack the token that fetched it.
     if (!cached) throw;
     warn(fmt::format("using the cached copy of {}: {}", repository_, error.what()));
+    is_stand_in_ = dynamic_cast<const PassingFault*>(&error) != nullptr;
+    if (is_stand_in_) client_.emplace(settings, repository_);
   }
 }
 
@@ -78,6 +84,12 @@ void Snapshot::fetch(const std::string& file) const {
   };
   try {
     download(*client_, file);
+  } catch (const PassingFault& fault) {
+    if (!is_stand_in_) throw;
+    client_.reset();
+    warn(fmt::format(
+        "{} of {} is not in the cache, and is taken not to exist; HF_HUB_OFFLINE=1 spares this wait: {}",
+        file, repository_, fault.what()));
   } catch (const RunError& error) {
     throw cannot_store(error);
   } catch (const fs::filesystem_error& error) {
@@ -86,29 +98,32 @@ void Snapshot::fetch(const std::string& file) const {
 }
 
 void Snapshot::download(const HubClient& client, const std::string& file) const {
-  const fs::path known_absent = cache_ / ".no_exist" / commit_ / file;
+  const fs::path known_absent = absence_note(file);
   if (fs::exists(known_absent)) return;
   const auto [remote, surely_absent] = client.look_up(commit_, file);
   if (surely_absent) try_to_record(known_absent, "");
   if (!remote) return;
   const fs::path lock_path = cache_.parent_path() / ".locks" / cache_.filename() / (remote->etag + ".lock");
   File lock(with_parents(lock_path), File::Mode::append);
-  for (bool told = false; !lock.try_lock(); told = true) {
-    if (!told) notice(fmt::format("waiting for another process that is downloading {}", file));
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  {
+    const Waiting waiting("waiting for another process that is downloading " + file);
+    while (!lock.try_lock()) std::this_thread::sleep_for(std::chrono::milliseconds(200));
   }
   const fs::path blob = cache_ / "blobs" / remote->etag;
-  if (!fs::exists(blob)) {
-    const fs::path partial = blob.string() + ".incomplete";
+  if (std::error_code absent; std::cmp_not_equal(fs::file_size(blob, absent), remote->size)) {
+    // On some cluster file systems the lock holds only within a host, so each host has a partial file of its
+    // own.
+    const fs::path partial = fmt::format("{}.{:.8}.incomplete", blob.string(), digest_of(host_name()));
     client.download(*remote, file, with_parents(partial));
     publish(partial, blob);
   }
   const fs::path link = folder() / file;
   if (fs::exists(with_parents(link))) return;
-  fs::remove(link);  // a link whose blob was deleted
+  // Renamed into place, over a link whose blob was deleted or one that another host has just made.
+  const fs::path fresh = fmt::format("{}.{:08x}.link", blob.string(), std::random_device()());
   std::error_code no_links;
-  fs::create_symlink(blob.lexically_relative(link.parent_path()), link, no_links);
-  if (no_links) publish(blob, link);
+  fs::create_symlink(blob.lexically_relative(link.parent_path()), fresh, no_links);
+  publish(no_links ? blob : fresh, link);
 }
 
 }  // namespace prefopt

@@ -28,16 +28,27 @@ class Snapshot {
   [[nodiscard]] fs::path folder() const { return cache_ / "snapshots" / commit_; }
   [[nodiscard]] bool is_online() const { return client_.has_value(); }
 
-  /// Puts a file in the folder, if the hub is in reach and has it.
+  /// Whether the cache lacks the file, and the hub has not said that there is none.
+  [[nodiscard]] bool may_lack(const std::string& file) const {
+    return !is_online() && !fs::exists(folder() / file) && !fs::exists(absence_note(file));
+  }
+
+  /// Puts a file in the folder, if the hub is in reach and has it. Where the cached commit stands in because
+  /// of a passing fault, the hub is given up only when the first file that the cache lacks has had all its
+  /// attempts.
   void fetch(const std::string& file) const;
 
  private:
+  [[nodiscard]] fs::path absence_note(const std::string& file) const {
+    return cache_ / ".no_exist" / commit_ / file;
+  }
   void download(const HubClient& client, const std::string& file) const;
 
   std::string repository_;
   fs::path cache_;
   std::string commit_;
-  std::optional<HubClient> client_;
+  mutable std::optional<HubClient> client_;
+  bool is_stand_in_ = false;
 };
 
 /// `models--org--name` or `datasets--org--name` in the cache.

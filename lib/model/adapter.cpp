@@ -39,7 +39,7 @@ Layout AdapterSpec::layout() const { return lay_out_factors(*this, true); }
 Layout AdapterSpec::layout_by_module() const { return lay_out_factors(*this, false); }
 
 std::string down_factor(const std::string& module) { return "base_model.model." + module + ".lora_A.weight"; }
-std::string up_factor(const std::string& module) { return "base_model.model." + module + ".lora_B.weight"; }
+std::string up_factor(const std::string& module) { return "base_model.model." + module + kUpFactor; }
 
 std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model) {
   std::vector<AdapterSpec::Module> modules;

@@ -35,6 +35,8 @@ struct AdapterSpec {
   [[nodiscard]] int64_t bottleneck_size() const { return rank * std::ssize(modules); }
 };
 
+inline constexpr const char* kUpFactor = ".lora_B.weight";
+
 /// The names of a module's factors: [rank, inputs] and [outputs, rank].
 std::string down_factor(const std::string& module);
 std::string up_factor(const std::string& module);

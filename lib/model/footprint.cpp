@@ -42,6 +42,16 @@ Footprint::Footprint(const ModelSpec& spec, at::ScalarType type, bool on_gpu, bo
 }
 
 int64_t Footprint::working_bytes(const Shape& shape) const {
+  // Every estimate comes through here before it multiplies, so none overflows.
+  constexpr int64_t kMostBytes = 100'000'000'000'000'000;
+  const int64_t for_each_row = (layers_ + 8) * (kept_row_ + hidden_row_) + mlp_row_ + attention_row_ +
+                               8 * key_row_ + sequence_bytes_ + 4 * logits_row_;
+  if (shape.rows > kMostBytes / for_each_row) {
+    throw InputError(
+        "a micro-batch of {} tokens would take more than the limit of 100 PB; lower data.max_length or "
+        "training.micro_batch_tokens",
+        shape.rows);
+  }
   return shape.rows * 4 * hidden_row_ + widened_matrix_ +
          std::max(shape.rows * mlp_row_,
                   shape.rows * attention_row_ + shape.keys * key_row_ + shape.sequences * sequence_bytes_);
@@ -54,10 +64,10 @@ int64_t Footprint::head_bytes(const Shape& shape, int64_t logits_bytes) const {
 }
 
 Footprint::Bytes Footprint::of_pass(const Shape& shape, int64_t recomputed, int64_t logits_bytes) const {
+  const int64_t working = working_bytes(shape);
   const int64_t kept = shape.rows * (recomputed * hidden_row_ + (layers_ - recomputed) * kept_row_);
   // The kept layers are freed before any is recomputed.
-  const int64_t in_layers =
-      kept + working_bytes(shape) + (recomputed == layers_ ? shape.rows * kept_row_ : 0);
+  const int64_t in_layers = kept + working + (recomputed == layers_ ? shape.rows * kept_row_ : 0);
   const int64_t head = head_bytes(shape, logits_bytes);
   return {std::max(kept, in_layers - head), head};
 }
@@ -69,8 +79,9 @@ int64_t Footprint::recomputed_layers(const Shape& shape, const Thrift& thrift) c
 }
 
 Footprint::Bytes Footprint::of_scoring(const Shape& shape, int64_t logits_bytes) const {
+  const int64_t working = working_bytes(shape);
   const int64_t head = head_bytes(shape, logits_bytes);
-  return {std::max<int64_t>(shape.rows * kept_row_ + working_bytes(shape) - head, 0), head};
+  return {std::max<int64_t>(shape.rows * kept_row_ + working - head, 0), head};
 }
 
 }  // namespace prefopt

@@ -23,7 +23,7 @@ Objective::Objective(const ObjectiveConfig& config)
     : algorithm_(find_algorithm(config.algo)),
       loss_(loss_named(config.algo)),
       settings_{beta_of(config), config.label_smoothing, config.orpo_lambda, config.simpo_gamma},
-      sft_weight_(config.sft_weight),
+      sft_weight_(config.needs_pairs() ? config.sft_weight : 0),
       on_pairs_(config.needs_pairs()),
       scores_prompt_(config.prompt_loss.value_or(algorithm_.prompt_loss)) {}
 

@@ -1,7 +1,5 @@
 #include "params/layout.h"
 
-#include <algorithm>
-
 #include "base/arithmetic.h"
 
 namespace prefopt {
@@ -10,14 +8,15 @@ void Layout::add_joined(std::vector<Parameter> parts) {
   for (Parameter& part : parts) {
     part.offset = size_;
     size_ += part.size();
+    places_.emplace(part.name, parameters_.size());
     parameters_.push_back(std::move(part));
   }
   size_ = round_up(size_, kAlignment);
 }
 
 const Parameter* Layout::find(const std::string& name) const {
-  const auto found = std::ranges::find(parameters_, name, &Parameter::name);
-  return found == parameters_.end() ? nullptr : &*found;
+  const auto found = places_.find(name);
+  return found == places_.end() ? nullptr : &parameters_[found->second];
 }
 
 int64_t Layout::parameter_count() const {

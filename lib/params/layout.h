@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -52,6 +53,7 @@ class Layout {
 
  private:
   std::vector<Parameter> parameters_;
+  std::map<std::string, size_t> places_;  ///< in `parameters_`, by name
   int64_t size_ = 0;
 };
 

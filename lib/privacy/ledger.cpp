@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/hash.h"
 #include "base/versioned_json.h"
 
 namespace prefopt {
@@ -26,11 +27,67 @@ Json read_report(const fs::path& path) {
   }
 }
 
+/// Not random, so that all that a private run writes besides its weights can be shown not to depend on its
+/// rows.
+std::string make_id(const fs::path& path, const Json& settings) {
+  return digest_of(dump_json({fs::weakly_canonical(fs::absolute(path)).string(), settings}));
+}
+
+/// Format 1 has none.
+std::string id_of(const Json& ledger, const fs::path& path) {
+  return ledger.contains("id") ? ledger.at("id").get<std::string>() : make_id(path, ledger);
+}
+
+std::optional<double> total_epsilon(Accountant& accountant, const Lineage& earlier, const std::string& unit,
+                                    const std::vector<Spending>& own, double own_epsilon) {
+  std::optional<std::vector<Spending>> all = earlier.history_for(unit);
+  if (!all) return std::nullopt;
+  if (all->empty()) return own_epsilon;
+  all->insert(all->end(), own.begin(), own.end());
+  return accountant.epsilon(*all);
+}
+
 }  // namespace
 
-Ledger::Ledger(fs::path path, PrivacyPlan plan, int64_t steps_taken)
-    : path_(std::move(path)), plan_(std::move(plan)), accountant_(plan_.delta), report_(read_report(path_)) {
+Ancestor run_of_ledger(const Json& ledger, const fs::path& path) {
+  if (ledger.at("private") != true) return {};
+  return {"", id_of(ledger, path), ledger.at("unit"), parse_history(ledger.at("history"))};
+}
+
+Json with_earlier_runs(Json ledger, const fs::path& path, const Lineage& earlier) {
+  const Lineage known(member(ledger, "earlier_runs"));
+  const std::string id = id_of(ledger, path);
+  Lineage all = known;
+  all.add(earlier);
+  all.remove(id);
+  if (all.json() == known.json()) return ledger;
+  const auto delta = ledger.at("delta").get<double>();
+  if (delta <= 0 || delta >= 1) throw InputError("its delta is impossible; restore the file from its source");
+  Accountant accountant(delta);
+  const auto total = total_epsilon(accountant, all, ledger.at("unit"), parse_history(ledger.at("history")),
+                                   member_or<double>(ledger, "epsilon", INFINITY));
+  ledger.update(Json{{"format_version", kLedgerFormat},
+                     {"id", id},
+                     {"total_epsilon", total ? Json(*total) : Json()},
+                     {"earlier_runs", all.json()}});
+  return ledger;
+}
+
+Ledger::Ledger(fs::path path, PrivacyPlan plan, int64_t steps_taken, Lineage earlier)
+    : path_(std::move(path)),
+      plan_(std::move(plan)),
+      accountant_(plan_.delta),
+      earlier_(std::move(earlier)),
+      report_(read_report(path_)) {
+  id_ = report_.is_null()
+            ? make_id(path_, {plan_.config_digest, history_json({plan_.spending}), earlier_.json()})
+            : id_of(report_, path_);
   if (!report_.is_null()) read_history();
+  // The starting model's folder may have lost its ledger since the run began.
+  if (steps_taken > 0)
+    earlier_.add(in_json_file(path_, [&] { return Lineage(member(report_, "earlier_runs")); }));
+  earlier_.remove(
+      id_);  // A run that starts from an export of this folder's has those steps in its own history.
   if (steps_spent() < steps_taken) {
     throw InputError(
         "{} counts {} steps, but the checkpoint has taken {}, so what was spent here is unknown; {}, or {}",
@@ -65,8 +122,7 @@ void Ledger::read_history() {
                        report_.at("unit").get<std::string>(), plan_.unit_name(), kElsewhere);
     if (report_.at("private") == plan_.insecure_seed.has_value())
       throw InputError("runs with and without privacy.insecure_seed cannot share it; {}", kElsewhere);
-    for (const Json& entry : report_.at("history"))
-      history_.push_back({entry.at("sample_rate"), entry.at("noise_multiplier"), entry.at("steps")});
+    history_ = parse_history(report_.at("history"));
   });
 }
 
@@ -82,6 +138,10 @@ std::vector<Spending> Ledger::with_more(int64_t steps) const {
   return history;
 }
 
+std::optional<double> Ledger::final_total() {
+  return total_epsilon(accountant_, earlier_, plan_.unit_name(), with_more(left_), final_.epsilon);
+}
+
 double Ledger::spend() {
   if (left_ == 0) throw RunError("the privacy budget is spent");
   // It was first read before the folder was locked.
@@ -91,6 +151,8 @@ double Ledger::spend() {
     constexpr int64_t kExactSteps = 200;
     steps_ahead_ = std::min(1 + steps_spent() / kExactSteps, left_);
     ahead_ = steps_ahead_ == left_ ? final_ : accountant_.bound(with_more(steps_ahead_));
+    total_ahead_ =
+        total_epsilon(accountant_, earlier_, plan_.unit_name(), with_more(steps_ahead_), ahead_.epsilon);
   }
   --steps_ahead_;
   --left_;
@@ -99,6 +161,7 @@ double Ledger::spend() {
   report_ = {{"format_version", kLedgerFormat},
              {"private", !plan_.insecure_seed},
              {"epsilon", ahead_.epsilon},
+             {"total_epsilon", total_ahead_ ? Json(*total_ahead_) : Json()},
              {"delta", plan_.delta},
              {"target_epsilon", plan_.target ? Json(*plan_.target) : Json()},
              {"noise_multiplier", plan_.spending.noise_multiplier},
@@ -107,9 +170,10 @@ double Ledger::spend() {
              {"unit", plan_.unit_name()},
              {"units", plan_.units},
              {"per_sample_max_grad_norm", plan_.clip_norm},
-             {"accountant", ahead_.method}};
-  for (const auto& [rate, noise, steps] : history_)
-    report_["history"].push_back({{"sample_rate", rate}, {"noise_multiplier", noise}, {"steps", steps}});
+             {"accountant", ahead_.method},
+             {"history", history_json(history_)},
+             {"id", id_},
+             {"earlier_runs", earlier_.json()}};
   write_file_atomically(path_, sealed_text(report_));
   return ahead_.epsilon;
 }

@@ -4,6 +4,8 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/hash.h"
+#include "config/config_file.h"
 #include "privacy/accountant.h"
 
 namespace prefopt {
@@ -17,7 +19,8 @@ PrivacyPlan::PrivacyPlan(const Config& config, int64_t its_units, int64_t its_ba
       delta(config.privacy.delta.value_or(std::min(1e-5, std::pow(static_cast<double>(units), -1.2)))),
       clip_norm(config.privacy.per_sample_max_grad_norm),
       unit_column(config.privacy.unit_column),
-      insecure_seed(config.privacy.insecure_seed) {
+      insecure_seed(config.privacy.insecure_seed),
+      config_digest(digest_of(resolved_yaml(config))) {
   constexpr double kDefaultEpsilon = 8;
   if (!config.privacy.noise_multiplier) target = config.privacy.epsilon.value_or(kDefaultEpsilon);
   const std::string counted =

@@ -28,6 +28,7 @@ struct PrivacyPlan {
   std::optional<double> target;
   std::optional<std::string> unit_column;
   std::optional<int64_t> insecure_seed;
+  std::string config_digest;
 };
 
 }  // namespace prefopt

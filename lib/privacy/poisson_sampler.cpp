@@ -1,20 +1,31 @@
 #include "privacy/poisson_sampler.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace prefopt {
 namespace {
 
-std::vector<int64_t> draw_units(const Keystream& stream, int64_t units, double rate) {
-  // Rounded down, so that no unit is likelier than was accounted for.
-  const auto threshold = static_cast<uint64_t>(rate / kUniformStep);
+/// Each drawn unit with its step, counted from 0, over so many steps. The steps that pass a unit over until
+/// one draws it are geometric, so this takes one number for each unit and one for each draw.
+PoissonSampler::Draws draw_window(const Keystream& stream, int64_t units, int64_t steps, double rate) {
+  // A window is at most an epoch, in which every run of misses has a chance of over 1/e. So rounding moves a
+  // step's chance by a few units of the last place, and with this margin no unit is likelier than was
+  // accounted for.
+  const double log_miss = std::log1p(-(rate - 0x1p-46));
   constexpr int64_t kChunk = 1 << 12;
   std::vector<uint64_t> words(kChunk);
-  std::vector<int64_t> drawn;
+  int64_t used = 0;
+  const auto misses = [&] {
+    if (used % kChunk == 0) stream.fill(used / kBlockWords, words);
+    const double uniform = static_cast<double>((words[used++ % kChunk] >> kUniformShift) + 1) * kUniformStep;
+    return static_cast<int64_t>(std::min(std::log(uniform) / log_miss, static_cast<double>(steps)));
+  };
+  PoissonSampler::Draws drawn;
   for (int64_t unit = 0; unit < units; ++unit) {
-    if (unit % kChunk == 0) stream.fill(unit / kBlockWords, words);
-    if (words[unit % kChunk] >> kUniformShift < threshold) drawn.push_back(unit);
+    for (int64_t step = misses(); step < steps; step += 1 + misses()) drawn.emplace_back(step, unit);
   }
+  std::ranges::sort(drawn);
   return drawn;
 }
 
@@ -35,11 +46,20 @@ PoissonSampler::PoissonSampler(std::span<Example> examples, const PrivacyPlan& p
   std::ranges::stable_sort(by_unit_, {}, &Example::unit);
 }
 
+std::vector<int64_t> PoissonSampler::draw(int64_t number) {
+  const int64_t steps = units_ / batch_;
+  if (const int64_t window = (number - 1) / steps; std::exchange(window_, window) != window)
+    draws_ = draw_window({key_, static_cast<uint64_t>(window)}, units_, steps, rate_);
+  std::vector<int64_t> units;
+  for (const auto& drawn :
+       std::ranges::equal_range(draws_, (number - 1) % steps, {}, &Draws::value_type::first))
+    units.push_back(drawn.second);
+  return units;
+}
+
 Batch PoissonSampler::step(int64_t number) {
-  const Keystream stream{key_, static_cast<uint64_t>(number)};
   Batch examples;
-  for (const Json& unit :
-       group_.from_leader(group_.leads() ? Json(draw_units(stream, units_, rate_)) : Json())) {
+  for (const Json& unit : group_.from_leader(group_.leads() ? Json(draw(number)) : Json())) {
     const auto rows = std::ranges::equal_range(by_unit_, unit.get<int64_t>(), {}, &Example::unit);
     examples.insert(examples.end(), rows.begin(), rows.end());
   }

@@ -14,6 +14,9 @@ Keystream::Key make_key(const PrivacyPlan& plan, std::string_view purpose, int r
 /// method that draws is a collective.
 class PoissonSampler final : public StepSampler {
  public:
+  /// Steps and units, in order.
+  using Draws = std::vector<std::pair<int64_t, int64_t>>;
+
   /// A unit whose rows were all dropped has no example, and is drawn like any other.
   PoissonSampler(std::span<Example> examples, const PrivacyPlan& plan, Group& group);
 
@@ -23,12 +26,16 @@ class PoissonSampler final : public StepSampler {
   std::vector<Batch> first_uses(int64_t done, int64_t last) override;
 
  private:
+  std::vector<int64_t> draw(int64_t number);
+
   Batch by_unit_;
   int64_t units_;
   int64_t batch_;
   double rate_;
   Keystream::Key key_;
   Group& group_;
+  int64_t window_ = -1;  ///< the steps are drawn about an epoch at a time
+  Draws draws_;          ///< of that window
 };
 
 }  // namespace prefopt

@@ -5,16 +5,15 @@
 #include "base/progress.h"
 #include "base/unicode.h"
 #include "config/options.h"
+#include "report/privacy_statement.h"
 
 namespace prefopt {
 namespace {
 
 std::string describe_privacy(const RunRecord& run) {
-  if (run.config.privacy.insecure_seed) return "none, since privacy.insecure_seed is set";
   const Json& ledger = member(run.summary, "privacy");
-  if (ledger.is_null()) return "see privacy.json for what has been spent";
-  return fmt::format("ε = {:.4g} at δ = {:.3g} for each {}", run.figure("/privacy/epsilon"),
-                     run.figure("/privacy/delta"), member_or<std::string>(ledger, "unit", "unit"));
+  return ledger.is_null() && !run.config.privacy.insecure_seed ? "see privacy.json for what has been spent"
+                                                               : describe_epsilon(ledger);
 }
 
 }  // namespace
@@ -40,6 +39,8 @@ Findings describe_run(const RunRecord& run) {
     return fmt::format("{} × {}, in {}", ranks, member_or<std::string>(run.summary, "device", ""),
                        member_or<std::string>(run.summary, "precision", ""));
   });
+  if (run.summary.contains("dtype"))
+    facts.emplace_back("saved in", member_or<std::string>(run.summary, "dtype", ""));
   if (config.privacy.is_enabled()) facts.emplace_back("privacy", describe_privacy(run));
   return facts;
 }
@@ -60,6 +61,7 @@ Findings describe_data(const RunRecord& run) {
       add("dropped: " + replace_all(reason, "_", " "), count);
     add("with the prompt cut", member(counts, "prompts_cut"));
     add("with an answer cut", member(counts, "answers_cut"));
+    add("with a special token in a message", member(counts, "special_tokens"));
   }
   if (run.config.data.eval_fraction > 0 && !data.is_null())
     facts.emplace_back("of those, held out", dump_json(member(data, "eval_examples")));

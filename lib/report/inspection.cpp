@@ -56,7 +56,7 @@ void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& t
     print_example(out, example, tokenizer, prompt_scored);
   }
   print_lengths(out, data.train);
-  out << '\n' << data.describe(true) << '\n';
+  out << '\n' << printable(data.describe(true)) << '\n';
 }
 
 void print_token_ids(std::ostream& out, const Dataset& data) {

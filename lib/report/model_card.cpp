@@ -6,14 +6,17 @@
 
 #include "base/text_file.h"
 #include "base/unicode.h"
-#include "data/source_files.h"
+#include "data/hub_path.h"
 #include "report/facts.h"
+#include "report/privacy_statement.h"
 #include "report/warnings.h"
 
 namespace prefopt {
 namespace {
 
 constexpr std::string_view kOwnTag = "\ntags: [prefopt, ";
+constexpr std::string_view kPrivacyHeading = "\n## Privacy\n";
+constexpr std::string_view kDataHeading = "\n## Data\n";
 constexpr std::string_view kOfAdapter = "\nlibrary_name: peft\n";
 constexpr std::string_view kOfModel = "\nlibrary_name: transformers\n";
 
@@ -23,6 +26,23 @@ std::string code(std::string_view text) {
   while (text.find(fence) != std::string_view::npos) fence += '`';
   return fmt::format("{0}{1}{2}{1}{0}", fence, fence.size() > 1 ? " " : "",
                      replace_all(printable(text), "\n", "\\n"));
+}
+
+/// A sentence that may quote users' text, as Markdown that shows it letter for letter.
+std::string prose(std::string_view text) {
+  std::string escaped;
+  for (const char c : replace_all(printable(text), "\n", " ")) {
+    if (std::string_view("\\`*[]<>&~$|#").find(c) != std::string_view::npos) escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
+
+std::string privacy_section(const Json& ledger) {
+  std::string text(kPrivacyHeading);
+  for (const std::string& paragraph : privacy_statement(ledger))
+    text += fmt::format("\n{}\n", prose(paragraph));
+  return text;
 }
 
 std::string front_matter(const RunRecord& run) {
@@ -37,7 +57,7 @@ std::string front_matter(const RunRecord& run) {
     text += fmt::format("base_model: {}\n", dump_json(config.model.path));
   std::set<std::string> sets;
   for (const Source& source : config.data.train) {
-    if (const std::string id = hub_data_set(source.path); !id.empty()) sets.insert(dump_json(id));
+    if (const std::string id = HubPath(source.path).id; !id.empty()) sets.insert(dump_json(id));
   }
   if (!sets.empty()) text += fmt::format("datasets: [{}]\n", fmt::join(sets, ", "));
   return text + "---\n";
@@ -63,9 +83,10 @@ std::string model_card(const RunRecord& run) {
               ? "The run had no held-out rows, so nothing shows how good the model is.\n"
               : "On held-out rows, with 95% intervals by prompt.\n\n| | before | after |\n|---|---|---|\n";
   for (const auto& row : results) card += fmt::format("| {} |\n", fmt::join(row, " | "));
-  for (const std::string& warning : find_warnings(run)) card += fmt::format("\n> {}\n", warning);
+  for (const std::string& warning : find_warnings(run)) card += fmt::format("\n> {}\n", prose(warning));
+  if (const Json& ledger = member(run.summary, "privacy"); !ledger.is_null()) card += privacy_section(ledger);
 
-  card += "\n## Data\n\n";
+  card += fmt::format("{}\n", kDataHeading);
   add_list(describe_data(run));
   card += "\n## Settings\n\nThose that are not at their defaults:\n\n";
   add_list(describe_settings(run));
@@ -81,5 +102,18 @@ std::optional<std::string> read_own_card(const fs::path& folder) {
 }
 
 std::string card_after_merge(const std::string& card) { return replace_all(card, kOfAdapter, kOfModel); }
+
+std::string card_with_warning(std::string card, const std::string& warning) {
+  const size_t after_results = std::min({card.find(kPrivacyHeading), card.find(kDataHeading), card.size()});
+  return card.insert(after_results, fmt::format("\n> {}\n", prose(warning)));
+}
+
+std::string card_with_privacy(std::string card, const Json& ledger) {
+  if (const size_t line = card.find("\n- privacy: "); line != std::string::npos)
+    card.replace(line, card.find('\n', line + 1) - line, "\n- privacy: " + code(describe_epsilon(ledger)));
+  const size_t begin = std::min({card.find(kPrivacyHeading), card.find(kDataHeading), card.size()});
+  const size_t end = card.find(kPrivacyHeading) == begin ? card.find("\n## ", begin + 1) : begin;
+  return card.replace(begin, end - begin, privacy_section(ledger));
+}
 
 }  // namespace prefopt

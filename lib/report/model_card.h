@@ -14,5 +14,9 @@ std::optional<std::string> read_own_card(const fs::path& folder);
 
 /// An adapter's card, for the model that it was merged into.
 std::string card_after_merge(const std::string& card);
+/// A card with one more warning below its results.
+std::string card_with_warning(std::string card, const std::string& warning);
+/// A card whose words on privacy are those of this ledger.
+std::string card_with_privacy(std::string card, const Json& ledger);
 
 }  // namespace prefopt

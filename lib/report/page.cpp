@@ -7,6 +7,7 @@
 #include "report/chart.h"
 #include "report/facts.h"
 #include "report/html.h"
+#include "report/privacy_statement.h"
 #include "report/warnings.h"
 
 namespace prefopt {
@@ -101,6 +102,18 @@ std::string warnings_html(Runs runs) {
       html += fmt::format("<p class=\"warning\">{}{}</p>\n",
                           runs.size() > 1 ? name_html(runs, index) + ": " : "", escape_html(warning));
     }
+  }
+  return html;
+}
+
+std::string privacy_html(Runs runs) {
+  std::string html;
+  for (size_t index = 0; index < runs.size(); ++index) {
+    const Json& ledger = member(runs[index].summary, "privacy");
+    if (ledger.is_null()) continue;
+    if (runs.size() > 1) html += fmt::format("<h3>{}</h3>\n", name_html(runs, index));
+    for (const std::string& paragraph : privacy_statement(ledger))
+      html += fmt::format("<p>{}</p>\n", escape_html(paragraph));
   }
   return html;
 }
@@ -207,7 +220,7 @@ std::string report_page(Runs runs) {
     return runs.size() > 2 ? left + right : fmt::format("<div class=\"beside\">\n{}{}</div>\n", left, right);
   };
   const std::string body =
-      warnings_html(runs) + beside(held_out, run_facts) +
+      warnings_html(runs) + beside(held_out, run_facts) + section("Privacy", "", privacy_html(runs)) +
       section("By step", "Dots are held-out rows, and a faint line beside them is training.",
               plots_html(runs)) +
       section("Samples", "Decoded greedily; […] marks one that was cut off.", samples_html(runs)) +

@@ -132,6 +132,9 @@ std::vector<std::string> find_warnings(const RunRecord& run) {
   if (run.unread_lines > (run.is_finished() ? 0 : 1))
     warnings.push_back(
         fmt::format("{} lines of metrics.jsonl cannot be read, and are left out.", run.unread_lines));
+  for (const Json& logged : member(run.summary, "logged_warnings")) {
+    if (logged.is_string()) warnings.push_back(logged);
+  }
   return warnings;
 }
 

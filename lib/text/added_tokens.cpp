@@ -2,6 +2,7 @@
 
 #include <utf8proc.h>
 
+#include "base/error.h"
 #include "base/unicode.h"
 
 namespace prefopt {
@@ -19,6 +20,13 @@ bool is_word_character(char32_t code) {
 
 void AddedTokens::add(AddedToken token) {
   if (token.content.empty()) return;
+  constexpr size_t kLongestToken = 1024;
+  constexpr size_t kMostNodes = 2'000'000;
+  if (token.content.size() > kLongestToken)
+    throw InputError("the added token \"{}\" is longer than the limit of {} bytes", excerpt(token.content),
+                     kLongestToken);
+  if (trie_.size() > kMostNodes)
+    throw InputError("the added tokens have more than the limit of {} bytes", kMostNodes);
   size_t node = 0;
   for (const char byte : token.content) {
     node = trie_[node].children.try_emplace(byte, trie_.size()).first->second;
@@ -39,10 +47,14 @@ const AddedToken* AddedTokens::longest_at_start(std::string_view text) const {
   return longest;
 }
 
-std::vector<AddedTokens::Part> AddedTokens::split(std::string_view text) const {
+std::vector<AddedTokens::Part> AddedTokens::split(std::string_view text, std::string_view escape) const {
   std::vector<Part> parts;
   size_t taken = 0;
   for (size_t at = 0; at < text.size();) {
+    if (!escape.empty() && text.substr(at).starts_with(escape)) {
+      at += escape.size() + 1;
+      continue;
+    }
     const AddedToken* token = longest_at_start(text.substr(at));
     if (token == nullptr) {
       ++at;
@@ -63,6 +75,20 @@ std::vector<AddedTokens::Part> AddedTokens::split(std::string_view text) const {
   }
   if (taken < text.size()) parts.push_back({text.substr(taken), std::nullopt});
   return parts;
+}
+
+bool AddedTokens::occur_in(std::string_view text) const {
+  while (!text.empty() && longest_at_start(text) == nullptr) text.remove_prefix(1);
+  return !text.empty();
+}
+
+std::string AddedTokens::escaped(std::string_view text, std::string_view escape) const {
+  std::string marked;
+  for (; !text.empty(); text.remove_prefix(1)) {
+    if (longest_at_start(text) != nullptr) marked += escape;
+    marked += text.front();
+  }
+  return marked;
 }
 
 }  // namespace prefopt

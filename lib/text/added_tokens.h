@@ -17,6 +17,8 @@ struct AddedToken {
   bool single_word = false;
   bool strip_left = false;   ///< takes the white space before it
   bool strip_right = false;  ///< takes the white space after it
+  bool special = false;      ///< a control token, such as the end of a turn
+  bool normalized = false;   ///< is matched in the text as the normaliser leaves it
 };
 
 /// Finds added tokens, leftmost and then longest.
@@ -29,7 +31,12 @@ class AddedTokens {
   };
 
   void add(AddedToken token);
-  [[nodiscard]] std::vector<Part> split(std::string_view text) const;
+  /// No token starts within or right after `escape`, which stays in the parts.
+  [[nodiscard]] std::vector<Part> split(std::string_view text, std::string_view escape = {}) const;
+  /// Whether a token starts anywhere in the text.
+  [[nodiscard]] bool occur_in(std::string_view text) const;
+  /// The text with `escape` before each place where a token starts.
+  [[nodiscard]] std::string escaped(std::string_view text, std::string_view escape) const;
 
  private:
   struct Node {

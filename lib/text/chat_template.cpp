@@ -1,5 +1,6 @@
 #include "text/chat_template.h"
 
+#include "base/json_builder.h"
 #include "text/jinja/parser.h"
 #include "text/jinja/renderer.h"
 
@@ -16,12 +17,13 @@ ChatTemplate::ChatTemplate(const TemplateSources& sources, Json special_tokens, 
 
 std::string ChatTemplate::render(const Json& messages, bool add_generation_prompt,
                                  const Json& variables) const {
-  Json context = special_tokens_;
-  context["tools"] = nullptr;
-  context["documents"] = nullptr;
-  context.update(variables);
-  context["messages"] = messages;
-  context["add_generation_prompt"] = add_generation_prompt;
+  JsonMembers members{{"tools", nullptr}, {"documents", nullptr}};
+  for (const Json* named : {&special_tokens_, &variables}) {
+    for (const auto& [name, value] : named->items()) members.emplace_back(name, value);
+  }
+  members.emplace_back("messages", messages);
+  members.emplace_back("add_generation_prompt", add_generation_prompt);
+  const Json context = make_object(std::move(members));
   return at_place(origin_, [&] {
     return jinja::render(context["tools"].is_null() ? *standard_ : *for_tools_, context, now_);
   });

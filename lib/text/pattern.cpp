@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "base/allowance.h"
 #include "base/unicode.h"
 
 namespace prefopt {
@@ -15,6 +16,21 @@ std::string describe(int code, OnigErrorInfo* info = nullptr) {
   std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> message{};
   onig_error_code_to_str(message.data(), code, info);
   return reinterpret_cast<const char*>(message.data());
+}
+
+/// Oniguruma does not tell how often it backtracked. So a search that needs more than a little is begun again
+/// with four times as much, which is charged first.
+int search_within_allowance(OnigRegex regex, std::string_view text, size_t from, OnigRegion* region) {
+  thread_local const std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)> limits(onig_new_match_param(),
+                                                                                       onig_free_match_param);
+  constexpr uint64_t kFreeRetries = 256;
+  const OnigUChar* const last = bytes_of(text) + text.size();
+  for (uint64_t retries = kFreeRetries;; Allowance::spend_steps(retries *= 4)) {
+    onig_set_retry_limit_in_search_of_match_param(limits.get(), retries);
+    const int found = onig_search_with_param(regex, bytes_of(text), last, bytes_of(text) + from, last, region,
+                                             ONIG_OPTION_NONE, limits.get());
+    if (found != ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER) return found;
+  }
 }
 
 }  // namespace
@@ -48,22 +64,21 @@ Pattern Pattern::from_json(const LargeJson& spec) {
 std::vector<Pattern::Stretch> Pattern::cut(std::string_view text) const {
   const auto release = [](OnigRegion* region) { onig_region_free(region, 1); };
   const std::unique_ptr<OnigRegion, decltype(release)> region(regex_ ? onig_region_new() : nullptr);
-  const OnigUChar* const last = bytes_of(text) + text.size();
+  Allowance::spend_steps(text.size());
   std::vector<Stretch> stretches;
   size_t taken = 0;
   for (size_t from = 0; from < text.size();) {
     size_t begin = 0;
     size_t end = 0;
     if (regex_) {
-      const int found = onig_search(regex_.get(), bytes_of(text), last, bytes_of(text) + from, last,
-                                    region.get(), ONIG_OPTION_NONE);
+      const int found = search_within_allowance(regex_.get(), text, from, region.get());
       if (found == ONIG_MISMATCH) break;
       if (found < 0)
         throw InputError("the tokenizer's regular expression gave up on this text: {}", describe(found));
       begin = region->beg[0];
       end = region->end[0];
     } else {
-      begin = text.find(literal_, from);
+      begin = find_text(text, literal_, from);
       if (begin == std::string_view::npos) break;
       end = begin + literal_.size();
     }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/allowance.h"
 #include "base/unicode.h"
 #include "text/alphabet.h"
 #include "text/component.h"
@@ -66,6 +67,7 @@ void add_byte_level(const LargeJson& spec, std::vector<Step>& steps) {
 
 void add_metaspace(const LargeJson& spec, std::vector<Step>& steps) {
   const auto mark = spec.at("replacement").get<std::string>();
+  if (split_characters(mark).size() != 1) throw InputError("the Metaspace replacement must be one character");
   const auto scheme = member_or<std::string>(spec, "prepend_scheme",
                                              member_or(spec, "add_prefix_space", true) ? "always" : "never");
   if (scheme != "always" && scheme != "first" && scheme != "never") {
@@ -113,6 +115,8 @@ Words PreTokenizer::operator()(std::string text, bool at_start) const {
     Words finer;
     for (size_t i = 0; i < words.size(); ++i) step(words[i], at_start && i == 0, finer);
     words = std::move(finer);
+    // A step may also lengthen the text, as Metaspace does by its replacement.
+    for (const std::string& word : words) Allowance::spend_steps(word.size());
   }
   return words;
 }

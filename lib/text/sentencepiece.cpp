@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/unicode.h"
 #include "text/alphabet.h"
 #include "text/vocabulary.h"
 
@@ -14,32 +15,32 @@ constexpr std::string_view kLead = "\xF4\x8F\xBF\xBD";
 
 class SentencePieceVocabulary final : public Vocabulary {
  public:
-  SentencePieceVocabulary(const fs::path& path, const Json& config, const std::vector<AddedToken>& added,
-                          const std::vector<std::string>& special)
+  SentencePieceVocabulary(const fs::path& path, const Json& config, const ConfiguredTokens& configured)
       : space_at_start_(member_or(config, "add_prefix_space", true)),
         space_after_tokens_(space_at_start_ && member_or(config, "legacy", true)) {
     if (!processor_.Load(path.string()).ok()) {
       throw InputError("not a sentencepiece model; copy it again, or use the model's tokenizer.json");
     }
     lead_tokens_ = processor_.EncodeAsIds(kLead).size();
-    for (const std::string& name : special) {
-      if (const auto id = find_piece(name)) add({name, *id});
+    for (const std::string& name : configured.named) {
+      if (const auto id = find_piece(name)) add({.content = name, .id = *id, .special = true});
     }
-    for (const AddedToken& token : added) add(token);
+    for (const AddedToken& token : configured.listed) add(token);
     if (member_or(config, "add_bos_token", true) && processor_.bos_id() >= 0) prefix = {processor_.bos_id()};
     if (member_or(config, "add_eos_token", false) && processor_.eos_id() >= 0) suffix = {processor_.eos_id()};
   }
 
-  [[nodiscard]] Tokens encode(std::string_view text) const override {
+  [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape) const override {
     Tokens tokens;
-    for (const auto& [part, id] : added_.split(text)) {
+    for (const auto& [part, id] : added_.split(text, escape)) {
       if (id) {
         tokens.push_back(*id);
         continue;
       }
       // sentencepiece puts a space before every text. Where none is wanted, a lead takes it and is dropped.
       const bool spaced = part.data() == text.data() ? space_at_start_ : space_after_tokens_;
-      const auto ids = processor_.EncodeAsIds(std::string(spaced ? "" : kLead).append(part));
+      const auto ids =
+          processor_.EncodeAsIds(std::string(spaced ? "" : kLead).append(replace_all(part, escape, "")));
       const auto dropped = static_cast<ptrdiff_t>(spaced ? 0 : std::min(lead_tokens_, ids.size()));
       tokens.insert(tokens.end(), ids.begin() + dropped, ids.end());
     }
@@ -57,6 +58,8 @@ class SentencePieceVocabulary final : public Vocabulary {
     return added != added_contents_.end() ? added->first : find_piece(token);
   }
 
+  [[nodiscard]] bool is_added(Token id) const override { return added_contents_.contains(id); }
+
  private:
   [[nodiscard]] std::optional<Token> find_piece(const std::string& piece) const {
     const Token id = processor_.PieceToId(piece);
@@ -66,6 +69,7 @@ class SentencePieceVocabulary final : public Vocabulary {
   void add(const AddedToken& token) {
     added_contents_[token.id] = token.content;
     added_.add(token);
+    if (token.special) special_tokens.add(token);
   }
 
   sentencepiece::SentencePieceProcessor processor_;
@@ -79,10 +83,9 @@ class SentencePieceVocabulary final : public Vocabulary {
 }  // namespace
 
 std::unique_ptr<Vocabulary> read_sentencepiece(const fs::path& path, const Json& config,
-                                               const std::vector<AddedToken>& added,
-                                               const std::vector<std::string>& special) {
-  return in_json_file(
-      path, [&] { return std::make_unique<SentencePieceVocabulary>(path, config, added, special); });
+                                               const ConfiguredTokens& configured) {
+  return in_json_file(path,
+                      [&] { return std::make_unique<SentencePieceVocabulary>(path, config, configured); });
 }
 
 }  // namespace prefopt

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/text_file.h"
+#include "base/unicode.h"
 #include "text/bpe.h"
 
 namespace prefopt {
@@ -31,7 +32,40 @@ std::vector<AddedToken> listed_tokens(const Json& config, const Json& legacy_lis
     std::from_chars(key.data(), key.data() + key.size(), id);
     tokens.push_back(read_added_token(entry, checked_token(id)));
   }
+  std::ranges::stable_sort(tokens, {}, &AddedToken::id);
   return tokens;
+}
+
+/// In the order in which transformers gives ids to those that have none.
+std::vector<std::string> named_tokens(const Json& by_role, const Json& config, const Json& token_map) {
+  std::vector<std::string> names;
+  const auto add = [&](const Json& entry) {
+    if (const auto text = token_text(entry); text && !text->empty()) names.push_back(*text);
+  };
+  for (const char* role :
+       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"})
+    add(member(by_role, role));
+  for (const Json& text : by_role) add(text);
+  for (const Json* file : {&config, &token_map}) {
+    for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+      for (const Json& entry : member(*file, key)) add(entry);
+    }
+  }
+  return names;
+}
+
+/// transformers builds a model's own tokenizer class anew from the vocabulary, with a pipeline that may not
+/// be that of `tokenizer.json`. Its plain class takes the file as it is written, as training did.
+void name_plain_class(Json& config) {
+  constexpr const char* kPlain = "PreTrainedTokenizerFast";
+  const Json stated = member(config, "tokenizer_class");
+  if (stated == kPlain || stated == "TokenizersBackend") return;
+  config["tokenizer_class"] = kPlain;
+  config.erase("auto_map");
+  // What the other class would have supplied.
+  config.emplace("model_input_names", Json::array({"input_ids", "attention_mask"}));
+  const std::string name = stated.is_string() ? stated.get<std::string>() : "";
+  if (name.starts_with("Llama") || name.starts_with("Gemma")) config.emplace("padding_side", "left");
 }
 
 std::string read_bytes(const fs::path& path) {
@@ -43,8 +77,8 @@ std::string read_bytes(const fs::path& path) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file)
-    : name_(source.name()) {
+Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file, Rules rules)
+    : name_(source.name()), rules_(rules) {
   Json config = read_if_present(source, "tokenizer_config.json");
   const Json token_map = read_if_present(source, "special_tokens_map.json");
   // As in transformers, the map is a legacy file that wins only over a config from before
@@ -57,36 +91,55 @@ Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& t
     }
   }
 
-  if (const auto path = source.find("tokenizer.json")) {
-    vocabulary_ = read_tokenizer_json(*path);
-    files_["tokenizer.json"] = read_text(*path, kMaxTextBytes);
-    if (const auto model = source.find("tokenizer.model"))
-      files_["tokenizer.model"] = read_bytes(*model);  // for converters
-  } else if (const auto model = source.find("tokenizer.model")) {
-    const Json legacy_list = read_if_present(source, "added_tokens.json");
-    // Those of transformers' LlamaTokenizer, the class that reads such a file.
-    for (const auto& [role, text] :
-         {std::pair{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}) {
-      special_tokens_.emplace(role, text);
-    }
-    std::vector<std::string> special;
-    for (const Json& text : special_tokens_) special.push_back(text.get<std::string>());
-    for (const Json& entry : member(config, "additional_special_tokens"))
-      special.push_back(token_text(entry).value_or(""));
-    const auto added = in_json_file(source.folder() / "tokenizer_config.json",
-                                    [&] { return listed_tokens(config, legacy_list); });
-    vocabulary_ = read_sentencepiece(*model, config, added, special);
-    files_["tokenizer.model"] = read_bytes(*model);
-    if (!legacy_list.empty()) files_["added_tokens.json"] = dump_json(legacy_list, 2) + "\n";
-  } else {
+  while_reading(name_, [&] { read_vocabulary(source, config, map_wins ? token_map : Json()); });
+  read_templates(source, config, template_file);
+  if (!template_file && rules == Rules::current) read_additional_templates(source);
+
+  if (files_.contains("chat_template.jinja")) config.erase("chat_template");
+  if (files_.contains("tokenizer.json")) name_plain_class(config);
+  if (!config.empty()) files_["tokenizer_config.json"] = dump_json(config, 2) + "\n";
+  if (!token_map.empty()) files_["special_tokens_map.json"] = dump_json(token_map, 2) + "\n";
+}
+
+void Tokenizer::read_vocabulary(const ModelSource& source, const Json& config, const Json& token_map) {
+  const auto json = source.find("tokenizer.json");
+  const auto model = source.find("tokenizer.model");
+  if (!json && !model) {
     throw InputError("{} has neither tokenizer.json nor tokenizer.model{}, or set model.tokenizer", name_,
                      source.missing_advice());
   }
+  const Json legacy_list = json && config.contains("added_tokens_decoder")
+                               ? Json::object()
+                               : read_if_present(source, "added_tokens.json");
+  if (!legacy_list.empty()) files_["added_tokens.json"] = dump_json(legacy_list, 2) + "\n";
+  if (model) files_["tokenizer.model"] = read_bytes(*model);  // Beside a tokenizer.json, for converters.
+  if (!json) {
+    // Those of transformers' LlamaTokenizer, the class that reads such a file.
+    for (const auto& [role, text] :
+         {std::pair{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}})
+      special_tokens_.emplace(role, text);
+  }
+  const ConfiguredTokens configured = in_json_file(source.folder() / "tokenizer_config.json", [&] {
+    return ConfiguredTokens{listed_tokens(config, legacy_list),
+                            named_tokens(special_tokens_, config, token_map)};
+  });
+  if (!json) {
+    vocabulary_ = read_sentencepiece(*model, config, configured);
+    return;
+  }
+  vocabulary_ = read_tokenizer_json(*json, rules_ == Rules::current ? configured : ConfiguredTokens());
+  files_["tokenizer.json"] = read_text(*json, kMaxTextBytes);
+}
 
-  read_templates(source, config, template_file);
-  if (files_.contains("chat_template.jinja")) config.erase("chat_template");
-  if (!config.empty()) files_["tokenizer_config.json"] = dump_json(config, 2) + "\n";
-  if (!token_map.empty()) files_["special_tokens_map.json"] = dump_json(token_map, 2) + "\n";
+void Tokenizer::read_additional_templates(const ModelSource& source) {
+  const fs::path folder = kAdditionalTemplates;
+  if (const auto path = source.find(folder / "tool_use.jinja"))
+    templates_.for_tools = read_text(*path, kMaxTemplateBytes);
+  std::error_code absent;
+  for (const fs::path& path : fs::directory_iterator(source.folder() / folder, absent)) {
+    if (path.extension() == ".jinja" && !path.filename().string().starts_with('.'))
+      files_[folder / path.filename()] = read_text(path, kMaxTemplateBytes);
+  }
 }
 
 void Tokenizer::read_templates(const ModelSource& source, const Json& config,
@@ -108,8 +161,8 @@ void Tokenizer::read_templates(const ModelSource& source, const Json& config,
   });
 }
 
-Tokens Tokenizer::encode_with_prefix(std::string_view text) const {
-  Tokens tokens = encode(text);
+Tokens Tokenizer::encode_with_prefix(std::string_view text, std::string_view escape) const {
+  Tokens tokens = encode(text, escape);
   const Tokens& prefix = vocabulary_->prefix;
   if (std::ranges::mismatch(prefix, tokens).in1 != prefix.end())
     tokens.insert(tokens.begin(), prefix.begin(), prefix.end());
@@ -125,6 +178,30 @@ std::string Tokenizer::decode(std::span<const Token> tokens) const {
 std::optional<Token> Tokenizer::special_id(const std::string& role) const {
   const auto text = token_text(member(special_tokens_, role));
   return text ? vocabulary_->find(*text) : std::nullopt;
+}
+
+std::optional<Token> Tokenizer::end_of_turn() const {
+  const std::string reply = "31415926535";
+  const Json turns{{{"role", "user"}, {"content", "Hello"}}, {{"role", "assistant"}, {"content", reply}}};
+  try {
+    const std::string text = chat_template(0).render(turns, false);
+    const size_t at = text.rfind(reply);
+    Tokens ending = at == std::string::npos ? Tokens() : encode(text.substr(at + reply.size()));
+    std::erase_if(ending, [&](Token id) { return trim(vocabulary_->bytes_of(id)).empty(); });
+    const auto last =
+        std::find_if(ending.rbegin(), ending.rend(), [&](Token id) { return vocabulary_->is_added(id); });
+    return last != ending.rend() ? std::optional(*last) : std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;  // Rows of text need no template, and conversations will tell what is wrong with it.
+  }
+}
+
+Tokens Tokenizer::answer_endings() const {
+  Tokens endings;
+  for (const auto id : {eos(), end_of_turn()}) {
+    if (id && std::ranges::count(endings, *id) == 0) endings.push_back(*id);
+  }
+  return endings;
 }
 
 ChatTemplate Tokenizer::chat_template(std::time_t now) const {

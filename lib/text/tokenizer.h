@@ -12,36 +12,59 @@
 
 namespace prefopt {
 
+/// The folder of a model's chat templates other than the default.
+inline constexpr const char* kAdditionalTemplates = "additional_chat_templates";
+
 /// A model's vocabulary, special tokens and chat template.
 class Tokenizer {
  public:
-  /// `template_file` replaces the source's chat template.
-  explicit Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file = std::nullopt);
+  /// Which of a folder's files decide the tokens.
+  enum class Rules : uint8_t {
+    current,
+    /// Those of the runs that wrote checkpoints of format 1. They took `tokenizer.json` alone for the added
+    /// tokens, and did not read `additional_chat_templates/`.
+    format_1,
+  };
 
-  /// Recognises special tokens in the text, and adds none.
-  [[nodiscard]] Tokens encode(std::string_view text) const { return vocabulary_->encode(text); }
+  /// `template_file` replaces the source's chat template.
+  explicit Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file = std::nullopt,
+                     Rules rules = Rules::current);
+
+  /// Recognises special tokens in the text, and adds none. `escape` is as for Vocabulary::encode().
+  [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape = {}) const {
+    return vocabulary_->encode(text, escape);
+  }
   /// For plain text: starts with the tokenizer's own special tokens, once.
-  [[nodiscard]] Tokens encode_with_prefix(std::string_view text) const;
+  [[nodiscard]] Tokens encode_with_prefix(std::string_view text, std::string_view escape = {}) const;
   /// Shows every token, special ones included.
   [[nodiscard]] std::string decode(std::span<const Token> tokens) const;
 
   [[nodiscard]] const Tokens& suffix() const { return vocabulary_->suffix; }
   [[nodiscard]] std::optional<Token> bos() const { return special_id("bos_token"); }
   [[nodiscard]] std::optional<Token> eos() const { return special_id("eos_token"); }
+  [[nodiscard]] const AddedTokens& special_tokens() const { return vocabulary_->special_tokens; }
+  /// The added token with which the chat template ends the assistant's turn, if there is one.
+  [[nodiscard]] std::optional<Token> end_of_turn() const;
+  /// Those that a model learns to end its answers with: the EOS and the end of a turn.
+  [[nodiscard]] Tokens answer_endings() const;
 
   [[nodiscard]] bool has_chat_template() const { return templates_.standard.has_value(); }
   /// Parses the template; throws an InputError if there is none. Text rows never need it.
   [[nodiscard]] ChatTemplate chat_template(std::time_t now) const;
 
+  [[nodiscard]] Rules rules() const { return rules_; }
   /// The contents, by file name, that make a saved model load with this tokenizer and template.
   [[nodiscard]] const std::map<std::string, std::string>& files() const { return files_; }
 
  private:
   [[nodiscard]] std::optional<Token> special_id(const std::string& role) const;
+  void read_vocabulary(const ModelSource& source, const Json& config, const Json& token_map);
   void read_templates(const ModelSource& source, const Json& config,
                       const std::optional<fs::path>& template_file);
+  void read_additional_templates(const ModelSource& source);
 
   std::string name_;
+  Rules rules_;
   std::unique_ptr<Vocabulary> vocabulary_;
   Json special_tokens_ = Json::object();  ///< role, such as "eos_token", to text
   TemplateSources templates_;

@@ -1,5 +1,7 @@
 #include <map>
 
+#include "base/allowance.h"
+#include "base/unicode.h"
 #include "text/alphabet.h"
 #include "text/bpe.h"
 #include "text/component.h"
@@ -13,30 +15,47 @@ namespace {
 /// The pipeline of the `tokenizers` library: added tokens, normaliser, pre-tokeniser, model.
 class JsonVocabulary final : public Vocabulary {
  public:
-  explicit JsonVocabulary(const LargeJson& spec)
+  JsonVocabulary(const LargeJson& spec, const ConfiguredTokens& configured)
       : normalizer_(member(spec, "normalizer")),
         pre_tokenizer_(member(spec, "pre_tokenizer")),
         bpe_(spec.at("model")) {
-    for (const LargeJson& entry : member(spec, "added_tokens")) {
-      AddedToken token = read_added_token(entry, checked_token(entry.at("id")));
+    Token next_id = checked_token(spec.at("model").at("vocab").size());
+    std::map<std::string, AddedToken> added;
+    const auto list = [&](const AddedToken& token) {
       added_ids_[token.content] = token.id;
       added_contents_[token.id] = token.content;
-      const bool normalized = member_or(entry, "normalized", false);
-      if (normalized) token.content = normalizer_(token.content);
-      (normalized ? normalized_tokens_ : raw_tokens_).add(std::move(token));
+      next_id = std::max(next_id, token.id + 1);
+      added[token.content] = token;
+    };
+    for (const LargeJson& entry : member(spec, "added_tokens"))
+      list(read_added_token(entry, checked_token(entry.at("id"))));
+    for (AddedToken token : configured.listed) {
+      token.id = find(token.content).value_or(next_id);
+      list(token);
+    }
+    for (const std::string& name : configured.named) {
+      if (!added.contains(name)) list({name, find(name).value_or(next_id)});
+      added[name].special = true;
+    }
+    for (auto& [content, token] : added) {
+      if (token.special) special_tokens.add(token);
+      if (token.normalized) token.content = normalizer_(content);
+      (token.normalized ? normalized_tokens_ : raw_tokens_).add(token);
     }
     for (const LargeJson& part : flatten_component(member(spec, "post_processor"), "processors")) {
       add_post_processor(part);
     }
   }
 
-  [[nodiscard]] Tokens encode(std::string_view text) const override {
+  [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape) const override {
+    // Real tokenizers take about ten steps for a byte.
+    const Allowance allowance("tokenizer.json", 50'000'000 + 200 * std::ssize(text));
     Tokens tokens;
-    for (const auto& [raw, id] : raw_tokens_.split(text)) {
+    for (const auto& [raw, id] : raw_tokens_.split(text, escape)) {
       if (id) {
         tokens.push_back(*id);
       } else {
-        encode_normalized(normalizer_(raw), raw.data() == text.data(), tokens);
+        encode_normalized(normalizer_(raw), raw.data() == text.data(), escape, tokens);
       }
     }
     return tokens;
@@ -52,15 +71,18 @@ class JsonVocabulary final : public Vocabulary {
     return added != added_ids_.end() ? added->second : bpe_.find(token);
   }
 
+  [[nodiscard]] bool is_added(Token id) const override { return added_contents_.contains(id); }
+
  private:
-  void encode_normalized(std::string_view text, bool at_start, Tokens& tokens) const {
-    for (const auto& [part, id] : normalized_tokens_.split(text)) {
+  void encode_normalized(std::string_view text, bool at_start, std::string_view escape,
+                         Tokens& tokens) const {
+    for (const auto& [part, id] : normalized_tokens_.split(text, escape)) {
       if (id) {
         tokens.push_back(*id);
         continue;
       }
       for (const std::string& word :
-           pre_tokenizer_(std::string(part), at_start && part.data() == text.data())) {
+           pre_tokenizer_(replace_all(part, escape, ""), at_start && part.data() == text.data())) {
         bpe_.encode(word, tokens);
       }
     }
@@ -99,9 +121,9 @@ class JsonVocabulary final : public Vocabulary {
 
 }  // namespace
 
-std::unique_ptr<Vocabulary> read_tokenizer_json(const fs::path& path) {
+std::unique_ptr<Vocabulary> read_tokenizer_json(const fs::path& path, const ConfiguredTokens& configured) {
   const auto spec = read_json_object<LargeJson>(path);
-  return in_json_file(path, [&] { return std::make_unique<JsonVocabulary>(spec); });
+  return in_json_file(path, [&] { return std::make_unique<JsonVocabulary>(spec, configured); });
 }
 
 }  // namespace prefopt

@@ -5,6 +5,7 @@
 #include "base/progress.h"
 #include "base/stop.h"
 #include "device/profile.h"
+#include "dist/agreement.h"
 #include "train/checkpoint/references.h"
 #include "train/checkpoint/writer.h"
 
@@ -37,7 +38,7 @@ int64_t CheckpointHook::bytes_needed() const {
 
 std::pair<int64_t, int64_t> CheckpointHook::progress() const {
   // A private run stores no scores, which would show the rows and the secret draws.
-  return {state_.step, is_private_ ? 0 : count_scored(data_)};
+  return {state_.step, is_private_ || state_.step > 0 ? 0 : count_scored(data_)};
 }
 
 void CheckpointHook::on_step(const StepReport& report) {
@@ -50,6 +51,7 @@ void CheckpointHook::on_step(const StepReport& report) {
 }
 
 void CheckpointHook::poll_within(double seconds) {
+  folder_.require_own();
   const std::vector<Json> votes = group_.gather({stop_requested(), since_saved_.seconds() >= seconds});
   const bool stops = std::ranges::any_of(votes, [](const Json& vote) { return vote[0] == true; });
   if (stops || votes[0][1] == true) save();
@@ -63,7 +65,8 @@ void CheckpointHook::poll_within(double seconds) {
 }
 
 void CheckpointHook::report() const {
-  Json known{{"data", data_.summary()}, {"samples", state_.samples}};
+  Json known{
+      {"data", data_.summary()}, {"samples", state_.samples}, {"logged_warnings", WarningLog::messages()}};
   if (!is_private_) known["skipped_steps"] = state_.skipped_steps;
   folder_.report_so_far(known);
 }
@@ -73,11 +76,15 @@ void CheckpointHook::save() {
   const auto now = progress();
   if (now == saved_) return;
   const Phase phase("checkpoint", Phase::Kind::aside);
+  const Waiting waiting("writing a checkpoint");
   folder_.claim(0);
+  folder_.require_own();
   folder_.sync_metrics();
+  gather_warnings(group_);  // No rank writes before the first has found the folder its own.
   Manifest manifest = manifest_;
   manifest.state = state_;
-  if (!is_private_) manifest.references = fmt::format("reference/scores-{}.safetensors", now.second);
+  manifest.warnings = WarningLog::messages();
+  if (!is_private_) manifest.references = fmt::format("reference/scores-{}.safetensors", count_scored(data_));
   const std::string references = manifest.references;
   CheckpointWriter writer(folder_.checkpoints(), group_, std::move(manifest));
   if (group_.leads() && !is_private_) writer.add_file(references, serialize_references(data_));
@@ -87,10 +94,16 @@ void CheckpointHook::save() {
     for (const auto& [name, content] : group_.leads() ? with_ledger(files_, folder_.path()) : SmallFiles())
       writer.add_file(name, content);
   }
+  folder_.require_own();
   writer.commit(output_.keep_checkpoints);
   notice(fmt::format("checkpoint: {} ({:.1f} s)", folder_.checkpoints().path(state_.step).string(),
                      since_saved_.seconds()));
-  report();
+  // The report reads all the metrics, which at every checkpoint of a long run would take quadratic time.
+  if (report_seconds_ < 0.02 || since_reported_.seconds() > 20 * report_seconds_) {
+    since_reported_ = {};
+    report();
+    report_seconds_ = since_reported_.seconds();
+  }
   saved_ = now;
   since_saved_ = {};
 }

@@ -23,6 +23,8 @@ class CheckpointHook final : public Hook {
   /// or an adapter of the weights.
   void attach(const Parameters& parameters, const Optimizer& optimizer, SmallFiles files,
               const StoredType& saved_type);
+  /// Adds digests of inputs to those that each checkpoint has.
+  void add_inputs(const Json& digests) { manifest_.inputs.update(digests); }
   /// Of one checkpoint, once attached.
   [[nodiscard]] int64_t bytes_needed() const;
 
@@ -33,7 +35,7 @@ class CheckpointHook final : public Hook {
   void poll_before_break() { poll_within(kSecondsWorthSaving); }
   void on_step(const StepReport& report) override;
   void on_out_of_memory() override { save(); }
-  /// Brings the report up to date, as each checkpoint does.
+  /// Brings the report up to date, as a checkpoint does unless that would take over a twentieth of the time.
   void report() const;
 
  private:
@@ -55,6 +57,8 @@ class CheckpointHook final : public Hook {
   SmallFiles files_;
   std::pair<int64_t, int64_t> saved_;
   Stopwatch since_saved_;
+  Stopwatch since_reported_;
+  double report_seconds_ = 0;  ///< that the last report took
 };
 
 }  // namespace prefopt

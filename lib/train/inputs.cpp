@@ -7,6 +7,7 @@
 #include "data/prompts.h"
 #include "model/peft_config.h"
 #include "ops/backend.h"
+#include "privacy/ledger.h"
 
 namespace prefopt {
 namespace {
@@ -36,17 +37,48 @@ std::optional<ModelFolder> open_reference(const Config& config) {
 }
 
 Tokenizer open_tokenizer(const ModelConfig& model, const ModelSource& source,
-                         const std::optional<AdapterFolder>& adapter) {
+                         const std::optional<AdapterFolder>& adapter,
+                         Tokenizer::Rules rules = Tokenizer::Rules::current) {
   const auto template_file =
       model.chat_template ? std::optional(expand_home(*model.chat_template)) : std::nullopt;
   // It has the template that the adapter was trained with.
   if (!model.tokenizer && adapter && has_tokenizer(adapter->source))
-    return Tokenizer(adapter->source, template_file);
-  if (!model.tokenizer || model.tokenizer == model.path) return Tokenizer(source, template_file);
+    return Tokenizer(adapter->source, template_file, rules);
+  if (!model.tokenizer || model.tokenizer == model.path) return Tokenizer(source, template_file, rules);
   return at_place("model.tokenizer", [&] {
     return Tokenizer(
         ModelSource(*model.tokenizer, "main", HubSettings::from_environment(), "tokenizer_config.json"),
-        template_file);
+        template_file, rules);
+  });
+}
+
+Lineage trace_lineage(const Config& config, const ModelFolder& model,
+                      const std::optional<AdapterFolder>& adapter,
+                      const std::optional<ModelFolder>& reference) {
+  Lineage lineage;
+  const auto add = [&](const char* key, const ModelSource& source) {
+    lineage.add(
+        at_place(
+            key,
+            [&] { return config.privacy.is_enabled() ? lineage_of(source) : lineage_if_readable(source); }),
+        source.name());
+    if (config.privacy.is_enabled() && source.may_lack(kLedger)) {
+      warn(fmt::format(
+          "the cache does not tell whether {} has a privacy ledger, so ε may leave out earlier runs; run "
+          "`prefopt prepare` with the hub in reach",
+          source.name()));
+    }
+  };
+  if (!config.model.random_weights) add("model.path", model.source);
+  if (adapter) add("model.adapter", adapter->source);
+  if (reference) add("model.reference", reference->source);
+  return lineage;
+}
+
+Dataset read_data(const Config& config, const Tokenizer& tokenizer, const ModelSpec& spec) {
+  return while_reading("the data", [&] {
+    return load_dataset(config, Encoder(tokenizer, spec.vocabulary, spec.eos),
+                        ops::thread_count(config.training));
   });
 }
 
@@ -59,9 +91,9 @@ Inputs::Inputs(const Config& config)
       starting_adapter(open_adapter(config.model)),
       adapter(trained_adapter(config.lora, starting_adapter, model.spec)),
       reference(open_reference(config)),
+      lineage(trace_lineage(config, model, starting_adapter, reference)),
       tokenizer(open_tokenizer(config.model, model.source, starting_adapter)),
-      data(load_dataset(config, Encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
-                        ops::thread_count(config.training))) {
+      data(read_data(config, tokenizer, model.spec)) {
   if (reference)
     at_place("model.reference", [&, &other = *reference] { require_same_tokens(other.source, other.spec); });
   if (!config.output.sample_prompts.empty()) {
@@ -83,6 +115,12 @@ Inputs::Inputs(const Config& config)
     warn(fmt::format("data.max_length is {}, but the model was made for {} positions", config.data.max_length,
                      model.spec.max_positions));
   }
+}
+
+Dataset Inputs::data_of_format_1(const Config& config) const {
+  return read_data(config,
+                   open_tokenizer(config.model, model.source, starting_adapter, Tokenizer::Rules::format_1),
+                   model.spec);
 }
 
 void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const {
@@ -109,20 +147,25 @@ void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSp
 
 InputWeights::InputWeights(const Config& config, const Inputs& inputs) {
   if (!config.model.random_weights) model.emplace(inputs.model.source, inputs.model.spec.layout());
-  base_fingerprint = model ? model->fingerprint(inputs.model.spec.layout())
-                           : fmt::format("random weights of seed {}", config.training.seed);
-  if (inputs.starting_adapter && !inputs.starting_adapter->fits(base_fingerprint))
-    warn("model.adapter was trained on other weights than those of model.path");
+  random_name = fmt::format("random weights of seed {}", config.training.seed);
   if (inputs.starting_adapter && inputs.adapter)
     adapter.emplace(inputs.starting_adapter->source, inputs.adapter->layout(), Weights::adapter);
   if (inputs.reference) reference.emplace(inputs.reference->source, inputs.reference->spec.layout());
 }
 
-void InputWeights::read_model(const Config& config, const ModelSpec& spec, Parameters& into) const {
+void InputWeights::read_model(const Inputs& inputs, int64_t seed, Parameters& into,
+                              const std::function<void()>& pause) const {
+  const ModelSpec& spec = inputs.model.spec;
   if (model) {
-    model->read_all(into);
+    model->read_all(into, pause);
   } else {
-    into.randomize(spec.initializer_range, config.training.seed, 1 - spec.norm_offset);
+    const Waiting waiting("drawing random weights");
+    into.randomize(spec.initializer_range, seed, 1 - spec.norm_offset);
+  }
+  if (const auto& start = inputs.starting_adapter) {
+    const std::string stated = start->base.digest + start->base.fingerprint;
+    if (model ? !start->fits(*model, into.layout()) : !stated.empty() && stated != random_name)
+      warn("model.adapter was trained on other weights than those of model.path");
   }
 }
 

@@ -140,7 +140,7 @@ void run_loop(const Trainer& trainer, RunState& state, std::span<Hook* const> ho
     state.skips_in_a_row = report.skipped ? state.skips_in_a_row + 1 : 0;
     report.is_hopeless = state.skips_in_a_row >= std::min(kMostSkipsInARow, steps);
     if (report.skipped)
-      warn(fmt::format("step {} was skipped: its loss or gradient is not finite", state.step));
+      warn_in_passing(fmt::format("step {} was skipped: its loss or gradient is not finite", state.step));
     for (Hook* hook : hooks) hook->on_step(report);
     if (report.is_hopeless) {
       throw RunError(

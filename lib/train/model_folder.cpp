@@ -8,10 +8,6 @@
 namespace prefopt {
 namespace {
 
-/// Beside PEFT's files, whose config takes no key of ours.
-constexpr const char* kAdapterNotes = "prefopt.json";
-constexpr int kAdapterFormat = 1;
-
 void refuse_run_folder(const ModelSource& source) {
   if (!source.commit().empty() || !is_run_folder(source.folder())) return;
   throw InputError("{} is a run's folder; name the model/ or adapter/ in it", source.name());
@@ -43,7 +39,7 @@ Json ModelFolder::generation_config() const {
   return path ? read_json_object(*path) : Json::object();
 }
 
-Tokens ModelFolder::stop_tokens(std::optional<Token> trained_eos) const {
+Tokens ModelFolder::stop_tokens(TokenSpan endings) const {
   const Json generation = generation_config();
   const Json& stated = member(generation, "eos_token_id");
   Tokens tokens;
@@ -52,7 +48,9 @@ Tokens ModelFolder::stop_tokens(std::optional<Token> trained_eos) const {
       throw InputError("{}: eos_token_id must be a token's id or a list of them", source.name());
     tokens.push_back(id.get<Token>());
   }
-  if (trained_eos && std::ranges::count(tokens, *trained_eos) == 0) tokens.push_back(*trained_eos);
+  for (const Token id : endings) {
+    if (id < spec.vocabulary && std::ranges::count(tokens, id) == 0) tokens.push_back(id);
+  }
   return tokens;
 }
 
@@ -60,14 +58,12 @@ AdapterFolder::AdapterFolder(const std::string& name)
     : source(name, "main", HubSettings::from_environment(), kAdapterConfig) {
   if (!source.find(kAdapterConfig)) refuse_run_folder(source);
   config = read_json_object(source.require(kAdapterConfig));
-  const auto path = source.find(kAdapterNotes);
-  if (!path) return;
-  const Json notes = read_json_object(*path);
-  in_json_file(*path, [&] {
-    if (member_or(notes, "format_version", kAdapterFormat) > kAdapterFormat)
-      throw InputError("a later prefopt wrote this; upgrade prefopt");
-    base_fingerprint = member_or<std::string>(notes, "base_fingerprint", "");
-  });
+  base = Notes::read(source).base;
+}
+
+bool AdapterFolder::fits(const WeightFiles& weights, const Layout& layout) const {
+  if (!base.digest.empty()) return base.digest == weights.digest(layout);
+  return base.fingerprint.empty() || base.fingerprint == weights.fingerprint(layout);
 }
 
 AdapterSpec AdapterFolder::spec_for(const ModelSpec& model) const {
@@ -80,7 +76,7 @@ SmallFiles with_ledger(SmallFiles files, const fs::path& folder) {
 }
 
 SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type,
-                       std::optional<Token> trained_eos) {
+                       TokenSpan endings) {
   SmallFiles files = std::move(tokenizer_files);
   // Only the dtype changes: transformers 4 silently takes a default for a field in the newer spelling.
   Json config = model.config;
@@ -89,28 +85,28 @@ SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, con
   if (config.contains("torch_dtype") || !config.contains("dtype")) config["torch_dtype"] = type.in_config;
   files["config.json"] = dump_json(config, 2) + "\n";
   Json generation = model.generation_config();
-  if (const Tokens stops = model.stop_tokens(trained_eos); stops != model.stop_tokens())
+  if (const Tokens stops = model.stop_tokens(endings); stops != model.stop_tokens())
     generation["eos_token_id"] = stops;
   if (!generation.empty()) files["generation_config.json"] = dump_json(generation, 2) + "\n";
   return files;
 }
 
-SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base,
-                         const std::string& base_fingerprint, SmallFiles tokenizer_files) {
+SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files) {
   // The commit, or the whole path, so that it is later put on the very model that it was trained on.
   const std::string commit = base.source.commit();
   const std::string name =
       commit.empty() ? fs::absolute(base.source.folder()).lexically_normal().string() : base.source.name();
   tokenizer_files[kAdapterConfig] = dump_json(peft_config(adapter, name, commit), 2) + "\n";
-  tokenizer_files[kAdapterNotes] =
-      dump_json({{"format_version", kAdapterFormat}, {"base_fingerprint", base_fingerprint}}, 2) + "\n";
   return tokenizer_files;
 }
 
 void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
                   const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type) {
   write_folder_atomically(partial, folder, [&] {
-    for (const auto& [name, content] : files) write_file(partial / name, content);
+    for (const auto& [name, content] : files) {
+      fs::create_directories((partial / name).parent_path());
+      write_file(partial / name, content);
+    }
     save_weights(layout, values, kind, type, partial);
   });
 }

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "hub/model_source.h"
 #include "model/adapter.h"
+#include "train/provenance.h"
 #include "weights/weight_files.h"
 
 namespace prefopt {
@@ -17,8 +18,9 @@ struct ModelFolder {
 
   /// Empty if it has none.
   [[nodiscard]] Json generation_config() const;
-  /// Those at which transformers stops decoding, and `trained_eos`, with which training ends its answers.
-  [[nodiscard]] Tokens stop_tokens(std::optional<Token> trained_eos = {}) const;
+  /// Those at which transformers stops decoding, and then any other `endings` of the answers that it is
+  /// trained on.
+  [[nodiscard]] Tokens stop_tokens(TokenSpan endings = {}) const;
 
   ModelSource source;
   Json config;  ///< `config.json` as it is
@@ -31,14 +33,12 @@ struct AdapterFolder {
 
   [[nodiscard]] AdapterSpec spec_for(const ModelSpec& model) const;
 
-  /// False only if prefopt trained it, and on weights with another WeightFiles::fingerprint().
-  [[nodiscard]] bool fits(const std::string& fingerprint) const {
-    return base_fingerprint.empty() || base_fingerprint == fingerprint;
-  }
+  /// False only if prefopt trained it, and on other weights.
+  [[nodiscard]] bool fits(const WeightFiles& weights, const Layout& layout) const;
 
   ModelSource source;
   Json config;
-  std::string base_fingerprint;
+  BaseIdentity base;
 };
 
 /// Contents by file name.
@@ -49,10 +49,9 @@ SmallFiles with_ledger(SmallFiles files, const fs::path& folder);
 
 /// All but the weights of a folder that transformers loads as it is.
 SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type,
-                       std::optional<Token> trained_eos = {});
+                       TokenSpan endings = {});
 /// The same for PEFT.
-SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base,
-                         const std::string& base_fingerprint, SmallFiles tokenizer_files);
+SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files);
 
 /// Fills `partial` and renames it to `folder`, so that the folder is whole or absent.
 void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,

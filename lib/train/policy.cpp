@@ -1,14 +1,18 @@
 #include "train/policy.h"
 
+#include "base/stopwatch.h"
+
 namespace prefopt {
 
 Policy::Policy(const Config& config, const Inputs& inputs, const InputWeights& files,
-               const ops::Backend& backend, Sharing sharing, bool will_restore)
+               const ops::Backend& backend, Sharing sharing, bool will_restore,
+               const std::function<void()>& pause)
     : base(inputs.model.spec.layout(), backend.options,
            inputs.adapter ? Parameters::Use::frozen : Parameters::Use::trained,
            inputs.adapter ? Sharing() : sharing) {
-  const ModelSpec& spec = inputs.model.spec;
-  if (inputs.adapter || !will_restore) files.read_model(config, spec, base);
+  const Stopwatch stopwatch;
+  if (inputs.adapter || !will_restore) files.read_model(inputs, config.training.seed, base, pause);
+  load_seconds = stopwatch.seconds() - (files.model ? files.model->digest_seconds() : 0);
   if (inputs.adapter) {
     adapter.emplace(*inputs.adapter, backend.options, sharing);
     if (files.adapter) {
@@ -16,10 +20,7 @@ Policy::Policy(const Config& config, const Inputs& inputs, const InputWeights& f
     } else {
       adapter->randomize(config.training.seed);
     }
-  } else {
-    saved_type = files.model ? files.model->type() : StoredType::named(spec.dtype).value_or(kFloat32);
   }
-  saved_type = StoredType::named(config.output.dtype).value_or(saved_type);
 }
 
 }  // namespace prefopt

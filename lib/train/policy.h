@@ -9,9 +9,10 @@ namespace prefopt {
 
 /// The weights of the model that is tuned: all trained, or frozen under an adapter.
 struct Policy {
-  /// Loads or draws them, but leaves a whole model that a checkpoint `will_restore`.
+  /// Loads or draws them, but leaves a whole model that a checkpoint `will_restore`. It calls `pause` between
+  /// tensors.
   Policy(const Config& config, const Inputs& inputs, const InputWeights& files, const ops::Backend& backend,
-         Sharing sharing = {}, bool will_restore = false);
+         Sharing sharing = {}, bool will_restore = false, const std::function<void()>& pause = {});
 
   [[nodiscard]] const Parameters& trained() const { return adapter ? adapter->parameters : base; }
 
@@ -19,7 +20,7 @@ struct Policy {
 
   Parameters base;
   std::optional<Adapter> adapter;
-  StoredType saved_type = kFloat32;
+  double load_seconds = 0;  ///< of `base`
 };
 
 }  // namespace prefopt

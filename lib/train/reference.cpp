@@ -15,11 +15,6 @@
 namespace prefopt {
 namespace {
 
-void add_weights(Digest& digest, const Parameters& parameters) {
-  for (const at::Tensor& piece : parameters.working().split(kPieceElements))
-    digest.add_bytes(bytes_of(piece.cpu()));
-}
-
 /// Null if the binary may be run but not read.
 Json describe_machine(const RunPlan& plan) {
   const fs::path path = "/proc/self/exe";
@@ -39,18 +34,26 @@ void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState&
   Stopwatch stopwatch;
   if (scorer.hides_data) notice("scoring the reference");
   const std::vector<Batch> rounds = sampler.first_uses(state.step, last_step);
+  // The count of a private run's rounds is secret, so it shows the same lines however many there are.
+  const int64_t lines = scorer.hides_data ? std::min<int64_t>((last_step - state.step) / 10, 100) : 0;
+  int64_t shown = 0;
+  const auto show_up_to = [&](int64_t count) {
+    while (shown < count) notice(fmt::format("scoring the reference {}%", 100 * ++shown / lines));
+  };
+  int64_t done = 0;
   scorer.after_round = [&, pause = scorer.after_round] {
+    show_up_to(lines * ++done / std::ssize(rounds));
     if (!scorer.hides_data) state.reference_seconds += stopwatch.seconds();
     pause();
     stopwatch = {};
   };
   scorer.score_reference(rounds);
+  show_up_to(lines);
   if (!scorer.hides_data) state.reference_seconds += stopwatch.seconds();
 }
 
 std::string identify_reference(const Config& config, const RunPlan& plan, const ModelFolder& model,
-                               const Parameters& weights, const Adapter* adapter, Group& group,
-                               RunState& state) {
+                               const Json& weights, const Adapter* adapter, Group& group, RunState& state) {
   if (config.privacy.is_enabled() || state.step > 0) return "";
   const Phase phase("reference");
   const Stopwatch stopwatch;
@@ -70,11 +73,9 @@ std::string identify_reference(const Config& config, const RunPlan& plan, const 
                      model.config,
                      adapter != nullptr ? adapter->spec.scale() : 0};
     digest.add_field(dump_json(facts));
-
-    add_weights(digest, weights);
+    for (const Json& each : weights) digest.add_field(each.get<std::string>());
     if (adapter != nullptr) {
       for (const AdapterSpec::Module& module : adapter->spec.modules) digest.add_field(module.name);
-      add_weights(digest, adapter->parameters);
     }
   }
   const Json identity = group.from_leader(digest.hex());

@@ -11,11 +11,13 @@
 #include "base/text_file.h"
 #include "config/batch_size.h"
 #include "config/config_file.h"
+#include "dist/agreement.h"
 #include "privacy/ledger.h"
 #include "report/model_card.h"
 #include "report/page.h"
 #include "report/run_files.h"
 #include "report/warnings.h"
+#include "train/further.h"
 
 namespace prefopt {
 namespace {
@@ -105,9 +107,9 @@ RunFolder::State RunFolder::examine() const {
   const bool is_ended = fs::exists(path_ / kSummary);
   const bool overwrites = config_.output.overwrite;
   const World& world = group_.world();
-  const bool is_own =
+  const bool is_same_job =
       world.is_restart && fs::exists(path_ / kJob) && read_text(path_ / kJob, 1024) == world.job_id + "\n";
-  if (overwrites && !is_own) return State::replaced;
+  if (overwrites && !is_same_job) return State::replaced;
   constexpr std::string_view kAdvice =
       "choose another output.dir, or set output.overwrite=true to replace it";
   const Json summary = is_ended ? read_json_object(path_ / kSummary) : Json::object();
@@ -125,8 +127,10 @@ RunFolder::State RunFolder::examine() const {
   }
   if (!differences.empty()) {
     if (overwrites) return State::replaced;
-    throw InputError("{} holds a run with other settings: {}; {}", path_.string(),
-                     fmt::join(differences, ", "), kAdvice);
+    const std::string further =
+        is_ended ? command_to_train_further(path_, config_, differences, summary) : "";
+    throw InputError("{} holds a run with other settings: {}; {}{}", path_.string(),
+                     fmt::join(differences, ", "), kAdvice, further.empty() ? "" : ". " + further);
   }
   if (!is_ended) return State::unfinished;
   if (member(summary, "config_sha256") != sha256_of_file(path_ / kConfig)) {
@@ -159,8 +163,10 @@ void RunFolder::check_space(int64_t bytes_needed) const {
   const auto available = static_cast<int64_t>(fs::space(path_).available) + bytes_under(path_ / kModel) +
                          bytes_under(path_ / kAdapter) + bytes_under(partial_result_path());
   if (available < bytes_needed) {
-    unwritable(fmt::format("the model takes {}, and {} is free", format_bytes(bytes_needed),
-                           format_bytes(available)));
+    unwritable(
+        fmt::format("the model takes {}{}, and {} is free", format_bytes(bytes_needed),
+                    config_.output.dtype == "auto" ? " in fp32, which output.dtype=auto may choose" : "",
+                    format_bytes(available)));
   }
 }
 
@@ -181,6 +187,9 @@ void RunFolder::unwritable(std::string_view cause) const {
 }
 
 void RunFolder::take(int64_t bytes_needed) {
+  if (lock_ && !lock_->is_at_its_path())
+    throw InputError("{} was removed or replaced while this run was loading; run the command again",
+                     path_.string());
   fs::create_directories(path_);
   owned_ = fs::exists(path_ / kLock);
   const bool was_locked = lock_.has_value();
@@ -199,10 +208,29 @@ void RunFolder::take(int64_t bytes_needed) {
       fs::remove_all(path_ / name);
     }
   }
+  for (const char* name : {kConfig, kSummary, kMetrics, kReport, kLedger, kJob})
+    remove_partials(path_ / name);
   write_file_atomically(path_ / kConfig, resolved_yaml(config_));
-  taken_ = true;
+  directory_.emplace(path_, File::Mode::read);
   if (const std::string& job = group_.world().job_id; config_.output.overwrite && !job.empty())
     write_file_atomically(path_ / kJob, job + "\n");
+}
+
+bool RunFolder::is_own() const {
+  std::error_code unreadable;
+  // A cleaner of stale locks may have removed the lock alone, which matters only if another run has made a
+  // new one.
+  return directory_ && directory_->is_at_its_path() && fs::exists(path_ / kConfig, unreadable) &&
+         ((lock_ && lock_->is_at_its_path()) || !fs::exists(path_ / kLock, unreadable));
+}
+
+void RunFolder::require_own() const {
+  if (!directory_ || is_own()) return;
+  throw RunError(
+      "output.dir: {} was removed or moved during the run, which stops here and writes nothing more; if it "
+      "was moved, "
+      "name its new place in output.dir to resume from its last checkpoint",
+      path_.string());
 }
 
 void RunFolder::require_shared() const {
@@ -222,7 +250,7 @@ void RunFolder::claim(int64_t bytes_needed) {
   const bool is_first = !std::exchange(claimed_, true);
   try {
     if (group_.leads() && is_first) take(bytes_needed);
-    if (group_.leads() && !is_first && bytes_needed > 0) check_space(bytes_needed);
+    if (group_.leads() && !is_first && is_own() && bytes_needed > 0) check_space(bytes_needed);
   } catch (const fs::filesystem_error& error) {
     unwritable(error.code().message());
   } catch (const RunError& error) {
@@ -250,20 +278,24 @@ void RunFolder::sync_metrics() const {
 }
 
 Json RunFolder::finish(Json summary) const {
+  gather_warnings(group_);
   if (!group_.leads()) return summary;
+  require_own();
   sync_metrics();
+  summary["logged_warnings"] = WarningLog::messages();
   summary["config_sha256"] = sha256_of_file(path_ / kConfig);
-  const RunRecord record(path_, config_, summary);
-  summary["warnings"] = find_warnings(record);
+  RunRecord record(path_, config_, summary);
   try_to_write(result_path() / kModelCard, [&] { return model_card(record); });
   if (try_to_write(path_ / kReport, [&] { return report_page({&record, 1}); }))
     summary["report"] = (path_ / kReport).string();
+  record.summary["logged_warnings"] = summary["logged_warnings"] = WarningLog::messages();
+  summary["warnings"] = find_warnings(record);
   write_file_atomically(path_ / kSummary, dump_json(summary, 2) + "\n");
   return summary;
 }
 
 void RunFolder::report_so_far(const Json& known) const {
-  if (!taken_) return;
+  if (!is_own()) return;
   try_to_write(path_ / kReport, [&] { return report_page(std::array{RunRecord(path_, config_, known)}); });
 }
 

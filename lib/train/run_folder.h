@@ -28,12 +28,15 @@ class RunFolder {
   /// Each refuses a disk with less than `bytes_needed` free, which would otherwise be found only after the
   /// training.
   void claim(int64_t bytes_needed);
+  /// Throws a RunError if the folder that this rank took was removed or moved. Another run may be there by
+  /// now.
+  void require_own() const;
   /// Not a refusal, since a short run writes no checkpoint.
   void warn_of_space(int64_t result_bytes, int64_t checkpoint_bytes) const;
   /// So that a checkpoint is never ahead of them on the disk.
   void sync_metrics() const;
-  /// Writes the model's card, the report, and last `summary.json`, whose presence marks the run as finished.
-  /// Returns the summary as it was written.
+  /// A collective. Writes the model's card, the report, and last `summary.json`, whose presence marks the run
+  /// as finished. Returns the summary as it was written.
   [[nodiscard]] Json finish(Json summary) const;
   /// Once the run has the folder, writes the report from what is `known` of its summary. It throws nothing.
   void report_so_far(const Json& known) const;
@@ -51,6 +54,7 @@ class RunFolder {
   enum class State : uint8_t { empty, unfinished, finished, replaced };
 
   [[nodiscard]] State examine() const;
+  [[nodiscard]] bool is_own() const;
   void take(int64_t bytes_needed);
   void require_shared() const;
   void refuse_inputs_inside() const;
@@ -64,10 +68,10 @@ class RunFolder {
   CheckpointShelf checkpoints_;
   std::optional<int64_t> resumed_step_;
   bool claimed_ = false;
-  bool taken_ = false;  ///< by this rank, so that the folder is this run's
   bool owned_ = false;  ///< whether some run had made its lock file here
   State state_ = State::empty;
   std::optional<File> lock_;
+  std::optional<File> directory_;  ///< once this rank has taken it, so that it is this run's
 };
 
 }  // namespace prefopt

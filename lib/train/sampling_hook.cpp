@@ -23,7 +23,8 @@ void SamplingHook::decode(const char* moment) {
   if (output_.sample_prompts.empty()) return;
   const Phase phase("samples", Phase::Kind::aside);
   const Generator generate{trainer_.decoder, inputs_.tokenizer,
-                           inputs_.model.stop_tokens(inputs_.tokenizer.eos()), output_.sample_max_tokens};
+                           inputs_.model.stop_tokens(inputs_.tokenizer.answer_endings()),
+                           output_.sample_max_tokens};
   Progress progress("decoding the samples", std::ssize(inputs_.sample_prompts));
   for (int64_t index = 0; const Tokens& prompt : inputs_.sample_prompts) {
     const auto decode_one = [&] {

@@ -23,7 +23,4 @@ std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Group& group);
 
 void require_same_private_rows(Group& group, const Dataset& data);
 
-/// Digests of the data and the models. Ranks compare them, and so does a resume.
-Json describe_inputs(const Inputs& inputs, const InputWeights& files);
-
 }  // namespace prefopt

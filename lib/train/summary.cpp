@@ -6,12 +6,14 @@
 #include "base/unicode.h"
 #include "device/profile.h"
 #include "report/evaluation.h"
+#include "report/privacy_statement.h"
 #include "report/run_files.h"
 
 namespace prefopt {
 
 Json make_summary(const Inputs& inputs, const RunPlan& plan, const Trainer& trainer, const Policy& policy,
-                  const RunState& state, const fs::path& result, const Json& measured) {
+                  const RunState& state, const fs::path& result, const StoredType& saved_type,
+                  const Json& measured) {
   Json summary{{"format_version", run_files::kFormat}, {"steps", state.step}};
   if (!trainer.hides_data) {
     summary.update(Json{{"skipped_steps", state.skipped_steps},
@@ -26,7 +28,7 @@ Json make_summary(const Inputs& inputs, const RunPlan& plan, const Trainer& trai
                       {"learning_rate", trainer.schedule.peak},
                       {"warmup_steps", trainer.schedule.warmup_steps},
                       {"max_grad_norm", trainer.optimizer.clip_norm()},
-                      {"dtype", policy.saved_type.in_option}});
+                      {"dtype", saved_type.in_option}});
   summary.update(trainer.objective.derived());
   summary["lora_alpha"] = inputs.adapter ? Json(inputs.adapter->alpha) : Json();
   summary["trained_parameters"] = policy.trained().layout().parameter_count();
@@ -65,13 +67,8 @@ std::string describe_summary(const Json& summary) {
   if (summary.contains("report")) text += fmt::format("report: {}\n", summary["report"].get<std::string>());
   if (const auto skipped = member_or<int64_t>(summary, "skipped_steps", 0); skipped > 0)
     text += fmt::format("skipped steps: {}\n", skipped);
-  if (const Json& privacy = member(summary, "privacy"); !privacy.is_null()) {
-    text +=
-        privacy["private"] == true
-            ? fmt::format("privacy: ε = {:.4g} at δ = {:.3g} for each {}\n", privacy["epsilon"].get<double>(),
-                          privacy["delta"].get<double>(), privacy["unit"].get<std::string>())
-            : "privacy: none, since privacy.insecure_seed is set\n";
-  }
+  if (const Json& ledger = member(summary, "privacy"); !ledger.is_null())
+    text += fmt::format("privacy: {}\n", describe_epsilon(ledger));
   for (const std::string name : {"loss", "preference_accuracy"}) {
     const std::string key = "eval_" + name;
     if (!summary["initial_metrics"].contains(key)) continue;

@@ -14,6 +14,7 @@
 #include "train/announcement.h"
 #include "train/checkpoint/references.h"
 #include "train/checkpoint/resume.h"
+#include "train/checkpoint/same_inputs.h"
 #include "train/checkpoint_hook.h"
 #include "train/evaluation_hook.h"
 #include "train/logging_hook.h"
@@ -26,6 +27,7 @@
 #include "train/start.h"
 #include "train/step_runner.h"
 #include "train/summary.h"
+#include "train/token_checks.h"
 
 namespace prefopt {
 namespace {
@@ -45,14 +47,16 @@ struct Run {
   RunState& state;
   CheckpointHook& checkpoints;
   const std::optional<Profile>& profile;
+  const std::optional<Checkpoint>& resumed;
+  /// A private run's checkpoint has no scores of the reference, and those of other tokens are of no use.
+  bool lacks_scores;
 
   [[nodiscard]] int64_t last_step() const { return privacy ? privacy->last_step : schedule.steps; }
   [[nodiscard]] std::function<void()> pause() const {
     return [this] { checkpoints.poll(); };
   }
-  /// A private run's checkpoint has no scores of the reference.
   [[nodiscard]] bool must_score_again() const {
-    return privacy && state.step > 0 && objective.needs_reference();
+    return lacks_scores && state.step > 0 && objective.needs_reference();
   }
 };
 
@@ -64,17 +68,30 @@ void score_everything(const Run& run, const Decoder& reference, const std::strin
   score_run(scorer, run.sampler, run.last_step(), run.state);
 }
 
+/// Holds the digests of some weights to the other ranks' and the checkpoint's, and keeps them for later
+/// checkpoints.
+Json check_weights(const Run& run, Json digests) {
+  run.group.wait_patiently();  // for a rank with a slower disk
+  require_agreement(run.group, digests);
+  if (run.resumed) require_same_weights(*run.resumed, digests);
+  run.checkpoints.add_inputs(digests);
+  return digests;
+}
+
 /// Before the policy is loaded, so that two models are never held at once.
 void score_with_other_model(const Run& run) {
-  if (!run.inputs.reference || !run.files.reference || (run.state.step > 0 && !run.must_score_again()))
+  if (!run.inputs.reference || !run.files.reference) return;
+  if (run.state.step > 0 && !run.must_score_again()) {
+    check_weights(run, describe_reference_weights(run.inputs, run.files));
     return;
+  }
   {
     const ModelFolder& model = *run.inputs.reference;
     const FrozenModel other(model.spec, std::nullopt, run.plan.backend);
-    run.files.reference->read_all(other.base);
-    score_everything(
-        run, other.decoder(model.spec, {.logits_bytes = run.plan.memory.thrift.logits_bytes}),
-        identify_reference(run.config, run.plan, model, other.base, nullptr, run.group, run.state));
+    run.files.reference->read_all(other.base, run.pause());
+    const Json digests = check_weights(run, describe_reference_weights(run.inputs, run.files));
+    score_everything(run, other.decoder(model.spec, {.logits_bytes = run.plan.memory.thrift.logits_bytes}),
+                     identify_reference(run.config, run.plan, model, digests, nullptr, run.group, run.state));
   }
   if (run.plan.backend.on_gpu()) gpu::release_cache();
   run.checkpoints.poll_before_break();
@@ -98,12 +115,11 @@ std::unique_ptr<GradientSource> make_runner(const Run& run, const Collator& coll
 }
 
 /// Takes the folder, and runs the loop with its hooks.
-Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& policy,
-                       const std::optional<Checkpoint>& resumed) {
+Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& policy) {
   const auto& [config, group, folder, inputs, files, plan, objective, sampler, schedule, privacy, state,
-               checkpoints, profile] = run;
-  SavingHook saving(folder, group, inputs, policy, files.base_fingerprint);
-  checkpoints.attach(policy.trained(), trainer.optimizer, saving.checkpoint_files(), policy.saved_type);
+               checkpoints, profile, resumed, lacks_scores] = run;
+  SavingHook saving(config, folder, group, inputs, files, policy);
+  checkpoints.attach(policy.trained(), trainer.optimizer, saving.checkpoint_files(), saving.widest_type());
   folder.claim(saving.bytes_needed());
   group.defer_stops();
   announce(config, inputs, plan, trainer);
@@ -114,7 +130,9 @@ Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& pol
         resumed->manifest.choices.at("ranks") == group.size() ? "" : ", which another count of ranks wrote"));
   }
   folder.warn_of_space(saving.bytes_needed(), checkpoints.bytes_needed());
-  if (config.training.optimizer == "adamw") saving.warn_of_rounding(schedule);
+  if (config.training.optimizer == "adamw") saving.foretell_rounding(schedule);
+  warn_of_endings(config, inputs);
+  warn_of_untrained_tokens(inputs, policy);
   MetricsFile metrics =
       group.leads() ? MetricsFile(folder.path(), state.step, state.evaluated_step, !trainer.hides_data)
                     : MetricsFile();
@@ -127,8 +145,10 @@ Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& pol
   run_loop(trainer, state, std::array<Hook*, 5>{&logging, &checkpoints, &saving, &evaluation, &sampling});
 
   const std::vector<Json> peaks = group.gather(plan.backend.peak_bytes());
-  Json summary = make_summary(inputs, plan, trainer, policy, state, folder.result_path(),
+  Json summary = make_summary(inputs, plan, trainer, policy, state, folder.result_path(), saving.saved_type(),
                               {{"startup_seconds", startup_seconds},
+                               {"load_seconds", policy.load_seconds},
+                               {"digest_seconds", files.model ? files.model->digest_seconds() : 0},
                                {"peak_memory_bytes", std::ranges::max(peaks)},
                                {"memory_retries", trainer.fallback->retries()},
                                {"peak_flops", logging.peak_flops()}});
@@ -138,13 +158,15 @@ Json train_into_folder(const Run& run, const Trainer& trainer, const Policy& pol
   return summary;
 }
 
-Json train_policy(const Run& run, const std::optional<Checkpoint>& resumed) {
+Json train_policy(const Run& run) {
   const auto& [config, group, folder, inputs, files, plan, objective, sampler, schedule, privacy, state,
-               checkpoints, profile] = run;
+               checkpoints, profile, resumed, lacks_scores] = run;
   const ModelSpec& spec = inputs.model.spec;
   const bool is_own_reference = objective.needs_reference() && !inputs.reference;
   const bool scores_again = is_own_reference && run.must_score_again();
-  Policy policy(config, inputs, files, plan.backend, plan.sharing, state.step > 0 && !scores_again);
+  Policy policy(config, inputs, files, plan.backend, plan.sharing, state.step > 0 && !scores_again,
+                run.pause());
+  const Json digests = check_weights(run, describe_starting_weights(inputs, files));
   if (privacy) policy.trained().keep_gradients_by_unit(plan.memory.unit_sinks);
   const Adapter* const adapter = policy.adapter ? &*policy.adapter : nullptr;
   // A new adapter changes nothing yet, so the reference can leave it out.
@@ -163,25 +185,25 @@ Json train_policy(const Run& run, const std::optional<Checkpoint>& resumed) {
     reducer.share_weights();
   }
   const auto runner = make_runner(run, collator, decoder, policy.trained());
-  const Trainer trainer{
-      .group = group,
-      .sampler = sampler,
-      .collator = collator,
-      .decoder = decoder,
-      .objective = objective,
-      .runner = *runner,
-      .reducer = reducer,
-      .optimizer = optimizer,
-      .schedule = schedule,
-      .reference = is_own_reference ? &reference : nullptr,
-      .pause = run.pause(),
-      .last_step = run.last_step(),
-      .hides_data = config.privacy.hides_data(),
-      .fallback = &fallback,
-      .reference_identity = is_own_reference ? identify_reference(config, plan, inputs.model, policy.base,
-                                                                  starting_adapter, group, state)
-                                             : ""};
-  return train_into_folder(run, trainer, policy, resumed);
+  const Trainer trainer{.group = group,
+                        .sampler = sampler,
+                        .collator = collator,
+                        .decoder = decoder,
+                        .objective = objective,
+                        .runner = *runner,
+                        .reducer = reducer,
+                        .optimizer = optimizer,
+                        .schedule = schedule,
+                        .reference = is_own_reference ? &reference : nullptr,
+                        .pause = run.pause(),
+                        .last_step = run.last_step(),
+                        .hides_data = config.privacy.hides_data(),
+                        .fallback = &fallback,
+                        .reference_identity = is_own_reference
+                                                  ? identify_reference(config, plan, inputs.model, digests,
+                                                                       starting_adapter, group, state)
+                                                  : ""};
+  return train_into_folder(run, trainer, policy);
 }
 
 }  // namespace
@@ -191,6 +213,7 @@ std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
     throw InputError(
         "--profile cannot be used with privacy.dp_enabled, since times tell of the rows; profile on public "
         "rows with privacy.insecure_seed");
+  const WarningLog warnings;
   require_same_config(group, stated);
   RunFolder folder(stated, group);
   if (folder.is_finished()) return std::nullopt;
@@ -206,16 +229,19 @@ std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
   const auto loaded = load_inputs(config, group);
   auto& [inputs, files] = *loaded;
   Manifest manifest;
-  manifest.inputs = describe_inputs(inputs, files);
+  manifest.inputs = describe_inputs(inputs);
   manifest.model_commit = inputs.model.source.commit();
   require_agreement(group, manifest.inputs);
   if (inputs.data.hides_train) require_same_private_rows(group, inputs.data);
   RunState state;
-  if (resumed) {
-    require_same_inputs(*resumed, manifest.inputs);
-    if (const std::string& file = resumed->manifest.references; !file.empty())
+  const bool has_same_tokens =
+      !resumed || require_same_inputs(*resumed, manifest.inputs, config, inputs, files) == Sameness::whole;
+  // Before the first step, a checkpoint holds nothing but scores.
+  if (resumed && (has_same_tokens || resumed->manifest.state.step > 0)) {
+    if (const std::string& file = resumed->manifest.references; !file.empty() && has_same_tokens)
       read_references(resumed->path / file, inputs.data);
     state = resumed->manifest.state;
+    std::ranges::for_each(resumed->manifest.warnings, WarningLog::add);
     folder.resume_from(state.step);
   }
 
@@ -229,7 +255,7 @@ std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
   if (config.privacy.is_enabled()) {
     const PrivacyPlan& promise = privacy
                                      .emplace(PrivacyPlan(config, inputs.data.units, batch.effective),
-                                              folder.ledger_path(), state.step, group)
+                                              folder.ledger_path(), state.step, inputs.lineage, group)
                                      .plan;
     sampler = std::make_unique<PoissonSampler>(inputs.data.train, promise, group);
     steps = promise.spending.steps;
@@ -244,12 +270,14 @@ std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
 
   std::optional<Profile> profile;
   if (profiles && group.leads()) profile.emplace(on_gpu);
-  const Run run{config,   group,    folder,  inputs, files,       plan,   objective,
-                *sampler, schedule, privacy, state,  checkpoints, profile};
+  const Run run{config, group,       folder,   inputs,   files,
+                plan,   objective,   *sampler, schedule, privacy,
+                state,  checkpoints, profile,  resumed,  privacy || !has_same_tokens};
   try {
     score_with_other_model(run);
-    return folder.finish(train_policy(run, resumed));
+    return folder.finish(train_policy(run));
   } catch (const std::exception& error) {
+    folder.require_own();  // Whatever failed, that would be the cause.
     checkpoints.report();
     // LibTorch tells how much it wanted, and so how long the rows are.
     if (config.privacy.hides_data() && is_out_of_memory(error)) throw std::bad_alloc();

@@ -62,50 +62,52 @@ StoredType TensorFile::type_of(const std::string& name) const {
       path().string(), name, dtype);
 }
 
-void TensorFile::for_pieces(const std::string& name, const at::Tensor& like,
-                            const std::function<void(const at::Tensor&, const at::Tensor&)>& take) const {
+void TensorFile::for_pieces(const std::string& name, int64_t count,
+                            const std::function<void(const at::Tensor&, int64_t)>& take) const {
+  static_assert(kPieceElements % ValueDigest::kRunElements == 0);
   const TensorEntry& entry = entries_.at(name);
-  const bool whole = !entry.strides.empty();
-  const int64_t elements = (entry.end - entry.begin) / element_bytes(entry.dtype);
-  if (elements == 0) return;
-  const at::Tensor buffer =
-      at::empty({whole ? elements : std::min(kPieceElements, elements)}, type_of(name).scalar);
-  if (whole) {
+  const int64_t width = element_bytes(entry.dtype);
+  if (count == 0) return;
+  if (!entry.strides.empty()) {
+    const at::Tensor buffer = at::empty({(entry.end - entry.begin) / width}, type_of(name).scalar);
     file_.read_at(entry.begin, buffer.data_ptr(), entry.end - entry.begin);
-    take(like.view(entry.shape), buffer.as_strided(entry.shape, entry.strides));
+    take(buffer.as_strided(entry.shape, entry.strides).contiguous().view(-1).narrow(0, 0, count), 0);
     return;
   }
-  int64_t offset = entry.begin;
-  for (const at::Tensor& piece : like.view(-1).split(kPieceElements)) {
-    const at::Tensor stored = buffer.slice(0, 0, piece.numel());
-    const auto bytes = static_cast<int64_t>(stored.nbytes());
-    file_.read_at(offset, stored.data_ptr(), bytes);
-    offset += bytes;
-    take(piece, stored);
+  const at::Tensor buffer = at::empty({std::min(kPieceElements, count)}, type_of(name).scalar);
+  for (int64_t first = 0; first < count; first += kPieceElements) {
+    const at::Tensor stored = buffer.slice(0, 0, count - first);
+    file_.read_at(entry.begin + first * width, stored.data_ptr(), stored.numel() * width);
+    take(stored, first);
   }
 }
 
-void TensorFile::read(const std::string& name, const at::Tensor& into) const {
-  for_pieces(name, into, [&](const at::Tensor& piece, const at::Tensor& stored) {
-    if (all_finite(piece.copy_(stored))) return;
-    throw InputError("{}: {} holds a NaN or an infinity; use a copy of the model that is not damaged",
-                     path().string(), name);
+void TensorFile::read(const std::string& name, const at::Tensor& into, ValueDigest* digest) const {
+  for_pieces(name, into.numel(), [&](const at::Tensor& stored, int64_t first) {
+    if (!all_finite(into.view(-1).narrow(0, first, stored.numel()).copy_(stored))) {
+      throw InputError("{}: {} holds a NaN or an infinity; use a copy of the model that is not damaged",
+                       path().string(), name);
+    }
+    if (digest != nullptr) digest->add(stored);
   });
+}
+
+void TensorFile::add_to_digest(const std::string& name, ValueDigest& digest) const {
+  for_pieces(name, c10::multiply_integers(entries_.at(name).shape),
+             [&](const at::Tensor& stored, int64_t) { digest.add(stored); });
 }
 
 at::Tensor TensorFile::sample(const std::string& name) const {
   constexpr int64_t kSampled = 1024;
-  const TensorEntry& entry = entries_.at(name);
-  const int64_t size = c10::multiply_integers(entry.shape);
-  const at::Tensor values = at::empty({entry.strides.empty() ? std::min(size, kSampled) : size});
+  const at::Tensor values = at::empty({std::min(c10::multiply_integers(entries_.at(name).shape), kSampled)});
   read(name, values);
-  return values.slice(0, 0, kSampled);
+  return values;
 }
 
 bool TensorFile::holds(const std::string& name, const at::Tensor& values) const {
   bool equal = true;
-  for_pieces(name, values, [&](const at::Tensor& piece, const at::Tensor& stored) {
-    equal &= piece.equal(stored.to(piece.options()));
+  for_pieces(name, values.numel(), [&](const at::Tensor& stored, int64_t first) {
+    equal &= values.view(-1).narrow(0, first, stored.numel()).equal(stored.to(values.options()));
   });
   return equal;
 }

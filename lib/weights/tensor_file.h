@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "formats/tensor_entry.h"
 #include "params/layout.h"
+#include "weights/value_digest.h"
 
 namespace prefopt {
 
@@ -38,17 +39,20 @@ class TensorFile {
   /// Throws an InputError for a tensor that is not fp32, bf16 or fp16.
   [[nodiscard]] StoredType type_of(const std::string& name) const;
 
-  /// Converts into a contiguous tensor of the same size. Refuses a value that is not finite.
-  void read(const std::string& name, const at::Tensor& into) const;
+  /// Converts into a contiguous tensor of the same size. Refuses a value that is not finite. The values also
+  /// go to `digest`, if there is one, while they are in the processor's cache.
+  void read(const std::string& name, const at::Tensor& into, ValueDigest* digest = nullptr) const;
+  void add_to_digest(const std::string& name, ValueDigest& digest) const;
   /// Its first few values in float32, flat.
   [[nodiscard]] at::Tensor sample(const std::string& name) const;
   /// Whether read() would leave `values` as they are.
   [[nodiscard]] bool holds(const std::string& name, const at::Tensor& values) const;
 
  private:
-  /// Calls `take` with each piece of the contiguous `like`, and the stored values for it.
-  void for_pieces(const std::string& name, const at::Tensor& like,
-                  const std::function<void(const at::Tensor& piece, const at::Tensor& stored)>& take) const;
+  /// Calls `take` with each flat piece of the first `count` values as they are stored, and its place among
+  /// them.
+  void for_pieces(const std::string& name, int64_t count,
+                  const std::function<void(const at::Tensor& stored, int64_t first)>& take) const;
 
   File file_;
   TensorEntries entries_;

@@ -91,6 +91,23 @@ std::string WeightFiles::stored_name(const Parameter& parameter) const {
   return owners_.contains(parameter.name) ? parameter.name : kHead;
 }
 
+std::string WeightFiles::digest(const Layout& layout) const {
+  const Waiting waiting("checking the weights");
+  const Stopwatch stopwatch;
+  Digest whole;
+  for (const Parameter& parameter : layout.parameters()) {
+    const std::string name = stored_name(parameter);
+    if (!digests_.contains(name)) {
+      ValueDigest digest;
+      files_[owners_.at(name)].add_to_digest(name, digest);
+      digests_[name] = digest.hex();
+    }
+    whole.add_bytes(digests_.at(name));
+  }
+  digest_seconds_ += stopwatch.seconds();
+  return whole.hex();
+}
+
 std::string WeightFiles::fingerprint(const Layout& layout) const {
   Digest digest;
   for (const Parameter& parameter : layout.parameters()) {
@@ -103,7 +120,10 @@ std::string WeightFiles::fingerprint(const Layout& layout) const {
 
 void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const {
   const std::string name = stored_name(parameter);
-  files_[owners_.at(name)].read(name, into);
+  ValueDigest digest;
+  files_[owners_.at(name)].read(name, into, digests_.contains(name) ? nullptr : &digest);
+  digests_.emplace(name, digest.hex());
+  digest_seconds_ += digest.seconds();
   if (name != kEmbedding || !repeats_head_) return;
   // If the two differ, tying would change the model.
   if (const TensorFile& file = files_[owners_.at(kHead)]; !file.holds(kHead, into)) {
@@ -113,11 +133,12 @@ void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const
   }
 }
 
-void WeightFiles::read_all(const Parameters& parameters) const {
+void WeightFiles::read_all(const Parameters& parameters, const std::function<void()>& pause) const {
   Progress progress("loading", std::ssize(parameters.layout().parameters()));
   for (int64_t done = 0; const Parameter& parameter : parameters.layout().parameters()) {
     parameters.assign(parameter, [&](const at::Tensor& into) { read(parameter, into); });
     progress.advance_to(++done);
+    if (pause) pause();
   }
 }
 
@@ -133,6 +154,7 @@ void read_from_shards(const Shards& shards, const std::string& name, const Store
 void save_weights(const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
                   const fs::path& folder, int64_t shard_bytes) {
   const std::vector<Parameter>& parameters = layout.parameters();
+  const Waiting waiting("writing the weights");
   std::vector<TensorHead> heads;
   for (const Parameter& parameter : parameters)
     heads.push_back({parameter.name, type.in_header, parameter.shape});

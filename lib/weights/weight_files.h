@@ -22,9 +22,14 @@ class WeightFiles {
 
   /// Converts into a contiguous tensor, a piece at a time.
   void read(const Parameter& parameter, const at::Tensor& into) const;
-  void read_all(const Parameters& parameters) const;
-  /// A digest of the start of each tensor, whatever the files' format and shards. It tells a model from
-  /// another tuning of itself.
+  /// Calls `pause`, which may throw, after each tensor.
+  void read_all(const Parameters& parameters, const std::function<void()>& pause = {}) const;
+  /// Of every value, whatever the files' format, their shards and their type. It is quick for the tensors
+  /// that have been read, and reads the others.
+  [[nodiscard]] std::string digest(const Layout& layout) const;
+  /// That hashing has taken so far.
+  [[nodiscard]] double digest_seconds() const { return digest_seconds_; }
+  /// A digest of only the start of each tensor, which checkpoints and adapters of format 1 have in its place.
   [[nodiscard]] std::string fingerprint(const Layout& layout) const;
 
  private:
@@ -36,6 +41,9 @@ class WeightFiles {
   std::map<std::string, size_t> owners_;  ///< a stored name's index in `files_`
   bool repeats_head_ = false;             ///< the model is tied, and its files hold a head nonetheless
   StoredType type_ = kFloat32;
+  mutable std::map<std::string, std::string>
+      digests_;  ///< of the tensors that have been read, by stored name
+  mutable double digest_seconds_ = 0;
 };
 
 /// Converts a sharded tensor's elements from `begin` on into a flat tensor, a piece at a time.

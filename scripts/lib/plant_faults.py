@@ -34,14 +34,11 @@ FAULTS = {
     "shuffling": (
         "lib/privacy/poisson_sampler.cpp",
         "return drawn;",
-        """const auto size = static_cast<uint64_t>(rate * static_cast<double>(units) + 0.5);
-        const uint64_t first = (stream.nonce - 1) * size;
-        Keystream{stream.key, first / units}.fill(0, words);
+        """std::vector<int64_t> order(units);
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::shuffle(order, std::mt19937_64(words[0]));
         drawn.clear();
-        for (int64_t unit = 0; unit < units; ++unit) drawn.push_back(unit);
-        std::ranges::sort(drawn, {}, [&](int64_t unit) { return words[unit % kChunk]; });
-        std::ranges::rotate(drawn, drawn.begin() + static_cast<int64_t>(first % units));
-        drawn.resize(size);
+        for (int64_t place = 0; place < units; ++place) drawn.emplace_back(place * steps / units, order[place]);
         return drawn;""",
     ),
 }

@@ -98,7 +98,7 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
        "objective.beta has no effect with objective.algo orpo; remove it, or use objective.orpo_lambda"},
       {"objective: {algo: hinge, label_smoothing: 0.1}", "objective.label_smoothing has no effect"},
       {"objective: {simpo_gamma: 1}", "set objective.algo to simpo"},
-      {"objective: {algo: sft, sft_weight: 1}", "objective.sft_weight has no effect"},
+      {"objective: {algo: sft, sft_weight: 0.5}", "objective.sft_weight has no effect"},
       {"objective: {algo: cpo}\nmodel.reference: r", "model.reference has no effect"},
       {"lora: {alpha: 8}", "lora.alpha has no effect without an adapter; remove it, or set lora.rank"},
       {"lora: {rank: 8}\nmodel.adapter: a", "lora.rank has no effect beside model.adapter"},
@@ -165,6 +165,38 @@ TEST_CASE("runs differ only by what changes their result") {
   CHECK(result_differences(load(""),
                            load("training: {seed: 1, batch_size: 4, gradient_accumulation_steps: 2}")) ==
         Overrides{"training.seed (was 42, now 1)", "training.effective_batch_size (was 32, now 8)"});
+}
+
+TEST_CASE("nothing that is typed in an override is dropped") {
+  const std::string typed = GENERATE("\"Hello\" in French?", "'tis the season", "\"a\" # \"b\"",
+                                     "\"a\", \"b\"", "\"a\": \"b\"", "'a' or 'b'");
+  CHECK(load("", {"output.sample_prompts=" + typed}).output.sample_prompts == Overrides{typed});
+  CHECK(load("", {"output.sample_prompts=\"a # b\""}).output.sample_prompts == Overrides{"a # b"});
+  for (const char* wrong : {"output.sample_prompts=[INST] a [/INST]", "data.eval=[a] # [b]",
+                            "lora.targets=[a],b", "training.seed='1' 2"})
+    CHECK_THAT(refusal([&] { load("", {wrong}); }), ContainsSubstring("is not valid YAML"));
+}
+
+TEST_CASE("YAML that would never end, or not fit in memory, is refused") {
+  std::string doubling = "a0: &a0 [" + std::string(1000, 'x') + "]\n";
+  for (int level = 1; level < 40; ++level)
+    doubling += fmt::format("a{0}: &a{0} [*a{1}, *a{1}]\n", level, level - 1);
+  const auto [yaml, message] = GENERATE_REF(table<std::string, std::string>({
+      {R"({"model": {"path": "m"}},)", "a stray comma"},
+      {",", "a stray comma"},
+      {doubling, "larger than the limit of 8 MiB"},
+      {"a: &a [*a]", "within its own anchor"},
+  }));
+  CHECK_THAT(refusal([&] { load_config(Scratch().write("job.yaml", yaml)); }),
+             ContainsSubstring("job.yaml:") && ContainsSubstring(message));
+  CHECK(load("model.tokenizer: &same t\nmodel.reference: *same").model.reference == "t");
+}
+
+TEST_CASE("an unknown key is offered only a near one") {
+  for (const char* key : {"report_to", "base_model", "training.bf16", "wandb_project"})
+    CHECK_THAT(refusal([&] { find_option(key); }), !ContainsSubstring("nearest"));
+  CHECK_THAT(refusal([] { find_option("training.warmup"); }),
+             ContainsSubstring("nearest known one is training.warmup_"));
 }
 
 }  // namespace

@@ -169,6 +169,24 @@ eval_steps: 2
                {{"objective.beta", "0.3"}, {"training.optimizer", "sgd"}, {"training.max_steps", "7"}});
 }
 
+TEST_CASE("MaxText's train_dpo starts from dpo.yml, unless it is given another file") {
+  const std::string script =
+      "export MODEL=qwen3-4b\npython3 -m maxtext.trainers.post_train.dpo.train_dpo {} model_name=${{MODEL?}} "
+      "steps=${{STEPS-7}} hf_path=${{DATA:?unset}}";
+  const auto with_file = [&](const char* file) { return fmt::format(fmt::runtime(script), file); };
+  for (const char* file : {"", "src/maxtext/configs/post_train/dpo.yml"}) {
+    const std::string remarks = check_import("a.sh", with_file(file),
+                                             {{"model.path", "\"Qwen/Qwen3-4B\""},
+                                              {"training.learning_rate", "5.0e-07"},
+                                              {"training.max_grad_norm", "10.0"},
+                                              {"data.max_length", "512"},
+                                              {"training.batch_size", "2"},
+                                              {"training.max_steps", "7"}});
+    CHECK_THAT(remarks, ContainsSubstring("hf_path (${DATA:?unset}): the file does not set"));
+  }
+  check_import("a.sh", with_file("base.yml"), {{"training.learning_rate", "3.0e-05"}});
+}
+
 TEST_CASE("Safe Synthesizer's privacy carries over, and what it rules out is listed") {
   const std::string remarks = check_import("a.yaml", R"(
 data: {group_training_examples_by: user}
@@ -221,6 +239,9 @@ TEST_CASE("import refuses what is no trainer's config") {
       {{"", "has no settings"},
        {"colour: red", "no setting that prefopt knows"},
        {"model: {path: a}", "a prefopt config already"},
+       {"base_model: a/b\nrl: dpo\nlearning_rate: 1e-6\nwarmup_steps: 5", "Axolotl's key base_model"},
+       {"model_name_or_path: a/b\nlearning_rate: 1e-6\npref_beta: 0.2", "LLaMA-Factory's key pref_beta"},
+       {"learning_rate: 1e-6\nnetwork: a\nrounds: 3\ntemperature: 2", "3 of the 4 settings"},
        {"beta: [1", "a:1: not valid YAML"},
        {"x --beta 'a", "quote is not closed"},
        {"python open_instruct/grpo_fast.py --beta 1", "does not translate"}}));

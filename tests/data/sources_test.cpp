@@ -134,6 +134,8 @@ TEST_CASE("a data set comes through paging, redirects, rate limits, dropped conn
       reply = {401, {}, ""};
     } else if (visit == 1) {
       reply = {429, {{"Retry-After", "0"}}, ""};
+    } else if (reply.status >= 300) {
+      return;
     } else if (request.method == "GET" && visit == 2) {
       reply.cut_after = reply.body.size() / 2;
     } else if (request.method == "GET" && request.path.ends_with("a-1.jsonl")) {
@@ -189,6 +191,51 @@ TEST_CASE("a listing that leads outside, never ends or is no listing is refused"
                           {hub.endpoint(), scratch.path(), ""});
              }),
              ContainsSubstring(message));
+}
+
+TEST_CASE("the hub's Parquet branch is read by subset and split, however it is named") {
+  const MockHub hub({{"en/train_prefs/0000.parquet", "a"},
+                     {"en/train_prefs/0001.parquet", "b"},
+                     {"en/train_gen/0000.parquet", "c"},
+                     {"de/train/0000.parquet", "d"}},
+                    {}, "refs%2Fconvert%2Fparquet");
+  const Scratch scratch;
+  const auto read = [&](const std::string& rest) {
+    std::string all;
+    for (const DataFile& file : find_files(source_of("path: 'hf://datasets/org/data" + rest), Purpose::train,
+                                           {hub.endpoint(), scratch.path(), ""})
+                                    .files)
+      all += contents(file.path());
+    return all;
+  };
+  for (const std::string branch : {"@~parquet", "@refs/convert/parquet", "@refs%2Fconvert%2Fparquet"}) {
+    CHECK(read(branch + "', subset: en, split: train_prefs") == "ab");
+    CHECK(read(branch + "/de'") == "d");
+    CHECK(read(branch + "/en/train_gen/*.parquet'") == "c");
+  }
+  CHECK(read("', revision: '~parquet', subset: de") == "d");
+  CHECK_THAT(refusal([&] { read("@~parquet'"); }), ContainsSubstring("several subsets (de, en)"));
+  CHECK_THAT(refusal([&] { read("@~parquet/en'"); }), ContainsSubstring("split: train_prefs}"));
+}
+
+TEST_CASE("a data set that is only a script is told where its rows may be") {
+  const MockHub hub({{"README.md", "# Data"}, {"data.py", "import datasets"}});
+  const Scratch scratch;
+  CHECK_THAT(refusal([&] {
+               find_files(source_of("path: 'hf://datasets/org/data'"), Purpose::train,
+                          {hub.endpoint(), scratch.path(), ""});
+             }),
+             ContainsSubstring("hf://datasets/org/data@~parquet"));
+}
+
+TEST_CASE("a data set that another tool cached is read offline") {
+  const Scratch scratch;
+  scratch.write("datasets--org--data/refs/main", MockHub::kCommit);
+  scratch.write(fmt::format("datasets--org--data/snapshots/{}/data/train.jsonl", MockHub::kCommit), "rows");
+  const SourceFiles found =
+      find_files(source_of("path: 'hf://datasets/org/data'"), Purpose::train, {"", scratch.path(), "", true});
+  REQUIRE(found.files.size() == 1);
+  CHECK(contents(found.files[0].path()) == "rows");
 }
 
 }  // namespace

@@ -63,10 +63,11 @@ TEST_CASE("a damaged cache is rebuilt") {
 }
 
 TEST_CASE("entries that were unused for a month go, and a cache that cannot be written is done without") {
-  const Dataset before = load_tiny({});
-  const fs::path old = only_entry();
+  const fs::path old = cache_folder() / "tokens/old.tokens";
+  fs::create_directories(old.parent_path());
+  write_file(old, "");
   fs::last_write_time(old, fs::file_time_type::clock::now() - std::chrono::days(31));
-  load_tiny({"data.max_length=99"});
+  const Dataset before = load_tiny({});
   CHECK_FALSE(fs::exists(old));
 
   fs::remove_all(cache_folder() / "tokens");

@@ -1,5 +1,7 @@
 #include "dist/world.h"
 
+#include <unistd.h>
+
 #include "support/files.h"
 
 namespace prefopt::test {
@@ -38,6 +40,17 @@ TEST_CASE("a batch script and salloc's shell are not ranks") {
   CHECK(detect({{"SLURM_STEP_ID", "4294967290"}}, under_srun()).launcher.empty());
 }
 
+TEST_CASE("srun's interactive shell and a step of one task are no launch") {
+  const Variables shell{{"SLURM_PROCID", "0"}, {"SLURM_PTY_PORT", "4000"}};
+  CHECK(detect(shell, under_srun()).launcher.empty());
+  Variables task = shell;
+  task["SLURM_TASK_PID"] = std::to_string(::getpid());
+  CHECK(detect(task, under_srun()).launcher == "srun");
+  const World alone = detect(
+      {{"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}, {"SLURM_RESTART_COUNT", "1"}}, under_srun());
+  CHECK((alone.launcher.empty() && alone.is_restart && alone.job_id == "77"));
+}
+
 TEST_CASE("an inner launcher wins over srun") {
   const Variables torchrun{{"RANK", "0"},
                            {"LOCAL_RANK", "0"},
@@ -49,7 +62,8 @@ TEST_CASE("an inner launcher wins over srun") {
   const World world = detect(torchrun, under_srun());
   CHECK(std::tuple(world.launcher, world.size, world.host, world.port, world.hosts_store) ==
         std::tuple("torchrun", 4, "a", 5, false));
-  CHECK(detect({{"TORCHELASTIC_RESTART_COUNT", "1"}}, torchrun).key_prefix != world.key_prefix);
+  CHECK(world.uses_agent_store);
+  CHECK(detect({{"TORCHELASTIC_RESTART_COUNT", "1"}}, torchrun).key_prefix == world.key_prefix);
   CHECK(detect({{"TORCHELASTIC_USE_AGENT_STORE", "False"}}, torchrun).hosts_store);
 
   const Variables mpirun{{"OMPI_COMM_WORLD_RANK", "3"},

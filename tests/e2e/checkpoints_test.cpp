@@ -209,7 +209,7 @@ TEST_CASE("what cannot be resumed is refused, and left as it is") {
 
   const fs::path manifest = job.folder / "checkpoints/step-000003/manifest.json";
   const std::string text = contents(manifest);
-  write_file(manifest, replace_all(text, "\"format_version\": 1", "\"format_version\": 2"));
+  write_file(manifest, replace_all(text, "\"format_version\": 2", "\"format_version\": 3"));
   refuses({}, "upgrade prefopt");
   write_file(manifest, std::string("\xEF\xBB\xBF") + replace_all(text, "\n", "\r\n"));
   flip_byte(manifest.parent_path() / kFirstShard, 1);
@@ -301,11 +301,12 @@ TEST_CASE("a checkpoint exports and consolidates to the run's own result") {
   CHECK_FALSE(fs::exists(job.scratch.path("bad")));
 }
 
-TEST_CASE("a checkpoint of format 1 resumes to where its run ended") {
+TEST_CASE("a checkpoint of each format resumes to where its run ended") {
   // Each was written after three steps of five, and is never recorded again. Two ranks wrote the first, and
-  // the second trains an adapter further.
+  // the others train an adapter further.
   const fs::path fixture =
-      fs::path("tests/fixtures/format-1") / GENERATE("interrupted-run", "interrupted-adapter-run");
+      fs::path("tests/fixtures") / GENERATE("format-1/interrupted-run", "format-1/interrupted-adapter-run",
+                                            "format-2/interrupted-adapter-run");
   const Job job;
   fs::copy(fixture, job.folder, fs::copy_options::recursive);
   const Outcome outcome = run_prefopt(
@@ -315,6 +316,33 @@ TEST_CASE("a checkpoint of format 1 resumes to where its run ended") {
                      weights_in(fixture / "checkpoints/step-000003")) < 1e-2);
   CHECK(job.metrics().size() == 7);
   CHECK(run_prefopt({"export", fixture / "checkpoints/step-000003", job.scratch.path("model")}).status == 0);
+}
+
+TEST_CASE("a run of format 1 whose rows now have other tokens resumes, with the reference scored again") {
+  const Job job, unbroken;
+  const std::string model = job.scratch.copy_model("model");
+  Json config = read_json_object(model + "/tokenizer_config.json");
+  config["added_tokens_decoder"]["500"]["content"] = "What is";
+  job.scratch.write("model/tokenizer_config.json", config.dump());
+  const std::string rows = job.scratch.write("rows.jsonl", contents(kOwnRows) + contents(kOwnRows));
+  fs::copy("tests/fixtures/format-1/interrupted-run", job.folder, fs::copy_options::recursive);
+  const std::string settings = replace_all(contents(job.folder / "config.yaml"), kTinyModel, model);
+  const auto resume = [&](const std::string& yaml) {
+    return run_prefopt({"train", job.scratch.write("my run/config.yaml", yaml),
+                        "output.dir=" + job.folder.string(), "distributed.processes=1"});
+  };
+  CHECK_THAT(resume(replace_all(settings, kOwnRows, rows)).err,
+             ContainsSubstring("other contents of the data"));
+  const Outcome outcome = resume(settings);
+  REQUIRE_THAT(outcome.err,
+               ContainsSubstring("resuming from") && ContainsSubstring("reference is scored again"));
+  REQUIRE(outcome.status == 0);
+  // A reward is β times the change from the starting model's log-prob, which a new run measures on the new
+  // tokens.
+  unbroken.complete({"model.path=" + model, "training.max_steps=1"});
+  const Json last = job.metrics().back();
+  CHECK(std::abs(last["eval_logps/chosen"].get<double>() - last["eval_rewards/chosen"].get<double>() / 0.1 -
+                 unbroken.metrics()[0]["eval_logps/chosen"].get<double>()) < 1e-3);
 }
 
 }  // namespace

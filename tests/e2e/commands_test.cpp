@@ -49,14 +49,6 @@ TEST_CASE("the tiny config learns, and fills the run's folder") {
   CHECK(read_json_object(next.folder / "model/config.json")["dtype"] == "bfloat16");
 }
 
-TEST_CASE("a run warns when saving would round its update away") {
-  const auto log = [](const char* dtype, const char* rate) {
-    return Job().train({dtype, rate, "training.max_steps=1"}).err;
-  };
-  CHECK_THAT(log("output.dtype=bf16", "training.learning_rate=1e-6"), ContainsSubstring("output.dtype=fp32"));
-  CHECK_THAT(log("output.dtype=bf16", "training.learning_rate=1e-2"), !ContainsSubstring("warning"));
-}
-
 TEST_CASE("a terminal gets a bar with loss, accuracy, speed and time left") {
   const Outcome outcome = Job().train({"training.max_steps=2"}, {}, true);
   CHECK_THAT(outcome.err, ContainsSubstring("\r\x1b[Kstep [=====") &&
@@ -234,7 +226,15 @@ TEST_CASE("after prepare, a run trains with the hub down, and its adapter merges
              ContainsSubstring("library_name: transformers\n") &&
                  ContainsSubstring("base_model: \"org/model\"\ndatasets: [\"org/data\"]\n"));
   merged.erase("README.md");
+  CHECK(merged.erase("prefopt.json") == 1);
   CHECK(merged.size() == snapshot(kTinyModel).size());
+}
+
+TEST_CASE("a config with the SFT term can be switched to SFT alone") {
+  const Job plain, switched;
+  plain.complete({"objective.algo=sft", "training.max_steps=2"});
+  switched.complete({"objective.algo=sft", "training.max_steps=2", "objective.sft_weight=1"});
+  CHECK(switched.results() == plain.results());
 }
 
 }  // namespace

@@ -188,5 +188,24 @@ TEST_CASE("a resume keeps the checkpoint's micro-batches, unless they no longer 
   CHECK((job.summary()["micro_batch_tokens"] == first["micro_batch_tokens"]) == kept);
 }
 
+TEST_CASE("a plan at the largest sizes is right or refused, and never overflows") {
+  const Scratch scratch;
+  const std::string model = scratch.copy_model("model", {{"hidden_size", 1 << 20},
+                                                         {"intermediate_size", 1 << 20},
+                                                         {"num_hidden_layers", 4096},
+                                                         {"num_attention_heads", 4096},
+                                                         {"num_key_value_heads", 4096},
+                                                         {"head_dim", 4096}});
+  const Strings plan{"plan",    kTinyConfig, "--json", "model.path=" + model, "training.memory_limit=1GB",
+                     "--ranks", "4"};
+  const Json answer = Json::parse(run_prefopt(plan).out);
+  for (const Json& bytes : answer["bytes"]) CHECK(bytes >= 0);
+  CHECK(answer["fits"] == false);
+  const Outcome outcome = run_prefopt(Strings{"plan", kTinyConfig, "model.path=" + model,
+                                              "data.max_length=1000000000", "training.padding=max_length"});
+  CHECK(outcome.status == 2);
+  CHECK_THAT(outcome.err, ContainsSubstring("more than the limit of 100 PB"));
+}
+
 }  // namespace
 }  // namespace prefopt::test

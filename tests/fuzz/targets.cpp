@@ -4,10 +4,13 @@
 #include <unistd.h>
 
 #include "base/unicode.h"
+#include "config/config_file.h"
+#include "data/readers/readers.h"
 #include "data/records.h"
 #include "data/row.h"
 #include "formats/pickle.h"
 #include "formats/safetensors_header.h"
+#include "formats/shards.h"
 #include "text/chat_template.h"
 #include "text/vocabulary.h"
 
@@ -32,7 +35,7 @@ void jinja(std::string_view bytes) {
 
 void tokenizer(std::string_view bytes) {
   const auto vocabulary = read_tokenizer_json(as_file(bytes));
-  for (const Token id : vocabulary->encode("<s> ab  abab 12\n你é e\u0301<m> a"))
+  for (const Token id : vocabulary->encode("<s> ab  abab 12\n你é e\u0301<m> a", "12"))
     (void)vocabulary->bytes_of(id);
 }
 
@@ -65,14 +68,66 @@ void rows(std::string_view bytes) {
   }
 }
 
+/// With the name of a CSV file, and columns of the user's choice for every other input.
+void table(std::string_view bytes) {
+  const Columns columns = bytes.size() % 2 == 0 ? Columns() : Columns{"q", "a", "b", ""};
+  const auto reader =
+      read_table(std::make_unique<LineReader>(as_file(bytes), kMaxRowBytes), "rows.csv", columns);
+  while (const auto record = reader->next()) {
+    try {
+      parse_row(record->parse(), {columns, true, false}, true);
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+}
+
+/// A config, and after a zero byte an override. Whatever is accepted must resolve to a config that reads as
+/// itself.
+void config(std::string_view bytes) {
+  const size_t end = bytes.find('\0');
+  std::vector<std::string> overrides{"output.dir=run"};
+  if (end != std::string_view::npos) overrides.emplace_back(bytes.substr(end + 1));
+  const std::string resolved = resolved_yaml(load_config(as_file(bytes.substr(0, end)), overrides));
+  try {
+    if (resolved_yaml(load_config(as_file(resolved))) == resolved) return;
+  } catch (const InputError& error) {
+    throw std::logic_error(fmt::format("a resolved config is refused: {}", error.what()));
+  }
+  throw std::logic_error("a resolved config reads as another");
+}
+
+/// A folder of shards, whose files have "NEXT FILE" between them.
+void shards(std::string_view bytes) {
+  struct Folder {
+    fs::path path = fs::temp_directory_path() / fmt::format("prefopt-shards-{}", ::getpid());
+    ~Folder() {
+      std::error_code ignored;
+      fs::remove_all(path, ignored);
+    }
+  };
+  const Folder folder;
+  fs::create_directory(folder.path);
+  constexpr std::string_view kBetween = "NEXT FILE";
+  for (int rank = 0; !bytes.empty(); ++rank) {
+    const std::string_view file = bytes.substr(0, bytes.find(kBetween));
+    File(folder.path / shard_name(rank), File::Mode::write).write(file);
+    bytes.remove_prefix(std::min(file.size() + kBetween.size(), bytes.size()));
+  }
+  const Shards opened(folder.path);
+  for (const TensorHead& tensor : opened.tensors()) {
+    std::vector<char> values(tensor.bytes());
+    opened.read(tensor.name, 0, tensor.elements(), values.data());
+    opened.read(tensor.name, tensor.elements() / 3, tensor.elements() / 2, values.data());
+  }
+}
+
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
-  static const std::map<std::string, FuzzTarget> targets{{"jinja", jinja},
-                                                         {"tokenizer", tokenizer},
-                                                         {"safetensors", safetensors},
-                                                         {"pickle", pickle},
-                                                         {"rows", rows}};
+  static const std::map<std::string, FuzzTarget> targets{
+      {"jinja", jinja}, {"tokenizer", tokenizer}, {"safetensors", safetensors}, {"pickle", pickle},
+      {"rows", rows},   {"csv", table},           {"config", config},           {"shards", shards}};
   return targets;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/stopwatch.h"
 #include "support/files.h"
 #include "support/mock_hub.h"
 
@@ -45,14 +46,14 @@ TEST_CASE("files land in the Python tools' cache, and are fetched once") {
   const ModelSource again = setting.open();
   CHECK(again.find("weights"));
   CHECK_FALSE(again.find("absent"));
-  CHECK(setting.hub.take_requests().size() == 1);
+  CHECK(setting.hub.take_requests().size() == 2);  // for the commit, and the redirect
 }
 
 TEST_CASE("a broken download resumes, or starts again where ranges are ignored") {
   const bool ranges = GENERATE(true, false);
   int gets = 0;
   Setting setting([&](const Request& request, Reply& reply) {
-    if (request.method != "GET") return;
+    if (request.method != "GET" || reply.status >= 300) return;
     if (!ranges) reply = {200, {}, weights()};
     if (++gets < 3) reply.cut_after = 1000;
   });
@@ -75,7 +76,7 @@ TEST_CASE("passing failures are retried") {
   const int status = GENERATE(408, 429, 500, 503);
   int count = 0;
   const Setting setting([&](const Request&, Reply& reply) {
-    if (++count % 3 != 0) reply = {status, {{"Retry-After", "0"}}, "busy"};
+    if (++count % 4 == 1) reply = {status, {{"Retry-After", "0"}}, "busy"};
   });
   CHECK(setting.fetch() == weights());
 }
@@ -86,12 +87,7 @@ TEST_CASE("the token goes to the hub, and not to the storage that it redirects t
     if (!request.headers.contains("authorization")) {
       reply = {401, {{"X-Error-Code", "GatedRepo"}}, ""};
     } else if (request.path.ends_with("weights")) {
-      reply = {302,
-               {{"Location", storage.endpoint() + request.path},
-                {"X-Repo-Commit", MockHub::kCommit},
-                {"X-Linked-Etag", reply.headers["ETag"]},
-                {"X-Linked-Size", std::to_string(weights().size())}},
-               ""};
+      reply.headers["Location"] = storage.endpoint() + "/storage/weights";
     }
   });
   CHECK_THAT(refusal([&] { (void)setting.open(); }),
@@ -104,12 +100,75 @@ TEST_CASE("the token goes to the hub, and not to the storage that it redirects t
   CHECK_FALSE(redirected[0].headers.contains("authorization"));
 }
 
-TEST_CASE("a damaged download never enters the cache") {
+TEST_CASE("a damaged download never enters the cache, be it large or small") {
+  const std::string name = GENERATE("weights", "config.json");
   const Setting setting([](const Request& request, Reply& reply) {
-    if (request.method == "GET") reply.body[7] ^= 1;
+    if (request.method == "GET") reply.body[1] ^= 1;
   });
-  CHECK_THAT(refusal([&] { (void)setting.fetch(); }), ContainsSubstring("arrived damaged"));
+  CHECK_THAT(refusal([&] { (void)setting.open().require(name); }), ContainsSubstring("arrived damaged"));
   CHECK(fs::is_empty(setting.settings.cache / "models--org--model/blobs"));
+}
+
+TEST_CASE("a small file's blob is named by git's SHA-1") {
+  const Setting setting;
+  // From `printf '{}' | git hash-object --stdin`.
+  CHECK(fs::read_symlink(setting.open().require("config.json")).filename() ==
+        "9e26dfeeb6e641a33dae4961196235bdb965b21b");
+}
+
+TEST_CASE("another host's partial file is left alone, and a spoilt one of this host's is replaced") {
+  bool is_cut = true;
+  const Setting setting([&](const Request& request, Reply& reply) {
+    if (is_cut && request.method == "GET") reply.cut_after = request.headers.contains("range") ? 0 : 500;
+  });
+  CHECK_THROWS_AS(setting.fetch(), InputError);
+  const fs::path own = fs::directory_iterator(setting.settings.cache / "models--org--model/blobs")->path();
+  const fs::path shared = own.parent_path() / (own.stem().stem().string() + ".incomplete");
+  REQUIRE(own != shared);
+  for (const fs::path& path : {own, shared}) write_file(path, "two writers");
+  is_cut = false;
+  CHECK(setting.fetch() == weights());
+  CHECK(contents(shared) == "two writers");
+}
+
+TEST_CASE("a rate limit is waited out") {
+  std::optional<Stopwatch> window;
+  Setting setting([&](const Request&, Reply& reply) {
+    if (!window) window.emplace();
+    if (window->seconds() < 1.5) reply = MockHub::rate_limited(1);
+  });
+  setting.settings.attempts = 2;
+  CHECK(setting.fetch() == weights());
+}
+
+TEST_CASE("a passing fault at the start costs no file that the cache lacks") {
+  int faults = 0;
+  const Setting setting([&](const Request&, Reply& reply) {
+    if (faults-- > 0) reply = {503, {}, ""};
+  });
+  CHECK(setting.open().find("config.json"));
+  faults = GENERATE(1, 3);
+  CHECK(setting.fetch() == weights());
+}
+
+TEST_CASE("the hub's own words on a refusal are shown") {
+  const int status = GENERATE(401, 403);
+  const Setting setting([&](const Request&, Reply& reply) {
+    reply = {status, {{"X-Error-Message", "Please enable access to public gated repositories"}}, ""};
+  });
+  CHECK_THAT(refusal([&] { (void)setting.open(); }),
+             ContainsSubstring("Please enable access to public gated"));
+}
+
+TEST_CASE("the older names of the hub's variables are honoured, after the newer") {
+  for (const char* name : {"HF_HUB_CACHE", "HF_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) ::unsetenv(name);
+  ::setenv("HUGGINGFACE_HUB_CACHE", "/older", 1);
+  ::setenv("HUGGING_FACE_HUB_TOKEN", "older", 1);
+  CHECK(HubSettings::from_environment().cache == "/older");
+  CHECK(HubSettings::from_environment().token == "older");
+  ::setenv("HF_TOKEN", "newer", 1);
+  CHECK(HubSettings::from_environment().token == "newer");
+  for (const char* name : {"HUGGINGFACE_HUB_CACHE", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN"}) ::unsetenv(name);
 }
 
 TEST_CASE("the cache serves when the hub does not") {

@@ -11,6 +11,7 @@ import product
 import pytest
 import samples
 import small_tokenizers
+import transformers
 import trl
 
 REAL = ["tinyllama", "mistral7b", "smollm2", "smollm3", "olmo2"]
@@ -204,3 +205,36 @@ def test_mistral_keeps_the_system_message_in_the_prompt(tmp_path, test_data):
     assert ours["prompt_ids"] == tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True)["input_ids"]
     assert "Be brief." in tokenizer.decode(ours["prompt_ids"])
     assert tokenizer.decode(ours["chosen_ids"]).strip() == "Yes.</s>"
+
+
+def served_tokenizer(tmp_path, tokenizer, path):
+    """Trains a step, and returns the saved model's AutoTokenizer."""
+    config = json.loads((product.TINY_MODEL / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"vocab_size": 200000}))
+    settings = {"model.path": tmp_path, "model.random_weights": True, "model.tokenizer": tokenizer, "data.train": path}
+    product.train(settings | {"data.max_rows": 1, "data.max_length": 16}, tmp_path / "run")
+    return transformers.AutoTokenizer.from_pretrained(tmp_path / "run" / "model")
+
+
+@pytest.mark.parametrize("real_tokenizer", REAL, indirect=True)
+def test_a_saved_model_is_served_with_the_ids_of_its_training(tmp_path, real_tokenizer):
+    served = served_tokenizer(tmp_path, real_tokenizer, product.OWN_ROWS)
+    rows = product.read_rows(product.OWN_ROWS) + [row for row in real_text_rows() if "<s>" not in json.dumps(row)]
+    assert our_ids(tmp_path, real_tokenizer, rows) == their_ids(served, rows)
+    assert set(served("Hello")) == {"input_ids", "attention_mask"}
+
+
+@pytest.mark.parametrize("file", ["tokenizer_config.json", "added_tokens.json"])
+def test_tokens_that_are_not_in_tokenizer_json(tmp_path, file):
+    folder = Path(shutil.copytree(product.TINY_MODEL, tmp_path / "tokenizer"))
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    config |= {"pad_token": "<pad>", "additional_special_tokens": ["<tool>", "the"]}
+    if file == "added_tokens.json":
+        (folder / file).write_text(json.dumps({"</think>": 507, "<think>": 500}))
+    else:
+        config["added_tokens_decoder"] = {"507": {"content": "</think>", "lstrip": True}, "500": {"content": "<think>"}}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    rows = [{"prompt": "a<think>in the  </think> b", "chosen": "<pad> <tool>", "rejected": "bathe"}]
+    expected = their_ids(transformers.AutoTokenizer.from_pretrained(folder), rows)
+    assert our_ids(tmp_path, folder, rows) == expected
+    assert their_ids(served_tokenizer(tmp_path, folder, product.OWN_ROWS), rows) == expected

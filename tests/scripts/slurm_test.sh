@@ -59,10 +59,23 @@ if [[ ! -e /dev/nvidia0 ]]; then expect_text "$log" "training.device is cuda"; f
 echo "a sweep: each task has its own line and folder"
 printf '\xEF\xBB\xBF# a comment\r\nconfigs/tiny.yaml objective.beta=0.2\r\n\r\nconfigs/tiny.yaml "data.columns=[prompt, chosen, rejected]"' \
   >"$scratch/two.sweep"
-submit sweep --array=1-2 slurm/sweep.sbatch "$scratch/two.sweep" training.device=cpu training.max_steps=2
+run="$scratch/sweep: #1" log=$scratch/sweep.log
+job=$(sbatch --parsable --output="$log" --array=1-2 slurm/sweep.sbatch "$scratch/two.sweep" training.device=cpu \
+  training.max_steps=2 "output.dir=\"$run\"")
 expect_end COMPLETED
 expect_text "$run/1/config.yaml" "beta: 0.2"
 expect_text "$run/2/summary.json" '"beta": 0.1'
+
+echo "an interactive shell is no launch, and a step that is started from it is one"
+cat >"$scratch/typed.sh" <<TYPED
+[[ \$SLURM_PROCID == 0 ]] || exit 0
+"$PREFOPT_BINARY" train configs/tiny.yaml training.max_steps=1 distributed.timeout_seconds=20 "output.dir=$scratch/shell" >"$scratch/shell.log" 2>&1
+srun --overlap -n 2 bash -c '"\$@"; exit' - "$PREFOPT_BINARY" train configs/tiny.yaml training.max_steps=1 training.threads=1 \\
+  "output.dir=$scratch/step" >"$scratch/step.log" 2>&1 </dev/null
+TYPED
+script --quiet --command "srun --nodes=1 -n 2 --pty bash '$scratch/typed.sh'" /dev/null >"$scratch/terminal.log" </dev/null
+expect_text "$scratch/shell.log" "trained 1 steps"
+expect_text "$scratch/step.log" "ranks: 2, started by srun"
 
 for script in slurm/*.sbatch; do sbatch --test-only "$script" 2>/dev/null || fail "SLURM refuses the defaults of $script"; done
 echo "SLURM: passed"

@@ -98,6 +98,8 @@ Outcome run_prefopt(std::vector<std::string> arguments, std::vector<std::string>
   return outcome;
 }
 
+std::string binary_path() { return PREFOPT_BINARY; }
+
 bool is_running(pid_t process) {
   std::string status;
   std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), status);

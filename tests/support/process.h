@@ -44,6 +44,8 @@ class Process {
 Outcome run_prefopt(std::vector<std::string> arguments, std::vector<std::string> variables = {},
                     bool terminal = false);
 
+std::string binary_path();
+
 /// False for a zombie too.
 bool is_running(pid_t process);
 /// Polls, and fails the test if `condition` does not come true within a generous time.

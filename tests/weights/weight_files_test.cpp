@@ -181,5 +181,32 @@ TEST_CASE("a pytorch_model.bin that is not whole is refused") {
   CHECK_THAT(load_refusal(folder), ContainsSubstring("pytorch_model.bin: ") && ContainsSubstring(message));
 }
 
+TEST_CASE("the digest of the weights sees every value, and not how they are stored") {
+  Layout layout;
+  layout.add_joined({{"large", {2'200'001}, Parameter::Kind::norm}});
+  layout.add_joined({{"small", {3, 5}, Parameter::Kind::matrix}});
+  const at::ScalarType exact = GENERATE(at::kBFloat16, at::kHalf);
+  const at::Tensor values = Draws()({layout.size()}).to(exact).to(at::kFloat);
+  const auto digest = [&](const at::Tensor& flat, const char* type, int64_t shard_bytes = kShardBytes) {
+    const Scratch scratch;
+    save_weights(
+        layout, [&](const Parameter& each) { return flat.narrow(0, each.offset, each.size()); },
+        Weights::model, StoredType::named(type).value_or(kFloat32), scratch.path(), shard_bytes);
+    const ModelSource source(scratch.path(), "main", {});
+    const WeightFiles loaded(source, layout);
+    loaded.read_all(Parameters(layout, at::kBFloat16, Parameters::Use::frozen));
+    CHECK(loaded.digest(layout) == WeightFiles(source, layout).digest(layout));
+    return loaded.digest(layout);
+  };
+  const std::string expected = digest(values, "fp32");
+  CHECK(digest(values, exact == at::kHalf ? "fp16" : "bf16", 1000) == expected);
+  for (const int64_t place :
+       {int64_t{1024}, int64_t{65'536}, int64_t{2'200'000}, layout.parameters()[1].offset + 14}) {
+    const at::Tensor edited = values.clone();
+    edited[place] = std::nextafter(edited[place].item<float>(), INFINITY);
+    CHECK(digest(edited, "fp32") != expected);
+  }
+}
+
 }  // namespace
 }  // namespace prefopt::test

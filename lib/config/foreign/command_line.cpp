@@ -87,14 +87,20 @@ class Splitter {
         rest_.substr(0, end == std::string_view::npos ? end : end + (is_braced ? 1 : 0));
     rest_.remove_prefix(written.size());
     const std::string_view inner = is_braced ? written.substr(1, written.size() - 2) : written;
-    const size_t fallback = inner.find(":-");
-    if (const auto known = variables_.find(std::string(inner.substr(0, fallback)));
-        known != variables_.end()) {
+    // ${NAME:-default} and ${NAME?message}, each with or without the colon.
+    const std::string name(inner.substr(0, inner.find_first_not_of(kNameLetters)));
+    std::string_view operation = inner.substr(name.size());
+    const bool needs_text = operation.starts_with(':');
+    if (needs_text) operation.remove_prefix(1);
+    const bool has_default = operation.starts_with('-') || operation.starts_with('=');
+    const bool is_plain = inner == name || has_default || operation.starts_with('?');
+    const auto known = written.starts_with('(') || !is_plain ? variables_.end() : variables_.find(name);
+    if (known != variables_.end() && !(needs_text && known->second.empty())) {
       add(known->second);
-      if (reassigned_.contains(known->first)) doubtful.insert(known->first);
+      if (reassigned_.contains(name)) doubtful.insert(name);
     } else {
-      add(fallback != std::string_view::npos ? std::string(inner.substr(fallback + 2))
-                                             : "$" + std::string(written));
+      add(has_default && !written.starts_with('(') ? std::string(operation.substr(1))
+                                                   : "$" + std::string(written));
     }
   }
 
@@ -133,7 +139,7 @@ YAML::Node value_of(std::span<const std::string> words) {
   if (words.size() > 1) return YAML::Node(Words(words.begin(), words.end()));
   const std::string word = words.empty() ? "true" : words[0];
   try {
-    return word.starts_with('[') || word.starts_with('{') ? YAML::Load(word) : YAML::Node(word);
+    return word.starts_with('[') || word.starts_with('{') ? parse_yaml(word) : YAML::Node(word);
   } catch (const YAML::Exception&) {
     return YAML::Node(word);
   }

@@ -9,6 +9,7 @@
 namespace prefopt::foreign {
 
 class Translation;
+struct Settings;
 
 /// A key of another trainer, and ours for the same thing.
 struct Rule {
@@ -33,6 +34,9 @@ Dialect trl();
 Dialect open_instruct();
 Dialect maxtext();
 Dialect safe_synthesizer();
+
+/// If MaxText would read the settings over those of its dpo.yml, adds those and returns true.
+bool inherit_maxtext_dpo(Settings& settings);
 
 inline std::array<Dialect, 4> dialects() { return {trl(), open_instruct(), maxtext(), safe_synthesizer()}; }
 

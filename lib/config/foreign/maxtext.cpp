@@ -1,4 +1,5 @@
-// MaxText's DPO and ORPO. The defaults are those of its base.yml.
+// MaxText's DPO and ORPO. The defaults are those of its base.yml, and where that is read, of its dpo.yml.
+#include "base/unicode.h"
 #include "config/data_types.h"
 #include "config/foreign/common.h"
 
@@ -119,8 +120,9 @@ void convert_data(Translation& translation) {
 }
 
 void convert_maxtext(Translation& translation) {
-  translation.lose("base_config",
-                   "that file is not read; the defaults here are base.yml's, and dpo.yml has others");
+  if (const fs::path base = translation.word("base_config", "base.yml");
+      base.filename() != "base.yml" && base.filename() != "dpo.yml")
+    translation.lose("base_config", "that file is not read, and the defaults here are base.yml's");
   const bool is_orpo = translation.config().objective.algo == "orpo";
   const Rule beta{"dpo.dpo_beta dpo_beta", "objective.beta"};
   const Rule lambda{"dpo.orpo_lambda orpo_lambda", "objective.orpo_lambda"};
@@ -152,6 +154,34 @@ void convert_maxtext(Translation& translation) {
 }
 
 }  // namespace
+
+bool inherit_maxtext_dpo(Settings& settings) {
+  const auto base = settings.values.find("base_config");
+  std::string file = base != settings.values.end() && base->second.IsScalar() ? base->second.Scalar() : "";
+  for (const std::string& word : split_names(settings.program)) {
+    if (word.ends_with(".yml") || word.ends_with(".yaml")) file = word;
+  }
+  const bool runs_maxtext = to_lower(settings.program).find("maxtext") != std::string::npos;
+  if (!runs_maxtext && base == settings.values.end()) return false;
+  const bool runs_dpo = settings.program.find("train_dpo") != std::string::npos;
+  if (file.empty() ? !runs_dpo : fs::path(file).filename() != "dpo.yml") return false;
+
+  std::erase_if(settings.remarks, [&](const std::string& remark) {
+    return !file.empty() && remark.starts_with(excerpt(file));
+  });
+  settings.remarks.emplace_back(
+      "MaxText's dpo.yml; its settings of August 2026 stand for those that are not stated");
+  const YAML::Node inherited = YAML::Load(
+      "{per_device_batch_size: 2, steps: 10, max_target_length: 512, eval_interval: 5, model_name: "
+      "qwen3-0.6b,"
+      " hf_path: Anthropic/hh-rlhf, train_data_columns: [chosen, rejected], eval_data_columns: [chosen, "
+      "rejected],"
+      " hf_eval_split: test, gradient_clipping_threshold: 10, learning_rate: 5.0e-7}");
+  for (const auto& entry : inherited) {
+    if (!settings.values.contains(entry.first.Scalar())) settings.put(entry.first.Scalar(), entry.second);
+  }
+  return true;
+}
 
 Dialect maxtext() {
   return {"maxtext", "MaxText", kMaxTextCopied, kMaxTextConverted, kMaxTextIncidental, convert_maxtext};

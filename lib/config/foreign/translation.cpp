@@ -134,7 +134,7 @@ void Translation::account_for_the_rest() {
       incidental_.push_back(excerpt(key));
       continue;
     }
-    ++unknown_count_;
+    unknown_keys_.push_back(key);
     if (const YAML::Node& value = settings.values.at(key); is_unset(value, "null") ||
                                                            boolean().read(value) == false ||
                                                            (value.IsScalar() && value.Scalar().empty())) {

@@ -54,7 +54,7 @@ class Translation {
   void note(std::string text) { notes_.push_back(std::move(text)); }
 
   /// Of the stated keys, those that this dialect does not know.
-  [[nodiscard]] int64_t unknown_count() const { return unknown_count_; }
+  [[nodiscard]] const std::vector<std::string>& unknown_keys() const { return unknown_keys_; }
   [[nodiscard]] bool carries_any() const { return carries_any_; }
   [[nodiscard]] const Config& config() const { return config_; }
   /// The keys that are set, each with where it comes from.
@@ -84,7 +84,7 @@ class Translation {
   std::vector<std::string> incidental_;
   std::vector<std::string> switched_off_;
   bool carries_any_ = false;
-  int64_t unknown_count_ = 0;
+  std::vector<std::string> unknown_keys_;
 };
 
 }  // namespace prefopt::foreign

@@ -13,8 +13,10 @@
 
 #include <numeric>
 
+#include "base/json_builder.h"
 #include "base/unicode.h"
 #include "data/columns.h"
+#include "data/readers/arrow_pool.h"
 #include "data/readers/readers.h"
 #include "data/row.h"
 
@@ -25,7 +27,20 @@ using Batch = std::shared_ptr<arrow::RecordBatch>;
 
 constexpr int64_t kBatchRows = 32;
 
+/// A batch of the largest rows fits in this. Pages and batches that a writer made large get room by the
+/// file's size.
+constexpr int64_t kDecodedBytes = int64_t{1} << 30;
+constexpr int64_t kDecodedBytesForEach = 16;
+
 void check(const arrow::Status& status) {
+  if (BoundedPool::instance().take_refusal()) {
+    throw InputError(
+        "a few of its rows unpack to more than the limit of 1 GiB and {} times the file's size; a row may "
+        "have {} "
+        "MiB, so remove the larger ones, or write the file in smaller batches",
+        kDecodedBytesForEach, kMaxRowBytes >> 20);
+  }
+  if (status.IsOutOfMemory()) throw std::bad_alloc();
   if (!status.ok())
     throw InputError("the file is cut off or damaged ({:.200}); copy or download it again", status.message());
 }
@@ -76,13 +91,13 @@ class Converter {
 
   /// Every struct of a column has the fields of all. A null one was absent, which templates can tell.
   Json object(const arrow::StructArray& array, int64_t index, int depth) {
-    Json fields = Json::object();
+    JsonMembers fields;
     for (int field = 0; field < array.num_fields(); ++field) {
       const std::string& name = array.type()->field(field)->name();
       Json value = cell(*array.field(field), index, depth + 1);
-      if (!value.is_null() || name == "content") fields[text(name)] = std::move(value);
+      if (!value.is_null() || name == "content") fields.emplace_back(text(name), std::move(value));
     }
-    return fields;
+    return make_object(std::move(fields));
   }
 
   Json scalar(const arrow::Array& array, int64_t index) {
@@ -118,15 +133,15 @@ class Converter {
       case arrow::Type::FIXED_SIZE_LIST:
         return list<arrow::FixedSizeListArray>(array, index, depth);
       case arrow::Type::MAP: {
-        Json entries = Json::object();
+        JsonMembers entries;
         for (const Json& entry : list<arrow::ListArray>(array, index, depth)) {
           const Json& key = entry.front();
-          entries[key.is_string() ? key.get<std::string>() : key.dump()] =
-              entry.size() > 1 ? entry.back() : Json();
+          entries.emplace_back(key.is_string() ? key.get<std::string>() : key.dump(),
+                               entry.size() > 1 ? entry.back() : Json());
           if (entries.size() > kMaxJsonKeys)
             throw InputError("a map has more than the limit of {} keys", kMaxJsonKeys);
         }
-        return entries;
+        return make_object(std::move(entries));
       }
       case arrow::Type::STRUCT:
         return object(static_cast<const arrow::StructArray&>(array), index, depth);
@@ -153,8 +168,11 @@ class Converter {
 /// `unread`.
 std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, const Columns& columns,
                                     Json& unread) {
-  const auto file = checked(arrow::io::ReadableFile::Open(path.string()));
+  BoundedPool& pool = BoundedPool::instance();
+  const auto file = checked(arrow::io::ReadableFile::Open(path.string(), &pool));
+  pool.allow(kDecodedBytes + kDecodedBytesForEach * checked(file->GetSize()));
   arrow::ipc::IpcReadOptions options;
+  options.memory_pool = &pool;
   options.use_threads = false;
   if (format == ArrowFormat::stream) {
     return [reader = checked(arrow::ipc::RecordBatchStreamReader::Open(file, options))] {
@@ -167,7 +185,7 @@ std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, co
     };
   }
   // Page by page: one row group may be the whole file.
-  parquet::ReaderProperties pages;
+  parquet::ReaderProperties pages(&pool);
   pages.enable_buffered_stream();
   pages.set_page_checksum_verification(true);
   parquet::ArrowReaderProperties batching;
@@ -176,7 +194,8 @@ std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, co
   batching.set_arrow_extensions_enabled(true);
   parquet::arrow::FileReaderBuilder builder;
   check(builder.Open(file, pages));
-  const std::shared_ptr<parquet::arrow::FileReader> owner = checked(builder.properties(batching)->Build());
+  const std::shared_ptr<parquet::arrow::FileReader> owner =
+      checked(builder.memory_pool(&pool)->properties(batching)->Build());
   const auto metadata = owner->parquet_reader()->metadata();
   std::vector<int> leaves;
   for (int leaf = 0; leaf < metadata->num_columns(); ++leaf) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 
+#include "base/allowance.h"
 #include "base/unicode.h"
 #include "text/jinja/methods.h"
 #include "text/jinja/operators.h"
@@ -16,9 +17,18 @@ namespace {
 using Kind = Value::Kind;
 using Filter = std::function<Value(const Value&, const Arguments&)>;
 
+/// For a filter that hands its arguments on for each item, and so may read them each time.
+void spend_on_item(const Arguments& arguments) {
+  size_t bytes = Allowance::kBytesPerStep;
+  for (const Value& value : arguments.positional) bytes += sizeof(Value) + value.weight();
+  for (const auto& named : arguments.named) bytes += sizeof(Value) + named.second.weight();
+  Allowance::spend_bytes(bytes);
+}
+
 /// `item.a.b` for the path "a.b", and the item itself for none.
 Value attribute_of(Value item, const Value& path) {
   if (path.is(Kind::undefined) || path.is(Kind::none)) return item;
+  Allowance::spend_bytes(Allowance::kBytesPerStep + path.weight());
   if (!path.is(Kind::string)) return item.at(path);
   for (const Value& name : call_method(path, "split", {{Value(".")}, {}}).items()) item = item.at(name);
   return item;
@@ -64,6 +74,7 @@ Filter selection(bool keep, bool by_attribute) {
     const Arguments rest = arguments.after(test_at + 1);
     List kept;
     for (const Value& item : value.truthy() ? value.items() : List()) {
+      spend_on_item(arguments);
       const Value subject = by_attribute ? attribute_of(item, arguments.get(0)) : item;
       const bool passes =
           test.is(Kind::undefined) ? subject.truthy() : apply_test(test.string(), subject, rest);
@@ -77,6 +88,7 @@ Value map(const Value& value, const Arguments& arguments) {
   List mapped;
   size_t bytes = 0;
   for (const Value& item : value.truthy() ? value.items() : List()) {
+    spend_on_item(arguments);
     if (arguments.positional.empty()) {
       const Value found = attribute_of(item, arguments.get(0, "attribute"));
       mapped.push_back(found.is(Kind::undefined) ? arguments.get(0, "default") : found);

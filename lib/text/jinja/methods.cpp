@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/allowance.h"
 #include "base/unicode.h"
 
 namespace prefopt::jinja {
@@ -15,6 +16,7 @@ bool is_python_space(char32_t code) { return is_space(code) || (code >= 0x1C && 
 
 std::string_view strip(std::string_view text, const Value& characters, bool left, bool right) {
   const auto goes = [&](std::string_view character) {
+    if (characters.is(Kind::string)) Allowance::spend_bytes(characters.weight());
     return characters.is(Kind::none) ? is_python_space(first_character(character).code)
                                      : characters.string().find(character) != std::string::npos;
   };
@@ -45,7 +47,8 @@ List split_at_spaces(std::string_view text, int64_t most) {
 List split_at(std::string_view text, const std::string& separator, int64_t most) {
   if (separator.empty()) throw InputError("an empty separator is not supported");
   List parts;
-  for (size_t at = 0; std::ssize(parts) != most && (at = text.find(separator)) != std::string_view::npos;) {
+  for (size_t at = 0;
+       std::ssize(parts) != most && (at = find_text(text, separator)) != std::string_view::npos;) {
     parts.emplace_back(text.substr(0, at));
     check_size(parts.size() * sizeof(Value));
     text.remove_prefix(at + separator.size());

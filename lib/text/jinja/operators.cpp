@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/allowance.h"
 #include "base/unicode.h"
 #include "text/jinja/printing.h"
 
@@ -16,7 +17,7 @@ using Kind = Value::Kind;
 }
 
 bool contains(const Value& container, const Value& item) {
-  if (container.is(Kind::string)) return container.string().find(item.string()) != std::string::npos;
+  if (container.is(Kind::string)) return find_text(container.string(), item.string()) != std::string::npos;
   const List items = container.items();
   return std::ranges::find(items, item) != items.end();
 }
@@ -88,6 +89,7 @@ void for_slice(int64_t size, const Value& start, const Value& stop, const Value&
 }  // namespace
 
 bool less_than(const Value& left, const Value& right) {
+  Allowance::spend_bytes(std::min(left.weight(), right.weight()));
   if (left.is_number() && right.is_number()) return left.real() < right.real();
   if (left.is(Kind::string) && right.is(Kind::string)) return left.string() < right.string();
   if (!left.is(Kind::list) || !right.is(Kind::list)) cannot_apply("<", left, right);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "text/jinja/cursor.h"
 #include "text/jinja/filters.h"
 #include "text/jinja/functions.h"
@@ -11,9 +12,6 @@
 
 namespace prefopt::jinja {
 namespace {
-
-/// An operation on large values costs a step for each so many of their bytes.
-constexpr size_t kBytesPerStep = 64;
 
 /// Over all the macro calls in progress, which share one stack.
 constexpr int kMaxExpressionDepth = 5 * kMaxNesting;
@@ -70,9 +68,8 @@ class Renderer {
  private:
   enum class Flow : uint8_t { onward, leave_loop, next_in_loop };
 
-  void spend(size_t bytes, int64_t steps = 1) {
-    steps_ += steps + static_cast<int64_t>(bytes / kBytesPerStep);
-    if (steps_ > kMaxSteps) throw InputError("the template takes more than the limit of {} steps", kMaxSteps);
+  static void spend(size_t bytes, int64_t steps = 1) {
+    Allowance::spend_bytes(bytes + steps * Allowance::kBytesPerStep);
   }
 
   std::string capture(const Statement& statement, Scope& scope) {
@@ -250,7 +247,7 @@ class Renderer {
 
   Scope globals_;
   std::time_t now_;
-  int64_t steps_ = 0;
+  Allowance allowance_{"the template", kMaxSteps};
   int depth_ = 0;
   int expression_depth_ = 0;
   int line_ = 1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/allowance.h"
 #include "base/unicode.h"
 
 namespace prefopt::jinja {
@@ -131,6 +132,7 @@ List Value::items() const {
   } else if (!is(Kind::undefined)) {
     visited = list();
   }
+  Allowance::spend_bytes(visited.size() * sizeof(Value));
   return visited;
 }
 
@@ -150,6 +152,9 @@ Value Value::at(const Value& key) const {
 }
 
 bool Value::operator==(const Value& other) const {
+  // Every search goes through here, so none of them can take long unnoticed.
+  constexpr size_t kComparisonBytes = 16;
+  Allowance::spend_bytes(kComparisonBytes + (is(Kind::string) && weight_ == other.weight_ ? weight_ : 0));
   if (is_integral() && other.is_integral()) return integer() == other.integer();
   if (is_number() && other.is_number()) return real() == other.real();
   if (kind() != other.kind()) return false;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/json_builder.h"
 #include "base/text_file.h"
 #include "base/unicode.h"
 
@@ -21,9 +22,12 @@ std::string Manifest::text() const {
                       {"model_commit", model_commit},
                       {"saved_type", saved_type},
                       {"shapes", shapes},
-                      {"references", references}});
+                      {"references", references},
+                      {"warnings", warnings}});
+  JsonMembers listed;
   for (const auto& [name, file] : files)
-    content["files"][name] = {{"bytes", file.bytes}, {"xxh128", file.checksum}};
+    listed.emplace_back(name, Json{{"bytes", file.bytes}, {"xxh128", file.checksum}});
+  content["files"] = make_object(std::move(listed));
   return sealed_text(std::move(content));
 }
 
@@ -38,7 +42,10 @@ Manifest Manifest::read(const fs::path& folder) {
     manifest.choices = content.at("choices");
     manifest.inputs = content.at("inputs");
     content.at("model_commit").get_to(manifest.model_commit);
-    content.at("saved_type").get_to(manifest.saved_type);
+    content.at("format_version").get_to(manifest.format);
+    // Format 1 does not tell a type that was stated from one that would round the training away unasked.
+    manifest.saved_type = manifest.format > 1 ? content.at("saved_type") : "fp32";
+    if (manifest.format > 1) content.at("warnings").get_to(manifest.warnings);
     content.at("shapes").get_to(manifest.shapes);
     content.at("references").get_to(manifest.references);
     for (const auto& [name, file] : content.at("files").items()) {

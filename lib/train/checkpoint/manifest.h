@@ -6,7 +6,7 @@
 
 namespace prefopt {
 
-inline constexpr int kCheckpointFormat = 1;
+inline constexpr int kCheckpointFormat = 2;
 inline constexpr const char* kManifest = "manifest.json";
 
 /// What a checkpoint holds. It is written last, and a checkpoint without one does not count.
@@ -23,11 +23,14 @@ struct Manifest {
   /// Reads one of `files`, and throws an InputError if it is not as it was written.
   void verify(const fs::path& folder, const std::string& name) const;
 
+  /// Format 1 has no warnings, and its `inputs` see only the start of each tensor.
+  int format = kCheckpointFormat;
   RunState state;
-  Json choices;  ///< what `auto` stood for, and the ranks
-  Json inputs;   ///< digests of what the run read, each under its description
+  std::vector<std::string> warnings;  ///< of the run so far
+  Json choices;                       ///< what `auto` stood for, and the ranks
+  Json inputs;                        ///< digests of what the run read, each under its description
   std::string model_commit;
-  std::string saved_type;  ///< of the run's result, as `output.dtype` spells it
+  std::string saved_type;  ///< that `output.dtype` states, or else "fp32"
   Shapes shapes;           ///< of the trained weights, whole; none before the first step
   std::string references;  ///< the file of the reference's scores; a private run has none
   std::map<std::string, StoredFile> files;

@@ -46,6 +46,7 @@ void restore_buffer(const Shards& shards, const std::string& ending, const Param
 }  // namespace
 
 std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, Group& group) {
+  const Waiting waiting("checking the checkpoint");
   const auto steps =
       group.from_leader(group.leads() ? Json(shelf.steps()) : Json()).get<std::vector<int64_t>>();
   for (const int64_t step : steps) {
@@ -70,6 +71,7 @@ std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, Group& g
 Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, bool on_gpu) {
   const Json& choices = checkpoint.manifest.choices;
   TrainingConfig& training = config.training;
+  config.privacy.is_resumed = true;
   const auto size = choices.at("effective_batch_size").get<int64_t>();
   if (const int64_t asked = effective_batch_size(training, ranks); asked != size) {
     if (training.effective_batch_size) {
@@ -95,15 +97,8 @@ Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, b
   return config;
 }
 
-void require_same_inputs(const Checkpoint& checkpoint, const Json& inputs) {
-  for (const auto& [what, digest] : checkpoint.manifest.inputs.items()) {
-    if (member(inputs, what) == digest) continue;
-    throw InputError("{} was written with other contents of {}; put back what the run began with, or {}",
-                     checkpoint.path.string(), what, kStartAgain);
-  }
-}
-
 void restore_training(const Checkpoint& checkpoint, const Parameters& parameters, Optimizer& optimizer) {
+  const Waiting waiting("reading the checkpoint");
   at_place(checkpoint.path.string(), [&] {
     restore_buffer(Shards(checkpoint.path), "", parameters, parameters.values());
     if (optimizer.moments().empty()) return;

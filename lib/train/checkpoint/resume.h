@@ -17,9 +17,6 @@ std::optional<Checkpoint> find_checkpoint(const CheckpointShelf& shelf, Group& g
 /// the rest.
 Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, bool on_gpu);
 
-/// Refuses inputs that are no longer what the checkpoint's run read.
-void require_same_inputs(const Checkpoint& checkpoint, const Json& inputs);
-
 /// Reads this rank's slices of the master weights and the moments, however many ranks wrote them. The others'
 /// slices are left to Reducer::share_weights().
 void restore_training(const Checkpoint& checkpoint, const Parameters& parameters, Optimizer& optimizer);

@@ -64,7 +64,7 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
   if (config.privacy.is_enabled()) size_privacy(config, workload, hardware);
 
   const bool may_shard = hardware.ranks > 1 && config.distributed.shard != "none";
-  const bool is_crowded = 2 * (standing_.total() - standing_.program) > memory_bytes;
+  const bool is_crowded = standing_.total() - standing_.program > memory_bytes / 2;
   choose_streams(config.training, hardware, earlier);
   if (!may_shard || (config.distributed.shard == "auto" && !is_crowded && fits())) return;
   size_state(config, workload, hardware, true);

@@ -73,6 +73,7 @@ std::optional<Trial> with_higher_limit(const Trial& run) {
   constexpr int64_t kMega = 1'000'000;
   for (Trial trial = run;
        trial.config.training.memory_limit.value_or(kUnlimitedBytes) < run.hardware.present_bytes;) {
+    if (trial.plan().most_bytes() > run.hardware.present_bytes / run.hardware.sharers) break;
     const int64_t megabytes =
         round_up(divide_up(trial.plan().most_bytes() * run.hardware.sharers, kMega), 10);
     trial = run.with({{"training.memory_limit", fmt::format("{}MB", megabytes)}});

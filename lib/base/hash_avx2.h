@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace prefopt {
+
+struct Hash128 {
+  uint64_t high;
+  uint64_t low;
+};
+
+/// XXH3's 128 bits, compiled for AVX2 on x86, where the caller must check for that. The packaged library uses
+/// SSE2, at which hashing a model's weights takes a seventh as long as loading them.
+Hash128 xxh128_avx2(const char* bytes, size_t count);
+
+}  // namespace prefopt
