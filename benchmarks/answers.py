@@ -18,14 +18,15 @@ DPO_ALONE: Settings = {"objective.sft_weight": 0}
 CASES: dict[str, Settings] = {
     "quickstart": {},
     "seed-1": {"training.seed": 1},
-    "seed-2": {"training.seed": 2},
     "dpo-alone": DPO_ALONE,
     "dpo-alone-beta-0.5": DPO_ALONE | {"objective.beta": 0.5},
-    "rate-2e-6": {"training.learning_rate": 2e-6},
     "rate-2e-4": {"training.learning_rate": 2e-4},
-    "lora": {"lora.rank": 16},
     "lora-rate-4e-4": {"lora.rank": 16, "training.learning_rate": 4e-4},
-    "sft-alone": DPO_ALONE | {"objective.algo": "sft"},
+    "sft-alone": {"objective.algo": "sft", "objective.sft_weight": 0},
+    "bare-answers": {
+        "data.train": product.OWN_ROWS,
+        "data.eval": product.OWN_ROWS.with_name("short-answers.eval.jsonl"),
+    },
 }
 
 
@@ -61,8 +62,11 @@ def main() -> None:
             report(name, answer(BASE), "", arguments.out)
             continue
         with tempfile.TemporaryDirectory() as folder:
-            rows = {f"data.{side}": product.OWN_ROWS.with_name(f"short-answers.{side}.jsonl") for side in ("train", "eval")}
-            settings = CASES[name] | rows | {"output.dir": folder, "output.sample_prompts": []}
+            rows = {
+                f"data.{side}": product.OWN_ROWS.with_name(f"short-sentences.{side}.jsonl")
+                for side in ("train", "eval")
+            }
+            settings = rows | CASES[name] | {"output.dir": folder, "output.sample_prompts": []}
             overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in settings.items()]
             product.call("train", product.ROOT / "configs" / "quickstart.yaml", *overrides)
             accuracy = product.summary_of(Path(folder))["final_metrics"].get("eval_rewards/accuracies")

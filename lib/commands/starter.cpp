@@ -33,7 +33,8 @@ std::string write_starter(const std::string& folder) {
                      kSchema, quickstart)},
         {kSchema, dump_json(options_schema(), 1) + "\n"}};
     for (const std::string name :
-         {"data/README.md", "data/short-answers.train.jsonl", "data/short-answers.eval.jsonl"}) {
+         {"data/README.md", "data/short-answers.train.jsonl", "data/short-answers.eval.jsonl",
+          "data/short-sentences.train.jsonl", "data/short-sentences.eval.jsonl"}) {
       files[name] = embedded_file("configs/" + name);
       files[kConfig] = replace_all(files[kConfig], "configs/" + name, dump_json((stated / name).string()));
     }
