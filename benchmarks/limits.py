@@ -178,7 +178,11 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="whose digest is timed")
     arguments = parser.parse_args()
     # Growth is first, because a child's peak starts at this process's, which making the large inputs raises.
-    parts: dict[str, Callable[[], None]] = {"growth": print_growth, "refusals": print_refusals, "digest": lambda: print_digest(arguments.model)}
+    parts: dict[str, Callable[[], None]] = {
+        "growth": print_growth,
+        "refusals": print_refusals,
+        "digest": lambda: print_digest(arguments.model),
+    }
     for name, part in parts.items():
         if arguments.only in (None, name):
             part()
