@@ -22,7 +22,7 @@ struct ConfigArguments {
     command.add_option("OVERRIDES", overrides, "Config keys to change, such as training.max_steps=10")
         ->type_name("KEY=VALUE");
   }
-  /// A run's folder stands for its config, wherever the folder now is.
+  /// Loads the config. A run's folder stands for its config, wherever the folder now is.
   [[nodiscard]] Config load() const {
     if (std::error_code unreadable; !fs::is_directory(path, unreadable) || !is_run_folder(path))
       return load_config(path, overrides);
@@ -40,7 +40,7 @@ inline void add_base_option(CLI::App& command, std::optional<std::string>& base)
       ->type_name("MODEL");
 }
 
-/// Checks a flag's number as the config checks one, which CLI11's ranges do not for NaN.
+/// Checks a flag's number as the config does. CLI11's own ranges let a NaN through.
 template <class T>
 CLI::Validator within(const ValueType<T>& type) {
   return {[type](const std::string& text) {

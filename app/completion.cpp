@@ -10,7 +10,7 @@
 namespace prefopt {
 namespace {
 
-/// The words of a flag that is checked against a list, which CLI11 describes as "TEXT:{a,b}".
+/// The values that a flag allows, parsed from CLI11's description "TEXT:{a,b}".
 std::vector<std::string> choices_of(const CLI::Option& option) {
   const std::string type = option.get_type_name();
   const size_t open = type.find('{');
@@ -18,7 +18,7 @@ std::vector<std::string> choices_of(const CLI::Option& option) {
   return CLI::detail::split(type.substr(open + 1, type.rfind('}') - open - 1), ',');
 }
 
-/// What every shell's script looks its words up in: lines of a context and the words that may follow it.
+/// The table that the completion scripts read. Each line has a context and the words that may follow it.
 std::string completion_table(const CLI::App& app) {
   std::string table;
   const auto add = [&](const std::string& context, const std::vector<std::string>& words) {

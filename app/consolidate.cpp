@@ -23,7 +23,8 @@ void add_consolidate_command(CLI::App& app) {
       ->required();
   command.add_option("OUT", arguments->out, "A new folder")->required();
   command
-      .add_option("--max-file-size", arguments->most_file_bytes, "Of each file written; the default is 5GB")
+      .add_option("--max-file-size", arguments->most_file_bytes,
+                  "The largest size of a file; the default is 5GB")
       ->transform(CLI::AsSizeValue(true))
       ->check(CLI::PositiveNumber);
   command.callback([arguments] {

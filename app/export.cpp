@@ -17,10 +17,11 @@ void add_export_command(CLI::App& app) {
   command.add_option("OUT", request->out, "A new folder")->required();
   command.add_flag("--merge", request->merge, "Add the adapter to its base model, which gives a plain model");
   command
-      .add_option("--dtype", request->dtype,
-                  "Of the weights. Auto is the source's; with --merge it is the base model's, or fp32 where "
-                  "that would round "
-                  "much of the training away")
+      .add_option(
+          "--dtype", request->dtype,
+          "The type of the weights. Auto is the source's; with --merge it is the base model's, or fp32 where "
+          "that would round "
+          "much of the training away")
       ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
   add_base_option(command, request->base);
   command.callback([request] { std::cout << printable(export_folder(*request)); });

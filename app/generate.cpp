@@ -26,10 +26,10 @@ void add_generate_command(CLI::App& app) {
   command.add_option("--compare", request->compare, "Another model, whose answers go on the right")
       ->type_name("MODEL");
   add_base_option(command, request->base);
-  command.add_option("--max-tokens", request->max_tokens, "Of an answer")
+  command.add_option("--max-tokens", request->max_tokens, "The most tokens of an answer")
       ->check(within(integer(1)))
       ->capture_default_str();
-  command.add_option("--temperature", request->sampling.temperature, "0 is greedy")
+  command.add_option("--temperature", request->sampling.temperature, "The sampling temperature; 0 is greedy")
       ->check(within(number({.high = 100})))
       ->capture_default_str();
   command
@@ -37,12 +37,12 @@ void add_generate_command(CLI::App& app) {
                   "Sample among the likeliest tokens with this much probability")
       ->check(within(number({.high = 1, .open_low = true})))
       ->capture_default_str();
-  command.add_option("--seed", request->sampling.seed, "Of the sampling")
+  command.add_option("--seed", request->sampling.seed, "The seed of the sampling")
       ->check(within(integer(0, INT64_MAX)))
       ->capture_default_str();
-  command.add_option("--device", request->hardware.device, "As training.device")
+  command.add_option("--device", request->hardware.device, "The device, as for training.device")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  command.add_option("--precision", request->hardware.precision, "As training.precision")
+  command.add_option("--precision", request->hardware.precision, "The precision, as for training.precision")
       ->check(CLI::IsMember({"auto", "fp32", "bf16"}));
   command.add_flag("--json", request->json, "Print a line of JSON for each prompt");
   command.callback([request] { generate(*request, std::cout); });

@@ -17,9 +17,13 @@ void add_import_command(CLI::App& app) {
   const auto request = std::make_shared<foreign::ImportRequest>();
   command.add_option("FILE", request->file, "YAML, JSON, or a shell script or command line with flags")
       ->required();
-  command.add_option("--from", request->from, "Whose it is. Default: the one that knows most of its keys")
+  command
+      .add_option("--from", request->from,
+                  "The trainer that the file is for. Default: the one that knows most of its keys")
       ->check(CLI::IsMember(foreign::dialect_ids()));
-  command.add_option("--trainer", request->trainer, "Which of TRL's it is for, since its YAML does not say")
+  command
+      .add_option("--trainer", request->trainer,
+                  "The TRL trainer that the file is for, since TRL's YAML does not say")
       ->check(CLI::IsMember({"dpo", "orpo", "cpo", "sft"}));
   command.callback([request] {
     const auto [yaml, remarks] = foreign::import_config(*request);

@@ -5,7 +5,7 @@
 #include "commands.h"
 #include "objective/objective.h"
 #include "report/inspection.h"
-#include "train/inputs.h"
+#include "run/inputs.h"
 
 namespace prefopt {
 
@@ -27,7 +27,7 @@ void add_inspect_command(CLI::App& app) {
       ->excludes(json);
   command.callback([arguments] {
     Config config = arguments->config.load();
-    config.privacy.owner_is_looking = true;
+    config.privacy.is_inspecting = true;
     const Inputs inputs(config);
     if (arguments->json) {
       notice(inputs.data.describe());

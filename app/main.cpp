@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/spelling.h"
 #include "base/stop.h"
+#include "base/terminal.h"
 #include "base/unicode.h"
 #include "commands.h"
 #include "dist/failure.h"
@@ -23,7 +24,7 @@ int fail(const prefopt::Failure& failure) {
   return failure.status;
 }
 
-/// A checkpoint has a file for each rank, and rank 0 a socket.
+/// Raises the limit on open files: a checkpoint has a file for each rank, and rank 0 a socket for each.
 void allow_many_files() {
   rlimit files{};
   ::getrlimit(RLIMIT_NOFILE, &files);
@@ -31,14 +32,14 @@ void allow_many_files() {
   ::setrlimit(RLIMIT_NOFILE, &files);
 }
 
-/// Otherwise the first files that are opened would take their numbers, and with them the log.
+/// Opens /dev/null on closed standard streams, or a later file would take their number and get the log.
 void fill_closed_descriptors() {
   for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(descriptor, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
   }
 }
 
-/// Empty if the first word is a command or a flag.
+/// The error for a first word that is neither a command nor a flag, and otherwise an empty string.
 std::string describe_unknown_command(const CLI::App& app, std::string_view typed) {
   if (typed.starts_with('-')) return "";
   const auto commands = app.get_subcommands([](const CLI::App*) { return true; });
@@ -49,12 +50,21 @@ std::string describe_unknown_command(const CLI::App& app, std::string_view typed
   const CLI::App* nearest = std::ranges::min(commands, {}, edits_to);
   if (edits_to(nearest) == 0) return "";
   return fmt::format("there is no command \"{}\"; {}", word,
-                     prefopt::is_slip(word, edits_to(nearest)) ? "the nearest is " + nearest->get_name()
+                     prefopt::is_typo(word, edits_to(nearest)) ? "the nearest is " + nearest->get_name()
                                                                : "`prefopt --help` lists them");
+}
+
+/// CLI11 wraps at words, but to 95 columns, so a narrower terminal would break the lines again within words.
+void fit_help_to_terminal(CLI::FormatterBase& formatter) {
+  const auto columns =
+      static_cast<size_t>(std::clamp<int64_t>(prefopt::terminal_columns(STDOUT_FILENO, 80), 60, 110));
+  formatter.right_column_width(columns - formatter.get_column_width() - 1);
+  formatter.description_paragraph_width(columns - 1);
 }
 
 int run(int argc, char** argv) {
   CLI::App app("Tunes language models on preferences.", "prefopt");
+  fit_help_to_terminal(*app.get_formatter());
   app.set_version_flag("--version", prefopt::describe_version);
   app.footer("Example: prefopt init && prefopt train config.yaml");
   app.require_subcommand(0, 1);

@@ -17,10 +17,13 @@ void add_plan_command(CLI::App& app) {
   command.footer("Example: prefopt plan config.yaml training.device=cuda --memory 80GB");
   const auto arguments = std::make_shared<Arguments>();
   arguments->config.declare(command);
-  command.add_option("--ranks", arguments->query.ranks, "Default: as many as `train` would start here")
+  command
+      .add_option("--ranks", arguments->query.ranks,
+                  "The number of ranks. Default: as many as `train` would start here")
       ->check(CLI::Range(1, 4096));
   command
-      .add_option("--memory", arguments->query.memory, "Of each rank, such as 80GB. Default: this machine's")
+      .add_option("--memory", arguments->query.memory,
+                  "The memory of each rank, such as 80GB. Default: this machine's")
       ->type_name("SIZE");
   command.add_flag("--json", arguments->json, "Print one JSON object");
   command.callback([arguments] {

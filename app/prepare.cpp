@@ -3,7 +3,7 @@
 
 #include "base/unicode.h"
 #include "commands.h"
-#include "train/start.h"
+#include "run/start.h"
 
 namespace prefopt {
 

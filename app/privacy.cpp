@@ -25,10 +25,10 @@ void add_privacy_command(CLI::App& app) {
   command.get_option("CONFIG")->required(false)->description(
       "A private run's config, for whatever the flags leave out; or its folder or model, to be explained");
   command.add_option("--sample-rate", flags.sample_rate, "The chance q that a step draws a unit");
-  command.add_option("--steps", flags.steps, "Noisy steps");
-  command.add_option("--delta", flags.delta, "δ");
-  command.add_option("--noise-multiplier", flags.noise_multiplier, "σ, to find ε");
-  command.add_option("--epsilon", flags.epsilon, "The target, to find σ");
+  command.add_option("--steps", flags.steps, "The number of noisy steps");
+  command.add_option("--delta", flags.delta, "The δ of the guarantee");
+  command.add_option("--noise-multiplier", flags.noise_multiplier, "The noise multiplier σ, to find ε from");
+  command.add_option("--epsilon", flags.epsilon, "The target ε, to find σ for");
   command.add_flag("--json", arguments->json, "Print one JSON object");
   command.callback([arguments] {
     auto& [config, query, json] = *arguments;

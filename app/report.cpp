@@ -20,7 +20,9 @@ void add_report_command(CLI::App& app) {
   command.footer("Example: prefopt report runs/dpo runs/orpo -o both.html");
   const auto arguments = std::make_shared<Arguments>();
   command.add_option("RUN", arguments->runs, "Runs' folders, finished or not")->required();
-  command.add_option("-o,--output", arguments->out, "Default: report.html, in one run's folder or else here")
+  command
+      .add_option("-o,--output", arguments->out,
+                  "The page to write. Default: report.html, in one run's folder or else here")
       ->type_name("FILE");
   command.callback([arguments] {
     const auto& [folders, stated] = *arguments;

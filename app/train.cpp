@@ -1,4 +1,4 @@
-#include "train/train.h"
+#include "run/train.h"
 
 #include <iostream>
 #include <memory>
@@ -7,7 +7,7 @@
 #include "base/unicode.h"
 #include "commands.h"
 #include "dist/launch.h"
-#include "train/summary.h"
+#include "run/summary.h"
 
 namespace prefopt {
 

@@ -4,7 +4,7 @@
 
 namespace prefopt {
 
-/// The release, the commit, LibTorch and CUDA.
+/// The text of `--version`: the release, the commit, and the versions of LibTorch and CUDA.
 std::string describe_version();
 
 }  // namespace prefopt

@@ -137,7 +137,7 @@ def report(jobs: dict[str, Job]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark speed", description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=make_jobs(Path()), help="default: all")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))

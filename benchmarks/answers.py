@@ -52,7 +52,7 @@ def report(name: str, answers: list[Row], accuracy: str, out: Path | None) -> No
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark-answers", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark answers", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=["untrained", *CASES], default=["untrained", *CASES])
     parser.add_argument("--out", type=Path, help="a folder for each case's answers")
     arguments = parser.parse_args()

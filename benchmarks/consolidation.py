@@ -84,7 +84,7 @@ def compare(kind: str, scratch: Path, repeats: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark-consolidation", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark consolidation", description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--splits", nargs="+", choices=SPLITS, default=["columns"])
     parser.add_argument("--folder", help="where to write; the default is the temporary folder")

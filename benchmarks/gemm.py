@@ -67,7 +67,7 @@ def seconds_of(calls: list[Callable[[], object]], budget: float) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark-gemm", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark gemm", description=__doc__)
     parser.add_argument("--rows", type=int, default=750, help="of a micro-batch")
     parser.add_argument("--seconds", type=float, default=2, help="for each shape")
     arguments = parser.parse_args()

@@ -173,7 +173,7 @@ def print_digest(model: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark-limits", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark limits", description=__doc__)
     parser.add_argument("--only", choices=["refusals", "growth", "digest"])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="whose digest is timed")
     arguments = parser.parse_args()

@@ -111,7 +111,7 @@ def cluster_estimates(_: Path, scratch: Path) -> None:
 
 def main() -> None:
     tables = {"peaks": plans_beside_peaks, "flatness": flatness, "growth": growth, "clusters": cluster_estimates}
-    parser = argparse.ArgumentParser(prog="scripts/benchmark-memory", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark memory", description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     arguments = workloads.parse_with_data(parser)
     for name in arguments.tables:

@@ -21,7 +21,7 @@ MODES: dict[str, product.Settings] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/padding-ablation", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark padding", description=__doc__)
     parser.add_argument("--shape", choices=workloads.SHAPES, default="18M")
     parser.add_argument("--model", type=Path, help="a folder of weights, in place of --shape")
     parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
@@ -35,7 +35,7 @@ def main() -> None:
         help="default: PREFOPT_TEST_DATA, else random tokens",
     )
     arguments = parser.parse_args()
-    print("| `training.padding` | seconds a step | MFU | padding | plans |\n|---|---|---|---|---|")
+    print("| `training.padding` | seconds a step | MFU | padding | graphs |\n|---|---|---|---|---|")
     losses = []
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)

@@ -35,7 +35,7 @@ def run_opacus(settings: Settings, micro_batch: int) -> Row:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark-privacy", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark privacy", description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     arguments = workloads.parse_with_data(parser)

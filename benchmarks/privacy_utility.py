@@ -17,7 +17,7 @@ CASES: dict[str, Settings] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/privacy-utility", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark privacy-utility", description=__doc__)
     parser.add_argument("--steps", type=int, default=4)
     arguments = workloads.parse_with_data(parser)
     settings: Settings = {

@@ -22,7 +22,7 @@ LOSS_TOLERANCE = 1e-4
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark-ranks", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark ranks", description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--batch", type=int, default=32, help="pairs in each of the two steps")
     arguments = workloads.parse_with_data(parser)

@@ -62,7 +62,7 @@ def time_library(folder: Path, rows: Iterator[product.Row]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark-tokenising", description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark tokenising", description=__doc__)
     parser.add_argument(
         "--data", type=Path, default=os.environ.get("PREFOPT_TEST_DATA"), help="default: PREFOPT_TEST_DATA"
     )

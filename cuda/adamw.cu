@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
 }
 
-/// ops::AdamWStep, rounded once on the host.
+/// The numbers of an ops::AdamWStep, rounded to float32 once on the host.
 struct Rates {
   float gradient_scale;
   float weight_scale;

@@ -13,10 +13,10 @@ __device__ uint32_t scramble(uint32_t x) {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    drop(const T* x, const int64_t* row_keys, int64_t rows, int64_t width, DropoutMask mask, T* out) {
+    drop(const T* x, const int64_t* dropout_keys, int64_t rows, int64_t width, DropoutMask mask, T* out) {
   const bool packable = width % kPack<T> == 0 && aligned(x, out);
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
-    const uint32_t start = scramble(static_cast<uint32_t>(row_keys[row]) + mask.offset);
+    const uint32_t start = scramble(static_cast<uint32_t>(dropout_keys[row]) + mask.offset);
     for_lanes<T>(this_block(), 0, width, packable, [&](auto lanes) {
       auto values = lanes.load(x + row * width);
       for (int i = 0; i < lanes.kSize; ++i) {
@@ -30,9 +30,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 }  // namespace
 
-void dropout(Context context, const void* x, const int64_t* row_keys, int64_t rows, int64_t width,
+void dropout(Context context, const void* x, const int64_t* dropout_keys, int64_t rows, int64_t width,
              ops::DropoutMask mask, void* out) {
-  launch(context, drop<float>, drop<Bf16>, rows, x, row_keys, rows, width, mask, out);
+  launch(context, drop<float>, drop<Bf16>, rows, x, dropout_keys, rows, width, mask, out);
 }
 
 }  // namespace prefopt::cuda

@@ -14,17 +14,18 @@ namespace prefopt::cuda {
 enum class Type : uint8_t { fp32, bf16 };
 
 struct Context {
-  Type type;     ///< of every `void*` array
+  Type type;     ///< the element type of every `void*` array
   void* stream;  ///< a cudaStream_t
 };
 
-/// `branch` may be null, and then `sum` is not written. The norm is of the sum as it is stored.
+/// Writes `x + branch` to `sum`, and the RMSNorm of the stored sum to `normed`. If `branch` is null, `sum` is
+/// not written.
 void add_rms_norm(Context context, const void* x, const void* branch, const void* weight, int64_t rows,
                   int64_t width, float epsilon, float offset, void* sum, void* normed);
-/// The weight's gradient is left as this many partial sums. Atomics would make it differ from run to run.
+/// The number of partial sums of the norm weight's gradient. Atomics would not be deterministic.
 int64_t rms_norm_partials(int64_t rows, int64_t width);
-/// `d_residual` may be null. `d_weight_partials` is [rms_norm_partials(rows, width), width], and is
-/// overwritten.
+/// The backward of add_rms_norm(). `d_residual` may be null. Overwrites `d_weight_partials`, which is
+/// [rms_norm_partials(rows, width), width].
 void add_rms_norm_backward(Context context, const void* d_normed, const void* d_residual, const void* sum,
                            const void* weight, int64_t rows, int64_t width, float epsilon, float offset,
                            void* d_sum, float* d_weight_partials);
@@ -36,10 +37,10 @@ struct HeadLayout {
   int64_t heads;
   int64_t width;
 };
-/// Normalises each head in place, and copies what it was to the contiguous `input`.
+/// Normalises each head in place, and saves its old values in the contiguous `input`.
 void head_norm(Context context, void* values, HeadLayout layout, const void* weight, float epsilon,
                float offset, void* input);
-/// Overwrites the gradient of the result with that of `input`. The partials are those of a row for each head.
+/// Overwrites the result's gradient with the gradient of `input`. For the partials, each head is one row.
 void head_norm_backward(Context context, void* gradient, HeadLayout layout, const void* input,
                         const void* weight, float epsilon, float offset, float* d_weight_partials);
 
@@ -48,16 +49,16 @@ void head_norm_backward(Context context, void* gradient, HeadLayout layout, cons
 void rope(Context context, void* qkv, int64_t rows, int64_t width, int64_t heads, int64_t head_width,
           int64_t half, const float* cos, const float* sin, float direction);
 
-/// `gate_up` is [rows, 2 * width].
+/// Computes `activation(gate) * up` from `gate_up`, which is [rows, 2 * width].
 void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, ops::Gate form, void* out);
 /// Overwrites `gate_up` with its gradient.
 void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, ops::Gate form,
                      void* gate_up);
 
-void dropout(Context context, const void* x, const int64_t* row_keys, int64_t rows, int64_t width,
+void dropout(Context context, const void* x, const int64_t* dropout_keys, int64_t rows, int64_t width,
              ops::DropoutMask mask, void* out);
 
-/// The rows of `logits` start `stride` elements apart.
+/// Writes each row's target log-prob and log-sum-exp. The rows of `logits` start `stride` elements apart.
 void log_probs(Context context, const void* logits, const int64_t* targets, int64_t rows, int64_t width,
                int64_t stride, float* of_targets, float* log_sums);
 /// Overwrites `logits` with their gradient.
@@ -75,7 +76,7 @@ void adamw(Context context, float* weight, float* gradient, float* first, float*
 
 /// Adds `*factor * unit` to `sum` if the factor is above 0, and zeroes `unit`.
 void add_and_zero(void* stream, float* sum, float* unit, int64_t size, const float* factor);
-/// As ops::add_noise. `key` is eight words on the host.
+/// The kernel of ops::add_noise(). `key` is eight words on the host.
 void add_noise(void* stream, float* values, int64_t size, const uint32_t* key, uint64_t nonce,
                uint64_t first_block, double deviation);
 

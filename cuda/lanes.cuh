@@ -12,7 +12,7 @@ inline constexpr int kPackBytes = 16;
 template <class T>
 inline constexpr int kPack = kPackBytes / sizeof(T);
 
-/// In place of std::array, whose members cannot be called on the device.
+/// A stand-in for std::array, whose members cannot be called on the device.
 template <class T, int kCount>
 struct Array {
   T at[kCount];  // NOLINT(modernize-avoid-c-arrays)
@@ -61,35 +61,35 @@ struct Lanes {
   }
 };
 
-/// A null pointer counts as aligned.
+/// Whether all the pointers are 16-byte aligned. A null pointer counts as aligned.
 template <class... Pointers>
 __host__ __device__ bool aligned(Pointers... pointers) {
   return ((reinterpret_cast<uintptr_t>(pointers) % kPackBytes == 0) && ...);
 }
 
-/// The threads that share a span, and this one's place among them.
-struct Team {
+/// The threads that share a span, and this thread's place among them.
+struct ThreadGroup {
   int64_t rank;
   int64_t size;
 };
 
-__device__ inline Team this_block() { return {threadIdx.x, kThreads}; }
-__device__ inline Team this_grid() {
+__device__ inline ThreadGroup this_block() { return {threadIdx.x, kThreads}; }
+__device__ inline ThreadGroup this_grid() {
   return {int64_t{blockIdx.x} * kThreads + threadIdx.x, int64_t{gridDim.x} * kThreads};
 }
 
 /// Covers `[begin, end)` in packs of T and then a scalar tail, or all in scalars if the arrays are not
 /// `packable` at `begin`. With the same arguments, an element always goes to the same thread.
 template <class T, class Body>
-__device__ void for_lanes(Team team, int64_t begin, int64_t end, bool packable, const Body& body) {
+__device__ void for_lanes(ThreadGroup team, int64_t begin, int64_t end, bool packable, const Body& body) {
   const int64_t packs = packable ? (end - begin) / kPack<T> : 0;
   for (int64_t pack = team.rank; pack < packs; pack += team.size)
     body(Lanes<kPack<T>>{begin + pack * kPack<T>});
   for (int64_t at = begin + packs * kPack<T> + team.rank; at < end; at += team.size) body(Lanes<1>{at});
 }
 
-/// Over each `count` neighbouring threads, a power of two up to a warp. Every thread of the warp must call
-/// this, and each gets the result of its own neighbours.
+/// Reduces over each `count` neighbouring threads, a power of two up to a warp. Every thread of the warp must
+/// call this, and each gets the result of its own group.
 template <class Value, class Combine>
 __device__ Value reduce_lanes(Value value, int count, const Combine& combine) {
   for (int distance = count / 2; distance > 0; distance /= 2)
@@ -97,7 +97,7 @@ __device__ Value reduce_lanes(Value value, int count, const Combine& combine) {
   return value;
 }
 
-/// Every thread of the block must call this, and each gets the result.
+/// Reduces over a block. Every thread of the block must call this, and each gets the result.
 template <class Value, class Combine>
 __device__ Value reduce_block(Value value, const Combine& combine) {
   __shared__ Array<Value, kThreads / kWarp> of_warps;

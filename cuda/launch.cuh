@@ -24,11 +24,10 @@
 namespace prefopt::cuda {
 
 inline constexpr int kWarp = 32;
-inline constexpr int kThreads = 256;  ///< in every block
-/// Blocks that must fit a multiprocessor together. Left to itself, the compiler spills registers to fit
-/// eight.
+inline constexpr int kThreads = 256;  ///< the threads of every block
+/// The blocks that must fit a multiprocessor together. By default the compiler spills registers to fit eight.
 inline constexpr int kResidentBlocks = 2;
-/// Enough to fill the largest GPU several times over. Kernels stride over what a grid does not cover.
+/// The largest grid, which fills any GPU several times over. Kernels stride over what it does not cover.
 inline constexpr int64_t kMostBlocks = 65'536;
 /// A block's share of a flat buffer: a few packs for each thread.
 inline constexpr int64_t kBlockElements = int64_t{16} * kThreads;

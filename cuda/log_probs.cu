@@ -5,7 +5,7 @@
 namespace prefopt::cuda {
 namespace {
 
-/// Covers a row. One that starts off a 16-byte boundary starts with a few scalars too.
+/// Calls `body` on a whole row of logits. A row that is not 16-byte aligned starts with a few scalars.
 template <class T, class Body>
 __device__ void for_logits(const T* row, int64_t width, const Body& body) {
   int64_t lead = 0;
@@ -14,7 +14,7 @@ __device__ void for_logits(const T* row, int64_t width, const Body& body) {
   for_lanes<T>(this_block(), lead, width, true, body);
 }
 
-/// One pass: each thread keeps its largest logit so far, and its sum of exponentials relative to that.
+/// Computes log-probs by an online softmax: each thread keeps a running maximum and sum of exponentials.
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     score(const T* logits, const int64_t* targets, int64_t rows, int64_t width, int64_t stride,

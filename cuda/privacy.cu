@@ -20,13 +20,13 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 constexpr int kWords = kBlockWords;
 
-/// ChaCha20's state but for the block's number, in words 12 and 13.
+/// ChaCha20's state. The kernel fills in the block counter, words 12 and 13.
 using State = Array<uint32_t, 16>;
 
 /// A thread makes one block of the keystream, and so the noise of eight elements.
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     add_normals(float* values, int64_t size, State start, uint64_t first_block, double deviation) {
-  const Team team = this_grid();
+  const ThreadGroup team = this_grid();
   for (int64_t at = team.rank * kWords; at < size; at += team.size * kWords) {
     const uint64_t block = first_block + at / kWords;
     State state = start;

@@ -11,7 +11,7 @@ constexpr int kNarrowWidth = kSharedWidth / (kThreads / kWarp);
 /// The blocks that must fit a multiprocessor together. A row gives each thread few loads, so it takes this
 /// many to keep the memory busy.
 constexpr int kNormBlocks = 4;
-/// As many blocks as an H100's 132 multiprocessors hold at once.
+/// The most partial sums: one for each block that an H100's 132 multiprocessors hold at once.
 constexpr int64_t kMostPartials = int64_t{132} * kNormBlocks;
 
 /// The rows of a norm, and how a block's threads divide them.
@@ -42,7 +42,7 @@ struct NormRows {
       body(row < count ? row : first, row < count ? width : 0);
     }
   }
-  [[nodiscard]] __device__ Team own_team() const { return {threadIdx.x & (team - 1), team}; }
+  [[nodiscard]] __device__ ThreadGroup own_team() const { return {threadIdx.x & (team - 1), team}; }
   /// The mean over a row, from each of its threads' sums.
   [[nodiscard]] __device__ float mean(float sum) const {
     return (team == kThreads ? reduce_block(sum, Add()) : reduce_lanes(sum, team, Add())) /
@@ -50,13 +50,13 @@ struct NormRows {
   }
 
   int64_t count;
-  int64_t stride;  ///< between tokens in the strided arrays; the others are contiguous
+  int64_t stride;  ///< elements between tokens in the strided arrays; the other arrays are contiguous
   int heads;       ///< the neighbouring rows of one token
   int width;
   int team = 1;  ///< the threads that share a row: a block's, or a power of two up to a warp's
 };
 
-/// `x` and `normed` are strided, and may be one array. `sum`, unless null, gets the norm's input.
+/// The RMSNorm. `x` and `normed` are strided, and may alias. `sum`, unless null, gets the norm's input.
 template <class T>
 __global__ void __launch_bounds__(kThreads, kNormBlocks)
     norm_forward(NormRows rows, const T* x, const T* branch, const T* weight, float epsilon, float offset,
@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kThreads, kNormBlocks)
   });
 }
 
-/// `d_normed` and `d_sum` are strided, and may be one array.
+/// The RMSNorm's backward. `d_normed` and `d_sum` are strided, and may alias.
 template <class T>
 __global__ void __launch_bounds__(kThreads, kNormBlocks)
     norm_backward(NormRows rows, const T* d_normed, const T* d_residual, const T* sum, const T* weight,

@@ -10,7 +10,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const bool packable =
       half % kPack<T> == 0 && head_width % kPack<T> == 0 && width % kPack<T> == 0 && aligned(qkv, cos, sin);
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
-    // Over the low halves of all heads as one span, since one head alone would leave most of a block idle.
+    // The low halves of all heads form one span, since one head alone would leave most of a block idle.
     for_lanes<T>(this_block(), 0, heads * half, packable, [&](auto span) {
       const uint32_t head =
           static_cast<uint32_t>(span.at) / static_cast<uint32_t>(half);  // 64-bit division is slow

@@ -5,7 +5,7 @@ function(prefopt_sources variable)
 endfunction()
 
 # The folders that need no LibTorch, and so compile quickly.
-prefopt_sources(core_sources base config hub text data formats report)
+prefopt_sources(core_sources base config hub text data batch formats report)
 if(PREFOPT_CURL)
   list(FILTER core_sources EXCLUDE REGEX "/http_absent\\.cpp$")
 else()
@@ -33,6 +33,7 @@ target_link_libraries(prefopt_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp Threads::Threads
   PRIVATE $<$<BOOL:${PREFOPT_CURL}>:prefopt::curl> $<$<BOOL:${PREFOPT_CURL}>:prefopt::crypto>
     $<$<BOOL:${PREFOPT_PARQUET}>:Parquet::parquet_shared>
+    prefopt::iconv prefopt::crc32c
     ZLIB::ZLIB prefopt::xxhash prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
 target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h> <fmt/ranges.h>)
 prefopt_group_by_folder(prefopt_core)
@@ -50,7 +51,7 @@ target_link_libraries(prefopt_kernels PUBLIC hwy::hwy)
 target_compile_definitions(prefopt_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-prefopt_sources(tensor_sources device params ops weights model objective optim dist privacy infer train commands)
+prefopt_sources(tensor_sources device params ops weights model objective optim dist privacy infer train selftest run commands)
 list(REMOVE_ITEM tensor_sources ${kernel_sources})
 if(PREFOPT_CUDA)
   list(FILTER tensor_sources EXCLUDE REGEX "/(gpu|nccl)_absent\\.cpp$")

@@ -35,6 +35,8 @@ requirements:
     - libhwy 1.*
     - oniguruma 6.9.*
     - libutf8proc 2.*
+    - libiconv 1.*
+    - libcrc32c 1.*
     - zlib 1.*
     - libcurl 8.*
     - openssl 3.*

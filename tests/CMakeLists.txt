@@ -31,14 +31,14 @@ set(common_headers <nlohmann/json.hpp> <fmt/format.h> <catch2/catch_test_macros.
   <catch2/generators/catch_generators.hpp> <catch2/matchers/catch_matchers_string.hpp>)
 
 # The parts that need no LibTorch.
-set(folders base config hub text data formats report)
+set(folders base config hub text data batch formats report)
 list(TRANSFORM folders APPEND /*.cpp)
 prefopt_add_tests(core_tests prefopt_core ${folders})
 target_link_libraries(core_tests PRIVATE prefopt_fuzz_targets)
 target_compile_definitions(core_tests PRIVATE PREFOPT_PARQUET=$<BOOL:${PREFOPT_PARQUET}>)
 target_precompile_headers(core_tests PRIVATE ${common_headers})
 
-set(folders device ops weights model objective optim dist privacy infer train)
+set(folders device ops weights model objective optim dist privacy infer train selftest)
 list(TRANSFORM folders APPEND /*.cpp)
 prefopt_add_tests(tensor_tests prefopt_lib ${folders})
 target_precompile_headers(tensor_tests PRIVATE ${common_headers} ${CMAKE_CURRENT_SOURCE_DIR}/support/libtorch.h)

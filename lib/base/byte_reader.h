@@ -9,7 +9,7 @@ struct z_stream_s;
 
 namespace prefopt {
 
-/// Reads a file or a pipe in pieces, inflating it if it is gzipped. Not gzread, which drops in silence
+/// Reads a file or a pipe in pieces, inflating it if it is gzipped. It avoids gzread, which silently drops
 /// whatever follows the last gzip stream.
 class ByteReader {
  public:
@@ -18,7 +18,7 @@ class ByteReader {
   ByteReader& operator=(const ByteReader&) = delete;
   ~ByteReader();
 
-  /// Empty at the end.
+  /// The next piece of the content; empty at the end.
   std::string next();
 
  private:

@@ -34,7 +34,7 @@ PartialEntry::PartialEntry(const fs::path& whole)
     : path(fmt::format("{}.{:08x}.partial", whole.string(), std::random_device()())) {
   std::error_code ignored;
   fs::create_directories(whole.parent_path(), ignored);
-  // A scan for each of many sources would take quadratic time.
+  // Sweep a folder only once: a scan for each of many sources would take quadratic time.
   static fs::path swept;
   if (std::exchange(swept, whole.parent_path()) != whole.parent_path()) sweep(swept, whole.extension());
 }

@@ -2,16 +2,16 @@
 
 #include "base/files.h"
 
-// What the folders under cache_folder() have in common. Several runs may use one at a time.
+// Reading and writing the entries under cache_folder(), which several runs may use at once.
 namespace prefopt {
 
-/// Whether it is there and can be read. If so, it counts as used now.
+/// Whether the cache entry exists and is readable. If so, marks it as just used.
 bool use_cache_entry(const fs::path& path);
 
-/// An entry as it is written, under a name of its own. It is removed unless it was renamed away.
+/// A cache entry that is being written, under a temporary name. It is removed unless it was renamed.
 struct PartialEntry {
-  /// Makes the folder. A process's first entry there clears it of entries of this kind that no run has used
-  /// for a month, and of what killed runs left. A run that has one mapped keeps it.
+  /// Creates the entry's folder. A process's first entry there also evicts entries of this kind unused for a
+  /// month, and partial files of killed runs. A run that has mapped an evicted entry can still read it.
   explicit PartialEntry(const fs::path& whole);
   PartialEntry(const PartialEntry&) = delete;
   PartialEntry& operator=(const PartialEntry&) = delete;

@@ -10,7 +10,7 @@
 
 namespace prefopt {
 
-/// Of 64 bits, in a block of the keystream.
+/// The number of 64-bit words in a block of the keystream.
 inline constexpr int64_t kBlockWords = 8;
 /// A uniform number is a word's top 53 bits, as many as a double holds.
 inline constexpr int kUniformShift = 11;
@@ -18,8 +18,7 @@ inline constexpr double kUniformStep = 0x1p-53;
 
 }  // namespace prefopt
 
-/// ChaCha20's rounds (RFC 8439), for where libsodium cannot go: on a GPU's words, and on whole tensors of
-/// them.
+/// ChaCha20's rounds (RFC 8439), for where libsodium cannot run: in GPU kernels and on whole tensors.
 namespace prefopt::chacha {
 
 // "expand 32-byte k"
@@ -43,7 +42,7 @@ PREFOPT_ON_DEVICE void quarter_round(Word& a, Word& b, Word& c, Word& d) {
   stir(c, d, b, 7);
 }
 
-/// On sixteen words. A block is their sum with what they were before.
+/// Runs the 20 rounds on sixteen words, in place. The caller adds the input words to get the block.
 template <class Word>
 PREFOPT_ON_DEVICE void mix(Word* x) {
   for (int round = 0; round < 20; round += 2) {

@@ -4,7 +4,7 @@
 
 namespace prefopt {
 
-/// A file of the source tree that `lib/CMakeLists.txt` has compiled in.
+/// The content of a source file that `lib/CMakeLists.txt` has compiled into the binary.
 std::string_view embedded_file(std::string_view path);
 
 }  // namespace prefopt

@@ -25,7 +25,7 @@ class RunError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-/// Standard output takes no more, as when `head` has seen enough, so the command ends early.
+/// Standard output is closed, as when `head` has seen enough, so the command ends early.
 struct OutputClosed : std::exception {
   int cause = errno;
 };
@@ -40,8 +40,8 @@ decltype(auto) at_place(std::string_view place, Work&& work) {
   }
 }
 
-/// Runs `work`, which reads the input at `place`. If memory runs out, that input is too large, and no setting
-/// of the training would help.
+/// Runs `work`, which reads the input at `place`. Running out of memory becomes an InputError, since the
+/// input is too large and no training setting would help.
 template <class Work>
 decltype(auto) while_reading(std::string_view place, Work&& work) {
   try {

@@ -105,7 +105,7 @@ void File::write(std::string_view bytes) {
     bytes.remove_prefix(count);
     unflushed_ += count;
   }
-  // The disk starts on a large file while the rest is made, which leaves little for sync() to wait for.
+  // Start writing a large file to disk early, which leaves little for sync() to wait for.
   constexpr int64_t kFlushBytes = int64_t{16} << 20;
   if (unflushed_ < kFlushBytes) return;
   ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);

@@ -17,7 +17,7 @@ class File {
   enum class Mode : uint8_t { read, write, append };
 
   File(fs::path path, Mode mode);
-  /// A file with no name, in memory, to write and read.
+  /// An anonymous in-memory file, open for writing and reading.
   static File in_memory();
   File(File&& other) noexcept;
   File(const File&) = delete;
@@ -27,12 +27,12 @@ class File {
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] int64_t size() const;
-  /// Whether its path still leads to this very file.
+  /// Whether path() still leads to this open file.
   [[nodiscard]] bool is_at_its_path() const;
   void read_at(int64_t offset, void* into, int64_t bytes) const;
   /// Reads up to `bytes` from the current position, which a pipe allows too. Returns 0 at the end.
   int64_t read_some(void* into, int64_t bytes);
-  /// The whole file, read-only. The mapping outlives this object.
+  /// Maps the whole file read-only. The mapping outlives this object.
   [[nodiscard]] std::shared_ptr<const char> map() const;
   void write(std::string_view bytes);
   void clear();
@@ -48,38 +48,37 @@ class File {
   int64_t unflushed_ = 0;
 };
 
-/// Values as they lie in memory, to write or to hash.
+/// The raw bytes of a contiguous container, to write or to hash.
 template <class Values>
 std::string_view bytes_in(const Values& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(*values.data())};
 }
 
-/// Writes, then syncs. For files inside a folder that is itself renamed into place.
+/// Writes and syncs a file, not atomically. Use it inside a folder that is itself renamed into place.
 void write_file(const fs::path& path, std::string_view bytes);
 /// Renames a finished file or folder into place, durably.
 void publish(const fs::path& finished, const fs::path& path);
-/// Writes beside, syncs and renames, so that `path` is whole or absent.
+/// Writes a temporary file, syncs it and renames it, so that `path` is whole or absent.
 void write_file_atomically(const fs::path& path, std::string_view bytes);
-/// The same for a folder, which `fill` is to make at `partial`. If that fails, it is removed.
+/// Lets `fill` write the folder `partial`, then renames it to `folder`. On failure, removes `partial`.
 void write_folder_atomically(const fs::path& partial, const fs::path& folder,
                              const std::function<void()>& fill);
 
-/// The whole path of a folder that does not exist yet or is empty, so that a rename may make it. Refuses any
-/// other.
+/// The absolute path for a new output folder. Refuses a path that exists, unless it is an empty folder.
 fs::path claim_new_folder(const std::string& name);
-/// Why that folder could not be made or written to; empty if it could.
+/// Why `folder` cannot be created or written to; empty if it can.
 std::string why_unwritable(const fs::path& folder);
 
-/// Beside `path`, and this process's own.
+/// A temporary name beside `path`, unique to this process.
 fs::path partial_path(const fs::path& path);
 /// Removes the files that killed processes left at their partial_path() of `path`.
 void remove_partials(const fs::path& path);
 
-/// `~` and `~/...` as a shell would expand them; no shell sees the paths in a config.
+/// Expands `~` and `~/...`, since no shell sees the paths in a config.
 fs::path expand_home(const std::string& path);
-/// Whether it can be read only once.
+/// Whether `path` is a FIFO or a socket, which can be read only once.
 bool is_pipe(const fs::path& path);
-/// Whether a stranger's file name stays within the folder that it is joined to.
+/// Whether an untrusted file name stays within the folder that it is joined to.
 bool stays_inside(std::string_view relative_name);
 
 }  // namespace prefopt

@@ -11,7 +11,7 @@ struct XXH3_state_s;
 
 namespace prefopt {
 
-/// In lower-case hexadecimal.
+/// A file's SHA-256, in lower-case hexadecimal.
 std::string sha256_of_file(const fs::path& path);
 
 /// A 64-bit digest that is the same on every machine and in every release.
@@ -22,10 +22,10 @@ class Digest {
  public:
   Digest();
 
-  /// As a part of one long run of bytes.
+  /// Hashes `bytes` as the continuation of one stream, with no separator.
   void add_bytes(std::string_view bytes);
   void add_bytes(const File& file, int64_t end, int64_t begin = 0);
-  /// With its length, so that no two lists of fields run together.
+  /// Hashes `field` with its length, so that different lists of fields give different streams.
   void add_field(std::string_view field);
 
   static constexpr size_t kDigits = 32;

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMaxJsonFileBytes = size_t{256} << 20;
 
-/// Of the number that `text` starts with, or 0.
+/// The length of the number that `text` starts with, or 0.
 size_t number_bytes(std::string_view text) {
   constexpr size_t kLongest = 400;
   if (text[0] != '-' && (text[0] < '0' || text[0] > '9')) return 0;
@@ -22,7 +22,7 @@ size_t number_bytes(std::string_view text) {
   return Json::accept(number) ? number.size() : 0;
 }
 
-/// Of the word that `text` starts with, if it is one of the numbers that only Python writes, or 0.
+/// The length of the `NaN`, `Infinity` or `-Infinity` that `text` starts with, or 0.
 size_t non_finite_bytes(std::string_view text) {
   if (text[0] != 'N' && text[0] != 'I' && text[0] != '-') return 0;
   for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
@@ -50,7 +50,7 @@ std::string screen(std::string_view text, int most_keys, bool is_row) {
       at = copied - 1;
     };
     const char c = text[at];
-    // A row's own limit is lower.
+    // A row has a lower limit of its own.
     if (!is_row && (c == ',' || c == '[' || c == '{') && ++values > kMaxJsonValues)
       throw InputError("it holds more than the limit of {} values", kMaxJsonValues);
     if (c == '"') {
@@ -71,7 +71,7 @@ std::string screen(std::string_view text, int most_keys, bool is_row) {
   return screened.append(text.substr(copied));
 }
 
-/// The parser's own words, less its prefix and the quoted input, which can be a whole row.
+/// The parser's message without its prefix and the quoted input, which can be a whole row.
 std::string describe(const Json::exception& error, bool one_line) {
   std::string_view message = error.what();
   message = message.substr(message.find(']') + 2);
@@ -84,7 +84,8 @@ std::string describe(const Json::exception& error, bool one_line) {
 template <class Document>
 Document parse(std::string_view text, int most_keys, bool is_row) {
   // The parser takes a zero byte for the end of its input, and would drop what follows.
-  if (text.find('\0') != std::string_view::npos) throw InputError("not valid JSON (it holds a zero byte)");
+  if (text.find('\0') != std::string_view::npos)
+    throw InputError("not valid JSON (it holds a zero byte); save the file as UTF-8");
   try {
     if constexpr (std::is_same_v<Document, Json>) {
       return parse_in_order(screen(text, most_keys, is_row));
@@ -108,10 +109,7 @@ Document parse_json(std::string_view text) {
   return parse<Document>(text, kMaxJsonKeys, false);
 }
 
-Json parse_json_row(std::string_view text) {
-  if (!is_utf8(text)) throw InputError("not valid UTF-8; save the file as UTF-8");
-  return parse<Json>(text, kMaxJsonKeys, true);
-}
+Json parse_json_row(std::string_view text) { return parse<Json>(text, kMaxJsonKeys, true); }
 
 template <class Document>
 Document read_json_object(const fs::path& path, int most_keys) {

@@ -10,28 +10,28 @@
 
 namespace prefopt {
 
-/// Keeps the order of keys, which templates and people see. Its look-ups are linear.
+/// JSON that keeps the order of keys, which templates and people see. Its look-ups take linear time.
 using Json = nlohmann::ordered_json;
-/// For objects with very many keys, such as a vocabulary.
+/// JSON with sorted keys, for objects with very many of them, such as a vocabulary.
 using LargeJson = nlohmann::json;
 
 inline constexpr int kMaxJsonDepth = 64;
 inline constexpr int kMaxJsonKeys = 20'000;  ///< in one object of a `Json`
-/// In one document, other than a row. The largest tokenizers have about two million.
+/// The most values in one document, other than a row. The largest tokenizers have about two million.
 inline constexpr int kMaxJsonValues = 5'000'000;
 
-/// Parses within the limits above. Python's `NaN` and `Infinity` read as null.
+/// Parses JSON within the kMaxJson* limits. Python's `NaN` and `Infinity` read as null.
 template <class Document = Json>
 Document parse_json(std::string_view text);
 
-/// The same for a row of data, whose own numbers read as strings, spelled as they are: 1.50 is "1.50".
+/// Parses a row of data. Its top-level numbers read as strings, as they are spelled: 1.50 is "1.50".
 Json parse_json_row(std::string_view text);
 
 /// Reads a file that holds one JSON object.
 template <class Document = Json>
 Document read_json_object(const fs::path& path, int most_keys = kMaxJsonKeys);
 
-/// Never fails: bytes that are not UTF-8, which a path may hold, become U+FFFD.
+/// Serialises JSON and never fails: bytes that are not UTF-8, which a path may hold, become U+FFFD.
 std::string dump_json(const Json& value, int indent = -1);
 
 /// The member `key`, or null if it is absent.
@@ -55,7 +55,7 @@ T member_or(const Document& object, const std::string& key, T fallback) {
   return value.template get<T>();
 }
 
-/// As at_place, for code that walks a file's JSON: a missing or mistyped member is the file's fault too.
+/// Like at_place(), for code that walks a file's JSON: a missing or mistyped member is an InputError too.
 template <class Work>
 decltype(auto) in_json_file(const fs::path& path, Work&& work) {
   try {

@@ -5,7 +5,7 @@
 namespace prefopt {
 namespace {
 
-/// Hears the parser's events.
+/// A SAX handler that builds a Json tree.
 class TreeBuilder {
  public:
   bool null() { return add(nullptr); }

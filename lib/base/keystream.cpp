@@ -9,7 +9,7 @@
 namespace prefopt {
 namespace {
 
-/// It also picks the vector code.
+/// Initialises libsodium once, which also selects its SIMD code.
 void start_sodium() {
   static const bool started = sodium_init() >= 0;
   if (!started) throw RunError("libsodium cannot start, so there is no secure source of randomness");

@@ -13,9 +13,9 @@ namespace prefopt {
 struct Keystream {
   using Key = std::array<uint32_t, 8>;
 
-  /// From the operating system.
+  /// A random key from the operating system.
   static Key secret_key();
-  /// For tests: anyone who knows the text has it.
+  /// A key derived from `text`, for tests: anyone who knows the text has the key.
   static Key key_from(std::string_view text);
 
   /// Fills whole or partial blocks, from `first_block` on, as little-endian words.

@@ -4,7 +4,7 @@
 
 namespace prefopt {
 
-/// A clone made without Git LFS has a few lines that start so in place of each large file.
+/// The start of a Git LFS pointer, which a clone made without LFS has in place of each large file.
 constexpr std::string_view kLfsSignature = "version https://";
 constexpr std::string_view kLfsPointer = "a Git LFS pointer; run `git lfs pull` in its folder";
 

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <fstream>
+#include <iterator>
 #include <set>
 #include <sstream>
 #include <vector>
@@ -28,9 +29,7 @@ std::string first_line(const fs::path& path) {
 /// The numbers that a file starts with; none for a missing file or for "max".
 std::vector<int64_t> numbers_in(const fs::path& path) {
   std::istringstream line(first_line(path));
-  std::vector<int64_t> numbers;
-  for (int64_t number = 0; line >> number;) numbers.push_back(number);
-  return numbers;
+  return {std::istream_iterator<int64_t>(line), std::istream_iterator<int64_t>()};
 }
 
 std::string status_field(std::string_view name) {
@@ -41,8 +40,7 @@ std::string status_field(std::string_view name) {
   return "0";
 }
 
-/// This process's cgroup folders for a controller, of either version, with their ancestors: each may set a
-/// limit.
+/// This process's cgroup folders (v1 or v2) for a controller, and their ancestors: each may set a limit.
 std::vector<fs::path> cgroup_folders(const std::string& controller) {
   std::vector<fs::path> folders;
   std::ifstream membership("/proc/self/cgroup");

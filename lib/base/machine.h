@@ -14,9 +14,9 @@ std::optional<std::string> environment(const char* name);
 std::filesystem::path cache_folder();
 
 std::string host_name();
-/// What tells this kind of processor from another, as the kernel describes it.
+/// The CPU's model and feature flags, from /proc/cpuinfo.
 std::string processor_name();
-/// Equal for processes that may run on the same cores.
+/// A name for the CPU affinity mask, equal for processes that may run on the same cores.
 std::string affinity_name();
 /// Physical cores that this process may use, within its affinity mask and its cgroup's quota.
 int usable_cores();
@@ -24,7 +24,7 @@ int usable_cores();
 int64_t usable_memory_bytes();
 /// The largest resident size that this process has had.
 int64_t peak_memory_bytes();
-/// Since the process was created, so that loading shared libraries counts.
+/// The seconds since the process was created, which include loading shared libraries.
 double process_age_seconds();
 /// Whether an NVIDIA GPU is visible to this process.
 bool gpu_present();

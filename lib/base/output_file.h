@@ -5,13 +5,13 @@
 namespace prefopt {
 
 /// A file that a user names for a command's result. It is checked when the command starts, so that no work is
-/// wasted, and a slip of the hand replaces nothing but an earlier result.
+/// wasted and a mistyped name can overwrite only an earlier result.
 class OutputFile {
  public:
   /// An existing file must be empty or start with `signature`, as the results of this kind do.
   OutputFile(const std::string& name, std::string_view signature);
 
-  /// Whole or not at all, unless it is a pipe or a device.
+  /// Writes the file atomically, unless it is a pipe or a device.
   void write(std::string_view content) const;
 
  private:

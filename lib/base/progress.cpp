@@ -25,6 +25,7 @@ bool on_terminal() { return is_terminal(STDERR_FILENO); }
 constexpr double kSecondsBetweenLines = 4;
 
 std::atomic<bool> silenced = false;
+std::atomic<int> withheld_logs = 0;
 std::atomic<Stopwatch> since_output;
 std::atomic<const Waiting*> newest_wait = nullptr;
 std::mutex warnings_mutex;
@@ -37,7 +38,7 @@ void show_always(std::string_view text) {
 }
 
 void show(std::string_view text) {
-  if (!silenced) show_always(text);
+  if (!silenced && withheld_logs == 0) show_always(text);
 }
 
 std::string line_of(std::string_view label, std::string_view message) {
@@ -57,11 +58,18 @@ void notice(std::string_view message) { show(line_of("", message)); }
 
 void warn(std::string_view message) {
   warn_in_passing(message);
-  WarningLog::add(printable(message));
+  if (withheld_logs == 0) WarningLog::add(printable(message));
 }
 
 void warn_in_passing(std::string_view message) {
   show(line_of(coloured("warning: ", Colour::yellow, STDERR_FILENO), message));
+}
+
+WithheldLog::WithheldLog(bool withholds) : count_(withholds ? 1 : 0) { withheld_logs += count_; }
+WithheldLog::~WithheldLog() { withheld_logs -= count_; }
+
+void public_notice(std::string_view message) {
+  if (!silenced) show_always(line_of("", message));
 }
 
 WarningLog::WarningLog() {
@@ -86,18 +94,6 @@ void WarningLog::add(const std::string& message) {
 std::vector<std::string> WarningLog::messages() {
   const std::scoped_lock lock(warnings_mutex);
   return kept_warnings.value_or(std::vector<std::string>());
-}
-
-std::string format_bytes(int64_t bytes) {
-  if (bytes >= 1'000'000'000) return fmt::format("{:.1f} GB", ratio(bytes, 1'000'000'000));
-  if (bytes >= 1'000'000) return fmt::format("{:.1f} MB", ratio(bytes, 1'000'000));
-  return fmt::format("{:.1f} kB", ratio(bytes, 1000));
-}
-
-std::string format_duration(double seconds) {
-  const int64_t whole = std::llround(seconds);
-  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
 Progress::Progress(std::string label, int64_t total, Unit unit, int64_t done)

@@ -6,21 +6,37 @@
 #include <thread>
 #include <vector>
 
+#include "base/quantities.h"
 #include "base/stopwatch.h"
 
 namespace prefopt {
 
-/// One line on standard error, over any bar that is showing.
+/// Writes one line on standard error, over any progress bar.
 void notice(std::string_view message);
-/// The same as "warning: ...", which a WarningLog keeps.
+/// Writes "warning: ...", which a WarningLog keeps.
 void warn(std::string_view message);
-/// A warning that no WarningLog keeps, since a run's report finds the same from its figures.
+/// Writes a warning that no WarningLog keeps, since a run's report finds the same from its figures.
 void warn_in_passing(std::string_view message);
-/// "error: ...", which is never silenced.
+/// Writes "error: ...", which is never silenced.
 void show_error(std::string_view message);
-/// For every rank but the first, which would only repeat it.
+/// Silences all but errors. Every rank but the first calls it, since it would only repeat the first.
 void silence_notices();
 bool notices_are_silenced();
+
+/// While one lives, notices, warnings and progress are dropped, since they might tell of a private run's
+/// rows. So a line that someone adds to that work stays hidden, unless it is a public_notice().
+class WithheldLog {
+ public:
+  explicit WithheldLog(bool withholds);
+  WithheldLog(const WithheldLog&) = delete;
+  WithheldLog& operator=(const WithheldLog&) = delete;
+  ~WithheldLog();
+
+ private:
+  int count_;
+};
+/// A notice that depends on nothing private, and so passes a WithheldLog.
+void public_notice(std::string_view message);
 
 /// Keeps each distinct warning of the process while it lives. There is one at a time.
 class WarningLog {
@@ -30,16 +46,11 @@ class WarningLog {
   WarningLog& operator=(const WarningLog&) = delete;
   ~WarningLog();
 
-  /// Adds a warning that was shown elsewhere or earlier. Each of these does nothing if there is no log.
+  /// Adds a warning that was shown elsewhere or earlier. It does nothing if there is no log.
   static void add(const std::string& message);
-  /// In order. After the first hundred, one more says that there were others.
+  /// The warnings in order. After the first hundred, one more says that there were others.
   static std::vector<std::string> messages();
 };
-
-/// "1.4 GB", in powers of ten.
-std::string format_bytes(int64_t bytes);
-/// "0:42", "12:05" or "3:12:05".
-std::string format_duration(double seconds);
 
 /// A task's progress on standard error: a bar redrawn in place on a terminal, and plain lines anywhere else.
 class Progress {
@@ -68,8 +79,8 @@ class Progress {
   Stopwatch since_shown_;
 };
 
-/// For work that cannot count its progress. While it lives, a line every four seconds says what is going on,
-/// unless something else was shown or a newer one lives.
+/// Says every four seconds what is going on, for work that cannot count its progress. It keeps quiet when
+/// something else was just shown, or while a newer Waiting lives.
 class Waiting {
  public:
   explicit Waiting(std::string label);

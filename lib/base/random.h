@@ -10,7 +10,7 @@ namespace prefopt {
 /// must give the same run everywhere. Not for secrets.
 class Random {
  public:
-  /// Purposes beyond any epoch's number, which is the purpose of its shuffle. Each starts a range of its own.
+  /// Values of `purpose`, each the start of a range. They lie above every epoch number, which shuffles use.
   static constexpr uint64_t kAdapter = uint64_t{1} << 60;
   static constexpr uint64_t kDropout = uint64_t{2} << 60;
   static constexpr uint64_t kSample = uint64_t{3} << 60;
@@ -29,9 +29,9 @@ class Random {
     return z ^ (z >> 31);
   }
 
-  /// In [0, bound). The modulo's bias is below 2^-32 for any size met here.
+  /// A random integer in [0, bound). The modulo's bias is below 2^-32 for any size met here.
   uint64_t below(uint64_t bound) { return next() % bound; }
-  /// In [0, 1).
+  /// A random number in [0, 1).
   double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
   template <class T>

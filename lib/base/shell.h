@@ -8,7 +8,7 @@
 
 namespace prefopt {
 
-/// For a command that a message suggests: the word as a shell takes it letter for letter.
+/// Quotes `word` for a shell, for a command that a message suggests.
 inline std::string shell_word(const std::string& word) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||

@@ -48,7 +48,7 @@ void handle_stop_signals() {
     ::sigaction(number, &action, nullptr);
     ::sigaddset(&all, number);
   }
-  // A supervisor starts its ranks with them blocked, so that none is lost while the libraries load.
+  // A supervisor starts its ranks with these signals blocked, so that none is lost while the libraries load.
   ::pthread_sigmask(SIG_UNBLOCK, &all, nullptr);
 }
 

@@ -9,7 +9,7 @@ namespace prefopt {
 
 inline constexpr int kFailed = 1;
 inline constexpr int kWrongInput = 2;
-/// EX_TEMPFAIL: the same command will carry on.
+/// The exit status of a stopped run (EX_TEMPFAIL): the same command resumes it.
 inline constexpr int kStopped = 75;
 
 /// The run was asked to stop, and has saved all that it did.
@@ -21,11 +21,11 @@ class Stopped : public std::runtime_error {
 inline constexpr std::string_view kStoppedEarly =
     "stopped on request, before any new work; the same command carries on";
 
-/// SIGTERM, SIGUSR1, SIGINT and, unless it is ignored as under nohup, SIGHUP.
+/// The signals that stop a run: SIGTERM, SIGUSR1, SIGINT and, unless it is ignored as under nohup, SIGHUP.
 std::vector<int> stop_signals();
-/// From here on, those end the process at once with kStopped.
+/// Makes the stop signals end the process at once, with status kStopped.
 void handle_stop_signals();
-/// From here on they only make stop_requested() true. A second Ctrl-C still kills.
+/// Makes the stop signals only set stop_requested(). A second Ctrl-C still kills.
 void defer_stop_signals();
 bool stop_requested();
 

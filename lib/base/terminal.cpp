@@ -18,7 +18,7 @@ int64_t cells_of(std::string_view text) {
   return cells;
 }
 
-/// Breaks at spaces where it can.
+/// Wraps `text` into lines of `width` cells, breaking at spaces where it can.
 std::vector<std::string> wrap(std::string_view text, int64_t width) {
   const std::string shown = replace_all(printable(text), "\t", "    ");
   std::vector<std::string> lines(1);

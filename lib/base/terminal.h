@@ -8,14 +8,14 @@ namespace prefopt {
 
 /// Whether the file descriptor is a terminal that takes escape sequences.
 bool is_terminal(int descriptor);
-/// `fallback` where it is none, or does not tell.
+/// The terminal's width, or `fallback` if the descriptor is no terminal or reports none.
 int64_t terminal_columns(int descriptor, int64_t fallback);
 
 enum class Colour : uint8_t { red = 31, yellow = 33 };
-/// Plain unless the descriptor is a terminal and `NO_COLOR` is unset or empty.
+/// `text` in colour if the descriptor is a terminal and `NO_COLOR` is unset or empty; otherwise plain.
 std::string coloured(std::string_view text, Colour colour, int descriptor);
 
-/// Two users' texts, made printable and wrapped into columns of `width` cells each.
+/// Two untrusted texts, made printable and wrapped into columns of `width` cells each.
 std::string side_by_side(std::string_view left, std::string_view right, int64_t width);
 
 }  // namespace prefopt

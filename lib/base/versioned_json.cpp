@@ -4,12 +4,12 @@
 
 namespace prefopt {
 
-std::string sealed_text(Json content) {
+std::string dump_checksummed_json(Json content) {
   content["checksum"] = digest_of(dump_json(content));
   return dump_json(content, 1) + "\n";
 }
 
-Json read_sealed(const fs::path& path, int latest) {
+Json read_checksummed_json(const fs::path& path, int latest) {
   if (!fs::exists(path)) throw InputError("{} is missing", path.string());
   Json content = read_json_object(path, kMaxJsonValues);  // A manifest has a key for each tensor.
   if (const Json& version = member(content, "format_version"); version.is_number() && version > latest) {

@@ -5,35 +5,33 @@
 #include "base/machine.h"
 #include "base/output_file.h"
 #include "base/progress.h"
+#include "batch/sampler.h"
 #include "commands/saved_model.h"
-#include "data/sampler.h"
 #include "device/gpu.h"
-#include "infer/scoring.h"
 #include "report/evaluation.h"
 #include "report/run_files.h"
-#include "train/run_plan.h"
+#include "run/run_settings.h"
+#include "train/reference.h"
 
 namespace prefopt {
 namespace {
 
 /// Runs loaded models over the held-out rows, within `training.memory_limit`.
 struct Bench {
-  void run(const FrozenModel& frozen, const ModelSpec& spec,
-           const std::function<void(const Scorer&)>& work) const {
+  void run(const LoadedModel& frozen, const std::function<void(Scorer)>& work) const {
     int64_t room = kUnlimitedBytes;
     if (const auto& limit = config.training.memory_limit) {
       const auto weights = static_cast<int64_t>(frozen.base.working().nbytes());
       room = *limit - (backend.on_gpu() ? weights : weights + program_bytes);
-      if (room < 2 * Thrift::kLeastLogitsBytes)
+      if (room < 2 * MemoryOptions::kLeastLogitsBytes)
         throw InputError("training.memory_limit leaves no room beside the weights' {}; raise it",
                          format_bytes(weights));
       if (backend.on_gpu()) gpu::limit_bytes(*limit);
     }
     const HostMemoryCap cap(backend.on_gpu() ? kUnlimitedBytes : room);
-    const Decoder decoder = frozen.decoder(
-        spec, {.logits_bytes = std::min(Thrift::ample_logits_bytes(backend.on_gpu()), room / 4)});
+    const int64_t logits_bytes = std::min(MemoryOptions::ample_logits_bytes(backend.on_gpu()), room / 4);
     Group alone;
-    work({decoder, collator, alone});
+    work({frozen.decoder({.logits_bytes = logits_bytes}), collator, alone});
   }
 
   const Config& config;
@@ -42,18 +40,21 @@ struct Bench {
   int64_t program_bytes = peak_memory_bytes();
 };
 
-/// `model.reference`, or else the model that training starts from.
+/// Scores with `model.reference`, or else with the model that training starts from.
 void score_reference(const Bench& bench, const Inputs& inputs, BatchView examples) {
   const InputWeights files(bench.config, inputs);
   const ModelSpec& spec = inputs.reference ? inputs.reference->spec : inputs.model.spec;
-  FrozenModel frozen(spec, files.adapter && !files.reference ? inputs.adapter : std::nullopt, bench.backend);
+  LoadedModel frozen(spec, files.adapter && !files.reference ? inputs.adapter : std::nullopt, bench.backend);
   if (files.reference) {
     files.reference->read_all(frozen.base);
   } else {
     files.read_model(inputs, bench.config.training.seed, frozen.base);
   }
   if (frozen.adapter && files.adapter) files.adapter->read_all(frozen.adapter->parameters);
-  bench.run(frozen, spec, [&](const Scorer& scorer) { scorer.score_reference(scorer.rounds_of(examples)); });
+  bench.run(frozen, [&](Scorer scorer) {
+    Reference::Model model{std::move(scorer)};
+    Reference::score(model, model.scorer.rounds_of(examples));
+  });
 }
 
 std::string model_to_evaluate(const Config& config, const EvaluateRequest& request) {
@@ -132,11 +133,12 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   if (objective.needs_reference()) score_reference(bench, inputs, examples);
   if (backend.on_gpu()) gpu::release_cache();
 
-  const FrozenModel frozen(saved.model.spec, saved.adapter_spec, backend);
+  const LoadedModel frozen(saved.model.spec, saved.adapter_spec, backend);
   weights.read_into(frozen);
   std::vector<Json> results;
-  bench.run(frozen, saved.model.spec,
-            [&](const Scorer& scorer) { results = scorer.evaluate(objective, examples, false); });
+  bench.run(frozen, [&](Scorer scorer) {
+    results = evaluate_scores(objective, examples, scorer.score_all(examples));
+  });
   if (pairs_file) pairs_file->write(list_pairs(examples, results, inputs.tokenizer));
   Json answer{{"model", saved.source}, {"algo", config.objective.algo}};
   answer.update(summarize_evaluation(examples, results, objective.divisor(examples)));

@@ -6,7 +6,7 @@
 namespace prefopt {
 
 struct EvaluateRequest {
-  std::optional<std::string> model;  ///< as SavedModel takes it; by default the config's run
+  std::optional<std::string> model;  ///< a name for SavedModel; by default the config's run
   std::optional<std::string> base;
   std::optional<std::string> pairs_file;
 };

@@ -13,10 +13,10 @@
 namespace prefopt {
 namespace {
 
-/// What goes along with the weights: the tokenizer, the runs behind them, a private run's ledger, and a card
-/// that prefopt wrote.
-struct Companions {
-  Companions(const SavedModel& saved, bool merges) {
+/// The files that are exported with the weights: the tokenizer, the lineage, a private run's ledger, and a
+/// model card that prefopt wrote.
+struct ExportFiles {
+  ExportFiles(const SavedModel& saved, bool merges) {
     const ModelSource& source = saved.own_source();
     if (merges) runs.add(lineage_if_readable(saved.model.source), saved.model.source.name());
     runs.add(lineage_if_readable(source));
@@ -40,28 +40,25 @@ struct Companions {
     if (!runs.runs().empty() || (saved.adapter && !merges)) files[kNotes] = notes.text();
   }
 
-  /// Has the ledger and the card count any runs that the ledger's own run did not know of.
+  /// Adds to the ledger and the model card any earlier runs that the ledger's own run did not know of.
   void update_ledger(const ModelSource& source, Notes& notes) {
     const fs::path path = source.folder() / kLedger;
     Json stored;
     try {
       stored = read_ledger(source);
     } catch (const InputError&) {
-      return;  // The lineage has warned of it, and the file goes along as it is.
+      return;  // The lineage has warned of the damage, and the file is copied as it is.
     }
-    Lineage earlier;
-    for (const Ancestor& run : runs.runs()) {
-      if (!run.name.empty()) earlier.add(run);
-    }
+    const Lineage earlier = runs.earlier();
     const Json ledger = in_json_file(path, [&] { return with_earlier_runs(stored, path, earlier); });
     notes.needs_ledger = ledger.contains("id");
     if (notes.needs_ledger) notes.runs = earlier;
     if (ledger == stored) return;
-    files[kLedger] = sealed_text(ledger);
+    files[kLedger] = dump_checksummed_json(ledger);
     if (files.contains(kModelCard)) files[kModelCard] = card_with_privacy(files[kModelCard], ledger);
   }
 
-  /// The card's results are from before the export, so it must have the warning too.
+  /// Warns the user, and adds the warning to the model card, whose results are from before the export.
   void warn_with_card(const std::string& message) {
     warn(message);
     if (files.contains(kModelCard)) files[kModelCard] = card_with_warning(files[kModelCard], message);
@@ -72,7 +69,7 @@ struct Companions {
   Lineage runs;
 };
 
-/// A tensor of the model with the adapter's update of it, in float32. Undefined if it has none.
+/// A model's tensor plus the adapter's update, in float32. Undefined if the adapter does not update it.
 at::Tensor merged(const Adapter& adapter, const StoredWeights& model, const Parameter& parameter,
                   Rounding* rounding = nullptr) {
   const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
@@ -85,13 +82,13 @@ at::Tensor merged(const Adapter& adapter, const StoredWeights& model, const Para
   return values;
 }
 
-/// Each of these returns the type that it wrote.
+/// Exports a whole model. Like the other two exports, it returns the type that it wrote.
 StoredType export_model(const SavedModel& saved, const std::optional<StoredType>& stated,
                         const fs::path& out) {
   const ModelFolder& model = saved.model;
   const StoredWeights weights(model.source, model.spec.layout(), Weights::model);
   const StoredType type = stated.value_or(weights.type());
-  Companions companions(saved, false);
+  ExportFiles companions(saved, false);
   if (type.scalar != at::kFloat && type.scalar != weights.held_type().scalar &&
       !companions.runs.runs().empty()) {
     companions.warn_with_card(
@@ -109,7 +106,7 @@ StoredType export_adapter(const SavedModel& saved, const AdapterSpec& spec,
   const StoredWeights factors(saved.own_source(), spec.layout(), Weights::adapter);
   const StoredType type = stated.value_or(factors.type());
   const Layout layout = spec.layout();
-  Companions companions(saved, false);
+  ExportFiles companions(saved, false);
   Rounding rounding(type);
   for (const Parameter& parameter : layout.parameters()) {
     // An adapter's update is in its up factors, which start at zero.
@@ -127,7 +124,7 @@ StoredType export_merged(const SavedModel& saved, const AdapterSpec& spec,
   const Adapter adapter(spec, at::kFloat);
   if (weights.factors) weights.factors->read_all(adapter.parameters);
   const Layout layout = saved.model.spec.layout();
-  Companions companions(saved, true);
+  ExportFiles companions(saved, true);
   StoredType type = stated.value_or(weights.model.type());
   Rounding rounding(type);
   if (type.scalar != at::kFloat) {

@@ -10,11 +10,11 @@ struct ExportRequest {
   std::string out;
   bool merge = false;
   std::string dtype = "auto";
-  std::optional<std::string> base;  ///< in place of the model that an adapter names
+  std::optional<std::string> base;  ///< replaces the base model that an adapter names
 };
 
-/// Writes a new folder that transformers, or for an adapter that is not merged PEFT, loads as it is. Holds
-/// one tensor of the model at a time. Returns what was written, for people.
+/// Writes a new folder that transformers loads as it is, or PEFT for an adapter that is not merged. Holds one
+/// tensor of the model at a time. Returns a message that says what was written.
 std::string export_folder(const ExportRequest& request);
 
 }  // namespace prefopt

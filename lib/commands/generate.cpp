@@ -24,8 +24,8 @@ std::vector<Row> prompts_of(const GenerateRequest& request) {
 }
 
 /// A model with the prompts in its own tokens, checked but not loaded.
-struct Speaker {
-  Speaker(const std::string& its_name, const GenerateRequest& request, const std::vector<Row>& rows)
+struct PromptedModel {
+  PromptedModel(const std::string& its_name, const GenerateRequest& request, const std::vector<Row>& rows)
       : name(its_name), saved(its_name, request.base), tokenizer(saved.tokenizer_source()) {
     if (!request.raw && !tokenizer.has_chat_template())
       throw InputError("{} has no chat template; add --raw to have it continue plain text", name);
@@ -55,25 +55,25 @@ struct Speaker {
   Tokens stop_tokens;
 };
 
-/// Hears of each answer as it is made.
+/// Callbacks that follow each answer as it is generated.
 struct Listener {
   std::function<void(size_t)> on_prompt = [](size_t) {};
   std::function<void(std::string_view)> on_text{};
   std::function<void(size_t, const Json&)> on_answer;
 };
 
-void answer_all(const Speaker& speaker, const SavedWeights& weights, const GenerateRequest& request,
+void answer_all(const PromptedModel& speaker, const SavedWeights& weights, const GenerateRequest& request,
                 const ops::Backend& backend, const Listener& listener) {
   if (backend.on_gpu()) gpu::release_cache();
   const SavedModel& saved = speaker.saved;
-  const FrozenModel frozen(saved.model.spec, saved.adapter_spec, backend);
+  const LoadedModel frozen(saved.model.spec, saved.adapter_spec, backend);
   weights.read_into(frozen);
   for (size_t index = 0; index < speaker.prompts.size(); ++index) {
     const Tokens& prompt = speaker.prompts[index];
     listener.on_prompt(index);
     const Stopwatch stopwatch;
     // The prompt's length picks longrope's factors.
-    const Decoder decoder = frozen.decoder(parse_model_spec(saved.model.config, std::ssize(prompt)));
+    const Decoder decoder = frozen.decoder_as(parse_model_spec(saved.model.config, std::ssize(prompt)));
     const Generation made = Generator{decoder, speaker.tokenizer, speaker.stop_tokens, request.max_tokens,
                                       request.sampling}(prompt, index, listener.on_text);
     listener.on_answer(index, {{"model", speaker.name},
@@ -96,7 +96,7 @@ struct Printer {
     send(fmt::format("{}> {}\n", index > 0 ? "\n" : "", printable(last_words(prompts[index]))));
   }
 
-  /// `answer` has the other model's under "compare", if there is one.
+  /// Prints the rest of an answer. With two models, `answer` has the second's under "compare".
   void finish(size_t index, const Json& answer) const {
     const Json& other = member(answer, "compare");
     if (request.json) {
@@ -130,8 +130,8 @@ void generate(const GenerateRequest& request, std::ostream& out) {
   if (request.sampling.temperature == 0 && request.sampling.top_p < 1)
     throw InputError("--top-p has no effect on greedy decoding; remove it, or add --temperature");
   const std::vector<Row> prompts = prompts_of(request);
-  const Speaker first(request.model, request, prompts);
-  std::optional<Speaker> second;
+  const PromptedModel first(request.model, request, prompts);
+  std::optional<PromptedModel> second;
   if (request.compare) second.emplace(*request.compare, request, prompts);
   if (request.base && !first.saved.adapter && !(second && second->saved.adapter))
     throw InputError("--base has no effect without an adapter; remove it");

@@ -9,9 +9,9 @@
 namespace prefopt {
 
 struct GenerateRequest {
-  std::string model;  ///< as SavedModel takes it
+  std::string model;  ///< a name for SavedModel
   std::optional<std::string> compare;
-  std::optional<std::string> base;  ///< of whichever of those is an adapter
+  std::optional<std::string> base;  ///< the base of `model` or `compare`, whichever is an adapter
   std::vector<std::string> prompts;
   std::optional<std::string> prompts_file;
   std::optional<std::string> system;
@@ -19,7 +19,7 @@ struct GenerateRequest {
   int64_t max_tokens = 256;
   Sampling sampling;
   bool json = false;
-  TrainingConfig hardware = default_config().training;  ///< its device, precision and threads
+  TrainingConfig hardware = default_config().training;  ///< only device, precision and threads are used
 };
 
 /// Checks the prompts and both models, and then decodes with one model in memory at a time.

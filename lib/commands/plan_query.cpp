@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "base/arithmetic.h"
-#include "base/progress.h"
+#include "base/quantities.h"
 #include "base/unicode.h"
+#include "batch/sampler.h"
 #include "config/value_types.h"
-#include "data/sampler.h"
 #include "device/gpu.h"
-#include "privacy/plan.h"
-#include "train/memory/remedies.h"
-#include "train/run_plan.h"
+#include "run/memory/remedies.h"
+#include "run/run_settings.h"
 
 namespace prefopt {
 namespace {
@@ -34,27 +32,27 @@ Hardware hardware_for(const PlanQuery& query, const Config& config) {
   return hardware_of(ops::Backend::choose(training), ranks, ranks);
 }
 
-/// The micro-batch that takes the most, of those that the run will have. A few steps fill one as far as any
-/// does, and after those only an example that runs alone can take more. A private run's draws are secret, so
-/// ordinary ones stand in.
+/// The shape of the run's micro-batch that takes the most memory. The first few steps fill a micro-batch as
+/// far as any step does, so later only an example that runs alone can take more. A private run's draws are
+/// secret, so ordinary batches stand in.
 Shape heaviest_stream(const Config& config, Dataset& data, const MemoryPlan& plan, Collator collator,
                       int64_t steps) {
   constexpr int64_t kSurveyedSteps = 64;
   if (collator.padding == Padding::longest && config.training.pad_across_ranks) return plan.largest_stream();
   const bool is_private = config.privacy.is_enabled();
-  if (is_private && !config.privacy.unit_column) collator.limits.micro_pairs = plan.unit_sinks;
+  if (is_private && !config.privacy.unit_column) collator.limits.micro_pairs = plan.per_sample_slots;
   Sampler sampler(data.train, collator.limits.effective, config.data.shuffle, config.training.seed,
                   config.data.group_by_prompt);
   Shape heaviest;
   int64_t most = 0;
   const auto weigh = [&](BatchView batch) {
     const Shape shape =
-        is_classic(collator.padding) ? collator.classic_shape(batch) : collator.measure(batch);
+        pads_each_text(collator.padding) ? collator.padded_shape(batch) : collator.measure(batch);
     if (const int64_t bytes = plan.parts(shape).total(); bytes > most)
       std::tie(heaviest, most) = std::pair(shape, bytes);
   };
   for (int64_t number = 1; number <= std::min(steps, kSurveyedSteps); ++number) {
-    for (const Batch& share : collator.deal(sampler.step(number)))
+    for (const Batch& share : collator.balance(sampler.step(number)))
       std::ranges::for_each(collator.cut(share), weigh);
   }
   for (const Batch& step : sampler.first_uses(0, is_private ? sampler.steps_per_epoch() : steps)) {
@@ -71,9 +69,7 @@ Json PlanQuery::answer(const Config& config) const {
   Inputs inputs(config);
   const Workload workload(config, inputs, step_size);
   const MemoryPlan plan(config, workload, hardware);
-  const int64_t steps = config.privacy.is_enabled()
-                            ? PrivacyPlan(config, inputs.data.units, step_size).spending.steps
-                            : count_steps(config.training, inputs.data, step_size);
+  const int64_t steps = count_steps(config, inputs.data, step_size);
   const Shape stream = heaviest_stream(
       config, inputs.data, plan,
       make_collator(config, inputs.model.spec, plan.batch, Objective(config.objective)), steps);
@@ -90,7 +86,7 @@ Json PlanQuery::answer(const Config& config) const {
             {"shard", plan.sharded ? "optimizer" : "none"},
             {"layers", inputs.model.spec.layer_count()},
             {"recomputed_layers", plan.recomputed_layers(stream)},
-            {"stream_tokens", stream.rows},
+            {"stream_tokens", stream.tokens},
             {"bytes", parts},
             {"peak_bytes", parts.total()},
             {"bound_bytes", std::max(plan.most_bytes(), parts.total())},
@@ -105,13 +101,13 @@ std::string describe_plan(const Json& answer) {
   const auto count = [&](const char* key) { return answer.at(key).get<int64_t>(); };
   const auto word = [&](const char* key) { return answer.at(key).get<std::string>(); };
   std::string text = fmt::format(
-      "{} step{} of {}\n{} in {} on {}{}\nthe heaviest micro-batch has {} tokens, and recomputes {} of {} "
-      "layers\n\nestimated peak memory{}\n",
-      count("steps"), count("steps") == 1 ? "" : "s", word("arithmetic"),
-      count("ranks") == 1 ? "one rank" : fmt::format("{} ranks", count("ranks")), word("precision"),
+      "{} of {}\n{} in {} on {}{}\nthe heaviest micro-batch has {}, and recomputes {} of {}"
+      "\n\nestimated peak memory{}\n",
+      counted(count("steps"), "step"), word("arithmetic"), counted(count("ranks"), "rank"), word("precision"),
       word("device") == "cpu" ? "the CPU (training.device=cuda plans for a GPU)" : "GPUs",
-      word("shard") == "none" ? "" : ", with the optimizer sharded", count("stream_tokens"),
-      count("recomputed_layers"), count("layers"), count("ranks") == 1 ? "" : " of each rank");
+      word("shard") == "none" ? "" : ", with the optimizer sharded", counted(count("stream_tokens"), "token"),
+      count("recomputed_layers"), counted(count("layers"), "layer"),
+      count("ranks") == 1 ? "" : " of each rank");
   const auto add_row = [&](std::string_view name, int64_t bytes) {
     text += fmt::format("  {:<12}{:>10}\n", name, bytes == 0 ? "-" : format_bytes(bytes));
   };

@@ -8,16 +8,16 @@
 
 namespace prefopt {
 
-/// What `prefopt plan` is asked. Whatever is left out is this machine's.
+/// The flags of `prefopt plan`. A flag that is left out takes this machine's value.
 struct PlanQuery {
   std::optional<int> ranks;
-  std::optional<std::string> memory;  ///< of each rank
+  std::optional<std::string> memory;  ///< the memory of each rank
 
-  /// Reads no weights, and writes nothing but the token cache.
+  /// The memory plan as JSON. Reads no weights, and writes nothing but the token cache.
   [[nodiscard]] Json answer(const Config& config) const;
 };
 
-/// That answer, for people.
+/// Formats PlanQuery::answer() for people.
 std::string describe_plan(const Json& answer);
 
 }  // namespace prefopt

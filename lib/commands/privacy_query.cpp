@@ -1,13 +1,14 @@
 #include "commands/privacy_query.h"
 
+#include "base/quantities.h"
 #include "config/batch_size.h"
 #include "config/value_types.h"
 #include "privacy/accountant.h"
 #include "privacy/ledger.h"
-#include "privacy/plan.h"
 #include "privacy/renyi.h"
+#include "privacy/settings.h"
 #include "report/run_files.h"
-#include "train/inputs.h"
+#include "run/inputs.h"
 
 namespace prefopt {
 namespace {
@@ -30,23 +31,24 @@ void PrivacyQuery::complete_from(const Config& config) {
         "this config's batch size, and so its ε, depends on the count of ranks; add distributed.processes=N, "
         "or training.effective_batch_size");
   const Inputs inputs(config);
-  const PrivacyPlan plan(config, inputs.data.units,
-                         effective_batch_size(config.training, config.distributed.processes.value_or(1)));
+  const PrivacySettings settings(
+      config, inputs.data.units,
+      effective_batch_size(config.training, config.distributed.processes.value_or(1)));
   earlier = inputs.lineage;
-  unit = plan.unit_name();
-  sample_rate = sample_rate.value_or(plan.spending.sample_rate);
-  steps = steps.value_or(plan.spending.steps);
-  delta = delta.value_or(plan.delta);
+  unit = settings.unit_name();
+  sample_rate = sample_rate.value_or(settings.spending.sample_rate);
+  steps = steps.value_or(settings.spending.steps);
+  delta = delta.value_or(settings.delta);
   if (noise_multiplier || epsilon) return;
   noise_multiplier = config.privacy.noise_multiplier;
-  epsilon = plan.target;
+  epsilon = settings.target;
 }
 
 Json PrivacyQuery::answer() const {
   if (noise_multiplier.has_value() == epsilon.has_value())
     throw InputError("give either --noise-multiplier or --epsilon, and the other is found");
-  Spending spending{checked("--sample-rate", sample_rate, number({.low = 1e-12, .high = 1})), 0,
-                    checked("--steps", steps, integer(1))};
+  GaussianSteps spending{checked("--sample-rate", sample_rate, number({.low = 1e-12, .high = 1})), 0,
+                         checked("--steps", steps, integer(1))};
   const double its_delta = checked("--delta", delta, number(kDeltaRange));
   spending.noise_multiplier = epsilon ? calibrate_noise(spending.sample_rate, spending.steps, its_delta,
                                                         checked("--epsilon", epsilon, number(kEpsilonRange)))
@@ -77,10 +79,7 @@ Json ledger_of_folder(const std::string& name) {
   if (ledger.is_null())
     throw InputError("{} has no {}, so it is not the result of a private run; name one that is, or a config",
                      name, kLedger);
-  Lineage earlier;
-  for (const Lineage all = lineage_of(source); const Ancestor& run : all.runs()) {
-    if (!run.name.empty()) earlier.add(run);
-  }
+  const Lineage earlier = lineage_of(source).earlier();
   return in_json_file(folder / kLedger, [&] { return with_earlier_runs(ledger, folder / kLedger, earlier); });
 }
 
@@ -92,10 +91,10 @@ std::string describe_privacy(const Json& answer) {
                         value("total_epsilon"))
           : "";
   return fmt::format(
-      "ε = {:.6g} at δ = {:.3g}\nnoise multiplier σ = {:.6g}, sample rate q = {:.6g}, {} steps\n"
+      "ε = {:.6g} at δ = {:.3g}\nnoise multiplier σ = {:.6g}, sample rate q = {:.6g}, {}\n"
       "Rényi accounting, the cross-check, gives ε = {:.6g}\n{}",
       value("epsilon"), value("delta"), value("noise_multiplier"), value("sample_rate"),
-      answer.at("steps").dump(), value("epsilon_rdp"), total);
+      counted(answer.at("steps"), "step"), value("epsilon_rdp"), total);
 }
 
 }  // namespace prefopt

@@ -10,7 +10,7 @@ namespace prefopt {
 struct PrivacyQuery {
   /// Takes what is not yet given from a private run's config, and reads its data to count the units.
   void complete_from(const Config& config);
-  /// Refuses a value that is missing or out of range.
+  /// The accountant's answer as JSON. Refuses a value that is missing or out of range.
   [[nodiscard]] Json answer() const;
 
   std::optional<double> sample_rate;
@@ -26,7 +26,7 @@ struct PrivacyQuery {
 /// tell of.
 Json ledger_of_folder(const std::string& name);
 
-/// An answer, for people.
+/// Formats PrivacyQuery::answer() for people.
 std::string describe_privacy(const Json& answer);
 
 }  // namespace prefopt

@@ -9,7 +9,7 @@
 namespace prefopt {
 namespace {
 
-/// A run stands for its result.
+/// The model or adapter that a run saved, if `name` is a run's folder, and otherwise `name` itself.
 std::string result_of(const std::string& name) {
   const fs::path folder = expand_home(name);
   if (has_manifest(folder) && !has_shards(folder))
@@ -79,8 +79,8 @@ void StoredWeights::read_all(const Parameters& parameters) const {
     parameters.assign(parameter, [&](const at::Tensor& values) { values.copy_((*this)(parameter)); });
 }
 
-const TensorHead& StoredWeights::find(const Parameter& parameter) const {
-  const TensorHead* head = shards_ ? shards_->shards().find(parameter.name) : nullptr;
+const TensorInfo& StoredWeights::find(const Parameter& parameter) const {
+  const TensorInfo* head = shards_ ? shards_->shards().find(parameter.name) : nullptr;
   if (head == nullptr && shards_ && parameter.name == kEmbedding) head = shards_->shards().find(kHead);
   if (head != nullptr && head->shape == parameter.shape) return *head;
   throw InputError("the shards do not hold {} in the shape that the config implies; copy them all again",
@@ -116,7 +116,7 @@ void SavedWeights::check_base() const {
   warn(cause);
 }
 
-void SavedWeights::read_into(const FrozenModel& frozen) const {
+void SavedWeights::read_into(const LoadedModel& frozen) const {
   model.read_all(frozen.base);
   check_base();
   if (factors && frozen.adapter) factors->read_all(frozen.adapter->parameters);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "commands/shard_folder.h"
-#include "model/frozen_model.h"
+#include "model/loaded_model.h"
+#include "run/model_folder.h"
 #include "text/tokenizer.h"
-#include "train/model_folder.h"
 
 namespace prefopt {
 
@@ -12,19 +12,19 @@ class StoredWeights {
  public:
   StoredWeights(const ModelSource& source, const Layout& layout, Weights kind);
 
-  /// For a checkpoint, the one that its run saves in.
+  /// The type to save the weights in by default. For a checkpoint, it is the type that its run saves in.
   [[nodiscard]] StoredType type() const { return type_; }
-  /// That the weights are held in, which for a checkpoint is float32.
+  /// The type that the files hold the weights in, which for a checkpoint is float32.
   [[nodiscard]] StoredType held_type() const { return held_type_; }
-  /// Absent for shards.
+  /// The ordinary weight files; absent if the weights are in shards.
   [[nodiscard]] const std::optional<WeightFiles>& files() const { return files_; }
 
-  /// One tensor, in float32.
+  /// Reads one parameter, in float32.
   at::Tensor operator()(const Parameter& parameter) const;
   void read_all(const Parameters& parameters) const;
 
  private:
-  [[nodiscard]] const TensorHead& find(const Parameter& parameter) const;
+  [[nodiscard]] const TensorInfo& find(const Parameter& parameter) const;
   [[nodiscard]] StoredType stored_type(const Parameter& parameter) const;
 
   std::optional<WeightFiles> files_;
@@ -36,12 +36,12 @@ class StoredWeights {
 /// What a user may name as a model: a run, a checkpoint, a model, or an adapter, which names its base. No
 /// weights are fetched.
 struct SavedModel {
-  /// `base` is in place of the model that an adapter names. `max_length` is as for parse_model_spec().
+  /// `base` replaces the base model that an adapter names. `max_length` is as for parse_model_spec().
   SavedModel(const std::string& name, const std::optional<std::string>& base, int64_t max_length = 0);
 
   /// The folder that was named, or the run's result.
   [[nodiscard]] const ModelSource& own_source() const { return adapter ? adapter->source : model.source; }
-  /// Whether it is an adapter with the tokenizer and the template that it was trained with.
+  /// Whether this is an adapter that has the tokenizer and the template that it was trained with.
   [[nodiscard]] bool has_own_tokenizer() const { return adapter && has_tokenizer(adapter->source); }
   [[nodiscard]] const ModelSource& tokenizer_source() const {
     return has_own_tokenizer() ? own_source() : model.source;
@@ -58,11 +58,10 @@ struct SavedModel {
 struct SavedWeights {
   explicit SavedWeights(const SavedModel& its_saved);
 
-  /// Refuses an adapter whose base has changed, unless the user named that base. It is quick once the base is
-  /// read.
+  /// Refuses an adapter whose base has changed, unless the user named that base. Quick once the base is read.
   void check_base() const;
-  /// Reads, and then checks the base.
-  void read_into(const FrozenModel& frozen) const;
+  /// Reads the weights into `frozen`, and checks the adapter's base.
+  void read_into(const LoadedModel& frozen) const;
 
   const SavedModel& saved;
   StoredWeights model;

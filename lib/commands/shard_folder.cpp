@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/progress.h"
+#include "base/quantities.h"
 #include "formats/consolidation.h"
 #include "model/peft_config.h"
 #include "model/spec.h"
@@ -24,7 +25,7 @@ decltype(auto) unless_damaged(Work work) {
   }
 }
 
-/// As a checkpoint does that has lost its manifest.
+/// Whether a folder has the reference's scores, which mark a checkpoint even if its manifest is lost.
 bool holds_reference_scores(const fs::path& folder) {
   std::error_code absent;
   return std::ranges::any_of(fs::directory_iterator(folder / "reference", absent), [](const fs::path& path) {
@@ -59,7 +60,7 @@ Shapes implied_shapes(const fs::path& folder) {
   return shapes;
 }
 
-/// A tied model may be stored under either name, or under both.
+/// Whether the shards may lack a tensor: a tied model needs only one of its embedding and its head.
 bool may_be_absent(const std::string& name, const Shards& shards, const fs::path& folder) {
   if (name != kHead && name != kEmbedding) return false;
   return (shards.find(kHead) != nullptr || shards.find(kEmbedding) != nullptr) &&
@@ -120,11 +121,12 @@ std::string consolidate(const std::string& shards, const std::string& out, int64
       }
     }
   });
-  const std::vector<TensorHead> tensors = source.shards().tensors();
+  const std::vector<TensorInfo> tensors = source.shards().tensors();
   int64_t bytes = 0;
-  for (const TensorHead& tensor : tensors) bytes += tensor.bytes();
-  return fmt::format("wrote {} tensors ({}) from {} files to {}\n", tensors.size(), format_bytes(bytes),
-                     source.shards().file_count(), out);
+  for (const TensorInfo& tensor : tensors) bytes += tensor.bytes();
+  return fmt::format("wrote {} ({}) from {} to {}\n", counted(std::ssize(tensors), "tensor"),
+                     format_bytes(bytes), counted(static_cast<int64_t>(source.shards().file_count()), "file"),
+                     out);
 }
 
 }  // namespace prefopt

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "formats/shards.h"
-#include "train/checkpoint/manifest.h"
+#include "run/checkpoint/manifest.h"
 
 namespace prefopt {
 
@@ -12,7 +12,7 @@ class ShardFolder {
   explicit ShardFolder(const fs::path& folder);
 
   [[nodiscard]] const Shards& shards() const { return shards_; }
-  /// Absent for shards that are not a checkpoint's.
+  /// The checkpoint's manifest; absent for shards that are not a checkpoint's.
   [[nodiscard]] const std::optional<Manifest>& manifest() const { return manifest_; }
 
  private:

@@ -18,7 +18,7 @@ constexpr const char* kSchema = "config.schema.json";
 std::string write_starter(const std::string& folder) {
   const fs::path root = expand_home(folder.empty() ? "." : folder);
   try {
-    // A config's paths are relative to the working directory, so only whole ones serve from both places.
+    // A config's paths are relative to the working directory, so only absolute ones work from both folders.
     const bool is_here = fs::exists(root) && fs::equivalent(root, ".");
     const fs::path stated = is_here ? fs::path() : fs::absolute(root).lexically_normal();
     if (!is_utf8(stated.string()))

@@ -4,13 +4,14 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "config/value_types.h"
+#include "base/quantities.h"
+#include "config/limits.h"
 
 namespace prefopt {
 namespace {
 
 constexpr int64_t kDefaultEffectiveSize = 32;
-/// GEMMs are at their full rate by these lengths; a longer stream only takes more memory.
+/// Default tokens in a micro-batch. GEMMs reach their full rate by these lengths; more only takes memory.
 constexpr int64_t kCpuTokens = 1024;
 constexpr int64_t kGpuTokens = 8192;
 
@@ -43,8 +44,8 @@ std::string BatchSize::describe() const {
                              effective / round, times_ranks(ranks));
     if (effective % round != 0) arithmetic += fmt::format(" + {}", effective % round);
   }
-  return fmt::format("effective batch size {}{}, in micro-batches of up to {} tokens", effective, arithmetic,
-                     micro_tokens);
+  return fmt::format("effective batch size {}{}, in micro-batches of up to {}", effective, arithmetic,
+                     counted(micro_tokens, "token"));
 }
 
 bool grows_with_ranks(const TrainingConfig& training) {

@@ -7,33 +7,32 @@
 
 namespace prefopt {
 
-/// How many pairs make a step, and the limits by which a rank's share of it is cut into micro-batches.
+/// The pairs in a step, and the limits that cut a rank's share of them into micro-batches.
 struct BatchSize {
   int64_t effective;
   int64_t micro_pairs;
   int64_t micro_tokens;
   int64_t ranks = 1;
-  /// A micro-batch whose pairs all share one prompt may have this many, where that is more than
-  /// `micro_tokens`.
+  /// The token limit of a micro-batch whose pairs all share one prompt, if it exceeds `micro_tokens`.
   int64_t shared_tokens = 0;
 
-  /// The pairs of a micro-batch where the ranks take equally many. Dealing by cost may give one more.
+  /// The pairs in a micro-batch when ranks take equal shares. Balancing by cost may give a rank more.
   [[nodiscard]] int64_t even_pairs() const;
   /// The fewest micro-batches of a rank in a full step; the limit on tokens can add more.
   [[nodiscard]] int64_t accumulation_steps() const;
-  /// The arithmetic, for people.
+  /// How the effective batch size comes about, in words.
   [[nodiscard]] std::string describe() const;
 
   bool operator==(const BatchSize&) const = default;
 };
 
-/// Whether the size of a step is left to the product of the other two sizes and the ranks.
+/// Whether the effective batch size is left to be `batch_size` × `gradient_accumulation_steps` × ranks.
 bool grows_with_ranks(const TrainingConfig& training);
 int64_t effective_batch_size(const TrainingConfig& training, int64_t ranks);
 
-/// Refuses sizes that contradict each other however many ranks there are.
+/// Refuses batch sizes that contradict each other for any number of ranks.
 void check_batch_size(const TrainingConfig& training);
-/// Refuses those that contradict each other on so many.
+/// Derives the batch sizes for `ranks` ranks, and refuses settings that contradict each other there.
 BatchSize derive_batch_size(const TrainingConfig& training, bool on_gpu = false, int64_t ranks = 1);
 
 }  // namespace prefopt

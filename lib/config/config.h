@@ -34,8 +34,8 @@ struct Columns {
   std::string chosen;
   std::string rejected;
   std::string system;
-  std::string unit{};      ///< no key of `columns`: it is `privacy.unit_column`
-  bool no_prompt = false;  ///< the form `[chosen, rejected]`: a prompt column is not even looked for
+  std::string unit{};      ///< from `privacy.unit_column`, not from `data.columns`
+  bool no_prompt = false;  ///< set by `[chosen, rejected]`: no prompt column is looked for
 };
 
 /// One part of the data: a file, a glob, a folder or a hub data set.
@@ -44,7 +44,7 @@ struct Source {
   std::optional<std::string> subset;
   std::optional<std::string> split;
   std::optional<std::string> revision;
-  std::optional<Columns> columns;  ///< in place of `data.columns`
+  std::optional<Columns> columns;  ///< overrides `data.columns`
   std::optional<int64_t> rows;
   std::optional<double> fraction;
 
@@ -74,8 +74,6 @@ struct ObjectiveConfig {
   double simpo_gamma{};
   double sft_weight{};
   std::optional<bool> prompt_loss;
-
-  [[nodiscard]] bool needs_pairs() const { return algo != "sft"; }
 };
 
 struct TrainingConfig {
@@ -110,19 +108,19 @@ struct TrainingConfig {
 };
 
 struct PrivacyConfig {
-  std::optional<bool> dp_enabled;  ///< empty if no one has stated it
+  std::optional<bool> dp_enabled;  ///< empty if the config does not state it
   std::optional<double> epsilon;
   std::optional<double> noise_multiplier;
   std::optional<double> delta;
   double per_sample_max_grad_norm{};
   std::optional<std::string> unit_column;
   std::optional<int64_t> insecure_seed;
-  bool is_resumed = false;        ///< no key: an earlier release may have accepted what a new run refuses
-  bool owner_is_looking = false;  ///< no key: set by `inspect`, whose purpose is to show the rows
+  bool is_resumed = false;     ///< not a key: a resumed run may keep what a new run would refuse
+  bool is_inspecting = false;  ///< not a key: set by `inspect`, whose purpose is to show the rows
 
   [[nodiscard]] bool is_enabled() const { return dp_enabled.value_or(false); }
-  /// Whether all that ε does not cover must stay out of the folder and the log.
-  [[nodiscard]] bool hides_data() const { return is_enabled() && !insecure_seed && !owner_is_looking; }
+  /// Whether everything that ε does not cover must stay out of the run's folder and the log.
+  [[nodiscard]] bool hides_data() const { return is_enabled() && !insecure_seed && !is_inspecting; }
 };
 
 struct DistributedConfig {

@@ -12,24 +12,24 @@ namespace prefopt {
 /// The version of the resolved config that a run saves. A config without one is read as the current version.
 inline constexpr int kConfigFormat = 1;
 
-/// Every option at its default.
+/// A config with every option at its default.
 Config default_config();
 
 /// Reads a YAML file, applies `KEY=VALUE` overrides in order, and checks the whole.
 Config load_config(const fs::path& path, std::span<const std::string> overrides = {});
 
 struct Option;
-/// Options in their sections. `line_of` gives what follows a key, or nothing to leave it out.
+/// YAML of the options, by section. `line_of` gives the text after a key, or "" to leave the key out.
 std::string to_yaml(const std::function<std::string(const Option&)>& line_of);
 
 /// Every option as YAML, with `auto` and `null` left as they are, so that it runs again anywhere.
 std::string resolved_yaml(const Config& config);
 
-/// Whether the file starts as resolved_yaml() starts it, which no config that a user wrote does.
+/// Whether the file starts with resolved_yaml()'s heading, which a hand-written config lacks.
 bool is_resolved_config(const fs::path& path);
 
-/// "key (was a, now b)" for each difference that changes a run's result on so many ranks. A step of
-/// `accepted_size` is no difference, whatever the earlier config would give there.
+/// Lists "key (was a, now b)" for each difference that changes a run's result on `ranks` ranks. An effective
+/// batch size of `accepted_size` never counts as a difference.
 std::vector<std::string> result_differences(const Config& earlier, const Config& now, int64_t ranks = 1,
                                             std::optional<int64_t> accepted_size = {});
 

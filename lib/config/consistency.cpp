@@ -3,9 +3,9 @@
 #include <set>
 
 #include "base/error.h"
-#include "config/algorithms.h"
 #include "config/batch_size.h"
 #include "config/limits.h"
+#include "config/objectives.h"
 #include "config/options.h"
 
 namespace prefopt {
@@ -33,10 +33,12 @@ void refuse_idle_objective(const Config& config) {
   refuse_if(!algorithm.has_reference, "model.reference", with_algo, kUseDpo);
   refuse_if(!algorithm.smooths_labels, "objective.label_smoothing", with_algo, kUseDpo);
   // SFT is the NLL with a weight of 1, so a config that has that term can be switched to it.
-  refuse_if(!objective.needs_pairs() && objective.sft_weight != 1, "objective.sft_weight", with_algo,
-            kUseDpo);
-  refuse_if(objective.algo != "orpo", "objective.orpo_lambda", with_algo, "set objective.algo to orpo");
-  refuse_if(objective.algo != "simpo", "objective.simpo_gamma", with_algo, "set objective.algo to simpo");
+  refuse_if(!needs_pairs(objective) && objective.sft_weight != 1, "objective.sft_weight", with_algo, kUseDpo);
+  for (const Algorithm& other : kAlgorithms) {
+    if (other.own_key.empty() || other.name == algorithm.name) continue;
+    refuse_if(true, std::string(other.own_key).c_str(), with_algo,
+              fmt::format("set objective.algo to {}", other.name));
+  }
   refuse_if(objective.algo == "orpo" && objective.orpo_lambda == 0, "objective.label_smoothing",
             "with objective.orpo_lambda 0", "raise that");
   refuse_if(!algorithm.has_nll && objective.sft_weight == 0 && objective.prompt_loss.value_or(false),
@@ -107,11 +109,11 @@ void check_privacy(const Config& config) {
   refuse_if(config.data.group_by_prompt, "data.group_by_prompt",
             "ε holds only if each step draws its units at random; remove it, or protect a prompt's rows "
             "together with privacy.unit_column");
-  constexpr std::string_view kNoPlans =
+  constexpr std::string_view kNoGraphs =
       "the shapes of the units' gradients follow the secret draws; remove it";
-  refuse_if(training.compile_model, "training.compile_model", kNoPlans);
-  refuse_if(training.padding != "auto" && training.padding != "none", "training.padding", kNoPlans);
-  refuse_if(training.pad_across_ranks, "training.pad_across_ranks", kNoPlans);
+  refuse_if(training.compile_model, "training.compile_model", kNoGraphs);
+  refuse_if(training.padding != "auto" && training.padding != "none", "training.padding", kNoGraphs);
+  refuse_if(training.pad_across_ranks, "training.pad_across_ranks", kNoGraphs);
   for (const Source& source : config.data.train) {
     refuse_if(source.rows || source.fraction, "a training source's `rows` or `fraction`",
               "one unit could then decide which others are in the sample; save the sample as a file");

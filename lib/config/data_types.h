@@ -8,7 +8,7 @@ namespace prefopt {
 // The structured values of the `data` section.
 
 ValueType<Columns> columns();
-/// One source or a list of them; null is none. Throws an InputError for a map with a wrong entry.
+/// The type of a source or a list of sources; null is none. A wrong entry in a map throws an InputError.
 ValueType<std::vector<Source>> sources();
 
 }  // namespace prefopt

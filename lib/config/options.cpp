@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "base/spelling.h"
 #include "base/unicode.h"
-#include "config/algorithms.h"
 #include "config/data_types.h"
 #include "config/foreign/dialect.h"
+#include "config/objectives.h"
 #include "config/value_types.h"
 
 namespace prefopt {
@@ -63,12 +63,13 @@ void declare_model(const Section<ModelConfig>& option) {
 
 void declare_lora(const Section<LoraConfig>& option) {
   using L = LoraConfig;
-  option("rank", &L::rank, "0", integer(0, kMostLoraRank), "0 trains every weight.");
+  option("rank", &L::rank, "0", integer(0, kMostLoraRank),
+         "The LoRA rank. 0 trains every weight, with no adapter.");
   option("alpha", &L::alpha, "null", unset_or("null", number({.high = 1e6, .open_low = true})),
          "The update is scaled by `alpha / rank`. Default: the rank.");
   option("targets", &L::targets, "all-linear", names_or("all-linear"),
          "The projections of each layer that get an adapter, such as `[q_proj, v_proj]`.");
-  option("rslora", &L::rslora, "false", boolean(), "Scale by `alpha / √rank` instead.");
+  option("rslora", &L::rslora, "false", boolean(), "Scale the update by `alpha / √rank` (rsLoRA).");
   option("dropout", &L::dropout, "0.0", number(kBelowOne),
          "The share of an adapter's inputs that training drops.");
 }
@@ -80,7 +81,7 @@ void declare_data(const Section<DataConfig>& option) {
          "Held-out rows, evaluated before the first step and after the last.");
   option("eval_fraction", &D::eval_fraction, "0.0", number(kBelowOne),
          "With no `data.eval`, hold out this share of the training rows, split by prompt.");
-  option("columns", &D::columns, "null", columns(), "Your names for the columns. Default: recognised.");
+  option("columns", &D::columns, "null", columns(), "Your names for the columns. Default: detected.");
   option("max_rows", &D::max_rows, "null", unset_or("null", integer(1)),
          "Read only the first rows of `data.train`, and of `data.eval`, for a trial.");
   option("as_chat", &D::as_chat, "false", boolean(),
@@ -96,7 +97,7 @@ void declare_data(const Section<DataConfig>& option) {
   option("shuffle", &D::shuffle, "true", boolean(), "Draw a new order of the rows for each epoch.");
   option(
       "group_by_prompt", &D::group_by_prompt, "false", boolean(),
-      "Keep one prompt's pairs together in that order, so that they fall in one step and share their work.");
+      "Keep one prompt's pairs adjacent in each epoch, so that they fall in one step and share their work.");
   option("on_bad_row", &D::on_bad_row, "stop", one_of({"stop", "skip"}),
          "Whether a malformed row stops the run, or is skipped and counted.");
 }
@@ -125,11 +126,11 @@ void declare_training(const Section<TrainingConfig>& option) {
          "The most pairs in a micro-batch. Auto fills `micro_batch_tokens`.", kIncidental);
   option("gradient_accumulation_steps", &T::gradient_accumulation_steps, "auto", unset_or("auto", integer(1)),
          "Micro-batches of `batch_size` that each rank runs in a step.", kIncidental);
-  // Incidental as a key: runs are compared by the size that the three keys give together.
-  option(
-      "effective_batch_size", &T::effective_batch_size, "null", unset_or("null", integer(1)),
-      "Pairs in a step, over all ranks. Default: the two above times the ranks if both are given, else 32.",
-      kIncidental);
+  // This key alone is incidental: runs are compared by the size that the three batch keys give together.
+  option("effective_batch_size", &T::effective_batch_size, "null", unset_or("null", integer(1)),
+         "Pairs in a step, over all ranks. Default: `batch_size` × `gradient_accumulation_steps` × ranks if "
+         "both keys are given, else 32.",
+         kIncidental);
   option("micro_batch_tokens", &T::micro_batch_tokens, "auto", unset_or("auto", integer(1)),
          "The most tokens in a micro-batch; a longer pair runs alone. Auto is 1024 on a CPU and 8192 on a "
          "GPU: fewer where memory is short, and more to keep one prompt's pairs together.",
@@ -150,11 +151,12 @@ void declare_training(const Section<TrainingConfig>& option) {
          "How the rate falls after the warm-up, as transformers defines it.");
   option("warmup_ratio", &T::warmup_ratio, "0.0", number(kFraction),
          "The share of the steps over which the rate rises from 0.");
-  option("warmup_steps", &T::warmup_steps, "null", unset_or("null", integer(0)), "The same, in steps.");
+  option("warmup_steps", &T::warmup_steps, "null", unset_or("null", integer(0)),
+         "The length of the warm-up, in steps.");
   option("min_lr_ratio", &T::min_lr_ratio, "0.0", number(kFraction),
-         "The share of the peak that the rate falls to.");
+         "The final learning rate, as a share of the peak.");
   option("weight_decay", &T::weight_decay, "0.0", number(kNotNegative),
-         "Decoupled, and not on norms and biases.");
+         "Decoupled weight decay. Norms and biases are exempt.");
   option("max_grad_norm", &T::max_grad_norm, "auto", unset_or("auto", number(kNotNegative)),
          "A step's gradient is clipped to this norm. Auto is 1, but off in a private run; 0 turns clipping "
          "off.");
@@ -163,15 +165,15 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("device", &T::device, "auto", one_of({"auto", "cpu", "cuda"}),
          "Auto takes a GPU if there is one, and refuses one that this build cannot use.", kIncidental);
   option("precision", &T::precision, "auto", one_of({"auto", "fp32", "bf16"}),
-         "Of activations and GEMMs; master weights and sums are always fp32. Auto is `bf16` on a GPU and "
-         "`fp32` on a CPU.");
+         "The type of activations and GEMMs; master weights and sums are always fp32. Auto is `bf16` on a "
+         "GPU and `fp32` on a CPU.");
   option("threads", &T::threads, "auto", unset_or("auto", integer(1, 1024)),
-         "Auto is `OMP_NUM_THREADS` if set, else the physical cores that the process may use, shared among "
-         "its ranks.",
+         "CPU threads. Auto is `OMP_NUM_THREADS` if set, else the physical cores that the process may use, "
+         "shared among its ranks.",
          kIncidental);
   option("memory_limit", &T::memory_limit, "auto", unset_or("auto", byte_count()),
-         "For each GPU, or on a CPU for all of a machine's ranks together. Auto is what the device or the "
-         "cgroup allows; see [Memory](memory.md).",
+         "The memory for each GPU, or on a CPU for all of a machine's ranks together. Auto is what the "
+         "device or the cgroup allows; see [Memory](memory.md).",
          kIncidental);
   option("gradient_checkpointing", &T::gradient_checkpointing, "auto", unset_or("auto", share()),
          "The share of layers that are recomputed to save memory. Auto recomputes as few as each micro-batch "
@@ -183,15 +185,17 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("fused_kernels", &T::fused_kernels, "true", boolean(),
          "False runs plain LibTorch calls in place of prefopt's kernels.", kIncidental);
   option("compile_model", &T::compile_model, "false", boolean(),
-         "Keep a plan with static buffers for each shape of stream, and on a GPU replay it as a CUDA graph.",
+         "Keep static buffers for each micro-batch shape, and on a GPU replay each shape as a CUDA graph.",
          kIncidental);
   option("padding", &T::padding, "auto", one_of({"auto", "none", "bucket", "longest", "max_length"}),
-         "How a stream's shape is rounded up. Auto is `bucket` when compiling, else `none`.", kIncidental);
+         "How a micro-batch is padded. Auto is `bucket` (length buckets) when compiling, else `none`.",
+         kIncidental);
   option("pad_across_ranks", &T::pad_across_ranks, "false", boolean(),
-         "Every rank runs the same shape at each micro-step, and so equally many of them.", kIncidental);
+         "Every rank runs the same shape at each micro-step, and so the same number of micro-steps.",
+         kIncidental);
 }
 
-/// A switch that knows whether it was stated, and is written as plain true or false.
+/// A boolean that records whether it was stated, and is written as plain true or false.
 ValueType<std::optional<bool>> stated_boolean() {
   const ValueType<bool> plain = boolean();
   return {plain.description, plain.schema,
@@ -207,19 +211,20 @@ void declare_privacy(const Section<PrivacyConfig>& option) {
   option("dp_enabled", &P::dp_enabled, "false", stated_boolean(),
          "Train with differential privacy; see [Privacy](privacy.md).");
   option("epsilon", &P::epsilon, "auto", unset_or("auto", number(kEpsilonRange)),
-         "The target, for which the noise is found. Auto is 8, or none beside `noise_multiplier`.");
+         "The target ε, to which the noise is calibrated. Auto is 8, or none if `noise_multiplier` is set.");
   option("noise_multiplier", &P::noise_multiplier, "null", unset_or("null", number({.high = kMostNoise})),
-         "The noise's deviation over the clipping norm, in place of a target.");
+         "The noise's standard deviation divided by the clipping norm, in place of a target ε.");
   option("delta", &P::delta, "auto", unset_or("auto", number(kDeltaRange)),
          "Must be below 1/n for n units. Auto is the lesser of 1e-5 and n^-1.2.");
   option("per_sample_max_grad_norm", &P::per_sample_max_grad_norm, "1.0", number({.low = 1e-9, .high = 1e30}),
          "Each unit's gradient is clipped to this norm.");
   option("unit_column", &P::unit_column, "null", unset_or("null", text("a column's name")),
-         "Protect all rows with one value there, such as a user's id, together. Default: each row alone.");
+         "Rows with the same value in this column, such as a user's id, are one privacy unit. Default: each "
+         "row alone.");
   option(
       "insecure_seed", &P::insecure_seed, "null",
       unset_or("null", integer(0, std::numeric_limits<int64_t>::max())),
-      "For tests: keys the sampling and the noise, allows a noise of 0, and marks the run as not private.");
+      "For tests: seeds the sampling and the noise, allows a noise of 0, and marks the run as not private.");
 }
 
 void declare_distributed(const Section<DistributedConfig>& option) {
@@ -229,8 +234,8 @@ void declare_distributed(const Section<DistributedConfig>& option) {
          "mpirun, or srun with several tasks.",
          kIncidental);
   option("shard", &D::shard, "auto", one_of({"auto", "none", "optimizer"}),
-         "`optimizer` spreads the master weights and the moments over the ranks. Auto does where they would "
-         "not leave half of the memory free, or the run would not fit.",
+         "`none` is DDP. `optimizer` is ZeRO-1, which shards the master weights and the moments over the "
+         "ranks. Auto shards where they would not leave half of the memory free, or the run would not fit.",
          kIncidental);
   option("timeout_seconds", &D::timeout_seconds, "600.0", number({.low = 1, .high = 86400}),
          "The longest that a rank waits for another, before all stop.", kIncidental);
@@ -247,15 +252,16 @@ void declare_output(const Section<OutputConfig>& option) {
          "Also evaluate every so many steps.", kIncidental);
   option("save_steps", &O::save_steps, "null", unset_or("null", integer(1)),
          "Write a checkpoint every so many steps. Default: every 30 minutes.", kIncidental);
-  option("keep_checkpoints", &O::keep_checkpoints, "2", integer(1), "Older ones are removed.", kIncidental);
-  option(
-      "dtype", &O::dtype, "auto", one_of({"auto", "fp32", "bf16", "fp16"}),
-      "Of the saved weights. Auto is `fp32` for an adapter. For a model it is the source's type, or `fp32` "
-      "where that would round much of the training away.");
+  option("keep_checkpoints", &O::keep_checkpoints, "2", integer(1),
+         "How many of the latest checkpoints to keep.", kIncidental);
+  option("dtype", &O::dtype, "auto", one_of({"auto", "fp32", "bf16", "fp16"}),
+         "The type of the saved weights. Auto is `fp32` for an adapter. For a model it is the source's type, "
+         "or `fp32` where that would round much of the training away.");
   option("sample_prompts", &O::sample_prompts, "[]", texts(),
-         "Answered greedily before and after training, in the form of the training rows.", kIncidental);
-  option("sample_max_tokens", &O::sample_max_tokens, "128", integer(1), "The longest such answer.",
+         "Prompts to answer greedily before and after training, in the form of the training rows.",
          kIncidental);
+  option("sample_max_tokens", &O::sample_max_tokens, "128", integer(1),
+         "The most tokens in an answer to a sample prompt.", kIncidental);
 }
 
 }  // namespace
@@ -292,7 +298,7 @@ const Option& find_option(const std::string& key) {
                     2 * edit_distance(name_of(typed), name_of(option.key)) + moved);
   };
   auto nearest = std::ranges::min_element(options(), {}, edits_to);
-  if (!is_slip(name_of(typed), edit_distance(name_of(typed), name_of(nearest->key))))
+  if (!is_typo(name_of(typed), edit_distance(name_of(typed), name_of(nearest->key))))
     nearest =
         std::ranges::find_if(options(), [&](const Option& option) { return option.key.starts_with(typed); });
   if (nearest == options().end())

@@ -11,8 +11,7 @@
 
 namespace prefopt {
 
-/// One key of the config. Parsing, validation, the resolved config and the reference page all come from
-/// these.
+/// One config key. Parsing, validation, the resolved config and the reference page all come from it.
 struct Option {
   /// Whether two runs that differ in this option are different runs.
   enum class Effect : uint8_t { result, incidental };
@@ -20,7 +19,7 @@ struct Option {
   std::string key;
   std::string default_value;  ///< YAML, spelled as `write` spells it; empty if there is none
   std::string values;         ///< the type and range, in words
-  Json schema;                ///< the same for editors
+  Json schema;                ///< the type and range, as JSON Schema
   std::string help;
   Effect effect;
   bool is_text;
@@ -31,10 +30,10 @@ struct Option {
 /// Every option, in the order of the reference page.
 const std::vector<Option>& options();
 
-/// Throws an InputError that names the nearest known key, or ours for another trainer's.
+/// The option named `key`. For an unknown key, the InputError suggests the nearest or the equivalent one.
 const Option& find_option(const std::string& key);
 
-/// "training" and "seed" of "training.seed".
+/// The section of a key: "training" for "training.seed".
 inline std::string_view section_of(std::string_view key) { return key.substr(0, key.find('.')); }
 inline std::string_view name_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 

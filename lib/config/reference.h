@@ -2,7 +2,7 @@
 
 #include "config/options.h"
 
-// The options as people, editors and shells are told of them.
+// The options' documentation for people, editors and shell completion.
 namespace prefopt {
 
 /// The reference page's tables.

@@ -27,7 +27,7 @@ std::optional<T> read_numeral(const YAML::Node& node) {
   return value;
 }
 
-/// Always with a point, without which YAML 1.1 readers take 1e-06 for text.
+/// Writes a number with a decimal point, without which YAML 1.1 readers take 1e-06 for text.
 std::string write_number(double value) {
   std::string digits = fmt::format("{}", value);
   if (digits.find('.') == std::string::npos) digits.insert(std::min(digits.find('e'), digits.size()), ".0");

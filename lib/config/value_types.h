@@ -16,12 +16,11 @@ namespace prefopt {
 /// How values of one kind are read from YAML, written back and described.
 template <class T>
 struct ValueType {
-  std::string description;  ///< completes "expected ..."
-  Json schema;              ///< JSON Schema of the usual spellings
-  std::function<std::optional<T>(const YAML::Node&)>
-      read;                                    ///< nothing for a value of the wrong kind or range
-  std::function<std::string(const T&)> write;  ///< one spelling for each value
-  bool is_text = false;                        ///< on the command line, taken letter for letter
+  std::string description;                                  ///< completes "expected ..."
+  Json schema;                                              ///< JSON Schema of the usual spellings
+  std::function<std::optional<T>(const YAML::Node&)> read;  ///< returns nothing for a wrong type or range
+  std::function<std::string(const T&)> write;               ///< one spelling for each value
+  bool is_text = false;  ///< whether a command-line value is taken verbatim
 };
 
 /// An interval of numbers; each end is included unless marked open.
@@ -38,25 +37,25 @@ inline constexpr Range kDeltaRange{.low = 1e-30, .high = 1, .open_high = true};
 ValueType<bool> boolean();
 ValueType<int64_t> integer(int64_t low, int64_t high = kLargestCount);
 ValueType<double> number(Range range);
-/// `true`, `false`, or a fraction.
+/// The type of a fraction, which may also be written `true` or `false`.
 ValueType<double> share();
-/// "6GB" or "500 MB" in powers of ten, "4GiB" in powers of two, or plain bytes.
+/// The type of a size: "6GB" or "500 MB" in powers of ten, "4GiB" in powers of two, or plain bytes.
 ValueType<int64_t> byte_count();
 ValueType<std::string> text(std::string description);
 ValueType<std::string> one_of(const std::vector<std::string>& choices);
 ValueType<std::vector<std::string>> text_list();
-/// A text or a list of them; null is none.
+/// The type of a text or a list of texts; null is the empty list.
 ValueType<std::vector<std::string>> texts();
-/// A name or a list of them. The word `all` reads as an empty list.
+/// The type of a name or a list of names. The word given as `all` reads as an empty list.
 ValueType<std::vector<std::string>> names_or(const std::string& all);
 
-/// A schema that any of these satisfies.
+/// A JSON Schema that accepts what any of `schemas` accepts.
 Json any_of(const std::vector<Json>& schemas);
 
 /// Whether `node` says "not set": null, or `auto` where the option has one.
 bool is_unset(const YAML::Node& node, const std::string& word);
 
-/// `type`, or the `word` ("auto" or "null") that leaves the choice to prefopt.
+/// Extends `type` with the `word` ("auto" or "null") that leaves the choice to prefopt.
 template <class T>
 ValueType<std::optional<T>> unset_or(const std::string& word, const ValueType<T>& type) {
   using Read = std::optional<std::optional<T>>;

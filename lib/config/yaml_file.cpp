@@ -11,7 +11,7 @@
 namespace prefopt {
 namespace {
 
-/// Follows the parser without building anything, and throws where building would not end or not fit.
+/// Checks the parser's events before any node is built, and throws if the tree would be endless or too large.
 class YamlScreen final : public YAML::EventHandler {
  public:
   void OnDocumentStart(const YAML::Mark& mark) override {
@@ -62,11 +62,11 @@ class YamlScreen final : public YAML::EventHandler {
 
   int document_start_ = -1;
   size_t size_ = 0;
-  std::vector<std::pair<YAML::anchor_t, size_t>> open_;  ///< each with the size at its start
+  std::vector<std::pair<YAML::anchor_t, size_t>> open_;  ///< open containers, with the size before each
   std::map<YAML::anchor_t, size_t> sizes_;
 };
 
-/// Leaves out the empty ones.
+/// Parses all the documents of a YAML text, leaving out empty ones.
 std::vector<YAML::Node> parse_yaml_documents(const std::string& text) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
@@ -94,7 +94,7 @@ std::string_view advice_on_yaml(std::string_view text) {
 
 YAML::Node parse_yaml_map(const std::string& content, const fs::path& path) {
   for (const char* misplaced :
-       {":\u00A0", "\n\u00A0"}) {  // Text copied from a web page has them, and they do not show.
+       {":\u00A0", "\n\u00A0"}) {  // No-break spaces are invisible, and come with text copied from the web.
     const size_t at = content.find(misplaced);
     if (at == std::string::npos) continue;
     throw InputError("{}:{}: a no-break space stands where YAML needs a plain one; type the space again",

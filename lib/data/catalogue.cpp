@@ -18,7 +18,7 @@ namespace prefopt {
 namespace {
 
 using FileNames = std::vector<std::string>;
-/// Files by split. The name is empty where nothing tells the files apart.
+/// File names by split. The split's name is empty where nothing tells the files apart.
 using Splits = std::map<std::string, FileNames>;
 
 template <class Map>
@@ -52,7 +52,7 @@ std::string split_named_in(const std::string& text) {
   return fmt::to_string(fmt::join(found, "+"));
 }
 
-/// From "data/{split}-00000-of-00001.parquet".
+/// The split in a name like "data/{split}-00000-of-00001.parquet"; empty for any other name.
 std::string split_of_shard(const std::string& name) {
   constexpr size_t kFolder = std::string_view("data/").size();
   if (Listing{{name}, {}}.matching("data/?*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]*").empty())
@@ -76,7 +76,7 @@ Splits splits_by_name(const FileNames& files) {
     }
     return splits;
   }
-  return {};
+  return {{"", files}};
 }
 
 /// The shards that `save_to_disk` wrote to `folder`, and not the caches that `map` leaves beside them.
@@ -132,7 +132,7 @@ Splits declared_splits(const Listing& listing, const YAML::Node& subset) {
     for (const std::string& pattern :
          patterns.IsSequence() ? patterns.as<FileNames>() : FileNames{patterns.as<std::string>()}) {
       FileNames found = data_files(listing.matching(prefix + pattern));
-      if (found.empty()) found = {prefix + pattern};  // which is reported as missing if this split is chosen
+      if (found.empty()) found = {prefix + pattern};  // reported as missing if this split is chosen
       for (std::string& name : found) {
         if (std::ranges::find(splits[split], name) == splits[split].end())
           splits[split].push_back(std::move(name));
@@ -140,11 +140,7 @@ Splits declared_splits(const Listing& listing, const YAML::Node& subset) {
     }
   };
   const YAML::Node files = subset["data_files"];
-  if (!files) {
-    const FileNames all = data_files(listing.matching(prefix + "**"));
-    splits = splits_by_name(all);
-    return splits.empty() ? Splits{{"", all}} : splits;
-  }
+  if (!files) return splits_by_name(data_files(listing.matching(prefix + "**")));
   if (!files.IsSequence() || files.size() == 0 || !files[0].IsMap()) {
     add("train", files);
   } else {
@@ -167,7 +163,7 @@ std::string choose_subset(const std::map<std::string, YAML::Node>& subsets, cons
                    subsets.begin()->first);
 }
 
-/// With no README to declare them, a subset is a folder.
+/// Finds the splits of the chosen subset. If no README declares the subsets, each is a folder.
 Splits find_splits(const Listing& whole, const Source& source, std::string& subset) {
   try {
     if (const auto subsets = declared_subsets(whole); !subsets.empty()) {
@@ -193,8 +189,8 @@ Splits find_splits(const Listing& whole, const Source& source, std::string& subs
     splits = saved_splits(listing);
   } else if (listing.has("state.json")) {
     splits[""] = saved_files(listing, "");
-  } else if (splits = splits_by_name(data_files(listing.names)); splits.empty()) {
-    splits[""] = data_files(listing.names);
+  } else {
+    splits = splits_by_name(data_files(listing.names));
   }
   for (auto& split : splits) {
     for (std::string& name : split.second) name = fs::path(subset) / name;
@@ -230,7 +226,7 @@ std::string choose_split(const Splits& splits, const Source& source, Purpose pur
       fitting.push_back(entry.first);
   }
   if (fitting.size() == 1) return fitting[0];
-  // The data sets of preferences often have splits for SFT and for generation too.
+  // Preference data sets often have splits for SFT and for generation too.
   const auto of_preferences = [](const std::string& name) {
     return name.find("pref") != std::string::npos || name.find("dpo") != std::string::npos;
   };
@@ -239,7 +235,7 @@ std::string choose_split(const Splits& splits, const Source& source, Purpose pur
                    fitting.empty() ? splits.begin()->first : fitting[0]);
 }
 
-/// Files called "name-00001-of-00003" must all be there.
+/// Refuses a set of shards, named like "name-00001-of-00003", of which one is missing.
 void check_shards(const FileNames& names) {
   constexpr size_t kDigits = 5;
   std::map<std::pair<std::string, int>, int> found;

@@ -5,7 +5,7 @@
 
 namespace prefopt {
 
-/// Which side of the data a source is for, which decides the split where none is named.
+/// Whether a source is for training or evaluation, which decides the split where none is named.
 enum class Purpose : uint8_t { train, eval };
 
 struct Selection {
@@ -18,11 +18,10 @@ struct Selection {
 /// is ambiguous is an InputError that lists the options.
 Selection select_files(const Listing& listing, const Source& source, Purpose purpose);
 
-/// Whether a file lies beside the rows and holds none of its own: a card, metadata, or what `Dataset.map`
-/// cached.
+/// Whether a file of a data set holds no rows of its own: a card, metadata, or a cache of `Dataset.map`.
 bool is_side_file(const std::string& name);
 
-/// The same on the hub's Parquet branch, whose files are named "subset/split/0000.parquet".
+/// Like select_files(), for the hub's Parquet branch, whose files are named "subset/split/0000.parquet".
 Selection select_converted(const Listing& listing, const Source& source, Purpose purpose);
 
 }  // namespace prefopt

@@ -101,14 +101,14 @@ std::string unit_of(const Json& object, const std::string& column) {
   const Json& value = *cell->value;
   static const Normalizer compatible(LargeJson{{"type", "NFKC"}});
   std::string id(trim(compatible(value.is_string() ? value.get<std::string>() : value.dump())));
-  // What tools write for a gap. Such a row's owner is unknown, and may have other rows.
+  // Tools write these for a missing value. Such a row's owner is unknown, and may have other rows.
   constexpr std::array<std::string_view, 8> kGaps{"",    "null", "none", "nan",
                                                   "n/a", "#n/a", "inf",  "infinity"};
   if (value.is_structured() || std::ranges::count(kGaps, to_lower(id)) > 0 ||
       (id.starts_with('#') && id.ends_with('!')))
     throw InputError("column \"{}\", which is privacy.unit_column, must hold an id: a text or a number",
                      column);
-  // pandas writes whole numbers as 17.0 once their column has had a gap.
+  // pandas writes whole numbers as 17.0 once their column has had a missing value.
   const size_t point = id.find_first_not_of("-0123456789");
   if (point != std::string::npos && point > 0 && id[point] == '.' &&
       id.find_first_not_of('0', point + 1) == std::string::npos)

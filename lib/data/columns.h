@@ -11,13 +11,13 @@ namespace prefopt {
 
 using Names = std::span<const char* const>;
 
-/// The names that are recognised. A reader of Arrow files loads no others.
+/// The column names that are recognised. A reader of Arrow files loads no others.
 namespace usual {
 
 inline constexpr std::array kPrompt{"prompt", "question", "conversations"};
 inline constexpr std::array kSystem{"system"};
 inline constexpr std::array kChosen{"chosen"};
-inline constexpr std::array kAnswer{kChosen[0], "completion", "messages"};  ///< of SFT
+inline constexpr std::array kAnswer{kChosen[0], "completion", "messages"};  ///< SFT's answer column
 inline constexpr std::array kRejected{"rejected"};
 inline constexpr std::array kIds{"prompt_ids", "chosen_ids", "rejected_ids"};
 inline constexpr std::array kVariables{"tools", "chat_template_kwargs"};
@@ -28,27 +28,27 @@ struct Cell {
   std::string column;
   const Json* value;
 
-  /// Text as a string, and anything else as messages.
+  /// The cell's content: a string for text, and otherwise a list of messages.
   [[nodiscard]] Json content(bool text_cells) const;
 };
 
-/// The column of that name, or else the one that differs only in case and surrounding spaces.
+/// The cell of the column `name`, or else of the column that differs only in case and surrounding spaces.
 std::optional<Cell> find_cell(const Json& object, const std::string& name);
-/// The column that the user named, which must exist, or else the first of the usual ones that does.
+/// The cell of the column `named`, which must exist. If `named` is empty, the first `usual` column found.
 std::optional<Cell> find_role(const Json& object, const std::string& named, Names usual);
 Cell require_role(const Json& object, const std::string& named, Names usual);
 
-/// Names that are too vague to be taken for the prompt, and too likely to be passed over.
+/// Whether a column's name, such as "input", hints at a prompt but is too vague to be taken for one.
 bool suggests_prompt(const std::string& name);
 
-/// "a, b, c", for messages.
+/// A row's column names as "a, b, c", for error messages.
 std::string column_names(const Json& object);
 
 /// Whether parse_row() may look at a column of this name.
 bool is_used_column(std::string_view name, const Columns& columns);
 
-/// What a row has in the column of its privacy unit. Ids that differ only as files spell them are the same,
-/// since one person split in two would be protected less.
+/// The id of a row's privacy unit, read from `column`. Spellings of one id, such as 17 and 17.0, give the
+/// same result, since one person split into two units would be protected less.
 std::string unit_of(const Json& object, const std::string& column);
 
 }  // namespace prefopt

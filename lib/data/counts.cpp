@@ -2,7 +2,9 @@
 
 #include <fmt/ranges.h>
 
-#include <span>
+#include <array>
+
+#include "base/quantities.h"
 
 namespace prefopt {
 namespace {
@@ -23,6 +25,12 @@ constexpr std::array<DropName, 7> kDropNames{{
 }};
 
 }  // namespace
+
+std::string list_first_rows(std::span<const int64_t> rows) {
+  constexpr size_t kMostShown = 8;
+  return fmt::format("row {}{}", fmt::join(rows.first(std::min(rows.size(), kMostShown)), ", "),
+                     rows.size() > kMostShown ? ", ..." : "");
+}
 
 void Counts::append(const Counts& later) {
   const auto extend = [&](std::vector<int64_t>& numbers, const std::vector<int64_t>& more) {
@@ -46,15 +54,12 @@ std::string Counts::describe(bool list_rows) const {
   std::vector<std::string> names;
   for (const auto& [shape, count] : shapes)
     names.push_back(shapes.size() > 1 ? fmt::format("{} {}", count, shape) : shape);
-  std::string text = fmt::format("{} of {} rows kept", kept(), rows);
+  std::string text = fmt::format("{} of {} kept", kept(), counted(rows, "row"));
   if (!names.empty()) text += fmt::format(" ({})", fmt::join(names, ", "));
   const auto add = [&](std::string_view what, std::span<const int64_t> numbers) {
-    constexpr size_t kMostListed = 8;
     if (numbers.empty()) return;
     text += fmt::format("{}{} {}", list_rows ? "\n  " : "; ", numbers.size(), what);
-    if (!list_rows) return;
-    text += fmt::format(": row {}{}", fmt::join(numbers.first(std::min(numbers.size(), kMostListed)), ", "),
-                        numbers.size() > kMostListed ? ", ..." : "");
+    if (list_rows) text += ": " + list_first_rows(numbers);
   };
   for (const auto& [reason, numbers] : dropped) {
     add(fmt::format("dropped ({})", kDropNames.at(static_cast<size_t>(reason)).words), numbers);

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -21,11 +21,14 @@ enum class Drop : uint8_t {
   not_sampled,
 };
 
+/// The first few row numbers, as in "row 3, 7".
+std::string list_first_rows(std::span<const int64_t> rows);
+
 /// What became of the rows of one source.
 struct Counts {
   int64_t rows = 0;
   std::map<std::string, int64_t> shapes;
-  std::map<Drop, std::vector<int64_t>> dropped;  ///< row numbers
+  std::map<Drop, std::vector<int64_t>> dropped;  ///< the numbers of the dropped rows, by cause
   std::vector<int64_t> prompts_cut;
   std::vector<int64_t> answers_cut;
   std::vector<int64_t> special_tokens;  ///< conversations whose own text spells a special token
@@ -34,7 +37,7 @@ struct Counts {
   void append(const Counts& later);
 
   [[nodiscard]] int64_t kept() const;
-  /// One line. With `list_rows`, a line for each kind of drop and cut, with its first rows.
+  /// The counts on one line. `list_rows` adds a line for each kind of drop and cut, with its first rows.
   [[nodiscard]] std::string describe(bool list_rows = false) const;
   [[nodiscard]] Json summary() const;
 

@@ -1,13 +1,13 @@
 #include "data/dataset.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
 #include "base/progress.h"
+#include "base/quantities.h"
 #include "base/random.h"
+#include "config/objectives.h"
 #include "data/privacy_units.h"
 #include "data/split.h"
 #include "data/token_cache.h"
@@ -47,20 +47,13 @@ void refuse_if_empty(const char* key, const std::string& name, const Counts& cou
                                                             : "check the rows and data.max_length");
 }
 
-std::string first_rows(std::span<const int64_t> rows) {
-  constexpr size_t kMostShown = 8;
-  return fmt::format("row {}{}", fmt::join(rows.first(std::min(rows.size(), kMostShown)), ", "),
-                     rows.size() > kMostShown ? ", ..." : "");
-}
-
 void warn_of_rows(const Source& source, const Tokenising& settings, const TokenisingReport& report) {
   for (const std::string& message : report.skipped) warn("skipping " + message);
-  if (const auto& rows = report.counts.special_tokens; !rows.empty() && !settings.keeps_text) {
+  if (const auto& rows = report.counts.special_tokens; !rows.empty() && !settings.split_special_tokens) {
     warn(
         fmt::format("in {} of the rows of {} ({}), a message spells a special token, which the model gets as "
-                    "that token, so a "
-                    "row can forge a turn; data.special_tokens=text keeps it text",
-                    rows.size(), source.path, first_rows(rows)));
+                    "that token, so a row can forge a turn; data.special_tokens=text keeps it text",
+                    rows.size(), source.path, list_first_rows(rows)));
   }
   if (report.counts.shapes.contains("text") && report.counts.shapes.contains("messages"))
     warn(fmt::format(
@@ -68,11 +61,11 @@ void warn_of_rows(const Source& source, const Tokenising& settings, const Tokeni
         source.path));
 }
 
-/// Refuses a held-out source that has private rows. A run that has begun with it cannot change its config, so
-/// that goes on without the source, and this returns false.
+/// Refuses a held-out source that has private rows. A resumed run cannot change its config, so there this
+/// warns and returns false, and the run goes on without the source.
 bool keeps_privacy(const PrivacyConfig& privacy, const Source& source, const TokenisingReport& report,
                    std::span<const Example> examples, const Dataset& data, const PrivacyUnits& units) {
-  if (!privacy.is_enabled() || privacy.owner_is_looking || (privacy.is_resumed && !data.hides_train))
+  if (!privacy.is_enabled() || privacy.is_inspecting || (privacy.is_resumed && !data.hides_train))
     return true;
   try {
     units.refuse_own_units(source.path, report);
@@ -95,7 +88,7 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
   Reading reading;
   for (const Source& source : trains ? stated.train : stated.eval) {
     Tokenising settings{
-        {source.columns.value_or(stated.columns), config.objective.needs_pairs(), stated.as_chat},
+        {source.columns.value_or(stated.columns), needs_pairs(config.objective), stated.as_chat},
         stated.max_rows,
         stated.max_length,
         stated.max_prompt_length,
@@ -112,7 +105,7 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
     auto [tokens, report, from_cache] =
         while_reading(source.path, [&] { return load_tokens(files, settings, encoder, threads); });
     if (!settings.hides_rows) warn_of_rows(source, settings, report);
-    // A trial may stop at a later source's first rows, which say little of it.
+    // `max_rows` may leave only a later source's first rows, too few to call that source empty.
     if (!stated.max_rows || reading.counts.kept() == 0)
       refuse_if_empty(key, source.path, report.counts, settings.hides_rows);
     if (settings.is_private) units.add(report, tokens.examples, !settings.row.columns.unit.empty());
@@ -173,18 +166,15 @@ Json Reading::summary() const {
 }
 
 std::string Dataset::describe(bool list_rows) const {
-  std::string text =
-      hides_train
-          ? fmt::format("train: {} private units; `prefopt inspect` shows what is dropped or cut", units)
-          : "train: " + train_reading.describe(list_rows);
+  std::string text = hides_train ? fmt::format("train: {}; `prefopt inspect` shows what is dropped or cut",
+                                               counted(units, "private unit"))
+                                 : "train: " + train_reading.describe(list_rows);
   if (eval_reading) return text + "\neval: " + eval_reading->describe(list_rows);
   return eval.empty() ? text
                       : fmt::format("{}\neval: {} of those rows, held out by prompt", text, eval.size());
 }
 
 Json Dataset::summary() const {
-  if (hides_train)
-    return {{"eval_examples", eval.size()}, {"eval", eval_reading ? eval_reading->summary() : Json()}};
   return {{"train_examples", train.size()},
           {"eval_examples", eval.size()},
           {"eval_prompts_in_train", leaked_rows.size()},
@@ -203,6 +193,8 @@ std::string Dataset::digest() const {
     for (const Example& example : *examples) {
       digest.add_field(fmt::format("{} {} {} {}", example.row, example.prompt.size(),
                                    example.answers[0].size(), example.answer_tokens()));
+      for (size_t index = 2; index < example.answers.size(); ++index)
+        digest.add_field(std::to_string(example.answers[index].size()));
       if (units > 0) digest.add_field(std::to_string(example.unit));
     }
   }
@@ -214,7 +206,7 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) 
   Dataset data;
   data.hides_train = config.privacy.hides_data();
   PrivacyUnits units;
-  // How long that takes depends on the rows, so this is all that is said meanwhile.
+  // Reading time depends on the private rows, so no progress is shown beyond this notice.
   if (data.hides_train) notice("reading the private rows");
   data.train_reading = read_side(config, Purpose::train, encoder, threads, data, units);
   data.units = units.count();
@@ -230,9 +222,10 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) 
     }
   }
   if (const std::span<const int64_t> rows = data.leaked_rows; !rows.empty()) {
-    warn_in_passing(fmt::format(
-        "{} of {} evaluation rows have a prompt that is also trained on ({}), which flatters the evaluation",
-        rows.size(), data.eval.size(), first_rows(rows)));
+    warn_in_passing(
+        fmt::format("{} of {} {} a prompt that is also trained on ({}), which flatters the evaluation",
+                    rows.size(), counted(std::ssize(data.eval), "evaluation row"),
+                    rows.size() == 1 ? "has" : "have", list_first_rows(rows)));
   }
   if (config.model.chat_template && !data.train_reading.has_conversations() &&
       !data.eval_reading.value_or(Reading()).has_conversations()) {

@@ -11,7 +11,7 @@
 
 namespace prefopt {
 
-/// What was read for training, or for evaluation.
+/// The sources and row counts of the training data, or of the evaluation data.
 struct Reading {
   struct Part {
     std::string source;
@@ -29,22 +29,22 @@ struct Reading {
   [[nodiscard]] Json summary() const;
 };
 
-/// A run's examples, each side in the order of its sources and their files.
+/// A run's training and evaluation examples, each in the order of their sources and files.
 struct Dataset {
   std::vector<Example> train;
   std::vector<Example> eval;
   Reading train_reading;                ///< includes the rows that `data.eval_fraction` moved to `eval`
-  std::optional<Reading> eval_reading;  ///< of `data.eval`
-  std::vector<int64_t> leaked_rows;     ///< of `data.eval`, whose prompts are trained on too
-  double seconds = 0;                   ///< that loading took
-  int64_t units = 0;                    ///< of a private run, counted before any row is dropped
-  bool hides_train = false;  ///< then describe() and summary() tell only that count of the training rows
-  std::vector<std::shared_ptr<const char>> mappings;  ///< which the examples are views of
+  std::optional<Reading> eval_reading;  ///< set if `data.eval` is given
+  std::vector<int64_t> leaked_rows;     ///< rows of `data.eval` whose prompts are trained on too
+  double seconds = 0;                   ///< the time that loading took
+  int64_t units = 0;                    ///< privacy units, counted before any row is dropped
+  bool hides_train = false;             ///< if set, describe() tells only `units` of the training data
+  std::vector<std::shared_ptr<const char>> mappings;  ///< the memory that the examples point into
 
   /// What was read, dropped, cut and held out, for people.
   [[nodiscard]] std::string describe(bool list_rows = false) const;
   [[nodiscard]] Json summary() const;
-  /// Of the examples' tokens and order. A checkpoint stores it, so it must not change between releases.
+  /// A digest of the examples' tokens and order. Checkpoints store it, so no release may change it.
   [[nodiscard]] std::string digest() const;
 };
 

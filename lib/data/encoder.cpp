@@ -9,7 +9,7 @@
 namespace prefopt {
 namespace {
 
-/// Takes whole texts for answers, and leaves each only what follows the prompt that all share.
+/// Cuts the prompt to the prefix that all the whole texts in `answers` share, and strips it from each.
 void split_off_prompt(Encoded& example) {
   Tokens& prompt = example.prompt;
   for (const Tokens& whole : example.answers)
@@ -32,15 +32,14 @@ class LastTurn {
     }
   }
 
-  /// Whether `render` plainly holds the turn. A template may also print it changed, which only end_in() can
-  /// tell.
+  /// Whether `render` holds the last turn verbatim. Only end_in() finds a turn that the template changed.
   [[nodiscard]] bool shows_in(const std::string& render) const {
     return !index_ ||
            find_text(render, trim(row_.prompt[*index_]["content"].get_ref<const std::string&>())) !=
                std::string::npos;
   }
 
-  /// `render` is of the prompt and `answer`, or for generation if that is empty.
+  /// Where the last turn ends in `render`: the prompt rendered with `answer`, or else for generation.
   [[nodiscard]] size_t end_in(const std::string& render, const Json& answer = Json::array()) const {
     if (!index_) return 0;
     Json marked = joined(row_.prompt, answer);
@@ -71,19 +70,19 @@ Encoder::Encoder(const Tokenizer& tokenizer, int64_t vocabulary_size, std::optio
       vocabulary_size_(vocabulary_size),
       eos_(tokenizer.eos() ? tokenizer.eos() : model_eos) {}
 
-Encoded Encoder::encode(const Row& row, bool keeps_text) const {
-  const std::string escape = keeps_text ? escape_for(row) : "";
+Encoded Encoder::encode(const Row& row, bool split_special_tokens) const {
+  const std::string escape = split_special_tokens ? escape_for(row) : "";
   Encoded example;
   if (row.form == Row::Form::text) example = encode_text(row, escape);
   if (row.form == Row::Form::messages)
-    example = keeps_text ? encode_messages(with_escapes(row, tokenizer_, escape), escape)
-                         : encode_messages(row, escape);
+    example = split_special_tokens ? encode_messages(with_escapes(row, tokenizer_, escape), escape)
+                                   : encode_messages(row, escape);
   if (row.form == Row::Form::ids) example = copy_ids(row);
   for (const Token id : example.prompt) check_id(id);
   for (const Tokens& answer : example.answers) {
     for (const Token id : answer) check_id(id);
   }
-  // By content, since a token that spans the boundary makes the prompt's ids depend on the answers.
+  // The key hashes the prompt's text: a token that spans the boundary makes its ids depend on the answers.
   const bool is_one_question =
       row.form == Row::Form::messages && row.prompt.size() == 1 && has_role(row.prompt[0], "user");
   const std::string prompt =
@@ -153,8 +152,7 @@ Encoded Encoder::encode_messages(const Row& row, std::string_view escape) const 
     if (row.prompt.back().at("content").get_ref<const std::string&>().find(eos) != std::string::npos)
       throw InputError(
           "the prompt holds {}, so it has been through a chat template already; remove data.as_chat, or if "
-          "that is "
-          "ordinary text, set data.special_tokens=text",
+          "that is ordinary text, set data.special_tokens=text",
           eos);
   }
   const std::string prompt = chat.render(row.prompt, true, row.variables);

@@ -20,17 +20,17 @@ class UnusableTokenizer : public InputError {
 /// Turns rows into token ids. Safe to use from several threads.
 class Encoder {
  public:
-  /// `model_eos` serves where the tokenizer names no EOS.
+  /// `model_eos` is the fallback for a tokenizer that names no EOS.
   Encoder(const Tokenizer& tokenizer, int64_t vocabulary_size, std::optional<Token> model_eos = std::nullopt);
 
   /// Tokenises each whole text, never its pieces, so that the model sees what it would see in use. The prompt
   /// is the longest run of tokens that the prompt and every answered text start with.
-  /// With `keeps_text`, the row's own spellings of special tokens stay text.
-  [[nodiscard]] Encoded encode(const Row& row, bool keeps_text = false) const;
-  /// The prompt alone, as a model is given it to answer. Refuses one of no tokens.
+  /// With `split_special_tokens`, the row's own spellings of special tokens stay text.
+  [[nodiscard]] Encoded encode(const Row& row, bool split_special_tokens = false) const;
+  /// Tokenises the prompt alone, as a model gets it for generation. Refuses a prompt of no tokens.
   [[nodiscard]] Tokens encode_prompt(const Row& row) const;
 
-  /// Adds all that encode() depends on.
+  /// Adds to `digest` everything that encode() depends on.
   void describe_to(Digest& digest) const;
 
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }

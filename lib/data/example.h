@@ -9,12 +9,12 @@
 
 namespace prefopt {
 
-/// A prompt with its answers: one for SFT; the chosen and then the rejected one for a pair. The
-/// tokens lie elsewhere, in a run in a mapped file.
+/// A prompt with any number of answers; a pair has the chosen and then the rejected one. The tokens lie
+/// elsewhere: in a run, in a mapped file.
 struct Example {
   TokenSpan prompt;
   std::vector<TokenSpan> answers;
-  int64_t row = 0;          ///< from 1, over all the files of its source
+  int64_t row = 0;          ///< the row's number, from 1, over all the files of its source
   uint64_t prompt_key = 0;  ///< equal for equal prompts, however they are later cut
   /// Each answer's summed log-prob under the reference; empty until it is scored.
   std::vector<double> reference_logps;
@@ -25,19 +25,25 @@ struct Example {
     for (const TokenSpan answer : answers) count += std::ssize(answer);
     return count;
   }
-  /// As other trainers count: the prompt once with each answer.
+  /// The tokens as other trainers count them: the prompt once with each answer.
   [[nodiscard]] int64_t tokens() const { return std::ssize(prompt) * std::ssize(answers) + answer_tokens(); }
-  /// The prompt with the longest answer.
+  /// The length of the prompt with the longest answer.
   [[nodiscard]] int64_t longest_text() const {
     return std::ssize(prompt) + std::ssize(*std::ranges::max_element(answers, {}, &TokenSpan::size));
   }
-  /// The rows that it takes in a stream of its own. An answer's last token is a target and never an input.
-  [[nodiscard]] int64_t stream_rows(bool share_prefix) const {
+  /// The length of its stream, if it ran alone. An answer's last token is a target and never an input.
+  [[nodiscard]] int64_t stream_tokens(bool share_prefix) const {
     return (share_prefix ? std::ssize(prompt) + answer_tokens() : tokens()) - std::ssize(answers);
   }
 };
 
-/// The same with tokens of its own, as a row is encoded.
+inline int64_t most_answers(std::span<const Example> examples) {
+  int64_t most = 0;
+  for (const Example& example : examples) most = std::max(most, std::ssize(example.answers));
+  return most;
+}
+
+/// An example that owns its tokens, as a row is encoded.
 struct Encoded {
   Tokens prompt;
   std::vector<Tokens> answers;

@@ -8,19 +8,19 @@
 
 namespace prefopt {
 
-/// The files under a folder, here or on the hub.
+/// The files under a folder, local or on the hub.
 struct Listing {
   std::vector<std::string> names;  ///< relative, and sorted
   std::function<fs::path(const std::string& name)> locate;
 
   [[nodiscard]] bool has(const std::string& name) const;
-  /// Those under one of its folders.
+  /// The listing of one subfolder.
   [[nodiscard]] Listing within(const std::string& folder) const;
-  /// As a shell matches, with `**` for any number of folders.
+  /// The names that match a glob, in which `**` stands for any number of folders.
   [[nodiscard]] std::vector<std::string> matching(const std::string& pattern) const;
 };
 
-/// Leaves out hidden files, and follows links. `depth` 1 is the folder's own files.
+/// Lists a folder's files, skipping hidden ones and following links. A `depth` of 1 skips subfolders.
 Listing list_folder(const fs::path& folder, int depth = 16);
 
 bool has_wildcard(std::string_view path);

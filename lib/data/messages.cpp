@@ -80,7 +80,7 @@ std::optional<Json> messages_in_text(std::string_view text, bool single) {
     });
     return plain ? std::optional(std::move(messages)) : std::nullopt;
   } catch (const InputError&) {
-    return std::nullopt;  // It is other JSON, or none: a text like any other.
+    return std::nullopt;  // Other JSON, or invalid JSON, is ordinary text.
   }
 }
 

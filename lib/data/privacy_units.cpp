@@ -10,8 +10,7 @@ namespace {
 [[noreturn]] void refuse_held_out(const std::string& source, int64_t row, std::string_view cause) {
   throw InputError(
       "data.eval: row {} of {} {}, and evaluation publishes what it finds without noise; evaluate on public "
-      "rows "
-      "of people who are not in data.train",
+      "rows of people who are not in data.train",
       row, source, cause);
 }
 

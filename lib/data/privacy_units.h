@@ -14,7 +14,7 @@ namespace prefopt {
 class PrivacyUnits {
  public:
   void add(const TokenisingReport& report, std::span<Example> examples, bool by_column);
-  /// A row that is read twice would be two units, or a private one and a public one.
+  /// Refuses a file that is read twice: each row would be two units, or both private and public.
   void require_once(const SourceFiles& source, const char* key);
   /// Refuses a held-out source that has a row with the id of one of the units.
   void refuse_own_units(const std::string& source, const TokenisingReport& report) const;

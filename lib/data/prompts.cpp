@@ -20,7 +20,7 @@ void add_system(Row& row, const std::optional<std::string>& system) {
     row.prompt.insert(row.prompt.begin(), make_message("system", *system));
 }
 
-/// A row of preference data, of SFT data, or with a prompt alone.
+/// Takes the prompt from a row of preference data, of SFT data, or with a prompt alone.
 Row parse_prompt(Json object, bool as_chat, bool text_cells) {
   if (object.is_string()) object = Json{{"prompt", object}};
   if (!object.is_object())
@@ -84,6 +84,8 @@ std::vector<Row> read_prompts(const std::string& name, PromptForm form,
     LineReader lines(expand_home(name), kMaxRowBytes);
     while (const auto line = lines.next()) {
       if (trim(*line).empty()) continue;
+      if (lines.take_invalid() || line->find('\0') != std::string::npos)
+        throw InputError("{}:{}: {}", name, lines.line_number(), kInvalidText);
       add(fmt::format(":{}", lines.line_number()), [&] { return make_prompt(*line, form); });
     }
   } else {

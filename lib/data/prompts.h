@@ -7,18 +7,18 @@ namespace prefopt {
 
 enum class PromptForm : uint8_t { text, transcript, chat };
 
-/// A user's words in that form. `system` needs a chat.
+/// A prompt row that holds `text` in the given form. `system` needs PromptForm::chat.
 Row make_prompt(const std::string& text, PromptForm form, const std::optional<std::string>& system = {});
 
-/// The form of most of a run's rows. It tells nothing of private ones.
+/// The prompt form of most of a run's rows. Private rows are not consulted.
 PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenizer& tokenizer);
 
-/// A prompt for each line that is not blank or, if the name is a data file's, for each row. `system` goes to
-/// those that have none.
+/// Reads a prompt from each non-blank line or, for a data file, from each row. `system` is the default system
+/// message.
 std::vector<Row> read_prompts(const std::string& name, PromptForm form,
                               const std::optional<std::string>& system);
 
-/// The user's last words in it, for people.
+/// The text of a prompt's last message, or all of a plain prompt, for display.
 std::string last_words(const Row& prompt);
 
 }  // namespace prefopt

@@ -32,7 +32,7 @@ void refuse_other_formats(const std::string& name, std::string_view start) {
 std::string format_by_name(std::string_view name) {
   std::string lower = to_lower(name);
   for (const std::string_view packed :
-       {".gz", ".zst", ".bz2", ".xz"}) {  // The last three, to be refused and not missed.
+       {".gz", ".zst", ".bz2", ".xz"}) {  // The last three are listed to be refused, not skipped.
     if (lower.ends_with(packed)) lower.resize(lower.size() - packed.size());
   }
   const std::string ending = fs::path(lower).extension();
@@ -44,7 +44,9 @@ std::string format_by_name(std::string_view name) {
 std::unique_ptr<RecordReader> open_text_records(const fs::path& path, const std::string& name,
                                                 const Columns& columns) {
   auto lines = std::make_unique<LineReader>(path, kMaxRowBytes);
-  refuse_other_formats(name, lines->peek());
+  refuse_other_formats(name, lines->first_bytes());
+  if (lines->peek().substr(0, 4).find('\0') != std::string_view::npos)
+    throw InputError("{}: the file starts with zero bytes, so it is not UTF-8 text; save it as UTF-8", name);
   const std::string_view start = trim_start(lines->peek());
   const std::string_view second = trim_start(start.substr(std::min<size_t>(start.size(), 1)));
   const bool objects = start.starts_with('{') && second.starts_with('"');
@@ -67,8 +69,7 @@ std::unique_ptr<RecordReader> open_records(const fs::path& path, const std::stri
   }
   if (const std::string format = format_by_name(name);
       fs::exists(path) && (format == "parquet" || format == "arrow")) {
-    LineReader lines(path, kMaxRowBytes);
-    refuse_other_formats(name, lines.peek());
+    refuse_other_formats(name, ByteReader(path).next());
     throw InputError("{}: the file does not start as {} files do; copy or download it again", name, format);
   }
   return open_text_records(path, name, columns);

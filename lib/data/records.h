@@ -32,15 +32,15 @@ class RecordReader {
   [[nodiscard]] virtual bool has_text_cells() const { return false; }
 };
 
-/// Tells the format by the file's content. `name` is for messages, and its ending settles a doubt. `columns`
-/// tell a table's header from the titles above it.
+/// Opens a file of rows, detecting the format by content. `name` is for error messages, and its extension
+/// settles a doubt. `columns` tell a table's header from the titles above it.
 std::unique_ptr<RecordReader> open_records(const fs::path& path, const std::string& name,
                                            const Columns& columns);
-/// The same, for the formats that are text.
+/// Like open_records(), for the text formats only.
 std::unique_ptr<RecordReader> open_text_records(const fs::path& path, const std::string& name,
                                                 const Columns& columns);
 
-/// "json", "csv", "parquet" or "arrow", by a file's name; empty for any other.
+/// The format that a file's name implies: "json", "csv", "parquet", "arrow", or empty.
 std::string format_by_name(std::string_view name);
 
 }  // namespace prefopt

@@ -47,7 +47,7 @@ void find_text_prompt(Row& row) {
   for (Json& answer : row.answers) answer = answer.get<std::string>().substr(bytes);
 }
 
-/// Answers that merely start alike would otherwise train as if that start were the prompt.
+/// Refuses a row with an unused prompt-like column, or the answers' common start would train as the prompt.
 void refuse_unused_prompt(const Json& object, const std::string& chosen) {
   for (const auto& [column, value] : object.items()) {
     if (!value.is_string() || !suggests_prompt(to_lower(trim(column))) ||
@@ -60,7 +60,7 @@ void refuse_unused_prompt(const Json& object, const std::string& chosen) {
   }
 }
 
-/// A transcript's prompt may stand in a column and at the start of both answers too.
+/// Strips the prompt from the answers if a transcript has it both in a column and at the start of each.
 void drop_repeated_prompt(Row& row) {
   const auto& prompt = row.prompt.get_ref<const std::string&>();
   const auto repeats = [&](const Json& answer) {
@@ -111,7 +111,7 @@ void make_conversation(Row& row) {
   if (row.prompt.is_string()) row.prompt = Json::array({make_message("user", row.prompt)});
 }
 
-/// For `data.as_chat`.
+/// Turns a text row into messages, for `data.as_chat`.
 void text_to_conversation(Row& row) {
   if (row.shape == "whole texts") {
     throw InputError(

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/unicode.h"
+#include "base/quantities.h"
 #include "data/hub_path.h"
 #include "data/records.h"
 #include "hub/dataset_source.h"
@@ -22,14 +22,14 @@ std::vector<std::string> rows_matching(const Listing& listing, const std::string
   return names;
 }
 
-/// `prefix` goes before each name in messages.
+/// The selected files of a listing. `prefix` goes before each name in error messages.
 SourceFiles files_of(const Source& source, const Listing& listing, const Selection& selection,
                      const fs::path& prefix) {
   if (selection.names.empty()) throw InputError("no file matches");
-  SourceFiles found{fmt::format("{} ({}{}{} {})", source.path, selection.description,
-                                selection.description.empty() ? "" : ", ", selection.names.size(),
-                                selection.names.size() == 1 ? "file" : "files"),
-                    {}};
+  SourceFiles found{
+      fmt::format("{} ({}{}{})", source.path, selection.description,
+                  selection.description.empty() ? "" : ", ", counted(std::ssize(selection.names), "file")),
+      {}};
   for (const std::string& name : selection.names)
     found.files.push_back({prefix / name, [locate = listing.locate, name] { return locate(name); }});
   return found;

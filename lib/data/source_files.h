@@ -7,17 +7,17 @@ namespace prefopt {
 
 /// A file of rows. One on the hub is fetched only when its path is asked for.
 struct DataFile {
-  std::string name;  ///< for messages
+  std::string name;  ///< the name that error messages show
   std::function<fs::path()> path;
 };
 
 struct SourceFiles {
-  std::string description;  ///< the source's path, and what was chosen of it
+  std::string description;  ///< the source's path, with the chosen subset and split
   std::vector<DataFile> files;
 };
 
-/// A file, a glob, a folder or `hf://datasets/org/name[@revision][/path]`, as files in the order of their
-/// names.
+/// The files of a source, sorted by name: a file, a glob, a folder or
+/// `hf://datasets/org/name[@revision][/path]`.
 SourceFiles find_files(const Source& source, Purpose purpose, const HubSettings& hub);
 
 }  // namespace prefopt

@@ -8,7 +8,7 @@
 namespace prefopt {
 namespace {
 
-/// `last` is an ending that does not count.
+/// Whether any text in `value` spells one of `tokens`, ignoring a trailing `last`.
 bool spells_any(const Json& value, const AddedTokens& tokens, std::string_view last = {}) {
   if (value.is_string()) {
     std::string_view text = value.get_ref<const std::string&>();

@@ -6,19 +6,19 @@
 namespace prefopt {
 namespace {
 
-constexpr int64_t kTokenFormat = 1;
+constexpr int64_t kTokenFormat = 2;
 
+/// Each entry is followed by the length of each of its answers, as an int32_t.
 struct Entry {
   int64_t row;
   uint64_t prompt_key;
   int32_t prompt;
   int32_t answer_count;
-  std::array<int32_t, 2> answers;
 };
 
 struct Footer {
   int64_t token_bytes;
-  int64_t entry_bytes;
+  int64_t entry_count;
   int64_t note_bytes;
   int64_t format;
 };
@@ -37,9 +37,12 @@ void TokenWriter::add(const Encoded& example, int64_t row) {
     token_bytes_ += static_cast<int64_t>(tokens.size() * sizeof(Token));
     return static_cast<int32_t>(tokens.size());
   };
-  Entry entry{row, example.prompt_key, put(example.prompt), 0, {}};
-  for (const Tokens& answer : example.answers) entry.answers.at(entry.answer_count++) = put(answer);
-  entries_ += bytes_in(std::span(&entry, 1));
+  const Entry entry{row, example.prompt_key, put(example.prompt),
+                    static_cast<int32_t>(example.answers.size())};
+  std::vector<int32_t> lengths;
+  for (const Tokens& answer : example.answers) lengths.push_back(put(answer));
+  entries_.append(bytes_in(std::span(&entry, 1))).append(bytes_in(lengths));
+  ++entry_count_;
   if (pending_.size() < kWriteBytes) return;
   write(pending_);
   pending_.clear();
@@ -47,7 +50,7 @@ void TokenWriter::add(const Encoded& example, int64_t row) {
 
 void TokenWriter::finish(const LargeJson& notes) {
   const std::string text = notes.dump(-1, ' ', false, LargeJson::error_handler_t::replace);
-  const Footer footer{token_bytes_, std::ssize(entries_), std::ssize(text), kTokenFormat};
+  const Footer footer{token_bytes_, entry_count_, std::ssize(text), kTokenFormat};
   for (const std::string_view part :
        std::array<std::string_view, 4>{pending_, entries_, text, bytes_in(std::span(&footer, 1))})
     write(part);
@@ -74,16 +77,18 @@ std::optional<TokenFile> open_token_file(const File& file) {
   const auto* next = reinterpret_cast<const Token*>(start);
   const auto take = [&](int32_t count) { return TokenSpan(std::exchange(next, next + count), count); };
   const char* stored = start + footer.token_bytes;
-  opened.examples.resize(footer.entry_bytes / sizeof(Entry));
+  const auto read = [&]<class T>(T value) {
+    std::memcpy(&value, std::exchange(stored, stored + sizeof value), sizeof value);
+    return value;
+  };
+  opened.examples.resize(footer.entry_count);
   for (Example& example : opened.examples) {
-    Entry entry{};
-    std::memcpy(&entry, std::exchange(stored, stored + sizeof entry), sizeof entry);
+    const Entry entry = read(Entry());
     example.row = entry.row;
     example.prompt_key = entry.prompt_key;
     example.prompt = take(entry.prompt);
     example.answers.resize(entry.answer_count);
-    for (size_t index = 0; index < example.answers.size(); ++index)
-      example.answers[index] = take(entry.answers.at(index));
+    for (TokenSpan& answer : example.answers) answer = take(read(int32_t()));
   }
   opened.notes = LargeJson::parse(std::string_view(stored, footer.note_bytes));
   return opened;

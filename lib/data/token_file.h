@@ -26,17 +26,18 @@ class TokenWriter {
   Digest checksum_;
   std::string pending_;
   std::string entries_;
+  int64_t entry_count_ = 0;
   int64_t token_bytes_ = 0;
 };
 
 struct TokenFile {
-  std::shared_ptr<const char> mapping;  ///< which the examples are views of
+  std::shared_ptr<const char> mapping;  ///< the memory that the examples are views of
   std::vector<Example> examples;
   LargeJson notes;
-  std::string token_digest;  ///< of the tokens alone, and so the same in every release
+  std::string token_digest;  ///< a digest of the tokens alone, and so the same in every release
 };
 
-/// Nothing for a file that is damaged or of another version.
+/// Maps a token file. Returns nothing if it is damaged or of another version.
 std::optional<TokenFile> open_token_file(const File& file);
 
 }  // namespace prefopt

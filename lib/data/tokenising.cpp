@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "base/progress.h"
+#include "base/quantities.h"
 #include "data/columns.h"
 #include "data/common_prompt.h"
 #include "data/messages.h"
@@ -27,15 +28,15 @@ struct Work {
   std::string shape{};
   Cuts cuts{};
   std::optional<Drop> drop{};
-  std::string columns_beside{};  ///< of a row that lacks a prompt and has a column that might be one
+  std::string columns_beside{};  ///< the columns of a row that lacks a prompt but has a candidate
   std::optional<uint64_t> unit{};
   std::string error{};
   bool fatal = false;
   bool spells_special_token = false;
 };
 
-/// Its message tells nothing of what the rows hold.
-class DiscreetError : public InputError {
+/// An InputError whose message reveals nothing about the rows' content.
+class RedactedError : public InputError {
  public:
   using InputError::InputError;
 };
@@ -46,7 +47,7 @@ bool has_identical_answers(const Encoded& example) {
   return example.answers.size() == 2 && example.answers[0] == example.answers[1];
 }
 
-/// Conversations that part before their last turn leave later turns of the user on the answer's side.
+/// Whether an answer holds a user's turn, as when two conversations diverge before their last turn.
 bool has_user_turn_in_answer(const Row& row) {
   if (row.shape == "transcripts") {
     return std::ranges::any_of(row.answers, [](const Json& answer) {
@@ -70,12 +71,12 @@ class Tokeniser {
     for (const DataFile& file : source.files) {
       if (has_room(0)) read_file(file);
     }
-    // With a BOS to predict from, such rows would train, on answers to no question.
+    // Rows with no prompt would still train, from the BOS, on answers to no question.
     if (2 * promptless_rows_ > counts_.rows) {
       throw InputError(
-          "{}: no column \"prompt\" (found: {}), and in {} of {} rows the answers have no common start to be "
+          "{}: no column \"prompt\" (found: {}), and in {} of {} the answers have no common start to be "
           "one; name it as in data.columns={{prompt: q, chosen: a, rejected: b}}",
-          source.files.front().name, promptless_columns_, promptless_rows_, counts_.rows);
+          source.files.front().name, promptless_columns_, promptless_rows_, counted(counts_.rows, "row"));
     }
     return {std::move(counts_), std::move(skipped_), std::move(units_)};
   }
@@ -117,7 +118,7 @@ class Tokeniser {
     });
     for (Work& work : block) take(name, work);
     if (since_notice_.seconds() < 4 || settings_.hides_rows) return;
-    notice(fmt::format("{}: {} rows tokenised", name, counts_.rows));
+    notice(fmt::format("{}: {} tokenised", name, counted(counts_.rows, "row")));
     since_notice_ = {};
   }
 
@@ -128,8 +129,8 @@ class Tokeniser {
       const std::string id = unit_of(object, column);
       work.unit = fingerprint(std::as_bytes(std::span(id)));
     } catch (const InputError&) {
-      if (!settings_.is_private) return;  // A public row need be no one's.
-      work.fatal = true;                  // Skipping such rows would hide a wrong name.
+      if (!settings_.is_private) return;  // A public row needs no unit.
+      work.fatal = true;                  // Skipping such rows would hide a wrong column name.
       throw;
     }
   }
@@ -141,7 +142,7 @@ class Tokeniser {
     if (row.lacks_prompt && object.size() > row.answers.size()) work.columns_beside = column_names(object);
     work.shape = row.shape;
     if (has_user_turn_in_answer(row)) return Drop::user_turn_in_answer;
-    Encoded& example = work.example = encoder_.encode(row, settings_.keeps_text);
+    Encoded& example = work.example = encoder_.encode(row, settings_.split_special_tokens);
     // Plain text is often written with the model's special tokens on purpose.
     work.spells_special_token =
         row.form == Row::Form::messages && spells_special_token(row, encoder_.tokenizer());
@@ -153,7 +154,7 @@ class Tokeniser {
     return has_identical_answers(example) ? std::optional(Drop::identical_after_cut) : std::nullopt;
   }
 
-  /// Among rows with a prompt column, one without is a slip, and no text that holds its own prompt.
+  /// Treats a row with no prompt column as malformed if other rows have one, and not as a whole text.
   void check_prompt_column(const std::string& name, Work& work) {
     constexpr const char* kCause = "no column \"prompt\", which other rows have";
     if (work.shape == "text" && !first_whole_text_.empty())
@@ -175,9 +176,9 @@ class Tokeniser {
     if (work.unit) units_.emplace_back(row, *work.unit);
     if (work.drop == Drop::malformed) {
       const std::string message = fmt::format("{}{}: {}", name, work.record.place, work.error);
-      if (work.fatal) throw DiscreetError("{}", message);
+      if (work.fatal) throw RedactedError("{}", message);
       if (!settings_.skips_bad_rows && settings_.hides_rows)
-        throw DiscreetError("{}{}: this row cannot be used; {}", name, work.record.place, kWithheld);
+        throw RedactedError("{}{}: this row cannot be used; {}", name, work.record.place, kWithheld);
       if (!settings_.skips_bad_rows)
         throw InputError("{}{}", message, row == 1 ? "" : " (data.on_bad_row=skip leaves such rows out)");
       if (skipped_.size() < kMostSkipsShown && !settings_.hides_rows) skipped_.push_back(message);
@@ -208,14 +209,14 @@ class Tokeniser {
   std::vector<std::pair<int64_t, uint64_t>> units_;
   int64_t promptless_rows_ = 0;
   std::string promptless_columns_;
-  std::string first_whole_text_;  ///< its place
+  std::string first_whole_text_;  ///< the place of the first row with no prompt column
   Stopwatch since_notice_;
 };
 
 }  // namespace
 
 void Tokenising::describe_to(Digest& digest) const {
-  // Bound by name, so that a field which is added cannot be forgotten here.
+  // Structured bindings stop compiling when a field is added, so none can be forgotten here.
   const auto& [options, rows, length, prompt_length, skips, never_cached, hidden, keeps] = *this;
   const auto& [columns, needs_pair, as_chat] = options;
   const auto& [prompt, chosen, rejected, system, unit, no_prompt] = columns;
@@ -228,7 +229,7 @@ TokenisingReport tokenise(const SourceFiles& source, const Tokenising& settings,
                           int threads, TokenWriter& out) {
   try {
     return Tokeniser(settings, encoder, threads, out).read(source);
-  } catch (const DiscreetError&) {
+  } catch (const RedactedError&) {
     throw;
   } catch (const InputError&) {
     if (!settings.hides_rows) throw;

@@ -16,9 +16,9 @@ struct Tokenising {
   int64_t max_length = 0;
   std::optional<int64_t> max_prompt_length;
   bool skips_bad_rows = false;
-  bool is_private = false;  ///< then nothing is cached, and no row decides what becomes of another
-  bool hides_rows = false;  ///< then no message quotes or counts them
-  bool keeps_text = false;  ///< `data.special_tokens: text`
+  bool is_private = false;  ///< if set, nothing is cached, and no row affects what becomes of another
+  bool hides_rows = false;  ///< if set, no message quotes or counts the rows
+  bool split_special_tokens = false;  ///< `data.special_tokens: text`
 
   void describe_to(Digest& digest) const;
 };
@@ -27,7 +27,7 @@ struct Tokenising {
 struct TokenisingReport {
   Counts counts;
   std::vector<std::string> skipped;  ///< the place and cause of the first few malformed rows
-  /// With a unit column: a fingerprint of the unit of each row that can be parsed, by the row's number.
+  /// The row number and unit fingerprint of each row that can be parsed; empty without a unit column.
   std::vector<std::pair<int64_t, uint64_t>> units;
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(TokenisingReport, counts, skipped, units)

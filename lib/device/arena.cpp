@@ -7,20 +7,18 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/arithmetic.h"
+
 namespace prefopt {
 namespace {
 
-constexpr size_t rounded(size_t bytes, size_t multiple) {
-  return (bytes + multiple - 1) / multiple * multiple;
-}
-
 /// The first page boundary from `address` on.
 char* page_from(char* address) {
-  const auto number = std::bit_cast<uintptr_t>(address);
-  return address + (rounded(number, Arena::kPage) - number);
+  const auto number = std::bit_cast<intptr_t>(address);
+  return address + (round_up(number, Arena::kPage) - number);
 }
 
-/// Whole pages, at `wanted` if that is free and else anywhere. Null if the system refuses.
+/// Maps whole pages, at `wanted` if that address is free. Returns null if the system refuses.
 char* map_pages(char* wanted, size_t bytes) {
   const size_t ample = bytes + Arena::kPage;
   void* memory = ::mmap(wanted, ample, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -47,12 +45,12 @@ void Arena::add_free(char* begin, size_t size) {
 }
 
 bool Arena::grow_for(size_t bytes, size_t most_mapped) {
-  // Far from the heap and from the libraries, so that each mapping can continue the last.
+  // This address is far from the heap and the libraries, so that each mapping can continue the last.
   constexpr uintptr_t kFirstAddress = uintptr_t{1} << 45;
   char* const wanted = top_ != nullptr ? top_ : std::bit_cast<char*>(kFirstAddress);
   const auto last = std::ranges::find(free_, top_, [](const auto& hole) { return hole.first + hole.second; });
   for (const size_t at_hand : {last != free_.end() ? last->second : 0, size_t{0}}) {
-    const size_t more = rounded(bytes - at_hand, kPage);
+    const size_t more = round_up(static_cast<int64_t>(bytes - at_hand), kPage);
     char* const begin = mapped_ + more <= most_mapped ? map_pages(wanted, more) : nullptr;
     if (begin == nullptr) return false;
     if (begin == wanted || more >= bytes) {
@@ -78,8 +76,8 @@ void Arena::release_pages() {
 }
 
 void* Arena::take(size_t bytes, size_t most_mapped) {
-  if (bytes > std::numeric_limits<size_t>::max() / 2) return nullptr;
-  bytes = rounded(std::max<size_t>(bytes, 1), kAlignment);
+  if (bytes > std::numeric_limits<int64_t>::max() / 2) return nullptr;
+  bytes = round_up(std::max<int64_t>(static_cast<int64_t>(bytes), 1), kAlignment);
   const std::scoped_lock lock(mutex_);
   const auto has_room = [&](const auto& hole) { return hole.second >= bytes; };
   if (std::ranges::none_of(free_, has_room) && !grow_for(bytes, most_mapped)) {
@@ -94,7 +92,7 @@ void* Arena::take(size_t bytes, size_t most_mapped) {
   return begin;
 }
 
-bool Arena::give_back(void* block) {
+bool Arena::deallocate(void* block) {
   const std::scoped_lock lock(mutex_);
   const auto taken = taken_.extract(block);
   if (taken) add_free(static_cast<char*>(block), taken.mapped());

@@ -8,9 +8,9 @@
 
 namespace prefopt {
 
-/// Large blocks of host memory, on huge pages that are faulted in once. A block goes at the lowest address
-/// that has room, and neighbours merge when freed, so the size stays near the most that was in use at one
-/// time. malloc's does not, since small blocks that live long get between the large ones.
+/// An allocator of large blocks of host memory, on huge pages that are faulted in once. It is first-fit and
+/// merges free neighbours, so its size stays near the peak in use. malloc's heap does not, since small blocks
+/// that live long get between the large ones.
 class Arena {
  public:
   static constexpr size_t kAlignment = 64;
@@ -22,10 +22,10 @@ class Arena {
   /// Every block must have been given back.
   ~Arena() { release_pages(); }
 
-  /// Null if the system refuses, or if the arena would have to grow beyond `most_mapped`.
+  /// Allocates a block. Returns null if the system refuses, or if the arena would outgrow `most_mapped`.
   void* take(size_t bytes, size_t most_mapped = std::numeric_limits<size_t>::max());
-  /// False if the block is not one of its own.
-  bool give_back(void* block);
+  /// Frees a block. Returns false if the block is not from this arena.
+  bool deallocate(void* block);
   [[nodiscard]] size_t mapped_bytes() const;
 
  private:

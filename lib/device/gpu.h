@@ -11,27 +11,26 @@ namespace prefopt::gpu {
 /// Why there is no GPU that this build can use; empty if there is one.
 std::string unavailable_reason();
 
-/// Of the visible GPUs; 0 if this build can use none.
+/// The number of visible GPUs; 0 if this build can use none.
 int count();
 
-/// Takes one of them. All later work goes to one stream that is not the default one, which cannot be
-/// captured.
+/// Selects a GPU. All later work goes to one side stream, since a CUDA graph cannot capture the default one.
 void start(int index);
 std::string name();
-/// A cudaStream_t.
+/// The cudaStream_t that all work goes to.
 void* current_stream();
 void synchronize();
-/// The same, but not during a capture, and leaving any error for the next call to report.
-void settle() noexcept;
+/// Waits for the stream, unless it is being captured. Leaves any error for the next call to report.
+void try_synchronize() noexcept;
 
-/// NVTX ranges, which nest. They do nothing unless a profiler is attached.
+/// Opens an NVTX range. Ranges nest, and do nothing unless a profiler is attached.
 void begin_range(const char* name);
 void end_range();
 
 /// Gives back the memory that LibTorch keeps for reuse.
 void release_cache();
 int64_t free_bytes();
-/// Makes an allocation fail that would take LibTorch's memory above that.
+/// Makes any allocation fail that would take LibTorch's GPU memory above `bytes`.
 void limit_bytes(int64_t bytes);
 int64_t peak_bytes();
 

@@ -15,7 +15,7 @@ std::string unavailable_reason() {
 
 int count() { return 0; }
 void* current_stream() { return nullptr; }
-void settle() noexcept {}
+void try_synchronize() noexcept {}
 void begin_range(const char* /*name*/) {}
 void end_range() {}
 

@@ -54,7 +54,7 @@ void* current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
 void synchronize() { c10::cuda::getCurrentCUDAStream().synchronize(); }
 
-void settle() noexcept {
+void try_synchronize() noexcept {
   cudaStream_t stream = c10::cuda::getCurrentCUDAStream().stream();
   cudaStreamCaptureStatus status{};
   if (cudaStreamIsCapturing(stream, &status) == cudaSuccess && status == cudaStreamCaptureStatusNone)
@@ -86,7 +86,7 @@ int64_t peak_bytes() {
 }
 
 std::function<void()> capture(const std::function<void()>& body) {
-  // Never destroyed: destroying a graph frees the cuBLAS workspace that the others still use.
+  // The graphs are never destroyed: destroying one frees the cuBLAS workspace that the others still use.
   static auto& graphs = *new std::deque<at::cuda::CUDAGraph>;
   static const auto pool = at::cuda::graph_pool_handle();
   synchronize();
@@ -96,7 +96,7 @@ std::function<void()> capture(const std::function<void()>& body) {
   try {
     body();
   } catch (...) {
-    graph.capture_end();  // or the stream could run nothing more
+    graph.capture_end();  // A stream that is left capturing could run nothing more.
     throw;
   }
   graph.capture_end();

@@ -11,7 +11,7 @@
 namespace prefopt {
 namespace {
 
-thread_local int64_t cap = kUnlimitedBytes;
+thread_local std::optional<int64_t> cap;
 
 /// Never destroyed, since LibTorch frees tensors of its own after main() returns.
 Arena& arena() {
@@ -23,7 +23,8 @@ class ArenaAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     constexpr size_t kLarge = 32 << 10;
-    void* block = bytes < kLarge ? c10::alloc_cpu(bytes) : arena().take(bytes, cap);
+    void* block = bytes < kLarge ? c10::alloc_cpu(bytes)
+                                 : arena().take(bytes, HostMemoryCap::innermost().value_or(kUnlimitedBytes));
     if (block == nullptr && bytes > 0) throw std::bad_alloc();
     return {block, block, &release, c10::kCPU};
   }
@@ -34,7 +35,7 @@ class ArenaAllocator final : public c10::Allocator {
 
  private:
   static void release(void* block) {
-    if (!arena().give_back(block)) c10::free_cpu(block);
+    if (!arena().deallocate(block)) c10::free_cpu(block);
   }
 };
 
@@ -51,6 +52,8 @@ void allocate_from_arena() {
 HostMemoryCap::HostMemoryCap(int64_t bytes) : outer_(std::exchange(cap, bytes)) {}
 
 HostMemoryCap::~HostMemoryCap() { cap = outer_; }
+
+std::optional<int64_t> HostMemoryCap::innermost() { return cap; }
 
 bool is_out_of_memory(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return true;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <limits>
+#include <optional>
 
 namespace prefopt {
 
@@ -11,7 +12,7 @@ inline constexpr int64_t kUnlimitedBytes = std::numeric_limits<int64_t>::max();
 /// From here on, LibTorch's large tensors on the host come from an Arena.
 void allocate_from_arena();
 
-/// While it lives, an allocation of this thread fails where it would grow that arena beyond `bytes`. Linux
+/// While it lives, an allocation of this thread fails where it would grow the arena beyond `bytes`. Linux
 /// itself would grant it, and later kill the process.
 class HostMemoryCap {
  public:
@@ -20,11 +21,14 @@ class HostMemoryCap {
   HostMemoryCap& operator=(const HostMemoryCap&) = delete;
   ~HostMemoryCap();
 
+  /// The bytes of this thread's newest living cap, if it has one.
+  static std::optional<int64_t> innermost();
+
  private:
-  int64_t outer_;
+  std::optional<int64_t> outer_;
 };
 
-/// On the host or on a GPU.
+/// Whether an error is a failed allocation, on the host or on a GPU.
 bool is_out_of_memory(const std::exception& error);
 
 /// Runs `work`. False if it ran out of memory; any other error passes through.

@@ -9,7 +9,7 @@
 namespace prefopt {
 namespace {
 
-/// Ops are called from everywhere, so it is not handed down.
+/// This thread's profile. Ops are called from everywhere, so it is not passed as an argument.
 thread_local Profile* active = nullptr;
 
 }  // namespace
@@ -19,7 +19,7 @@ Profile::Profile(bool on_gpu) : on_gpu_(on_gpu) { active = this; }
 Profile::~Profile() { active = nullptr; }
 
 void Profile::wait_for_device() const {
-  if (on_gpu_) gpu::settle();
+  if (on_gpu_) gpu::try_synchronize();
 }
 
 Profile::Stretch Profile::switch_to(Stretch next) {

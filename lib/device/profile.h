@@ -9,8 +9,8 @@
 
 namespace prefopt {
 
-/// Where one thread's time goes, by phase and by op, from when this is made until it is destroyed. On a GPU
-/// it waits for the device at both ends of each, so a profiled run is slower there.
+/// Measures where one thread's time goes, by phase and by op, for as long as it exists. On a GPU it waits for
+/// the device before and after each, so a profiled run is slower there.
 class Profile {
  public:
   explicit Profile(bool on_gpu);
@@ -18,7 +18,7 @@ class Profile {
   Profile& operator=(const Profile&) = delete;
   ~Profile();
 
-  /// `phases` and `ops`, the slowest first. The ops are those of the phases that count as training.
+  /// The times of `phases` and `ops`, the slowest first. Only the ops of training phases count.
   [[nodiscard]] Json summary() const;
 
  private:
@@ -36,7 +36,7 @@ class Profile {
   };
 
   void wait_for_device() const;
-  /// Books the time so far to the present phase, and returns that.
+  /// Books the time so far to the present phase, starts `next`, and returns the phase that ended.
   Stretch switch_to(Stretch next);
 
   bool on_gpu_;
@@ -48,8 +48,8 @@ class Profile {
   std::map<std::string_view, Total> ops_;
 };
 
-/// Marks a scope as a phase of the run, for the Profile if there is one and for NVTX. The time of a phase
-/// within it is not its own. `name` must be a literal.
+/// Marks a scope as a phase of the run, for NVTX and for the Profile if there is one. A phase's time leaves
+/// out the phases nested in it. `name` must be a literal.
 class Phase {
  public:
   /// Evaluation and saving are `aside`: `train_seconds` leaves them out.
@@ -83,7 +83,7 @@ auto timed_op(const char* name, const Work& work) {
   return work();
 }
 
-/// Two tables, for people.
+/// Formats Profile::summary() as a table of phases and a table of ops.
 std::string describe_profile(const Json& summary);
 
 }  // namespace prefopt

@@ -8,16 +8,16 @@
 namespace prefopt {
 
 void require_agreement(Group& group, const Json& facts) {
-  const std::vector<Json> digests = group.gather(digest_of(dump_json(facts)));
+  const std::vector<std::string> digests = group.all_gather(digest_of(dump_json(facts)));
   const auto usual = std::ranges::max_element(
-      digests, {}, [&](const Json& one) { return std::ranges::count(digests, one); });
-  const auto odd = std::ranges::find_if(digests, [&](const Json& one) { return one != *usual; });
+      digests, {}, [&](const std::string& one) { return std::ranges::count(digests, one); });
+  const auto odd = std::ranges::find_if(digests, [&](const std::string& one) { return one != *usual; });
   if (odd == digests.end()) return;
 
   const auto usual_rank = usual - digests.begin();
   const auto odd_rank = odd - digests.begin();
   const std::vector<Json> all =
-      group.gather(group.rank() == usual_rank || group.rank() == odd_rank ? facts : Json());
+      group.all_gather(group.rank() == usual_rank || group.rank() == odd_rank ? facts : Json());
   Json names = all[usual_rank];
   names.update(all[odd_rank]);
   for (const auto& entry : names.items()) {
@@ -35,9 +35,8 @@ void require_agreement(Group& group, const Json& facts) {
 }
 
 void gather_warnings(Group& group) {
-  for (const Json& messages : group.gather(WarningLog::messages())) {
-    for (const Json& message : messages) WarningLog::add(message);
-  }
+  for (const auto& messages : group.all_gather(WarningLog::messages()))
+    std::ranges::for_each(messages, WarningLog::add);
 }
 
 }  // namespace prefopt

@@ -19,7 +19,7 @@ class Attempt {
   /// Nothing else may use this connection to the store.
   Attempt(const c10::intrusive_ptr<c10d::Store>& store, const World& world);
 
-  /// From 1.
+  /// The attempt's number, counted from 1.
   [[nodiscard]] int64_t number() const { return number_; }
 
  private:

@@ -9,13 +9,13 @@
 // the start.
 namespace prefopt {
 
-/// The Watchdog times the collectives, since it knows which waits are meant to be long and can name the rank
-/// that is missing. The libraries' own limit only has to stay out of its way.
+/// The timeout of Gloo and NCCL, which is long so that it never fires. The Watchdog times the collectives,
+/// since it knows which waits are meant to be long and can name the rank that is missing.
 inline constexpr std::chrono::hours kLibraryTimeout{24 * 7};
 
 c10::intrusive_ptr<c10d::Backend> connect_gloo(const c10::intrusive_ptr<c10d::Store>& store,
                                                const World& world);
-/// In nccl_cuda.cpp for a CUDA build, and in nccl_absent.cpp otherwise.
+/// Connects the ranks over NCCL. It is in nccl_cuda.cpp for a CUDA build, and in nccl_absent.cpp otherwise.
 c10::intrusive_ptr<c10d::Backend> connect_nccl(const c10::intrusive_ptr<c10d::Store>& store,
                                                const World& world, at::Device device);
 

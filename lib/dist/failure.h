@@ -5,12 +5,12 @@
 
 namespace prefopt {
 
-/// How a process ends that did not finish its work.
+/// The exit status and the message of a process that did not finish its work.
 struct Failure {
   int status;
   std::string message;
 
-  /// What a user is told of an exception: never a stack trace.
+  /// The failure that a user sees for an exception. It never has a stack trace.
   static Failure of(const std::exception& error);
 
   [[nodiscard]] std::string first_line() const { return message.substr(0, message.find('\n')); }

@@ -82,33 +82,34 @@ Stores open_stores(const World& world, double timeout_seconds) {
   ::_exit(kFailed);  // The thread cannot be called back.
 }
 
-/// A value travels as CBOR behind its length. Those of a step fit in this many bytes, and so in one
-/// collective.
+/// A value travels behind its length. A step's values fit in this many bytes, and so in one collective.
 constexpr int64_t kFirstTry = 256;
+constexpr int64_t kLengthBytes = sizeof(int64_t);
 
-std::vector<uint8_t> encode_message(const Json& value) {
-  std::vector<uint8_t> bytes(sizeof(int64_t));
-  Json::to_cbor(value, bytes);
+/// The length and then the bytes, cut or padded to `size`.
+at::Tensor frame(const std::vector<uint8_t>& bytes, int64_t size, at::Device device) {
+  const at::Tensor framed = at::zeros({size}, at::kByte);
   const int64_t length = std::ssize(bytes);
-  std::memcpy(bytes.data(), &length, sizeof length);
-  return bytes;
+  std::memcpy(framed.data_ptr(), &length, kLengthBytes);
+  std::copy_n(bytes.begin(), std::min(size - kLengthBytes, length),
+              framed.data_ptr<uint8_t>() + kLengthBytes);
+  return framed.to(device);
 }
 
-/// The length of the longest of the messages that start each row.
-int64_t longest_message(const at::Tensor& rows) {
-  return rows.view(at::kLong).select(-1, 0).max().item<int64_t>();
-}
-
-Json decode_message(const at::Tensor& bytes) {
-  const uint8_t* const begin = bytes.data_ptr<uint8_t>();
-  return Json::from_cbor(begin + sizeof(int64_t), begin + bytes.numel(), false);
-}
-
-/// The bytes, cut or padded to `count`.
-at::Tensor fitted_bytes(const std::vector<uint8_t>& bytes, int64_t count, at::Device device) {
-  const at::Tensor fitted = at::zeros({count}, at::kByte);
-  std::copy_n(bytes.begin(), std::min(count, std::ssize(bytes)), fitted.data_ptr<uint8_t>());
-  return fitted.to(device);
+/// Runs `send`, which takes a size and returns a row of that size for each frame, a second time if a frame
+/// was cut. Returns the frames' contents.
+template <class Send>
+std::vector<std::vector<uint8_t>> receive_frames(Send send) {
+  at::Tensor frames = send(kFirstTry);
+  const at::Tensor lengths = frames.view(at::kLong).select(1, 0);
+  if (const int64_t size = kLengthBytes + lengths.max().item<int64_t>(); size > kFirstTry)
+    frames = send(size);
+  std::vector<std::vector<uint8_t>> contents;
+  for (int64_t index = 0; index < frames.size(0); ++index) {
+    const uint8_t* const begin = frames[index].data_ptr<uint8_t>() + kLengthBytes;
+    contents.emplace_back(begin, begin + lengths[index].item<int64_t>());
+  }
+  return contents;
 }
 
 }  // namespace
@@ -134,6 +135,7 @@ struct Group::Connection {
   template <class Call>
   void begin(Call call) {
     watchdog.begin_collective();
+    ++begun;
     guarded(kCollectiveFailed, [&] {
       pending.push_back(call(*backend));
       // Gloo copies what it scatters and gathers, and holds the copy until it is waited for.
@@ -149,16 +151,17 @@ struct Group::Connection {
     waited_seconds += stopwatch.seconds();
   }
 
-  void wait() {
+  /// Waits for the collectives up to that number.
+  void wait(int64_t number) {
     if (device.is_cuda()) gpu::synchronize();
     guarded(kCollectiveFailed, [&] {
-      while (!pending.empty()) wait_for_oldest();
+      while (begun - std::ssize(pending) < number) wait_for_oldest();
       // NCCL's wait only orders the streams.
       const Stopwatch stopwatch;
       if (device.is_cuda()) gpu::synchronize();
       waited_seconds += stopwatch.seconds();
     });
-    watchdog.end_collectives();
+    if (pending.empty()) watchdog.end_collectives();
   }
 
   static constexpr const char* kCollectiveFailed = "a collective failed";
@@ -168,9 +171,14 @@ struct Group::Connection {
   c10::intrusive_ptr<c10d::Backend> backend;
   std::atomic<bool> is_connected = false;
   std::deque<c10::intrusive_ptr<c10d::Work>> pending;
+  int64_t begun = 0;
   double waited_seconds = 0;
   Watchdog watchdog;
 };
+
+void Collective::wait() const {
+  if (group_ != nullptr) group_->connection_->wait(number_);
+}
 
 Group::Group(World world) : world_(std::move(world)) {}
 Group::~Group() = default;
@@ -202,7 +210,7 @@ void Group::connect(at::Device device) {
   connection.watchdog.end_collectives();
   warm_up_collectives();
   // Not every one of torchrun's agents counts a restart.
-  for (const Json& restarts : gather(world_.is_restart)) world_.is_restart |= restarts == true;
+  for (const bool restarts : all_gather(world_.is_restart)) world_.is_restart |= restarts;
 }
 
 void Group::warm_up_collectives() {
@@ -213,19 +221,17 @@ void Group::warm_up_collectives() {
     const int64_t count = divide_up(elements, size());
     const at::Tensor whole = at::zeros({size() * count}, device);
     const at::Tensor part = whole.narrow(0, rank() * count, count);
-    sum(whole);
-    broadcast(whole);
-    begin_sum_into_part(whole, part);
-    wait();
-    begin_gather_parts(whole, part);
-    wait();
-    exchange(whole, std::vector(size(), count), std::vector(size(), count));
+    all_reduce(whole).wait();
+    broadcast_into(whole).wait();
+    reduce_scatter(whole, part).wait();
+    all_gather_into(whole, part).wait();
+    all_to_all(whole.clone(), whole, std::vector(size(), count), std::vector(size(), count)).wait();
   }
 }
 
 void Group::finish() {
   if (!connection_) return;
-  gather({});
+  barrier();
   connection_->watchdog.begin_collective();
   connection_->backend->shutdown();
   connection_->watchdog.finish();
@@ -246,82 +252,70 @@ std::string Group::backend_name() const {
 
 double Group::waited_seconds() const { return connection_ ? connection_->waited_seconds : 0; }
 
-void Group::begin_sum(const at::Tensor& whole) {
+bool Group::is_busy() const { return connection_ && !connection_->pending.empty(); }
+
+template <class Call>
+Collective Group::begin(Call call) {
+  if (!connection_) return {};
+  connection_->begin(call);
+  return {*this, connection_->begun};
+}
+
+Collective Group::all_reduce(const at::Tensor& whole) {
   std::vector<at::Tensor> tensors{whole};
-  if (connection_) connection_->begin([&](c10d::Backend& backend) { return backend.allreduce(tensors); });
+  return begin([&](c10d::Backend& backend) { return backend.allreduce(tensors); });
 }
 
-void Group::begin_sum_into_part(at::Tensor whole, at::Tensor part) {
-  if (connection_)
-    connection_->begin([&](c10d::Backend& backend) { return backend._reduce_scatter_base(part, whole); });
+Collective Group::reduce_scatter(at::Tensor whole, at::Tensor part) {
+  return begin([&](c10d::Backend& backend) { return backend._reduce_scatter_base(part, whole); });
 }
 
-void Group::begin_gather_parts(at::Tensor whole, at::Tensor part) {
-  if (connection_)
-    connection_->begin([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
+Collective Group::all_gather_into(at::Tensor whole, at::Tensor part) {
+  return begin([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
 }
 
-void Group::wait() {
-  if (connection_) connection_->wait();
-}
-
-void Group::sum(const at::Tensor& whole) {
-  begin_sum(whole);
-  wait();
-}
-
-void Group::broadcast(const at::Tensor& whole) {
+Collective Group::broadcast_into(const at::Tensor& whole) {
   std::vector<at::Tensor> tensors{whole};
-  if (connection_) connection_->begin([&](c10d::Backend& backend) { return backend.broadcast(tensors); });
-  wait();
+  return begin([&](c10d::Backend& backend) { return backend.broadcast(tensors); });
 }
 
-at::Tensor Group::exchange(at::Tensor elements, std::vector<int64_t> sent, std::vector<int64_t> received) {
-  if (!connection_) return elements;
-  at::Tensor arrived = elements.new_empty({std::reduce(received.begin(), received.end())});
-  connection_->begin(
-      [&](c10d::Backend& backend) { return backend.alltoall_base(arrived, elements, received, sent); });
-  wait();
-  return arrived;
+Collective Group::all_to_all(at::Tensor arrived, at::Tensor elements, std::vector<int64_t> sent_counts,
+                             std::vector<int64_t> arrived_counts) {
+  if (!connection_) arrived.copy_(elements);
+  return begin([&](c10d::Backend& backend) {
+    return backend.alltoall_base(arrived, elements, arrived_counts, sent_counts);
+  });
 }
 
-at::Tensor Group::broadcast_bytes(const std::vector<uint8_t>& bytes, int64_t count) {
-  const at::Tensor message = fitted_bytes(bytes, count, connection_->device);
-  broadcast(message);
-  return message.cpu();
+Group::Bytes Group::to_cbor(const Json& value) { return Json::to_cbor(value); }
+Json Group::from_cbor(const Bytes& bytes) { return Json::from_cbor(bytes); }
+
+Group::Bytes Group::broadcast_bytes(const Bytes& bytes) {
+  return receive_frames([&](int64_t length) {
+    const at::Tensor framed = frame(bytes, length, connection_->device);
+    broadcast_into(framed).wait();
+    return framed.cpu().unsqueeze(0);
+  })[0];
 }
 
-at::Tensor Group::gather_bytes(const std::vector<uint8_t>& bytes, int64_t count) {
-  const at::Tensor own = fitted_bytes(bytes, count, connection_->device);
-  const at::Tensor all = own.new_empty({size() * count});
-  begin_gather_parts(all, own);
-  wait();
-  return all.cpu().view({size(), count});
+std::vector<Group::Bytes> Group::all_gather_bytes(const Bytes& bytes) {
+  return receive_frames([&](int64_t length) {
+    const at::Tensor own = frame(bytes, length, connection_->device);
+    const at::Tensor all = own.new_empty({size() * length});
+    all_gather_into(all, own).wait();
+    return all.cpu().view({size(), length});
+  });
 }
 
-std::vector<Json> Group::gather(const Json& value) {
-  if (!connection_) return {value};
-  const std::vector<uint8_t> bytes = encode_message(value);
-  at::Tensor all = gather_bytes(bytes, kFirstTry);
-  if (const int64_t longest = longest_message(all); longest > kFirstTry) all = gather_bytes(bytes, longest);
-  std::vector<Json> values;
-  for (int rank = 0; rank < size(); ++rank) values.push_back(decode_message(all[rank]));
-  return values;
-}
-
-Json Group::from_leader(const Json& value) {
-  if (!connection_) return value;
-  const std::vector<uint8_t> bytes = encode_message(leads() ? value : Json());
-  const at::Tensor start = broadcast_bytes(bytes, kFirstTry);
-  const int64_t length = longest_message(start);
-  return decode_message(length > kFirstTry ? broadcast_bytes(bytes, length) : start);
+void Group::barrier() {
+  if (connection_) all_gather_bytes({});
 }
 
 void Group::wait_patiently() {
   if (!connection_) return;
-  connection_->watchdog.set_patient(true);
-  gather({});
-  connection_->watchdog.set_patient(false);
+  connection_->watchdog.suspend_timeout(true);
+  barrier();
+  connection_->watchdog.suspend_timeout(false);
 }
 
 }  // namespace prefopt

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <bit>
 #include <memory>
 #include <vector>
 
@@ -10,6 +11,24 @@
 #include "dist/world.h"
 
 namespace prefopt {
+
+class Group;
+
+/// A collective that runs beside later work. Its tensors must be left alone until it has been waited for.
+class [[nodiscard]] Collective {
+ public:
+  /// A collective that is already done.
+  Collective() = default;
+  /// Returns once this collective is done, and all that began before it.
+  void wait() const;
+
+ private:
+  friend class Group;
+  Collective(Group& group, int64_t number) : group_(&group), number_(number) {}
+
+  Group* group_ = nullptr;
+  int64_t number_ = 0;
+};
 
 /// The ranks of a run and their collectives: c10d's, over NCCL on GPUs and over Gloo on CPUs. Every rank must
 /// call the same ones in the same order. None of them throws or hangs: see Watchdog.
@@ -37,38 +56,75 @@ class Group {
   [[nodiscard]] int size() const { return world_.size; }
   /// Rank 0 speaks for all, and writes what there is only one of.
   [[nodiscard]] bool leads() const { return world_.rank == 0; }
-  /// "NCCL" or "Gloo"; empty if it is alone.
+  /// "NCCL" or "Gloo"; empty in a process that is alone.
   [[nodiscard]] std::string backend_name() const;
-  /// That this rank has spent in wait(), after its own device was done.
+  /// The time that this rank has waited for collectives, after its own device was done.
   [[nodiscard]] double waited_seconds() const;
+  /// Whether a collective has begun and has not been waited for.
+  [[nodiscard]] bool is_busy() const;
 
-  // These three run beside later work until wait(). They work in place: `part` is this rank's own equal part
-  // of `whole`.
-  void begin_sum(const at::Tensor& whole);
-  void begin_sum_into_part(at::Tensor whole, at::Tensor part);
-  void begin_gather_parts(at::Tensor whole, at::Tensor part);
-  void wait();
-
-  void sum(const at::Tensor& whole);
+  // The collectives of tensors work in place. `part` is this rank's own equal part of `whole`.
+  Collective all_reduce(const at::Tensor& whole);
+  Collective reduce_scatter(at::Tensor whole, at::Tensor part);
+  Collective all_gather_into(at::Tensor whole, at::Tensor part);
   /// Overwrites every other rank's tensor with rank 0's.
-  void broadcast(const at::Tensor& whole);
-  /// Sends each rank its count of `elements`, in order, and returns what they sent, likewise.
-  at::Tensor exchange(at::Tensor elements, std::vector<int64_t> sent, std::vector<int64_t> received);
-  /// Every rank's value, by rank. Numbers arrive exactly, those that are not finite included.
-  std::vector<Json> gather(const Json& value);
-  /// Rank 0's value, likewise.
-  Json from_leader(const Json& value);
-  /// Waits for every rank for as long as they are alive, without the timeout.
+  Collective broadcast_into(const at::Tensor& whole);
+  /// Sends each rank its count of `elements`, in order, and fills `arrived` with what the ranks sent.
+  Collective all_to_all(at::Tensor arrived, at::Tensor elements, std::vector<int64_t> sent_counts,
+                        std::vector<int64_t> arrived_counts);
+
+  // A value is a plain struct or number, or any type that converts to and from Json. It arrives exactly.
+
+  /// Every rank's value, by rank.
+  template <class T>
+  std::vector<T> all_gather(const T& value) {
+    if (!connection_) return {value};
+    std::vector<T> values;
+    for (const Bytes& bytes : all_gather_bytes(pack(value))) values.push_back(unpack<T>(bytes));
+    return values;
+  }
+  /// Rank 0's value.
+  template <class T>
+  T broadcast(const T& value) {
+    return connection_ ? unpack<T>(broadcast_bytes(leads() ? pack(value) : Bytes())) : value;
+  }
+
+  void barrier();
+  /// A barrier that waits for the other ranks for as long as they are alive, without the timeout.
   void wait_patiently();
 
  private:
+  friend class Collective;
   struct Connection;
+  using Bytes = std::vector<uint8_t>;
 
+  template <class T>
+  static Bytes pack(const T& value) {
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      const auto bytes = std::bit_cast<std::array<uint8_t, sizeof(T)>>(value);
+      return {bytes.begin(), bytes.end()};
+    } else {
+      return to_cbor(Json(value));
+    }
+  }
+  template <class T>
+  static T unpack(const Bytes& bytes) {
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      std::array<uint8_t, sizeof(T)> fixed{};
+      std::copy_n(bytes.begin(), std::min(bytes.size(), fixed.size()), fixed.begin());
+      return std::bit_cast<T>(fixed);
+    } else {
+      return from_cbor(bytes).template get<T>();
+    }
+  }
+  static Bytes to_cbor(const Json& value);
+  static Json from_cbor(const Bytes& bytes);
+
+  template <class Call>
+  Collective begin(Call call);
   void warm_up_collectives();
-  /// Rank 0's bytes, cut or padded to `count`.
-  at::Tensor broadcast_bytes(const std::vector<uint8_t>& bytes, int64_t count);
-  /// A row for each rank, of its bytes cut or padded to `count`.
-  at::Tensor gather_bytes(const std::vector<uint8_t>& bytes, int64_t count);
+  Bytes broadcast_bytes(const Bytes& bytes);
+  std::vector<Bytes> all_gather_bytes(const Bytes& bytes);
 
   World world_;
   std::unique_ptr<Connection> connection_;  ///< null before join()

@@ -9,6 +9,17 @@
 #include "ops/backend.h"
 
 namespace prefopt {
+namespace {
+
+/// Where a rank runs.
+struct Seat {
+  std::string host;
+  std::string cores;
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Seat, host, cores)
+};
+
+}  // namespace
+
 int count_local_ranks(const Config& config) {
   const int gpus = config.training.device == "cpu" ? 0 : gpu::count();
   const auto processes = static_cast<int>(config.distributed.processes.value_or(std::max(gpus, 1)));
@@ -50,10 +61,13 @@ void run_on_ranks(const Config& config, const std::function<void(Group&)>& work,
 }
 
 Neighbours count_neighbours(Group& group) {
-  const Json own{host_name(), affinity_name()};
-  const std::vector<Json> all = group.gather(own);
-  return {static_cast<int>(std::ranges::count_if(all, [&](const Json& other) { return other[0] == own[0]; })),
-          static_cast<int>(std::ranges::count(all, own))};
+  const Seat own{host_name(), affinity_name()};
+  Neighbours neighbours{};
+  for (const Seat& other : group.all_gather(own)) {
+    neighbours.on_machine += other.host == own.host ? 1 : 0;
+    neighbours.on_cores += other.host == own.host && other.cores == own.cores ? 1 : 0;
+  }
+  return neighbours;
 }
 
 }  // namespace prefopt

@@ -14,13 +14,13 @@ int count_local_ranks(const Config& config);
 /// `distributed.processes` ranks of this same command and exits as they do. One rank needs no other process,
 /// unless `always_connect`.
 ///
-/// What one rank throws ends them all with its message. They must throw Stopped together.
+/// An exception on one rank ends all ranks with its message. All ranks must throw Stopped together.
 void run_on_ranks(const Config& config, const std::function<void(Group&)>& work, bool always_connect = false);
 
-/// How many of the ranks have what this one has.
+/// How many ranks share this rank's machine and its cores, itself included.
 struct Neighbours {
   int on_machine;
-  int on_cores;  ///< fewer where the launcher gave each its own
+  int on_cores;  ///< fewer than `on_machine` if the launcher gave each rank its own cores
 };
 Neighbours count_neighbours(Group& group);
 

@@ -6,7 +6,7 @@ namespace prefopt {
 
 c10::intrusive_ptr<c10d::Backend> connect_nccl(const c10::intrusive_ptr<c10d::Store>& store,
                                                const World& world, at::Device device) {
-  // A stream of high priority, or the backward's kernels keep the reduction from starting.
+  // NCCL's stream has high priority, or the backward's kernels would keep the all-reduce from starting.
   const auto options = c10d::ProcessGroupNCCL::Options::create(true);
   options->timeout = kLibraryTimeout;
   auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, world.rank, world.size, options);

@@ -1,32 +1,16 @@
 #include "dist/reducer.h"
 
-#include <algorithm>
+#include <numeric>
 
-#include "model/spec.h"
+#include "device/memory.h"
 
 namespace prefopt {
 
-Reducer::Reducer(Group& group, const Parameters& parameters, int64_t layers)
+Reducer::Reducer(Group& group, const Parameters& parameters)
     : group_(group),
       parameters_(parameters),
       partition_(parameters.partition()),
-      complete_from_(layers),
-      begun_from_(partition_.size()) {
-  // The embedding comes first in the buffer and last in the backward; the final norm and the head the
-  // reverse.
-  int64_t end = 0;
-  for (const Parameter& parameter : parameters.layout().parameters()) {
-    if (parameter.name == kEmbedding) end = parameter.offset + parameter.size();
-  }
-  for (int64_t layer = 0; layer < layers; ++layer) {
-    complete_from_[layer] = end;
-    const std::string prefix = layer_prefix(layer);
-    for (const Parameter& parameter : parameters.layout().parameters()) {
-      if (parameter.name.find(prefix) != std::string::npos)
-        end = std::max(end, parameter.offset + parameter.size());
-    }
-  }
-}
+      begun_from_(partition_.size()) {}
 
 std::pair<at::Tensor, at::Tensor> Reducer::bucket_of(const at::Tensor& buffer, int64_t begin) const {
   const at::Tensor bucket = buffer.slice(0, begin, begin + partition_.bucket_size());
@@ -38,17 +22,18 @@ void Reducer::begin_from(int64_t element) {
     const int64_t begin = (begun_from_ - 1) / partition_.bucket_size() * partition_.bucket_size();
     if (begin < element) return;
     const auto [bucket, own] = bucket_of(parameters_.gradients(), begun_from_ = begin);
-    if (is_sharded()) {
-      group_.begin_sum_into_part(bucket, own);
-    } else {
-      group_.begin_sum(bucket);
-    }
+    latest_ = is_sharded() ? group_.reduce_scatter(bucket, own) : group_.all_reduce(bucket);
   }
+}
+
+void Reducer::block_done(size_t block) {
+  const HostMemoryCap lifted(kUnlimitedBytes);  // A collective that fails cannot be done again.
+  begin_from(parameters_.layout().block_offset(block));
 }
 
 void Reducer::finish() {
   begin_from(0);
-  group_.wait();
+  latest_.wait();
   begun_from_ = partition_.size();
   // The optimizer zeroes only what it uses.
   int64_t begin = 0;
@@ -60,13 +45,13 @@ void Reducer::finish() {
   zero_up_to(partition_.size());
 }
 
-void Reducer::share_weights() {
+void Reducer::all_gather_weights() {
   if (!is_sharded()) return;
   for (int64_t begin = 0; begin < partition_.size(); begin += partition_.bucket_size()) {
     const auto [bucket, own] = bucket_of(parameters_.working(), begin);
-    group_.begin_gather_parts(bucket, own);
+    latest_ = group_.all_gather_into(bucket, own);
   }
-  group_.wait();
+  latest_.wait();
 }
 
 at::Tensor take_rows(Group& group, const Partition& partition, const at::Tensor& buffer,
@@ -85,10 +70,10 @@ at::Tensor take_rows(Group& group, const Partition& partition, const at::Tensor&
     sent.push_back(count(self, rank));
     received.push_back(count(rank, self));
   }
-  const at::Tensor arrived =
-      group.exchange(buffer.slice(0, partition.owned_before(start_of(0), self),
-                                  partition.owned_before(start_of(group.size()), self)),
-                     std::move(sent), std::move(received));
+  const at::Tensor leaving = buffer.slice(0, partition.owned_before(start_of(0), self),
+                                          partition.owned_before(start_of(group.size()), self));
+  const at::Tensor arrived = buffer.new_empty({std::reduce(received.begin(), received.end())});
+  group.all_to_all(arrived, leaving, std::move(sent), std::move(received)).wait();
   at::Tensor rows = buffer.new_empty({arrived.numel()});
   int64_t next = 0;
   for (int rank = 0; rank < group.size(); ++rank) {

@@ -6,19 +6,20 @@
 namespace prefopt {
 
 /// Sums the ranks' gradients once in a step, a bucket at a time from the last to the first, and keeps their
-/// weights equal. With sharding, a rank receives only the sums of its own slices.
+/// weights equal. DDP all-reduces each bucket. ZeRO-1 reduce-scatters it, and all-gathers the updated
+/// weights.
 class Reducer {
  public:
-  Reducer(Group& group, const Parameters& parameters, int64_t layers);
+  Reducer(Group& group, const Parameters& parameters);
 
-  /// For the step's last backward: starts on the buckets that nothing from here on adds to.
-  void layer_done(int64_t layer) { begin_from(complete_from_[layer]); }
-  /// Starts on the others, which for a rank with no pairs are all, and waits.
+  /// For a step's last backward: starts to reduce the buckets that lie wholly in that block and later ones.
+  void block_done(size_t block);
+  /// Reduces the remaining buckets, which for an idle rank are all, and waits.
   void finish();
   /// After the update: gives every rank the slices that the others have updated.
-  void share_weights();
+  void all_gather_weights();
 
-  [[nodiscard]] bool is_sharded() const { return partition_.sharing().sharded; }
+  [[nodiscard]] bool is_sharded() const { return partition_.sharding().sharded; }
 
  private:
   void begin_from(int64_t element);
@@ -28,9 +29,8 @@ class Reducer {
   Group& group_;
   const Parameters& parameters_;
   const Partition& partition_;
-  std::vector<int64_t>
-      complete_from_;  ///< by layer: once it is done, so is every gradient from this element on
-  int64_t begun_from_;
+  int64_t begun_from_;  ///< the start of the bucket that was last begun
+  Collective latest_;
 };
 
 /// A rank's rows of a parameter, flat, from a buffer that is whole or sharded. Rank r gets the rows from

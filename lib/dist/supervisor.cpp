@@ -19,7 +19,7 @@
 namespace prefopt {
 namespace {
 
-/// For the others to follow a rank that has ended. After a failure, one that does not is stuck.
+/// How long the other ranks get to exit once one has failed. A rank that takes longer is stuck.
 constexpr double kSecondsAfterFailure = 1;
 constexpr double kSecondsAfterSuccess = 60;
 
@@ -112,8 +112,8 @@ class Ranks {
   }
 
   std::map<pid_t, int> running_;
-  int status_ = 0;                      ///< of the first that did not succeed
-  std::optional<Stopwatch> since_end_;  ///< of the first rank
+  int status_ = 0;                      ///< the exit status of the first rank that failed
+  std::optional<Stopwatch> since_end_;  ///< the time since the first rank ended
   bool killed_ = false;
 };
 

@@ -2,10 +2,10 @@
 
 namespace prefopt {
 
-/// Starts this very command so many times, as ranks on this machine, and exits as they do.
+/// Starts `processes` copies of this command as ranks on this machine, and exits as they do.
 ///
-/// It passes on a request to stop, kills what is left soon after one rank has failed, and takes them all with
-/// it if it is killed itself.
+/// The supervisor passes on a request to stop, and kills the other ranks soon after one has failed. If it is
+/// killed itself, all ranks die with it.
 [[noreturn]] void supervise_ranks(int processes);
 
 }  // namespace prefopt

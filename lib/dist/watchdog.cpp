@@ -18,9 +18,9 @@ constexpr const char* kFailure = "failure";
 constexpr const char* kDone = "done";
 constexpr const char* kLeft = "left";
 constexpr const char* kResume = "the same command resumes from the last checkpoint";
-/// A live rank beats at least once in so many.
+/// A live rank beats at least once in this many ticks.
 constexpr int kTicksToListen = 4;
-/// For the others to find the failure, even those that are listening for its cause themselves.
+/// The ticks that a failing rank waits, so that even ranks that are looking for a culprit see its failure.
 constexpr int kTicksToLeave = kTicksToListen + 3;
 
 std::string name_ranks(std::span<const int> ranks) {

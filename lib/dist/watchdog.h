@@ -27,22 +27,22 @@ class Watchdog {
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog();
 
-  /// The timeout runs while a collective is under way, and starts anew with each that begins.
+  /// Starts the timeout anew. It runs until end_collectives().
   void begin_collective() { ++begun_; }
   void end_collectives() { ended_ = begun_.load(); }
-  /// While patient, only a rank whose heartbeat stops is a failure.
-  void set_patient(bool patient) { patient_ = patient; }
+  /// While the watchdog is patient, collectives have no timeout, and only a stopped heartbeat is a failure.
+  void suspend_timeout(bool patient) { patient_ = patient; }
   /// Until this is called, a request to stop any rank ends them all at once.
   void leave_stops_to_caller() { ends_on_stop_ = false; }
 
   /// Ends every rank. With `blames_peer`, first looks for a rank that is gone.
   [[noreturn]] void fail(Failure failure, bool blames_peer = false);
-  /// Waits until every rank has called it, and leaves the store's host the last to go.
+  /// Waits until every rank has called finish(). The rank that hosts the store leaves last.
   void finish();
 
  private:
   struct Beat {
-    int64_t count = -1;  ///< for a rank that has not joined
+    int64_t count = -1;  ///< the rank's heartbeats so far; -1 if it has not joined
     int64_t begun = 0;
   };
   struct Report {
@@ -52,9 +52,9 @@ class Watchdog {
 
   void talk();
   void keep_time();
-  /// Returns once the ranks have finished.
+  /// Beats and listens for failures until all ranks have finished.
   void watch();
-  /// Sleeps for a tick, or less if there is news, and returns the seconds that count.
+  /// Sleeps for a tick, or less if there is news. Returns the seconds slept, capped at ten ticks.
   double pause();
   void beat();
   Beat beat_of(int rank);
@@ -69,7 +69,7 @@ class Watchdog {
   c10::intrusive_ptr<c10d::Store> store_;
   double timeout_;
   double tick_;
-  double limit_;  ///< short of the timeout by what finding the culprit and telling the others take
+  double limit_;  ///< the timeout, less the time to find the culprit and tell the other ranks
   std::function<void()> abort_;
 
   std::atomic<int64_t> begun_ = 0;
@@ -81,7 +81,7 @@ class Watchdog {
   std::atomic<bool> finished_ = false;
   std::mutex mutex_;
   std::condition_variable news_;
-  std::optional<Report> report_;  ///< under `mutex_`
+  std::optional<Report> report_;  ///< this rank's own failure; guarded by `mutex_`
   std::mutex exiting_;
   std::thread talker_;
   std::thread timer_;

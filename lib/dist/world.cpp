@@ -38,7 +38,7 @@ struct Variables {
     return world;
   }
 
-  /// A batch script has a task's variables too, and so has the shell of salloc, whose step has a reserved id.
+  /// Whether srun started this process. A batch script and salloc's shell also have a task's variables.
   [[nodiscard]] bool in_slurm_step() const {
     constexpr size_t kReservedIdDigits = 10;
     return variable("SLURM_STEP_NUM_TASKS") && variable("SLURM_PROCID") &&
@@ -59,7 +59,7 @@ struct Variables {
   [[nodiscard]] bool counts(const char* name) const { return variable(name) && text(name) != "0"; }
 };
 
-/// Below the ports that Linux hands out by itself.
+/// A port derived from a launch's id, below the ports that Linux hands out by itself.
 int port_of_launch(const std::string& id) {
   return 20000 + static_cast<int>(fingerprint(std::as_bytes(std::span(id))) % 10000);
 }

@@ -10,7 +10,7 @@
 namespace prefopt {
 namespace {
 
-/// Cuts a tensor at the boxes' edges, one dimension after the other, and looks at who holds each cell.
+/// Cuts a tensor at the boxes' edges, one dimension after the other, and checks which boxes hold each cell.
 struct Sweep {
   static constexpr int64_t kMostVisits = 20'000'000;
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,7 +16,7 @@ struct Box {
   Extents sizes;
 
   [[nodiscard]] bool is_empty() const;
-  /// "[0:4, 8:12]"
+  /// The box as slices, such as "[0:4, 8:12]".
   [[nodiscard]] std::string describe() const;
 };
 
@@ -29,7 +28,7 @@ class Runs {
  public:
   Runs(const Box& box, const Extents& shape);
 
-  /// Of each run, in elements.
+  /// The length of each run, in elements.
   [[nodiscard]] int64_t length() const { return length_; }
   /// How many of the box's elements come before the tensor's element `flat`.
   [[nodiscard]] int64_t count_before(int64_t flat) const;
@@ -55,23 +54,23 @@ class Runs {
  private:
   struct Axis {
     int64_t size;
-    int64_t stride;  ///< in the tensor
+    int64_t stride;  ///< in elements of the whole tensor
   };
 
   [[nodiscard]] int64_t start_of(int64_t run) const;
 
   int64_t first_ = 0;
   int64_t length_ = 1;
-  std::vector<Axis> axes_;  ///< that number the runs, innermost first; at least one
+  std::vector<Axis> axes_;  ///< the axes that number the runs, innermost first; at least one
 };
 
 /// How boxes within a tensor fill it.
 struct Coverage {
-  std::optional<Box> gap;  ///< the first block that none of them holds
-  bool overlaps = false;   ///< only complete if there is no gap
+  std::optional<Box> gap;  ///< the first block that no box holds
+  bool overlaps = false;   ///< whether boxes overlap; reliable only if there is no gap
 };
 
-/// Refuses boxes that cut the tensor into too many cells to examine.
+/// Finds gaps and overlaps among boxes. Refuses boxes that cut the tensor into too many cells to examine.
 Coverage examine_coverage(std::span<const Box> boxes, const Extents& shape);
 
 }  // namespace prefopt

@@ -12,18 +12,18 @@ namespace prefopt {
 void write_consolidated(const Shards& shards, const fs::path& folder, const FileSplit& split,
                         int64_t window_bytes) {
   // The widest type first, so that every tensor is aligned for a reader that maps the file.
-  std::vector<TensorHead> tensors = shards.tensors();
+  std::vector<TensorInfo> tensors = shards.tensors();
   std::ranges::stable_sort(tensors, std::greater(),
-                           [](const TensorHead& head) { return element_bytes(head.dtype); });
+                           [](const TensorInfo& head) { return element_bytes(head.dtype); });
   int64_t total = 0;
-  for (const TensorHead& tensor : tensors) total += tensor.bytes();
+  for (const TensorInfo& tensor : tensors) total += tensor.bytes();
   Progress progress("consolidating", total, Progress::Unit::bytes);
 
-  // One is filled while the other is written.
+  // One window is filled while the other is written.
   std::array<std::string, 2> windows;
   int64_t done = 0;
   write_weight_files(folder, tensors, split, [&](File& file, size_t index) {
-    const TensorHead& tensor = tensors[index];
+    const TensorInfo& tensor = tensors[index];
     const int64_t width = element_bytes(tensor.dtype);
     const int64_t step = std::max<int64_t>(window_bytes / width, 1);
     std::future<void> written;

@@ -24,7 +24,7 @@ const std::map<std::string_view, const char*>& storage_types() {
   return types;
 }
 
-/// `a * b + c`, for sizes from the file.
+/// Computes `a * b + c` for sizes from the file, and refuses an overflow.
 int64_t multiply_add(int64_t a, int64_t b, int64_t c) {
   if (__builtin_mul_overflow(a, b, &a) || __builtin_add_overflow(a, c, &a))
     throw InputError("its size overflows");

@@ -11,7 +11,7 @@ namespace {
 using Kind = Pickle::Kind;
 using Object = Pickle::Object;
 
-/// A tensor takes about twenty.
+/// The most objects in a pickle. A tensor takes about twenty.
 constexpr size_t kMaxObjects = 2'000'000;
 constexpr size_t kMaxTextBytes = 4096;
 

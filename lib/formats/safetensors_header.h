@@ -5,7 +5,7 @@
 
 namespace prefopt {
 
-/// Checks the whole header against the file's size. `metadata`, if given, receives its `__metadata__`.
+/// Reads the header and checks it against the file's size. `metadata`, if given, receives `__metadata__`.
 TensorEntries read_safetensors_header(const File& file, LargeJson* metadata = nullptr);
 
 }  // namespace prefopt

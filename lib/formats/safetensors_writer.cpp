@@ -8,18 +8,18 @@
 
 namespace prefopt {
 
-int64_t TensorHead::elements() const {
+int64_t TensorInfo::elements() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
-int64_t TensorHead::bytes() const { return elements() * element_bytes(dtype); }
+int64_t TensorInfo::bytes() const { return elements() * element_bytes(dtype); }
 
-std::string safetensors_header(std::span<const TensorHead> tensors,
+std::string safetensors_header(std::span<const TensorInfo> tensors,
                                const std::map<std::string, std::string>& metadata) {
   LargeJson header{{"__metadata__", metadata}};
   header["__metadata__"]["format"] = "pt";
   int64_t offset = 0;
-  for (const TensorHead& tensor : tensors) {
+  for (const TensorInfo& tensor : tensors) {
     header[tensor.name] = {{"dtype", tensor.dtype},
                            {"shape", tensor.shape},
                            {"data_offsets", {offset, offset + tensor.bytes()}}};
@@ -36,12 +36,12 @@ std::string safetensors_name(Weights kind) {
   return kind == Weights::model ? "model.safetensors" : "adapter_model.safetensors";
 }
 
-void write_weight_files(const fs::path& folder, std::span<const TensorHead> tensors, const FileSplit& split,
+void write_weight_files(const fs::path& folder, std::span<const TensorInfo> tensors, const FileSplit& split,
                         const std::function<void(File& file, size_t tensor)>& append) {
   const bool is_model = split.kind == Weights::model;
   std::vector<size_t> ends;
   int64_t total = 0;
-  for (int64_t filled = 0; const TensorHead& tensor : tensors) {
+  for (int64_t filled = 0; const TensorInfo& tensor : tensors) {
     if (ends.empty() || (is_model && filled + tensor.bytes() > split.most_bytes)) {
       ends.push_back(ends.empty() ? 0 : ends.back());
       filled = 0;

@@ -13,7 +13,7 @@ namespace prefopt {
 inline constexpr int64_t kShardBytes = 5'000'000'000;
 
 /// What a header says of a tensor that is yet to be written.
-struct TensorHead {
+struct TensorInfo {
   std::string name;
   std::string dtype;  ///< as safetensors spells it
   std::vector<int64_t> shape;
@@ -22,13 +22,13 @@ struct TensorHead {
   [[nodiscard]] int64_t bytes() const;
 };
 
-/// All that comes before the tensors' bytes, which follow in this order with no gap.
-std::string safetensors_header(std::span<const TensorHead> tensors,
+/// The header of a file in which the tensors' bytes follow in the given order, with no gap.
+std::string safetensors_header(std::span<const TensorInfo> tensors,
                                const std::map<std::string, std::string>& metadata = {});
 
-/// What a folder's weights are, which decides the names of their files.
+/// Whether a folder holds a model or an adapter, which decides the names of its files.
 enum class Weights : uint8_t { model, adapter };
-/// "model.safetensors" or "adapter_model.safetensors".
+/// The weights' file name: "model.safetensors" or "adapter_model.safetensors".
 std::string safetensors_name(Weights kind);
 inline constexpr const char* kIndexEnding = ".index.json";
 
@@ -36,12 +36,12 @@ inline constexpr const char* kIndexEnding = ".index.json";
 struct FileSplit {
   Weights kind = Weights::model;
   int64_t most_bytes = kShardBytes;  ///< a larger tensor has a file to itself
-  bool always_index = false;         ///< also for a model that fits one file
+  bool always_index = false;         ///< write an index even for a model that fits one file
 };
 
 /// Writes and syncs the files, and their index. `append` is called for each tensor in order, and adds its
 /// bytes to the file.
-void write_weight_files(const fs::path& folder, std::span<const TensorHead> tensors, const FileSplit& split,
+void write_weight_files(const fs::path& folder, std::span<const TensorInfo> tensors, const FileSplit& split,
                         const std::function<void(File& file, size_t tensor)>& append);
 
 }  // namespace prefopt

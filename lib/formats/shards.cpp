@@ -21,7 +21,7 @@ std::vector<fs::path> safetensors_in(const fs::path& folder) {
   std::vector<fs::path> paths;
   std::error_code error;
   for (const fs::path& path : fs::directory_iterator(folder, error)) {
-    // macOS leaves a hidden twin of each file that it copies.
+    // macOS leaves a hidden "._" file beside each file that it copies.
     if (path.extension() == ".safetensors" && !path.filename().string().starts_with('.'))
       paths.push_back(path);
   }
@@ -57,7 +57,7 @@ std::string shard_name(int64_t rank) {
   return fmt::format("shard-{:05}-model-00001-of-00001.safetensors", rank + 1);
 }
 
-std::string shard_header(std::span<const TensorHead> pieces, std::span<const int64_t> first_rows) {
+std::string shard_header(std::span<const TensorInfo> pieces, std::span<const int64_t> first_rows) {
   LargeJson places = LargeJson::object();
   for (size_t index = 0; index < pieces.size(); ++index) {
     Extents offsets(pieces[index].shape.size());
@@ -100,7 +100,7 @@ void Shards::add(const File& file) {
       if (box.offsets.size() != box.sizes.size())
         throw InputError("{} has the shape {}, and cannot start at {}; save the shards again", excerpt(name),
                          box.sizes, box.offsets);
-      Tensor& tensor = tensors_.try_emplace(name, TensorHead{name, entry.dtype, {}}).first->second;
+      Tensor& tensor = tensors_.try_emplace(name, TensorInfo{name, entry.dtype, {}}).first->second;
       if (entry.dtype != tensor.head.dtype) {
         throw InputError("{} is {} here, and {} in {}; the shards are not of one save", excerpt(name),
                          entry.dtype, tensor.head.dtype, tensor.pieces[0].file->path().string());
@@ -138,13 +138,13 @@ void Shards::assemble(Tensor& tensor, const Extents* known) {
   tensor.overlaps = overlaps;
 }
 
-std::vector<TensorHead> Shards::tensors() const {
-  std::vector<TensorHead> heads;
+std::vector<TensorInfo> Shards::tensors() const {
+  std::vector<TensorInfo> heads;
   for (const auto& entry : tensors_) heads.push_back(entry.second.head);
   return heads;
 }
 
-const TensorHead* Shards::find(const std::string& name) const {
+const TensorInfo* Shards::find(const std::string& name) const {
   const auto found = tensors_.find(name);
   return found == tensors_.end() ? nullptr : &found->second.head;
 }

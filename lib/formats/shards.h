@@ -14,24 +14,23 @@ namespace prefopt {
 /// Whole shapes by tensor name.
 using Shapes = std::map<std::string, Extents>;
 
-/// The file of a rank, which counts from 0.
+/// The name of a rank's shard file. Ranks count from 0.
 std::string shard_name(int64_t rank);
-/// The header of such a file. Each piece starts at its row of `first_rows`, and has whole rows.
-std::string shard_header(std::span<const TensorHead> pieces, std::span<const int64_t> first_rows);
+/// A shard file's header. Each piece is a slice along dimension 0, starting at its entry in `first_rows`.
+std::string shard_header(std::span<const TensorInfo> pieces, std::span<const int64_t> first_rows);
 /// Whether a folder has a file that is named as a shard.
 bool has_shards(const fs::path& folder);
 
-/// The safetensors files of a folder, as whole tensors. A file that says nothing of sharding holds whole
-/// ones.
+/// A folder's safetensors files, read as whole tensors. A file with no sharding metadata holds whole ones.
 class Shards {
  public:
   /// Reads the headers, and checks that each tensor's pieces have one type and leave no gap. A tensor that is
   /// not in `known` is taken to end where its pieces do.
   explicit Shards(const fs::path& folder, const Shapes& known = {});
 
-  [[nodiscard]] std::vector<TensorHead> tensors() const;
-  /// Null if there is none of that name.
-  [[nodiscard]] const TensorHead* find(const std::string& name) const;
+  [[nodiscard]] std::vector<TensorInfo> tensors() const;
+  /// The tensor called `name`; null if there is none.
+  [[nodiscard]] const TensorInfo* find(const std::string& name) const;
   [[nodiscard]] int64_t file_count() const { return std::ssize(files_); }
 
   /// Copies a tensor's elements `[begin, end)`, with one read for each piece that has some of them. It needs
@@ -44,9 +43,9 @@ class Shards {
     int64_t first_byte;
   };
   struct Tensor {
-    TensorHead head;
+    TensorInfo head;
     std::vector<Piece> pieces{};
-    std::vector<Box> boxes{};  ///< of the pieces
+    std::vector<Box> boxes{};  ///< the box of each piece
     bool overlaps = false;
   };
 

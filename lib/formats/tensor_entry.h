@@ -18,7 +18,7 @@ struct TensorEntry {
 
 using TensorEntries = std::map<std::string, TensorEntry>;
 
-/// Throws an InputError for an unknown type.
+/// The size of one element of a safetensors dtype. Throws an InputError for an unknown type.
 int64_t element_bytes(const std::string& dtype);
 
 }  // namespace prefopt

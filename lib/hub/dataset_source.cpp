@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/progress.h"
+#include "base/quantities.h"
 #include "base/unicode.h"
 
 namespace prefopt {
@@ -9,12 +10,12 @@ namespace {
 
 constexpr int kListingFormat = 1;
 
-/// A snapshot's own folder holds only the files that were asked for.
+/// Where a commit's file list is cached. The snapshot's own folder holds only the files downloaded so far.
 fs::path listing_path(const HubSettings& settings, const std::string& id, const std::string& commit) {
   return repository_cache(settings, "datasets/" + id) / ".prefopt-listings" / (commit + ".json");
 }
 
-/// Empty if there is none, or if it is damaged.
+/// Reads a cached file list; empty if it is missing or damaged.
 std::vector<std::string> read_listing(const fs::path& path) {
   try {
     const Json listing = read_json_object(path);
@@ -35,7 +36,7 @@ void write_listing(const fs::path& path, const std::vector<std::string>& names) 
   }
 }
 
-/// What `hf download` or another tool has put there.
+/// The files that `hf download` or another tool has put in a snapshot's folder.
 std::vector<std::string> names_in_snapshot(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code absent;
@@ -75,8 +76,8 @@ DatasetSource::DatasetSource(const std::string& id, const std::string& revision,
     : id_(id),
       snapshot_("datasets/" + id, revision, settings, resolver(settings, id, revision, names_, is_listed_)) {
   if (!is_listed_)
-    notice(fmt::format("another tool cached the data set {}, so its {} files there are taken for all of them",
-                       id_, names_.size()));
+    notice(fmt::format("another tool cached the data set {}, so the cache's {} must stand for all of it", id_,
+                       counted(std::ssize(names_), "file")));
 }
 
 fs::path DatasetSource::require(const std::string& name) const {

@@ -6,8 +6,8 @@
 
 namespace prefopt {
 
-/// Whether a file has the content that the hub's etag stands for: a SHA-256 for a large file, and git's SHA-1
-/// for the others. An etag of another form says nothing against it.
+/// Whether a file's content matches the hub's etag: a SHA-256 for a large file, and git's SHA-1 for the
+/// others. An etag of any other form counts as a match.
 bool matches_etag(const fs::path& path, const std::string& etag);
 
 }  // namespace prefopt

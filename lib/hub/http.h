@@ -14,7 +14,7 @@ struct HttpResponse {
   std::string location;                        ///< a redirect's target, made absolute
   std::string failure;                         ///< why the transfer broke off; empty if it did not
 
-  /// Empty if absent.
+  /// The value of a header; empty if it is absent.
   [[nodiscard]] std::string header(const std::string& name) const;
 };
 
@@ -22,15 +22,15 @@ struct HttpRequest {
   std::string url;
   std::string bearer_token;
   int64_t first_byte = 0;       ///< above 0, asks for a range
-  int64_t silence_seconds = 0;  ///< gives up after this long without progress
-  /// Takes the body of a 2xx reply in pieces, and may throw. Without it the request is a HEAD.
+  int64_t silence_seconds = 0;  ///< the timeout while no bytes arrive
+  /// Receives the body of a 2xx reply in pieces, and may throw. If unset, the request is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> receive;
 };
 
-/// One request, which follows no redirect. The usual proxy and certificate variables apply.
+/// Sends one request, without following redirects. The usual proxy and certificate variables apply.
 HttpResponse send(const HttpRequest& request);
 
-/// Whether two URLs have one scheme, host and port.
+/// Whether two URLs have the same scheme, host and port.
 bool same_origin(std::string_view a, std::string_view b);
 
 /// Percent-encodes all but unreserved characters and those in `keep`.

@@ -1,5 +1,4 @@
-// Takes the place of http_curl.cpp in a build without libcurl. A cached model then serves, as with the hub
-// out of reach.
+// Takes the place of http_curl.cpp in a build without libcurl. Cached models still load, as they do offline.
 
 #include "hub/etag.h"
 #include "hub/hub_client.h"
@@ -10,7 +9,7 @@ HttpResponse send(const HttpRequest& request) {
   throw HubUnreachable("cannot get {}: this build has no libcurl; name a local folder", request.url);
 }
 
-/// Nothing is ever downloaded.
+/// Never called, since this build downloads nothing.
 bool matches_etag(const fs::path& /*path*/, const std::string& /*etag*/) { return false; }
 
 }  // namespace prefopt

@@ -29,7 +29,7 @@ size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
   auto& headers = static_cast<Transfer*>(context)->response.headers;
   const std::string_view line(data, size);
   if (line.starts_with("HTTP/")) {
-    headers.clear();  // those of a proxy's reply, or of a 100
+    headers.clear();  // Drop the headers of a proxy's reply or of a 100 Continue.
   } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
     headers[to_lower(line.substr(0, colon))] = trim(line.substr(colon + 1));
   }

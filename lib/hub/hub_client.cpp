@@ -19,7 +19,7 @@ namespace prefopt {
 namespace {
 
 constexpr int kMaxRedirects = 10;
-/// No setting and no server makes a run wait longer than this for one reply or one retry.
+/// The longest wait for one reply or one retry, whatever the settings or the server say.
 constexpr int64_t kLongestWaitSeconds = 300;
 
 std::optional<int64_t> parse_count(std::string_view text) {
@@ -33,27 +33,23 @@ int64_t timeout_from(const char* variable, int64_t fallback) {
                              kLongestWaitSeconds);
 }
 
-bool is_hex(std::string_view text, size_t digits) {
-  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
 bool is_transient(const HttpResponse& response) {
   const int64_t status = response.status;
   return !response.failure.empty() || status == 408 || status == 429 || status == 500 ||
          (status >= 502 && status <= 504);
 }
 
-/// The seconds that the server asks to be left alone for. A `RateLimit` header reads `"api";r=0;t=55`, with
-/// the requests that remain and the seconds until there are more.
+/// The seconds that the server asks a client to wait. A `RateLimit` header reads `"api";r=0;t=55`, with the
+/// requests that remain and the seconds until there are more.
 std::optional<int64_t> asked_seconds(const HttpResponse& response) {
   static const std::regex used_up(R"(;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9}))");
   const std::string limit = response.header("ratelimit").substr(0, 256);
   if (std::smatch match; response.status == 429 && std::regex_search(limit, match, used_up))
-    return std::stoll(match.str(1)) + 1;  // They are rounded down.
+    return std::stoll(match.str(1)) + 1;  // The server rounds the seconds down.
   return parse_count(response.header("retry-after"));
 }
 
-/// "HTTP 403", with the hub's own words if it has any.
+/// A status as text, such as "HTTP 403", with the hub's error message if there is one.
 std::string describe_status(const HttpResponse& response) {
   const std::string words = response.header("x-error-message");
   return fmt::format("HTTP {}{}{:.400}", response.status, words.empty() ? "" : ": ", printable(words));
@@ -94,7 +90,7 @@ std::optional<std::vector<std::string>> files_in_page(const std::string& body) {
   }
 }
 
-/// From `<url>; rel="next"`, which may stand among other links.
+/// The next page's URL in a `Link` header: `<url>; rel="next"`, possibly among other links.
 std::string next_page(const std::string& links) {
   const size_t relation = links.find("rel=\"next\"");
   const size_t open = relation == std::string::npos ? relation : links.rfind('<', relation);
@@ -103,7 +99,9 @@ std::string next_page(const std::string& links) {
 
 }  // namespace
 
-bool is_commit_hash(std::string_view text) { return is_hex(text, 40); }
+bool is_commit_hash(std::string_view text) {
+  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
 
 HubSettings HubSettings::from_environment() {
   HubSettings settings;
@@ -148,10 +146,10 @@ HttpResponse HubClient::follow_redirects(HttpRequest request) const {
 void HubClient::back_off(const HttpResponse& response, int failures, int attempts) const {
   const std::string cause = response.failure.empty() ? describe_status(response) : response.failure;
   if (failures >= attempts) {
-    throw PassingFault("cannot get {} from {} ({}); {}, or name a local folder", repository_,
-                       settings_.endpoint, cause,
-                       response.status == 429 ? "try again later, set HF_TOKEN for a higher rate limit"
-                                              : "check the network and HF_ENDPOINT");
+    throw TransientError("cannot get {} from {} ({}); {}, or name a local folder", repository_,
+                         settings_.endpoint, cause,
+                         response.status == 429 ? "try again later, set HF_TOKEN for a higher rate limit"
+                                                : "check the network and HF_ENDPOINT");
   }
   double seconds = std::ldexp(settings_.first_retry_seconds, std::clamp(failures - 1, 0, 3));
   if (const auto asked = asked_seconds(response))
@@ -182,7 +180,7 @@ void HubClient::refuse(const HttpResponse& response, const std::string& revision
                        response.status == 403 ? "the permissions of HF_TOKEN, " : "");
 }
 
-HttpResponse HubClient::persist(const std::function<HttpResponse()>& attempt, bool patient) const {
+HttpResponse HubClient::with_retries(const std::function<HttpResponse()>& attempt, bool patient) const {
   HttpResponse response = attempt();
   for (int failures = 1; is_transient(response); ++failures) {
     back_off(response, failures, patient ? settings_.attempts : 1);
@@ -208,7 +206,7 @@ std::vector<std::string> HubClient::list_files(const std::string& revision, bool
     const auto receive = [&](const HttpResponse&, std::string_view bytes) {
       if (body.append(bytes).size() > kMaxPageBytes) throw not_a_hub("a page is too large");
     };
-    const HttpResponse response = persist(
+    const HttpResponse response = with_retries(
         [&] {
           body.clear();
           return follow_redirects({url, "", 0, settings_.download_timeout_seconds, receive});
@@ -228,7 +226,7 @@ Lookup HubClient::look_up(const std::string& revision, const std::string& name, 
   request.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, url_escape(revision),
                             url_escape(name, "/"));
   request.silence_seconds = settings_.lookup_timeout_seconds;
-  const HttpResponse response = persist([&] { return follow_redirects(request); }, patient);
+  const HttpResponse response = with_retries([&] { return follow_redirects(request); }, patient);
   const std::string code = response.header("x-error-code");
   if (response.status == 404 && (code.empty() || code == "EntryNotFound"))
     return {std::nullopt, !code.empty()};
@@ -247,7 +245,7 @@ Lookup HubClient::look_up(const std::string& revision, const std::string& name, 
 }
 
 void HubClient::download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const {
-  // The fault may lie in the bytes that were kept, so the second try has none.
+  // The damage may be in the resumed bytes, so the second try starts from scratch.
   for (int tries = 0; tries < 2; ++tries) {
     if (complete(remote, name, partial)) return;
     fs::remove(partial);
@@ -287,7 +285,7 @@ bool HubClient::complete(const RemoteFile& remote, const std::string& name, cons
     if (have == remote.size) break;
     if (response.status >= 400 && !is_transient(response)) refuse(response, remote.commit);
     if (!is_transient(response)) response.failure = "the reply ended early";
-    failures = have > most ? 0 : failures + 1;  // An attempt that got further is not held against the server.
+    failures = have > most ? 0 : failures + 1;  // An attempt that made progress resets the count.
     most = std::max(most, have);
     back_off(response, failures, settings_.attempts);
   }

@@ -21,7 +21,7 @@ struct HubSettings {
   int attempts = 6;
   double first_retry_seconds = 1;  ///< doubled for each further attempt, up to eight times as long
 
-  /// From the variables that the Python tools read.
+  /// Reads the settings from the environment variables that huggingface_hub uses.
   static HubSettings from_environment();
 };
 
@@ -31,8 +31,8 @@ class HubUnreachable : public InputError {
   using InputError::InputError;
 };
 
-/// It gave none for a cause that may pass: no connection, a server's error or a rate limit.
-class PassingFault : public HubUnreachable {
+/// The hub is unreachable for a transient cause: no connection, a server error or a rate limit.
+class TransientError : public HubUnreachable {
  public:
   using HubUnreachable::HubUnreachable;
 };
@@ -47,7 +47,7 @@ struct RemoteFile {
 struct Lookup {
   std::optional<RemoteFile> file;
   bool surely_absent =
-      false;  ///< the hub said so itself; a bare 404 may be a mirror's or a proxy's passing fault
+      false;  ///< the hub itself said so; a bare 404 may be a mirror's or a proxy's transient error
 };
 
 /// Talks to the hub about one repository: redirects, retries, resumption and the meaning of its errors.
@@ -55,7 +55,7 @@ class HubClient {
  public:
   HubClient(HubSettings settings, std::string repository);
 
-  /// With `patient` unset, tries once.
+  /// Asks the hub for a file's metadata. Retries only if `patient` is set.
   [[nodiscard]] Lookup look_up(const std::string& revision, const std::string& name,
                                bool patient = true) const;
   /// The names of all of a data set's files.
@@ -64,13 +64,13 @@ class HubClient {
   void download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const;
 
  private:
-  /// Returns whether the file is now as the hub describes it.
+  /// Downloads the rest of `partial`. Returns whether the file now matches `remote`.
   [[nodiscard]] bool complete(const RemoteFile& remote, const std::string& name,
                               const fs::path& partial) const;
   [[nodiscard]] HttpResponse follow_redirects(HttpRequest request) const;
-  /// Calls `attempt` until its reply is no passing fault.
-  HttpResponse persist(const std::function<HttpResponse()>& attempt, bool patient) const;
-  /// Sleeps before the next attempt, or throws if `failures` has used them up.
+  /// Retries `attempt` while it fails with a transient error.
+  HttpResponse with_retries(const std::function<HttpResponse()>& attempt, bool patient) const;
+  /// Sleeps before the next attempt, or throws if `failures` has reached `attempts`.
   void back_off(const HttpResponse& response, int failures, int attempts) const;
   [[noreturn]] void refuse(const HttpResponse& response, const std::string& revision) const;
 

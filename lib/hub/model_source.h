@@ -17,7 +17,7 @@ class ModelSource {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const fs::path& folder() const { return folder_; }
-  /// Empty for a folder.
+  /// The hub commit of the model; empty for a local folder.
   [[nodiscard]] std::string commit() const { return snapshot_ ? snapshot_->commit() : ""; }
 
   /// The local path of a file, or nothing if the model has none of that name.
@@ -32,7 +32,7 @@ class ModelSource {
 
  private:
   std::string name_;
-  fs::path folder_;  ///< the user's, or the snapshot's
+  fs::path folder_;  ///< the user's folder, or the snapshot's
   std::optional<Snapshot> snapshot_;
 };
 

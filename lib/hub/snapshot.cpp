@@ -20,8 +20,7 @@ fs::path with_parents(fs::path path) {
   return path;
 }
 
-/// Notes in the cache what only saves later requests. A shared cache may be read-only, and is still good to
-/// use.
+/// Writes a cache file that only saves later requests. Failure is ignored: a shared cache may be read-only.
 void try_to_record(const fs::path& path, std::string_view content) {
   try {
     write_file_atomically(with_parents(path), content);
@@ -68,11 +67,11 @@ Snapshot::Snapshot(std::string repository, const std::string& revision, const Hu
     const std::string latest = resolver.find_commit(client, !cached);
     if (std::exchange(commit_, latest) != latest) try_to_record(reference, commit_);
     client_ = std::move(client);
-  } catch (const InputError& error) {  // A node may also lack the token that fetched it.
+  } catch (const InputError& error) {  // A node may also lack the access token that fetched the copy.
     if (!cached) throw;
     warn(fmt::format("using the cached copy of {}: {}", repository_, error.what()));
-    is_stand_in_ = dynamic_cast<const PassingFault*>(&error) != nullptr;
-    if (is_stand_in_) client_.emplace(settings, repository_);
+    is_cache_fallback_ = dynamic_cast<const TransientError*>(&error) != nullptr;
+    if (is_cache_fallback_) client_.emplace(settings, repository_);
   }
 }
 
@@ -84,8 +83,8 @@ void Snapshot::fetch(const std::string& file) const {
   };
   try {
     download(*client_, file);
-  } catch (const PassingFault& fault) {
-    if (!is_stand_in_) throw;
+  } catch (const TransientError& fault) {
+    if (!is_cache_fallback_) throw;
     client_.reset();
     warn(fmt::format(
         "{} of {} is not in the cache, and is taken not to exist; HF_HUB_OFFLINE=1 spares this wait: {}",
@@ -98,7 +97,7 @@ void Snapshot::fetch(const std::string& file) const {
 }
 
 void Snapshot::download(const HubClient& client, const std::string& file) const {
-  const fs::path known_absent = absence_note(file);
+  const fs::path known_absent = no_exist_marker(file);
   if (fs::exists(known_absent)) return;
   const auto [remote, surely_absent] = client.look_up(commit_, file);
   if (surely_absent) try_to_record(known_absent, "");
@@ -111,15 +110,14 @@ void Snapshot::download(const HubClient& client, const std::string& file) const 
   }
   const fs::path blob = cache_ / "blobs" / remote->etag;
   if (std::error_code absent; std::cmp_not_equal(fs::file_size(blob, absent), remote->size)) {
-    // On some cluster file systems the lock holds only within a host, so each host has a partial file of its
-    // own.
+    // On some cluster file systems the lock holds only within a host, so each host has its own partial file.
     const fs::path partial = fmt::format("{}.{:.8}.incomplete", blob.string(), digest_of(host_name()));
     client.download(*remote, file, with_parents(partial));
     publish(partial, blob);
   }
   const fs::path link = folder() / file;
   if (fs::exists(with_parents(link))) return;
-  // Renamed into place, over a link whose blob was deleted or one that another host has just made.
+  // The link is renamed into place, over one whose blob was deleted or that another host has just made.
   const fs::path fresh = fmt::format("{}.{:08x}.link", blob.string(), std::random_device()());
   std::error_code no_links;
   fs::create_symlink(blob.lexically_relative(link.parent_path()), fresh, no_links);

@@ -8,15 +8,14 @@
 
 namespace prefopt {
 
-/// One commit of a hub repository, in the cache that the Python tools use. Files are fetched when first asked
-/// for.
+/// One commit of a hub repository, in huggingface_hub's cache. Files are downloaded on first use.
 class Snapshot {
  public:
-  /// What differs between a model and a data set.
+  /// The steps of resolving a revision that differ between a model and a data set.
   struct Resolver {
-    /// Asks the hub for the revision's commit; with `patient` unset, only once.
+    /// Asks the hub for the revision's commit. Retries only if `patient` is set.
     std::function<std::string(const HubClient& client, bool patient)> find_commit;
-    /// Whether a snapshot's folder can serve with the hub out of reach.
+    /// Whether a snapshot's folder is complete enough to use offline.
     std::function<bool(const fs::path& folder)> is_usable;
   };
 
@@ -30,16 +29,16 @@ class Snapshot {
 
   /// Whether the cache lacks the file, and the hub has not said that there is none.
   [[nodiscard]] bool may_lack(const std::string& file) const {
-    return !is_online() && !fs::exists(folder() / file) && !fs::exists(absence_note(file));
+    return !is_online() && !fs::exists(folder() / file) && !fs::exists(no_exist_marker(file));
   }
 
-  /// Puts a file in the folder, if the hub is in reach and has it. Where the cached commit stands in because
-  /// of a passing fault, the hub is given up only when the first file that the cache lacks has had all its
-  /// attempts.
+  /// Downloads a file into folder(), if the hub is reachable and has it. If a transient error made the
+  /// snapshot fall back to a cached commit, it goes offline only after the first missing file has used up its
+  /// retries.
   void fetch(const std::string& file) const;
 
  private:
-  [[nodiscard]] fs::path absence_note(const std::string& file) const {
+  [[nodiscard]] fs::path no_exist_marker(const std::string& file) const {
     return cache_ / ".no_exist" / commit_ / file;
   }
   void download(const HubClient& client, const std::string& file) const;
@@ -48,13 +47,13 @@ class Snapshot {
   fs::path cache_;
   std::string commit_;
   mutable std::optional<HubClient> client_;
-  bool is_stand_in_ = false;
+  bool is_cache_fallback_ = false;
 };
 
-/// `models--org--name` or `datasets--org--name` in the cache.
+/// A repository's folder in the cache: `models--org--name` or `datasets--org--name`.
 fs::path repository_cache(const HubSettings& settings, const std::string& repository);
 
-/// "name" or "org/name".
+/// Whether `name` has the form of a hub id: "name" or "org/name".
 bool is_hub_id(std::string_view name);
 
 }  // namespace prefopt

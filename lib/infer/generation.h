@@ -7,12 +7,12 @@
 namespace prefopt {
 
 struct Generation {
-  Tokens tokens;     ///< the new ones, with a final stop token
-  std::string text;  ///< without that
+  Tokens tokens;     ///< the generated tokens, with any final stop token
+  std::string text;  ///< the generated text, without the stop token
   bool has_stopped = false;
 };
 
-/// Continues prompts, one at a time, with a key-value cache.
+/// Continues prompts, one at a time, with a KV cache.
 struct Generator {
   const Decoder& decoder;
   const Tokenizer& tokenizer;
@@ -20,7 +20,7 @@ struct Generator {
   int64_t max_tokens;
   Sampling sampling{};
 
-  /// Of a prompt that is not empty. `on_text` gets the text as it comes, in whole characters.
+  /// Continues `prompt`, which must not be empty. `on_text` gets the text as it comes, in whole characters.
   Generation operator()(TokenSpan prompt, uint64_t text_number = 0,
                         const std::function<void(std::string_view)>& on_text = {}) const;
 };

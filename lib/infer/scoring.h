@@ -3,37 +3,51 @@
 #include <functional>
 
 #include "base/json.h"
-#include "data/stream.h"
 #include "dist/group.h"
 #include "model/decoder.h"
 #include "objective/objective.h"
 
 namespace prefopt {
 
-/// Scores examples without gradients, in rounds. Each round is dealt to the ranks as a step is, and every
-/// rank learns all of its results.
-struct Scorer {
-  const Decoder& decoder;
-  const Collator& collator;
-  Group& group;
-  /// Called by every rank after each round. It may throw.
-  std::function<void()> after_round = [] {};
-  bool hides_data = false;  ///< then the reference's progress is not shown, since it counts the secret draws
-  /// All that decides the bits of the decoder's scores, to cache them under. Empty to cache none.
-  std::string cache_identity{};
+/// One example's summed log-probs: its prompt's, and then each answer's.
+using ExampleScores = std::vector<double>;
 
-  /// Records the decoder's present scores as the reference of the examples that have none. Before the first
-  /// update the policy is the reference, so no second copy of the weights is ever needed. Where the collator
-  /// shares, a text is scored once, except that the first round runs just as the first step will.
-  void score_reference(std::span<const Batch> rounds) const;
+/// Scores examples without gradients, in rounds. Each round is balanced over the ranks as a step is, and
+/// every rank learns all of its results.
+class Scorer {
+ public:
+  /// Every rank calls `pause` between rounds. It may throw.
+  Scorer(
+      Decoder decoder, const Collator& collator, Group& group, std::function<void()> pause = [] {})
+      : decoder_(std::move(decoder)), collator_(collator), group_(group), pause_(std::move(pause)) {}
 
-  /// Each example's `loss` and metrics, in order. With `is_reference`, this pass also records their
-  /// reference.
-  [[nodiscard]] std::vector<Json> evaluate(const Objective& objective, BatchView examples,
-                                           bool is_reference) const;
+  [[nodiscard]] const Collator& collator() const { return collator_; }
+  [[nodiscard]] Group& group() const { return group_; }
+  void pause() const { pause_(); }
+  /// How often this rank has run out of memory and halved a micro-batch, which changes the scores' last bits.
+  [[nodiscard]] int64_t splits() const { return splits_; }
 
-  /// In order, and of about a step's size.
+  /// Cuts examples into rounds of about a step's size.
   [[nodiscard]] std::vector<Batch> rounds_of(BatchView examples) const;
+  /// The scores of one round's examples, in order.
+  std::vector<ExampleScores> score_round(BatchView round);
+  /// The scores of any number of examples, in order, with the progress shown.
+  std::vector<ExampleScores> score_all(BatchView examples);
+
+ private:
+  /// Appends a micro-batch's table of scores, or its halves' tables where it runs out of memory.
+  void score_batch(BatchView batch, std::vector<at::Tensor>& tables);
+  std::vector<ExampleScores> score_share(BatchView share);
+
+  Decoder decoder_;
+  Collator collator_;
+  Group& group_;
+  std::function<void()> pause_;
+  int64_t splits_ = 0;
 };
+
+/// Each example's `loss` and metrics, from its scores under the policy.
+std::vector<Json> evaluate_scores(const Objective& objective, BatchView examples,
+                                  std::span<const ExampleScores> scores);
 
 }  // namespace prefopt

@@ -13,7 +13,7 @@ struct Candidate {
   Token id;
 };
 
-/// Leaves the nucleus, and returns its weight.
+/// Cuts `candidates` down to the top-p nucleus, and returns its total weight.
 double keep_nucleus(std::vector<Candidate>& candidates, double total, double top_p) {
   // Tokens below this weigh less than 1 − top_p together, so they need no sorting.
   const double least = 0.5 * total * (1 - top_p) / static_cast<double>(candidates.size());

@@ -9,7 +9,7 @@ namespace prefopt {
 
 struct Sampling {
   double temperature = 0;  ///< 0 takes the likeliest token
-  /// Draws from the fewest of the likeliest tokens that have this much probability, after the temperature.
+  /// Nucleus sampling keeps the likeliest tokens that have this much probability, after the temperature.
   double top_p = 1;
   uint64_t seed = 42;
 };
@@ -17,11 +17,11 @@ struct Sampling {
 /// Chooses the tokens of one text, from logits on the host, so that a seed means the same on every device.
 class TokenPicker {
  public:
-  /// Each `text_number` has draws of its own.
+  /// Each `text_number` gets its own random stream.
   TokenPicker(const Sampling& sampling, uint64_t text_number)
       : sampling_(sampling), random_(sampling.seed, Random::kDecoding + text_number) {}
 
-  /// Throws a RunError if a logit is not finite.
+  /// Picks the next token. Throws a RunError if a logit is not finite.
   Token pick(std::span<const float> logits);
 
  private:

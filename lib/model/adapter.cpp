@@ -18,6 +18,7 @@ Layout lay_out_factors(const AdapterSpec& spec, bool joins) {
   Layout layout;
   for (auto next = spec.modules.begin(); next != spec.modules.end();) {
     const int64_t projection = next->projection;
+    layout.begin_block(next->block);
     std::vector<Parameter> downs, ups;
     do {
       downs.push_back({down_factor(next->name), {spec.rank, next->inputs}, Parameter::Kind::matrix});
@@ -28,6 +29,16 @@ Layout lay_out_factors(const AdapterSpec& spec, bool joins) {
     for (Parameter& up : ups) layout.add_joined({std::move(up)});
   }
   return layout;
+}
+
+/// The names that `lora.targets` may list: "q_proj", "k_proj" and so on.
+std::vector<std::string> target_names(const ModelSpec& model) {
+  std::vector<std::string> names;
+  for (const AdapterSpec::Module& module : adaptable_modules(model)) {
+    std::string name = module.name.substr(module.name.rfind('.') + 1);
+    if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+  }
+  return names;
 }
 
 }  // namespace
@@ -43,23 +54,14 @@ std::string up_factor(const std::string& module) { return "base_model.model." + 
 
 std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model) {
   std::vector<AdapterSpec::Module> modules;
-  for (int64_t layer = 0; layer < model.layer_count(); ++layer) {
-    for (const ProjectionSpec* projection : model.projections()) {
+  for (size_t block = 0; block < model.blocks.size(); ++block) {
+    for (const ProjectionSpec& projection : model.blocks[block].projections()) {
       const int64_t number = std::ssize(modules);
-      for (const auto& [name, outputs] : projection->modules)
-        modules.push_back({layer_prefix(layer) + name, projection->inputs, outputs, number});
+      for (const auto& [name, outputs] : projection.modules)
+        modules.push_back({model.blocks[block].prefix() + name, projection.inputs, outputs, number, block});
     }
   }
   return modules;
-}
-
-std::vector<std::string> target_names(const ModelSpec& model) {
-  std::vector<std::string> names;
-  for (const ProjectionSpec* projection : model.projections()) {
-    for (const auto& module : projection->modules)
-      names.push_back(module.name.substr(module.name.find('.') + 1));
-  }
-  return names;
 }
 
 AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model) {
@@ -77,8 +79,8 @@ AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model) {
           selection};
 }
 
-Adapter::Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic, Sharing sharing)
-    : spec(std::move(its_spec)), parameters(spec.layout(), arithmetic, Parameters::Use::trained, sharing) {}
+Adapter::Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic, ShardSpec sharding)
+    : spec(std::move(its_spec)), parameters(spec.layout(), arithmetic, Parameters::Use::trained, sharding) {}
 
 void Adapter::randomize(uint64_t seed) const {
   const at::Generator generator = at::detail::createCPUGenerator(Random(seed, Random::kAdapter).next());

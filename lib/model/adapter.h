@@ -16,6 +16,7 @@ struct AdapterSpec {
     int64_t inputs;
     int64_t outputs;
     int64_t projection;  ///< a number that it shares with the modules that read the same input
+    size_t block;        ///< an index into ModelSpec::blocks
   };
 
   int64_t rank = 0;
@@ -29,7 +30,7 @@ struct AdapterSpec {
   [[nodiscard]] double scale() const;
   /// Both factors of each module, under the names that PEFT saves. One projection's down factors are joined.
   [[nodiscard]] Layout layout() const;
-  /// The same factors a module at a time, which is the order of the fingerprints that checkpoints store.
+  /// The factors a module at a time, which is the order of the fingerprints that checkpoints store.
   [[nodiscard]] Layout layout_by_module() const;
   /// The elements of a token in the bottlenecks of all modules.
   [[nodiscard]] int64_t bottleneck_size() const { return rank * std::ssize(modules); }
@@ -41,19 +42,17 @@ inline constexpr const char* kUpFactor = ".lora_B.weight";
 std::string down_factor(const std::string& module);
 std::string up_factor(const std::string& module);
 
-/// Every projection of every layer, in order.
+/// Every linear module of every layer, in order.
 std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model);
-/// "q_proj", "k_proj" and so on.
-std::vector<std::string> target_names(const ModelSpec& model);
 
-/// Refuses a target that the model does not have.
+/// The adapter that `lora` asks for. Refuses a target that the model does not have.
 AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model);
 
 /// A LoRA adapter and its weights.
 struct Adapter {
-  Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic, Sharing sharing = {});
+  Adapter(AdapterSpec its_spec, const at::TensorOptions& arithmetic, ShardSpec sharding = {});
 
-  /// As PEFT starts one: the down factors uniform and the up factors zero, so that it changes nothing yet.
+  /// Initialises as PEFT does: uniform down factors and zero up factors, so the adapter changes nothing yet.
   void randomize(uint64_t seed) const;
 
   AdapterSpec spec;

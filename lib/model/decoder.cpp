@@ -4,91 +4,49 @@
 #include <ATen/ops/tensor.h>
 
 #include "device/profile.h"
-#include "ops/dispatch.h"
 
 namespace prefopt {
 
 Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, const ops::Backend& backend,
-                 const Thrift& thrift, const Adapter* adapter)
+                 const MemoryOptions& memory_options, const Adapter* adapter)
     : backend_(backend),
       spec_(spec),
-      footprint_(spec, backend.type(), backend.on_gpu(), backend.kernels != ops::Kernels::plain,
+      weights_(spec, parameters, adapter),
+      footprint_(spec, {backend.type(), backend.on_gpu(), backend.kernels != ops::Kernels::plain},
                  adapter != nullptr ? adapter->spec.bottleneck_size() : 0),
-      thrift_(thrift),
-      rope_frequencies_{at::tensor(spec.ropes[0].frequencies).to(device()),
-                        at::tensor(spec.ropes[1].frequencies).to(device())},
-      embedding_(parameters.weight(kEmbedding)),
-      final_norm_(spec, parameters, "model.norm", backend.kernels),
-      head_(spec.tied ? embedding_ : parameters.weight(kHead)) {
-  backend.check_head_width(spec.head_width);
-  for (int64_t index = 0; index < spec.layer_count(); ++index)
-    layers_.emplace_back(spec, parameters, adapter, index, backend.kernels);
+      memory_options_(memory_options) {
+  for (const ops::Heads& heads : spec.attention_heads) backend.check_head_width(heads.width);
+  for (const RopeSpec& rope : spec.ropes)
+    rope_frequencies_.push_back(at::tensor(rope.frequencies).to(device()));
 }
 
-Residual Decoder::embed(const at::Tensor& tokens) const {
-  Residual residual{embedding_.value.index_select(0, tokens), {}};
-  if (spec_.embedding_scale != 1) residual.stream.mul_(spec_.embedding_scale);
-  return residual;
-}
-
-LayerContext Decoder::context_at(const at::Tensor& positions) const {
-  LayerContext context;
-  for (size_t kind = 0; kind < layer_kinds(); ++kind)
-    context.angles[kind] = ops::rope_angles(positions, rope_frequencies_[kind], spec_.ropes[kind].scale);
+StreamContext Decoder::context_at(const at::Tensor& positions) const {
+  StreamContext context{backend_.kernels};
+  for (size_t index = 0; const RopeSpec& rope : spec_.ropes)
+    context.angles.push_back(ops::rope_angles(positions, rope_frequencies_[index++], rope.scale));
   return context;
 }
 
-LayerContext Decoder::context_for(const StreamTensors& stream, bool training) const {
-  LayerContext context = context_at(stream.positions);
-  for (size_t kind = 0; kind < layer_kinds(); ++kind)
-    context.attention[kind] = stream.attention(backend_, heads_of(spec_, kind == 1));
-  if (training) context.row_keys = stream.row_keys;
-  context.units = {stream.unit_rows, backend_.kernels, device()};
-  return context;
-}
+Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
+  StreamContext context = context_at(stream.positions);
+  for (const ops::Heads& heads : spec_.attention_heads)
+    context.attention[heads] = stream.attention(backend_, heads);
+  if (training) context.dropout_keys = stream.dropout_keys;
+  context.units = {stream.unit_tokens, backend_.kernels, device()};
+  const int64_t recomputed = footprint_.recomputed_layers(stream.shape, memory_options_);
 
-Decoder::Pass Decoder::run(const StreamTensors& stream, bool keep) const {
-  LayerContext context = context_for(stream, keep);
-  const int64_t recomputed = footprint_.recomputed_layers(stream.shape, thrift_);
-  std::vector<LayerActivations> kept;
-  Residual residual = embed(stream.tokens);
-  for (const Layer& layer : layers_) {
-    LayerActivations activations = layer.activate(residual, context);
-    residual = layer.output(activations, context);
-    if (std::ssize(kept) < recomputed) activations = {activations.input};
-    if (keep) kept.push_back(std::move(activations));
+  size_t block = 0;
+  Residual residual = spec_.embedding.forward(stream.tokens, borrow(block, context));
+  std::vector<Layer::Activations> kept;
+  for (const Layer& layer : spec_.layers) {
+    Layer::Activations activations;
+    residual = layer.forward(std::move(residual), borrow(++block, context), activations);
+    if (std::ssize(kept) < recomputed) Layer::keep_only_input(activations);
+    if (training) kept.push_back(std::move(activations));
   }
-
-  const ops::Normed last = final_norm_.add_and_apply(residual.stream.index_select(0, stream.scored_rows),
-                                                     residual.branch.index_select(0, stream.scored_rows));
-  ops::HeadPass head(backend_.kernels, last.normed, head_, stream.targets, thrift_.logits_bytes);
-  const at::Tensor sums = stream.counts.new_zeros({stream.counts.numel() + 1})
-                              .index_add_(0, stream.cells, head.log_probs().to(at::kDouble));
-  return {sums.index_select(0, stream.sources).view_as(stream.counts), std::move(context), std::move(kept),
-          last.sum, std::move(head)};
-}
-
-at::Tensor Decoder::next_logits(TokenSpan tokens, Cache& cache) const {
-  // A long prompt goes in pieces, which bounds the attention scores that exist at once.
-  constexpr int64_t kMostRows = 256;
-  cache.resize(layers_.size());
-  Residual residual;
-  for (const at::Tensor& piece : at::tensor(at::ArrayRef<Token>(tokens.data(), tokens.size()))
-                                     .to(device(), at::kLong)
-                                     .split(kMostRows)) {
-    const int64_t first = cache.front().length();
-    LayerContext context = context_at(at::arange(first, first + piece.size(0), piece.options()));
-    residual = embed(piece);
-    for (size_t index = 0; index < layers_.size(); ++index) {
-      context.cache = &cache[index];
-      LayerActivations activations = layers_[index].activate(residual, context);
-      residual = layers_[index].output(activations, context);
-    }
-  }
-  // Copies, since a GPU's kernels want aligned rows.
-  const ops::Normed last =
-      final_norm_.add_and_apply(residual.stream.slice(0, -1).clone(), residual.branch.slice(0, -1).clone());
-  return ops::linear(backend_.kernels, last.normed, {head_, {}}).view(-1);
+  LanguageHead::Pass head =
+      spec_.head.forward(residual, stream, borrow(++block, context), memory_options_.logits_bytes);
+  return {std::move(context), std::move(kept), std::move(head)};
 }
 
 Decoder::Pass Decoder::forward(const StreamTensors& stream) const {
@@ -97,23 +55,35 @@ Decoder::Pass Decoder::forward(const StreamTensors& stream) const {
 }
 
 void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_scores,
-                       const std::function<void(int64_t)>& layer_done) const {
+                       const BlockDone& block_done) const {
   const Phase phase("backward");
-  const at::Tensor d_log_probs = d_scores.new_zeros({d_scores.numel() + 1})
-                                     .index_add_(0, stream.sources, d_scores.reshape(-1))
-                                     .index_select(0, stream.cells);
-  const at::Tensor d_normed = std::move(pass.head).backward(d_log_probs.to(at::kFloat));
-  const at::Tensor d_scored = ops::widen(final_norm_.backward(d_normed, pass.last_sum));
-  at::Tensor d_stream = d_scored.new_zeros({stream.shape.rows, d_scored.size(1)})
-                            .index_add_(0, stream.scored_rows, d_scored)
-                            .to(d_normed.scalar_type());
-  for (int64_t index = std::ssize(layers_) - 1; index >= 0; --index) {
-    d_stream = layers_[index].backward(d_stream, std::move(pass.layers[index]), pass.context);
-    if (layer_done) layer_done(index);
+  size_t block = spec_.blocks.size() - 1;
+  at::Tensor d_stream =
+      spec_.head.backward(d_scores, std::move(pass.head), stream, borrow(block, pass.context));
+  for (size_t layer = spec_.layers.size(); layer-- > 0;) {
+    d_stream = spec_.layers[layer].backward(std::move(d_stream), std::move(pass.layers[layer]),
+                                            borrow(--block, pass.context));
+    if (block_done) block_done(block);
   }
-  if (!embedding_.gradient.defined()) return;
-  if (spec_.padding_token) d_stream.masked_fill_(stream.tokens.eq(*spec_.padding_token).unsqueeze(1), 0);
-  embedding_.gradient.index_add_(0, stream.tokens, d_stream.to(at::kFloat), spec_.embedding_scale);
+  spec_.embedding.backward(d_stream, stream.tokens, borrow(--block, pass.context));
+}
+
+at::Tensor Decoder::next_logits(TokenSpan tokens, Cache& cache) const {
+  // A long prompt goes in pieces, which bounds the attention scores that exist at once.
+  constexpr int64_t kMostTokens = 256;
+  cache.layers.resize(spec_.layers.size());
+  Residual residual;
+  for (const at::Tensor& piece : at::tensor(at::ArrayRef<Token>(tokens.data(), tokens.size()))
+                                     .to(device(), at::kLong)
+                                     .split(kMostTokens)) {
+    const int64_t first = std::exchange(cache.length, cache.length + piece.size(0));
+    const StreamContext context = context_at(at::arange(first, cache.length, piece.options()));
+    residual = spec_.embedding.forward(piece, borrow(0, context));
+    for (size_t layer = 0; layer < spec_.layers.size(); ++layer)
+      residual =
+          spec_.layers[layer].decode(std::move(residual), borrow(layer + 1, context), cache.layers[layer]);
+  }
+  return spec_.head.next_logits(residual, borrow(spec_.blocks.size() - 1, {backend_.kernels}));
 }
 
 }  // namespace prefopt

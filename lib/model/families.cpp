@@ -77,7 +77,7 @@ constexpr std::array<Family, 9> kFamilies{{
                      "original_max_position_embeddings": 4096})"},
 }};
 
-/// Kinds of model that no row of the table could describe, by a key that gives each away.
+/// Refuses kinds of model that no Family could describe, by a config key that gives each away.
 void refuse_other_kinds(const Json& config, std::string_view type) {
   constexpr std::array<std::pair<const char*, const char*>, 10> kSigns{{
       {"quantization_config", "is quantised"},

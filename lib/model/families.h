@@ -16,16 +16,16 @@ struct Family {
   enum class Bias : uint8_t {
     none,
     query_key_value,
-    attention,  ///< if `attention_bias`
-    any,        ///< also if `mlp_bias`
+    attention,  ///< attention has biases if `attention_bias` is set
+    any,        ///< as `attention`, and the MLP has biases if `mlp_bias` is set
   };
   /// The layers that have a window, unless `layer_types` lists them.
   enum class Sliding : uint8_t {
     none,
     all,
-    upper,        ///< from `max_window_layers`, if `use_sliding_window`
-    unrotated,    ///< those without RoPE, if `use_sliding_window`
-    interleaved,  ///< all but each `sliding_window_pattern`th; they have a RoPE of their own
+    upper,        ///< layers from `max_window_layers` on, if `use_sliding_window`
+    unrotated,    ///< layers without RoPE, if `use_sliding_window`
+    interleaved,  ///< all layers but each `sliding_window_pattern`th; they have a RoPE of their own
   };
 
   std::string_view model_type;
@@ -37,11 +37,11 @@ struct Family {
   bool as_gemma = false;  ///< norms that multiply by `1 + w`, scaled embeddings, and `query_pre_attn_scalar`
   bool fused = false;     ///< the files hold `qkv_proj` and `gate_up_proj`
   bool partial_rope = false;
-  /// JSON: what transformers assumes, where not as for llama, for a key that a config leaves out.
+  /// The values that transformers assumes for keys that a config leaves out, as JSON, if not llama's.
   std::string_view defaults = "{}";
 };
 
-/// Refuses, by name, a model of any other kind.
+/// The family of a `config.json`. Refuses an unsupported model, and names its kind.
 const Family& find_family(const Json& config);
 
 /// `config` with the family's value for each key that it lacks.

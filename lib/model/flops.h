@@ -10,7 +10,7 @@ namespace prefopt {
 /// and the model's own get no gradient.
 double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt, int64_t adapter_size = 0);
 
-/// What a scored row costs in the head, relative to a row in all the layers.
+/// A scored token's cost in the head, relative to a token's cost in all the layers.
 double head_cost(const ModelSpec& spec);
 
 }  // namespace prefopt

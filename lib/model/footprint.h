@@ -1,32 +1,29 @@
 #pragma once
 
-#include <c10/core/ScalarType.h>
-
-#include "data/shape.h"
 #include "device/memory.h"
 #include "model/spec.h"
 
 namespace prefopt {
 
 /// How a decoder trades arithmetic for memory.
-struct Thrift {
-  /// On a GPU every chunk of logits also reads and writes the head's whole gradient, so chunks are longer
+struct MemoryOptions {
+  /// On a GPU each chunk of logits also reads and writes the head's whole gradient, so chunks are longer
   /// there.
   static constexpr int64_t ample_logits_bytes(bool on_gpu) { return int64_t{on_gpu ? 2048 : 256} << 20; }
   static constexpr int64_t kLeastLogitsBytes = int64_t{8} << 20;
 
-  /// The first so many layers keep only their input for the backward, which changes no bit of the result.
+  /// Gradient checkpointing: this many layers, from the first, keep only their input. No result changes.
   int64_t recomputed_layers = 0;
   /// A stream that would take more than this has as many more of its layers recomputed as it needs.
   int64_t stream_bytes = kUnlimitedBytes;
   int64_t logits_bytes = ample_logits_bytes(false);
 };
 
-/// The memory that one stream takes on its way through a decoder and back, from the sizes of the tensors
-/// that Decoder and Layer make.
+/// The memory that one stream takes on its way through a model and back, summed from what the model's parts
+/// declare.
 class Footprint {
  public:
-  /// The two at the moment when their sum is largest.
+  /// The memory of the layers and of the head, at the moment when their sum is largest.
   struct Bytes {
     int64_t activations = 0;
     int64_t head = 0;
@@ -34,34 +31,30 @@ class Footprint {
     [[nodiscard]] int64_t total() const { return activations + head; }
   };
 
-  /// `bottleneck_size` is as AdapterSpec gives it.
-  Footprint(const ModelSpec& spec, at::ScalarType type, bool on_gpu, bool fused, int64_t bottleneck_size = 0);
+  /// `bottleneck_size` is AdapterSpec::bottleneck_size(), or 0.
+  Footprint(const ModelSpec& spec, const Execution& execution, int64_t bottleneck_size = 0);
 
-  [[nodiscard]] int64_t recomputed_layers(const Shape& shape, const Thrift& thrift) const;
-  [[nodiscard]] Bytes of_training(const Shape& shape, const Thrift& thrift) const {
-    return of_pass(shape, recomputed_layers(shape, thrift), thrift.logits_bytes);
+  [[nodiscard]] int64_t recomputed_layers(const Shape& shape, const MemoryOptions& options) const;
+  [[nodiscard]] Bytes of_training(const Shape& shape, const MemoryOptions& options) const {
+    return of_pass(shape, recomputed_layers(shape, options), options.logits_bytes);
   }
   [[nodiscard]] Bytes of_scoring(const Shape& shape, int64_t logits_bytes) const;
 
  private:
+  [[nodiscard]] int64_t layers() const { return std::ssize(kept_before_) - 1; }
   [[nodiscard]] Bytes of_pass(const Shape& shape, int64_t recomputed, int64_t logits_bytes) const;
-  /// The tensors that live only while one layer is at work.
+  /// The bytes that live only while one layer is at work.
   [[nodiscard]] int64_t working_bytes(const Shape& shape) const;
-  [[nodiscard]] int64_t head_bytes(const Shape& shape, int64_t logits_bytes) const;
 
-  int64_t layers_;
-  int64_t sequence_bytes_;  ///< what attention takes for each sequence, beside its rows
-  // Of one row.
-  int64_t hidden_row_;
-  int64_t kept_row_;
-  int64_t mlp_row_;
-  int64_t attention_row_;
-  int64_t key_row_;
-  int64_t logits_row_;
-  /// The plain twins work on float32 copies.
-  int64_t logits_copies_row_;
-  int64_t widened_matrix_;
-  int64_t widened_head_;
+  Execution execution_;
+  LanguageHead head_;
+  std::set<ScratchBytes> scratch_;
+  int64_t widened_matrix_ = 0;  ///< the bytes of the largest float32 copy of a weight
+  // Bytes for each token.
+  int64_t hidden_;
+  std::vector<int64_t> kept_before_{0};  ///< what the layers before each one keep, and last what all keep
+  int64_t most_kept_ = 0;                ///< the most that one layer keeps
+  int64_t bound_;                        ///< more than any estimate
 };
 
 }  // namespace prefopt

@@ -1,94 +1,42 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <array>
-
-#include "model/adapter.h"
 #include "model/norm.h"
-#include "ops/key_value_cache.h"
-#include "ops/linear.h"
-#include "ops/rope.h"
+#include "model/sublayer.h"
 
 namespace prefopt {
 
-/// The residual stream as two terms, which the next norm adds. `branch` may be undefined.
-struct Residual {
-  at::Tensor stream;
-  at::Tensor branch;
-};
-
-/// What the layers share for one stream. The arrays are by whether a layer slides.
-struct LayerContext {
-  std::array<ops::Angles, 2> angles;
-  std::array<std::unique_ptr<const ops::Attention>, 2> attention;
-  at::Tensor row_keys;  ///< for dropout; undefined outside training
-  ops::UnitRows units;
-  ops::KeyValueCache* cache = nullptr;  ///< in decoding, the present layer's, in place of `attention`
-};
-
-/// What a layer's backward needs. Norms and SwiGLU are cheap, so their outputs are recomputed and never kept.
-/// Footprint counts these.
-struct LayerActivations {
-  at::Tensor input;  ///< the only one that a recomputed layer keeps
-  at::Tensor qkv{};  ///< after RoPE
-  ops::Attended attended{};
-  at::Tensor middle{};  ///< the residual stream after attention
-  at::Tensor gate_up{};
-
-  // The inputs of norms that only some families have.
-  std::array<at::Tensor, 2> query_key{};
-  at::Tensor attention_out{};
-  at::Tensor mlp_out{};
-
-  /// LoRA's, of the projections into and out of a branch.
-  struct BranchBottlenecks {
-    ops::Bottlenecks in;
-    ops::Bottlenecks out;
-  };
-  BranchBottlenecks attention_bottlenecks{};
-  BranchBottlenecks mlp_bottlenecks{};
-};
-
-/// Of the layers with a window, or of those without.
-ops::Heads heads_of(const ModelSpec& spec, bool slides);
-
-/// One decoder layer of any family. It holds views of the parameters, and no state.
-class Layer {
- public:
-  /// `adapter` may be null.
-  Layer(const ModelSpec& spec, const Parameters& parameters, const Adapter* adapter, int64_t index,
-        ops::Kernels kernels);
-
-  /// Runs the layer as far as its backward needs, which mostly leaves out the last projection.
-  [[nodiscard]] LayerActivations activate(const Residual& input, const LayerContext& context) const;
-  /// Runs the rest, and adds its bottlenecks to `kept`.
-  [[nodiscard]] Residual output(LayerActivations& kept, const LayerContext& context) const;
-
-  /// From the gradient of the layer's output to that of its input. Recomputes what `kept` lacks.
-  [[nodiscard]] at::Tensor backward(const at::Tensor& d_output, LayerActivations kept,
-                                    const LayerContext& context) const;
-
- private:
+/// A decoder layer: a list of sublayers, each of which adds to the residual stream.
+struct Layer {
+  /// A sublayer between its norms, either of which may be absent.
   struct Branch {
     Norm before;
-    ops::Projection in;
-    ops::Projection out;
+    std::shared_ptr<const Sublayer> sublayer;
     Norm after;
   };
 
-  /// The queries, for 0, or the keys, for 1.
-  [[nodiscard]] at::Tensor part_of(const at::Tensor& qkv, size_t part) const;
-  [[nodiscard]] at::Tensor project_down(LayerActivations& kept, const LayerContext& context) const;
+  /// What a branch keeps for its backward. Norms are cheap, so their outputs are recomputed.
+  struct BranchActivations {
+    at::Tensor input;  ///< the residual stream, [tokens, hidden]
+    std::any saved{};
+    at::Tensor output{};  ///< the sublayer's, where a norm follows it
+  };
+  using Activations = std::vector<BranchActivations>;
 
-  ops::Kernels kernels_;
-  ops::Heads heads_;
-  ops::Gate gate_;
-  size_t kind_;  ///< its index in a LayerContext
-  bool rotates_;
-  Branch attention_;
-  Branch mlp_;
-  std::array<Norm, 2> query_key_norms_;
+  /// Returns the layer's output, and fills `kept`.
+  [[nodiscard]] Residual forward(Residual residual, const BlockContext& block, Activations& kept,
+                                 Sublayer::Output output = Sublayer::Output::needed) const;
+  /// Drops all of `kept` but the layer's input, from which the backward recomputes the rest.
+  static void keep_only_input(Activations& kept) { kept = {{kept.front().input}}; }
+  /// Turns the gradient of the layer's output into the gradient of its input, both [tokens, hidden].
+  [[nodiscard]] at::Tensor backward(at::Tensor d_stream, Activations kept, const BlockContext& block) const;
+  /// Runs the next tokens of a text. `states` gets one entry for each sublayer.
+  [[nodiscard]] Residual decode(Residual residual, const BlockContext& block,
+                                std::vector<std::any>& states) const;
+
+  /// The elements that forward() keeps for each token, apart from LoRA's bottlenecks.
+  [[nodiscard]] int64_t kept_elements(int64_t hidden) const;
+
+  std::vector<Branch> branches;
 };
 
 }  // namespace prefopt

@@ -1,51 +1,68 @@
 #pragma once
 
-#include "model/spec.h"
+#include "model/context.h"
 #include "ops/rms_norm.h"
 
 namespace prefopt {
 
-/// One of a model's RMSNorms. Where the model has none of that name, it lets its input through.
+/// The residual stream as two terms, which the next norm adds. `branch` may be undefined.
+struct Residual {
+  at::Tensor stream;
+  at::Tensor branch;
+};
+
+struct NormSpec {
+  double epsilon = 0;
+  float offset = 0;  ///< added to the weights
+};
+
+/// An RMSNorm, or the absence of one, which lets its input through.
 class Norm {
  public:
   Norm() = default;
-  Norm(const ModelSpec& spec, const Parameters& parameters, const std::string& module, ops::Kernels kernels)
-      : kernels_(kernels),
-        weight_(parameters.weight(module + ".weight")),
-        epsilon_(spec.norm_epsilon),
-        offset_(spec.norm_offset) {}
+  Norm(Block& block, const std::string& module, int64_t width, NormSpec spec)
+      : weight_(block.add_tensor(module + ".weight", {width}, Parameter::Kind::norm)),
+        spec_(spec),
+        exists_(true) {}
 
-  [[nodiscard]] bool exists() const { return weight_.value.defined(); }
+  [[nodiscard]] bool exists() const { return exists_; }
 
-  /// As ops::add_rms_norm.
-  [[nodiscard]] ops::Normed add_and_apply(const at::Tensor& x, const at::Tensor& branch) const {
-    if (exists()) return ops::add_rms_norm(kernels_, x, branch, weight_.value, epsilon_, offset_);
-    const at::Tensor sum = branch.defined() ? x.add(branch) : x;
+  /// Adds the two terms, and normalises their sum.
+  [[nodiscard]] ops::Normed add_and_apply(const Residual& x, const BlockContext& block) const {
+    if (exists_) {
+      return ops::add_rms_norm(block.stream.kernels, x.stream, x.branch, block[weight_].value, spec_.epsilon,
+                               spec_.offset);
+    }
+    const at::Tensor sum = x.branch.defined() ? x.stream.add(x.branch) : x.stream;
     return {sum, sum};
   }
-  [[nodiscard]] at::Tensor apply(const at::Tensor& x) const { return add_and_apply(x, {}).normed; }
+  [[nodiscard]] at::Tensor apply(const at::Tensor& x, const BlockContext& block) const {
+    return add_and_apply({x, {}}, block).normed;
+  }
 
-  /// As ops::add_rms_norm_backward.
+  /// The gradient of the norm's input `sum`, plus `d_residual` if that is defined.
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_normed, const at::Tensor& sum,
-                                    const at::Tensor& d_residual = {}) const {
-    if (exists())
-      return ops::add_rms_norm_backward(kernels_, d_normed, d_residual, sum, weight_, epsilon_, offset_);
-    return d_residual.defined() ? d_normed.add(d_residual) : d_normed;
+                                    const BlockContext& block, const at::Tensor& d_residual = {}) const {
+    if (!exists_) return d_residual.defined() ? d_normed.add(d_residual) : d_normed;
+    return ops::add_rms_norm_backward(block.stream.kernels, d_normed, d_residual, sum, block[weight_],
+                                      spec_.epsilon, spec_.offset);
   }
 
-  /// As ops::head_norm and its backward. The norm must exist.
-  [[nodiscard]] at::Tensor apply_to_heads(const at::Tensor& values) const {
-    return ops::head_norm(kernels_, values, weight_.value, epsilon_, offset_);
+  /// Normalises queries or keys in place, and returns a copy of the input. The norm must exist.
+  [[nodiscard]] at::Tensor apply_to_heads(const at::Tensor& values, const BlockContext& block) const {
+    return ops::head_norm(block.stream.kernels, values, block[weight_].value, spec_.epsilon, spec_.offset);
   }
-  void backward_through_heads(const at::Tensor& gradient, const at::Tensor& input) const {
-    ops::head_norm_backward(kernels_, gradient, input, weight_, epsilon_, offset_);
+  /// Overwrites the gradient of the output of apply_to_heads() with the gradient of its input.
+  void backward_through_heads(const at::Tensor& gradient, const at::Tensor& input,
+                              const BlockContext& block) const {
+    ops::head_norm_backward(block.stream.kernels, gradient, input, block[weight_], spec_.epsilon,
+                            spec_.offset);
   }
 
  private:
-  ops::Kernels kernels_{};
-  Weight weight_;
-  double epsilon_ = 0;
-  float offset_ = 0;
+  TensorId weight_{};
+  NormSpec spec_;
+  bool exists_ = false;
 };
 
 }  // namespace prefopt

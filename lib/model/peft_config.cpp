@@ -13,7 +13,7 @@ namespace {
 constexpr std::array kSelectionKeys{"target_modules", "exclude_modules", "layers_to_transform",
                                     "layers_pattern"};
 
-/// A list holds the ends of names, and a string is an expression for a whole one.
+/// Matches module names as PEFT does: a list holds suffixes, and a string is a regex for the whole name.
 std::function<bool(const std::string&)> matcher(const Json& names) {
   if (names.is_string() && names != "all-linear") {
     return [pattern = Pattern::regex("\\A(?:" + names.get<std::string>() + ")\\z")](
@@ -59,7 +59,7 @@ void refuse_unimplemented_adapter(const Json& config) {
     const auto lists_key = [&](const auto& keys) { return std::ranges::find(keys, key) != keys.end(); };
     if (!is_off(value) && !lists_key(kUnderstood) && !lists_key(kSelectionKeys)) refuse(key);
   }
-  // The others, such as PiSSA, also change the base model's weights.
+  // The other initialisations, such as PiSSA, also change the base model's weights.
   const Json& start = member(config, "init_lora_weights");
   if (start.is_string() && start != "gaussian" && start != "eva" && start != "orthogonal")
     refuse("init_lora_weights");

@@ -12,7 +12,7 @@ std::vector<AdapterSpec::Module> select_modules(const Json& selection, const Mod
 /// Reads an `adapter_config.json`. Refuses what changes the maths and is not implemented.
 AdapterSpec parse_peft_config(const Json& config, const ModelSpec& model);
 
-/// `revision` may be empty.
+/// The contents of an `adapter_config.json`. `revision` may be empty.
 Json peft_config(const AdapterSpec& adapter, const std::string& base_model, const std::string& revision);
 
 }  // namespace prefopt

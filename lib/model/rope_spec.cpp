@@ -17,8 +17,8 @@ double positive(const Json& parameters, const char* key, double fallback = 0) {
   return value;
 }
 
-/// Llama 3 slows the waves that are long against the original context, keeps the short ones, and blends
-/// between.
+/// Llama 3's factor on a frequency. It slows the waves that are long against the original context, keeps the
+/// short ones, and blends between.
 double llama3_scale(double frequency, const Json& parameters) {
   const double low = positive(parameters, "low_freq_factor");
   const double high = positive(parameters, "high_freq_factor");
@@ -28,7 +28,7 @@ double llama3_scale(double frequency, const Json& parameters) {
   return kept + (1 - kept) / positive(parameters, "factor");
 }
 
-/// YaRN does the same, blending by a pair's index.
+/// YaRN's factor on a frequency. It slows long waves, keeps short ones, and blends by the pair's index.
 double yarn_scale(int64_t pair, int64_t rotated, const Json& parameters) {
   const auto pair_that_turns = [&](const char* key, double fallback) {
     const double turns = member_or(parameters, key, 0.0) > 0 ? positive(parameters, key) : fallback;
@@ -67,7 +67,7 @@ double attention_factor(const std::string& type, const Json& parameters) {
   return positive(parameters, "attention_factor", usual);
 }
 
-/// One kind of layer's parameters in the newer spelling, with all that the config implies filled in.
+/// The RoPE parameters of one kind of layer, as `rope_parameters` spells them, with defaults filled in.
 Json gather_parameters(const Family& family, const Json& config, bool sliding) {
   const Json& scaling = member(config, "rope_scaling");
   const Json& stated = member(config, "rope_parameters");
@@ -93,7 +93,7 @@ Json gather_parameters(const Family& family, const Json& config, bool sliding) {
     parameters[kOriginalPositions] = config[kOriginalPositions];
   assume(kOriginalPositions, member(config, "max_position_embeddings"));
   Json& type = parameters["rope_type"];
-  if (family.fused && (type == "su" || type == "yarn")) type = "longrope";  // Phi-3's earlier names for it
+  if (family.fused && (type == "su" || type == "yarn")) type = "longrope";  // Phi-3's old names for it
   if (type == "yarn" || type == "longrope")
     assume("factor", positive(config, "max_position_embeddings") / positive(parameters, kOriginalPositions));
   return parameters;

@@ -9,8 +9,8 @@ namespace prefopt {
 
 struct RopeSpec {
   std::vector<float> frequencies;  ///< the angle per position, for each rotated pair of a head's values
-  double scale = 1;                ///< of cos and sin
-  bool is_long = false;            ///< whether these are longrope's long factors
+  double scale = 1;                ///< multiplies cos and sin
+  bool is_long = false;            ///< whether the frequencies use longrope's long factors
 };
 
 /// The RoPE of the layers with a window, or of those without. Reads both spellings of a `config.json`:

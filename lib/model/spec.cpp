@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "base/unicode.h"
+#include "model/mlp.h"
+#include "model/self_attention.h"
 
 namespace prefopt {
 namespace {
@@ -42,10 +44,16 @@ const Json& layer_entry(const Json& config, const char* key, int64_t layer) {
   return list[layer];
 }
 
-LayerSpec parse_layer(const Family& family, const Json& config, int64_t layer) {
+/// How a layer's attention differs from the other layers'.
+struct AttentionKind {
+  bool slides = false;
+  bool rotates = true;
+};
+
+AttentionKind parse_attention_kind(const Family& family, const Json& config, int64_t layer) {
   using Sliding = Family::Sliding;
   const auto is_nth = [&](const char* key) { return (layer + 1) % size_field(config, key, kMaxWidth) == 0; };
-  LayerSpec spec;
+  AttentionKind spec;
   if (family.sliding == Sliding::unrotated) {
     const Json& flag = layer_entry(config, "no_rope_layers", layer);  // Despite the name, 1 means RoPE.
     spec.rotates = flag.is_null() ? !is_nth("no_rope_layer_interval") : flag == 1 || flag == true;
@@ -78,50 +86,63 @@ ops::Gate parse_gate(const Family& family, const Json& config) {
                    excerpt(name));
 }
 
-void describe_branches(ModelSpec& spec, const Json& config) {
+/// The heads of a layer that has no window.
+ops::Heads parse_heads(const Family& family, const Json& config, int64_t hidden) {
+  const int64_t query = size_field(config, "num_attention_heads", kMaxCount);
+  const int64_t key_value = size_field(config, "num_key_value_heads", query, query);
+  const int64_t width = size_field(config, "head_dim", kMaxCount, hidden / query);
+  if (query % key_value != 0) throw InputError("\"num_key_value_heads\" must divide \"num_attention_heads\"");
+  if (width % 2 != 0) throw InputError("\"head_dim\" is {}; RoPE needs an even one", width);
+  return {query, key_value, width,
+          1 / std::sqrt(family.as_gemma ? size_field(config, "query_pre_attn_scalar", kMaxWidth) : width)};
+}
+
+/// Adds a layer of attention and an MLP, with the norms where the family has them.
+void add_layer(ModelSpec& model, const AttentionSpec& attention, const MlpSpec& mlp) {
+  using Norms = Family::Norms;
+  const Norms norms = model.family->norms;
+  Block& block = model.blocks.emplace_back(layer_prefix(model.layer_count()));
+  const auto before = [&](const char* name) {
+    return norms != Norms::after ? Norm(block, name, model.hidden, model.norm) : Norm();
+  };
+  const auto after = [&](const char* name) {
+    return norms != Norms::before ? Norm(block, name, model.hidden, model.norm) : Norm();
+  };
+  // A braced list is evaluated in order, so the parameters are declared in the order of their use.
+  model.layers.push_back({{
+      {before("input_layernorm"), std::make_shared<SelfAttention>(block, attention),
+       after("post_attention_layernorm")},
+      {before(norms == Norms::both ? "pre_feedforward_layernorm" : "post_attention_layernorm"),
+       std::make_shared<Mlp>(block, mlp), after("post_feedforward_layernorm")},
+  }});
+  model.attention_heads.insert(attention.heads);
+}
+
+void add_layers(ModelSpec& model, const Json& config, int64_t max_length) {
   using Bias = Family::Bias;
-  const Family& family = *spec.family;
-  const bool attention_bias = family.bias >= Bias::attention && member_or(config, "attention_bias", false);
-  const bool mlp_bias = family.bias == Bias::any && member_or(config, "mlp_bias", false);
-  const int64_t queries = spec.heads * spec.head_width;
-  const int64_t keys = spec.key_value_heads * spec.head_width;
-  BranchSpec& attention = spec.attention;
-  BranchSpec& mlp = spec.mlp;
-  attention.in = {{{"self_attn.q_proj", queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}},
-                  spec.hidden,
-                  attention_bias || family.bias == Bias::query_key_value};
-  attention.out = {{{"self_attn.o_proj", spec.hidden}}, queries, attention_bias};
-  mlp.in = {
-      {{"mlp.gate_proj", spec.intermediate}, {"mlp.up_proj", spec.intermediate}}, spec.hidden, mlp_bias};
-  mlp.out = {{{"mlp.down_proj", spec.hidden}}, spec.intermediate, mlp_bias};
-  if (family.fused) {
-    attention.in.modules = {{"self_attn.qkv_proj", queries + 2 * keys}};
-    mlp.in.modules = {{"mlp.gate_up_proj", 2 * spec.intermediate}};
+  const Family& family = *model.family;
+  const MlpSpec mlp{model.hidden, size_field(config, "intermediate_size", kMaxWidth),
+                    parse_gate(family, config), family.fused,
+                    family.bias == Bias::any && member_or(config, "mlp_bias", false)};
+  const ops::Heads heads = parse_heads(family, config, model.hidden);
+  const bool bias = family.bias >= Bias::attention && member_or(config, "attention_bias", false);
+  model.ropes = {parse_rope(family, config, false, heads.width, max_length)};
+  for (int64_t layer = 0, count = size_field(config, "num_hidden_layers", kMaxCount); layer < count;
+       ++layer) {
+    const auto [slides, rotates] = parse_attention_kind(family, config, layer);
+    if (slides && model.ropes.size() == 1)
+      model.ropes.push_back(parse_rope(family, config, true, heads.width, max_length));
+    AttentionSpec attention{.hidden = model.hidden,
+                            .heads = heads,
+                            .rope = rotates ? std::optional<size_t>(slides ? 1 : 0) : std::nullopt,
+                            .query_key_norm = family.query_key_norm,
+                            .norm = model.norm,
+                            .fused = family.fused,
+                            .qkv_bias = bias || family.bias == Bias::query_key_value,
+                            .out_bias = bias};
+    if (slides) attention.heads.window = size_field(config, "sliding_window", INT32_MAX);
+    add_layer(model, attention, mlp);
   }
-  if (family.norms != Family::Norms::after) {
-    attention.norm_before = "input_layernorm";
-    mlp.norm_before =
-        family.norms == Family::Norms::both ? "pre_feedforward_layernorm" : "post_attention_layernorm";
-  }
-  if (family.norms != Family::Norms::before) {
-    attention.norm_after = "post_attention_layernorm";
-    mlp.norm_after = "post_feedforward_layernorm";
-  }
-}
-
-void add_norm(Layout& layout, const std::string& prefix, const std::string& name, int64_t width) {
-  if (!name.empty()) layout.add_joined({{prefix + name + ".weight", {width}, Parameter::Kind::norm}});
-}
-
-void add_projection(Layout& layout, const std::string& prefix, const ProjectionSpec& projection) {
-  std::vector<Parameter> weights;
-  std::vector<Parameter> biases;
-  for (const auto& [name, outputs] : projection.modules) {
-    weights.push_back({prefix + name + ".weight", {outputs, projection.inputs}, Parameter::Kind::matrix});
-    if (projection.biased) biases.push_back({prefix + name + ".bias", {outputs}, Parameter::Kind::bias});
-  }
-  layout.add_joined(weights);
-  layout.add_joined(biases);
 }
 
 }  // namespace
@@ -134,41 +155,21 @@ ModelSpec parse_model_spec(const Json& stated, int64_t max_length) {
   spec.family = &family;
   spec.vocabulary = size_field(config, "vocab_size", kMaxVocabulary);
   spec.hidden = size_field(config, "hidden_size", kMaxWidth);
-  spec.intermediate = size_field(config, "intermediate_size", kMaxWidth);
-  spec.heads = size_field(config, "num_attention_heads", kMaxCount);
-  spec.key_value_heads = size_field(config, "num_key_value_heads", spec.heads, spec.heads);
-  spec.head_width = size_field(config, "head_dim", kMaxCount, spec.hidden / spec.heads);
-  if (spec.heads % spec.key_value_heads != 0)
-    throw InputError("\"num_key_value_heads\" must divide \"num_attention_heads\"");
-  if (spec.head_width % 2 != 0)
-    throw InputError("\"head_dim\" is {}; RoPE needs an even one", spec.head_width);
   spec.max_positions = size_field(config, "max_position_embeddings", INT32_MAX);
-  spec.norm_epsilon = member_or(config, "rms_norm_eps", -1.0);
+  spec.norm = {member_or(config, "rms_norm_eps", -1.0), family.as_gemma ? 1.0F : 0.0F};
   spec.initializer_range = member_or(config, "initializer_range", 0.02);
-  if (spec.norm_epsilon < 0 || spec.initializer_range < 0)
+  if (spec.norm.epsilon < 0 || spec.initializer_range < 0)
     throw InputError("\"rms_norm_eps\" and \"initializer_range\" must be numbers that are not negative");
   spec.tied = member_or(config, "tie_word_embeddings", false);
 
-  const int64_t layer_count = size_field(config, "num_hidden_layers", kMaxCount);
-  for (int64_t layer = 0; layer < layer_count; ++layer)
-    spec.layers.push_back(parse_layer(family, config, layer));
-  describe_branches(spec, config);
-  if (std::ranges::any_of(spec.layers, &LayerSpec::slides))
-    spec.window = size_field(config, "sliding_window", INT32_MAX);
-  for (const bool slides : {false, true})
-    spec.ropes.at(slides ? 1 : 0) = parse_rope(family, config, slides, spec.head_width, max_length);
-  spec.gate = parse_gate(family, config);
-  spec.attention_scale =
-      1 /
-      std::sqrt(family.as_gemma ? size_field(config, "query_pre_attn_scalar", kMaxWidth) : spec.head_width);
-  if (family.as_gemma) {
-    spec.embedding_scale = std::sqrt(spec.hidden);
-    spec.norm_offset = 1;
-  }
+  spec.embedding.weight = spec.blocks.emplace_back("").add_tensor(kEmbedding, {spec.vocabulary, spec.hidden},
+                                                                  Parameter::Kind::matrix);
+  if (family.as_gemma) spec.embedding.scale = std::sqrt(spec.hidden);
+  if (const Json& pad = member(config, "pad_token_id"); pad.is_number_integer())
+    spec.embedding.padding_token = pad.get<int64_t>() + (pad < 0 ? spec.vocabulary : 0);
+  add_layers(spec, config, max_length);
+  spec.head = {spec.blocks.emplace_back(""), spec.vocabulary, spec.hidden, spec.norm, spec.tied};
 
-  if (const Json& pad = member(config, "pad_token_id"); pad.is_number_integer()) {
-    spec.padding_token = pad.get<int64_t>() + (pad < 0 ? spec.vocabulary : 0);
-  }
   spec.dtype = member_or(config, "dtype", member_or<std::string>(config, "torch_dtype", ""));
   const Json& eos = member(config, "eos_token_id");
   if (const Json& first = eos.is_array() && !eos.empty() ? eos[0] : eos; first.is_number_integer())
@@ -180,28 +181,21 @@ std::string layer_prefix(int64_t layer) { return fmt::format("model.layers.{}.",
 
 Layout ModelSpec::layout() const {
   Layout layout;
-  add_projection(layout, "model.", {{{"embed_tokens", vocabulary}}, hidden});
-  for (int64_t layer = 0; layer < layer_count(); ++layer) {
-    const std::string prefix = layer_prefix(layer);
-    for (const BranchSpec* branch : {&attention, &mlp}) {
-      add_norm(layout, prefix, branch->norm_before, hidden);
-      add_projection(layout, prefix, branch->in);
-      if (branch == &attention && family->query_key_norm != Family::QueryKeyNorm::none) {
-        const bool whole = family->query_key_norm == Family::QueryKeyNorm::projection;
-        add_norm(layout, prefix, "self_attn.q_norm", (whole ? heads : 1) * head_width);
-        add_norm(layout, prefix, "self_attn.k_norm", (whole ? key_value_heads : 1) * head_width);
-      }
-      add_projection(layout, prefix, branch->out);
-      add_norm(layout, prefix, branch->norm_after, hidden);
-    }
+  for (size_t index = 0; const Block& block : blocks) {
+    layout.begin_block(index++);
+    block.add_to(layout);
   }
-  add_norm(layout, "model.", "norm", hidden);
-  if (!tied) add_projection(layout, "", {{{"lm_head", vocabulary}}, hidden});
   return layout;
 }
 
-int64_t ModelSpec::layer_matrix_size() const {
-  return hidden * (2 * (heads + key_value_heads) * head_width + 3 * intermediate);
+ProjectionSpec ModelSpec::widest_projection() const {
+  ProjectionSpec widest;
+  for (const Block& block : blocks) {
+    for (const ProjectionSpec& each : block.projections()) {
+      if (each.inputs + each.outputs() > widest.inputs + widest.outputs()) widest = each;
+    }
+  }
+  return widest;
 }
 
 }  // namespace prefopt

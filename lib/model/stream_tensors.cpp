@@ -30,19 +30,32 @@ class Staging {
   at::Tensor host_;
 };
 
+/// Lays out a value for each of a stream's cells in rows of `columns`, with `absent` after a short example's.
+template <class T>
+std::vector<T> as_table(const Stream& stream, const std::vector<T>& values, int64_t columns, T absent) {
+  std::vector<T> table(stream.examples() * columns, absent);
+  for (int64_t example = 0; example < stream.examples(); ++example) {
+    const int64_t count = stream.first_cells[example + 1] - stream.first_cells[example];
+    TORCH_CHECK(count <= columns, "an example has more answers than its shape allows");
+    std::copy_n(&values[stream.first_cells[example]], count, &table[example * columns]);
+  }
+  return table;
+}
+
 }  // namespace
 
-StreamTensors::StreamTensors(const Shape& its_shape, int64_t columns, at::Device device) : shape(its_shape) {
-  const std::vector<std::pair<at::Tensor*, int64_t>> views{{&tokens, shape.rows},
-                                                           {&positions, shape.rows},
-                                                           {&row_keys, shape.rows},
-                                                           {&scored_rows, shape.scored},
+StreamTensors::StreamTensors(const Shape& its_shape, at::Device device) : shape(its_shape) {
+  const int64_t columns = 1 + shape.answers;
+  const std::vector<std::pair<at::Tensor*, int64_t>> views{{&tokens, shape.tokens},
+                                                           {&positions, shape.tokens},
+                                                           {&dropout_keys, shape.tokens},
+                                                           {&scored_tokens, shape.scored},
                                                            {&targets, shape.scored},
                                                            {&cells, shape.scored},
                                                            {&sources, shape.examples * columns},
-                                                           {&packing.row_offsets, shape.sequences + 1},
+                                                           {&packing.query_offsets, shape.sequences + 1},
                                                            {&packing.key_offsets, shape.sequences + 1},
-                                                           {&packing.key_rows, shape.keys}};
+                                                           {&packing.key_tokens, shape.keys}};
   int64_t size = 0;
   for (const auto& view : views) size += view.second;
   integers_ = at::empty({size}, at::TensorOptions(device).dtype(at::kLong));
@@ -56,52 +69,50 @@ StreamTensors::StreamTensors(const Shape& its_shape, int64_t columns, at::Device
 }
 
 void StreamTensors::fill(const Stream& stream, double weight) {
-  sequences = stream.sequences;
-  for (int64_t row = std::ssize(stream.tokens); row < shape.rows; row += shape.longest_rows) {
-    sequences.push_back({row, std::min(shape.longest_rows, shape.rows - row)});
-  }
-  std::vector<int64_t> row_offsets{0};
+  sequences = sequences_of(stream.segments);
+  for (int64_t begin = std::ssize(stream.tokens); begin < shape.tokens; begin += shape.longest_queries)
+    sequences.push_back({begin, std::min(shape.longest_queries, shape.tokens - begin)});
+  std::vector<int64_t> query_offsets{0};
   std::vector<int64_t> key_offsets{0};
-  std::vector<int64_t> key_rows;
+  std::vector<int64_t> key_tokens;
   for (const Sequence& sequence : sequences) {
-    TORCH_CHECK(sequence.length <= shape.longest_rows &&
-                    sequence.prefix_length + sequence.length <= shape.longest_keys,
+    const std::vector<int64_t> keys = sequence.key_tokens();
+    TORCH_CHECK(sequence.length <= shape.longest_queries && std::ssize(keys) <= shape.longest_keys,
                 "a sequence is longer than its shape allows");
-    for (int64_t row = 0; row < sequence.prefix_length; ++row)
-      key_rows.push_back(sequence.prefix_begin + row);
-    for (int64_t row = 0; row < sequence.length; ++row) key_rows.push_back(sequence.begin + row);
-    row_offsets.push_back(sequence.begin + sequence.length);
-    key_offsets.push_back(std::ssize(key_rows));
+    key_tokens.insert(key_tokens.end(), keys.begin(), keys.end());
+    query_offsets.push_back(sequence.begin + sequence.length);
+    key_offsets.push_back(std::ssize(key_tokens));
   }
+  const int64_t columns = counts.size(1);
+  const int64_t padding_cell = cell_count() - 2;
+  const int64_t empty_cell = cell_count() - 1;
 
   Staging<int64_t> integers(integers_);
   integers.put(tokens, stream.tokens, 0);
   integers.put(positions, stream.positions, 0);
-  integers.put(row_keys, stream.row_keys, 0);
-  integers.put(scored_rows, stream.scored_rows, 0);
+  integers.put(dropout_keys, stream.dropout_keys, 0);
+  integers.put(scored_tokens, stream.scored_tokens, 0);
   integers.put(targets, stream.targets, 0);
-  integers.put(cells, stream.cells, counts.numel());
-  std::vector<int64_t> all_sources = stream.sources;
-  while (std::ssize(all_sources) < sources.numel()) all_sources.push_back(std::ssize(all_sources));
-  integers.put(sources, all_sources, 0);
-  integers.put(packing.row_offsets, row_offsets, row_offsets.back());
+  integers.put(cells, stream.cells, padding_cell);
+  integers.put(sources, as_table(stream, stream.sources, columns, empty_cell), empty_cell);
+  integers.put(packing.query_offsets, query_offsets, query_offsets.back());
   integers.put(packing.key_offsets, key_offsets, key_offsets.back());
-  integers.put(packing.key_rows, key_rows, shape.rows);
+  integers.put(packing.key_tokens, key_tokens, shape.tokens);
   integers.send();
 
   Staging<double> reals(reals_);
-  reals.put(counts, stream.counts, 1);
-  reals.put(references, stream.references, 0);
-  reals.put(weights, std::vector<double>(stream.examples, weight), 0);
+  reals.put(counts, as_table(stream, stream.counts, columns, 0.0), 1);
+  reals.put(references, as_table(stream, stream.references, columns, 0.0), 0);
+  reals.put(weights, std::vector<double>(stream.examples(), weight), 0);
   reals.send();
 }
 
 std::string StreamTensors::describe() const {
-  std::string text = fmt::format("sequences of up to {} rows and {} keys, and tensors of size/stride",
-                                 shape.longest_rows, shape.longest_keys);
+  std::string text = fmt::format("sequences of up to {} queries and {} keys, and tensors of size/stride",
+                                 shape.longest_queries, shape.longest_keys);
   for (const at::Tensor* tensor :
-       {&tokens, &positions, &row_keys, &scored_rows, &targets, &cells, &sources, &packing.row_offsets,
-        &packing.key_offsets, &packing.key_rows, &counts, &references, &weights})
+       {&tokens, &positions, &dropout_keys, &scored_tokens, &targets, &cells, &sources,
+        &packing.query_offsets, &packing.key_offsets, &packing.key_tokens, &counts, &references, &weights})
     text += fmt::format(" {}/{}", fmt::join(tensor->sizes(), "x"), fmt::join(tensor->strides(), "x"));
   return text;
 }
@@ -113,11 +124,9 @@ std::unique_ptr<ops::Attention> StreamTensors::attention(const ops::Backend& bac
   return is_fused ? ops::tiled_attention(sequences, heads) : ops::sequence_attention(sequences, heads);
 }
 
-StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight,
-                           uint64_t salt) {
-  const Stream stream = collator.collate(batch, salt);
-  StreamTensors tensors(collator.measure(batch), stream.columns, device);
-  tensors.fill(stream, weight);
+StreamTensors unpadded_tensors(const Collator& collator, BatchView batch, at::Device device, double weight) {
+  StreamTensors tensors(collator.measure(batch), device);
+  tensors.fill(collator.collate(batch), weight);
   return tensors;
 }
 

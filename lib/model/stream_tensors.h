@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "data/stream.h"
+#include "batch/stream.h"
 #include "ops/attention.h"
 #include "ops/backend.h"
 
@@ -12,35 +12,42 @@ namespace prefopt {
 
 /// A stream on a device, padded to a shape. The tensors are views of two buffers that are allocated once, so
 /// their addresses and strides depend on the shape alone, however they are filled.
+///
+/// The scores form a table with a row for each example: the prompt's column, and then one for each answer.
 class StreamTensors {
  public:
-  StreamTensors(const Shape& shape, int64_t columns, at::Device device);
+  StreamTensors(const Shape& shape, at::Device device);
 
   /// Pads a stream that the shape holds, and copies it in without waiting for the device. `weight` multiplies
   /// each example's loss. An empty stream leaves only padding.
   void fill(const Stream& stream, double weight);
-  /// The sizes and strides of every tensor, which are all that a plan depends on.
+  /// The sizes and strides of every tensor, which are all that a CUDA graph depends on.
   [[nodiscard]] std::string describe() const;
 
-  /// The backend's kind of attention over these sequences.
+  /// The backend's kind of attention over this stream.
   [[nodiscard]] std::unique_ptr<ops::Attention> attention(const ops::Backend& backend,
                                                           const ops::Heads& heads) const;
 
-  Shape shape;
-  std::vector<Sequence> sequences;  ///< on the host, those of the padding included
-  /// Where the stream holds several privacy units, how many consecutive rows each has.
-  std::vector<int64_t> unit_rows;
+  /// The most cells of a stream, and two more: one that padding tokens add to, and one that stays empty.
+  [[nodiscard]] int64_t cell_count() const { return counts.numel() + 2; }
 
-  at::Tensor tokens;       ///< [rows]
-  at::Tensor positions;    ///< [rows]
-  at::Tensor row_keys;     ///< [rows]
-  at::Tensor scored_rows;  ///< [scored]
-  at::Tensor targets;      ///< [scored]
-  at::Tensor cells;        ///< [scored]; padding counts towards a spare cell after the table's last
-  at::Tensor sources;      ///< [examples * columns]
+  Shape shape;
+  std::vector<Sequence> sequences;  ///< on the host, with the padding's
+  /// Where the stream holds several privacy units, the number of consecutive tokens of each.
+  std::vector<int64_t> unit_tokens;
+
+  at::Tensor tokens;         ///< [tokens]
+  at::Tensor positions;      ///< [tokens]
+  at::Tensor dropout_keys;   ///< [tokens]
+  at::Tensor scored_tokens;  ///< [scored]
+  at::Tensor targets;        ///< [scored]
+  at::Tensor cells;          ///< [scored]
+  at::Tensor sources;        ///< [examples * columns]: the cell that each entry of the table shows
   ops::Packing packing;
 
-  at::Tensor counts;      ///< float64 [examples, columns]; 1 for padding, so that its means are finite
+  /// float64 [examples, columns]: the scored tokens. It is 0 where an example has fewer answers, and 1 for an
+  /// example of padding, so that its means are finite.
+  at::Tensor counts;
   at::Tensor references;  ///< float64 [examples, columns]
   at::Tensor weights;     ///< float64 [examples]; 0 for padding
 
@@ -50,7 +57,7 @@ class StreamTensors {
 };
 
 /// A batch's stream with no padding.
-StreamTensors bare_tensors(const Collator& collator, BatchView batch, at::Device device, double weight = 1,
-                           uint64_t salt = 0);
+StreamTensors unpadded_tensors(const Collator& collator, BatchView batch, at::Device device,
+                               double weight = 1);
 
 }  // namespace prefopt

@@ -5,26 +5,32 @@
 #include <string>
 #include <vector>
 
+#include "config/objectives.h"
+
 namespace prefopt {
 
 /// The prompt or one answer, for each example of a batch: float64 [examples].
 struct Scored {
-  at::Tensor sum;        ///< of its tokens' log-probs
-  at::Tensor tokens;     ///< how many were scored
+  at::Tensor sum;        ///< the sum of its tokens' log-probs
+  at::Tensor tokens;     ///< the number of its scored tokens
   at::Tensor reference;  ///< `sum` under the reference, where the objective has one
 
   [[nodiscard]] at::Tensor mean() const { return sum.div(tokens); }
   [[nodiscard]] at::Tensor log_ratio() const { return sum.sub(reference); }
 };
 
+/// What a loss function sees of a micro-batch.
 struct Scores {
   Scored prompt;  ///< zeros unless `objective.prompt_loss` is on
-  Scored chosen;
-  Scored rejected;  ///< undefined for SFT
+  /// As many as any example has. An example that has fewer has no tokens in the rest.
+  std::vector<Scored> answers;
 
-  /// A mean over each sequence's own tokens, so that no micro-batch can change it.
+  [[nodiscard]] const Scored& chosen() const { return answers.at(0); }
+  [[nodiscard]] const Scored& rejected() const { return answers.at(1); }
+  /// The negative log-likelihood of the chosen text, as a mean over its own tokens, so that no micro-batch
+  /// can change it.
   [[nodiscard]] at::Tensor nll() const {
-    return prompt.sum.add(chosen.sum).neg().div(prompt.tokens.add(chosen.tokens));
+    return prompt.sum.add(chosen().sum).neg().div(prompt.tokens.add(chosen().tokens));
   }
 };
 
@@ -35,34 +41,10 @@ struct LossSettings {
   double simpo_gamma;
 };
 
-/// Each tensor has a value for each example.
+/// A loss function's result, with a value for each example in each tensor.
 struct Losses {
   at::Tensor loss;
   std::vector<std::pair<std::string, at::Tensor>> metrics;
 };
-
-using LossFunction = Losses(const Scores& scores, const LossSettings& settings);
-
-/// Rafailov et al. 2023, with the label smoothing of its authors' code.
-Losses dpo_loss(const Scores& scores, const LossSettings& settings);
-/// Hong et al. 2024.
-Losses orpo_loss(const Scores& scores, const LossSettings& settings);
-/// Chowdhury et al. 2024: unbiased when that share of the labels is flipped.
-Losses robust_loss(const Scores& scores, const LossSettings& settings);
-/// Zhao et al. 2023 (SLiC), on DPO's rewards.
-Losses hinge_loss(const Scores& scores, const LossSettings& settings);
-/// Azar et al. 2023, on log-ratios per token.
-Losses ipo_loss(const Scores& scores, const LossSettings& settings);
-/// DPO on log-ratios per token, as Tulu 3 trains.
-Losses dpo_norm_loss(const Scores& scores, const LossSettings& settings);
-/// Meng et al. 2024.
-Losses simpo_loss(const Scores& scores, const LossSettings& settings);
-/// Xu et al. 2024.
-Losses cpo_loss(const Scores& scores, const LossSettings& settings);
-/// D'Oosterlinck et al. 2024.
-Losses apo_zero_loss(const Scores& scores, const LossSettings& settings);
-Losses apo_down_loss(const Scores& scores, const LossSettings& settings);
-/// Summed over tokens; a step divides by its count of them.
-Losses sft_loss(const Scores& scores, const LossSettings& settings);
 
 }  // namespace prefopt

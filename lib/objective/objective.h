@@ -3,8 +3,8 @@
 #include <ATen/core/Tensor.h>
 
 #include "base/json.h"
-#include "config/algorithms.h"
 #include "config/config.h"
+#include "config/objectives.h"
 #include "data/example.h"
 #include "model/stream_tensors.h"
 #include "objective/losses.h"
@@ -17,7 +17,7 @@ class Objective {
  public:
   struct Result {
     Losses losses;
-    at::Tensor d_scores;  ///< of the losses, summed with the stream's weights
+    at::Tensor d_scores;  ///< the gradient of the losses, summed with the stream's weights
   };
 
   explicit Objective(const ObjectiveConfig& config);
@@ -29,10 +29,10 @@ class Objective {
 
   /// What the summed loss of a whole step is divided by: its pairs, or for SFT its scored tokens.
   [[nodiscard]] int64_t divisor(BatchView step) const;
-  /// In place of that, where no row's loss may depend on another row: SFT's becomes the mean over its own
-  /// tokens.
+  /// Replaces divisor() in a private run, where no row's loss may depend on another row. SFT's loss becomes
+  /// the mean over the row's own tokens.
   void weigh_rows_alone(const StreamTensors& stream) const;
-  /// `scores` is the decoder's table for `stream`.
+  /// Each example's loss and metrics, from the decoder's table of `scores` for `stream`.
   [[nodiscard]] Losses evaluate(const at::Tensor& scores, const StreamTensors& stream) const;
   [[nodiscard]] Result differentiate(const at::Tensor& scores, const StreamTensors& stream) const;
 
@@ -41,7 +41,6 @@ class Objective {
   LossFunction* loss_;
   LossSettings settings_;
   double sft_weight_;
-  bool on_pairs_;
   bool scores_prompt_;
 };
 

@@ -16,7 +16,7 @@ struct AdamWState {
   at::Tensor gradient;
   at::Tensor first;
   at::Tensor second;
-  at::Tensor copy{};  ///< the weights in the type of the arithmetic; undefined where that is their own
+  at::Tensor copy{};  ///< the weights in the compute type; undefined if that is float32
 };
 
 /// Clips, updates the moments, the weights and their copy, and zeroes the gradient.

@@ -6,7 +6,7 @@ namespace prefopt::ops {
 
 /// The numbers of one AdamW step, worked out in double precision and rounded once, as PyTorch does.
 struct AdamWStep {
-  double gradient_scale;  ///< from clipping
+  double gradient_scale;  ///< the clipping factor
   double weight_scale;    ///< 1 - rate * decay
   double beta1;
   double beta2;

@@ -6,26 +6,29 @@
 #include <memory>
 #include <vector>
 
-#include "data/stream.h"
+#include "batch/segment.h"
+#include "batch/shape.h"
 
 namespace prefopt::ops {
 
-/// A row of `qkv` holds its query heads, then its key heads, then its value heads.
+/// The heads of attention. A token's `qkv` holds its query heads, then its key heads, then its value heads.
 struct Heads {
   int64_t query;
   int64_t key_value;
   int64_t width;
-  double scale = 1 / std::sqrt(width);  ///< of the scores
+  double scale = 1 / std::sqrt(width);  ///< multiplies the scores
   int64_t window = 0;                   ///< how many positions a query sees, its own included; 0 for all
+
+  auto operator<=>(const Heads&) const = default;
 };
 
 struct Attended {
-  at::Tensor out;                ///< [rows, query heads * width]
+  at::Tensor out;                ///< [tokens, query heads * width]
   std::vector<at::Tensor> kept;  ///< what else the kernel's backward needs
 };
 
 /// Causal grouped-query attention over the sequences of one stream. It is made once and serves every layer
-/// of its window.
+/// that has the same heads.
 class Attention {
  public:
   Attention() = default;
@@ -39,20 +42,19 @@ class Attention {
                                             const Attended& attended) const = 0;
 };
 
-/// For the CPU: the vector kernel, on float32.
+/// Attention by the CPU's vector kernel, in float32.
 std::unique_ptr<Attention> tiled_attention(const std::vector<Sequence>& sequences, Heads heads);
-/// Its plain twin: LibTorch's flash kernel on each sequence in turn, in float32 at least.
+/// The plain version of attention: LibTorch's flash kernel on each sequence in turn, in float32 at least.
 std::unique_ptr<Attention> sequence_attention(const std::vector<Sequence>& sequences, Heads heads);
 
 /// A stream's sequences as device data, so that one captured graph serves any stream of its shape.
 struct Packing {
-  at::Tensor row_offsets;  ///< [sequences + 1], padded by repeating the last
-  at::Tensor key_offsets;  ///< the same, into `key_rows`
-  at::Tensor key_rows;  ///< each sequence's prefix and then its own rows; padded with one past the last row
+  at::Tensor query_offsets;  ///< [sequences + 1], padded by repeating the last
+  at::Tensor key_offsets;    ///< [sequences + 1], into `key_tokens`
+  at::Tensor key_tokens;     ///< each Sequence::key_tokens(), padded with one past the last token
 };
 
-/// For a GPU: one variable-length call, to flash attention in bf16 and to the memory-efficient kernel in
-/// float32.
+/// Varlen attention on a GPU, in one call: flash attention in bf16, the memory-efficient kernel in float32.
 std::unique_ptr<Attention> packed_attention(const Packing& packing, const Shape& shape, Heads heads);
 
 }  // namespace prefopt::ops

@@ -14,7 +14,7 @@
 namespace prefopt::ops {
 namespace {
 
-/// From NVIDIA's data sheets, in TFLOP/s without sparsity. The first name whose words match counts.
+/// A GPU's dense TFLOP/s, from NVIDIA's data sheet. The first rating whose name matches counts.
 struct Rating {
   std::string_view name;
   double bf16;

@@ -14,7 +14,7 @@ namespace prefopt::ops {
 struct Backend {
   at::TensorOptions options = at::kFloat;  ///< the device, and the type of activations
   Kernels kernels = Kernels::cpu;
-  bool packed_attention = false;  ///< one variable-length call for a whole stream, which only a GPU offers
+  bool packed_attention = false;  ///< whether a stream is one varlen attention call, which needs a GPU
 
   /// Resolves `device`, `precision` and `fused_kernels`, and starts the rank's GPU. Refuses a device that
   /// cannot be used.
@@ -28,23 +28,23 @@ struct Backend {
   [[nodiscard]] at::ScalarType type() const { return options.dtype().toScalarType(); }
   [[nodiscard]] const char* precision_name() const { return type() == at::kBFloat16 ? "bf16" : "fp32"; }
 
-  /// Refuses heads that its attention cannot take.
+  /// Refuses a head width that this backend's attention cannot take.
   void check_head_width(int64_t width) const;
 
-  /// Of the device.
+  /// The bytes of the device's memory that a run may use.
   [[nodiscard]] int64_t usable_bytes() const;
   [[nodiscard]] int64_t peak_bytes() const;
   /// The operations per second that MFU is a share of: a known GPU's rating, or else a measured GEMM's.
   [[nodiscard]] double peak_flops() const;
 };
 
-/// The operations per second on the data sheet of the GPU of that name, if it is a known one.
+/// The peak operations per second on a GPU's data sheet, or nothing for an unknown GPU.
 std::optional<double> rated_flops(const std::string& gpu_name, at::ScalarType type);
 
-/// `training.threads`, or what `auto` stands for where so many ranks share the same cores.
+/// `training.threads`, with `auto` decided for `ranks` ranks that share the same cores.
 int thread_count(const TrainingConfig& training, int ranks = 1);
 
-/// The device and the threads of a process that works alone.
+/// Sets up the threads and the device of a process that works alone.
 Backend start_alone(const TrainingConfig& training);
 
 }  // namespace prefopt::ops

@@ -9,7 +9,7 @@
 namespace prefopt::ops {
 namespace {
 
-// Each takes the unit's factor as a scalar on the device, which is 0 if the unit is to be left out.
+// Each version takes the clipping factor as a scalar on the device. A factor of 0 leaves the unit out.
 
 void plain_add(const at::Tensor& sum, const at::Tensor& unit, const at::Tensor& factor) {
   for (int64_t begin = 0; begin < sum.numel(); begin += kPlainPiece) {

@@ -7,19 +7,19 @@
 #include "device/profile.h"
 #include "ops/kernels.h"
 
-// What every op's twin and dispatch need.
+// What every op's plain version and dispatch need.
 namespace prefopt::ops {
 
-/// Twins work on flat buffers in pieces, or their temporaries would be as large as the model.
+/// The elements that a plain version takes at a time, or its temporaries would be as large as the model.
 inline constexpr int64_t kPlainPiece = 1 << 22;
 
-/// Arithmetic is float32 at least, whatever the storage.
+/// The type to compute in for a tensor: float32 at least, whatever the storage.
 inline at::ScalarType wide_type(const at::Tensor& tensor) {
   return c10::promoteTypes(tensor.scalar_type(), at::kFloat);
 }
 inline at::Tensor widen(const at::Tensor& tensor) { return tensor.to(wide_type(tensor)); }
 
-/// The one of an op's three functions that serves for tensors like `sample`.
+/// Picks an op's plain, CPU or CUDA version for tensors like `sample`.
 template <class Function>
 Function* choose(Kernels kernels, const at::Tensor& sample, Function* plain, Function* on_cpu,
                  Function* on_cuda) {
@@ -31,7 +31,7 @@ inline cuda::Context context_of(const at::Tensor& tensor) {
   return {tensor.scalar_type() == at::kBFloat16 ? cuda::Type::bf16 : cuda::Type::fp32, gpu::current_stream()};
 }
 
-/// Any type but `void` is checked.
+/// A tensor's data pointer. Unless `T` is `void`, it is checked against the tensor's type.
 template <class T>
 T* memory_of(const at::Tensor& tensor) {
   if constexpr (std::is_void_v<T>) {

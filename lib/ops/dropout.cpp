@@ -19,34 +19,34 @@ at::Tensor scramble(at::Tensor x) {
   return fold(15);
 }
 
-at::Tensor plain_dropout(const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask) {
-  const at::Tensor rows = scramble(row_keys + int64_t{mask.offset}).unsqueeze(1);
+at::Tensor plain_dropout(const at::Tensor& x, const at::Tensor& dropout_keys, DropoutMask mask) {
+  const at::Tensor rows = scramble(dropout_keys + int64_t{mask.offset}).unsqueeze(1);
   const at::Tensor draws =
-      scramble(rows + at::arange(x.size(1), row_keys.options()) * int64_t{DropoutMask::kStride});
+      scramble(rows + at::arange(x.size(1), dropout_keys.options()) * int64_t{DropoutMask::kStride});
   return (widen(x) * mask.scale).masked_fill_(draws < int64_t{mask.threshold}, 0).to(x.scalar_type());
 }
 
-at::Tensor cpu_dropout(const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask) {
+at::Tensor cpu_dropout(const at::Tensor& x, const at::Tensor& dropout_keys, DropoutMask mask) {
   at::Tensor out = x.new_empty(x.sizes());
   const int64_t width = x.size(1);
   const cpu::Rows inputs(x), outputs(out);
-  const auto* keys = raw<int64_t>(row_keys);
+  const auto* keys = raw<int64_t>(dropout_keys);
   cpu::for_each(x.size(0), width,
                 [&](int64_t row) { cpu::dropout(inputs[row], width, keys[row], mask, outputs[row]); });
   return out;
 }
 
-at::Tensor cuda_dropout(const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask) {
+at::Tensor cuda_dropout(const at::Tensor& x, const at::Tensor& dropout_keys, DropoutMask mask) {
   at::Tensor out = x.new_empty(x.sizes());
-  cuda::dropout(context_of(x), raw(x), raw<int64_t>(row_keys), x.size(0), x.size(1), mask, raw(out));
+  cuda::dropout(context_of(x), raw(x), raw<int64_t>(dropout_keys), x.size(0), x.size(1), mask, raw(out));
   return out;
 }
 
 }  // namespace
 
-at::Tensor dropout(Kernels kernels, const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask) {
+at::Tensor dropout(Kernels kernels, const at::Tensor& x, const at::Tensor& dropout_keys, DropoutMask mask) {
   const TimedOp timed("dropout");
-  return choose(kernels, x, plain_dropout, cpu_dropout, cuda_dropout)(x, row_keys, mask);
+  return choose(kernels, x, plain_dropout, cpu_dropout, cuda_dropout)(x, dropout_keys, mask);
 }
 
 }  // namespace prefopt::ops

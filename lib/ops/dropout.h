@@ -7,7 +7,7 @@
 
 namespace prefopt::ops {
 
-/// `x`, [rows, width], through the mask that its rows' keys give. It is its own backward.
-at::Tensor dropout(Kernels kernels, const at::Tensor& x, const at::Tensor& row_keys, DropoutMask mask);
+/// Applies dropout to `x`, [tokens, width], with a mask from each token's key. It is its own backward.
+at::Tensor dropout(Kernels kernels, const at::Tensor& x, const at::Tensor& dropout_keys, DropoutMask mask);
 
 }  // namespace prefopt::ops

@@ -6,11 +6,11 @@ namespace prefopt::ops {
 
 /// Which elements one module drops. Nothing is stored: in 32-bit arithmetic, an element is kept if
 ///
-///     scramble(scramble(row key + module * kStride) + column * kStride) >= threshold
+///     scramble(scramble(token's key + module * kStride) + column * kStride) >= threshold
 ///
 /// where scramble(x) is `x ^= x >> 16; x *= kFirst; x ^= x >> 15; x *= kSecond; x ^= x >> 15`.
 struct DropoutMask {
-  // All are below 2^31, so that the twin's products fit in an int64.
+  // These constants are below 2^31, so that the plain version's products fit in an int64.
   static constexpr uint32_t kStride = 0x61C88647;
   static constexpr uint32_t kFirst = 0x21F0AAAD;
   static constexpr uint32_t kSecond = 0x735A2D97;
@@ -22,7 +22,7 @@ struct DropoutMask {
 
   uint32_t offset;
   uint32_t threshold;
-  float scale;  ///< of what is kept
+  float scale;  ///< multiplies the elements that are kept
 };
 
 }  // namespace prefopt::ops

@@ -8,7 +8,7 @@ struct Gate {
   double cubic = 0;
 };
 
-/// GELU's tanh form, since `(1 + tanh(u)) / 2` is `sigmoid(2u)`.
+/// The slope of GELU's tanh form as a Gate, since `(1 + tanh(u)) / 2` is `sigmoid(2u)`.
 inline constexpr double kGeluSlope = 1.5957691216057308;  // 2 * sqrt(2 / pi)
 inline constexpr Gate kTanhGelu{kGeluSlope, kGeluSlope * 0.044715};
 

@@ -32,7 +32,7 @@ HeadPass::HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor
   logits_ = hidden_.new_empty({chunk_rows, stride}).narrow(1, 0, vocabulary);
   log_probs_ = hidden_.new_empty({rows}, at::kFloat);
   log_sums_ = hidden_.new_empty({rows}, at::kFloat);
-  // From the end, so that the chunk left in the buffer is a full one.
+  // The chunks run from last to first, so that the one left in the buffer is full.
   for (int64_t begin = (rows - 1) / chunk_rows * chunk_rows; begin >= 0; begin -= chunk_rows) {
     const LogProbs scored = ops::log_probs(kernels_, project(begin), chunk(targets_, begin));
     chunk(log_probs_, begin).copy_(scored.of_targets);

@@ -7,9 +7,9 @@
 
 namespace prefopt::ops {
 
-/// One pass through the vocabulary projection: from hidden rows to their targets' log-probs, and back.
+/// One pass through the vocabulary projection: from hidden states to their targets' log-probs, and back.
 ///
-/// Logits go through one buffer of bounded size, a chunk of rows at a time. A pair's gradient is known only
+/// Logits go through one buffer of bounded size, a chunk of tokens at a time. A pair's gradient is known only
 /// once both its answers are summed, so the backward cannot be folded into the forward. It reuses the chunk
 /// that the buffer still holds and recomputes the others.
 class HeadPass {
@@ -18,7 +18,7 @@ class HeadPass {
   /// a multiple of this apart, and the vocabulary's remainder has small GEMMs of its own.
   static constexpr int64_t kVocabularyMultiple = 8;
 
-  /// `hidden` is [rows, width], `weight` [vocabulary, width] and `targets` [rows].
+  /// Runs the forward. `hidden` is [tokens, width], `weight` [vocabulary, width] and `targets` [tokens].
   HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor targets, int64_t budget_bytes);
 
   [[nodiscard]] const at::Tensor& log_probs() const { return log_probs_; }

@@ -14,8 +14,8 @@ at::Tensor product(Kernels kernels, const at::Tensor& a, const at::Tensor& b, do
 }
 
 at::Tensor with_dropout(Kernels kernels, const at::Tensor& x, const LowRank& update,
-                        const at::Tensor& row_keys) {
-  return update.dropout && row_keys.defined() ? dropout(kernels, x, row_keys, *update.dropout) : x;
+                        const at::Tensor& dropout_keys) {
+  return update.dropout && dropout_keys.defined() ? dropout(kernels, x, dropout_keys, *update.dropout) : x;
 }
 
 at::Tensor bottleneck_of(Kernels kernels, const at::Tensor& input, const LowRank& update) {
@@ -36,13 +36,14 @@ at::Tensor ranks_of(const at::Tensor& bottleneck, const LowRank& update, int64_t
 }  // namespace
 
 at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
-                  const at::Tensor& row_keys, Bottlenecks* kept) {
+                  const at::Tensor& dropout_keys, Bottlenecks* kept) {
   at::Tensor out = x.new_empty({x.size(0), projection.weight.value.size(0)});
   const bool biased = projection.bias.value.defined();
   if (biased) out.copy_(projection.bias.value);
   matmul_into(kernels, out, x, projection.weight.value.t(), biased);
   for (const LowRank& update : projection.updates) {
-    const at::Tensor bottleneck = bottleneck_of(kernels, with_dropout(kernels, x, update, row_keys), update);
+    const at::Tensor bottleneck =
+        bottleneck_of(kernels, with_dropout(kernels, x, update, dropout_keys), update);
     for (int64_t module = 0; const LowRank::Up& up : update.ups)
       matmul_into(kernels, outputs_of(out, up), ranks_of(bottleneck, update, module++), up.weight.value.t(),
                   true);
@@ -52,9 +53,9 @@ at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projec
 }
 
 at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x,
-                           const Projection& projection, const at::Tensor& row_keys, const Bottlenecks& kept,
-                           const UnitRows& units) {
-  TORCH_CHECK(!units.keeps_apart() || !projection.weight.gradient.defined(),
+                           const Projection& projection, const at::Tensor& dropout_keys,
+                           const Bottlenecks& kept, const UnitTokens& units) {
+  TORCH_CHECK(!units.is_per_sample() || !projection.weight.gradient.defined(),
               "only LoRA keeps several units apart");
   if (projection.weight.gradient.defined())
     matmul_into(kernels, projection.weight.gradient, d_out.t(), x, true);
@@ -66,11 +67,11 @@ at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::T
   const at::Tensor d_out_by_unit = units.arrange(d_out);
   for (size_t index = 0; index < projection.updates.size(); ++index) {
     const LowRank& update = projection.updates[index];
-    const at::Tensor input = with_dropout(kernels, x, update, row_keys);
+    const at::Tensor input = with_dropout(kernels, x, update, dropout_keys);
     const at::Tensor bottleneck =
         units.arrange_masked(kept.empty() ? bottleneck_of(kernels, input, update) : kept[index]);
 
-    // Through each up factor, to the gradient of `input @ down^T`.
+    // Backward through each up factor, to the gradient of `input @ down^T`.
     const at::Tensor d_product = x.new_empty({x.size(0), update.down.value.size(0)});
     for (int64_t module = 0; const LowRank::Up& up : update.ups) {
       matmul_into(kernels, ranks_of(d_product, update, module), outputs_of(d_out, up), up.weight.value, false,
@@ -80,12 +81,12 @@ at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::T
       ++module;
     }
 
-    // Through all the down factors at once.
+    // Backward through all the down factors at once.
     units.add_gradient(kernels, update.down, units.arrange_masked(d_product), units.arrange(input));
     if (input.is_same(x)) {
       matmul_into(kernels, d_x, d_product, update.down.value, true);
     } else {
-      d_x.add_(with_dropout(kernels, product(kernels, d_product, update.down.value), update, row_keys));
+      d_x.add_(with_dropout(kernels, product(kernels, d_product, update.down.value), update, dropout_keys));
     }
   }
   return d_x;

@@ -7,7 +7,7 @@
 
 #include "ops/dropout_mask.h"
 #include "ops/kernels.h"
-#include "ops/unit_rows.h"
+#include "ops/unit_tokens.h"
 #include "params/parameters.h"
 
 namespace prefopt::ops {
@@ -32,18 +32,18 @@ struct Projection {
   std::vector<LowRank> updates{};
 };
 
-/// For each update of a projection, `scale * dropout(x) @ down^T`: [rows, modules * rank].
+/// LoRA's `scale * dropout(x) @ down^T` for each update of a projection: [tokens, modules * rank].
 using Bottlenecks = std::vector<at::Tensor>;
 
-/// [rows, in] to [rows, out]. Without `row_keys`, nothing is dropped. `kept`, unless null, gets the
-/// bottlenecks.
+/// Projects [tokens, in] to [tokens, out]. Without `dropout_keys`, nothing is dropped. `kept`, unless null,
+/// gets the bottlenecks.
 at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
-                  const at::Tensor& row_keys = {}, Bottlenecks* kept = nullptr);
+                  const at::Tensor& dropout_keys = {}, Bottlenecks* kept = nullptr);
 
-/// Returns the gradient of `x`, and adds the projection's own to its sinks. Computes the bottlenecks again if
-/// `kept` is empty. Only LoRA can keep several `units` apart.
+/// Returns the gradient of `x`, and adds the projection's gradients to its sinks. Recomputes the bottlenecks
+/// if `kept` is empty. Only LoRA can give each of several `units` its per-sample gradient.
 at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x,
-                           const Projection& projection, const at::Tensor& row_keys = {},
-                           const Bottlenecks& kept = {}, const UnitRows& units = {});
+                           const Projection& projection, const at::Tensor& dropout_keys = {},
+                           const Bottlenecks& kept = {}, const UnitTokens& units = {});
 
 }  // namespace prefopt::ops

@@ -6,14 +6,14 @@
 
 namespace prefopt::ops {
 
-/// Float32 at least, whatever the logits are stored in.
+/// The results of log_probs(). They are float32 at least, whatever the logits are stored in.
 struct LogProbs {
-  at::Tensor of_targets;  ///< [rows]
-  at::Tensor log_sums;    ///< [rows]: each row's log-sum-exp, for the backward
+  at::Tensor of_targets;  ///< [tokens]: each target's log-prob
+  at::Tensor log_sums;    ///< [tokens]: the log-sum-exp of each token's logits, for the backward
 };
 
-/// The log-softmax of `logits`, [rows, vocabulary], at `targets`, [rows]. The logits may be some columns of a
-/// wider matrix.
+/// The log-softmax of `logits`, [tokens, vocabulary], at `targets`, [tokens]. The logits may be some columns
+/// of a wider matrix.
 LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& targets);
 
 /// Overwrites `logits` with their gradient.

@@ -17,8 +17,7 @@ void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, co
   const TimedOp timed("GEMM", 2 * static_cast<double>(out.numel() * a.size(1)));
   const int beta = accumulate ? 1 : 0;
   if (out.is_cpu() && a.scalar_type() == at::kBFloat16) {
-    // A GPU's arithmetic: bf16 factors and float32 sums. Most CPUs' own bf16 GEMMs are also many times
-    // slower.
+    // Compute as a GPU does, with bf16 factors and float32 sums. Most CPUs' bf16 GEMMs are also far slower.
     const at::Tensor sums = widen(out);
     matmul_into(kernels, sums, widen(a), widen(b), accumulate, scale);
     out.copy_(sums);

@@ -14,7 +14,7 @@ void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, co
 /// `sums += a @ b` for each matrix along the first dimension, in one call. `sums` is float32.
 void add_batched_products(const at::Tensor& sums, const at::Tensor& a, const at::Tensor& b);
 
-/// The operations per second of a large GEMM on that device, measured in about a tenth of a second.
+/// The operations per second of a large GEMM on a device, measured in about a tenth of a second.
 double measure_gemm_rate(const at::TensorOptions& options);
 
 }  // namespace prefopt::ops

@@ -16,7 +16,7 @@ namespace prefopt::ops {
 void add_noise(Kernels kernels, const at::Tensor& values, const Keystream& stream, uint64_t first_block,
                double deviation);
 
-/// The twin's own ChaCha20: int64 [blocks, 16], each a 32-bit word.
+/// The ChaCha20 keystream of add_noise()'s plain version: int64 [blocks, 16], each a 32-bit word.
 at::Tensor plain_keystream(const Keystream& stream, uint64_t first_block, int64_t blocks, at::Device device);
 
 }  // namespace prefopt::ops

@@ -30,17 +30,17 @@ struct Operands {
 class PackedAttention final : public Attention {
  public:
   PackedAttention(const Packing& packing, const Shape& shape, Heads heads)
-      : row_offsets_(packing.row_offsets.to(at::kInt)),
+      : query_offsets_(packing.query_offsets.to(at::kInt)),
         key_offsets_(packing.key_offsets.to(at::kInt)),
-        gathered_(packing.key_rows.clamp_max(shape.rows - 1)),
-        scattered_(packing.key_rows),
+        gathered_(packing.key_tokens.clamp_max(shape.tokens - 1)),
+        scattered_(packing.key_tokens),
         shape_(shape),
         heads_(heads),
         slides_(heads.window > 0 && shape.longest_keys > heads.window) {
     if (!slides_) return;
-    const at::Tensor rows = at::arange(shape.rows, packing.row_offsets.options());
-    const at::Tensor ends = at::searchsorted(packing.row_offsets, rows, false, true);
-    own_keys_ = packing.key_offsets.sub(packing.row_offsets).index_select(0, ends).add_(rows);
+    const at::Tensor rows = at::arange(shape.tokens, packing.query_offsets.options());
+    const at::Tensor ends = at::searchsorted(packing.query_offsets, rows, false, true);
+    own_keys_ = packing.key_offsets.sub(packing.query_offsets).index_select(0, ends).add_(rows);
   }
 
   [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
@@ -60,9 +60,9 @@ class PackedAttention final : public Attention {
     // A prompt has a term for each of its answers, too many to sum in bf16.
     const at::Tensor d_gathered = widen(at::cat({narrowed(d.key), narrowed(d.value)}, 1).flatten(1));
     const at::Tensor d_key_values =
-        d_gathered.new_zeros({shape_.rows + 1, d_gathered.size(1)}).index_add_(0, scattered_, d_gathered);
+        d_gathered.new_zeros({shape_.tokens + 1, d_gathered.size(1)}).index_add_(0, scattered_, d_gathered);
     return at::cat(
-        {narrowed(d.query).flatten(1), d_key_values.slice(0, 0, shape_.rows).to(qkv.scalar_type())}, 1);
+        {narrowed(d.query).flatten(1), d_key_values.slice(0, 0, shape_.tokens).to(qkv.scalar_type())}, 1);
   }
 
  private:
@@ -83,7 +83,7 @@ class PackedAttention final : public Attention {
 
   /// Told of one query at most, flash attention takes every sequence to have exactly one, empty ones
   /// included.
-  [[nodiscard]] int64_t flash_longest_rows() const { return std::max<int64_t>(shape_.longest_rows, 2); }
+  [[nodiscard]] int64_t flash_longest_queries() const { return std::max<int64_t>(shape_.longest_queries, 2); }
 
   [[nodiscard]] std::optional<int64_t> window_side(int64_t size) const {
     return slides_ ? std::optional(size) : std::nullopt;
@@ -91,16 +91,16 @@ class PackedAttention final : public Attention {
 
   [[nodiscard]] Attended flash_forward(const Operands& in) const {
     const auto [out, log_sums, random_state, unused, debug_mask] = at::_flash_attention_forward(
-        in.query, in.key, in.value, row_offsets_, key_offsets_, flash_longest_rows(), shape_.longest_keys,
-        0.0, true, false, heads_.scale, window_side(heads_.window - 1), window_side(0));
+        in.query, in.key, in.value, query_offsets_, key_offsets_, flash_longest_queries(),
+        shape_.longest_keys, 0.0, true, false, heads_.scale, window_side(heads_.window - 1), window_side(0));
     return {out, {log_sums, random_state, unused}};
   }
 
   [[nodiscard]] Operands flash_backward(const at::Tensor& d_out, const Operands& in,
                                         const Attended& attended) const {
     const auto [query, key, value] = at::_flash_attention_backward(
-        d_out, in.query, in.key, in.value, attended.out, attended.kept[0], row_offsets_, key_offsets_,
-        flash_longest_rows(), shape_.longest_keys, 0.0, true, attended.kept[1], attended.kept[2],
+        d_out, in.query, in.key, in.value, attended.out, attended.kept[0], query_offsets_, key_offsets_,
+        flash_longest_queries(), shape_.longest_keys, 0.0, true, attended.kept[1], attended.kept[2],
         heads_.scale, window_side(heads_.window - 1), window_side(0));
     return {query, key, value};
   }
@@ -132,9 +132,9 @@ class PackedAttention final : public Attention {
   [[nodiscard]] Attended efficient_forward(const Operands& in) const {
     const auto [out, log_sums, seed, offset, rows, keys] = at::_efficient_attention_forward(
         spread(in.query), ungrouped(in.key), ungrouped(in.value), std::nullopt,
-        slides_ ? key_offsets_ : row_offsets_, key_offsets_,
-        slides_ ? shape_.longest_keys : shape_.longest_rows, shape_.longest_keys, 0.0, kCausalFromBottomRight,
-        true, heads_.scale, std::nullopt, window_side(heads_.window));
+        slides_ ? key_offsets_ : query_offsets_, key_offsets_,
+        slides_ ? shape_.longest_keys : shape_.longest_queries, shape_.longest_keys, 0.0,
+        kCausalFromBottomRight, true, heads_.scale, std::nullopt, window_side(heads_.window));
     return {collected(out), {log_sums, seed, offset}};
   }
 
@@ -142,14 +142,14 @@ class PackedAttention final : public Attention {
                                             const Attended& attended) const {
     const auto [query, key, value, bias] = at::_efficient_attention_backward(
         spread(d_out), spread(in.query), ungrouped(in.key), ungrouped(in.value), std::nullopt,
-        spread(attended.out), slides_ ? key_offsets_ : row_offsets_, key_offsets_,
-        slides_ ? shape_.longest_keys : shape_.longest_rows, shape_.longest_keys, attended.kept[0], 0.0,
+        spread(attended.out), slides_ ? key_offsets_ : query_offsets_, key_offsets_,
+        slides_ ? shape_.longest_keys : shape_.longest_queries, shape_.longest_keys, attended.kept[0], 0.0,
         attended.kept[1], attended.kept[2], kCausalFromBottomRight, false, heads_.scale, std::nullopt,
         window_side(heads_.window));
     return {collected(query), regrouped(key), regrouped(value)};
   }
 
-  at::Tensor row_offsets_;
+  at::Tensor query_offsets_;
   at::Tensor key_offsets_;
   at::Tensor gathered_;
   at::Tensor scattered_;

@@ -31,7 +31,7 @@ at::Tensor plain_rms_norm_backward(const at::Tensor& d_normed, const at::Tensor&
   return (d_residual.defined() ? d_sum + d_residual : d_sum).to(sum.scalar_type());
 }
 
-/// A copy with a row for each head.
+/// A copy of `values` with a row for each head.
 at::Tensor head_rows(const at::Tensor& values, int64_t width) {
   return values.clone(at::MemoryFormat::Contiguous).view({-1, width});
 }
@@ -70,7 +70,7 @@ Normed cpu_rms_norm(const at::Tensor& x, const at::Tensor& branch, const at::Ten
 }
 
 /// Calls `body` with each row of `input`, and the floats that its term of the weight's gradient is added to.
-/// That is summed in fixed blocks of rows, so that it does not depend on the thread count.
+/// The gradient is summed in fixed blocks of rows, so that it does not depend on the thread count.
 template <class Body>
 void for_rows_backward(const at::Tensor& input, const Weight& weight, const Body& body) {
   constexpr int64_t kBlock = 32;

@@ -8,8 +8,8 @@
 namespace prefopt::ops {
 
 struct Normed {
-  at::Tensor sum;     ///< [rows, width]: the residual stream with the branch added
-  at::Tensor normed;  ///< [rows, width]
+  at::Tensor sum;     ///< [tokens, width]: the residual stream with the branch added
+  at::Tensor normed;  ///< [tokens, width]: the RMSNorm of `sum`
 };
 
 /// `x + branch`, and its RMSNorm times `offset + weight`. With an undefined `branch` the sum is `x` itself.
@@ -22,13 +22,13 @@ at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, co
                                  const at::Tensor& sum, const Weight& weight, double epsilon,
                                  float offset = 0);
 
-/// The RMSNorm of each head of `values`, in place. Those are [tokens, heads * width], with the weight's
-/// width, and may be some columns of a wider matrix. Returns what they were, as [tokens * heads, width].
+/// Applies an RMSNorm to each head of `values`, in place. `values` is [tokens, heads * width], and may be
+/// some columns of a wider matrix. Returns the old values, as [tokens * heads, width].
 at::Tensor head_norm(Kernels kernels, const at::Tensor& values, const at::Tensor& weight, double epsilon,
                      float offset = 0);
 
-/// Overwrites the gradient of those results with that of `input`, which head_norm() returned. Adds the
-/// weight's gradient to its sink, if it has one.
+/// Overwrites `gradient`, that of head_norm()'s result, with the gradient of `input`, which head_norm()
+/// returned. Adds the weight's gradient to its sink, if it has one.
 void head_norm_backward(Kernels kernels, const at::Tensor& gradient, const at::Tensor& input,
                         const Weight& weight, double epsilon, float offset = 0);
 

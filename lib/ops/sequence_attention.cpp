@@ -2,6 +2,7 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "ops/attention.h"
 #include "ops/dispatch.h"
@@ -9,13 +10,8 @@
 namespace prefopt::ops {
 namespace {
 
-struct Range {
-  int64_t begin;
-  int64_t length;
-};
-
 /// Some rows of [rows, heads, ...] as the kernel takes them: [1, heads, length, ...].
-at::Tensor heads_first(const at::Tensor& tensor, Range range) {
+at::Tensor heads_first(const at::Tensor& tensor, TokenRange range) {
   return tensor.narrow(0, range.begin, range.length).transpose(0, 1).unsqueeze(0);
 }
 
@@ -35,36 +31,41 @@ struct Parts {
 };
 
 // The kernel's causal mask is aligned top left, and a mask of our own would be quadratic in size. So a
-// sequence attends to itself and to its prefix in two calls, which are merged by their log-sum-exps. Autograd
-// would get that merge wrong; the kernel's own backward, given the merged output and sums, yields each call's
-// exact share of the gradient.
+// sequence attends to itself and to each range of its prefix in separate calls, which are merged by their
+// log-sum-exps. Autograd would get that merge wrong; the kernel's own backward, given the merged output and
+// sums, yields each call's exact share of the gradient.
 
 /// One call of the kernel. Each of its queries sees at least one of its keys.
 struct Block {
-  Range queries;
-  Range keys;
+  TokenRange queries;
+  TokenRange keys;
   int64_t lead;  ///< the first query's position less the first key's
   bool merges;   ///< whether an earlier block has the same queries
 };
 
 /// Where a window cuts in, a mask is needed after all, and queries go in tiles so that it stays small.
 std::vector<Block> cut_into_blocks(const std::vector<Sequence>& sequences, int64_t window) {
-  constexpr int64_t kTileRows = 256;
+  constexpr int64_t kTileQueries = 256;
   std::vector<Block> blocks;
-  for (const auto& [begin, length, prefix_begin, prefix_length] : sequences) {
-    const bool slides = window > 0 && prefix_length + length > window;
-    const int64_t reach = slides ? window : prefix_length + length;
-    const int64_t tile = slides ? kTileRows : length;
+  for (const Sequence& sequence : sequences) {
+    const auto& [begin, length, prefix] = sequence;
+    const int64_t keys = sequence.prefix_length() + length;
+    const bool slides = window > 0 && keys > window;
+    const int64_t reach = slides ? window : keys;
+    const int64_t tile = slides ? kTileQueries : length;
     for (int64_t first = 0; first < length; first += tile) {
       const int64_t end = std::min(first + tile, length);
       const int64_t first_key = std::max<int64_t>(first - reach + 1, 0);
       blocks.push_back(
           {{begin + first, end - first}, {begin + first_key, end - first_key}, first - first_key, false});
-      const int64_t seeing = std::min(end, reach - 1) - first;
-      const int64_t seen = std::min(prefix_length, reach - 1 - first);
-      if (seen > 0) {
+      int64_t gap = first;  // the positions between a range's end and the tile's first query
+      for (const TokenRange& range : std::views::reverse(prefix)) {
+        const int64_t seeing = std::min(end - first, reach - 1 - gap);
+        const int64_t seen = std::min(range.length, reach - 1 - gap);
+        if (seen <= 0) break;
         blocks.push_back(
-            {{begin + first, seeing}, {prefix_begin + prefix_length - seen, seen}, seen + first, true});
+            {{begin + first, seeing}, {range.begin + range.length - seen, seen}, seen + gap, true});
+        gap += range.length;
       }
     }
   }

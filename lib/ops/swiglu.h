@@ -7,7 +7,7 @@
 
 namespace prefopt::ops {
 
-/// `activation(gate) * up`, [rows, width], from the two side by side, [rows, 2 * width].
+/// `activation(gate) * up`, [tokens, width], from the two side by side, [tokens, 2 * width].
 at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up, Gate form = {});
 
 /// Overwrites `gate_up` with its gradient.

@@ -12,10 +12,12 @@ class TiledAttention final : public Attention {
   TiledAttention(std::vector<Sequence> sequences, Heads heads)
       : sequences_(std::move(sequences)), heads_(heads) {
     std::ranges::stable_sort(sequences_, std::greater(), [](const Sequence& sequence) {
-      return sequence.length * (2 * sequence.prefix_length + sequence.length);
+      return sequence.length * (2 * sequence.prefix_length() + sequence.length);
     });
-    for (const Sequence& sequence : sequences_)
-      first_keys_.push_back(first_keys_.back() + sequence.prefix_length + sequence.length);
+    for (const Sequence& sequence : sequences_) {
+      std::ranges::copy(sequence.key_tokens(), std::back_inserter(key_tokens_));
+      first_keys_.push_back(std::ssize(key_tokens_));
+    }
   }
 
   [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
@@ -54,7 +56,7 @@ class TiledAttention final : public Attention {
       for (int64_t sequence = 0; sequence < std::ssize(sequences_); ++sequence) {
         const cpu::AttentionHead shared = head_of(sequence, first_head, qkv, attended);
         for (int64_t key = 0; key < shared.keys(); ++key) {
-          float* const sum = gradients[shared.row_of_key(key)] + (heads_.query + column) * width;
+          float* const sum = gradients[shared.key_tokens[key]] + (heads_.query + column) * width;
           for (int64_t head = first_head; head < first_head + group_size(); ++head) {
             const float* term = partial_of(column / heads_.key_value, head, sequence) + key * padded;
             std::transform(sum, sum + width, term, sum, std::plus());
@@ -70,7 +72,7 @@ class TiledAttention final : public Attention {
 
   [[nodiscard]] cpu::AttentionHead head_of(int64_t sequence, int64_t head, const at::Tensor& qkv,
                                            const Attended& attended) const {
-    const auto& [begin, length, prefix_begin, prefix_length] = sequences_[sequence];
+    const int64_t length = sequences_[sequence].length;
     const int64_t width = heads_.width;
     const float* const key = raw<float>(qkv) + (heads_.query + head / group_size()) * width;
     return {.query = raw<float>(qkv) + head * width,
@@ -83,14 +85,15 @@ class TiledAttention final : public Attention {
             .width = width,
             .window = heads_.window,
             .scale = static_cast<float>(heads_.scale),
-            .begin = begin,
+            .begin = sequences_[sequence].begin,
             .length = length,
-            .prefix_begin = prefix_begin,
-            .prefix_length = prefix_length};
+            .prefix_length = first_keys_[sequence + 1] - first_keys_[sequence] - length,
+            .key_tokens = &key_tokens_[first_keys_[sequence]]};
   }
 
-  std::vector<Sequence> sequences_;     ///< the dearest first
-  std::vector<int64_t> first_keys_{0};  ///< of each, and then how many all have
+  std::vector<Sequence> sequences_;  ///< the most expensive first
+  std::vector<int64_t> key_tokens_;
+  std::vector<int64_t> first_keys_{0};  ///< each sequence's start in `key_tokens_`, and last their end
   Heads heads_;
 };
 

@@ -44,7 +44,7 @@ at::Tensor Optimizer::gradient_norm() const {
 void Optimizer::step(double learning_rate, double gradient_norm) {
   const auto updates = static_cast<double>(++updates_);
   ops::AdamWStep step{
-      // As torch.nn.utils.clip_grad_norm_ has it.
+      // The clipping factor is that of torch.nn.utils.clip_grad_norm_.
       .gradient_scale = clip_norm() > 0 ? std::min(1.0, clip_norm() / (gradient_norm + 1e-6)) : 1.0,
       .weight_scale = 1,
       .beta1 = training_.adam_beta1,

@@ -14,23 +14,23 @@ class Optimizer {
   Optimizer(const TrainingConfig& training, const Parameters& parameters, ops::Kernels kernels,
             bool is_private = false);
 
-  /// That a rank takes for so many weights, their copy, their gradients and the optimizer's state.
+  /// The bytes that a rank needs for the weights, their copy, their gradients and the optimizer's state.
   static int64_t state_bytes(const TrainingConfig& training, at::ScalarType arithmetic,
                              const Partition& partition);
 
-  /// 0 if clipping is off.
+  /// The global norm that gradients are clipped to; 0 if clipping is off.
   [[nodiscard]] double clip_norm() const { return clip_norm_; }
-  /// Of this rank's slices: a scalar on the device.
+  /// The L2 norm of this rank's slices of the gradient, as a scalar on the device.
   [[nodiscard]] at::Tensor gradient_norm() const;
 
-  /// Updates the weights from a gradient of that finite norm, and zeroes it.
+  /// Updates the weights and zeroes the gradient. `gradient_norm` is the global norm, and must be finite.
   void step(double learning_rate, double gradient_norm);
   /// Zeroes the gradient, and leaves the weights and the state as if the step had never been.
   void skip();
 
-  /// This rank's shard of each buffer of state, under the name that PyTorch gives it. None for SGD.
+  /// This rank's shard of each of AdamW's moments, under the name that PyTorch gives it. Empty for SGD.
   [[nodiscard]] std::vector<std::pair<std::string, at::Tensor>> moments() const;
-  /// For a resume, which also fills the moments.
+  /// Restores the count of updates on a resume. The caller also fills moments().
   void set_updates(int64_t updates) { updates_ = updates; }
 
  private:

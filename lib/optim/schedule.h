@@ -10,7 +10,7 @@ namespace prefopt {
 struct Schedule {
   Schedule(const TrainingConfig& training, int64_t total_steps, bool for_adapter = false);
 
-  /// Steps count from 1. With a warm-up, the first one's rate is 0.
+  /// The learning rate of a step, counted from 1. With a warm-up, the first step's rate is 0.
   [[nodiscard]] double rate(int64_t step) const;
 
   std::string shape;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -15,15 +17,18 @@ struct Parameter {
   enum class Kind : uint8_t { matrix, norm, bias };
 
   std::string name;
-  std::vector<int64_t> shape;
+  std::vector<int64_t> shape;  ///< of one or more dimensions
   Kind kind;
   int64_t offset = 0;
 
-  [[nodiscard]] int64_t row_size() const { return shape.size() == 1 ? 1 : shape[1]; }
+  /// The elements under one index of the first dimension, along which parameters are joined and sharded.
+  [[nodiscard]] int64_t row_size() const {
+    return std::accumulate(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies());
+  }
   [[nodiscard]] int64_t size() const { return shape[0] * row_size(); }
 };
 
-/// In elements, of each group of parameters and each rank's slice.
+/// Each group of parameters, and each rank's slice, starts at a multiple of this many elements.
 inline constexpr int64_t kAlignment = 64;
 
 /// Elements `[begin, begin + size)` of a flat buffer.
@@ -36,15 +41,21 @@ struct Span {
 /// Where every parameter lies. It holds no memory, so a model can be sized and its files checked without one.
 class Layout {
  public:
-  /// Adds parameters that differ only in their rows, with no gap, so that they can be used as one tensor.
+  /// Puts the parameters that are added from now on into that block. Blocks come in order, and may be empty.
+  void begin_block(size_t block) { block_offsets_.resize(block + 1, size_); }
+  /// Adds parameters that differ only in their first dimension, with no gap, so that they form one tensor.
   void add_joined(std::vector<Parameter> parts);
 
   [[nodiscard]] const std::vector<Parameter>& parameters() const { return parameters_; }
-  /// Null if there is none of that name.
+  /// The parameter of that name, or null.
   [[nodiscard]] const Parameter* find(const std::string& name) const;
-  /// Of a flat buffer, with the gaps that align each group.
+  /// Where a block starts in the flat buffers.
+  [[nodiscard]] int64_t block_offset(size_t block) const {
+    return block < block_offsets_.size() ? block_offsets_[block] : size_;
+  }
+  /// The elements of a flat buffer, with the gaps that align each group.
   [[nodiscard]] int64_t size() const { return size_; }
-  /// Without the gaps.
+  /// The elements of all parameters, without the gaps.
   [[nodiscard]] int64_t parameter_count() const;
   /// The stretches `[begin, end)` between the gaps.
   [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> filled() const;
@@ -53,7 +64,8 @@ class Layout {
 
  private:
   std::vector<Parameter> parameters_;
-  std::map<std::string, size_t> places_;  ///< in `parameters_`, by name
+  std::map<std::string, size_t> places_;  ///< each name's index in `parameters_`
+  std::vector<int64_t> block_offsets_;
   int64_t size_ = 0;
 };
 

@@ -20,8 +20,8 @@ at::Tensor flat_zeros(int64_t size, const at::TensorOptions& options) {
   return at::from_blob(memory, {size}, [bytes](void* mapped) { ::munmap(mapped, bytes); }, options);
 }
 
-Parameters::Parameters(Layout layout, const at::TensorOptions& arithmetic, Use use, Sharing sharing)
-    : layout_(std::move(layout)), partition_(layout_.size(), sharing) {
+Parameters::Parameters(Layout layout, const at::TensorOptions& arithmetic, Use use, ShardSpec sharding)
+    : layout_(std::move(layout)), partition_(layout_.size(), sharding) {
   if (use == Use::frozen) {
     values_ = flat_zeros(partition_.size(), arithmetic);
     return;
@@ -31,8 +31,8 @@ Parameters::Parameters(Layout layout, const at::TensorOptions& arithmetic, Use u
   values_ = flat_zeros(copy_.defined() ? partition_.shard_size() : partition_.size(), gradients_.options());
 }
 
-void Parameters::keep_gradients_by_unit(int64_t units) {
-  unit_gradients_ = flat_zeros(units * partition_.size(), gradients_.options()).view({units, -1});
+void Parameters::enable_per_sample_gradients(int64_t units) {
+  per_sample_gradients_ = flat_zeros(units * partition_.size(), gradients_.options()).view({units, -1});
 }
 
 void Parameters::assign(const Parameter& parameter,
@@ -61,8 +61,8 @@ Weight Parameters::joined(const std::string& first, const std::string& last) con
   const auto view = [&](const at::Tensor& flat) {
     return flat.slice(0, begin->offset, end->offset + end->size()).view(shape);
   };
-  if (unit_gradients_.defined())
-    return {view(working()), view(unit_gradients_[0]), unit_gradients_.stride(0)};
+  if (per_sample_gradients_.defined())
+    return {view(working()), view(per_sample_gradients_[0]), per_sample_gradients_.stride(0)};
   return {view(working()), gradients_.defined() ? view(gradients_) : gradients_};
 }
 
@@ -71,7 +71,7 @@ void Parameters::randomize(double deviation, uint64_t seed, double neutral_norm)
   for (const Parameter& parameter : layout_.parameters()) {
     assign(parameter, [&](const at::Tensor& value) {
       if (parameter.kind == Parameter::Kind::matrix) {
-        value.copy_(at::normal(0, deviation, parameter.shape, generator));  // The same on every device.
+        value.copy_(at::normal(0, deviation, parameter.shape, generator));  // drawn on the CPU for any device
       } else {
         value.fill_(parameter.kind == Parameter::Kind::norm ? neutral_norm : 0);
       }

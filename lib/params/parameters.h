@@ -15,14 +15,13 @@ at::Tensor flat_zeros(int64_t size, const at::TensorOptions& options);
 
 /// A weight as an op sees it: its value, and the sink that its gradient is added into in place.
 struct Weight {
-  at::Tensor value;     ///< in the type of the arithmetic
+  at::Tensor value;     ///< in the compute type
   at::Tensor gradient;  ///< float32; undefined for a frozen weight
-  /// In a private run `gradient` is the first privacy unit's sink, and each other's lies this far after the
-  /// last.
+  /// The elements between per-sample gradients in a private run, where `gradient` is the first unit's sink.
   int64_t unit_stride = 0;
 
-  /// The sinks of a matrix for the first so many units, as [units, rows, columns].
-  [[nodiscard]] at::Tensor unit_gradients(int64_t units) const {
+  /// A matrix's per-sample gradients for the first `units` privacy units, as [units, rows, columns].
+  [[nodiscard]] at::Tensor per_sample_gradients(int64_t units) const {
     return gradient.as_strided({units, gradient.size(0), gradient.size(1)},
                                {unit_stride, gradient.size(1), 1});
   }
@@ -32,39 +31,38 @@ struct Weight {
 /// float32, since bf16 would round most updates away. Arithmetic in bf16 reads a rounded copy.
 class Parameters {
  public:
-  /// Frozen weights are held once, in the type of the arithmetic, and have no gradients.
+  /// Frozen weights are held once, in the compute type, and have no gradients.
   enum class Use : uint8_t { trained, frozen };
 
   explicit Parameters(Layout layout, const at::TensorOptions& arithmetic = at::kFloat, Use use = Use::trained,
-                      Sharing sharing = {});
+                      ShardSpec sharding = {});
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] const Partition& partition() const { return partition_; }
-  /// The master weights. Where they are sharded and the arithmetic has a copy to read, only this rank's
-  /// shard.
+  /// The master weights. Under ZeRO-1 they are only this rank's shard, if there is a copy() to compute with.
   [[nodiscard]] const at::Tensor& values() const { return values_; }
   [[nodiscard]] const at::Tensor& gradients() const { return gradients_; }
-  /// Undefined where the values are in the type of the arithmetic.
+  /// The weights rounded to the compute type. Undefined if values() already has that type.
   [[nodiscard]] const at::Tensor& copy() const { return copy_; }
-  /// What the arithmetic reads, which is always whole.
+  /// The weights that the forward and the backward read. They are never sharded.
   [[nodiscard]] const at::Tensor& working() const { return copy_.defined() ? copy_ : values_; }
 
-  /// Gives the weights that are looked up from now on a sink for each of so many privacy units, in place of
-  /// gradients().
-  void keep_gradients_by_unit(int64_t units);
-  /// [units, flat]; undefined unless they are kept.
-  [[nodiscard]] const at::Tensor& unit_gradients() const { return unit_gradients_; }
+  /// Allocates per-sample gradients for `units` privacy units. Weights that are looked up from now on add to
+  /// these in place of gradients().
+  void enable_per_sample_gradients(int64_t units);
+  /// The per-sample gradients, [units, flat]; undefined before enable_per_sample_gradients().
+  [[nodiscard]] const at::Tensor& per_sample_gradients() const { return per_sample_gradients_; }
 
   /// Sets one parameter, by having `fill` write a contiguous tensor of its shape.
   void assign(const Parameter& parameter, const std::function<void(const at::Tensor&)>& fill) const;
-  /// One parameter's master weights, which must be whole.
+  /// One parameter's master weights, which must not be sharded.
   [[nodiscard]] at::Tensor master(const Parameter& parameter) const;
   /// Views of one parameter. Undefined tensors if the model has none of that name.
   [[nodiscard]] Weight weight(const std::string& name) const { return joined(name, name); }
-  /// Views of the parameters from `first` to `last`, which were added together, as one.
+  /// Views of the parameters from `first` to `last` as one weight. The layout must have added them together.
   [[nodiscard]] Weight joined(const std::string& first, const std::string& last) const;
 
-  /// As transformers starts a model: normal matrices, biases at zero, and norms at `neutral_norm`.
+  /// Initialises as transformers does: normal matrices, biases at zero, and norms at `neutral_norm`.
   void randomize(double deviation, uint64_t seed, double neutral_norm = 1);
 
  private:
@@ -72,7 +70,7 @@ class Parameters {
   Partition partition_;
   at::Tensor values_;
   at::Tensor gradients_;
-  at::Tensor unit_gradients_;
+  at::Tensor per_sample_gradients_;
   at::Tensor copy_;
 };
 

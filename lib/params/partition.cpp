@@ -14,9 +14,9 @@ constexpr int64_t kLongestBucket = int64_t{1} << 24;
 
 }  // namespace
 
-Partition::Partition(int64_t elements, Sharing sharing)
-    : sharing_(sharing),
-      owners_(sharing.sharded ? sharing.ranks : 1),
+Partition::Partition(int64_t elements, ShardSpec sharding)
+    : sharding_(sharding),
+      owners_(sharding.sharded ? sharding.ranks : 1),
       size_(round_up(elements, owners_ * kAlignment)),
       bucket_(round_up(std::min(size_ / kFewestBuckets, kLongestBucket), owners_ * kAlignment)) {}
 

@@ -6,11 +6,11 @@
 
 namespace prefopt {
 
-/// A process's place among those that train one model.
-struct Sharing {
+/// A rank's place among the ranks that train one model.
+struct ShardSpec {
   int rank = 0;
   int ranks = 1;
-  bool sharded = false;  ///< whether each keeps only its own part of the master weights and the moments
+  bool sharded = false;  ///< whether ZeRO-1 shards the master weights and the moments; otherwise DDP
 };
 
 /// Elements `[begin, begin + size)` of a flat buffer, which lie at `own` in their rank's shard.
@@ -20,39 +20,39 @@ struct Slice {
   int64_t own;
 };
 
-/// How a flat buffer is cut into the buckets that collectives work on, and who owns what.
+/// How a flat buffer is cut into the buckets that collectives work on, and which rank owns what.
 ///
-/// When sharded, a rank owns an equal slice of every bucket, so that each can be reduced and scattered as
-/// soon as the backward has passed it; its shard is its slices, one after the other. Otherwise every rank
-/// owns all.
+/// Under ZeRO-1 a rank owns an equal slice of every bucket, so that each bucket can be reduce-scattered as
+/// soon as the backward has passed it. A rank's shard is its slices, one after the other. Under DDP every
+/// rank owns everything.
 class Partition {
  public:
-  Partition(int64_t elements, Sharing sharing);
+  Partition(int64_t elements, ShardSpec sharding);
 
-  [[nodiscard]] const Sharing& sharing() const { return sharing_; }
-  /// Of a whole buffer, which is padded to equal slices.
+  [[nodiscard]] const ShardSpec& sharding() const { return sharding_; }
+  /// The elements of a whole buffer, which is padded to equal slices.
   [[nodiscard]] int64_t size() const { return size_; }
   [[nodiscard]] int64_t shard_size() const { return size_ / owners_; }
-  /// The last bucket may be shorter.
+  /// The elements of a bucket. The last bucket may be shorter.
   [[nodiscard]] int64_t bucket_size() const { return bucket_; }
 
-  /// What a rank owns of the elements `[begin, end)`, in order.
+  /// The slices that a rank owns of the elements `[begin, end)`, in order.
   [[nodiscard]] std::vector<Slice> owned(int64_t begin, int64_t end, int rank) const;
   [[nodiscard]] std::vector<Slice> owned(int64_t begin, int64_t end) const {
-    return owned(begin, end, sharing_.rank);
+    return owned(begin, end, sharding_.rank);
   }
   /// How many of the elements before `end` a rank owns.
   [[nodiscard]] int64_t owned_before(int64_t end, int rank) const;
 
   [[nodiscard]] bool is_whole(const at::Tensor& buffer) const { return buffer.numel() == size_; }
-  /// One of this rank's slices, in a whole buffer or in its shard of one. Undefined if `buffer` is.
+  /// A view of one of this rank's slices, in a whole buffer or in a shard. Undefined if `buffer` is.
   [[nodiscard]] at::Tensor view(const at::Tensor& buffer, const Slice& slice) const;
 
  private:
   /// A rank's slice of the bucket that holds an element.
   [[nodiscard]] Slice slice_near(int64_t element, int rank) const;
 
-  Sharing sharing_;
+  ShardSpec sharding_;
   int64_t owners_;
   int64_t size_;
   int64_t bucket_;

@@ -14,7 +14,7 @@ constexpr double kSpacing = 1e-4;
 constexpr double kMostPoints = 1 << 21;
 constexpr double kCoarsePoints = 1 << 18;
 
-/// log ε against log σ, which is nearly a line.
+/// A point on the curve of log ε against log σ, which is nearly a line.
 struct Probe {
   double log_noise;
   double excess;  ///< log(ε / target)
@@ -35,7 +35,7 @@ Probe narrow(Probe quiet, Probe loud, double tolerance, const Measure& measure) 
   return loud;
 }
 
-/// From `start`, walks in growing strides until the target is between two probes, and narrows those.
+/// Finds the log σ that meets the target: walks from `start` in growing strides to a bracket, and narrows it.
 template <class Measure>
 double find_log_noise(double start, double stride, double tolerance, const Measure& measure) {
   Probe last = measure(start);
@@ -52,16 +52,16 @@ double find_log_noise(double start, double stride, double tolerance, const Measu
 
 }  // namespace
 
-double Accountant::loss_epsilon(const std::vector<Spending>& history) {
+double Accountant::loss_epsilon(const std::vector<GaussianSteps>& history) {
   double spacing = kSpacing;
   const auto widen_for = [&](double span) {
     if (span / spacing > kMostPoints)
       spacing *= std::exp2(std::ceil(std::log2(span / spacing / kCoarsePoints)));
   };
-  for (const Spending& spending : history) widen_for(LossDistribution::span_of(spending));
+  for (const GaussianSteps& spending : history) widen_for(LossDistribution::span_of(spending));
   for (int attempt = 0; attempt < 3; ++attempt) {
     std::array<std::vector<LossDistribution::Repeated>, 2> directions;
-    for (const Spending& spending : history) {
+    for (const GaussianSteps& spending : history) {
       const auto [entry, is_new] =
           distributions_.try_emplace({spending.sample_rate, spending.noise_multiplier, spacing});
       if (is_new) entry->second = LossDistribution::of(spending, spacing);
@@ -80,11 +80,11 @@ double Accountant::loss_epsilon(const std::vector<Spending>& history) {
   return INFINITY;
 }
 
-Accountant::Bound Accountant::bound(std::vector<Spending> history) {
-  std::erase_if(history, [](const Spending& spending) { return spending.steps == 0; });
+Accountant::Bound Accountant::bound(std::vector<GaussianSteps> history) {
+  std::erase_if(history, [](const GaussianSteps& spending) { return spending.steps == 0; });
   if (history.empty()) return {0, "pld"};
-  if (std::ranges::any_of(history,
-                          [](const Spending& spending) { return spending.noise_multiplier < kLeastNoise; }))
+  if (std::ranges::any_of(
+          history, [](const GaussianSteps& spending) { return spending.noise_multiplier < kLeastNoise; }))
     return {INFINITY, "none"};
   const double by_loss = loss_epsilon(history);
   return std::isfinite(by_loss) ? Bound{by_loss, "pld"} : Bound{renyi_epsilon(history, delta_), "rdp"};
@@ -95,7 +95,7 @@ double calibrate_noise(double sample_rate, int64_t steps, double delta, double t
     return [&, epsilon_of](double log_noise) {
       return Probe{
           log_noise,
-          std::log(epsilon_of(std::vector{Spending{sample_rate, std::exp(log_noise), steps}}) / target)};
+          std::log(epsilon_of(std::vector{GaussianSteps{sample_rate, std::exp(log_noise), steps}}) / target)};
     };
   };
   // Rényi's answer is cheap, and some 5% too high.

@@ -12,16 +12,16 @@ class Accountant {
  public:
   struct Bound {
     double epsilon;
-    const char* method;  ///< "pld", or "rdp" where that is out of its depth
+    const char* method;  ///< "pld", or "rdp" where the privacy loss distribution lacks the precision
   };
 
   explicit Accountant(double delta) : delta_(delta) {}
 
-  Bound bound(std::vector<Spending> history);
-  double epsilon(std::vector<Spending> history) { return bound(std::move(history)).epsilon; }
+  Bound bound(std::vector<GaussianSteps> history);
+  double epsilon(std::vector<GaussianSteps> history) { return bound(std::move(history)).epsilon; }
 
  private:
-  double loss_epsilon(const std::vector<Spending>& history);
+  double loss_epsilon(const std::vector<GaussianSteps>& history);
 
   double delta_;
   std::map<std::array<double, 3>, std::array<LossDistribution, 2>> distributions_;  ///< by q, σ and spacing

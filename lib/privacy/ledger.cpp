@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/hash.h"
+#include "base/quantities.h"
 #include "base/versioned_json.h"
 
 namespace prefopt {
@@ -17,30 +18,24 @@ constexpr const char* kRestore =
 
 Json read_report(const fs::path& path) {
   if (!fs::exists(path)) return {};
-  try {
-    return read_sealed(path, kLedgerFormat);
-  } catch (const LaterFormat&) {
-    throw;
-  } catch (const InputError& error) {
-    throw InputError("the privacy ledger is damaged ({}), so what was spent here is unknown; {}, or {}",
-                     error.what(), kRestore, kElsewhere);
-  }
+  return read_ledger_file(path,
+                          fmt::format("what was spent here is unknown; {}, or {}", kRestore, kElsewhere));
 }
 
-/// Not random, so that all that a private run writes besides its weights can be shown not to depend on its
-/// rows.
+/// A new ledger's id. It is not random, so that all that a private run writes besides its weights can be
+/// shown not to depend on its rows.
 std::string make_id(const fs::path& path, const Json& settings) {
   return digest_of(dump_json({fs::weakly_canonical(fs::absolute(path)).string(), settings}));
 }
 
-/// Format 1 has none.
+/// A ledger's id. Format 1 stores none, so its id is derived from its path and contents.
 std::string id_of(const Json& ledger, const fs::path& path) {
   return ledger.contains("id") ? ledger.at("id").get<std::string>() : make_id(path, ledger);
 }
 
 std::optional<double> total_epsilon(Accountant& accountant, const Lineage& earlier, const std::string& unit,
-                                    const std::vector<Spending>& own, double own_epsilon) {
-  std::optional<std::vector<Spending>> all = earlier.history_for(unit);
+                                    const std::vector<GaussianSteps>& own, double own_epsilon) {
+  std::optional<std::vector<GaussianSteps>> all = earlier.history_for(unit);
   if (!all) return std::nullopt;
   if (all->empty()) return own_epsilon;
   all->insert(all->end(), own.begin(), own.end());
@@ -48,6 +43,16 @@ std::optional<double> total_epsilon(Accountant& accountant, const Lineage& earli
 }
 
 }  // namespace
+
+Json read_ledger_file(const fs::path& path, std::string_view if_damaged) {
+  try {
+    return read_checksummed_json(path, kLedgerFormat);
+  } catch (const LaterFormat&) {
+    throw;
+  } catch (const InputError& error) {
+    throw InputError("the privacy ledger is damaged ({}), so {}", error.what(), if_damaged);
+  }
+}
 
 Ancestor run_of_ledger(const Json& ledger, const fs::path& path) {
   if (ledger.at("private") != true) return {};
@@ -73,14 +78,14 @@ Json with_earlier_runs(Json ledger, const fs::path& path, const Lineage& earlier
   return ledger;
 }
 
-Ledger::Ledger(fs::path path, PrivacyPlan plan, int64_t steps_taken, Lineage earlier)
+Ledger::Ledger(fs::path path, PrivacySettings settings, int64_t steps_taken, Lineage earlier)
     : path_(std::move(path)),
-      plan_(std::move(plan)),
-      accountant_(plan_.delta),
+      settings_(std::move(settings)),
+      accountant_(settings_.delta),
       earlier_(std::move(earlier)),
       report_(read_report(path_)) {
   id_ = report_.is_null()
-            ? make_id(path_, {plan_.config_digest, history_json({plan_.spending}), earlier_.json()})
+            ? make_id(path_, {settings_.config_digest, history_json({settings_.spending}), earlier_.json()})
             : id_of(report_, path_);
   if (!report_.is_null()) read_history();
   // The starting model's folder may have lost its ledger since the run began.
@@ -90,16 +95,16 @@ Ledger::Ledger(fs::path path, PrivacyPlan plan, int64_t steps_taken, Lineage ear
       id_);  // A run that starts from an export of this folder's has those steps in its own history.
   if (steps_spent() < steps_taken) {
     throw InputError(
-        "{} counts {} steps, but the checkpoint has taken {}, so what was spent here is unknown; {}, or {}",
-        path_.string(), steps_spent(), steps_taken, kRestore, kElsewhere);
+        "{} counts {}, but the checkpoint has taken {}, so what was spent here is unknown; {}, or {}",
+        path_.string(), counted(steps_spent(), "step"), steps_taken, kRestore, kElsewhere);
   }
-  const Spending& own = plan_.spending;
+  const GaussianSteps& own = settings_.spending;
   if (history_.empty() || history_.back().sample_rate != own.sample_rate ||
       history_.back().noise_multiplier != own.noise_multiplier)
     history_.push_back({own.sample_rate, own.noise_multiplier, 0});
 
   const auto is_affordable = [&](int64_t steps) {
-    return accountant_.epsilon(with_more(steps)) <= plan_.target.value_or(INFINITY);
+    return accountant_.epsilon(with_more(steps)) <= settings_.target.value_or(INFINITY);
   };
   left_ = own.steps - steps_taken;
   if (left_ > 0 && !is_affordable(left_)) {
@@ -109,42 +114,37 @@ Ledger::Ledger(fs::path path, PrivacyPlan plan, int64_t steps_taken, Lineage ear
   final_ = accountant_.bound(with_more(left_));
   if (left_ == 0 && steps_taken == 0) {
     throw InputError(
-        "{} counts {} steps with ε = {:.4g}, and one more would pass privacy.epsilon, {}. Nothing resets it; "
+        "{} counts {} with ε = {:.4g}, and one more would pass privacy.epsilon, {}. Nothing resets it; "
         "raise the target, or {}",
-        path_.string(), steps_spent(), final_.epsilon, plan_.target.value_or(0), kElsewhere);
+        path_.string(), counted(steps_spent(), "step"), final_.epsilon, settings_.target.value_or(0),
+        kElsewhere);
   }
 }
 
 void Ledger::read_history() {
   in_json_file(path_, [&] {
-    if (report_.at("unit") != plan_.unit_name())
+    if (report_.at("unit") != settings_.unit_name())
       throw InputError("it counts privacy for each {}, and this run would for each {}; {}",
-                       report_.at("unit").get<std::string>(), plan_.unit_name(), kElsewhere);
-    if (report_.at("private") == plan_.insecure_seed.has_value())
+                       report_.at("unit").get<std::string>(), settings_.unit_name(), kElsewhere);
+    if (report_.at("private") == settings_.insecure_seed.has_value())
       throw InputError("runs with and without privacy.insecure_seed cannot share it; {}", kElsewhere);
     history_ = parse_history(report_.at("history"));
   });
 }
 
-int64_t Ledger::steps_spent() const {
-  int64_t steps = 0;
-  for (const Spending& spending : history_) steps += spending.steps;
-  return steps;
-}
-
-std::vector<Spending> Ledger::with_more(int64_t steps) const {
-  std::vector<Spending> history = history_;
+std::vector<GaussianSteps> Ledger::with_more(int64_t steps) const {
+  std::vector<GaussianSteps> history = history_;
   history.back().steps += steps;
   return history;
 }
 
 std::optional<double> Ledger::final_total() {
-  return total_epsilon(accountant_, earlier_, plan_.unit_name(), with_more(left_), final_.epsilon);
+  return total_epsilon(accountant_, earlier_, settings_.unit_name(), with_more(left_), final_.epsilon);
 }
 
 double Ledger::spend() {
   if (left_ == 0) throw RunError("the privacy budget is spent");
-  // It was first read before the folder was locked.
+  // The file was first read before the folder was locked.
   if (!std::exchange(has_written_, true) && read_report(path_) != report_)
     throw InputError("another process has just written to {}; run the command again", path_.string());
   if (steps_ahead_ == 0) {
@@ -152,29 +152,29 @@ double Ledger::spend() {
     steps_ahead_ = std::min(1 + steps_spent() / kExactSteps, left_);
     ahead_ = steps_ahead_ == left_ ? final_ : accountant_.bound(with_more(steps_ahead_));
     total_ahead_ =
-        total_epsilon(accountant_, earlier_, plan_.unit_name(), with_more(steps_ahead_), ahead_.epsilon);
+        total_epsilon(accountant_, earlier_, settings_.unit_name(), with_more(steps_ahead_), ahead_.epsilon);
   }
   --steps_ahead_;
   --left_;
   ++history_.back().steps;
 
   report_ = {{"format_version", kLedgerFormat},
-             {"private", !plan_.insecure_seed},
+             {"private", !settings_.insecure_seed},
              {"epsilon", ahead_.epsilon},
              {"total_epsilon", total_ahead_ ? Json(*total_ahead_) : Json()},
-             {"delta", plan_.delta},
-             {"target_epsilon", plan_.target ? Json(*plan_.target) : Json()},
-             {"noise_multiplier", plan_.spending.noise_multiplier},
-             {"sample_rate", plan_.spending.sample_rate},
+             {"delta", settings_.delta},
+             {"target_epsilon", settings_.target ? Json(*settings_.target) : Json()},
+             {"noise_multiplier", settings_.spending.noise_multiplier},
+             {"sample_rate", settings_.spending.sample_rate},
              {"steps", steps_spent()},
-             {"unit", plan_.unit_name()},
-             {"units", plan_.units},
-             {"per_sample_max_grad_norm", plan_.clip_norm},
+             {"unit", settings_.unit_name()},
+             {"units", settings_.units},
+             {"per_sample_max_grad_norm", settings_.clip_norm},
              {"accountant", ahead_.method},
              {"history", history_json(history_)},
              {"id", id_},
              {"earlier_runs", earlier_.json()}};
-  write_file_atomically(path_, sealed_text(report_));
+  write_file_atomically(path_, dump_checksummed_json(report_));
   return ahead_.epsilon;
 }
 

@@ -9,9 +9,9 @@ constexpr size_t kMostEntries = 1000;
 
 }  // namespace
 
-int64_t Ancestor::steps() const {
+int64_t total_steps(const std::vector<GaussianSteps>& history) {
   int64_t count = 0;
-  for (const Spending& spending : history) count += spending.steps;
+  for (const GaussianSteps& spending : history) count += spending.steps;
   return count;
 }
 
@@ -31,7 +31,7 @@ void Lineage::add(const Ancestor& run) {
   });
   if (same == runs_.end()) {
     runs_.push_back(run);
-  } else if (run.steps() > same->steps()) {
+  } else if (total_steps(run.history) > total_steps(same->history)) {
     same->history = run.history;
   }
 }
@@ -47,8 +47,14 @@ void Lineage::remove(const std::string& id) {
   std::erase_if(runs_, [&](const Ancestor& run) { return run.id == id; });
 }
 
-std::optional<std::vector<Spending>> Lineage::history_for(const std::string& unit) const {
-  std::vector<Spending> all;
+Lineage Lineage::earlier() const {
+  Lineage named = *this;
+  std::erase_if(named.runs_, [](const Ancestor& run) { return run.name.empty(); });
+  return named;
+}
+
+std::optional<std::vector<GaussianSteps>> Lineage::history_for(const std::string& unit) const {
+  std::vector<GaussianSteps> all;
   for (const Ancestor& run : runs_) {
     if (run.is_private() && run.unit != unit) return std::nullopt;
     all.insert(all.end(), run.history.begin(), run.history.end());
@@ -66,20 +72,20 @@ Json Lineage::json() const {
   return stored;
 }
 
-Json history_json(const std::vector<Spending>& history) {
+Json history_json(const std::vector<GaussianSteps>& history) {
   Json stored = Json::array();
   for (const auto& [rate, noise, steps] : history)
     stored.push_back({{"sample_rate", rate}, {"noise_multiplier", noise}, {"steps", steps}});
   return stored;
 }
 
-std::vector<Spending> parse_history(const Json& stored) {
+std::vector<GaussianSteps> parse_history(const Json& stored) {
   if (stored.size() > kMostEntries)
     throw InputError("its history has more than the limit of {} entries", kMostEntries);
-  std::vector<Spending> history;
+  std::vector<GaussianSteps> history;
   for (const Json& entry : stored) {
     const auto& [rate, noise, steps] = history.emplace_back(
-        Spending{entry.at("sample_rate"), entry.at("noise_multiplier"), entry.at("steps")});
+        GaussianSteps{entry.at("sample_rate"), entry.at("noise_multiplier"), entry.at("steps")});
     if (rate <= 0 || rate > 1 || noise < 0 || noise > 2 * kMostNoise || steps < 0 ||
         steps > 1000 * kLargestCount)
       throw InputError("its history has an impossible entry; restore the file from its source");

@@ -9,44 +9,47 @@
 
 namespace prefopt {
 
-/// A prefopt run that some weights owe something to.
+/// A prefopt run that contributed to some weights.
 struct Ancestor {
   /// The model's folder or hub id, as a later run's config gave it. Empty in that folder's own files.
   std::string name;
-  /// The next three are empty for a run that was not private. The id is the same in every copy of its ledger.
+  /// The ledger's id, the same in every copy. A run that was not private has no id, unit or history.
   std::string id{};
   std::string unit{};
-  std::vector<Spending> history{};
+  std::vector<GaussianSteps> history{};
 
   [[nodiscard]] bool is_private() const { return !id.empty(); }
-  [[nodiscard]] int64_t steps() const;
 };
 
 /// The runs behind some weights, each once, oldest first.
 class Lineage {
  public:
   Lineage() = default;
-  /// From json(). Null is empty.
+  /// Parses what json() wrote. Null gives an empty lineage.
   explicit Lineage(const Json& stored);
 
-  /// Of two states of one run, the later stands.
+  /// Adds a run. If the run is already known, the history with more steps is kept.
   void add(const Ancestor& run);
-  /// Gives `name` to those of the other's runs that have none.
+  /// Adds the runs of `other`, and gives `name` to those that have none.
   void add(const Lineage& other, const std::string& name = "");
   void remove(const std::string& id);
 
   [[nodiscard]] const std::vector<Ancestor>& runs() const { return runs_; }
+  /// The runs that have a name, which are all but the one whose own folder was read.
+  [[nodiscard]] Lineage earlier() const;
   /// The steps of all the private runs. Nothing if one of them protects another unit, since no ε then covers
   /// them all.
-  [[nodiscard]] std::optional<std::vector<Spending>> history_for(const std::string& unit) const;
+  [[nodiscard]] std::optional<std::vector<GaussianSteps>> history_for(const std::string& unit) const;
   [[nodiscard]] Json json() const;
 
  private:
   std::vector<Ancestor> runs_;
 };
 
-Json history_json(const std::vector<Spending>& history);
-/// Refuses values that no run can have written.
-std::vector<Spending> parse_history(const Json& stored);
+int64_t total_steps(const std::vector<GaussianSteps>& history);
+
+Json history_json(const std::vector<GaussianSteps>& history);
+/// Parses what history_json() wrote. Refuses values that no run can have written.
+std::vector<GaussianSteps> parse_history(const Json& stored);
 
 }  // namespace prefopt

@@ -16,15 +16,15 @@
 namespace prefopt {
 namespace {
 
-/// In deviations. The 1e-17 that lies beyond counts as the worst that it could be.
+/// The grid's reach, in standard deviations. The mass of 1e-17 beyond it counts as the worst case.
 constexpr double kReach = 8.5;
-/// Of δ, for each tail outside the window.
+/// The share of δ that each tail outside the window may take.
 constexpr double kTailShare = 1e-5;
 
 double order_at(int index) { return std::exp2(0.75 * index - 7); }
 
-/// The x at which privacy_loss() has that value.
-double place_of(const Spending& spending, double loss) {
+/// The x at which privacy_loss() equals `loss`.
+double place_of(const GaussianSteps& spending, double loss) {
   const double rate = spending.sample_rate;
   const double rest = loss > 0 ? std::log1p((rate - 1) * std::exp(-loss)) + loss - std::log(rate) : 0;
   const double near_zero = std::expm1(std::min(loss, 1.0)) / rate;
@@ -48,7 +48,7 @@ struct Tails {
   double small;
 };
 
-/// Multiplies by `other` to the power of `count`, elementwise.
+/// Multiplies `spectrum` by `other` to the power of `count`, elementwise.
 void multiply_by_power(const at::Tensor& spectrum, const at::Tensor& other, int64_t count) {
   auto* const product = static_cast<std::complex<double>*>(spectrum.data_ptr());
   const auto* const base = static_cast<const std::complex<double>*>(other.data_ptr());
@@ -63,7 +63,7 @@ void multiply_by_power(const at::Tensor& spectrum, const at::Tensor& other, int6
 
 }  // namespace
 
-double privacy_loss(const Spending& spending, double x) {
+double privacy_loss(const GaussianSteps& spending, double x) {
   const double rate = spending.sample_rate;
   const double exponent = (x - 0.5) / (spending.noise_multiplier * spending.noise_multiplier);
   if (rate == 1) return exponent;
@@ -71,7 +71,7 @@ double privacy_loss(const Spending& spending, double x) {
                       : exponent + std::log(rate + (1 - rate) * std::exp(-exponent));
 }
 
-double LossDistribution::span_of(const Spending& spending) {
+double LossDistribution::span_of(const GaussianSteps& spending) {
   const double reach = kReach * spending.noise_multiplier;
   return privacy_loss(spending, 1 + reach) - privacy_loss(spending, -reach);
 }
@@ -85,7 +85,7 @@ void LossDistribution::connect(size_t index, double mass, double other) {
   masses_[index + 1] += upper;
 }
 
-std::array<LossDistribution, 2> LossDistribution::of(const Spending& spending, double spacing) {
+std::array<LossDistribution, 2> LossDistribution::of(const GaussianSteps& spending, double spacing) {
   const double rate = spending.sample_rate;
   const double sigma = spending.noise_multiplier;
   const auto first = static_cast<int64_t>(std::floor(privacy_loss(spending, -kReach * sigma) / spacing));
@@ -121,7 +121,7 @@ std::array<LossDistribution, 2> LossDistribution::of(const Spending& spending, d
 }
 
 void LossDistribution::find_moments() {
-  // By Horner's rule, from the far end to the one that dominates, so that nothing overflows. The floor keeps
+  // Horner's rule sums from the far end to the one that dominates, so that nothing overflows. The floor keeps
   // denormals out, and can only widen a window.
   constexpr double kFloor = 1e-200;
   std::array<double, kOrders> decays{};

@@ -10,7 +10,7 @@ namespace prefopt {
 
 /// log(P(x) / Q(x)) for one step, where Q = N(0, σ²) is without a unit and P = (1 - q) Q + q N(1, σ²) is with
 /// it.
-double privacy_loss(const Spending& spending, double x);
+double privacy_loss(const GaussianSteps& spending, double x);
 
 /// The privacy loss of one step in one direction, on the multiples of a spacing.
 ///
@@ -19,24 +19,24 @@ double privacy_loss(const Spending& spending, double x);
 /// composing.
 class LossDistribution {
  public:
-  /// For removing a unit, and for adding one.
-  static std::array<LossDistribution, 2> of(const Spending& spending, double spacing);
-  /// From the least to the greatest loss that of() would hold.
-  static double span_of(const Spending& spending);
+  /// One step's two distributions: for removing a unit, and for adding one.
+  static std::array<LossDistribution, 2> of(const GaussianSteps& spending, double spacing);
+  /// The distance from the least to the greatest loss that of() would hold.
+  static double span_of(const GaussianSteps& spending);
 
   struct Repeated {
     const LossDistribution* step;
     int64_t count;
   };
-  /// The points of the composed distribution that are worth computing for that δ.
+  /// The first and last points of the composed distribution that are worth computing for `delta`.
   static std::pair<int64_t, int64_t> window(std::span<const Repeated> parts, double delta);
-  /// Composes by FFT. Infinite where rounding would be too large a part of δ.
+  /// The ε of the parts, composed by FFT. Infinite where rounding would be too large a part of δ.
   static double epsilon(std::span<const Repeated> parts, double delta);
 
  private:
   static constexpr int kOrders = 24;
 
-  /// Puts the mass between the points `index` and `index + 1`, whose weight under the other is `other`.
+  /// Splits `mass` between the points `index` and `index + 1`. `other` is its mass under Q, if this is P.
   void connect(size_t index, double mass, double other);
   void find_moments();
 

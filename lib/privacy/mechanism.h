@@ -8,7 +8,7 @@ namespace prefopt {
 
 /// Steps of the Poisson-subsampled Gaussian mechanism, with neighbours that differ by adding or removing a
 /// unit.
-struct Spending {
+struct GaussianSteps {
   double sample_rate;
   double noise_multiplier;
   int64_t steps;

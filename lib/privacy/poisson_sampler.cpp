@@ -6,8 +6,8 @@
 namespace prefopt {
 namespace {
 
-/// Each drawn unit with its step, counted from 0, over so many steps. The steps that pass a unit over until
-/// one draws it are geometric, so this takes one number for each unit and one for each draw.
+/// Draws the units of `steps` steps, counted from 0. The gaps between a unit's draws are geometric, so this
+/// takes one random number for each unit and one for each draw.
 PoissonSampler::Draws draw_window(const Keystream& stream, int64_t units, int64_t steps, double rate) {
   // A window is at most an epoch, in which every run of misses has a chance of over 1/e. So rounding moves a
   // step's chance by a few units of the last place, and with this margin no unit is likelier than was
@@ -31,17 +31,17 @@ PoissonSampler::Draws draw_window(const Keystream& stream, int64_t units, int64_
 
 }  // namespace
 
-Keystream::Key make_key(const PrivacyPlan& plan, std::string_view purpose, int rank) {
-  if (!plan.insecure_seed) return Keystream::secret_key();
-  return Keystream::key_from(fmt::format("{} {} {}", *plan.insecure_seed, purpose, rank));
+Keystream::Key make_key(const PrivacySettings& settings, std::string_view purpose, int rank) {
+  if (!settings.insecure_seed) return Keystream::secret_key();
+  return Keystream::key_from(fmt::format("{} {} {}", *settings.insecure_seed, purpose, rank));
 }
 
-PoissonSampler::PoissonSampler(std::span<Example> examples, const PrivacyPlan& plan, Group& group)
+PoissonSampler::PoissonSampler(std::span<Example> examples, const PrivacySettings& settings, Group& group)
     : by_unit_(batch_of(examples)),
-      units_(plan.units),
-      batch_(plan.batch),
-      rate_(plan.spending.sample_rate),
-      key_(make_key(plan, "sampling", group.rank())),
+      units_(settings.units),
+      batch_(settings.batch),
+      rate_(settings.spending.sample_rate),
+      key_(make_key(settings, "sampling", group.rank())),
       group_(group) {
   std::ranges::stable_sort(by_unit_, {}, &Example::unit);
 }
@@ -59,8 +59,8 @@ std::vector<int64_t> PoissonSampler::draw(int64_t number) {
 
 Batch PoissonSampler::step(int64_t number) {
   Batch examples;
-  for (const Json& unit : group_.from_leader(group_.leads() ? Json(draw(number)) : Json())) {
-    const auto rows = std::ranges::equal_range(by_unit_, unit.get<int64_t>(), {}, &Example::unit);
+  for (const int64_t unit : group_.broadcast(group_.leads() ? draw(number) : std::vector<int64_t>())) {
+    const auto rows = std::ranges::equal_range(by_unit_, unit, {}, &Example::unit);
     examples.insert(examples.end(), rows.begin(), rows.end());
   }
   return examples;

@@ -1,26 +1,26 @@
 #pragma once
 
 #include "base/keystream.h"
-#include "data/sampler.h"
+#include "batch/sampler.h"
 #include "dist/group.h"
-#include "privacy/plan.h"
+#include "privacy/settings.h"
 
 namespace prefopt {
 
-/// A key that no one else has, unless the plan has an insecure seed. It is never saved.
-Keystream::Key make_key(const PrivacyPlan& plan, std::string_view purpose, int rank);
+/// A secret key, or one derived from `privacy.insecure_seed` if that is set. It is never saved.
+Keystream::Key make_key(const PrivacySettings& settings, std::string_view purpose, int rank);
 
-/// Draws each unit with the plan's probability at each step, on the first rank, from its secret key. Every
-/// method that draws is a collective.
+/// Poisson sampling: each step draws each unit with the sample rate, on the first rank, from its secret key.
+/// Every method that draws is a collective.
 class PoissonSampler final : public StepSampler {
  public:
-  /// Steps and units, in order.
+  /// Sorted pairs of a step and a unit that it draws.
   using Draws = std::vector<std::pair<int64_t, int64_t>>;
 
   /// A unit whose rows were all dropped has no example, and is drawn like any other.
-  PoissonSampler(std::span<Example> examples, const PrivacyPlan& plan, Group& group);
+  PoissonSampler(std::span<Example> examples, const PrivacySettings& settings, Group& group);
 
-  /// A unit's examples are next to each other. There may be none.
+  /// The examples that a step draws, with each unit's next to each other. The batch may be empty.
   Batch step(int64_t number) override;
   [[nodiscard]] double epoch_at(int64_t number) const override { return static_cast<double>(number) * rate_; }
   std::vector<Batch> first_uses(int64_t done, int64_t last) override;
@@ -34,8 +34,8 @@ class PoissonSampler final : public StepSampler {
   double rate_;
   Keystream::Key key_;
   Group& group_;
-  int64_t window_ = -1;  ///< the steps are drawn about an epoch at a time
-  Draws draws_;          ///< of that window
+  int64_t window_ = -1;  ///< the window of steps that is drawn; a window is about an epoch
+  Draws draws_;          ///< the draws of `window_`
 };
 
 }  // namespace prefopt

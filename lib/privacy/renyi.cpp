@@ -12,7 +12,7 @@ namespace {
 
 /// log E[(P/Q)^order] under Q = N(0, σ²). The integrand is analytic in a strip of half-width πσ², so the
 /// trapezoid rule at this spacing is exact to rounding, for any real order.
-double log_moment(const Spending& spending, double order) {
+double log_moment(const GaussianSteps& spending, double order) {
   constexpr double kReach = 12;
   const double sigma = spending.noise_multiplier;
   const double spacing = std::min(sigma / 4, sigma * sigma / 2);
@@ -28,21 +28,21 @@ double log_moment(const Spending& spending, double order) {
   return top + std::log(sum * spacing / (sigma * std::sqrt(2 * std::numbers::pi))) + kRounding;
 }
 
-/// Opacus's, and then ever wider apart.
+/// The Rényi order to try after `order`. The orders are Opacus's, and then ever wider apart.
 double next_order(double order) {
   return order < 10.95 ? order + 0.1 : order < 63.5 ? order + 1 : order * 1.25;
 }
 
 }  // namespace
 
-double renyi_epsilon(std::span<const Spending> history, double delta) {
+double renyi_epsilon(std::span<const GaussianSteps> history, double delta) {
   constexpr double kLastOrder = 1e6;
   // Every order gives a bound, and the bounds have one minimum.
   double best = INFINITY;
   for (double order = 1.1; order < kLastOrder;
        order = next_order(order)) {  // NOLINT(bugprone-float-loop-counter)
     double divergence = 0;
-    for (const Spending& spending : history)
+    for (const GaussianSteps& spending : history)
       divergence += static_cast<double>(spending.steps) * log_moment(spending, order) / (order - 1);
     const double epsilon = divergence + std::log1p(-1 / order) - std::log(delta * order) / (order - 1);
     if (epsilon >= best) break;

@@ -26,7 +26,7 @@ struct Axis {
     high = std::max(high, value);
   }
 
-  /// Picks 1, 2 or 5 times a power of ten, for about four intervals.
+  /// Sets `tick` to 1, 2 or 5 times a power of ten, for about four intervals.
   void choose_tick() {
     if (high - low <= 1e-6 * std::abs(high) + 1e-30) {
       const double margin = high == 0 ? 1 : std::max(std::abs(high) / 10, 1e-30);
@@ -62,7 +62,7 @@ struct Axis {
 Series thinned(Series points) {
   constexpr size_t kMostPoints = 300;
   std::erase_if(points, [](const Point& point) {
-    const bool is_drawable = std::abs(point.value) < 1e100 && std::abs(point.step) < 1e15;  // A NaN is not.
+    const bool is_drawable = std::abs(point.value) < 1e100 && std::abs(point.step) < 1e15;  // false for NaN
     return !is_drawable;
   });
   const size_t stretch = (points.size() + kMostPoints - 1) / kMostPoints;
@@ -76,7 +76,7 @@ Series thinned(Series points) {
   return means;
 }
 
-/// Short enough for the margin.
+/// A tick's value as text that is short enough for the margin.
 std::string tick_label(double value) {
   for (const auto& [unit, suffix] : {std::pair{1e6, "M"}, {1e3, "k"}}) {
     if (std::abs(value) >= 10 * unit && std::abs(value) < 1e10)

@@ -4,22 +4,22 @@
 
 namespace prefopt {
 
-/// One metric over the steps.
+/// A chart of one metric over the steps.
 struct Chart {
   struct Line {
     enum class Style : uint8_t { plain, faint, dotted };
 
     Series points;
-    std::string colour;  ///< CSS
+    std::string colour;  ///< a CSS colour
     Style style;
   };
-  /// A value to compare with.
+  /// A horizontal line at a value to compare with.
   struct Level {
     double value;
     std::string label;
   };
 
-  /// Inline SVG of a bounded size: a long line is drawn as the means of stretches. Empty with no points.
+  /// The chart as inline SVG; empty with no points. A long line is averaged in stretches to bound the size.
   [[nodiscard]] std::string svg() const;
 
   std::string title;

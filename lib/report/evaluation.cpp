@@ -1,6 +1,7 @@
 #include "report/evaluation.h"
 
 #include "base/arithmetic.h"
+#include "base/quantities.h"
 #include "report/statistics.h"
 
 namespace prefopt {
@@ -9,7 +10,7 @@ namespace {
 constexpr std::array<std::pair<const char*, const char*>, 2> kAccuracies{
     {{"rewards/accuracies", "reward accuracy"}, {"preference_accuracy", "preference accuracy"}}};
 
-/// How many more tokens the chosen answer has.
+/// How many more tokens the chosen answer has than the rejected one.
 int64_t lead_of(const Example* pair) { return std::ssize(pair->answers[0]) - std::ssize(pair->answers[1]); }
 
 std::vector<double> column_of(std::span<const Json> results, const std::string& name) {
@@ -32,7 +33,7 @@ void add_accuracy(Json& metrics, const std::string& key, BatchView pairs, const 
   }
   std::vector<Cluster> clusters;
   for (const auto& entry : by_prompt) clusters.push_back(entry.second);
-  const auto [low, high] = share_interval(clusters);
+  const auto [low, high] = wilson_interval(clusters);
   metrics[key + "_low"] = low;
   metrics[key + "_high"] = high;
   if (longer.pairs > 0) metrics[key + "_chosen_longer"] = ratio(longer.wins, longer.pairs);
@@ -40,7 +41,7 @@ void add_accuracy(Json& metrics, const std::string& key, BatchView pairs, const 
   metrics["eval_data/prompts"] = clusters.size();
   metrics["eval_data/chosen_longer"] = longer.pairs;
   metrics["eval_data/chosen_shorter"] = shorter.pairs;
-  // Between answers of one length, a rule by length can only toss a coin.
+  // Between answers of equal length, a baseline that picks by length can only toss a coin.
   const double edge = ratio(longer.pairs - shorter.pairs, 2 * std::ssize(pairs));
   metrics["eval_baseline/longer"] = 0.5 + edge;
   metrics["eval_baseline/shorter"] = 0.5 - edge;
@@ -57,7 +58,7 @@ Json summarize_evaluation(BatchView examples, std::span<const Json> results, int
         sum / static_cast<double>(entry.key() == "loss" ? divisor : std::ssize(results));
   }
   metrics["eval_data/rows"] = results.size();
-  if (examples.front()->answers.size() < 2) return metrics;
+  if (!metrics.contains("eval_rewards/margins")) return metrics;
   for (const int percentile : {10, 50, 90}) {
     metrics[fmt::format("eval_rewards/margins_p{}", percentile)] =
         quantile(column_of(results, "rewards/margins"), percentile / 100.0);
@@ -118,7 +119,7 @@ Findings describe_evaluation(const Json& metrics) {
   add("NLL of the chosen", "nll_loss", fmt::format("{:.4f}", value("nll_loss")));
   add("held-out rows", "data/rows",
       fmt::format("{:.0f}", value("data/rows")) +
-          (has("data/prompts") ? fmt::format(", of {:.0f} prompts", value("data/prompts")) : ""));
+          (has("data/prompts") ? ", of " + counted(std::llround(value("data/prompts")), "prompt") : ""));
   return findings;
 }
 

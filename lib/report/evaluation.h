@@ -3,22 +3,22 @@
 #include "data/example.h"
 #include "text/tokenizer.h"
 
-// What is made of held-out examples' results: an object for each, with its `loss` and its metrics.
+// Summaries of the held-out examples' results. Each result is an object with a `loss` and metrics.
 namespace prefopt {
 
-/// The `eval_` metrics. The summed loss is divided by `divisor`. One that is undefined, such as the accuracy
-/// on no pairs, is left out.
+/// The `eval_` metrics. The summed loss is divided by `divisor`. An undefined metric, such as the accuracy on
+/// no pairs, is left out.
 Json summarize_evaluation(BatchView examples, std::span<const Json> results, int64_t divisor);
 
 inline constexpr std::string_view kPairsSignature = "{\"row\":";
 /// A line of JSON for each example, with its texts as the model sees them.
 std::string list_pairs(BatchView examples, std::span<const Json> results, const Tokenizer& tokenizer);
 
-/// Labels and values for people, of those `eval_` metrics that there are.
+/// Pairs of a label and a value, for display.
 using Findings = std::vector<std::pair<std::string, std::string>>;
 Findings describe_evaluation(const Json& metrics);
 
-/// "61.0%".
+/// A share as a percentage, such as "61.0%".
 std::string percent(double share);
 
 }  // namespace prefopt

@@ -1,8 +1,10 @@
 #include "report/event_file.h"
 
-#include <array>
+#include <crc32c/crc32c.h>
+
 #include <bit>
 #include <chrono>
+#include <span>
 
 namespace prefopt {
 namespace {
@@ -10,18 +12,12 @@ namespace {
 template <class Number>
 std::string little_endian(Number number) {
   static_assert(std::endian::native == std::endian::little);
-  const auto bytes = std::bit_cast<std::array<char, sizeof number>>(number);
-  return {bytes.begin(), bytes.end()};
+  return std::string(bytes_in(std::span(&number, 1)));
 }
 
 /// CRC-32C, rotated and offset as TFRecord has it.
 std::string masked_checksum(std::string_view bytes) {
-  uint32_t crc = ~0U;
-  for (const char byte : bytes) {
-    crc ^= static_cast<unsigned char>(byte);
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) != 0 ? 0x82F63B78 : 0);
-  }
-  return little_endian<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8);
+  return little_endian<uint32_t>(std::rotr(crc32c::Crc32c(bytes.data(), bytes.size()), 15) + 0xA282EAD8);
 }
 
 std::string varint(uint64_t number) {
@@ -51,7 +47,7 @@ double now(bool is_timed) {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-/// TensorBoard reads the files whose names have "tfevents", in the order of those names.
+/// The path for a new event file. TensorBoard reads the files whose names have "tfevents", in name order.
 fs::path new_file_in(const fs::path& folder, double time) {
   fs::create_directories(folder);
   return folder / fmt::format("events.out.tfevents.{:.0f}.prefopt", time);

@@ -4,14 +4,14 @@
 
 namespace prefopt {
 
-/// TensorBoard's scalars: TFRecords of `Event` protocol buffers.
+/// A TensorBoard event file of scalars: TFRecords of `Event` protocol buffers.
 class EventFile {
  public:
-  /// A new file in that folder, which it makes. Unless it `is_timed`, every event has the time 0,
-  /// since how long a private step takes tells of its rows.
+  /// Creates `folder` and a new event file in it. Unless `is_timed`, every event has the time 0, since a
+  /// private step's duration reveals something about its rows.
   EventFile(const fs::path& folder, bool is_timed);
 
-  /// Each number of a line of metrics, under its name and at the line's `step`.
+  /// Writes each number of a line of metrics as a scalar, under its name and at the line's `step`.
   void append(const Json& line);
 
  private:

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/progress.h"
+#include "base/quantities.h"
 #include "base/unicode.h"
 #include "config/options.h"
 #include "report/privacy_statement.h"

@@ -6,13 +6,13 @@
 // A run in labels and values, for its report and its model's card.
 namespace prefopt {
 
-/// The objective, the steps, what they took, and the privacy.
+/// A run's objective, steps, cost and privacy.
 Findings describe_run(const RunRecord& run);
 
 /// The rows that were read, dropped and cut.
 Findings describe_data(const RunRecord& run);
 
-/// The keys that decide a result and are not at their defaults.
+/// The config keys that affect the result and are not at their defaults.
 Findings describe_settings(const RunRecord& run);
 
 /// Several lists side by side: each row is a label and then a cell for each list, empty where it has none.

@@ -4,7 +4,7 @@
 
 namespace prefopt {
 
-/// Any bytes, as the text of an element or of a quoted attribute.
+/// Escapes any bytes for use as the text of an element or of a quoted attribute.
 inline std::string escape_html(std::string_view text) {
   std::string escaped = printable(text);
   for (const auto& [character, entity] :

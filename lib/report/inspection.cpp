@@ -38,13 +38,12 @@ void print_lengths(std::ostream& out, const std::vector<Example>& examples) {
   };
   out << fmt::format("{:<16}{:>8}{:>8}{:>8}{:>8}{:>8}\n", "tokens", "min", "p50", "p90", "p99", "max");
   print("prompt", [](const Example& example) { return std::ssize(example.prompt); });
-  for (size_t index = 0; index < examples.front().answers.size(); ++index) {
-    print(kAnswerNames.at(index), [&](const Example& example) { return std::ssize(example.answers[index]); });
+  for (int64_t index = 0, count = most_answers(examples); index < count; ++index) {
+    print(kAnswerNames.at(index), [&](const Example& example) {
+      return index < std::ssize(example.answers) ? std::ssize(example.answers[index]) : 0;
+    });
   }
-  print("prompt + answer", [](const Example& example) {
-    return std::ssize(example.prompt) +
-           std::max(std::ssize(example.answers.front()), std::ssize(example.answers.back()));
-  });
+  print("prompt + answer", std::mem_fn(&Example::longest_text));
 }
 
 }  // namespace
@@ -61,11 +60,10 @@ void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& t
 
 void print_token_ids(std::ostream& out, const Dataset& data) {
   for (const Example& example : data.train) {
-    const auto ids = [](TokenSpan tokens) { return Tokens(tokens.begin(), tokens.end()); };
     const Json line{{"row", example.row},
-                    {"prompt_ids", ids(example.prompt)},
-                    {"chosen_ids", ids(example.answers[0])},
-                    {"rejected_ids", example.answers.size() > 1 ? ids(example.answers[1]) : Tokens()}};
+                    {"prompt_ids", example.prompt},
+                    {"chosen_ids", example.answers[0]},
+                    {"rejected_ids", example.answers.size() > 1 ? example.answers[1] : TokenSpan()}};
     out << line.dump() << '\n';
   }
 }

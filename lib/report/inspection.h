@@ -7,12 +7,12 @@
 
 namespace prefopt {
 
-/// The first `rows` training examples as the model sees them, then length percentiles and what was dropped or
-/// cut.
+/// Prints the first `rows` training examples as the model sees them, then length percentiles and what was
+/// dropped or cut.
 void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& tokenizer, size_t rows,
                       bool prompt_scored);
 
-/// A line of JSON with the ids of each kept training row, in file order.
+/// Prints a line of JSON with the token ids of each kept training row, in file order.
 void print_token_ids(std::ostream& out, const Dataset& data);
 
 }  // namespace prefopt

@@ -6,9 +6,9 @@
 
 namespace prefopt {
 
-MetricsFile::MetricsFile(const fs::path& folder, int64_t step, int64_t evaluated_step, bool is_timed) {
-  const fs::path path = folder / run_files::kMetrics;
-  EventFile& events = events_.emplace(folder / run_files::kTensorBoard, is_timed);
+void MetricsFile::open(int64_t step, int64_t evaluated_step) {
+  const fs::path path = folder_ / run_files::kMetrics;
+  EventFile& events = events_.emplace(folder_ / run_files::kTensorBoard, !disclosure_.hides_data());
   std::string kept;
   read_metrics(path, [&](const Json& line) {
     if (line["step"] > (line.contains("eval_loss") ? evaluated_step : step)) return;
@@ -20,8 +20,9 @@ MetricsFile::MetricsFile(const fs::path& folder, int64_t step, int64_t evaluated
 }
 
 void MetricsFile::append(const Json& line) {
-  if (file_) file_->write(dump_json(line) + "\n");
-  if (events_) events_->append(line);
+  const Json disclosed = disclosure_.metrics(line);
+  if (file_) file_->write(dump_json(disclosed) + "\n");
+  if (events_) events_->append(disclosed);
 }
 
 int64_t read_metrics(const fs::path& path, const std::function<void(const Json&)>& take) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "report/disclosure.h"
 #include "report/event_file.h"
 
 namespace prefopt {
@@ -10,21 +11,23 @@ namespace prefopt {
 /// finite is written as null.
 class MetricsFile {
  public:
-  /// One that drops every line, for the ranks after the first.
-  MetricsFile() = default;
-  /// Keeps the lines that the run's folder has of the steps up to `step`, and of the evaluations up to
-  /// `evaluated_step`. `is_timed` is as for EventFile.
-  MetricsFile(const fs::path& folder, int64_t step, int64_t evaluated_step, bool is_timed);
+  MetricsFile(fs::path folder, Disclosure disclosure) : folder_(std::move(folder)), disclosure_(disclosure) {}
 
+  /// Opens the file, and keeps its lines of the steps up to `step` and of the evaluations up to
+  /// `evaluated_step`. Only the first rank calls this, and so the others drop every line.
+  void open(int64_t step, int64_t evaluated_step);
+  /// Writes as much of a line as the run may disclose.
   void append(const Json& line);
 
  private:
+  fs::path folder_;
+  Disclosure disclosure_;
   std::optional<File> file_;
   std::optional<EventFile> events_;
 };
 
-/// Calls `take` with each line of such a file, if there is one. Returns how many could not be read: a kill
-/// may have torn the last, and a crash of the machine may have left anything after it.
+/// Calls `take` with each line of a metrics file, if it exists. Returns how many lines could not be read: a
+/// kill may have torn the last, and a crash of the machine may have left anything after it.
 int64_t read_metrics(const fs::path& path, const std::function<void(const Json&)>& take);
 
 }  // namespace prefopt

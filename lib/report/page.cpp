@@ -39,7 +39,7 @@ constexpr std::array<Plot, 13> kPlots{{
     {"Peak memory, GB", "memory/peak_bytes", true, 1e9},
 }};
 
-/// The golden angle keeps any number of hues apart.
+/// A run's colour. Steps of the golden angle keep any number of hues apart.
 std::string colour_of(size_t run) { return fmt::format("hsl({} 70% 48%)", (212 + 137 * run) % 360); }
 
 std::string name_html(Runs runs, size_t index) {
@@ -47,7 +47,7 @@ std::string name_html(Runs runs, size_t index) {
                      escape_html(runs[index].name));
 }
 
-/// `headings` are HTML already. A labelled row has a cell before theirs.
+/// An HTML table. `headings` are HTML already. With `is_labelled`, each row starts with a label cell.
 std::string table_html(const Cells& headings, const Table& rows, bool is_labelled = true) {
   std::string html = "<table>";
   if (!headings.empty())
@@ -70,7 +70,7 @@ std::string section(std::string_view title, std::string_view hint, std::string_v
                      hint.empty() ? "" : fmt::format(R"(<p class="hint">{}</p>)", hint), content);
 }
 
-/// A column for each run. `fill` may complete the table.
+/// An HTML table with a column for each run. `fill` may edit the table first.
 std::string by_run(Runs runs, const std::function<Findings(const RunRecord&)>& describe,
                    const std::function<void(Table&)>& fill = {}) {
   Cells headings;
@@ -118,7 +118,7 @@ std::string privacy_html(Runs runs) {
   return html;
 }
 
-/// The better of the two rules by length, where all the runs agree on it.
+/// The accuracy of the better length baseline (always longer or always shorter), if all runs agree on it.
 std::vector<Chart::Level> baseline_of(Runs runs) {
   const auto share_of_longer = [](const RunRecord& run) -> const Json& {
     return member(run.last_evaluation.empty() ? run.first_evaluation : run.last_evaluation,
@@ -161,7 +161,7 @@ std::string plots_html(Runs runs) {
   return html.empty() ? "" : fmt::format("<div class=\"plots\">\n{}</div>", html);
 }
 
-/// For each prompt, the answer before training wherever it is another than the last run's, and after.
+/// Each sample prompt's answers before and after training. A "before" equal to the previous run's is omitted.
 std::string samples_html(Runs runs) {
   struct Sample {
     std::string prompt;
@@ -192,7 +192,7 @@ std::string samples_html(Runs runs) {
   return html.empty() ? "" : fmt::format(R"(<div class="samples">{}</div>)", html);
 }
 
-/// Of several runs, only where they differ.
+/// The table of settings. For several runs, it has only the settings that differ.
 std::string settings_html(Runs runs) {
   return by_run(runs, describe_settings, [&](Table& table) {
     std::erase_if(table, [&](const Cells& row) {

@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "base/quantities.h"
+
 namespace prefopt {
 namespace {
 
@@ -24,12 +26,9 @@ std::string describe_promise(const Json& ledger, const std::string& unit) {
                                           : fmt::format("{:.2g}", std::exp(epsilon));
   return fmt::format(
       "Adding or removing {} could not have changed the result by much. Whatever anyone does with the "
-      "weights, no "
-      "outcome becomes more than {} times as likely (e to the power of ε = {:.4g}), apart from an added "
-      "chance of δ = "
-      "{:.3g}. A lower ε is a stronger promise. It limits what can be learnt about one unit of the data, and "
-      "not what "
-      "the model learns from many units together.",
+      "weights, no outcome becomes more than {} times as likely (e to the power of ε = {:.4g}), apart from "
+      "an added chance of δ = {:.3g}. A lower ε is a stronger promise. It limits what can be learnt about "
+      "one unit of the data, and not what the model learns from many units together.",
       unit == "row" ? "any one row" : "all the rows of any one " + unit.substr(unit.find("one ") + 4), factor,
       epsilon, number_in(ledger, "delta"));
 }
@@ -59,39 +58,35 @@ std::vector<std::string> privacy_statement(const Json& ledger) {
         "undone."};
   const auto unit = member_or<std::string>(ledger, "unit", "row");
   std::vector<std::string> paragraphs{
-      fmt::format("This model was trained with differential privacy (DP-SGD), for {} steps on {} units of "
-                  "data. {} The "
+      fmt::format("This model was trained with differential privacy (DP-SGD), for {} on {} of data. {} The "
                   "guarantee is {}.",
-                  dump_json(member(ledger, "steps")), dump_json(member(ledger, "units")),
+                  counted(member_or<int64_t>(ledger, "steps", 0), "step"),
+                  counted(member_or<int64_t>(ledger, "units", 0), "unit"),
                   unit == "row"
                       ? "The protected unit is one row, so a person with several rows is protected less."
                       : fmt::format("The protected unit is all {}, taken together.", unit),
                   describe_epsilon(ledger)),
       describe_promise(ledger, unit)};
   if (const auto names = earlier_names(ledger, true); !names.empty()) {
-    paragraphs.push_back(fmt::format("It builds on earlier private training: {}. {}", fmt::join(names, ", "),
-                                     std::isnan(number_in(ledger, "total_epsilon"))
-                                         ? "That protected another unit, so no single ε covers data that was "
-                                           "used both there and here. The promise "
-                                           "above holds only for data that this run alone used."
-                                         : "The total covers data that was used both there and here. For "
-                                           "data that this run alone used, this run's own "
-                                           "ε holds."));
+    paragraphs.push_back(
+        fmt::format("It builds on earlier private training: {}. {}", fmt::join(names, ", "),
+                    std::isnan(number_in(ledger, "total_epsilon"))
+                        ? "That protected another unit, so no single ε covers data that was used both there "
+                          "and here. The promise above holds only for data that this run alone used."
+                        : "The total covers data that was used both there and here. For data that this run "
+                          "alone used, this run's own ε holds."));
   }
   if (const auto names = earlier_names(ledger, false); !names.empty()) {
     paragraphs.push_back(
         fmt::format("It builds on earlier training without privacy: {}. The rows that were used there are "
-                    "not protected, even if "
-                    "this run used them too.",
+                    "not protected, even if this run used them too.",
                     fmt::join(names, ", ")));
   }
   paragraphs.emplace_back(
       "The promise assumes that one person's data is one unit, that the number of units and the held-out "
-      "rows are "
-      "public, that the machines were trusted, and that no other training of the starting model or the "
-      "reference saw "
-      "this data. It does not cover other runs on the same data, such as those that were tried to choose the "
-      "settings.");
+      "rows are public, that the machines were trusted, and that no other training of the starting model or "
+      "the reference saw this data. It does not cover other runs on the same data, such as those that were "
+      "tried to choose the settings.");
   return paragraphs;
 }
 

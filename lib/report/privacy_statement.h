@@ -8,13 +8,13 @@
 // A privacy ledger in words, for a reader who need not know differential privacy.
 namespace prefopt {
 
-/// "ε = 8 at δ = 1e-05 for each row", with the total where earlier runs add to it.
+/// The guarantee, as in "ε = 8 at δ = 1e-05 for each row", with the total where earlier runs add to it.
 std::string describe_epsilon(const Json& ledger);
 
 /// Paragraphs on the unit, what ε promises, the earlier runs, and what the promise assumes.
 std::vector<std::string> privacy_statement(const Json& ledger);
 
-/// "each row" or "all rows with one user_id".
+/// The privacy unit in words: "each row" or "all rows with one user_id".
 std::string each_unit(const std::string& unit);
 
 }  // namespace prefopt

@@ -4,7 +4,7 @@
 
 namespace prefopt {
 
-/// The names in a run's folder.
+/// The names of the files and folders in a run's folder.
 namespace run_files {
 
 inline constexpr const char* kConfig = "config.yaml";

@@ -13,11 +13,11 @@ struct Point {
 };
 using Series = std::vector<Point>;
 
-/// What a run's folder tells of it, finished or not.
+/// A run's config, summary and metrics, as read from its folder. The run need not have finished.
 struct RunRecord {
   /// Reads the metrics. `its_summary` has no `steps`, and may be empty, for a run that has not finished.
   RunRecord(const fs::path& folder, Config its_config, Json its_summary);
-  /// Reads all three.
+  /// Reads the config, the summary and the metrics from a run's folder.
   static RunRecord read(const std::string& folder);
 
   [[nodiscard]] bool is_finished() const { return summary.contains("steps"); }
@@ -30,15 +30,15 @@ struct RunRecord {
   Config config;
   Json summary;
   int64_t last_step = 0;
-  Json first_evaluation = Json::object();  ///< that of step 0
-  Json last_evaluation = Json::object();   ///< of any later step
+  Json first_evaluation = Json::object();  ///< the evaluation at step 0
+  Json last_evaluation = Json::object();   ///< the latest evaluation after step 0
   int64_t unread_lines = 0;
 
  private:
   std::map<std::string, Series> series_;
 };
 
-/// Runs whose folders have one name are named by their paths.
+/// Reads several runs. Runs whose folders have the same name are named by their paths.
 std::vector<RunRecord> read_runs(const std::vector<std::string>& folders);
 
 }  // namespace prefopt

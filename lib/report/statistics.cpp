@@ -7,7 +7,7 @@
 
 namespace prefopt {
 
-Interval share_interval(std::span<const Cluster> clusters) {
+Interval wilson_interval(std::span<const Cluster> clusters) {
   constexpr double kZ = 1.959963984540054;
   Cluster all;
   for (const auto& [wins, pairs] : clusters) all = {all.wins + wins, all.pairs + pairs};

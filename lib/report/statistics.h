@@ -17,12 +17,12 @@ struct Interval {
   double high;
 };
 
-/// A 95% interval for the share of wins: Wilson's, for as many independent pairs as would vary as much as
-/// these clusters do. That is never more than there are, and where the clusters show no spread at all, it is
-/// the count of clusters.
-Interval share_interval(std::span<const Cluster> clusters);
+/// A 95% Wilson interval for the share of wins, at the clusters' effective sample size: the number of
+/// independent pairs that would vary as much. That size is at most the number of pairs, and is the number of
+/// clusters if they show no spread at all.
+Interval wilson_interval(std::span<const Cluster> clusters);
 
-/// Interpolated between neighbours. NaN if any value is.
+/// A quantile, interpolated between neighbouring values. NaN if any value is NaN.
 double quantile(std::vector<double> values, double fraction);
 
 }  // namespace prefopt

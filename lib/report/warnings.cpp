@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "config/algorithms.h"
+#include "base/quantities.h"
+#include "config/objectives.h"
 #include "report/evaluation.h"
 
 // A figure that a run lacks is NaN, for which every comparison below is false.
@@ -27,7 +28,7 @@ std::pair<double, double> chosen_logps(const RunRecord& run) {
   const ObjectiveConfig& objective = run.config.objective;
   if (find_algorithm(objective.algo).has_reference)
     return {after - mean_of(rewards.last((rewards.size() + 4) / 5)) / beta_of(objective), after};
-  // Without a reference, other rows must stand in, and it takes some steps to even out their differences.
+  // Without a reference model, the first steps' rows stand in, and it takes some steps to average out noise.
   return {logps.size() < 20 ? NAN : mean_of(logps.first(logps.size() / 5)), after};
 }
 
@@ -37,7 +38,7 @@ void check_chosen(const RunRecord& run, Warnings& warnings) {
   warnings.push_back(
       fmt::format("The chosen answers' log-probs are collapsing, from {:.4g} to {:.4g}, so the model may be "
                   "losing its fluency. Read its answers, and lower training.learning_rate{}.",
-                  before, after, run.config.objective.needs_pairs() ? " or set objective.sft_weight" : ""));
+                  before, after, needs_pairs(run.config.objective) ? " or set objective.sft_weight" : ""));
 }
 
 void check_loss(const RunRecord& run, Warnings& warnings) {
@@ -109,9 +110,9 @@ void check_data(const RunRecord& run, Warnings& warnings) {
   }
   if (const double leaked = run.figure("/data/eval_prompts_in_train"); leaked > 0) {
     warnings.push_back(
-        fmt::format("{:.0f} held-out rows have a prompt that is also trained on, which flatters the "
+        fmt::format("{} {} a prompt that is also trained on, which flatters the "
                     "evaluation. Split the data by prompt.",
-                    leaked));
+                    counted(std::llround(leaked), "held-out row"), leaked == 1 ? "has" : "have"));
   }
 }
 
@@ -125,13 +126,13 @@ std::vector<std::string> find_warnings(const RunRecord& run) {
   check_data(run, warnings);
   if (const double skipped = run.figure("/skipped_steps"); skipped > 0) {
     warnings.push_back(
-        fmt::format("{:.0f} steps were skipped, since their loss or gradient was not finite. Lower "
+        fmt::format("{} {} skipped, since the loss or gradient was not finite. Lower "
                     "training.learning_rate.",
-                    skipped));
+                    counted(std::llround(skipped), "step"), skipped == 1 ? "was" : "were"));
   }
   if (run.unread_lines > (run.is_finished() ? 0 : 1))
-    warnings.push_back(
-        fmt::format("{} lines of metrics.jsonl cannot be read, and are left out.", run.unread_lines));
+    warnings.push_back(fmt::format("The report leaves out {} of metrics.jsonl that cannot be read.",
+                                   counted(run.unread_lines, "line")));
   for (const Json& logged : member(run.summary, "logged_warnings")) {
     if (logged.is_string()) warnings.push_back(logged);
   }

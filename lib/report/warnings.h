@@ -4,8 +4,8 @@
 
 namespace prefopt {
 
-/// The known ways in which preference tuning goes wrong that this run shows, each with what to do about it,
-/// and then the warnings of its log.
+/// Warnings of the known failure modes of preference tuning that the run shows, each with what to do about
+/// it, followed by the warnings of its log.
 std::vector<std::string> find_warnings(const RunRecord& run);
 
 }  // namespace prefopt

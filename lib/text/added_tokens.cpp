@@ -8,7 +8,7 @@
 namespace prefopt {
 namespace {
 
-/// `\w` of a Unicode regular expression: letters, marks, digits, connectors and the two joiners.
+/// Whether `code` matches Unicode's `\w`: letters, marks, digits, connectors and the two joiners.
 bool is_word_character(char32_t code) {
   if (code == 0x200C || code == 0x200D) return true;
   const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));

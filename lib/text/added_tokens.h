@@ -24,14 +24,14 @@ struct AddedToken {
 /// Finds added tokens, leftmost and then longest.
 class AddedTokens {
  public:
-  /// A token, or the text between two.
+  /// An added token, or the text between two of them.
   struct Part {
     std::string_view text;
     std::optional<Token> id;
   };
 
   void add(AddedToken token);
-  /// No token starts within or right after `escape`, which stays in the parts.
+  /// Splits `text` at added tokens. No token starts within or right after `escape`, which stays in the parts.
   [[nodiscard]] std::vector<Part> split(std::string_view text, std::string_view escape = {}) const;
   /// Whether a token starts anywhere in the text.
   [[nodiscard]] bool occur_in(std::string_view text) const;

@@ -11,7 +11,7 @@
 namespace prefopt {
 namespace {
 
-/// Printable Latin-1 bytes stand for themselves; the others take the characters from U+0100 on, in order.
+/// GPT-2's byte alphabet. Printable Latin-1 bytes map to themselves, and the others to U+0100 on, in order.
 constexpr std::array<char32_t, 256> kAlphabet = [] {
   std::array<char32_t, 256> alphabet{};
   char32_t next = 0x100;

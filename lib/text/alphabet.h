@@ -10,7 +10,7 @@ namespace prefopt {
 /// What sentencepiece-style vocabularies write for a space.
 inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
 
-/// GPT-2's spelling: one printable character for each byte.
+/// Spells bytes in GPT-2's byte-level alphabet, which has one printable character for each byte.
 std::string to_byte_alphabet(std::string_view bytes);
 std::string from_byte_alphabet(std::string_view spelling);
 

@@ -24,7 +24,7 @@ class Bpe {
   void encode(std::string_view word, Tokens& tokens) const;
 
   [[nodiscard]] std::optional<Token> find(std::string_view piece) const;
-  /// Empty for an id that the vocabulary does not have.
+  /// A token's spelling; empty for an id that the vocabulary does not have.
   [[nodiscard]] std::string_view piece(Token id) const;
 
  private:
@@ -38,9 +38,9 @@ class Bpe {
   std::unordered_map<std::string, Token, Hash, std::equal_to<>> ids_;
   std::vector<std::string> pieces_;
   MergeTable merges_;
-  /// The space mark, if no merge joins it to a word before it. A long text can then be merged word by word.
+  /// The space mark's token, if no merge joins it to a word before it. Text can then be merged word by word.
   std::optional<Token> word_start_;
-  std::array<std::optional<Token>, 0x180> early_characters_;  ///< by code, which covers the byte alphabet
+  std::array<std::optional<Token>, 0x180> early_characters_;  ///< by code point; covers the byte alphabet
   std::array<std::optional<Token>, 256> byte_fallback_;
   std::optional<Token> unknown_;
   bool fuse_unknown_;

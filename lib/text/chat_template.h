@@ -14,7 +14,7 @@ struct Statement;
 }
 
 struct TemplateSources {
-  std::string origin;  ///< for messages
+  std::string origin;  ///< where the templates come from, for error messages
   std::optional<std::string> standard;
   std::optional<std::string> for_tools;  ///< used instead when a row has tools
 };
@@ -25,7 +25,7 @@ class ChatTemplate {
   /// `now` is the moment that templates which print the date see, so that one run has one date.
   ChatTemplate(const TemplateSources& sources, Json special_tokens, std::time_t now);
 
-  /// `variables` is an object: `tools`, and a row's `chat_template_kwargs`.
+  /// Renders a conversation. The object `variables` holds `tools` and a row's `chat_template_kwargs`.
   [[nodiscard]] std::string render(const Json& messages, bool add_generation_prompt,
                                    const Json& variables = Json::object()) const;
 

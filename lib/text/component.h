@@ -7,8 +7,7 @@
 
 namespace prefopt {
 
-/// A component of `tokenizer.json` as a flat list: none for null, and a Sequence's parts, found under
-/// `parts_key`.
+/// A component of `tokenizer.json` as a flat list: empty for null, and a Sequence's parts under `parts_key`.
 inline std::vector<LargeJson> flatten_component(const LargeJson& spec, const std::string& parts_key) {
   constexpr size_t kMostParts = 64;
   if (spec.is_null()) return {};

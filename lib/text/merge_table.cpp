@@ -8,7 +8,7 @@
 namespace prefopt {
 namespace {
 
-/// Up to this many symbols, looking for the best merge anew each time is quicker than a queue.
+/// The most symbols for which rescanning for the best merge is quicker than a priority queue.
 constexpr size_t kShortWord = 32;
 constexpr Token kMergedAway = -1;
 
@@ -56,7 +56,7 @@ void MergeTable::apply(TokenSpan symbols, Tokens& tokens) const {
 void MergeTable::apply_by_scanning(TokenSpan symbols, Tokens& tokens) const {
   struct Symbol {
     Token id;
-    int32_t rank;  ///< of its merge with the next
+    int32_t rank;  ///< the rank of this symbol's merge with the next
     Token result;
   };
   std::array<Symbol, kShortWord> word;

@@ -12,7 +12,7 @@ class MergeTable {
  public:
   explicit MergeTable(size_t count);
 
-  /// Merges rank in the order that they are added, which must be no more often than `count`.
+  /// Adds the merge of the next rank. Call it at most as often as the constructor's `count`.
   void add(Token left, Token right, Token result);
 
   /// Merges a word's symbols, lowest rank first and then leftmost, and appends the result. In O(n log n).
@@ -31,8 +31,7 @@ class MergeTable {
   void apply_by_scanning(TokenSpan symbols, Tokens& tokens) const;
   void apply_by_queue(Tokens symbols, Tokens& tokens) const;
 
-  std::vector<Merge>
-      slots_;  ///< Open addressing, since these look-ups are most of the time that tokenising takes.
+  std::vector<Merge> slots_;  ///< an open-addressing hash table, since these look-ups dominate tokenising
   int32_t next_rank_ = 0;
 };
 

@@ -6,8 +6,8 @@
 #include <array>
 #include <map>
 
-#include "base/allowance.h"
 #include "base/unicode.h"
+#include "base/work_budget.h"
 #include "text/component.h"
 #include "text/pattern.h"
 
@@ -23,7 +23,7 @@ void check_growth(size_t bytes, size_t most_bytes) {
         most_bytes);
 }
 
-/// As utf8proc_map(), whose own ordering of a run of combining marks takes quadratic time.
+/// Normalises like utf8proc_map(), which takes quadratic time to order a run of combining marks.
 std::string normal_form(const std::string& text, int form, size_t most_bytes) {
   if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return text;
   const auto options = static_cast<utf8proc_option_t>(form | UTF8PROC_STABLE);
@@ -93,7 +93,7 @@ std::string Normalizer::operator()(std::string_view text) const {
   for (const Rewrite& step : steps_) {
     normalized = step(normalized, most_bytes);
     check_growth(normalized.size(), most_bytes);
-    Allowance::spend_steps(normalized.size());
+    WorkBudget::spend_steps(normalized.size());
   }
   return normalized;
 }

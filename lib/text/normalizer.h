@@ -12,11 +12,11 @@ namespace prefopt {
 /// The `normalizer` of a `tokenizer.json`: text to text.
 class Normalizer {
  public:
-  /// Throws an InputError rather than build more than `most_bytes`.
+  /// One normalising step. It throws an InputError rather than build more than `most_bytes`.
   using Rewrite = std::function<std::string(const std::string& text, size_t most_bytes)>;
 
   explicit Normalizer(const LargeJson& spec);
-  /// Refuses to make a text more than 32 times as long.
+  /// Normalises `text`. Refuses to make it more than 32 times as long.
   std::string operator()(std::string_view text) const;
 
  private:

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "base/allowance.h"
 #include "base/unicode.h"
+#include "base/work_budget.h"
 
 namespace prefopt {
 namespace {
@@ -18,14 +18,14 @@ std::string describe(int code, OnigErrorInfo* info = nullptr) {
   return reinterpret_cast<const char*>(message.data());
 }
 
-/// Oniguruma does not tell how often it backtracked. So a search that needs more than a little is begun again
-/// with four times as much, which is charged first.
+/// Searches, and charges backtracking to the WorkBudget. Oniguruma does not report how often it backtracked,
+/// so a search that hits its retry limit restarts with four times the limit, which is charged first.
 int search_within_allowance(OnigRegex regex, std::string_view text, size_t from, OnigRegion* region) {
   thread_local const std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)> limits(onig_new_match_param(),
                                                                                        onig_free_match_param);
   constexpr uint64_t kFreeRetries = 256;
   const OnigUChar* const last = bytes_of(text) + text.size();
-  for (uint64_t retries = kFreeRetries;; Allowance::spend_steps(retries *= 4)) {
+  for (uint64_t retries = kFreeRetries;; WorkBudget::spend_steps(retries *= 4)) {
     onig_set_retry_limit_in_search_of_match_param(limits.get(), retries);
     const int found = onig_search_with_param(regex, bytes_of(text), last, bytes_of(text) + from, last, region,
                                              ONIG_OPTION_NONE, limits.get());
@@ -64,7 +64,7 @@ Pattern Pattern::from_json(const LargeJson& spec) {
 std::vector<Pattern::Stretch> Pattern::cut(std::string_view text) const {
   const auto release = [](OnigRegion* region) { onig_region_free(region, 1); };
   const std::unique_ptr<OnigRegion, decltype(release)> region(regex_ ? onig_region_new() : nullptr);
-  Allowance::spend_steps(text.size());
+  WorkBudget::spend_steps(text.size());
   std::vector<Stretch> stretches;
   size_t taken = 0;
   for (size_t from = 0; from < text.size();) {

@@ -11,8 +11,7 @@ struct re_pattern_buffer;
 
 namespace prefopt {
 
-/// A literal string, or a regular expression in Oniguruma's dialect, which `tokenizer.json` files are written
-/// for.
+/// A literal string, or a regular expression in Oniguruma's dialect, which `tokenizer.json` files use.
 class Pattern {
  public:
   struct Stretch {
@@ -21,7 +20,7 @@ class Pattern {
   };
 
   static Pattern regex(const std::string& source);
-  /// `{"String": ...}` or `{"Regex": ...}`.
+  /// Reads a pattern written as `{"String": ...}` or `{"Regex": ...}`.
   static Pattern from_json(const LargeJson& spec);
 
   /// Cuts valid UTF-8 into the matches and what lies between them. Safe to call from several threads.

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "base/allowance.h"
 #include "base/unicode.h"
+#include "base/work_budget.h"
 #include "text/alphabet.h"
 #include "text/component.h"
 #include "text/pattern.h"
@@ -17,25 +17,21 @@ using Step = PreTokenizer::Step;
 /// What becomes of a delimiter.
 enum class Delimiter : uint8_t { removed, isolated, merged_with_previous, merged_with_next, contiguous };
 
-void split(std::string_view text, const Pattern& pattern, Delimiter rule, bool invert, Words& words) {
-  bool first = true;
-  bool previous = false;
-  for (const auto& [stretch, matched] : pattern.cut(text)) {
-    const bool delimiter = matched != invert;
-    if (rule == Delimiter::removed && delimiter) continue;
-    const bool joins = (rule == Delimiter::merged_with_previous && delimiter && !previous) ||
-                       (rule == Delimiter::merged_with_next && previous && !delimiter) ||
-                       (rule == Delimiter::contiguous && delimiter == previous);
-    if (first || !joins) words.emplace_back();
-    words.back() += stretch;
-    first = false;
-    previous = delimiter;
-  }
-}
-
 Step split_step(Pattern pattern, Delimiter rule, bool invert = false) {
   return [=, pattern = std::move(pattern)](const std::string& word, bool, Words& words) {
-    split(word, pattern, rule, invert, words);
+    bool first = true;
+    bool previous = false;
+    for (const auto& [stretch, matched] : pattern.cut(word)) {
+      const bool delimiter = matched != invert;
+      if (rule == Delimiter::removed && delimiter) continue;
+      const bool joins = (rule == Delimiter::merged_with_previous && delimiter && !previous) ||
+                         (rule == Delimiter::merged_with_next && previous && !delimiter) ||
+                         (rule == Delimiter::contiguous && delimiter == previous);
+      if (first || !joins) words.emplace_back();
+      words.back() += stretch;
+      first = false;
+      previous = delimiter;
+    }
   };
 }
 
@@ -116,7 +112,7 @@ Words PreTokenizer::operator()(std::string text, bool at_start) const {
     for (size_t i = 0; i < words.size(); ++i) step(words[i], at_start && i == 0, finer);
     words = std::move(finer);
     // A step may also lengthen the text, as Metaspace does by its replacement.
-    for (const std::string& word : words) Allowance::spend_steps(word.size());
+    for (const std::string& word : words) WorkBudget::spend_steps(word.size());
   }
   return words;
 }

@@ -12,7 +12,7 @@ namespace prefopt {
 class PreTokenizer {
  public:
   using Words = std::vector<std::string>;
-  /// Appends the words of one word. `at_start` tells whether it begins the whole text.
+  /// Splits `word` and appends the parts to `words`. `at_start` tells whether it begins the whole text.
   using Step = std::function<void(const std::string& word, bool at_start, Words& words)>;
 
   explicit PreTokenizer(const LargeJson& spec);

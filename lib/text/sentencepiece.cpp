@@ -37,7 +37,7 @@ class SentencePieceVocabulary final : public Vocabulary {
         tokens.push_back(*id);
         continue;
       }
-      // sentencepiece puts a space before every text. Where none is wanted, a lead takes it and is dropped.
+      // sentencepiece puts a space before every text. Where none is wanted, kLead takes it and is dropped.
       const bool spaced = part.data() == text.data() ? space_at_start_ : space_after_tokens_;
       const auto ids =
           processor_.EncodeAsIds(std::string(spaced ? "" : kLead).append(replace_all(part, escape, "")));

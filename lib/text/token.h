@@ -10,7 +10,7 @@ using Token = int32_t;
 using Tokens = std::vector<Token>;
 using TokenSpan = std::span<const Token>;
 
-/// Far above any real vocabulary, and low enough that a table by id stays small.
+/// The largest vocabulary accepted: far above any real one, yet a table indexed by id stays small.
 inline constexpr int64_t kMaxVocabulary = 4'000'000;
 
 }  // namespace prefopt

@@ -18,7 +18,7 @@ Json read_if_present(const ModelSource& source, const std::string& name) {
   return path ? read_json_object(*path) : Json::object();
 }
 
-/// A special token is written as its text, or as an object that holds it.
+/// The text of a special token, which a config gives as a string or as an object with a `content`.
 std::optional<std::string> token_text(const Json& entry) {
   const Json& text = entry.is_object() ? member(entry, "content") : entry;
   return text.is_string() ? std::optional(text.get<std::string>()) : std::nullopt;
@@ -36,7 +36,7 @@ std::vector<AddedToken> listed_tokens(const Json& config, const Json& legacy_lis
   return tokens;
 }
 
-/// In the order in which transformers gives ids to those that have none.
+/// The special tokens' texts, in the order in which transformers gives ids to those that have none.
 std::vector<std::string> named_tokens(const Json& by_role, const Json& config, const Json& token_map) {
   std::vector<std::string> names;
   const auto add = [&](const Json& entry) {
@@ -54,15 +54,15 @@ std::vector<std::string> named_tokens(const Json& by_role, const Json& config, c
   return names;
 }
 
-/// transformers builds a model's own tokenizer class anew from the vocabulary, with a pipeline that may not
-/// be that of `tokenizer.json`. Its plain class takes the file as it is written, as training did.
+/// Sets `tokenizer_class` to transformers' plain class, which uses `tokenizer.json` as written, as training
+/// did. A model's own class would rebuild the pipeline from the vocabulary, perhaps differently.
 void name_plain_class(Json& config) {
   constexpr const char* kPlain = "PreTrainedTokenizerFast";
   const Json stated = member(config, "tokenizer_class");
   if (stated == kPlain || stated == "TokenizersBackend") return;
   config["tokenizer_class"] = kPlain;
   config.erase("auto_map");
-  // What the other class would have supplied.
+  // Add the defaults that the model's own class would have supplied.
   config.emplace("model_input_names", Json::array({"input_ids", "attention_mask"}));
   const std::string name = stated.is_string() ? stated.get<std::string>() : "";
   if (name.starts_with("Llama") || name.starts_with("Gemma")) config.emplace("padding_side", "left");
@@ -81,7 +81,7 @@ Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& t
     : name_(source.name()), rules_(rules) {
   Json config = read_if_present(source, "tokenizer_config.json");
   const Json token_map = read_if_present(source, "special_tokens_map.json");
-  // As in transformers, the map is a legacy file that wins only over a config from before
+  // As in transformers, the legacy special_tokens_map.json wins only over a config that has no
   // `added_tokens_decoder`.
   const bool map_wins = !config.contains("added_tokens_decoder");
   for (const Json* file : {map_wins ? &config : &token_map, map_wins ? &token_map : &config}) {
@@ -112,9 +112,9 @@ void Tokenizer::read_vocabulary(const ModelSource& source, const Json& config, c
                                ? Json::object()
                                : read_if_present(source, "added_tokens.json");
   if (!legacy_list.empty()) files_["added_tokens.json"] = dump_json(legacy_list, 2) + "\n";
-  if (model) files_["tokenizer.model"] = read_bytes(*model);  // Beside a tokenizer.json, for converters.
+  if (model) files_["tokenizer.model"] = read_bytes(*model);  // Converters need it even beside the JSON.
   if (!json) {
-    // Those of transformers' LlamaTokenizer, the class that reads such a file.
+    // These are the defaults of transformers' LlamaTokenizer, the class that reads a tokenizer.model.
     for (const auto& [role, text] :
          {std::pair{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}})
       special_tokens_.emplace(role, text);

@@ -21,8 +21,8 @@ class Tokenizer {
   /// Which of a folder's files decide the tokens.
   enum class Rules : uint8_t {
     current,
-    /// Those of the runs that wrote checkpoints of format 1. They took `tokenizer.json` alone for the added
-    /// tokens, and did not read `additional_chat_templates/`.
+    /// The rules of runs that wrote checkpoints of format 1: added tokens come from `tokenizer.json` alone,
+    /// and `additional_chat_templates/` is not read.
     format_1,
   };
 
@@ -30,13 +30,13 @@ class Tokenizer {
   explicit Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file = std::nullopt,
                      Rules rules = Rules::current);
 
-  /// Recognises special tokens in the text, and adds none. `escape` is as for Vocabulary::encode().
+  /// Tokenises `text`, recognising special tokens and adding none. See Vocabulary::encode() for `escape`.
   [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape = {}) const {
     return vocabulary_->encode(text, escape);
   }
-  /// For plain text: starts with the tokenizer's own special tokens, once.
+  /// Tokenises plain text, with the tokenizer's leading special tokens, such as the BOS, exactly once.
   [[nodiscard]] Tokens encode_with_prefix(std::string_view text, std::string_view escape = {}) const;
-  /// Shows every token, special ones included.
+  /// Decodes tokens to text, special tokens included.
   [[nodiscard]] std::string decode(std::span<const Token> tokens) const;
 
   [[nodiscard]] const Tokens& suffix() const { return vocabulary_->suffix; }
@@ -45,7 +45,7 @@ class Tokenizer {
   [[nodiscard]] const AddedTokens& special_tokens() const { return vocabulary_->special_tokens; }
   /// The added token with which the chat template ends the assistant's turn, if there is one.
   [[nodiscard]] std::optional<Token> end_of_turn() const;
-  /// Those that a model learns to end its answers with: the EOS and the end of a turn.
+  /// The tokens that a model learns to end its answers with: the EOS and the end of a turn.
   [[nodiscard]] Tokens answer_endings() const;
 
   [[nodiscard]] bool has_chat_template() const { return templates_.standard.has_value(); }
@@ -53,7 +53,7 @@ class Tokenizer {
   [[nodiscard]] ChatTemplate chat_template(std::time_t now) const;
 
   [[nodiscard]] Rules rules() const { return rules_; }
-  /// The contents, by file name, that make a saved model load with this tokenizer and template.
+  /// The files, as name to content, that make a saved model load with this tokenizer and template.
   [[nodiscard]] const std::map<std::string, std::string>& files() const { return files_; }
 
  private:
@@ -66,7 +66,7 @@ class Tokenizer {
   std::string name_;
   Rules rules_;
   std::unique_ptr<Vocabulary> vocabulary_;
-  Json special_tokens_ = Json::object();  ///< role, such as "eos_token", to text
+  Json special_tokens_ = Json::object();  ///< maps a role, such as "eos_token", to its text
   TemplateSources templates_;
   std::map<std::string, std::string> files_;
 };

@@ -1,7 +1,7 @@
 #include <map>
 
-#include "base/allowance.h"
 #include "base/unicode.h"
+#include "base/work_budget.h"
 #include "text/alphabet.h"
 #include "text/bpe.h"
 #include "text/component.h"
@@ -49,7 +49,7 @@ class JsonVocabulary final : public Vocabulary {
 
   [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape) const override {
     // Real tokenizers take about ten steps for a byte.
-    const Allowance allowance("tokenizer.json", 50'000'000 + 200 * std::ssize(text));
+    const WorkBudget allowance("tokenizer.json", 50'000'000 + 200 * std::ssize(text));
     Tokens tokens;
     for (const auto& [raw, id] : raw_tokens_.split(text, escape)) {
       if (id) {

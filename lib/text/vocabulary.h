@@ -19,10 +19,10 @@ class Vocabulary {
   Vocabulary& operator=(const Vocabulary&) = delete;
   virtual ~Vocabulary() = default;
 
-  /// Of valid UTF-8. Recognises special tokens in the text, and adds none. `escape`, unless it is empty, is
-  /// left out wherever it stands, and the spelling of a token after it stays text.
+  /// Tokenises valid UTF-8, recognising special tokens and adding none. A non-empty `escape` is removed
+  /// wherever it occurs, and a token's spelling right after it stays plain text.
   [[nodiscard]] virtual Tokens encode(std::string_view text, std::string_view escape) const = 0;
-  /// What a token stands for, which may be part of a character.
+  /// The bytes of a token, which may be only part of a character.
   [[nodiscard]] virtual std::string bytes_of(Token id) const = 0;
   [[nodiscard]] virtual std::optional<Token> find(const std::string& token) const = 0;
   [[nodiscard]] virtual bool is_added(Token id) const = 0;
@@ -36,19 +36,19 @@ class Vocabulary {
 
 /// The added tokens that the files beside a vocabulary state.
 struct ConfiguredTokens {
-  std::vector<AddedToken> listed;  ///< with ids, in their order
+  std::vector<AddedToken> listed;  ///< tokens that are given with ids, in id order
   std::vector<std::string> named;  ///< special tokens that are given by their text alone
 };
 
-/// As in transformers, a configured token that the file does not know takes the next free id.
+/// Reads a `tokenizer.json`. As in transformers, a configured token that it lacks takes the next free id.
 std::unique_ptr<Vocabulary> read_tokenizer_json(const fs::path& path,
                                                 const ConfiguredTokens& configured = {});
 
-/// A `tokenizer.model` says nothing of special tokens. `config` is `tokenizer_config.json`.
+/// Reads a `tokenizer.model`, which lists no special tokens. `config` is `tokenizer_config.json`.
 std::unique_ptr<Vocabulary> read_sentencepiece(const fs::path& path, const Json& config,
                                                const ConfiguredTokens& configured);
 
-/// One entry of `added_tokens` or `added_tokens_decoder`.
+/// Reads one entry of `added_tokens` or `added_tokens_decoder`.
 template <class Document>
 AddedToken read_added_token(const Document& entry, Token id) {
   return {entry.at("content").template get<std::string>(),

@@ -1,86 +1,141 @@
 #include "train/reference.h"
 
-#include <torch/version.h>
-#include <unistd.h>
-
 #include <algorithm>
+#include <cmath>
 
-#include "base/hash.h"
-#include "base/machine.h"
 #include "base/progress.h"
-#include "device/gpu.h"
 #include "device/profile.h"
-#include "ops/cpu/gemm.h"
+#include "train/known_scores.h"
+#include "train/score_cache.h"
 
 namespace prefopt {
 namespace {
 
-/// Null if the binary may be run but not read.
-Json describe_machine(const RunPlan& plan) {
-  const fs::path path = "/proc/self/exe";
-  if (::access(path.c_str(), R_OK) != 0) return {};
-  const File binary(path, File::Mode::read);
-  Digest digest;
-  digest.add_bytes(binary, binary.size());
-  digest.add_field(TORCH_VERSION);
-  digest.add_field(plan.backend.on_gpu() ? gpu::name() : processor_name() + ops::cpu::describe_onednn());
-  return {digest.hex(), plan.threads};
+bool is_scored(const Example* example) { return !example->reference_logps.empty(); }
+
+void record(BatchView examples, std::span<const ExampleScores> scores) {
+  for (size_t index = 0; Example* example : examples) {
+    const ExampleScores& own = scores[index++];
+    example->reference_logps.assign(own.begin() + 1, own.end());
+  }
+}
+
+/// Scores a round, running only the texts that are not known.
+void score_new_texts(Scorer& scorer, BatchView round, KnownScores& known) {
+  std::vector<Example> unknown = known.unknown_in(round);
+  if (const Batch batch = batch_of(unknown); !batch.empty()) record(batch, scorer.score_round(batch));
+  for (const Example& example : unknown) known.learn(example);
+  for (Example* example : round) known.fill(*example);
+}
+
+void score_rounds(Scorer& scorer, std::span<const Batch> rounds, BatchView all,
+                  const std::function<void()>& after_round) {
+  int64_t done = std::ranges::count_if(all, is_scored);
+  Progress progress("scoring the reference", std::ssize(all), Progress::Unit::count, done);
+  const bool shares = scorer.collator().share_prefix;
+  KnownScores known;
+  for (const Batch& round : rounds) {
+    Batch left = round;
+    std::erase_if(left, is_scored);
+    if (shares && &round != rounds.data()) {
+      score_new_texts(scorer, left, known);
+    } else if (!left.empty()) {
+      record(left, scorer.score_round(left));
+    }
+    if (shares) std::ranges::for_each(round, [&](const Example* example) { known.learn(*example); });
+    if (left.empty()) continue;
+    progress.advance_to(done += std::ssize(left));
+    after_round ? after_round() : scorer.pause();
+  }
+}
+
+bool take_from_cache(Group& group, const std::string& key, BatchView examples) {
+  const auto found = group.leads() ? find_cached_scores(key) : std::nullopt;
+  const std::vector<double> scores = group.broadcast(found.value_or(std::vector<double>()));
+  size_t answers = 0;
+  for (const Example* example : examples) answers += example->answers.size();
+  if (scores.size() != answers) return false;
+  for (auto next = scores.begin(); Example* example : examples) {
+    example->reference_logps.assign(next, next + std::ssize(example->answers));
+    next += std::ssize(example->answers);
+  }
+  notice(fmt::format("the reference's scores of {} are cached", counted(std::ssize(examples), "row")));
+  return true;
 }
 
 }  // namespace
 
-void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState& state) {
-  const Phase phase("reference");
-  Stopwatch stopwatch;
-  if (scorer.hides_data) notice("scoring the reference");
-  const std::vector<Batch> rounds = sampler.first_uses(state.step, last_step);
-  // The count of a private run's rounds is secret, so it shows the same lines however many there are.
-  const int64_t lines = scorer.hides_data ? std::min<int64_t>((last_step - state.step) / 10, 100) : 0;
-  int64_t shown = 0;
-  const auto show_up_to = [&](int64_t count) {
-    while (shown < count) notice(fmt::format("scoring the reference {}%", 100 * ++shown / lines));
-  };
-  int64_t done = 0;
-  scorer.after_round = [&, pause = scorer.after_round] {
-    show_up_to(lines * ++done / std::ssize(rounds));
-    if (!scorer.hides_data) state.reference_seconds += stopwatch.seconds();
-    pause();
-    stopwatch = {};
-  };
-  scorer.score_reference(rounds);
-  show_up_to(lines);
-  if (!scorer.hides_data) state.reference_seconds += stopwatch.seconds();
+void Reference::score(Model& model, std::span<const Batch> rounds, const std::function<void()>& after_round) {
+  auto& [scorer, identity] = model;
+  Group& group = scorer.group();
+  Batch all;
+  for (const Batch& round : rounds) all.insert(all.end(), round.begin(), round.end());
+  if (std::ranges::all_of(all, is_scored)) return;
+  // A checkpoint's scores may be another machine's, so a pass that has any is not cached.
+  const bool caches = !identity.empty() && std::ranges::none_of(all, is_scored);
+  const std::string key = caches && group.leads() ? score_cache_key(identity, rounds) : "";
+  if (caches && take_from_cache(group, key, all)) return;
+  const int64_t splits = scorer.splits();
+  score_rounds(scorer, rounds, all, after_round);
+  if (!caches || std::ranges::max(group.all_gather(scorer.splits() - splits)) > 0 || !group.leads()) return;
+  std::vector<double> scores;
+  for (const Example* example : all) std::ranges::copy(example->reference_logps, std::back_inserter(scores));
+  if (std::ranges::all_of(scores, [](double score) { return std::isfinite(score); }))
+    cache_scores(key, scores);
 }
 
-std::string identify_reference(const Config& config, const RunPlan& plan, const ModelFolder& model,
-                               const Json& weights, const Adapter* adapter, Group& group, RunState& state) {
-  if (config.privacy.is_enabled() || state.step > 0) return "";
-  const Phase phase("reference");
-  const Stopwatch stopwatch;
-  const std::vector<Json> machines = group.gather(describe_machine(plan));
-  if (std::ranges::any_of(machines, &Json::is_null)) return "";
-  Digest digest;
-  if (group.leads()) {
-    Json facts = plan.choices();
-    facts.erase("recomputed_layers");
-    facts["more"] = {plan.collator.limits.micro_pairs,
-                     plan.collator.share_prefix,
-                     plan.collator.score_prompt,
-                     plan.collator.head_cost,
-                     config.data.max_length,
-                     config.training.fused_kernels,
-                     machines,
-                     model.config,
-                     adapter != nullptr ? adapter->spec.scale() : 0};
-    digest.add_field(dump_json(facts));
-    for (const Json& each : weights) digest.add_field(each.get<std::string>());
-    if (adapter != nullptr) {
-      for (const AdapterSpec::Module& module : adapter->spec.modules) digest.add_field(module.name);
-    }
+void Reference::score_with(Model model, When when) {
+  if (when == When::at_start) {
+    starting_policy_.emplace(std::move(model));
+    return;
   }
-  const Json identity = group.from_leader(digest.hex());
-  state.reference_seconds += stopwatch.seconds();
-  return identity.get<std::string>();
+  model.scorer.group().defer_stops();
+  score_held_out(model);
+  score_training(model);
+}
+
+std::optional<std::vector<ExampleScores>> Reference::scores_of_starting_policy() {
+  if (!starting_policy_) return std::nullopt;
+  const Batch examples = batch_of(data_.eval);
+  std::vector<ExampleScores> scores;
+  if (Scorer& scorer = starting_policy_->scorer; scorer.collator().score_prompt) {
+    // The cache has no scores of prompts.
+    record(examples, scores = scorer.score_all(examples));
+    return scores;
+  }
+  score_held_out(*starting_policy_);
+  for (const Example* example : examples)
+    std::ranges::copy(example->reference_logps, std::back_inserter(scores.emplace_back(1, 0.0)));
+  return scores;
+}
+
+void Reference::on_start() {
+  if (starting_policy_) score_training(*starting_policy_);
+  starting_policy_.reset();
+}
+
+void Reference::score_held_out(Model& model) { score(model, model.scorer.rounds_of(batch_of(data_.eval))); }
+
+void Reference::score_training(Model& model) {
+  const Phase phase("reference");
+  Stopwatch stopwatch;
+  const WithheldLog withheld(data_.hides_train);
+  if (data_.hides_train) public_notice("scoring the reference");
+  const std::vector<Batch> rounds = sampler_.first_uses(state_.step, last_step_);
+  // The count of a private run's rounds is secret, so it shows the same lines however many there are.
+  const int64_t lines = data_.hides_train ? std::min<int64_t>((last_step_ - state_.step) / 10, 100) : 0;
+  int64_t shown = 0;
+  const auto account_for = [&](int64_t lines_due) {
+    while (shown < lines_due) public_notice(fmt::format("scoring the reference {}%", 100 * ++shown / lines));
+    state_.reference_seconds += std::exchange(stopwatch, {}).seconds();
+  };
+  int64_t done = 0;
+  score(model, rounds, [&] {
+    account_for(lines * ++done / std::ssize(rounds));
+    model.scorer.pause();
+    stopwatch = {};
+  });
+  account_for(lines);
 }
 
 }  // namespace prefopt

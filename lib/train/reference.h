@@ -1,20 +1,67 @@
 #pragma once
 
-#include "data/sampler.h"
+#include <optional>
+
+#include "batch/sampler.h"
+#include "data/dataset.h"
 #include "infer/scoring.h"
-#include "train/run_plan.h"
+#include "train/hook.h"
 #include "train/run_state.h"
-#include "weights/weight_files.h"
 
 namespace prefopt {
 
-/// Scores only what the steps after `state`, up to `last_step`, will use. Adds the time to `state`.
-void score_run(Scorer scorer, StepSampler& sampler, int64_t last_step, RunState& state);
+/// The reference model's log-probs of a run's examples: their scoring, their cache, and their place in a
+/// checkpoint. All are computed before the first update and kept in Example::reference_logps, so training
+/// never holds a second model.
+class Reference final : public Hook {
+ public:
+  /// The model that gives the scores.
+  struct Model {
+    Scorer scorer;
+    /// A digest of all that decides the bits of its scores, to cache them under. Empty to cache none.
+    std::string identity{};
+  };
+  enum class When : uint8_t {
+    now,      ///< for a model that is about to be freed or overwritten
+    at_start  ///< for the starting policy: held-out rows in the first evaluation, and the rest in on_start()
+  };
 
-/// A digest of all that decides the bits of a reference's scores: its `weights`, as their digests, this
-/// binary, the processor, and how the work is cut. `adapter` may be null. It is a collective, and adds its
-/// time to `state`. Empty where nothing is to be cached.
-std::string identify_reference(const Config& config, const RunPlan& plan, const ModelFolder& model,
-                               const Json& weights, const Adapter* adapter, Group& group, RunState& state);
+  /// Scores the examples that have no scores yet. Where the collator shares, a text is scored once, except
+  /// that the first round runs just as the first step will, so that its rewards are exactly zero.
+  /// `after_round` replaces the scorer's pause.
+  static void score(Model& model, std::span<const Batch> rounds,
+                    const std::function<void()>& after_round = {});
+
+  /// The run takes the sampler's steps after `state.step`, up to `last_step`. `saved` is the file of the
+  /// checkpoint that is resumed, if that has one.
+  Reference(Dataset& data, StepSampler& sampler, int64_t last_step, RunState& state,
+            const std::optional<fs::path>& saved = std::nullopt)
+      : data_(data), sampler_(sampler), last_step_(last_step), state_(state) {
+    if (saved) restore(*saved);
+  }
+
+  /// Scores the held-out rows, and the training rows that the remaining steps will use.
+  void score_with(Model model, When when);
+  /// The held-out rows' scores while the policy is still the reference, so that one pass serves both.
+  std::optional<std::vector<ExampleScores>> scores_of_starting_policy();
+  void on_start() override;
+
+  // In a checkpoint the scores are a safetensors file. For each side of the data, "<side>.examples" holds the
+  // places of the scored examples, and "<side>.logps" a row for each, with zeros after a short example's.
+  [[nodiscard]] int64_t scored_count() const;
+  [[nodiscard]] std::string file_name() const;
+  [[nodiscard]] std::string serialize() const;
+
+ private:
+  void restore(const fs::path& path);
+  void score_held_out(Model& model);
+  void score_training(Model& model);
+
+  Dataset& data_;
+  StepSampler& sampler_;
+  int64_t last_step_;
+  RunState& state_;
+  std::optional<Model> starting_policy_;
+};
 
 }  // namespace prefopt

@@ -7,18 +7,19 @@ namespace prefopt {
 /// How far a run has come: all that a resume needs besides the weights, the moments and the reference's
 /// scores. The order of the data, the dropout and the learning rate are functions of the step.
 struct RunState {
-  int64_t step = 0;  ///< the last that was taken
+  int64_t step = 0;  ///< the last step that was taken
   int64_t skipped_steps = 0;
   int64_t skips_in_a_row = 0;
   double step_seconds = 0;
-  double wait_seconds = 0;  ///< of those, that a rank spent on average waiting for the others
+  double wait_seconds = 0;  ///< the part of `step_seconds` that an average rank waited for the others
   double reference_seconds = 0;
 
-  Json latest_line = Json::object();  ///< of `step`
+  Json latest_line = Json::object();  ///< the metrics of `step`
   int64_t evaluated_step = -1;
   Json first_evaluation = Json::object();
   Json latest_evaluation = Json::object();
-  /// A `prompt` each, with its answers `before` and `after`. Only the first rank has the answers.
+  /// The sample prompts: a `prompt` each, with its answers `before` and `after`. Only the first rank has the
+  /// answers.
   Json samples = Json::array();
 
   /// Calls `visit` with each member and the name that checkpoints store it under.

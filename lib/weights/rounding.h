@@ -13,12 +13,12 @@ class Rounding {
   /// Takes one tensor in float32, as it is to be saved and as it was before the training.
   void add(const at::Tensor& trained, const at::Tensor& start);
 
-  /// For a tensor whose start is unknown, after which the error counts as large.
+  /// Notes a tensor whose starting values are unknown. From then on the error counts as large.
   void give_up() { is_known_ = false; }
 
   /// Whether the error of rounding is above a quarter of the update, each by its norm over all the tensors.
   [[nodiscard]] bool is_large() const { return !is_known_ || error() > 0.25; }
-  /// "rounding to bf16 adds an error of 92% of the training's update"
+  /// A phrase such as "rounding to bf16 adds an error of 92% of the training's update".
   [[nodiscard]] std::string describe() const;
 
  private:

@@ -7,7 +7,7 @@
 #include <bit>
 #include <cmath>
 
-#include "base/json.h"
+#include "base/error.h"
 #include "base/lfs.h"
 #include "formats/safetensors_header.h"
 #include "weights/torch_archive.h"

@@ -10,7 +10,6 @@
 
 #include "base/files.h"
 #include "formats/tensor_entry.h"
-#include "params/layout.h"
 #include "weights/value_digest.h"
 
 namespace prefopt {
@@ -18,11 +17,11 @@ namespace prefopt {
 /// A floating type that weights are stored in, by each of its names.
 struct StoredType {
   at::ScalarType scalar;
-  const char* in_header;  ///< "BF16"
-  const char* in_config;  ///< "bfloat16"
-  const char* in_option;  ///< "bf16"
+  const char* in_header;  ///< the name in a safetensors header: "BF16"
+  const char* in_config;  ///< the name in `config.json`: "bfloat16"
+  const char* in_option;  ///< the name in prefopt's options: "bf16"
 
-  /// By any of the three.
+  /// Finds a type by any of its three names.
   static std::optional<StoredType> named(std::string_view name);
 };
 
@@ -36,14 +35,14 @@ class TensorFile {
 
   [[nodiscard]] const fs::path& path() const { return file_.path(); }
   [[nodiscard]] const TensorEntries& entries() const { return entries_; }
-  /// Throws an InputError for a tensor that is not fp32, bf16 or fp16.
+  /// The type that a tensor is stored in. Throws an InputError unless it is fp32, bf16 or fp16.
   [[nodiscard]] StoredType type_of(const std::string& name) const;
 
-  /// Converts into a contiguous tensor of the same size. Refuses a value that is not finite. The values also
-  /// go to `digest`, if there is one, while they are in the processor's cache.
+  /// Reads a tensor into a contiguous one of the same size and any type. Refuses a value that is not finite.
+  /// The values also go to `digest`, if there is one, while they are in the processor's cache.
   void read(const std::string& name, const at::Tensor& into, ValueDigest* digest = nullptr) const;
   void add_to_digest(const std::string& name, ValueDigest& digest) const;
-  /// Its first few values in float32, flat.
+  /// A tensor's first few values, flat and in float32.
   [[nodiscard]] at::Tensor sample(const std::string& name) const;
   /// Whether read() would leave `values` as they are.
   [[nodiscard]] bool holds(const std::string& name, const at::Tensor& values) const;
@@ -61,12 +60,12 @@ class TensorFile {
 /// Tensors pass to and from files in pieces of this size, so that no conversion holds a second whole one.
 inline constexpr int64_t kPieceElements = 1 << 20;
 
-/// Of a contiguous tensor on the CPU.
+/// The bytes of a contiguous tensor on the CPU.
 inline std::string_view bytes_of(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.data_ptr()), tensor.nbytes()};
 }
 
-/// For a tensor that is not empty.
+/// Whether every value is finite. The tensor must not be empty.
 bool all_finite(const at::Tensor& values);
 
 /// Converts and writes a tensor's values. Throws a RunError for one that is not finite in `type`.

@@ -10,7 +10,7 @@ namespace {
 
 using caffe2::serialize::PyTorchStreamReader;
 
-/// A record is read where it lies, a piece at a time, so it must be stored as it is.
+/// The bytes of a record within the archive. Refuses a compressed record, which cannot be read in place.
 ByteRange locate(PyTorchStreamReader& archive, const File& file, const std::string& record) {
   constexpr int64_t kMethodOffset = 8;  // in a zip entry's header
   uint16_t method = 0;

@@ -10,7 +10,7 @@
 namespace prefopt {
 namespace {
 
-/// Empty unless `Narrow` holds every value exactly.
+/// The digest of `values` as `Narrow`, or an empty string unless `Narrow` holds every value exactly.
 template <class Narrow, class Wide>
 std::string digest_if_exact(std::span<const Wide> values, const char* type) {
   if (!std::ranges::all_of(values, [](float value) { return static_cast<float>(Narrow(value)) == value; }))
@@ -20,7 +20,7 @@ std::string digest_if_exact(std::span<const Wide> values, const char* type) {
   return type + digest_of(bytes_in(narrowed));
 }
 
-/// In the first of bf16, fp16 and fp32 that holds the values exactly, which is nearly always their own type.
+/// Hashes a run of values in the first of bf16, fp16 and fp32 that holds them exactly.
 std::string digest_of_run(const at::Tensor& piece, int64_t first, size_t count) {
   if (piece.scalar_type() == at::kBFloat16)
     return "BF16" + digest_of(bytes_in(std::span(piece.const_data_ptr<at::BFloat16>() + first, count)));

@@ -17,7 +17,7 @@ class ValueDigest {
   void add(const at::Tensor& piece);
 
   [[nodiscard]] std::string hex() const { return whole_.hex(); }
-  /// That add() has taken.
+  /// The seconds spent in add() so far.
   [[nodiscard]] double seconds() const { return seconds_; }
 
  private:

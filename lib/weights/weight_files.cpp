@@ -125,7 +125,7 @@ void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const
   digests_.emplace(name, digest.hex());
   digest_seconds_ += digest.seconds();
   if (name != kEmbedding || !repeats_head_) return;
-  // If the two differ, tying would change the model.
+  // If the stored head differs from the embedding, tying would change the model.
   if (const TensorFile& file = files_[owners_.at(kHead)]; !file.holds(kHead, into)) {
     throw InputError(
         "{}: {} differs from the embedding that config.json ties it to; set tie_word_embeddings to false",
@@ -155,7 +155,7 @@ void save_weights(const Layout& layout, const TensorSupply& values, Weights kind
                   const fs::path& folder, int64_t shard_bytes) {
   const std::vector<Parameter>& parameters = layout.parameters();
   const Waiting waiting("writing the weights");
-  std::vector<TensorHead> heads;
+  std::vector<TensorInfo> heads;
   for (const Parameter& parameter : parameters)
     heads.push_back({parameter.name, type.in_header, parameter.shape});
   write_weight_files(folder, heads, {kind, shard_bytes}, [&](File& file, size_t index) {

@@ -17,23 +17,23 @@ class WeightFiles {
   /// Fetches and opens the files, and checks that they and the layout have the same tensors.
   WeightFiles(const ModelSource& source, const Layout& layout, Weights kind = Weights::model);
 
-  /// That most of the weights are stored in.
+  /// The type that most of the weights are stored in.
   [[nodiscard]] StoredType type() const { return type_; }
 
-  /// Converts into a contiguous tensor, a piece at a time.
+  /// Reads one parameter into a contiguous tensor of any type, a piece at a time.
   void read(const Parameter& parameter, const at::Tensor& into) const;
-  /// Calls `pause`, which may throw, after each tensor.
+  /// Reads every parameter. Calls `pause`, which may throw, after each one.
   void read_all(const Parameters& parameters, const std::function<void()>& pause = {}) const;
-  /// Of every value, whatever the files' format, their shards and their type. It is quick for the tensors
-  /// that have been read, and reads the others.
+  /// A digest of every value, whatever the files' format, their shards and their type. It is quick for the
+  /// tensors that have been read, and reads the others.
   [[nodiscard]] std::string digest(const Layout& layout) const;
-  /// That hashing has taken so far.
+  /// The seconds spent on hashing so far.
   [[nodiscard]] double digest_seconds() const { return digest_seconds_; }
-  /// A digest of only the start of each tensor, which checkpoints and adapters of format 1 have in its place.
+  /// A digest of only the start of each tensor, which checkpoints and adapters of format 1 have for digest().
   [[nodiscard]] std::string fingerprint(const Layout& layout) const;
 
  private:
-  /// A tied model may be stored under its head's name alone.
+  /// A parameter's name in the files. A tied model may store its embedding under the head's name alone.
   [[nodiscard]] std::string stored_name(const Parameter& parameter) const;
   void match(const Layout& layout, const std::string& source, std::string_view advice);
 
@@ -42,7 +42,7 @@ class WeightFiles {
   bool repeats_head_ = false;             ///< the model is tied, and its files hold a head nonetheless
   StoredType type_ = kFloat32;
   mutable std::map<std::string, std::string>
-      digests_;  ///< of the tensors that have been read, by stored name
+      digests_;  ///< the digests of the tensors that have been read, by stored name
   mutable double digest_seconds_ = 0;
 };
 
@@ -50,7 +50,7 @@ class WeightFiles {
 void read_from_shards(const Shards& shards, const std::string& name, const StoredType& type, int64_t begin,
                       const at::Tensor& into);
 
-/// A parameter's values. Each is asked for once, in order, so that only one need exist at a time.
+/// Supplies a parameter's values. Each is asked for once, in order, so that only one need exist at a time.
 using TensorSupply = std::function<at::Tensor(const Parameter&)>;
 
 /// Writes one safetensors file, or shards with an index for a model above `shard_bytes`.

@@ -1,4 +1,4 @@
-# What builds the GPU kit: environment-cuda.yml less LibTorch, NCCL, oneDNN, libcurl and Arrow, with a Python for
+# What builds the GPU kit: a CUDA build's packages less LibTorch, NCCL, oneDNN, libcurl and Arrow, with a Python for
 # requirements.txt. scripts/gpu-pack installs it into .deps/kit.
 channels:
   - conda-forge
@@ -19,6 +19,8 @@ dependencies:
   - libhwy=1.*
   - oniguruma=6.9.*
   - libutf8proc=2.*
+  - libiconv=1.*
+  - libcrc32c=1.*
   - zlib=1.*
   - xxhash=0.8.*
   - libsodium=1.0.*

@@ -34,6 +34,9 @@ choose_cuda_version() {
   if ((driver >= 580)); then echo 13.0; else echo 12.9; fi
 }
 
-# cuda_environment VERSION: prints environment-cuda.yml with that release in place of its own.
+# cuda_environment VERSION: prints environment.yml with the packages of that CUDA release in place of its LibTorch.
 # shellcheck disable=SC2154 # environment.sh sets `root`
-cuda_environment() { sed "s/cuda130/cuda${1/./}/; s/=13\.0\$/=$1/" "$root/environment-cuda.yml"; }
+cuda_environment() {
+  sed '/^#/d; /- libtorch=/d' "$root/environment.yml"
+  sed -n "s/cuda130/cuda${1/./}/; s/=13\.0\$/=$1/; /^  - /p" "$root/packaging/environment-cuda.yml"
+}

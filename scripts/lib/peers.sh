@@ -6,7 +6,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
 "$root/scripts/setup"
 lock_checkout
-ensure_environment peers environment-peers.yml
+ensure_environment peers packaging/environment-peers.yml
 # shellcheck disable=SC2034 # read by the scripts that source this
 python=$deps/peers/bin/python
 export PYTHONNOUSERSITE=1 PYTHONPATH=$root/tests/parity

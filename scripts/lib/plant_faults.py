@@ -8,28 +8,35 @@ from pathlib import Path
 
 from units import ROOT, read_units
 
-RUNNER = "lib/train/private_runner.cpp"
+LOOP = "lib/train/trainer.cpp"
 FAULTS = {
     "clipping per answer": (
-        RUNNER,
-        "decoder.backward(stream, std::move(pass), d_scores);",
-        """for (int64_t column = 0; column < d_scores.size(1); ++column) {
-          const at::Tensor part = d_scores.mul(0);
-          part.select(1, column).copy_(d_scores.select(1, column));
-          decoder.backward(stream, decoder.forward(stream), part);
-          clip(units.size());
+        LOOP,
+        "const StreamTensors stream = load(batch, step);",
+        """const StreamTensors stream = load(batch, step);
+        if (dp_sgd_) {
+          const at::Tensor d_scores = objective_.differentiate(decoder_.forward(stream).scores(), stream).d_scores;
+          for (int64_t column = 0; column < d_scores.size(1); ++column) {
+            const at::Tensor part = d_scores.mul(0);
+            part.select(1, column).copy_(d_scores.select(1, column));
+            decoder_.backward(stream, decoder_.forward(stream), part);
+            dp_sgd_->clip(batch);
+          }
+          continue;
         }""",
     ),
     "noise per micro-batch": (
-        RUNNER,
-        "left = left.subspan(count);",
-        "left = left.subspan(count); if (!left.empty()) add_noise(number + (left.size() << 32));",
+        LOOP,
+        "if (dp_sgd_) dp_sgd_->clip(batch);",
+        """if (dp_sgd_) dp_sgd_->clip(batch);
+        const int64_t index = &batch - share.batches.data();
+        if (dp_sgd_ && index > 0) dp_sgd_->add_noise(step.number + (index << 32));""",
     ),
     "dividing by the drawn size": (
-        RUNNER,
-        "const std::vector<BatchView> units = own_units(step);",
-        """const std::vector<BatchView> units = own_units(step);
-        weight_ = ratio(1, std::max<int64_t>(std::ssize(units_of(step)), 1));""",
+        "lib/train/dp_sgd.cpp",
+        "std::vector<int64_t> costs;",
+        """std::vector<int64_t> costs;
+        const_cast<double&>(weight_) = ratio(1, std::max<int64_t>(std::ssize(units), 1));""",
     ),
     "shuffling": (
         "lib/privacy/poisson_sampler.cpp",
@@ -51,7 +58,7 @@ def build_faulty(build: Path, fault: tuple[str, str, str], scratch: Path) -> Pat
         sys.exit(f"{name} no longer has one `{right}`; bring this fault up to date")
     unit = next(unit for unit in read_units(build) if ROOT / name in unit.sources)
     texts = (source.replace(right, wrong) if path == ROOT / name else path.read_text() for path in unit.sources)
-    (scratch / "faulty.cpp").write_text("".join(texts))
+    (scratch / "faulty.cpp").write_text("#include <numeric>\n#include <random>\n" + "".join(texts))
     ninja = ROOT / ".deps" / "last-env" / "bin" / "ninja"
     link = subprocess.check_output([ninja, "-t", "commands", "-s", "tests/tensor_tests"], cwd=build, text=True)
     # An object comes before the library's member with the same symbols.

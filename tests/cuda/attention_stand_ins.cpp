@@ -15,7 +15,7 @@ using at::Tensor;
 /// One variable-length problem: [rows, heads, width] against [keys, key heads, width].
 class Problem {
  public:
-  Problem(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& row_offsets,
+  Problem(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& query_offsets,
           const Tensor& key_offsets, int64_t most_rows, int64_t most_keys, double scale, int64_t window)
       : query_(query.to(at::kDouble)),
         key_(key.to(at::kDouble)),
@@ -30,12 +30,12 @@ class Problem {
       TORCH_CHECK(tensor.stride(0) % 8 == 0 && tensor.stride(1) % 8 == 0 && tensor.storage_offset() % 8 == 0,
                   "misaligned operand");
     }
-    TORCH_CHECK(row_offsets.is_contiguous() && key_offsets.is_contiguous() &&
-                row_offsets.sizes() == key_offsets.sizes());
-    const int32_t* rows = row_offsets.data_ptr<int32_t>();
+    TORCH_CHECK(query_offsets.is_contiguous() && key_offsets.is_contiguous() &&
+                query_offsets.sizes() == key_offsets.sizes());
+    const int32_t* rows = query_offsets.data_ptr<int32_t>();
     const int32_t* keys = key_offsets.data_ptr<int32_t>();
     TORCH_CHECK(rows[0] == 0 && keys[0] == 0);
-    for (int64_t index = 1; index < row_offsets.numel(); ++index) {
+    for (int64_t index = 1; index < query_offsets.numel(); ++index) {
       const Range range{rows[index - 1], rows[index] - rows[index - 1], keys[index - 1],
                         keys[index] - keys[index - 1]};
       TORCH_CHECK(

@@ -1,5 +1,5 @@
-// The shipped CUDA kernels, run by the emulator under AddressSanitizer and UBSan, against the twins in
-// float64.
+// The shipped CUDA kernels, run by the emulator under AddressSanitizer and UBSan, against the plain versions
+// in float64.
 
 #include "cuda/kernels.h"
 
@@ -25,7 +25,7 @@ extern "C" const char* __asan_default_options() { return "detect_leaks=0:detect_
 namespace prefopt::test {
 namespace {
 
-constexpr auto kTwin = ops::Kernels::plain;
+constexpr auto kPlain = ops::Kernels::plain;
 
 at::Tensor wide(const at::Tensor& tensor) { return tensor.defined() ? tensor.to(at::kDouble) : tensor; }
 void* data(const at::Tensor& tensor) { return tensor.defined() ? tensor.data_ptr() : nullptr; }
@@ -89,8 +89,8 @@ TEST_CASE("CUDA: residual add with RMSNorm") {
   const at::Tensor normed = c.blank(shape, c.type);
   cuda::add_rms_norm(c.context, data(x), data(branch), data(weight), c.rows, c.width, 0.25, offset,
                      joined ? data(sum) : nullptr, data(normed));
-  CHECK(c.agrees(sum, ops::add_rms_norm(kTwin, wide(x), wide(branch), wide(weight), 0.25, offset).sum));
-  CHECK(c.agrees(normed, ops::add_rms_norm(kTwin, wide(sum), {}, wide(weight), 0.25, offset).normed));
+  CHECK(c.agrees(sum, ops::add_rms_norm(kPlain, wide(x), wide(branch), wide(weight), 0.25, offset).sum));
+  CHECK(c.agrees(normed, ops::add_rms_norm(kPlain, wide(sum), {}, wide(weight), 0.25, offset).normed));
 
   const at::Tensor d_normed = c.draw(shape, c.type);
   const at::Tensor d_residual = joined ? c.draw(shape, c.type) : at::Tensor();
@@ -99,7 +99,7 @@ TEST_CASE("CUDA: residual add with RMSNorm") {
   cuda::add_rms_norm_backward(c.context, data(d_normed), data(d_residual), data(sum), data(weight), c.rows,
                               c.width, 0.25, offset, data(d_sum), floats(partials));
   const Weight exact_weight{wide(weight), wide(weight) * 0};
-  CHECK(c.agrees(d_sum, ops::add_rms_norm_backward(kTwin, wide(d_normed), wide(d_residual), wide(sum),
+  CHECK(c.agrees(d_sum, ops::add_rms_norm_backward(kPlain, wide(d_normed), wide(d_residual), wide(sum),
                                                    exact_weight, 0.25, offset)));
   CHECK(c.agrees(partials.sum(0), exact_weight.gradient));
 }
@@ -116,7 +116,7 @@ TEST_CASE("CUDA: the norm of each head, in place within wider rows") {
   const at::Tensor input = c.blank({c.rows * heads, width}, c.type);
   const at::Tensor expected = wide(values);
   cuda::head_norm(c.context, data(values), layout, data(weight), 0.25, 1, data(input));
-  CHECK(wide(input).equal(ops::head_norm(kTwin, expected.narrow(1, 0, columns), wide(weight), 0.25, 1)));
+  CHECK(wide(input).equal(ops::head_norm(kPlain, expected.narrow(1, 0, columns), wide(weight), 0.25, 1)));
   CHECK(c.agrees(values, expected));
 
   const at::Tensor gradient = c.draw({c.rows, layout.stride}, c.type);
@@ -125,7 +125,7 @@ TEST_CASE("CUDA: the norm of each head, in place within wider rows") {
   cuda::head_norm_backward(c.context, data(gradient), layout, data(input), data(weight), 0.25, 1,
                            floats(partials));
   const Weight exact_weight{wide(weight), wide(weight) * 0};
-  ops::head_norm_backward(kTwin, d_expected.narrow(1, 0, columns), wide(input), exact_weight, 0.25, 1);
+  ops::head_norm_backward(kPlain, d_expected.narrow(1, 0, columns), wide(input), exact_weight, 0.25, 1);
   CHECK(c.agrees(gradient, d_expected));
   CHECK(c.agrees(partials.sum(0), exact_weight.gradient));
 }
@@ -140,7 +140,7 @@ TEST_CASE("CUDA: RoPE") {
   const at::Tensor cos = c.draw({c.rows, c.width}, at::kFloat);
   const at::Tensor sin = c.draw({c.rows, c.width}, at::kFloat);
   const at::Tensor expected = wide(qkv);
-  (forward ? ops::rope : ops::rope_backward)(kTwin, expected, 3, head_width, {wide(cos), wide(sin)});
+  (forward ? ops::rope : ops::rope_backward)(kPlain, expected, 3, head_width, {wide(cos), wide(sin)});
   cuda::rope(c.context, data(qkv), c.rows, 4 * head_width, 3, head_width, c.width, floats(cos), floats(sin),
              forward ? 1 : -1);
   CHECK(c.agrees(qkv, expected));
@@ -154,11 +154,11 @@ TEST_CASE("CUDA: SwiGLU") {
   const at::Tensor expected = wide(gate_up);
   const at::Tensor out = c.blank({c.rows, c.width}, c.type);
   cuda::swiglu(c.context, data(gate_up), c.rows, c.width, form, data(out));
-  CHECK(c.agrees(out, ops::swiglu(kTwin, expected, form)));
+  CHECK(c.agrees(out, ops::swiglu(kPlain, expected, form)));
 
   const at::Tensor d_out = c.draw({c.rows, c.width}, c.type);
   cuda::swiglu_backward(c.context, data(d_out), c.rows, c.width, form, data(gate_up));
-  ops::swiglu_backward(kTwin, wide(d_out), expected, form);
+  ops::swiglu_backward(kPlain, wide(d_out), expected, form);
   CHECK(c.agrees(gate_up, expected));
 }
 
@@ -169,7 +169,7 @@ TEST_CASE("CUDA: dropout") {
   const at::Tensor out = c.blank({c.rows, c.width}, c.type);
   const at::Tensor keys = at::arange(c.rows) * 2'000'000'011;
   cuda::dropout(c.context, data(x), keys.data_ptr<int64_t>(), c.rows, c.width, {0.3, 5}, data(out));
-  CHECK(c.agrees(out, ops::dropout(kTwin, wide(x), keys, {0.3, 5})));
+  CHECK(c.agrees(out, ops::dropout(kPlain, wide(x), keys, {0.3, 5})));
 }
 
 TEST_CASE("CUDA: log-probs of targets") {
@@ -187,14 +187,14 @@ TEST_CASE("CUDA: log-probs of targets") {
                     floats(of_targets), floats(log_sums));
   };
   score();
-  const ops::LogProbs twin = ops::log_probs(kTwin, expected, targets);
-  CHECK(c.agrees(of_targets, twin.of_targets));
-  CHECK(c.agrees(log_sums, twin.log_sums));
+  const ops::LogProbs plain = ops::log_probs(kPlain, expected, targets);
+  CHECK(c.agrees(of_targets, plain.of_targets));
+  CHECK(c.agrees(log_sums, plain.log_sums));
 
   const at::Tensor upstream = c.draw({c.rows}, at::kFloat);
   cuda::log_probs_backward(c.context, floats(upstream), targets.data_ptr<int64_t>(), floats(log_sums), c.rows,
                            c.width, logits.stride(0), data(logits));
-  ops::log_probs_backward(kTwin, wide(upstream), expected, targets, twin.log_sums);
+  ops::log_probs_backward(kPlain, wide(upstream), expected, targets, plain.log_sums);
   CHECK(c.agrees(logits, expected));
 
   logits[0][c.width - 1] = NAN;
@@ -207,22 +207,23 @@ TEST_CASE("CUDA: the gradient norm, and AdamW with a copy of the weights") {
   const int64_t size = c.rows * c.width;
   const auto flat = [&] { return c.draw({size}, at::kFloat); };
   const ops::AdamWState state{flat(), flat(), flat(), flat().abs_().add_(0.125)};
-  const ops::AdamWState twin{wide(state.weight), wide(state.gradient), wide(state.first), wide(state.second)};
+  const ops::AdamWState plain{wide(state.weight), wide(state.gradient), wide(state.first),
+                              wide(state.second)};
   const auto norm = [&] {
     const at::Tensor partials = c.blank({cuda::square_partials(size)}, at::kDouble);
     cuda::sum_of_squares(c.context.stream, floats(state.gradient), size, partials.data_ptr<double>());
     return partials.sum().sqrt().item<double>();
   };
-  CHECK(std::abs(norm() / ops::gradient_norm(kTwin, twin.gradient).item<double>() - 1) < 1e-6);
+  CHECK(std::abs(norm() / ops::gradient_norm(kPlain, plain.gradient).item<double>() - 1) < 1e-6);
 
   const ops::AdamWStep step{0.5, 0.97, 0.9, 0.99, 0.2, 0.3, 0.01};
   const at::Tensor copy = c.type == at::kBFloat16 ? c.blank({size}, c.type) : at::Tensor();
   cuda::adamw(c.context, floats(state.weight), floats(state.gradient), floats(state.first),
               floats(state.second), data(copy), size, step);
-  ops::adamw(kTwin, twin, step);
-  CHECK(c.agrees(state.weight, twin.weight));
-  CHECK(c.agrees(state.first, twin.first));
-  CHECK(c.agrees(state.second, twin.second));
+  ops::adamw(kPlain, plain, step);
+  CHECK(c.agrees(state.weight, plain.weight));
+  CHECK(c.agrees(state.first, plain.first));
+  CHECK(c.agrees(state.second, plain.second));
   if (copy.defined()) CHECK(copy.equal(state.weight.to(c.type)));
   CHECK(norm() == 0);
 
@@ -235,21 +236,21 @@ TEST_CASE("CUDA: adding a clipped unit, and noise") {
   if (c.type != at::kFloat) return;
   const int64_t size = c.rows * c.width;
   const at::Tensor sum = c.draw({size}, at::kFloat), unit = c.draw({size}, at::kFloat);
-  const at::Tensor twin = wide(sum);
+  const at::Tensor plain = wide(sum);
   const at::Tensor factor = c.blank({1}, at::kFloat).fill_(0.25);
-  ops::clip_and_add(kTwin, twin, wide(unit), 1e9, 0.25);
+  ops::clip_and_add(kPlain, plain, wide(unit), 1e9, 0.25);
   cuda::add_and_zero(c.context.stream, floats(sum), floats(unit), size, floats(factor));
-  CHECK(c.agrees(sum, twin));
+  CHECK(c.agrees(sum, plain));
   CHECK(unit.eq(0).all().item<bool>());
   cuda::add_and_zero(c.context.stream, floats(sum), floats(unit.fill_(NAN)), size, floats(factor.zero_()));
-  CHECK(c.agrees(sum, twin));
+  CHECK(c.agrees(sum, plain));
   CHECK(unit.eq(0).all().item<bool>());
 
   // The block's number carries into its upper word.
   const Keystream stream{Keystream::key_from("a"), 0x0102030405060708};
   cuda::add_noise(c.context.stream, floats(sum), size, stream.key.data(), stream.nonce, UINT32_MAX - 1, 3);
-  ops::add_noise(kTwin, twin, stream, UINT32_MAX - 1, 3);
-  CHECK(c.agrees(sum, twin));
+  ops::add_noise(kPlain, plain, stream, UINT32_MAX - 1, 3);
+  CHECK(c.agrees(sum, plain));
 }
 
 TEST_CASE("the emulator shows a missing barrier in one order of threads, and refuses a divergent one") {

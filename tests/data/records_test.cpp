@@ -148,5 +148,24 @@ TEST_CASE(
              ContainsSubstring("cut: the file is cut off or damaged"));
 }
 
+TEST_CASE("bytes that are not text spoil only the row that holds them") {
+  const std::string good = R"({"prompt": "a", "chosen": " b", "rejected": " c"})";
+  const std::string bad = replace_all(good, " b", "caf\xE9");
+  const auto [name, content] = GENERATE_COPY(table<std::string, std::string>(
+      {{"a.jsonl", good + "\n" + bad + "\n" + good},
+       {"a.json", "[" + good + "," + bad + "," + good + "]"},
+       {"a.csv", "Caf\xE9 ratings\nprompt,chosen,rejected\na, b, c\na,\"x\n\xE9\",c\na, b, c"}}));
+  const Dataset data = load_tiny({"data.train=" + Scratch().write(name, content), "data.on_bad_row=skip"});
+  REQUIRE(data.train.size() == 2);
+  CHECK((data.train[0].row == 1 && data.train[1].row == 3));
+}
+
+TEST_CASE("UTF-16 without a byte order mark is refused with the fix") {
+  const std::string name = GENERATE("a.jsonl", "a.csv");
+  const std::string unmarked = utf16("prompt,chosen,rejected\na,b,c\n").substr(GENERATE(2, 3));
+  CHECK_THAT(refusal([&] { load_tiny({"data.train=" + Scratch().write(name, unmarked)}); }),
+             ContainsSubstring("save it as UTF-8"));
+}
+
 }  // namespace
 }  // namespace prefopt::test

@@ -21,7 +21,7 @@ TEST_CASE("an arena's blocks never overlap, and its size follows what is in use"
   for (int round = 0; round < 3000; ++round) {
     if (blocks.size() > 20 + random.below(40)) {
       std::swap(blocks[random.below(blocks.size())], blocks.back());
-      REQUIRE(arena.give_back(blocks.back().data()));
+      REQUIRE(arena.deallocate(blocks.back().data()));
       in_use -= blocks.back().size();
       blocks.pop_back();
       continue;
@@ -38,9 +38,9 @@ TEST_CASE("an arena's blocks never overlap, and its size follows what is in use"
   }
   const size_t mapped = arena.mapped_bytes();
   CHECK(mapped < most * 3 / 2);
-  for (const std::span<char> block : blocks) arena.give_back(block.data());
-  CHECK(arena.give_back(arena.take(mapped, mapped)));
-  CHECK_FALSE(arena.give_back(&in_use));
+  for (const std::span<char> block : blocks) arena.deallocate(block.data());
+  CHECK(arena.deallocate(arena.take(mapped, mapped)));
+  CHECK_FALSE(arena.deallocate(&in_use));
 }
 
 TEST_CASE("an arena stays within its cap, and gives up its holes to do so") {
@@ -48,12 +48,12 @@ TEST_CASE("an arena stays within its cap, and gives up its holes to do so") {
   std::vector<void*> blocks(8);
   for (void*& block : blocks) block = arena.take(kPage, 8 * kPage);
   CHECK((arena.take(1, 8 * kPage) == nullptr));
-  for (size_t index = 0; index < blocks.size(); index += 2) CHECK(arena.give_back(blocks[index]));
+  for (size_t index = 0; index < blocks.size(); index += 2) CHECK(arena.deallocate(blocks[index]));
   CHECK((arena.take(5 * kPage, 8 * kPage) == nullptr));
-  CHECK(arena.give_back(arena.take(4 * kPage, 8 * kPage)));
+  CHECK(arena.deallocate(arena.take(4 * kPage, 8 * kPage)));
   CHECK(arena.mapped_bytes() == 8 * kPage);
   CHECK((arena.take(size_t{1} << 62) == nullptr));
-  for (size_t index = 1; index < blocks.size(); index += 2) CHECK(arena.give_back(blocks[index]));
+  for (size_t index = 1; index < blocks.size(); index += 2) CHECK(arena.deallocate(blocks[index]));
 }
 
 }  // namespace

@@ -2,15 +2,17 @@
 
 #include "support/ranks.h"
 
+#include <ATen/ops/zeros.h>
+
 #include <cmath>
 
 #include "config/config_file.h"
 #include "dist/agreement.h"
 #include "dist/reducer.h"
+#include "run/checkpoint/resume.h"
+#include "run/hooks/checkpoint_hook.h"
 #include "support/tiny_model.h"
-#include "train/checkpoint/resume.h"
-#include "train/checkpoint_hook.h"
-#include "train/step_runner.h"
+#include "train/graphs.h"
 
 namespace prefopt::test {
 namespace {
@@ -37,11 +39,11 @@ TEST_CASE("every element has one owner, and a shard is in the buffer's order") {
 TEST_CASE("rank 0's value reaches every rank, whatever its length") {
   // Around the size that one collective carries.
   const std::string text(GENERATE(0, 245, 246, 247, 100'001), 'x');
-  std::array<Json, 3> received;
+  std::array<std::string, 3> received;
   on_ranks(3, [&](Group& group) {
-    received[group.rank()] = group.from_leader(group.leads() ? text : std::string(999, 'y'));
+    received[group.rank()] = group.broadcast(group.leads() ? text : std::string(999, 'y'));
   });
-  for (const Json& value : received) CHECK((value == text));
+  for (const std::string& value : received) CHECK((value == text));
 }
 
 TEST_CASE("a sharded rank holds no whole float32 copy, and a 7B model takes 54 GB on each of eight") {
@@ -64,10 +66,10 @@ TEST_CASE("a bucket is reduced while the backward goes on, and only once nothing
   on_ranks(2, [&](Group& group) {
     const Parameters parameters(spec.layout(), at::kFloat, Parameters::Use::trained,
                                 {group.rank(), 2, sharded});
-    Reducer reducer(group, parameters, spec.layer_count());
+    Reducer reducer(group, parameters);
     parameters.gradients().fill_(1);
-    reducer.layer_done(1);
-    group.wait();
+    reducer.block_done(2);
+    group.barrier();
     midway.at(group.rank()) = parameters.gradients().clone();
     reducer.finish();
     summed.at(group.rank()) = parameters.gradients();
@@ -87,7 +89,7 @@ TEST_CASE("values of any length and kind are gathered exactly") {
   std::array<std::vector<Json>, 3> seen;
   on_ranks(3, [&](Group& group) {
     seen.at(group.rank()) =
-        group.gather({0.1 * group.rank(), NAN, std::string(500 * size_t{1} * group.rank(), '\xFF')});
+        group.all_gather(Json{0.1 * group.rank(), NAN, std::string(500 * size_t{1} * group.rank(), '\xFF')});
   });
   for (const std::vector<Json>& values : seen) {
     CHECK(values[1][0] == 0.1);
@@ -97,46 +99,49 @@ TEST_CASE("values of any length and kind are gathered exactly") {
 }
 
 TEST_CASE(
-    "a plan with the same shapes and other strides is an error on every rank, which names the odd one") {
+    "a graph with the same shapes and other strides is an error on every rank, which names the odd one") {
   const int odd = GENERATE(0, 2, -1);
   const std::vector<std::string> errors = errors_on_ranks(3, [&](Group& group) {
-    StreamTensors plan({16, 8, 24, 4, 8, 12, 2}, 3, at::kCPU);
-    if (group.rank() == odd) plan.references = plan.references.t().contiguous().t();
-    require_agreement(group, {{"plan 1", plan.describe()}});
+    StreamTensors buffers({16, 8, 24, 4, 8, 12, 2, 2}, at::kCPU);
+    if (group.rank() == odd) buffers.references = buffers.references.t().contiguous().t();
+    require_agreement(group, {{"graph 1", buffers.describe()}});
   });
   for (const std::string& error : errors) {
     if (odd < 0) {
       CHECK(error.empty());
     } else {
-      CHECK_THAT(error, ContainsSubstring(fmt::format("rank {} differs from the others in plan 1", odd)) &&
+      CHECK_THAT(error, ContainsSubstring(fmt::format("rank {} differs from the others in graph 1", odd)) &&
                             ContainsSubstring(" 2x3/1x2"));
     }
   }
 }
 
-TEST_CASE("ranks with other batches have the same plans, and with pad_across_ranks the same shapes") {
-  const Model model;
+TEST_CASE("ranks with other batches have the same graphs, and with pad_across_ranks the same shapes") {
   std::vector<Encoded> tokens;
   for (size_t pair = 0; pair < 21; ++pair)
     tokens.push_back({Tokens(3 + pair * pair % 40, 5), {Tokens(2 + pair % 9, 6), Tokens(4, 7)}});
   std::vector<Example> examples = examples_of(tokens);
   const bool across = GENERATE(false, true);
   const Collator collator{{7, 2, 64, 3}, true, false, GENERATE(Padding::bucket, Padding::none)};
-  const Decoder decoder(model.spec, model.parameters, {});
-  const Objective objective(default_config().objective);
   Sampler sampler(examples, 7, false, 0);
-  std::vector<Json> plans;
-  std::vector<std::vector<int64_t>> rows(3);
+  std::vector<Json> described;
+  std::vector<std::vector<int64_t>> counts(3);
   for (int rank = 0; rank < 3; ++rank) {
-    StepRunner runner(collator, decoder, objective, {true, 0, rank, across});
-    runner.prepare(sampler, 3);
-    plans.push_back(runner.describe_plans());
-    for (int64_t step = 1; step <= 3; ++step)
-      rows[rank].push_back(runner.accumulate(sampler.step(step), step, {}).computed);
-    CHECK(runner.describe_plans() == plans[0]);
+    const StepCutter cutter(collator, sampler, 3, rank, across);
+    Graphs graphs(true, cutter, at::kCPU);
+    graphs.capture([](const StreamTensors&) {});
+    described.push_back(graphs.describe());
+    for (int64_t step = 1; step <= 3; ++step) {
+      int64_t& computed = counts[rank].emplace_back();
+      for (const MicroBatch& batch : cutter.cut(sampler.step(step)).batches) {
+        CHECK(graphs.replay(graphs.buffers_for(batch.shape)));
+        computed += batch.shape.tokens;
+      }
+    }
+    CHECK(graphs.describe() == described[0]);
   }
-  CHECK_THAT(plans[0].at("plan 2").get<std::string>(), ContainsSubstring("size/stride"));
-  CHECK((rows[0] == rows[1] && rows[0] == rows[2]) == across);
+  CHECK_THAT(described[0].at("graph 2").get<std::string>(), ContainsSubstring("size/stride"));
+  CHECK((counts[0] == counts[1] && counts[0] == counts[2]) == across);
 }
 
 TEST_CASE("the clock brings a checkpoint, and weights that are not finite never push out a good one") {
@@ -152,8 +157,10 @@ TEST_CASE("the clock brings a checkpoint, and weights that are not finite never 
   RunFolder folder(config, alone);
   RunState state;
   const double interval = GENERATE(0, 1000);
-  CheckpointHook hook(config, folder, alone, state, data, {}, interval);
-  hook.attach(model.parameters, optimizer, {}, kFloat32);
+  Sampler sampler(data.train, 1, false, 0);
+  const Reference reference(data, sampler, 9, state);
+  Checkpointer checkpointer(config, folder, alone, state, reference, {}, data.summary(), interval);
+  CheckpointHook hook(config, checkpointer, {model.parameters, optimizer, {}, kFloat32});
   state.step = 3;
   hook.poll();
   const std::vector<int64_t> saved = folder.checkpoints().steps();
@@ -164,6 +171,30 @@ TEST_CASE("the clock brings a checkpoint, and weights that are not finite never 
   model.parameters.values()[7] = INFINITY;
   CHECK_THROWS_WITH(hook.poll(), ContainsSubstring("embed_tokens.weight is not finite"));
   CHECK(find_checkpoint(folder.checkpoints(), alone).value_or(Checkpoint()).manifest.state.step == 3);
+}
+
+TEST_CASE("ranks exchange structs, and wait for collectives one at a time") {
+  struct Figures {
+    int rank;
+    double value;
+  };
+  std::array<std::vector<Figures>, 2> seen;
+  std::array<std::vector<bool>, 2> was_busy;
+  std::array<at::Tensor, 2> sums;
+  on_ranks(2, [&](Group& group) {
+    seen.at(group.rank()) = group.all_gather(Figures{group.rank(), 0.1 + group.rank()});
+    const at::Tensor values = sums.at(group.rank()) = at::zeros({2, 100}).add_(1 + group.rank());
+    const std::array collectives{group.all_reduce(values[0]), group.all_reduce(values[1])};
+    for (const Collective& collective : collectives) {
+      collective.wait();
+      was_busy.at(group.rank()).push_back(group.is_busy());
+    }
+  });
+  for (int rank = 0; rank < 2; ++rank) {
+    CHECK((seen.at(rank).at(1).rank == 1 && seen.at(rank)[1].value == 1.1 && seen.at(rank)[0].value == 0.1));
+    CHECK(was_busy.at(rank) == std::vector{true, false});
+    CHECK(sums.at(rank).eq(3).all().item<bool>());
+  }
 }
 
 }  // namespace

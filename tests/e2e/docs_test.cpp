@@ -87,5 +87,25 @@ TEST_CASE("the shipped configs are valid") {
   }
 }
 
+TEST_CASE("a folder of lib/ includes only from the folders above it on the architecture page") {
+  const std::string page = contents("docs/architecture.md");
+  const auto place_of = [&](const std::string& folder) { return page.find("\n| `lib/" + folder + "` |"); };
+  const std::regex include(R"(#include "(\w+)/)");
+  int includes = 0;
+  for (const fs::path& path : fs::recursive_directory_iterator("lib")) {
+    if (fs::is_directory(path) || path.parent_path() == "lib") continue;
+    const size_t own = place_of(*std::next(path.begin()));
+    REQUIRE(own != std::string::npos);
+    const std::string text = contents(path);
+    for (std::sregex_iterator match(text.begin(), text.end(), include); match != std::sregex_iterator();
+         ++match) {
+      CAPTURE(path, match->str(1));
+      CHECK((match->str(1) == "cuda" || place_of(match->str(1)) <= own));
+      ++includes;
+    }
+  }
+  CHECK(includes > 500);
+}
+
 }  // namespace
 }  // namespace prefopt::test

@@ -75,7 +75,7 @@ TEST_CASE("so it does with LoRA and dropout, another reference, SFT and bf16") {
   check_results_near(job.results(), alone.results(), limit);
 }
 
-TEST_CASE("ranks whose batches differ in length build every plan before the first step") {
+TEST_CASE("ranks whose batches differ in length build every graph before the first step") {
   const Strings common{"data.max_rows=13",
                        "data.eval=null",
                        "training.effective_batch_size=6",

@@ -1,5 +1,6 @@
 // What a run leaves for people: samples, the report, TensorBoard's events and the card.
 #include <cstring>
+#include <ranges>
 
 #include "support/job.h"
 
@@ -127,6 +128,8 @@ TEST_CASE("every command has help with an example, and the version names the bui
         "consolidate", "privacy", "options", "completion", "selftest"}) {
     CHECK_THAT(help, ContainsSubstring("  " + command + " "));
     const std::string own = run_prefopt({command, "--help"}).out;
+    const std::string both = help + own;
+    for (const auto line : std::views::split(both, '\n')) CHECK(std::ranges::distance(line) <= 80);
     CHECK_THAT(own.substr(std::min(own.find("Example: "), own.size())),
                ContainsSubstring("prefopt " + command));
   }

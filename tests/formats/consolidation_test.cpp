@@ -53,7 +53,7 @@ TEST_CASE("any sharding of any tensor consolidates to what naive indexing cut it
       Extents shape(random.below(6));
       for (int64_t& extent : shape)
         extent = random.below(40) == 0 ? 0 : 1 + below(random, 24 / std::ssize(shape));
-      std::string whole(TensorHead{name, dtype, shape}.bytes(), '\0');
+      std::string whole(TensorInfo{name, dtype, shape}.bytes(), '\0');
       for (char& byte : whole) byte = static_cast<char>(random.next());
       expected[name] = {dtype, shape, whole};
       std::vector<Box> boxes;
@@ -105,7 +105,7 @@ TEST_CASE("leaving out any piece is found as a gap within it") {
 TEST_CASE("shards that do not make one tensor are refused, and nothing is written", "[slow]") {
   const auto piece = [](Extents offsets, Extents sizes, char fill = 'a', const char* dtype = "U8") {
     return StoredPiece{
-        "w", dtype, {std::move(offsets), sizes}, std::string(TensorHead{"", dtype, sizes}.bytes(), fill)};
+        "w", dtype, {std::move(offsets), sizes}, std::string(TensorInfo{"", dtype, sizes}.bytes(), fill)};
   };
   const auto [pieces, message] = GENERATE_REF(table<std::vector<StoredPiece>, std::string>({
       {{piece({0, 0}, {2, 4}), piece({4, 0}, {2, 4})}, "w: no shard holds [2:4, 0:4] of its [6, 4]"},

@@ -115,7 +115,7 @@ void shards(std::string_view bytes) {
     bytes.remove_prefix(std::min(file.size() + kBetween.size(), bytes.size()));
   }
   const Shards opened(folder.path);
-  for (const TensorHead& tensor : opened.tensors()) {
+  for (const TensorInfo& tensor : opened.tensors()) {
     std::vector<char> values(tensor.bytes());
     opened.read(tensor.name, 0, tensor.elements(), values.data());
     opened.read(tensor.name, tensor.elements() / 3, tensor.elements() / 2, values.data());

@@ -2,7 +2,7 @@
 #include <ATen/ops/tensor.h>
 #include <catch2/generators/catch_generators_range.hpp>
 
-#include "data/sampler.h"
+#include "batch/sampler.h"
 #include "model/decoder.h"
 #include "support/tensors.h"
 
@@ -26,16 +26,16 @@ TEST_CASE("each family has transformers' log-probs and gradients") {
   const Parameters parameters(spec.layout());
   for (const Parameter& each : parameters.layout().parameters())
     parameters.master(each).copy_(0.3 * pattern(each, 0) +
-                                  (each.kind == Parameter::Kind::norm ? 1 - spec.norm_offset : 0));
+                                  (each.kind == Parameter::Kind::norm ? 1 - spec.norm.offset : 0));
 
   const bool fused = GENERATE(true, false);
   CAPTURE(expected["name"].get<std::string>(), fused);
   const Decoder decoder(spec, parameters, {at::kFloat, fused ? ops::Kernels::cpu : ops::Kernels::plain},
                         {.recomputed_layers = fused ? 1 : 0});
   std::vector<Example> examples = examples_of(tokens);
-  const StreamTensors stream = bare_tensors({.share_prefix = fused}, batch_of(examples), at::kCPU);
+  const StreamTensors stream = unpadded_tensors({.share_prefix = fused}, batch_of(examples), at::kCPU);
   Decoder::Pass pass = decoder.forward(stream);
-  CHECK(error_of(pass.scores[0].slice(0, 1), at::tensor(expected["logps"].get<std::vector<double>>())) <
+  CHECK(error_of(pass.scores()[0].slice(0, 1), at::tensor(expected["logps"].get<std::vector<double>>())) <
         2e-6);
 
   // The same a token at a time, after a prompt that goes in two pieces.

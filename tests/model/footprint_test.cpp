@@ -1,7 +1,7 @@
 #include "model/footprint.h"
 
 #include "base/arithmetic.h"
-#include "data/sampler.h"
+#include "batch/sampler.h"
 #include "model/decoder.h"
 #include "support/files.h"
 #include "support/watched_allocator.h"
@@ -26,22 +26,24 @@ TEST_CASE("a footprint is what the allocator sees", "[slow]") {
   const Parameters parameters(spec.layout());
   const std::vector<Encoded> tokens{{Tokens(150, 1), {Tokens(90, 2), Tokens(60, 3)}}};
   std::vector<Example> examples = examples_of(tokens);
-  const StreamTensors stream = bare_tensors({}, batch_of(examples), at::kCPU);
+  const StreamTensors stream = unpadded_tensors({}, batch_of(examples), at::kCPU);
   const Adapter adapter(new_adapter_spec({.rank = 64, .alpha = {}, .targets = {}}, spec), at::kFloat);
   const bool adapts = fused && GENERATE(false, true);
-  const Footprint footprint(spec, at::kFloat, false, fused, adapts ? adapter.spec.bottleneck_size() : 0);
+  const Footprint footprint(spec, {at::kFloat, false, fused}, adapts ? adapter.spec.bottleneck_size() : 0);
   const WatchedAllocator allocator;
-  for (const Thrift& thrift :
-       {Thrift(), Thrift{3}, Thrift{6}, Thrift{6, kUnlimitedBytes, 100'000}, Thrift{0, 7'000'000}}) {
+  for (const MemoryOptions& memory_options :
+       {MemoryOptions(), MemoryOptions{3}, MemoryOptions{6}, MemoryOptions{6, kUnlimitedBytes, 100'000},
+        MemoryOptions{0, 7'000'000}}) {
     const Decoder decoder(spec, parameters, {at::kFloat, fused ? ops::Kernels::cpu : ops::Kernels::plain},
-                          thrift, adapts ? &adapter : nullptr);
+                          memory_options, adapts ? &adapter : nullptr);
     const int64_t seen =
         WatchedAllocator::peak_of([&] { decoder.backward(stream, decoder.forward(stream), stream.counts); });
-    const double share = ratio(seen, footprint.of_training(stream.shape, thrift).total());
-    CAPTURE(family, fused, adapts, thrift.recomputed_layers, thrift.stream_bytes, thrift.logits_bytes);
+    const double share = ratio(seen, footprint.of_training(stream.shape, memory_options).total());
+    CAPTURE(family, fused, adapts, memory_options.recomputed_layers, memory_options.stream_bytes,
+            memory_options.logits_bytes);
     CHECK(share < 1.05);
     CHECK(share > 0.8);
-    if (fused) CHECK(seen < thrift.stream_bytes);
+    if (fused) CHECK(seen < memory_options.stream_bytes);
   }
 }
 
@@ -53,8 +55,8 @@ TEST_CASE("flash attention's backward takes 128 float32 rows of queries for each
                                            {"num_hidden_layers", 2},
                                            {"num_attention_heads", 4}});
   const auto bytes = [&](int64_t sequences) {
-    return Footprint(spec, at::kBFloat16, true, true)
-        .of_training({.rows = 100, .scored = 10, .keys = 200, .sequences = sequences}, {})
+    return Footprint(spec, {at::kBFloat16, true, true})
+        .of_training({.tokens = 100, .scored = 10, .keys = 200, .sequences = sequences}, {})
         .total();
   };
   CHECK(bytes(12) - bytes(2) == int64_t{10} * 128 * 256 * 4);

@@ -1,4 +1,4 @@
-#include "data/sampler.h"
+#include "batch/sampler.h"
 #include "model/decoder.h"
 #include "model/flops.h"
 #include "support/tiny_model.h"
@@ -59,17 +59,19 @@ TEST_CASE("a layer is reported once its gradients are complete, and a recomputed
   const Model model;
   const Decoder decoder(model.spec, model.parameters, {}, {.recomputed_layers = 1});
   std::vector<Example> examples = one_pair();
-  const StreamTensors stream = bare_tensors({}, batch_of(examples), at::kCPU);
+  const StreamTensors stream = unpadded_tensors({}, batch_of(examples), at::kCPU);
   Decoder::Pass pass = decoder.forward(stream);
-  CHECK_FALSE(pass.layers[0].gate_up.defined());
-  CHECK(pass.layers[1].gate_up.defined());
+  CHECK((pass.layers[0].size() == 1 && !pass.layers[0][0].saved.has_value()));
+  CHECK(pass.layers[1].at(1).saved.has_value());
 
   const auto gradient = [&](int64_t layer) {
     return model.parameters.weight(layer_prefix(layer) + "input_layernorm.weight").gradient;
   };
   std::vector<std::pair<int64_t, at::Tensor>> reports;
-  decoder.backward(stream, std::move(pass), Draws()({1, 3}),
-                   [&](int64_t layer) { reports.emplace_back(layer, gradient(layer).clone()); });
+  decoder.backward(stream, std::move(pass), Draws()({1, 3}), [&](size_t block) {
+    const int64_t layer = static_cast<int64_t>(block) - 1;
+    reports.emplace_back(layer, gradient(layer).clone());
+  });
   REQUIRE(reports.size() == 2);
   CHECK(reports[0].first == 1);
   for (const auto& [layer, then] : reports) CHECK((then.any().item<bool>() && then.equal(gradient(layer))));
@@ -80,11 +82,11 @@ TEST_CASE("a shape's buffers keep their place and strides, and nothing of an ear
   examples.push_back(examples[0]);
   const Collator collator{{2, 2, 100}, true, false, Padding::max_length, 6};
   const Batch both = batch_of(examples);
-  StreamTensors tensors(collator.classic_shape(both), 3, at::kCPU);
+  StreamTensors tensors(collator.padded_shape(both), at::kCPU);
   const auto places = [&] {
     std::vector<std::pair<void*, std::vector<int64_t>>> all;
     for (const at::Tensor& each :
-         {tensors.tokens, tensors.cells, tensors.packing.key_rows, tensors.counts, tensors.weights}) {
+         {tensors.tokens, tensors.cells, tensors.packing.key_tokens, tensors.counts, tensors.weights}) {
       all.emplace_back(each.data_ptr(), each.strides().vec());
     }
     return all;
@@ -100,9 +102,9 @@ TEST_CASE("a shape's buffers keep their place and strides, and nothing of an ear
   };
   CHECK(listed(tensors.tokens, 6) == std::vector<double>(18, 0));
   CHECK(listed(tensors.cells, 5) == std::vector<double>(19, 6));
-  CHECK(listed(tensors.packing.row_offsets) == std::vector<double>{0, 4, 6, 12, 18, 24, 24, 24, 24});
+  CHECK(listed(tensors.packing.query_offsets) == std::vector<double>{0, 4, 6, 12, 18, 24, 24, 24, 24});
   CHECK(listed(tensors.packing.key_offsets) == std::vector<double>{0, 4, 9, 15, 21, 27, 27, 27, 27});
-  CHECK(listed(tensors.packing.key_rows, 27) == std::vector<double>(15, 24));
+  CHECK(listed(tensors.packing.key_tokens, 27) == std::vector<double>(15, 24));
   CHECK(listed(tensors.counts) == std::vector<double>{0, 2, 3, 1, 1, 1});
   CHECK(listed(tensors.weights) == std::vector<double>{0.5, 0});
 }
@@ -118,6 +120,58 @@ TEST_CASE("useful arithmetic counts a shared prompt once") {
       spec_with(R"({"model_type": "mistral", "architectures": null, "sliding_window": 2})");
   CHECK(training_flops(sliding, batch_of(examples), false, 100) ==
         4.0 * (6 * 2 * 13440 + 5 * 509 * 40) + 6.0 * (11 * 2 * 2 * 40 + 6 * 100));
+}
+
+TEST_CASE("a stream with any numbers of answers has the scores and gradient of its texts one by one") {
+  const std::vector<Encoded> tokens{
+      {{5, 6}, {{7, 8}}}, {{5, 6}, {{9}, {7, 8}, {10, 11, 12}}}, {{15}, {{16, 17}, {18}}}};
+  const Model together, apart;
+  std::vector<Example> examples = examples_of(tokens);
+  const Collator collator{.padding = Padding::longest};
+  Shape shape = collator.padded_shape(batch_of(examples));
+  ++shape.answers;
+  StreamTensors stream(shape, at::kCPU);
+  stream.fill(collator.collate(batch_of(examples)), 1);
+  const at::Tensor d_scores = Draws()({3, 5}).to(at::kDouble);
+  const Decoder decoder(together.spec, together.parameters, {});
+  Decoder::Pass pass = decoder.forward(stream);
+  const at::Tensor scores = pass.scores();
+  decoder.backward(stream, std::move(pass), d_scores);
+
+  const Decoder single(apart.spec, apart.parameters, {});
+  const at::Tensor expected = scores.new_zeros(scores.sizes());
+  for (int64_t row = 0; row < std::ssize(tokens); ++row) {
+    for (int64_t column = 1; const TokenSpan answer : examples[row].answers) {
+      Example alone = examples[row];
+      alone.answers = {answer};
+      const StreamTensors own = unpadded_tensors({}, Batch{&alone}, at::kCPU);
+      Decoder::Pass its_pass = single.forward(own);
+      expected[row][column] = its_pass.scores()[0][1];
+      single.backward(own, std::move(its_pass), d_scores[row][column++].repeat({1, 2}));
+    }
+  }
+  CHECK(error_of(scores, expected) < 1e-6);
+  CHECK(stream.counts.ne(0).equal(expected.ne(0)));
+  CHECK(error_of(together.parameters.gradients(), apart.parameters.gradients()) < 1e-5);
+}
+
+TEST_CASE("a block's parameter may have any number of dimensions") {
+  ModelSpec spec = Model().spec;
+  const TensorId id = spec.blocks[1].add_tensor("experts", {3, 5, 7}, Parameter::Kind::matrix);
+  Parameters parameters(spec.layout());
+  CHECK(parameters.layout().parameter_count() == Model().spec.layout().parameter_count() + 105);
+  parameters.randomize(1, 0);
+  const Scratch scratch;
+  const std::string folder = scratch.copy_model("model", Json::object());
+  save_weights(
+      spec.layout(), [&](const Parameter& each) { return parameters.master(each); }, Weights::model, kFloat32,
+      folder);
+  const Parameters loaded(spec.layout());
+  WeightFiles(ModelSource(folder, "main", {}), spec.layout()).read_all(loaded);
+  const StreamContext stream{ops::Kernels::cpu};
+  const BlockContext block{stream, WeightStore(spec, loaded, nullptr).acquire(1)};
+  CHECK(block[id].gradient.sizes() == at::IntArrayRef{3, 5, 7});
+  CHECK(block[id].value.equal(parameters.weight("model.layers.0.experts").value));
 }
 
 }  // namespace

@@ -4,9 +4,9 @@
 
 #include <cmath>
 
+#include "batch/sampler.h"
 #include "config/config_file.h"
-#include "data/sampler.h"
-#include "objective/tally.h"
+#include "objective/metric_sums.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {
@@ -26,12 +26,13 @@ struct Pair {
     examples[0].reference_logps.resize(sums.size() - 1);
     const Objective objective(config);
     const Batch batch = batch_of(examples);
-    const StreamTensors stream = bare_tensors({.score_prompt = objective.scores_prompt()}, batch, at::kCPU,
-                                              1.0 / static_cast<double>(objective.divisor(batch)));
+    const StreamTensors stream =
+        unpadded_tensors({.score_prompt = objective.scores_prompt()}, batch, at::kCPU,
+                         1.0 / static_cast<double>(objective.divisor(batch)));
     const auto result = objective.differentiate(at::tensor(sums).unsqueeze(0), stream);
-    Tally tally(at::kCPU);
-    tally.add(result.losses, stream.weights);
-    metrics = tally.take(1);
+    MetricSums totals(at::kCPU);
+    totals.add(result.losses, stream.weights);
+    metrics = totals.take(1);
     gradient = result.d_scores[0];
   }
   [[nodiscard]] bool has(const std::string& name, double value) const {

@@ -1,5 +1,5 @@
-// Each op against its definition in float64, differentiated by autograd: the twin, and the CPU kernel on
-// every instruction set that this machine has, at awkward sizes.
+// Each op against its definition in float64, differentiated by autograd: the plain version, and the CPU
+// kernel on every instruction set that this machine has, at awkward sizes.
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
@@ -34,7 +34,7 @@ struct Case {
         tolerance(target == 0 ? 1e-12 : 2e-6),
         rows(size.first),
         width(size.second) {
-    UNSCOPED_INFO((target == 0 ? "twin" : hwy::TargetName(target)) << " at " << rows << " x " << width);
+    UNSCOPED_INFO((target == 0 ? "plain" : hwy::TargetName(target)) << " at " << rows << " x " << width);
     hwy::SetSupportedTargetsForTest(target);
     ::mallopt(M_PERTURB, 0x100);  // Blocks are filled with this byte's complement, and all ones is a NaN.
   }
@@ -152,7 +152,7 @@ TEST_CASE("SwiGLU") {
   CHECK(error_of(gate_up, input.grad()) < c.tolerance);
 }
 
-TEST_CASE("dropout is the twin's on every back end") {
+TEST_CASE("dropout is the plain version's on every back end") {
   Case c = each_case();
   const at::Tensor x = c.draw({c.rows, c.width});
   const at::Tensor keys = at::arange(c.rows) * 64'000'037;

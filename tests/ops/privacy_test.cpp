@@ -50,16 +50,16 @@ TEST_CASE("the keystream has ChaCha20's published blocks") {
   CHECK(Keystream::secret_key() != Keystream::secret_key());
 }
 
-TEST_CASE("the noise kernel equals its twin") {
+TEST_CASE("the noise kernel equals its plain version") {
   const int64_t size = GENERATE(1, 9, 2049, 70'001);
   const Keystream stream{Keystream::key_from("a"), 7};
   const at::Tensor start = Draws()({size});
-  const at::Tensor twin = start.to(at::kDouble);
-  ops::add_noise(Kernels::plain, twin, stream, UINT32_MAX - 3, 2);
+  const at::Tensor plain = start.to(at::kDouble);
+  ops::add_noise(Kernels::plain, plain, stream, UINT32_MAX - 3, 2);
   for_each_target([&] {
     const at::Tensor values = start.clone();
     ops::add_noise(Kernels::cpu, values, stream, UINT32_MAX - 3, 2);
-    CHECK(error_of(values, twin) < 1e-7);
+    CHECK(error_of(values, plain) < 1e-7);
   });
 }
 

@@ -7,7 +7,9 @@
 #include <hwy/targets.h>
 
 #include <cmath>
+#include <numeric>
 
+#include "base/random.h"
 #include "ops/attention.h"
 #include "ops/dropout.h"
 #include "ops/head.h"
@@ -85,7 +87,7 @@ TEST_CASE("each privacy unit's gradient comes from its own rows alone, batched o
       GENERATE(table<Kernels, std::vector<int64_t>, bool>({{Kernels::cpu, {3, 1, 7, 2}, false},
                                                            {Kernels::cuda, {3, 1, 7, 2}, true},
                                                            {Kernels::cuda, {1, 1, 10, 1}, false}}));
-  const ops::UnitRows units(counts, kernels, at::kCPU);
+  const ops::UnitTokens units(counts, kernels, at::kCPU);
   CHECK(units.is_batched() == is_batched);
   Draws draw;
   const at::Tensor d_out = draw({13, 5});
@@ -128,33 +130,22 @@ TEST_CASE("the head gives one result within any budget") {
   CHECK(error_of(weight.gradient, w.grad()) < kTolerance);
 }
 
-TEST_CASE("an answer attends to its prompt and itself, within the window, and to nothing else") {
-  // The last two are longer than the kernel's blocks.
-  const std::vector<Sequence> sequences{{0, 5}, {5, 3, 0, 2}, {8, 1, 0, 2},
-                                        {9, 1}, {10, 600},    {610, 70, 10, 550}};
-  constexpr int64_t kRows = 680;
-  const auto [key_heads, window] = GENERATE(
-      table<int64_t, int64_t>({{1, 0}, {2, 0}, {6, 0}, {2, 1}, {2, 3}, {2, 40}, {2, 580}, {2, 620}}));
-  const ops::Heads heads{6, key_heads, key_heads == 1 ? 67 : 10, key_heads == 1 ? 0.1 : 0.25, window};
-  const at::Tensor mask = at::zeros({kRows, kRows}, at::kDouble).fill_(-INFINITY);
-  for (const Sequence& sequence : sequences) {
-    for (int64_t row = sequence.begin; row < sequence.begin + sequence.length; ++row) {
-      mask[row].slice(0, sequence.begin, row + 1).zero_();
-      mask[row].narrow(0, sequence.prefix_begin, sequence.prefix_length).zero_();
-      const int64_t hidden = window == 0 ? 0 : sequence.prefix_length + row - sequence.begin + 1 - window;
-      mask[row]
-          .narrow(0, sequence.prefix_begin, std::clamp<int64_t>(hidden, 0, sequence.prefix_length))
-          .fill_(-INFINITY);
-      mask[row]
-          .narrow(0, sequence.begin, std::max<int64_t>(hidden - sequence.prefix_length, 0))
-          .fill_(-INFINITY);
-    }
+/// Checks both kinds of attention on the CPU against autograd in float64. `texts` has, for each token, the
+/// tokens of the text that ends with it.
+void check_attention(const std::vector<Sequence>& sequences, const std::vector<std::vector<int64_t>>& texts,
+                     const ops::Heads& heads) {
+  const int64_t tokens = std::ssize(texts);
+  const at::Tensor mask = at::zeros({tokens, tokens}, at::kDouble).fill_(-INFINITY);
+  for (int64_t query = 0; std::span<const int64_t> text : texts) {
+    if (heads.window > 0) text = text.last(std::min<size_t>(text.size(), heads.window));
+    for (const int64_t key : text) mask.data_ptr<double>()[query * tokens + key] = 0;
+    ++query;
   }
   Draws draw;
-  const at::Tensor qkv = draw({kRows, (heads.query + 2 * heads.key_value) * heads.width});
-  const at::Tensor d_out = draw({kRows, heads.query * heads.width});
+  const at::Tensor qkv = draw({tokens, (heads.query + 2 * heads.key_value) * heads.width});
+  const at::Tensor d_out = draw({tokens, heads.query * heads.width});
   const at::Tensor input = exact(qkv);
-  const auto parts = input.view({kRows, -1, heads.width})
+  const auto parts = input.view({tokens, -1, heads.width})
                          .transpose(0, 1)
                          .split_with_sizes({heads.query, heads.key_value, heads.key_value});
   const auto for_each_query = [&](const at::Tensor& part) {
@@ -172,15 +163,57 @@ TEST_CASE("an answer attends to its prompt and itself, within the window, and to
   }
 }
 
-TEST_CASE("the attention kernel agrees with its twin on every instruction set, and on any count of threads") {
-  const std::vector<Sequence> sequences{{0, 131}, {131, 33, 0, 97}, {164, 1, 0, 97}, {165, 32}};
+TEST_CASE("an answer attends to its prompt and itself, within the window, and to nothing else") {
+  // The last two are longer than the kernel's blocks.
+  const std::vector<Sequence> sequences{{0, 5}, {5, 3, {{0, 2}}}, {8, 1, {{0, 2}}},
+                                        {9, 1}, {10, 600},        {610, 70, {{10, 550}}}};
+  const auto [key_heads, window] = GENERATE(
+      table<int64_t, int64_t>({{1, 0}, {2, 0}, {6, 0}, {2, 1}, {2, 3}, {2, 40}, {2, 580}, {2, 620}}));
+  std::vector<std::vector<int64_t>> texts;
+  for (const auto& [begin, length, prefix] : sequences) {
+    std::vector<int64_t> text(prefix.empty() ? 0 : prefix[0].length);
+    if (!prefix.empty()) std::iota(text.begin(), text.end(), prefix[0].begin);
+    for (int64_t token = begin; token < begin + length; ++token) {
+      text.push_back(token);
+      texts.push_back(text);
+    }
+  }
+  check_attention(sequences, texts,
+                  {6, key_heads, key_heads == 1 ? 67 : 10, key_heads == 1 ? 0.1 : 0.25, window});
+}
+
+TEST_CASE("in any tree of segments, a token attends to its ancestors and its own segment") {
+  Random random(7, 0);
+  for (int round = 0; round < 40; ++round) {
+    std::vector<Segment> segments;
+    std::vector<std::vector<int64_t>> texts, text_after;
+    for (int64_t index = 0; index < 9; ++index) {
+      const int64_t parent = static_cast<int64_t>(random.below(index + 1)) - 1;
+      const auto length = static_cast<int64_t>(index == 0 ? 3 : random.below(round % 8 == 0 ? 70 : 5));
+      segments.push_back({std::ssize(texts), length, parent});
+      std::vector<int64_t> text = parent == Segment::kNoParent ? std::vector<int64_t>() : text_after[parent];
+      for (int64_t count = 0; count < length; ++count) {
+        text.push_back(std::ssize(texts));
+        texts.push_back(text);
+      }
+      text_after.push_back(text);
+    }
+    CAPTURE(round);
+    check_attention(sequences_of(segments), texts, {4, 2, 6, 0.3, round % 3 == 0 ? 0 : 2 + round % 7});
+  }
+}
+
+TEST_CASE(
+    "the attention kernel agrees with its plain version on every instruction set, and on any count of "
+    "threads") {
+  const std::vector<Sequence> sequences{{0, 131}, {131, 33, {{0, 97}}}, {164, 1, {{0, 97}}}, {165, 32}};
   const ops::Heads heads{4, 2, 13, 1, GENERATE(0, 37)};
   Draws draw;
   const at::Tensor qkv = draw({197, 8 * heads.width});
   const at::Tensor d_out = draw({197, 4 * heads.width});
-  const auto twin = ops::sequence_attention(sequences, heads);
-  const ops::Attended expected = twin->forward(qkv.to(at::kDouble));
-  const at::Tensor d_expected = twin->backward(d_out.to(at::kDouble), qkv.to(at::kDouble), expected);
+  const auto plain = ops::sequence_attention(sequences, heads);
+  const ops::Attended expected = plain->forward(qkv.to(at::kDouble));
+  const at::Tensor d_expected = plain->backward(d_out.to(at::kDouble), qkv.to(at::kDouble), expected);
   const auto tiled = ops::tiled_attention(sequences, heads);
   const auto gradient_on = [&](int threads) {
     const int before = at::get_num_threads();

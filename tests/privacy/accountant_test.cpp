@@ -26,7 +26,7 @@ TEST_CASE("ε is that of Google's dp-accounting, and Rényi's that of Opacus") {
           {0.04, 1.5, 2250, 1e-5, 0, 7.329111},
           {0.001, 1.0, 30000, 1e-7, 0, 1.415499},
       }));
-  const Spending spending{rate, noise, steps};
+  const GaussianSteps spending{rate, noise, steps};
   const double epsilon = Accountant(delta).epsilon({spending});
   const double renyi = renyi_epsilon({&spending, 1}, delta);
   CAPTURE(rate, noise, epsilon, renyi);

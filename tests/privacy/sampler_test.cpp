@@ -8,13 +8,13 @@ namespace prefopt::test {
 namespace {
 
 struct Population {
-  Population(int64_t units, int64_t batch) : examples(units), plan(default_config(), units, batch) {
+  Population(int64_t units, int64_t batch) : examples(units), settings(default_config(), units, batch) {
     for (int64_t unit = 0; unit < units; ++unit) examples[unit].unit = unit;
-    plan.insecure_seed = 1;
+    settings.insecure_seed = 1;
   }
 
   std::vector<Example> examples;
-  PrivacyPlan plan;
+  PrivacySettings settings;
   Group alone;
 };
 
@@ -23,7 +23,7 @@ TEST_CASE("each step draws each unit with the sample rate, whatever the steps be
   constexpr int64_t kSteps = 20'000;
   const int64_t batch = GENERATE(7, 30);
   Population people(kUnits, batch);
-  PoissonSampler sampler(people.examples, people.plan, people.alone);
+  PoissonSampler sampler(people.examples, people.settings, people.alone);
   const double rate = static_cast<double>(batch) / kUnits;
   std::vector<double> by_unit(kUnits), by_place(14);
   std::vector<int64_t> last(kUnits, -1);
@@ -49,7 +49,7 @@ TEST_CASE("each step draws each unit with the sample rate, whatever the steps be
 TEST_CASE("an epoch over many units uses 1 - 1/e of them, and the reference scores just those") {
   constexpr int64_t kUnits = 300'000;
   Population people(kUnits, 4);
-  PoissonSampler sampler(people.examples, people.plan, people.alone);
+  PoissonSampler sampler(people.examples, people.settings, people.alone);
   double used = 0;
   for (const Batch& round : sampler.first_uses(0, kUnits / 4)) used += static_cast<double>(round.size());
   CHECK(std::abs(used / kUnits - (1 - std::exp(-1))) < 0.005);

@@ -1,5 +1,5 @@
 // The private step, through the real loop. With SGD at a rate of 1, a step's update is its gradient.
-// scripts/plant-faults shows that these tests notice the usual mistakes.
+// scripts/dev/plant-faults shows that these tests notice the usual mistakes.
 
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros_like.h>
@@ -7,11 +7,11 @@
 #include <cmath>
 
 #include "base/random.h"
-#include "config/algorithms.h"
 #include "config/config_file.h"
+#include "config/objectives.h"
+#include "run/train.h"
 #include "support/job.h"
 #include "support/tiny_model.h"
-#include "train/train.h"
 
 namespace prefopt::test {
 namespace {
@@ -42,7 +42,8 @@ struct Trained {
                 "data.eval=null", "training.optimizer=sgd", "training.learning_rate=1",
                 "training.lr_scheduler=constant", "training.max_steps=1"} +
             settings);
-    train(config);
+    Group alone;
+    train(config, alone);
     gradient = at::tensor(weights_in(config.model.adapter.value_or(config.model.path))).to(at::kDouble) -
                at::tensor(job.weights());
   }

@@ -15,8 +15,8 @@ TEST_CASE("the interval is Wilson's, and pairs that only repeat their prompt's o
   const int64_t repeats = GENERATE(1, 6);
   std::vector<Cluster> clusters(count, {0, repeats});
   std::fill_n(clusters.begin(), wins, Cluster{repeats, repeats});
-  CHECK(std::abs(share_interval(clusters).low - low) < 1e-4);
-  CHECK(std::abs(share_interval(clusters).high - high) < 1e-4);
+  CHECK(std::abs(wilson_interval(clusters).low - low) < 1e-4);
+  CHECK(std::abs(wilson_interval(clusters).high - high) < 1e-4);
 }
 
 TEST_CASE("the interval covers the truth 95 times in 100 where a prompt's pairs go together") {
@@ -30,7 +30,7 @@ TEST_CASE("the interval covers the truth 95 times in 100 where a prompt's pairs 
       pairs = 1 + static_cast<int64_t>(random.below(6));
       for (int64_t pair = 0; pair < pairs; ++pair) wins += random.uniform() < chance ? 1 : 0;
     }
-    const auto [low, high] = share_interval(clusters);
+    const auto [low, high] = wilson_interval(clusters);
     covered += low <= 0.61 && 0.61 <= high ? 1 : 0;
   }
   CHECK(covered > 0.93 * kTrials);

@@ -7,7 +7,7 @@ trap 'rm -rf "$scratch"' EXIT
 checkout="$scratch/a checkout"
 mkdir -p "$checkout/scripts" "$scratch/bin"
 cp -r scripts/lib scripts/setup "$checkout/scripts/"
-cp environment-cuda.yml "$checkout/"
+cp --parents environment.yml packaging/environment-cuda.yml "$checkout/"
 for tool in bash cat chmod cp dirname mkdir mv rm sed sha256sum uname; do ln -s "$(type -P "$tool")" "$scratch/bin/"; done
 
 stand_in() {
@@ -59,7 +59,7 @@ set_up() { env -i PATH="$scratch/bin" bash "$checkout/scripts/setup" "$@" 2>&1 |
 expect_cuda() {
   local output
   output=$(set_up "${@:2}")
-  for wanted in "downloading for $1" "libtorch=2.10.0=cuda${1/./}*" "cuda-nvcc=$1"; do expect "$output" "$wanted"; done
+  for wanted in "downloading for $1" "libtorch=2.10.0=cuda${1/./}*" "cuda-nvcc=$1" "- yaml-cpp="; do expect "$output" "$wanted"; done
 }
 expect_refusal() {
   local output

@@ -74,7 +74,7 @@ srun --overlap -n 2 bash -c '"\$@"; exit' - "$PREFOPT_BINARY" train configs/tiny
   "output.dir=$scratch/step" >"$scratch/step.log" 2>&1 </dev/null
 TYPED
 script --quiet --command "srun --nodes=1 -n 2 --pty bash '$scratch/typed.sh'" /dev/null >"$scratch/terminal.log" </dev/null
-expect_text "$scratch/shell.log" "trained 1 steps"
+expect_text "$scratch/shell.log" "trained 1 step in"
 expect_text "$scratch/step.log" "ranks: 2, started by srun"
 
 for script in slurm/*.sbatch; do sbatch --test-only "$script" 2>/dev/null || fail "SLURM refuses the defaults of $script"; done

@@ -62,7 +62,7 @@ Strings Job::checkpoints() const {
 std::vector<float> weights_in(const fs::path& folder) {
   const Shards files(folder);
   std::vector<float> values;
-  for (const TensorHead& tensor : files.tensors()) {
+  for (const TensorInfo& tensor : files.tensors()) {
     REQUIRE(tensor.dtype == "F32");
     const size_t first = values.size();
     values.resize(first + tensor.elements());

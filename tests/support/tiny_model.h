@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/spec.h"
+#include "model/loaded_model.h"
 #include "support/tensors.h"
 #include "weights/weight_files.h"
 
@@ -14,6 +14,13 @@ struct Model {
     const WeightFiles files(ModelSource(folder, "main", {}), spec.layout());
     files.read_all(parameters);
     type = files.type();
+  }
+
+  /// A copy to train, as one of several ranks.
+  [[nodiscard]] LoadedModel to_train(ShardSpec sharding) const {
+    LoadedModel copy(spec, std::nullopt, {}, sharding);
+    copy.base.values().narrow(0, 0, spec.layout().size()).copy_(parameters.values());
+    return copy;
   }
 
   ModelSpec spec;

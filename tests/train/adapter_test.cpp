@@ -3,9 +3,9 @@
 #include "commands/export.h"
 #include "config/config_file.h"
 #include "model/peft_config.h"
+#include "run/policy.h"
+#include "run/train.h"
 #include "support/tiny_model.h"
-#include "train/policy.h"
-#include "train/train.h"
 
 namespace prefopt::test {
 namespace {
@@ -29,7 +29,8 @@ struct AdapterRun {
     overrides.insert(overrides.begin(), {"output.dir=" + scratch.path(), "training.max_steps=3",
                                          "data.max_rows=8", "training.effective_batch_size=4"});
     overrides.insert(overrides.end(), more.begin(), more.end());
-    summary = train(load_config(kTinyConfig, overrides)).value_or(Json());
+    Group alone;
+    summary = train(load_config(kTinyConfig, overrides), alone).value_or(Json());
     lines = json_lines(contents(scratch.path("metrics.jsonl")));
   }
   [[nodiscard]] at::Tensor factors() const { return factors_of(scratch.path("adapter")); }
@@ -57,7 +58,7 @@ TEST_CASE("frozen weights are held once, with no gradient") {
   const Config config =
       load_config(kTinyConfig, Overrides{"lora.rank=2", "lora.targets=[q_proj, down_proj]"});
   const Inputs inputs(config);
-  const Policy policy(config, inputs, InputWeights(config, inputs), {at::kBFloat16});
+  const LoadedModel policy(inputs.model.spec, inputs.adapter, {at::kBFloat16}, ShardSpec());
   CHECK(policy.base.values().scalar_type() == at::kBFloat16);
   CHECK_FALSE(policy.base.gradients().defined());
   CHECK_FALSE(policy.base.copy().defined());

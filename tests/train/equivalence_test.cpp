@@ -4,8 +4,8 @@
 
 #include "config/config_file.h"
 #include "device/gpu.h"
+#include "run/train.h"
 #include "support/tiny_model.h"
-#include "train/train.h"
 
 namespace prefopt::test {
 namespace {
@@ -22,7 +22,8 @@ struct Run {
     overrides.insert(overrides.begin(), {"output.dir=" + scratch.path("run"), "training.device=cpu",
                                          "data.eval=null", "output.log_steps=1"});
     overrides.insert(overrides.end(), more.begin(), more.end());
-    summary = train(load_config(kTinyConfig, overrides)).value_or(Json());
+    Group alone;
+    summary = train(load_config(kTinyConfig, overrides), alone).value_or(Json());
     steps = json_lines(contents(scratch.path("run/metrics.jsonl")));
     update = update_of(scratch.path("run/model"));
   }
@@ -142,7 +143,7 @@ TEST_CASE("sharing a prompt and its answers between pairs changes only the work"
   }
 }
 
-TEST_CASE("rates and MFU never count padding, and plans are built before the first step", "[slow]") {
+TEST_CASE("rates and MFU never count padding, and graphs are built before the first step", "[slow]") {
   const Overrides common{"training.max_steps=12", "training.batch_size=2", "data.max_length=128",
                          "training.compile_model=true"};
   const Run bare(common, {"training.compile_model=false"});

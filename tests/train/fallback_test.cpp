@@ -1,62 +1,27 @@
 // Steps whose allocations fail.
 
 #include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
 
 #include "base/machine.h"
 #include "config/config_file.h"
+#include "run/train.h"
 #include "support/job.h"
 #include "support/ranks.h"
 #include "support/tiny_model.h"
 #include "support/watched_allocator.h"
-#include "train/loop.h"
-#include "train/private_runner.h"
-#include "train/step_runner.h"
-#include "train/train.h"
+#include "train/reference.h"
+#include "train/trainer.h"
 
 namespace prefopt::test {
 namespace {
 
-/// Fails one allocation of the second step, by its number, in so many attempts.
-struct Flaky final : GradientSource {
-  Flaky(std::unique_ptr<GradientSource> its_inner, int64_t its_failing, int its_attempts)
-      : inner(std::move(its_inner)), failing(its_failing), attempts(its_attempts) {}
-
-  RowCounts accumulate(BatchView step, int64_t number, const LayerDone& layer_done) override {
-    if (number != 2 || attempts-- <= 0) return inner->accumulate(step, number, layer_done);
-    allocations = 0;
-    is_armed = true;
-    WatchedAllocator::refuses() = [this](size_t) {
-      if (!is_armed || allocations++ != failing) return false;
-      is_armed = false;
-      had_begun_reducing = layers_done > 0;
-      return true;
-    };
-    const RowCounts rows = inner->accumulate(step, number, [&](int64_t layer) {
-      const bool was_armed = std::exchange(is_armed, false);
-      layer_done(layer);
-      ++layers_done;
-      is_armed = was_armed;
-    });
-    is_armed = false;
-    return rows;
-  }
-  [[nodiscard]] const at::Tensor& sums() const override { return inner->sums(); }
-  Json take_metrics(BatchView step) override {
-    WatchedAllocator::refuses() = {};
-    return inner->take_metrics(step);
-  }
-
-  std::unique_ptr<GradientSource> inner;
-  int64_t failing;
-  int attempts;
-  int64_t allocations = 0;
-  int64_t layers_done = 0;
-  bool is_armed = false;
-  bool had_begun_reducing = false;
-};
-
-/// One rank's three steps of DPO with SGD.
+/// One rank's three steps of DPO with SGD. In `attempts` attempts at the second step, the allocation whose
+/// number is `failing` fails.
 struct Tried final : Hook {
+  /// A cap that tells the allocations of the micro-batches from those of the collectives.
+  static constexpr int64_t kMarkedCap = kUnlimitedBytes - 1;
+
   Tried(Group& group, const Strings& settings, int64_t failing = -1, int attempts = 1) {
     const Config config =
         load_config(kTinyConfig, Strings{"training.optimizer=sgd", "training.learning_rate=0.05"} + settings);
@@ -66,47 +31,41 @@ struct Tried final : Hook {
     std::vector<Example> examples = examples_of(tokens);
     for (Example& example : examples) example.unit = example.row;
     const Model model;
-    Parameters parameters(model.spec.layout(), at::kFloat, Parameters::Use::trained,
-                          {group.rank(), group.size(), config.distributed.shard == "optimizer"});
-    const at::Tensor weights =
-        parameters.values().narrow(0, 0, model.spec.layout().size()).copy_(model.parameters.values());
-    const PrivacyPlan promise(config, 8, 8);
+    LoadedModel policy =
+        model.to_train({group.rank(), group.size(), config.distributed.shard == "optimizer"});
+    const bool is_private = config.privacy.is_enabled();
+    const PrivacySettings promise(config, 8, 8);
     const Scratch scratch;
     std::optional<Ledger> ledger;
-    if (config.privacy.is_enabled()) parameters.keep_gradients_by_unit(1);
-    if (config.privacy.is_enabled() && group.leads()) ledger.emplace(scratch.path(kLedger), promise, 0);
-    Sampler sampler(examples, 8, false, 0);
-    Optimizer optimizer(config.training, parameters, ops::Kernels::cpu);
-    Collator collator{{8, 8, 1000, group.size()}};
-    Decoder decoder(model.spec, parameters, {});
-    const Objective objective(config.objective);
-    std::unique_ptr<GradientSource> inner = std::make_unique<StepRunner>(
-        collator, decoder, objective,
-        StepRunner::Settings{.compile = config.training.compile_model, .rank = group.rank()});
-    if (config.privacy.is_enabled()) {
-      inner = std::make_unique<PrivateRunner>(PrivateRunner::Parts{
-          collator, decoder, objective, parameters, group, promise, ledger ? &*ledger : nullptr, 0});
+    std::optional<DpSgd> dp_sgd;
+    if (is_private) {
+      policy.base.enable_per_sample_gradients(1);
+      if (group.leads()) ledger.emplace(scratch.path(kLedger), promise, 0);
+      dp_sgd.emplace(promise, ledger ? &*ledger : nullptr, policy.base, ops::Kernels::cpu, group);
     }
-    Flaky runner(std::move(inner), failing, attempts);
-    Reducer reducer(group, parameters, model.spec.layer_count());
-    MemoryFallback fallback(collator, decoder, 76, kUnlimitedBytes);
+    Sampler sampler(examples, 8, false, 0);
+    const Collator collator{{8, 8, 1000, group.size()}};
+    Reference::Model start{{policy.decoder(), collator, group}};
+    Reference::score(start, sampler.first_uses(0, 3));
+    Trainer trainer(config,
+                    {.collator = collator, .steps = 3, .longest_stream = 76, .host_bytes = kMarkedCap},
+                    policy, sampler, group, std::move(dp_sgd));
     RunState state;
-    run_loop({.group = group,
-              .sampler = sampler,
-              .collator = collator,
-              .decoder = decoder,
-              .objective = objective,
-              .runner = runner,
-              .reducer = reducer,
-              .optimizer = optimizer,
-              .schedule = Schedule(config.training, 3),
-              .reference = &decoder,
-              .fallback = &fallback},
-             state, std::array<Hook*, 1>{this});
-    update = weights - model.parameters.values();
-    retries = fallback.retries();
-    allocations = runner.allocations;
-    had_begun_reducing = runner.had_begun_reducing;
+    std::vector<int64_t> counts(attempts);
+    WatchedAllocator::refuses() = [&](size_t) {
+      // A private step lifts the cap to clip and to noise, and begins no collective meanwhile.
+      const auto cap = HostMemoryCap::innermost();
+      const int64_t attempt = trainer.memory_retries();
+      if (state.step != 1 || attempt >= attempts || (is_private ? !cap : cap != kMarkedCap)) return false;
+      if (counts[attempt]++ != failing) return false;
+      had_begun_reducing = group.is_busy();
+      return true;
+    };
+    const auto disarm = c10::make_scope_exit([] { WatchedAllocator::refuses() = {}; });
+    trainer.train(state, std::array<Hook*, 1>{this});
+    update = policy.base.values().narrow(0, 0, model.spec.layout().size()) - model.parameters.values();
+    retries = trainer.memory_retries();
+    allocations = counts[0];
     steps_spent = ledger ? ledger->steps_spent() : 0;
   }
 
@@ -179,9 +138,11 @@ TEST_CASE("when one rank runs out of memory, even with buckets on their way, all
 }
 
 void train_here(const Job& job, const Strings& settings) {
+  Group alone;
   train(load_config(kTinyConfig, Strings{"output.dir=" + job.folder.string(), "training.optimizer=sgd",
                                          "training.learning_rate=0.1", "training.max_steps=4"} +
-                                     settings));
+                                     settings),
+        alone);
 }
 
 TEST_CASE("a whole run, its reference and its evaluation get by where large blocks are refused") {

@@ -94,7 +94,7 @@ TEST_CASE("an index may name only files that are beside it") {
 
 void write_safetensors(const fs::path& path, std::span<const Parameter> tensors, const TensorSupply& values,
                        const StoredType& type) {
-  std::vector<TensorHead> heads;
+  std::vector<TensorInfo> heads;
   for (const Parameter& tensor : tensors) heads.push_back({tensor.name, type.in_header, tensor.shape});
   File file(path, File::Mode::write);
   file.write(safetensors_header(heads));

@@ -16,7 +16,7 @@ constexpr std::string_view kNameLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJK
 
 bool is_flag(const std::string& word) { return word.starts_with("--"); }
 
-/// `name=value`, with dots in the name as MaxText has them.
+/// Whether `word` is `name=value`. The name may have dots, as MaxText's do.
 bool is_assignment(const std::string& word) {
   const size_t end = word.find_first_not_of(fmt::format("{}.", kNameLetters));
   return end != std::string::npos && end > 0 && word[end] == '=';
@@ -70,7 +70,7 @@ class Splitter {
   }
 
   void escape() {
-    // Spaces after a continuing backslash do not show, and no one means them.
+    // Ignore spaces after a line-continuing backslash: they are invisible, and never intended.
     const size_t next = rest_.find_first_not_of(" \t");
     if (next != std::string_view::npos && rest_[next] == '\n') {
       rest_.remove_prefix(next + 1);
@@ -79,7 +79,7 @@ class Splitter {
     }
   }
 
-  /// A variable that the script does not set stays as it is written.
+  /// Expands a shell variable. One that the script does not set stays as it is written.
   void expand() {
     const bool is_braced = rest_.starts_with('{') || rest_.starts_with('(');
     const size_t end = is_braced ? rest_.find_first_of("})") : rest_.find_first_not_of(kNameLetters);
@@ -184,7 +184,7 @@ Settings parse_command_line(std::string_view script) {
     });
   };
   const Words& command = *std::ranges::max_element(commands, {}, count_settings);
-  // What comes before the program is the launcher's, of which only the count of ranks matters.
+  // The words before the program are the launcher's. Of those, only the number of ranks matters.
   auto program = std::find_if(command.rbegin(), command.rend(), [](const std::string& word) {
                    return word.ends_with(".py");
                  }).base();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/quantities.h"
 #include "config/data_types.h"
 
 namespace prefopt::foreign {
@@ -76,14 +77,14 @@ void carry_batch(Translation& translation, std::string_view per_device, double i
   translation.set("training.batch_size", size, per_device);
   if (ranks > 0 && !translation.is_lost("nnodes num_nodes")) {
     translation.set("training.effective_batch_size", size * steps * ranks, "num_processes nproc_per_node");
-    translation.note(fmt::format("a step is {} × {} × {} ranks, and stays that size on any number of ranks",
-                                 size, steps, ranks));
+    translation.note(fmt::format("a step is {} × {} × {}, and stays that size on any number of ranks", size,
+                                 steps, counted(ranks, "rank")));
   } else {
     translation.set("training.gradient_accumulation_steps", steps, accumulation);
-    translation.note(fmt::format(
-        "a step is {} rows for each device, and the file does not say how many devices there were; "
-        "training.effective_batch_size in place of the accumulation fixes its size",
-        size * steps));
+    translation.note(
+        fmt::format("a step is {} for each device, and the file does not say how many devices there were; "
+                    "training.effective_batch_size in place of the accumulation fixes its size",
+                    counted(size * steps, "row")));
   }
 }
 

@@ -18,7 +18,7 @@ std::vector<std::string> split_names(std::string_view names) {
 }
 
 std::optional<std::string> explain_key(const std::string& key) {
-  // It may stand in any section of ours, or in none, and a map's keys follow it.
+  // The foreign key may stand in any prefopt section or in none, and may be followed by a map's keys.
   const auto is_it = [&](const std::string& name) {
     return name_of(name) == name_of(key) || name == section_of(key);
   };

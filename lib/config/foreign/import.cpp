@@ -8,14 +8,14 @@
 namespace prefopt::foreign {
 namespace {
 
-/// Users' text must not end a comment, by any reader's idea of a line's end.
+/// `text` without anything that a YAML reader takes for a line break, so that it cannot end a comment.
 std::string on_one_line(std::string_view text) {
   std::string line = printable(text);
   for (const char* ending : {"\n", "\u2028", "\u2029"}) line = replace_all(line, ending, " ");
   return line;
 }
 
-/// Keys that tell another trainer, whose files share enough of transformers' keys to pass for TRL's.
+/// Keys that identify unsupported trainers, whose files share enough keys to pass for TRL's.
 constexpr auto kOtherTrainers = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"Axolotl", "base_model sequence_len"},
     {"LLaMA-Factory", "finetuning_type cutoff_len pref_loss pref_beta"},
@@ -24,8 +24,8 @@ constexpr auto kOtherTrainers = std::to_array<std::pair<std::string_view, std::s
     {"torchtune", "checkpointer"},
 });
 
-/// A translation of keys that were mostly not understood would look right and train something else.
-void refuse_strangers(const ImportRequest& request, const Translation& best) {
+/// Refuses an unsupported trainer's file, whose translation would look right but train something else.
+void refuse_unsupported_trainer(const ImportRequest& request, const Translation& best) {
   constexpr std::string_view kAdvice = "write the config by hand, starting from `prefopt init`";
   for (const auto& [trainer, keys] : kOtherTrainers) {
     for (const std::string& key : split_names(keys)) {
@@ -41,8 +41,7 @@ void refuse_strangers(const ImportRequest& request, const Translation& best) {
     shown.push_back(excerpt(key));
   throw InputError(
       "{} of the {} settings in {}, such as {}, are not those of a trainer that prefopt knows; {}, or name "
-      "its "
-      "trainer with --from to translate the rest",
+      "its trainer with --from to translate the rest",
       unknown.size(), best.settings.keys.size(), request.file, fmt::join(shown, ", "), kAdvice);
 }
 
@@ -83,7 +82,7 @@ Imported import_config(const ImportRequest& request) {
     throw InputError("{} has no setting that prefopt knows from {}; check that it is a config for training",
                      request.file, from.empty() ? "TRL, open-instruct, MaxText or Safe Synthesizer" : from);
   }
-  if (from.empty()) refuse_strangers(request, *best);
+  if (from.empty()) refuse_unsupported_trainer(request, *best);
   std::vector<std::string> lines = best->remarks();
   lines.insert(lines.begin(),
                fmt::format("Translated from {}, read as {}'s{}.", request.file, best->dialect.name,

@@ -7,12 +7,12 @@ namespace prefopt::foreign {
 
 struct ImportRequest {
   std::string file;
-  std::string from;     ///< one of dialect_ids(); empty to find out
-  std::string trainer;  ///< TRL's; empty to guess
+  std::string from;     ///< one of dialect_ids(); empty to detect it
+  std::string trainer;  ///< the TRL trainer, such as "dpo"; empty to guess it
 };
 
 struct Imported {
-  std::string yaml;  ///< with the remarks as comments
+  std::string yaml;  ///< the config, with the remarks as comments
   std::string remarks;
 };
 

@@ -49,7 +49,7 @@ constexpr std::string_view kMaxTextIncidental =
     "tokenizer_type eval_per_device_batch_size ici_* dcn_* scan_layers remat_policy attention hardware "
     "dataset_type weight_dtype";
 
-/// MaxText's names of architectures, for those whose Hugging Face weights prefopt reads.
+/// MaxText's model names and their hub ids, for the architectures that prefopt supports.
 constexpr auto kModels = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"qwen3-0.6b", "Qwen/Qwen3-0.6B"},
     {"qwen3-4b", "Qwen/Qwen3-4B"},

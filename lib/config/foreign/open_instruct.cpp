@@ -45,7 +45,7 @@ constexpr std::string_view kOpenInstructIncidental =
     "packing low_cpu_mem_usage preprocessing_num_workers *cache* zero_* offload_* fsdp_* config_name timeout "
     "sync_each_batch profiling send_slack_alerts do_not_randomize_output_dir trust_remote_code reduce_loss";
 
-/// Names and amounts alternate. An amount with a point is a fraction, and any other a count of rows.
+/// Imports the mixer's alternating names and amounts. An amount with a point is a fraction, else a row count.
 void convert_mixer_list(Translation& translation) {
   constexpr std::string_view kMixer = "mixer_list dataset_mixer_list dataset_mixer";
   const std::vector<std::string> mixer = words_of(translation.take(kMixer));

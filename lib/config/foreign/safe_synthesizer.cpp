@@ -74,7 +74,7 @@ void convert_safe_synthesizer(Translation& translation) {
     translation.lose("training.warmup_ratio",
                      "transformers' constant schedule does not warm up; prefopt's would");
   }
-  // It trains on one device.
+  // Safe Synthesizer trains on one device.
   const double size = translation.real("training.batch_size", 1);
   const double step = size * translation.real("training.gradient_accumulation_steps", 8);
   translation.set("training.batch_size", size, "training.batch_size");

@@ -46,7 +46,7 @@ Settings read_settings(const std::string& file) {
   } catch (const InputError&) {
     not_yaml = std::current_exception();
   }
-  // A script may happen to be YAML, but its words would not make names.
+  // A shell script may happen to parse as YAML, but its keys would then hold spaces or `=`.
   const bool has_names =
       document.IsMap() && std::all_of(document.begin(), document.end(), [](const auto& entry) {
         return entry.first.Scalar().find_first_of(" =") == std::string::npos;

@@ -10,20 +10,20 @@ namespace prefopt::foreign {
 
 /// Another trainer's settings as a file states them, whatever its form.
 struct Settings {
-  /// As in YAML and on a command line, the last of two with one key stands.
+  /// Sets a key. A repeated key keeps its last value, as in YAML and on a command line.
   void put(const std::string& key, const YAML::Node& value);
 
   std::vector<std::string> keys;  ///< in order; "section.key" within a section
   std::map<std::string, YAML::Node> values;
-  std::string program;               ///< of a command line: its words that are no settings
-  std::vector<std::string> remarks;  ///< on what was not read
+  std::string program;               ///< the words of a command line that are not settings
+  std::vector<std::string> remarks;  ///< notes on what was not read
 };
 
-/// YAML or JSON, or else a shell script.
+/// Reads the settings of a YAML or JSON file, or else of a shell script.
 Settings read_settings(const std::string& file);
 
-/// The `--flags` and `key=value` words of the command that has the most. Nothing is run, and variables are
-/// known only from plain assignments in the text.
+/// Reads the `--flags` and `key=value` words of the script's command that has the most. Nothing is run, and
+/// variables are known only from plain assignments in the text.
 Settings parse_command_line(std::string_view script);
 
 }  // namespace prefopt::foreign

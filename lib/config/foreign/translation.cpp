@@ -10,7 +10,7 @@
 namespace prefopt::foreign {
 namespace {
 
-/// Never a whole structure, which YAML's aliases can make endless.
+/// A value for a message. Maps and lists are elided, since YAML's aliases can make them endless.
 std::string shown(const YAML::Node& value) {
   if (value.IsScalar()) return excerpt(value.Scalar());
   return value.IsMap() ? "{…}" : "[…]";

@@ -9,20 +9,20 @@
 
 namespace prefopt::foreign {
 
-/// One reading of some settings in one dialect. It accounts for every key: each is carried over, is listed
-/// with the reason why not, or does not bear on the result.
+/// The translation of another trainer's settings into a prefopt config. It accounts for every key: each is
+/// carried over, is listed with the reason why not, or does not affect the result.
 class Translation {
  public:
-  /// `trainer` is TRL's, or empty; `file` may hint at it.
+  /// `its_trainer` names the TRL trainer. If it is empty, the name `its_file` may hint at the trainer.
   Translation(const Dialect& its_dialect, const Settings& its_settings, std::string its_file,
               std::string its_trainer);
 
-  // For the dialects. `names` are a key's spellings, as in a Rule.
+  // The interface for dialects. `names` are a key's spellings, as in Rule::theirs.
 
   [[nodiscard]] bool has(std::string_view names) const { return !spelling(names).empty(); }
-  /// Marks the key as read. Null if it is absent.
+  /// Returns a key's value, or null if it is absent, and marks the key as read.
   YAML::Node take(std::string_view names);
-  /// The same for a value of one type. One of another is listed as not carried over.
+  /// Takes a key's value as `type`. A value of another type is listed as not carried over.
   template <class T>
   T take(std::string_view names, const ValueType<T>& type, const std::type_identity_t<T>& fallback) {
     const YAML::Node node = take(names);
@@ -38,28 +38,28 @@ class Translation {
   std::string word(std::string_view names, const std::string& fallback = "");
 
   void copy(const Rule& rule);
-  /// `names` are those that the value comes from. If none of them is stated, it is their default; with no
-  /// names, the trainer itself implies it.
+  /// Sets the option `ours` from the foreign keys `names`. If none of them is stated, the value counts as
+  /// their default; if `names` is empty, the trainer itself implies it.
   void set(std::string_view ours, const YAML::Node& value, std::string_view names);
   template <class T>
   void set(std::string_view ours, const T& value, std::string_view names) {
     set(ours, YAML::Node(fmt::to_string(value)), names);
   }
-  /// Where the key is stated, lists it as not carried over.
+  /// Lists a key as not carried over, if the file states it.
   void lose(std::string_view names, std::string_view why);
   [[nodiscard]] bool is_lost(std::string_view names) const { return lost_.contains(spelling(names)); }
-  /// Of something that the user must add.
+  /// Records a setting that the user must add.
   void require(std::string text) { missing_.push_back(std::move(text)); }
-  /// Of a difference in meaning.
+  /// Records a difference in meaning between the two trainers.
   void note(std::string text) { notes_.push_back(std::move(text)); }
 
-  /// Of the stated keys, those that this dialect does not know.
+  /// The stated keys that this dialect does not know.
   [[nodiscard]] const std::vector<std::string>& unknown_keys() const { return unknown_keys_; }
   [[nodiscard]] bool carries_any() const { return carries_any_; }
   [[nodiscard]] const Config& config() const { return config_; }
-  /// The keys that are set, each with where it comes from.
+  /// The translated config as YAML, with the origin of each key.
   [[nodiscard]] std::string yaml() const;
-  /// Lines for people.
+  /// The lines that tell the user what is missing, lost or different.
   [[nodiscard]] std::vector<std::string> remarks() const;
 
   const Dialect dialect;
@@ -69,16 +69,16 @@ class Translation {
 
  private:
   static bool has_variable(const YAML::Node& node);
-  /// The first that is stated and not null, or nothing.
+  /// The first of `names` that is stated and not null; empty if there is none.
   [[nodiscard]] std::string spelling(std::string_view names) const;
   void refuse(std::string_view names, const YAML::Node& value, std::string_view expected);
   void account_for_the_rest();
   void drop_idle_settings();
 
   Config config_ = default_config();
-  std::map<std::string, std::string> origins_;  ///< by our key: theirs, or nothing for their default
+  std::map<std::string, std::string> origins_;  ///< our key to its foreign key; empty for a default
   std::set<std::string> read_;
-  std::map<std::string, std::string> lost_;  ///< by their key: why
+  std::map<std::string, std::string> lost_;  ///< foreign key to why it was not carried over
   std::vector<std::string> notes_;
   std::vector<std::string> missing_;
   std::vector<std::string> incidental_;

@@ -58,7 +58,7 @@ constexpr std::string_view kTrlIncidental =
     "activation_offloading padding_free pad_to_multiple_of precompute_ref_* generate_during_eval "
     "ignore_bias_buffers accelerate_config env lora_task_type";
 
-/// Its YAML does not say, and an ORPO config can look just like a DPO one.
+/// Guesses the TRL trainer, which the YAML does not name. An ORPO config can look just like a DPO one.
 std::string guess_trainer(const Translation& translation) {
   const std::string loss =
       translation.has("loss_type") ? translation.settings.values.at("loss_type").Scalar() : "";
@@ -168,7 +168,7 @@ void convert_lora(Translation& translation, const std::string& trainer) {
 }
 
 void convert_schedule(Translation& translation, const std::string& trainer) {
-  // Ours rises for LoRA, and TRL's does not.
+  // prefopt's default learning rate rises for LoRA, and TRL's does not.
   const bool has_our_rate = trainer != "sft" && translation.config().lora.rank == 0;
   const char* rate = trainer == "sft" ? "2e-5" : "1e-6";
   translation.copy({"learning_rate", "training.learning_rate", has_our_rate ? "" : rate});

@@ -7,7 +7,7 @@ namespace {
 
 std::optional<double> number_in(const std::string& word) { return number({}).read(YAML::Node(word)); }
 
-/// Gives a source the share of its rows that the handbook states. False if that is none of them.
+/// Sets the fraction of a source's rows that the handbook's recipe states. Returns false for a share of 0.
 bool take_share(Translation& translation, Source& source, const std::string& stated) {
   const std::optional<double> share = stated.empty() ? 1 : number_in(stated);
   if (share > 0 && share < 1) source.fraction = share;
@@ -19,7 +19,7 @@ bool take_share(Translation& translation, Source& source, const std::string& sta
   return share != 0;
 }
 
-/// An entry of `datasets`, whose id and subset have other names in the handbook's `dataset_mixture`.
+/// The sources of one entry of `datasets`, or of the handbook's `dataset_mixture`, whose keys differ.
 std::vector<Source> sources_of(Translation& translation, const YAML::Node& entry) {
   const auto either = [&](const char* one, const char* other) {
     return word_in(entry, word_in(entry, one).empty() ? other : one);
@@ -111,7 +111,7 @@ void convert_trl_data(Translation& translation) {
     set_sources(translation, "data.train",
                 {source_named(name, translation.word("dataset_train_split", "train"), subset)},
                 "dataset_name");
-    // One file has no other split.
+    // A single file has no test split.
     const Source test = source_named(name, translation.word("dataset_test_split", "test"), subset);
     if (evaluates && test.split) set_sources(translation, "data.eval", {test}, "dataset_name");
   }

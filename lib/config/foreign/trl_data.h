@@ -4,7 +4,7 @@
 
 namespace prefopt::foreign {
 
-/// The data of TRL's scripts, and of the alignment handbook's recipes for them.
+/// Imports the data settings of TRL's scripts and of the alignment handbook's recipes.
 void convert_trl_data(Translation& translation);
 
 }  // namespace prefopt::foreign

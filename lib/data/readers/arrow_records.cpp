@@ -18,7 +18,6 @@
 #include "data/columns.h"
 #include "data/readers/arrow_pool.h"
 #include "data/readers/readers.h"
-#include "data/row.h"
 
 namespace prefopt {
 namespace {
@@ -27,8 +26,8 @@ using Batch = std::shared_ptr<arrow::RecordBatch>;
 
 constexpr int64_t kBatchRows = 32;
 
-/// A batch of the largest rows fits in this. Pages and batches that a writer made large get room by the
-/// file's size.
+/// The base limit on decoded bytes, which fits a batch of the largest rows. The limit grows with the file's
+/// size, for writers that made large pages and batches.
 constexpr int64_t kDecodedBytes = int64_t{1} << 30;
 constexpr int64_t kDecodedBytesForEach = 16;
 
@@ -36,8 +35,7 @@ void check(const arrow::Status& status) {
   if (BoundedPool::instance().take_refusal()) {
     throw InputError(
         "a few of its rows unpack to more than the limit of 1 GiB and {} times the file's size; a row may "
-        "have {} "
-        "MiB, so remove the larger ones, or write the file in smaller batches",
+        "have {} MiB, so remove the larger ones, or write the file in smaller batches",
         kDecodedBytesForEach, kMaxRowBytes >> 20);
   }
   if (status.IsOutOfMemory()) throw std::bad_alloc();
@@ -51,7 +49,7 @@ T checked(arrow::Result<T> result) {
   return std::move(result).ValueUnsafe();
 }
 
-/// One row's cells as the JSON that the same row would be in a JSONL file, within the same limits.
+/// Converts an Arrow row to the JSON that it would be in a JSONL file, within the same limits.
 class Converter {
  public:
   Json row(const arrow::RecordBatch& batch, int64_t index, Json object) {
@@ -89,7 +87,7 @@ class Converter {
     return items;
   }
 
-  /// Every struct of a column has the fields of all. A null one was absent, which templates can tell.
+  /// Converts a struct, dropping the nulls that Arrow gives absent fields: templates can tell the two apart.
   Json object(const arrow::StructArray& array, int64_t index, int depth) {
     JsonMembers fields;
     for (int field = 0; field < array.num_fields(); ++field) {
@@ -164,8 +162,7 @@ class Converter {
   size_t bytes_ = 0;
 };
 
-/// Returns what gives each batch in turn, and then null. Adds the names of columns that it leaves out to
-/// `unread`.
+/// Opens a file as a function that returns each batch in turn, then null. Skipped columns go into `unread`.
 std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, const Columns& columns,
                                     Json& unread) {
   BoundedPool& pool = BoundedPool::instance();
@@ -184,7 +181,7 @@ std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, co
       return index < reader->num_record_batches() ? checked(reader->ReadRecordBatch(index++)) : nullptr;
     };
   }
-  // Page by page: one row group may be the whole file.
+  // Read page by page: one row group may be the whole file.
   parquet::ReaderProperties pages(&pool);
   pages.enable_buffered_stream();
   pages.set_page_checksum_verification(true);

@@ -4,9 +4,10 @@
 namespace prefopt {
 namespace {
 
-Record json_record(std::string place, std::string text) {
+Record json_record(LineReader& lines, std::string place, std::string text) {
   const size_t bytes = text.size();
-  return {std::move(place), bytes, [text = std::move(text)] { return parse_json_row(text); }};
+  return text_record(lines,
+                     {std::move(place), bytes, [text = std::move(text)] { return parse_json_row(text); }});
 }
 
 class JsonLines final : public RecordReader {
@@ -16,7 +17,7 @@ class JsonLines final : public RecordReader {
   std::optional<Record> next() override {
     while (auto line = lines_->next()) {
       if (!trim(*line).empty())
-        return json_record(fmt::format(":{}", lines_->line_number()), std::move(*line));
+        return json_record(*lines_, fmt::format(":{}", lines_->line_number()), std::move(*line));
     }
     return std::nullopt;
   }
@@ -44,7 +45,7 @@ class JsonValues final : public RecordReader {
           fail(in_array_ ? "expected one comma between two rows" : "expected a JSON object");
         std::string place = fmt::format(":{}: row {}", lines_->line_number(), ++rows_);
         after_value_ = true;
-        return json_record(std::move(place), take_value());
+        return json_record(*lines_, std::move(place), take_value());
       }
       ++at_;
     }

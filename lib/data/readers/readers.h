@@ -7,6 +7,14 @@ namespace prefopt {
 
 // A reader for each format. `name` is the file's, for messages.
 
+/// The record that `lines` has just been read to the end of. If its bytes were not text, parsing says so, and
+/// adds `advice`.
+inline Record text_record(LineReader& lines, Record record, const char* advice = "") {
+  if (lines.take_invalid())
+    record.parse = [advice]() -> Json { throw InputError("{}{}", kInvalidText, advice); };
+  return record;
+}
+
 /// One object on each line.
 std::unique_ptr<RecordReader> read_json_lines(std::unique_ptr<LineReader> lines);
 /// An array of objects, or objects one after another, laid out in any way.

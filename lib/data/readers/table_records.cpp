@@ -4,10 +4,10 @@
 #include <set>
 #include <span>
 
+#include "base/quantities.h"
 #include "base/unicode.h"
 #include "data/columns.h"
 #include "data/readers/readers.h"
-#include "data/row.h"
 
 namespace prefopt {
 namespace {
@@ -23,12 +23,12 @@ struct Dialect {
   bool padded = false;  ///< whether a space follows each delimiter, as it does in the header
 };
 
-/// One row's cells, by RFC 4180, from its lines in turn.
+/// Splits one row into cells by RFC 4180, a line at a time.
 class Splitter {
  public:
   explicit Splitter(Dialect dialect) : dialect_(dialect) {}
 
-  /// Returns whether the row is complete, which it is not while a quote is open.
+  /// Consumes a line. Returns whether the row is complete, which it is not while a quote is open.
   bool feed(std::string_view line) {
     if (state_ == State::quoted) cells.back() += '\n';
     for (const char c : line) take(c);
@@ -76,15 +76,13 @@ bool is_blank(std::span<const std::string> cells) {
 }
 
 Json row_of(const Cells& header, const Splitter& row) {
-  if (!std::ranges::all_of(row.cells, is_utf8))
-    throw InputError("not valid UTF-8; save the file as UTF-8 (in Excel, as \"CSV UTF-8\")");
   if (!row.fault.empty()) throw InputError("{}", row.fault);
   if (row.cells.size() == 1 && row.cells[0].starts_with("```"))
     throw InputError("this is a Markdown fence; remove it");
   if (row.cells.size() < header.size() || !is_blank(std::span(row.cells).subspan(header.size()))) {
     throw InputError(
-        "the row has {} cells and the header {}; quote each cell that holds the delimiter or a line break",
-        row.cells.size(), header.size());
+        "the row has {} and the header {}; quote each cell that holds the delimiter or a line break",
+        counted(std::ssize(row.cells), "cell"), header.size());
   }
   Json object = Json::object();
   for (size_t column = 0; column < header.size(); ++column) {
@@ -99,9 +97,10 @@ class Table final : public RecordReader {
       : lines_(std::move(lines)), name_(std::move(name)) {
     const Cells wanted = columns.chosen.empty() ? Cells{"chosen", "chosen_ids", "completion", "messages"}
                                                 : Cells{columns.chosen};
-    Cells widest;  // of the first line that has several names
+    Cells widest;  // the names in the first line that has several
     int widest_line = 0;
     for (int count = 0; count < kMostTitleLines;) {
+      lines_->take_invalid();  // A title above the header is not used, whatever it holds.
       const auto line = lines_->next();
       if (!line) break;
       if (!trim(*line).empty()) ++count;
@@ -152,19 +151,20 @@ class Table final : public RecordReader {
       if (is_blank(row.cells) || repeats_header(row.cells)) continue;
       if (!row.fault.empty() && lines_->line_number() > first_line)
         row.fault += fmt::format(" (the row runs to line {})", lines_->line_number());
-      return Record{fmt::format(":{}", first_line), bytes + row.cells.size() * sizeof(std::string),
+      Record record{fmt::format(":{}", first_line), bytes + row.cells.size() * sizeof(std::string),
                     [header = header_, row = std::move(row)] { return row_of(*header, row); }};
+      return text_record(*lines_, std::move(record), " (in Excel, as \"CSV UTF-8\")");
     }
     return std::nullopt;
   }
 
  private:
-  /// TSV is often written with no quoting at all, and text seldom has tabs.
+  /// Whether a TSV line has a whole row's tabs. TSV often has no quoting at all, and text seldom has tabs.
   [[nodiscard]] bool is_whole_row(const std::string& line) const {
     return dialect_.delimiter == '\t' && std::ranges::count(line, '\t') + 1 == std::ssize(*header_);
   }
 
-  /// As in files that were joined.
+  /// Whether a row repeats the header, as in files that were concatenated.
   [[nodiscard]] bool repeats_header(const Cells& cells) const {
     const auto same = [](const std::string& cell, const std::string& name) {
       return cell.size() < 2 * name.size() + 8 && to_lower(trim(cell)) == to_lower(name);
@@ -189,7 +189,7 @@ class Table final : public RecordReader {
     return std::move(header.cells);
   }
 
-  /// One known name is more likely a word of a title, unless it is the column that needs no other.
+  /// Whether `names` are the header. A lone known name may be a title's word, unless that column is enough.
   static bool is_header(const Cells& names, const Cells& wanted, const Columns& columns) {
     const auto known =
         std::ranges::count_if(names, [&](const std::string& name) { return is_used_column(name, columns); });
@@ -201,8 +201,7 @@ class Table final : public RecordReader {
   }
 
   void adopt_header(const std::string& line, char delimiter, Cells names) {
-    if (!is_utf8(line))
-      throw InputError("{}:{}: not valid UTF-8; save the file as UTF-8", name_, lines_->line_number());
+    if (lines_->take_invalid()) throw InputError("{}:{}: {}", name_, lines_->line_number(), kInvalidText);
     std::set<std::string> seen;
     for (const std::string& name : names) {
       if (!name.empty() && !seen.insert(name).second)

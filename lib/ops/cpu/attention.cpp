@@ -21,11 +21,11 @@ namespace prefopt::ops::cpu::HWY_NAMESPACE {
 
 constexpr int64_t kKeyBlock = 96;
 
-/// The prefix's rows and then the sequence's own, made dense.
+/// Copies a head's keys or values into a dense matrix: the prefix's tokens, and then the sequence's own.
 Floats gather(const AttentionHead& head, const float* rows) {
   Floats dense(head.keys() * head.width);
   for (int64_t key = 0; key < head.keys(); ++key)
-    std::copy_n(rows + head.row_of_key(key) * head.stride, head.width, dense.data() + key * head.width);
+    std::copy_n(rows + head.key_tokens[key] * head.stride, head.width, dense.data() + key * head.width);
   return dense;
 }
 
@@ -39,7 +39,7 @@ struct Tile {
         first_key(head.window > 0 ? std::max<int64_t>(position + 1 - head.window, 0) : 0),
         end_key(position + count) {}
 
-  /// Its rows of a tensor, scaled, to `out[query * query_stride + element * element_stride]`.
+  /// Copies the tile's rows of a tensor, scaled, to `out[query * query_stride + element * element_stride]`.
   void read(const float* rows, int64_t stride, float scale, Floats& out, int64_t query_stride,
             int64_t element_stride) const {
     for (int64_t query = 0; query < count; ++query) {
@@ -98,7 +98,7 @@ void attention_forward(const AttentionHead& head) {
   for (int64_t first = 0; first < head.length; first += kQueryTile) {
     const Tile tile(head, first);
     tile.read(head.query, head.stride, head.scale, queries, 1, kQueryTile);
-    // Finite, since a window may hide a whole block from a query.
+    // The maximum starts finite, since a window may hide a whole block from a query.
     std::ranges::fill(largest, std::numeric_limits<float>::lowest());
     std::ranges::fill(sums, 0);
     std::ranges::fill(out, 0);

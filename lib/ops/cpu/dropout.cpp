@@ -21,8 +21,8 @@ HWY_INLINE Bits scramble(Bits x) {
   return hn::Xor(x, hn::ShiftRight<15>(x));
 }
 
-void drop(const float* x, int64_t width, int64_t row_key, DropoutMask mask, float* out) {
-  const Bits row = scramble(bits(static_cast<uint32_t>(row_key) + mask.offset));
+void drop(const float* x, int64_t width, int64_t dropout_key, DropoutMask mask, float* out) {
+  const Bits row = scramble(bits(static_cast<uint32_t>(dropout_key) + mask.offset));
   for_lanes(width, [&](auto lanes) HWY_ATTR {
     const Bits columns = hn::Iota(BitsTag(), static_cast<uint32_t>(lanes.at));
     const Bits draws = scramble(hn::Add(row, hn::Mul(columns, bits(DropoutMask::kStride))));
@@ -39,8 +39,8 @@ namespace prefopt::ops::cpu {
 
 HWY_EXPORT(drop);
 
-void dropout(const float* x, int64_t width, int64_t row_key, DropoutMask mask, float* out) {
-  HWY_DYNAMIC_DISPATCH(drop)(x, width, row_key, mask, out);
+void dropout(const float* x, int64_t width, int64_t dropout_key, DropoutMask mask, float* out) {
+  HWY_DYNAMIC_DISPATCH(drop)(x, width, dropout_key, mask, out);
 }
 
 }  // namespace prefopt::ops::cpu

@@ -14,14 +14,14 @@ using Sgemm = int (*)(char order_a, char order_b, int64_t m, int64_t n, int64_t 
                       const float* a, int64_t leading_a, const float* b, int64_t leading_b, float beta,
                       float* c, int64_t leading_c);
 
-/// LibTorch holds a oneDNN of another version, and both export template code over its private types. Linked
-/// together, each runs the other's: the JIT then fails in silence, and GEMMs are five times slower. So this
-/// one is kept apart.
+/// Loads oneDNN with its symbols kept apart. LibTorch holds another version, and both export template code
+/// over private types. Linked together, each runs the other's: the JIT then fails in silence, and GEMMs are
+/// five times slower.
 void* open_onednn() {
   if (std::string_view(PREFOPT_ONEDNN_LIBRARY).empty()) return nullptr;
   if (::dlsym(RTLD_DEFAULT, "__asan_init") != nullptr)
     return nullptr;  // AddressSanitizer aborts on RTLD_DEEPBIND.
-  // An installed binary has it in the lib/ beside its bin/.
+  // An installed binary has oneDNN in the lib/ beside its bin/.
   std::error_code unknown;
   const fs::path beside = fs::read_symlink("/proc/self/exe", unknown).parent_path().parent_path() / "lib" /
                           fs::path(PREFOPT_ONEDNN_LIBRARY).filename();
@@ -38,7 +38,7 @@ void* onednn() {
   return library;
 }
 
-/// Null without the library.
+/// Looks up a function of oneDNN. Returns null if the library is not loaded.
 template <class Function>
 Function find_function(const char* name) {
   return onednn() != nullptr ? reinterpret_cast<Function>(::dlsym(onednn(), name)) : nullptr;
@@ -59,6 +59,8 @@ struct Storage {
 };
 
 }  // namespace
+
+void load_onednn() { onednn(); }
 
 std::string describe_onednn() {
   // `dnnl_version_t` starts with its three numbers.

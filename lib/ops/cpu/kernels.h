@@ -31,24 +31,21 @@ struct AttentionHead {
   const float* query;
   const float* key;
   const float* value;
-  int64_t stride;  ///< between the rows of those three, and of the query's gradient
+  int64_t stride;  ///< between the rows of `query`, `key`, `value` and the query's gradient
   float* out;
-  int64_t out_stride;  ///< also of its gradient
+  int64_t out_stride;  ///< between the rows of `out`, and of its gradient
   float* log_sums;     ///< one for each row
   int64_t width;
   int64_t window;
   float scale;
   int64_t begin;
   int64_t length;
-  int64_t prefix_begin;
   int64_t prefix_length;
+  const int64_t* key_tokens;  ///< as Sequence::key_tokens() lists them
 
   [[nodiscard]] int64_t keys() const { return prefix_length + length; }
-  [[nodiscard]] int64_t row_of_key(int64_t index) const {
-    return index < prefix_length ? prefix_begin + index : begin + index - prefix_length;
-  }
 };
-/// Queries go through the attention kernels so many at a time. It is two of the widest vectors.
+/// The queries that the attention kernels take at a time: two of the widest vectors.
 inline constexpr int64_t kQueryTile = 32;
 
 void attend(const AttentionHead& head);
@@ -57,7 +54,7 @@ void attend(const AttentionHead& head);
 void attend_backward(const AttentionHead& head, const float* d_out, float* d_query, float* d_keys,
                      float* d_values);
 
-void dropout(const float* x, int64_t width, int64_t row_key, DropoutMask mask, float* out);
+void dropout(const float* x, int64_t width, int64_t dropout_key, DropoutMask mask, float* out);
 
 float log_sum_exp(const float* logits, int64_t width);
 /// Overwrites `logits` with `scale * softmax(logits)`.

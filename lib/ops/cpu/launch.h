@@ -12,7 +12,7 @@
 namespace prefopt::ops::cpu {
 
 /// The rows of a float32 tensor, as pointers. A matrix may be some columns of a wider one, and any other
-/// tensor is contiguous. Those of an undefined tensor are null.
+/// tensor is contiguous. An undefined tensor's rows are null.
 class Rows {
  public:
   explicit Rows(const at::Tensor& tensor) {
@@ -38,7 +38,7 @@ void for_each(int64_t count, int64_t cost, const Body& body) {
   });
 }
 
-/// For calls of unequal cost, the dearest first: each thread takes the next index when it is free.
+/// A parallel loop for calls of unequal cost, the most expensive first: a free thread takes the next index.
 template <class Body>
 void for_each_in_turn(int64_t count, const Body& body) {
   std::atomic<int64_t> next = 0;
@@ -51,7 +51,7 @@ void for_each_in_turn(int64_t count, const Body& body) {
 /// count.
 inline constexpr int64_t kBlock = 1 << 16;
 
-/// Calls `body` with the start and the size of each such block.
+/// Calls `body` in parallel with the start and the size of each kBlock elements of a flat buffer.
 template <class Body>
 void for_blocks(int64_t size, const Body& body) {
   for_each(divide_up(size, kBlock), kBlock,

@@ -19,7 +19,7 @@ float reduce_logits(const float* logits, int64_t width) {
   Vector largest = all(kLowest);
   for_lanes(width, [&](auto lanes) HWY_ATTR { largest = hn::Max(largest, lanes.load(logits, kLowest)); });
   const float shift = hn::ReduceMax(Tag(), largest);
-  // In blocks: a float sum over a whole vocabulary loses the many small terms beside a likely token.
+  // Sum in blocks: a float sum over a whole vocabulary loses the many small terms beside a likely token.
   constexpr int64_t kBlock = 1024;
   double sum = 0;
   for (int64_t begin = 0; begin < width; begin += kBlock) {

@@ -28,7 +28,7 @@ struct Product {
   bool accumulate;
 };
 
-/// So many rows by two vectors, in registers.
+/// Computes one tile of a product in registers: `kRows` rows by two vectors.
 template <int kRows>
 HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t first_column) {
   const size_t lanes = hn::Lanes(Tag());
@@ -60,7 +60,7 @@ HWY_INLINE void multiply_tile(const Product& product, int64_t first_row, int64_t
   }
 }
 
-/// From `row` on, in tiles of `kRows` and then of fewer. Six rows fill AVX2's sixteen registers.
+/// Computes a product from `row` on, in tiles of `kRows` rows and then fewer. Six fill AVX2's registers.
 template <int kRows = 6>
 HWY_NOINLINE void multiply(const Product product, int64_t row = 0) {
   const auto tile_columns = static_cast<int64_t>(2 * hn::Lanes(Tag()));

@@ -5,7 +5,7 @@
 
 namespace prefopt::ops::cpu {
 
-/// Starts a block on a cache line. Highway's own returns null when memory runs out, where this throws.
+/// An allocator that aligns to a cache line. It throws when memory runs out, where Highway's returns null.
 template <class T>
 struct LineAligned {
   using value_type = T;

@@ -27,7 +27,7 @@ struct Lanes {
   int64_t at;
   size_t count;
 
-  /// Lanes past the end read as `filler`.
+  /// Loads a vector. Lanes past the array's end read as `filler`.
   [[nodiscard]] HWY_INLINE Vector load(const float* array, float filler = 0) const {
     return kWhole ? hn::LoadU(Tag(), array + at) : hn::LoadNOr(all(filler), Tag(), array + at, count);
   }
@@ -48,7 +48,7 @@ HWY_INLINE void for_lanes(int64_t size, const Body& body) {
   if (at < size) body(Lanes<false>{at, static_cast<size_t>(size - at)});
 }
 
-/// Highway's exponential gives 0 for a NaN, which would hide a broken step.
+/// `exp(x)` that keeps a NaN. Highway's own gives 0 for one, which would hide a broken step.
 HWY_INLINE Vector exponential(Vector x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(Tag(), hn::Min(x, all(88))));
 }

@@ -35,7 +35,7 @@ class Cursor {
     return lexemes_[std::min(at_ + ahead, lexemes_.size() - 1)];
   }
   [[nodiscard]] bool sees(Lexeme::Kind kind) const { return peek().kind == kind; }
-  /// Whether a name or a symbol is spelled `word`.
+  /// Whether the lexeme `ahead` places on is the name or symbol `word`.
   [[nodiscard]] bool sees(std::string_view word, size_t ahead = 0) const {
     const Lexeme& lexeme = peek(ahead);
     return (lexeme.kind == Lexeme::Kind::name || lexeme.kind == Lexeme::Kind::symbol) && lexeme.text == word;
@@ -55,6 +55,14 @@ class Cursor {
     return take();
   }
   const std::string& expect_name() { return expect(Lexeme::Kind::name, "a name"); }
+  /// Calls `parse_item` for each item of a comma-separated list, and consumes the `closer`.
+  template <class ParseItem>
+  void parse_items(std::string_view closer, ParseItem parse_item) {
+    while (!accept(closer)) {
+      parse_item();
+      if (!sees(closer)) expect(",");
+    }
+  }
   [[noreturn]] void fail(std::string_view expected) const {
     throw InputError("expected {}, found \"{}\"", expected, excerpt(peek().text));
   }

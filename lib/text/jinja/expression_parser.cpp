@@ -9,7 +9,7 @@ namespace {
 
 using Operands = std::vector<Expression>;
 
-/// A chain such as `a + b + c` is parsed by a loop but evaluated by recursion.
+/// The tallest expression tree. A chain such as `a + b + c` is parsed by a loop but evaluated by recursion.
 constexpr int kMaxHeight = 2 * kMaxNesting;
 
 Expression node(Expression::Kind kind, std::string name, Operands operands) {
@@ -31,19 +31,10 @@ Operands list_of(Parts... parts) {
   return operands;
 }
 
-/// Calls `parse_item` for each of a list of items with commas, and takes the `closer`.
-template <class ParseItem>
-void parse_items(Cursor& cursor, std::string_view closer, ParseItem parse_item) {
-  while (!cursor.accept(closer)) {
-    parse_item();
-    if (!cursor.sees(closer)) cursor.expect(",");
-  }
-}
-
-/// Appends `(a, name=b)`, if it follows.
+/// Appends the argument list `(a, name=b)` to `operands`, if one follows.
 Operands with_arguments(Cursor& cursor, Operands operands) {
   if (!cursor.accept("(")) return operands;
-  parse_items(cursor, ")", [&] {
+  cursor.parse_items(")", [&] {
     std::string keyword;
     if (cursor.sees(Lexeme::Kind::name) && cursor.sees("=", 1)) {
       keyword = cursor.take();
@@ -92,11 +83,11 @@ Expression parse_primary(Cursor& cursor) {
   }
   Operands items;
   if (cursor.accept("[")) {
-    parse_items(cursor, "]", [&] { items.push_back(parse_expression(cursor)); });
+    cursor.parse_items("]", [&] { items.push_back(parse_expression(cursor)); });
     return node(Expression::Kind::list, "", std::move(items));
   }
   if (!cursor.accept("{")) cursor.fail("an expression");
-  parse_items(cursor, "}", [&] {
+  cursor.parse_items("}", [&] {
     items.push_back(parse_expression(cursor));
     cursor.expect(":");
     items.push_back(parse_expression(cursor));
@@ -167,7 +158,7 @@ Expression parse_filtered(Cursor& cursor) {
   return expression;
 }
 
-/// From the loosest to the tightest. All group to the left, even `**`, as in Jinja.
+/// The arithmetic operators, from the lowest precedence up. All are left-associative, even `**`, as in Jinja.
 constexpr std::array<std::array<std::string_view, 4>, 4> kArithmetic{
     {{"+", "-"}, {"~"}, {"*", "/", "//", "%"}, {"**"}}};
 
@@ -194,7 +185,7 @@ std::string accept_comparison(Cursor& cursor) {
   return "";
 }
 
-/// `a < b < c` is `a < b and b < c`.
+/// Parses a chain of comparisons: `a < b < c` is `a < b and b < c`.
 Expression parse_comparison(Cursor& cursor) {
   Expression result = parse_arithmetic(cursor);
   std::string symbol = accept_comparison(cursor);
@@ -203,7 +194,7 @@ Expression parse_comparison(Cursor& cursor) {
   while (!(symbol = accept_comparison(cursor)).empty()) {
     const Expression& middle =
         (result.kind == Expression::Kind::both ? result.operands[1] : result).operands[1];
-    // The middle is copied, so one with comparisons of its own could double the tree at each level.
+    // The middle operand is copied, so one with comparisons of its own could double the tree at each level.
     if (middle.height > 8)
       throw InputError("this chain of comparisons is not supported; join them with `and`");
     Expression next = node(Expression::Kind::binary, symbol, list_of(middle, parse_arithmetic(cursor)));

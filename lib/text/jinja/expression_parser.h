@@ -7,11 +7,11 @@ namespace prefopt::jinja {
 
 Expression literal(Value value);
 
-/// One expression, the conditional included.
+/// Parses one expression, including `a if b else c`.
 Expression parse_expression(Cursor& cursor);
-/// Stops before an `if`, which after a loop's sequence is the loop's filter.
+/// Parses an expression up to an `if`, which after a loop's sequence is the loop's filter.
 Expression parse_unconditional(Cursor& cursor);
-/// One expression, or several with commas as a tuple.
+/// Parses one expression, or several separated by commas as a tuple.
 Expression parse_tuple(Cursor& cursor);
 
 }  // namespace prefopt::jinja

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <functional>
 
-#include "base/allowance.h"
 #include "base/unicode.h"
+#include "base/work_budget.h"
 #include "text/jinja/methods.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
@@ -17,18 +17,18 @@ namespace {
 using Kind = Value::Kind;
 using Filter = std::function<Value(const Value&, const Arguments&)>;
 
-/// For a filter that hands its arguments on for each item, and so may read them each time.
+/// Charges the WorkBudget for one item of a filter that may read its arguments again for each item.
 void spend_on_item(const Arguments& arguments) {
-  size_t bytes = Allowance::kBytesPerStep;
+  size_t bytes = WorkBudget::kBytesPerStep;
   for (const Value& value : arguments.positional) bytes += sizeof(Value) + value.weight();
   for (const auto& named : arguments.named) bytes += sizeof(Value) + named.second.weight();
-  Allowance::spend_bytes(bytes);
+  WorkBudget::spend_bytes(bytes);
 }
 
-/// `item.a.b` for the path "a.b", and the item itself for none.
+/// Looks up `item.a.b` for the path "a.b". With no path, returns the item itself.
 Value attribute_of(Value item, const Value& path) {
   if (path.is(Kind::undefined) || path.is(Kind::none)) return item;
-  Allowance::spend_bytes(Allowance::kBytesPerStep + path.weight());
+  WorkBudget::spend_bytes(WorkBudget::kBytesPerStep + path.weight());
   if (!path.is(Kind::string)) return item.at(path);
   for (const Value& name : call_method(path, "split", {{Value(".")}, {}}).items()) item = item.at(name);
   return item;
@@ -66,7 +66,7 @@ Value or_default(const Value& value, const Arguments& arguments) {
   return missing ? arguments.get(0, "default_value", Value("")) : value;
 }
 
-/// select, reject, selectattr and rejectattr.
+/// Builds the filter `select`, `reject`, `selectattr` or `rejectattr`.
 Filter selection(bool keep, bool by_attribute) {
   return [=](const Value& value, const Arguments& arguments) {
     const size_t test_at = by_attribute ? 1 : 0;

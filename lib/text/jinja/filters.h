@@ -6,10 +6,10 @@
 
 namespace prefopt::jinja {
 
-/// `value | name(arguments)`
+/// Evaluates `value | name(arguments)`.
 Value apply_filter(std::string_view name, const Value& value, const Arguments& arguments);
 
-/// `value is name(arguments)`
+/// Evaluates `value is name(arguments)`.
 bool apply_test(std::string_view name, const Value& value, const Arguments& arguments);
 
 }  // namespace prefopt::jinja

@@ -7,7 +7,7 @@
 namespace prefopt::jinja {
 namespace {
 
-/// That of Jinja's sandbox.
+/// The longest `range()`, as in Jinja's sandbox.
 constexpr size_t kMaxRange = 100'000;
 
 Value range(const Arguments& arguments) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <ctime>
-#include <optional>
 #include <string_view>
 
 #include "text/jinja/value.h"
@@ -11,7 +10,7 @@ namespace prefopt::jinja {
 /// Whether every template can call `name`: Jinja's own functions, and those that transformers adds.
 bool is_function(std::string_view name);
 
-/// `now` is what `strftime_now` prints.
+/// Calls a global function. `now` is the time that `strftime_now` prints.
 Value call_function(std::string_view name, const Arguments& arguments, std::time_t now);
 
 }  // namespace prefopt::jinja

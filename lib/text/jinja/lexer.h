@@ -11,12 +11,12 @@ struct Lexeme {
   enum class Kind : uint8_t { text, open_print, open_block, close, name, string, number, symbol, end };
 
   Kind kind;
-  std::string text;  ///< a string's has its escapes resolved
+  std::string text;  ///< for a string literal, with its escapes resolved
   int line;
 };
 
-/// Applies white-space control as transformers configures it: `trim_blocks` and `lstrip_blocks`. Ends with
-/// `end`.
+/// Splits a template into lexemes, the last of which is `end`. Applies white-space control as transformers
+/// configures it: `trim_blocks` and `lstrip_blocks`.
 std::vector<Lexeme> lex(std::string_view source);
 
 }  // namespace prefopt::jinja

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "base/allowance.h"
 #include "base/unicode.h"
+#include "base/work_budget.h"
 
 namespace prefopt::jinja {
 namespace {
@@ -16,7 +16,7 @@ bool is_python_space(char32_t code) { return is_space(code) || (code >= 0x1C && 
 
 std::string_view strip(std::string_view text, const Value& characters, bool left, bool right) {
   const auto goes = [&](std::string_view character) {
-    if (characters.is(Kind::string)) Allowance::spend_bytes(characters.weight());
+    if (characters.is(Kind::string)) WorkBudget::spend_bytes(characters.weight());
     return characters.is(Kind::none) ? is_python_space(first_character(character).code)
                                      : characters.string().find(character) != std::string::npos;
   };
@@ -43,7 +43,7 @@ List split_at_spaces(std::string_view text, int64_t most) {
   return parts;
 }
 
-/// At no more than `most` separators, or at all of them if that is negative.
+/// Splits `text` at the first `most` separators, or at all of them if `most` is negative.
 List split_at(std::string_view text, const std::string& separator, int64_t most) {
   if (separator.empty()) throw InputError("an empty separator is not supported");
   List parts;
@@ -80,7 +80,7 @@ Value has_affix(const Arguments& arguments, const std::function<bool(const std::
   return Value(std::ranges::any_of(affix.list(), [&](const Value& one) { return has(one.string()); }));
 }
 
-/// Upper case at the start, or at the start of each run of letters, and lower case elsewhere.
+/// Upper-cases the first letter of `text`, or of each run of letters, and lower-cases the rest.
 std::string capitalize(const std::string& text, bool each_word) {
   std::string cased;
   bool starts = true;

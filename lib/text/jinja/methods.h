@@ -6,7 +6,7 @@
 
 namespace prefopt::jinja {
 
-/// `object.name(arguments)`, for Python's methods of strings and mappings that change nothing.
+/// Evaluates `object.name(arguments)`, for Python's non-mutating methods of strings and mappings.
 Value call_method(const Value& object, std::string_view name, const Arguments& arguments = {});
 
 }  // namespace prefopt::jinja

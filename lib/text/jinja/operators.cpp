@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/allowance.h"
 #include "base/unicode.h"
+#include "base/work_budget.h"
 #include "text/jinja/printing.h"
 
 namespace prefopt::jinja {
@@ -35,8 +35,8 @@ Value repeat(const Value& value, int64_t times) {
   return Value(std::move(items), value.is_tuple());
 }
 
-/// Python's integers have no bound. These are computed in a type that holds all of int64 exactly, then
-/// checked.
+/// Applies an arithmetic operator. Python's integers are unbounded, so integers are computed in a type that
+/// holds all of int64 exactly, and then checked for overflow.
 Value arithmetic(std::string_view symbol, const Value& left, const Value& right) {
   const auto widen = [](const Value& v) -> long double {
     return v.is_integral() ? static_cast<long double>(v.integer()) : v.real();
@@ -89,7 +89,7 @@ void for_slice(int64_t size, const Value& start, const Value& stop, const Value&
 }  // namespace
 
 bool less_than(const Value& left, const Value& right) {
-  Allowance::spend_bytes(std::min(left.weight(), right.weight()));
+  WorkBudget::spend_bytes(std::min(left.weight(), right.weight()));
   if (left.is_number() && right.is_number()) return left.real() < right.real();
   if (left.is(Kind::string) && right.is(Kind::string)) return left.string() < right.string();
   if (!left.is(Kind::list) || !right.is(Kind::list)) cannot_apply("<", left, right);

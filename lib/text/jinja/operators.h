@@ -6,7 +6,7 @@
 
 namespace prefopt::jinja {
 
-/// Arithmetic, `~`, comparisons, `in` and `not in`, with Python's meaning.
+/// Applies arithmetic, `~`, a comparison, `in` or `not in`, with Python's meaning.
 Value apply_operator(std::string_view symbol, const Value& left, const Value& right);
 
 bool less_than(const Value& left, const Value& right);

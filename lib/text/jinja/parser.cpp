@@ -29,7 +29,7 @@ class Parser {
 
   void close_tag() { cursor_.expect(Lexeme::Kind::close, "the end of the tag"); }
 
-  /// Statements up to a tag named in `ends`; the cursor is left at that name.
+  /// Parses statements up to a tag named in `ends`, and leaves the cursor at that name.
   Statement parse_block(std::initializer_list<std::string_view> ends) {
     const Nesting nesting = cursor_.descend();
     Statement block = start(Statement::Kind::block);
@@ -62,7 +62,7 @@ class Parser {
     return parse_block(ends);
   }
 
-  /// A body whose `break` could not reach an enclosing loop.
+  /// Parses a body whose `break` cannot reach an enclosing loop.
   Statement parse_body_outside_loop(std::string_view end) {
     const bool in_loop = std::exchange(in_loop_, false);
     Statement body = parse_body({end});
@@ -78,8 +78,8 @@ class Parser {
     if (tag == "set") return parse_set();
     if (tag == "macro") return parse_macro();
     if (tag == "generation") return parse_body_outside_loop("endgeneration");
-    if (in_loop_ && tag == "break") return start(Statement::Kind::leave_loop);
-    if (in_loop_ && tag == "continue") return start(Statement::Kind::next_in_loop);
+    if (in_loop_ && tag == "break") return start(Statement::Kind::break_loop);
+    if (in_loop_ && tag == "continue") return start(Statement::Kind::continue_loop);
     throw InputError("the tag \"{}\" is not supported here", excerpt(tag));
   }
 
@@ -135,12 +135,11 @@ class Parser {
     Statement macro = start(Statement::Kind::macro);
     macro.attribute = cursor_.expect_name();
     cursor_.expect("(");
-    while (!cursor_.accept(")")) {
+    cursor_.parse_items(")", [&] {
       macro.names.push_back(cursor_.expect_name());
       macro.expressions.push_back(cursor_.accept("=") ? parse_expression(cursor_)
                                                       : literal(Value::undefined(macro.names.back())));
-      if (!cursor_.sees(")")) cursor_.expect(",");
-    }
+    });
     macro.body.push_back(parse_body_outside_loop("endmacro"));
     return macro;
   }

@@ -6,7 +6,7 @@
 
 namespace prefopt::jinja {
 
-/// The Jinja that chat templates use. Anything else is an InputError that names it and its line.
+/// Parses the subset of Jinja that chat templates use. Anything else is an InputError that gives its line.
 Statement parse(std::string_view source);
 
 }  // namespace prefopt::jinja

@@ -7,7 +7,7 @@
 
 namespace prefopt::jinja {
 
-/// Python's `str`, with an undefined value as the empty string.
+/// Prints a value like Python's `str`, with an undefined value as the empty string.
 std::string to_text(const Value& value);
 
 /// The arguments of Python's `json.dumps`.

@@ -1,8 +1,6 @@
 #include "text/jinja/renderer.h"
 
-#include <algorithm>
-
-#include "base/allowance.h"
+#include "base/work_budget.h"
 #include "text/jinja/cursor.h"
 #include "text/jinja/filters.h"
 #include "text/jinja/functions.h"
@@ -13,7 +11,7 @@
 namespace prefopt::jinja {
 namespace {
 
-/// Over all the macro calls in progress, which share one stack.
+/// The deepest nesting of expressions, over all the macro calls in progress, which share one stack.
 constexpr int kMaxExpressionDepth = 5 * kMaxNesting;
 
 struct Scope {
@@ -66,10 +64,10 @@ class Renderer {
   }
 
  private:
-  enum class Flow : uint8_t { onward, leave_loop, next_in_loop };
+  enum class Flow : uint8_t { onward, break_loop, continue_loop };
 
   static void spend(size_t bytes, int64_t steps = 1) {
-    Allowance::spend_bytes(bytes + steps * Allowance::kBytesPerStep);
+    WorkBudget::spend_bytes(bytes + steps * WorkBudget::kBytesPerStep);
   }
 
   std::string capture(const Statement& statement, Scope& scope) {
@@ -106,10 +104,10 @@ class Renderer {
         if (&scope != &globals_) throw InputError("a macro inside a loop or a macro is not supported");
         scope.variables[statement.attribute] = Value(&statement);
         break;
-      case Kind::leave_loop:
-        return Flow::leave_loop;
-      case Kind::next_in_loop:
-        return Flow::next_in_loop;
+      case Kind::break_loop:
+        return Flow::break_loop;
+      case Kind::continue_loop:
+        return Flow::continue_loop;
     }
     return Flow::onward;
   }
@@ -122,7 +120,7 @@ class Renderer {
     return Flow::onward;
   }
 
-  /// Each pass has a scope of its own, so that what it sets is gone after it.
+  /// Runs a `for` loop. Each iteration has its own scope, so what it sets is gone after it.
   Flow execute_loop(const Statement& loop, Scope& scope, std::string& out) {
     List items = evaluate(loop.expressions[0], scope).items();
     std::erase_if(items, [&](const Value& item) {
@@ -134,7 +132,7 @@ class Renderer {
       Scope pass{&scope, {{"loop", loop_variable(items, index)}}};
       pass.bind(loop.names, items[index]);
       spend(0, std::ssize(pass.find("loop").attributes()));
-      if (execute(loop.body[0], pass, out) == Flow::leave_loop) break;
+      if (execute(loop.body[0], pass, out) == Flow::break_loop) break;
     }
     Scope otherwise{&scope, {}};
     return items.empty() ? execute(loop.body[1], otherwise, out) : Flow::onward;
@@ -200,7 +198,7 @@ class Renderer {
     return apply(expression, arguments, scope);
   }
 
-  /// The expressions whose operands are all evaluated first.
+  /// Evaluates the kinds of expression whose operands are all evaluated first.
   Value apply(const Expression& expression, const Arguments& arguments, const Scope& scope) {
     using Kind = Expression::Kind;
     const List& values = arguments.positional;
@@ -247,7 +245,7 @@ class Renderer {
 
   Scope globals_;
   std::time_t now_;
-  Allowance allowance_{"the template", kMaxSteps};
+  WorkBudget allowance_{"the template", kMaxSteps};
   int depth_ = 0;
   int expression_depth_ = 0;
   int line_ = 1;

@@ -12,19 +12,19 @@ struct Expression {
     literal,      ///< `value`
     variable,     ///< `name`
     list,         ///< operands are the items
-    tuple,        ///< the same
-    dict,         ///< key, value, key, value
-    item,         ///< object, key; `a.b` is `a["b"]`
-    slice,        ///< object, start, stop, step
-    call,         ///< `name`, on the arguments
-    method,       ///< `name`, on an object and the arguments
-    filter,       ///< the same
-    test,         ///< the same
+    tuple,        ///< operands are the items
+    dict,         ///< operands are key, value, key, value
+    item,         ///< operands are object, key; `a.b` is `a["b"]`
+    slice,        ///< operands are object, start, stop, step
+    call,         ///< calls the function `name` on the operands
+    method,       ///< calls the method `name`; operands are the object and the arguments
+    filter,       ///< applies the filter `name`; operands are the value and the arguments
+    test,         ///< applies the test `name`; operands are the value and the arguments
     negation,     ///< `not`
     binary,       ///< `name` is the operator
     both,         ///< `and`
     either,       ///< `or`
-    conditional,  ///< condition, value if true, value if false
+    conditional,  ///< operands are condition, value if true, value if false
   };
 
   Kind kind = Kind::literal;
@@ -37,14 +37,14 @@ struct Expression {
 
 struct Statement {
   enum class Kind : uint8_t {
-    block,   ///< `body` in order
-    print,   ///< `expressions[0]`
-    branch,  ///< `body[i]` for the first true `expressions[i]`
+    block,   ///< runs `body` in order
+    print,   ///< prints `expressions[0]`
+    branch,  ///< runs `body[i]` for the first true `expressions[i]`
     loop,    ///< `names` over `expressions[0]` where `expressions[1]` holds: `body[0]`, else `body[1]`
     assign,  ///< `names`, or a namespace's `attribute`, from `expressions[0]` or from the text of `body[0]`
     macro,   ///< called `attribute`, with parameters `names`, defaults `expressions` and `body[0]`
-    leave_loop,   ///< `break`
-    next_in_loop  ///< `continue`
+    break_loop,    ///< `break`
+    continue_loop  ///< `continue`
   };
 
   Kind kind = Kind::block;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/allowance.h"
 #include "base/unicode.h"
+#include "base/work_budget.h"
 
 namespace prefopt::jinja {
 namespace {
@@ -48,23 +48,13 @@ void Value::hold(const Value& child) {
   if (depth_ > kMaxNesting) throw InputError("a value is nested deeper than the limit of {}", kMaxNesting);
 }
 
-Value Value::none() {
-  Value value;
-  value.data_ = nullptr;
-  return value;
-}
+Value Value::none() { return Value(Data(nullptr)); }
 
 Value Value::undefined(std::string_view name) {
-  Value value;
-  value.data_ = Undefined{std::make_shared<const std::string>(excerpt(name))};
-  return value;
+  return Value(Data(Undefined{std::make_shared<const std::string>(excerpt(name))}));
 }
 
-Value Value::name_space() {
-  Value value;
-  value.data_ = std::make_shared<Variables>();
-  return value;
-}
+Value Value::name_space() { return Value(Data(std::make_shared<Variables>())); }
 
 Value Value::from_json(const Json& json) {
   if (json.is_string()) return Value(json.get<std::string>());
@@ -132,7 +122,7 @@ List Value::items() const {
   } else if (!is(Kind::undefined)) {
     visited = list();
   }
-  Allowance::spend_bytes(visited.size() * sizeof(Value));
+  WorkBudget::spend_bytes(visited.size() * sizeof(Value));
   return visited;
 }
 
@@ -154,7 +144,7 @@ Value Value::at(const Value& key) const {
 bool Value::operator==(const Value& other) const {
   // Every search goes through here, so none of them can take long unnoticed.
   constexpr size_t kComparisonBytes = 16;
-  Allowance::spend_bytes(kComparisonBytes + (is(Kind::string) && weight_ == other.weight_ ? weight_ : 0));
+  WorkBudget::spend_bytes(kComparisonBytes + (is(Kind::string) && weight_ == other.weight_ ? weight_ : 0));
   if (is_integral() && other.is_integral()) return integer() == other.integer();
   if (is_number() && other.is_number()) return real() == other.real();
   if (kind() != other.kind()) return false;
@@ -187,8 +177,7 @@ void set_entry(Dict& entries, const Value& key, const Value& value) {
 
 Value Arguments::get(size_t index, std::string_view name, const Value& fallback) const {
   if (index < positional.size()) return positional[index];
-  const auto found =
-      std::ranges::find_if(named, [&](const auto& argument) { return argument.first == name; });
+  const auto found = std::ranges::find(named, name, &std::pair<std::string, Value>::first);
   return found != named.end() ? found->second : fallback;
 }
 

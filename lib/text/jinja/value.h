@@ -12,10 +12,9 @@
 
 namespace prefopt::jinja {
 
-// A template is a stranger's program. It reaches nothing but its variables, and these bound what it can
-// spend.
-inline constexpr size_t kMaxValueBytes = size_t{64} << 20;  ///< of any value, and of the output
-inline constexpr int kMaxNesting = 100;                     ///< of values, of syntax and of calls
+// A template is untrusted code. It reaches only its variables, and these limits bound what it can spend.
+inline constexpr size_t kMaxValueBytes = size_t{64} << 20;  ///< the largest value or output
+inline constexpr int kMaxNesting = 100;                     ///< the deepest value, syntax or call
 inline constexpr int64_t kMaxSteps = 10'000'000;
 
 struct Statement;
@@ -51,7 +50,7 @@ class Value {
   explicit Value(Dict entries);
   explicit Value(const Statement* macro) : data_(macro) {}
   static Value none();
-  /// `name` is what was looked up, for the message if it is then used.
+  /// An undefined value. `name` is what was looked up, for the error if the value is then used.
   static Value undefined(std::string_view name);
   static Value name_space();
   static Value from_json(const Json& json);
@@ -61,12 +60,12 @@ class Value {
   [[nodiscard]] bool is_integral() const { return is(Kind::integer) || is(Kind::boolean); }
   [[nodiscard]] bool is_number() const { return is_integral() || is(Kind::real); }
   [[nodiscard]] bool is_tuple() const { return is_tuple_; }
-  /// For messages: "a string", or "the undefined name x".
+  /// The value's kind, for error messages: "a string", or "the undefined name x".
   [[nodiscard]] std::string describe() const;
-  /// Roughly the bytes that it takes written out.
+  /// The value's approximate size in bytes when written out.
   [[nodiscard]] size_t weight() const { return weight_; }
 
-  // Each throws an InputError for a value of another kind.
+  // Each accessor throws an InputError for a value of another kind.
   [[nodiscard]] int64_t integer() const;
   [[nodiscard]] double real() const;
   [[nodiscard]] const std::string& string() const;
@@ -80,7 +79,7 @@ class Value {
   [[nodiscard]] List items() const;
   /// `value[key]`, undefined if there is none.
   [[nodiscard]] Value at(const Value& key) const;
-  /// Refuses a namespace, since one inside any other value could form a cycle.
+  /// This value, to be stored in another. Refuses a namespace, which could then form a cycle.
   [[nodiscard]] const Value& storable() const;
 
   bool operator==(const Value& other) const;
@@ -89,15 +88,16 @@ class Value {
   struct Undefined {
     std::shared_ptr<const std::string> name;
   };
+  using Data = std::variant<Undefined, std::nullptr_t, bool, int64_t, double,
+                            std::shared_ptr<const std::string>, std::shared_ptr<const List>,
+                            std::shared_ptr<const Dict>, std::shared_ptr<Variables>, const Statement*>;
 
+  explicit Value(Data data) : data_(std::move(data)) {}
   void hold(const Value& child);
   template <class T>
   const T& get(std::string_view expected) const;
 
-  std::variant<Undefined, std::nullptr_t, bool, int64_t, double, std::shared_ptr<const std::string>,
-               std::shared_ptr<const List>, std::shared_ptr<const Dict>, std::shared_ptr<Variables>,
-               const Statement*>
-      data_;
+  Data data_;
   size_t weight_ = sizeof(int64_t);
   int depth_ = 0;
   bool is_tuple_ = false;
@@ -106,17 +106,17 @@ class Value {
 /// Throws an InputError if a value of this many bytes may not be built.
 void check_size(size_t bytes);
 
-/// `entries[key] = value`: a key that is there keeps its place.
+/// Sets `entries[key] = value`. An existing key keeps its position.
 void set_entry(Dict& entries, const Value& key, const Value& value);
 
-/// What a call, a filter or a test is given.
+/// The arguments of a call, a filter or a test.
 struct Arguments {
   List positional;
   std::vector<std::pair<std::string, Value>> named;
 
   /// The argument at `index` or called `name`; `fallback` if there is none.
   [[nodiscard]] Value get(size_t index, std::string_view name = "", const Value& fallback = {}) const;
-  /// These without the first `count` positional ones.
+  /// A copy of the arguments without the first `count` positional ones.
   [[nodiscard]] Arguments after(size_t count) const;
 };
 

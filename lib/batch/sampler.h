@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "data/example.h"
+
+namespace prefopt {
+
+/// Which examples make each step. Steps count from 1.
+class StepSampler {
+ public:
+  StepSampler() = default;
+  StepSampler(const StepSampler&) = delete;
+  StepSampler& operator=(const StepSampler&) = delete;
+  virtual ~StepSampler() = default;
+
+  /// A step's examples, which are the same on every rank and whenever they are asked for.
+  virtual Batch step(int64_t number) = 0;
+  [[nodiscard]] virtual double epoch_at(int64_t number) const = 0;
+  /// Batches that hold every example of the steps after `done`, up to `last`, for the reference to score.
+  virtual std::vector<Batch> first_uses(int64_t done, int64_t last) = 0;
+};
+
+/// Epochs over the examples: a function of the seed and the step's number alone.
+class Sampler final : public StepSampler {
+ public:
+  /// With `by_prompt`, the examples of one prompt follow the first of them, and are shuffled as one.
+  Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed,
+          bool by_prompt = false);
+
+  /// The steps of an epoch, of which the last may be short.
+  [[nodiscard]] int64_t steps_per_epoch() const;
+  Batch step(int64_t number) override;
+  [[nodiscard]] double epoch_at(int64_t number) const override;
+  /// The first epoch's own steps, so that the first step's rewards are exactly zero.
+  std::vector<Batch> first_uses(int64_t done, int64_t last) override;
+
+ private:
+  [[nodiscard]] Batch order_of(int64_t epoch) const;
+
+  Batch examples_;
+  std::vector<BatchView> groups_;  ///< `examples_` by prompt; empty if they are shuffled one by one
+  int64_t step_size_;
+  bool shuffle_;
+  uint64_t seed_;
+  int64_t epoch_ = -1;
+  Batch order_;  ///< the order of the examples in `epoch_`
+};
+
+/// Every example, in order.
+Batch batch_of(std::span<Example> examples);
+/// Moves the examples of each prompt up to the first of them, and returns each prompt's.
+std::vector<BatchView> group_by_prompt(Batch& examples);
+/// Cuts examples into consecutive batches of `size`, of which the last may be short.
+std::vector<Batch> cut_into_rounds(BatchView examples, int64_t size);
+
+}  // namespace prefopt

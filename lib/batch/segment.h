@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace prefopt {
+
+/// Consecutive tokens of a stream, as one node of its tree. A token attends to its segment's ancestors, and
+/// causally to its own segment. Segments are listed in the stream's order, each after its parent.
+struct Segment {
+  static constexpr int64_t kNoParent = -1;
+
+  int64_t begin;
+  int64_t length;              ///< may be 0
+  int64_t parent = kNoParent;  ///< an index into the stream's segments
+
+  bool operator==(const Segment&) const = default;
+};
+
+struct TokenRange {
+  int64_t begin;
+  int64_t length;
+
+  bool operator==(const TokenRange&) const = default;
+};
+
+/// One sequence of varlen attention: consecutive queries that attend causally to each other, and to all of a
+/// prefix that lies earlier in the stream.
+struct Sequence {
+  int64_t begin;
+  int64_t length;
+  std::vector<TokenRange> prefix{};  ///< in the order of the text
+
+  [[nodiscard]] int64_t prefix_length() const;
+  /// The place in the stream of each key: the prefix's tokens, and then the sequence's own.
+  [[nodiscard]] std::vector<int64_t> key_tokens() const;
+
+  bool operator==(const Sequence&) const = default;
+};
+
+/// The sequences that give a tree its attention. A segment that directly follows its parent extends the
+/// parent's sequence, so that their common keys are read once.
+std::vector<Sequence> sequences_of(std::span<const Segment> segments);
+
+}  // namespace prefopt

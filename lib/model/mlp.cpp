@@ -1,0 +1,58 @@
+#include "model/mlp.h"
+
+#include "ops/swiglu.h"
+
+namespace prefopt {
+
+struct Mlp::Saved {
+  at::Tensor gate_up;  ///< [tokens, 2 * intermediate]; the activation is cheap, so it is recomputed
+  ops::Bottlenecks gate_up_bottlenecks;
+  ops::Bottlenecks down_bottlenecks;
+};
+
+Mlp::Mlp(Block& block, const MlpSpec& spec) : spec_(spec) {
+  ProjectionSpec gate_up{
+      {{"mlp.gate_proj", spec.intermediate}, {"mlp.up_proj", spec.intermediate}}, spec.hidden, spec.bias};
+  if (spec.fused) gate_up.modules = {{"mlp.gate_up_proj", gate_up.outputs()}};
+  gate_up_ = block.add_projection(gate_up);
+  down_ = block.add_projection({{{"mlp.down_proj", spec.hidden}}, spec.intermediate, spec.bias});
+}
+
+at::Tensor Mlp::forward(const at::Tensor& x, const BlockContext& block, std::any& saved,
+                        Output output) const {
+  Saved& kept = saved.emplace<Saved>(Saved());
+  kept.gate_up = block.linear(gate_up_, x, &kept.gate_up_bottlenecks);
+  if (output == Output::unused) return {};
+  return block.linear(down_, ops::swiglu(block.stream.kernels, kept.gate_up, spec_.gate),
+                      &kept.down_bottlenecks);
+}
+
+at::Tensor Mlp::backward(const at::Tensor& d_out, const at::Tensor& x, std::any saved,
+                         const BlockContext& block) const {
+  const ops::Kernels kernels = block.stream.kernels;
+  auto& kept = std::any_cast<Saved&>(saved);
+
+  // 1. The down projection: [tokens, hidden] to [tokens, intermediate].
+  at::Tensor d_gated = block.linear_backward(down_, d_out, ops::swiglu(kernels, kept.gate_up, spec_.gate),
+                                             kept.down_bottlenecks);
+
+  // 2. The activation, to [tokens, 2 * intermediate]. The gradient overwrites the saved tensor.
+  const at::Tensor d_gate_up = std::move(kept.gate_up);
+  ops::swiglu_backward(kernels, d_gated, d_gate_up, spec_.gate);
+  d_gated.reset();
+
+  // 3. The gate and up projections, to [tokens, hidden].
+  return block.linear_backward(gate_up_, d_gate_up, x, kept.gate_up_bottlenecks);
+}
+
+at::Tensor Mlp::decode(const at::Tensor& x, const BlockContext& block, std::any& /*state*/) const {
+  std::any saved;
+  return forward(x, block, saved, Output::needed);
+}
+
+ScratchBytes Mlp::scratch_bytes(const Execution& execution) const {
+  const int64_t plain_copies = !execution.runs_plain() ? 0 : execution.type == at::kFloat ? 13 : 15;
+  return {spec_.intermediate * (2 * execution.element_bytes() + plain_copies * Execution::kFloatBytes)};
+}
+
+}  // namespace prefopt

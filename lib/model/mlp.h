@@ -1,0 +1,39 @@
+#pragma once
+
+#include "model/sublayer.h"
+#include "ops/gate.h"
+
+namespace prefopt {
+
+struct MlpSpec {
+  int64_t hidden;
+  int64_t intermediate;
+  ops::Gate gate;
+  bool fused;  ///< whether the files hold one `gate_up_proj`
+  bool bias;
+};
+
+/// A gated MLP: SwiGLU, or GeGLU.
+class Mlp final : public Sublayer {
+ public:
+  Mlp(Block& block, const MlpSpec& spec);
+
+  at::Tensor forward(const at::Tensor& x, const BlockContext& block, std::any& saved,
+                     Output output) const override;
+  [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& x, std::any saved,
+                                    const BlockContext& block) const override;
+  at::Tensor decode(const at::Tensor& x, const BlockContext& block, std::any& state) const override;
+
+  [[nodiscard]] int64_t saved_elements() const override { return 2 * spec_.intermediate; }
+  [[nodiscard]] ScratchBytes scratch_bytes(const Execution& execution) const override;
+  [[nodiscard]] int64_t weight_macs() const override { return 3 * spec_.hidden * spec_.intermediate; }
+
+ private:
+  struct Saved;
+
+  MlpSpec spec_;
+  ProjectionId gate_up_{};
+  ProjectionId down_{};
+};
+
+}  // namespace prefopt

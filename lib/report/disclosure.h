@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/json.h"
+
+namespace prefopt {
+
+/// Decides what a run may write down. An ordinary run writes all that it knows. A private run writes only the
+/// keys on an allow-list, so a new figure stays hidden until someone has checked that ε covers it.
+class Disclosure {
+ public:
+  explicit Disclosure(bool hides_data) : hides_data_(hides_data) {}
+
+  [[nodiscard]] bool hides_data() const { return hides_data_; }
+  /// What may be written of a line of `metrics.jsonl`.
+  [[nodiscard]] Json metrics(const Json& line) const;
+  /// What may be written of a run's summary, whether whole or so far.
+  [[nodiscard]] Json summary(const Json& summary) const;
+  /// Whether a checkpoint may hold the member of RunState that has this name.
+  [[nodiscard]] bool allows_state(std::string_view name) const;
+
+ private:
+  bool hides_data_;
+};
+
+}  // namespace prefopt

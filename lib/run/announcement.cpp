@@ -1,0 +1,59 @@
+#include "run/announcement.h"
+
+#include <algorithm>
+
+#include "base/progress.h"
+#include "config/options.h"
+#include "device/gpu.h"
+
+namespace prefopt {
+namespace {
+
+bool has_privacy_settings(const Config& config) {
+  return std::ranges::any_of(options(), [&](const Option& option) {
+    return option.key.starts_with("privacy.") && option.write(config) != option.default_value;
+  });
+}
+
+}  // namespace
+
+void announce(const Config& config, const Inputs& inputs, const RunSettings& settings,
+              const Trainer& trainer) {
+  const ModelSpec& spec = inputs.model.spec;
+  notice(fmt::format("model: {} ({}, {} parameters{}) in {} on {}", inputs.model.source.name(),
+                     spec.family->model_type, format_count(spec.layout().parameter_count()),
+                     config.model.random_weights ? ", random weights" : "", settings.backend.precision_name(),
+                     settings.backend.on_gpu() ? gpu::name() : counted(settings.threads, "CPU thread")));
+  const int64_t recomputed = settings.memory.recomputed_layers(settings.memory.largest_stream());
+  notice(fmt::format("memory: at most about {} of {}, recomputing {}{} of {}",
+                     format_bytes(settings.memory.most_bytes()), format_bytes(settings.memory.memory_bytes),
+                     recomputed > settings.memory.memory_options.recomputed_layers ? "up to " : "",
+                     recomputed, counted(spec.layer_count(), "layer")));
+  if (const Group& group = trainer.group(); group.size() > 1) {
+    notice(fmt::format("ranks: {}, started by {}, over {}; the optimizer is {}", group.size(),
+                       group.world().launcher, group.backend_name(),
+                       settings.sharding.sharded ? "sharded" : "not sharded"));
+  }
+  if (const auto& adapter = inputs.adapter) {
+    notice(fmt::format("LoRA: rank {} and scale {:.3g} on {}, {} trained parameters", adapter->rank,
+                       adapter->scale(), counted(std::ssize(adapter->modules), "projection"),
+                       format_count(adapter->layout().parameter_count())));
+  }
+  notice(inputs.data.describe());
+  notice(trainer.collator().limits.describe());
+  notice(fmt::format("{}: {} ({:.0f} in an epoch), learning rate {}", config.objective.algo,
+                     counted(trainer.schedule().steps, "step"), 1 / trainer.sampler().epoch_at(1),
+                     trainer.schedule().peak));
+  if (config.privacy.dp_enabled == false && has_privacy_settings(config))
+    notice(
+        "privacy.dp_enabled is false, so the other privacy settings have no effect, and this run is not "
+        "private");
+  if (config.privacy.is_enabled() && config.data.max_rows)
+    warn("with data.max_rows, ε holds for those first rows as the data set, and not for the whole file");
+  if (trainer.schedule().warmup_steps >= trainer.schedule().steps)
+    warn("the warm-up lasts the whole run, so the rate never reaches its peak");
+  if (trainer.collator().limits.effective < trainer.group().size())
+    warn("a step has fewer pairs than there are ranks, so some of them idle");
+}
+
+}  // namespace prefopt

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "base/stopwatch.h"
+#include "optim/optimizer.h"
+#include "report/disclosure.h"
+#include "run/checkpoint/manifest.h"
+#include "run/model_folder.h"
+#include "run/run_folder.h"
+#include "train/reference.h"
+
+namespace prefopt {
+
+/// What a checkpoint holds once the first step is taken. Until then it has only the reference's scores.
+struct TrainedState {
+  const Parameters& parameters;
+  const Optimizer& optimizer;
+  SmallFiles files;  ///< the files that make a model or an adapter of the weights
+  StoredType saved_type;
+};
+
+/// Writes a checkpoint when one is due, and when the run is asked to stop. Every method that may write one is
+/// a collective, and takes the run's TrainedState, which may be null while no step has been taken in this
+/// process.
+class Checkpointer {
+ public:
+  static constexpr double kSecondsBetween = 30 * 60;
+  static constexpr double kSecondsWorthSaving = 5 * 60;
+
+  /// `manifest` has what is the same in every checkpoint of the run, and `data_summary` is
+  /// Dataset::summary().
+  Checkpointer(const Config& config, RunFolder& folder, Group& group, const RunState& state,
+               const Reference& reference, Manifest manifest, Json data_summary,
+               double seconds_between = kSecondsBetween);
+
+  /// Adds the digests of inputs that were read later, such as weights, to each checkpoint's.
+  void add_inputs(const Json& digests) { manifest_.inputs.update(digests); }
+
+  /// Saves if the clock says so. If any rank has been asked to stop, saves and throws Stopped.
+  void poll(const TrainedState* trained) {
+    poll_within(!output_.save_steps || state_.step == 0 ? seconds_between_ : INFINITY, trained);
+  }
+  /// A poll() before a long stretch without one, which is worth a checkpoint sooner.
+  void poll_before_break(const TrainedState* trained) { poll_within(kSecondsWorthSaving, trained); }
+  /// Saves, unless the last checkpoint holds all that this one would.
+  void save(const TrainedState* trained);
+  /// Brings the report up to date, as a checkpoint does unless that would take over a twentieth of the time.
+  void report() const;
+
+ private:
+  /// The step, and before the first step the number of scored examples.
+  [[nodiscard]] std::pair<int64_t, int64_t> progress() const;
+  [[nodiscard]] Manifest make_manifest() const;
+  void poll_within(double seconds, const TrainedState* trained);
+
+  const OutputConfig& output_;
+  bool is_private_;
+  Disclosure disclosure_;
+  RunFolder& folder_;
+  Group& group_;
+  const RunState& state_;
+  const Reference& reference_;
+  Manifest manifest_;
+  Json data_summary_;
+  double seconds_between_;
+  std::pair<int64_t, int64_t> saved_;
+  Stopwatch since_saved_;
+  Stopwatch since_reported_;
+  double report_seconds_ = 0;  ///< the time that the last report took
+};
+
+}  // namespace prefopt

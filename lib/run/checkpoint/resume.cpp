@@ -1,0 +1,117 @@
+#include "run/checkpoint/resume.h"
+
+#include "base/progress.h"
+#include "config/batch_size.h"
+#include "run/checkpoint/writer.h"
+#include "weights/tensor_file.h"
+#include "weights/weight_files.h"
+
+namespace prefopt {
+namespace {
+
+constexpr const char* kStartAgain = "set output.overwrite=true to start the run again";
+
+/// Verifies this rank's share of a checkpoint's files. Returns what is damaged, or an empty string.
+std::string find_damage(Checkpoint& checkpoint, int64_t step, const Group& group) {
+  try {
+    checkpoint.manifest = Manifest::read(checkpoint.path);
+    if (checkpoint.manifest.state.step != step)
+      return fmt::format("its manifest is that of step {}", checkpoint.manifest.state.step);
+    for (int turn = 0; const auto& entry : checkpoint.manifest.files) {
+      if (turn++ % group.size() == group.rank()) checkpoint.manifest.verify(checkpoint.path, entry.first);
+    }
+    return "";
+  } catch (const LaterFormat&) {
+    throw;
+  } catch (const InputError& error) {
+    return error.what();
+  }
+}
+
+void restore_buffer(const Shards& shards, const std::string& ending, const Parameters& parameters,
+                    const at::Tensor& buffer) {
+  const Partition& partition = parameters.partition();
+  for (const Parameter& parameter : parameters.layout().parameters()) {
+    const TensorInfo* stored = shards.find(parameter.name + ending);
+    if (stored == nullptr || stored->shape != parameter.shape || stored->dtype != kFloat32.in_header)
+      throw InputError("it does not hold {}{} as this model needs it; {}", parameter.name, ending,
+                       kStartAgain);
+    for (const Slice& slice : partition.owned(parameter.offset, parameter.offset + parameter.size())) {
+      read_from_shards(shards, stored->name, kFloat32, slice.begin - parameter.offset,
+                       partition.view(buffer, slice));
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<Checkpoint> find_checkpoint(const CheckpointDirectory& directory, Group& group) {
+  const Waiting waiting("checking the checkpoint");
+  const std::vector<int64_t> steps =
+      group.broadcast(group.leads() ? directory.steps() : std::vector<int64_t>());
+  for (const int64_t step : steps) {
+    Checkpoint checkpoint{directory.path(step), {}};
+    std::string damage;
+    for (const std::string& found : group.all_gather(find_damage(checkpoint, step, group))) {
+      if (damage.empty()) damage = found;
+    }
+    if (damage.empty()) return checkpoint;
+    if (step == steps.back()) {
+      throw InputError(
+          "the checkpoint of step {} is damaged ({}), and there is none before it; restore it from a copy, "
+          "or {}",
+          step, damage, kStartAgain);
+    }
+    warn(fmt::format("the checkpoint of step {} is damaged ({}); falling back to the one before", step,
+                     damage));
+  }
+  return std::nullopt;
+}
+
+Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, bool on_gpu) {
+  const Json& choices = checkpoint.manifest.choices;
+  TrainingConfig& training = config.training;
+  config.privacy.is_resumed = true;
+  const auto size = choices.at("effective_batch_size").get<int64_t>();
+  if (const int64_t asked = effective_batch_size(training, ranks); asked != size) {
+    if (training.effective_batch_size) {
+      throw InputError(
+          "{} is of a run with other settings: training.effective_batch_size (was {}, now {}); remove "
+          "that, or {}",
+          checkpoint.path.string(), size, asked, kStartAgain);
+    }
+    warn(fmt::format(
+        "the effective batch size stays at the checkpoint's {}, where these settings would give {}", size,
+        asked));
+    training.effective_batch_size = size;
+    training.gradient_accumulation_steps.reset();
+  }
+  if (training.precision == "auto") training.precision = choices.at("precision");
+  if (!checkpoint.manifest.model_commit.empty()) config.model.revision = checkpoint.manifest.model_commit;
+  if (!is_same_topology(choices, ranks, on_gpu)) return config;
+
+  if (config.distributed.shard == "auto") config.distributed.shard = choices.at("shard");
+  // More threads than cores would crawl.
+  if (!training.threads && choices.at("threads") <= usable_cores())
+    training.threads = choices.at("threads").get<int64_t>();
+  return config;
+}
+
+void restore_training(const Checkpoint& checkpoint, const Parameters& parameters, Optimizer& optimizer) {
+  const Waiting waiting("reading the checkpoint");
+  at_place(checkpoint.path.string(), [&] {
+    restore_buffer(Shards(checkpoint.path), "", parameters, parameters.values());
+    if (optimizer.moments().empty()) return;
+    const Shards moments(checkpoint.path / kMomentsFolder);
+    for (const auto& [name, buffer] : optimizer.moments())
+      restore_buffer(moments, "." + name, parameters, buffer);
+  });
+  const Partition& partition = parameters.partition();
+  for (const Slice& slice : partition.owned(0, partition.size())) {
+    if (parameters.copy().defined())
+      partition.view(parameters.copy(), slice).copy_(partition.view(parameters.values(), slice));
+  }
+  optimizer.set_updates(checkpoint.manifest.state.step - checkpoint.manifest.state.skipped_steps);
+}
+
+}  // namespace prefopt

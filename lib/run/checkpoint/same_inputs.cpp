@@ -1,0 +1,96 @@
+#include "run/checkpoint/same_inputs.h"
+
+#include "base/hash.h"
+#include "base/progress.h"
+
+namespace prefopt {
+namespace {
+
+constexpr const char* kOfWeights = "the model's weights";
+constexpr const char* kOfAdapter = "model.adapter";
+constexpr const char* kOfReference = "model.reference";
+
+Json describe_tokens(const Dataset& data) {
+  // Of private rows, only the count of units may be stored.
+  Json facts{{"the data, as tokens", data.hides_train ? fmt::format("{} units", data.units) : data.digest()}};
+  if (data.hides_train && data.eval_reading) {
+    for (const Reading::Part& part : data.eval_reading->parts)
+      facts["data.eval"].push_back(part.token_digest);
+  }
+  return facts;
+}
+
+/// The weights' fingerprints, which format 1 has in place of their digests.
+Json describe_fingerprints(const Inputs& inputs, const InputWeights& files) {
+  Json facts{
+      {kOfWeights, files.model ? files.model->fingerprint(inputs.model.spec.layout()) : files.random_name}};
+  if (files.adapter && inputs.adapter)
+    facts[kOfAdapter] = files.adapter->fingerprint(inputs.adapter->layout_by_module());
+  if (files.reference && inputs.reference)
+    facts[kOfReference] = files.reference->fingerprint(inputs.reference->spec.layout());
+  return facts;
+}
+
+/// The name of the first of `facts` that differs in the checkpoint, or an empty string.
+std::string find_difference(const Checkpoint& checkpoint, const Json& facts) {
+  for (const auto& [what, digest] : checkpoint.manifest.inputs.items()) {
+    if (facts.contains(what) && facts[what] != digest) return what;
+  }
+  return "";
+}
+
+void refuse_difference(const Checkpoint& checkpoint, const Json& facts) {
+  const std::string difference = find_difference(checkpoint, facts);
+  if (difference.empty()) return;
+  throw InputError(
+      "{} was written with other contents of {}; put back what the run began with, or set "
+      "output.overwrite=true to "
+      "start the run again",
+      checkpoint.path.string(), difference);
+}
+
+}  // namespace
+
+Json describe_inputs(const Inputs& inputs) {
+  Json facts = describe_tokens(inputs.data);
+  // LargeJson sorts the keys, so their order does not change the digest.
+  facts["the model's config.json"] = digest_of(LargeJson::parse(dump_json(inputs.model.config)).dump());
+  return facts;
+}
+
+Json describe_starting_weights(const Inputs& inputs, const InputWeights& files) {
+  Json facts{{kOfWeights, files.base_digest(inputs.model.spec)}};
+  if (files.adapter && inputs.adapter)
+    facts[kOfAdapter] = files.adapter->digest(inputs.adapter->layout_by_module());
+  return facts;
+}
+
+Json describe_reference_weights(const Inputs& inputs, const InputWeights& files) {
+  Json facts = Json::object();
+  if (files.reference && inputs.reference)
+    facts[kOfReference] = files.reference->digest(inputs.reference->spec.layout());
+  return facts;
+}
+
+void require_same_weights(const Checkpoint& checkpoint, const Json& described) {
+  if (checkpoint.manifest.format > 1) refuse_difference(checkpoint, described);
+}
+
+InputMatch require_same_inputs(const Checkpoint& checkpoint, Json described, const Config& config,
+                               const Inputs& inputs, const InputWeights& files) {
+  const bool is_format_1 = checkpoint.manifest.format == 1;
+  if (is_format_1) described.update(describe_fingerprints(inputs, files));
+  const std::string difference = find_difference(checkpoint, described);
+  if (difference.empty()) return InputMatch::whole;
+  if (is_format_1 && describe_tokens(inputs.data).contains(difference))
+    described.update(describe_tokens(inputs.data_of_format_1(config)));
+  refuse_difference(checkpoint, described);
+  warn(
+      fmt::format("the prefopt that began this run left out some of the tokenizer's added tokens or "
+                  "templates; the steps after {} "
+                  "have the tokens that transformers gives, and any reference is scored again",
+                  checkpoint.manifest.state.step));
+  return InputMatch::but_for_tokens;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "run/checkpoint/manifest.h"
+#include "run/inputs.h"
+
+namespace prefopt {
+
+// Digests of what a run reads, each under its description. Ranks compare them, and so does a resume. Weights
+// are hashed as they are loaded, so theirs come later than the others.
+
+/// The digests of the data and of the model's config.
+Json describe_inputs(const Inputs& inputs);
+/// The digests of the model's weights and of the starting adapter's.
+Json describe_starting_weights(const Inputs& inputs, const InputWeights& files);
+/// The digest of the weights of `model.reference`; empty if there is no such model.
+Json describe_reference_weights(const Inputs& inputs, const InputWeights& files);
+
+enum class InputMatch : uint8_t {
+  whole,
+  /// The rows are the same, but the checkpoint's run tokenised them differently, by the rules of format 1.
+  but_for_tokens,
+};
+
+/// Refuses inputs that are no longer what the checkpoint's run read. `described` is their describe_inputs().
+InputMatch require_same_inputs(const Checkpoint& checkpoint, Json described, const Config& config,
+                               const Inputs& inputs, const InputWeights& files);
+
+/// Refuses weights whose digests differ from a checkpoint's. A checkpoint from before loading has none.
+void require_same_weights(const Checkpoint& checkpoint, const Json& described);
+
+}  // namespace prefopt

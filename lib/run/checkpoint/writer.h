@@ -1,0 +1,57 @@
+#pragma once
+
+#include "base/hash.h"
+#include "dist/group.h"
+#include "params/parameters.h"
+#include "run/checkpoint/directory.h"
+#include "run/checkpoint/manifest.h"
+
+namespace prefopt {
+
+/// Writes one checkpoint, with every rank. A rank that cannot write goes on with the collectives, so that all
+/// learn of it in commit().
+class CheckpointWriter {
+ public:
+  CheckpointWriter(const CheckpointDirectory& directory, Group& group, Manifest manifest);
+
+  /// Writes the master weights, under their own names. Refuses any that are not finite.
+  void add_weights(const Parameters& parameters);
+  /// Writes the optimizer's moments, as "<parameter>.<name>".
+  void add_moments(const Parameters& parameters,
+                   const std::vector<std::pair<std::string, at::Tensor>>& moments);
+  /// Writes a file from this rank alone.
+  void add_file(const std::string& name, std::string_view content);
+
+  /// Publishes the checkpoint. If any rank failed, all throw a RunError, and the directory stays as it was.
+  void commit(int64_t keep);
+
+ private:
+  /// What one rank has written, and what went wrong if anything did.
+  struct Outcome {
+    std::map<std::string, Manifest::StoredFile> files;
+    std::string problem;
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Outcome, files, problem)
+  };
+
+  /// Writes one shard: this rank's rows of each parameter, from each buffer.
+  void add_shard(const std::string& name, const Parameters& parameters,
+                 const std::vector<std::pair<std::string, at::Tensor>>& buffers, bool must_be_finite);
+  void open(const std::string& name);
+  void write(std::string_view bytes);
+  void close(const std::string& name);
+  /// Runs `work` unless something has failed, and notes what it throws.
+  void attempt(const std::function<void()>& work);
+  void write_manifest(const std::vector<Outcome>& outcomes);
+
+  const CheckpointDirectory& directory_;
+  Group& group_;
+  Manifest manifest_;
+  fs::path folder_;
+  std::optional<File> file_;
+  Digest digest_;
+  Outcome own_;
+};
+
+inline constexpr const char* kMomentsFolder = "optimizer";
+
+}  // namespace prefopt

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "run/checkpoint/checkpointer.h"
+
+namespace prefopt {
+
+/// Saves a checkpoint every `output.save_steps`, and polls the Checkpointer after every step.
+class CheckpointHook final : public Hook {
+ public:
+  CheckpointHook(const Config& config, Checkpointer& checkpointer, TrainedState trained)
+      : every_(config.output.save_steps),
+        is_private_(config.privacy.is_enabled()),
+        checkpointer_(checkpointer),
+        trained_(std::move(trained)) {}
+
+  [[nodiscard]] int64_t checkpoint_bytes() const {
+    const int64_t buffers = 1 + std::ssize(trained_.optimizer.moments());
+    return trained_.parameters.layout().parameter_count() * buffers * int64_t{sizeof(float)};
+  }
+  /// Lets the run be saved or stopped in the middle of other work.
+  void poll() { checkpointer_.poll(&trained_); }
+
+  void on_step(const StepReport& report) override {
+    if (report.diverged) return;
+    // Saving the model and the last evaluation can still fail, and a private run could never take its steps
+    // again.
+    if ((every_ && report.step % *every_ == 0) || (report.is_last && is_private_))
+      checkpointer_.save(&trained_);
+    report.is_last ? checkpointer_.poll_before_break(&trained_) : poll();
+  }
+  void on_out_of_memory() override { checkpointer_.save(&trained_); }
+
+ private:
+  std::optional<int64_t> every_;
+  bool is_private_;
+  Checkpointer& checkpointer_;
+  TrainedState trained_;
+};
+
+}  // namespace prefopt

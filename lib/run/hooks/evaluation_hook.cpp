@@ -1,0 +1,51 @@
+#include "run/hooks/evaluation_hook.h"
+
+#include "base/progress.h"
+#include "device/profile.h"
+#include "infer/scoring.h"
+#include "report/evaluation.h"
+
+namespace prefopt {
+
+EvaluationHook::EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const Trainer& trainer,
+                               Reference& reference, RunState& state, std::span<Example> examples,
+                               std::function<void()> pause)
+    : file_(file),
+      every_(every),
+      trainer_(trainer),
+      reference_(reference),
+      state_(state),
+      examples_(batch_of(examples)),
+      pause_(std::move(pause)) {}
+
+void EvaluationHook::run_if_due() {
+  const int64_t step = state_.step;
+  if (step == 0 || (every_ && step % *every_ == 0 && step < trainer_.last_step())) run();
+}
+
+void EvaluationHook::run() {
+  const int64_t step = state_.step;
+  if (examples_.empty() || state_.evaluated_step == step) return;
+  const Phase phase("evaluation", Phase::Kind::aside);
+  auto scores = reference_.scores_of_starting_policy();
+  if (!scores)
+    scores = Scorer(trainer_.decoder(), trainer_.collator(), trainer_.group(), pause_).score_all(examples_);
+  const Objective& objective = trainer_.objective();
+  state_.latest_evaluation = summarize_evaluation(examples_, evaluate_scores(objective, examples_, *scores),
+                                                  objective.divisor(examples_));
+  std::string text = fmt::format("evaluation at step {}:", step);
+  for (const std::string name : {"loss", "rewards/accuracies", "preference_accuracy"}) {
+    // Before the first step every reward may be zero.
+    const Json& value = member(state_.latest_evaluation, "eval_" + name);
+    if (value.is_number() && (step > 0 || !name.starts_with("rewards/")))
+      text += fmt::format("  {} {:.4f}", name, value.get<double>());
+  }
+  state_.evaluated_step = step;
+  if (step == 0) state_.first_evaluation = state_.latest_evaluation;
+  Json line{{"step", step}, {"epoch", trainer_.sampler().epoch_at(step)}};
+  line.update(state_.latest_evaluation);
+  file_.append(line);
+  notice(text);
+}
+
+}  // namespace prefopt

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "report/metrics_file.h"
+#include "train/reference.h"
+#include "train/trainer.h"
+
+namespace prefopt {
+
+/// Evaluates before the first step, after the last, and every `output.eval_steps` between, into the run's
+/// state. Does nothing without examples.
+class EvaluationHook final : public Hook {
+ public:
+  /// `pause` is called between rounds, and may throw.
+  EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const Trainer& trainer,
+                 Reference& reference, RunState& state, std::span<Example> examples,
+                 std::function<void()> pause);
+
+  /// A checkpoint comes before its step's evaluation, so a resume may owe one.
+  void on_start() override { run_if_due(); }
+  void on_step(const StepReport& /*report*/) override { run_if_due(); }
+  void on_finish() override { run(); }
+
+ private:
+  void run_if_due();
+  void run();
+
+  MetricsFile& file_;
+  std::optional<int64_t> every_;
+  const Trainer& trainer_;
+  Reference& reference_;
+  RunState& state_;
+  Batch examples_;
+  std::function<void()> pause_;
+};
+
+}  // namespace prefopt

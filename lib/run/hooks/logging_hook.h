@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "base/progress.h"
+#include "report/metrics_file.h"
+#include "train/trainer.h"
+
+namespace prefopt {
+
+/// Writes each logged step to `metrics.jsonl`, and shows the progress.
+class LoggingHook final : public Hook {
+ public:
+  LoggingHook(MetricsFile& file, const Config& config, const Trainer& trainer, RunState& state,
+              const LoadedModel& policy);
+
+  void on_start() override;
+  void on_first_step() override;
+  void on_step(const StepReport& report) override;
+
+  /// The operations per second, of all ranks, that MFU is a share of.
+  [[nodiscard]] double peak_flops() const { return peak_flops_; }
+  /// The age of the process when it was ready to work.
+  [[nodiscard]] double startup_seconds() const { return startup_seconds_; }
+
+ private:
+  [[nodiscard]] Json line_of(const StepReport& step) const;
+
+  MetricsFile& file_;
+  int64_t every_;
+  Disclosure disclosure_;
+  const Trainer& trainer_;
+  RunState& state_;
+  const ModelSpec& spec_;
+  int64_t adapter_size_;
+  double peak_flops_;
+  double startup_seconds_ = 0;
+  std::optional<Progress> progress_;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,126 @@
+#include "run/hooks/saving_hook.h"
+
+#include <ATen/ops/zeros.h>
+
+#include <cmath>
+
+#include "base/progress.h"
+#include "device/profile.h"
+
+namespace prefopt {
+namespace {
+
+Notes notes_of(const Config& config, const Inputs& inputs, const InputWeights& weights) {
+  Lineage runs = inputs.lineage;
+  if (!config.privacy.is_enabled()) runs.add(Ancestor{});
+  return {{inputs.adapter ? weights.base_digest(inputs.model.spec) : ""}, runs, config.privacy.is_enabled()};
+}
+
+StoredType source_type(const Inputs& inputs, const InputWeights& weights) {
+  if (inputs.adapter) return kFloat32;
+  return weights.model ? weights.model->type()
+                       : StoredType::named(inputs.model.spec.dtype).value_or(kFloat32);
+}
+
+}  // namespace
+
+SavingHook::SavingHook(const Config& config, const RunFolder& folder, Group& group, const Inputs& inputs,
+                       const InputWeights& weights, const LoadedModel& policy)
+    : folder_(folder),
+      group_(group),
+      inputs_(inputs),
+      policy_(policy),
+      start_(policy.adapter ? weights.adapter : weights.model),
+      notes_(notes_of(config, inputs, weights)),
+      is_stated_(config.output.dtype != "auto"),
+      type_(StoredType::named(config.output.dtype).value_or(source_type(inputs, weights))),
+      checkpoint_files_(files_in(kFloat32)),
+      files_(files_in(type_)) {}
+
+SmallFiles SavingHook::files_in(const StoredType& type) const {
+  const Tokenizer& tokenizer = inputs_.tokenizer;
+  SmallFiles files = policy_.adapter
+                         ? adapter_files(policy_.adapter->spec, inputs_.model, tokenizer.files())
+                         : model_files(inputs_.model, tokenizer.files(), type, tokenizer.answer_endings());
+  files[kNotes] = notes_.text();
+  return files;
+}
+
+int64_t SavingHook::bytes_needed() const {
+  int64_t bytes =
+      policy_.trained().layout().size() * static_cast<int64_t>(c10::elementSize(widest_type().scalar));
+  for (const auto& file : files_) bytes += std::ssize(file.second);
+  return bytes;
+}
+
+void SavingHook::warn_of_rounding(const Schedule& schedule) const {
+  if (widest_type().scalar == at::kFloat) return;
+  const at::Tensor& values = policy_.trained().values();
+  const double typical = values.norm().item<double>() / std::sqrt(values.numel());
+  const bool is_bf16 = type_.scalar == at::kBFloat16;
+  // An adapter's update starts at zero, where only fp16 runs out of digits.
+  const double half_spacing =
+      policy_.adapter ? (is_bf16 ? 0 : 0x1p-22) : typical * (is_bf16 ? 0x1p-9 : 0x1p-12);
+  // A step moves a weight by about the rate at most.
+  const double reach = schedule.peak * static_cast<double>(schedule.steps);
+  if (reach == 0 || reach >= half_spacing) return;
+  warn_in_passing(
+      fmt::format("this run moves a weight by about {:.0e} at most, which saving in {} mostly rounds away; "
+                  "set output.dtype=fp32",
+                  reach, type_.in_option));
+}
+
+at::Tensor SavingHook::whole(const Parameter& parameter) const {
+  std::vector<int64_t> first_rows(group_.size() + 1, parameter.shape[0]);
+  first_rows[0] = 0;
+  return take_rows(group_, policy_.trained().partition(), policy_.trained().values(), parameter, first_rows);
+}
+
+Rounding SavingHook::measure_rounding() const {
+  const Waiting waiting("measuring what rounding would do to the weights");
+  Rounding rounding(type_);
+  for (const Parameter& parameter : policy_.trained().layout().parameters()) {
+    const at::Tensor trained = whole(parameter);
+    // A new adapter's update is in its up factors, which start at zero.
+    if (!group_.leads() || (!start_ && !parameter.name.ends_with(kUpFactor))) continue;
+    const at::Tensor start = at::zeros(parameter.shape);
+    try {
+      if (start_) start_->read(parameter, start);
+      rounding.add(trained, start);
+    } catch (const InputError&) {
+      rounding.give_up();  // Their file has changed since it was loaded, which must not cost the run.
+    }
+  }
+  group_.wait_patiently();
+  return rounding;
+}
+
+void SavingHook::on_finish() {
+  const Phase phase("saving", Phase::Kind::aside);
+  const Rounding rounding = type_.scalar == at::kFloat ? Rounding(type_) : measure_rounding();
+  if (rounding.is_large() && is_stated_) {
+    warn(
+        fmt::format("{}, and the run's figures and samples are from before it; output.dtype=fp32 keeps the "
+                    "training whole",
+                    rounding.describe()));
+  } else if (rounding.is_large()) {
+    notice(fmt::format("saving in fp32, since {}", rounding.describe()));
+    type_ = kFloat32;
+    files_ = checkpoint_files_;
+  }
+  const Layout& layout = policy_.trained().layout();
+  if (group_.leads()) {
+    folder_.require_own();
+    const auto values = [&](const Parameter& parameter) {
+      folder_.require_own();
+      return whole(parameter);
+    };
+    write_folder(folder_.partial_result_path(), folder_.result_path(), with_ledger(files_, folder_.path()),
+                 layout, values, policy_.adapter ? Weights::adapter : Weights::model, type_);
+  } else {
+    for (const Parameter& parameter : layout.parameters()) static_cast<void>(whole(parameter));
+  }
+  group_.wait_patiently();
+}
+
+}  // namespace prefopt

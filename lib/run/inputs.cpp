@@ -1,0 +1,172 @@
+#include "run/inputs.h"
+
+#include <algorithm>
+
+#include "base/progress.h"
+#include "base/unicode.h"
+#include "data/prompts.h"
+#include "model/peft_config.h"
+#include "ops/backend.h"
+#include "privacy/ledger.h"
+
+namespace prefopt {
+namespace {
+
+std::optional<AdapterFolder> open_adapter(const ModelConfig& model) {
+  if (!model.adapter) return std::nullopt;
+  return at_place("model.adapter", [&] { return AdapterFolder(model.adapter.value_or("")); });
+}
+
+std::optional<AdapterSpec> trained_adapter(const LoraConfig& lora, const std::optional<AdapterFolder>& start,
+                                           const ModelSpec& model) {
+  if (!start) return lora.rank > 0 ? std::optional(new_adapter_spec(lora, model)) : std::nullopt;
+  AdapterSpec adapter = start->spec_for(model);
+  if (adapter.dropout != lora.dropout && lora.dropout == 0)
+    notice(fmt::format(
+        "model.adapter was trained with a dropout of {}; this run has none, unless lora.dropout is set",
+        adapter.dropout));
+  adapter.dropout = lora.dropout;
+  return adapter;
+}
+
+std::optional<ModelFolder> open_reference(const Config& config) {
+  if (!config.model.reference) return std::nullopt;
+  return at_place("model.reference", [&] {
+    return ModelFolder(config.model.reference.value_or(""), "main", config.data.max_length);
+  });
+}
+
+Tokenizer open_tokenizer(const ModelConfig& model, const ModelSource& source,
+                         const std::optional<AdapterFolder>& adapter,
+                         Tokenizer::Rules rules = Tokenizer::Rules::current) {
+  const auto template_file =
+      model.chat_template ? std::optional(expand_home(*model.chat_template)) : std::nullopt;
+  // The adapter's tokenizer has the template that the adapter was trained with.
+  if (!model.tokenizer && adapter && has_tokenizer(adapter->source))
+    return Tokenizer(adapter->source, template_file, rules);
+  if (!model.tokenizer || model.tokenizer == model.path) return Tokenizer(source, template_file, rules);
+  return at_place("model.tokenizer", [&] {
+    return Tokenizer(
+        ModelSource(*model.tokenizer, "main", HubSettings::from_environment(), "tokenizer_config.json"),
+        template_file, rules);
+  });
+}
+
+Lineage trace_lineage(const Config& config, const ModelFolder& model,
+                      const std::optional<AdapterFolder>& adapter,
+                      const std::optional<ModelFolder>& reference) {
+  Lineage lineage;
+  const auto add = [&](const char* key, const ModelSource& source) {
+    lineage.add(
+        at_place(
+            key,
+            [&] { return config.privacy.is_enabled() ? lineage_of(source) : lineage_if_readable(source); }),
+        source.name());
+    if (config.privacy.is_enabled() && source.may_lack(kLedger)) {
+      warn(fmt::format(
+          "the cache does not tell whether {} has a privacy ledger, so ε may leave out earlier runs; run "
+          "`prefopt prepare` with the hub in reach",
+          source.name()));
+    }
+  };
+  if (!config.model.random_weights) add("model.path", model.source);
+  if (adapter) add("model.adapter", adapter->source);
+  if (reference) add("model.reference", reference->source);
+  return lineage;
+}
+
+Dataset read_data(const Config& config, const Tokenizer& tokenizer, const ModelSpec& spec) {
+  return while_reading("the data", [&] {
+    return load_dataset(config, Encoder(tokenizer, spec.vocabulary, spec.eos),
+                        ops::thread_count(config.training));
+  });
+}
+
+}  // namespace
+
+Inputs::Inputs(const Config& config)
+    : model(at_place(
+          "model.path",
+          [&] { return ModelFolder(config.model.path, config.model.revision, config.data.max_length); })),
+      starting_adapter(open_adapter(config.model)),
+      adapter(trained_adapter(config.lora, starting_adapter, model.spec)),
+      reference(open_reference(config)),
+      lineage(trace_lineage(config, model, starting_adapter, reference)),
+      tokenizer(open_tokenizer(config.model, model.source, starting_adapter)),
+      data(read_data(config, tokenizer, model.spec)) {
+  if (reference)
+    at_place("model.reference", [&, &other = *reference] { require_same_tokens(other.source, other.spec); });
+  if (!config.output.sample_prompts.empty()) {
+    const Encoder encoder(tokenizer, model.spec.vocabulary);
+    const PromptForm form = prompt_form(config, data, tokenizer);
+    for (const std::string& text : config.output.sample_prompts)
+      sample_prompts.push_back(
+          at_place("output.sample_prompts", [&] { return encoder.encode_prompt(make_prompt(text, form)); }));
+  }
+  if (!starting_adapter && fs::exists(model.source.folder() / kAdapterConfig))
+    warn(fmt::format("{} also holds an adapter, which is not used unless model.adapter names it",
+                     model.source.name()));
+  if (model.spec.ropes[0].is_long) {
+    warn(
+        "data.max_length is above this model's original context, so every row is trained with longrope's "
+        "long factors; transformers uses those only for long inputs");
+  }
+  if (config.data.max_length > model.spec.max_positions) {
+    warn(fmt::format("data.max_length is {}, but the model was made for {} positions", config.data.max_length,
+                     model.spec.max_positions));
+  }
+}
+
+Dataset Inputs::data_of_format_1(const Config& config) const {
+  return read_data(config,
+                   open_tokenizer(config.model, model.source, starting_adapter, Tokenizer::Rules::format_1),
+                   model.spec);
+}
+
+void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const {
+  std::vector<bool> used(model.spec.vocabulary);
+  for (const auto* examples : {&data.train, &data.eval}) {
+    for (const Example& example : *examples) {
+      for (const Token id : example.prompt) used[id] = true;
+      for (const TokenSpan answer : example.answers)
+        std::ranges::for_each(answer, [&](Token id) { used[id] = true; });
+    }
+  }
+  const auto theirs =
+      has_tokenizer(its_tokenizer) ? std::optional<Tokenizer>(std::in_place, its_tokenizer) : std::nullopt;
+  for (Token id = 0; id < std::ssize(used); ++id) {
+    if (!used[id]) continue;
+    const std::string ours = tokenizer.decode({&id, 1});
+    if (id < other.vocabulary && (!theirs || theirs->decode({&id, 1}) == ours)) continue;
+    throw InputError("{} {} of the data; name a model with the same tokenizer", its_tokenizer.name(),
+                     data.hides_train
+                         ? "lacks a token"
+                         : fmt::format("does not have the token {} (\"{}\")", id, excerpt(ours)));
+  }
+}
+
+InputWeights::InputWeights(const Config& config, const Inputs& inputs) {
+  if (!config.model.random_weights) model.emplace(inputs.model.source, inputs.model.spec.layout());
+  random_name = fmt::format("random weights of seed {}", config.training.seed);
+  if (inputs.starting_adapter && inputs.adapter)
+    adapter.emplace(inputs.starting_adapter->source, inputs.adapter->layout(), Weights::adapter);
+  if (inputs.reference) reference.emplace(inputs.reference->source, inputs.reference->spec.layout());
+}
+
+void InputWeights::read_model(const Inputs& inputs, int64_t seed, Parameters& into,
+                              const std::function<void()>& pause) const {
+  const ModelSpec& spec = inputs.model.spec;
+  if (model) {
+    model->read_all(into, pause);
+  } else {
+    const Waiting waiting("drawing random weights");
+    into.randomize(spec.initializer_range, seed, 1 - spec.norm.offset);
+  }
+  if (const auto& start = inputs.starting_adapter) {
+    const std::string stated = start->base.digest + start->base.fingerprint;
+    if (model ? !start->fits(*model, into.layout()) : !stated.empty() && stated != random_name)
+      warn("model.adapter was trained on other weights than those of model.path");
+  }
+}
+
+}  // namespace prefopt

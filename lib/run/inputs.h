@@ -1,0 +1,48 @@
+#pragma once
+
+#include "config/config.h"
+#include "data/dataset.h"
+#include "run/model_folder.h"
+
+namespace prefopt {
+
+/// All that a run reads but the weights, checked.
+struct Inputs {
+  explicit Inputs(const Config& config);
+
+  /// Refuses another model unless each token id in the data means the same to it.
+  void require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const;
+
+  /// The data as a run that wrote checkpoints of format 1 tokenised it.
+  [[nodiscard]] Dataset data_of_format_1(const Config& config) const;
+
+  ModelFolder model;
+  std::optional<AdapterFolder> starting_adapter;
+  std::optional<AdapterSpec> adapter;  ///< the adapter that is trained, whether new or not
+  std::optional<ModelFolder> reference;
+  Lineage lineage;  ///< the runs behind the model, the starting adapter and the reference
+  Tokenizer tokenizer;
+  Dataset data;
+  std::vector<Tokens> sample_prompts;
+};
+
+/// The run's weight files, fetched and checked but not yet read. Each is absent where the run has none.
+struct InputWeights {
+  InputWeights(const Config& config, const Inputs& inputs);
+
+  /// Reads `model`, or draws the random weights that stand for it. Warns if the starting adapter was trained
+  /// on other weights.
+  void read_model(const Inputs& inputs, int64_t seed, Parameters& into,
+                  const std::function<void()>& pause = {}) const;
+  /// The digest of `model`. Call it after any read_model(), or the files are read twice.
+  [[nodiscard]] std::string base_digest(const ModelSpec& spec) const {
+    return model ? model->digest(spec.layout()) : random_name;
+  }
+
+  std::optional<WeightFiles> model;
+  std::optional<WeightFiles> adapter;
+  std::optional<WeightFiles> reference;
+  std::string random_name;  ///< stands for the digest of random weights
+};
+
+}  // namespace prefopt

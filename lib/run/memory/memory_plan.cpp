@@ -1,0 +1,188 @@
+#include "run/memory/memory_plan.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "batch/stream.h"
+#include "ops/dispatch.h"
+#include "ops/unit_tokens.h"
+#include "optim/optimizer.h"
+
+namespace prefopt {
+namespace {
+
+constexpr int64_t kWide = sizeof(float);
+
+int64_t element_bytes(const Hardware& hardware) {
+  return static_cast<int64_t>(c10::elementSize(hardware.type));
+}
+
+/// The memory of the program itself, as measured on the CPU. For a GPU it is a guess at the workspaces of
+/// cuBLAS and NCCL.
+int64_t program_bytes(const Workload& workload, bool on_gpu) {
+  constexpr int64_t kOnGpu = 1'000'000'000;
+  constexpr int64_t kLibraries = 190'000'000;
+  constexpr int64_t kForEachToken = 400;
+  return on_gpu ? kOnGpu : kLibraries + kForEachToken * workload.model.vocabulary + workload.data_bytes;
+}
+
+double slack_for(const TrainingConfig& training, bool on_gpu) {
+  if (!on_gpu) return 1.05;
+  if (!training.compile_model) return 1.15;
+  // Evaluation runs beside the memory that the graphs hold, and so does the warm-up of a shape that is first
+  // met in training.
+  const Padding padding = choose_padding(training);
+  return padding == Padding::none || padding == Padding::longest ? 2.2 : 1.4;
+}
+
+}  // namespace
+
+MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Hardware& hardware,
+                       const Json& earlier)
+    : memory_bytes(hardware.memory_bytes(config.training)),
+      batch(derive_batch_size(config.training, hardware.on_gpu, hardware.ranks)),
+      footprint_(workload.model, {hardware.type, hardware.on_gpu, config.training.fused_kernels},
+                 workload.bottleneck_size),
+      layers_(workload.model.layer_count()),
+      step_answers_(batch.micro_pairs * workload.answers),
+      slack_(slack_for(config.training, hardware.on_gpu)) {
+  const int64_t max_length = config.data.max_length;
+  const Padding padding = choose_padding(config.training);
+  const int64_t text =
+      padding == Padding::max_length ? max_length : std::min(workload.longest_text, max_length);
+  example_tokens_ = workload.answers * text;
+  if (!pads_each_text(padding)) example_tokens_ = std::min(example_tokens_, workload.example_tokens);
+  step_tokens_ = batch.micro_pairs * example_tokens_;
+  if (!pads_each_text(padding)) step_tokens_ = std::min(step_tokens_, workload.step_tokens);
+  if (!pads_each_text(padding)) group_tokens_ = std::min(workload.group_tokens, step_tokens_);
+  if (padding == Padding::longest && config.training.pad_across_ranks && hardware.ranks > 1)
+    least_padded_tokens_ = workload.answers * std::min(workload.shortest_text, text);
+  if (workload.reference) {
+    reference_.emplace(*workload.reference,
+                       Execution{hardware.type, hardware.on_gpu, config.training.fused_kernels});
+    reference_bytes_ = element_bytes(hardware) * workload.reference->layout().size();
+  }
+  size_state(config, workload, hardware, false);
+  if (config.privacy.is_enabled()) size_privacy(config, workload, hardware);
+
+  const bool may_shard = hardware.ranks > 1 && config.distributed.shard != "none";
+  const bool is_crowded = standing_.total() - standing_.program > memory_bytes / 2;
+  choose_streams(config.training, hardware, earlier);
+  if (!may_shard || (config.distributed.shard == "auto" && !is_crowded && fits())) return;
+  size_state(config, workload, hardware, true);
+  choose_streams(config.training, hardware, earlier);
+}
+
+void MemoryPlan::size_state(const Config& config, const Workload& workload, const Hardware& hardware,
+                            bool shards) {
+  constexpr int64_t kBucketsInFlight = 5;
+  constexpr int64_t kPlainBytesForEach = 24;
+  const int64_t element = element_bytes(hardware);
+  const bool adapts = workload.adapter_size > 0;
+  const int64_t own_size = workload.model.layout().size();
+  const Partition partition(adapts ? workload.adapter_size : own_size, {0, hardware.ranks, shards});
+  sharded = shards;
+  standing_.weights = element * (partition.size() + (adapts ? own_size : 0));
+  standing_.gradients = kWide * partition.size();
+  standing_.optimizer = Optimizer::state_bytes(config.training, hardware.type, partition) -
+                        (element + kWide) * partition.size();
+  standing_.program = program_bytes(workload, hardware.on_gpu);
+  in_flight_bytes_ = shards && !hardware.on_gpu ? kBucketsInFlight * kWide * partition.bucket_size() : 0;
+  if (!config.training.fused_kernels)
+    plain_scratch_bytes_ = kPlainBytesForEach * std::min(partition.size(), ops::kPlainPiece);
+}
+
+void MemoryPlan::size_privacy(const Config& config, const Workload& workload, const Hardware& hardware) {
+  // An adapter's sinks take up to a fifth of what the frozen weights do, or what is small on any machine.
+  const int64_t ample =
+      std::max(workload.model.layout().size() * element_bytes(hardware) / 5, int64_t{64} << 20);
+  const int64_t room = std::min(ample, spare_bytes() / 4);
+  per_sample_slots =
+      workload.adapter_size > 0 ? std::clamp<int64_t>(room / standing_.gradients, 1, batch.micro_pairs) : 1;
+  standing_.privacy = per_sample_slots * standing_.gradients;
+  if (!config.privacy.unit_column) step_tokens_ = std::min(step_tokens_, per_sample_slots * example_tokens_);
+  if (!hardware.on_gpu || per_sample_slots == 1) return;
+  // The padded copies of the widest projection's input and output, for the units' batched GEMMs.
+  const ProjectionSpec widest = workload.model.widest_projection();
+  standing_.privacy += ops::UnitTokens::kMostPadding * std::min(step_tokens_, batch.micro_tokens) *
+                       (widest.inputs + widest.outputs()) * element_bytes(hardware);
+}
+
+void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& hardware,
+                                const Json& earlier) {
+  const auto room = static_cast<int64_t>(static_cast<double>(spare_bytes() - in_flight_bytes_) / slack_);
+  const auto& stated_share = training.gradient_checkpointing;
+  const MemoryOptions ample{stated_share ? ceil_fraction(*stated_share, layers_) : 0,
+                            stated_share ? kUnlimitedBytes : room,
+                            MemoryOptions::ample_logits_bytes(hardware.on_gpu)};
+  const BatchSize unpressed = derive_batch_size(training, hardware.on_gpu, hardware.ranks);
+  const int64_t ample_tokens = unpressed.micro_tokens;
+  const bool chooses_tokens = !training.micro_batch_tokens;
+  if (!earlier.is_null()) {
+    if (chooses_tokens) {
+      batch.micro_tokens = earlier.at("micro_batch_tokens");
+      batch.shared_tokens = member_or<int64_t>(earlier, "shared_tokens", 0);
+    }
+    memory_options = {ample.recomputed_layers, ample.stream_bytes,
+                      member_or(earlier, "logits_bytes", ample.logits_bytes)};
+    if (fits()) return;
+  }
+  batch = unpressed;
+  memory_options = ample;
+
+  const auto recomputes = [&] {
+    const MemoryOptions unforced{memory_options.recomputed_layers, kUnlimitedBytes,
+                                 memory_options.logits_bytes};
+    return footprint_.of_training(largest_stream(false), unforced).total() > room;
+  };
+  // Streams of down to a quarter of the ample length cost less time than recomputing does.
+  while (chooses_tokens && batch.micro_tokens > ample_tokens / 4 && recomputes())
+    batch.micro_tokens -= ample_tokens / 8;
+  while (memory_options.logits_bytes > MemoryOptions::kLeastLogitsBytes &&
+         (!fits() || (memory_options.logits_bytes > room / 3 && recomputes())))
+    memory_options.logits_bytes /= 2;
+  while (chooses_tokens &&
+         batch.micro_tokens > (least_padded_tokens_ > 0 ? least_padded_tokens_ : example_tokens_) && !fits())
+    batch.micro_tokens /= 2;
+  // To cut a prompt's pairs apart is to run it, and some of its answers, again.
+  if (chooses_tokens) batch.shared_tokens = std::min(group_tokens_, 4 * ample_tokens);
+  while (batch.shared_tokens > batch.micro_tokens && (recomputes() || !fits()))
+    batch.shared_tokens -= ample_tokens / 8;
+  if (batch.shared_tokens <= batch.micro_tokens) batch.shared_tokens = 0;
+}
+
+Shape MemoryPlan::largest_stream(bool or_alone) const {
+  const int64_t limit = std::max(batch.micro_tokens, batch.shared_tokens);
+  int64_t tokens = std::max(std::min(limit, step_tokens_), or_alone ? example_tokens_ : 0);
+  if (least_padded_tokens_ > 0)
+    tokens = std::clamp<int64_t>(limit / least_padded_tokens_, 1, batch.even_pairs()) * example_tokens_;
+  const int64_t shared_keys =
+      group_tokens_ > 0 ? std::min(Collator::kKeysPerToken * limit, 2 * step_tokens_) : 0;
+  // A stream of still shorter sequences has more layers recomputed, if it needs that.
+  constexpr int64_t kShortSequence = 32;
+  return {.tokens = tokens,
+          .scored = tokens,
+          .keys = std::max(2 * tokens, shared_keys),
+          .sequences = std::min(step_answers_, divide_up(tokens, kShortSequence))};
+}
+
+int64_t MemoryPlan::with_slack(int64_t bytes) const {
+  return static_cast<int64_t>(slack_ * static_cast<double>(bytes));
+}
+
+MemoryParts MemoryPlan::parts(const Shape& shape) const {
+  const auto with_stream = [&](MemoryParts parts, const Footprint::Bytes& stream) {
+    parts.head = with_slack(stream.head);
+    parts.activations = std::max(with_slack(stream.activations), plain_scratch_bytes_ - parts.head);
+    return parts;
+  };
+  MemoryParts training = with_stream(standing_, footprint_.of_training(shape, memory_options));
+  training.gradients += in_flight_bytes_;
+  if (!reference_) return training;
+  // It is gone before the policy is loaded.
+  const MemoryParts scoring = with_stream({.weights = reference_bytes_, .program = standing_.program},
+                                          reference_->of_scoring(shape, memory_options.logits_bytes));
+  return scoring.total() > training.total() ? scoring : training;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,144 @@
+#include "run/memory/remedies.h"
+
+#include <fmt/ranges.h>
+
+#include "base/arithmetic.h"
+#include "base/quantities.h"
+#include "config/limits.h"
+#include "config/options.h"
+#include "run/memory/memory_plan.h"
+
+namespace prefopt {
+namespace {
+
+using Settings = std::vector<std::pair<std::string, std::string>>;
+
+/// A run with some of its settings changed.
+struct Trial {
+  Config config;
+  Workload workload;
+  Hardware hardware;
+  std::vector<std::string> changes{};
+
+  [[nodiscard]] Trial with(const Settings& settings) const {
+    Trial changed = *this;
+    for (const auto& [key, value] : settings) {
+      const Option& option = find_option(key);
+      option.read(changed.config, YAML::Load(value));
+      if (option.write(changed.config) != option.write(config))
+        changed.changes.push_back(fmt::format("{}={}", key, value));
+    }
+    if (changed.config.lora.rank != config.lora.rank)
+      changed.workload.adapt(new_adapter_spec(changed.config.lora, workload.model));
+    if (!changed.config.model.reference) changed.workload.reference.reset();
+    if (changed.config.training.precision == "bf16") changed.hardware.type = at::kBFloat16;
+    return changed;
+  }
+  [[nodiscard]] MemoryPlan plan() const { return {config, workload, hardware}; }
+};
+
+/// The settings that change only speed, with values that leave the memory plan free to choose.
+Settings speed_settings(const Trial& run) {
+  Settings settings{{"training.gradient_checkpointing", "auto"},
+                    {"training.micro_batch_tokens", "auto"},
+                    {"training.fused_kernels", "true"},
+                    {"training.compile_model", "false"},
+                    {"training.padding", "auto"}};
+  if (run.hardware.ranks > 1 && run.config.distributed.shard == "none")
+    settings.emplace_back("distributed.shard", "optimizer");
+  return settings;
+}
+
+/// The settings that save memory but change the result, by kind, the mildest of each first.
+std::vector<std::vector<Settings>> result_changing_settings(const Trial& run) {
+  constexpr int64_t kShortest = 64;
+  const Config& config = run.config;
+  std::vector<Settings> lengths;
+  for (int64_t length = run.workload.longest_text / 2;
+       length >= kShortest && length > config.data.max_prompt_length; length /= 2)
+    lengths.push_back({{"data.max_length", std::to_string(length)}});
+  std::vector<Settings> adapters;
+  if (!config.model.adapter && (config.lora.rank == 0 || config.lora.rank > 16)) {
+    adapters.push_back({{"lora.rank", "16"}});
+    for (const Settings& length : lengths) adapters.push_back({adapters[0][0], length[0]});
+  }
+  std::vector<std::vector<Settings>> kinds{lengths, adapters};
+  // A CPU runs bf16 slower than float32.
+  if (run.hardware.on_gpu) kinds.push_back({{{"training.precision", "bf16"}}});
+  if (config.model.reference) kinds.push_back({{{"model.reference", "null"}}});
+  return kinds;
+}
+
+/// The run with a higher `training.memory_limit` that fits, found in rounds as the memory plan changes too.
+std::optional<Trial> with_higher_limit(const Trial& run) {
+  constexpr int64_t kMega = 1'000'000;
+  for (Trial trial = run;
+       trial.config.training.memory_limit.value_or(kUnlimitedBytes) < run.hardware.present_bytes;) {
+    if (trial.plan().most_bytes() > run.hardware.present_bytes / run.hardware.sharers) break;
+    const int64_t megabytes =
+        round_up(divide_up(trial.plan().most_bytes() * run.hardware.sharers, kMega), 10);
+    trial = run.with({{"training.memory_limit", fmt::format("{}MB", megabytes)}});
+    if (trial.plan().fits()) return trial;
+  }
+  return std::nullopt;
+}
+
+/// The remedy of more GPUs with ZeRO-1, at the same effective batch size. Nothing if no count fits.
+std::optional<std::string> with_more_ranks(const Trial& run) {
+  Settings settings{{"distributed.shard", "optimizer"}};
+  if (run.config.training.gradient_accumulation_steps) {
+    settings.emplace_back("training.effective_batch_size", std::to_string(run.plan().batch.effective));
+    settings.emplace_back("training.gradient_accumulation_steps", "auto");
+  }
+  Trial trial = run.with(settings);
+  while (run.hardware.on_gpu && (trial.hardware.ranks *= 2) <= kMostLocalRanks) {
+    if (trial.plan().fits())
+      return fmt::format("{} ranks{}{}", trial.hardware.ranks, trial.changes.empty() ? "" : ", with ",
+                         fmt::join(trial.changes, " "));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> find_remedies(const Config& config, const Workload& workload,
+                                       const Hardware& hardware) {
+  const Trial stated{config, workload, hardware};
+  std::vector<std::string> remedies;
+  const auto offer = [&](const Trial& trial) {
+    const bool fits = trial.plan().fits();
+    if (fits) remedies.push_back(fmt::to_string(fmt::join(trial.changes, " ")));
+    return fits;
+  };
+  for (const auto& setting : speed_settings(stated)) offer(stated.with({setting}));
+  const Trial freed = stated.with(speed_settings(stated));
+  const bool speed_suffices = !remedies.empty() || offer(freed);
+  if (const auto higher = with_higher_limit(stated)) offer(*higher);
+  if (speed_suffices) return remedies;
+  if (const auto more = with_more_ranks(freed)) remedies.push_back(*more);
+  for (const std::vector<Settings>& kind : result_changing_settings(freed)) {
+    for (const Settings& settings : kind) {
+      if (offer(freed.with(settings))) break;
+    }
+  }
+  return remedies;
+}
+
+std::string describe_remedies(const std::vector<std::string>& remedies) {
+  if (remedies.empty()) return "no setting makes it fit, so use a smaller model or more memory";
+  return fmt::format("it would fit with any one of:\n  {}", fmt::join(remedies, "\n  "));
+}
+
+std::string describe_shortage(const Config& config, const Workload& workload, const Hardware& hardware) {
+  const MemoryPlan plan(config, workload, hardware);
+  const MemoryParts parts = plan.parts(plan.largest_stream());
+  return fmt::format(
+      "this run needs {}{}, which is {} more than the {} that it may use; the weights, gradients and "
+      "optimizer take {}; {}",
+      format_bytes(parts.total()), hardware.ranks > 1 ? " on each rank" : "",
+      format_bytes(parts.total() - plan.memory_bytes), format_bytes(plan.memory_bytes),
+      format_bytes(parts.weights + parts.gradients + parts.optimizer),
+      describe_remedies(find_remedies(config, workload, hardware)));
+}
+
+}  // namespace prefopt

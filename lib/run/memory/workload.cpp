@@ -1,0 +1,73 @@
+#include "run/memory/workload.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "batch/sampler.h"
+#include "batch/stream.h"
+#include "config/objectives.h"
+#include "device/memory.h"
+
+namespace prefopt {
+namespace {
+
+/// An Example with what it points to, its scores, and its places in the sampler and in KnownScores.
+constexpr int64_t kExampleBytes = 400;
+
+int64_t longest_group(std::span<Example> examples, size_t step_size) {
+  Batch all = batch_of(examples);
+  int64_t longest = 0;
+  for (const BatchView group : group_by_prompt(all)) {
+    if (group.size() > 1)
+      longest = std::max(longest, Collator().measure(group.first(std::min(group.size(), step_size))).tokens);
+  }
+  return longest;
+}
+
+}  // namespace
+
+int64_t Hardware::memory_bytes(const TrainingConfig& training) const {
+  return std::min(present_bytes, training.memory_limit.value_or(kUnlimitedBytes)) / sharers;
+}
+
+void Workload::adapt(const AdapterSpec& adapter) {
+  adapter_size = adapter.layout().size();
+  bottleneck_size = adapter.bottleneck_size();
+}
+
+Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
+    : model(inputs.model.spec), answers(find_algorithm(config.objective.algo).answers) {
+  if (inputs.adapter) adapt(*inputs.adapter);
+  if (inputs.reference) reference = inputs.reference->spec;
+  Dataset& data = inputs.data;
+  if (config.privacy.is_enabled()) {
+    longest_text = config.data.max_length;
+    example_tokens = answers * longest_text;
+    step_tokens = std::numeric_limits<int64_t>::max();
+    if (config.privacy.unit_column) group_tokens = example_tokens;
+    constexpr int64_t kUsualTokens = 512;
+    data_bytes = data.units * (kExampleBytes + kUsualTokens * int64_t{sizeof(Token)});
+    return;
+  }
+  std::vector<int64_t> lengths;
+  shortest_text = config.data.max_length;
+  for (auto* examples : {&data.train, &data.eval}) {
+    if (config.training.share_prefix)
+      group_tokens = std::max(group_tokens, longest_group(*examples, step_size));
+    answers = std::max(answers, most_answers(*examples));
+    for (const Example& example : *examples) {
+      lengths.push_back(example.stream_tokens(config.training.share_prefix));
+      longest_text = std::max(longest_text, example.longest_text());
+      shortest_text = std::min(shortest_text, example.longest_text());
+      data_bytes +=
+          kExampleBytes + (std::ssize(example.prompt) + example.answer_tokens()) * int64_t{sizeof(Token)};
+    }
+  }
+  const auto end = lengths.begin() + std::min(step_size, std::ssize(lengths));
+  std::ranges::partial_sort(lengths, end, std::greater());
+  example_tokens = lengths.front();
+  step_tokens = std::accumulate(lengths.begin(), end, int64_t{0});
+}
+
+}  // namespace prefopt

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <string>
+
+#include "config/config.h"
+#include "model/spec.h"
+#include "run/inputs.h"
+
+namespace prefopt {
+
+/// What each rank has to run on.
+struct Hardware {
+  bool on_gpu = false;
+  at::ScalarType type = at::kFloat;  ///< the type of the arithmetic
+  int ranks = 1;
+  int sharers = 1;            ///< the ranks that share one memory: on a CPU, a machine's ranks
+  int64_t present_bytes = 0;  ///< how much of that memory a run may take, unless it is told to take less
+
+  /// The memory that one rank may take.
+  [[nodiscard]] int64_t memory_bytes(const TrainingConfig& training) const;
+};
+
+/// All that a run's memory depends on besides its config and its hardware. What a private run decides is
+/// public, so its workload holds bounds, and nothing of the rows.
+struct Workload {
+  Workload(const Config& config, Inputs& inputs, int64_t step_size);
+
+  /// Takes `adapter_size` and `bottleneck_size` from that adapter.
+  void adapt(const AdapterSpec& adapter);
+
+  ModelSpec model;
+  int64_t adapter_size = 0;  ///< in elements
+  int64_t bottleneck_size = 0;
+  std::optional<ModelSpec> reference;
+  int64_t data_bytes = 0;
+  int64_t answers = 0;       ///< the most answers of one example
+  int64_t longest_text = 0;  ///< the most tokens of a prompt and one answer
+  int64_t shortest_text = 1;
+  int64_t example_tokens = 0;  ///< the longest stream of one example
+  int64_t group_tokens = 0;    ///< the longest stream of several examples that share a prompt; 0 if none do
+  int64_t step_tokens = 0;     ///< the most tokens that one step could have
+};
+
+}  // namespace prefopt

@@ -1,0 +1,114 @@
+#include "run/model_folder.h"
+
+#include "base/text_file.h"
+#include "model/peft_config.h"
+#include "privacy/ledger.h"
+#include "report/run_files.h"
+
+namespace prefopt {
+namespace {
+
+void refuse_run_folder(const ModelSource& source) {
+  if (!source.commit().empty() || !is_run_folder(source.folder())) return;
+  throw InputError("{} is a run's folder; name the model/ or adapter/ in it", source.name());
+}
+
+Json read_config(const ModelSource& source) {
+  if (!source.find("config.json")) {
+    refuse_run_folder(source);
+    if (source.find(kAdapterConfig)) {
+      throw InputError(
+          "{} is an adapter; `prefopt export --merge` makes a model of it, and model.adapter trains it "
+          "further",
+          source.name());
+    }
+  }
+  return read_json_object(source.require("config.json"));
+}
+
+}  // namespace
+
+ModelFolder::ModelFolder(const std::string& name, const std::string& revision, int64_t max_length)
+    : source(name, revision, HubSettings::from_environment()),
+      config(read_config(source)),
+      spec(in_json_file(source.folder() / "config.json",
+                        [&] { return parse_model_spec(config, max_length); })) {}
+
+Json ModelFolder::generation_config() const {
+  const auto path = source.find("generation_config.json");
+  return path ? read_json_object(*path) : Json::object();
+}
+
+Tokens ModelFolder::stop_tokens(TokenSpan endings) const {
+  const Json generation = generation_config();
+  const Json& stated = member(generation, "eos_token_id");
+  Tokens tokens;
+  for (const Json& id : stated.is_null() ? member(config, "eos_token_id") : stated) {
+    if (!id.is_number_integer())
+      throw InputError("{}: eos_token_id must be a token's id or a list of them", source.name());
+    tokens.push_back(id.get<Token>());
+  }
+  for (const Token id : endings) {
+    if (id < spec.vocabulary && std::ranges::count(tokens, id) == 0) tokens.push_back(id);
+  }
+  return tokens;
+}
+
+AdapterFolder::AdapterFolder(const std::string& name)
+    : source(name, "main", HubSettings::from_environment(), kAdapterConfig) {
+  if (!source.find(kAdapterConfig)) refuse_run_folder(source);
+  config = read_json_object(source.require(kAdapterConfig));
+  base = Notes::read(source).base;
+}
+
+bool AdapterFolder::fits(const WeightFiles& weights, const Layout& layout) const {
+  if (!base.digest.empty()) return base.digest == weights.digest(layout);
+  return base.fingerprint.empty() || base.fingerprint == weights.fingerprint(layout);
+}
+
+AdapterSpec AdapterFolder::spec_for(const ModelSpec& model) const {
+  return in_json_file(source.folder() / kAdapterConfig, [&] { return parse_peft_config(config, model); });
+}
+
+SmallFiles with_ledger(SmallFiles files, const fs::path& folder) {
+  if (fs::exists(folder / kLedger)) files[kLedger] = read_text(folder / kLedger, size_t{1} << 24);
+  return files;
+}
+
+SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type,
+                       TokenSpan endings) {
+  SmallFiles files = std::move(tokenizer_files);
+  // Only the dtype changes: transformers 4 silently takes a default for a field in the newer spelling.
+  Json config = model.config;
+  config.erase("auto_map");  // The Python files that it names are not needed, and not copied.
+  if (config.contains("dtype")) config["dtype"] = type.in_config;
+  if (config.contains("torch_dtype") || !config.contains("dtype")) config["torch_dtype"] = type.in_config;
+  files["config.json"] = dump_json(config, 2) + "\n";
+  Json generation = model.generation_config();
+  if (const Tokens stops = model.stop_tokens(endings); stops != model.stop_tokens())
+    generation["eos_token_id"] = stops;
+  if (!generation.empty()) files["generation_config.json"] = dump_json(generation, 2) + "\n";
+  return files;
+}
+
+SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files) {
+  // The base is named by commit or absolute path, so that the adapter is later put on the very same model.
+  const std::string commit = base.source.commit();
+  const std::string name =
+      commit.empty() ? fs::absolute(base.source.folder()).lexically_normal().string() : base.source.name();
+  tokenizer_files[kAdapterConfig] = dump_json(peft_config(adapter, name, commit), 2) + "\n";
+  return tokenizer_files;
+}
+
+void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
+                  const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type) {
+  write_folder_atomically(partial, folder, [&] {
+    for (const auto& [name, content] : files) {
+      fs::create_directories((partial / name).parent_path());
+      write_file(partial / name, content);
+    }
+    save_weights(layout, values, kind, type, partial);
+  });
+}
+
+}  // namespace prefopt

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/json.h"
+#include "hub/model_source.h"
+#include "model/adapter.h"
+#include "run/provenance.h"
+#include "weights/weight_files.h"
+
+namespace prefopt {
+
+/// A model's files and what its config says. No weights are fetched.
+struct ModelFolder {
+  /// `max_length` is as for parse_model_spec().
+  ModelFolder(const std::string& name, const std::string& revision, int64_t max_length);
+
+  /// The model's `generation_config.json`, or an empty object if it has none.
+  [[nodiscard]] Json generation_config() const;
+  /// The tokens at which transformers stops decoding, and then any other `endings` of the training answers.
+  [[nodiscard]] Tokens stop_tokens(TokenSpan endings = {}) const;
+
+  ModelSource source;
+  Json config;  ///< `config.json` as it is
+  ModelSpec spec;
+};
+
+/// A PEFT adapter's files and what its config says. No weights are fetched.
+struct AdapterFolder {
+  explicit AdapterFolder(const std::string& name);
+
+  [[nodiscard]] AdapterSpec spec_for(const ModelSpec& model) const;
+
+  /// Whether the adapter suits these base weights. False only if prefopt trained it on other weights.
+  [[nodiscard]] bool fits(const WeightFiles& weights, const Layout& layout) const;
+
+  ModelSource source;
+  Json config;
+  BaseIdentity base;
+};
+
+/// The contents of small files, by file name.
+using SmallFiles = std::map<std::string, std::string>;
+
+/// `files` plus the `privacy.json` of `folder`, if it has one, so that the ledger travels with the weights.
+SmallFiles with_ledger(SmallFiles files, const fs::path& folder);
+
+/// The files of a model folder that transformers loads, except the weights.
+SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type,
+                       TokenSpan endings = {});
+/// The files of an adapter folder that PEFT loads, except the weights.
+SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files);
+
+/// Fills `partial` and renames it to `folder`, so that the folder is whole or absent.
+void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
+                  const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type);
+
+}  // namespace prefopt

@@ -1,0 +1,16 @@
+#include "run/policy.h"
+
+namespace prefopt {
+
+LoadedModel load_policy(const Config& config, const Inputs& inputs, const InputWeights& files,
+                        const RunSettings& settings, bool will_restore, const std::function<void()>& pause) {
+  LoadedModel policy(inputs.model.spec, inputs.adapter, settings.backend, settings.sharding);
+  if (policy.adapter || !will_restore) files.read_model(inputs, config.training.seed, policy.base, pause);
+  if (policy.adapter && files.adapter) files.adapter->read_all(policy.adapter->parameters);
+  if (policy.adapter && !files.adapter) policy.adapter->randomize(config.training.seed);
+  if (config.privacy.is_enabled())
+    policy.trained().enable_per_sample_gradients(settings.memory.per_sample_slots);
+  return policy;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,81 @@
+#include "run/run_settings.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "device/gpu.h"
+#include "model/flops.h"
+#include "privacy/settings.h"
+#include "run/checkpoint/manifest.h"
+#include "run/memory/remedies.h"
+
+namespace prefopt {
+namespace {
+
+MemoryPlan plan_memory(const Config& config, Inputs& inputs, const Hardware& own, Group& group,
+                       const Json& earlier) {
+  // Every rank plans for the rank that has the least memory.
+  const Hardware hardware = std::ranges::min(
+      group.all_gather(own), {}, [&](const Hardware& each) { return each.memory_bytes(config.training); });
+  const Workload workload(config, inputs, effective_batch_size(config.training, group.size()));
+  MemoryPlan plan(config, workload, hardware,
+                  is_same_topology(earlier, group.size(), own.on_gpu) ? earlier : Json());
+  if (!plan.fits()) throw InputError("{}", describe_shortage(config, workload, hardware));
+  return plan;
+}
+
+}  // namespace
+
+Hardware hardware_of(const ops::Backend& backend, int ranks, int local_ranks) {
+  return {backend.on_gpu(), backend.type(), ranks, backend.on_gpu() ? 1 : local_ranks,
+          backend.usable_bytes()};
+}
+
+Collator make_collator(const Config& config, const ModelSpec& spec, const BatchSize& batch,
+                       const Objective& objective) {
+  return {batch,
+          config.training.share_prefix,
+          objective.scores_prompt(),
+          choose_padding(config.training),
+          config.data.max_length,
+          head_cost(spec)};
+}
+
+RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backend& its_backend,
+                         const Objective& objective, Group& group, const Neighbours& neighbours,
+                         const Json& earlier)
+    : backend(its_backend),
+      threads(ops::thread_count(config.training, neighbours.on_cores)),
+      padding(padding_name(config.training)),
+      memory(plan_memory(config, inputs, hardware_of(backend, group.size(), neighbours.on_machine), group,
+                         earlier)),
+      collator(make_collator(config, inputs.model.spec, memory.batch, objective)),
+      sharding{group.rank(), group.size(), memory.sharded} {
+  for (const ops::Heads& heads : inputs.model.spec.attention_heads) backend.check_head_width(heads.width);
+  if (backend.on_gpu()) gpu::limit_bytes(memory.memory_bytes);
+}
+
+Json RunSettings::choices() const {
+  const BatchSize& batch = collator.limits;
+  return {{"effective_batch_size", batch.effective},
+          {"batch_size", batch.even_pairs()},
+          {"gradient_accumulation_steps", batch.accumulation_steps()},
+          {"ranks", sharding.ranks},
+          {"shard", sharding.sharded ? "optimizer" : "none"},
+          {"micro_batch_tokens", batch.micro_tokens},
+          {"shared_tokens", batch.shared_tokens},
+          {"device", backend.on_gpu() ? "cuda" : "cpu"},
+          {"precision", backend.precision_name()},
+          {"threads", threads},
+          {"padding", padding},
+          {"recomputed_layers", memory.recomputed_layers(memory.largest_stream())},
+          {"logits_bytes", memory.memory_options.logits_bytes}};
+}
+
+int64_t count_steps(const Config& config, const Dataset& data, int64_t step_size) {
+  if (config.privacy.is_enabled()) return PrivacySettings(config, data.units, step_size).spending.steps;
+  return config.training.max_steps.value_or(
+      ceil_fraction(config.training.epochs, divide_up(std::ssize(data.train), step_size)));
+}
+
+}  // namespace prefopt

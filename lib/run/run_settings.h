@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "batch/stream.h"
+#include "config/config.h"
+#include "dist/launch.h"
+#include "objective/objective.h"
+#include "ops/backend.h"
+#include "run/inputs.h"
+#include "run/memory/memory_plan.h"
+
+namespace prefopt {
+
+/// How a run will use its machines: what the config leaves open, decided alike on every rank.
+struct RunSettings {
+  /// A collective. `earlier` holds the choices() of the checkpoint that is resumed, if any. Refuses a run
+  /// that does not fit.
+  RunSettings(const Config& config, Inputs& inputs, const ops::Backend& its_backend,
+              const Objective& objective, Group& group, const Neighbours& neighbours, const Json& earlier);
+
+  /// What each `auto` setting stands for, as the summary and the checkpoints store it.
+  [[nodiscard]] Json choices() const;
+
+  ops::Backend backend;
+  int threads;
+  std::string padding;
+  MemoryPlan memory;
+  Collator collator;
+  ShardSpec sharding;
+};
+
+/// The hardware of one of `ranks` ranks, of which `local_ranks` run on this machine.
+Hardware hardware_of(const ops::Backend& backend, int ranks, int local_ranks);
+
+Collator make_collator(const Config& config, const ModelSpec& spec, const BatchSize& batch,
+                       const Objective& objective);
+
+/// The number of steps that a run's config asks for.
+int64_t count_steps(const Config& config, const Dataset& data, int64_t step_size);
+
+}  // namespace prefopt

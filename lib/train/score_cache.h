@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/example.h"
+
+// The reference's scores, kept from one run to the next. An entry is one whole pass, since a score's last
+// bits depend on what shared its stream, and a run must give the same bits with the cache as without.
+namespace prefopt {
+
+/// The cache key of a pass. `scorer` names all that decides the scores but the examples and their order.
+std::string score_cache_key(const std::string& scorer, std::span<const Batch> rounds);
+
+/// The scores cached under `key`, or nothing if the entry is missing or damaged.
+std::optional<std::vector<double>> find_cached_scores(const std::string& key);
+/// Stores scores under `key`. A failure to write is only a warning.
+void cache_scores(const std::string& key, std::span<const double> scores);
+
+}  // namespace prefopt

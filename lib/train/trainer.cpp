@@ -1,0 +1,72 @@
+// The training algorithm. docs/architecture.md walks through it.
+
+#include "train/trainer.h"
+
+#include "base/quantities.h"
+#include "device/profile.h"
+
+namespace prefopt {
+
+void Trainer::train(RunState& state, Hooks hooks) {
+  // One micro-batch: forward, loss and backward. The gradients add up in place, and in a step's last backward
+  // the ranks begin to reduce each layer's while the earlier layers are still at work.
+  const auto forward_and_backward = [this](const StreamTensors& stream, bool is_last) {
+    Decoder::Pass pass = decoder_.forward(stream);
+    const auto [losses, d_scores] = objective_.differentiate(pass.scores(), stream);
+    decoder_.backward(stream, std::move(pass), d_scores, [&](size_t block) {
+      if (is_last) reducer_.block_done(block);
+    });
+    sums_.add(losses, stream.weights);
+  };
+  graphs_.capture([=](const StreamTensors& stream) { forward_and_backward(stream, false); });
+
+  for (Hook* hook : hooks) hook->on_start();
+  for (Hook* hook : hooks) hook->on_first_step();
+  while (state.step < last_step_) {
+    // 1. Sample. Every rank knows the whole step.
+    const Step step = sample(state.step + 1);
+
+    const auto accumulate = [&] {
+      // 2. Cut this rank's share of the step into micro-batches.
+      StepShare share = dp_sgd_ ? dp_sgd_->cut(step.examples, collator()) : cutter_.cut(step.examples);
+
+      // 3. Run each forward and backward. DP-SGD clips each privacy unit's gradient, and noises their sum.
+      for (const MicroBatch& batch : share.batches) {
+        const StreamTensors stream = load(batch, step);
+        if (!graphs_.replay(stream))
+          forward_and_backward(stream, !dp_sgd_ && &batch == &share.batches.back());
+        if (dp_sgd_) dp_sgd_->clip(batch);
+      }
+      if (dp_sgd_) dp_sgd_->add_noise(step.number);
+      return share;
+    };
+    const auto reduce = [&] {
+      // 4. Sum the gradients and the metrics over the ranks.
+      reducer_.finish();
+      group_.all_reduce(sums_.sums()).wait();
+    };
+    StepReport report = retry_on_out_of_memory(step, hooks, accumulate, reduce);
+
+    // 5. Update the weights, unless the loss or the gradient is not finite.
+    const double waited_seconds = group_.waited_seconds();
+    if (const Phase phase("update"); report.skipped) {
+      optimizer_.skip();
+    } else {
+      optimizer_.step(schedule_.rate(step.number), report.gradient_norm);
+      reducer_.all_gather_weights();
+    }
+
+    // 6. Log, checkpoint and evaluate.
+    record(step, report, state, waited_seconds);
+    for (Hook* hook : hooks) hook->on_step(report);
+    if (report.diverged) {
+      throw RunError(
+          "stopped at step {}: the loss or gradient was not finite in {} in a row; lower "
+          "training.learning_rate, or check the model and the data",
+          state.step, counted(state.skips_in_a_row, "step"));
+    }
+  }
+  for (Hook* hook : hooks) hook->on_finish();
+}
+
+}  // namespace prefopt

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <span>
+
+#include "base/stopwatch.h"
+#include "batch/step_cutter.h"
+#include "dist/reducer.h"
+#include "model/loaded_model.h"
+#include "objective/metric_sums.h"
+#include "objective/objective.h"
+#include "optim/optimizer.h"
+#include "optim/schedule.h"
+#include "train/dp_sgd.h"
+#include "train/graphs.h"
+#include "train/hook.h"
+#include "train/memory_fallback.h"
+#include "train/run_state.h"
+
+namespace prefopt {
+
+/// The training loop, for every objective, with or without privacy, on one rank or many.
+class Trainer {
+ public:
+  /// What the run has decided beyond its config.
+  struct Settings {
+    Collator collator;
+    int64_t steps;              ///< the length of the learning rate's schedule
+    int64_t last_step = steps;  ///< lower where a private run's budget is partly spent
+    MemoryOptions memory{};
+    int64_t longest_stream = collator.limits.micro_tokens;  ///< the most tokens that a micro-batch has
+    int64_t host_bytes = kUnlimitedBytes;                   ///< what a step's tensors may take on the host
+  };
+  using Hooks = std::span<Hook* const>;
+
+  /// A collective. `model`, `sampler` and `group` must outlive the trainer.
+  Trainer(const Config& config, const Settings& settings, const LoadedModel& model, StepSampler& sampler,
+          Group& group, std::optional<DpSgd> dp_sgd = std::nullopt);
+
+  /// Has `read` restore this rank's slices of the weights and the optimizer's state, and gathers the weights.
+  void resume(const std::function<void(Optimizer&)>& read);
+  /// Trains from `state` to the last step. Three skipped steps in a row, or a run of nothing else, are a
+  /// RunError. A step that runs out of memory on any rank is done again by all.
+  void train(RunState& state, Hooks hooks);
+
+  [[nodiscard]] Group& group() const { return group_; }
+  [[nodiscard]] const StepSampler& sampler() const { return sampler_; }
+  [[nodiscard]] const Collator& collator() const { return cutter_.collator(); }
+  [[nodiscard]] const Decoder& decoder() const { return decoder_; }
+  [[nodiscard]] const Objective& objective() const { return objective_; }
+  [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
+  [[nodiscard]] const Schedule& schedule() const { return schedule_; }
+  [[nodiscard]] const Graphs& graphs() const { return graphs_; }
+  [[nodiscard]] int64_t last_step() const { return last_step_; }
+  [[nodiscard]] int64_t memory_retries() const { return fallback_.retries(); }
+
+ private:
+  /// A step that has begun.
+  struct Step {
+    int64_t number;
+    Batch examples;
+    double weight;  ///< what each example's loss is multiplied by
+    Stopwatch stopwatch{};
+  };
+
+  // trainer.cpp has the algorithm, and trainer_support.cpp the details that it calls.
+
+  Step sample(int64_t number);
+  /// A micro-batch on the device: in its graph's buffers, if its shape has a graph.
+  StreamTensors load(const MicroBatch& batch, const Step& step);
+  /// Has `accumulate` add this rank's term of the gradient, and `reduce` sum the terms. If any rank runs out
+  /// of memory, all still join every collective, and then all do the step again in smaller pieces.
+  StepReport retry_on_out_of_memory(const Step& step, Hooks hooks,
+                                    const std::function<StepShare()>& accumulate,
+                                    const std::function<void()>& reduce);
+  /// The report that every rank works out alike from all ranks' figures. Nothing if any had no `share`.
+  std::optional<StepReport> gather_report(const Step& step, const std::optional<StepShare>& share,
+                                          double waited_seconds);
+  /// Completes the report after the update, and advances `state`.
+  void record(const Step& step, StepReport& report, RunState& state, double waited_seconds) const;
+
+  Group& group_;
+  StepSampler& sampler_;
+  uint64_t seed_;
+  bool hides_data_;
+  int64_t last_step_;
+  int64_t host_bytes_;
+  StepCutter cutter_;
+  Decoder decoder_;
+  Objective objective_;
+  MetricSums sums_;
+  Optimizer optimizer_;
+  Schedule schedule_;
+  Reducer reducer_;
+  Graphs graphs_;
+  MemoryFallback fallback_;
+  std::optional<DpSgd> dp_sgd_;
+};
+
+}  // namespace prefopt

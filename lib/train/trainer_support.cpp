@@ -1,0 +1,162 @@
+// What Trainer::train() leaves to others: set-up, loading a micro-batch, retrying and reporting.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "base/progress.h"
+#include "base/random.h"
+#include "device/gpu.h"
+#include "device/profile.h"
+#include "dist/agreement.h"
+#include "train/trainer.h"
+
+namespace prefopt {
+namespace {
+
+constexpr int64_t kMostSkipsInARow = 3;
+
+/// What one rank knows of a step, and the others do not.
+struct RankFigures {
+  bool has_fitted;
+  double gradient_norm;  ///< of the slices that this rank owns
+  int64_t computed_tokens;
+  int64_t padding_tokens;
+  int64_t cost;
+  int64_t peak_bytes;
+  double wait_seconds;
+};
+
+}  // namespace
+
+Trainer::Trainer(const Config& config, const Settings& settings, const LoadedModel& model,
+                 StepSampler& sampler, Group& group, std::optional<DpSgd> dp_sgd)
+    : group_(group),
+      sampler_(sampler),
+      seed_(config.training.seed),
+      hides_data_(config.privacy.hides_data()),
+      last_step_(settings.last_step),
+      host_bytes_(settings.host_bytes),
+      cutter_(settings.collator, sampler, settings.steps, group.rank(), config.training.pad_across_ranks),
+      decoder_(model.decoder(settings.memory)),
+      objective_(config.objective),
+      sums_(decoder_.device()),
+      optimizer_(config.training, model.trained(), model.backend.kernels, dp_sgd.has_value()),
+      schedule_(config.training, settings.steps, model.adapter.has_value()),
+      reducer_(group, model.trained()),
+      graphs_(config.training.compile_model, cutter_, decoder_.device()),
+      fallback_(settings.longest_stream),
+      dp_sgd_(std::move(dp_sgd)) {
+  require_agreement(group, graphs_.describe());
+}
+
+void Trainer::resume(const std::function<void(Optimizer&)>& read) {
+  read(optimizer_);
+  reducer_.all_gather_weights();
+}
+
+Trainer::Step Trainer::sample(int64_t number) {
+  Batch examples = sampler_.step(number);
+  const double weight = dp_sgd_ ? 1 : ratio(1, objective_.divisor(examples));
+  Step step{number, std::move(examples), weight};
+  if (dp_sgd_) dp_sgd_->spend_budget();
+  return step;
+}
+
+StreamTensors Trainer::load(const MicroBatch& batch, const Step& step) {
+  StreamTensors stream = graphs_.buffers_for(batch.shape);
+  stream.fill(collator().collate(batch.examples, dropout_salt(seed_, step.number)), step.weight);
+  stream.unit_tokens = batch.unit_tokens;
+  if (dp_sgd_) objective_.weigh_rows_alone(stream);
+  return stream;
+}
+
+StepReport Trainer::retry_on_out_of_memory(const Step& step, Hooks hooks,
+                                           const std::function<StepShare()>& accumulate,
+                                           const std::function<void()>& reduce) {
+  for (const WithheldLog withheld(hides_data_);;) {
+    const double waited_seconds = group_.waited_seconds();
+    std::optional<StepShare> share;
+    const bool fits = fits_in_memory([&] {
+      const Phase phase("collate");
+      const HostMemoryCap cap(host_bytes_);
+      share = accumulate();
+    });
+    if (!fits && decoder_.backend().on_gpu()) gpu::release_cache();
+    const Phase phase("reduce");
+    reduce();
+    if (auto report = gather_report(step, share, waited_seconds)) return std::move(*report);
+
+    optimizer_.skip();
+    if (dp_sgd_) dp_sgd_->discard();
+    const auto pieces = fallback_.shrink(step.number, cutter_, decoder_);
+    if (!pieces) break;
+    warn(fmt::format("step {} ran out of memory; it is done again, and the run goes on, with {}", step.number,
+                     *pieces));
+  }
+  for (Hook* hook : hooks) hook->on_out_of_memory();
+  throw RunError(
+      "step {} ran out of memory even in the smallest pieces; with more memory, or a higher "
+      "training.memory_limit, the same command resumes, unless it has output.overwrite",
+      step.number);
+}
+
+std::optional<StepReport> Trainer::gather_report(const Step& step, const std::optional<StepShare>& share,
+                                                 double waited_seconds) {
+  // The norm's copy is queued ahead of the metrics', so that the host waits for the device once.
+  const at::Tensor norm = optimizer_.gradient_norm().to(at::kCPU, at::kDouble, true);
+  StepReport report{.step = step.number, .examples = step.examples};
+  report.metrics = sums_.take(std::ssize(step.examples));
+  if (dp_sgd_) report.metrics = dp_sgd_->metrics(std::move(report.metrics), step.examples);
+
+  const StepShare done = share.value_or(StepShare());
+  RankFigures own{share.has_value(),
+                  norm.item<double>(),
+                  0,
+                  0,
+                  done.cost,
+                  decoder_.backend().peak_bytes(),
+                  group_.waited_seconds() - waited_seconds};
+  for (const MicroBatch& batch : done.batches) {
+    own.computed_tokens += batch.shape.tokens;
+    own.padding_tokens += batch.shape.tokens - collator().measure(batch.examples).tokens;
+  }
+  const std::vector<RankFigures> ranks = group_.all_gather(own);
+  if (!std::ranges::all_of(ranks, &RankFigures::has_fitted)) return std::nullopt;
+
+  int64_t cost = 0;
+  for (const RankFigures& rank : ranks) {
+    report.gradient_norm = std::hypot(report.gradient_norm, rank.gradient_norm);
+    report.computed_tokens += rank.computed_tokens;
+    report.padding_tokens += rank.padding_tokens;
+    report.peak_bytes = std::max(report.peak_bytes, rank.peak_bytes);
+    report.wait_seconds += rank.wait_seconds / group_.size();
+    cost += rank.cost;
+  }
+  if (!reducer_.is_sharded()) report.gradient_norm = ranks[0].gradient_norm;
+  if (cost > 0)
+    report.imbalance = ratio(std::ranges::max(ranks, {}, &RankFigures::cost).cost * group_.size(), cost) - 1;
+  // Skipping a private step would tell of its rows. DpSgd leaves out a unit that is not finite.
+  report.skipped = !dp_sgd_ && !(std::isfinite(report.gradient_norm) &&
+                                 std::isfinite(report.metrics["loss"].get<double>()));
+  return report;
+}
+
+void Trainer::record(const Step& step, StepReport& report, RunState& state, double waited_seconds) const {
+  report.is_last = step.number == last_step_;
+  report.epoch = sampler_.epoch_at(step.number);
+  report.learning_rate = schedule_.rate(step.number);
+  report.wait_seconds += group_.waited_seconds() - waited_seconds;
+  report.seconds = step.stopwatch.seconds();
+
+  state.step = step.number;
+  state.step_seconds += report.seconds;
+  state.wait_seconds += report.wait_seconds;
+  state.skipped_steps += report.skipped ? 1 : 0;
+  state.skips_in_a_row = report.skipped ? state.skips_in_a_row + 1 : 0;
+  report.diverged = state.skips_in_a_row >= std::min(kMostSkipsInARow, last_step_);
+  if (report.skipped)
+    warn_in_passing(fmt::format("step {} was skipped: its loss or gradient is not finite", state.step));
+}
+
+}  // namespace prefopt
