@@ -5,7 +5,7 @@
 namespace prefopt {
 namespace {
 
-thread_local WorkBudget* current_allowance = nullptr;
+thread_local WorkBudget* current_budget = nullptr;
 
 }  // namespace
 
@@ -13,14 +13,16 @@ WorkBudget::WorkBudget(const char* who, int64_t steps)
     : who_(who),
       steps_(steps),
       bytes_left_(steps * kBytesPerStep),
-      outer_(std::exchange(current_allowance, this)) {}
+      outer_(std::exchange(current_budget, this)) {}
 
-WorkBudget::~WorkBudget() { current_allowance = outer_; }
+WorkBudget::~WorkBudget() { current_budget = outer_; }
 
 void WorkBudget::spend_bytes(uint64_t bytes) {
-  WorkBudget* const allowance = current_allowance;
-  if (allowance != nullptr && (allowance->bytes_left_ -= static_cast<int64_t>(bytes)) < 0)
-    throw InputError("{} takes more than the limit of {} steps", allowance->who_, allowance->steps_);
+  WorkBudget* const budget = current_budget;
+  if (budget == nullptr) return;
+  budget->bytes_left_ -= static_cast<int64_t>(bytes);
+  if (budget->bytes_left_ < 0)
+    throw InputError("{} takes more than the limit of {} steps", budget->who_, budget->steps_);
 }
 
 }  // namespace prefopt

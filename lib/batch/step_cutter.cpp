@@ -31,6 +31,7 @@ StepShare StepCutter::cut(BatchView step) const {
   StepShare share{{}, collator_.cost(shares[rank_])};
   for (const Peers& peers : peers_of(shares, rank_))
     share.batches.push_back({{peers[0].begin(), peers[0].end()}, shape_for(peers)});
+  if (!share.batches.empty()) share.batches.back().finishes_gradient = true;
   return share;
 }
 

@@ -125,8 +125,7 @@ std::string consolidate(const std::string& shards, const std::string& out, int64
   int64_t bytes = 0;
   for (const TensorInfo& tensor : tensors) bytes += tensor.bytes();
   return fmt::format("wrote {} ({}) from {} to {}\n", counted(std::ssize(tensors), "tensor"),
-                     format_bytes(bytes), counted(static_cast<int64_t>(source.shards().file_count()), "file"),
-                     out);
+                     format_bytes(bytes), counted(source.shards().file_count(), "file"), out);
 }
 
 }  // namespace prefopt

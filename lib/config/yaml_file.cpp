@@ -56,7 +56,8 @@ class YamlScreen final : public YAML::EventHandler {
     if (anchor != YAML::NullAnchor) sizes_[anchor] = size_ - start;
   }
   void grow(const YAML::Mark& mark, size_t bytes) {
-    if ((size_ += bytes) > kMostBytes)
+    size_ += bytes;
+    if (size_ > kMostBytes)
       throw YAML::ParserException(mark, "with its aliases written out, it is larger than the limit of 8 MiB");
   }
 

@@ -80,6 +80,21 @@ bool keeps_privacy(const PrivacyConfig& privacy, const Source& source, const Tok
   }
 }
 
+Tokenising settings_for(const Config& config, const Source& source, bool trains) {
+  const DataConfig& stated = config.data;
+  Tokenising settings{
+      {source.columns.value_or(stated.columns), needs_pairs(config.objective), stated.as_chat},
+      stated.max_rows,
+      stated.max_length,
+      stated.max_prompt_length,
+      stated.on_bad_row == "skip",
+      trains && config.privacy.is_enabled(),
+      trains && config.privacy.hides_data(),
+      stated.special_tokens == "text"};
+  if (config.privacy.is_enabled()) settings.row.columns.unit = config.privacy.unit_column.value_or("");
+  return settings;
+}
+
 Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder, int threads, Dataset& data,
                   PrivacyUnits& units) {
   const DataConfig& stated = config.data;
@@ -87,16 +102,7 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
   const char* key = trains ? "data.train" : "data.eval";
   Reading reading;
   for (const Source& source : trains ? stated.train : stated.eval) {
-    Tokenising settings{
-        {source.columns.value_or(stated.columns), needs_pairs(config.objective), stated.as_chat},
-        stated.max_rows,
-        stated.max_length,
-        stated.max_prompt_length,
-        stated.on_bad_row == "skip",
-        trains && config.privacy.is_enabled(),
-        trains && data.hides_train,
-        stated.special_tokens == "text"};
-    if (config.privacy.is_enabled()) settings.row.columns.unit = config.privacy.unit_column.value_or("");
+    Tokenising settings = settings_for(config, source, trains);
     if (settings.max_rows) *settings.max_rows -= reading.counts.rows;
     if (settings.max_rows == 0) break;
     const SourceFiles files =

@@ -18,7 +18,7 @@ at::Tensor find_empty_rows(const at::Tensor& matrix) {
   for (const at::Tensor& rows : matrix.split(std::max<int64_t>(kPieceElements / matrix.size(1), 1)))
     parts.push_back(rows.abs().amax(1).to(at::kFloat));
   const at::Tensor sizes = at::cat(parts).cpu();
-  return sizes <= 1e-4 * sizes.median();
+  return sizes.le(sizes.median().mul(1e-4));
 }
 
 /// The tokens of the answers. A private run uses its held-out rows and the endings, so as to leak nothing.

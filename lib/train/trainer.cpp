@@ -2,7 +2,6 @@
 
 #include "train/trainer.h"
 
-#include "base/quantities.h"
 #include "device/profile.h"
 
 namespace prefopt {
@@ -10,11 +9,11 @@ namespace prefopt {
 void Trainer::train(RunState& state, Hooks hooks) {
   // One micro-batch: forward, loss and backward. The gradients add up in place, and in a step's last backward
   // the ranks begin to reduce each layer's while the earlier layers are still at work.
-  const auto forward_and_backward = [this](const StreamTensors& stream, bool is_last) {
+  const auto forward_and_backward = [this](const StreamTensors& stream, bool finishes_gradient) {
     Decoder::Pass pass = decoder_.forward(stream);
     const auto [losses, d_scores] = objective_.differentiate(pass.scores(), stream);
     decoder_.backward(stream, std::move(pass), d_scores, [&](size_t block) {
-      if (is_last) reducer_.block_done(block);
+      if (finishes_gradient) reducer_.block_done(block);
     });
     sums_.add(losses, stream.weights);
   };
@@ -33,8 +32,7 @@ void Trainer::train(RunState& state, Hooks hooks) {
       // 3. Run each forward and backward. DP-SGD clips each privacy unit's gradient, and noises their sum.
       for (const MicroBatch& batch : share.batches) {
         const StreamTensors stream = load(batch, step);
-        if (!graphs_.replay(stream))
-          forward_and_backward(stream, !dp_sgd_ && &batch == &share.batches.back());
+        if (!graphs_.replay(stream)) forward_and_backward(stream, batch.finishes_gradient);
         if (dp_sgd_) dp_sgd_->clip(batch);
       }
       if (dp_sgd_) dp_sgd_->add_noise(step.number);
@@ -59,12 +57,7 @@ void Trainer::train(RunState& state, Hooks hooks) {
     // 6. Log, checkpoint and evaluate.
     record(step, report, state, waited_seconds);
     for (Hook* hook : hooks) hook->on_step(report);
-    if (report.diverged) {
-      throw RunError(
-          "stopped at step {}: the loss or gradient was not finite in {} in a row; lower "
-          "training.learning_rate, or check the model and the data",
-          state.step, counted(state.skips_in_a_row, "step"));
-    }
+    stop_if_diverged(report, state);
   }
   for (Hook* hook : hooks) hook->on_finish();
 }

@@ -77,6 +77,7 @@ class Trainer {
                                           double waited_seconds);
   /// Completes the report after the update, and advances `state`.
   void record(const Step& step, StepReport& report, RunState& state, double waited_seconds) const;
+  static void stop_if_diverged(const StepReport& report, const RunState& state);
 
   Group& group_;
   StepSampler& sampler_;

@@ -159,4 +159,12 @@ void Trainer::record(const Step& step, StepReport& report, RunState& state, doub
     warn_in_passing(fmt::format("step {} was skipped: its loss or gradient is not finite", state.step));
 }
 
+void Trainer::stop_if_diverged(const StepReport& report, const RunState& state) {
+  if (!report.diverged) return;
+  throw RunError(
+      "stopped at step {}: the loss or gradient was not finite in {} in a row; lower "
+      "training.learning_rate, or check the model and the data",
+      state.step, counted(state.skips_in_a_row, "step"));
+}
+
 }  // namespace prefopt

@@ -15,6 +15,7 @@ namespace {
 int run_in_shell(const std::string& command) {
   const std::string script =
       fmt::format("prefopt() {{ {} \"$@\"; }}; {}", shell_word(binary_path()), command);
+  // NOLINTNEXTLINE(bugprone-command-processor): the tests are of the shell's redirections
   return std::system(script.c_str());
 }
 

@@ -78,13 +78,13 @@ void carry_batch(Translation& translation, std::string_view per_device, double i
   if (ranks > 0 && !translation.is_lost("nnodes num_nodes")) {
     translation.set("training.effective_batch_size", size * steps * ranks, "num_processes nproc_per_node");
     translation.note(fmt::format("a step is {} × {} × {}, and stays that size on any number of ranks", size,
-                                 steps, counted(ranks, "rank")));
+                                 steps, counted(std::llround(ranks), "rank")));
   } else {
     translation.set("training.gradient_accumulation_steps", steps, accumulation);
     translation.note(
         fmt::format("a step is {} for each device, and the file does not say how many devices there were; "
                     "training.effective_batch_size in place of the accumulation fixes its size",
-                    counted(size * steps, "row")));
+                    counted(std::llround(size * steps), "row")));
   }
 }
 
