@@ -1,6 +1,7 @@
 #include "batch/collator.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/arithmetic.h"
 #include "base/files.h"
@@ -8,12 +9,6 @@
 
 namespace prefopt {
 namespace {
-
-StreamBuilder builder_of(const Collator& collator, BatchView batch, bool only_measures = true) {
-  StreamBuilder builder(collator, only_measures);
-  for (const Example* example : batch) builder.add(*example);
-  return builder;
-}
 
 /// How many examples from the start of `step` fit a micro-batch in which each text is padded.
 int64_t count_padded(const Collator& collator, BatchView step) {
@@ -35,6 +30,13 @@ struct Cut {
   double waste = 0;   ///< what the cut costs, relative to the tokens before it
 };
 
+/// How many times too many keys or sequences a stream has for varlen attention.
+double excess_of(const Shape& shape, const BatchSize& limits) {
+  return std::max(ratio(shape.keys + shape.trunk_keys,
+                        limits.keys_per_token * std::max(limits.most_tokens(), shape.tokens)),
+                  ratio(shape.sequences, limits.most_sequences()));
+}
+
 /// How many examples from the start of `step` to run as one trie.
 int64_t count_by_tokens(const Collator& collator, BatchView step) {
   // Examples that add no tokens still add terms.
@@ -55,6 +57,10 @@ int64_t count_by_tokens(const Collator& collator, BatchView step) {
     const bool overflows = builder.tokens() > std::max(before, most) ||
                            builder.terms() / kTermsPerToken > std::max(before, most);
     if (count == limits.micro_pairs || overflows) return best.examples;
+    // A shape takes a walk over the whole trie, so it is looked at only when the examples have doubled.
+    if (count >= 32 && std::has_single_bit(static_cast<uint64_t>(count)) &&
+        excess_of(builder.shape(), limits) > 1)
+      return best.examples;
   }
   return std::ssize(step);
 }
@@ -62,12 +68,7 @@ int64_t count_by_tokens(const Collator& collator, BatchView step) {
 int64_t count_unpadded(const Collator& collator, BatchView step) {
   int64_t count = count_by_tokens(collator, step);
   while (count > 1) {
-    const Shape shape = collator.measure(step.first(count));
-    const BatchSize& limits = collator.limits;
-    const double excess =
-        std::max(ratio(shape.keys + shape.trunk_keys,
-                       limits.keys_per_token * std::max(limits.most_tokens(), shape.tokens)),
-                 ratio(shape.sequences, limits.most_sequences()));
+    const double excess = excess_of(collator.measure(step.first(count)), collator.limits);
     if (excess <= 1) break;
     count = std::clamp<int64_t>(static_cast<int64_t>(static_cast<double>(count) / excess), 1, count - 1);
   }
@@ -77,7 +78,7 @@ int64_t count_unpadded(const Collator& collator, BatchView step) {
 }  // namespace
 
 int64_t Collator::cost(BatchView batch) const {
-  return pads_each_text(padding) ? std::ssize(batch) : builder_of(*this, batch).cost();
+  return pads_each_text(padding) ? std::ssize(batch) : StreamBuilder(*this, batch).cost();
 }
 
 Batch Collator::arrange(BatchView step) const {
@@ -101,10 +102,10 @@ std::vector<BatchView> Collator::cut(BatchView step) const {
 }
 
 Stream Collator::collate(BatchView batch, uint64_t salt) const {
-  return builder_of(*this, batch, false).build(salt);
+  return StreamBuilder(*this, batch, false).build(salt);
 }
 
-Shape Collator::measure(BatchView batch) const { return builder_of(*this, batch).shape(); }
+Shape Collator::measure(BatchView batch) const { return StreamBuilder(*this, batch).shape(); }
 
 Shape Collator::padded_shape(std::span<const BatchView> batches) const {
   int64_t answers = 1;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "config/config.h"
 #include "data/example.h"
 
 namespace prefopt {
@@ -28,6 +29,10 @@ class Sampler final : public StepSampler {
   /// With `by_prompt`, the examples of one prompt follow the first of them, and are shuffled as one.
   Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed,
           bool by_prompt = false);
+  /// The sampler that `config` asks for.
+  Sampler(std::span<Example> examples, int64_t step_size, const Config& config)
+      : Sampler(examples, step_size, config.data.shuffle, config.training.seed, config.data.group_by_prompt) {
+  }
 
   /// The steps of an epoch, of which the last may be short.
   [[nodiscard]] int64_t steps_per_epoch() const;

@@ -7,7 +7,6 @@
 namespace prefopt {
 
 Sharing::Sharing(const Collator& collator, StepSampler& sampler, int64_t most_steps) {
-  constexpr int64_t kSurveyedExamples = 4096;
   for (int64_t examples = 0; steps < most_steps && examples < kSurveyedExamples;) {
     const Batch step = sampler.step(++steps);
     examples += std::ssize(step);
@@ -27,7 +26,7 @@ std::string Sharing::describe() const {
 
 Sharing sharing_in_whole_steps(const Config& config, std::span<Example> examples) {
   const int64_t size = effective_batch_size(config.training, 1);
-  Sampler sampler(examples, size, config.data.shuffle, config.training.seed, config.data.group_by_prompt);
+  Sampler sampler(examples, size, config);
   const Collator collator{.limits = {size, size, BatchSize::kNoLimit},
                           .share_prefix = config.training.share_prefix,
                           .reads_reward = find_algorithm(config.objective.algo).trains_reward_model};

@@ -10,6 +10,9 @@ namespace prefopt {
 
 /// How much of a run's first steps is shared.
 struct Sharing {
+  static constexpr int64_t kSurveyedExamples = 4096;
+
+  Sharing() = default;
   /// Cuts up to `most_steps` as `collator` does, but stops after a few thousand examples.
   Sharing(const Collator& collator, StepSampler& sampler, int64_t most_steps);
 
@@ -19,7 +22,7 @@ struct Sharing {
   int64_t tokens_alone = 0;  ///< the tokens that would be run if each text were run by itself
   int64_t tokens_run = 0;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE_ONLY_SERIALIZE(Sharing, steps, tokens_alone, tokens_run)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Sharing, steps, tokens_alone, tokens_run)
 };
 
 /// The most that one epoch's steps can share, which is when each runs whole on one rank.

@@ -29,8 +29,13 @@ StepCutter::StepCutter(const Collator& collator, StepSampler& sampler, int64_t s
 StepShare StepCutter::cut(BatchView step) const {
   const std::vector<Batch> shares = collator_.balance(step);
   StepShare share{{}, collator_.cost(shares[rank_])};
-  for (const Peers& peers : peers_of(shares, rank_))
-    share.batches.push_back({{peers[0].begin(), peers[0].end()}, shape_for(peers)});
+  for (const Peers& peers : peers_of(shares, rank_)) {
+    const Shape shape = shape_for(peers);
+    const bool is_padded = collator_.padding != Padding::none || peers.size() > 1;
+    share.batches.push_back({{peers[0].begin(), peers[0].end()},
+                             shape,
+                             is_padded ? shape.tokens - collator_.measure(peers[0]).tokens : 0});
+  }
   if (!share.batches.empty()) share.batches.back().finishes_gradient = true;
   return share;
 }

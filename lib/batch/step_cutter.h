@@ -9,8 +9,9 @@ namespace prefopt {
 
 /// The examples of one forward and backward pass.
 struct MicroBatch {
-  Batch examples;                  ///< empty where a rank runs only padding, beside the other ranks' work
-  Shape shape;                     ///< with any padding
+  Batch examples;  ///< empty where a rank runs only padding, beside the other ranks' work
+  Shape shape;     ///< with any padding
+  int64_t padding_tokens = 0;
   bool finishes_gradient = false;  ///< whether nothing is added to this rank's gradient after this pass
   /// In a private run, the number of tokens of each privacy unit, if the micro-batch has several.
   std::vector<int64_t> unit_tokens{};

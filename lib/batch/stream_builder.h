@@ -10,8 +10,10 @@ namespace prefopt {
 class StreamBuilder {
  public:
   /// With `only_measures`, it keeps too little for build().
-  explicit StreamBuilder(const Collator& collator, bool only_measures = true)
-      : collator_(collator), only_measures_(only_measures) {}
+  explicit StreamBuilder(const Collator& collator, BatchView first = {}, bool only_measures = true)
+      : collator_(collator), only_measures_(only_measures) {
+    for (const Example* example : first) add(*example);
+  }
 
   /// Returns how many of the example's tokens were there already.
   int64_t add(const Example& example);

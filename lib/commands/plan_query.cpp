@@ -70,8 +70,7 @@ Json PlanQuery::answer(const Config& config) const {
   const MemoryPlan plan(config, workload, hardware);
   const int64_t steps = count_steps(config, inputs.data, step_size);
   const Collator collator = make_collator(config, inputs.model.spec, plan.batch, Objective(config.objective));
-  Sampler sampler(inputs.data.train, step_size, config.data.shuffle, config.training.seed,
-                  config.data.group_by_prompt);
+  Sampler sampler(inputs.data.train, step_size, config);
   const Shape stream = heaviest_stream(config, sampler, plan, collator, steps);
   const Sharing sharing(collator, sampler, std::min(steps, sampler.steps_per_epoch()));
   const MemoryParts parts = plan.parts(stream);
@@ -89,7 +88,6 @@ Json PlanQuery::answer(const Config& config) const {
             {"recomputed_layers", plan.recomputed_layers(stream)},
             {"stream_tokens", stream.tokens},
             {"sharing", sharing},
-            {"sharing_in_words", sharing.describe()},
             {"bytes", parts},
             {"peak_bytes", parts.total()},
             {"bound_bytes", std::max(plan.most_bytes(), parts.total())},
@@ -108,8 +106,9 @@ std::string describe_plan(const Json& answer) {
       "\n\nestimated peak memory{}\n",
       counted(count("steps"), "step"), word("arithmetic"), counted(count("ranks"), "rank"), word("precision"),
       word("device") == "cpu" ? "the CPU (training.device=cuda plans for a GPU)" : "GPUs",
-      word("shard") == "none" ? "" : ", with the optimizer sharded", word("sharing_in_words"),
-      counted(count("stream_tokens"), "token"), count("recomputed_layers"), counted(count("layers"), "layer"),
+      word("shard") == "none" ? "" : ", with the optimizer sharded",
+      answer.at("sharing").get<Sharing>().describe(), counted(count("stream_tokens"), "token"),
+      count("recomputed_layers"), counted(count("layers"), "layer"),
       count("ranks") == 1 ? "" : " of each rank");
   const auto add_row = [&](std::string_view name, int64_t bytes) {
     text += fmt::format("  {:<12}{:>10}\n", name, bytes == 0 ? "-" : format_bytes(bytes));

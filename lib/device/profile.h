@@ -77,12 +77,6 @@ class TimedOp {
   Stopwatch stopwatch_;
 };
 
-template <class Work>
-auto timed_op(const char* name, const Work& work) {
-  const TimedOp timed(name);
-  return work();
-}
-
 /// Formats Profile::summary() as a table of phases and a table of ops.
 std::string describe_profile(const Json& summary);
 

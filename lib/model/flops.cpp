@@ -29,8 +29,7 @@ double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt,
         sum_over_sublayers(spec, [&](const Sublayer& sublayer) { return sublayer.mixing_macs(length); }));
   };
   const Collator collator{.score_prompt = score_prompt, .reads_reward = spec.head.gives_reward()};
-  StreamBuilder builder(collator);
-  for (const Example* example : collator.arrange(batch)) builder.add(*example);
+  const StreamBuilder builder(collator, collator.arrange(batch));
   const Shape shape = builder.shape();
   double mixing = 0;
   for (const Sequence& sequence : builder.sequences())

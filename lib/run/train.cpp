@@ -133,8 +133,7 @@ class Run {
   std::unique_ptr<StepSampler> make_sampler() {
     if (privacy_) return std::make_unique<PoissonSampler>(inputs().data.train, privacy_->settings, group_);
     Dataset& data = inputs().data;
-    auto sampler = std::make_unique<Sampler>(data.train, step_size_, config_.data.shuffle,
-                                             config_.training.seed, config_.data.group_by_prompt);
+    auto sampler = std::make_unique<Sampler>(data.train, step_size_, config_);
     if (!objective_.needs_kl_baseline()) return sampler;
     if (step_size_ < 2)
       throw InputError(

@@ -74,7 +74,9 @@ StepShare DpSgd::cut(BatchView step, const Collator& collator) const {
       if (count > 1) unit_tokens.push_back(collator.measure(unit).tokens);
     }
     for (const BatchView batch : count > 1 ? std::vector<BatchView>{examples} : collator.cut(examples))
-      share.batches.push_back({{batch.begin(), batch.end()}, collator.measure(batch), false, unit_tokens});
+      share.batches.push_back({.examples = {batch.begin(), batch.end()},
+                               .shape = collator.measure(batch),
+                               .unit_tokens = unit_tokens});
     share.batches.back().finished_units = static_cast<int64_t>(count);
     share.cost += collator.cost(examples);
     left = left.subspan(count);

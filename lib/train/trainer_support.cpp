@@ -132,7 +132,7 @@ std::optional<StepReport> Trainer::gather_report(const Step& step, const std::op
                   group_.waited_seconds() - waited_seconds};
   for (const MicroBatch& batch : done.batches) {
     own.computed_tokens += batch.shape.tokens;
-    own.padding_tokens += batch.shape.tokens - collator().measure(batch.examples).tokens;
+    own.padding_tokens += batch.padding_tokens;
   }
   const std::vector<RankFigures> ranks = group_.all_gather(own);
   if (!std::ranges::all_of(ranks, &RankFigures::has_fitted)) return std::nullopt;

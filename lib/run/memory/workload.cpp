@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
+#include "batch/sharing.h"
 #include "config/objectives.h"
 #include "device/memory.h"
 #include "ops/backend.h"
@@ -19,9 +20,10 @@ constexpr int64_t kExampleBytes = 400;
 
 int64_t least_trunk(const Config& config, const ModelSpec& spec) {
   constexpr int64_t kWorthACall = 256;
+  constexpr int64_t kWorthListing = 16;
   const TrainingConfig& training = config.training;
   if (pads_each_text(choose_padding(training))) return 0;
-  if (!ops::Backend::wants_gpu(training)) return kWorthACall;
+  if (!ops::Backend::wants_gpu(training)) return kWorthListing;
   const bool slides = std::ranges::any_of(spec.attention_heads, [&](const ops::Heads& heads) {
     return heads.window > 0 && heads.window < 2 * config.data.max_length;
   });
@@ -39,13 +41,12 @@ void Workload::adapt(const AdapterSpec& adapter) {
 }
 
 void Workload::survey_sharing(StepSampler& sampler, int64_t step_size, Collator collator) {
-  constexpr int64_t kSurveyedExamples = 4096;
   collator.limits = {.effective = step_size,
                      .micro_pairs = step_size,
                      .micro_tokens = 1,
                      .shared_tokens = BatchSize::kNoLimit};
-  for (int64_t number = 1;
-       number <= divide_up(kSurveyedExamples, step_size) && (number == 1 || sampler.epoch_at(number - 1) < 1);
+  for (int64_t number = 1; number <= divide_up(Sharing::kSurveyedExamples, step_size) &&
+                           (number == 1 || sampler.epoch_at(number - 1) < 1);
        ++number) {
     const Batch step = collator.arrange(sampler.step(number));
     for (const BatchView batch : collator.cut(step)) {
@@ -83,8 +84,7 @@ Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
   const Collator collator{.share_prefix = config.training.share_prefix,
                           .reads_reward = model.head.gives_reward(),
                           .least_trunk = least_trunk(config, model)};
-  Sampler sampler(data.train, step_size, config.data.shuffle, config.training.seed,
-                  config.data.group_by_prompt);
+  Sampler sampler(data.train, step_size, config);
   survey_sharing(sampler, step_size, collator);
   std::vector<int64_t> lengths;
   shortest_text = config.data.max_length;

@@ -24,7 +24,7 @@ struct Hardware {
   [[nodiscard]] int64_t memory_bytes(const TrainingConfig& training) const;
 };
 
-/// Collator::least_trunk. The CPU's attention copies no keys, and its steps are cut as flash attention's are.
+/// Collator::least_trunk. The CPU's attention copies no keys, so there even a short prefix counts once.
 int64_t least_trunk(const Config& config, const ModelSpec& spec);
 
 /// All that a run's memory depends on besides its config and its hardware. What a private run decides is
