@@ -1,4 +1,4 @@
-"""Eight jobs on SmolLM2-135M's shape, in prefopt and in TRL, in turns. prefopt's reference cache is cold each time.
+"""Ten jobs on random models, in prefopt and in TRL, in turns. prefopt's reference cache is cold each time.
 
 Each of TRL's settings runs once; on the short jobs the fastest is then repeated. It takes two hours on two cores. Run
 nothing else meanwhile.
@@ -49,11 +49,15 @@ class Job:
     candidates: list[str]  # for TRL's best. Padding makes larger batches slower where lengths differ much.
     is_short: bool = True
     system_tokens: int = 0
+    shape: str = "135M"
     ours: list[Run] = field(default_factory=list)
     theirs: dict[str, list[Run]] = field(default_factory=dict)
 
-    def prepare(self, model: Path, scratch: Path) -> None:
-        """Writes the files that the job needs, and names them in its settings."""
+    def prepare(self, data: Path, scratch: Path) -> None:
+        """Writes the files that the job needs, and names them in its settings. Jobs of one shape share a model."""
+        model = scratch / self.shape / "start" / "model"
+        if not model.exists():
+            workloads.saved_random_model(workloads.harmless(data), scratch / self.shape, self.shape)
         self.settings = workloads.prepared(self.settings | {"model.path": model}, scratch)
         if self.system_tokens:
             self.settings = behind_system_prompt(self.settings, scratch, self.system_tokens)
@@ -81,6 +85,8 @@ def make_jobs(data: Path) -> dict[str, Job]:
             workloads.harmless(data, batch=16) | {"data.max_length": 2048}, usual[:2], is_short=False, system_tokens=800
         ),
         "reward": Job(harmless | {"objective.algo": "reward"}, ["batch 1", "batch 2", "batch 4"]),
+        "hybrid": Job(harmless, usual, shape="hybrid-150M"),
+        "mixture": Job(harmless, [*usual, "batch 4, reference ahead"], shape="mixture-400M"),
         "kto": Job(
             harmless | {"objective.algo": "kto"},
             ["batch 2", "batch 2, reference ahead", "batch 4, reference ahead", "batch 8, reference ahead"],
@@ -155,10 +161,11 @@ def report(jobs: dict[str, Job]) -> None:
             f"| {median_seconds(best) / median_seconds(job.ours):.2f} | {lowest / 1e9:.1f} GB "
             f"| {max(run.peak_bytes for run in job.ours) / 1e9:.1f} GB | {job.loss_gap():.0e} |"
         )
-    print("\n| job | GEMM | at GFLOP/s | attention | AdamW | all else |\n|---|---|---|---|---|---|")
+    print("\n| job | GEMM | at GFLOP/s | attention and delta rule | AdamW | all else |\n|---|---|---|---|---|---|")
     for name, job in jobs.items():
         ops = sorted(job.ours, key=lambda run: run.seconds)[len(job.ours) // 2].ops
         gemm, attention, adamw = (ops[op]["share"] for op in ("GEMM", "attention", "AdamW"))
+        attention += ops.get("delta rule", {"share": 0})["share"]
         print(
             f"| {name} | {gemm:.1%} | {ops['GEMM']['flops'] / 1e9:.0f} | {attention:.1%} | {adamw:.1%} "
             f"| {1 - gemm - attention - adamw:.1%} |"
@@ -175,10 +182,9 @@ def main() -> None:
     arguments = workloads.parse_with_data(parser)
     jobs = {name: job for name, job in make_jobs(arguments.data).items() if name in (arguments.jobs or [name])}
     with tempfile.TemporaryDirectory() as scratch:
-        model = workloads.saved_random_model(workloads.harmless(arguments.data), Path(scratch))
         for name, job in jobs.items():
             print(name, file=sys.stderr)
-            job.prepare(model, Path(scratch))
+            job.prepare(arguments.data, Path(scratch))
             job.settings |= {"training.threads": arguments.threads, "training.precision": arguments.precision}
             job.candidates = [each for each in job.candidates if each in (arguments.trl or [each])]
             measure(job, arguments.repeats, Path(scratch))

@@ -23,6 +23,7 @@ STAGES = [
     Stage("dpo", "dpo", 300, speed.dpo),
     Stage("losses", "losses", 200, agreement.losses),
     Stage("trie", "dpo", 150, speed.trie),
+    Stage("families", "dpo", 200, speed.families),
     Stage("lora", "adapters", 180, speed.lora),
     Stage("private", "adapters", 90, speed.private),
     Stage("resume", "recovery", 90, recovery.resume),

@@ -23,11 +23,10 @@ def main() -> None:
     print("| job | other, seconds | this, seconds | ratio | other's peak | this one's | losses within |")
     print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        model = workloads.saved_random_model(workloads.harmless(arguments.data), Path(scratch))
         for name, job in make_jobs(arguments.data).items():
             if name not in (arguments.jobs or [name]):
                 continue
-            job.prepare(model, Path(scratch))
+            job.prepare(arguments.data, Path(scratch))
             runs: list[list[Run]] = [[], []]
             for repeat in range(arguments.repeats):
                 for side in (1, 0) if repeat % 2 else (0, 1):

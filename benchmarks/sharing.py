@@ -49,7 +49,7 @@ def print_times(settings: Settings, folder: Path) -> None:
             {"prompt": system, "chosen": str(number), "rejected": str(number + 1)} for number in range(0, 100_000, 2)
         ],
     }
-    print("| step | seconds | of which cutting, collating and the loss | share |\n|---|---|---|---|")
+    print("| step | seconds | of which cutting and collating | share |\n|---|---|---|---|")
     for name, rows in steps.items():
         step = {"data.train": product.write_rows(folder / "rows.jsonl", rows), "data.max_rows": len(rows)}
         step |= {"training.effective_batch_size": len(rows), "training.max_steps": 1, "objective.algo": "simpo"}

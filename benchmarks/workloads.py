@@ -28,6 +28,19 @@ def llama(vocabulary: int, hidden: int, intermediate: int, layers: int, heads: i
 
 UNTIED = {"tie_word_embeddings": False}
 QWEN3 = {"model_type": "qwen3", "head_dim": 128, "rms_norm_eps": 1e-6}
+
+
+def hybrid(heads: int) -> dict[str, Any]:
+    """Qwen3.5, with this many heads of gated DeltaNet in three of every four layers."""
+    linear = {"linear_num_key_heads": heads, "linear_num_value_heads": heads}
+    return {"model_type": "qwen3_5_text", "head_dim": 256, "rms_norm_eps": 1e-6} | linear
+
+
+def mixture(experts: int, active: int, width: int) -> dict[str, Any]:
+    sizes = {"num_experts": experts, "num_experts_per_tok": active, "moe_intermediate_size": width}
+    return QWEN3 | {"model_type": "qwen3_moe", "norm_topk_prob": True} | sizes
+
+
 SHAPES = {
     "2M": llama(32000, 64, 176, 4, 2, 1),
     "18M": llama(32000, 288, 768, 10, 6, 2),
@@ -36,6 +49,10 @@ SHAPES = {
     "8B": llama(128256, 4096, 14336, 32, 32, 8) | UNTIED,  # Llama-3.1-8B's
     "qwen3-2M": llama(32000, 64, 176, 4, 2, 1) | QWEN3,
     "qwen3-1.7B": llama(151936, 2048, 6144, 28, 16, 8) | QWEN3,
+    "hybrid-2M": llama(32000, 64, 176, 4, 1, 1) | hybrid(1),
+    "hybrid-150M": llama(32000, 640, 2240, 16, 5, 1) | hybrid(10),  # in Qwen3.5-0.8B's proportions
+    "mixture-2M": llama(32000, 64, 176, 4, 2, 1) | mixture(8, 2, 32),
+    "mixture-400M": llama(32000, 768, 2304, 12, 8, 2) | mixture(32, 4, 384),
     "tinyllama": llama(32000, 2048, 5632, 22, 32, 4) | UNTIED,
     "smollm3": llama(128256, 2048, 11008, 36, 16, 4),
     "mistral": llama(32768, 4096, 14336, 32, 32, 8) | UNTIED,
@@ -55,9 +72,10 @@ def random_model(shape: str, folder: Path) -> product.Settings:
     return {"model.path": folder, "model.tokenizer": product.TINY_MODEL, "model.random_weights": True}
 
 
-def saved_random_model(settings: product.Settings, folder: Path) -> Path:
+def saved_random_model(settings: product.Settings, folder: Path, shape: str = "135M") -> Path:
     """Random weights on disk, which prefopt and its peers then load."""
-    (folder / "config.json").write_text(json.dumps(SHAPES["135M"]))
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(SHAPES[shape]))
     return untrained(settings | {"model.path": folder, "model.random_weights": True}, folder / "start") / "model"
 
 

@@ -87,6 +87,53 @@ void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, o
 void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, ops::Gate form,
                      void* gate_up);
 
+inline constexpr int kMostTaps = 8;
+/// The tokens behind each partial sum of the gradient of a convolution's weights.
+inline constexpr int64_t kConvolutionRows = 32;
+
+/// A convolution along a tree. The last three are those of ops::TokenTree.
+struct Convolution {
+  int64_t tokens;
+  int64_t channels;
+  int64_t stride;  ///< between the rows of `x`, and of its gradient
+  int64_t taps;
+  const float* weights;  ///< [taps, channels], from the tap that reads the token itself
+  const int64_t* previous;
+  const int64_t* children;
+  const int64_t* first_children;
+};
+/// The kernel of ops::convolution().
+void convolution(Context context, Convolution shape, const void* x, void* out);
+/// `d_sums`, [tokens, channels], is scratch. Overwrites `d_weight_partials`, which has a [taps, channels] for
+/// each kConvolutionRows tokens.
+void convolution_backward(Context context, Convolution shape, const void* d_out, const void* x, float* d_sums,
+                          void* d_x, float* d_weight_partials);
+
+/// For each of `count` squares, the inverse of the identity plus what lies below the square's diagonal.
+void invert_unit_lower(void* stream, const float* below, int64_t count, int64_t size, float* inverse);
+
+inline constexpr int kLongestScannedChunk = 64;
+inline constexpr int kWidestScannedKey = 256;
+inline constexpr int kScannedKeyMultiple = 8;
+constexpr bool scans_keys_of(int64_t width) {
+  return width <= kWidestScannedKey && width % kScannedKeyMultiple == 0;
+}
+
+/// As StateScan in ops/chunked_delta_rule.cpp. It runs backward unless `extra` is null.
+struct Scan {
+  int64_t chunks;
+  int64_t heads;
+  int64_t chunk_size;
+  int64_t key_width;
+  int64_t value_width;
+  const float* reads;
+  const float* writes;
+  const float* decays;
+  const int64_t* parents;
+  const float* extra;
+};
+void scan_states(void* stream, Scan scan, float* rows, float* states);
+
 void dropout(Context context, const void* x, const int64_t* dropout_keys, int64_t rows, int64_t width,
              ops::DropoutMask mask, void* out);
 

@@ -6,10 +6,12 @@
 #ifdef PREFOPT_EMULATE_CUDA
 #include "cuda/emulator.h"
 #define PREFOPT_UNROLL
+#define PREFOPT_ROLLED
 #else
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 #define PREFOPT_UNROLL _Pragma("unroll")
+#define PREFOPT_ROLLED _Pragma("unroll 1")
 #endif
 
 #include <algorithm>

@@ -99,6 +99,27 @@ def trie(bench: Bench) -> None:
                 )
 
 
+def families(bench: Bench) -> None:
+    """DPO on a Qwen3.5 shape and on a mixture of experts, beside the plain ops and beside TRL"""
+    pairs, steps = bench.sizes.step_pairs // 4, 4
+    path, _ = bench.rows(pairs * steps)
+    for shape in (bench.sizes.hybrid, bench.sizes.mixture):
+        with bench.findings.part(shape):
+            settings = bench.settings(shape, path, pairs, steps)
+            others = [bench.train(settings | {"training.fused_kernels": False})]
+            if shape == bench.sizes.hybrid:
+                others.append(bench.train(settings | {"training.compile_model": True}))
+            bench.train(settings | {"training.max_steps": 2}, "--profile")
+            ours = bench.train(settings)
+            gap = max(largest_gap(ours, other) for other in others)
+            bench.findings.expect(
+                gap <= LOSS_TOLERANCE["bf16"], f"{shape}: {describe_run(bench, ours)}, within {gap:.0e} of plain"
+            )
+            theirs = run_trl(bench, settings, min(bench.sizes.peer_batches[0], pairs))
+            ratio, gap = timed_median(theirs, SECONDS) / timed_median(ours, SECONDS), largest_gap(ours, theirs)
+            bench.findings.expect(gap <= LOSS_TOLERANCE["bf16"], f"{ratio:.2f} times TRL, with losses within {gap:.0e}")
+
+
 def lora(bench: Bench) -> None:
     """LoRA on an 8B shape, with MFU and a profile"""
     pairs, steps = bench.sizes.step_pairs // 2, 5

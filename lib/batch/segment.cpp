@@ -1,6 +1,7 @@
 #include "batch/segment.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace prefopt {
 
@@ -40,6 +41,14 @@ std::vector<Sequence> sequences_of(std::span<const Segment> segments) {
   }
   std::erase_if(sequences, [](const Sequence& sequence) { return sequence.length == 0; });
   return sequences;
+}
+
+std::vector<int64_t> previous_tokens(std::span<const Sequence> sequences) {
+  std::vector<int64_t> previous(sequences.empty() ? 0 : sequences.back().begin + sequences.back().length);
+  std::iota(previous.begin(), previous.end(), int64_t{-1});
+  for (const auto& [begin, length, prefix] : sequences)
+    previous[begin] = prefix.empty() ? std::ssize(previous) : prefix.back().begin + prefix.back().length - 1;
+  return previous;
 }
 
 }  // namespace prefopt

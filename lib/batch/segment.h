@@ -44,4 +44,8 @@ struct Sequence {
 /// parent's sequence, so that their common keys are read once.
 std::vector<Sequence> sequences_of(std::span<const Segment> segments);
 
+/// For each token of the sequences, the place of the one before it in its text, or the number of tokens if it
+/// is the first.
+std::vector<int64_t> previous_tokens(std::span<const Sequence> sequences);
+
 }  // namespace prefopt

@@ -69,24 +69,33 @@ struct ExportFiles {
   Lineage runs;
 };
 
-/// A model's tensor plus the adapter's update, in float32. Undefined if the adapter does not update it.
-at::Tensor merged(const Adapter& adapter, const StoredWeights& model, const Parameter& parameter,
-                  Rounding* rounding = nullptr) {
-  if (const AdapterSpec::Copy* copy = adapter.spec.copy_of(parameter.name)) {
-    at::Tensor values = adapter.parameters.weight(copy->parameter()).value;
-    if (rounding != nullptr && copy->base != kRewardHead)
-      rounding->add(values, model({copy->base, copy->shape, parameter.kind}));
+/// Merges an adapter into a model, a tensor at a time.
+class Merger {
+ public:
+  Merger(const Adapter& adapter, const StoredWeights& model)
+      : adapter_(adapter), model_(model), modules_(adapter.spec.modules_by_weight()) {}
+
+  /// A model's tensor plus the adapter's update, in float32. Undefined if the adapter does not update it.
+  at::Tensor merge(const Parameter& parameter, Rounding* rounding = nullptr) const {
+    if (const AdapterSpec::Copy* copy = adapter_.spec.copy_of(parameter.name)) {
+      at::Tensor values = adapter_.parameters.weight(copy->parameter()).value;
+      if (rounding != nullptr && copy->base != kRewardHead)
+        rounding->add(values, model_({copy->base, copy->shape, parameter.kind}));
+      return values;
+    }
+    const auto module = modules_.find(parameter.name);
+    if (module == modules_.end()) return {};
+    const at::Tensor base = model_(parameter);
+    at::Tensor values = adapter_.update_of(*module->second).add_(base);
+    if (rounding != nullptr) rounding->add(values, base);
     return values;
   }
-  const std::string module = parameter.name.substr(0, parameter.name.rfind('.'));
-  const at::Tensor down = adapter.parameters.weight(down_factor(module)).value;
-  if (!down.defined() || parameter.kind != Parameter::Kind::matrix) return {};
-  const at::Tensor base = model(parameter);
-  at::Tensor values =
-      adapter.parameters.weight(up_factor(module)).value.mm(down).mul_(adapter.spec.scale()).add_(base);
-  if (rounding != nullptr) rounding->add(values, base);
-  return values;
-}
+
+ private:
+  const Adapter& adapter_;
+  const StoredWeights& model_;
+  std::map<std::string, const AdapterSpec::Module*> modules_;
+};
 
 /// Exports a whole model. Like the other two exports, it returns the type that it wrote.
 StoredType export_model(const SavedModel& saved, const std::optional<StoredType>& stated,
@@ -103,8 +112,9 @@ StoredType export_model(const SavedModel& saved, const std::optional<StoredType>
                     "`prefopt eval --model` measures what is left",
                     weights.held_type().in_option, type.in_option));
   }
-  write_folder(partial_path(out), out, model_files(model, companions.files, type, companions.endings),
-               model.spec.layout(), std::cref(weights), Weights::model, type);
+  const Layout layout = model.spec.layout();
+  write_folder(partial_path(out), out, model_files(model, companions.files, type, companions.endings), layout,
+               std::cref(weights), Weights::model, type, weights.inheritance(layout));
   return type;
 }
 
@@ -134,14 +144,15 @@ StoredType export_merged(const SavedModel& saved, const AdapterSpec& spec,
   ModelFolder result = saved.model;
   const bool unties = result.spec.tied && !result.spec.head.gives_reward() && !spec.copies.empty();
   if (unties) result.config["tie_word_embeddings"] = false;
+  if (unties) text_config(result.config)["tie_word_embeddings"] = false;
+  const Merger merger(adapter, weights.model);
   const Layout layout = parse_model_spec(result.config).layout();
   ExportFiles companions(saved, true);
   StoredType type = stated.value_or(weights.model.type());
   Rounding rounding(type);
   if (type.scalar != at::kFloat) {
     const Waiting waiting("measuring what rounding would do to the weights");
-    for (const Parameter& parameter : layout.parameters())
-      merged(adapter, weights.model, parameter, &rounding);
+    for (const Parameter& parameter : layout.parameters()) merger.merge(parameter, &rounding);
   }
   weights.check_base();
   if (rounding.is_large() && stated) {
@@ -151,12 +162,13 @@ StoredType export_merged(const SavedModel& saved, const AdapterSpec& spec,
     type = kFloat32;
   }
   const auto values = [&](const Parameter& parameter) {
-    at::Tensor updated = merged(adapter, weights.model, parameter);
+    at::Tensor updated = merger.merge(parameter);
     if (updated.defined()) return updated;
-    return weights.model(unties && parameter.name == kHead ? *layout.find(kEmbedding) : parameter);
+    return weights.model(unties && parameter.name == kHead ? *layout.find(layout.naming().embedding)
+                                                           : parameter);
   };
   write_folder(partial_path(out), out, model_files(result, companions.files, type, companions.endings),
-               layout, values, Weights::model, type);
+               layout, values, Weights::model, type, weights.model.inheritance(layout));
   return type;
 }
 

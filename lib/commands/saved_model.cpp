@@ -58,7 +58,8 @@ std::optional<fs::path> run_folder_of(const fs::path& model) {
   return fs::exists(model) && is_run_folder(run) ? std::optional(run) : std::nullopt;
 }
 
-StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, Weights kind) {
+StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, Weights kind)
+    : embedding_(layout.naming().embedding) {
   if (!has_shards(source.folder())) {
     type_ = held_type_ = files_.emplace(source, layout, kind).type();
     return;
@@ -67,6 +68,24 @@ StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, We
   for (const Parameter& parameter : layout.parameters()) type_ = held_type_ = stored_type(parameter);
   if (const auto& manifest = folder.manifest())
     type_ = StoredType::named(manifest->saved_type).value_or(type_);
+}
+
+Inheritance StoredWeights::inheritance(const Layout& layout) const {
+  if (!shards_) return files_ ? files_->inheritance(layout) : Inheritance();
+  const Shards& shards = shards_->shards();
+  Inheritance inherited{.copy = [&shards](const TensorInfo& tensor, const ByteSink& take) {
+    for (int64_t begin = 0; begin < tensor.elements(); begin += kPieceElements) {
+      const int64_t count = std::min(kPieceElements, tensor.elements() - begin);
+      std::string piece(count * element_bytes(tensor.dtype), '\0');
+      shards.read(tensor.name, begin, begin + count, piece.data());
+      take(piece);
+    }
+  }};
+  for (const TensorInfo& tensor : shards.tensors()) {
+    if (layout.find(tensor.name) == nullptr && layout.naming().carries(tensor.name))
+      inherited.carried.push_back(tensor);
+  }
+  return inherited;
 }
 
 at::Tensor StoredWeights::operator()(const Parameter& parameter) const {
@@ -89,7 +108,7 @@ void StoredWeights::read_all(const Parameters& parameters) const {
 
 const TensorInfo& StoredWeights::find(const Parameter& parameter) const {
   const TensorInfo* head = shards_ ? shards_->shards().find(parameter.name) : nullptr;
-  if (head == nullptr && shards_ && parameter.name == kEmbedding) head = shards_->shards().find(kHead);
+  if (head == nullptr && shards_ && parameter.name == embedding_) head = shards_->shards().find(kHead);
   if (head != nullptr && head->shape == parameter.shape) return *head;
   throw InputError("the shards do not hold {} in the shape that the config implies; copy them all again",
                    parameter.name);
@@ -111,7 +130,7 @@ SavedModel::SavedModel(const std::string& name, const std::optional<std::string>
     if (has_tokenizer(tokenizer_source())) {
       const Tokenizer tokenizer(tokenizer_source());
       if (const auto pad = Encoder(tokenizer, model.spec.vocabulary, model.spec.eos).pad())
-        model.config["pad_token_id"] = *pad;
+        text_config(model.config)["pad_token_id"] = *pad;
     }
   }
   if (adapter) adapter_spec = adapter->spec_for(model.spec);

@@ -19,6 +19,9 @@ class StoredWeights {
   /// The ordinary weight files; absent if the weights are in shards.
   [[nodiscard]] const std::optional<WeightFiles>& files() const { return files_; }
 
+  /// It reads from these weights, which must outlive it.
+  [[nodiscard]] Inheritance inheritance(const Layout& layout) const;
+
   /// Reads one parameter, in float32.
   at::Tensor operator()(const Parameter& parameter) const;
   void read_all(const Parameters& parameters) const;
@@ -29,6 +32,7 @@ class StoredWeights {
 
   std::optional<WeightFiles> files_;
   std::optional<ShardFolder> shards_;
+  std::string embedding_;
   StoredType held_type_ = kFloat32;
   StoredType type_ = kFloat32;
 };

@@ -47,9 +47,9 @@ Config config_for(const ScoreRequest& request, const SavedModel& saved) {
 TokenisedSource read_rows(const std::string& file, const Config& config, const SavedModel& saved,
                           const Encoder& encoder) {
   const DataConfig& data = config.data;
-  const Json& pad = member(saved.model.config, "pad_token_id");
+  const Json& pad = member(text_config(saved.model.config), "pad_token_id");
   const Tokenising settings{
-      .row = {data.columns, Needs::every_answer, data.as_chat},
+      .row = {data.columns, Needs::every_answer, data.as_chat, {}, saved.model.spec.is_multimodal()},
       .max_rows = data.max_rows,
       .max_length = data.max_length,
       .max_prompt_length = data.max_prompt_length,

@@ -10,6 +10,7 @@
 #include "model/spec.h"
 #include "report/run_files.h"
 #include "text/tokenizer.h"
+#include "weights/stored_form.h"
 
 namespace prefopt {
 namespace {
@@ -51,12 +52,15 @@ Shapes implied_shapes(const fs::path& folder) {
   Shapes shapes;
   try {
     const Layout layout = in_json_file(path, [&] { return parse_model_spec(config).layout(); });
-    for (const Parameter& parameter : layout.parameters()) shapes[parameter.name] = parameter.shape;
+    // Another trainer's shards may have a parameter in any of its forms.
+    for (const Parameter& parameter : layout.parameters()) {
+      if (has_one_form(layout.naming(), parameter)) shapes[parameter.name] = parameter.shape;
+    }
   } catch (const InputError& error) {
     warn(fmt::format("the shapes are not checked against {}", error.what()));
     return {};
   }
-  shapes.emplace(kHead, shapes.at(kEmbedding));
+  if (shapes.contains(kEmbedding)) shapes.emplace(kHead, shapes.at(kEmbedding));
   return shapes;
 }
 

@@ -99,6 +99,8 @@ struct DataConfig {
   std::string on_bad_row;
   /// Not a key: set for a run that began before templates were checked, so that it can still finish.
   bool lets_template_drop = false;
+  /// Not a key: whether the model could read an image, so that leaving out a row's would change the row.
+  bool refuses_media = false;
 };
 
 struct ObjectiveConfig {

@@ -129,6 +129,12 @@ bool is_blank(const Json& value) {
   return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
 }
 
+bool is_media_column(std::string_view name) {
+  constexpr std::array<std::string_view, 9> kNames{"image",  "images", "image_path", "image_url",   "video",
+                                                   "videos", "audio",  "audios",     "pixel_values"};
+  return std::ranges::count(kNames, to_lower(trim(name))) > 0;
+}
+
 Hint hint_of(std::string_view path) {
   const std::set<std::string> words = words_in(path);
   const auto has_any = [&](std::initializer_list<const char*> known) {

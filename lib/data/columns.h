@@ -54,6 +54,8 @@ class RowCells {
 Json unpacked(const Json& value);
 /// Whether a value is null, or a text or a list with nothing in it.
 bool is_blank(const Json& value);
+/// Whether a column is named as one of images, videos or sounds.
+bool is_media_column(std::string_view name);
 
 /// What the name of an ignored column suggests that it holds.
 Hint hint_of(std::string_view path);

@@ -85,7 +85,7 @@ Tokenising settings_for(const Config& config, const Source& source, const Encode
   const DataConfig& stated = config.data;
   const Algorithm& algorithm = find_algorithm(config.objective.algo);
   Tokenising settings{{source.columns.value_or(stated.columns), algorithm.needs, stated.as_chat,
-                       source.winner.value_or(stated.winner)},
+                       source.winner.value_or(stated.winner), stated.refuses_media},
                       stated.max_rows,
                       stated.max_length,
                       stated.max_prompt_length,

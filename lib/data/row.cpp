@@ -353,6 +353,13 @@ class RowReader : RoleReader {
         return;
       }
       if (is_blank(value) && is_used_column(path, options.columns)) return;
+      if (options.refuses_media && !is_blank(value) && is_media_column(path)) {
+        throw InputError(
+            "the column \"{}\" holds an image, a video or a sound, and only this model's text tower is "
+            "trained; "
+            "leave out such rows with data.on_bad_row=skip",
+            excerpt(path));
+      }
       Hint hint = is_blank(value) ? Hint::none : hint_of(path);
       if (hint == Hint::prompt && --comparisons >= 0 && holds(value)) hint = Hint::none;
       // What describes one of several answers is not a part of their common prompt or judgement.

@@ -273,7 +273,8 @@ const RowShape& find_shape(const RowCells& cells, const RowOptions& options) {
 
 bool is_used_column(std::string_view name, const Columns& columns) {
   const std::string plain = to_lower(trim(name));
-  return hint_of(name) == Hint::prompt || std::ranges::count(kCompanions, plain) > 0 ||
+  return hint_of(name) == Hint::prompt || is_media_column(name) ||
+         std::ranges::count(kCompanions, plain) > 0 ||
          (!columns.unit.empty() && leads_to(columns.unit, plain)) ||
          any_name(columns, [&](Role /*role*/, std::string_view path) { return leads_to(path, plain); });
 }

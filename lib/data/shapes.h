@@ -37,6 +37,7 @@ struct RowOptions {
   Needs needs = Needs::ranking;
   bool as_chat = false;
   WinnerValues winner{};
+  bool refuses_media = false;  ///< as DataConfig has it
 };
 
 /// The first shape whose columns the row has, where the user's names stand in for the shape's. Throws an

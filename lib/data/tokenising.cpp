@@ -259,12 +259,29 @@ void Tokenising::describe_to(Digest& digest) const {
   // Structured bindings stop compiling when a field is added, so none can be forgotten here.
   const auto& [options, rows, length, prompt_length, skips, never_cached, hidden, its_encoding, all_turns] =
       *this;
-  const auto& [columns, needs, as_chat, winner] = options;
+  const auto& [columns, needs, as_chat, winner, refuses_media] = options;
   const auto& [names, unit, no_prompt] = columns;
   const auto& [splits, for_reward_model, pad, lets_drop] = its_encoding;
-  digest.add_field(dump_json({names, unit, no_prompt, needs, as_chat, winner.a, winner.b, winner.tie,
-                              rows.value_or(0), length, prompt_length.value_or(0), skips, never_cached,
-                              hidden, splits, for_reward_model, pad.value_or(-1), lets_drop, all_turns}));
+  digest.add_field(dump_json({names,
+                              unit,
+                              no_prompt,
+                              needs,
+                              as_chat,
+                              refuses_media,
+                              winner.a,
+                              winner.b,
+                              winner.tie,
+                              rows.value_or(0),
+                              length,
+                              prompt_length.value_or(0),
+                              skips,
+                              never_cached,
+                              hidden,
+                              splits,
+                              for_reward_model,
+                              pad.value_or(-1),
+                              lets_drop,
+                              all_turns}));
 }
 
 TokenisingReport tokenise(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,

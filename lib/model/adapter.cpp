@@ -10,12 +10,15 @@
 #include "base/random.h"
 #include "base/unicode.h"
 #include "model/peft_config.h"
+#include "ops/experts.h"
 
 namespace prefopt {
 namespace {
 
 Layout lay_out_factors(const AdapterSpec& spec, bool joins) {
-  Layout layout;
+  // An adapter of a text tower may be from the model's text-only class, or from transformers 4.
+  constexpr const char* kTower = ".model.language_model.";
+  Layout layout(Naming{.accepted = {{kTower, ".model."}, {kTower, ".language_model.model."}}});
   const auto add_copies = [&](bool of_embedding) {
     for (const AdapterSpec::Copy& copy : spec.copies) {
       if ((copy.block == 0) != of_embedding) continue;
@@ -29,8 +32,9 @@ Layout lay_out_factors(const AdapterSpec& spec, bool joins) {
     layout.begin_block(next->block);
     std::vector<Parameter> downs, ups;
     do {
-      downs.push_back({down_factor(next->name), {spec.rank, next->inputs}, Parameter::Kind::matrix});
-      ups.push_back({up_factor(next->name), {next->outputs, spec.rank}, Parameter::Kind::matrix});
+      const int64_t ranks = spec.rank * std::max<int64_t>(next->experts, 1);
+      downs.push_back({next->down_factor(), {ranks, next->inputs}, Parameter::Kind::matrix});
+      ups.push_back({next->up_factor(), {next->outputs, ranks}, Parameter::Kind::matrix});
       ++next;
     } while (next != spec.modules.end() && joins && next->projection == projection);
     layout.add_joined(std::move(downs));
@@ -50,6 +54,30 @@ std::vector<std::string> target_names(const ModelSpec& model) {
   return names;
 }
 
+/// Whether one of `lora.targets` names a module. The experts' gate and up projections are one module, which
+/// the two names reach together.
+bool is_named(const AdapterSpec::Module& module, const std::string& target,
+              const std::vector<std::string>& targets) {
+  const auto lists = [&](const char* name) { return std::ranges::count(targets, name) > 0; };
+  const bool names_half =
+      (target == "gate_proj" || target == "up_proj") && lists("gate_proj") && lists("up_proj");
+  return ("." + module.name).ends_with("." + target) ||
+         (names_half && module.name.ends_with("experts.gate_up_proj"));
+}
+
+/// The keys with which PEFT selects the modules that `targets` name.
+Json selection_of(const std::vector<std::string>& targets, const ModelSpec& model) {
+  if (!model.is_multimodal() && !model.has_experts) return {{"target_modules", targets}};
+  // In PEFT a short name would also reach a vision tower, or stand for experts at another rank.
+  Json selection{{"target_modules", Json::array()}};
+  for (const AdapterSpec::Module& module : adaptable_modules(model)) {
+    if (std::ranges::any_of(targets,
+                            [&](const std::string& target) { return is_named(module, target, targets); }))
+      selection[module.experts > 0 ? "target_parameters" : "target_modules"].push_back(module.name);
+  }
+  return selection;
+}
+
 }  // namespace
 
 double AdapterSpec::scale() const { return alpha / (rslora ? std::sqrt(rank) : static_cast<double>(rank)); }
@@ -58,10 +86,28 @@ Layout AdapterSpec::layout() const { return lay_out_factors(*this, true); }
 
 Layout AdapterSpec::layout_by_module() const { return lay_out_factors(*this, false); }
 
-int64_t AdapterSpec::factor_count() const {
+int64_t AdapterSpec::factor_macs() const {
   int64_t count = 0;
-  for (const Module& module : modules) count += rank * (module.inputs + module.outputs);
+  for (const Module& module : modules) count += module.active * rank * (module.inputs + module.outputs);
   return count;
+}
+
+std::map<std::string, const AdapterSpec::Module*> AdapterSpec::modules_by_weight() const {
+  std::map<std::string, const Module*> found;
+  for (const Module& module : modules) found[module.weight] = &module;
+  return found;
+}
+
+bool AdapterSpec::adapts_experts() const {
+  return std::ranges::any_of(modules, [](const Module& module) { return module.experts > 0; });
+}
+
+void AdapterSpec::check_dropout() const {
+  if (dropout == 0 || !adapts_experts()) return;
+  throw InputError(
+      "lora.dropout is {}, but PEFT loads no adapter of experts that has dropout; set it to 0, or leave the "
+      "experts out with lora.targets=[q_proj, k_proj, v_proj, o_proj]",
+      dropout);
 }
 
 const AdapterSpec::Copy* AdapterSpec::copy_of(std::string_view weight) const {
@@ -70,16 +116,16 @@ const AdapterSpec::Copy* AdapterSpec::copy_of(std::string_view weight) const {
   return found == copies.end() ? nullptr : &*found;
 }
 
-std::string down_factor(const std::string& module) { return "base_model.model." + module + ".lora_A.weight"; }
-std::string up_factor(const std::string& module) { return "base_model.model." + module + kUpFactor; }
-
 std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model) {
   std::vector<AdapterSpec::Module> modules;
   for (size_t block = 0; block < model.blocks.size(); ++block) {
     for (const ProjectionSpec& projection : model.blocks[block].projections()) {
       const int64_t number = std::ssize(modules);
-      for (const auto& [name, outputs] : projection.modules)
-        modules.push_back({model.blocks[block].prefix() + name, projection.inputs, outputs, number, block});
+      const std::string& prefix = model.blocks[block].prefix();
+      for (const ProjectionSpec::Module& module : projection.modules) {
+        modules.push_back({prefix + module.name, prefix + projection.weight_of(module), projection.inputs,
+                           module.outputs, number, block, projection.experts, projection.active});
+      }
     }
   }
   return modules;
@@ -88,13 +134,16 @@ std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model) {
 std::vector<AdapterSpec::Copy> select_copies(const std::vector<std::string>& names, const ModelSpec& model) {
   const Head& head = model.head;
   const std::string head_name = head.gives_reward() ? "score" : "lm_head";
-  std::vector<AdapterSpec::Copy> copies{
-      {"model.embed_tokens", kEmbedding, {model.vocabulary, model.hidden}, 0, model.embedding.weight},
-      {head_name,
-       model.blocks.back().tensors().at(static_cast<size_t>(head.weight())),
-       {head.outputs(), model.hidden},
-       model.blocks.size() - 1,
-       head.weight()}};
+  std::vector<AdapterSpec::Copy> copies{{model.prefix + "embed_tokens",
+                                         model.naming.embedding,
+                                         {model.vocabulary, model.hidden},
+                                         0,
+                                         model.embedding.weight},
+                                        {head_name,
+                                         model.blocks.back().tensors().at(static_cast<size_t>(head.weight())),
+                                         {head.outputs(), model.hidden},
+                                         model.blocks.size() - 1,
+                                         head.weight()}};
   const auto names_it = [](const std::string& name, const AdapterSpec::Copy& copy) {
     return ("." + copy.name).ends_with("." + name);
   };
@@ -111,12 +160,15 @@ std::vector<AdapterSpec::Copy> select_copies(const std::vector<std::string>& nam
 }
 
 AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model) {
+  const std::vector<AdapterSpec::Module> modules = adaptable_modules(model);
   for (const std::string& target : lora.targets) {
-    if (!select_modules({{"target_modules", Json::array({target})}}, model).empty()) continue;
-    throw InputError("lora.targets: a {} layer has no projection \"{}\" (it has: {})",
-                     model.family->model_type, excerpt(target), fmt::join(target_names(model), ", "));
+    if (std::ranges::any_of(modules,
+                            [&](const auto& module) { return is_named(module, target, lora.targets); }))
+      continue;
+    throw InputError("lora.targets: a {} layer has no projection \"{}\" (it has: {})", model.model_type,
+                     excerpt(target), fmt::join(target_names(model), ", "));
   }
-  const Json selection{{"target_modules", lora.targets.empty() ? target_names(model) : lora.targets}};
+  const Json selection = selection_of(lora.targets.empty() ? target_names(model) : lora.targets, model);
   return {lora.rank,
           lora.alpha.value_or(static_cast<double>(lora.rank)),
           lora.rslora,
@@ -135,10 +187,19 @@ void Adapter::copy_from(const Parameters& base) const {
                       [&](const at::Tensor& values) { values.copy_(base.weight(copy.base).value); });
 }
 
+at::Tensor Adapter::update_of(const AdapterSpec::Module& module) const {
+  const at::Tensor down = parameters.weight(module.down_factor()).value;
+  const at::Tensor up = parameters.weight(module.up_factor()).value;
+  return (module.experts == 0
+              ? up.mm(down)
+              : ops::up_by_expert(up, module.experts).bmm(down.unflatten(0, {module.experts, -1})))
+      .mul_(spec.scale());
+}
+
 void Adapter::randomize(uint64_t seed) const {
   const at::Generator generator = at::detail::createCPUGenerator(Random(seed, Random::kAdapter).next());
   for (const AdapterSpec::Module& module : spec.modules) {
-    const Parameter& down = *parameters.layout().find(down_factor(module.name));
+    const Parameter& down = *parameters.layout().find(module.down_factor());
     const double bound = 1 / std::sqrt(module.inputs);
     parameters.assign(down, [&](const at::Tensor& values) {
       values.copy_(at::empty(down.shape).uniform_(-bound, bound, generator));

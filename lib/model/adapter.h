@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -9,14 +10,25 @@
 
 namespace prefopt {
 
+inline constexpr const char* kUpFactor = ".lora_B.weight";
+
 /// Which modules have a LoRA update, and of what size and scale.
 struct AdapterSpec {
   struct Module {
-    std::string name;  ///< "model.layers.0.self_attn.q_proj"
+    /// The names of its factors: [rank, inputs] and [outputs, rank], with `rank` times the number of any
+    /// experts.
+    [[nodiscard]] std::string down_factor() const { return "base_model.model." + wrapper + ".lora_A.weight"; }
+    [[nodiscard]] std::string up_factor() const { return "base_model.model." + wrapper + kUpFactor; }
+
+    std::string name;    ///< "model.layers.0.self_attn.q_proj"
+    std::string weight;  ///< the name of the base model's parameter
     int64_t inputs;
     int64_t outputs;
     int64_t projection;  ///< a number that it shares with the modules that read the same input
     size_t block;        ///< an index into ModelSpec::blocks
+    int64_t experts;     ///< as in ProjectionSpec
+    int64_t active;
+    std::string wrapper = name;  ///< where PEFT puts its factors
   };
 
   /// A module that the adapter has a whole copy of, which is trained in place of the base model's.
@@ -36,7 +48,7 @@ struct AdapterSpec {
   bool rslora = false;
   double dropout = 0;
   std::vector<Module> modules;
-  /// PEFT's keys that select those modules: `target_modules`, and any that narrow it.
+  /// PEFT's keys that select those modules: `target_modules`, `target_parameters`, and any that narrow it.
   Json selection = Json::object();
   std::vector<Copy> copies{};  ///< PEFT's `modules_to_save`, in the order of their blocks
 
@@ -45,21 +57,22 @@ struct AdapterSpec {
   [[nodiscard]] Layout layout() const;
   /// The factors a module at a time, which is the order of the fingerprints that checkpoints store.
   [[nodiscard]] Layout layout_by_module() const;
-  /// The elements of all factors.
-  [[nodiscard]] int64_t factor_count() const;
+  /// The multiply-adds of one token with the factors.
+  [[nodiscard]] int64_t factor_macs() const;
+  /// The modules, by the names of their weights in the base model.
+  [[nodiscard]] std::map<std::string, const Module*> modules_by_weight() const;
+  [[nodiscard]] bool adapts_experts() const;
+  /// Refuses dropout beside experts, as PEFT does.
+  void check_dropout() const;
   /// The copy of the module whose weight is called that in a model, or null.
   [[nodiscard]] const Copy* copy_of(std::string_view weight) const;
-  /// The elements of a token in the bottlenecks of all modules.
-  [[nodiscard]] int64_t bottleneck_size() const { return rank * std::ssize(modules); }
+  /// The elements of a token in the bottlenecks of all modules. Those of experts are not kept.
+  [[nodiscard]] int64_t bottleneck_size() const {
+    return rank * std::ranges::count(modules, 0, &Module::experts);
+  }
 };
 
-inline constexpr const char* kUpFactor = ".lora_B.weight";
-
-/// The names of a module's factors: [rank, inputs] and [outputs, rank].
-std::string down_factor(const std::string& module);
-std::string up_factor(const std::string& module);
-
-/// Every linear module of every layer, in order.
+/// Every linear module but the head and the routers, in order.
 std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model);
 
 /// The copies of those of the embedding and the head that `names` has, and of a reward model's head in any
@@ -77,6 +90,9 @@ struct Adapter {
   void randomize(uint64_t seed) const;
   /// Starts each copy as the base model's module.
   void copy_from(const Parameters& base) const;
+
+  /// What merging adds to a module's weight.
+  [[nodiscard]] at::Tensor update_of(const AdapterSpec::Module& module) const;
 
   AdapterSpec spec;
   Parameters parameters;

@@ -8,8 +8,9 @@ int64_t ProjectionSpec::outputs() const {
   return count;
 }
 
-TensorId Block::add_tensor(const std::string& name, std::vector<int64_t> shape, Parameter::Kind kind) {
-  groups_.push_back({{prefix_ + name, std::move(shape), kind}});
+TensorId Block::add_tensor(const std::string& name, std::vector<int64_t> shape, Parameter::Kind kind,
+                           bool starts_at_one) {
+  groups_.push_back({{prefix_ + name, std::move(shape), kind, 0, starts_at_one}});
   return add_tied_tensor(prefix_ + name);
 }
 
@@ -21,9 +22,12 @@ TensorId Block::add_tied_tensor(const std::string& whole_name) {
 ProjectionId Block::add_projection(const ProjectionSpec& projection) {
   std::vector<Parameter> weights;
   std::vector<Parameter> biases;
-  for (const auto& [name, outputs] : projection.modules) {
-    weights.push_back({prefix_ + name + ".weight", {outputs, projection.inputs}, Parameter::Kind::matrix});
-    if (projection.biased) biases.push_back({prefix_ + name + ".bias", {outputs}, Parameter::Kind::bias});
+  for (const ProjectionSpec::Module& module : projection.modules) {
+    std::vector<int64_t> shape{module.outputs, projection.inputs};
+    if (projection.experts > 0) shape.insert(shape.begin(), projection.experts);
+    weights.push_back({prefix_ + projection.weight_of(module), shape, Parameter::Kind::matrix});
+    if (projection.biased)
+      biases.push_back({prefix_ + module.name + ".bias", {module.outputs}, Parameter::Kind::bias});
   }
   groups_.insert(groups_.end(), {weights, biases});
   projections_.push_back(projection);

@@ -17,8 +17,14 @@ struct ProjectionSpec {
   std::vector<Module> modules;
   int64_t inputs = 0;
   bool biased = false;
+  int64_t experts = 0;  ///< above 0, its one module has a matrix for each of this many
+  int64_t active = 1;   ///< how many of those a token goes through
 
   [[nodiscard]] int64_t outputs() const;
+  /// The name of a module's weight, within its block. That of experts is a bare parameter in transformers.
+  [[nodiscard]] std::string weight_of(const Module& module) const {
+    return experts > 0 ? module.name : module.name + ".weight";
+  }
 };
 
 /// How a part of a model asks for a weight that it has declared.
@@ -32,7 +38,8 @@ class Block {
   /// `prefix` starts the Hugging Face name of each parameter: "model.layers.3."
   explicit Block(std::string prefix) : prefix_(std::move(prefix)) {}
 
-  TensorId add_tensor(const std::string& name, std::vector<int64_t> shape, Parameter::Kind kind);
+  TensorId add_tensor(const std::string& name, std::vector<int64_t> shape, Parameter::Kind kind,
+                      bool starts_at_one = false);
   /// Uses a parameter of an earlier block, by its whole name.
   TensorId add_tied_tensor(const std::string& whole_name);
   ProjectionId add_projection(const ProjectionSpec& projection);

@@ -2,11 +2,13 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "model/block.h"
 #include "ops/attention.h"
 #include "ops/linear.h"
 #include "ops/rope.h"
+#include "ops/token_tree.h"
 
 namespace prefopt {
 
@@ -19,6 +21,21 @@ struct BlockWeights {
 /// A block's weights, borrowed from a WeightStore. The store must keep them in place while the lease lives.
 using Lease = std::shared_ptr<const BlockWeights>;
 
+/// A tensor that one block makes and later ones read, beside the residual stream.
+struct Relay {
+  enum class Id : uint8_t { per_layer_inputs, full_keys, sliding_keys };
+
+  /// The sum of its readers' gradients so far, in float32 at least.
+  [[nodiscard]] const at::Tensor& sum() {
+    if (!gradient.defined())
+      gradient = value.new_zeros(value.sizes(), c10::promoteTypes(value.scalar_type(), at::kFloat));
+    return gradient;
+  }
+
+  at::Tensor value;
+  at::Tensor gradient;
+};
+
 /// What all blocks share in their work on one stream.
 struct StreamContext {
   ops::Kernels kernels;
@@ -26,6 +43,9 @@ struct StreamContext {
   std::map<ops::Heads, std::unique_ptr<const ops::Attention>> attention{};
   at::Tensor dropout_keys{};  ///< undefined outside training
   ops::UnitTokens units{};
+  at::Tensor query_scales{};             ///< [tokens, 1], in a model whose queries grow with the position
+  std::optional<ops::TokenTree> tree{};  ///< in a model with recurrent layers
+  mutable std::map<Relay::Id, Relay> relays{};
 };
 
 /// What the parts of one block work with: the stream, and the block's weights.
@@ -49,6 +69,11 @@ struct BlockContext {
                                            const ops::Bottlenecks& kept) const {
     return ops::linear_backward(stream.kernels, d_out, x, (*this)[id], stream.dropout_keys, kept,
                                 stream.units);
+  }
+  /// The tree, which only a model with recurrent layers has.
+  [[nodiscard]] const ops::TokenTree& tree() const {
+    if (!stream.tree) throw std::logic_error("a recurrent layer needs its stream's tree");
+    return *stream.tree;
   }
 };
 

@@ -15,7 +15,6 @@ Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, const ops:
       footprint_(spec, {backend.type(), backend.on_gpu(), backend.kernels != ops::Kernels::plain},
                  adapter != nullptr ? adapter->spec.bottleneck_size() : 0),
       memory_options_(memory_options) {
-  for (const ops::Heads& heads : spec.attention_heads) backend.check_head_width(heads.width);
   for (const RopeSpec& rope : spec.ropes)
     rope_frequencies_.push_back(at::tensor(rope.frequencies).to(device()));
 }
@@ -24,6 +23,11 @@ StreamContext Decoder::context_at(const at::Tensor& positions) const {
   StreamContext context{backend_.kernels};
   for (size_t index = 0; const RopeSpec& rope : spec_.ropes)
     context.angles.push_back(ops::rope_angles(positions, rope_frequencies_[index++], rope.scale));
+  if (!spec_.ropes.empty() && spec_.ropes[0].query_growth != 0) {
+    const RopeSpec& rope = spec_.ropes[0];
+    context.query_scales =
+        positions.floor_divide(rope.original_positions).log1p().mul_(rope.query_growth).add_(1).unsqueeze(1);
+  }
   return context;
 }
 
@@ -31,6 +35,9 @@ Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
   StreamContext context = context_at(stream.positions);
   for (const ops::Heads& heads : spec_.attention_heads)
     context.attention[heads] = stream.attention(backend_, heads);
+  if (spec_.is_recurrent)
+    context.tree.emplace(stream.previous, stream.shape.sequences,
+                         ops::TokenTree::chunk_size_for(backend_.kernels));
   if (training) context.dropout_keys = stream.dropout_keys;
   context.units = {stream.unit_tokens, backend_.kernels, device()};
   const int64_t recomputed = footprint_.recomputed_layers(stream.shape, memory_options_);
@@ -65,7 +72,7 @@ void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor&
                                             borrow(--block, pass.context));
     if (block_done) block_done(block);
   }
-  spec_.embedding.backward(d_stream, stream.tokens, borrow(--block, pass.context));
+  spec_.embedding.backward_from(d_stream, stream.tokens, borrow(--block, pass.context));
 }
 
 at::Tensor Decoder::next_logits(TokenSpan tokens, Cache& cache) const {
@@ -77,7 +84,8 @@ at::Tensor Decoder::next_logits(TokenSpan tokens, Cache& cache) const {
                                      .to(device(), at::kLong)
                                      .split(kMostTokens)) {
     const int64_t first = std::exchange(cache.length, cache.length + piece.size(0));
-    const StreamContext context = context_at(at::arange(first, cache.length, piece.options()));
+    StreamContext context = context_at(at::arange(first, cache.length, piece.options()));
+    if (spec_.is_recurrent) context.tree = ops::TokenTree::chain(piece.size(0), device());
     residual = spec_.embedding.forward(piece, borrow(0, context));
     for (size_t layer = 0; layer < spec_.layers.size(); ++layer)
       residual =

@@ -10,8 +10,8 @@
 namespace prefopt {
 
 /// Runs a model: from a stream to summed log-probs and back to the parameters' gradients, or from a text to
-/// its next logits. No autograd graph is built, since each part has its backward written out. Nothing here
-/// waits for the device or depends on a tensor's values.
+/// its next logits. No autograd graph is built, since each part has its backward written out. Only a mixture
+/// of experts waits for the device or depends on a tensor's values.
 class Decoder {
  public:
   /// What one stream's forward pass keeps for its backward.
@@ -51,7 +51,7 @@ class Decoder {
   [[nodiscard]] at::Tensor next_logits(TokenSpan tokens, Cache& cache) const;
 
  private:
-  /// A context that has only the angles of RoPE.
+  /// A context that has only what depends on the positions.
   [[nodiscard]] StreamContext context_at(const at::Tensor& positions) const;
   [[nodiscard]] BlockContext borrow(size_t block, const StreamContext& context) const {
     return {context, weights_.acquire(block)};

@@ -16,9 +16,12 @@ Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t 
     for (const Layer::Branch& branch : layer.branches)
       scratch_.insert(branch.sublayer->scratch_bytes(execution));
   }
+  // A relay has a value, and a gradient in float32.
+  relayed_ = spec.relayed_elements * (execution.element_bytes() + Execution::kFloatBytes);
   const ProjectionSpec widest = spec.widest_projection();
   if (execution.widens()) widened_matrix_ = widest.inputs * widest.outputs() * Execution::kFloatBytes;
-  bound_ = (layers() + 8) * (most_kept_ + hidden_) + 4 * spec.vocabulary * execution.element_bytes();
+  bound_ =
+      relayed_ + (layers() + 8) * (most_kept_ + hidden_) + 4 * spec.vocabulary * execution.element_bytes();
   for (const auto& [per_token, per_key, per_sequence] : scratch_)
     bound_ += per_token + BatchSize::kMostKeysPerToken * per_key + per_sequence;
 }
@@ -37,7 +40,7 @@ int64_t Footprint::working_bytes(const Shape& shape) const {
     scratch = std::max(scratch, shape.tokens * per_token + (shape.keys + shape.trunk_keys) * per_key +
                                     shape.sequences * per_sequence);
   // Around a sublayer, its input and output live too, and their gradients.
-  return shape.tokens * 4 * hidden_ + widened_matrix_ + scratch;
+  return shape.tokens * (4 * hidden_ + relayed_) + widened_matrix_ + scratch;
 }
 
 Footprint::Bytes Footprint::of_pass(const Shape& shape, int64_t recomputed, int64_t logits_bytes) const {

@@ -52,6 +52,7 @@ class Footprint {
   int64_t widened_matrix_ = 0;  ///< the bytes of the largest float32 copy of a weight
   // Bytes for each token.
   int64_t hidden_;
+  int64_t relayed_ = 0;
   std::vector<int64_t> kept_before_{0};  ///< what the layers before each one keep, and last what all keep
   int64_t most_kept_ = 0;                ///< the most that one layer keeps
   int64_t bound_;                        ///< more than any estimate

@@ -9,14 +9,14 @@
 
 namespace prefopt {
 
-Head::Head(Block& block, int64_t vocabulary, int64_t hidden, NormSpec norm, Kind kind)
-    : kind_(kind),
-      outputs_(gives_reward() ? 1 : vocabulary),
-      hidden_(hidden),
-      norm_(block, "model.norm", hidden, norm),
-      weight_(kind == Kind::tied_language ? block.add_tied_tensor(kEmbedding)
-                                          : block.add_tensor(gives_reward() ? kRewardHead : kHead,
-                                                             {outputs_, hidden}, Parameter::Kind::matrix)) {}
+Head::Head(Block& block, const Spec& spec)
+    : spec_(spec),
+      outputs_(gives_reward() ? 1 : spec.vocabulary),
+      norm_(block, spec.prefix + "norm", spec.hidden, spec.norm),
+      weight_(spec.kind == Kind::tied_language
+                  ? block.add_tied_tensor(spec.prefix + "embed_tokens.weight")
+                  : block.add_tensor(gives_reward() ? kRewardHead : kHead, {outputs_, spec.hidden},
+                                     Parameter::Kind::matrix)) {}
 
 Head::Pass Head::forward(const Residual& residual, const StreamTensors& stream, const BlockContext& block,
                          int64_t logits_bytes) const {
@@ -25,11 +25,11 @@ Head::Pass Head::forward(const Residual& residual, const StreamTensors& stream, 
                                                block);
   Pass pass{{}, last.sum, {}, {}};
   const at::Tensor values =
-      gives_reward()
-          ? (pass.normed = last.normed.to(at::kFloat)).mv(block[weight_].value[0].to(at::kFloat))
-          : pass.logits
-                .emplace(block.stream.kernels, last.normed, block[weight_], stream.targets, logits_bytes)
-                .log_probs();
+      gives_reward() ? (pass.normed = last.normed.to(at::kFloat)).mv(block[weight_].value[0].to(at::kFloat))
+                     : pass.logits
+                           .emplace(block.stream.kernels, scaled(last.normed), block[weight_], stream.targets,
+                                    logits_bytes, spec_.logit_cap)
+                           .log_probs();
   const int64_t cells = stream.counts.numel();
   pass.scores =
       stream.counts.new_zeros({cells + 1})
@@ -52,12 +52,12 @@ at::Tensor Head::backward(const at::Tensor& d_scores, Pass pass, const StreamTen
   const Weight& weight = block[weight_];
   if (!pass.logits && weight.gradient.defined()) weight.gradient[0].addmv_(pass.normed.t(), d_values);
   const at::Tensor d_normed = pass.logits
-                                  ? std::move(*pass.logits).backward(d_values)
+                                  ? scaled(std::move(*pass.logits).backward(d_values))
                                   : d_values.unsqueeze(1).mul(weight.value).to(weight.value.scalar_type());
   const at::Tensor d_scored = ops::widen(norm_.backward(d_normed, pass.input, block));
 
   // 3. The choice of tokens, to [tokens, hidden]. The token before a branch has a term for each way on.
-  return d_scored.new_zeros({stream.shape.tokens, hidden_})
+  return d_scored.new_zeros({stream.shape.tokens, spec_.hidden})
       .index_add_(0, stream.scored_tokens, d_scored)
       .to(d_normed.scalar_type());
 }
@@ -66,7 +66,9 @@ at::Tensor Head::next_logits(const Residual& residual, const BlockContext& block
   // Copies, since a GPU's kernels want aligned rows.
   const ops::Normed last = norm_.add_and_apply(
       {residual.stream.slice(0, -1).clone(), residual.branch.slice(0, -1).clone()}, block);
-  return ops::linear(block.stream.kernels, last.normed, {block[weight_], {}}).view(-1);
+  const at::Tensor logits = ops::linear(block.stream.kernels, scaled(last.normed), {block[weight_], {}});
+  ops::cap_logits(logits, spec_.logit_cap);
+  return logits.view(-1);
 }
 
 int64_t Head::peak_bytes(const Shape& shape, const Execution& execution, int64_t logits_bytes) const {
@@ -78,8 +80,9 @@ int64_t Head::peak_bytes(const Shape& shape, const Execution& execution, int64_t
                                : execution.type == at::kFloat ? 2
                                                               : 3;
   const int64_t chunk = std::min(std::max<int64_t>(logits_bytes / per_token, 1), shape.scored);
-  return chunk * (per_token + plain_copies * outputs_ * kWide) +
-         (shape.tokens + 3 * shape.scored) * hidden_ * element + shape.terms * kTermBytes +
+  const int64_t slopes = spec_.logit_cap > 0 ? per_token / ops::HeadPass::kCappedParts : 0;
+  return chunk * (per_token + slopes + plain_copies * outputs_ * kWide) +
+         (shape.tokens + 3 * shape.scored) * spec_.hidden * element + shape.terms * kTermBytes +
          (execution.widens() ? weight_macs() * kWide : 0);
 }
 

@@ -20,11 +20,20 @@ class Head {
   };
   enum class Kind : uint8_t { language, tied_language, reward };
 
-  Head() = default;
-  /// A tied head uses the embedding's matrix.
-  Head(Block& block, int64_t vocabulary, int64_t hidden, NormSpec norm, Kind kind);
+  struct Spec {
+    Kind kind = Kind::language;
+    int64_t vocabulary = 0;
+    int64_t hidden = 0;
+    NormSpec norm{};
+    std::string prefix{};  ///< of the norm's name, and of the embedding's, whose matrix a tied head uses
+    double logit_scale = 1;
+    double logit_cap = 0;  ///< as ops::HeadPass takes it
+  };
 
-  [[nodiscard]] bool gives_reward() const { return kind_ == Kind::reward; }
+  Head() = default;
+  Head(Block& block, const Spec& spec);
+
+  [[nodiscard]] bool gives_reward() const { return spec_.kind == Kind::reward; }
   [[nodiscard]] TensorId weight() const { return weight_; }
   [[nodiscard]] int64_t outputs() const { return outputs_; }
 
@@ -41,12 +50,16 @@ class Head {
   [[nodiscard]] int64_t peak_bytes(const Shape& shape, const Execution& execution,
                                    int64_t logits_bytes) const;
   /// The multiply-adds of one scored token, in the forward pass.
-  [[nodiscard]] int64_t weight_macs() const { return outputs_ * hidden_; }
+  [[nodiscard]] int64_t weight_macs() const { return outputs_ * spec_.hidden; }
 
  private:
-  Kind kind_ = Kind::language;
+  /// Scales the projection's input, or its gradient, in place. That is cheaper than scaling the logits.
+  [[nodiscard]] at::Tensor scaled(const at::Tensor& rows) const {
+    return spec_.logit_scale == 1 ? rows : rows.mul_(spec_.logit_scale);
+  }
+
+  Spec spec_;
   int64_t outputs_ = 0;
-  int64_t hidden_ = 0;
   Norm norm_;
   TensorId weight_{};
 };

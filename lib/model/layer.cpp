@@ -2,6 +2,14 @@
 
 namespace prefopt {
 
+Residual Layer::join(const at::Tensor& stream, const at::Tensor& out, const Branch& branch,
+                     const BlockContext& block) const {
+  at::Tensor added = branch.after.apply(out, block);
+  if (branch_scale != 1) added = added.mul(branch_scale);
+  if (!output_scale || &branch != &branches.back()) return {stream, added};
+  return {stream.mul(block[*output_scale].value), added.mul(block[*output_scale].value)};
+}
+
 Residual Layer::forward(Residual residual, const BlockContext& block, Activations& kept,
                         Sublayer::Output output) const {
   kept.clear();
@@ -12,7 +20,7 @@ Residual Layer::forward(Residual residual, const BlockContext& block, Activation
     const at::Tensor out = branch.sublayer->forward(input.normed, block, own.saved,
                                                     ends_layer ? output : Sublayer::Output::needed);
     if (branch.after.exists()) own.output = out;
-    residual = {input.sum, branch.after.apply(out, block)};
+    if (out.defined()) residual = join(input.sum, out, branch, block);
   }
   return residual;
 }
@@ -21,12 +29,14 @@ at::Tensor Layer::backward(at::Tensor d_stream, Activations kept, const BlockCon
   if (!kept.front().saved.has_value())
     static_cast<void>(forward({kept.front().input, {}}, block, kept, Sublayer::Output::unused));
 
+  if (output_scale) d_stream = d_stream.mul(block[*output_scale].value);
   for (size_t index = branches.size(); index-- > 0; kept.pop_back()) {
     const auto& [before, sublayer, after] = branches[index];
     BranchActivations& own = kept.back();
     // Back through the norm after the sublayer, the sublayer, and the norm before it. The last also adds the
     // gradient that passes the branch along the residual stream.
-    const at::Tensor d_out = after.backward(d_stream, own.output, block);
+    const at::Tensor d_out =
+        after.backward(branch_scale == 1 ? d_stream : d_stream.mul(branch_scale), own.output, block);
     const at::Tensor d_normed =
         sublayer->backward(d_out, before.apply(own.input, block), std::move(own.saved), block);
     d_stream = before.backward(d_normed, own.input, block, d_stream);
@@ -36,9 +46,9 @@ at::Tensor Layer::backward(at::Tensor d_stream, Activations kept, const BlockCon
 
 Residual Layer::decode(Residual residual, const BlockContext& block, std::vector<std::any>& states) const {
   states.resize(branches.size());
-  for (size_t index = 0; const auto& [before, sublayer, after] : branches) {
-    const ops::Normed input = before.add_and_apply(residual, block);
-    residual = {input.sum, after.apply(sublayer->decode(input.normed, block, states[index++]), block)};
+  for (size_t index = 0; const Branch& branch : branches) {
+    const ops::Normed input = branch.before.add_and_apply(residual, block);
+    residual = join(input.sum, branch.sublayer->decode(input.normed, block, states[index++]), branch, block);
   }
   return residual;
 }

@@ -37,6 +37,13 @@ struct Layer {
   [[nodiscard]] int64_t kept_elements(int64_t hidden) const;
 
   std::vector<Branch> branches;
+  double branch_scale = 1;                 ///< multiplies what each branch adds to the residual stream
+  std::optional<TensorId> output_scale{};  ///< a constant that multiplies the layer's whole output
+
+ private:
+  /// The residual stream after a branch, given the sublayer's output.
+  [[nodiscard]] Residual join(const at::Tensor& stream, const at::Tensor& out, const Branch& branch,
+                              const BlockContext& block) const;
 };
 
 }  // namespace prefopt

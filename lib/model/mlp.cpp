@@ -11,11 +11,11 @@ struct Mlp::Saved {
 };
 
 Mlp::Mlp(Block& block, const MlpSpec& spec) : spec_(spec) {
-  ProjectionSpec gate_up{
-      {{"mlp.gate_proj", spec.intermediate}, {"mlp.up_proj", spec.intermediate}}, spec.hidden, spec.bias};
-  if (spec.fused) gate_up.modules = {{"mlp.gate_up_proj", gate_up.outputs()}};
+  ProjectionSpec gate_up{{}, spec.hidden, spec.bias};
+  for (const std::string& name : spec.gate_up)
+    gate_up.modules.push_back({spec.prefix + name, 2 * spec.intermediate / std::ssize(spec.gate_up)});
   gate_up_ = block.add_projection(gate_up);
-  down_ = block.add_projection({{{"mlp.down_proj", spec.hidden}}, spec.intermediate, spec.bias});
+  down_ = block.add_projection({{{spec.prefix + spec.down, spec.hidden}}, spec.intermediate, spec.bias});
 }
 
 at::Tensor Mlp::forward(const at::Tensor& x, const BlockContext& block, std::any& saved,
@@ -45,16 +45,15 @@ at::Tensor Mlp::backward(const at::Tensor& d_out, const at::Tensor& x, std::any 
   return block.linear_backward(gate_up_, d_gate_up, x, kept.gate_up_bottlenecks);
 }
 
-at::Tensor Mlp::decode(const at::Tensor& x, const BlockContext& block, std::any& /*state*/) const {
-  std::any saved;
-  return forward(x, block, saved, Output::needed);
+ScratchBytes Mlp::scratch_bytes(const Execution& execution) const {
+  return {spec_.intermediate * gating_bytes(execution)};
 }
 
-ScratchBytes Mlp::scratch_bytes(const Execution& execution) const {
+int64_t gating_bytes(const Execution& execution) {
   const int64_t plain_copies = execution.fused                ? (execution.widens() ? 2 : 0)
                                : execution.type == at::kFloat ? 13
                                                               : 15;
-  return {spec_.intermediate * (2 * execution.element_bytes() + plain_copies * Execution::kFloatBytes)};
+  return 2 * execution.element_bytes() + plain_copies * Execution::kFloatBytes;
 }
 
 }  // namespace prefopt

@@ -9,9 +9,15 @@ struct MlpSpec {
   int64_t hidden;
   int64_t intermediate;
   ops::Gate gate;
-  bool fused;  ///< whether the files hold one `gate_up_proj`
-  bool bias;
+  bool bias = false;
+  std::string prefix = "mlp.";
+  /// The modules of the gate and up projections, or the one that holds both.
+  std::vector<std::string> gate_up{"gate_proj", "up_proj"};
+  std::string down = "down_proj";
 };
+
+/// The scratch of a gated activation and its backward, for each of its outputs.
+int64_t gating_bytes(const Execution& execution);
 
 /// A gated MLP: SwiGLU, or GeGLU.
 class Mlp final : public Sublayer {
@@ -22,7 +28,6 @@ class Mlp final : public Sublayer {
                      Output output) const override;
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& x, std::any saved,
                                     const BlockContext& block) const override;
-  at::Tensor decode(const at::Tensor& x, const BlockContext& block, std::any& state) const override;
 
   [[nodiscard]] int64_t saved_elements() const override { return 2 * spec_.intermediate; }
   [[nodiscard]] ScratchBytes scratch_bytes(const Execution& execution) const override;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/unicode.h"
 #include "config/limits.h"
@@ -10,8 +11,8 @@
 namespace prefopt {
 namespace {
 
-constexpr std::array kSelectionKeys{"target_modules", "exclude_modules", "layers_to_transform",
-                                    "layers_pattern"};
+constexpr std::array kSelectionKeys{"target_modules", "target_parameters", "exclude_modules",
+                                    "layers_to_transform", "layers_pattern"};
 
 /// Matches module names as PEFT does: a list holds suffixes, and a string is a regex for the whole name.
 std::function<bool(const std::string&)> matcher(const Json& names) {
@@ -19,11 +20,25 @@ std::function<bool(const std::string&)> matcher(const Json& names) {
     return [pattern = Pattern::regex("\\A(?:" + names.get<std::string>() + ")\\z")](
                const std::string& module) { return pattern.cut(module).front().matched; };
   }
-  return [&names](const std::string& module) {
-    return names.is_string() || std::ranges::any_of(names, [&](const Json& name) {
-             return ("." + module).ends_with("." + name.get<std::string>());
-           });
+  std::set<std::string> listed;
+  if (!names.is_string()) listed.insert(names.begin(), names.end());
+  return [listed, is_all = names.is_string()](const std::string& module) {
+    for (size_t start = 0; start != std::string::npos;) {
+      if (listed.contains(module.substr(start))) return true;
+      if (start = module.find('.', start); start != std::string::npos) ++start;
+    }
+    return is_all;
   };
+}
+
+/// PEFT wraps the module of experts once for each of its adapted parameters, the first innermost.
+void name_wrappers(std::vector<AdapterSpec::Module>& modules) {
+  for (auto module = modules.begin(); module != modules.end(); ++module) {
+    if (module->experts == 0) continue;
+    module->wrapper = module->name.substr(0, module->name.rfind('.'));
+    if (module + 1 != modules.end() && module[1].name.starts_with(module->wrapper + "."))
+      module->wrapper += ".base_layer";
+  }
 }
 
 bool is_off(const Json& value) { return value.empty() || value == false || value == "none"; }
@@ -93,16 +108,19 @@ std::vector<AdapterSpec::Copy> parse_copies(const Json& config, const ModelSpec&
 
 std::vector<AdapterSpec::Module> select_modules(const Json& selection, const ModelSpec& model) {
   const auto is_target = matcher(member(selection, "target_modules"));
+  const auto is_target_parameter = matcher(member(selection, "target_parameters"));
   const auto is_excluded = matcher(member(selection, "exclude_modules"));
   const Json& layers = member(selection, "layers_to_transform");
   std::vector<AdapterSpec::Module> modules = adaptable_modules(model);
   std::erase_if(modules, [&](const AdapterSpec::Module& module) {
-    const bool in_layers =
-        layers.empty() || std::ranges::any_of(layers, [&](const Json& layer) {
-          return layer.is_number_integer() && module.name.starts_with(layer_prefix(layer.get<int64_t>()));
-        });
+    if (module.experts > 0) return !is_target_parameter(module.name);
+    const bool in_layers = layers.empty() || std::ranges::any_of(layers, [&](const Json& layer) {
+                             return layer.is_number_integer() &&
+                                    module.name.starts_with(model.layer_prefix(layer.get<int64_t>()));
+                           });
     return !is_target(module.name) || is_excluded(module.name) || !in_layers;
   });
+  name_wrappers(modules);
   return modules;
 }
 
@@ -131,7 +149,7 @@ AdapterSpec parse_peft_config(const Json& config, const ModelSpec& model) {
   if (adapter.modules.empty()) {
     throw InputError(
         "\"target_modules\" names no projection of this {} model; use the adapter's own base model",
-        model.family->model_type);
+        model.model_type);
   }
   adapter.copies = parse_copies(config, model);
   return adapter;

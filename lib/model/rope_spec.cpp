@@ -1,6 +1,9 @@
 #include "model/rope_spec.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -87,7 +90,9 @@ Json gather_parameters(const Family& family, const Json& config, bool sliding) {
     if (member(parameters, key).is_null()) parameters[key] = value;
   };
   assume("rope_type", member_or<std::string>(parameters, "type", "default"));
-  assume("rope_theta", member(config, sliding && family.as_gemma ? "rope_local_base_freq" : "rope_theta"));
+  assume("rope_theta",
+         member(config,
+                sliding && family.style == Family::Style::gemma3 ? "rope_local_base_freq" : "rope_theta"));
   assume("partial_rotary_factor", member_or(config, "partial_rotary_factor", 1.0));
   if (!by_layer && !member(config, kOriginalPositions).is_null())
     parameters[kOriginalPositions] = config[kOriginalPositions];
@@ -105,14 +110,16 @@ RopeSpec parse_rope(const Family& family, const Json& config, bool sliding, int6
                     int64_t max_length) {
   const Json parameters = gather_parameters(family, config, sliding);
   const auto type = member_or<std::string>(parameters, "rope_type", "");
-  if (type != "default" && type != "linear" && type != "llama3" && type != "yarn" && type != "longrope") {
-    throw InputError(
-        "RoPE of the type \"{}\" is not supported (supported: default, linear, llama3, yarn, longrope)",
-        excerpt(type));
-  }
+  constexpr std::array<std::string_view, 6> kTypes{"default", "linear",   "llama3",
+                                                   "yarn",    "longrope", "proportional"};
+  if (std::ranges::count(kTypes, type) == 0)
+    throw InputError("RoPE of the type \"{}\" is not supported (supported: {})", excerpt(type),
+                     fmt::join(kTypes, ", "));
   const double share = positive(parameters, "partial_rotary_factor");
-  const auto rotated = static_cast<int64_t>(static_cast<double>(head_width) * std::min(share, 1.0));
-  if (share > 1 || (share < 1 && !family.partial_rope) || rotated % 2 != 0 || rotated == 0) {
+  const auto turning = static_cast<int64_t>(static_cast<double>(head_width) * std::min(share, 1.0));
+  // Proportional RoPE pairs the halves of the whole head, and gives the slowest pairs a frequency of zero.
+  const int64_t rotated = type == "proportional" ? head_width : turning;
+  if (share > 1 || (rotated < head_width && !family.partial_rope) || rotated % 2 != 0 || rotated == 0) {
     throw InputError(
         "RoPE on {} of a head's {} values (\"partial_rotary_factor\": {}) is not supported for {}", rotated,
         head_width, share, family.model_type);
@@ -122,10 +129,16 @@ RopeSpec parse_rope(const Family& family, const Json& config, bool sliding, int6
       {},
       attention_factor(type, parameters),
       type == "longrope" && static_cast<double>(max_length) > positive(parameters, kOriginalPositions)};
+  if (family.model_type == "ministral3") {
+    rope.query_growth = member_or(parameters, "llama_4_scaling_beta", 0.0);
+    rope.original_positions = std::llround(std::clamp(positive(parameters, kOriginalPositions), 1.0, 1e18));
+  }
   for (int64_t pair = 0; pair < rotated / 2; ++pair) {
     // In float32 like transformers: a position multiplies any difference in rounding.
     double frequency = 1 / std::pow(theta, static_cast<float>(2 * pair) / static_cast<float>(rotated));
     if (type == "linear") frequency /= positive(parameters, "factor");
+    if (type == "proportional")
+      frequency = pair < turning / 2 ? frequency / positive(parameters, "factor", 1) : 0;
     if (type == "llama3") frequency *= llama3_scale(frequency, parameters);
     if (type == "yarn") frequency *= yarn_scale(pair, rotated, parameters);
     if (type == "longrope") frequency *= longrope_scale(pair, rotated, parameters, rope.is_long);

@@ -11,6 +11,9 @@ struct RopeSpec {
   std::vector<float> frequencies;  ///< the angle per position, for each rotated pair of a head's values
   double scale = 1;                ///< multiplies cos and sin
   bool is_long = false;            ///< whether the frequencies use longrope's long factors
+  /// Queries are multiplied by `1 + query_growth * ln(1 + floor(position / original_positions))`.
+  double query_growth = 0;
+  int64_t original_positions = 1;
 };
 
 /// The RoPE of the layers with a window, or of those without. Reads both spellings of a `config.json`:

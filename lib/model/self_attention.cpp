@@ -1,15 +1,27 @@
 #include "model/self_attention.h"
 
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+
 #include <algorithm>
 
 #include "ops/kv_cache.h"
 
 namespace prefopt {
 
+using Projected = AttentionSpec::Projected;
+
 struct SelfAttention::Saved {
-  at::Tensor qkv;  ///< [tokens, queries + 2 * keys], after the norms and RoPE
+  /// Attention's output as the last projection reads it.
+  [[nodiscard]] at::Tensor gated(const at::Tensor& out) const {
+    return opening.defined() ? out.mul(opening) : out;
+  }
+
+  at::Tensor qkv;      ///< [tokens, queries + 2 * keys], after the norms and RoPE
+  at::Tensor opening;  ///< the sigmoid of any gate
   at::Tensor queries_before_norm;
   at::Tensor keys_before_norm;
+  at::Tensor values_before_norm;
   ops::Attended attended;
   ops::Bottlenecks qkv_bottlenecks;
   ops::Bottlenecks out_bottlenecks;
@@ -23,28 +35,60 @@ SelfAttention::SelfAttention(Block& block, const AttentionSpec& spec)
       {{"self_attn.q_proj", queries_}, {"self_attn.k_proj", keys_}, {"self_attn.v_proj", keys_}},
       spec.hidden,
       spec.qkv_bias};
-  if (spec.fused) qkv.modules = {{"self_attn.qkv_proj", qkv.outputs()}};
+  if (spec.projected == Projected::fused) qkv.modules = {{"self_attn.qkv_proj", qkv.outputs()}};
+  if (spec.projected == Projected::gated) qkv.modules[0].outputs *= 2;
+  if (spec.projected == Projected::query_key) qkv.modules.resize(2);
+  if (borrows()) qkv.modules.resize(1);
+  projected_ = qkv.outputs();
   qkv_ = block.add_projection(qkv);
   if (spec.query_key_norm != Family::QueryKeyNorm::none) {
     const bool by_head = spec.query_key_norm == Family::QueryKeyNorm::head;
     query_norm_ = {block, "self_attn.q_norm", by_head ? spec.heads.width : queries_, spec.norm};
-    key_norm_ = {block, "self_attn.k_norm", by_head ? spec.heads.width : keys_, spec.norm};
+    if (!borrows()) key_norm_ = {block, "self_attn.k_norm", by_head ? spec.heads.width : keys_, spec.norm};
   }
+  if (spec.norms_values && !borrows()) value_norm_ = Norm(spec.heads.width, {spec.norm.epsilon, 1});
   out_ = block.add_projection({{{"self_attn.o_proj", spec.hidden}}, queries_, spec.out_bias});
+}
+
+void SelfAttention::unpack(const at::Tensor& projected, const BlockContext& block, Saved& kept) const {
+  if (spec_.projected == Projected::gated) {
+    const at::Tensor pairs = projected.narrow(1, 0, 2 * queries_).unflatten(1, {-1, 2, spec_.heads.width});
+    kept.qkv = at::cat({pairs.select(2, 0).flatten(1), projected.slice(1, 2 * queries_)}, 1);
+    kept.opening = pairs.select(2, 1).sigmoid().flatten(1);
+  } else if (spec_.projected == Projected::query_key) {
+    kept.qkv = at::cat({projected, projected.slice(1, queries_)}, 1);
+  } else {
+    kept.qkv = borrows() && spec_.relay ? at::cat({projected, block.stream.relays.at(*spec_.relay).value}, 1)
+                                        : projected;
+  }
+}
+
+at::Tensor SelfAttention::pack_gradient(const at::Tensor& d_qkv, const at::Tensor& d_gate) const {
+  if (spec_.projected == Projected::gated) {
+    const auto by_head = [&](const at::Tensor& rows) { return rows.unflatten(1, {-1, spec_.heads.width}); };
+    const at::Tensor pairs = at::stack({by_head(d_qkv.narrow(1, 0, queries_)), by_head(d_gate)}, 2);
+    return at::cat({pairs.flatten(1), d_qkv.slice(1, queries_)}, 1);
+  }
+  if (spec_.projected == Projected::query_key)
+    d_qkv.narrow(1, queries_, keys_).add_(d_qkv.slice(1, queries_ + keys_));
+  return d_qkv.narrow(1, 0, projected_);
 }
 
 SelfAttention::Saved SelfAttention::project(const at::Tensor& x, const BlockContext& block) const {
   const ops::Heads& heads = spec_.heads;
   Saved kept;
-  kept.qkv = block.linear(qkv_, x, &kept.qkv_bottlenecks);
-  if (query_norm_.exists()) {
-    kept.queries_before_norm = query_norm_.apply_to_heads(kept.qkv.narrow(1, 0, queries_), block);
-    kept.keys_before_norm = key_norm_.apply_to_heads(kept.qkv.narrow(1, queries_, keys_), block);
-  }
+  unpack(block.linear(qkv_, x, &kept.qkv_bottlenecks), block, kept);
+  const auto parts = kept.qkv.split_with_sizes({queries_, keys_, keys_}, 1);
+  if (query_norm_.exists()) kept.queries_before_norm = query_norm_.apply_to_heads(parts[0], block);
+  if (key_norm_.exists()) kept.keys_before_norm = key_norm_.apply_to_heads(parts[1], block);
+  if (value_norm_.exists()) kept.values_before_norm = value_norm_.apply_to_heads(parts[2], block);
+  if (block.stream.query_scales.defined()) parts[0].mul_(block.stream.query_scales);
   if (spec_.rope) {
-    ops::rope(block.stream.kernels, kept.qkv, heads.query + heads.key_value, heads.width,
+    ops::rope(block.stream.kernels, kept.qkv, heads.query + (borrows() ? 0 : heads.key_value), heads.width,
               block.stream.angles[*spec_.rope]);
   }
+  if (spec_.relay && !borrows())
+    block.stream.relays[*spec_.relay].value = kept.qkv.slice(1, queries_).contiguous();
   return kept;
 }
 
@@ -52,7 +96,7 @@ at::Tensor SelfAttention::forward(const at::Tensor& x, const BlockContext& block
                                   Output output) const {
   Saved& kept = saved.emplace<Saved>(project(x, block));
   kept.attended = block.stream.attention.at(spec_.heads)->forward(kept.qkv);
-  return output == Output::needed ? block.linear(out_, kept.attended.out, &kept.out_bottlenecks)
+  return output == Output::needed ? block.linear(out_, kept.gated(kept.attended.out), &kept.out_bottlenecks)
                                   : at::Tensor();
 }
 
@@ -60,50 +104,64 @@ at::Tensor SelfAttention::backward(const at::Tensor& d_out, const at::Tensor& x,
                                    const BlockContext& block) const {
   const auto& kept = std::any_cast<const Saved&>(saved);
 
-  // 1. The output projection: [tokens, hidden] to [tokens, queries].
-  const at::Tensor d_attended = block.linear_backward(out_, d_out, kept.attended.out, kept.out_bottlenecks);
+  // 1. The output projection and any gate: [tokens, hidden] to [tokens, queries].
+  const at::Tensor d_attended =
+      block.linear_backward(out_, d_out, kept.gated(kept.attended.out), kept.out_bottlenecks);
+  at::Tensor d_gate;
+  if (kept.opening.defined())
+    d_gate = kept.opening.neg().add_(1).mul_(d_attended.mul_(kept.opening)).mul_(kept.attended.out);
 
   // 2. Attention and RoPE, to [tokens, queries + 2 * keys]. A shared prefix gets the sum over all that
-  // follows it.
+  // follows it, and shared keys and values the sum over all their layers, which have one RoPE.
   const ops::Attention& attention = *block.stream.attention.at(spec_.heads);
   const at::Tensor d_qkv =
       spec_.rope ? attention.backward_through_rope(block.stream.kernels, d_attended, kept.qkv, kept.attended,
                                                    block.stream.angles[*spec_.rope])
                  : attention.backward(d_attended, kept.qkv, kept.attended);
-
-  // 3. The norms, in place on the queries and keys.
-  if (query_norm_.exists()) {
-    query_norm_.backward_through_heads(d_qkv.narrow(1, 0, queries_), kept.queries_before_norm, block);
-    key_norm_.backward_through_heads(d_qkv.narrow(1, queries_, keys_), kept.keys_before_norm, block);
+  if (spec_.relay) {
+    const at::Tensor& sum = block.stream.relays.at(*spec_.relay).sum().add_(d_qkv.slice(1, queries_));
+    if (!borrows()) d_qkv.slice(1, queries_).copy_(sum);
   }
 
+  // 3. The norms, in place.
+  const auto parts = d_qkv.split_with_sizes({queries_, keys_, keys_}, 1);
+  if (block.stream.query_scales.defined()) parts[0].mul_(block.stream.query_scales);
+  if (query_norm_.exists()) query_norm_.backward_through_heads(parts[0], kept.queries_before_norm, block);
+  if (key_norm_.exists()) key_norm_.backward_through_heads(parts[1], kept.keys_before_norm, block);
+  if (value_norm_.exists()) value_norm_.backward_through_heads(parts[2], kept.values_before_norm, block);
+
   // 4. The input projection, to [tokens, hidden].
-  return block.linear_backward(qkv_, d_qkv, x, kept.qkv_bottlenecks);
+  return block.linear_backward(qkv_, pack_gradient(d_qkv, d_gate), x, kept.qkv_bottlenecks);
 }
 
 at::Tensor SelfAttention::decode(const at::Tensor& x, const BlockContext& block, std::any& state) const {
   if (!state.has_value()) state = ops::KvCache();
-  const at::Tensor qkv = project(x, block).qkv;
-  return block.linear(out_, std::any_cast<ops::KvCache&>(state).attend(qkv, spec_.heads));
+  const Saved kept = project(x, block);
+  return block.linear(out_, kept.gated(std::any_cast<ops::KvCache&>(state).attend(kept.qkv, spec_.heads)));
 }
 
 int64_t SelfAttention::saved_elements() const {
   const int64_t log_sums = spec_.heads.query;
-  return (queries_ + 2 * keys_) + (query_norm_.exists() ? queries_ + keys_ : 0) + queries_ + log_sums;
+  const int64_t before_norms = (query_norm_.exists() ? queries_ : 0) + (key_norm_.exists() ? keys_ : 0) +
+                               (value_norm_.exists() ? keys_ : 0);
+  return (queries_ + 2 * keys_) + before_norms + (spec_.projected == Projected::gated ? 2 : 1) * queries_ +
+         log_sums;
 }
 
 ScratchBytes SelfAttention::scratch_bytes(const Execution& execution) const {
   constexpr int64_t kWide = Execution::kFloatBytes;
   const int64_t element = execution.element_bytes();
-  const int64_t gradients = 2 * (queries_ + keys_) * element;
+  const int64_t packing = spec_.projected == Projected::gated ? 3 * queries_ : 0;
+  const int64_t gradients = (2 * (queries_ + keys_) + packing) * element;
   // On the CPU, each query head has its own sums for the gradients of its keys and values, in up to two
   // pieces of the stream for each token.
   if (!execution.on_gpu) return {.per_token = gradients + 4 * queries_ * kWide};
   // A GPU gathers keys and values, and sums the queries' gradient in float32, once more for the trunks. Flash
   // attention gives those sums 128 more tokens for each sequence.
   return {.per_token = gradients + queries_ * (2 * element + kWide),
-          .per_key = (2 * queries_ + 6 * keys_) * element + (execution.fused ? 0 : 2 * keys_ * kWide),
-          .per_sequence = execution.type == at::kFloat ? 0 : 128 * queries_ * kWide};
+          .per_key = ((spec_.heads.take_flash(at::kBFloat16) ? 2 : 4) * queries_ + 6 * keys_) * element +
+                     (execution.fused ? 0 : 2 * keys_ * kWide),
+          .per_sequence = spec_.heads.take_flash(execution.type) ? 128 * queries_ * kWide : 0};
 }
 
 int64_t SelfAttention::mixing_macs(int64_t length) const {

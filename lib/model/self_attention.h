@@ -9,14 +9,26 @@
 namespace prefopt {
 
 struct AttentionSpec {
+  /// What the input projection yields.
+  enum class Projected : uint8_t {
+    query_key_value,
+    fused,      ///< the same, from one `qkv_proj`
+    gated,      ///< the same, with a gate after each head's query, whose sigmoid multiplies the head's output
+    query_key,  ///< the keys before their norm are the values too
+    query,      ///< the keys and values are an earlier layer's
+  };
+
   int64_t hidden;
   ops::Heads heads;
   std::optional<size_t> rope;  ///< an index into ModelSpec::ropes; absent in a layer without RoPE
   Family::QueryKeyNorm query_key_norm;
   NormSpec norm;
-  bool fused;  ///< whether the files hold one `qkv_proj`
+  Projected projected;
   bool qkv_bias;
   bool out_bias;
+  bool norms_values = false;
+  /// Where it leaves its keys and values for later layers, or takes them from.
+  std::optional<Relay::Id> relay{};
 };
 
 /// Grouped-query attention with RoPE, and in some families a window or norms of the queries and keys.
@@ -32,7 +44,7 @@ class SelfAttention final : public Sublayer {
 
   [[nodiscard]] int64_t saved_elements() const override;
   [[nodiscard]] ScratchBytes scratch_bytes(const Execution& execution) const override;
-  [[nodiscard]] int64_t weight_macs() const override { return 2 * spec_.hidden * (queries_ + keys_); }
+  [[nodiscard]] int64_t weight_macs() const override { return spec_.hidden * (projected_ + queries_); }
   [[nodiscard]] int64_t mixing_macs(int64_t length) const override;
 
  private:
@@ -40,13 +52,20 @@ class SelfAttention final : public Sublayer {
 
   /// The work before attention itself: the projection, the norms and RoPE.
   [[nodiscard]] Saved project(const at::Tensor& x, const BlockContext& block) const;
+  /// Lays out the projection's output as queries, keys and values, and sets any gate aside.
+  void unpack(const at::Tensor& projected, const BlockContext& block, Saved& kept) const;
+  /// The backward of unpack(). It may overwrite `d_qkv`.
+  [[nodiscard]] at::Tensor pack_gradient(const at::Tensor& d_qkv, const at::Tensor& d_gate) const;
+  [[nodiscard]] bool borrows() const { return spec_.projected == AttentionSpec::Projected::query; }
 
   AttentionSpec spec_;
   int64_t queries_;  ///< the width of all query heads together
   int64_t keys_;     ///< the width of all key heads together, and of all value heads
+  int64_t projected_ = 0;
   ProjectionId qkv_{};
   Norm query_norm_;
   Norm key_norm_;
+  Norm value_norm_;
   ProjectionId out_{};
 };
 

@@ -14,8 +14,7 @@
 namespace prefopt {
 
 /// A model without its weights, as its `config.json` describes it.
-struct ModelSpec {
-  const Family* family = nullptr;
+struct ModelSpec : Architecture {
   int64_t vocabulary = 0;
   int64_t hidden = 0;
   int64_t max_positions = 0;
@@ -29,14 +28,21 @@ struct ModelSpec {
   std::vector<Block> blocks;
 
   // What the layers share, and the decoder prepares once for each stream.
-  std::vector<RopeSpec> ropes;  ///< the sliding layers, if there are any, have the second
+  std::vector<RopeSpec> ropes;
   std::set<ops::Heads> attention_heads;
+  int64_t relayed_elements = 0;  ///< of one token, in all the Relays
+  bool is_recurrent = false;
+  bool has_experts = false;
 
   double initializer_range = 0;
   std::string dtype;  ///< the type that `config.json` states; may be empty
   std::optional<Token> eos;
 
   [[nodiscard]] int64_t layer_count() const { return std::ssize(layers); }
+  /// "model.layers.3."
+  [[nodiscard]] std::string layer_prefix(int64_t layer) const {
+    return fmt::format("{}layers.{}.", prefix, layer);
+  }
   /// Every parameter, in the order of use.
   [[nodiscard]] Layout layout() const;
   /// The projection with the most outputs and inputs.
@@ -46,8 +52,5 @@ struct ModelSpec {
 /// Refuses a family, or a field that changes the maths, that the decoder does not implement. `max_length` is
 /// the longest sequence that the model will be given.
 ModelSpec parse_model_spec(const Json& stated, int64_t max_length = 0);
-
-/// "model.layers.3."
-std::string layer_prefix(int64_t layer);
 
 }  // namespace prefopt

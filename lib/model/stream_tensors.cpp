@@ -66,10 +66,9 @@ StreamTensors::StreamTensors(const Shape& its_shape, at::Device device) : shape(
     for (const auto& [view, count] : views) *view = buffer.narrow(0, size -= count, count);
     return buffer;
   };
-  Views integers{{&tokens, shape.tokens},       {&positions, shape.tokens},
-                 {&dropout_keys, shape.tokens}, {&scored_tokens, shape.scored},
-                 {&targets, shape.scored},      {&predictions, shape.terms},
-                 {&cells, shape.terms},         {&owners, table}};
+  Views integers{{&tokens, shape.tokens},        {&positions, shape.tokens}, {&dropout_keys, shape.tokens},
+                 {&scored_tokens, shape.scored}, {&targets, shape.scored},   {&predictions, shape.terms},
+                 {&cells, shape.terms},          {&owners, table},           {&previous, shape.tokens}};
   for_each_list([&](at::Tensor& view, int64_t size) { integers.emplace_back(&view, size); }, packing,
                 packed_sizes(shape));
   integers_ = allocate(at::kLong, integers);
@@ -94,6 +93,7 @@ void StreamTensors::fill(const Stream& stream, double weight, double kl_baseline
   Staging<int64_t> integers(integers_);
   integers.put(tokens, stream.tokens, 0);
   integers.put(positions, stream.positions, 0);
+  integers.put(previous, previous_tokens(sequences), 0);
   integers.put(dropout_keys, stream.dropout_keys, 0);
   integers.put(scored_tokens, stream.scored_tokens, 0);
   integers.put(targets, stream.targets, 0);
@@ -125,8 +125,8 @@ std::string StreamTensors::describe() const {
     text += fmt::format(" {}/{}", fmt::join(tensor.sizes(), "x"), fmt::join(tensor.strides(), "x"));
   };
   for (const at::Tensor* tensor :
-       {&tokens, &positions, &dropout_keys, &scored_tokens, &targets, &predictions, &cells, &owners,
-        &token_weights, &counts, &references, &labels, &weights, &row_weights, &margins, &baseline})
+       {&tokens, &positions, &previous, &dropout_keys, &scored_tokens, &targets, &predictions, &cells,
+        &owners, &token_weights, &counts, &references, &labels, &weights, &row_weights, &margins, &baseline})
     add(*tensor);
   for_each_list(add, packing);
   return text;

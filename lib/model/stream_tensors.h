@@ -35,6 +35,7 @@ class StreamTensors {
 
   at::Tensor tokens;         ///< [tokens]
   at::Tensor positions;      ///< [tokens]
+  at::Tensor previous;       ///< [tokens], as ops::TokenTree has it
   at::Tensor dropout_keys;   ///< [tokens]
   at::Tensor scored_tokens;  ///< [scored]
   at::Tensor targets;        ///< [scored]

@@ -35,7 +35,11 @@ class Sublayer {
   [[nodiscard]] virtual at::Tensor backward(const at::Tensor& d_out, const at::Tensor& x, std::any saved,
                                             const BlockContext& block) const = 0;
   /// Runs the next tokens of a text. `state`, such as a KV cache, starts empty and lasts as long as the text.
-  virtual at::Tensor decode(const at::Tensor& x, const BlockContext& block, std::any& state) const = 0;
+  /// By default a sublayer has none.
+  virtual at::Tensor decode(const at::Tensor& x, const BlockContext& block, std::any& /*state*/) const {
+    std::any saved;
+    return forward(x, block, saved, Output::needed);
+  }
 
   /// The elements that forward() saves for each token, apart from LoRA's bottlenecks.
   [[nodiscard]] virtual int64_t saved_elements() const = 0;

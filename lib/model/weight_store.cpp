@@ -5,28 +5,30 @@
 namespace prefopt {
 namespace {
 
+using AdaptedModules = std::map<std::string, const AdapterSpec::Module*>;
+
 /// One update for all of a projection's adapted modules. With dropout each has its own mask, and so its own
 /// update.
-std::vector<ops::LowRank> lora_updates(const Adapter& adapter, const std::string& prefix,
-                                       const ProjectionSpec& projection) {
+std::vector<ops::LowRank> lora_updates(const Adapter& adapter, const AdaptedModules& adapted,
+                                       const std::string& prefix, const ProjectionSpec& projection) {
   const double dropout = adapter.spec.dropout;
   std::vector<ops::LowRank> updates;
   std::string first_down;
-  int64_t outputs_so_far = 0;
-  for (const auto& [name, outputs] : projection.modules) {
-    const std::string module = prefix + name;
-    const ops::LowRank::Up up{adapter.parameters.weight(up_factor(module)), outputs_so_far};
-    outputs_so_far += outputs;
-    if (!up.weight.value.defined()) continue;
+  for (int64_t outputs_so_far = 0; const ProjectionSpec::Module& part : projection.modules) {
+    const int64_t first_output = std::exchange(outputs_so_far, outputs_so_far + part.outputs);
+    const auto found = adapted.find(prefix + projection.weight_of(part));
+    if (found == adapted.end()) continue;
+    const AdapterSpec::Module& module = *found->second;
     if (updates.empty() || dropout > 0) {
       updates.push_back({{}, {}, adapter.spec.scale(), std::nullopt});
-      first_down = down_factor(module);
+      first_down = module.down_factor();
     }
     ops::LowRank& update = updates.back();
-    update.down = adapter.parameters.joined(first_down, down_factor(module));
-    update.ups.push_back(up);
+    update.down = adapter.parameters.joined(first_down, module.down_factor());
+    update.ups.push_back({adapter.parameters.weight(module.up_factor()), first_output});
     if (dropout > 0)
-      update.dropout.emplace(dropout, static_cast<uint32_t>(fingerprint(std::as_bytes(std::span(module)))));
+      update.dropout.emplace(dropout,
+                             static_cast<uint32_t>(fingerprint(std::as_bytes(std::span(module.name)))));
   }
   return updates;
 }
@@ -34,6 +36,7 @@ std::vector<ops::LowRank> lora_updates(const Adapter& adapter, const std::string
 }  // namespace
 
 WeightStore::WeightStore(const ModelSpec& spec, const Parameters& base, const Adapter* adapter) {
+  const AdaptedModules adapted = adapter != nullptr ? adapter->spec.modules_by_weight() : AdaptedModules();
   for (const Block& block : spec.blocks) {
     BlockWeights weights;
     for (const std::string& name : block.tensors()) weights.tensors.push_back(base.weight(name));
@@ -43,12 +46,13 @@ WeightStore::WeightStore(const ModelSpec& spec, const Parameters& base, const Ad
         weights.tensors.at(static_cast<size_t>(copy.tensor)) = adapter->parameters.weight(copy.parameter());
     }
     for (const ProjectionSpec& projection : block.projections()) {
-      const std::string first = block.prefix() + projection.modules.front().name;
-      const std::string last = block.prefix() + projection.modules.back().name;
+      const std::string& prefix = block.prefix();
+      const ProjectionSpec::Module &first = projection.modules.front(), &last = projection.modules.back();
       weights.projections.push_back(
-          {base.joined(first + ".weight", last + ".weight"), base.joined(first + ".bias", last + ".bias")});
+          {base.joined(prefix + projection.weight_of(first), prefix + projection.weight_of(last)),
+           base.joined(prefix + first.name + ".bias", prefix + last.name + ".bias")});
       if (adapter != nullptr)
-        weights.projections.back().updates = lora_updates(*adapter, block.prefix(), projection);
+        weights.projections.back().updates = lora_updates(*adapter, adapted, prefix, projection);
     }
     blocks_.push_back(std::make_shared<const BlockWeights>(std::move(weights)));
   }

@@ -19,6 +19,9 @@ struct Heads {
   double scale = 1 / std::sqrt(width);  ///< multiplies the scores
   int64_t window = 0;                   ///< how many positions a query sees, its own included; 0 for all
 
+  /// Whether a GPU runs them by flash attention, and not by the memory-efficient kernel.
+  [[nodiscard]] bool take_flash(at::ScalarType type) const { return type != at::kFloat && width <= 256; }
+
   auto operator<=>(const Heads&) const = default;
 };
 
@@ -58,9 +61,9 @@ std::unique_ptr<Attention> tiled_attention(const std::vector<Sequence>& sequence
 /// The plain version of attention: LibTorch's flash kernel on each sequence in turn, in float32 at least.
 std::unique_ptr<Attention> sequence_attention(const std::vector<Sequence>& sequences, Heads heads);
 
-/// Varlen attention on a GPU: flash attention in bf16, the memory-efficient kernel in float32. The packing is
-/// device data, so that one captured graph serves any stream of its shape. Only flash attention takes trunks,
-/// and only where no window cuts in.
+/// Varlen attention on a GPU: flash attention or the memory-efficient kernel, by Heads::take_flash(). The
+/// packing is device data, so that one captured graph serves any stream of its shape. Only flash attention
+/// takes trunks, and only where no window cuts in.
 std::unique_ptr<Attention> packed_attention(Kernels kernels, const Packing<at::Tensor>& packing,
                                             const Shape& shape, Heads heads);
 

@@ -64,14 +64,6 @@ Backend Backend::choose(const TrainingConfig& training, int local_rank) {
           training.fused_kernels ? fused : Kernels::plain, on_gpu};
 }
 
-void Backend::check_head_width(int64_t width) const {
-  constexpr int64_t kWidestFlashHead = 256;
-  if (packed_attention && type() != at::kFloat && width > kWidestFlashHead) {
-    throw InputError("flash attention takes a head_dim of up to {}, not {}; set training.precision=fp32",
-                     kWidestFlashHead, width);
-  }
-}
-
 int64_t Backend::usable_bytes() const {
   // NCCL, the kernels' code and CUDA graphs take memory later on, and not through LibTorch's allocator.
   constexpr int64_t kGpuReserve = 1'500'000'000;

@@ -28,9 +28,6 @@ struct Backend {
   [[nodiscard]] at::ScalarType type() const { return options.dtype().toScalarType(); }
   [[nodiscard]] const char* precision_name() const { return type() == at::kBFloat16 ? "bf16" : "fp32"; }
 
-  /// Refuses a head width that this backend's attention cannot take.
-  void check_head_width(int64_t width) const;
-
   /// The bytes of the device's memory that a run may use.
   [[nodiscard]] int64_t usable_bytes() const;
   [[nodiscard]] int64_t peak_bytes() const;

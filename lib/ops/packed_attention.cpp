@@ -65,9 +65,9 @@ class PackedAttention final : public Attention {
   /// It keeps the log-sum-exps, two tensors that the operator's backward wants, and with trunks their sums.
   [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
     const TimedOp timed("attention");
-    const bool is_wide = qkv.scalar_type() == at::kFloat;
-    TORCH_CHECK(!trunks_ || !(is_wide || slides_), "trunks need bf16, and no window");
-    Attended attended = is_wide ? efficient_forward(operands(qkv, own_)) : flash_forward(qkv, own_);
+    const bool is_flash = heads_.take_flash(qkv.scalar_type());
+    TORCH_CHECK(!trunks_ || (is_flash && !slides_), "trunks need flash attention, and no window");
+    Attended attended = is_flash ? flash_forward(qkv, own_) : efficient_forward(operands(qkv, own_));
     if (trunks_) {
       const Attended far = flash_forward(qkv, *trunks_);
       const MergedAttention merged = merge_attention(kernels_, {attended.out, attended.kept[0]},
@@ -95,9 +95,9 @@ class PackedAttention final : public Attention {
     const TimedOp timed("attention");
     const at::Tensor upstream = by_head(d_out);
     const Attended by_heads{by_head(attended.out), attended.kept};
-    const Operands own = qkv.scalar_type() == at::kFloat
-                             ? efficient_backward(upstream, operands(qkv, own_), by_heads)
-                             : flash_backward(upstream, qkv, by_heads, attended.kept[0], own_);
+    const Operands own = heads_.take_flash(qkv.scalar_type())
+                             ? flash_backward(upstream, qkv, by_heads, attended.kept[0], own_)
+                             : efficient_backward(upstream, operands(qkv, own_), by_heads);
     const Operands far =
         trunks_ ? flash_backward(upstream, qkv, by_heads, attended.kept[3], *trunks_) : Operands();
     return join_attention_gradients(kernels_, own, far, packing_, heads_.width, angles);

@@ -28,6 +28,7 @@ int64_t Layout::parameter_count() const {
 std::vector<std::pair<int64_t, int64_t>> Layout::filled() const {
   std::vector<std::pair<int64_t, int64_t>> stretches;
   for (const Parameter& parameter : parameters_) {
+    if (parameter.kind == Parameter::Kind::buffer) continue;
     if (stretches.empty() || stretches.back().second != parameter.offset)
       stretches.emplace_back(parameter.offset, parameter.offset);
     stretches.back().second += parameter.size();
@@ -38,7 +39,7 @@ std::vector<std::pair<int64_t, int64_t>> Layout::filled() const {
 std::vector<Span> Layout::spans() const {
   std::vector<Span> spans;
   for (const Parameter& parameter : parameters_) {
-    const bool decays = parameter.kind == Parameter::Kind::matrix;
+    const bool decays = parameter.kind == Parameter::Kind::matrix || parameter.kind == Parameter::Kind::scale;
     if (!spans.empty() && spans.back().decays == decays) continue;
     if (!spans.empty()) spans.back().size = parameter.offset - spans.back().begin;
     spans.push_back({parameter.offset, size_ - parameter.offset, decays});

@@ -7,20 +7,25 @@
 #include <string>
 #include <vector>
 
-namespace prefopt {
+#include "params/naming.h"
 
-inline constexpr const char* kEmbedding = "model.embed_tokens.weight";
-inline constexpr const char* kHead = "lm_head.weight";
-inline constexpr const char* kRewardHead = "score.weight";
+namespace prefopt {
 
 /// One tensor of a model, under its Hugging Face name, and its place in the flat buffers.
 struct Parameter {
-  enum class Kind : uint8_t { matrix, norm, bias };
+  enum class Kind : uint8_t {
+    matrix,
+    norm,
+    bias,
+    scale,   ///< numbers that are neither of those two, and so decay as a matrix does
+    buffer,  ///< a constant, which is never trained
+  };
 
   std::string name;
   std::vector<int64_t> shape;  ///< of one or more dimensions
   Kind kind;
   int64_t offset = 0;
+  bool starts_at_one = false;  ///< in random weights, whatever its kind
 
   /// The elements under one index of the first dimension, along which parameters are joined and sharded.
   [[nodiscard]] int64_t row_size() const {
@@ -42,12 +47,16 @@ struct Span {
 /// Where every parameter lies. It holds no memory, so a model can be sized and its files checked without one.
 class Layout {
  public:
+  Layout() = default;
+  explicit Layout(Naming naming) : naming_(std::move(naming)) {}
+
   /// Puts the parameters that are added from now on into that block. Blocks come in order, and may be empty.
   void begin_block(size_t block) { block_offsets_.resize(block + 1, size_); }
   /// Adds parameters that differ only in their first dimension, with no gap, so that they form one tensor.
   void add_joined(std::vector<Parameter> parts);
 
   [[nodiscard]] const std::vector<Parameter>& parameters() const { return parameters_; }
+  [[nodiscard]] const Naming& naming() const { return naming_; }
   /// The parameter of that name, or null.
   [[nodiscard]] const Parameter* find(const std::string& name) const;
   /// Where a block starts in the flat buffers.
@@ -58,12 +67,13 @@ class Layout {
   [[nodiscard]] int64_t size() const { return size_; }
   /// The elements of all parameters, without the gaps.
   [[nodiscard]] int64_t parameter_count() const;
-  /// The stretches `[begin, end)` between the gaps.
+  /// The stretches `[begin, end)` between the gaps and the buffers.
   [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> filled() const;
   /// The whole buffer, cut where weight decay starts or stops applying.
   [[nodiscard]] std::vector<Span> spans() const;
 
  private:
+  Naming naming_;
   std::vector<Parameter> parameters_;
   std::map<std::string, size_t> places_;  ///< each name's index in `parameters_`
   std::vector<int64_t> block_offsets_;

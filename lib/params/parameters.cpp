@@ -72,6 +72,8 @@ void Parameters::randomize(double deviation, uint64_t seed, double neutral_norm)
     assign(parameter, [&](const at::Tensor& value) {
       if (parameter.kind == Parameter::Kind::matrix) {
         value.copy_(at::normal(0, deviation, parameter.shape, generator));  // drawn on the CPU for any device
+      } else if (parameter.starts_at_one) {
+        value.fill_(1);
       } else {
         value.fill_(parameter.kind == Parameter::Kind::norm ? neutral_norm : 0);
       }

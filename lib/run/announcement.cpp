@@ -22,7 +22,7 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
               const Trainer& trainer) {
   const ModelSpec& spec = inputs.model.spec;
   notice(fmt::format("model: {} ({}, {} parameters{}) in {} on {}", inputs.model.source.name(),
-                     spec.family->model_type, format_count(spec.layout().parameter_count()),
+                     spec.model_type, format_count(spec.layout().parameter_count()),
                      config.model.random_weights ? ", random weights" : "", settings.backend.precision_name(),
                      settings.backend.on_gpu() ? gpu::name() : counted(settings.threads, "CPU thread")));
   if (!settings.backend.on_gpu() && config.training.precision == "auto" && ops::cpu::has_native_bf16())

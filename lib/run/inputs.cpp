@@ -21,8 +21,16 @@ ModelFolder open_model(const Config& config) {
   ModelFolder model(config.model.path, config.model.revision, config.data.max_length);
   if (trains_reward_model(config.objective)) {
     model.make_reward_model(config.data.max_length);
+    if (!model.spec.transformers_has_reward_class)
+      warn(fmt::format("transformers has no class for a reward model of {}; `prefopt score` runs it",
+                       model.spec.model_type));
   } else {
     model.require_language_model();
+  }
+  if (config.training.compile_model && model.spec.has_experts) {
+    throw InputError(
+        "this is a mixture of experts, whose GEMMs change their sizes with the routing, so no CUDA graph can "
+        "hold them; set training.compile_model=false");
   }
   return model;
 }
@@ -92,7 +100,8 @@ Lineage trace_lineage(const Config& config, const ModelFolder& model,
   return lineage;
 }
 
-Dataset read_data(const Config& config, const Tokenizer& tokenizer, const ModelSpec& spec) {
+Dataset read_data(Config config, const Tokenizer& tokenizer, const ModelSpec& spec) {
+  config.data.refuses_media = spec.is_multimodal();
   return while_reading("the data", [&] {
     return load_dataset(config, Encoder(tokenizer, spec.vocabulary, spec.eos),
                         ops::thread_count(config.training));
@@ -112,15 +121,16 @@ Inputs::Inputs(const Config& config)
   // transformers reads a reward at the last token that is not this one, as training does.
   if (const auto pad = Encoder(tokenizer, model.spec.vocabulary, model.spec.eos).pad();
       pad && model.spec.head.gives_reward()) {
-    if (adapter && member(model.config, "pad_token_id") != *pad) {
+    if (adapter && member(text_config(model.config), "pad_token_id") != *pad) {
       warn(
           fmt::format("the reward is read at the last token that is not padding, and PEFT takes the padding "
                       "token from the base model, which has another; pass pad_token_id={} when you load the "
                       "adapter, or use the model of `prefopt export --merge`, which has it",
                       *pad));
     }
-    model.config["pad_token_id"] = *pad;
+    text_config(model.config)["pad_token_id"] = *pad;
   }
+  if (adapter) adapter->check_dropout();
   if (reference)
     at_place("model.reference", [&, &other = *reference] { require_same_tokens(other.source, other.spec); });
   if (!config.output.sample_prompts.empty()) {
@@ -133,7 +143,7 @@ Inputs::Inputs(const Config& config)
   if (!starting_adapter && fs::exists(model.source.folder() / kAdapterConfig))
     warn(fmt::format("{} also holds an adapter, which is not used unless model.adapter names it",
                      model.source.name()));
-  if (model.spec.ropes[0].is_long) {
+  if (std::ranges::any_of(model.spec.ropes, &RopeSpec::is_long)) {
     warn(
         "data.max_length is above this model's original context, so every row is trained with longrope's "
         "long factors; transformers uses those only for long inputs");

@@ -37,7 +37,7 @@ ModelFolder::ModelFolder(const std::string& name, const std::string& revision, i
 void ModelFolder::make_reward_model(int64_t max_length) {
   if (spec.head.gives_reward()) return;
   config.erase("num_labels");
-  config.update(Json{{"architectures", {spec.family->reward_class()}},
+  config.update(Json{{"architectures", {spec.reward_class}},
                      {"id2label", {{"0", "LABEL_0"}}},
                      {"label2id", {{"LABEL_0", 0}}}});
   spec = parse_model_spec(config, max_length);
@@ -68,8 +68,9 @@ Json ModelFolder::generation_config() const {
 Tokens ModelFolder::stop_tokens(TokenSpan endings) const {
   const Json generation = generation_config();
   const Json& stated = member(generation, "eos_token_id");
+  const Json whole = with_defaults(*spec.family, config);
   Tokens tokens;
-  for (const Json& id : stated.is_null() ? member(config, "eos_token_id") : stated) {
+  for (const Json& id : stated.is_null() ? member(whole, "eos_token_id") : stated) {
     if (!id.is_number_integer())
       throw InputError("{}: eos_token_id must be a token's id or a list of them", source.name());
     tokens.push_back(id.get<Token>());
@@ -107,8 +108,19 @@ SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, con
   // Only the dtype changes: transformers 4 silently takes a default for a field in the newer spelling.
   Json config = model.config;
   config.erase("auto_map");  // The Python files that it names are not needed, and not copied.
-  if (config.contains("dtype")) config["dtype"] = type.in_config;
-  if (config.contains("torch_dtype") || !config.contains("dtype")) config["torch_dtype"] = type.in_config;
+  const auto restate = [&](Json& part) {
+    for (const char* key : {"dtype", "torch_dtype"}) {
+      if (part.contains(key)) part[key] = type.in_config;
+    }
+  };
+  restate(config);
+  restate(text_config(config));
+  if (!config.contains("dtype")) config["torch_dtype"] = type.in_config;
+  for (const char* name :
+       {"preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"}) {
+    if (const auto path = model.spec.is_multimodal() ? model.source.find(name) : std::nullopt)
+      files[name] = dump_json(read_json_object(*path), 2) + "\n";
+  }
   files["config.json"] = dump_json(config, 2) + "\n";
   if (model.spec.head.gives_reward()) return files;
   Json generation = model.generation_config();
@@ -128,13 +140,14 @@ SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, Sm
 }
 
 void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
-                  const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type) {
+                  const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
+                  const Inheritance& inherited) {
   write_folder_atomically(partial, folder, [&] {
     for (const auto& [name, content] : files) {
       fs::create_directories((partial / name).parent_path());
       write_file(partial / name, content);
     }
-    save_weights(layout, values, kind, type, partial);
+    save_weights(layout, values, kind, type, partial, kShardBytes, inherited);
   });
 }
 

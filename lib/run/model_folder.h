@@ -63,6 +63,7 @@ SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, Sm
 
 /// Fills `partial` and renames it to `folder`, so that the folder is whole or absent.
 void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
-                  const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type);
+                  const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
+                  const Inheritance& inherited = {});
 
 }  // namespace prefopt

@@ -53,7 +53,6 @@ RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backen
                          earlier)),
       collator(make_collator(config, inputs.model.spec, memory.batch, objective)),
       sharding{group.rank(), group.size(), memory.sharded} {
-  for (const ops::Heads& heads : inputs.model.spec.attention_heads) backend.check_head_width(heads.width);
   if (backend.on_gpu()) gpu::limit_bytes(memory.memory_bytes);
 }
 

@@ -62,9 +62,9 @@ void warn_of_endings(const Config& config, const Inputs& inputs) {
 void warn_of_untrained_tokens(const Inputs& inputs, const LoadedModel& policy) {
   const ModelSpec& spec = inputs.model.spec;
   if (!policy.adapter || spec.head.gives_reward()) return;
-  const bool trains_embedding = policy.adapter->spec.copy_of(kEmbedding) != nullptr;
+  const bool trains_embedding = policy.adapter->spec.copy_of(spec.naming.embedding) != nullptr;
   const bool trains_head = policy.adapter->spec.copy_of(kHead) != nullptr;
-  const at::Tensor unread = find_empty_rows(policy.base.weight(kEmbedding).value);
+  const at::Tensor unread = find_empty_rows(policy.base.weight(spec.naming.embedding).value);
   const at::Tensor unwritten = spec.tied ? unread : find_empty_rows(policy.base.weight(kHead).value);
   std::vector<std::string> names;
   for (const Token id : scored_tokens(inputs)) {

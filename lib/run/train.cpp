@@ -237,9 +237,9 @@ class Run {
     }
 
     SavingHook saving(config_, folder_, group_, inputs(), files(), policy);
-    CheckpointHook checkpoints(
-        config_, checkpointer_,
-        {policy.trained(), trainer.optimizer(), saving.checkpoint_files(), saving.widest_type()});
+    CheckpointHook checkpoints(config_, checkpointer_,
+                               {policy.trained(), trainer.optimizer(), saving.checkpoint_files(),
+                                saving.widest_type(), saving.inherited()});
     // Only here does the folder change, so a run that fails to build its graphs leaves an earlier run whole.
     StartHook start([&] {
       folder_.claim(saving.bytes_needed());

@@ -47,6 +47,9 @@ struct Check {
 std::vector<Check> kernel_checks();
 /// The checks of attention, and of two steps of a small model through padded CUDA graphs.
 std::vector<Check> stream_checks(bool compile);
+/// The checks of what only models with gated DeltaNet run, and only mixtures of experts.
+std::vector<Check> recurrence_checks();
+std::vector<Check> expert_checks();
 /// A check of attention on sequences that span several of the kernel's blocks, whatever size it is asked for.
 /// Each head width has a kernel of its own.
 Check long_attention_check(int64_t head_width, int64_t group_size, bool slides);

@@ -32,9 +32,13 @@ double tolerance(const Check& check, const ops::Backend& backend) {
   return backend.type() == at::kFloat ? 1e-4 : check.bf16_limit;
 }
 
-std::vector<Check> all_checks(bool compile) {
+/// Without a model, it includes the checks that only some families need.
+std::vector<Check> all_checks(bool compile, const ModelSpec* model = nullptr) {
   std::vector<Check> checks = selftest::kernel_checks();
-  std::ranges::move(selftest::stream_checks(compile), std::back_inserter(checks));
+  const auto add = [&](std::vector<Check> more) { std::ranges::move(more, std::back_inserter(checks)); };
+  if (model == nullptr || model->is_recurrent) add(selftest::recurrence_checks());
+  if (model == nullptr || model->has_experts) add(selftest::expert_checks());
+  add(selftest::stream_checks(compile));
   return checks;
 }
 
@@ -170,7 +174,7 @@ void run_selftest(std::ostream& out, Config config, SelftestChoices choices) {
 }
 
 void check_kernels(const ops::Backend& backend, bool compile, const ModelSpec& model) {
-  std::vector<Check> checks = all_checks(compile);
+  std::vector<Check> checks = all_checks(compile, &model);
   for (const ops::Heads& heads : model.attention_heads)
     checks.push_back(
         selftest::long_attention_check(heads.width, heads.query / heads.key_value, heads.window > 0));

@@ -97,6 +97,21 @@ void TensorFile::add_to_digest(const std::string& name, ValueDigest& digest) con
              [&](const at::Tensor& stored, int64_t) { digest.add(stored); });
 }
 
+void TensorFile::copy(const std::string& name, const std::function<void(std::string_view)>& take) const {
+  const TensorEntry& entry = entries_.at(name);
+  if (!entry.strides.empty()) {
+    for_pieces(name, c10::multiply_integers(entry.shape),
+               [&](const at::Tensor& stored, int64_t) { take(bytes_of(stored)); });
+    return;
+  }
+  std::string piece;
+  for (int64_t begin = entry.begin; begin < entry.end; begin += std::ssize(piece)) {
+    piece.resize(std::min(kPieceElements, entry.end - begin));
+    file_.read_at(begin, piece.data(), std::ssize(piece));
+    take(piece);
+  }
+}
+
 at::Tensor TensorFile::sample(const std::string& name) const {
   constexpr int64_t kSampled = 1024;
   const at::Tensor values = at::empty({std::min(c10::multiply_integers(entries_.at(name).shape), kSampled)});

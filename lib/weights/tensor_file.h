@@ -42,6 +42,8 @@ class TensorFile {
   /// The values also go to `digest`, if there is one, while they are in the processor's cache.
   void read(const std::string& name, const at::Tensor& into, ValueDigest* digest = nullptr) const;
   void add_to_digest(const std::string& name, ValueDigest& digest) const;
+  /// Hands on the bytes of a tensor of any type, a piece at a time.
+  void copy(const std::string& name, const std::function<void(std::string_view)>& take) const;
   /// A tensor's first few values, flat and in float32.
   [[nodiscard]] at::Tensor sample(const std::string& name) const;
   /// Whether read() would leave `values` as they are.

@@ -43,58 +43,89 @@ std::vector<TensorFile> open_files(const ModelSource& source, Weights kind) {
 }  // namespace
 
 WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weights kind)
-    : files_(open_files(source, kind)) {
+    : files_(open_files(source, kind)), embedding_(layout.naming().embedding) {
+  for (size_t index = 0; index < files_.size(); ++index) {
+    for (const auto& [name, entry] : files_[index].entries()) {
+      if (owners_.emplace(name, index).second) continue;
+      throw InputError("{}: {} is also in {}; copy the model again", files_[index].path().string(),
+                       excerpt(name), file_of(name).path().string());
+    }
+  }
+  find_forms(layout);
   match(layout, source.name(),
         kind == Weights::model
             ? "the weights and config.json are not of one model; copy both again"
             : "the adapter is for another model, or adapts more than the layers' projections");
   std::map<std::string, int64_t> sizes;
-  for (const Parameter& parameter : layout.parameters()) {
-    if (!holds(parameter)) continue;
-    const std::string name = stored_name(parameter);
-    sizes[files_[owners_.at(name)].type_of(name).in_header] += parameter.size();
+  for (const auto& entry : forms_) {
+    for (const TensorInfo& piece : entry.second)
+      sizes[file_of(piece.name).type_of(piece.name).in_header] += piece.elements();
   }
   type_ = StoredType::named(
               std::ranges::max_element(sizes, {}, [](const auto& entry) { return entry.second; })->first)
               .value_or(kFloat32);
 }
 
+void WeightFiles::find_forms(const Layout& layout) {
+  const auto find = [&](const Parameter& parameter) {
+    return find_form(layout.naming(), parameter,
+                     [&](const std::string& name) { return owners_.contains(name); });
+  };
+  for (const Parameter& parameter : layout.parameters()) {
+    if (StoredForm form = find(parameter); !form.empty()) forms_[parameter.name] = std::move(form);
+  }
+  const Parameter* embedding = layout.find(embedding_);
+  if (embedding == nullptr || layout.find(kHead) != nullptr) return;
+  const StoredForm head = find({kHead, embedding->shape, embedding->kind});
+  if (head.empty()) return;
+  stored_head_ = head[0].name;
+  // A tied model may store its embedding under the head's name alone. A reward model drops the head.
+  head_is_tied_ = !forms_.emplace(embedding_, head).second && layout.find(kRewardHead) == nullptr;
+}
+
 void WeightFiles::match(const Layout& layout, const std::string& source, std::string_view advice) {
-  const bool has_embedding =
-      std::ranges::any_of(files_, [](const TensorFile& file) { return file.entries().contains(kEmbedding); });
-  for (size_t index = 0; index < files_.size(); ++index) {
-    const std::string path = files_[index].path().string();
-    for (const auto& [name, entry] : files_[index].entries()) {
-      if (!owners_.emplace(name, index).second) {
-        throw InputError("{}: {} is also in {}; copy the model again", path, excerpt(name),
-                         files_[owners_[name]].path().string());
-      }
-      const Parameter* parameter = layout.find(name);
-      if (parameter == nullptr && name == kHead && layout.find(kRewardHead) != nullptr && has_embedding)
-        continue;
-      if (parameter == nullptr && name == kHead) {
-        parameter = layout.find(kEmbedding);
-        repeats_head_ = true;
-      }
-      if (parameter == nullptr && name.ends_with("rotary_emb.inv_freq"))
-        continue;  // derived; older files store it
-      if (parameter == nullptr)
-        throw InputError("{}: the model has no place for {}; {}", path, excerpt(name), advice);
-      if (entry.shape != parameter->shape) {
-        throw InputError("{}: {} has the shape {}, but config.json implies {}; {}", path, name, entry.shape,
-                         parameter->shape, advice);
-      }
+  std::map<std::string, std::vector<int64_t>> shapes;
+  for (const auto& entry : forms_) {
+    for (const TensorInfo& piece : entry.second) shapes[piece.name] = piece.shape;
+  }
+  if (head_is_tied_) shapes[stored_head_] = layout.find(embedding_)->shape;
+  for (const auto& [name, owner] : owners_) {
+    const std::string path = files_[owner].path().string();
+    const TensorEntry& entry = files_[owner].entries().at(name);
+    if (const auto wanted = shapes.find(name); wanted != shapes.end()) {
+      if (entry.shape == wanted->second) continue;
+      throw InputError("{}: {} has the shape {}, but config.json implies {}; {}", path, name, entry.shape,
+                       wanted->second, advice);
     }
+    // RoPE's frequencies are derived, though older files store them.
+    if (name == stored_head_ || name.ends_with("rotary_emb.inv_freq")) continue;
+    if (!layout.naming().carries(name))
+      throw InputError("{}: the model has no place for {}; {}", path, excerpt(name), advice);
+    carried_.push_back({name, entry.dtype, entry.shape});
   }
   for (const Parameter& parameter : layout.parameters()) {
-    if (holds(parameter) && !owners_.contains(parameter.name) &&
-        !(repeats_head_ && parameter.name == kEmbedding))
-      throw InputError("{}: no file holds {}; {}", source, parameter.name, advice);
+    if (parameter.name == kRewardHead) continue;
+    for (const TensorInfo& piece :
+         holds(parameter) ? forms_.at(parameter.name) : published_form(layout.naming(), parameter)) {
+      if (!owners_.contains(piece.name))
+        throw InputError("{}: no file holds {}; {}", source, piece.name, advice);
+    }
   }
 }
 
-std::string WeightFiles::stored_name(const Parameter& parameter) const {
-  return owners_.contains(parameter.name) ? parameter.name : kHead;
+Inheritance WeightFiles::inheritance(const Layout& layout) const {
+  Inheritance inherited{.carried = carried_, .copy = [this](const TensorInfo& tensor, const ByteSink& take) {
+                          file_of(tensor.name).copy(tensor.name, take);
+                        }};
+  for (const Parameter& parameter : layout.parameters()) {
+    if (!holds(parameter) || forms_.at(parameter.name)[0].name == stored_head_) continue;
+    TensorInfo& first = (inherited.forms[parameter.name] = forms_.at(parameter.name))[0];
+    // Some families keep a few sensitive numbers in float32, beside matrices in bf16.
+    if (parameter.kind != Parameter::Kind::matrix && type_.scalar != at::kFloat &&
+        file_of(first.name).type_of(first.name).scalar == at::kFloat)
+      first.dtype = kFloat32.in_header;
+  }
+  return inherited;
 }
 
 std::string WeightFiles::digest(const Layout& layout) const {
@@ -103,13 +134,13 @@ std::string WeightFiles::digest(const Layout& layout) const {
   Digest whole;
   for (const Parameter& parameter : layout.parameters()) {
     if (!holds(parameter)) continue;
-    const std::string name = stored_name(parameter);
-    if (!digests_.contains(name)) {
+    if (!digests_.contains(parameter.name)) {
       ValueDigest digest;
-      files_[owners_.at(name)].add_to_digest(name, digest);
-      digests_[name] = digest.hex();
+      for (const TensorInfo& piece : forms_.at(parameter.name))
+        file_of(piece.name).add_to_digest(piece.name, digest);
+      digests_[parameter.name] = digest.hex();
     }
-    whole.add_bytes(digests_.at(name));
+    whole.add_bytes(digests_.at(parameter.name));
   }
   digest_seconds_ += stopwatch.seconds();
   return whole.hex();
@@ -119,25 +150,29 @@ std::string WeightFiles::fingerprint(const Layout& layout) const {
   Digest digest;
   for (const Parameter& parameter : layout.parameters()) {
     if (!holds(parameter)) continue;
-    const std::string name = stored_name(parameter);
-    const at::Tensor values = files_[owners_.at(name)].sample(name);
+    const std::string& name = forms_.at(parameter.name)[0].name;
+    const at::Tensor values = file_of(name).sample(name);
     digest.add_bytes(bytes_of(values));
   }
   return digest.hex();
 }
 
 void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const {
-  const std::string name = stored_name(parameter);
   ValueDigest digest;
-  files_[owners_.at(name)].read(name, into, digests_.contains(name) ? nullptr : &digest);
-  digests_.emplace(name, digest.hex());
+  for (int64_t first = 0; const TensorInfo& piece : forms_.at(parameter.name)) {
+    file_of(piece.name)
+        .read(piece.name, into.view(-1).narrow(0, first, piece.elements()),
+              digests_.contains(parameter.name) ? nullptr : &digest);
+    first += piece.elements();
+  }
+  digests_.emplace(parameter.name, digest.hex());
   digest_seconds_ += digest.seconds();
-  if (name != kEmbedding || !repeats_head_) return;
+  if (parameter.name != embedding_ || !head_is_tied_) return;
   // If the stored head differs from the embedding, tying would change the model.
-  if (const TensorFile& file = files_[owners_.at(kHead)]; !file.holds(kHead, into)) {
+  if (const TensorFile& file = file_of(stored_head_); !file.holds(stored_head_, into)) {
     throw InputError(
         "{}: {} differs from the embedding that config.json ties it to; set tie_word_embeddings to false",
-        file.path().string(), kHead);
+        file.path().string(), stored_head_);
   }
 }
 
@@ -161,14 +196,32 @@ void read_from_shards(const Shards& shards, const std::string& name, const Store
 }
 
 void save_weights(const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
-                  const fs::path& folder, int64_t shard_bytes) {
-  const std::vector<Parameter>& parameters = layout.parameters();
+                  const fs::path& folder, int64_t shard_bytes, const Inheritance& inherited) {
   const Waiting waiting("writing the weights");
   std::vector<TensorInfo> heads;
-  for (const Parameter& parameter : parameters)
-    heads.push_back({parameter.name, type.in_header, parameter.shape});
+  std::vector<std::pair<const Parameter*, int64_t>> origins;  // each head's parameter, and its start in that
+  for (const Parameter& parameter : layout.parameters()) {
+    const auto known = inherited.forms.find(parameter.name);
+    const StoredForm form =
+        known != inherited.forms.end() ? known->second : published_form(layout.naming(), parameter);
+    for (int64_t first = 0; const TensorInfo& piece : form) {
+      heads.push_back({piece.name, piece.dtype.empty() ? type.in_header : piece.dtype, piece.shape});
+      origins.emplace_back(&parameter, std::exchange(first, first + piece.elements()));
+    }
+  }
+  heads.insert(heads.end(), inherited.carried.begin(), inherited.carried.end());
+  at::Tensor whole;
   write_weight_files(folder, heads, {kind, shard_bytes}, [&](File& file, size_t index) {
-    append_tensor(file, parameters[index].name, values(parameters[index]), type);
+    const TensorInfo& head = heads[index];
+    if (index >= origins.size()) {
+      inherited.copy(head, [&](std::string_view bytes) { file.write(bytes); });
+      return;
+    }
+    const auto [parameter, first] = origins[index];
+    if (first == 0) whole = values(*parameter).reshape(-1);
+    append_tensor(file, head.name, whole.narrow(0, first, head.elements()),
+                  StoredType::named(head.dtype).value_or(type));
+    if (first + head.elements() == whole.numel()) whole.reset();
   });
 }
 

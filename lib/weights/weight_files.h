@@ -6,6 +6,7 @@
 #include "formats/shards.h"
 #include "hub/model_source.h"
 #include "params/parameters.h"
+#include "weights/stored_form.h"
 #include "weights/tensor_file.h"
 
 namespace prefopt {
@@ -21,9 +22,9 @@ class WeightFiles {
   [[nodiscard]] StoredType type() const { return type_; }
 
   /// Whether the files have a parameter. They have all, but a language model's files lack a reward head.
-  [[nodiscard]] bool holds(const Parameter& parameter) const {
-    return parameter.name != kRewardHead || owners_.contains(kRewardHead);
-  }
+  [[nodiscard]] bool holds(const Parameter& parameter) const { return forms_.contains(parameter.name); }
+  /// It reads from these files, which must outlive it.
+  [[nodiscard]] Inheritance inheritance(const Layout& layout) const;
 
   /// Reads one parameter into a contiguous tensor of any type, a piece at a time.
   void read(const Parameter& parameter, const at::Tensor& into) const;
@@ -38,16 +39,21 @@ class WeightFiles {
   [[nodiscard]] std::string fingerprint(const Layout& layout) const;
 
  private:
-  /// A parameter's name in the files. A tied model may store its embedding under the head's name alone.
-  [[nodiscard]] std::string stored_name(const Parameter& parameter) const;
+  [[nodiscard]] const TensorFile& file_of(const std::string& name) const { return files_[owners_.at(name)]; }
+  /// Fills `forms_` and `stored_head_`.
+  void find_forms(const Layout& layout);
+  /// Refuses a tensor of another shape, one that has no place, and one that is missing. Fills `carried_`.
   void match(const Layout& layout, const std::string& source, std::string_view advice);
 
   std::vector<TensorFile> files_;
-  std::map<std::string, size_t> owners_;  ///< a stored name's index in `files_`
-  bool repeats_head_ = false;             ///< the model is tied, and its files hold a head nonetheless
+  std::map<std::string, size_t> owners_;     ///< a stored name's index in `files_`
+  std::map<std::string, StoredForm> forms_;  ///< by parameter
+  std::vector<TensorInfo> carried_;
+  std::string embedding_;
+  std::string stored_head_;    ///< a language model's head that the files hold, and the layout has not
+  bool head_is_tied_ = false;  ///< whether that head must equal the embedding
   StoredType type_ = kFloat32;
-  mutable std::map<std::string, std::string>
-      digests_;  ///< the digests of the tensors that have been read, by stored name
+  mutable std::map<std::string, std::string> digests_;  ///< the digests of the parameters that have been read
   mutable double digest_seconds_ = 0;
 };
 
@@ -60,6 +66,7 @@ using TensorSupply = std::function<at::Tensor(const Parameter&)>;
 
 /// Writes one safetensors file, or shards with an index for a model above `shard_bytes`.
 void save_weights(const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
-                  const fs::path& folder, int64_t shard_bytes = kShardBytes);
+                  const fs::path& folder, int64_t shard_bytes = kShardBytes,
+                  const Inheritance& inherited = {});
 
 }  // namespace prefopt

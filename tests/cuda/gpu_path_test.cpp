@@ -1,9 +1,12 @@
 // The library's GPU path on CPU tensors: its dispatch, the emulated kernels, the attention stand-ins and the
 // graphs.
 
+#include "batch/sampler.h"
 #include "cuda/emulator.h"
 #include "model/loaded_model.h"
 #include "selftest/selftest.h"
+#include "support/families.h"
+#include "support/recurrence.h"
 #include "support/tiny_model.h"
 
 namespace prefopt::test {
@@ -13,7 +16,9 @@ TEST_CASE("the GPU path passes the self-test that every CUDA run starts with", "
   const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
   const ops::Kernels kernels = GENERATE(ops::Kernels::plain, ops::Kernels::cuda);
   emulator::settings() = {.reversed = type == at::kBFloat16};
-  CHECK_NOTHROW(check_kernels({type, kernels, true}, true, Model().spec));
+  ModelSpec spec = Model().spec;
+  spec.is_recurrent = spec.has_experts = true;
+  CHECK_NOTHROW(check_kernels({type, kernels, true}, true, spec));
 }
 
 TEST_CASE("the GPU path decodes as the CPU does") {
@@ -28,6 +33,41 @@ TEST_CASE("the GPU path decodes as the CPU does") {
     CHECK(error_of(decoders[0].next_logits(news, caches[0]), decoders[1].next_logits(news, caches[1])) <
           (type == at::kFloat ? 1e-5 : 3e-2));
   }
+}
+
+TEST_CASE("CUDA: the convolution and the delta rule follow their formulas along any tree", "[slow]") {
+  Random random(4, 0);
+  for (int round = 0; round < 8; ++round) {
+    emulator::settings() = {.reversed = round % 2 == 1, .most_blocks = 3};
+    const at::ScalarType type = round % 3 == 2 ? at::kBFloat16 : at::kFloat;
+    CAPTURE(round);
+    check_convolution(ops::Kernels::cuda, type, random);
+    check_delta_rule(ops::Kernels::cuda, type, random);
+  }
+}
+
+TEST_CASE("the GPU path trains each kind of layer as the CPU does", "[slow]") {
+  const std::string name = GENERATE("qwen3_5_moe_text", "gemma4_text", "gemma4_text, experts", "ministral3");
+  const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
+  emulator::settings() = {};
+  const ModelSpec spec = parse_model_spec(family_case(name)["config"]);
+  const std::vector<Encoded> tokens{{{5, 6, 7, 2, 9, 11}, {{8, 9}, {10, 11, 12}}}};
+  std::vector<Example> examples = examples_of(tokens);
+  const StreamTensors stream = unpadded_tensors({}, batch_of(examples), at::kCPU);
+  const auto run = [&](const ops::Backend& backend) {
+    LoadedModel model(spec, std::nullopt, backend, ShardSpec());
+    model.base.randomize(0.05, 0, 1 - spec.norm.offset);
+    Decoder::Pass pass = model.decoder().forward(stream);
+    const at::Tensor scores = pass.scores();
+    model.decoder().backward(stream, std::move(pass), stream.counts);
+    return std::pair(scores, model.base.gradients());
+  };
+  const auto [scores, gradient] = run({type, ops::Kernels::cuda, true});
+  const auto [expected_scores, expected_gradient] = run({});
+  CAPTURE(name, type);
+  CHECK(error_of(scores, expected_scores) < (type == at::kFloat ? 1e-5 : 1e-2));
+  CHECK((gradient - expected_gradient).norm().item<double>() <
+        (type == at::kFloat ? 1e-4 : 1e-1) * expected_gradient.norm().item<double>());
 }
 
 TEST_CASE("a wrong kernel stops a run with advice") {

@@ -21,12 +21,17 @@ at::Tensor pattern(const Parameter& parameter, int shift) {
 TEST_CASE("each family has transformers' log-probs and gradients") {
   const Json recorded = read_json_object("tests/fixtures/families.json");
   const Json& expected = recorded["cases"][GENERATE_REF(range(size_t{0}, recorded["cases"].size()))];
-  const std::vector<Encoded> tokens{{recorded["prompt"], recorded["answers"]}};
+  const std::vector<Encoded> tokens{
+      {expected.value("prompt", recorded["prompt"]), expected.value("answers", recorded["answers"])}};
   const ModelSpec spec = parse_model_spec(expected["config"], expected["max_length"]);
   const Parameters parameters(spec.layout());
-  for (const Parameter& each : parameters.layout().parameters())
-    parameters.master(each).copy_(0.3 * pattern(each, 0) +
-                                  (each.kind == Parameter::Kind::norm ? 1 - spec.norm.offset : 0));
+  std::vector<Parameter> trained;
+  for (const Parameter& each : parameters.layout().parameters()) {
+    const bool is_scale = each.name.ends_with("scale") || each.name.ends_with("scalar");
+    const double centre = each.kind == Parameter::Kind::norm ? 1 - spec.norm.offset : (is_scale ? 1 : 0);
+    parameters.master(each).copy_(0.3 * pattern(each, 0) + centre);
+    if (each.kind != Parameter::Kind::buffer) trained.push_back(each);
+  }
 
   const bool fused = GENERATE(true, false);
   CAPTURE(expected["name"].get<std::string>(), fused);
@@ -42,9 +47,10 @@ TEST_CASE("each family has transformers' log-probs and gradients") {
   for (size_t side = 0; const Tokens& answer : tokens[0].answers) {
     Decoder::Cache cache;
     const TokenSpan prompt = tokens[0].prompt;
-    static_cast<void>(decoder.next_logits(prompt.first(6), cache));
+    const size_t first = prompt.size() * 3 / 4;
+    if (first > 0) static_cast<void>(decoder.next_logits(prompt.first(first), cache));
     double sum = 0;
-    for (TokenSpan news = prompt.subspan(6); const Token& next : answer) {
+    for (TokenSpan news = prompt.subspan(first); const Token& next : answer) {
       sum += decoder.next_logits(news, cache).log_softmax(0)[next].item<double>();
       news = {&next, 1};
     }
@@ -52,8 +58,8 @@ TEST_CASE("each family has transformers' log-probs and gradients") {
   }
 
   decoder.backward(stream, std::move(pass), at::tensor({0.0, 1.0, -0.5}).unsqueeze(0));
-  REQUIRE(parameters.layout().parameters().size() == expected["gradients"].size());
-  for (const Parameter& each : parameters.layout().parameters()) {
+  REQUIRE(trained.size() == expected["gradients"].size());
+  for (const Parameter& each : trained) {
     // Each gradient is recorded as its norm and its product with another pattern.
     const at::Tensor gradient = parameters.weight(each.name).gradient.to(at::kDouble);
     const auto [norm, product] = expected["gradients"].at(each.name).get<std::pair<double, double>>();

@@ -10,19 +10,32 @@ namespace prefopt::test {
 namespace {
 
 TEST_CASE("a footprint is what the allocator sees", "[slow]") {
-  const std::string family = GENERATE("llama", "gemma3_text", "olmo2");
+  const std::string family =
+      GENERATE("llama", "gemma3_text", "olmo2", "qwen3_5_text", "qwen3_moe", "gemma4_text");
   const bool fused = GENERATE(true, false);
-  const ModelSpec spec = parse_model_spec({{"model_type", family},
-                                           {"head_dim", 32},
-                                           {"sliding_window", nullptr},
-                                           {"layer_types", std::vector<std::string>(6, "full_attention")},
-                                           {"query_pre_attn_scalar", 24},
-                                           {"vocab_size", 3000},
-                                           {"hidden_size", 128},
-                                           {"intermediate_size", 352},
-                                           {"num_hidden_layers", 6},
-                                           {"num_attention_heads", 4},
-                                           {"num_key_value_heads", 2}});
+  Json config{{"model_type", family},        {"head_dim", 32},
+              {"sliding_window", nullptr},   {"layer_types", std::vector<std::string>(6, "full_attention")},
+              {"query_pre_attn_scalar", 24}, {"vocab_size", 3000},
+              {"hidden_size", 128},          {"intermediate_size", 352},
+              {"num_hidden_layers", 6},      {"num_attention_heads", 4},
+              {"num_key_value_heads", 2}};
+  if (family == "qwen3_5_text") {
+    config.update(Json{{"layer_types", nullptr},
+                       {"linear_num_key_heads", 2},
+                       {"linear_num_value_heads", 4},
+                       {"linear_key_head_dim", 32},
+                       {"linear_value_head_dim", 32}});
+  }
+  if (family == "qwen3_moe")
+    config.update(Json{{"num_experts", 8}, {"num_experts_per_tok", 4}, {"moe_intermediate_size", 64}});
+  if (family == "gemma4_text") {
+    config.update(Json{{"global_head_dim", 32},
+                       {"num_kv_shared_layers", 2},
+                       {"hidden_size_per_layer_input", 32},
+                       {"vocab_size_per_layer_input", 3000},
+                       {"final_logit_softcapping", 30}});
+  }
+  const ModelSpec spec = parse_model_spec(config);
   const Parameters parameters(spec.layout());
   const std::vector<Encoded> tokens{{Tokens(150, 1), {Tokens(90, 2), Tokens(60, 3)}}};
   std::vector<Example> examples = examples_of(tokens);

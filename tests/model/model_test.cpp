@@ -20,9 +20,22 @@ std::vector<Example> one_pair() {
 TEST_CASE("a config that the decoder does not implement is refused by name") {
   const auto [change, message] = GENERATE(table<std::string, std::string>({
       {R"({"model_type": "mixtral"})", "model_type \"mixtral\" is not supported (supported: llama, mistral"},
-      {R"({"model_type": "qwen3_moe", "num_experts": 8})", "qwen3_moe model is a mixture of experts"},
-      {R"({"model_type": "gemma3", "vision_config": {}})", "gemma3 model is multimodal"},
-      {R"({"model_type": "gemma2", "attn_logit_softcapping": 50})", "caps its attention scores"},
+      {R"({"num_experts": 8})", "llama model is a mixture of experts"},
+      {R"({"vision_config": {}})", "llama model is multimodal"},
+      {R"({"model_type": "gemma3"})", "\"text_config\" is missing"},
+      {R"({"model_type": "mistral3", "text_config": {"model_type": "llama"}})",
+       "(supported: mistral, ministral3)"},
+      {R"({"model_type": "gemma3_text", "attn_logit_softcapping": 50})", "caps its attention scores"},
+      {R"({"model_type": "granitemoehybrid", "architectures": null})",
+       "\"layer_types\": \"mamba\" is not supported"},
+      {R"({"model_type": "qwen3_moe", "architectures": null, "num_experts": 4})",
+       "\"num_experts_per_tok\" is 8"},
+      {R"({"model_type": "gemma4_text", "architectures": null, "use_bidirectional_attention": "all"})",
+       "use_bidirectional_attention"},
+      {R"({"model_type": "gemma4_text", "architectures": null, "num_kv_shared_layers": 1})",
+       "none like it to take its keys from"},
+      {R"({"model_type": "gemma4_text", "architectures": null, "per_layer_config": {"1": {"sliding_window": 3}}})",
+       "\"per_layer_config\": \"sliding_window\""},
       {R"({"auto_map": {"AutoModelForCausalLM": "own.LlamaForCausalLM"}})", "Python code of its own"},
       {R"({"layer_types": ["full_attention", "linear_attention"]})", "linear_attention"},
       {R"({"layer_types": ["full_attention"]})", "an entry for each layer"},
@@ -66,7 +79,7 @@ TEST_CASE("a layer is reported once its gradients are complete, and a recomputed
   CHECK(pass.layers[1].at(1).saved.has_value());
 
   const auto gradient = [&](int64_t layer) {
-    return model.parameters.weight(layer_prefix(layer) + "input_layernorm.weight").gradient;
+    return model.parameters.weight(model.spec.layer_prefix(layer) + "input_layernorm.weight").gradient;
   };
   std::vector<std::pair<int64_t, at::Tensor>> reports;
   decoder.backward(stream, std::move(pass), Draws()({1, 3}), [&](size_t block) {

@@ -1,5 +1,6 @@
 #include "batch/sampler.h"
 #include "model/decoder.h"
+#include "support/families.h"
 #include "support/tiny_model.h"
 #include "support/tries.h"
 
@@ -20,16 +21,25 @@ ModelSpec trie_model(bool slides, bool gives_reward) {
                            {"num_key_value_heads", 2}});
 }
 
+/// The families whose layers are of other kinds take turns, after the rounds of the plain one.
+ModelSpec model_of_round(int round) {
+  constexpr std::array kOthers{
+      "qwen3_5_text", "qwen3_5_moe_text", "gemma4_text", "gemma4_text, experts", "granitemoehybrid, experts",
+      "qwen3_5",      "mistral3"};
+  if (round < 48) return trie_model(round % 3 == 0, round % 4 == 3);
+  return parse_model_spec(family_case(kOthers[round % kOthers.size()])["config"]);
+}
+
 TEST_CASE("a random trie has the scores and the gradient of its texts one at a time") {
   Random random(5, 0);
-  for (int round = 0; round < 48; ++round) {
-    const bool gives_reward = round % 4 == 3;
+  for (int round = 0; round < 90; ++round) {
     const bool adapts = round % 5 < 2;
-    const ModelSpec spec = trie_model(round % 3 == 0, gives_reward);
-    const LoraConfig lora{.rank = 3, .alpha = 3, .targets = {}, .dropout = 0.3};
+    const ModelSpec spec = model_of_round(round);
+    const bool gives_reward = spec.head.gives_reward();
+    const LoraConfig lora{.rank = 3, .alpha = 3, .targets = {}, .dropout = spec.has_experts ? 0 : 0.3};
     LoadedModel model(spec, adapts ? std::optional(new_adapter_spec(lora, spec)) : std::nullopt, {},
                       ShardSpec());
-    model.base.randomize(0.2, round, 1);
+    model.base.randomize(0.2, round, 1 - spec.norm.offset);
     if (adapts) model.trained().randomize(0.2, round);
     const Adapter* adapter = model.adapter ? &*model.adapter : nullptr;
     const std::vector<Encoded> tokens = overlapping(random, 1 + random.below(7), round % 8 == 0 ? 120 : 9);
@@ -42,7 +52,7 @@ TEST_CASE("a random trie has the scores and the gradient of its texts one at a t
     StreamTensors stream(shape, at::kCPU);
     stream.fill(collator.collate(batch, round), 1);
     const at::Tensor d_scores = Draws()(stream.counts.sizes()).to(at::kDouble);
-    const Decoder decoder(spec, model.base, {}, {.recomputed_layers = round % 7 % 3}, adapter);
+    const Decoder decoder(spec, model.base, {}, {.recomputed_layers = round % 11 % 3}, adapter);
     Decoder::Pass pass = decoder.forward(stream);
     const at::Tensor scores = pass.scores();
     decoder.backward(stream, std::move(pass), d_scores);

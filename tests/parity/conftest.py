@@ -7,6 +7,8 @@ HUB = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "smollm3": "HuggingFaceTB/SmolLM3-3B",
     "olmo2": "allenai/OLMo-2-0425-1B-Instruct",
+    "granite-moe": "ibm-granite/granite-3.1-1b-a400m-instruct",
+    "granite4": "ibm-granite/granite-4.0-350m",
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import datasets
+import families
 import peft
 import torch
 import transformers
@@ -35,7 +36,8 @@ def load_tokenizer(folder: Path) -> Any:
 def load_model(folder: Path) -> Any:
     """A language model, or a reward model if the folder holds one."""
     is_reward = "SequenceClassification" in (folder / "config.json").read_text()
-    kind = transformers.AutoModelForSequenceClassification if is_reward else transformers.AutoModelForCausalLM
+    config = transformers.AutoConfig.from_pretrained(folder)
+    kind = transformers.AutoModelForSequenceClassification if is_reward else families.class_for(config)
     return kind.from_pretrained(folder, dtype=torch.float32)
 
 
@@ -51,14 +53,18 @@ def make_model(folder: Path, dtype: torch.dtype = torch.float32, shard: str = "5
         "initializer_range": 0.1,
     }
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(**copy.deepcopy(shape | fields))
-    )
-    for parameter in model.parameters():
-        if parameter.ndim == 1:
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(fields if "text_config" in fields else shape | fields))
+    model = families.class_for(config).from_config(config)
+    for name, parameter in [*model.named_parameters(), *model.named_buffers()]:
+        if (parameter.ndim == 1 and parameter.requires_grad) or name.endswith("layer_scalar"):
             parameter.data += 0.2 * torch.randn_like(parameter)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
     return folder
+
+
+def make_family(folder: Path, name: str, **options: Any) -> Path:
+    """A case of families.py, with the vocabulary of the tiny model's tokenizer."""
+    return make_model(folder, **families.fields_of(name, vocab_size=509, initializer_range=0.1), **options)
 
 
 def make_adapter(base: Path, folder: Path, **options: Any) -> Path:
@@ -97,6 +103,16 @@ def pair_logps(model: Any, ids: Row) -> list[float]:
     return sums
 
 
+def linear_targets(model: Any) -> dict[str, list[str]]:
+    """What prefopt adapts by default: the language model's linear modules and experts, but not a head or a router."""
+    start = "model.language_model." if hasattr(model.config, "vision_config") else "model."
+    linear = [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
+    return {
+        "target_modules": [name for name in linear if name.startswith(start) and ".router." not in name],
+        "target_parameters": [name for name, _ in model.named_parameters() if ".experts." in name],
+    }
+
+
 def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **extra: Any) -> Any:
     schedule = settings.get("training.lr_scheduler", "linear")
     floor = settings.get("training.min_lr_ratio")
@@ -131,7 +147,7 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
         "processing_class": load_tokenizer(Path(settings.get("model.tokenizer", folder))),
     }
     if rank := settings.get("lora.rank"):
-        parts["peft_config"] = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear")
+        parts["peft_config"] = peft.LoraConfig(r=rank, lora_alpha=rank, **linear_targets(parts["model"]))
     algo = settings.get("objective.algo", "dpo")
     if algo == "sft" and "chosen" in rows[0]:
         rows = [{"prompt": row["prompt"], "completion": row["chosen"]} for row in rows]
@@ -160,7 +176,7 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
     losses = {{"dpo": "sigmoid", "dpo_norm": "sigmoid_norm"}.get(algo, algo): 1.0} | ({"sft": nll} if nll else {})
     needs_copy = not extra.get("precompute_ref_log_probs") and not settings.keys() & {"model.adapter", "lora.rank"}
     reference = load_model(settings.get("model.reference", folder)) if needs_copy else None
-    config = DPOConfig(loss_type=list(losses), loss_weights=list(losses.values()), **arguments)
+    config = DPOConfig(loss_type=list(losses), loss_weights=list(losses.values()), router_aux_loss_coef=0.0, **arguments)
     return DPOTrainer(args=config, ref_model=reference, **parts)
 
 

@@ -32,6 +32,9 @@ CONVERSATION = [
 ]
 
 TEMPLATES = [
+    "{{ '2.5'|float }} {{ 3|float }} {{ ' 1e3 '|float }} {{ 'x'|float }} {{ none|float(1.5) }} {{ true|float }}",
+    "{% macro f(a, b=2) %}{{ a }}{{ b }}{{ kwargs }}{% endmacro %}{{ f(1, **{'b': 3, 'c': 4}) }}{{ f(**{'a': 5}) }}",
+    "{{ messages[0]|tojson(**{'sort_keys': true}) }}{{ namespace(**messages[0]).role }}",
     "a\n  {% if true %}\n  b\n  {% endif %}\n  c {# note #}\n d\n",
     "a  {%- if true -%}  b  {%+ endif +%}\n  {{- ' c ' -}}  d {#- x -#} e\n  {%+ if 1 %}f{% endif %}",
     "{% for m in messages if m.role != 'system' %}{{ loop.index }}/{{ loop.length }}{{ ',' if not loop.last }}{% endfor %}",

@@ -111,7 +111,7 @@ def test_messages_of_unequal_keys_in_parquet(tmp_path):
         assert product.token_ids(settings | {"data.train": tmp_path / name}) == expected
 
 
-@pytest.mark.parametrize("name", ["olmo2", "smollm3"])
+@pytest.mark.parametrize("name", ["olmo2", "smollm3", "granite-moe", "granite4"])
 def test_real_checkpoints(request, tmp_path, hub_model, name):
     if not request.config.getoption("--large"):
         pytest.skip("needs --large")

@@ -22,10 +22,11 @@ def generate(model, *flags):
 
 @pytest.mark.parametrize("name", families.CASES)
 def test_greedy_tokens_of_each_family(tmp_path, name):
-    model = peers.make_model(tmp_path / "model", vocab_size=509, **families.SHAPE | families.CASES[name])
+    model = peers.make_family(tmp_path / "model", name)
     for file in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
         (model / file).write_bytes((product.TINY_MODEL / file).read_bytes())
-    adapter = peers.make_adapter(model, tmp_path / "adapter", r=4, lora_alpha=6, target_modules="all-linear")
+    targets = peers.linear_targets(peers.load_model(model))
+    adapter = peers.make_adapter(model, tmp_path / "adapter", r=4, lora_alpha=6, **targets)
     ours = generate(model, "--compare", adapter, "--prompt", "Count: " + "one, two. " * 60, "--max-tokens", "40")
     assert len(ours["prompt_ids"]) > 256
     assert ours["token_ids"] == peers.greedy_ids(peers.load_model(model), ours["prompt_ids"], 40)

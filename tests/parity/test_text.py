@@ -14,7 +14,7 @@ import small_tokenizers
 import transformers
 import trl
 
-REAL = ["tinyllama", "mistral7b", "smollm2", "smollm3", "olmo2"]
+REAL = ["tinyllama", "mistral7b", "smollm2", "smollm3", "olmo2", "granite-moe", "granite4"]
 
 
 @pytest.fixture
@@ -152,7 +152,7 @@ def conversations():
     ]
 
 
-FAMILIES = re.compile(r"(llama3|mistral|qwen[23]|smollm|olmo|gemma3|phi[34])(?!.*_vl)")
+FAMILIES = re.compile(r"qwen3_vl|(llama3|mistral|qwen[23]|smollm|olmo|gemma[34]|phi[34])(?!.*_vl)")
 TEMPLATES = sorted(
     path for path in (Path(trl.__file__).parent / "chat_templates").iterdir() if FAMILIES.match(path.name)
 )

@@ -88,13 +88,12 @@ def compare_on_own_rows(tmp_path, changes):
 
 @pytest.mark.parametrize("name", families.CASES)
 def test_families(tmp_path, name):
-    model = peers.make_model(tmp_path / "model", vocab_size=509, **families.SHAPE | families.CASES[name])
-    compare_on_own_rows(tmp_path, {"model.path": model})
+    compare_on_own_rows(tmp_path, {"model.path": peers.make_family(tmp_path / "model", name)})
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3", "olmo3", "gemma3_text", "phi3, short"])
 def test_adapters(tmp_path, name):
-    model = peers.make_model(tmp_path / "model", vocab_size=509, **families.SHAPE | families.CASES[name])
+    model = peers.make_family(tmp_path / "model", name)
     adapter = peers.make_adapter(model, tmp_path / "adapter", r=4, lora_alpha=6, target_modules="all-linear")
     compare_on_own_rows(tmp_path, {"model.path": model, "model.adapter": adapter, "training.learning_rate": 0.2})
 
@@ -120,7 +119,7 @@ def test_sppo(tmp_path):
 
 
 def test_another_reference(tmp_path):
-    other = peers.make_model(tmp_path / "other", vocab_size=509, **families.SHAPE | families.CASES["qwen2"])
+    other = peers.make_family(tmp_path / "other", "qwen2")
     compare_on_own_rows(tmp_path, {"model.reference": other})
 
 

@@ -137,12 +137,6 @@ void differentiate_softmax(Floats& scores, Floats& d_weights, int64_t keys, cons
   });
 }
 
-float dot(const float* left, const float* right, int64_t size) {
-  Vector sum = all(0);
-  for_lanes(size, [&](auto lanes) HWY_ATTR { sum = hn::MulAdd(lanes.load(left), lanes.load(right), sum); });
-  return total(sum);
-}
-
 void attention_backward(const AttentionHead& head, const float* d_out, float* d_query, float* d_keys,
                         float* d_values) {
   const int64_t width = head.width;

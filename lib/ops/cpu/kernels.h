@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "ops/adamw_step.h"
 #include "ops/cpu/attention_piece.h"
@@ -50,6 +51,56 @@ void attend(const AttentionHead& head);
 /// up to kQueryTile.
 void attend_backward(const AttentionHead& head, const float* d_out, float* d_query, float* d_keys,
                      float* d_values);
+
+inline constexpr int64_t kSlabChannels = 512;
+
+/// Up to kSlabChannels neighbouring channels of a convolution. Each pointer is to the first of them.
+struct ConvolutionSlab {
+  const float* x;
+  int64_t x_stride;      ///< between the rows of `x`, and of its gradient
+  const float* weights;  ///< a row for each tap, from the one that reads the token itself
+  int64_t stride;        ///< between the rows of the weights and of the output, and of their gradients
+  int64_t taps;
+  int64_t channels;
+  const int64_t* previous;
+  int64_t tokens;
+};
+
+void convolve(const ConvolutionSlab& slab, float* out);
+/// Overwrites `d_x`, and adds to `d_weights`.
+void convolve_backward(const ConvolutionSlab& slab, const float* d_out, float* d_x, float* d_weights);
+
+inline constexpr int64_t kChunkTokens = 32;
+
+struct DeltaChunk {
+  int64_t begin;
+  int64_t length;  ///< up to kChunkTokens
+  int64_t parent;  ///< an index among the chunks of its tree, or -1
+};
+
+/// The inputs of one value head of the delta rule, or their gradients. Each points into the stream's first
+/// row.
+struct DeltaOperands {
+  float* query;
+  float* key;
+  float* value;
+  float* log_decay;
+  float* beta;
+};
+
+/// One value head on one tree of a stream.
+struct DeltaHead {
+  DeltaOperands in;
+  int64_t stride;       ///< between the rows of queries, keys and values
+  int64_t value_heads;  ///< a row has this many decays, betas and outputs
+  int64_t key_width;
+  int64_t value_width;
+  std::span<const DeltaChunk> chunks;
+};
+
+void delta_rule(const DeltaHead& head, float* out);
+/// Adds to the gradients of the queries and keys, which several value heads share, and overwrites the others.
+void delta_rule_backward(const DeltaHead& head, const float* d_out, const DeltaOperands& gradients);
 
 void dropout(const float* x, int64_t width, int64_t dropout_key, DropoutMask mask, float* out);
 

@@ -15,8 +15,7 @@ HWY_INLINE Vector quadratic(Vector x, double constant, double factor) {
 }
 
 HWY_INLINE Vector opening(Vector x, Gate form) {
-  const Vector argument = hn::Mul(x, quadratic(x, form.linear, form.cubic));
-  return hn::Div(all(1), hn::Add(all(1), exponential(hn::Neg(argument))));
+  return sigmoid(hn::Mul(x, quadratic(x, form.linear, form.cubic)));
 }
 
 void gate_forward(const float* gate, const float* up, int64_t width, Gate form, float* out) {

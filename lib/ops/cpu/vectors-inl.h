@@ -53,6 +53,14 @@ HWY_INLINE Vector exponential(Vector x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(Tag(), hn::Min(x, all(88))));
 }
 
+HWY_INLINE Vector sigmoid(Vector x) { return hn::Div(all(1), hn::Add(all(1), exponential(hn::Neg(x)))); }
+
+HWY_INLINE float dot(const float* left, const float* right, int64_t size) {
+  Vector sum = all(0);
+  for_lanes(size, [&](auto lanes) HWY_ATTR { sum = hn::MulAdd(lanes.load(left), lanes.load(right), sum); });
+  return total(sum);
+}
+
 }  // namespace prefopt::ops::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

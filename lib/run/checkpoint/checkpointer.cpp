@@ -85,6 +85,7 @@ void Checkpointer::save(const TrainedState* trained) {
   if (state_.step > 0) {
     TORCH_CHECK(trained != nullptr, "a checkpoint after a step needs the weights");
     writer.add_weights(trained->parameters);
+    if (group_.leads()) writer.add_carried(trained->inherited);
     writer.add_moments(trained->parameters, trained->optimizer.moments());
     for (const auto& [name, content] :
          group_.leads() ? with_ledger(trained->files, folder_.path()) : SmallFiles())

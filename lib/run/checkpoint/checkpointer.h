@@ -16,6 +16,7 @@ struct TrainedState {
   const Optimizer& optimizer;
   SmallFiles files;  ///< the files that make a model or an adapter of the weights
   StoredType saved_type;
+  Inheritance inherited{};
 };
 
 /// Writes a checkpoint when one is due, and when the run is asked to stop. Every method that may write one is

@@ -104,6 +104,16 @@ void CheckpointWriter::add_weights(const Parameters& parameters) {
   add_shard(shard_name(group_.rank()), parameters, {{"", parameters.values()}}, true);
 }
 
+void CheckpointWriter::add_carried(const Inheritance& inherited) {
+  constexpr const char* kName = "carried.safetensors";
+  if (inherited.carried.empty()) return;
+  open(kName);
+  write(safetensors_header(inherited.carried));
+  for (const TensorInfo& tensor : inherited.carried)
+    attempt([&] { inherited.copy(tensor, [&](std::string_view bytes) { write(bytes); }); });
+  close(kName);
+}
+
 void CheckpointWriter::add_moments(const Parameters& parameters,
                                    const std::vector<std::pair<std::string, at::Tensor>>& moments) {
   auto buffers = moments;

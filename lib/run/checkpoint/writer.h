@@ -5,6 +5,7 @@
 #include "params/parameters.h"
 #include "run/checkpoint/directory.h"
 #include "run/checkpoint/manifest.h"
+#include "weights/stored_form.h"
 
 namespace prefopt {
 
@@ -19,6 +20,8 @@ class CheckpointWriter {
   /// Writes the optimizer's moments, as "<parameter>.<name>".
   void add_moments(const Parameters& parameters,
                    const std::vector<std::pair<std::string, at::Tensor>>& moments);
+  /// Writes from this rank alone any tensors that the model carries, so that a checkpoint is a whole model.
+  void add_carried(const Inheritance& inherited);
   /// Writes a file from this rank alone.
   void add_file(const std::string& name, std::string_view content);
 

@@ -16,7 +16,7 @@ LoggingHook::LoggingHook(MetricsFile& file, const Config& config, const Trainer&
       trainer_(trainer),
       state_(state),
       spec_(policy.spec),
-      adapter_size_(policy.adapter ? policy.adapter->spec.factor_count() : 0),
+      adapter_size_(policy.adapter ? policy.adapter->spec.factor_macs() : 0),
       peak_flops_(policy.backend.peak_flops() * trainer.group().size()) {}
 
 void LoggingHook::on_start() {

@@ -31,6 +31,8 @@ SavingHook::SavingHook(const Config& config, const RunFolder& folder, Group& gro
       inputs_(inputs),
       policy_(policy),
       start_(policy.adapter ? weights.adapter : weights.model),
+      inherited_(!policy.adapter && weights.model ? weights.model->inheritance(policy.base.layout())
+                                                  : Inheritance()),
       notes_(notes_of(config, inputs, weights)),
       is_stated_(config.output.dtype != "auto"),
       type_(StoredType::named(config.output.dtype).value_or(source_type(inputs, weights))),
@@ -50,7 +52,7 @@ int64_t SavingHook::bytes_needed() const {
   int64_t bytes =
       policy_.trained().layout().size() * static_cast<int64_t>(c10::elementSize(widest_type().scalar));
   for (const auto& file : files_) bytes += std::ssize(file.second);
-  return bytes;
+  return bytes + inherited_.carried_bytes();
 }
 
 void SavingHook::warn_of_rounding(const Schedule& schedule) const {
@@ -117,7 +119,7 @@ void SavingHook::on_finish() {
       return whole(parameter);
     };
     write_folder(folder_.partial_result_path(), folder_.result_path(), with_ledger(files_, folder_.path()),
-                 layout, values, policy_.adapter ? Weights::adapter : Weights::model, type_);
+                 layout, values, policy_.adapter ? Weights::adapter : Weights::model, type_, inherited_);
   } else {
     for (const Parameter& parameter : layout.parameters()) static_cast<void>(whole(parameter));
   }

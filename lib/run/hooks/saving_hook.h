@@ -11,12 +11,14 @@ namespace prefopt {
 /// After the last step, saves a folder that transformers, or for an adapter PEFT, loads as it is.
 class SavingHook final : public Hook {
  public:
-  /// Reads all that it will copy now, so that nothing but the disk can fail after the training.
+  /// Reads or holds open all that it will copy, so that nothing but the disk can fail after the training.
   SavingHook(const Config& config, const RunFolder& folder, Group& group, const Inputs& inputs,
              const InputWeights& weights, const LoadedModel& policy);
 
   /// The files beside the float32 weights of a checkpoint.
   [[nodiscard]] const SmallFiles& checkpoint_files() const { return checkpoint_files_; }
+  /// What the saved model takes over from the starting one. An adapter takes nothing.
+  [[nodiscard]] const Inheritance& inherited() const { return inherited_; }
   /// The type that `output.dtype` states, or else float32, which `auto` may come to.
   [[nodiscard]] StoredType widest_type() const { return is_stated_ ? type_ : kFloat32; }
   /// The type that was saved, on the first rank.
@@ -39,6 +41,7 @@ class SavingHook final : public Hook {
   const LoadedModel& policy_;
   const std::optional<WeightFiles>&
       start_;  ///< the trained weights before training; absent if they were drawn
+  Inheritance inherited_;
   Notes notes_;
   bool is_stated_;
   StoredType type_;

@@ -102,9 +102,8 @@ void MemoryPlan::size_privacy(const Config& config, const Workload& workload, co
   const int64_t ample =
       std::max(workload.model.layout().size() * element_bytes(hardware) / 5, int64_t{64} << 20);
   const int64_t room = std::min(ample, spare_bytes() / 4);
-  per_sample_slots = workload.adapter_size > 0 && !workload.adapter_has_copies
-                         ? std::clamp<int64_t>(room / standing_.gradients, 1, batch.micro_pairs)
-                         : 1;
+  per_sample_slots =
+      workload.keeps_units_apart ? std::clamp<int64_t>(room / standing_.gradients, 1, batch.micro_pairs) : 1;
   standing_.privacy = per_sample_slots * standing_.gradients;
   if (!config.privacy.unit_column) step_tokens_ = std::min(step_tokens_, per_sample_slots * example_tokens_);
   if (!hardware.on_gpu || per_sample_slots == 1) return;

@@ -24,10 +24,11 @@ int64_t least_trunk(const Config& config, const ModelSpec& spec) {
   const TrainingConfig& training = config.training;
   if (pads_each_text(choose_padding(training))) return 0;
   if (!ops::Backend::wants_gpu(training)) return kWorthListing;
-  const bool slides = std::ranges::any_of(spec.attention_heads, [&](const ops::Heads& heads) {
-    return heads.window > 0 && heads.window < 2 * config.data.max_length;
+  const bool takes_trunks = std::ranges::all_of(spec.attention_heads, [&](const ops::Heads& heads) {
+    return heads.take_flash(ops::Backend::type_for(training, true)) &&
+           (heads.window == 0 || heads.window >= 2 * config.data.max_length);
   });
-  return slides || ops::Backend::type_for(training, true) == at::kFloat ? 0 : kWorthACall;
+  return takes_trunks ? kWorthACall : 0;
 }
 
 int64_t Hardware::memory_bytes(const TrainingConfig& training) const {
@@ -37,7 +38,7 @@ int64_t Hardware::memory_bytes(const TrainingConfig& training) const {
 void Workload::adapt(const AdapterSpec& adapter) {
   adapter_size = adapter.layout().size();
   bottleneck_size = adapter.bottleneck_size();
-  adapter_has_copies = !adapter.copies.empty();
+  keeps_units_apart = adapter.copies.empty() && !adapter.adapts_experts();
 }
 
 void Workload::survey_sharing(StepSampler& sampler, int64_t step_size, Collator collator) {

@@ -40,7 +40,8 @@ struct Workload {
   ModelSpec model;
   int64_t adapter_size = 0;  ///< in elements
   int64_t bottleneck_size = 0;
-  bool adapter_has_copies = false;  ///< the embedding and the head keep no gradient for each privacy unit
+  /// Whether one backward can keep several privacy units apart. The embedding, the head and experts cannot.
+  bool keeps_units_apart = false;
   std::optional<ModelSpec> reference;
   int64_t data_bytes = 0;
   int64_t answers = 0;       ///< the most answers of one example

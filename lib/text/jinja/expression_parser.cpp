@@ -39,6 +39,8 @@ Operands with_arguments(Cursor& cursor, Operands operands) {
     if (cursor.sees(Lexeme::Kind::name) && cursor.sees("=", 1)) {
       keyword = cursor.take();
       cursor.take();
+    } else if (cursor.sees("**")) {
+      keyword = cursor.take();
     }
     operands.push_back(parse_expression(cursor));
     operands.back().keyword = std::move(keyword);

@@ -126,13 +126,25 @@ Value dictsort(const Value& value, const Arguments& arguments) {
                 arguments.get(0, "case_sensitive").truthy());
 }
 
-Value to_integer(const Value& value, const Arguments& arguments) {
-  if (value.is_integral()) return Value(value.integer());
+/// A value as Python's float() reads it; nothing if it is no number.
+std::optional<double> as_number(const Value& value) {
+  if (value.is_number()) return value.real();
   const std::string text(trim(to_text(value)));
   double number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const bool whole = error == std::errc() && end == text.data() + text.size() && std::abs(number) < 0x1p62;
-  return whole ? Value(static_cast<int64_t>(number)) : arguments.get(0, "default", Value(int64_t{0}));
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
+
+Value to_integer(const Value& value, const Arguments& arguments) {
+  if (value.is_integral()) return Value(value.integer());
+  const std::optional<double> number = as_number(value);
+  return number && std::abs(*number) < 0x1p62 ? Value(static_cast<int64_t>(*number))
+                                              : arguments.get(0, "default", Value(int64_t{0}));
+}
+
+Value to_real(const Value& value, const Arguments& arguments) {
+  const std::optional<double> number = as_number(value);
+  return number ? Value(*number) : arguments.get(0, "default", Value(0.0));
 }
 
 Filter as_method(const char* method) {
@@ -166,6 +178,7 @@ const std::map<std::string_view, Filter>& filters() {
       {"sort", sort},
       {"dictsort", dictsort},
       {"int", to_integer},
+      {"float", to_real},
       {"first", pick_item(0)},
       {"last", pick_item(-1)},
       {"string", [](const Value& value, const Arguments&) { return Value(to_text(value)); }},

@@ -155,6 +155,11 @@ class Renderer {
     }
     Scope scope{&globals_, {}};
     const Nesting nesting(depth_);
+    Dict others;
+    for (const auto& [name, value] : arguments.named) {
+      if (std::ranges::count(macro.names, name) == 0) set_entry(others, Value(name), value);
+    }
+    scope.variables["kwargs"] = Value(std::move(others));
     for (size_t i = 0; i < macro.names.size(); ++i) {
       scope.variables[macro.names[i]] =
           arguments.get(i, macro.names[i], evaluate(macro.expressions[i], scope));
@@ -191,6 +196,10 @@ class Renderer {
     for (const Expression& argument : expression.operands) {
       if (argument.keyword.empty()) {
         arguments.positional.push_back(evaluate(argument, scope));
+      } else if (argument.keyword == "**") {
+        const Value entries = evaluate(argument, scope);
+        spend(entries.weight());
+        for (const auto& [key, value] : entries.dict()) arguments.named.emplace_back(key.string(), value);
       } else {
         arguments.named.emplace_back(argument.keyword, evaluate(argument, scope));
       }

@@ -31,7 +31,7 @@ struct Expression {
   std::string name;
   Value value;
   std::vector<Expression> operands;
-  std::string keyword;  ///< set where this is a named argument
+  std::string keyword;  ///< set where this is a named argument, and "**" where it is a dict of them
   int height = 1;
 };
 

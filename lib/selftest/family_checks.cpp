@@ -1,0 +1,87 @@
+#include <ATen/ops/arange.h>
+#include <ATen/ops/tensor.h>
+
+#include "batch/segment.h"
+#include "ops/convolution.h"
+#include "ops/delta_rule.h"
+#include "ops/experts.h"
+#include "selftest/checks.h"
+
+namespace prefopt::selftest {
+namespace {
+
+/// A prompt shorter than a convolution, a fork of three ways, of which one forks again, and a second root.
+ops::TokenTree forked_tree(const Inputs& in, int64_t rows) {
+  const int64_t longest = 5 * rows + 31;
+  const std::vector<Sequence> sequences = sequences_of(std::vector<Segment>{{0, 2},
+                                                                            {2, 1, 0},
+                                                                            {3, rows, 0},
+                                                                            {3 + rows, 1, 2},
+                                                                            {4 + rows, longest, 2},
+                                                                            {4 + rows + longest, 2, 0},
+                                                                            {6 + rows + longest, rows}});
+  return {at::tensor(previous_tokens(sequences)).to(in.backend.options.device()), std::ssize(sequences) + 1,
+          ops::TokenTree::chunk_size_for(in.backend.kernels)};
+}
+
+Trial tree_convolution(Inputs& in, int64_t rows, int64_t width) {
+  const ops::TokenTree tree = forked_tree(in, rows / 5);
+  const int64_t tokens = tree.previous.size(0);
+  return {[=, kernels = in.backend.kernels, x = in.stored({tokens, width + 8}).narrow(1, 0, width),
+           d_x = in.stored({tokens, width + 8}).narrow(1, 0, width), d_out = in.stored({tokens, width}),
+           weight = Weight{in.stored({width, 1, 4}), in.floats({width, 1, 4})}] {
+    ops::convolution_backward(kernels, d_out, x, weight, tree, d_x);
+    return std::vector{ops::convolution(kernels, x, weight.value, tree), d_x, weight.gradient};
+  }};
+}
+
+Trial tree_delta_rule(Inputs& in, int64_t rows, int64_t width) {
+  const ops::DeltaHeads heads =
+      width > 1024 ? ops::DeltaHeads{2, 4, 128, 128} : ops::DeltaHeads{1, 2, width / 128 * 8, width / 8};
+  const ops::TokenTree tree = forked_tree(in, rows);
+  const int64_t tokens = tree.previous.size(0);
+  // Keys of about unit length or less keep the state bounded. A power of two changes no digit.
+  const ops::DeltaInputs inputs{in.stored({tokens, heads.qkv()}).mul_(width > 1024 ? 0.0625 : 0.25),
+                                in.floats({tokens, heads.value}).abs_().mul_(-0.1),
+                                in.floats({tokens, heads.value}).sigmoid_()};
+  return {[=, kernels = in.backend.kernels, d_out = in.stored({tokens, heads.values()})] {
+    const ops::DeltaInputs gradients = ops::delta_rule_backward(kernels, d_out, inputs, heads, tree);
+    return std::vector{ops::delta_rule(kernels, inputs, heads, tree), gradients.qkv, gradients.log_decay,
+                       gradients.beta};
+  }};
+}
+
+/// Two of five experts for each token, with LoRA. The last expert gets no token.
+Trial routed_projection(Inputs& in, int64_t rows, int64_t width) {
+  constexpr int64_t kExperts = 5;
+  constexpr int64_t kOutputs = 40;
+  constexpr int64_t kRanks = 3 * kExperts;
+  const auto weight = [&](at::IntArrayRef shape) { return Weight{in.stored(shape), in.floats(shape)}; };
+  const ops::Projection projection{weight({kExperts, kOutputs, width}),
+                                   {},
+                                   {{weight({kRanks, width}), {{weight({kOutputs, kRanks}), 0}}, 0.5, {}}}};
+  const at::Tensor choices = at::arange(2 * rows, in.backend.options.dtype(at::kLong))
+                                 .mul(7)
+                                 .remainder(11)
+                                 .remainder(4)
+                                 .view({rows, 2});
+  return {[=, kernels = in.backend.kernels, x = in.stored({rows, width}),
+           d_out = in.stored({rows, kOutputs})] {
+    const ops::Routing routing(choices, kExperts);
+    const ops::LowRank& update = projection.updates[0];
+    return std::vector{routing.collect(ops::expert_linear(kernels, routing.spread(x), projection, routing)),
+                       routing.collect(ops::expert_linear_backward(kernels, routing.spread(d_out),
+                                                                   routing.spread(x), projection, routing)),
+                       projection.weight.gradient, update.down.gradient, update.ups[0].weight.gradient};
+  }};
+}
+
+}  // namespace
+
+std::vector<Check> recurrence_checks() {
+  return {{"convolution", tree_convolution}, {"delta rule", tree_delta_rule}};
+}
+
+std::vector<Check> expert_checks() { return {{"experts", routed_projection}}; }
+
+}  // namespace prefopt::selftest
