@@ -193,7 +193,7 @@ ScratchBytes DeltaNet::scratch_bytes(const Execution& execution) const {
   // All chunks are at work at once, each with three states, and a branch may leave two chunks nearly empty.
   constexpr int64_t kChunk = ops::TokenTree::chunk_size_for(ops::Kernels::plain);
   const int64_t chunked =
-      heads.value * (10 * heads.key_width + 5 * heads.value_width + 6 * kChunk + 3 * state / kChunk) * kWide;
+      heads.value * (8 * heads.key_width + 4 * heads.value_width + 6 * kChunk + 3 * state / kChunk) * kWide;
   return {.per_token = around + chunked, .per_sequence = 2 * kChunk * chunked};
 }
 

@@ -1,6 +1,7 @@
 #include "model/footprint.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/arithmetic.h"
 
@@ -13,8 +14,13 @@ Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t 
                          execution.element_bytes();
     kept_before_.push_back(kept_before_.back() + kept);
     most_kept_ = std::max(most_kept_, kept);
-    for (const Layer::Branch& branch : layer.branches)
-      scratch_.insert(branch.sublayer->scratch_bytes(execution));
+    // While a sublayer is at work, those after it in its layer hold nothing.
+    for (int64_t later = 0; const Layer::Branch& branch : std::views::reverse(layer.branches)) {
+      ScratchBytes scratch = branch.sublayer->scratch_bytes(execution);
+      scratch.per_token = std::max<int64_t>(scratch.per_token - later, 0);
+      scratch_.insert(scratch);
+      later += branch.sublayer->saved_elements() * execution.element_bytes();
+    }
   }
   // A relay has a value, and a gradient in float32.
   relayed_ = spec.relayed_elements * (execution.element_bytes() + Execution::kFloatBytes);
@@ -40,12 +46,13 @@ int64_t Footprint::working_bytes(const Shape& shape) const {
     scratch = std::max(scratch, shape.tokens * per_token + (shape.keys + shape.trunk_keys) * per_key +
                                     shape.sequences * per_sequence);
   // Around a sublayer, its input and output live too, and their gradients.
-  return shape.tokens * (4 * hidden_ + relayed_) + widened_matrix_ + scratch;
+  return shape.tokens * 4 * hidden_ + widened_matrix_ + scratch;
 }
 
 Footprint::Bytes Footprint::of_pass(const Shape& shape, int64_t recomputed, int64_t logits_bytes) const {
   const int64_t working = working_bytes(shape);
-  const int64_t kept = shape.tokens * (recomputed * hidden_ + kept_before_.back() - kept_before_[recomputed]);
+  const int64_t kept =
+      shape.tokens * (relayed_ + recomputed * hidden_ + kept_before_.back() - kept_before_[recomputed]);
   // The kept layers are freed before any is recomputed.
   const int64_t in_layers = kept + working + (recomputed == layers() ? shape.tokens * most_kept_ : 0);
   const int64_t head = head_.peak_bytes(shape, execution_, logits_bytes);
@@ -62,7 +69,7 @@ int64_t Footprint::recomputed_layers(const Shape& shape, const MemoryOptions& op
 Footprint::Bytes Footprint::of_scoring(const Shape& shape, int64_t logits_bytes) const {
   const int64_t working = working_bytes(shape);
   const int64_t head = head_.peak_bytes(shape, execution_, logits_bytes);
-  return {std::max<int64_t>(shape.tokens * most_kept_ + working - head, 0), head};
+  return {std::max<int64_t>(shape.tokens * (relayed_ + most_kept_) + working - head, 0), head};
 }
 
 }  // namespace prefopt

@@ -96,8 +96,11 @@ int64_t RoutedExperts::saved_elements() const {
 
 int64_t RoutedExperts::scratch_bytes(const Execution& execution) const {
   const int64_t element = execution.element_bytes();
-  const int64_t in_down = spec_.hidden * element + spec_.intermediate * (gating_bytes(execution) + element);
-  return spec_.active * std::max(in_down, 2 * spec_.hidden * element);
+  const int64_t in_down = (spec_.hidden + 3 * spec_.intermediate) * element;
+  // The last term leaves room for LoRA's bottlenecks and rearranged factors.
+  return spec_.active *
+             std::max({in_down, spec_.intermediate * gating_bytes(execution), 2 * spec_.hidden * element}) +
+         2 * spec_.hidden * element;
 }
 
 int64_t RoutedExperts::weight_macs() const {

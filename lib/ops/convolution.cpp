@@ -9,6 +9,8 @@
 namespace prefopt::ops {
 namespace {
 
+static_assert(cpu::kMostTaps == cuda::kMostTaps);
+
 /// The weights as [taps, channels] in float32 at least, with the tap that reads the token itself first.
 at::Tensor taps_of(const at::Tensor& weight) { return widen(weight).squeeze(1).t().flip(0).contiguous(); }
 
@@ -50,10 +52,12 @@ at::Tensor plain_convolution_backward(const at::Tensor& d_out, const at::Tensor&
 template <class Body>
 void for_slabs(const at::Tensor& x, const at::Tensor& taps, const TokenTree& tree, const Body& body) {
   const int64_t channels = x.size(1);
-  cpu::for_each(divide_up(channels, cpu::kSlabChannels), x.size(0) * cpu::kSlabChannels, [&](int64_t slab) {
-    const int64_t first = slab * cpu::kSlabChannels;
+  // Long rows suit the prefetcher, so there are no more slabs than threads. Each is whole cache lines.
+  const int64_t width = round_up(divide_up(channels, at::get_num_threads()), 16);
+  cpu::for_each(divide_up(channels, width), x.size(0) * width, [&](int64_t slab) {
+    const int64_t first = slab * width;
     body(first, cpu::ConvolutionSlab{raw_rows<float>(x) + first, x.stride(0), raw<float>(taps) + first,
-                                     channels, taps.size(0), std::min(cpu::kSlabChannels, channels - first),
+                                     channels, taps.size(0), std::min(width, channels - first),
                                      raw<int64_t>(tree.previous), x.size(0)});
   });
 }

@@ -57,6 +57,7 @@ TEST_CASE("the GPU path trains each kind of layer as the CPU does", "[slow]") {
   const auto run = [&](const ops::Backend& backend) {
     LoadedModel model(spec, std::nullopt, backend, ShardSpec());
     model.base.randomize(0.05, 0, 1 - spec.norm.offset);
+    soften_scores(model.base);
     Decoder::Pass pass = model.decoder().forward(stream);
     const at::Tensor scores = pass.scores();
     model.decoder().backward(stream, std::move(pass), stream.counts);
@@ -67,7 +68,7 @@ TEST_CASE("the GPU path trains each kind of layer as the CPU does", "[slow]") {
   CAPTURE(name, type);
   CHECK(error_of(scores, expected_scores) < (type == at::kFloat ? 1e-5 : 1e-2));
   CHECK((gradient - expected_gradient).norm().item<double>() <
-        (type == at::kFloat ? 1e-4 : 1e-1) * expected_gradient.norm().item<double>());
+        (type == at::kFloat ? 1e-4 : 5e-2) * expected_gradient.norm().item<double>());
 }
 
 TEST_CASE("a wrong kernel stops a run with advice") {

@@ -39,8 +39,11 @@ TEST_CASE("a random trie has the scores and the gradient of its texts one at a t
     const LoraConfig lora{.rank = 3, .alpha = 3, .targets = {}, .dropout = spec.has_experts ? 0 : 0.3};
     LoadedModel model(spec, adapts ? std::optional(new_adapter_spec(lora, spec)) : std::nullopt, {},
                       ShardSpec());
-    model.base.randomize(0.2, round, 1 - spec.norm.offset);
-    if (adapts) model.trained().randomize(0.2, round);
+    // Norms of narrow heads magnify rounding, unless the weights are small beside the residual stream.
+    const double deviation = round < 48 ? 0.2 : 0.02;
+    model.base.randomize(deviation, round, 1 - spec.norm.offset);
+    soften_scores(model.base);
+    if (adapts) model.trained().randomize(deviation, round);
     const Adapter* adapter = model.adapter ? &*model.adapter : nullptr;
     const std::vector<Encoded> tokens = overlapping(random, 1 + random.below(7), round % 8 == 0 ? 120 : 9);
     std::vector<Example> examples = examples_of(tokens);

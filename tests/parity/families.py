@@ -56,7 +56,6 @@ GRANITE4: Fields = GRANITE | {
 MINISTRAL: Fields = {
     "model_type": "ministral3",
     "head_dim": 8,
-    "max_position_embeddings": 16,
     "rope_parameters": YARN | {"rope_theta": 1e3, "original_max_position_embeddings": 4, "llama_4_scaling_beta": 0.3},
 }
 GEMMA4: Fields = WINDOW | {
@@ -206,6 +205,13 @@ def fields_of(name: str, **sizes: Any) -> Fields:
     if "text_config" in case:
         return case | {"text_config": SHAPE | sizes | case["text_config"]}
     return SHAPE | sizes | case
+
+
+def rate_for(name: str) -> Fields:
+    """Granite's multipliers shrink a step. Qwen3.5 and Gemma 4 have steep gradients, so large steps magnify rounding."""
+    kind = CASES[name]["model_type"]
+    rate = 0.003 if kind.startswith(("qwen3_5", "gemma4")) else 1.0 if kind.startswith("granite") else 0.05
+    return {"training.learning_rate": rate}
 
 
 def class_for(config: Any) -> Any:

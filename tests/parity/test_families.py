@@ -1,5 +1,6 @@
 """What passes between prefopt and transformers or PEFT, for the families whose files differ from llama's."""
 
+import families
 import peers
 import peft
 import product
@@ -22,18 +23,18 @@ def our_logps(settings, folder):
     return [step["logps/chosen"], step["logps/rejected"]]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if "idle" not in name])  # TRL cannot copy that one's adapter.
 def test_an_adapter_of_peft_trains_as_in_trl(tmp_path, name):
     model = peers.make_family(tmp_path / "model", name)
     targets = peers.linear_targets(peers.load_model(model))
     adapter = peers.make_adapter(model, tmp_path / "adapter", r=3, lora_alpha=5, **targets)
-    compare_on_own_rows(tmp_path, {"model.path": model, "model.adapter": adapter, "training.learning_rate": 0.1})
+    compare_on_own_rows(tmp_path, {"model.path": model, "model.adapter": adapter} | families.rate_for(name))
 
 
-@pytest.mark.parametrize("targets", [[], ["q_proj", "down_proj"]], ids=["all", "some"])
+@pytest.mark.parametrize("targets", ["all-linear", ["q_proj", "down_proj"]], ids=["all", "some"])
 @pytest.mark.parametrize("name", NAMES)
 def test_a_new_adapter_loads_and_merges_alike(tmp_path, name, targets):
-    if targets and name == "granitemoehybrid":
+    if targets != "all-linear" and name == "granitemoehybrid":
         targets = ["q_proj", "output_linear"]
     model = peers.make_family(tmp_path / "model", name)
     lora = {"lora.rank": 2, "lora.targets": targets, "training.learning_rate": 0.02, "training.max_steps": 3}

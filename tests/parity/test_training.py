@@ -88,7 +88,7 @@ def compare_on_own_rows(tmp_path, changes):
 
 @pytest.mark.parametrize("name", families.CASES)
 def test_families(tmp_path, name):
-    compare_on_own_rows(tmp_path, {"model.path": peers.make_family(tmp_path / "model", name)})
+    compare_on_own_rows(tmp_path, {"model.path": peers.make_family(tmp_path / "model", name)} | families.rate_for(name))
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3", "olmo3", "gemma3_text", "phi3, short"])

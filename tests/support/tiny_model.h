@@ -28,4 +28,12 @@ struct Model {
   StoredType type = kFloat32;
 };
 
+/// Gemma 4 does not scale its scores. With norms of 1 they are so large that rounding changes the softmax.
+inline void soften_scores(const Parameters& parameters) {
+  for (const Parameter& each : parameters.layout().parameters()) {
+    if (each.name.ends_with("q_norm.weight"))
+      parameters.assign(each, [](const at::Tensor& values) { values.fill_(0.125); });
+  }
+}
+
 }  // namespace prefopt::test

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <array>
 
 #include "ops/cpu/kernels.h"
@@ -13,56 +12,52 @@
 HWY_BEFORE_NAMESPACE();
 namespace prefopt::ops::cpu::HWY_NAMESPACE {
 
-using SlabRow = std::array<float, kSlabChannels>;
+/// The rows that a token's taps read, which near a root are fewer than the taps.
+struct Window {
+  Window(const ConvolutionSlab& slab, int64_t token) {
+    for (; taps < slab.taps && token < slab.tokens; token = slab.previous[token])
+      rows[taps++] = token * slab.x_stride;
+  }
 
-/// Calls `body` with each tap of a token, and the token that it reads.
-template <class Body>
-HWY_INLINE void for_taps(const ConvolutionSlab& slab, int64_t token, const Body& body) {
-  for (int64_t tap = 0; tap < slab.taps && token < slab.tokens; ++tap, token = slab.previous[token])
-    body(tap, token);
-}
+  template <class Lanes>
+  [[nodiscard]] HWY_INLINE Vector sum(const ConvolutionSlab& slab, Lanes lanes) const {
+    Vector sum = all(0);
+    for (int64_t tap = 0; tap < taps; ++tap)
+      sum = hn::MulAdd(lanes.load(slab.x + rows[tap]), lanes.load(slab.weights + tap * slab.stride), sum);
+    return sum;
+  }
 
-HWY_INLINE void add_products(const float* left, const float* right, int64_t size, float* sums) {
-  for_lanes(size, [&](auto lanes) HWY_ATTR {
-    lanes.store(hn::MulAdd(lanes.load(left), lanes.load(right), lanes.load(sums)), sums);
-  });
-}
+  std::array<int64_t, kMostTaps> rows{};
+  int64_t taps = 0;
+};
 
-void sum_taps(const ConvolutionSlab& slab, int64_t token, SlabRow& sums) {
-  sums.fill(0);
-  for_taps(slab, token, [&](int64_t tap, int64_t read) HWY_ATTR {
-    add_products(slab.x + read * slab.x_stride, slab.weights + tap * slab.stride, slab.channels, sums.data());
-  });
-}
-
-void convolution_forward(const ConvolutionSlab& slab, float* out) {
-  SlabRow sums;
+void convolution_forward(const ConvolutionSlab slab, float* out) {
   for (int64_t token = 0; token < slab.tokens; ++token) {
-    sum_taps(slab, token, sums);
+    const Window window(slab, token);
     for_lanes(slab.channels, [&](auto lanes) HWY_ATTR {
-      const Vector sum = lanes.load(sums.data());
+      const Vector sum = window.sum(slab, lanes);
       lanes.store(hn::Mul(sum, sigmoid(sum)), out + token * slab.stride);
     });
   }
 }
 
-void convolution_backward(const ConvolutionSlab& slab, const float* d_out, float* d_x, float* d_weights) {
-  SlabRow sums, d_sums;
+void convolution_backward(const ConvolutionSlab slab, const float* d_out, float* d_x, float* d_weights) {
   for (int64_t token = 0; token < slab.tokens; ++token) {
-    sum_taps(slab, token, sums);
+    const Window window(slab, token);
     for_lanes(slab.channels, [&](auto lanes) HWY_ATTR {
-      const Vector sum = lanes.load(sums.data());
+      const Vector sum = window.sum(slab, lanes);
       const Vector open = sigmoid(sum);
       const Vector slope = hn::Mul(open, hn::MulAdd(sum, hn::Sub(all(1), open), all(1)));
-      lanes.store(hn::Mul(slope, lanes.load(d_out + token * slab.stride)), d_sums.data());
-    });
-    // All that adds to this token's gradient comes from here on.
-    std::fill_n(d_x + token * slab.x_stride, slab.channels, 0);
-    for_taps(slab, token, [&](int64_t tap, int64_t read) HWY_ATTR {
-      add_products(d_sums.data(), slab.weights + tap * slab.stride, slab.channels,
-                   d_x + read * slab.x_stride);
-      add_products(d_sums.data(), slab.x + read * slab.x_stride, slab.channels,
-                   d_weights + tap * slab.stride);
+      const Vector d_sum = hn::Mul(slope, lanes.load(d_out + token * slab.stride));
+      for (int64_t tap = 0; tap < window.taps; ++tap) {
+        float* const d_read = d_x + window.rows[tap];
+        float* const d_weight = d_weights + tap * slab.stride;
+        // A token's own term is the first of its gradient.
+        lanes.store(hn::MulAdd(d_sum, lanes.load(slab.weights + tap * slab.stride),
+                               tap == 0 ? all(0) : lanes.load(d_read)),
+                    d_read);
+        lanes.store(hn::MulAdd(d_sum, lanes.load(slab.x + window.rows[tap]), lanes.load(d_weight)), d_weight);
+      }
     });
   }
 }

@@ -52,9 +52,9 @@ void attend(const AttentionHead& head);
 void attend_backward(const AttentionHead& head, const float* d_out, float* d_query, float* d_keys,
                      float* d_values);
 
-inline constexpr int64_t kSlabChannels = 512;
+inline constexpr int64_t kMostTaps = 8;
 
-/// Up to kSlabChannels neighbouring channels of a convolution. Each pointer is to the first of them.
+/// Some neighbouring channels of a convolution. Each pointer is to the first of them.
 struct ConvolutionSlab {
   const float* x;
   int64_t x_stride;      ///< between the rows of `x`, and of its gradient
