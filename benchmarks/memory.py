@@ -35,6 +35,11 @@ def plans_beside_peaks(data: Path, scratch: Path) -> None:
         "LoRA, within 1.5GB": LORA | {"training.memory_limit": "1.5GB"},
         "LoRA, two rows of sharegpt, within 1.2GB": long | LORA | {"training.memory_limit": "1.2GB"},
     }
+    for shape in ("hybrid-150M", "mixture-400M", "gemma4-200M"):
+        (scratch / shape).mkdir()
+        model = workloads.random_model(shape, scratch / shape) | {"model.tokenizer": common["model.tokenizer"]}
+        cases[shape] = model | {"training.max_steps": 1}
+        cases[f"{shape}, LoRA, recomputed"] = cases[shape] | LORA | {"training.gradient_checkpointing": True}
     print("| run | planned | measured | off by | tokens a micro-batch | layers recomputed | seconds | the plan's |")
     print("|---|---|---|---|---|---|---|---|")
     for name, case in cases.items():

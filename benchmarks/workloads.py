@@ -29,6 +29,13 @@ def llama(vocabulary: int, hidden: int, intermediate: int, layers: int, heads: i
 UNTIED = {"tie_word_embeddings": False}
 QWEN3 = {"model_type": "qwen3", "head_dim": 128, "rms_norm_eps": 1e-6}
 
+GEMMA4 = {
+    "model_type": "gemma4_text",
+    "num_kv_shared_layers": 6,
+    "vocab_size_per_layer_input": 32000,
+    "final_logit_softcapping": 30,
+}
+
 
 def hybrid(heads: int) -> dict[str, Any]:
     """Qwen3.5, with this many heads of gated DeltaNet in three of every four layers."""
@@ -53,6 +60,7 @@ SHAPES = {
     "hybrid-150M": llama(32000, 640, 2240, 16, 5, 1) | hybrid(10),  # in Qwen3.5-0.8B's proportions
     "mixture-2M": llama(32000, 64, 176, 4, 2, 1) | mixture(8, 2, 32),
     "mixture-400M": llama(32000, 768, 2304, 12, 8, 2) | mixture(32, 4, 384),
+    "gemma4-200M": llama(32000, 640, 2560, 12, 4, 1) | GEMMA4,
     "tinyllama": llama(32000, 2048, 5632, 22, 32, 4) | UNTIED,
     "smollm3": llama(128256, 2048, 11008, 36, 16, 4),
     "mistral": llama(32768, 4096, 14336, 32, 32, 8) | UNTIED,
