@@ -17,6 +17,11 @@ void add_export_command(CLI::App& app) {
   command.add_option("OUT", request->out, "A new folder")->required();
   command.add_flag("--merge", request->merge, "Add the adapter to its base model, which gives a plain model");
   command
+      .add_flag("--into-original", request->into_original,
+                "Merge a QLoRA adapter into the weights from before their quantisation, which is not the "
+                "model that was evaluated")
+      ->needs("--merge");
+  command
       .add_option(
           "--dtype", request->dtype,
           "The type of the weights. Auto is the source's; with --merge it is the base model's, or fp32 where "

@@ -24,7 +24,7 @@ STAGES = [
     Stage("losses", "losses", 200, agreement.losses),
     Stage("trie", "dpo", 150, speed.trie),
     Stage("families", "dpo", 200, speed.families),
-    Stage("lora", "adapters", 180, speed.lora),
+    Stage("lora", "adapters", 240, speed.lora),
     Stage("private", "adapters", 90, speed.private),
     Stage("resume", "recovery", 90, recovery.resume),
     Stage("memory", "recovery", 120, recovery.memory),

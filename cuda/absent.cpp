@@ -47,6 +47,7 @@ void convolution(Context, Convolution, const void*, void*) { absent(); }
 void convolution_backward(Context, Convolution, const void*, const void*, float*, void*, float*) { absent(); }
 void invert_unit_lower(void*, const float*, int64_t, int64_t, float*) { absent(); }
 void scan_states(void*, Scan, float*, float*) { absent(); }
+void dequantize(Context, ops::QuantizedCodes, void*) { absent(); }
 int64_t square_partials(int64_t) { absent(); }
 void sum_of_squares(void*, const float*, int64_t, double*) { absent(); }
 void adamw(Context, float*, float*, float*, float*, void*, int64_t, const ops::AdamWStep&) { absent(); }

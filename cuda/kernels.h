@@ -5,6 +5,7 @@
 #include "ops/adamw_step.h"
 #include "ops/dropout_mask.h"
 #include "ops/gate.h"
+#include "ops/quantized_codes.h"
 
 /// The CUDA kernels' launchers, on raw device pointers. Rows are contiguous unless a stride is given.
 /// Arithmetic is float32 whatever the storage. Each launches on the given stream, allocates nothing and never
@@ -133,6 +134,9 @@ struct Scan {
   const float* extra;
 };
 void scan_states(void* stream, Scan scan, float* rows, float* states);
+
+/// The kernel of ops::dequantize(). The codes must be aligned to 16 bytes.
+void dequantize(Context context, ops::QuantizedCodes matrix, void* out);
 
 void dropout(Context context, const void* x, const int64_t* dropout_keys, int64_t rows, int64_t width,
              ops::DropoutMask mask, void* out);

@@ -121,13 +121,19 @@ def families(bench: Bench) -> None:
 
 
 def lora(bench: Bench) -> None:
-    """LoRA on an 8B shape, with MFU and a profile"""
+    """LoRA and QLoRA on an 8B shape, with MFU and a profile"""
     pairs, steps = bench.sizes.step_pairs // 2, 5
     path, _ = bench.rows(pairs * steps)
     settings = bench.settings(bench.sizes.large, path, pairs, steps) | workloads.LORA
     run = bench.train(settings)
     bench.findings.expect(bench.summary()["skipped_steps"] == 0, f"{bench.sizes.large}: {describe_run(bench, run)}")
     bench.train(settings | {"training.max_steps": 2}, "--profile")
+    with bench.findings.part("QLoRA"):
+        quantized = bench.train(settings | {"model.quantization": "nf4"})
+        ratio = timed_median(quantized, SECONDS) / timed_median(run, SECONDS)
+        bench.findings.expect(
+            bench.summary()["skipped_steps"] == 0, f"QLoRA: {describe_run(bench, quantized)}, {ratio:.2f} times as long"
+        )
     shutil.rmtree(settings["model.path"])  # It takes 16 GB.
 
 

@@ -44,7 +44,8 @@ struct Bench {
 /// Scores with `model.reference`, or else with the model that training starts from.
 void score_reference(const Bench& bench, const Inputs& inputs, BatchView examples) {
   const InputWeights files(bench.config, inputs);
-  const ModelSpec& spec = inputs.reference ? inputs.reference->spec : inputs.model.spec;
+  const ModelSpec spec = inputs.reference ? spec_for(inputs.reference->spec, files.reference)
+                                          : spec_for(inputs.model.spec, files.model);
   LoadedModel frozen(spec, files.adapter && !files.reference ? inputs.adapter : std::nullopt, bench.backend);
   if (files.reference) {
     files.reference->read_all(frozen.base);
@@ -136,8 +137,7 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   if (objective.needs_reference()) score_reference(bench, inputs, examples);
   if (backend.on_gpu()) gpu::release_cache();
 
-  const LoadedModel frozen(saved.model.spec, saved.adapter_spec, backend);
-  weights.read_into(frozen);
+  const LoadedModel frozen = weights.load(backend);
   std::vector<Json> results;
   bench.run(frozen, [&](Scorer scorer) {
     const Batch mismatches = mismatches_of(examples);

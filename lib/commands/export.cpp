@@ -5,6 +5,7 @@
 #include "base/progress.h"
 #include "base/versioned_json.h"
 #include "commands/saved_model.h"
+#include "ops/dequantize.h"
 #include "privacy/ledger.h"
 #include "report/model_card.h"
 #include "text/tokenizer.h"
@@ -72,10 +73,14 @@ struct ExportFiles {
 /// Merges an adapter into a model, a tensor at a time.
 class Merger {
  public:
-  Merger(const Adapter& adapter, const StoredWeights& model)
-      : adapter_(adapter), model_(model), modules_(adapter.spec.modules_by_weight()) {}
+  /// The parameters of `quantized` are first rounded to NF4, as training had them.
+  Merger(const Adapter& adapter, const StoredWeights& model, QuantizedFormats quantized)
+      : adapter_(adapter),
+        model_(model),
+        modules_(adapter.spec.modules_by_weight()),
+        quantized_(std::move(quantized)) {}
 
-  /// A model's tensor plus the adapter's update, in float32. Undefined if the adapter does not update it.
+  /// A model's tensor plus the adapter's update, in float32. Undefined if it stays as it is.
   at::Tensor merge(const Parameter& parameter, Rounding* rounding = nullptr) const {
     if (const AdapterSpec::Copy* copy = adapter_.spec.copy_of(parameter.name)) {
       at::Tensor values = adapter_.parameters.weight(copy->parameter()).value;
@@ -84,9 +89,16 @@ class Merger {
       return values;
     }
     const auto module = modules_.find(parameter.name);
-    if (module == modules_.end()) return {};
-    const at::Tensor base = model_(parameter);
-    at::Tensor values = adapter_.update_of(*module->second).add_(base);
+    const auto format = quantized_.find(parameter.name);
+    if (module == modules_.end() && format == quantized_.end()) return {};
+    at::Tensor base = model_(parameter);
+    if (format != quantized_.end()) {
+      const auto matrices = matrices_in(format->second, parameter.shape, quantize_nf4(format->second, base));
+      base = ops::decode_weight(ops::Kernels::cpu,
+                                std::vector<ops::WeightPart>(matrices.begin(), matrices.end()), base)
+                 .view(parameter.shape);
+    }
+    at::Tensor values = module != modules_.end() ? adapter_.update_of(*module->second).add_(base) : base;
     if (rounding != nullptr) rounding->add(values, base);
     return values;
   }
@@ -95,6 +107,7 @@ class Merger {
   const Adapter& adapter_;
   const StoredWeights& model_;
   std::map<std::string, const AdapterSpec::Module*> modules_;
+  QuantizedFormats quantized_;
 };
 
 /// Exports a whole model. Like the other two exports, it returns the type that it wrote.
@@ -135,8 +148,12 @@ StoredType export_adapter(const SavedModel& saved, const AdapterSpec& spec,
   return type;
 }
 
-StoredType export_merged(const SavedModel& saved, const AdapterSpec& spec,
+StoredType export_merged(const SavedModel& saved, const AdapterSpec& spec, bool into_original,
                          const std::optional<StoredType>& stated, const fs::path& out) {
+  const bool was_nf4 = saved.model.spec.quantization == Quantization::to_nf4;
+  if (into_original && !was_nf4)
+    throw InputError(
+        "--into-original has no effect, since the adapter's run did not quantise its base; remove it");
   const SavedWeights weights(saved);
   const Adapter adapter(spec, at::kFloat);
   if (weights.factors) weights.factors->read_all(adapter.parameters);
@@ -145,9 +162,15 @@ StoredType export_merged(const SavedModel& saved, const AdapterSpec& spec,
   const bool unties = result.spec.tied && !result.spec.head.gives_reward() && !spec.copies.empty();
   if (unties) result.config["tie_word_embeddings"] = false;
   if (unties) text_config(result.config)["tie_word_embeddings"] = false;
-  const Merger merger(adapter, weights.model);
+  const Merger merger(adapter, weights.model,
+                      was_nf4 && !into_original ? saved.model.spec.formats : QuantizedFormats());
   const Layout layout = parse_model_spec(result.config).layout();
   ExportFiles companions(saved, true);
+  if (into_original)
+    companions.warn_with_card(
+        "the adapter was trained on its base in NF4, and is merged into the original weights; this is not "
+        "the model that was evaluated");
+  if (was_nf4 && !into_original) notice("merging into the base as training had it, decoded from NF4");
   StoredType type = stated.value_or(weights.model.type());
   Rounding rounding(type);
   if (type.scalar != at::kFloat) {
@@ -187,7 +210,9 @@ std::string export_folder(const ExportRequest& request) {
                        saved.source);
     return done("the model", export_model(saved, stated, out));
   }
-  if (request.merge) return done("the merged model", export_merged(saved, *saved.adapter_spec, stated, out));
+  if (request.merge)
+    return done("the merged model",
+                export_merged(saved, *saved.adapter_spec, request.into_original, stated, out));
   return done("the adapter", export_adapter(saved, *saved.adapter_spec, stated, out)) +
          "--merge makes a plain model of it\n";
 }

@@ -11,6 +11,7 @@ struct ExportRequest {
   bool merge = false;
   std::string dtype = "auto";
   std::optional<std::string> base;  ///< replaces the base model that an adapter names
+  bool into_original = false;  ///< merge into the base as its files have it, though training quantised it
 };
 
 /// Writes a new folder that transformers loads as it is, or PEFT for an adapter that is not merged. Holds one

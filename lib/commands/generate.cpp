@@ -67,8 +67,7 @@ void answer_all(const PromptedModel& speaker, const SavedWeights& weights, const
                 const ops::Backend& backend, const Listener& listener) {
   if (backend.on_gpu()) gpu::release_cache();
   const SavedModel& saved = speaker.saved;
-  const LoadedModel frozen(saved.model.spec, saved.adapter_spec, backend);
-  weights.read_into(frozen);
+  const LoadedModel frozen = weights.load(backend);
   for (size_t index = 0; index < speaker.prompts.size(); ++index) {
     const Tokens& prompt = speaker.prompts[index];
     listener.on_prompt(index);

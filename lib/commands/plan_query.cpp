@@ -83,7 +83,7 @@ Json PlanQuery::answer(const Config& config) const {
             {"ranks", hardware.ranks},
             {"device", hardware.on_gpu ? "cuda" : "cpu"},
             {"precision", hardware.type == at::kFloat ? "fp32" : "bf16"},
-            {"shard", plan.sharded ? "optimizer" : "none"},
+            {"shard", plan.sharding.name()},
             {"layers", inputs.model.spec.layer_count()},
             {"recomputed_layers", plan.recomputed_layers(stream)},
             {"stream_tokens", stream.tokens},
@@ -106,7 +106,9 @@ std::string describe_plan(const Json& answer) {
       "\n\nestimated peak memory{}\n",
       counted(count("steps"), "step"), word("arithmetic"), counted(count("ranks"), "rank"), word("precision"),
       word("device") == "cpu" ? "the CPU (training.device=cuda plans for a GPU)" : "GPUs",
-      word("shard") == "none" ? "" : ", with the optimizer sharded",
+      word("shard") == "none"   ? ""
+      : word("shard") == "full" ? ", fully sharded"
+                                : ", with the optimizer sharded",
       answer.at("sharing").get<Sharing>().describe(), counted(count("stream_tokens"), "token"),
       count("recomputed_layers"), counted(count("layers"), "layer"),
       count("ranks") == 1 ? "" : " of each rank");

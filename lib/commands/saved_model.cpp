@@ -6,6 +6,7 @@
 #include "data/encoder.h"
 #include "model/peft_config.h"
 #include "report/run_files.h"
+#include "run/inputs.h"
 
 namespace prefopt {
 namespace {
@@ -133,6 +134,7 @@ SavedModel::SavedModel(const std::string& name, const std::optional<std::string>
         text_config(model.config)["pad_token_id"] = *pad;
     }
   }
+  if (adapter && adapter->base.was_nf4) choose_quantization(model.spec, "nf4");
   if (adapter) adapter_spec = adapter->spec_for(model.spec);
 }
 
@@ -161,10 +163,12 @@ void SavedWeights::check_base() const {
   warn(cause);
 }
 
-void SavedWeights::read_into(const LoadedModel& frozen) const {
+LoadedModel SavedWeights::load(const ops::Backend& backend) const {
+  LoadedModel frozen(spec_for(saved.model.spec, model.files()), saved.adapter_spec, backend);
   model.read_all(frozen.base);
   check_base();
   if (factors && frozen.adapter) factors->read_all(frozen.adapter->parameters);
+  return frozen;
 }
 
 }  // namespace prefopt

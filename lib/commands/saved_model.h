@@ -70,8 +70,8 @@ struct SavedWeights {
 
   /// Refuses an adapter whose base has changed, unless the user named that base. Quick once the base is read.
   void check_base() const;
-  /// Reads the weights into `frozen`, and checks the adapter's base.
-  void read_into(const LoadedModel& frozen) const;
+  /// Reads the weights, quantised as they were in training, and checks the adapter's base.
+  [[nodiscard]] LoadedModel load(const ops::Backend& backend) const;
 
   const SavedModel& saved;
   StoredWeights model;

@@ -88,8 +88,7 @@ void score(const ScoreRequest& request, std::ostream& out) {
 
   const ops::Backend backend = ops::start_alone(config.training);
   const SavedWeights weights(saved);
-  const LoadedModel frozen(spec, saved.adapter_spec, backend);
-  weights.read_into(frozen);
+  const LoadedModel frozen = weights.load(backend);
   int64_t longest = 0;
   for (const Example* example : examples) longest = std::max(longest, example->longest_text());
   Group alone;

@@ -19,6 +19,7 @@ struct ModelConfig {
   std::optional<std::string> adapter;
   std::optional<std::string> reference;
   bool random_weights{};
+  std::string quantization{};
 };
 
 struct LoraConfig {

@@ -64,6 +64,11 @@ void refuse_idle_lora(const Config& config) {
        {"lora.alpha", "lora.targets", "lora.rslora", "lora.dropout", "lora.modules_to_save"}) {
     refuse_if(!config.trains_adapter(), key, "without an adapter", "set lora.rank");
   }
+  if (config.model.quantization == "nf4" && !config.trains_adapter())
+    throw InputError("model.quantization nf4 freezes the weights, so it needs an adapter; set lora.rank");
+  if (const char* reason = obstacle_to_full_sharding(config);
+      reason != nullptr && config.distributed.shard == "full")
+    throw InputError("distributed.shard cannot be full {}, or set distributed.shard to optimizer", reason);
 }
 
 void check_columns(const Columns& columns, const Algorithm& algorithm, std::string_view key) {

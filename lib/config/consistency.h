@@ -4,6 +4,17 @@
 
 namespace prefopt {
 
+/// Why ZeRO-3 cannot run a config, and what would allow it. Null if it can.
+inline const char* obstacle_to_full_sharding(const Config& config) {
+  if (config.training.compile_model)
+    return "with training.compile_model, since a CUDA graph cannot hold the collectives of each layer; "
+           "switch that off";
+  if (config.privacy.is_enabled() && !config.trains_adapter())
+    return "in a private run of all weights, since a row's gradient would be summed with others before it is "
+           "clipped; set lora.rank";
+  return nullptr;
+}
+
 /// Checks what no single option can: required keys, contradictions, and settings that could not take effect.
 void check_consistency(const Config& config);
 

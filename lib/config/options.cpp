@@ -57,6 +57,9 @@ void declare_model(const Section<ModelConfig>& option) {
   option("reference", &M::reference, "null", unset_or("null", text("a folder or a hub id")),
          "Another model with the same tokenizer, as the reference. Default: the starting model, with its "
          "adapter.");
+  option("quantization", &M::quantization, "auto", one_of({"auto", "none", "nf4"}),
+         "`nf4` holds the frozen model in 4 bits under LoRA (QLoRA). `none` decodes a quantised checkpoint. "
+         "Auto is as the checkpoint is stored, or as `model.adapter` was trained.");
   option("random_weights", &M::random_weights, "false", boolean(),
          "Build the model from `config.json` alone, for smoke runs and benchmarks.");
 }
@@ -245,9 +248,10 @@ void declare_distributed(const Section<DistributedConfig>& option) {
          "Ranks to start on this machine. Auto is one for each visible GPU, else 1. Ignored under torchrun, "
          "mpirun, or srun with several tasks.",
          kIncidental);
-  option("shard", &D::shard, "auto", one_of({"auto", "none", "optimizer"}),
+  option("shard", &D::shard, "auto", one_of({"auto", "none", "optimizer", "full"}),
          "`none` is DDP. `optimizer` is ZeRO-1, which shards the master weights and the moments over the "
-         "ranks. Auto shards where they would not leave half of the memory free, or the run would not fit.",
+         "ranks. `full` is ZeRO-3, which also shards the weights and the gradients. Auto picks ZeRO-1 where "
+         "the state would not leave half of the memory free, and each only where nothing less fits.",
          kIncidental);
   option("timeout_seconds", &D::timeout_seconds, "600.0", number({.low = 1, .high = 86400}),
          "The longest that a rank waits for another, before all stop.", kIncidental);

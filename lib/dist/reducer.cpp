@@ -32,6 +32,10 @@ void Reducer::block_done(size_t block) {
 }
 
 void Reducer::finish() {
+  if (parameters_.traffic()) {
+    parameters_.traffic()->reduce_resident();
+    return;
+  }
   begin_from(0);
   latest_.wait();
   begun_from_ = partition_.size();
@@ -46,7 +50,8 @@ void Reducer::finish() {
 }
 
 void Reducer::all_gather_weights() {
-  if (!is_sharded()) return;
+  if (parameters_.traffic()) parameters_.traffic()->gather_resident();
+  if (!is_sharded() || parameters_.traffic()) return;
   for (int64_t begin = 0; begin < partition_.size(); begin += partition_.bucket_size()) {
     const auto [bucket, own] = bucket_of(parameters_.working(), begin);
     latest_ = group_.all_gather_into(bucket, own);

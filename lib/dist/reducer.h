@@ -7,7 +7,8 @@ namespace prefopt {
 
 /// Sums the ranks' gradients once in a step, a bucket at a time from the last to the first, and keeps their
 /// weights equal. DDP all-reduces each bucket. ZeRO-1 reduce-scatters it, and all-gathers the updated
-/// weights.
+/// weights. Under ZeRO-3 the layers are reduced in every backward, and only the embedding and the head are
+/// left.
 class Reducer {
  public:
   Reducer(Group& group, const Parameters& parameters);

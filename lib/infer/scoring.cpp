@@ -46,6 +46,7 @@ std::vector<ExampleScores> Scorer::score_share(BatchView share) {
   // All micro-batches are queued before the host waits for the first.
   std::vector<at::Tensor> tables;
   for (const BatchView batch : collator_.cut(share)) score_batch(batch, tables);
+  decoder_.serve_other_ranks();
   std::vector<ExampleScores> scores;
   for (const at::Tensor& table : tables) {
     for (const at::Tensor& row : table.cpu().unbind()) {

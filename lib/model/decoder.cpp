@@ -42,6 +42,7 @@ Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
   context.units = {stream.unit_tokens, backend_.kernels, device()};
   const int64_t recomputed = footprint_.recomputed_layers(stream.shape, memory_options_);
 
+  weights_.begin(training ? Traffic::Pass::forward_and_backward : Traffic::Pass::forward);
   size_t block = 0;
   Residual residual = spec_.embedding.forward(stream.tokens, borrow(block, context));
   std::vector<Layer::Activations> kept;
@@ -86,6 +87,7 @@ at::Tensor Decoder::next_logits(TokenSpan tokens, Cache& cache) const {
     const int64_t first = std::exchange(cache.length, cache.length + piece.size(0));
     StreamContext context = context_at(at::arange(first, cache.length, piece.options()));
     if (spec_.is_recurrent) context.tree = ops::TokenTree::chain(piece.size(0), device());
+    weights_.begin(Traffic::Pass::forward);
     residual = spec_.embedding.forward(piece, borrow(0, context));
     for (size_t layer = 0; layer < spec_.layers.size(); ++layer)
       residual =

@@ -40,6 +40,13 @@ class Decoder {
   [[nodiscard]] const MemoryOptions& memory_options() const { return memory_options_; }
   void set_memory_options(const MemoryOptions& options) { memory_options_ = options; }
 
+  /// Whether the weights are fully sharded, so that each pass is a collective.
+  [[nodiscard]] bool is_sharded() const { return weights_.traffic() != nullptr; }
+  /// Every rank calls this after its passes, however many it ran or abandoned. See Traffic::serve().
+  void serve_other_ranks() const {
+    if (is_sharded()) weights_.traffic()->serve();
+  }
+
   /// A stream's scores, with no dropout and with nothing kept for a backward.
   [[nodiscard]] at::Tensor score(const StreamTensors& stream) const { return run(stream, false).scores(); }
   [[nodiscard]] Pass forward(const StreamTensors& stream) const;

@@ -217,8 +217,7 @@ void refuse_other_kinds(const Json& config, const Architecture& architecture) {
     bool is_supported = false;
   };
   const bool has_experts = architecture.family->feed_forward != FeedForward::mlp;
-  const std::array<Sign, 10> signs{{
-      {"quantization_config", "is quantised"},
+  const std::array<Sign, 9> signs{{
       {"quantization", "is quantised"},
       {"num_local_experts", "is a mixture of experts", has_experts},
       {"num_experts", "is a mixture of experts", has_experts},

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/arithmetic.h"
+#include "model/quantization.h"
 
 namespace prefopt {
 
@@ -25,7 +26,10 @@ Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t 
   // A relay has a value, and a gradient in float32.
   relayed_ = spec.relayed_elements * (execution.element_bytes() + Execution::kFloatBytes);
   const ProjectionSpec widest = spec.widest_projection();
-  if (execution.widens()) widened_matrix_ = widest.inputs * widest.outputs() * Execution::kFloatBytes;
+  if (execution.widens()) weight_copies_ = widest.inputs * widest.outputs() * Execution::kFloatBytes;
+  // The plain version of decoding also holds the codes and the scales as tensors of the same size.
+  weight_copies_ += largest_decoded(spec) *
+                    (execution.element_bytes() + (execution.fused ? 0 : 2 * Execution::kFloatBytes));
   bound_ =
       relayed_ + (layers() + 8) * (most_kept_ + hidden_) + 4 * spec.vocabulary * execution.element_bytes();
   for (const auto& [per_token, per_key, per_sequence] : scratch_)
@@ -46,7 +50,7 @@ int64_t Footprint::working_bytes(const Shape& shape) const {
     scratch = std::max(scratch, shape.tokens * per_token + (shape.keys + shape.trunk_keys) * per_key +
                                     shape.sequences * per_sequence);
   // Around a sublayer, its input and output live too, and their gradients.
-  return shape.tokens * 4 * hidden_ + widened_matrix_ + scratch;
+  return shape.tokens * 4 * hidden_ + weight_copies_ + scratch;
 }
 
 Footprint::Bytes Footprint::of_pass(const Shape& shape, int64_t recomputed, int64_t logits_bytes) const {

@@ -49,7 +49,7 @@ class Footprint {
   Execution execution_;
   Head head_;
   std::set<ScratchBytes> scratch_;
-  int64_t widened_matrix_ = 0;  ///< the bytes of the largest float32 copy of a weight
+  int64_t weight_copies_ = 0;  ///< the bytes of the largest weight's copies, decoded or in float32
   // Bytes for each token.
   int64_t hidden_;
   int64_t relayed_ = 0;

@@ -10,13 +10,20 @@ struct LoadedModel {
   /// run.
   LoadedModel(ModelSpec its_spec, const std::optional<AdapterSpec>& its_adapter,
               const ops::Backend& its_backend, std::optional<ShardSpec> training = std::nullopt)
+      : LoadedModel(std::move(its_spec), its_backend,
+                    training && !its_adapter ? Parameters::Use::trained : Parameters::Use::frozen,
+                    training.value_or(ShardSpec())) {
+    // An adapter is small, so it is at most under ZeRO-1.
+    ShardSpec sharding = training.value_or(ShardSpec());
+    sharding.is_full = false;
+    if (its_adapter) adapter.emplace(*its_adapter, backend.options, sharding);
+  }
+  /// A model with no adapter. Frozen weights are sharded only by ZeRO-3.
+  LoadedModel(ModelSpec its_spec, const ops::Backend& its_backend, Parameters::Use use, ShardSpec sharding)
       : spec(std::move(its_spec)),
         backend(its_backend),
-        base(spec.layout(), backend.options,
-             training && !its_adapter ? Parameters::Use::trained : Parameters::Use::frozen,
-             its_adapter ? ShardSpec() : training.value_or(ShardSpec())) {
-    if (its_adapter) adapter.emplace(*its_adapter, backend.options, training.value_or(ShardSpec()));
-  }
+        base(spec.layout(), backend.options, use,
+             use == Parameters::Use::trained || sharding.is_full ? sharding : ShardSpec(), spec.formats) {}
 
   [[nodiscard]] const Parameters& trained() const { return adapter ? adapter->parameters : base; }
   [[nodiscard]] Parameters& trained() { return adapter ? adapter->parameters : base; }

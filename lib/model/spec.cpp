@@ -6,6 +6,7 @@
 #include "base/unicode.h"
 #include "model/config_fields.h"
 #include "model/layer_builder.h"
+#include "model/quantization.h"
 
 namespace prefopt {
 namespace {
@@ -85,6 +86,7 @@ ModelSpec parse_model_spec(const Json& stated, int64_t max_length) {
   add_embedding(spec, config);
   add_layers(spec, config, max_length);
   add_head(spec, config, is_reward_model(stated));
+  parse_quantization(spec, stated);
 
   spec.dtype = member_or(config, "dtype", member_or<std::string>(config, "torch_dtype", ""));
   const Json& eos = member(config, "eos_token_id");

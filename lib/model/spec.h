@@ -13,6 +13,9 @@
 
 namespace prefopt {
 
+/// Why a model's projections are quantised in memory.
+enum class Quantization : uint8_t { none, to_nf4, stored_in_4_bits, stored_in_fp8 };
+
 /// A model without its weights, as its `config.json` describes it.
 struct ModelSpec : Architecture {
   int64_t vocabulary = 0;
@@ -33,6 +36,9 @@ struct ModelSpec : Architecture {
   int64_t relayed_elements = 0;  ///< of one token, in all the Relays
   bool is_recurrent = false;
   bool has_experts = false;
+
+  Quantization quantization = Quantization::none;
+  QuantizedFormats formats;  ///< from the config, until with_stored_formats() has seen the files
 
   double initializer_range = 0;
   std::string dtype;  ///< the type that `config.json` states; may be empty

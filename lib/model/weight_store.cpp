@@ -33,9 +33,28 @@ std::vector<ops::LowRank> lora_updates(const Adapter& adapter, const AdaptedModu
   return updates;
 }
 
+/// A projection's own weights, without LoRA.
+ops::Projection base_projection(const Parameters& base, const std::string& prefix,
+                                const ProjectionSpec& projection) {
+  const ProjectionSpec::Module &first = projection.modules.front(), &last = projection.modules.back();
+  ops::Projection result{{}, base.joined(prefix + first.name + ".bias", prefix + last.name + ".bias")};
+  bool is_dense = true;
+  for (const ProjectionSpec::Module& module : projection.modules) {
+    const Parameter& weight = *base.layout().find(prefix + projection.weight_of(module));
+    is_dense &= !weight.format;
+    if (!weight.format) result.parts.emplace_back(base.weight(weight.name).value);
+    std::ranges::copy(base.matrices(weight), std::back_inserter(result.parts));
+  }
+  if (!is_dense) return result;
+  return {base.joined(prefix + projection.weight_of(first), prefix + projection.weight_of(last)),
+          result.bias};
+}
+
 }  // namespace
 
-WeightStore::WeightStore(const ModelSpec& spec, const Parameters& base, const Adapter* adapter) {
+WeightStore::WeightStore(const ModelSpec& spec, const Parameters& base, const Adapter* adapter)
+    : traffic_(base.traffic()) {
+  TORCH_CHECK(traffic_ || base.windows().empty(), "fully sharded weights need their traffic");
   const AdaptedModules adapted = adapter != nullptr ? adapter->spec.modules_by_weight() : AdaptedModules();
   for (const Block& block : spec.blocks) {
     BlockWeights weights;
@@ -47,10 +66,7 @@ WeightStore::WeightStore(const ModelSpec& spec, const Parameters& base, const Ad
     }
     for (const ProjectionSpec& projection : block.projections()) {
       const std::string& prefix = block.prefix();
-      const ProjectionSpec::Module &first = projection.modules.front(), &last = projection.modules.back();
-      weights.projections.push_back(
-          {base.joined(prefix + projection.weight_of(first), prefix + projection.weight_of(last)),
-           base.joined(prefix + first.name + ".bias", prefix + last.name + ".bias")});
+      weights.projections.push_back(base_projection(base, prefix, projection));
       if (adapter != nullptr)
         weights.projections.back().updates = lora_updates(*adapter, adapted, prefix, projection);
     }

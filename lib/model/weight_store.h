@@ -5,17 +5,29 @@
 namespace prefopt {
 
 /// Lends a model's weights a block at a time. Nothing else in the forward or backward pass knows where they
-/// live or how they are stored. Every rank holds all of them here, so a lease costs nothing.
+/// live or how they are stored. Under ZeRO-3 a layer's lease is good until the next layer's, and otherwise it
+/// costs nothing.
 class WeightStore {
  public:
   /// `adapter` may be null.
   WeightStore(const ModelSpec& spec, const Parameters& base, const Adapter* adapter);
 
+  /// Announces that the layers will be borrowed from first to last, and with a backward then from last to
+  /// first.
+  void begin(Traffic::Pass pass) const {
+    if (traffic_) traffic_->begin(pass);
+  }
   /// Borrows the weights of one of ModelSpec::blocks.
-  [[nodiscard]] Lease acquire(size_t block) const { return blocks_[block]; }
+  [[nodiscard]] Lease acquire(size_t block) const {
+    if (traffic_ && block > 0 && block + 1 < blocks_.size()) traffic_->advance(block);
+    return blocks_[block];
+  }
+  /// Null unless the weights are fully sharded.
+  [[nodiscard]] Traffic* traffic() const { return traffic_.get(); }
 
  private:
   std::vector<Lease> blocks_;
+  std::shared_ptr<Traffic> traffic_;
 };
 
 }  // namespace prefopt

@@ -40,6 +40,25 @@ void for_experts(Kernels kernels, const at::Tensor& x, const Routing& routing, i
   cpu::for_each_in_turn(groups.end() - small, [&](int64_t index) { body(small[index]); });
 }
 
+/// The weights of a projection of experts.
+struct ExpertWeights {
+  [[nodiscard]] std::span<const WeightPart> parts_of(int64_t expert) const {
+    const size_t each = projection.parts.size() / experts;
+    return std::span(projection.parts).subspan(expert * each, each);
+  }
+  [[nodiscard]] int64_t outputs() const {
+    return projection.parts.empty() ? projection.weight.value.size(1) : rows_in(parts_of(0));
+  }
+  /// A quantised expert is decoded only when it has rows.
+  [[nodiscard]] at::Tensor of(Kernels kernels, int64_t expert, const at::Tensor& like) const {
+    return projection.parts.empty() ? projection.weight.value[expert]
+                                    : decode_weight(kernels, parts_of(expert), like);
+  }
+
+  const Projection& projection;
+  int64_t experts;
+};
+
 /// The LoRA update of a projection of experts, with each factor as [experts, ...].
 struct ExpertUpdate {
   ExpertUpdate(const LowRank& update, int64_t experts, const at::Tensor& x)
@@ -93,13 +112,13 @@ at::Tensor Routing::by_choice(const at::Tensor& numbers) const {
 
 at::Tensor expert_linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
                          const Routing& routing) {
-  const at::Tensor& weight = projection.weight.value;
-  at::Tensor out = x.new_empty({x.size(0), weight.size(1)});
-  for_experts(kernels, x, routing, weight[0].numel(), [&](const ExpertRows& rows) {
-    matmul_into(kernels, rows(out), rows(x), weight[rows.expert].t(), false);
+  const ExpertWeights weights{projection, routing.experts()};
+  at::Tensor out = x.new_empty({x.size(0), weights.outputs()});
+  for_experts(kernels, x, routing, x.size(1) * out.size(1), [&](const ExpertRows& rows) {
+    matmul_into(kernels, rows(out), rows(x), weights.of(kernels, rows.expert, x).t(), false);
   });
   for (const LowRank& stored : projection.updates) {
-    const ExpertUpdate update(stored, weight.size(0), x);
+    const ExpertUpdate update(stored, routing.experts(), x);
     for_experts(kernels, x, routing, update.macs(), [&](const ExpertRows& rows) {
       matmul_into(kernels, rows(out), update.narrow(kernels, rows, x), update.up[rows.expert].t(), true);
     });
@@ -110,14 +129,15 @@ at::Tensor expert_linear(Kernels kernels, const at::Tensor& x, const Projection&
 at::Tensor expert_linear_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x,
                                   const Projection& projection, const Routing& routing) {
   const Weight& weight = projection.weight;
-  const int64_t experts = weight.value.size(0);
+  const int64_t experts = routing.experts();
+  const ExpertWeights weights{projection, experts};
   const bool is_trained = weight.gradient.defined();
   at::Tensor d_x = x.new_empty(x.sizes());
-  for_experts(kernels, x, routing, (is_trained ? 2 : 1) * weight.value[0].numel(),
+  for_experts(kernels, x, routing, (is_trained ? 2 : 1) * x.size(1) * d_out.size(1),
               [&](const ExpertRows& rows) {
                 if (is_trained)
                   matmul_into(kernels, weight.gradient[rows.expert], rows(d_out).t(), rows(x), true);
-                matmul_into(kernels, rows(d_x), rows(d_out), weight.value[rows.expert], false);
+                matmul_into(kernels, rows(d_x), rows(d_out), weights.of(kernels, rows.expert, x), false);
               });
   for (const LowRank& stored : projection.updates) {
     const ExpertUpdate update(stored, experts, x);

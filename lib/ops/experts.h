@@ -12,6 +12,7 @@ class Routing {
   Routing(at::Tensor choices, int64_t experts);
 
   [[nodiscard]] const at::Tensor& choices() const { return choices_; }
+  [[nodiscard]] int64_t experts() const { return std::ssize(first_rows_) - 1; }
   /// Each expert's first row, and last the number of rows.
   [[nodiscard]] const std::vector<int64_t>& first_rows() const { return first_rows_; }
 

@@ -22,6 +22,11 @@ at::Tensor bottleneck_of(Kernels kernels, const at::Tensor& input, const LowRank
   return product(kernels, input, update.down.value.t(), update.scale);
 }
 
+/// The weight, decoded for one GEMM if it is quantised.
+at::Tensor weight_for(Kernels kernels, const Projection& projection, const at::Tensor& x) {
+  return projection.parts.empty() ? projection.weight.value : decode_weight(kernels, projection.parts, x);
+}
+
 /// A module's columns of a projection's output.
 at::Tensor outputs_of(const at::Tensor& out, const LowRank::Up& up) {
   return out.narrow(-1, up.first_output, up.weight.value.size(0));
@@ -37,10 +42,11 @@ at::Tensor ranks_of(const at::Tensor& bottleneck, const LowRank& update, int64_t
 
 at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
                   const at::Tensor& dropout_keys, Bottlenecks* kept) {
-  at::Tensor out = x.new_empty({x.size(0), projection.weight.value.size(0)});
+  at::Tensor out = x.new_empty(
+      {x.size(0), projection.parts.empty() ? projection.weight.value.size(0) : rows_in(projection.parts)});
   const bool biased = projection.bias.value.defined();
   if (biased) out.copy_(projection.bias.value);
-  matmul_into(kernels, out, x, projection.weight.value.t(), biased);
+  matmul_into(kernels, out, x, weight_for(kernels, projection, x).t(), biased);
   for (const LowRank& update : projection.updates) {
     const at::Tensor bottleneck =
         bottleneck_of(kernels, with_dropout(kernels, x, update, dropout_keys), update);
@@ -61,7 +67,7 @@ at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::T
     matmul_into(kernels, projection.weight.gradient, d_out.t(), x, true);
   if (projection.bias.gradient.defined())
     projection.bias.gradient.add_(d_out.sum(0, false, wide_type(d_out)));
-  at::Tensor d_x = product(kernels, d_out, projection.weight.value);
+  at::Tensor d_x = product(kernels, d_out, weight_for(kernels, projection, x));
   if (projection.updates.empty()) return d_x;
 
   const at::Tensor d_out_by_unit = units.arrange(d_out);

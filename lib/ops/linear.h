@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "ops/dequantize.h"
 #include "ops/dropout_mask.h"
 #include "ops/kernels.h"
 #include "ops/unit_tokens.h"
@@ -30,6 +31,8 @@ struct Projection {
   Weight weight;  ///< [out, in]
   Weight bias;    ///< [out], or undefined
   std::vector<LowRank> updates{};
+  /// The weight, where any of it is quantised. `weight` is undefined then.
+  std::vector<WeightPart> parts{};
 };
 
 /// LoRA's `scale * dropout(x) @ down^T` for each update of a projection: [tokens, modules * rank].

@@ -1,5 +1,7 @@
 #include "params/layout.h"
 
+#include <algorithm>
+
 #include "base/arithmetic.h"
 
 namespace prefopt {
@@ -11,12 +13,41 @@ void Layout::add_joined(std::vector<Parameter> parts) {
     places_.emplace(part.name, parameters_.size());
     parameters_.push_back(std::move(part));
   }
+  group_ends_.push_back(parameters_.size());
   size_ = round_up(size_, kAlignment);
+}
+
+Layout Layout::placed(const QuantizedFormats& formats, int64_t element_bytes, int64_t block_multiple) const {
+  Layout result = *this;
+  result.size_ = 0;
+  size_t block = 0;
+  for (size_t index = 0; Parameter& parameter : result.parameters_) {
+    for (; block < blocks() && block_offsets_[block] <= parameter.offset; ++block)
+      result.block_offsets_[block] = result.size_ = round_up(result.size_, block_multiple);
+    if (const auto format = formats.find(parameter.name); format != formats.end())
+      parameter.format = format->second;
+    parameter.offset = round_up(result.size_, parameter.format ? kAlignment : 1);
+    result.size_ =
+        parameter.offset +
+        (parameter.format ? divide_up(quantized_bytes(*parameter.format, parameter.shape), element_bytes)
+                          : parameter.size());
+    if (std::ranges::binary_search(group_ends_, ++index)) result.size_ = round_up(result.size_, kAlignment);
+  }
+  result.size_ = round_up(result.size_, block_multiple);
+  std::fill(result.block_offsets_.begin() + static_cast<ptrdiff_t>(block), result.block_offsets_.end(),
+            result.size_);
+  return result;
 }
 
 const Parameter* Layout::find(const std::string& name) const {
   const auto found = places_.find(name);
   return found == places_.end() ? nullptr : &parameters_[found->second];
+}
+
+int64_t Layout::largest_layer() const {
+  int64_t largest = 0;
+  for (size_t block = 1; block + 1 < blocks(); ++block) largest = std::max(largest, block_size(block));
+  return largest;
 }
 
 int64_t Layout::parameter_count() const {

@@ -4,10 +4,12 @@
 #include <functional>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "params/naming.h"
+#include "params/quantized.h"
 
 namespace prefopt {
 
@@ -25,7 +27,8 @@ struct Parameter {
   std::vector<int64_t> shape;  ///< of one or more dimensions
   Kind kind;
   int64_t offset = 0;
-  bool starts_at_one = false;  ///< in random weights, whatever its kind
+  bool starts_at_one = false;               ///< in random weights, whatever its kind
+  std::optional<QuantizedFormat> format{};  ///< how it is held in memory, if it is frozen and quantised
 
   /// The elements under one index of the first dimension, along which parameters are joined and sharded.
   [[nodiscard]] int64_t row_size() const {
@@ -55,6 +58,12 @@ class Layout {
   /// Adds parameters that differ only in their first dimension, with no gap, so that they form one tensor.
   void add_joined(std::vector<Parameter> parts);
 
+  /// The same parameters for a buffer of elements of that size, in which those of `formats` take only the
+  /// room of their codes, and each block is a multiple of `block_multiple` elements.
+  [[nodiscard]] Layout placed(const QuantizedFormats& formats, int64_t element_bytes,
+                              int64_t block_multiple = kAlignment) const;
+
+  [[nodiscard]] size_t blocks() const { return block_offsets_.size(); }
   [[nodiscard]] const std::vector<Parameter>& parameters() const { return parameters_; }
   [[nodiscard]] const Naming& naming() const { return naming_; }
   /// The parameter of that name, or null.
@@ -63,6 +72,11 @@ class Layout {
   [[nodiscard]] int64_t block_offset(size_t block) const {
     return block < block_offsets_.size() ? block_offsets_[block] : size_;
   }
+  [[nodiscard]] int64_t block_size(size_t block) const {
+    return block_offset(block + 1) - block_offset(block);
+  }
+  /// The size of the largest block between the first and the last.
+  [[nodiscard]] int64_t largest_layer() const;
   /// The elements of a flat buffer, with the gaps that align each group.
   [[nodiscard]] int64_t size() const { return size_; }
   /// The elements of all parameters, without the gaps.
@@ -76,6 +90,7 @@ class Layout {
   Naming naming_;
   std::vector<Parameter> parameters_;
   std::map<std::string, size_t> places_;  ///< each name's index in `parameters_`
+  std::vector<size_t> group_ends_;        ///< in `parameters_`
   std::vector<int64_t> block_offsets_;
   int64_t size_ = 0;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,6 +31,7 @@ struct Naming {
   std::vector<Rename> accepted{};     ///< each of these gives one more name that is read
   bool splits_experts = false;        ///< whether published models have a tensor for each expert
   bool has_towers = false;            ///< all outside the language model is carried, such as a vision tower
+  std::array<int64_t, 2> fp8_tile{};  ///< the rows and columns under one scale; zeros for a whole matrix
   std::vector<std::string> unused{};  ///< the starts of other names that are carried
 };
 

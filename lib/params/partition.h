@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "params/layout.h"
+
 namespace prefopt {
 
 /// A rank's place among the ranks that train one model.
@@ -11,6 +13,12 @@ struct ShardSpec {
   int rank = 0;
   int ranks = 1;
   bool sharded = false;  ///< whether ZeRO-1 shards the master weights and the moments; otherwise DDP
+  bool is_full = false;  ///< whether ZeRO-3 shards the weights and the gradients too
+
+  /// "none", "optimizer" or "full", as in `distributed.shard`.
+  [[nodiscard]] const char* name() const { return is_full ? "full" : sharded ? "optimizer" : "none"; }
+  /// What each block's elements must be a multiple of.
+  [[nodiscard]] int64_t block_multiple() const { return (is_full ? ranks : 1) * kAlignment; }
 };
 
 /// Elements `[begin, begin + size)` of a flat buffer, which lie at `own` in their rank's shard.
@@ -24,10 +32,12 @@ struct Slice {
 ///
 /// Under ZeRO-1 a rank owns an equal slice of every bucket, so that each bucket can be reduce-scattered as
 /// soon as the backward has passed it. A rank's shard is its slices, one after the other. Under DDP every
-/// rank owns everything.
+/// rank owns everything. Under ZeRO-3 the buckets are the layout's blocks.
 class Partition {
  public:
   Partition(int64_t elements, ShardSpec sharding);
+  /// The layout must be placed for ShardSpec::block_multiple().
+  Partition(const Layout& layout, ShardSpec sharding);
 
   [[nodiscard]] const ShardSpec& sharding() const { return sharding_; }
   /// The elements of a whole buffer, which is padded to equal slices.
@@ -49,10 +59,13 @@ class Partition {
   [[nodiscard]] at::Tensor view(const at::Tensor& buffer, const Slice& slice) const;
 
  private:
+  /// The start and the end of the bucket that holds an element.
+  [[nodiscard]] std::pair<int64_t, int64_t> bucket_near(int64_t element) const;
   /// A rank's slice of the bucket that holds an element.
   [[nodiscard]] Slice slice_near(int64_t element, int rank) const;
 
   ShardSpec sharding_;
+  std::vector<int64_t> block_ends_;  ///< under ZeRO-3
   int64_t owners_;
   int64_t size_;
   int64_t bucket_;

@@ -33,9 +33,16 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
                      recomputed > settings.memory.memory_options.recomputed_layers ? "up to " : "",
                      recomputed, counted(spec.layer_count(), "layer")));
   if (const Group& group = trainer.group(); group.size() > 1) {
-    notice(fmt::format("ranks: {}, started by {}, over {}; the optimizer is {}", group.size(),
-                       group.world().launcher, group.backend_name(),
-                       settings.sharding.sharded ? "sharded" : "not sharded"));
+    notice(fmt::format("ranks: {}, started by {}, over {}; {}", group.size(), group.world().launcher,
+                       group.backend_name(),
+                       settings.sharding.is_full ? "the weights, the gradients and the optimizer are sharded"
+                       : settings.sharding.sharded ? "the optimizer is sharded"
+                                                   : "the optimizer is not sharded"));
+  }
+  if (spec.quantization != Quantization::none) {
+    notice(spec.quantization == Quantization::to_nf4
+               ? "the frozen projections are quantised to NF4"
+               : "the frozen projections stay quantised as they are stored");
   }
   if (const auto& adapter = inputs.adapter) {
     notice(fmt::format("LoRA: rank {} and scale {:.3g} on {}, {} trained parameters", adapter->rank,

@@ -11,6 +11,7 @@
 #include "config/objectives.h"
 #include "data/prompts.h"
 #include "model/peft_config.h"
+#include "model/quantization.h"
 #include "ops/backend.h"
 #include "privacy/ledger.h"
 
@@ -38,6 +39,30 @@ ModelFolder open_model(const Config& config) {
 std::optional<AdapterFolder> open_adapter(const ModelConfig& model) {
   if (!model.adapter) return std::nullopt;
   return at_place("model.adapter", [&] { return AdapterFolder(model.adapter.value_or("")); });
+}
+
+/// Decides how the model and any other reference are held in memory.
+void apply_quantization(const Config& config, Inputs& inputs) {
+  const bool was_nf4 = inputs.starting_adapter && inputs.starting_adapter->base.was_nf4;
+  const std::string choice =
+      was_nf4 && config.model.quantization == "auto" ? "nf4" : config.model.quantization;
+  ModelSpec& spec = inputs.model.spec;
+  choose_quantization(spec, choice);
+  if (inputs.reference) choose_quantization(inputs.reference->spec, choice);
+  if (was_nf4 && choice != "nf4")
+    warn("model.adapter was trained on its base in NF4, and this run does not quantise that");
+  const bool is_stored = spec.quantization != Quantization::none && spec.quantization != Quantization::to_nf4;
+  if (spec.quantization != Quantization::none && !inputs.adapter) {
+    throw InputError(
+        "{} is quantised, so only an adapter can be trained; set lora.rank, or set model.quantization=none "
+        "to "
+        "train all the weights from their decoded values",
+        inputs.model.source.name());
+  }
+  if (is_stored && config.model.random_weights)
+    throw InputError(
+        "model.random_weights cannot draw a quantised checkpoint's codes; set model.quantization to none, or "
+        "use the config of the model without quantisation");
 }
 
 std::optional<AdapterSpec> trained_adapter(const LoraConfig& lora, const std::optional<AdapterFolder>& start,
@@ -131,6 +156,7 @@ Inputs::Inputs(const Config& config)
     text_config(model.config)["pad_token_id"] = *pad;
   }
   if (adapter) adapter->check_dropout();
+  apply_quantization(config, *this);
   if (reference)
     at_place("model.reference", [&, &other = *reference] { require_same_tokens(other.source, other.spec); });
   if (!config.output.sample_prompts.empty()) {

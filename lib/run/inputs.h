@@ -2,6 +2,7 @@
 
 #include "config/config.h"
 #include "data/dataset.h"
+#include "model/quantization.h"
 #include "run/model_folder.h"
 
 namespace prefopt {
@@ -25,6 +26,11 @@ struct Inputs {
   Dataset data;
   std::vector<Tokens> sample_prompts;
 };
+
+/// A spec with the formats of its files, if it has any.
+inline ModelSpec spec_for(const ModelSpec& spec, const std::optional<WeightFiles>& files) {
+  return files ? with_stored_formats(spec, files->formats()) : spec;
+}
 
 /// The run's weight files, fetched and checked but not yet read. Each is absent where the run has none.
 struct InputWeights {

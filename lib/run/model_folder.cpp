@@ -107,7 +107,9 @@ SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, con
   SmallFiles files = std::move(tokenizer_files);
   // Only the dtype changes: transformers 4 silently takes a default for a field in the newer spelling.
   Json config = model.config;
-  config.erase("auto_map");  // The Python files that it names are not needed, and not copied.
+  config.erase("auto_map");             // The Python files that it names are not needed, and not copied.
+  config.erase("quantization_config");  // Saved weights are decoded.
+  text_config(config).erase("quantization_config");
   const auto restate = [&](Json& part) {
     for (const char* key : {"dtype", "torch_dtype"}) {
       if (part.contains(key)) part[key] = type.in_config;

@@ -1,10 +1,15 @@
 #include "run/policy.h"
 
+#include "dist/zero3.h"
+
 namespace prefopt {
 
 LoadedModel load_policy(const Config& config, const Inputs& inputs, const InputWeights& files,
-                        const RunSettings& settings, bool will_restore, const std::function<void()>& pause) {
-  LoadedModel policy(inputs.model.spec, inputs.adapter, settings.backend, settings.sharding);
+                        const RunSettings& settings, Group& group, bool will_restore,
+                        const std::function<void()>& pause) {
+  LoadedModel policy(spec_for(inputs.model.spec, files.model), inputs.adapter, settings.backend,
+                     settings.sharding);
+  connect_shards(policy.base, group);
   if (policy.adapter || !will_restore) files.read_model(inputs, config.training.seed, policy.base, pause);
   if (policy.adapter && files.adapter) files.adapter->read_all(policy.adapter->parameters);
   if (policy.adapter && !files.adapter) {

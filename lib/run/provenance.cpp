@@ -94,6 +94,10 @@ Notes Notes::read(const ModelSource& source) {
     Notes notes{{member_or<std::string>(stored, "base_digest", ""),
                  member_or<std::string>(stored, "base_fingerprint", "")},
                 {}};
+    const auto quantization = member_or<std::string>(stored, "base_quantization", "");
+    if (!quantization.empty() && quantization != "nf4")
+      throw InputError("\"base_quantization\" must be nf4, if it is given");
+    notes.base.was_nf4 = !quantization.empty();
     notes.needs_ledger = member_or(stored, "needs_ledger", false);
     if (stored.contains("runs")) notes.runs.emplace(stored["runs"]);
     return notes;
@@ -104,6 +108,7 @@ std::string Notes::text() const {
   Json stored{{"format_version", kNotesFormat}};
   if (!base.digest.empty()) stored["base_digest"] = base.digest;
   if (!base.fingerprint.empty()) stored["base_fingerprint"] = base.fingerprint;
+  if (base.was_nf4) stored["base_quantization"] = "nf4";
   if (needs_ledger) stored["needs_ledger"] = true;
   stored["runs"] = runs.value_or(Lineage()).json();
   return dump_json(stored, 2) + "\n";

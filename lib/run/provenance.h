@@ -14,6 +14,7 @@ inline constexpr int kNotesFormat = 2;
 struct BaseIdentity {
   std::string digest;         ///< WeightFiles::digest()
   std::string fingerprint{};  ///< WeightFiles::fingerprint(), which format 1 has instead
+  bool was_nf4 = false;       ///< whether the run quantised those weights
 };
 
 /// The contents of `prefopt.json`.

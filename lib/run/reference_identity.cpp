@@ -43,6 +43,7 @@ std::string identify_reference(const Config& config, const RunSettings& settings
                      config.training.fused_kernels,
                      machines,
                      model.config,
+                     model.spec.quantization,
                      adapter != nullptr ? adapter->spec.scale() : 0};
     digest.add_field(dump_json(facts));
     for (const Json& each : weights) digest.add_field(each.get<std::string>());

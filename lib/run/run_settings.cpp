@@ -52,7 +52,7 @@ RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backen
       memory(plan_memory(config, inputs, hardware_of(backend, group.size(), neighbours.on_machine), group,
                          earlier)),
       collator(make_collator(config, inputs.model.spec, memory.batch, objective)),
-      sharding{group.rank(), group.size(), memory.sharded} {
+      sharding{group.rank(), group.size(), memory.sharding.sharded, memory.sharding.is_full} {
   if (backend.on_gpu()) gpu::limit_bytes(memory.memory_bytes);
 }
 
@@ -62,7 +62,7 @@ Json RunSettings::choices() const {
           {"batch_size", batch.even_pairs()},
           {"gradient_accumulation_steps", batch.accumulation_steps()},
           {"ranks", sharding.ranks},
-          {"shard", sharding.sharded ? "optimizer" : "none"},
+          {"shard", sharding.name()},
           {"micro_batch_tokens", batch.micro_tokens},
           {"shared_tokens", batch.shared_tokens},
           {"device", backend.on_gpu() ? "cuda" : "cpu"},

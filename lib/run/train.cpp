@@ -6,6 +6,7 @@
 #include "device/memory.h"
 #include "device/profile.h"
 #include "dist/agreement.h"
+#include "dist/zero3.h"
 #include "ops/cpu/gemm.h"
 #include "ops/cpu/runtime.h"
 #include "privacy/poisson_sampler.h"
@@ -193,7 +194,9 @@ class Run {
       return;
     }
     {
-      const LoadedModel other(folder->spec, std::nullopt, backend_);
+      LoadedModel other(spec_for(folder->spec, weights), backend_, Parameters::Use::frozen,
+                        settings_.sharding);
+      connect_shards(other.base, group_);
       weights->read_all(other.base, pause());
       const Json digests = check_weights(describe_reference_weights(inputs(), files()));
       score_reference(*folder, other, nullptr, digests, Reference::When::now);
@@ -206,7 +209,7 @@ class Run {
     const bool is_reference = !inputs().reference && must_score_reference();
     const Stopwatch loading;
     const LoadedModel policy =
-        load_policy(config_, inputs(), files(), settings_, state_.step > 0 && !is_reference, pause());
+        load_policy(config_, inputs(), files(), settings_, group_, state_.step > 0 && !is_reference, pause());
     const auto digest_seconds = [&] { return files().model ? files().model->digest_seconds() : 0; };
     const double load_seconds = loading.seconds() - digest_seconds();
     const Json digests = check_weights(describe_starting_weights(inputs(), files()));

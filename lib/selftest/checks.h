@@ -47,7 +47,9 @@ struct Check {
 std::vector<Check> kernel_checks();
 /// The checks of attention, and of two steps of a small model through padded CUDA graphs.
 std::vector<Check> stream_checks(bool compile);
-/// The checks of what only models with gated DeltaNet run, and only mixtures of experts.
+/// The checks of what only some models run: those with quantised weights, with gated DeltaNet, and with
+/// experts.
+std::vector<Check> quantization_checks();
 std::vector<Check> recurrence_checks();
 std::vector<Check> expert_checks();
 /// A check of attention on sequences that span several of the kernel's blocks, whatever size it is asked for.

@@ -76,7 +76,25 @@ Trial routed_projection(Inputs& in, int64_t rows, int64_t width) {
   }};
 }
 
+/// Decodes NF4 that was made on the CPU, and then some of the same bytes as codes of 8 bits in tiles.
+Trial decoding(Inputs& in, int64_t rows, int64_t width) {
+  const QuantizedFormat nf4, tiled{.bits = 8, .block = 32, .tile_rows = 3, .is_nested = false};
+  const at::Tensor bytes = quantize_nf4(nf4, in.floats({rows, width}).cpu()).to(in.backend.options.device());
+  const QuantizedMatrix nibbles(nf4, rows, width, bytes);
+  const QuantizedMatrix whole(tiled, rows / 2, width,
+                              bytes.new_zeros({QuantizedMatrix::bytes_for(tiled, rows / 2, width)}));
+  whole.codes.copy_(nibbles.codes.narrow(0, 0, whole.codes.numel()));
+  for (const at::Tensor& part : {whole.book, whole.scales}) part.copy_(in.floats(part.sizes()));
+  return {
+      [=, kernels = in.backend.kernels, like = in.stored({1})] {
+        return std::vector{ops::decode_weight(kernels, std::array<ops::WeightPart, 2>{nibbles, whole}, like)};
+      },
+      1.5};
+}
+
 }  // namespace
+
+std::vector<Check> quantization_checks() { return {{"dequantising", decoding}}; }
 
 std::vector<Check> recurrence_checks() {
   return {{"convolution", tree_convolution}, {"delta rule", tree_delta_rule}};

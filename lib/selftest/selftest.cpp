@@ -36,6 +36,7 @@ double tolerance(const Check& check, const ops::Backend& backend) {
 std::vector<Check> all_checks(bool compile, const ModelSpec* model = nullptr) {
   std::vector<Check> checks = selftest::kernel_checks();
   const auto add = [&](std::vector<Check> more) { std::ranges::move(more, std::back_inserter(checks)); };
+  if (model == nullptr || !model->formats.empty()) add(selftest::quantization_checks());
   if (model == nullptr || model->is_recurrent) add(selftest::recurrence_checks());
   if (model == nullptr || model->has_experts) add(selftest::expert_checks());
   add(selftest::stream_checks(compile));

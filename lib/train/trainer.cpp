@@ -13,7 +13,7 @@ void Trainer::train(RunState& state, Hooks hooks) {
     Decoder::Pass pass = decoder_.forward(stream);
     const auto [losses, d_scores] = objective_.differentiate(pass.scores(), stream);
     decoder_.backward(stream, std::move(pass), d_scores, [&](size_t block) {
-      if (finishes_gradient) reducer_.block_done(block);
+      if (finishes_gradient && !decoder_.is_sharded()) reducer_.block_done(block);
     });
     sums_.add(losses, stream.weights);
   };
@@ -40,7 +40,9 @@ void Trainer::train(RunState& state, Hooks hooks) {
       return share;
     };
     const auto reduce = [&] {
-      // 4. Sum the gradients and the metrics over the ranks.
+      // 4. Sum the gradients and the metrics over the ranks. Under ZeRO-3, slower ranks still need this one's
+      // weights.
+      decoder_.serve_other_ranks();
       reducer_.finish();
       group_.all_reduce(sums_.sums()).wait();
     };

@@ -58,7 +58,8 @@ StoredType TensorFile::type_of(const std::string& name) const {
   const std::string& dtype = entries_.at(name).dtype;
   if (const auto type = StoredType::named(dtype)) return *type;
   throw InputError(
-      "{}: {} is {}; only F32, BF16 and F16 can be trained, so use the model without quantisation",
+      "{}: {} is {}; only F32, BF16 and F16 can be trained, besides bitsandbytes' 4 bits and FP8 with "
+      "scales, so use the model without quantisation",
       path().string(), name, dtype);
 }
 

@@ -1,5 +1,6 @@
 #include "weights/weight_files.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <fmt/ranges.h>
 
@@ -43,14 +44,7 @@ std::vector<TensorFile> open_files(const ModelSource& source, Weights kind) {
 }  // namespace
 
 WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weights kind)
-    : files_(open_files(source, kind)), embedding_(layout.naming().embedding) {
-  for (size_t index = 0; index < files_.size(); ++index) {
-    for (const auto& [name, entry] : files_[index].entries()) {
-      if (owners_.emplace(name, index).second) continue;
-      throw InputError("{}: {} is also in {}; copy the model again", files_[index].path().string(),
-                       excerpt(name), file_of(name).path().string());
-    }
-  }
+    : stored_(open_files(source, kind), layout.naming()), embedding_(layout.naming().embedding) {
   find_forms(layout);
   match(layout, source.name(),
         kind == Weights::model
@@ -58,9 +52,12 @@ WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weight
             : "the adapter is for another model, or adapts more than the layers' projections");
   std::map<std::string, int64_t> sizes;
   for (const auto& entry : forms_) {
-    for (const TensorInfo& piece : entry.second)
-      sizes[file_of(piece.name).type_of(piece.name).in_header] += piece.elements();
+    for (const TensorInfo& piece : entry.second) {
+      if (stored_.format_of(piece.name) == nullptr)
+        sizes[stored_.file_of(piece.name).type_of(piece.name).in_header] += piece.elements();
+    }
   }
+  if (sizes.empty()) return;
   type_ = StoredType::named(
               std::ranges::max_element(sizes, {}, [](const auto& entry) { return entry.second; })->first)
               .value_or(kFloat32);
@@ -69,7 +66,7 @@ WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weight
 void WeightFiles::find_forms(const Layout& layout) {
   const auto find = [&](const Parameter& parameter) {
     return find_form(layout.naming(), parameter,
-                     [&](const std::string& name) { return owners_.contains(name); });
+                     [&](const std::string& name) { return stored_.contains(name); });
   };
   for (const Parameter& parameter : layout.parameters()) {
     if (StoredForm form = find(parameter); !form.empty()) forms_[parameter.name] = std::move(form);
@@ -89,9 +86,8 @@ void WeightFiles::match(const Layout& layout, const std::string& source, std::st
     for (const TensorInfo& piece : entry.second) shapes[piece.name] = piece.shape;
   }
   if (head_is_tied_) shapes[stored_head_] = layout.find(embedding_)->shape;
-  for (const auto& [name, owner] : owners_) {
-    const std::string path = files_[owner].path().string();
-    const TensorEntry& entry = files_[owner].entries().at(name);
+  for (const auto& [name, entry] : stored_.all()) {
+    const std::string path = stored_.file_of(name).path().string();
     if (const auto wanted = shapes.find(name); wanted != shapes.end()) {
       if (entry.shape == wanted->second) continue;
       throw InputError("{}: {} has the shape {}, but config.json implies {}; {}", path, name, entry.shape,
@@ -101,13 +97,13 @@ void WeightFiles::match(const Layout& layout, const std::string& source, std::st
     if (name == stored_head_ || name.ends_with("rotary_emb.inv_freq")) continue;
     if (!layout.naming().carries(name))
       throw InputError("{}: the model has no place for {}; {}", path, excerpt(name), advice);
-    carried_.push_back({name, entry.dtype, entry.shape});
+    carried_.push_back(entry);
   }
   for (const Parameter& parameter : layout.parameters()) {
     if (parameter.name == kRewardHead) continue;
     for (const TensorInfo& piece :
          holds(parameter) ? forms_.at(parameter.name) : published_form(layout.naming(), parameter)) {
-      if (!owners_.contains(piece.name))
+      if (!stored_.contains(piece.name))
         throw InputError("{}: no file holds {}; {}", source, piece.name, advice);
     }
   }
@@ -115,14 +111,14 @@ void WeightFiles::match(const Layout& layout, const std::string& source, std::st
 
 Inheritance WeightFiles::inheritance(const Layout& layout) const {
   Inheritance inherited{.carried = carried_, .copy = [this](const TensorInfo& tensor, const ByteSink& take) {
-                          file_of(tensor.name).copy(tensor.name, take);
+                          stored_.copy(tensor.name, take);
                         }};
   for (const Parameter& parameter : layout.parameters()) {
     if (!holds(parameter) || forms_.at(parameter.name)[0].name == stored_head_) continue;
     TensorInfo& first = (inherited.forms[parameter.name] = forms_.at(parameter.name))[0];
     // Some families keep a few sensitive numbers in float32, beside matrices in bf16.
     if (parameter.kind != Parameter::Kind::matrix && type_.scalar != at::kFloat &&
-        file_of(first.name).type_of(first.name).scalar == at::kFloat)
+        stored_.all().at(first.name).dtype == kFloat32.in_header)
       first.dtype = kFloat32.in_header;
   }
   return inherited;
@@ -136,8 +132,7 @@ std::string WeightFiles::digest(const Layout& layout) const {
     if (!holds(parameter)) continue;
     if (!digests_.contains(parameter.name)) {
       ValueDigest digest;
-      for (const TensorInfo& piece : forms_.at(parameter.name))
-        file_of(piece.name).add_to_digest(piece.name, digest);
+      for (const TensorInfo& piece : forms_.at(parameter.name)) stored_.add_to_digest(piece.name, digest);
       digests_[parameter.name] = digest.hex();
     }
     whole.add_bytes(digests_.at(parameter.name));
@@ -151,25 +146,51 @@ std::string WeightFiles::fingerprint(const Layout& layout) const {
   for (const Parameter& parameter : layout.parameters()) {
     if (!holds(parameter)) continue;
     const std::string& name = forms_.at(parameter.name)[0].name;
-    const at::Tensor values = file_of(name).sample(name);
+    const at::Tensor values = stored_.file_of(name).sample(name);
     digest.add_bytes(bytes_of(values));
   }
   return digest.hex();
 }
 
-void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const {
-  ValueDigest digest;
-  for (int64_t first = 0; const TensorInfo& piece : forms_.at(parameter.name)) {
-    file_of(piece.name)
-        .read(piece.name, into.view(-1).narrow(0, first, piece.elements()),
-              digests_.contains(parameter.name) ? nullptr : &digest);
-    first += piece.elements();
+std::optional<QuantizedFormat> WeightFiles::format_of(const std::string& parameter) const {
+  const StoredForm& form = forms_.at(parameter);
+  const QuantizedFormat* first = stored_.format_of(form[0].name);
+  for (const TensorInfo& piece : form) {
+    const QuantizedFormat* own = stored_.format_of(piece.name);
+    if (own == nullptr || *own != *first) return std::nullopt;
   }
+  QuantizedFormat format = *first;
+  format.matrices *= std::ssize(form);
+  return format;
+}
+
+QuantizedFormats WeightFiles::formats() const {
+  QuantizedFormats all;
+  for (const auto& entry : forms_) {
+    if (const auto format = format_of(entry.first)) all[entry.first] = *format;
+  }
+  return all;
+}
+
+void WeightFiles::for_tensors(const Parameter& parameter,
+                              const std::function<void(const TensorInfo&, ValueDigest*)>& read) const {
+  ValueDigest digest;
+  for (const TensorInfo& piece : forms_.at(parameter.name))
+    read(piece, digests_.contains(parameter.name) ? nullptr : &digest);
   digests_.emplace(parameter.name, digest.hex());
   digest_seconds_ += digest.seconds();
+}
+
+void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const {
+  int64_t first = 0;
+  for_tensors(parameter, [&](const TensorInfo& piece, ValueDigest* digest) {
+    stored_.read(piece.name,
+                 into.view(-1).narrow(0, std::exchange(first, first + piece.elements()), piece.elements()),
+                 digest);
+  });
   if (parameter.name != embedding_ || !head_is_tied_) return;
   // If the stored head differs from the embedding, tying would change the model.
-  if (const TensorFile& file = file_of(stored_head_); !file.holds(stored_head_, into)) {
+  if (const TensorFile& file = stored_.file_of(stored_head_); !file.holds(stored_head_, into)) {
     throw InputError(
         "{}: {} differs from the embedding that config.json ties it to; set tie_word_embeddings to false",
         file.path().string(), stored_head_);
@@ -179,8 +200,15 @@ void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const
 void WeightFiles::read_all(const Parameters& parameters, const std::function<void()>& pause) const {
   Progress progress("loading", std::ssize(parameters.layout().parameters()));
   for (int64_t done = 0; const Parameter& parameter : parameters.layout().parameters()) {
-    if (holds(parameter))
+    if (parameter.format && parameter.format == format_of(parameter.name)) {
+      std::vector<at::Tensor> codes;
+      for_tensors(parameter, [&](const TensorInfo& piece, ValueDigest* digest) {
+        codes.push_back(stored_.read_codes(piece.name, digest));
+      });
+      parameters.assign_codes(parameter, at::cat(codes));
+    } else if (holds(parameter)) {
       parameters.assign(parameter, [&](const at::Tensor& into) { read(parameter, into); });
+    }
     progress.advance_to(++done);
     if (pause) pause();
   }

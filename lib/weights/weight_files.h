@@ -7,6 +7,7 @@
 #include "hub/model_source.h"
 #include "params/parameters.h"
 #include "weights/stored_form.h"
+#include "weights/stored_tensors.h"
 #include "weights/tensor_file.h"
 
 namespace prefopt {
@@ -23,10 +24,12 @@ class WeightFiles {
 
   /// Whether the files have a parameter. They have all, but a language model's files lack a reward head.
   [[nodiscard]] bool holds(const Parameter& parameter) const { return forms_.contains(parameter.name); }
+  /// The formats of the parameters that are stored quantised.
+  [[nodiscard]] QuantizedFormats formats() const;
   /// It reads from these files, which must outlive it.
   [[nodiscard]] Inheritance inheritance(const Layout& layout) const;
 
-  /// Reads one parameter into a contiguous tensor of any type, a piece at a time.
+  /// Reads one parameter into a contiguous tensor of any type, a piece at a time. A quantised one is decoded.
   void read(const Parameter& parameter, const at::Tensor& into) const;
   /// Reads every parameter that the files hold. Calls `pause`, which may throw, after each one.
   void read_all(const Parameters& parameters, const std::function<void()>& pause = {}) const;
@@ -39,14 +42,17 @@ class WeightFiles {
   [[nodiscard]] std::string fingerprint(const Layout& layout) const;
 
  private:
-  [[nodiscard]] const TensorFile& file_of(const std::string& name) const { return files_[owners_.at(name)]; }
+  /// The one format of all a parameter's tensors, if they have one.
+  [[nodiscard]] std::optional<QuantizedFormat> format_of(const std::string& parameter) const;
+  /// Calls `read` with each tensor of a parameter, and with any digest that still needs its values.
+  void for_tensors(const Parameter& parameter,
+                   const std::function<void(const TensorInfo&, ValueDigest*)>& read) const;
   /// Fills `forms_` and `stored_head_`.
   void find_forms(const Layout& layout);
   /// Refuses a tensor of another shape, one that has no place, and one that is missing. Fills `carried_`.
   void match(const Layout& layout, const std::string& source, std::string_view advice);
 
-  std::vector<TensorFile> files_;
-  std::map<std::string, size_t> owners_;     ///< a stored name's index in `files_`
+  StoredTensors stored_;
   std::map<std::string, StoredForm> forms_;  ///< by parameter
   std::vector<TensorInfo> carried_;
   std::string embedding_;

@@ -4,8 +4,10 @@
 #include "batch/sampler.h"
 #include "cuda/emulator.h"
 #include "model/loaded_model.h"
+#include "model/quantization.h"
 #include "selftest/selftest.h"
 #include "support/families.h"
+#include "support/quantized.h"
 #include "support/recurrence.h"
 #include "support/tiny_model.h"
 
@@ -18,6 +20,7 @@ TEST_CASE("the GPU path passes the self-test that every CUDA run starts with", "
   emulator::settings() = {.reversed = type == at::kBFloat16};
   ModelSpec spec = Model().spec;
   spec.is_recurrent = spec.has_experts = true;
+  choose_quantization(spec, "nf4");
   CHECK_NOTHROW(check_kernels({type, kernels, true}, true, spec));
 }
 
@@ -44,6 +47,11 @@ TEST_CASE("CUDA: the convolution and the delta rule follow their formulas along 
     check_convolution(ops::Kernels::cuda, type, random);
     check_delta_rule(ops::Kernels::cuda, type, random);
   }
+}
+
+TEST_CASE("CUDA: codes of 4 and 8 bits decode by their formula") {
+  emulator::settings() = {.reversed = GENERATE(false, true), .most_blocks = 2};
+  check_decoding(ops::Kernels::cuda);
 }
 
 TEST_CASE("the GPU path trains each kind of layer as the CPU does", "[slow]") {

@@ -115,7 +115,8 @@ TEST_CASE("a signal before there is anything to save ends the run at once") {
 
 TEST_CASE("a run survives kill -9 at any moment") {
   // With a checkpoint at every step, much of the time is spent writing, renaming and removing.
-  const auto [ranks, kills] = GENERATE(table<Strings, int>({{Strings(), 16}, {two_sharded(), 8}}));
+  const auto [ranks, kills] = GENERATE(table<Strings, int>(
+      {{Strings(), 16}, {two_sharded(), 8}, {{"distributed.processes=2", "distributed.shard=full"}, 8}}));
   const Strings settings =
       ranks + Strings{"training.max_steps=40", "output.save_steps=1", "output.keep_checkpoints=1",
                       "output.eval_steps=3", "data.max_rows=20"};
@@ -150,9 +151,11 @@ TEST_CASE("a checkpoint resumes on another count of ranks, at its own effective 
                          "output.save_steps=4",
                          "training.learning_rate=1e-3"};
   const Job unbroken;
-  unbroken.complete(settings + Strings{"distributed.processes=3", "distributed.shard=optimizer"});
-  for (const Strings& ranks : {Strings{}, two_sharded(), Strings{"distributed.processes=4"}}) {
-    CAPTURE(ranks);
+  const std::string sharding = GENERATE("distributed.shard=optimizer", "distributed.shard=full");
+  unbroken.complete(settings + Strings{"distributed.processes=3", sharding});
+  for (const Strings& ranks : {Strings{}, two_sharded(), Strings{"distributed.processes=4"},
+                               Strings{"distributed.processes=2", "distributed.shard=full"}}) {
+    CAPTURE(sharding, ranks);
     const Job job;
     copy_run(unbroken, job);
     unfinish(job);

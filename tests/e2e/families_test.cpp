@@ -95,8 +95,8 @@ TEST_CASE(
 }
 
 TEST_CASE("each kind of layer gives one result however a step is cut, shared out or resumed", "[slow]") {
-  const std::string name = GENERATE("qwen3_5_text", "qwen3_5_moe", "gemma4_text");
-  const Strings adapter = GENERATE(Strings{}, Strings{"lora.rank=2"});
+  const std::string name = GENERATE("qwen3_5_text", "qwen3_moe, idle experts", "gemma4_text");
+  const Strings adapter = GENERATE(Strings{}, Strings{"lora.rank=2", "model.quantization=nf4"});
   const Job whole;
   const Strings common = adapter + Strings{"model.path=" + family_folder(whole.scratch, name),
                                            "model.random_weights=true",
@@ -114,7 +114,8 @@ TEST_CASE("each kind of layer gives one result however a step is cut, shared out
   std::vector<Strings> cuts{
       {"training.batch_size=1", "training.share_prefix=false", "training.fused_kernels=false"},
       {"distributed.processes=2", "distributed.shard=optimizer", "training.gradient_checkpointing=true"}};
-  if (name != "qwen3_5_moe") cuts.push_back({"training.compile_model=true"});
+  cuts.push_back({"distributed.processes=3", "distributed.shard=full", "training.micro_batch_tokens=1"});
+  if (!name.starts_with("qwen3_moe")) cuts.push_back({"training.compile_model=true"});
   for (const Strings& cut : cuts) {
     CAPTURE(name, adapter, cut);
     const Job other;
@@ -153,6 +154,40 @@ TEST_CASE("a private run of each kind of layer clips rows alone, and leaves cons
   if (name != "gemma4" || !adapter.empty()) return;
   const std::string constant = "model.language_model.layers.0.layer_scalar";
   CHECK((tensor_bytes(together.folder / "model").at(constant) == tensor_bytes(base).at(constant)));
+}
+
+TEST_CASE("QLoRA is LoRA on the decoded model, which is what its adapter is run on and merged into",
+          "[slow]") {
+  const std::string name = GENERATE("gemma3", "qwen3_5_moe");
+  const Job still, quantized, decoded;
+  const std::string base = "model.path=" + family_folder(still.scratch, name);
+  const Strings lora{"lora.rank=2", "lora.targets=[q_proj, down_proj]", "training.max_steps=2"},
+      nf4{base, "model.quantization=nf4"};
+  still.complete(lora + nf4 + Strings{"training.learning_rate=0"});
+  const std::string plain = still.scratch.path("plain"), merged = still.scratch.path("merged"),
+                    original = still.scratch.path("original");
+  succeed({"export", still.folder, plain, "--merge"});
+  quantized.complete(lora + nf4);
+  decoded.complete(lora + Strings{"model.path=" + plain});
+  CHECK((quantized.weights() == decoded.weights()));
+  CHECK(quantized.results() == decoded.results());
+
+  succeed({"export", quantized.folder, merged, "--merge"});
+  succeed({"export", quantized.folder, original, "--merge", "--into-original"});
+  const auto log_prob = [&](const std::string& model) {
+    return Json::parse(succeed({"eval", quantized.folder / "config.yaml", "--model", model, "--json"}))
+        .at("eval_logps/chosen")
+        .get<double>();
+  };
+  const double trained = quantized.summary()["final_metrics"]["eval_logps/chosen"];
+  CHECK(std::abs(log_prob(quantized.folder) / trained - 1) < 1e-6);
+  CHECK(std::abs(log_prob(merged) / trained - 1) < 1e-5);
+  CHECK(std::abs(log_prob(original) / trained - 1) > 1e-4);
+  CHECK_THAT(contents(original + "/README.md"), ContainsSubstring("not the model that was evaluated"));
+  CHECK_THAT(Job().complete(
+                 {base, "model.adapter=" + (quantized.folder / "adapter").string(), "training.max_steps=1"}),
+             ContainsSubstring("quantised to NF4"));
+  still.check_refused(nf4, "needs an adapter; set lora.rank");
 }
 
 TEST_CASE("what a family cannot do is refused with the reason") {

@@ -73,7 +73,9 @@ TEST_CASE("a plan for GPUs needs neither a GPU nor weights, and counts the state
   CHECK(one["bytes"]["weights"] == 2 * kParameters);
   CHECK(one["bytes"]["gradients"] == 4 * kParameters);
   CHECK(one["bytes"]["optimizer"] == 12 * kParameters);
-  CHECK(one["remedies"] == Json{"4 ranks, with distributed.shard=optimizer", "lora.rank=16"});
+  CHECK(one["remedies"] == Json{"4 ranks, with distributed.shard=optimizer",
+                                "2 ranks, with distributed.shard=full", "lora.rank=16",
+                                "lora.rank=16 model.quantization=nf4"});
 
   const Json eight = plan(mistral(scratch) + Strings{"--memory", "80GB", "--ranks", "8"});
   CHECK(eight["fits"] == true);
@@ -82,6 +84,45 @@ TEST_CASE("a plan for GPUs needs neither a GPU nor weights, and counts the state
   CHECK(eight["effective_batch_size"] == one["effective_batch_size"]);
   CHECK_THAT(run_prefopt(Strings{"plan", kTinyConfig, "--memory", "80GB"} + mistral(scratch)).out,
              ContainsSubstring("it does not fit in 80.0 GB") && ContainsSubstring("weights        14.5 GB"));
+}
+
+TEST_CASE("a 70B fits one GPU with QLoRA, eight with LoRA, and thirty-two in full, by the least sharding") {
+  constexpr double kInLayers = 68'451'041'280, kOutside = 2 * 128'256 * 8192;
+  const Scratch scratch;
+  const Strings large = shaped(scratch, {{"vocab_size", 128256},
+                                         {"hidden_size", 8192},
+                                         {"intermediate_size", 28672},
+                                         {"num_hidden_layers", 80},
+                                         {"num_attention_heads", 64},
+                                         {"num_key_value_heads", 8},
+                                         {"head_dim", 128},
+                                         {"tie_word_embeddings", false}}) +
+                        Strings{"training.device=cuda", "--memory", "80GB"};
+  const Json quantized = plan(large + Strings{"lora.rank=1", "model.quantization=nf4"});
+  CHECK(quantized["fits"] == true);
+  CHECK(std::abs(quantized["bytes"]["weights"].get<double>() / (kInLayers * 4.127 / 8 + 2 * kOutside) - 1) <
+        2e-3);
+  for (const Strings& job : {Strings{"lora.rank=16", "--ranks", "8"}, Strings{"--ranks", "32"}}) {
+    const Json sharded = plan(large + job);
+    CHECK(sharded["fits"] == true);
+    CHECK(sharded["shard"] == "full");
+  }
+  CHECK(plan(large + Strings{"lora.rank=16", "--ranks", "8", "training.compile_model=true"})["remedies"][0] ==
+        "training.compile_model=false");
+}
+
+TEST_CASE("the shipped configs for large models train the tiny one") {
+  const std::string name = GENERATE("qlora", "zero3");
+  const Job job;
+  const Outcome outcome = run_prefopt(
+      {"train", "slurm/configs/qwen3-32b-" + name + ".yaml", std::string("model.path=") + kTinyModel,
+       std::string("data.train=") + kOwnRows, "training.device=cpu", "distributed.processes=2",
+       "training.max_steps=1", "output.dir=" + job.folder.string()});
+  CAPTURE(outcome.err);
+  REQUIRE(outcome.status == 0);
+  CHECK_THAT(outcome.err,
+             ContainsSubstring(name == "qlora" ? "quantised to NF4"
+                                               : "the weights, the gradients and the optimizer are sharded"));
 }
 
 TEST_CASE("remedies hold the effective batch size, and know of sharding and of the reference") {
@@ -95,7 +136,7 @@ TEST_CASE("remedies hold the effective batch size, and know of sharding and of t
   CHECK(followed["fits"] == true);
   CHECK(followed["effective_batch_size"] == 64);
   CHECK(plan(on_gpus + Strings{"--ranks", "8", "distributed.shard=none"})["remedies"] ==
-        Json{"distributed.shard=optimizer"});
+        Json{"distributed.shard=optimizer", "distributed.shard=full"});
   mistral(other);
   CHECK(plan({"--memory", "8GB", "model.reference=" + other.path("shape")})["remedies"] ==
         Json{"model.reference=null"});

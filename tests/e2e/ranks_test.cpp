@@ -16,6 +16,7 @@ namespace {
 
 std::string on(int ranks) { return fmt::format("distributed.processes={}", ranks); }
 constexpr const char* kSharded = "distributed.shard=optimizer";
+constexpr const char* kFull = "distributed.shard=full";
 Strings endless() { return {"training.max_steps=1000000", "data.eval=null"}; }
 
 /// Ranks as torchrun would start them, with no one to look after them.
@@ -43,8 +44,15 @@ TEST_CASE("any count of ranks ends at the same weights, with a short last step a
       settings + Strings{"data.max_rows=13", "training.effective_batch_size=6", "training.max_steps=4"};
   const Job alone;
   alone.complete(common);
-  for (const Strings& ranks : std::vector<Strings>{
-           {on(2)}, {on(3)}, {on(4)}, {on(2), kSharded}, {on(3), kSharded}, {on(4), kSharded}}) {
+  for (const Strings& ranks : std::vector<Strings>{{on(2)},
+                                                   {on(3)},
+                                                   {on(4)},
+                                                   {on(2), kSharded},
+                                                   {on(3), kSharded},
+                                                   {on(4), kSharded},
+                                                   {on(2), kFull},
+                                                   {on(3), kFull},
+                                                   {on(4), kFull}}) {
     CAPTURE(settings, ranks);
     const Job job;
     job.complete(common + ranks);
@@ -54,7 +62,7 @@ TEST_CASE("any count of ranks ends at the same weights, with a short last step a
     const double work = job.metrics()[1]["tokens_computed"].get<double>() /
                         alone.metrics()[1]["tokens_computed"].get<double>();
     CHECK((work >= 1 && work < 1.05));
-    CHECK(job.summary()["shard"] == (ranks.size() > 1 ? "optimizer" : "none"));
+    CHECK(job.summary()["shard"] == (ranks.size() > 1 ? ranks[1].substr(ranks[1].find('=') + 1) : "none"));
   }
 }
 
@@ -71,11 +79,41 @@ TEST_CASE("so it does with LoRA and dropout, another reference, SFT and bf16") {
       settings + Strings{"training.optimizer=sgd", "training.learning_rate=0.1", "training.max_steps=3"};
   const Job alone, job;
   alone.complete(common);
-  job.complete(common + Strings{on(3), kSharded});
+  const char* sharding = GENERATE(kSharded, kFull);
+  CAPTURE(sharding);
+  job.complete(common + Strings{on(3), sharding});
   const bool adapted = fs::exists(job.folder / "adapter");
   CHECK(update_error(job.weights(), alone.weights(),
                      weights_in(adapted ? "tests/fixtures/peft-adapter" : kTinyModel)) < limit);
   check_results_near(job.results(), alone.results(), limit);
+}
+
+TEST_CASE("fully sharded ranks serve each other through unequal micro-batches, samples and a baseline",
+          "[slow]") {
+  const Strings settings =
+      GENERATE(Strings{"training.micro_batch_tokens=150", "output.sample_prompts=[Is it so?]",
+                       "output.sample_max_tokens=5"},
+               Strings{"objective.algo=kto"}, Strings{"objective.algo=reward", "lora.rank=2"},
+               Strings{"lora.rank=2", "model.quantization=nf4", "lora.modules_to_save=[embed_tokens]"},
+               Strings{"lora.rank=2", "model.quantization=nf4", "privacy.dp_enabled=true",
+                       "privacy.noise_multiplier=0", "privacy.insecure_seed=1"});
+  CAPTURE(settings);
+  const Strings common =
+      settings + Strings{"training.optimizer=sgd", "training.learning_rate=0.1", "training.max_steps=2"};
+  const Job alone, job;
+  alone.complete(common);
+  job.complete(common + Strings{on(3), kFull});
+  const std::vector<float> expected = alone.weights();
+  CHECK(update_error(job.weights(), expected, std::vector<float>(expected.size())) < 1e-5);
+  check_results_near(job.results(), alone.results(), 1e-4);
+  CHECK(member(job.summary(), "samples") == member(alone.summary(), "samples"));
+}
+
+TEST_CASE("what cannot be fully sharded is refused with the reason") {
+  const Job job;
+  job.check_refused({kFull, "training.compile_model=true"}, "a CUDA graph cannot hold the collectives");
+  job.check_refused({kFull, "privacy.dp_enabled=true", "privacy.epsilon=8"},
+                    "before it is clipped; set lora.rank");
 }
 
 TEST_CASE("ranks whose batches differ in length build every graph before the first step") {
@@ -146,11 +184,12 @@ TEST_CASE("machines that do not share the run's folder are refused at the start"
 TEST_CASE("a rank that dies or stalls ends the others, and they name it") {
   const int signal = GENERATE(SIGKILL, SIGSTOP);
   const int victim = GENERATE(0, 2);
+  const std::string sharding = victim == 0 ? "distributed.shard=none" : kFull;
   CAPTURE(signal, victim);
   const Job job;
   Launch launch(3);
   for (int rank = 0; rank < 3; ++rank)
-    launch.start(rank, job.command(endless() + Strings{"distributed.timeout_seconds=4"}));
+    launch.start(rank, job.command(endless() + Strings{"distributed.timeout_seconds=4", sharding}));
   launch.ranks[0].await("step 2/");
   ::kill(launch.ranks[victim].pid(), signal);
   for (int rank = 0; rank < 3; ++rank) {

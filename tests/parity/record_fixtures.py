@@ -12,6 +12,7 @@ import families
 import peers
 import pyarrow.feather
 import pytorch_shards
+import quantized
 import safetensors.torch
 import samples
 import small_tokenizers
@@ -179,6 +180,7 @@ def main() -> None:
     (FIXTURES / "families.json").write_text(
         f'{{"prompt": {families.PROMPT}, "answers": {families.ANSWERS}, "cases": [\n{cases}]}}\n'
     )
+    quantized.record(FIXTURES / "bitsandbytes.safetensors")
     record_tensor_files()
     record_tables()
     record_shards()

@@ -50,6 +50,15 @@ submit cancelled "${two_nodes[@]}" configs/tiny.yaml "${settings[@]}"
 expect_end COMPLETED
 expect_same_run "$run" "$scratch/unbroken"
 
+echo "the shipped configs for large models, on the tiny one"
+tiny=(model.path=configs/tiny-model data.train=configs/data/short-answers.train.jsonl training.device=cpu training.max_steps=1)
+submit sharded "${two_nodes[@]}" slurm/configs/qwen3-32b-zero3.yaml "${tiny[@]}"
+expect_end COMPLETED
+expect_text "$log" "the weights, the gradients and the optimizer are sharded"
+submit quantised slurm/one-gpu.sbatch slurm/configs/qwen3-32b-qlora.yaml "${tiny[@]}"
+expect_end COMPLETED
+expect_text "$log" "quantised to NF4"
+
 echo "one GPU: the default device is cuda, and a failure is not requeued"
 submit failed slurm/one-gpu.sbatch configs/tiny.yaml data.train=absent.jsonl
 expect_end FAILED

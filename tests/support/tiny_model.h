@@ -19,7 +19,9 @@ struct Model {
   /// A copy to train, as one of several ranks.
   [[nodiscard]] LoadedModel to_train(ShardSpec sharding) const {
     LoadedModel copy(spec, std::nullopt, {}, sharding);
-    copy.base.values().narrow(0, 0, spec.layout().size()).copy_(parameters.values());
+    for (const Parameter& each : copy.base.layout().parameters())
+      copy.base.assign(each,
+                       [&](const at::Tensor& values) { values.copy_(parameters.weight(each.name).value); });
     return copy;
   }
 

@@ -5,6 +5,7 @@
 
 #include "base/machine.h"
 #include "config/config_file.h"
+#include "dist/zero3.h"
 #include "run/train.h"
 #include "support/job.h"
 #include "support/ranks.h"
@@ -31,8 +32,11 @@ struct Tried final : Hook {
     std::vector<Example> examples = examples_of(tokens);
     for (Example& example : examples) example.unit = example.row;
     const Model model;
-    LoadedModel policy =
-        model.to_train({group.rank(), group.size(), config.distributed.shard == "optimizer"});
+    const bool is_full = config.distributed.shard == "full";
+    LoadedModel policy = model.to_train(
+        {group.rank(), group.size(), is_full || config.distributed.shard == "optimizer", is_full});
+    connect_shards(policy.base, group);
+    const at::Tensor start_values = policy.base.values().clone();
     const bool is_private = config.privacy.is_enabled();
     const PrivacySettings promise(config, 8, 8);
     const Scratch scratch;
@@ -64,7 +68,7 @@ struct Tried final : Hook {
     };
     const auto disarm = c10::make_scope_exit([] { WatchedAllocator::refuses() = {}; });
     trainer.train(state, std::array<Hook*, 1>{this});
-    update = policy.base.values().narrow(0, 0, model.spec.layout().size()) - model.parameters.values();
+    update = policy.base.values() - start_values;
     retries = trainer.memory_retries();
     allocations = counts[0];
     steps_spent = ledger ? ledger->steps_spent() : 0;
@@ -133,6 +137,28 @@ TEST_CASE("when one rank runs out of memory, even with buckets on their way, all
     CAPTURE(settings, failing);
     const auto ranks = on_three(failing);
     CHECK(ranks[1]->had_begun_reducing == (failing > 5 && settings != privately()));
+    for (size_t rank = 0; rank < ranks.size(); ++rank) {
+      CHECK(ranks[rank]->retries == 1);
+      ranks[rank]->check_same_as(*sound[rank]);
+    }
+  }
+}
+
+TEST_CASE("a fully sharded rank that runs out of memory anywhere in a pass leaves no other waiting",
+          "[slow]") {
+  const WatchedAllocator allocator;
+  const auto on_three = [&](int64_t failing) {
+    std::vector<std::unique_ptr<Tried>> ranks(3);
+    on_ranks(3, [&](Group& group) {
+      ranks[group.rank()] =
+          std::make_unique<Tried>(group, Strings{"distributed.shard=full"}, group.rank() == 1 ? failing : -1);
+    });
+    return ranks;
+  };
+  const auto sound = on_three(-1);
+  for (int64_t failing = sound[1]->allocations - 1; failing >= 0; failing -= sound[1]->allocations / 7) {
+    CAPTURE(failing);
+    const auto ranks = on_three(failing);
     for (size_t rank = 0; rank < ranks.size(); ++rank) {
       CHECK(ranks[rank]->retries == 1);
       ranks[rank]->check_same_as(*sound[rank]);

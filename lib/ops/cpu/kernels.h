@@ -7,6 +7,7 @@
 #include "ops/cpu/attention_piece.h"
 #include "ops/dropout_mask.h"
 #include "ops/gate.h"
+#include "ops/quantized_codes.h"
 
 /// The vector kernels, on raw pointers and one thread: each call is a row or a range, and the op that calls
 /// it spreads those over threads. The instruction set is chosen when the program starts.
@@ -101,6 +102,9 @@ struct DeltaHead {
 void delta_rule(const DeltaHead& head, float* out);
 /// Adds to the gradients of the queries and keys, which several value heads share, and overwrites the others.
 void delta_rule_backward(const DeltaHead& head, const float* d_out, const DeltaOperands& gradients);
+
+/// Decodes `size` values from the flat place `begin` on. With 4 bits, that must be the start of a block.
+void dequantize(const QuantizedCodes& matrix, int64_t begin, int64_t size, float* out);
 
 void dropout(const float* x, int64_t width, int64_t dropout_key, DropoutMask mask, float* out);
 

@@ -37,6 +37,7 @@ void SamplingHook::decode(const char* moment) {
     } catch (const RunError& error) {
       warn(fmt::format("sample {} was not decoded: {}", index + 1, error.what()));
     }
+    trainer_.decoder().serve_other_ranks();
     trainer_.group().wait_patiently();
     progress.advance_to(++index);
     if (state_.step == 0) pause_();

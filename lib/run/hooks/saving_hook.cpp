@@ -13,7 +13,10 @@ namespace {
 Notes notes_of(const Config& config, const Inputs& inputs, const InputWeights& weights) {
   Lineage runs = inputs.lineage;
   if (!config.privacy.is_enabled()) runs.add(Ancestor{});
-  return {{inputs.adapter ? weights.base_digest(inputs.model.spec) : ""}, runs, config.privacy.is_enabled()};
+  return {{inputs.adapter ? weights.base_digest(inputs.model.spec) : "", "",
+           inputs.model.spec.quantization == Quantization::to_nf4},
+          runs,
+          config.privacy.is_enabled()};
 }
 
 StoredType source_type(const Inputs& inputs, const InputWeights& weights) {

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "batch/collator.h"
+#include "config/consistency.h"
 #include "ops/dispatch.h"
 #include "ops/unit_tokens.h"
 #include "optim/optimizer.h"
@@ -27,6 +28,29 @@ int64_t program_bytes(const Workload& workload, bool on_gpu) {
   constexpr int64_t kForEachToken = 400;
   return on_gpu ? kOnGpu : kLibraries + kForEachToken * workload.model.vocabulary + workload.data_bytes;
 }
+
+/// The elements of the compute type that a rank holds of a model's weights.
+struct HeldElements {
+  HeldElements(const ModelSpec& spec, int64_t element_bytes, ShardSpec sharding) {
+    const Layout layout = spec.layout().placed(spec.formats, element_bytes, sharding.block_multiple());
+    own = whole = layout.size();
+    for (const Parameter& parameter : layout.parameters()) {
+      largest_tensor = std::max(largest_tensor, parameter.size());
+      if (parameter.format) largest_quantized = std::max(largest_quantized, parameter.size());
+    }
+    if (!sharding.is_full) return;
+    own /= sharding.ranks;
+    layer = layout.largest_layer();
+    windows = layout.block_size(0) + 2 * layer + layout.block_size(layout.blocks() - 1);
+  }
+
+  int64_t whole;
+  int64_t own;          ///< all of them, or under ZeRO-3 the rank's shard
+  int64_t windows = 0;  ///< under ZeRO-3: the embedding, two layers and the head
+  int64_t layer = 0;
+  int64_t largest_tensor = 0;
+  int64_t largest_quantized = 0;
+};
 
 double slack_for(const TrainingConfig& training, bool on_gpu) {
   if (!on_gpu) return 1.05;
@@ -59,52 +83,82 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
   if (!pads_each_text(padding)) example_tokens_ = std::min(example_tokens_, workload.example_tokens);
   step_tokens_ = batch.micro_pairs * example_tokens_;
   if (!pads_each_text(padding)) step_tokens_ = std::min(step_tokens_, workload.step_tokens);
+  whole_step_tokens_ = step_tokens_;
   if (!pads_each_text(padding)) group_tokens_ = std::min(workload.group_tokens, step_tokens_);
   if (padding == Padding::longest && config.training.pad_across_ranks && hardware.ranks > 1)
     least_padded_tokens_ = workload.answers * std::min(workload.shortest_text, text);
   if (workload.reference) {
     reference_.emplace(*workload.reference,
                        Execution{hardware.type, hardware.on_gpu, config.training.fused_kernels});
-    reference_bytes_ = element_bytes(hardware) * workload.reference->layout().size();
   }
-  size_state(config, workload, hardware, false);
-  if (config.privacy.is_enabled()) size_privacy(config, workload, hardware);
 
-  const bool may_shard = hardware.ranks > 1 && config.distributed.shard != "none";
-  const bool is_crowded = standing_.total() - standing_.program > memory_bytes / 2;
-  choose_streams(config.training, hardware, earlier);
-  if (!may_shard || (config.distributed.shard == "auto" && !is_crowded && fits())) return;
-  size_state(config, workload, hardware, true);
-  choose_streams(config.training, hardware, earlier);
+  // Each way of sharding is slower than the one before, so `auto` stops at the first that leaves enough room.
+  const std::string& wanted = config.distributed.shard;
+  for (const auto& [sharded, is_full] : {std::pair(false, false), {true, false}, {true, true}}) {
+    sharding = {0, hardware.ranks, sharded, is_full};
+    if (hardware.ranks > 1 && wanted != "auto" && wanted != sharding.name()) continue;
+    size_state(config, workload, hardware);
+    choose_streams(config.training, hardware, earlier);
+    const bool is_crowded = !sharded && standing_.total() - standing_.program > memory_bytes / 2;
+    if (hardware.ranks == 1 || wanted != "auto" || (!is_crowded && fits())) return;
+    if (sharded && obstacle_to_full_sharding(config) != nullptr) return;
+  }
 }
 
-void MemoryPlan::size_state(const Config& config, const Workload& workload, const Hardware& hardware,
-                            bool shards) {
+void MemoryPlan::add_trained(const Config& config, const Hardware& hardware, int64_t size,
+                             ShardSpec its_sharding) {
   constexpr int64_t kBucketsInFlight = 5;
   constexpr int64_t kPlainBytesForEach = 24;
   const int64_t element = element_bytes(hardware);
-  const bool adapts = workload.adapter_size > 0;
-  const int64_t own_size = workload.model.layout().size();
-  const Partition partition(adapts ? workload.adapter_size : own_size, {0, hardware.ranks, shards});
-  sharded = shards;
-  standing_.weights = element * (partition.size() + (adapts ? own_size : 0));
-  standing_.gradients = kWide * partition.size();
-  standing_.optimizer = Optimizer::state_bytes(config.training, hardware.type, partition) -
-                        (element + kWide) * partition.size();
-  standing_.program = program_bytes(workload, hardware.on_gpu);
-  in_flight_bytes_ = shards && !hardware.on_gpu ? kBucketsInFlight * kWide * partition.bucket_size() : 0;
+  const Partition partition(size, its_sharding);
+  standing_.weights += element * partition.size();
+  standing_.gradients += kWide * partition.size();
+  standing_.optimizer += Optimizer::state_bytes(config.training, hardware.type, partition) -
+                         (element + kWide) * partition.size();
+  if (its_sharding.sharded && !hardware.on_gpu)
+    in_flight_bytes_ += kBucketsInFlight * kWide * partition.bucket_size();
   if (!config.training.fused_kernels)
-    plain_scratch_bytes_ = kPlainBytesForEach * std::min(partition.size(), ops::kPlainPiece);
+    between_passes_bytes_ = kPlainBytesForEach * std::min(partition.size(), ops::kPlainPiece);
 }
 
-void MemoryPlan::size_privacy(const Config& config, const Workload& workload, const Hardware& hardware) {
+void MemoryPlan::size_state(const Config& config, const Workload& workload, const Hardware& hardware) {
+  const int64_t element = element_bytes(hardware);
+  const bool adapts = workload.adapter_size > 0;
+  const HeldElements held(workload.model, element, sharding);
+  standing_ = {.program = program_bytes(workload, hardware.on_gpu)};
+  in_flight_bytes_ = between_passes_bytes_ = 0;
+  if (adapts) {
+    add_trained(config, hardware, workload.adapter_size, {0, hardware.ranks, sharding.sharded});
+    standing_.weights += element * held.own;
+  } else {
+    // Under ZeRO-3, a rank's shard is all that its optimizer sees.
+    add_trained(config, hardware, held.own, sharding.is_full ? ShardSpec() : sharding);
+    standing_.gradients += kWide * held.windows;
+  }
+  standing_.weights += element * held.windows;
+  if (workload.reference) {
+    const HeldElements other(*workload.reference, element, sharding);
+    reference_bytes_ = element * (other.own + other.windows);
+  }
+  // Gloo copies the layer that it gathers, and the one that it scatters.
+  if (!hardware.on_gpu) in_flight_bytes_ += held.layer * (element + (adapts ? 0 : kWide));
+  // The first rank receives a tensor to save, and then puts its slices in order.
+  if (sharding.is_full && !adapts)
+    between_passes_bytes_ = std::max(between_passes_bytes_, 2 * kWide * held.largest_tensor);
+  if (!hardware.on_gpu)
+    between_passes_bytes_ = std::max(between_passes_bytes_, kWide * held.largest_quantized);
+  if (config.privacy.is_enabled()) size_privacy(config, workload, hardware, held.whole);
+}
+
+void MemoryPlan::size_privacy(const Config& config, const Workload& workload, const Hardware& hardware,
+                              int64_t frozen_elements) {
   // An adapter's sinks take up to a fifth of what the frozen weights do, or what is small on any machine.
-  const int64_t ample =
-      std::max(workload.model.layout().size() * element_bytes(hardware) / 5, int64_t{64} << 20);
+  const int64_t ample = std::max(frozen_elements * element_bytes(hardware) / 5, int64_t{64} << 20);
   const int64_t room = std::min(ample, spare_bytes() / 4);
   per_sample_slots =
       workload.keeps_units_apart ? std::clamp<int64_t>(room / standing_.gradients, 1, batch.micro_pairs) : 1;
   standing_.privacy = per_sample_slots * standing_.gradients;
+  step_tokens_ = whole_step_tokens_;
   if (!config.privacy.unit_column) step_tokens_ = std::min(step_tokens_, per_sample_slots * example_tokens_);
   if (!hardware.on_gpu || per_sample_slots == 1) return;
   // The padded copies of the widest projection's input and output, for the units' batched GEMMs.
@@ -195,7 +249,7 @@ int64_t MemoryPlan::with_slack(int64_t bytes) const {
 MemoryParts MemoryPlan::parts(const Shape& shape) const {
   const auto with_stream = [&](MemoryParts parts, const Footprint::Bytes& stream) {
     parts.head = with_slack(stream.head);
-    parts.activations = std::max(with_slack(stream.activations), plain_scratch_bytes_ - parts.head);
+    parts.activations = std::max(with_slack(stream.activations), between_passes_bytes_ - parts.head);
     return parts;
   };
   MemoryParts training = with_stream(standing_, footprint_.of_training(shape, memory_options));

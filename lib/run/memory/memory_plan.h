@@ -48,13 +48,16 @@ class MemoryPlan {
 
   int64_t memory_bytes;
   BatchSize batch;
-  bool sharded = false;
+  ShardSpec sharding;            ///< of the first rank
   int64_t per_sample_slots = 0;  ///< in a private run, how many per-sample gradients one backward yields
   MemoryOptions memory_options;
 
  private:
-  void size_state(const Config& config, const Workload& workload, const Hardware& hardware, bool shards);
-  void size_privacy(const Config& config, const Workload& workload, const Hardware& hardware);
+  void size_state(const Config& config, const Workload& workload, const Hardware& hardware);
+  /// Adds what the ranks hold of some trained parameters, of `size` elements.
+  void add_trained(const Config& config, const Hardware& hardware, int64_t size, ShardSpec its_sharding);
+  void size_privacy(const Config& config, const Workload& workload, const Hardware& hardware,
+                    int64_t frozen_elements);
   void choose_streams(const TrainingConfig& training, const Hardware& hardware, const Json& earlier);
   void choose_shared_tokens();
   /// With `or_alone`, an example that is longer than a micro-batch counts too.
@@ -64,7 +67,8 @@ class MemoryPlan {
   Footprint footprint_;
   int64_t layers_;
   int64_t example_tokens_ = 0;  ///< the longest example's stream, with any padding
-  int64_t step_tokens_ = 0;
+  int64_t whole_step_tokens_ = 0;
+  int64_t step_tokens_ = 0;  ///< the most of those that one micro-batch could have
   int64_t group_tokens_ = 0;
   int64_t group_prefix_;
   int64_t keys_per_token_;
@@ -72,10 +76,11 @@ class MemoryPlan {
   int64_t answers_;  ///< the most answers of one example
   /// The shortest example's tokens, where one rank's count of examples is padded to another's length; else 0.
   int64_t least_padded_tokens_ = 0;
-  int64_t plain_scratch_bytes_ = 0;  ///< what the plain ops take to work on the flat buffers
-  double slack_ = 1;                 ///< a factor for the gaps between tensors
-  MemoryParts standing_;             ///< the memory that does not depend on the streams
-  int64_t in_flight_bytes_ = 0;      ///< Gloo's copies of the buckets
+  /// What is taken between the passes: by the plain ops on the flat buffers, and to load or save one tensor.
+  int64_t between_passes_bytes_ = 0;
+  double slack_ = 1;             ///< a factor for the gaps between tensors
+  MemoryParts standing_;         ///< the memory that does not depend on the streams
+  int64_t in_flight_bytes_ = 0;  ///< Gloo's copies of the buckets
   std::optional<Footprint> reference_;
   int64_t reference_bytes_ = 0;
 };

@@ -4,8 +4,10 @@
 
 #include "base/arithmetic.h"
 #include "base/quantities.h"
+#include "config/consistency.h"
 #include "config/limits.h"
 #include "config/options.h"
+#include "model/quantization.h"
 #include "run/memory/memory_plan.h"
 
 namespace prefopt {
@@ -25,17 +27,25 @@ struct Trial {
     for (const auto& [key, value] : settings) {
       const Option& option = find_option(key);
       option.read(changed.config, YAML::Load(value));
-      if (option.write(changed.config) != option.write(config))
-        changed.changes.push_back(fmt::format("{}={}", key, value));
+      if (option.write(changed.config) == option.write(config)) continue;
+      const std::string start = key + "=";
+      std::erase_if(changed.changes, [&](const std::string& earlier) { return earlier.starts_with(start); });
+      changed.changes.push_back(start + value);
     }
     if (changed.config.lora.rank != config.lora.rank)
       changed.workload.adapt(new_adapter_spec(changed.config.lora, workload.model));
+    choose_quantization(changed.workload.model, changed.config.model.quantization);
     if (!changed.config.model.reference) changed.workload.reference.reset();
     if (changed.config.training.precision == "bf16") changed.hardware.type = at::kBFloat16;
     return changed;
   }
   [[nodiscard]] MemoryPlan plan() const { return {config, workload, hardware}; }
 };
+
+/// Whether ZeRO-3 could run, once graphs are switched off.
+bool allows_full_sharding(const Trial& run) {
+  return obstacle_to_full_sharding(run.with({{"training.compile_model", "false"}}).config) == nullptr;
+}
 
 /// The settings that change only speed, with values that leave the memory plan free to choose.
 Settings speed_settings(const Trial& run) {
@@ -44,8 +54,10 @@ Settings speed_settings(const Trial& run) {
                     {"training.fused_kernels", "true"},
                     {"training.compile_model", "false"},
                     {"training.padding", "auto"}};
-  if (run.hardware.ranks > 1 && run.config.distributed.shard == "none")
-    settings.emplace_back("distributed.shard", "optimizer");
+  const std::string& shard = run.config.distributed.shard;
+  if (run.hardware.ranks > 1 && shard == "none") settings.emplace_back("distributed.shard", "optimizer");
+  if (run.hardware.ranks > 1 && shard != "auto" && allows_full_sharding(run))
+    settings.emplace_back("distributed.shard", "full");
   return settings;
 }
 
@@ -63,6 +75,11 @@ std::vector<std::vector<Settings>> result_changing_settings(const Trial& run) {
     for (const Settings& length : lengths) adapters.push_back({adapters[0][0], length[0]});
   }
   std::vector<std::vector<Settings>> kinds{lengths, adapters};
+  if (run.workload.model.formats.empty() || run.workload.model.quantization == Quantization::stored_in_fp8) {
+    Settings quantized{{"model.quantization", "nf4"}};
+    if (!config.trains_adapter()) quantized.insert(quantized.begin(), {"lora.rank", "16"});
+    kinds.push_back({quantized});
+  }
   // A CPU runs bf16 slower than float32.
   if (run.hardware.on_gpu) kinds.push_back({{{"training.precision", "bf16"}}});
   if (config.model.reference) kinds.push_back({{{"model.reference", "null"}}});
@@ -83,9 +100,9 @@ std::optional<Trial> with_higher_limit(const Trial& run) {
   return std::nullopt;
 }
 
-/// The remedy of more GPUs with ZeRO-1, at the same effective batch size. Nothing if no count fits.
-std::optional<std::string> with_more_ranks(const Trial& run) {
-  Settings settings{{"distributed.shard", "optimizer"}};
+/// The remedy of more GPUs with that sharding, at the same effective batch size. Nothing if no count fits.
+std::optional<std::string> with_more_ranks(const Trial& run, const char* shard) {
+  Settings settings{{"distributed.shard", shard}};
   if (run.config.training.gradient_accumulation_steps) {
     settings.emplace_back("training.effective_batch_size", std::to_string(run.plan().batch.effective));
     settings.emplace_back("training.gradient_accumulation_steps", "auto");
@@ -106,7 +123,9 @@ std::vector<std::string> find_remedies(const Config& config, const Workload& wor
   const Trial stated{config, workload, hardware};
   std::vector<std::string> remedies;
   const auto offer = [&](const Trial& trial) {
-    const bool fits = trial.plan().fits();
+    const bool is_refused =
+        trial.config.distributed.shard == "full" && obstacle_to_full_sharding(trial.config) != nullptr;
+    const bool fits = !is_refused && trial.plan().fits();
     if (fits) remedies.push_back(fmt::to_string(fmt::join(trial.changes, " ")));
     return fits;
   };
@@ -115,7 +134,9 @@ std::vector<std::string> find_remedies(const Config& config, const Workload& wor
   const bool speed_suffices = !remedies.empty() || offer(freed);
   if (const auto higher = with_higher_limit(stated)) offer(*higher);
   if (speed_suffices) return remedies;
-  if (const auto more = with_more_ranks(freed)) remedies.push_back(*more);
+  if (const auto more = with_more_ranks(freed, "optimizer")) remedies.push_back(*more);
+  if (const auto more = allows_full_sharding(freed) ? with_more_ranks(freed, "full") : std::nullopt)
+    remedies.push_back(*more);
   for (const std::vector<Settings>& kind : result_changing_settings(freed)) {
     for (const Settings& settings : kind) {
       if (offer(freed.with(settings))) break;

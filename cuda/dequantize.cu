@@ -1,0 +1,71 @@
+#include "cuda/lanes.cuh"
+
+namespace prefopt::cuda {
+namespace {
+
+/// The scale of the value at a flat place.
+__device__ float scale_at(const ops::QuantizedCodes& matrix, int64_t place) {
+  if (matrix.tile_rows > 0) {
+    const int64_t across = (matrix.columns + matrix.block - 1) / matrix.block;
+    return matrix
+        .scales[place / matrix.columns / matrix.tile_rows * across + place % matrix.columns / matrix.block];
+  }
+  const int64_t block = place / matrix.block;
+  if (matrix.scale_codes == nullptr) return matrix.scales[block];
+  return matrix.scale_book[matrix.scale_codes[block]] * matrix.scales[block / matrix.nested_block] +
+         *matrix.offset;
+}
+
+/// The code at `index` in some bytes, of which `byte` is the one that holds it.
+template <int kBits>
+__device__ uint32_t code_in(uint32_t byte, int64_t index) {
+  return kBits == 8 ? byte & 255 : (index % 2 == 0 ? byte >> 4 : byte) & 15;
+}
+
+/// A thread decodes 16 bytes of codes at a time, where those have one scale. The rest goes value by value.
+template <class T, int kBits>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks) decode(ops::QuantizedCodes matrix, T* out) {
+  constexpr int kValues = kPackBytes * 8 / kBits;
+  __shared__ Floats<1 << kBits> book;
+  if (threadIdx.x < 1 << kBits) book[static_cast<int>(threadIdx.x)] = matrix.book[threadIdx.x];
+  __syncthreads();
+
+  const int64_t size = matrix.rows * matrix.columns;
+  const bool packable =
+      aligned(out) && matrix.block % kValues == 0 && (kBits == 4 || matrix.columns % kValues == 0);
+  const int64_t packs = packable ? size / kValues : 0;
+  const ThreadGroup grid = this_grid();
+  for (int64_t pack = grid.rank; pack < packs; pack += grid.size) {
+    const uint4 loaded = reinterpret_cast<const uint4*>(matrix.codes)[pack];
+    Array<uint32_t, 4> words{{loaded.x, loaded.y, loaded.z, loaded.w}};
+    const float scale = scale_at(matrix, pack * kValues);
+    PREFOPT_UNROLL
+    for (int first = 0; first < kValues; first += kPack<T>) {
+      Floats<kPack<T>> values;
+      PREFOPT_UNROLL
+      for (int i = 0; i < kPack<T>; ++i) {
+        const int byte = (first + i) * kBits / 8;
+        values[i] = book[static_cast<int>(code_in<kBits>(words[byte / 4] >> (8 * (byte % 4)), i))] * scale;
+      }
+      Lanes<kPack<T>>{pack * kValues + first}.store(values, out);
+    }
+  }
+  for (int64_t place = packs * kValues + grid.rank; place < size; place += grid.size)
+    out[place] =
+        static_cast<T>(book[static_cast<int>(code_in<kBits>(matrix.codes[place * kBits / 8], place))] *
+                       scale_at(matrix, place));
+}
+
+}  // namespace
+
+void dequantize(Context context, ops::QuantizedCodes matrix, void* out) {
+  if (!aligned(matrix.codes)) throw std::logic_error("quantised codes must be aligned");
+  const int64_t blocks = divide_up(matrix.rows * matrix.columns, 2 * kBlockElements);
+  if (matrix.tile_rows == 0) {
+    launch(context, decode<float, 4>, decode<Bf16, 4>, blocks, matrix, out);
+  } else {
+    launch(context, decode<float, 8>, decode<Bf16, 8>, blocks, matrix, out);
+  }
+}
+
+}  // namespace prefopt::cuda

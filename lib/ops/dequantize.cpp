@@ -1,0 +1,105 @@
+#include "ops/dequantize.h"
+
+#include <ATen/ops/stack.h>
+
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/launch.h"
+
+namespace prefopt::ops {
+namespace {
+
+at::Tensor look_up(const at::Tensor& book, const at::Tensor& codes) {
+  return book.index_select(0, codes.to(at::kInt));
+}
+
+/// Each entry along `dimension` so many times, and the first `size` of those.
+at::Tensor repeated(const at::Tensor& scales, int64_t times, int64_t dimension, int64_t size) {
+  return scales.repeat_interleave(times, dimension).narrow(dimension, 0, size);
+}
+
+void plain_dequantize(const QuantizedMatrix& matrix, const at::Tensor& out) {
+  const QuantizedFormat& format = matrix.format;
+  if (format.bits == 8) {
+    const at::Tensor tiles = matrix.scales.view({divide_up(matrix.rows, format.tile_rows), -1});
+    out.copy_(look_up(matrix.book, matrix.codes)
+                  .view_as(out)
+                  .mul_(repeated(repeated(tiles, format.tile_rows, 0, matrix.rows), format.block, 1,
+                                 matrix.columns)));
+    return;
+  }
+  at::Tensor scales = matrix.scales;
+  if (format.is_nested) {
+    scales = look_up(matrix.scale_book, matrix.scale_codes)
+                 .mul_(repeated(scales, QuantizedFormat::kNestedBlock, 0, matrix.scale_codes.numel()))
+                 .add_(matrix.offset);
+  }
+  const at::Tensor nibbles =
+      at::stack({matrix.codes.bitwise_right_shift(4), matrix.codes.bitwise_and(15)}, 1);
+  out.view(-1).copy_(look_up(matrix.book, nibbles.view(-1).narrow(0, 0, out.numel()))
+                         .mul_(repeated(scales, format.block, 0, out.numel())));
+}
+
+QuantizedCodes codes_of(const QuantizedMatrix& matrix) {
+  return {matrix.rows,
+          matrix.columns,
+          matrix.format.block,
+          matrix.format.tile_rows,
+          QuantizedFormat::kNestedBlock,
+          raw<float>(matrix.book),
+          raw<uint8_t>(matrix.codes),
+          raw<float>(matrix.scales),
+          raw<float>(matrix.scale_book),
+          raw<uint8_t>(matrix.scale_codes),
+          raw<float>(matrix.offset)};
+}
+
+void cpu_dequantize(const QuantizedMatrix& matrix, const at::Tensor& out) {
+  const QuantizedCodes codes = codes_of(matrix);
+  cpu::for_blocks(out.numel(), [&](int64_t begin, int64_t size) {
+    if (out.scalar_type() == at::kFloat) {
+      cpu::dequantize(codes, begin, size, raw<float>(out) + begin);
+      return;
+    }
+    std::vector<float> wide(size);
+    cpu::dequantize(codes, begin, size, wide.data());
+    std::ranges::copy(wide, raw<at::BFloat16>(out) + begin);
+  });
+}
+
+void cuda_dequantize(const QuantizedMatrix& matrix, const at::Tensor& out) {
+  cuda::dequantize(context_of(out), codes_of(matrix), raw(out));
+}
+
+}  // namespace
+
+void dequantize(Kernels kernels, const QuantizedMatrix& matrix, const at::Tensor& out) {
+  const TimedOp timed("dequantising");
+  choose_for_any_type(kernels, out, plain_dequantize, cpu_dequantize, cuda_dequantize)(matrix, out);
+}
+
+int64_t rows_in(std::span<const WeightPart> parts) {
+  int64_t rows = 0;
+  for (const WeightPart& part : parts) {
+    const auto* matrix = std::get_if<QuantizedMatrix>(&part);
+    rows += matrix != nullptr ? matrix->rows : std::get<at::Tensor>(part).size(0);
+  }
+  return rows;
+}
+
+at::Tensor decode_weight(Kernels kernels, std::span<const WeightPart> parts, const at::Tensor& like) {
+  const auto* first = std::get_if<QuantizedMatrix>(parts.data());
+  at::Tensor whole = like.new_empty(
+      {rows_in(parts), first != nullptr ? first->columns : std::get<at::Tensor>(parts[0]).size(1)});
+  for (int64_t row = 0; const WeightPart& part : parts) {
+    const at::Tensor rows = whole.narrow(0, row, rows_in({&part, 1}));
+    if (const auto* matrix = std::get_if<QuantizedMatrix>(&part)) {
+      dequantize(kernels, *matrix, rows);
+    } else {
+      rows.copy_(std::get<at::Tensor>(part));
+    }
+    row += rows.size(0);
+  }
+  return whole;
+}
+
+}  // namespace prefopt::ops

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <variant>
+
+#include "ops/kernels.h"
+#include "params/quantized.h"
+
+namespace prefopt::ops {
+
+/// Decodes a matrix in float32, and stores it in the contiguous `out`, which may be bf16.
+void dequantize(Kernels kernels, const QuantizedMatrix& matrix, const at::Tensor& out);
+
+/// Some rows of a weight that is not dense throughout.
+using WeightPart = std::variant<at::Tensor, QuantizedMatrix>;
+
+int64_t rows_in(std::span<const WeightPart> parts);
+/// The parts one below the other, in scratch of the type and on the device of `like`.
+at::Tensor decode_weight(Kernels kernels, std::span<const WeightPart> parts, const at::Tensor& like);
+
+}  // namespace prefopt::ops
