@@ -91,7 +91,7 @@ TEST_CASE("so it does with LoRA and dropout, another reference, SFT and bf16") {
 TEST_CASE("fully sharded ranks serve each other through unequal micro-batches, samples and a baseline",
           "[slow]") {
   const Strings settings =
-      GENERATE(Strings{"training.micro_batch_tokens=150", "output.sample_prompts=[Is it so?]",
+      GENERATE(Strings{"training.micro_batch_tokens=150", "output.sample_prompts=[Say why]",
                        "output.sample_max_tokens=5"},
                Strings{"objective.algo=kto"}, Strings{"objective.algo=reward", "lora.rank=2"},
                Strings{"lora.rank=2", "model.quantization=nf4", "lora.modules_to_save=[embed_tokens]"},

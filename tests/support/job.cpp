@@ -94,8 +94,12 @@ void check_results_near(const std::vector<Json>& actual, const std::vector<Json>
       if (key.find("rewards/accuracies") != std::string::npos || key == "tokens_computed" ||
           key == "padding_fraction" || key == "compile/plans")
         continue;
+      CAPTURE(line, key, value, actual[line].at(key));
+      if (value.is_null()) {  // ε without noise
+        CHECK(actual[line].at(key).is_null());
+        continue;
+      }
       const auto wanted = value.get<double>();
-      CAPTURE(line, key, wanted, actual[line].at(key));
       CHECK(std::abs(actual[line].at(key).get<double>() - wanted) <=
             tolerance * std::max(1.0, std::abs(wanted)));
     }

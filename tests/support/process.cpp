@@ -26,9 +26,9 @@ std::vector<char*> pointers(std::vector<std::string>& strings) {
 
 }  // namespace
 
-Process::Process(std::vector<std::string> arguments, std::vector<std::string> variables,
-                 int error_descriptor) {
-  arguments.insert(arguments.begin(), PREFOPT_BINARY);
+Process::Process(std::vector<std::string> arguments, std::vector<std::string> variables, int error_descriptor,
+                 const std::string& program) {
+  arguments.insert(arguments.begin(), program);
   // The first of two equal names wins. Idle threads must not spin, since other tests run on the same cores.
   variables.insert(variables.end(),
                    {"HF_HUB_OFFLINE=1", "HF_HOME=" + scratch_.path("hf"),
@@ -43,7 +43,7 @@ Process::Process(std::vector<std::string> arguments, std::vector<std::string> va
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  REQUIRE(::posix_spawn(&pid_, PREFOPT_BINARY, &actions, &attributes, pointers(arguments).data(),
+  REQUIRE(::posix_spawn(&pid_, program.c_str(), &actions, &attributes, pointers(arguments).data(),
                         pointers(variables).data()) == 0);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);

@@ -16,13 +16,15 @@ struct Outcome {
   std::string err;
 };
 
-/// The built binary, running in a process group of its own. It is offline unless `variables` (each
-/// NAME=VALUE) say otherwise. What is left of the group is killed with this object.
+std::string binary_path();
+
+/// The built binary or another program, running in a process group of its own. It is offline unless
+/// `variables` (each NAME=VALUE) say otherwise. What is left of the group is killed with this object.
 class Process {
  public:
   /// Its standard error goes to `error_descriptor`, if one is given.
   explicit Process(std::vector<std::string> arguments, std::vector<std::string> variables = {},
-                   int error_descriptor = -1);
+                   int error_descriptor = -1, const std::string& program = binary_path());
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
@@ -43,8 +45,6 @@ class Process {
 /// With `terminal`, its standard error is a pseudo-terminal of 100 columns.
 Outcome run_prefopt(std::vector<std::string> arguments, std::vector<std::string> variables = {},
                     bool terminal = false);
-
-std::string binary_path();
 
 /// False for a zombie too.
 bool is_running(pid_t process);

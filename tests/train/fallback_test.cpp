@@ -3,6 +3,8 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 
+#include <deque>
+
 #include "base/machine.h"
 #include "config/config_file.h"
 #include "dist/zero3.h"
@@ -144,25 +146,39 @@ TEST_CASE("when one rank runs out of memory, even with buckets on their way, all
   }
 }
 
-TEST_CASE("a fully sharded rank that runs out of memory anywhere in a pass leaves no other waiting",
-          "[slow]") {
+// Hidden, since only the next case runs it.
+TEST_CASE("one of the fully sharded ranks", "[.rank]") {
   const WatchedAllocator allocator;
-  const auto on_three = [&](int64_t failing) {
-    std::vector<std::unique_ptr<Tried>> ranks(3);
-    on_ranks(3, [&](Group& group) {
-      ranks[group.rank()] =
-          std::make_unique<Tried>(group, Strings{"distributed.shard=full"}, group.rank() == 1 ? failing : -1);
-    });
-    return ranks;
-  };
-  const auto sound = on_three(-1);
-  for (int64_t failing = sound[1]->allocations - 1; failing >= 0; failing -= sound[1]->allocations / 7) {
+  Group group(detect_world());
+  group.join(60);
+  group.connect(at::kCPU);
+  const Strings settings{"distributed.shard=full"};
+  const Tried sound(group, settings);
+  const int64_t allocations = group.all_gather(sound.allocations).at(1);
+  REQUIRE(allocations >= 7);
+  for (int64_t failing = allocations - 1; failing >= 0; failing -= allocations / 7) {
     CAPTURE(failing);
-    const auto ranks = on_three(failing);
-    for (size_t rank = 0; rank < ranks.size(); ++rank) {
-      CHECK(ranks[rank]->retries == 1);
-      ranks[rank]->check_same_as(*sound[rank]);
-    }
+    const Tried pressed(group, settings, group.rank() == 1 ? failing : -1);
+    CHECK(pressed.retries == 1);
+    pressed.check_same_as(sound);
+  }
+  group.finish();
+}
+
+TEST_CASE("a fully sharded process that runs out of memory anywhere in a pass leaves no other waiting",
+          "[slow]") {
+  const Strings world{"WORLD_SIZE=3", "MASTER_ADDR=127.0.0.1", fmt::format("MASTER_PORT={}", free_port()),
+                      "OMP_NUM_THREADS=1"};
+  std::deque<Process> ranks;
+  for (int rank = 0; rank < 3; ++rank) {
+    ranks.emplace_back(Strings{"[rank]"},
+                       world + Strings{fmt::format("RANK={}", rank), fmt::format("LOCAL_RANK={}", rank)}, -1,
+                       "/proc/self/exe");
+  }
+  for (Process& rank : ranks) {
+    const Outcome outcome = rank.finish();
+    CAPTURE(outcome.out, outcome.err);
+    CHECK(outcome.status == 0);
   }
 }
 
