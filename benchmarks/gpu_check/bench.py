@@ -49,7 +49,19 @@ SIZES = {
     "cuda": Sizes(
         "1B", "qwen3-1.7B", "8B", "18M", "1B", step_pairs=128, steps=8, peer_batches=(8, 16, 4), max_length=1024
     ),
-    "cpu": Sizes("2M", "qwen3-2M", "18M", "2M", "18M", step_pairs=8, steps=4, peer_batches=(2, 4), max_length=256, hybrid="hybrid-2M", mixture="mixture-2M"),
+    "cpu": Sizes(
+        "2M",
+        "qwen3-2M",
+        "18M",
+        "2M",
+        "18M",
+        step_pairs=8,
+        steps=4,
+        peer_batches=(2, 4),
+        max_length=256,
+        hybrid="hybrid-2M",
+        mixture="mixture-2M",
+    ),
 }
 
 

@@ -208,7 +208,7 @@ def fields_of(name: str, **sizes: Any) -> Fields:
 
 
 def rate_for(name: str) -> Fields:
-    """Granite's multipliers shrink a step. Qwen3.5 and Gemma 4 have steep gradients, so large steps magnify rounding."""
+    """Granite's multipliers shrink a step. Qwen3.5 and Gemma 4 have steep gradients, which magnify rounding."""
     kind = CASES[name]["model_type"]
     rate = 0.003 if kind.startswith(("qwen3_5", "gemma4")) else 1.0 if kind.startswith("granite") else 0.05
     return {"training.learning_rate": rate}

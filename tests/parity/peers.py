@@ -176,7 +176,9 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
     losses = {{"dpo": "sigmoid", "dpo_norm": "sigmoid_norm"}.get(algo, algo): 1.0} | ({"sft": nll} if nll else {})
     needs_copy = not extra.get("precompute_ref_log_probs") and not settings.keys() & {"model.adapter", "lora.rank"}
     reference = load_model(settings.get("model.reference", folder)) if needs_copy else None
-    config = DPOConfig(loss_type=list(losses), loss_weights=list(losses.values()), router_aux_loss_coef=0.0, **arguments)
+    config = DPOConfig(
+        loss_type=list(losses), loss_weights=list(losses.values()), router_aux_loss_coef=0.0, **arguments
+    )
     return DPOTrainer(args=config, ref_model=reference, **parts)
 
 

@@ -37,7 +37,9 @@ def rewrite(source: Path, folder: Path, tensors: Tensors, quantization: dict[str
     shutil.copytree(source, folder)
     save_file({name: each.contiguous() for name, each in tensors.items()}, folder / "model.safetensors")
     config = json.loads((source / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | ({"quantization_config": quantization} if quantization else {})))
+    (folder / "config.json").write_text(
+        json.dumps(config | ({"quantization_config": quantization} if quantization else {}))
+    )
     return folder
 
 

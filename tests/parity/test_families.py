@@ -44,7 +44,9 @@ def test_a_new_adapter_loads_and_merges_alike(tmp_path, name, targets):
     assert peft.get_peft_model_state_dict(theirs).keys() == load_file(adapter / "adapter_model.safetensors").keys()
     expected = peers.pair_logps(theirs, first_ids())
     assert expected != pytest.approx(peers.pair_logps(peers.load_model(model), first_ids()), abs=0.1)
-    assert our_logps({"model.path": model, "model.adapter": adapter}, tmp_path / "again") == pytest.approx(expected, rel=1e-5)
+    assert our_logps({"model.path": model, "model.adapter": adapter}, tmp_path / "again") == pytest.approx(
+        expected, rel=1e-5
+    )
 
     product.call("export", adapter, tmp_path / "merged", "--merge")
     merged = peers.load_model(tmp_path / "merged")
@@ -84,7 +86,9 @@ def test_a_reward_model_scores_alike(tmp_path, name):
     model = peers.make_family(tmp_path / "model", name)
     product.train(OWN | {"model.path": model, "objective.algo": "reward"}, tmp_path / "run")
     saved = tmp_path / "run" / "model"
-    ours = product.train(OWN | {"model.path": saved, "objective.algo": "reward", "data.max_rows": 1}, tmp_path / "again")
+    ours = product.train(
+        OWN | {"model.path": saved, "objective.algo": "reward", "data.max_rows": 1}, tmp_path / "again"
+    )
     ids = first_ids()
     reward = peers.load_model(saved)(torch.tensor([ids["prompt_ids"] + ids["chosen_ids"]])).logits.item()
     assert ours[0]["rewards/chosen"] == pytest.approx(reward, abs=1e-4)

@@ -55,11 +55,13 @@ def test_stored_in_four_bits(tmp_path, name, kind):
 
 
 def test_a_checkpoint_that_transformers_quantised(tmp_path):
-    options = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True)
+    options = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+    )
     source = peers.make_model(tmp_path / "model", vocab_size=509, hidden_size=64, intermediate_size=128)
     model = transformers.AutoModelForCausalLM.from_pretrained(source, quantization_config=options, device_map="cpu")
     model.save_pretrained(tmp_path / "stored")
-    decoded = quantized.rewrite(source, tmp_path / "decoded", model.dequantize().state_dict())
+    decoded = quantized.rewrite(source, tmp_path / "decoded", model.dequantize(torch.float32).state_dict())
     compare_with_decoded(tmp_path, {"model.path": tmp_path / "stored"}, decoded)
 
 
