@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -28,6 +29,8 @@ Parameters::Parameters(const Layout& layout, const at::TensorOptions& arithmetic
                             sharding.block_multiple())),
       partition_(layout_, sharding) {
   TORCH_CHECK(use == Use::frozen || formats.empty(), "quantised weights cannot be trained");
+  // Parsing a large tokenizer leaves 100 MB of free heap, which no tensor can reuse.
+  ::malloc_trim(0);
   const int64_t held = sharding.is_full ? partition_.shard_size() : partition_.size();
   if (use == Use::frozen) {
     values_ = flat_zeros(held, arithmetic);

@@ -59,7 +59,8 @@ def record(path: Path) -> None:
     dense = torch.randn(41, 401, generator=torch.Generator().manual_seed(0)).bfloat16()
     dense.view(-1)[64:128] = 0
     tensors = {"dense": dense}
-    for name, options in {"nf4": {"nests": True}, "fp4": {"blocksize": 128}}.items():
+    kinds: dict[str, dict[str, Any]] = {"nf4": {"nests": True}, "fp4": {"blocksize": 128}}
+    for name, options in kinds.items():
         stored, decoded = in_four_bits(f"{name}.weight", dense, quant_type=name, **options)
         tensors |= stored | {f"{name}.sampled": decoded.flatten()[::16].contiguous()}
     save_file(tensors, path)

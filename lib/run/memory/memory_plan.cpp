@@ -25,7 +25,7 @@ int64_t element_bytes(const Hardware& hardware) {
 int64_t program_bytes(const Workload& workload, bool on_gpu) {
   constexpr int64_t kOnGpu = 1'000'000'000;
   constexpr int64_t kLibraries = 190'000'000;
-  constexpr int64_t kForEachToken = 400;
+  constexpr int64_t kForEachToken = 900;  // the tokenizer's tables, as measured on SmolLM3's
   return on_gpu ? kOnGpu : kLibraries + kForEachToken * workload.model.vocabulary + workload.data_bytes;
 }
 
