@@ -29,6 +29,12 @@ constexpr int kWarps = kThreads / kWarp;
 constexpr int kRowsAtOnce = kScannedKeyMultiple;
 using RowSums = Floats<kRowsAtOnce>;
 
+/// The matrices of one chunk are small, so their offsets stay in 32 bits.
+__device__ const float* row_of(const float* matrix, int row, int width) {
+  const int offset = row * width;
+  return matrix + offset;
+}
+
 // In both products, `b` points to this lane's column of a matrix in shared memory, whose rows are kWarp wide.
 
 /// The rows from `first` on of `a @ b`, where `a` is [rows, depth]. Those past the last repeat it.
@@ -38,8 +44,8 @@ __device__ RowSums product_rows(const float* a, int first, int rows, int depth, 
     PREFOPT_UNROLL
     for (int row = 0; row < kRowsAtOnce; ++row) {
       auto factors =
-          Lanes<kPack<float>>{step}.load(a + (first + row < rows ? first + row : rows - 1) * depth);
-      for (int i = 0; i < kPack<float>; ++i) sums[row] += factors[i] * b[(step + i) * kWarp];
+          Lanes<kPack<float>>{step}.load(row_of(a, first + row < rows ? first + row : rows - 1, depth));
+      for (int i = 0; i < kPack<float>; ++i) sums[row] += factors[i] * *row_of(b, step + i, kWarp);
     }
   }
   return sums;
@@ -49,8 +55,8 @@ __device__ RowSums product_rows(const float* a, int first, int rows, int depth, 
 __device__ RowSums transposed_product_rows(const float* a, int first, int rows, int depth, const float* b) {
   RowSums sums{};
   for (int step = 0; step < depth; ++step) {
-    auto factors = Lanes<kRowsAtOnce>{first}.load(a + step * rows);
-    for (int row = 0; row < kRowsAtOnce; ++row) sums[row] += factors[row] * b[step * kWarp];
+    auto factors = Lanes<kRowsAtOnce>{first}.load(row_of(a, step, rows));
+    for (int row = 0; row < kRowsAtOnce; ++row) sums[row] += factors[row] * *row_of(b, step, kWarp);
   }
   return sums;
 }

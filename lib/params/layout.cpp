@@ -24,13 +24,13 @@ Layout Layout::placed(const QuantizedFormats& formats, int64_t element_bytes, in
   for (size_t index = 0; Parameter& parameter : result.parameters_) {
     for (; block < blocks() && block_offsets_[block] <= parameter.offset; ++block)
       result.block_offsets_[block] = result.size_ = round_up(result.size_, block_multiple);
-    if (const auto format = formats.find(parameter.name); format != formats.end())
-      parameter.format = format->second;
-    parameter.offset = round_up(result.size_, parameter.format ? kAlignment : 1);
+    if (const auto found = formats.find(parameter.name); found != formats.end())
+      parameter.format = found->second;
+    const auto format = parameter.format;
+    parameter.offset = round_up(result.size_, format ? kAlignment : 1);
     result.size_ =
         parameter.offset +
-        (parameter.format ? divide_up(quantized_bytes(*parameter.format, parameter.shape), element_bytes)
-                          : parameter.size());
+        (format ? divide_up(quantized_bytes(*format, parameter.shape), element_bytes) : parameter.size());
     if (std::ranges::binary_search(group_ends_, ++index)) result.size_ = round_up(result.size_, kAlignment);
   }
   result.size_ = round_up(result.size_, block_multiple);

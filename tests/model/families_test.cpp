@@ -28,7 +28,8 @@ TEST_CASE("each family has transformers' log-probs and gradients") {
   std::vector<Parameter> trained;
   for (const Parameter& each : parameters.layout().parameters()) {
     const bool is_scale = each.name.ends_with("scale") || each.name.ends_with("scalar");
-    const double centre = each.kind == Parameter::Kind::norm ? 1 - spec.norm.offset : (is_scale ? 1 : 0);
+    const double centre =
+        each.kind == Parameter::Kind::norm ? 1.0 - spec.norm.offset : (is_scale ? 1.0 : 0.0);
     parameters.master(each).copy_(0.3 * pattern(each, 0) + centre);
     if (each.kind != Parameter::Kind::buffer) trained.push_back(each);
   }
