@@ -22,6 +22,7 @@ dependencies:
   - xxhash=0.8.*
   - libsodium=1.0.*
   - onednn=3.*=omp*
+  - llama.cpp=8646=cpu*
   - gxx=14.*
   - cmake>=3.25
   - ninja

@@ -3,7 +3,7 @@
 
 #include "base/unicode.h"
 #include "commands.h"
-#include "commands/shard_folder.h"
+#include "run/shard_folder.h"
 
 namespace prefopt {
 

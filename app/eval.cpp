@@ -37,8 +37,15 @@ void add_eval_command(CLI::App& app) {
     std::cout << fmt::format("{} under {}, with 95% intervals by prompt\n",
                              printable(answer["model"].get<std::string>()),
                              answer["algo"].get<std::string>());
-    for (const auto& [label, value] : describe_evaluation(answer))
-      std::cout << fmt::format("  {:<38}{}\n", label, value);
+    const auto print = [](const Json& metrics) {
+      for (const auto& [label, value] : describe_evaluation(metrics))
+        std::cout << fmt::format("  {:<38}{}\n", label, value);
+    };
+    print(answer);
+    for (const auto& [name, metrics] : split_by_source(answer)) {
+      std::cout << printable(name) << " alone\n";
+      print(metrics);
+    }
   });
 }
 

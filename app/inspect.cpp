@@ -33,6 +33,8 @@ void add_inspect_command(CLI::App& app) {
     if (arguments->json) {
       notice(inputs.data.describe());
       print_token_ids(std::cout, inputs.data, find_algorithm(config.objective.algo));
+    } else if (config.is_online()) {
+      print_prompts(std::cout, inputs.data, inputs.tokenizer, arguments->rows);
     } else {
       print_inspection(std::cout, inputs.data, inputs.tokenizer, arguments->rows,
                        find_algorithm(config.objective.algo), Objective(config.objective).scores_prompt());

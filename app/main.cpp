@@ -76,6 +76,7 @@ int run(int argc, char** argv) {
   prefopt::add_train_command(app);
   prefopt::add_eval_command(app);
   prefopt::add_generate_command(app);
+  prefopt::add_compare_command(app);
   prefopt::add_score_command(app);
   prefopt::add_report_command(app);
   prefopt::add_export_command(app);

@@ -3,10 +3,12 @@
 #include <iostream>
 
 #include "base/output_file.h"
+#include "base/progress.h"
 #include "base/unicode.h"
 #include "commands.h"
 #include "report/page.h"
 #include "report/run_files.h"
+#include "report/sweep.h"
 
 namespace prefopt {
 
@@ -32,7 +34,9 @@ void add_report_command(CLI::App& app) {
     OutputFile(out, kPageSignature)
         .write(at_place(fmt::format("the files of {}", fmt::join(folders, ", ")),
                         [&] { return report_page(runs); }));
-    if (out != "/dev/stdout") std::cout << printable(fmt::format("wrote {}\n", out));
+    if (out == "/dev/stdout") return;
+    if (runs.size() > 1) notice(describe_best_run(runs));
+    std::cout << printable(fmt::format("wrote {}\n", out));
   });
 }
 

@@ -31,7 +31,7 @@ set(common_headers <nlohmann/json.hpp> <fmt/format.h> <catch2/catch_test_macros.
   <catch2/generators/catch_generators.hpp> <catch2/matchers/catch_matchers_string.hpp>)
 
 # The parts that need no LibTorch.
-set(folders base config hub text data batch formats report)
+set(folders base config hub text data batch formats judge report)
 list(TRANSFORM folders APPEND /*.cpp)
 prefopt_add_tests(core_tests prefopt_core ${folders})
 target_link_libraries(core_tests PRIVATE prefopt_fuzz_targets)
@@ -45,6 +45,8 @@ target_precompile_headers(tensor_tests PRIVATE ${common_headers} ${CMAKE_CURRENT
 
 # The binary, as a user runs it.
 prefopt_add_tests(e2e_tests prefopt_core e2e/*.cpp)
+find_program(LLAMA_CPP llama-completion)
+target_compile_definitions(e2e_tests PRIVATE PREFOPT_GGUF=$<BOOL:${PREFOPT_GGUF}> PREFOPT_LLAMA_CPP="${LLAMA_CPP}")
 
 # They need the sanitizers' libraries, and cannot share a process with a real GPU.
 if(NOT PREFOPT_CUDA)

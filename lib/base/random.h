@@ -11,6 +11,7 @@ namespace prefopt {
 class Random {
  public:
   /// Values of `purpose`, each the start of a range. They lie above every epoch number, which shuffles use.
+  static constexpr uint64_t kRange = uint64_t{1} << 60;
   static constexpr uint64_t kAdapter = uint64_t{1} << 60;
   static constexpr uint64_t kDropout = uint64_t{2} << 60;
   static constexpr uint64_t kSample = uint64_t{3} << 60;

@@ -132,7 +132,9 @@ std::string excerpt(std::string_view text) {
   constexpr size_t kLongest = 60;
   size_t end = 0;
   while (end < text.size() && end < kLongest) end += first_character(text.substr(end)).bytes;
-  return replace_all(text.substr(0, end), "\n", "\\n") + (end < text.size() ? "..." : "");
+  // An exception's message would end at a NUL.
+  const std::string shown = replace_all(text.substr(0, end), std::string_view("\0", 1), "\\x00");
+  return replace_all(shown, "\n", "\\n") + (end < text.size() ? "..." : "");
 }
 
 }  // namespace prefopt

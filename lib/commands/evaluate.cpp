@@ -7,11 +7,11 @@
 #include "base/progress.h"
 #include "batch/mismatches.h"
 #include "batch/sampler.h"
-#include "commands/saved_model.h"
 #include "device/gpu.h"
 #include "report/evaluation.h"
 #include "report/run_files.h"
 #include "run/run_settings.h"
+#include "run/saved_model.h"
 #include "train/reference.h"
 
 namespace prefopt {
@@ -117,6 +117,7 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   if (trains_reward_model(config.objective)) saved.require_reward_model();
   compare_with_run(config, expand_home(saved.source));
   drop_training_rows(config);
+  config.online.judge.reset();
   const ops::Backend backend = ops::start_alone(config.training);
 
   Inputs inputs(config);
@@ -146,7 +147,8 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   });
   if (pairs_file) pairs_file->write(list_pairs(examples, results, inputs.tokenizer));
   Json answer{{"model", saved.source}, {"algo", config.objective.algo}};
-  answer.update(summarize_evaluation(examples, results, objective.divisor(examples)));
+  answer.update(
+      summarize_held_out(inputs.data, results, [&](BatchView part) { return objective.divisor(part); }));
   return answer;
 }
 

@@ -12,10 +12,14 @@ struct ExportRequest {
   std::string dtype = "auto";
   std::optional<std::string> base;  ///< replaces the base model that an adapter names
   bool into_original = false;  ///< merge into the base as its files have it, though training quantised it
+  std::optional<std::string> gguf{};  ///< the type of a GGUF file's matrices
 };
 
 /// Writes a new folder that transformers loads as it is, or PEFT for an adapter that is not merged. Holds one
 /// tensor of the model at a time. Returns a message that says what was written.
 std::string export_folder(const ExportRequest& request);
+
+/// The same for one GGUF file of that type, with any adapter merged, and a Modelfile for Ollama beside it.
+std::string export_gguf(const ExportRequest& request, const std::string& type);
 
 }  // namespace prefopt

@@ -7,13 +7,12 @@
 #include "base/progress.h"
 #include "base/unicode.h"
 #include "batch/sampler.h"
-#include "commands/saved_model.h"
 #include "config/batch_size.h"
 #include "config/config_file.h"
 #include "data/data_warnings.h"
 #include "data/token_cache.h"
 #include "infer/scoring.h"
-#include "report/run_files.h"
+#include "run/saved_model.h"
 
 namespace prefopt {
 namespace {
@@ -23,17 +22,15 @@ constexpr auto kScoringKeys = std::to_array<std::string_view>(
      "data.max_rows", "data.on_bad_row", "training.device", "training.precision", "training.threads",
      "training.micro_batch_tokens"});
 
-/// The settings that the user gave. By default no row is cut unless the model cannot take it, and rows become
-/// tokens as they did in the run that the model lies in.
+/// The settings that the user gave, over the model's own.
 Config config_for(const ScoreRequest& request, const SavedModel& saved) {
-  std::vector<std::string> overrides{
-      "model.path=unused", "data.train=unused", "output.dir=unused",
-      fmt::format("data.max_length={}", std::max<int64_t>(saved.model.spec.max_positions, 2))};
-  if (const auto run = run_folder_of(expand_home(saved.source))) {
-    const DataConfig trained = load_config(*run / run_files::kConfig).data;
-    overrides.insert(overrides.end(), {fmt::format("data.as_chat={}", trained.as_chat),
-                                       "data.special_tokens=" + trained.special_tokens});
-  }
+  const DataConfig own = saved.data_config();
+  std::vector<std::string> overrides{"model.path=unused",
+                                     "data.train=unused",
+                                     "output.dir=unused",
+                                     fmt::format("data.max_length={}", own.max_length),
+                                     fmt::format("data.as_chat={}", own.as_chat),
+                                     "data.special_tokens=" + own.special_tokens};
   for (const std::string& setting : request.overrides) {
     const std::string key = setting.substr(0, setting.find('='));
     if (std::ranges::count(kScoringKeys, key) == 0)
@@ -46,16 +43,7 @@ Config config_for(const ScoreRequest& request, const SavedModel& saved) {
 
 TokenisedSource read_rows(const std::string& file, const Config& config, const SavedModel& saved,
                           const Encoder& encoder) {
-  const DataConfig& data = config.data;
-  const Json& pad = member(text_config(saved.model.config), "pad_token_id");
-  const Tokenising settings{
-      .row = {data.columns, Needs::every_answer, data.as_chat, {}, saved.model.spec.is_multimodal()},
-      .max_rows = data.max_rows,
-      .max_length = data.max_length,
-      .max_prompt_length = data.max_prompt_length,
-      .skips_bad_rows = data.on_bad_row == "skip",
-      .encoding = {data.special_tokens == "text", true,
-                   pad.is_number_integer() ? std::optional(pad.get<Token>()) : std::nullopt}};
+  const Tokenising settings = saved.scoring_settings(config.data);
   Source source;
   source.path = file;
   TokenisedSource rows = while_reading(file, [&] {
@@ -89,11 +77,8 @@ void score(const ScoreRequest& request, std::ostream& out) {
   const ops::Backend backend = ops::start_alone(config.training);
   const SavedWeights weights(saved);
   const LoadedModel frozen = weights.load(backend);
-  int64_t longest = 0;
-  for (const Example* example : examples) longest = std::max(longest, example->longest_text());
   Group alone;
-  // The longest text picks longrope's factors.
-  Scorer scorer(frozen.decoder_as(parse_model_spec(saved.model.config, longest)),
+  Scorer scorer(frozen.decoder_as(saved.spec_for(rows.file.examples)),
                 {.limits = scoring_batch_size(config.training, backend.on_gpu()), .reads_reward = true},
                 alone);
 

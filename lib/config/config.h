@@ -56,8 +56,9 @@ enum class Role : uint8_t {
 struct Columns {
   /// A name may be a dotted path. The texts of several names are joined by newlines.
   std::map<Role, std::vector<std::string>> names;
-  std::string unit{};      ///< from `privacy.unit_column`, not from `data.columns`
-  bool no_prompt = false;  ///< set by `[chosen, rejected]`: no prompt column is looked for
+  std::string unit{};         ///< from `privacy.unit_column`, not from `data.columns`
+  bool no_prompt = false;     ///< set by `[chosen, rejected]`: no prompt column is looked for
+  bool only_prompts = false;  ///< the rows need no answers; not from the config
 };
 
 /// The values of a winner column, by what they mean.
@@ -146,6 +147,27 @@ struct TrainingConfig {
   bool compile_model{};
   std::string padding;
   bool pad_across_ranks{};
+  std::optional<int64_t> early_stopping{};
+};
+
+/// What scores a model's answers: a reward model, a command or a chat endpoint.
+struct JudgeConfig {
+  static constexpr double kDefaultTimeout = 600;
+
+  std::optional<std::string> model{};  ///< the reward model, or with `url` the endpoint's name for its model
+  std::optional<std::vector<std::string>> command{};
+  std::optional<std::string> url{};
+  std::optional<std::string> criteria{};
+  std::optional<int64_t> parallel{};
+  std::optional<double> timeout_seconds{};
+};
+
+struct OnlineConfig {
+  std::optional<JudgeConfig> judge;
+  int64_t samples{};
+  int64_t rounds{};
+  int64_t max_tokens{};
+  double temperature{};
 };
 
 struct PrivacyConfig {
@@ -180,6 +202,10 @@ struct OutputConfig {
   std::string dtype;
   std::vector<std::string> sample_prompts;
   int64_t sample_max_tokens{};
+  int64_t check_prompts{};
+  std::optional<std::string> keep_best{};
+  std::optional<std::string> mlflow{};
+  std::string mlflow_experiment{};
 };
 
 struct Config {
@@ -188,11 +214,13 @@ struct Config {
   DataConfig data;
   ObjectiveConfig objective;
   TrainingConfig training;
+  OnlineConfig online;
   PrivacyConfig privacy;
   DistributedConfig distributed;
   OutputConfig output;
 
   [[nodiscard]] bool trains_adapter() const { return lora.rank > 0 || model.adapter; }
+  [[nodiscard]] bool is_online() const { return online.judge.has_value(); }
 };
 
 }  // namespace prefopt

@@ -105,11 +105,15 @@ void apply_override(Config& config, const std::string& assignment) {
   if (equals == std::string::npos) {
     throw InputError("\"{}\" is not KEY=VALUE, as in training.max_steps=10", excerpt(assignment));
   }
-  const Option& option = find_option(assignment.substr(0, equals));
-  set_option(config, option, parse_override(option, assignment.substr(equals + 1)));
+  set_from_command_line(config, assignment.substr(0, equals), assignment.substr(equals + 1));
 }
 
 }  // namespace
+
+void set_from_command_line(Config& config, const std::string& key, const std::string& value) {
+  const Option& option = find_option(key);
+  set_option(config, option, parse_override(option, value));
+}
 
 Config default_config() {
   Config config;

@@ -14,6 +14,8 @@ inline constexpr int kConfigFormat = 1;
 
 /// A config with every option at its default.
 Config default_config();
+/// Sets a key from its value on a command line.
+void set_from_command_line(Config& config, const std::string& key, const std::string& value);
 
 /// Reads a YAML file, applies `KEY=VALUE` overrides in order, and checks the whole.
 Config load_config(const fs::path& path, std::span<const std::string> overrides = {});

@@ -1,10 +1,14 @@
 #include "config/consistency.h"
 
+#include <fmt/ranges.h>
+
 #include <set>
 
 #include "base/error.h"
+#include "base/unicode.h"
 #include "config/batch_size.h"
 #include "config/data_types.h"
+#include "config/held_out_metric.h"
 #include "config/limits.h"
 #include "config/objectives.h"
 #include "config/options.h"
@@ -37,8 +41,10 @@ void refuse_idle_objective(const Config& config) {
   refuse_if((is_sft(objective) && objective.sft_weight != 1) || algorithm.trains_reward_model,
             "objective.sft_weight", with_algo, kUseDpo);
   refuse_if(!is_sft(objective), "data.train_on", with_algo, "set objective.algo to sft");
-  refuse_if(algorithm.trains_reward_model, "output.sample_prompts", with_algo,
-            "train a model that writes answers");
+  constexpr std::string_view kWrite = "train a model that writes answers";
+  refuse_if(algorithm.trains_reward_model, "output.sample_prompts", with_algo, kWrite);
+  refuse_if(algorithm.trains_reward_model && config.output.check_prompts > 0, "output.check_prompts",
+            with_algo, kWrite);
   for (const Algorithm& other : kAlgorithms) {
     for (const std::string_view key : other.own_keys) {
       if (key.empty() || std::ranges::count(algorithm.own_keys, key) > 0) continue;
@@ -66,9 +72,6 @@ void refuse_idle_lora(const Config& config) {
   }
   if (config.model.quantization == "nf4" && !config.trains_adapter())
     throw InputError("model.quantization nf4 freezes the weights, so it needs an adapter; set lora.rank");
-  if (const char* reason = obstacle_to_full_sharding(config);
-      reason != nullptr && config.distributed.shard == "full")
-    throw InputError("distributed.shard cannot be full {}, or set distributed.shard to optimizer", reason);
 }
 
 void check_columns(const Columns& columns, const Algorithm& algorithm, std::string_view key) {
@@ -110,8 +113,50 @@ void refuse_idle_settings(const Config& config) {
   refuse_if(training.warmup_steps.has_value(), "training.warmup_ratio", "beside training.warmup_steps",
             "remove that");
   refuse_if(!data.eval.empty(), "data.eval_fraction", "beside data.eval", "set data.eval to null");
-  refuse_if(data.eval.empty() && data.eval_fraction == 0, "output.eval_steps", "with nothing to evaluate",
-            "set data.eval or data.eval_fraction");
+  for (const char* key : {"output.eval_steps", "output.keep_best", "training.early_stopping"}) {
+    refuse_if(data.eval.empty() && data.eval_fraction == 0, key, "with nothing to evaluate",
+              "set data.eval or data.eval_fraction");
+  }
+  refuse_if(!config.output.eval_steps && !config.is_online(), "training.early_stopping",
+            "with no evaluation during training", "set output.eval_steps");
+  if (const HeldOutMetric metric(config); !HeldOutMetric::can_rank(metric.name)) {
+    throw InputError(
+        "output.keep_best cannot be \"{}\": expected one of eval_{}; for one source of data.eval, write "
+        "{}NAME/loss or the like",
+        excerpt(metric.name), fmt::join(HeldOutMetric::kKinds, ", eval_"), kSourceMetrics);
+  }
+}
+
+void check_online(const Config& config) {
+  for (const char* key : {"online.samples", "online.rounds", "online.max_tokens", "online.temperature"})
+    IdleCheck{config}(!config.is_online(), key, "without a judge", "set online.judge");
+  const auto refuse_if = [&](bool refused, std::string_view what, std::string_view why) {
+    if (refused && config.is_online())
+      throw InputError("{} cannot be used with online.judge, since {}", what, why);
+  };
+  refuse_if(
+      config.privacy.is_enabled(), "privacy.dp_enabled",
+      "the prompts and their answers would reach the judge and the run's folder, which ε does not cover; "
+      "remove one of the two");
+  refuse_if(trains_reward_model(config.objective), "objective.algo reward",
+            "a reward model writes no answers; train it on the rounds/ of another run");
+  refuse_if(config.model.reference.has_value(), "model.reference",
+            "each round's reference is the model that sampled it; remove it");
+  refuse_if(config.data.eval_fraction > 0, "data.eval_fraction",
+            "prompts have no answers to evaluate; name judged rows in data.eval, or run `prefopt compare` "
+            "afterwards");
+  refuse_if(config.data.train_on != "last", "data.train_on",
+            "only the sampled answers are trained on; remove it");
+  constexpr std::string_view kNoShapes =
+      "the shapes of a round's micro-batches are not known ahead; remove it";
+  refuse_if(config.training.compile_model, "training.compile_model", kNoShapes);
+  refuse_if(config.training.padding == "bucket", "training.padding bucket", kNoShapes);
+}
+
+void check_sharding(const Config& config) {
+  if (const char* reason = obstacle_to_full_sharding(config);
+      reason != nullptr && config.distributed.shard == "full")
+    throw InputError("distributed.shard cannot be full {}, or set distributed.shard to optimizer", reason);
 }
 
 void check_privacy(const Config& config) {
@@ -175,8 +220,12 @@ void check_consistency(const Config& config) {
   }
   IdleCheck{config}(!uses_default_columns, "data.columns", "when every source names its own columns",
                     "remove theirs");
+  IdleCheck{config}(!config.output.mlflow, "output.mlflow_experiment", "without a server",
+                    "set output.mlflow");
   refuse_idle_objective(config);
   refuse_idle_lora(config);
+  check_sharding(config);
+  check_online(config);
   refuse_idle_settings(config);
   check_privacy(config);
   check_batch_size(config.training);

@@ -8,6 +8,7 @@
 #include "base/unicode.h"
 #include "config/data_types.h"
 #include "config/foreign/dialect.h"
+#include "config/judge_type.h"
 #include "config/objectives.h"
 #include "config/value_types.h"
 
@@ -155,6 +156,8 @@ void declare_training(const Section<TrainingConfig>& option) {
          "Passes over the data. A fraction is rounded up to whole steps.");
   option("max_steps", &T::max_steps, "null", unset_or("null", integer(1)),
          "Steps to take. Wins over `epochs`.");
+  option("early_stopping", &T::early_stopping, "null", unset_or("null", integer(1)),
+         "Stop after so many evaluations with no new best of `output.keep_best`, or else of `eval_loss`.");
   option("optimizer", &T::optimizer, "adamw", one_of({"adamw", "sgd"}),
          "SGD has no momentum, and is clipped and scheduled like AdamW.");
   option("adam_beta1", &T::adam_beta1, "0.9", number(kBelowOne), "Decay of AdamW's first moment.");
@@ -208,6 +211,20 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("pad_across_ranks", &T::pad_across_ranks, "false", boolean(),
          "Every rank runs the same shape at each micro-step, and so the same number of micro-steps.",
          kIncidental);
+}
+
+void declare_online(const Section<OnlineConfig>& option) {
+  using O = OnlineConfig;
+  constexpr int64_t kMostSamples = 256;
+  option("judge", &O::judge, "null", unset_or("null", judge_type()),
+         "Train on the model's own answers to the prompts of `data.train`, as this judge ranks them; see "
+         "[Judges and rounds](judges.md).");
+  option("samples", &O::samples, "4", integer(2, kMostSamples), "Answers to each prompt in a round.");
+  option("rounds", &O::rounds, "3", integer(1, 9999),
+         "Each round samples, judges, and trains for `training.epochs` or `training.max_steps`.");
+  option("max_tokens", &O::max_tokens, "256", integer(1), "The most tokens in a sampled answer.");
+  option("temperature", &O::temperature, "1.0", number({.high = 100, .open_low = true}),
+         "The sampling temperature.");
 }
 
 /// A boolean that records whether it was stated, and is written as plain true or false.
@@ -277,7 +294,17 @@ void declare_output(const Section<OutputConfig>& option) {
          "Prompts to answer greedily before and after training, in the form of the training rows.",
          kIncidental);
   option("sample_max_tokens", &O::sample_max_tokens, "128", integer(1),
-         "The most tokens in an answer to a sample prompt.", kIncidental);
+         "The most tokens in an answer to a sample prompt or a check prompt.", kIncidental);
+  option("check_prompts", &O::check_prompts, "16", integer(0, 4096),
+         "Answer so many held-out prompts before and after training, and warn if the answers degenerate.",
+         kIncidental);
+  option("keep_best", &O::keep_best, "null", unset_or("null", text("a held-out metric")),
+         "Keep the model of the evaluation with the best value of this metric, such as `eval_loss`, in "
+         "`best/`.");
+  option("mlflow", &O::mlflow, "null", unset_or("null", server_url("MLFLOW_TRACKING_TOKEN")),
+         "The MLflow tracking server that gets the run's settings and metrics.", kIncidental);
+  option("mlflow_experiment", &O::mlflow_experiment, R"("prefopt")", text("a name"),
+         "The MLflow experiment that the run is listed in. It is created if there is none.", kIncidental);
 }
 
 }  // namespace
@@ -290,6 +317,7 @@ const std::vector<Option>& options() {
     declare_data({all, "data", &Config::data});
     declare_objective({all, "objective", &Config::objective});
     declare_training({all, "training", &Config::training});
+    declare_online({all, "online", &Config::online});
     declare_privacy({all, "privacy", &Config::privacy});
     declare_distributed({all, "distributed", &Config::distributed});
     declare_output({all, "output", &Config::output});

@@ -160,6 +160,21 @@ ValueType<std::string> text(std::string description) {
   return {std::move(description), {{"type", "string"}, {"minLength", 1}}, read_text_value, write_text, true};
 }
 
+ValueType<std::string> server_url(const char* key_variable) {
+  ValueType<std::string> type = text("a URL");
+  type.read = [key_variable, read = type.read](const YAML::Node& node) {
+    const auto url = read(node);
+    // The URL is not quoted, since it may hold a key.
+    if (url && !url->starts_with("http://") && !url->starts_with("https://"))
+      throw InputError("the URL must start with http:// or https://");
+    if (url && url->find_first_of("@?#") != std::string::npos)
+      throw InputError("the URL is stored and shown, so it may have no password or query; put the key in {}",
+                       key_variable);
+    return url;
+  };
+  return type;
+}
+
 ValueType<std::string> one_of(const std::vector<std::string>& choices) {
   return {fmt::format("one of {}", fmt::join(choices, ", ")),
           {{"enum", choices}},

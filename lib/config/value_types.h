@@ -42,6 +42,8 @@ ValueType<double> share();
 /// The type of a size: "6GB" or "500 MB" in powers of ten, "4GiB" in powers of two, or plain bytes.
 ValueType<int64_t> byte_count();
 ValueType<std::string> text(std::string description);
+/// The type of an HTTP server's address. It is stored and shown, so a secret goes in `key_variable` instead.
+ValueType<std::string> server_url(const char* key_variable);
 ValueType<std::string> one_of(const std::vector<std::string>& choices);
 ValueType<std::vector<std::string>> text_list();
 /// The type of a text or a list of texts; null is the empty list.

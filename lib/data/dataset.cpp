@@ -7,9 +7,11 @@
 #include "base/progress.h"
 #include "base/quantities.h"
 #include "base/random.h"
+#include "base/unicode.h"
 #include "config/objectives.h"
 #include "data/data_warnings.h"
 #include "data/privacy_units.h"
+#include "data/records.h"
 #include "data/split.h"
 #include "data/token_cache.h"
 
@@ -99,21 +101,77 @@ Tokenising settings_for(const Config& config, const Source& source, const Encode
   return settings;
 }
 
+/// A source's file name without its extensions of format, with any subset and split. Sources that would have
+/// the same name also get their folder's, and then their number.
+std::vector<std::string> short_names(std::span<const Source> sources) {
+  const auto name_of = [](const Source& source, bool with_folder) {
+    const fs::path path = (fs::path(source.path) / "").parent_path();
+    fs::path file = path.filename();
+    if (file.extension() == ".gz") file = file.stem();
+    std::string name = (format_by_name(file.string()).empty() ? file : file.stem()).string();
+    if (with_folder && path.has_parent_path()) name.insert(0, path.parent_path().filename().string() + "-");
+    for (const auto& part : {source.subset, source.split})
+      name += part ? "-" + replace_all(*part, "/", "-") : "";
+    return name;
+  };
+  std::multiset<std::string> plain, placed;
+  for (const Source& source : sources) {
+    plain.insert(name_of(source, false));
+    placed.insert(name_of(source, true));
+  }
+  std::vector<std::string> names;
+  for (const Source& source : sources) {
+    const std::string name = name_of(source, false);
+    names.push_back(plain.count(name) == 1 ? name
+                    : placed.count(name_of(source, true)) == 1
+                        ? name_of(source, true)
+                        : fmt::format("{}-{}", name, names.size() + 1));
+  }
+  return names;
+}
+
+/// A source's examples, or with `online.judge` the stand-ins for its prompts.
+TokenisedSource read_source(const Config& config, bool trains, const SourceFiles& files,
+                            const Tokenising& settings, const Encoder& encoder, int threads,
+                            std::vector<OnlinePrompt>& prompts) {
+  if (trains && config.is_online()) return load_prompts(files, settings, config.online, encoder, prompts);
+  try {
+    return load_tokens(files, settings, encoder, threads);
+  } catch (const InputError& error) {
+    if (!config.is_online()) throw;
+    throw InputError("{} (data.eval needs judged answers; `prefopt compare` takes held-out prompts alone)",
+                     error.what());
+  }
+}
+
+/// Moves the prompts whose stand-ins were kept into `data`, and numbers their rows after `earlier_rows`.
+void keep_prompts(std::vector<OnlinePrompt> prompts, std::span<const Example> kept, int64_t earlier_rows,
+                  Dataset& data) {
+  for (OnlinePrompt& prompt : prompts) {
+    if (!std::ranges::binary_search(kept, prompt.row, {}, &Example::row)) continue;
+    prompt.row += earlier_rows;
+    data.prompts.push_back(std::move(prompt));
+  }
+}
+
 Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder, int threads, Dataset& data,
                   PrivacyUnits& units) {
   const DataConfig& stated = config.data;
   const bool trains = purpose == Purpose::train;
   const char* key = trains ? "data.train" : "data.eval";
+  const std::vector<Source>& sources = trains ? stated.train : stated.eval;
+  const std::vector<std::string> names = short_names(sources);
   Reading reading;
-  for (const Source& source : trains ? stated.train : stated.eval) {
+  for (const Source& source : sources) {
     Tokenising settings = settings_for(config, source, encoder, trains);
     if (settings.max_rows) *settings.max_rows -= reading.counts.rows;
     if (settings.max_rows == 0) break;
     const SourceFiles files =
         at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
     if (data.hides_train) units.require_once(files, key);
-    auto [tokens, report, from_cache] =
-        while_reading(source.path, [&] { return load_tokens(files, settings, encoder, threads); });
+    std::vector<OnlinePrompt> prompts;
+    auto [tokens, report, from_cache] = while_reading(
+        source.path, [&] { return read_source(config, trains, files, settings, encoder, threads, prompts); });
     if (!settings.hides_rows) warn_of_rows(source.path, settings, report);
     // `max_rows` may leave only a later source's first rows, too few to call that source empty.
     if (!stated.max_rows || reading.counts.kept() == 0)
@@ -124,6 +182,7 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
     take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(),
                 tokens.examples, report.counts);
 
+    keep_prompts(std::move(prompts), tokens.examples, reading.counts.rows, data);
     for (Example& example : tokens.examples) example.row += reading.counts.rows;
     std::vector<Example>& examples = trains ? data.train : data.eval;
     if (examples.empty()) {
@@ -132,8 +191,8 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
       std::ranges::move(tokens.examples, std::back_inserter(examples));
     }
     data.mappings.push_back(tokens.mapping);
-    reading.parts.push_back(
-        {files.description, report.counts.rows, report.counts.kept(), from_cache, tokens.token_digest});
+    reading.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
+                             tokens.token_digest, names[reading.parts.size()]});
     reading.counts.append(report.counts);
   }
   if (trains) refuse_idle_columns(config, reading.counts);
@@ -175,7 +234,7 @@ bool Reading::has_conversations() const {
 
 std::string Reading::describe(bool list_rows) const {
   std::string text = counts.describe(list_rows) + counts.describe_ignored();
-  for (const auto& [source, rows, kept, from_cache, digest] : parts) {
+  for (const auto& [source, rows, kept, from_cache, digest, name] : parts) {
     text += fmt::format("\n  {}from {}{}", parts.size() > 1 ? fmt::format("{} of {} ", kept, rows) : "",
                         source, from_cache ? ", cached" : "");
   }
@@ -184,7 +243,7 @@ std::string Reading::describe(bool list_rows) const {
 
 Json Reading::summary() const {
   Json json = counts.summary();
-  for (const auto& [source, rows, kept, from_cache, digest] : parts)
+  for (const auto& [source, rows, kept, from_cache, digest, name] : parts)
     json["sources"].push_back({{"source", source}, {"rows", rows}, {"kept", kept}, {"cached", from_cache}});
   return json;
 }
@@ -257,7 +316,8 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) 
     throw InputError(
         "model.chat_template has no effect, since no row is a conversation; remove it, or set data.as_chat");
   }
-  if (find_algorithm(config.objective.algo).needs == Needs::thumbs && !data.hides_train)
+  if (find_algorithm(config.objective.algo).needs == Needs::thumbs && !data.hides_train &&
+      !config.is_online())
     warn_of_imbalance(config.objective, data.train);
   data.seconds = stopwatch.seconds();
   return data;

@@ -8,6 +8,7 @@
 #include "data/counts.h"
 #include "data/encoder.h"
 #include "data/example.h"
+#include "data/online_prompts.h"
 
 namespace prefopt {
 
@@ -19,6 +20,7 @@ struct Reading {
     int64_t kept;
     bool from_cache;
     std::string token_digest;
+    std::string name;  ///< a short one, which no other part has
   };
 
   Counts counts;
@@ -33,6 +35,9 @@ struct Reading {
 struct Dataset {
   std::vector<Example> train;
   std::vector<Example> eval;
+  /// With `online.judge`, the prompts of `data.train`. `train` then has a stand-in for each, until a round's
+  /// examples replace those.
+  std::vector<OnlinePrompt> prompts;
   /// For KTO, what Example::mismatch points to.
   std::vector<Example> train_mismatches;
   std::vector<Example> eval_mismatches;

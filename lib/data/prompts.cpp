@@ -19,17 +19,11 @@ void add_system(Row& row, const std::optional<std::string>& system) {
     row.prompt.insert(row.prompt.begin(), make_message("system", *system));
 }
 
-/// Takes the prompt from a row of preference data, of SFT data, or with a prompt alone.
-Row parse_prompt(Json object, bool as_chat, bool text_cells) {
-  if (object.is_string()) object = Json{{"prompt", object}};
-  if (!object.is_object())
-    throw InputError("found a JSON {}; expected an object or a text", object.type_name());
-  Row row = parse_row(object, {.columns = {}, .needs = Needs::prompt_only, .as_chat = as_chat}, text_cells);
-  if (row.form == Row::Form::messages && !as_chat)
+PromptRow parse_prompt(Json object, bool as_chat, bool text_cells) {
+  PromptRow prompt = PromptRow::parse(std::move(object), {.columns = {}, .as_chat = as_chat}, text_cells);
+  if (prompt.row.form == Row::Form::messages && !as_chat)
     throw InputError("this is a conversation, which needs the chat template; remove --raw");
-  if (row.prompt.empty() || row.lacks_prompt)
-    throw InputError("the row has no prompt; add one, or remove it");
-  return row;
+  return prompt;
 }
 
 }  // namespace
@@ -60,13 +54,13 @@ PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenize
   return form_of(most->first) == "transcripts" ? PromptForm::transcript : PromptForm::text;
 }
 
-std::vector<Row> read_prompts(const std::string& name, PromptForm form,
-                              const std::optional<std::string>& system) {
-  std::vector<Row> prompts;
-  const auto add = [&](const std::string& place, const std::function<Row()>& parse) {
+std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
+                                    const std::optional<std::string>& system) {
+  std::vector<PromptRow> prompts;
+  const auto add = [&](const std::string& place, const std::function<PromptRow()>& parse) {
     if (prompts.size() == kMostPrompts)
       throw InputError("{} has more than the limit of {} prompts; split it", name, kMostPrompts);
-    at_place(name + place, [&] { add_system(prompts.emplace_back(parse()), system); });
+    at_place(name + place, [&] { add_system(prompts.emplace_back(parse()).row, system); });
   };
   if (format_by_name(name).empty()) {
     LineReader lines(expand_home(name), kMaxRowBytes);
@@ -74,10 +68,10 @@ std::vector<Row> read_prompts(const std::string& name, PromptForm form,
       if (trim(*line).empty()) continue;
       if (lines.take_invalid() || line->find('\0') != std::string::npos)
         throw InputError("{}:{}: {}", name, lines.line_number(), kInvalidText);
-      add(fmt::format(":{}", lines.line_number()), [&] { return make_prompt(*line, form); });
+      add(fmt::format(":{}", lines.line_number()), [&] { return PromptRow{make_prompt(*line, form)}; });
     }
   } else {
-    const auto records = open_records(expand_home(name), name, {{{Role::chosen, {"prompt"}}}});
+    const auto records = open_records(expand_home(name), name, {.names = {}, .only_prompts = true});
     while (const auto record = records->next()) {
       add(record->place,
           [&] { return parse_prompt(record->parse(), form == PromptForm::chat, records->has_text_cells()); });
@@ -85,12 +79,6 @@ std::vector<Row> read_prompts(const std::string& name, PromptForm form,
   }
   if (prompts.empty()) throw InputError("{} has no prompts; write one on each line", name);
   return prompts;
-}
-
-std::string last_words(const Row& prompt) {
-  const Json& words =
-      prompt.form == Row::Form::messages ? member(prompt.prompt.back(), "content") : prompt.prompt;
-  return words.is_string() ? words.get<std::string>() : dump_json(words);
 }
 
 }  // namespace prefopt

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "data/prompt_row.h"
 
 // Prompts with no answers, for decoding.
 namespace prefopt {
@@ -15,10 +16,7 @@ PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenize
 
 /// Reads a prompt from each non-blank line or, for a data file, from each row. `system` is the default system
 /// message.
-std::vector<Row> read_prompts(const std::string& name, PromptForm form,
-                              const std::optional<std::string>& system);
-
-/// The text of a prompt's last message, or all of a plain prompt, for display.
-std::string last_words(const Row& prompt);
+std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
+                                    const std::optional<std::string>& system);
 
 }  // namespace prefopt

@@ -298,7 +298,8 @@ class RowReader : RoleReader {
     const std::optional<Json> history = read_history();
     const bool is_text = std::ranges::all_of(row_.answers, &Json::is_string);
     if (cells.empty() && row_.answers.empty())
-      throw InputError("no column \"prompt\" (found: {}); call yours that", column_names(row_cells.object()));
+      throw InputError("no column \"prompt\" with a text (found: {}); fill it, or call yours that",
+                       column_names(row_cells.object()));
     if (cells.empty() && !is_text && !std::ranges::all_of(row_.answers, &Json::is_array))
       throw InputError("one answer is text and the other is messages; write both the same way");
     const bool has_frame = system || history;

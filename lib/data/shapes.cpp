@@ -279,6 +279,13 @@ bool is_used_column(std::string_view name, const Columns& columns) {
          any_name(columns, [&](Role /*role*/, std::string_view path) { return leads_to(path, plain); });
 }
 
+bool is_prompt_column(std::string_view name, const Columns& columns) {
+  const std::string plain = to_lower(trim(name));
+  return any_name(columns, [&](Role role, std::string_view path) {
+    return role == Role::prompt && leads_to(path, plain);
+  });
+}
+
 bool is_answer_column(std::string_view name, const Columns& columns) {
   const std::string plain = to_lower(trim(name));
   return any_name(columns, [&](Role role, std::string_view path) {

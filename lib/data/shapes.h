@@ -53,6 +53,8 @@ std::optional<bool> as_thumb(const Json& value);
 
 /// Whether a column of this name may be read. A reader of Arrow files loads no others.
 bool is_used_column(std::string_view name, const Columns& columns);
+/// Whether a column of this name may hold a prompt.
+bool is_prompt_column(std::string_view name, const Columns& columns);
 /// Whether a column of this name may hold an answer.
 bool is_answer_column(std::string_view name, const Columns& columns);
 

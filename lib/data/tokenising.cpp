@@ -260,11 +260,12 @@ void Tokenising::describe_to(Digest& digest) const {
   const auto& [options, rows, length, prompt_length, skips, never_cached, hidden, its_encoding, all_turns] =
       *this;
   const auto& [columns, needs, as_chat, winner, refuses_media] = options;
-  const auto& [names, unit, no_prompt] = columns;
+  const auto& [names, unit, no_prompt, only_prompts] = columns;
   const auto& [splits, for_reward_model, pad, lets_drop] = its_encoding;
   digest.add_field(dump_json({names,
                               unit,
                               no_prompt,
+                              only_prompts,
                               needs,
                               as_chat,
                               refuses_media,

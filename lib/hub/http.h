@@ -13,6 +13,8 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;  ///< by lower-case name
   std::string location;                        ///< a redirect's target, made absolute
   std::string failure;                         ///< why the transfer broke off; empty if it did not
+  bool has_timed_out = false;
+  std::string error_body{};  ///< the start of the body, if the status is not 2xx
 
   /// The value of a header; empty if it is absent.
   [[nodiscard]] std::string header(const std::string& name) const;
@@ -25,6 +27,10 @@ struct HttpRequest {
   int64_t silence_seconds = 0;  ///< the timeout while no bytes arrive
   /// Receives the body of a 2xx reply in pieces, and may throw. If unset, the request is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> receive;
+  std::string json{};                    ///< if it is not empty, the request is a POST of this
+  std::function<bool()> is_abandoned{};  ///< asked about once a second; true breaks the transfer off
+  std::string user{};                    ///< for basic authentication, if there is no bearer token
+  std::string password{};
 };
 
 /// Sends one request, without following redirects. The usual proxy and certificate variables apply.

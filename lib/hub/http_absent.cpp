@@ -6,6 +6,7 @@
 namespace prefopt {
 
 HttpResponse send(const HttpRequest& request) {
+  if (!request.json.empty()) throw RunError("cannot reach {}: this build has no libcurl", request.url);
   throw HubUnreachable("cannot get {}: this build has no libcurl; name a local folder", request.url);
 }
 

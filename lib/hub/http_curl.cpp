@@ -39,7 +39,12 @@ size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
 size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   transfer.response.status = status_of(transfer.curl);
-  if (transfer.response.status / 100 != 2) return size;
+  if (transfer.response.status / 100 != 2) {
+    constexpr size_t kMostKept = 4096;
+    std::string& kept = transfer.response.error_body;
+    kept.append(data, std::min(size, kMostKept - kept.size()));
+    return size;
+  }
   try {
     transfer.request.receive(transfer.response, {data, size});
     return size;
@@ -47,6 +52,11 @@ size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
     transfer.thrown = std::current_exception();
     return 0;
   }
+}
+
+int on_progress(void* context, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/,
+                curl_off_t /*sent*/) {
+  return static_cast<Transfer*>(context)->request.is_abandoned() ? 1 : 0;
 }
 
 void use_certificate_variables(CURL* curl) {
@@ -84,6 +94,22 @@ HttpResponse send(const HttpRequest& request) {
   if (!request.bearer_token.empty()) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
+  } else if (!request.user.empty()) {
+    curl_easy_setopt(curl, CURLOPT_USERNAME, request.user.c_str());
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, request.password.c_str());
+  }
+  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> json_header(
+      curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all);
+  if (!request.json.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, json_header.get());
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.json.c_str());
+    // A server may keep a connection alive with white space, and never answer.
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, static_cast<long>(request.silence_seconds));
+  }
+  if (request.is_abandoned) {
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
   }
   use_certificate_variables(curl);
 
@@ -92,6 +118,7 @@ HttpResponse send(const HttpRequest& request) {
   HttpResponse response = std::move(transfer.response);
   response.status = status_of(curl);
   if (result != CURLE_OK) response.failure = detail[0] != '\0' ? detail.data() : curl_easy_strerror(result);
+  response.has_timed_out = result == CURLE_OPERATION_TIMEDOUT;
   char* location = nullptr;
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &location);
   if (location != nullptr) response.location = location;

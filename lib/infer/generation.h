@@ -1,28 +1,51 @@
 #pragma once
 
+#include "data/generation.h"
+#include "dist/group.h"
 #include "infer/token_picker.h"
 #include "model/decoder.h"
 #include "text/tokenizer.h"
 
 namespace prefopt {
 
-struct Generation {
-  Tokens tokens;     ///< the generated tokens, with any final stop token
-  std::string text;  ///< the generated text, without the stop token
-  bool has_stopped = false;
+/// A prompt to continue.
+struct Prompt {
+  TokenSpan tokens;  ///< must not be empty
+  int64_t max_tokens;
+  uint64_t repeat = 0;  ///< see count_repeats()
 };
 
-/// Continues prompts, one at a time, with a KV cache.
+/// Numbers the prompts that have the same tokens, so that each of them gets other samples.
+void count_repeats(std::span<Prompt> prompts);
+
+/// Continues many prompts at once, by continuous batching. A prompt runs once, and all its samples share its
+/// rows of the KV cache. The random draws of an answer depend only on the seed, its prompt and its number.
 struct Generator {
+  static constexpr int64_t default_batch_size(bool on_gpu) { return on_gpu ? 256 : 32; }
+
+  /// Answers are numbered `prompt * samples + sample`, and end in any order.
+  struct Listener {
+    std::function<void(int64_t number, Generation made, double seconds)> on_answer;
+    std::function<void(int64_t number, Token token)> on_token{};  ///< hears of all but stop tokens
+    std::function<bool()> is_interrupted{};  ///< asked before each pass; true abandons the remaining answers
+  };
+
+  void operator()(std::span<const Prompt> prompts, const Listener& listener) const;
+
+  /// A collective, in which the ranks split the prompts. Every rank gets each prompt's samples, or none for a
+  /// prompt that was abandoned. A rank that runs out of memory halves its batch. Any other RunError is thrown
+  /// on every rank. With `may_stop`, a request to stop abandons the remaining prompts.
+  [[nodiscard]] std::vector<std::vector<Generation>> on_ranks(std::span<const Prompt> prompts, Group& group,
+                                                              bool may_stop) const;
+
   const Decoder& decoder;
   const Tokenizer& tokenizer;
   Tokens stop_tokens;
-  int64_t max_tokens;
+  /// The memory beside the weights. The batch shrinks to stay within it, as far as to one answer.
+  int64_t bytes;
   Sampling sampling{};
-
-  /// Continues `prompt`, which must not be empty. `on_text` gets the text as it comes, in whole characters.
-  Generation operator()(TokenSpan prompt, uint64_t text_number = 0,
-                        const std::function<void(std::string_view)>& on_text = {}) const;
+  int64_t samples = 1;
+  int64_t batch_size = default_batch_size(decoder.backend().on_gpu());
 };
 
 }  // namespace prefopt

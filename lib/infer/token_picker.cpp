@@ -2,53 +2,56 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <vector>
 
 #include "base/error.h"
+#include "ops/cpu/kernels.h"
 
 namespace prefopt {
 namespace {
 
-struct Candidate {
-  double weight;
-  Token id;
-};
-
-/// Cuts `candidates` down to the top-p nucleus, and returns its total weight.
-double keep_nucleus(std::vector<Candidate>& candidates, double total, double top_p) {
+/// Zeroes the weights outside the top-p nucleus, and returns the total of the others.
+double keep_nucleus(std::vector<float>& weights, double total, double top_p) {
   // Tokens below this weigh less than 1 − top_p together, so they need no sorting.
-  const double least = 0.5 * total * (1 - top_p) / static_cast<double>(candidates.size());
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < least; });
-  std::ranges::stable_sort(candidates, std::greater(), &Candidate::weight);
+  const double least = 0.5 * total * (1 - top_p) / static_cast<double>(weights.size());
+  std::vector<float*> candidates;
+  for (float& weight : weights) {
+    if (weight < least) weight = 0;
+    if (weight > 0) candidates.push_back(&weight);
+  }
+  std::ranges::stable_sort(candidates, std::greater(), [](const float* weight) { return *weight; });
   double kept = 0;
-  size_t count = 0;
-  while (count < candidates.size() && kept < top_p * total) kept += candidates[count++].weight;
-  candidates.resize(count);
+  for (float* weight : candidates) {
+    if (kept >= top_p * total) *weight = 0;
+    kept += *weight;
+  }
   return kept;
 }
 
 }  // namespace
 
 Token TokenPicker::pick(std::span<const float> logits) {
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
+  if (!std::isfinite(ops::cpu::sum_of_squares(logits.data(), std::ssize(logits))))
     throw RunError("the model's logits are not finite; its training may have diverged");
   const auto likeliest = std::ranges::max_element(logits);
-  if (sampling_.temperature == 0) return static_cast<Token>(likeliest - logits.begin());
+  auto picked = static_cast<Token>(likeliest - logits.begin());
+  if (sampling_.temperature == 0) return picked;
 
-  std::vector<Candidate> candidates;
-  double total = 0;
-  for (Token id = 0; const float logit : logits) {
-    const double weight = std::exp((logit - *likeliest) / sampling_.temperature);
-    if (weight > 0) candidates.push_back({weight, id});
-    total += weight;
-    ++id;
-  }
-  if (sampling_.top_p < 1) total = keep_nucleus(candidates, total, sampling_.top_p);
+  constexpr double kNegligible = -200;
+  std::vector<float> weights(logits.size());
+  std::ranges::transform(logits, weights.begin(), [&, most = *likeliest](float logit) {
+    return static_cast<float>(std::max((logit - most) / sampling_.temperature, kNegligible));
+  });
+  ops::cpu::scaled_softmax(weights.data(), std::ssize(weights), 0, 1);
+  double total = std::reduce(weights.begin(), weights.end(), 0.0, std::plus<double>());
+  if (sampling_.top_p < 1) total = keep_nucleus(weights, total, sampling_.top_p);
   double left = random_.uniform() * total;
-  for (const auto& [weight, id] : candidates) {
-    left -= weight;
-    if (left < 0) return id;
+  for (Token id = 0; id < std::ssize(weights) && left >= 0; ++id) {
+    if (weights[id] > 0) picked = id;
+    left -= weights[id];
   }
-  return candidates.back().id;
+  return picked;
 }
 
 }  // namespace prefopt

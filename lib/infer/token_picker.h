@@ -17,9 +17,9 @@ struct Sampling {
 /// Chooses the tokens of one text, from logits on the host, so that a seed means the same on every device.
 class TokenPicker {
  public:
-  /// Each `text_number` gets its own random stream.
-  TokenPicker(const Sampling& sampling, uint64_t text_number)
-      : sampling_(sampling), random_(sampling.seed, Random::kDecoding + text_number) {}
+  /// Each `text_key` gets its own random stream.
+  TokenPicker(const Sampling& sampling, uint64_t text_key)
+      : sampling_(sampling), random_(sampling.seed, Random::kDecoding + text_key % Random::kRange) {}
 
   /// Picks the next token. Throws a RunError if a logit is not finite.
   Token pick(std::span<const float> logits);

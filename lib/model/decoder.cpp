@@ -1,9 +1,9 @@
 #include "model/decoder.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
 #include "device/profile.h"
+#include "ops/matmul.h"
 
 namespace prefopt {
 
@@ -12,8 +12,7 @@ Decoder::Decoder(const ModelSpec& spec, const Parameters& parameters, const ops:
     : backend_(backend),
       spec_(spec),
       weights_(spec, parameters, adapter),
-      footprint_(spec, {backend.type(), backend.on_gpu(), backend.kernels != ops::Kernels::plain},
-                 adapter != nullptr ? adapter->spec.bottleneck_size() : 0),
+      footprint_(spec, execution(), adapter != nullptr ? adapter->spec.bottleneck_size() : 0),
       memory_options_(memory_options) {
   for (const RopeSpec& rope : spec.ropes)
     rope_frequencies_.push_back(at::tensor(rope.frequencies).to(device()));
@@ -76,24 +75,44 @@ void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor&
   spec_.embedding.backward_from(d_stream, stream.tokens, borrow(--block, pass.context));
 }
 
-at::Tensor Decoder::next_logits(TokenSpan tokens, Cache& cache) const {
-  // A long prompt goes in pieces, which bounds the attention scores that exist at once.
-  constexpr int64_t kMostTokens = 256;
-  cache.layers.resize(spec_.layers.size());
-  Residual residual;
-  for (const at::Tensor& piece : at::tensor(at::ArrayRef<Token>(tokens.data(), tokens.size()))
-                                     .to(device(), at::kLong)
-                                     .split(kMostTokens)) {
-    const int64_t first = std::exchange(cache.length, cache.length + piece.size(0));
-    StreamContext context = context_at(at::arange(first, cache.length, piece.options()));
-    if (spec_.is_recurrent) context.tree = ops::TokenTree::chain(piece.size(0), device());
-    weights_.begin(Traffic::Pass::forward);
-    residual = spec_.embedding.forward(piece, borrow(0, context));
-    for (size_t layer = 0; layer < spec_.layers.size(); ++layer)
-      residual =
-          spec_.layers[layer].decode(std::move(residual), borrow(layer + 1, context), cache.layers[layer]);
+at::Tensor Decoder::next_logits(std::span<const Continuation> texts, KvCache& cache) const {
+  std::vector<int64_t> tokens, positions, last_tokens;
+  std::vector<DecodedText*> decoded;
+  std::vector<ops::CachedPiece> pieces;
+  for (const auto& [text, news] : texts) {
+    const size_t length = text->length + news.size();
+    TORCH_CHECK(!news.empty() && length <= text->places.size(), "a text has no place for its next tokens");
+    decoded.push_back(text);
+    pieces.push_back({std::ssize(tokens), std::ssize(news), std::span(text->places).first(length)});
+    tokens.insert(tokens.end(), news.begin(), news.end());
+    while (positions.size() < tokens.size()) positions.push_back(text->length++);
+    last_tokens.push_back(std::ssize(tokens) - 1);
   }
-  return spec_.head.next_logits(residual, borrow(spec_.blocks.size() - 1, {backend_.kernels}));
+  const auto on_device = [&](const std::vector<int64_t>& values) { return at::tensor(values).to(device()); };
+  const DecodingPass pass{decoded, pieces, {backend_.kernels, pieces, backend_.options}, cache};
+  const StreamContext context = context_at(on_device(positions));
+
+  const ops::BatchInvariance invariance;
+  weights_.begin(Traffic::Pass::forward);
+  size_t block = 0;
+  Residual residual = spec_.embedding.forward(on_device(tokens), borrow(block, context));
+  for (const Layer& layer : spec_.layers)
+    residual = layer.decode(std::move(residual), borrow(++block, context), pass);
+  return spec_.head.next_logits(residual, on_device(last_tokens), borrow(++block, context));
+}
+
+DecodingBytes Decoder::decoding_bytes(int64_t tokens) const {
+  DecodingBytes all{.per_text = spec_.vocabulary * Execution::kFloatBytes};
+  for (const Layer& layer : spec_.layers) {
+    for (const Layer::Branch& branch : layer.branches) {
+      const DecodingBytes own = branch.sublayer->decoding_bytes(execution());
+      all = {all.per_row + own.per_row, all.per_text + own.per_text, std::max(all.per_key, own.per_key),
+             std::max(all.scratch, own.scratch)};
+    }
+  }
+  all.scratch +=
+      footprint_.of_scoring({.tokens = tokens, .scored = 1}, MemoryOptions::kLeastLogitsBytes).total();
+  return all;
 }
 
 }  // namespace prefopt

@@ -9,9 +9,9 @@
 
 namespace prefopt {
 
-/// Runs a model: from a stream to summed log-probs and back to the parameters' gradients, or from a text to
-/// its next logits. No autograd graph is built, since each part has its backward written out. Only a mixture
-/// of experts waits for the device or depends on a tensor's values.
+/// Runs a model: from a stream to summed log-probs and back to the parameters' gradients, or from texts to
+/// their next logits. No autograd graph is built, since each part has its backward written out. Only a
+/// mixture of experts waits for the device or depends on a tensor's values.
 class Decoder {
  public:
   /// What one stream's forward pass keeps for its backward.
@@ -25,10 +25,10 @@ class Decoder {
   /// Hears of a block once the backward has added all that it will to that block and the later ones.
   using BlockDone = std::function<void(size_t block)>;
 
-  /// What is known of a text that is being decoded, such as each layer's KV cache. It starts empty.
-  struct Cache {
-    int64_t length = 0;
-    std::vector<std::vector<std::any>> layers;
+  /// The next tokens of a text, which must have places for them.
+  struct Continuation {
+    DecodedText* text;
+    TokenSpan tokens;
   };
 
   /// `adapter` may be null.
@@ -54,10 +54,16 @@ class Decoder {
   void backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_scores,
                 const BlockDone& block_done = {}) const;
 
-  /// Runs a text's next tokens, and returns the logits of the token after them.
-  [[nodiscard]] at::Tensor next_logits(TokenSpan tokens, Cache& cache) const;
+  /// Runs the next tokens of several texts in one pass. Returns the logits of the token after each text:
+  /// [texts, vocabulary].
+  [[nodiscard]] at::Tensor next_logits(std::span<const Continuation> texts, KvCache& cache) const;
+  /// The memory of decoding, in passes of up to so many tokens.
+  [[nodiscard]] DecodingBytes decoding_bytes(int64_t tokens) const;
 
  private:
+  [[nodiscard]] Execution execution() const {
+    return {backend_.type(), backend_.on_gpu(), backend_.kernels != ops::Kernels::plain};
+  }
   /// A context that has only what depends on the positions.
   [[nodiscard]] StreamContext context_at(const at::Tensor& positions) const;
   [[nodiscard]] BlockContext borrow(size_t block, const StreamContext& context) const {

@@ -156,20 +156,47 @@ at::Tensor DeltaNet::backward(const at::Tensor& d_out, const at::Tensor& x, std:
   return block.linear_backward(in_, d_joined, x, kept.in_bottlenecks);
 }
 
-at::Tensor DeltaNet::decode(const at::Tensor& x, const BlockContext& block, std::any& state) const {
+at::Tensor DeltaNet::decode(const at::Tensor& x, const BlockContext& block, const DecodingPass& pass) const {
   const ops::Kernels kernels = block.stream.kernels;
   const int64_t earlier = spec_.taps - 1;
-  if (!state.has_value()) state = RecurrentState{x.new_zeros({earlier, spec_.heads.qkv()}), {}};
-  auto& [recent, states] = std::any_cast<RecurrentState&>(state);
   const Columns projected(block.linear(in_, x), spec_.heads);
-  const at::Tensor inputs = at::cat({recent, projected.qkv});
-  recent = inputs.slice(0, x.size(0)).clone();
+  const auto state_of = [&](size_t text) -> RecurrentState& {
+    std::any& state = pass.texts[text]->states[this];
+    if (!state.has_value()) state = RecurrentState{x.new_zeros({earlier, spec_.heads.qkv()}), {}};
+    return std::any_cast<RecurrentState&>(state);
+  };
+
+  // 1. One convolution serves all texts, since each text's new inputs follow its own recent ones.
+  std::vector<at::Tensor> parts;
+  for (size_t text = 0; const ops::CachedPiece& piece : pass.pieces)
+    parts.insert(parts.end(), {state_of(text++).recent, projected.qkv.narrow(0, piece.begin, piece.count)});
+  const at::Tensor inputs = at::cat(std::exchange(parts, {}));
   const at::Tensor mixed = ops::convolution(kernels, inputs, block[convolution_].value,
                                             ops::TokenTree::chain(inputs.size(0), x.device()));
-  const at::Tensor out =
-      ops::chunked_delta_rule(kernels, prepare(mixed.slice(0, earlier).clone(), projected, block).inputs,
-                              spec_.heads, block.tree(), &states);
-  return block.linear(out_, ops::swiglu(kernels, gate(out, projected, block).gate_up));
+  for (int64_t text = 0; const ops::CachedPiece& piece : pass.pieces) {
+    const int64_t first = piece.begin + text * earlier;
+    parts.push_back(mixed.narrow(0, first + earlier, piece.count));
+    state_of(text++).recent = inputs.narrow(0, first + piece.count, earlier).clone();
+  }
+
+  // 2. The delta rule, on each text's own state.
+  const ops::DeltaInputs all = prepare(at::cat(std::exchange(parts, {})), projected, block).inputs;
+  for (size_t text = 0; const auto& [begin, count, places] : pass.pieces) {
+    const ops::DeltaInputs own{all.qkv.narrow(0, begin, count), all.log_decay.narrow(0, begin, count),
+                               all.beta.narrow(0, begin, count)};
+    at::Tensor& states = state_of(text++).states;
+    parts.push_back(count == 1 ? ops::delta_rule_step(own, spec_.heads, states)
+                               : ops::chunked_delta_rule(kernels, own, spec_.heads,
+                                                         ops::TokenTree::chain(count, x.device()), &states));
+  }
+  return block.linear(out_, ops::swiglu(kernels, gate(at::cat(parts), projected, block).gate_up));
+}
+
+DecodingBytes DeltaNet::decoding_bytes(const Execution& execution) const {
+  const ScratchBytes chunked = scratch_bytes({execution.type, execution.on_gpu, false});
+  return {.per_text = spec_.heads.values() * spec_.heads.key_width * Execution::kFloatBytes +
+                      spec_.taps * spec_.heads.qkv() * execution.element_bytes(),
+          .scratch = DecodingBytes::kPieceTokens * chunked.per_token + chunked.per_sequence};
 }
 
 int64_t DeltaNet::projected_width() const {

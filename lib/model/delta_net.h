@@ -22,10 +22,12 @@ class DeltaNet final : public Sublayer {
                      Output output) const override;
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& x, std::any saved,
                                     const BlockContext& block) const override;
-  at::Tensor decode(const at::Tensor& x, const BlockContext& block, std::any& state) const override;
+  [[nodiscard]] at::Tensor decode(const at::Tensor& x, const BlockContext& block,
+                                  const DecodingPass& pass) const override;
 
   [[nodiscard]] int64_t saved_elements() const override;
   [[nodiscard]] ScratchBytes scratch_bytes(const Execution& execution) const override;
+  [[nodiscard]] DecodingBytes decoding_bytes(const Execution& execution) const override;
   [[nodiscard]] int64_t weight_macs() const override;
   [[nodiscard]] int64_t mixing_macs(int64_t length) const override;
 

@@ -62,13 +62,13 @@ at::Tensor Head::backward(const at::Tensor& d_scores, Pass pass, const StreamTen
       .to(d_normed.scalar_type());
 }
 
-at::Tensor Head::next_logits(const Residual& residual, const BlockContext& block) const {
-  // Copies, since a GPU's kernels want aligned rows.
+at::Tensor Head::next_logits(const Residual& residual, const at::Tensor& tokens,
+                             const BlockContext& block) const {
   const ops::Normed last = norm_.add_and_apply(
-      {residual.stream.slice(0, -1).clone(), residual.branch.slice(0, -1).clone()}, block);
-  const at::Tensor logits = ops::linear(block.stream.kernels, scaled(last.normed), {block[weight_], {}});
+      {residual.stream.index_select(0, tokens), residual.branch.index_select(0, tokens)}, block);
+  at::Tensor logits = ops::linear(block.stream.kernels, scaled(last.normed), {block[weight_], {}});
   ops::cap_logits(logits, spec_.logit_cap);
-  return logits.view(-1);
+  return logits;
 }
 
 int64_t Head::peak_bytes(const Shape& shape, const Execution& execution, int64_t logits_bytes) const {

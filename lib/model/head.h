@@ -43,8 +43,9 @@ class Head {
   /// Turns the gradient of the scores into the gradient of the residual stream, [tokens, hidden].
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_scores, Pass pass, const StreamTensors& stream,
                                     const BlockContext& block) const;
-  /// The logits of the token after the last of `residual`: [vocabulary].
-  [[nodiscard]] at::Tensor next_logits(const Residual& residual, const BlockContext& block) const;
+  /// The logits of the token after each of some `tokens` of `residual`: [tokens, vocabulary].
+  [[nodiscard]] at::Tensor next_logits(const Residual& residual, const at::Tensor& tokens,
+                                       const BlockContext& block) const;
 
   /// The most memory that a stream's forward and backward take in the head.
   [[nodiscard]] int64_t peak_bytes(const Shape& shape, const Execution& execution,

@@ -44,11 +44,10 @@ at::Tensor Layer::backward(at::Tensor d_stream, Activations kept, const BlockCon
   return d_stream;
 }
 
-Residual Layer::decode(Residual residual, const BlockContext& block, std::vector<std::any>& states) const {
-  states.resize(branches.size());
-  for (size_t index = 0; const Branch& branch : branches) {
+Residual Layer::decode(Residual residual, const BlockContext& block, const DecodingPass& pass) const {
+  for (const Branch& branch : branches) {
     const ops::Normed input = branch.before.add_and_apply(residual, block);
-    residual = join(input.sum, branch.sublayer->decode(input.normed, block, states[index++]), branch, block);
+    residual = join(input.sum, branch.sublayer->decode(input.normed, block, pass), branch, block);
   }
   return residual;
 }

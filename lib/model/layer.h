@@ -29,9 +29,8 @@ struct Layer {
   static void keep_only_input(Activations& kept) { kept = {{kept.front().input}}; }
   /// Turns the gradient of the layer's output into the gradient of its input, both [tokens, hidden].
   [[nodiscard]] at::Tensor backward(at::Tensor d_stream, Activations kept, const BlockContext& block) const;
-  /// Runs the next tokens of a text. `states` gets one entry for each sublayer.
-  [[nodiscard]] Residual decode(Residual residual, const BlockContext& block,
-                                std::vector<std::any>& states) const;
+  /// Runs the next tokens of several texts.
+  [[nodiscard]] Residual decode(Residual residual, const BlockContext& block, const DecodingPass& pass) const;
 
   /// The elements that forward() keeps for each token, apart from LoRA's bottlenecks.
   [[nodiscard]] int64_t kept_elements(int64_t hidden) const;

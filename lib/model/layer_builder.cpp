@@ -119,18 +119,14 @@ class LayerBuilder {
     return std::make_shared<DeltaNet>(block, DeltaNetSpec{model_.hidden, heads, taps, model_.norm.epsilon});
   }
 
-  /// transformers reads the number of experts under either of two keys.
-  [[nodiscard]] const char* expert_count_key() const {
-    const bool is_local =
-        family_.feed_forward != FeedForward::qwen3_5_experts && config_.contains("num_local_experts");
-    return is_local ? "num_local_experts" : "num_experts";
+  [[nodiscard]] bool has_experts() const {
+    return size_or_zero(config_, expert_count_key(family_, config_), kMaxCount) > 0;
   }
-  [[nodiscard]] bool has_experts() const { return size_or_zero(config_, expert_count_key(), kMaxCount) > 0; }
 
   ExpertsSpec experts(const char* width_key, std::string prefix, std::string router,
                       const char* active_key = "num_experts_per_tok") {
     model_.has_experts = true;
-    const int64_t all = count(expert_count_key());
+    const int64_t all = count(expert_count_key(family_, config_));
     const bool renormalises = family_.feed_forward != FeedForward::qwen3_experts || is_on("norm_topk_prob");
     return {
         model_.hidden,     width(width_key), gate_, all, size_field(config_, active_key, all), renormalises,

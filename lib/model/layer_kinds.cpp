@@ -113,6 +113,12 @@ void share_keys(std::vector<LayerKind>& kinds, int64_t count) {
 
 }  // namespace
 
+const char* expert_count_key(const Family& family, const Json& config) {
+  const bool is_local =
+      family.feed_forward != Family::FeedForward::qwen3_5_experts && config.contains("num_local_experts");
+  return is_local ? "num_local_experts" : "num_experts";
+}
+
 std::vector<LayerKind> parse_layer_kinds(const Family& family, const Json& config) {
   const bool is_gemma_4 = family.style == Family::Style::gemma4;
   const int64_t count = size_field(config, "num_hidden_layers", kMaxCount);

@@ -19,4 +19,7 @@ struct LayerKind {
 /// `config` is from with_defaults().
 std::vector<LayerKind> parse_layer_kinds(const Family& family, const Json& config);
 
+/// The one of two keys under which transformers reads the number of experts from such a config.
+const char* expert_count_key(const Family& family, const Json& config);
+
 }  // namespace prefopt

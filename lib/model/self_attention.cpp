@@ -5,8 +5,6 @@
 
 #include <algorithm>
 
-#include "ops/kv_cache.h"
-
 namespace prefopt {
 
 using Projected = AttentionSpec::Projected;
@@ -134,10 +132,25 @@ at::Tensor SelfAttention::backward(const at::Tensor& d_out, const at::Tensor& x,
   return block.linear_backward(qkv_, pack_gradient(d_qkv, d_gate), x, kept.qkv_bottlenecks);
 }
 
-at::Tensor SelfAttention::decode(const at::Tensor& x, const BlockContext& block, std::any& state) const {
-  if (!state.has_value()) state = ops::KvCache();
+at::Tensor SelfAttention::decode(const at::Tensor& x, const BlockContext& block,
+                                 const DecodingPass& pass) const {
+  at::Tensor& cache = pass.cache.layers[this];
+  if (!cache.defined()) cache = x.new_empty({pass.cache.rows, 2 * keys_});
   const Saved kept = project(x, block);
-  return block.linear(out_, kept.gated(std::any_cast<ops::KvCache&>(state).attend(kept.qkv, spec_.heads)));
+  return block.linear(out_, kept.gated(pass.attention.attend(kept.qkv, spec_.heads, cache)));
+}
+
+DecodingBytes SelfAttention::decoding_bytes(const Execution& execution) const {
+  constexpr int64_t kWide = Execution::kFloatBytes;
+  const int64_t row = 2 * keys_ * execution.element_bytes();
+  // A gathered key is also widened and laid out by head. Each query has its distance, its score and its
+  // weight.
+  const int64_t gathered = row + 4 * keys_ * kWide;
+  const int64_t per_query = 2 * (spec_.heads.query + 3) * kWide;
+  const bool reads_in_place = execution.fused && !execution.on_gpu && !execution.widens();
+  return {.per_row = row,
+          .per_key = gathered + DecodingBytes::kPieceTokens * per_query,
+          .scratch = reads_in_place ? 0 : ops::CachedAttention::kMostGathered * (gathered + per_query)};
 }
 
 int64_t SelfAttention::saved_elements() const {

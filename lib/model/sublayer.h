@@ -3,6 +3,7 @@
 #include <any>
 
 #include "model/context.h"
+#include "model/decoding.h"
 
 namespace prefopt {
 
@@ -34,9 +35,9 @@ class Sublayer {
   /// Returns the gradient of `x`, and adds to the parameters' gradients.
   [[nodiscard]] virtual at::Tensor backward(const at::Tensor& d_out, const at::Tensor& x, std::any saved,
                                             const BlockContext& block) const = 0;
-  /// Runs the next tokens of a text. `state`, such as a KV cache, starts empty and lasts as long as the text.
-  /// By default a sublayer has none.
-  virtual at::Tensor decode(const at::Tensor& x, const BlockContext& block, std::any& /*state*/) const {
+  /// Runs the next tokens of several texts. By default a sublayer knows nothing of the earlier ones.
+  [[nodiscard]] virtual at::Tensor decode(const at::Tensor& x, const BlockContext& block,
+                                          const DecodingPass& /*pass*/) const {
     std::any saved;
     return forward(x, block, saved, Output::needed);
   }
@@ -44,6 +45,7 @@ class Sublayer {
   /// The elements that forward() saves for each token, apart from LoRA's bottlenecks.
   [[nodiscard]] virtual int64_t saved_elements() const = 0;
   [[nodiscard]] virtual ScratchBytes scratch_bytes(const Execution& execution) const = 0;
+  [[nodiscard]] virtual DecodingBytes decoding_bytes(const Execution& /*execution*/) const { return {}; }
   /// The multiply-adds of one token with the weights, in the forward pass.
   [[nodiscard]] virtual int64_t weight_macs() const = 0;
   /// The multiply-adds between the first `length` tokens of a text, in the forward pass.

@@ -67,6 +67,19 @@ at::Tensor delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& 
   return out.to(in.qkv.scalar_type());
 }
 
+at::Tensor delta_rule_step(const DeltaInputs& in, const DeltaHeads& heads, at::Tensor& state) {
+  const at::Tensor qkv = widen(in.qkv).view(-1);
+  const at::Tensor queries_and_keys = qkv.narrow(0, 0, 2 * heads.keys())
+                                          .view({2, heads.key, 1, heads.key_width})
+                                          .repeat_interleave(heads.value / heads.key, 1);
+  const at::Tensor keys = queries_and_keys[1];
+  state = state.defined() ? state.mul(in.log_decay.exp().view({-1, 1, 1}))
+                          : qkv.new_zeros({heads.value, heads.key_width, heads.value_width});
+  const at::Tensor errors = qkv.slice(0, 2 * heads.keys()).view({heads.value, 1, -1}).sub(keys.bmm(state));
+  state.addcmul_(keys.mT(), errors.mul_(in.beta.view({-1, 1, 1})));
+  return queries_and_keys[0].bmm(state).view({1, -1}).to(in.qkv.scalar_type());
+}
+
 DeltaInputs delta_rule_backward(Kernels kernels, const at::Tensor& d_out, const DeltaInputs& in,
                                 const DeltaHeads& heads, const TokenTree& tree) {
   const TimedOp timed("delta rule");

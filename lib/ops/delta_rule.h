@@ -34,6 +34,9 @@ at::Tensor delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& 
 DeltaInputs delta_rule_backward(Kernels kernels, const at::Tensor& d_out, const DeltaInputs& in,
                                 const DeltaHeads& heads, const TokenTree& tree);
 
+/// The rule for one token. `state` may be undefined, and is replaced, so other texts may share it.
+at::Tensor delta_rule_step(const DeltaInputs& in, const DeltaHeads& heads, at::Tensor& state);
+
 /// The rule as GEMMs over all chunks at once, which is its plain version and a GPU's. For a
 /// TokenTree::chain(), `state` may hold the states from before it, or be undefined, and gets those after it.
 at::Tensor chunked_delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads,

@@ -1,45 +1,111 @@
 #include "ops/kv_cache.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/tensor.h>
 
-#include "ops/dispatch.h"
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/launch.h"
 
 namespace prefopt::ops {
+namespace {
 
-void KvCache::append(const at::Tensor& keys_and_values) {
-  const int64_t end = length_ + keys_and_values.size(1);
-  if (!stored_.defined() || end > stored_.size(1)) {
-    constexpr int64_t kLeastSpare = 64;
-    const at::Tensor larger = keys_and_values.new_empty(
-        {keys_and_values.size(0), end + std::max(end / 2, kLeastSpare), keys_and_values.size(2)});
-    if (length_ > 0) larger.slice(1, 0, length_).copy_(stored_.slice(1, 0, length_));
-    stored_ = larger;
-  }
-  stored_.slice(1, length_, end).copy_(keys_and_values);
-  length_ = end;
+/// `queries` is [texts, new tokens, query heads * width], and `seen` is [texts, keys, the cache's columns].
+at::Tensor attend_to_gathered(const at::Tensor& queries, const at::Tensor& seen, const at::Tensor& distances,
+                              const Heads& heads) {
+  const int64_t texts = queries.size(0);
+  const int64_t count = queries.size(1);
+  const auto by_head = [&](const at::Tensor& rows) {
+    return widen(rows).unflatten(2, {-1, heads.width}).transpose(1, 2);
+  };
+  const auto keys_and_values = by_head(seen).chunk(2, 1);
+  // The query heads that share a key head are rows of one product.
+  const at::Tensor scores = by_head(queries)
+                                .reshape({texts, heads.key_value, -1, heads.width})
+                                .matmul(keys_and_values[0].mT())
+                                .mul_(heads.scale);
+  const at::Tensor unseen = distances.lt(0);
+  if (heads.window > 0) unseen.logical_or_(distances.ge(heads.window));
+  scores.view({texts, heads.query, count, -1})
+      .masked_fill_(unseen.unsqueeze(1), -std::numeric_limits<float>::infinity());
+  return scores.softmax(-1)
+      .matmul(keys_and_values[1])
+      .view({texts, heads.query, count, heads.width})
+      .transpose(1, 2)
+      .reshape({texts * count, -1});
 }
 
-at::Tensor KvCache::attend(const at::Tensor& qkv, const Heads& heads) {
-  const int64_t rows = qkv.size(0);
-  const int64_t first_query = length_;
-  const at::Tensor by_head = widen(qkv).view({rows, -1, heads.width}).transpose(0, 1);
-  append(by_head.slice(0, heads.query));
+}  // namespace
 
-  const int64_t first_key = heads.window > 0 ? std::max<int64_t>(first_query + 1 - heads.window, 0) : 0;
-  const at::Tensor seen = stored_.slice(1, first_key, length_);
-  // The query heads that share a key head are rows of one product.
-  const at::Tensor queries = by_head.slice(0, 0, heads.query).reshape({heads.key_value, -1, heads.width});
-  const at::Tensor scores = queries.bmm(seen.slice(0, 0, heads.key_value).transpose(1, 2)).mul_(heads.scale);
-  if (rows > 1) {
-    const at::TensorOptions places = qkv.options().dtype(at::kLong);
-    const at::Tensor distance =
-        at::arange(first_query, length_, places).unsqueeze(1).sub(at::arange(first_key, length_, places));
-    const at::Tensor unseen =
-        distance.lt(0).logical_or(distance.ge(heads.window > 0 ? heads.window : length_));
-    scores.view({heads.query, rows, -1}).masked_fill_(unseen, -std::numeric_limits<float>::infinity());
+CachedAttention::CachedAttention(Kernels kernels, std::span<const CachedPiece> pieces,
+                                 const at::TensorOptions& options) {
+  std::vector<int64_t> new_places;
+  std::vector<CachedPiece> singles;
+  for (const CachedPiece& piece : pieces) {
+    std::ranges::copy(piece.places.last(piece.count), std::back_inserter(new_places));
+    piece.count == 1 ? singles.push_back(piece) : gather({&piece, 1}, options.device());
   }
-  const at::Tensor out = scores.softmax(-1).bmm(seen.slice(0, heads.key_value));
-  return out.view({heads.query, rows, heads.width}).transpose(0, 1).reshape({rows, -1}).to(qkv.scalar_type());
+  new_places_ = at::tensor(new_places).to(options.device());
+  if (kernels == Kernels::cpu && options.dtype() == at::kFloat) {
+    in_place_ = std::move(singles);
+    return;
+  }
+  std::ranges::stable_sort(singles, std::greater(),
+                           [](const CachedPiece& each) { return each.places.size(); });
+  for (std::span<const CachedPiece> left = singles; !left.empty();) {
+    const auto count = std::clamp<int64_t>(kMostGathered / std::ssize(left[0].places), 1, std::ssize(left));
+    gather(left.first(count), options.device());
+    left = left.subspan(count);
+  }
+}
+
+void CachedAttention::gather(std::span<const CachedPiece> pieces, at::Device device) {
+  const size_t keys = pieces[0].places.size();
+  std::vector<int64_t> tokens, positions, places;
+  for (const auto& [begin, count, own] : pieces) {
+    for (int64_t index = 0; index < count; ++index) {
+      tokens.push_back(begin + index);
+      positions.push_back(std::ssize(own) - count + index);
+    }
+    // The padding repeats a row that has been written, since a weight of zero would not hide a NaN.
+    places.insert(places.end(), own.begin(), own.end());
+    places.insert(places.end(), keys - own.size(), own[0]);
+  }
+  const at::Tensor queries = at::tensor(positions).to(device).view({std::ssize(pieces), -1, 1});
+  gathered_.push_back({at::tensor(tokens).to(device), at::tensor(places).to(device),
+                       queries.sub(at::arange(static_cast<int64_t>(keys), queries.options()))});
+}
+
+void CachedAttention::attend_in_place(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
+                                      const at::Tensor& out) const {
+  const cpu::Rows queries(qkv), results(out);
+  const float* const rows = raw<float>(cache);
+  const int64_t stride = cache.size(1);
+  const int64_t group = heads.query / heads.key_value;
+  cpu::for_each_in_turn(std::ssize(in_place_) * heads.key_value, [&](int64_t task) {
+    const CachedPiece& piece = in_place_[task / heads.key_value];
+    const int64_t column = task % heads.key_value * heads.width;
+    const int64_t length = std::ssize(piece.places);
+    cpu::attend_to_cache(
+        {queries[piece.begin] + group * column, rows + column, rows + stride / 2 + column, stride,
+         piece.places.last(heads.window > 0 ? std::min(heads.window, length) : length), group, heads.width,
+         static_cast<float>(heads.scale), results[piece.begin] + group * column});
+  });
+}
+
+at::Tensor CachedAttention::attend(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache) const {
+  const TimedOp timed("attention");
+  const at::Tensor queries = qkv.narrow(1, 0, heads.query * heads.width);
+  cache.index_copy_(0, new_places_, qkv.slice(1, queries.size(1)));
+  const at::Tensor out = queries.new_empty(queries.sizes());
+  if (!in_place_.empty()) attend_in_place(qkv, heads, cache, out);
+  for (const auto& [tokens, places, distances] : gathered_) {
+    const int64_t texts = distances.size(0);
+    const at::Tensor attended =
+        attend_to_gathered(queries.index_select(0, tokens).unflatten(0, {texts, -1}),
+                           cache.index_select(0, places).unflatten(0, {texts, -1}), distances, heads);
+    out.index_copy_(0, tokens, attended.to(out.scalar_type()));
+  }
+  return out;
 }
 
 }  // namespace prefopt::ops

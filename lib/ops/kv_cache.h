@@ -1,21 +1,47 @@
 #pragma once
 
+#include <span>
+
 #include "ops/attention.h"
 
 namespace prefopt::ops {
 
-/// One layer's KV cache for a text that is being decoded, in float32. It grows with the text.
-class KvCache {
+/// One text's new tokens in a decoding pass, which runs those of several texts one after the other.
+struct CachedPiece {
+  int64_t begin;  ///< the first of them, among the pass's tokens
+  int64_t count;
+  /// The KV cache's row for each token of the text, up to the last new one. Texts may share their first rows.
+  std::span<const int64_t> places;
+};
+
+/// Attention of a pass's tokens to their own texts in a KV cache. It is made once and serves every layer.
+class CachedAttention {
  public:
-  /// Appends the text's next tokens, after RoPE, and returns their attention, laid out as Attended::out. The
-  /// scores of all these tokens are held at once.
-  at::Tensor attend(const at::Tensor& qkv, const Heads& heads);
+  /// The plain version gathers this many keys at a time, or one text's if that has more.
+  static constexpr int64_t kMostGathered = 32'768;
+
+  /// `options` has the device and the type of the cache.
+  CachedAttention(Kernels kernels, std::span<const CachedPiece> pieces, const at::TensorOptions& options);
+
+  /// Stores the new keys and values of `qkv` in one layer's `cache`, which is [rows, key heads and then value
+  /// heads]. Returns the attention, laid out as Attended::out.
+  [[nodiscard]] at::Tensor attend(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache) const;
 
  private:
-  void append(const at::Tensor& keys_and_values);
+  /// Pieces with equally many new tokens, whose keys are gathered and padded to one length.
+  struct Gathered {
+    at::Tensor tokens;     ///< [texts * new tokens]: among the pass's
+    at::Tensor places;     ///< [texts * keys]
+    at::Tensor distances;  ///< [texts, new tokens, keys]: a query's position less a key's
+  };
 
-  at::Tensor stored_;  ///< [key heads and then value heads, capacity, width]
-  int64_t length_ = 0;
+  void gather(std::span<const CachedPiece> pieces, at::Device device);
+  void attend_in_place(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
+                       const at::Tensor& out) const;
+
+  at::Tensor new_places_;
+  std::vector<CachedPiece> in_place_;  ///< single tokens, for which the CPU's kernel reads the cache directly
+  std::vector<Gathered> gathered_;
 };
 
 }  // namespace prefopt::ops

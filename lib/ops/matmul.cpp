@@ -8,9 +8,46 @@
 
 #include "base/stopwatch.h"
 #include "ops/cpu/gemm.h"
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/launch.h"
 #include "ops/dispatch.h"
 
 namespace prefopt::ops {
+
+namespace {
+
+thread_local bool is_batch_invariant = false;
+
+void multiply_by_dots(const at::Tensor& out, const at::Tensor& x, const at::Tensor& weight, bool accumulate,
+                      double scale) {
+  const cpu::DotProducts work{raw_rows<float>(out),
+                              out.stride(0),
+                              raw_rows<float>(x),
+                              x.stride(0),
+                              raw_rows<float>(weight),
+                              weight.stride(0),
+                              x.size(0),
+                              weight.size(0),
+                              x.size(1),
+                              static_cast<float>(scale),
+                              accumulate};
+  const auto multiply_part = [&](int64_t part) {
+    cpu::dot_products(work, part * cpu::kDotOutputs, std::min((part + 1) * cpu::kDotOutputs, work.outputs));
+  };
+  // One token is bound by memory, where long stretches read best. Several gain more from even turns.
+  const int64_t parts = divide_up(work.outputs, cpu::kDotOutputs);
+  constexpr int64_t kWorthTurns = 1 << 20;
+  if (work.tokens > 1 && work.outputs * x.numel() > kWorthTurns) {
+    cpu::for_each_in_turn(parts, multiply_part);
+  } else {
+    cpu::for_each(parts, cpu::kDotOutputs * x.numel(), multiply_part);
+  }
+}
+
+}  // namespace
+
+BatchInvariance::BatchInvariance() : outer_(std::exchange(is_batch_invariant, true)) {}
+BatchInvariance::~BatchInvariance() { is_batch_invariant = outer_; }
 
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                  bool accumulate, double scale) {
@@ -27,6 +64,9 @@ void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, co
   } else if (out.scalar_type() != a.scalar_type()) {
     at::Tensor sums = out;
     at::addmm_out(sums, sums, a, b, sums.scalar_type(), beta, scale);
+  } else if (is_batch_invariant && kernels == Kernels::cpu && a.scalar_type() == at::kFloat &&
+             a.numel() > 0 && a.stride(1) == 1 && b.stride(0) == 1) {
+    multiply_by_dots(out, a, b.t(), accumulate, scale);
   } else if (kernels != Kernels::cpu || !cpu::onednn_gemm(out, a, b, accumulate, static_cast<float>(scale))) {
     out.addmm_(a, b, beta, scale);
   }

@@ -19,7 +19,7 @@ Schedule::Schedule(const TrainingConfig& training, int64_t total_steps, bool for
           static_cast<int64_t>(std::ceil(training.warmup_ratio * static_cast<double>(total_steps))))) {}
 
 double Schedule::rate(int64_t step) const {
-  const int64_t done = step - 1;
+  const int64_t done = step - 1 - earlier_steps;
   if (done < warmup_steps) return peak * ratio(done, warmup_steps);
   if (shape == "constant") return peak;
   const double progress = ratio(done - warmup_steps, steps - warmup_steps);

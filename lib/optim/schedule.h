@@ -19,6 +19,7 @@ struct Schedule {
   double floor_ratio;
   int64_t steps;
   int64_t warmup_steps;
+  int64_t earlier_steps = 0;  ///< those of earlier rounds, after which this schedule begins
 };
 
 }  // namespace prefopt

@@ -142,21 +142,21 @@ std::optional<double> Ledger::final_total() {
   return total_epsilon(accountant_, earlier_, settings_.unit_name(), with_more(left_), final_.epsilon);
 }
 
-double Ledger::spend() {
-  if (left_ == 0) throw RunError("the privacy budget is spent");
+double Ledger::spend(int64_t steps) {
+  if (left_ < steps) throw RunError("the privacy budget is spent");
   // The file was first read before the folder was locked.
   if (!std::exchange(has_written_, true) && read_report(path_) != report_)
     throw InputError("another process has just written to {}; run the command again", path_.string());
-  if (steps_ahead_ == 0) {
+  if (steps_ahead_ < steps) {
     constexpr int64_t kExactSteps = 200;
-    steps_ahead_ = std::min(1 + steps_spent() / kExactSteps, left_);
+    steps_ahead_ = std::clamp(1 + steps_spent() / kExactSteps, steps, left_);
     ahead_ = steps_ahead_ == left_ ? final_ : accountant_.bound(with_more(steps_ahead_));
     total_ahead_ =
         total_epsilon(accountant_, earlier_, settings_.unit_name(), with_more(steps_ahead_), ahead_.epsilon);
   }
-  --steps_ahead_;
-  --left_;
-  ++history_.back().steps;
+  steps_ahead_ -= steps;
+  left_ -= steps;
+  history_.back().steps += steps;
 
   report_ = {{"format_version", kLedgerFormat},
              {"private", !settings_.insecure_seed},

@@ -29,9 +29,9 @@ class Ledger {
   [[nodiscard]] std::optional<double> final_total();
   [[nodiscard]] const Lineage& earlier() const { return earlier_; }
 
-  /// Records one step on disk, and returns a bound on ε so far. The bound is exact for the first steps and
+  /// Records steps on disk, and returns a bound on ε so far. The bound is exact for the first steps and
   /// the last. Between them it is the ε of at most a two-hundredth more steps.
-  double spend();
+  double spend(int64_t steps = 1);
   /// The contents of `privacy.json`.
   [[nodiscard]] const Json& report() const { return report_; }
 

@@ -88,6 +88,7 @@ std::string tick_label(double value) {
 struct Canvas {
   Axis steps;
   Axis values;
+  std::string_view unit;
 
   [[nodiscard]] double x(double step) const { return steps.place(step, kLeft, kRight); }
   [[nodiscard]] double y(double value) const { return values.place(value, kBottom, kTop); }
@@ -111,17 +112,26 @@ struct Canvas {
   [[nodiscard]] std::string draw(const Chart::Line& line) const {
     using enum Chart::Line::Style;
     constexpr size_t kMostDots = 40;
-    std::string svg = fmt::format(R"(<g class="line{}" style="color:{}"><polyline points=")",
-                                  line.style == faint ? " faint" : "", line.colour);
+    std::string svg = fmt::format(
+        R"(<g class="line{}" style="color:{}"><polyline stroke-dasharray="{}" points=")",
+        line.style == faint ? " faint" : "", line.colour, line.dashes.empty() ? "none" : line.dashes);
     for (const auto& [step, value] : line.points) svg += fmt::format("{:.1f},{:.1f} ", x(step), y(value));
     svg += R"("/>)";
     if (line.points.size() > (line.style == dotted ? kMostDots : 1)) return svg + "</g>";
     for (const auto& [step, value] : line.points) {
-      svg +=
-          fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3"><title>step {:.0f}: {:.5g}</title></circle>)",
-                      x(step), y(value), step, value);
+      svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3"><title>{} {:.0f}: {:.5g}</title></circle>)",
+                         x(step), y(value), unit, step, value);
     }
     return svg + "</g>";
+  }
+
+  [[nodiscard]] std::string ring(const Chart::Line& line) const {
+    if (!line.best) return "";
+    const auto [step, value] = std::ranges::min(
+        line.points, {}, [best = *line.best](const Point& point) { return std::abs(point.step - best); });
+    return fmt::format(
+        R"(<circle class="best" cx="{:.1f}" cy="{:.1f}" r="6.5"><title>the best step, {:.0f}</title></circle>)",
+        x(step), y(value), *line.best);
   }
 };
 
@@ -129,32 +139,41 @@ struct Canvas {
 
 std::string Chart::svg() const {
   std::vector<Line> drawn;
-  Canvas canvas;
+  Canvas canvas{{}, {}, unit};
   for (const Line& line : lines) {
     Series points = thinned(line.points);
     for (const auto& [step, value] : points) {
       canvas.steps.include(step);
       canvas.values.include(value);
     }
-    if (!points.empty()) drawn.push_back({std::move(points), line.colour, line.style});
+    if (!points.empty())
+      drawn.push_back({std::move(points), line.colour, line.style, line.dashes, line.best});
   }
   if (drawn.empty()) return "";
-  canvas.steps.include(0);
+  canvas.steps.include(unit == "step" ? 0 : 1);
   canvas.steps.choose_tick();
   canvas.steps.tick = std::max(canvas.steps.tick, 1.0);
   if (from_zero) canvas.values.include(0);
   for (const Level& level : levels) canvas.values.include(level.value);
   canvas.values.choose_tick();
   canvas.values.widen_to_ticks();
+  if (is_share && canvas.values.low < 1 && canvas.values.high > 0) {
+    canvas.values.low = std::max(canvas.values.low, 0.0);
+    canvas.values.high = std::min(canvas.values.high, 1.0);
+  }
 
-  std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{} by step">{})", kWidth,
-                                kHeight, escape_html(title), canvas.grid());
-  for (const auto& [value, label] : levels) {
+  constexpr double kLegendHeight = 16;
+  std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{} by {}">{})", kWidth,
+                                kHeight + kLegendHeight * static_cast<double>(levels.size()),
+                                escape_html(title), unit, canvas.grid());
+  for (double y = kHeight - 6; const auto& [value, label] : levels) {
+    y += kLegendHeight;
     svg += canvas.rule(value, "level") +
-           fmt::format(R"(<text x="{}" y="{:.1f}" text-anchor="end">{}</text>)", kRight,
-                       canvas.y(value) + (canvas.y(value) > kBottom - 14 ? -4 : 11), escape_html(label));
+           fmt::format(R"(<path class="level" d="M{} {}h25"/><text x="{}" y="{}">{}</text>)", kLeft, y - 4,
+                       kLeft + 30, y, escape_html(label));
   }
   for (const Line& line : drawn) svg += canvas.draw(line);
+  for (const Line& line : drawn) svg += canvas.ring(line);
   return svg + "</svg>";
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
+
 #include "report/run_record.h"
 
 namespace prefopt {
 
-/// A chart of one metric over the steps.
+/// A chart of one metric over the steps or the rounds.
 struct Chart {
   struct Line {
     enum class Style : uint8_t { plain, faint, dotted };
@@ -12,8 +14,10 @@ struct Chart {
     Series points;
     std::string colour;  ///< a CSS colour
     Style style;
+    std::string dashes{};          ///< an SVG dash array, so that colour is not the only difference
+    std::optional<double> best{};  ///< the step to put a ring around
   };
-  /// A horizontal line at a value to compare with.
+  /// A horizontal line at a value to compare with. Its label stands below the chart, where no curve can be.
   struct Level {
     double value;
     std::string label;
@@ -26,6 +30,8 @@ struct Chart {
   std::vector<Line> lines{};
   std::vector<Level> levels{};
   bool from_zero = false;
+  bool is_share = false;  ///< whether the axis must stay within 0 and 1
+  std::string unit = "step";
 };
 
 }  // namespace prefopt

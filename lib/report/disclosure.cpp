@@ -17,7 +17,7 @@ constexpr auto kPublicMetrics =
 // clang-format off
 constexpr auto kPublicSummary = std::to_array<std::string_view>({
     "format_version", "versions", "steps", "resumed_from_step", "model", "adapter", "privacy", "logged_warnings",
-    "data", "initial_metrics", "final_metrics", "samples",
+    "data", "initial_metrics", "final_metrics", "samples", "answers", "best", "stopped_early", "origin",
     // The settings that `auto` stood for.
     "effective_batch_size", "batch_size", "gradient_accumulation_steps", "ranks", "shard", "micro_batch_tokens",
     "shared_tokens", "device", "precision", "threads", "padding", "recomputed_layers", "logits_bytes",
@@ -27,8 +27,9 @@ constexpr auto kPublicSummary = std::to_array<std::string_view>({
 
 constexpr auto kPublicData = std::to_array<std::string_view>({"eval_examples", "eval"});
 
-constexpr auto kPublicState = std::to_array<std::string_view>(
-    {"step", "latest_line", "evaluated_step", "first_evaluation", "latest_evaluation", "samples"});
+constexpr auto kPublicState =
+    std::to_array<std::string_view>({"step", "latest_line", "evaluated_step", "first_evaluation",
+                                     "latest_evaluation", "samples", "answers", "best", "has_stopped_early"});
 
 bool is_listed(std::string_view key, std::span<const std::string_view> list) {
   return std::ranges::any_of(list, [&](std::string_view entry) {

@@ -4,6 +4,8 @@
 
 #include "base/arithmetic.h"
 #include "base/quantities.h"
+#include "batch/sampler.h"
+#include "config/held_out_metric.h"
 #include "report/statistics.h"
 
 namespace prefopt {
@@ -113,6 +115,43 @@ Json summarize_evaluation(BatchView examples, std::span<const Json> results, int
     add_length_baselines(metrics, fmt::format("eval_{}", name), examples, wins);
   }
   return metrics;
+}
+
+Json summarize_held_out(Dataset& data, std::span<const Json> results,
+                        const std::function<int64_t(BatchView)>& divisor) {
+  const Batch examples = batch_of(data.eval);
+  Json metrics = summarize_evaluation(examples, results, divisor(examples));
+  if (!data.eval_reading || data.eval_reading->parts.size() < 2) return metrics;
+  BatchView left = examples;
+  for (int64_t last_row = 0; const Reading::Part& part : data.eval_reading->parts) {
+    last_row += part.rows;
+    const BatchView own(left.begin(), std::ranges::upper_bound(left, last_row, {}, &Example::row));
+    if (own.empty()) continue;
+    const Json its = summarize_evaluation(own, results.last(left.size()).first(own.size()), divisor(own));
+    for (const auto& [key, value] : its.items())
+      metrics[fmt::format("{}{}/{}", kSourceMetrics, part.name, key.substr(key.find('_') + 1))] = value;
+    left = left.subspan(own.size());
+  }
+  return metrics;
+}
+
+std::vector<std::pair<std::string, Json>> split_by_source(const Json& metrics) {
+  std::vector<std::pair<std::string, Json>> sources;
+  for (const auto& [key, value] : metrics.items()) {
+    const size_t end = key.find('/', kSourceMetrics.size());
+    if (!key.starts_with(kSourceMetrics) || end == std::string::npos) continue;
+    const std::string name = key.substr(kSourceMetrics.size(), end - kSourceMetrics.size());
+    if (sources.empty() || sources.back().first != name) sources.emplace_back(name, Json::object());
+    sources.back().second["eval_" + key.substr(end + 1)] = value;
+  }
+  return sources;
+}
+
+Json of_source(const Json& metrics, const std::string& name) {
+  for (const auto& [its_name, own] : split_by_source(metrics)) {
+    if (its_name == name) return own;
+  }
+  return Json::object();
 }
 
 void add_margin_of_thumbs(Json& metrics, const std::string& prefix) {

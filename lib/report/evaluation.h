@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/example.h"
+#include "data/dataset.h"
 #include "text/tokenizer.h"
 
 // Summaries of the held-out examples' results. Each result is an object with a `loss` and metrics.
@@ -9,6 +9,15 @@ namespace prefopt {
 /// The `eval_` metrics. The summed loss is divided by `divisor`. An undefined metric, such as the accuracy on
 /// no pairs, is left out.
 Json summarize_evaluation(BatchView examples, std::span<const Json> results, int64_t divisor);
+
+/// The `eval_` metrics of all held-out examples. With several sources, each one's follow as
+/// `eval_sources/NAME/`.
+Json summarize_held_out(Dataset& data, std::span<const Json> results,
+                        const std::function<int64_t(BatchView)>& divisor);
+/// Each source's name with its metrics, which are named as the pooled ones are.
+std::vector<std::pair<std::string, Json>> split_by_source(const Json& metrics);
+/// The metrics of the source with that name, or an empty object.
+Json of_source(const Json& metrics, const std::string& name);
 
 /// Thumbs have no pairs, so their `rewards/margins` is the difference of the two kinds' mean rewards.
 void add_margin_of_thumbs(Json& metrics, const std::string& prefix = "");

@@ -6,6 +6,7 @@
 
 #include "base/quantities.h"
 #include "base/unicode.h"
+#include "config/held_out_metric.h"
 #include "config/options.h"
 #include "report/privacy_statement.h"
 
@@ -22,10 +23,20 @@ std::string describe_privacy(const RunRecord& run) {
 
 Findings describe_run(const RunRecord& run) {
   const Config& config = run.config;
-  Findings facts{
-      {"base model", config.model.path},
-      {"objective", config.objective.algo + (config.trains_adapter() ? ", with LoRA" : "")},
-      {"steps", fmt::format("{}{}", run.last_step, run.is_finished() ? "" : " so far; not finished")}};
+  Findings facts{{"base model", config.model.path},
+                 {"objective", config.objective.algo + (config.trains_adapter() ? ", with LoRA" : "")},
+                 {"steps", fmt::format("{}{}", run.last_step,
+                                       !run.is_finished()                      ? " so far; not finished"
+                                       : run.summary.contains("stopped_early") ? ", stopped early"
+                                                                               : "")}};
+  if (run.series("eval_loss").size() > 1 && !run.best_evaluation.empty()) {
+    facts.emplace_back("best step", fmt::format("{}, by {}{}", dump_json(run.best_evaluation["step"]),
+                                                HeldOutMetric(config).name,
+                                                config.output.keep_best ? "; kept in best/" : ""));
+  }
+  if (config.is_online())
+    facts.emplace_back("rounds",
+                       fmt::format("{} of {}", run.series("online/round").size(), config.online.rounds));
   const auto add = [&](const char* label, const char* pointer, const auto& words) {
     if (const double value = run.figure(pointer); value >= 0 && value < 1e18)
       facts.emplace_back(label, words(value));

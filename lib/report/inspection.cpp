@@ -95,6 +95,14 @@ void print_lengths(std::ostream& out, const std::vector<Example>& examples) {
 
 }  // namespace
 
+void print_prompts(std::ostream& out, const Dataset& data, const Tokenizer& tokenizer, size_t rows) {
+  for (const OnlinePrompt& prompt : std::span(data.prompts).first(std::min(rows, data.prompts.size()))) {
+    out << fmt::format("--- row {}: {} prompt tokens, and room for {} answer tokens ---\n{}\n\n", prompt.row,
+                       prompt.tokens.size(), prompt.max_tokens, printable(tokenizer.decode(prompt.tokens)));
+  }
+  out << printable(data.describe(true)) << '\n';
+}
+
 void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& tokenizer, size_t rows,
                       const Algorithm& algorithm, bool prompt_scored) {
   if (rows > 0)
@@ -111,6 +119,10 @@ void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& t
 void print_token_ids(std::ostream& out, const Dataset& data, const Algorithm& algorithm) {
   for (const Example& example : data.train) {
     Json line{{"row", example.row}, {"prompt_ids", example.prompt}};
+    if (!data.prompts.empty()) {
+      out << line.dump() << '\n';
+      continue;
+    }
     const auto answers = example.whole_answers();
     const bool has_marks = std::ranges::any_of(
         example.answers, [](const Answer& part) { return part.continues || !part.weights.empty(); });

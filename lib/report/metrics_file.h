@@ -14,8 +14,9 @@ class MetricsFile {
   MetricsFile(fs::path folder, Disclosure disclosure) : folder_(std::move(folder)), disclosure_(disclosure) {}
 
   /// Opens the file, and keeps its lines of the steps up to `step` and of the evaluations up to
-  /// `evaluated_step`. Only the first rank calls this, and so the others drop every line.
-  void open(int64_t step, int64_t evaluated_step);
+  /// `evaluated_step`, and of the first `rounds`. Only the first rank calls this, and so the others drop
+  /// every line.
+  void open(int64_t step, int64_t evaluated_step, int64_t rounds = 0);
   /// Writes as much of a line as the run may disclose.
   void append(const Json& line);
 

@@ -9,6 +9,7 @@
 #include "config/objectives.h"
 #include "data/hub_path.h"
 #include "report/facts.h"
+#include "report/local_paths.h"
 #include "report/privacy_statement.h"
 #include "report/warnings.h"
 
@@ -30,9 +31,9 @@ std::string code(std::string_view text) {
 }
 
 /// A sentence that may quote users' text, as Markdown that shows it letter for letter.
-std::string prose(std::string_view text) {
+std::string prose(const std::string& text) {
   std::string escaped;
-  for (const char c : replace_all(printable(text), "\n", " ")) {
+  for (const char c : replace_all(printable(without_local_paths(text)), "\n", " ")) {
     if (std::string_view("\\`*[]<>&~$|#").find(c) != std::string_view::npos) escaped += '\\';
     escaped += c;
   }
@@ -41,7 +42,7 @@ std::string prose(std::string_view text) {
 
 std::string privacy_section(const Json& ledger) {
   std::string text(kPrivacyHeading);
-  for (const std::string& paragraph : privacy_statement(ledger))
+  for (const std::string& paragraph : privacy_statement(ledger_without_local_paths(ledger)))
     text += fmt::format("\n{}\n", prose(paragraph));
   return text;
 }
@@ -54,10 +55,14 @@ std::string front_matter(const RunRecord& run) {
   const bool is_private = member(member(run.summary, "privacy"), "private") == true;
   text +=
       fmt::format("{}{}{}]\n", kOwnTag, config.objective.algo, is_private ? ", differential-privacy" : "");
-  // The hub refuses a card whose base is not one of its ids.
-  if (member(member(run.summary, "versions"), "model_commit").is_string())
-    text += fmt::format("base_model: {}\n", dump_json(config.model.path));
   std::set<std::string> sets;
+  for (const auto& [key, value] : member(run.summary, "origin").items()) {
+    if (key == "datasets") {
+      for (const Json& id : value) sets.insert(dump_json(id));
+    } else {
+      text += fmt::format("{}: {}\n", key, dump_json(value));
+    }
+  }
   for (const Source& source : config.data.train) {
     if (const std::string id = HubPath(source.path).id; !id.empty()) sets.insert(dump_json(id));
   }
@@ -67,7 +72,8 @@ std::string front_matter(const RunRecord& run) {
 
 }  // namespace
 
-std::string model_card(const RunRecord& run) {
+std::string model_card(const RunRecord& record) {
+  const RunRecord run = without_local_paths(record);
   std::string card =
       fmt::format("{}\n# {}\n\nTuned from {} with prefopt {}. The base model's licence applies.\n\n",
                   front_matter(run), code(run.name), code(run.config.model.path), PREFOPT_VERSION);
@@ -85,6 +91,12 @@ std::string model_card(const RunRecord& run) {
               ? "The run had no held-out rows, so nothing shows how good the model is.\n"
               : "On held-out rows, with 95% intervals by prompt.\n\n| | before | after |\n|---|---|---|\n";
   for (const auto& row : results) card += fmt::format("| {} |\n", fmt::join(row, " | "));
+  for (const auto& [name, last] : split_by_source(run.last_evaluation)) {
+    card += fmt::format("\nOn {} alone.\n\n| | before | after |\n|---|---|---|\n", code(name));
+    for (const auto& row : tabulate(std::array{describe_evaluation(of_source(run.first_evaluation, name)),
+                                               describe_evaluation(last)}))
+      card += fmt::format("| {} |\n", fmt::join(row, " | "));
+  }
   for (const std::string& warning : find_warnings(run)) card += fmt::format("\n> {}\n", prose(warning));
   if (const Json& ledger = member(run.summary, "privacy"); !ledger.is_null()) card += privacy_section(ledger);
 
@@ -96,11 +108,11 @@ std::string model_card(const RunRecord& run) {
 }
 
 std::optional<std::string> read_own_card(const fs::path& folder) {
-  constexpr size_t kLongest = size_t{4} << 20;
   const fs::path path = folder / kModelCard;
-  if (!fs::is_regular_file(path) || LineReader(path, kLongest).peek().find(kOwnTag) == std::string_view::npos)
+  if (!fs::is_regular_file(path) ||
+      LineReader(path, kMaxCardBytes).peek().find(kOwnTag) == std::string_view::npos)
     return std::nullopt;
-  return read_text(path, kLongest);
+  return read_text(path, kMaxCardBytes);
 }
 
 std::string card_after_merge(const std::string& card) { return replace_all(card, kOfAdapter, kOfModel); }

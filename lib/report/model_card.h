@@ -5,9 +5,10 @@
 namespace prefopt {
 
 inline constexpr const char* kModelCard = "README.md";
+inline constexpr size_t kMaxCardBytes = size_t{4} << 20;
 
 /// The model card of a finished run's model or adapter: Markdown with the hub's front matter.
-std::string model_card(const RunRecord& run);
+std::string model_card(const RunRecord& record);
 
 /// A folder's card, if prefopt wrote it.
 std::optional<std::string> read_own_card(const fs::path& folder);

@@ -2,75 +2,20 @@
 
 #include <fmt/ranges.h>
 
-#include "base/embedded.h"
+#include "base/quantities.h"
 #include "config/options.h"
-#include "report/chart.h"
+#include "report/answer_metrics.h"
 #include "report/facts.h"
 #include "report/html.h"
+#include "report/plots.h"
 #include "report/privacy_statement.h"
+#include "report/sweep.h"
 #include "report/warnings.h"
 
 namespace prefopt {
 namespace {
 
 using Runs = std::span<const RunRecord>;
-using Cells = std::vector<std::string>;
-
-struct Plot {
-  const char* title;
-  const char* metric;
-  bool from_zero = false;
-  double unit = 1;
-};
-
-constexpr std::array<Plot, 15> kPlots{{
-    {"Loss", "loss"},
-    {"Reward accuracy", "rewards/accuracies"},
-    {"Preference accuracy", "preference_accuracy"},
-    {"Label accuracy", "label_accuracy"},
-    {"KL baseline", "kl", true},
-    {"Reward margin", "rewards/margins"},
-    {"Reward of the chosen", "rewards/chosen"},
-    {"Reward of the rejected", "rewards/rejected"},
-    {"Log-prob of the chosen", "logps/chosen"},
-    {"Log-prob of the rejected", "logps/rejected"},
-    {"Privacy spent, ε", "privacy/epsilon", true},
-    {"Learning rate", "learning_rate", true},
-    {"Gradient norm", "grad_norm", true},
-    {"Speed, tokens a second", "perf/tokens_per_second", true},
-    {"Peak memory, GB", "memory/peak_bytes", true, 1e9},
-}};
-
-/// A run's colour. Steps of the golden angle keep any number of hues apart.
-std::string colour_of(size_t run) { return fmt::format("hsl({} 70% 48%)", (212 + 137 * run) % 360); }
-
-std::string name_html(Runs runs, size_t index) {
-  return fmt::format(R"(<span style="color:{}">●</span> {})", colour_of(index),
-                     escape_html(runs[index].name));
-}
-
-/// An HTML table. `headings` are HTML already. With `is_labelled`, each row starts with a label cell.
-std::string table_html(const Cells& headings, const Table& rows, bool is_labelled = true) {
-  std::string html = "<table>";
-  if (!headings.empty())
-    html += fmt::format("<thead><tr>{}<th>{}</th></tr></thead>", is_labelled ? "<td></td>" : "",
-                        fmt::join(headings, "</th><th>"));
-  html += "<tbody>\n";
-  for (const Cells& row : rows) {
-    html += "<tr>";
-    for (const std::string& cell : row)
-      html +=
-          fmt::format("<{0}>{1}</{0}>", is_labelled && &cell == row.data() ? "th" : "td", escape_html(cell));
-    html += "</tr>\n";
-  }
-  return html + "</tbody></table>";
-}
-
-std::string section(std::string_view title, std::string_view hint, std::string_view content) {
-  if (content.empty()) return "";
-  return fmt::format("<section><h2>{}</h2>{}\n{}</section>\n", title,
-                     hint.empty() ? "" : fmt::format(R"(<p class="hint">{}</p>)", hint), content);
-}
 
 /// An HTML table with a column for each run. `fill` may edit the table first.
 std::string by_run(Runs runs, const std::function<Findings(const RunRecord&)>& describe,
@@ -86,15 +31,60 @@ std::string by_run(Runs runs, const std::function<Findings(const RunRecord&)>& d
   return table.empty() ? "" : table_html(headings, table);
 }
 
-std::string results_html(Runs runs) {
+/// The held-out figures that `choose` takes from an evaluation: one run's before and after, or several runs'
+/// last.
+std::string evaluations_html(Runs runs, const std::function<Json(const Json&)>& choose) {
+  const auto describe = [&](const Json& evaluation) { return describe_evaluation(choose(evaluation)); };
   if (runs.size() > 1)
-    return by_run(runs, [](const RunRecord& run) { return describe_evaluation(run.last_evaluation); });
-  const Json& last = runs[0].last_evaluation;
-  const Table table =
-      tabulate(std::array{describe_evaluation(runs[0].first_evaluation), describe_evaluation(last)});
-  return table.empty()
-             ? ""
-             : table_html({"before", last.empty() ? "after" : "at step " + dump_json(last["step"])}, table);
+    return by_run(runs, [&](const RunRecord& run) { return describe(run.last_evaluation); });
+  const RunRecord& run = runs[0];
+  const Json& last_step = member(run.last_evaluation, "step");
+  Cells headings{"before", last_step.is_null() ? "after" : "at step " + dump_json(last_step)};
+  std::vector columns{describe(run.first_evaluation), describe(run.last_evaluation)};
+  if (const Json& step = member(run.best_evaluation, "step"); step > 0 && step != last_step) {
+    headings.insert(headings.begin() + 1, "best, at step " + dump_json(step));
+    columns.insert(columns.begin() + 1, describe(run.best_evaluation));
+  }
+  const Table table = tabulate(columns);
+  return table.empty() ? "" : table_html(headings, table);
+}
+
+std::string sources_html(Runs runs) {
+  Cells names;
+  for (const RunRecord& run : runs) {
+    for (const auto& source :
+         split_by_source(run.last_evaluation.empty() ? run.first_evaluation : run.last_evaluation)) {
+      if (std::ranges::count(names, source.first) == 0) names.push_back(source.first);
+    }
+  }
+  std::string html;
+  for (const std::string& name : names) {
+    html +=
+        section(escape_html(name) + " alone", "",
+                evaluations_html(runs, [&](const Json& evaluation) { return of_source(evaluation, name); }));
+  }
+  return html.empty() ? "" : fmt::format("<div class=\"beside even\">\n{}</div>\n", html);
+}
+
+/// The figures of the answers to a few held-out prompts, and for one run those answers.
+std::string answers_html(Runs runs) {
+  const auto describe = [](const RunRecord& run, const char* moment) {
+    return describe_answers(member(member(run.summary, "answers"), moment));
+  };
+  if (runs.size() > 1) return by_run(runs, [&](const RunRecord& run) { return describe(run, "after"); });
+  const Table table = tabulate(
+      std::array{describe(runs[0], "before"), describe(runs[0], "after"), describe(runs[0], "held_out")});
+  if (table.empty()) return "";
+  Table texts;
+  for (const Json& each : member(runs[0].summary["answers"], "texts")) {
+    Cells& row = texts.emplace_back();
+    for (const char* key : {"prompt", "before", "after"})
+      row.emplace_back(trim(member_or<std::string>(each, key, "")));
+  }
+  return fmt::format(R"({}<details class="samples"><summary>Read the {}</summary>{}</details>)",
+                     table_html({"before", "after", "the rows' own answers"}, table),
+                     counted(std::ssize(texts), "answer"),
+                     table_html({"prompt", "before", "after"}, texts, false));
 }
 
 std::string warnings_html(Runs runs) {
@@ -118,49 +108,6 @@ std::string privacy_html(Runs runs) {
       html += fmt::format("<p>{}</p>\n", escape_html(paragraph));
   }
   return html;
-}
-
-/// The accuracy of the better length baseline (always longer or always shorter), if all runs agree on it.
-std::vector<Chart::Level> baseline_of(Runs runs) {
-  const auto share_of_longer = [](const RunRecord& run) -> const Json& {
-    return member(run.last_evaluation.empty() ? run.first_evaluation : run.last_evaluation,
-                  "eval_baseline/longer");
-  };
-  const Json& longer = share_of_longer(runs[0]);
-  const auto agrees = [&](const RunRecord& run) { return share_of_longer(run) == longer; };
-  if (!longer.is_number() || longer < 0 || longer > 1 || !std::ranges::all_of(runs, agrees)) return {};
-  const auto share = longer.get<double>();
-  return {{std::max(share, 1 - share), share > 0.5 ? "always the longer" : "always the shorter"}};
-}
-
-Chart chart_of(Runs runs, const Plot& plot) {
-  using enum Chart::Line::Style;
-  const std::string metric = plot.metric;
-  Chart chart{.title = plot.title, .from_zero = plot.from_zero};
-  if (metric.find("accura") != std::string::npos) chart.levels = baseline_of(runs);
-  for (size_t index = 0; const RunRecord& run : runs) {
-    const auto add = [&](Series points, Chart::Line::Style style) {
-      // While the model is its reference, every pair is a tie. A warm-up has a rate of 0 in step 1.
-      if (metric == "rewards/accuracies" || metric == "label_accuracy")
-        std::erase_if(points, [](const Point& point) { return point.step <= 2 && point.value == 0; });
-      for (Point& point : points) point.value /= plot.unit;
-      chart.lines.push_back({std::move(points), colour_of(index), style});
-    };
-    const Series& held_out = run.series("eval_" + metric);
-    add(run.series(metric), held_out.empty() ? plain : faint);
-    add(held_out, dotted);
-    ++index;
-  }
-  return chart;
-}
-
-std::string plots_html(Runs runs) {
-  std::string html;
-  for (const Plot& plot : kPlots) {
-    if (const std::string svg = chart_of(runs, plot).svg(); !svg.empty())
-      html += fmt::format("<figure><figcaption>{}</figcaption>{}</figure>\n", plot.title, svg);
-  }
-  return html.empty() ? "" : fmt::format("<div class=\"plots\">\n{}</div>", html);
 }
 
 /// Each sample prompt's answers before and after training. A "before" equal to the previous run's is omitted.
@@ -209,7 +156,7 @@ std::string settings_html(Runs runs) {
 std::string report_page(Runs runs) {
   Cells names;
   for (const RunRecord& run : runs) names.push_back(escape_html(run.name));
-  const std::string results = results_html(runs);
+  const std::string results = evaluations_html(runs, std::identity());
   const std::string run_facts = section(runs.size() > 1 ? "Runs" : "Run", "", by_run(runs, describe_run));
   const std::string data = section("Data", "", by_run(runs, describe_data));
   const std::string held_out =
@@ -222,28 +169,22 @@ std::string report_page(Runs runs) {
     return runs.size() > 2 ? left + right : fmt::format("<div class=\"beside\">\n{}{}</div>\n", left, right);
   };
   const std::string body =
-      warnings_html(runs) + beside(held_out, run_facts) + section("Privacy", "", privacy_html(runs)) +
-      section("By step", "Dots are held-out rows, and a faint line beside them is training.",
-              plots_html(runs)) +
+      (runs.size() > 1 ? fmt::format("<p class=\"verdict\">{}</p>\n", escape_html(describe_best_run(runs)))
+                       : "") +
+      warnings_html(runs) + beside(held_out, run_facts) + sources_html(runs) +
+      section("Privacy", "", privacy_html(runs)) +
+      section("By round", "Each round's samples come from the model before that round's training.",
+              round_plots_html(runs)) +
+      section("By step",
+              std::ranges::all_of(runs, [](const RunRecord& run) { return run.series("eval_loss").empty(); })
+                  ? ""
+                  : "Dots are held-out rows, and a faint line beside them is training. A ring marks the best "
+                    "step.",
+              step_plots_html(runs)) +
+      section("Answers to held-out prompts", "Decoded greedily.", answers_html(runs)) +
       section("Samples", "Decoded greedily; […] marks one that was cut off.", samples_html(runs)) +
       beside(settings, data);
-  return fmt::format(R"({0}<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{1} · prefopt</title>
-<style>
-{2}</style>
-</head>
-<body>
-<h1>{1}</h1>
-{3}<p class="hint">prefopt {4}</p>
-</body>
-</html>
-)",
-                     kPageSignature, fmt::join(names, " · "), embedded_file("lib/report/page.css"), body,
-                     PREFOPT_VERSION);
+  return html_page(kPageSignature, fmt::to_string(fmt::join(names, " · ")), body);
 }
 
 }  // namespace prefopt

@@ -15,6 +15,10 @@ inline constexpr const char* kReport = "report.html";
 inline constexpr const char* kModel = "model";
 inline constexpr const char* kAdapter = "adapter";
 inline constexpr const char* kCheckpoints = "checkpoints";
+inline constexpr const char* kBest = "best";
+inline constexpr const char* kNextBest = "best.next";  ///< whole, and about to replace kBest
+inline constexpr const char* kRounds = "rounds";
+inline constexpr const char* kTracker = ".mlflow.json";
 
 /// The version of the summary, and of the metrics beside it.
 inline constexpr int kFormat = 1;

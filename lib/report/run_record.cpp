@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "config/held_out_metric.h"
 #include "report/metrics_file.h"
 #include "report/run_files.h"
 
@@ -11,14 +12,36 @@ RunRecord::RunRecord(const fs::path& folder, Config its_config, Json its_summary
     : config(std::move(its_config)), summary(std::move(its_summary)) {
   const fs::path whole = fs::absolute(folder).lexically_normal();
   name = (whole.has_filename() ? whole : whole.parent_path()).filename();
+  const HeldOutMetric ranking(config);
+  double best = NAN;
   unread_lines = read_metrics(folder / run_files::kMetrics, [&](const Json& line) {
     const auto step = line["step"].get<double>();
     last_step = std::max(last_step, static_cast<int64_t>(std::clamp(step, 0.0, 1e15)));
     if (line.contains("eval_loss")) (step == 0 ? first_evaluation : last_evaluation) = line;
+    if (const Json& value = member(line, ranking.name); value.is_number() && ranking.beats(value, best)) {
+      best = value;
+      best_evaluation = line;
+    }
     for (const auto& [metric, value] : line.items()) {
       if (value.is_number()) series_[metric].push_back({step, value.get<double>()});
     }
   });
+  if (const Json& kept = member(summary, "best");
+      member(kept, "metrics").is_object() && member(kept, "step").is_number()) {
+    best_evaluation = kept["metrics"];
+    best_evaluation["step"] = kept["step"];
+  }
+}
+
+RunRecord RunRecord::as_of_best() const {
+  RunRecord earlier = *this;
+  earlier.last_step = member_or<int64_t>(best_evaluation, "step", 0);
+  earlier.last_evaluation = best_evaluation;
+  for (const char* key : {"answers", "samples", "dtype", "stopped_early"}) earlier.summary.erase(key);
+  for (auto& entry : earlier.series_)
+    std::erase_if(entry.second,
+                  [&](const Point& point) { return point.step > static_cast<double>(earlier.last_step); });
+  return earlier;
 }
 
 RunRecord RunRecord::read(const std::string& folder) {

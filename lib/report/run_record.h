@@ -25,6 +25,8 @@ struct RunRecord {
   [[nodiscard]] const Series& series(const std::string& metric) const;
   /// The number at a JSON pointer into the summary, or NaN.
   [[nodiscard]] double figure(const std::string& pointer) const;
+  /// The run as it was at the step that `best/` holds.
+  [[nodiscard]] RunRecord as_of_best() const;
 
   std::string name;
   Config config;
@@ -32,6 +34,8 @@ struct RunRecord {
   int64_t last_step = 0;
   Json first_evaluation = Json::object();  ///< the evaluation at step 0
   Json last_evaluation = Json::object();   ///< the latest evaluation after step 0
+  /// The evaluation that is best by `output.keep_best`, or else by the loss.
+  Json best_evaluation = Json::object();
   int64_t unread_lines = 0;
 
  private:

@@ -50,11 +50,60 @@ void check_loss(const RunRecord& run, Warnings& warnings) {
   if (losses.back().value - best.value <= std::max(0.02 * std::abs(best.value), 0.01)) return;
   warnings.push_back(fmt::format(
       "The evaluation loss is rising, from {:.4g} at step {:.0f} to {:.4g} at step {:.0f}: the model fits "
-      "what does not carry over to new rows. Train for fewer steps, or lower training.learning_rate.",
-      best.value, best.step, losses.back().value, losses.back().step));
+      "what does not carry over to new rows. {}",
+      best.value, best.step, losses.back().value, losses.back().step,
+      run.config.output.keep_best ? "Use the model in best/, or lower training.learning_rate."
+                                  : "That earlier model was not kept, which output.keep_best=eval_loss would "
+                                    "do. Or train for fewer steps, or "
+                                    "lower training.learning_rate."));
 }
 
+/// Compares the answers to a few held-out prompts with those before training, and with those rows' own
+/// answers.
+void check_answers(const RunRecord& run, Warnings& warnings) {
+  constexpr double kClearChange = 0.25;
+  constexpr double kLeastPrompts = 8;
+  const auto value = [&](const char* moment, const char* name) {
+    return run.figure(fmt::format("/answers/{}/{}", moment, name));
+  };
+  const auto warn_if = [&](const char* name, double worse, std::string_view what) {
+    const double after = value("after", name);
+    const bool is_worse = worse * (after - value("before", name)) >= kClearChange &&
+                          worse * (after - value("held_out", name)) >= kClearChange;
+    if (!is_worse) return;
+    warnings.push_back(
+        fmt::format("{}: {} before training and {} after, on {}. Read them in the report, and lower "
+                    "training.learning_rate{}.",
+                    what, percent(value("before", name)), percent(after),
+                    counted(std::llround(run.figure("/answers/prompts")), "held-out prompt"),
+                    is_sft(run.config.objective) ? "" : " or set objective.sft_weight"));
+  };
+  if (run.figure("/answers/prompts") < kLeastPrompts) return;
+  warn_if("stop_share", -1, "Fewer answers stop by themselves");
+  warn_if("repetition", 1, "The answers repeat themselves more");
+  warn_if("same_opening", 1, "The answers are collapsing into one, as more of them begin alike");
+}
+
+/// The same, from the first online round to the latest.
+void check_rounds(const RunRecord& run, Warnings& warnings) {
+  const auto warn_if = [&](const char* metric, double worse, std::string_view what) {
+    const Series& values = run.series(metric);
+    if (values.size() < 2 || worse * (values.back().value - values.front().value) < 0.25) return;
+    warnings.push_back(
+        fmt::format("{}: {} in the first round and {} in the last. The judge may reward that, so read the "
+                    "best answers in rounds/.",
+                    what, percent(values.front().value), percent(values.back().value)));
+  };
+  warn_if("online/stop_share", -1, "Fewer samples stop by themselves");
+  warn_if("online/repetition", 1, "The samples repeat themselves more");
+}
+
+/// It follows the checks that advise a lower rate, and advises a higher one only if none of them has warned.
 void check_accuracy(const RunRecord& run, Warnings& warnings) {
+  const bool is_overtrained = !warnings.empty() || run.figure("/skipped_steps") > 0;
+  const std::string_view advice = is_overtrained
+                                      ? "Train on more rows, or evaluate on more."
+                                      : "Train on more rows or at a higher rate, or evaluate on more.";
   const auto value = [&](const std::string& name) {
     const Json& stated = member(run.last_evaluation, "eval_" + name);
     return stated.is_number() ? stated.get<double>() : NAN;
@@ -81,16 +130,15 @@ void check_accuracy(const RunRecord& run, Warnings& warnings) {
   if (value("label_accuracy_low") <= value("baseline/commoner_label")) {
     warnings.push_back(
         fmt::format("The held-out label accuracy, {} ({:.1f} to {:.1f}), is not clearly above always picking "
-                    "the commoner label, at {}. Train on more rows or at a higher rate, or evaluate on more.",
+                    "the commoner label, at {}. {}",
                     percent(value("label_accuracy")), 100 * value("label_accuracy_low"),
-                    100 * value("label_accuracy_high"), percent(value("baseline/commoner_label"))));
+                    100 * value("label_accuracy_high"), percent(value("baseline/commoner_label")), advice));
   }
   if (value("rewards/accuracies_low") <= 0.5) {
     warnings.push_back(
-        fmt::format("The held-out reward accuracy, {} ({:.1f} to {:.1f}), is not clearly above chance. Train "
-                    "on more rows or at a higher rate, or evaluate on more.",
+        fmt::format("The held-out reward accuracy, {} ({:.1f} to {:.1f}), is not clearly above chance. {}",
                     percent(value("rewards/accuracies")), 100 * value("rewards/accuracies_low"),
-                    100 * value("rewards/accuracies_high")));
+                    100 * value("rewards/accuracies_high"), advice));
   } else if (value("rewards/accuracies") <= baseline && baseline < 0.9) {
     warnings.push_back(fmt::format(
         "The held-out reward accuracy, {}, is no better than always picking the {} answer, at {}. Train on "
@@ -134,7 +182,9 @@ std::vector<std::string> find_warnings(const RunRecord& run) {
   Warnings warnings;
   check_chosen(run, warnings);
   check_loss(run, warnings);
+  check_answers(run, warnings);
   check_accuracy(run, warnings);
+  check_rounds(run, warnings);
   check_data(run, warnings);
   if (const double skipped = run.figure("/skipped_steps"); skipped > 0) {
     warnings.push_back(

@@ -16,6 +16,14 @@ bool has_privacy_settings(const Config& config) {
   });
 }
 
+void warn_of_short_answers(const Config& config, const Dataset& data) {
+  const auto count = std::ranges::count_if(
+      data.prompts, [&](const OnlinePrompt& prompt) { return prompt.max_tokens < config.online.max_tokens; });
+  if (count > 0)
+    warn(fmt::format("data.max_length leaves less than online.max_tokens for the answers to {}; raise it",
+                     counted(count, "prompt")));
+}
+
 }  // namespace
 
 void announce(const Config& config, const Inputs& inputs, const RunSettings& settings,
@@ -51,16 +59,23 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
   }
   notice(inputs.data.describe());
   notice(trainer.collator().limits.describe());
-  notice(fmt::format("{}: {} ({:.0f} in an epoch), learning rate {}", config.objective.algo,
-                     counted(trainer.schedule().steps, "step"), 1 / trainer.sampler().epoch_at(1),
-                     trainer.schedule().peak));
+  if (config.is_online()) {
+    notice(fmt::format("{}: {} of {} answers to each of {}, learning rate {}", config.objective.algo,
+                       counted(config.online.rounds, "round"), config.online.samples,
+                       counted(std::ssize(inputs.data.prompts), "prompt"), trainer.schedule().peak));
+    warn_of_short_answers(config, inputs.data);
+  } else {
+    notice(fmt::format("{}: {} ({:.0f} in an epoch), learning rate {}", config.objective.algo,
+                       counted(trainer.schedule().steps, "step"), 1 / trainer.sampler().epoch_at(1),
+                       trainer.schedule().peak));
+  }
   if (config.privacy.dp_enabled == false && has_privacy_settings(config))
     notice(
         "privacy.dp_enabled is false, so the other privacy settings have no effect, and this run is not "
         "private");
   if (config.privacy.is_enabled() && config.data.max_rows)
     warn("with data.max_rows, ε holds for those first rows as the data set, and not for the whole file");
-  if (trainer.schedule().warmup_steps >= trainer.schedule().steps)
+  if (trainer.schedule().steps > 0 && trainer.schedule().warmup_steps >= trainer.schedule().steps)
     warn("the warm-up lasts the whole run, so the rate never reaches its peak");
   if (trainer.collator().limits.effective < trainer.group().size())
     warn("a step has fewer pairs than there are ranks, so some of them idle");

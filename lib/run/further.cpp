@@ -40,7 +40,7 @@ std::string command_to_train_further(const fs::path& folder, const Config& wante
   });
   const Config done = load_config(folder / run_files::kConfig);
   const std::string length = remaining_length(done.training, wanted.training, summary);
-  if (!is_only_longer || length.empty()) return "";
+  if (!is_only_longer || length.empty() || done.is_online()) return "";
 
   std::vector<std::string> words{"prefopt", "train", folder / run_files::kConfig, length};
   const auto reset = [&](const std::string& key) {

@@ -14,6 +14,7 @@
 #include "model/quantization.h"
 #include "ops/backend.h"
 #include "privacy/ledger.h"
+#include "run/open_judge.h"
 
 namespace prefopt {
 namespace {
@@ -142,10 +143,12 @@ Inputs::Inputs(const Config& config)
       reference(open_reference(config)),
       lineage(trace_lineage(config, model, starting_adapter, reference)),
       tokenizer(open_tokenizer(config.model, model.source, starting_adapter)),
+      encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
       data(read_data(config, tokenizer, model.spec)) {
+  if (const auto& stated = config.online.judge)
+    judge = at_place("online.judge", [&] { return open_judge(*stated, config.training); });
   // transformers reads a reward at the last token that is not this one, as training does.
-  if (const auto pad = Encoder(tokenizer, model.spec.vocabulary, model.spec.eos).pad();
-      pad && model.spec.head.gives_reward()) {
+  if (const auto pad = encoder.pad(); pad && model.spec.head.gives_reward()) {
     if (adapter && member(text_config(model.config), "pad_token_id") != *pad) {
       warn(
           fmt::format("the reward is read at the last token that is not padding, and PEFT takes the padding "
@@ -160,7 +163,6 @@ Inputs::Inputs(const Config& config)
   if (reference)
     at_place("model.reference", [&, &other = *reference] { require_same_tokens(other.source, other.spec); });
   if (!config.output.sample_prompts.empty()) {
-    const Encoder encoder(tokenizer, model.spec.vocabulary);
     const PromptForm form = prompt_form(config, data, tokenizer);
     for (const std::string& text : config.output.sample_prompts)
       sample_prompts.push_back(

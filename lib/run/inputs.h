@@ -2,6 +2,7 @@
 
 #include "config/config.h"
 #include "data/dataset.h"
+#include "judge/judge.h"
 #include "model/quantization.h"
 #include "run/model_folder.h"
 
@@ -23,7 +24,9 @@ struct Inputs {
   std::optional<ModelFolder> reference;
   Lineage lineage;  ///< the runs behind the model, the starting adapter and the reference
   Tokenizer tokenizer;
+  Encoder encoder;
   Dataset data;
+  std::unique_ptr<Judge> judge;  ///< null without `online.judge`
   std::vector<Tokens> sample_prompts;
 };
 

@@ -14,6 +14,14 @@ PrivateRun::PrivateRun(PrivacySettings its_settings, const fs::path& ledger_path
   last_step = group.broadcast(ledger ? steps_taken + ledger->steps_left() : 0);
 }
 
+void PrivateRun::spend_remaining_steps() {
+  if (!ledger || ledger->steps_left() == 0) return;
+  warn(fmt::format(
+      "ε also counts the {} that early stopping left out, since the data decided where the run stopped",
+      counted(ledger->steps_left(), "step")));
+  ledger->spend(ledger->steps_left());
+}
+
 void PrivateRun::announce() {
   if (!ledger) return;
   const auto& [rate, noise, steps] = settings.spending;

@@ -14,6 +14,8 @@ struct PrivateRun {
   /// Tells σ, q, δ and ε, and warns if the run will end early, is not private, or builds on training that
   /// was not.
   void announce();
+  /// After early stopping. The data decided where the run stopped, so ε holds only for all the planned steps.
+  void spend_remaining_steps();
 
   PrivacySettings settings;
   std::optional<Ledger> ledger;  ///< present on the first rank only

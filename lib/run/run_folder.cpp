@@ -25,10 +25,40 @@ constexpr const char* kLock = ".lock";
 constexpr const char* kJob = ".job";  ///< the id of the job that last overwrote the folder
 constexpr const char* kPartialModel = "model.partial";
 
-/// The only entries of a run's folder that are ever removed. The summary goes first, so that a half-cleared
-/// folder is never taken for finished.
+/// With optional_results(), the only entries of a run's folder that are ever removed. The summary goes first,
+/// so that a half-cleared folder is never taken for finished.
 constexpr std::array<std::string_view, 8> kResults{kSummary, kCheckpoints,  kMetrics, kModel,
                                                    kAdapter, kPartialModel, kReport,  kTensorBoard};
+
+/// The entries that only some runs write. In any other run's folder, these names are the user's.
+std::vector<std::string_view> optional_results(const Config& config) {
+  std::vector<std::string_view> names;
+  if (config.output.keep_best) names = {kBest, kNextBest};
+  if (config.is_online()) names.emplace_back(kRounds);
+  return names;
+}
+
+/// Those of the run that a folder holds.
+std::vector<std::string_view> optional_results(const fs::path& folder) {
+  try {
+    if (is_run_folder(folder)) return optional_results(load_config(folder / kConfig));
+  } catch (const InputError&) {
+    return {};
+  }
+  return {};
+}
+
+/// Refuses a folder that is no run's, if a run would replace something in it.
+void refuse_results_in(const fs::path& folder, bool has_checkpoints) {
+  std::vector<std::string_view> names{kConfig};
+  std::ranges::copy(kResults, std::back_inserter(names));
+  for (const std::string_view name : names) {
+    if (name == kCheckpoints && !has_checkpoints) continue;
+    if (!fs::exists(fs::symlink_status(folder / name))) continue;
+    throw InputError("output.dir: {} is not from a prefopt run, and is never replaced; choose another folder",
+                     (folder / name).string());
+  }
+}
 
 bool is_within(const fs::path& path, const fs::path& folder) {
   const fs::path inner = fs::weakly_canonical(fs::absolute(path));
@@ -60,6 +90,7 @@ RunFolder::RunFolder(const Config& config, Group& group)
     if (group.leads() && !is_finished()) {
       if (const std::string cause = why_unwritable(path_); !cause.empty()) unwritable(cause);
       refuse_inputs_inside();
+      refuse_users_entries();
       if (!config.privacy.is_enabled() && fs::exists(ledger_path())) {
         throw InputError(
             "{} has the ledger of a private run, which is never reset, and this run is not private; choose "
@@ -78,15 +109,7 @@ RunFolder::State RunFolder::examine() const {
   // A copy of a run's config does not make a folder a run's, but with a checkpoint beside it, it does.
   const bool has_checkpoints = !checkpoints_.steps().empty();
   if (!(owned_ || has_checkpoints) || !is_run_folder(path_)) {
-    std::vector<std::string_view> names{kConfig};
-    std::ranges::copy(kResults, std::back_inserter(names));
-    for (const std::string_view name : names) {
-      if (name == kCheckpoints && !has_checkpoints) continue;
-      if (!fs::exists(fs::symlink_status(path_ / name))) continue;
-      throw InputError(
-          "output.dir: {} is not from a prefopt run, and is never replaced; choose another folder",
-          (path_ / name).string());
-    }
+    refuse_results_in(path_, has_checkpoints);
     return State::empty;
   }
   // A scheduler that starts a job again repeats its command, which must not wipe what the job has done.
@@ -105,7 +128,10 @@ RunFolder::State RunFolder::examine() const {
                                     : member_or<int64_t>(summary, "effective_batch_size", 0);
   std::vector<std::string> differences;
   try {
-    differences = result_differences(load_config(path_ / kConfig), config_, group_.size(), accepted_size);
+    Config earlier = load_config(path_ / kConfig);
+    // A judge that failed must be replaceable, or its round's samples would be lost.
+    if (!is_ended && earlier.is_online() && config_.is_online()) earlier.online.judge = config_.online.judge;
+    differences = result_differences(earlier, config_, group_.size(), accepted_size);
   } catch (const InputError& error) {
     if (overwrites) return State::replaced;
     throw InputError("{} holds a run whose config cannot be read ({}); {}", path_.string(), error.what(),
@@ -126,6 +152,16 @@ RunFolder::State RunFolder::examine() const {
   return State::finished;
 }
 
+void RunFolder::refuse_users_entries() const {
+  const std::vector<std::string_view> earlier = optional_results(path_);
+  for (const std::string_view name : optional_results(config_)) {
+    if (std::ranges::count(earlier, name) == 0 && fs::exists(fs::symlink_status(path_ / name)))
+      throw InputError(
+          "output.dir: {} is not from a prefopt run, and is never replaced; choose another folder",
+          (path_ / name).string());
+  }
+}
+
 void RunFolder::refuse_inputs_inside() const {
   const ModelConfig& model = config_.model;
   std::vector<std::string> inputs{model.path};
@@ -134,11 +170,15 @@ void RunFolder::refuse_inputs_inside() const {
   for (const auto* sources : {&config_.data.train, &config_.data.eval}) {
     for (const Source& source : *sources) inputs.push_back(source.path);
   }
+  if (const auto& judge = config_.online.judge; judge && !judge->url)
+    inputs.push_back(judge->model.value_or(model.path));
+  std::vector<std::string_view> removed = optional_results(path_);
+  std::ranges::copy(kResults, std::back_inserter(removed));
   for (const std::string& input : inputs) {
     const fs::path path = expand_home(input);
     std::error_code unreadable;
     if (!fs::exists(path, unreadable)) continue;
-    if (std::ranges::any_of(kResults, [&](std::string_view name) { return is_within(path, path_ / name); })) {
+    if (std::ranges::any_of(removed, [&](std::string_view name) { return is_within(path, path_ / name); })) {
       throw InputError("this run reads {}, which writing to {} would delete; choose another output.dir",
                        input, path_.string());
     }
@@ -147,7 +187,9 @@ void RunFolder::refuse_inputs_inside() const {
 
 void RunFolder::check_space(int64_t bytes_needed) const {
   const auto available = static_cast<int64_t>(fs::space(path_).available) + bytes_under(path_ / kModel) +
-                         bytes_under(path_ / kAdapter) + bytes_under(partial_result_path());
+                         bytes_under(path_ / kAdapter) +
+                         (config_.output.keep_best ? bytes_under(path_ / kBest) : 0) +
+                         bytes_under(partial_result_path());
   if (available < bytes_needed) {
     unwritable(
         fmt::format("the model takes {}{}, and {} is free", format_bytes(bytes_needed),
@@ -194,7 +236,11 @@ void RunFolder::take(int64_t bytes_needed) {
       fs::remove_all(path_ / name);
     }
   }
-  for (const char* name : {kConfig, kSummary, kMetrics, kReport, kLedger, kJob})
+  for (const std::string_view name :
+       resumed_step_ ? std::vector<std::string_view>() : optional_results(path_))
+    fs::remove_all(path_ / name);
+  if (state_ != State::unfinished) fs::remove(path_ / kTracker);
+  for (const char* name : {kConfig, kSummary, kMetrics, kReport, kLedger, kJob, kTracker})
     remove_partials(path_ / name);
   write_file_atomically(path_ / kConfig, resolved_yaml(config_));
   directory_.emplace(path_, File::Mode::read);

@@ -52,6 +52,7 @@ class RunFolder {
   [[nodiscard]] State examine() const;
   void take(int64_t bytes_needed);
   void require_shared() const;
+  void refuse_users_entries() const;
   void refuse_inputs_inside() const;
   void check_space(int64_t bytes_needed) const;
   void lock();

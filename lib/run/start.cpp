@@ -26,6 +26,8 @@ void require_same_config(Group& group, const Config& config) {
 
 LoadedInputs::LoadedInputs(const Config& config) : inputs(config), files(config, inputs) {
   model_files(inputs.model, {}, kFloat32);  // fetches what saving copies
+  if (inputs.judge)
+    at_place("online.judge", [&] { inputs.judge->prepare(inputs.data.prompts.at(0).stated); });
 }
 
 std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Group& group) {

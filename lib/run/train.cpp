@@ -1,6 +1,7 @@
 #include "run/train.h"
 
 #include "base/progress.h"
+#include "base/stop.h"
 #include "batch/mismatches.h"
 #include "device/gpu.h"
 #include "device/memory.h"
@@ -10,38 +11,48 @@
 #include "ops/cpu/gemm.h"
 #include "ops/cpu/runtime.h"
 #include "privacy/poisson_sampler.h"
+#include "report/origin.h"
 #include "run/announcement.h"
 #include "run/checkpoint/resume.h"
 #include "run/checkpoint/same_inputs.h"
+#include "run/hooks/best_hook.h"
 #include "run/hooks/checkpoint_hook.h"
 #include "run/hooks/evaluation_hook.h"
 #include "run/hooks/logging_hook.h"
 #include "run/hooks/sampling_hook.h"
 #include "run/hooks/saving_hook.h"
+#include "run/online/rounds_hook.h"
 #include "run/private_run.h"
 #include "run/reference_identity.h"
 #include "run/start.h"
 #include "run/summary.h"
 #include "run/token_checks.h"
 #include "selftest/selftest.h"
+#include "track/tracker.h"
 
 namespace prefopt {
 namespace {
 
-struct StartHook final : Hook {
-  explicit StartHook(std::function<void()> its_work) : work(std::move(its_work)) {}
-  void on_start() override { work(); }
+/// The run's own work at the start and the end of the training.
+struct RunHook final : Hook {
+  RunHook(std::function<void()> its_start, std::function<void()> its_finish)
+      : start(std::move(its_start)), finish(std::move(its_finish)) {}
+  void on_start() override { start(); }
+  void on_finish() override { finish(); }
 
-  std::function<void()> work;
+  std::function<void()> start;
+  std::function<void()> finish;
 };
 
 /// One attempt at a run. Its members are built in the order of their use: the constructor reads and checks
 /// every input and decides every setting, and loads no weights.
 class Run {
  public:
-  Run(const Config& stated, RunFolder& folder, Group& group)
+  /// `tracker` may be null.
+  Run(const Config& stated, RunFolder& folder, Group& group, Tracker* tracker)
       : folder_(folder),
         group_(group),
+        tracker_(tracker),
         resumed_(folder.may_resume() ? find_checkpoint(folder.checkpoints(), group) : std::nullopt),
         config_(resumed_ ? with_choices_of(*resumed_, stated, group.size(),
                                            ops::Backend::wants_gpu(stated.training))
@@ -57,8 +68,8 @@ class Run {
         objective_(config_.objective),
         settings_(decide_settings()),
         privacy_(start_privacy()),
-        sampler_(make_sampler()),
         steps_(count_steps(config_, inputs().data, step_size_)),
+        sampler_(make_sampler()),
         last_step_(privacy_ ? privacy_->last_step : steps_),
         reference_(inputs().data, *sampler_, last_step_, state_, saved_scores()),
         checkpointer_(config_, folder, group, state_, reference_, make_manifest(), inputs().data.summary()) {}
@@ -68,8 +79,12 @@ class Run {
     std::optional<Profile> profile;
     if (profiles && group_.leads()) profile.emplace(backend_.on_gpu());
     try {
+      const std::optional<AdapterFolder>& adapter = inputs().starting_adapter;
+      const Json origin =
+          group_.leads() ? read_origin(inputs().model.source, adapter ? &adapter->source : nullptr) : Json();
       score_with_other_model();
       Json summary = train_policy(profile);
+      summary["origin"] = origin;
       summary["resumed_from_step"] = resumed_ ? Json(resumed_->manifest.state.step) : Json();
       if (privacy_ && privacy_->ledger) summary["privacy"] = privacy_->ledger->report();
       return finish_run(folder_, group_, std::move(summary));
@@ -119,6 +134,7 @@ class Run {
   }
 
   RunSettings decide_settings() {
+    require_metric(config_, inputs().data, objective_);
     RunSettings settings(config_, inputs(), backend_, objective_, group_, neighbours_,
                          resumed_ ? resumed_->manifest.choices : Json());
     if (backend_.on_gpu()) check_kernels(backend_, config_.training.compile_model, inputs().model.spec);
@@ -134,16 +150,18 @@ class Run {
   std::unique_ptr<StepSampler> make_sampler() {
     if (privacy_) return std::make_unique<PoissonSampler>(inputs().data.train, privacy_->settings, group_);
     Dataset& data = inputs().data;
-    auto sampler = std::make_unique<Sampler>(data.train, step_size_, config_);
-    if (!objective_.needs_kl_baseline()) return sampler;
-    if (step_size_ < 2)
+    const bool has_mismatches = objective_.needs_kl_baseline();
+    if (has_mismatches && step_size_ < 2)
       throw InputError(
           "objective.algo kto sets each row against another of its step; raise "
           "training.effective_batch_size, or set objective.algo to apo_zero_unpaired");
-    // A row keeps its partner of the first epoch, so that the reference can score them all beforehand.
-    data.train_mismatches =
-        make_mismatches(sampler->first_uses(0, sampler->steps_per_epoch()), config_.data.max_length);
-    data.eval_mismatches = make_mismatches(std::array{batch_of(data.eval)}, config_.data.max_length);
+    if (has_mismatches)
+      data.eval_mismatches = make_mismatches(std::array{batch_of(data.eval)}, config_.data.max_length);
+    if (config_.is_online())
+      return std::make_unique<RoundSampler>(config_, data, inputs().encoder, step_size_, folder_.path(),
+                                            state_, group_);
+    auto sampler = std::make_unique<Sampler>(data.train, step_size_, config_);
+    if (has_mismatches) data.train_mismatches = make_mismatches(*sampler, config_.data.max_length);
     return sampler;
   }
 
@@ -238,36 +256,62 @@ class Run {
         restore_training(checkpoint, policy.trained(), optimizer);
       });
     }
+    Json summary = train_with_hooks(trainer, policy,
+                                    {{"load_seconds", load_seconds}, {"digest_seconds", digest_seconds()}});
+    if (profile) summary["profile"] = profile->summary();
+    return summary;
+  }
 
+  /// Trains, and returns the summary, which gets the times of `loading`.
+  Json train_with_hooks(Trainer& trainer, const LoadedModel& policy, const Json& loading) {
     SavingHook saving(config_, folder_, group_, inputs(), files(), policy);
     CheckpointHook checkpoints(config_, checkpointer_,
                                {policy.trained(), trainer.optimizer(), saving.checkpoint_files(),
                                 saving.widest_type(), saving.inherited()});
     // Only here does the folder change, so a run that fails to build its graphs leaves an earlier run whole.
-    StartHook start([&] {
-      folder_.claim(saving.bytes_needed());
-      group_.defer_stops();
-      announce_start(trainer, policy, saving, checkpoints);
-    });
+    RunHook own(
+        [&] {
+          folder_.claim(saving.bytes_needed());
+          group_.defer_stops();
+          announce_start(trainer, policy, saving, checkpoints);
+        },
+        [&] {
+          if (privacy_ && state_.has_stopped_early) privacy_->spend_remaining_steps();
+        });
     MetricsFile metrics(folder_.path(), Disclosure(config_.privacy.hides_data()));
     const auto poll = [&] { checkpoints.poll(); };
     LoggingHook logging(metrics, config_, trainer, state_, policy);
-    EvaluationHook evaluation(metrics, config_.output.eval_steps, trainer, reference_, state_,
-                              inputs().data.eval, poll);
-    SamplingHook sampling(config_.output, inputs(), trainer, state_, poll);
+    EvaluationHook evaluation(metrics, config_.output.eval_steps, trainer, reference_, state_, inputs().data,
+                              poll);
+    BestHook best(config_, folder_, trainer, state_, saving, checkpoints);
+    const Generator generator{trainer.decoder(), inputs().tokenizer,
+                              inputs().model.stop_tokens(inputs().tokenizer.answer_endings()),
+                              settings_.memory.decoding_bytes()};
+    SamplingHook sampling(config_.output, inputs(), generator, group_, state_, poll);
+    RunHook tracking(
+        [&] {
+          if (tracker_ != nullptr) tracker_->start();
+        },
+        [] {});
     // Saving comes before evaluation, so that a slow evaluation holds up no result.
-    trainer.train(state_, std::array<Hook*, 7>{&start, &logging, &checkpoints, &saving, &evaluation,
-                                               &sampling, &reference_});
+    std::vector<Hook*> hooks{&own,        &logging, &tracking, &checkpoints, &saving,
+                             &evaluation, &best,    &sampling, &reference_};
+    std::optional<RoundsHook> rounds;
+    if (auto* sampler = dynamic_cast<RoundSampler*>(sampler_.get())) {
+      hooks.push_back(&rounds.emplace(RoundsHook::Parts{config_, inputs().data, *inputs().judge, *sampler,
+                                                        trainer, state_, metrics, checkpoints, logging},
+                                      generator));
+    }
+    trainer.train(state_, hooks);
 
-    Json summary =
-        make_summary(inputs(), settings_, trainer, policy, state_, folder_.result_path(), saving.saved_type(),
-                     {{"startup_seconds", logging.startup_seconds()},
-                      {"load_seconds", load_seconds},
-                      {"digest_seconds", digest_seconds()},
-                      {"peak_memory_bytes", std::ranges::max(group_.all_gather(backend_.peak_bytes()))},
-                      {"memory_retries", trainer.memory_retries()},
-                      {"peak_flops", logging.peak_flops()}});
-    if (profile) summary["profile"] = profile->summary();
+    Json measured{{"startup_seconds", logging.startup_seconds()}};
+    measured.update(loading);
+    measured.update(Json{{"peak_memory_bytes", std::ranges::max(group_.all_gather(backend_.peak_bytes()))},
+                         {"memory_retries", trainer.memory_retries()},
+                         {"peak_flops", logging.peak_flops()}});
+    Json summary = make_summary(inputs(), settings_, trainer, policy, state_, folder_.result_path(),
+                                saving.saved_type(), measured);
+    if (const Json kept = best.describe(); !kept.is_null()) summary["best"] = kept;
     return summary;
   }
 
@@ -290,6 +334,7 @@ class Run {
 
   RunFolder& folder_;
   Group& group_;
+  Tracker* tracker_;
   const std::optional<Checkpoint> resumed_;
   const Config config_;
   const ops::Backend backend_;
@@ -302,8 +347,8 @@ class Run {
   const Objective objective_;
   const RunSettings settings_;
   std::optional<PrivateRun> privacy_;
-  const std::unique_ptr<StepSampler> sampler_;
   const int64_t steps_;
+  const std::unique_ptr<StepSampler> sampler_;
   const int64_t last_step_;
   Reference reference_;
   Checkpointer checkpointer_;
@@ -319,8 +364,20 @@ std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
   const WarningLog warnings;
   require_same_config(group, stated);
   RunFolder folder(stated, group);
-  if (folder.is_finished()) return std::nullopt;
-  return Run(stated, folder, group).train(profiles);
+  const auto tracker =
+      stated.output.mlflow && group.leads() ? std::make_unique<Tracker>(stated, folder.path()) : nullptr;
+  if (folder.is_finished()) {
+    if (tracker) tracker->catch_up();
+    return std::nullopt;
+  }
+  try {
+    Json summary = Run(stated, folder, group, tracker.get()).train(profiles);
+    if (tracker) tracker->finish("FINISHED");
+    return summary;
+  } catch (const std::exception& error) {
+    if (tracker) tracker->finish(dynamic_cast<const Stopped*>(&error) != nullptr ? "KILLED" : "FAILED");
+    throw;
+  }
 }
 
 }  // namespace prefopt

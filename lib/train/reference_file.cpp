@@ -14,7 +14,9 @@ constexpr std::array kSides{std::pair{"train", &Dataset::train}, std::pair{"eval
                             std::pair{"eval_mismatches", &Dataset::eval_mismatches}};
 
 /// Only a KTO run has mismatches.
-auto sides_of(const Dataset& data) { return std::span(kSides).first(data.train_mismatches.empty() ? 2 : 4); }
+auto sides_of(const Dataset& data) {
+  return std::span(kSides).first(data.train_mismatches.empty() && data.eval_mismatches.empty() ? 2 : 4);
+}
 
 int64_t columns_of(const Dataset& data) {
   return std::max(most_answers(data.train), most_answers(data.eval));

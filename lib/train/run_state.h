@@ -18,9 +18,16 @@ struct RunState {
   int64_t evaluated_step = -1;
   Json first_evaluation = Json::object();
   Json latest_evaluation = Json::object();
-  /// The sample prompts: a `prompt` each, with its answers `before` and `after`. Only the first rank has the
-  /// answers.
+  /// The sample prompts: a `prompt` each, with its answers `before` and `after`.
   Json samples = Json::array();
+
+  /// The answers to a few held-out prompts, as SamplingHook describes them.
+  Json answers = Json::object();
+  /// The best evaluation so far, as BestHook describes it.
+  Json best = Json::object();
+  bool has_stopped_early = false;
+  /// The metrics of each online round that has been judged. `step` is the last one before it.
+  Json rounds = Json::array();
 
   /// Calls `visit` with each member and the name that checkpoints store it under.
   template <class State, class Visit>
@@ -36,6 +43,10 @@ struct RunState {
     visit("first_evaluation", state.first_evaluation);
     visit("latest_evaluation", state.latest_evaluation);
     visit("samples", state.samples);
+    visit("answers", state.answers);
+    visit("best", state.best);
+    visit("has_stopped_early", state.has_stopped_early);
+    visit("rounds", state.rounds);
   }
 };
 

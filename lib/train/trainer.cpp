@@ -2,6 +2,8 @@
 
 #include "train/trainer.h"
 
+#include <algorithm>
+
 #include "device/profile.h"
 
 namespace prefopt {
@@ -19,9 +21,9 @@ void Trainer::train(RunState& state, Hooks hooks) {
   };
   graphs_.capture([=](const StreamTensors& stream) { forward_and_backward(stream, false); });
 
-  for (Hook* hook : hooks) hook->on_start();
-  for (Hook* hook : hooks) hook->on_first_step();
-  while (state.step < last_step_) {
+  std::ranges::for_each(hooks, &Hook::on_start);
+  std::ranges::for_each(hooks, &Hook::on_first_step);
+  while (state.step < last_step_ && !state.has_stopped_early) {
     // 1. Sample. Every rank knows the whole step. KTO takes its baseline over all of it, before it is cut.
     Step step = sample(state.step + 1);
     step.kl_baseline = estimate_kl(step);
@@ -57,12 +59,12 @@ void Trainer::train(RunState& state, Hooks hooks) {
       reducer_.all_gather_weights();
     }
 
-    // 6. Log, checkpoint and evaluate.
+    // 6. Log, checkpoint and evaluate. After an online round's last step, sample and judge the next round.
     record(step, report, state, waited_seconds);
     for (Hook* hook : hooks) hook->on_step(report);
     stop_if_diverged(report, state);
   }
-  for (Hook* hook : hooks) hook->on_finish();
+  std::ranges::for_each(hooks, &Hook::on_finish);
 }
 
 }  // namespace prefopt

@@ -38,8 +38,10 @@ class Trainer {
 
   /// Has `read` restore this rank's slices of the weights and the optimizer's state, and gathers the weights.
   void resume(const std::function<void(Optimizer&)>& read);
-  /// Trains from `state` to the last step. Three skipped steps in a row, or a run of nothing else, are a
-  /// RunError. A step that runs out of memory on any rank is done again by all.
+  /// Makes the steps of `schedule` the next to take. A hook calls this for each online round.
+  void begin_round(const Schedule& schedule, bool is_final);
+  /// Trains from `state` to the last step, unless a hook stops it early. Three skipped steps in a row, or a
+  /// run of nothing else, are a RunError. A step that runs out of memory on any rank is done again by all.
   void train(RunState& state, Hooks hooks);
 
   [[nodiscard]] Group& group() const { return group_; }
@@ -50,7 +52,9 @@ class Trainer {
   [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
   [[nodiscard]] const Graphs& graphs() const { return graphs_; }
+  /// The last step of the run, or of its current round.
   [[nodiscard]] int64_t last_step() const { return last_step_; }
+  [[nodiscard]] bool ends_run(int64_t step) const { return step == last_step_ && is_final_round_; }
   [[nodiscard]] int64_t memory_retries() const { return fallback_.retries(); }
 
  private:
@@ -87,6 +91,7 @@ class Trainer {
   uint64_t seed_;
   bool hides_data_;
   int64_t last_step_;
+  bool is_final_round_ = true;
   int64_t host_bytes_;
   StepCutter cutter_;
   Decoder decoder_;

@@ -58,6 +58,12 @@ void Trainer::resume(const std::function<void(Optimizer&)>& read) {
   reducer_.all_gather_weights();
 }
 
+void Trainer::begin_round(const Schedule& schedule, bool is_final) {
+  schedule_ = schedule;
+  last_step_ = schedule.earlier_steps + schedule.steps;
+  is_final_round_ = is_final;
+}
+
 Trainer::Step Trainer::sample(int64_t number) {
   Batch examples = sampler_.step(number);
   const double weight = dp_sgd_ ? 1 : ratio(1, objective_.divisor(examples));
@@ -156,7 +162,7 @@ std::optional<StepReport> Trainer::gather_report(const Step& step, const std::op
 }
 
 void Trainer::record(const Step& step, StepReport& report, RunState& state, double waited_seconds) const {
-  report.is_last = step.number == last_step_;
+  report.is_last = ends_run(step.number);
   report.epoch = sampler_.epoch_at(step.number);
   report.learning_rate = schedule_.rate(step.number);
   report.wait_seconds += group_.waited_seconds() - waited_seconds;

@@ -7,6 +7,7 @@
 #include "model/quantization.h"
 #include "selftest/selftest.h"
 #include "support/families.h"
+#include "support/one_text.h"
 #include "support/quantized.h"
 #include "support/recurrence.h"
 #include "support/tiny_model.h"
@@ -31,9 +32,9 @@ TEST_CASE("the GPU path decodes as the CPU does") {
   const LoadedModel frozen(model.spec, std::nullopt, {type, ops::Kernels::cuda, true});
   frozen.base.working().copy_(model.parameters.working());
   const std::array decoders{frozen.decoder(), Decoder(model.spec, model.parameters, {})};
-  std::array<Decoder::Cache, 2> caches;
+  std::array<OneText, 2> texts;
   for (const Tokens& news : {Tokens{5, 9, 300}, Tokens{7}}) {
-    CHECK(error_of(decoders[0].next_logits(news, caches[0]), decoders[1].next_logits(news, caches[1])) <
+    CHECK(error_of(texts[0].next_logits(decoders[0], news), texts[1].next_logits(decoders[1], news)) <
           (type == at::kFloat ? 1e-5 : 3e-2));
   }
 }

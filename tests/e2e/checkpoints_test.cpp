@@ -70,9 +70,9 @@ TEST_CASE("a signal while the reference is scored keeps the scores so far") {
   const Job unbroken, job;
   std::string rows;
   for (int copy = 0; copy < 10; ++copy) rows += contents(kOwnRows);
-  const Strings settings =
-      GENERATE(Strings{}, Strings{"distributed.processes=2"}) +
-      Strings{"data.train=" + job.scratch.write("rows.jsonl", rows), "training.effective_batch_size=32"};
+  const Strings settings = GENERATE(Strings{}, Strings{"distributed.processes=2"}) +
+                           Strings{"data.train=" + job.scratch.write("rows.jsonl", rows),
+                                   "training.effective_batch_size=32", "output.check_prompts=0"};
   unbroken.complete(settings);
   int64_t scored = 32;  // the held-out rows
   for (const char* moment : {"evaluation at step 0", "resuming from"}) {

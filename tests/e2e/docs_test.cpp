@@ -71,7 +71,7 @@ TEST_CASE("the docs' links lead to files and headings that exist") {
 
 TEST_CASE("config keys that the docs quote exist") {
   for_each_quoted(
-      R"([` ]((?:model|lora|data|objective|training|privacy|distributed|output)\.(?!safetensors|pkl|json|md)[a-z_0-9]+)[`=:])",
+      R"([` ]((?:model|lora|data|objective|training|online|privacy|distributed|output)\.(?!safetensors|pkl|json|md)[a-z_0-9]+)[`=:])",
       [](const fs::path&, const std::string& key) { CHECK_NOTHROW(find_option(key)); });
 }
 

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "support/job.h"
+#include "support/mock_hub.h"
 
 namespace prefopt::test {
 namespace {
@@ -77,7 +78,7 @@ TEST_CASE("a run leaves a report and a card, and `report` compares runs") {
        Strings{"Reward margin", "Speed", "Peak memory", "rows kept</th><td>112", loss})
     CHECK_THAT(page, ContainsSubstring(part));
   CHECK_THAT(contents(first.folder / "model/README.md"),
-             ContainsSubstring(kTinyModel) && ContainsSubstring("training.max_steps: `2`") &&
+             ContainsSubstring("`tiny-model`") && ContainsSubstring("training.max_steps: `2`") &&
                  ContainsSubstring(loss) && !ContainsSubstring("base_model:"));
   for (const char* file : {"report.html", "model/README.md"}) {
     CHECK_THAT(contents(second.folder / file),
@@ -95,6 +96,40 @@ TEST_CASE("a run leaves a report and a card, and `report` compares runs") {
                                  !ContainsSubstring("<th>training.max_steps"));
   CHECK(run_prefopt({"report", first.folder, "-o", first.folder / "metrics.jsonl"}).status == 2);
   CHECK(run_prefopt({"report", kTinyModel}).status == 2);
+}
+
+TEST_CASE(
+    "a card keeps the base, the licence and the data sets through SFT, a merge and DPO, and has no path") {
+  std::map<std::string, std::string> files{
+      {"README.md",
+       "\xEF\xBB\xBF---\r\nlicense: other\r\nlicense_name: mine\r\ndatasets: [org/pretraining]\r\n---\r\n# A "
+       "model\r\n"},
+      {"train.jsonl", contents("configs/data/short-answers.train.jsonl")}};
+  for (const auto& entry : fs::directory_iterator(kTinyModel))
+    files.emplace(entry.path().filename(), contents(entry.path()));
+  const MockHub hub(files);
+  const Job sft, dpo;
+  const Outcome first = sft.train(
+      {"model.path=org/model", "data.train=hf://datasets/org/data/train.jsonl", "objective.algo=sft",
+       "lora.rank=2", "training.max_steps=1", "privacy.dp_enabled=true"},
+      {"HF_HUB_OFFLINE=0", "HF_ENDPOINT=" + hub.endpoint(), "HF_HUB_CACHE=" + sft.scratch.path("hub")});
+  CAPTURE(first.err);
+  REQUIRE(first.status == 0);
+  const std::string merged = dpo.scratch.path("my models/merged");
+  REQUIRE(run_prefopt({"export", sft.folder, merged, "--merge"}, {"HF_HUB_CACHE=" + sft.scratch.path("hub")})
+              .status == 0);
+  const std::string rows = dpo.scratch.write("a client/rows.jsonl", files["train.jsonl"] + "not a row\n");
+  dpo.complete(
+      {"model.path=" + merged, "data.train=" + rows, "data.on_bad_row=skip", "training.max_steps=1"});
+  for (const fs::path& folder : {sft.folder / "adapter", fs::path(merged), dpo.folder / "model"}) {
+    CHECK_THAT(contents(folder / "README.md"),
+               ContainsSubstring("\nbase_model: \"org/model\"\n") &&
+                   ContainsSubstring("\nlicense: \"other\"\nlicense_name: \"mine\"\n") &&
+                   ContainsSubstring("\ndatasets: [\"org/data\"]\n") && !ContainsSubstring("a client") &&
+                   !ContainsSubstring("my models") &&
+                   !ContainsSubstring(fs::temp_directory_path().string() + "/") &&
+                   !ContainsSubstring("configs/"));
+  }
 }
 
 TEST_CASE("a run that fails leaves a report too") {

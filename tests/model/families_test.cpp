@@ -4,6 +4,7 @@
 
 #include "batch/sampler.h"
 #include "model/decoder.h"
+#include "support/one_text.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {
@@ -16,6 +17,33 @@ at::Tensor pattern(const Parameter& parameter, int shift) {
     phase += static_cast<double>((index + 1) * parameter.name[index]);
   const at::Tensor steps = at::arange(parameter.size(), at::kDouble);
   return (steps * steps * 0.7548776662 + steps * phase + phase).sin().view(parameter.shape);
+}
+
+/// The answers' log-probs, a token at a time in one batch. They share the prompt, which goes in two pieces.
+/// The second answer starts a pass late, so the two are never of one length.
+std::vector<double> decode_together(const Decoder& decoder, const Encoded& example) {
+  OneText start;
+  const TokenSpan prompt = example.prompt;
+  const size_t first = prompt.size() * 3 / 4;
+  if (first > 0) static_cast<void>(start.next_logits(decoder, prompt.first(first)));
+  const at::Tensor opening = start.next_logits(decoder, prompt.subspan(first)).log_softmax(0);
+  std::array texts{start.text, start.text};
+  std::reverse(texts[1].places.begin() + std::ssize(prompt), texts[1].places.end());
+  std::vector<double> sums;
+  for (const Tokens& answer : example.answers) sums.push_back(opening[answer[0]].item<double>());
+  for (size_t pass = 0; pass < example.answers[0].size() + example.answers[1].size(); ++pass) {
+    std::vector<Decoder::Continuation> running;
+    for (size_t side = 0; side <= std::min<size_t>(pass, 1); ++side) {
+      const TokenSpan answer = example.answers[side];
+      if (pass - side + 1 < answer.size())
+        running.push_back({&texts.at(side), answer.subspan(pass - side, 1)});
+    }
+    if (running.empty()) continue;
+    const at::Tensor log_probs = decoder.next_logits(running, start.cache).log_softmax(1);
+    for (int64_t index = 0; const auto& [text, news] : running)
+      sums[text - texts.data()] += log_probs[index++][*std::next(news.data())].item<double>();
+  }
+  return sums;
 }
 
 TEST_CASE("each family has transformers' log-probs and gradients") {
@@ -44,19 +72,9 @@ TEST_CASE("each family has transformers' log-probs and gradients") {
   CHECK(error_of(pass.scores()[0].slice(0, 1), at::tensor(expected["logps"].get<std::vector<double>>())) <
         2e-6);
 
-  // The same a token at a time, after a prompt that goes in two pieces.
-  for (size_t side = 0; const Tokens& answer : tokens[0].answers) {
-    Decoder::Cache cache;
-    const TokenSpan prompt = tokens[0].prompt;
-    const size_t first = prompt.size() * 3 / 4;
-    if (first > 0) static_cast<void>(decoder.next_logits(prompt.first(first), cache));
-    double sum = 0;
-    for (TokenSpan news = prompt.subspan(first); const Token& next : answer) {
-      sum += decoder.next_logits(news, cache).log_softmax(0)[next].item<double>();
-      news = {&next, 1};
-    }
-    CHECK(std::abs(sum / expected["logps"][side++].get<double>() - 1) < 2e-6);
-  }
+  const std::vector<double> decoded = decode_together(decoder, tokens[0]);
+  for (size_t side = 0; side < decoded.size(); ++side)
+    CHECK(std::abs(decoded[side] / expected["logps"][side].get<double>() - 1) < 2e-6);
 
   decoder.backward(stream, std::move(pass), at::tensor({0.0, 1.0, -0.5}).unsqueeze(0));
   REQUIRE(trained.size() == expected["gradients"].size());

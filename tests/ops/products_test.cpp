@@ -15,6 +15,7 @@
 #include "ops/dropout.h"
 #include "ops/head.h"
 #include "ops/linear.h"
+#include "ops/matmul.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {
@@ -258,6 +259,30 @@ TEST_CASE("oneDNN's bf16 GEMM sums in float32, with or without the instructions 
       out.to(at::kDouble).addmm(a.to(at::kDouble), b.to(at::kDouble), accumulates ? 1 : 0, 0.5);
   REQUIRE(ops::cpu::onednn_gemm(out, a, b, accumulates, 0.5));
   CHECK(error_of(out, expected) < 1e-6);
+}
+
+TEST_CASE("a batch-invariant product is right, and a token's bits do not depend on the other tokens") {
+  const int64_t tokens = GENERATE(1, 5, 41);
+  const int64_t depth = GENERATE(3, 75);
+  const int64_t outputs = GENERATE(1, 203);
+  const bool accumulate = GENERATE(false, true);
+  Draws draws;
+  const at::Tensor x = draws({tokens, depth + 2}).narrow(1, 1, depth), weight = draws({outputs, depth});
+  const at::Tensor start = accumulate ? draws({tokens, outputs + 3}) : x.new_full({tokens, outputs + 3}, NAN);
+  const ops::BatchInvariance invariance;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    const at::Tensor whole = start.clone().narrow(1, 2, outputs),
+                     single = start.clone().narrow(1, 2, outputs);
+    ops::matmul_into(Kernels::cpu, whole, x, weight.t(), accumulate, 0.5);
+    for (int64_t token = 0; token < tokens; ++token)
+      ops::matmul_into(Kernels::cpu, single.narrow(0, token, 1), x.narrow(0, token, 1), weight.t(),
+                       accumulate, 0.5);
+    const at::Tensor product = 0.5 * x.to(at::kDouble).mm(weight.to(at::kDouble).t());
+    CHECK(error_of(whole, accumulate ? product + start.narrow(1, 2, outputs) : product) < kTolerance);
+    CHECK(whole.equal(single));
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 }  // namespace

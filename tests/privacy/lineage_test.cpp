@@ -63,7 +63,8 @@ TEST_CASE("a run without privacy is named, and hides none of the private runs be
       ContainsSubstring("warning: this run builds on " + copy + ", which prefopt trained without privacy"));
   check_total(last.folder, 6);
   CHECK_THAT(contents(last.folder / "model/README.md"),
-             ContainsSubstring("earlier training without privacy: " + copy));
+             ContainsSubstring("earlier training without privacy: " + fs::path(copy).filename().string()) &&
+                 !ContainsSubstring("prefopt test "));
 }
 
 TEST_CASE("runs of format 1 count too, by their ledgers, their cards and their configs", "[slow]") {

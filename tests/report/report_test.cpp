@@ -1,9 +1,13 @@
+#include <regex>
+
 #include "base/terminal.h"
 #include "base/unicode.h"
 #include "config/config_file.h"
+#include "report/answer_metrics.h"
 #include "report/chart.h"
 #include "report/model_card.h"
 #include "report/page.h"
+#include "report/sweep.h"
 #include "report/warnings.h"
 #include "support/files.h"
 
@@ -112,6 +116,79 @@ TEST_CASE("a character that a token leaves unfinished is held back") {
   std::vector<size_t> held;
   for (size_t size = 0; size <= text.size(); ++size) held.push_back(unfinished_bytes(text.substr(0, size)));
   CHECK(held == std::vector<size_t>{0, 0, 1, 0, 1, 2, 0, 1, 2, 3, 0});
+}
+
+TEST_CASE("answers are measured by length, stopping, repeated 4-grams and their openings") {
+  const Json metrics = summarize_answers(std::vector<Generation>{{{1, 2, 1, 2, 1, 2, 1}, "", false},
+                                                                 {{1, 2, 1, 2, 9}, "", true},
+                                                                 {{9}, "", true},
+                                                                 {{1, 2, 9}, "", true}});
+  CHECK(metrics ==
+        Json{{"length", 4.0}, {"stop_share", 0.75}, {"repetition", 0.5 / 4}, {"same_opening", 0.5}});
+}
+
+TEST_CASE("degenerate answers are warned of, unless the held-out rows' own are like them") {
+  const auto [name, value, words] =
+      GENERATE(table<std::string, double, std::string>({{"stop_share", 0.5, "Fewer answers stop"},
+                                                        {"repetition", 0.4, "repeat themselves"},
+                                                        {"same_opening", 0.9, "collapsing into one"}}));
+  const Json healthy{{"length", 9}, {"stop_share", 0.9}, {"repetition", 0.05}, {"same_opening", 0.1}};
+  Json answers{{"prompts", 16}, {"before", healthy}, {"after", healthy}, {"held_out", healthy}};
+  const auto warnings = [&] { return find_warnings(run_with(Json::object(), {{"answers", answers}})); };
+  CHECK(warnings().empty());
+  answers["after"][name] = value;
+  REQUIRE(warnings().size() == 1);
+  CHECK_THAT(warnings()[0], ContainsSubstring(words));
+  answers["held_out"][name] = value;
+  CHECK(warnings().empty());
+}
+
+TEST_CASE("no warning advises a higher rate beside one that advises a lower") {
+  const Json weak{{"eval_rewards/accuracies_low", 0.4}};
+  CHECK_THAT(find_warnings(run_with(weak)).at(0), ContainsSubstring("higher rate"));
+  const auto [evaluation, summary] =
+      GENERATE(table<std::string, std::string>({{R"({"eval_logps/chosen": -160})", "{}"},
+                                                {R"({"eval_loss": 0.66})", "{}"},
+                                                {"{}", R"({"skipped_steps": 1})"}}));
+  Json both = parse_json(evaluation);
+  both.update(weak);
+  const auto warnings = find_warnings(run_with(both, parse_json(summary)));
+  REQUIRE(warnings.size() == 2);
+  CHECK_THAT(warnings[0] + warnings[1],
+             ContainsSubstring("ower training.learning_rate") && !ContainsSubstring("higher"));
+}
+
+TEST_CASE("a report marks the best step, and gives its figures") {
+  const RunRecord run = run_with({{"eval_loss", 0.66}});
+  CHECK_THAT(report_page({&run, 1}),
+             ContainsSubstring("<title>the best step, 5</title>") && ContainsSubstring("best, at step 5"));
+}
+
+TEST_CASE("a sweep's best run is chosen by accuracy, and not by its loss") {
+  std::vector runs{run_with({{"eval_loss", 0.3}, {"eval_rewards/accuracies", 0.55}}),
+                   run_with(Json::object()), run_with({{"eval_rewards/accuracies", 0.65}})};
+  for (size_t index = 0; index < runs.size(); ++index) runs[index].name = fmt::format("run{}", index);
+  CHECK_THAT(report_page(runs),
+             ContainsSubstring("The best run is run1, with a held-out reward accuracy of 70.0%") &&
+                 ContainsSubstring("not clearly worse: run2.") && ContainsSubstring("do not compare"));
+  runs[2].config.data.eval[0].path = "other.jsonl";
+  CHECK_THAT(describe_best_run(runs), ContainsSubstring("held out different rows"));
+}
+
+TEST_CASE("a share's axis stays within 0 and 1, and a level's label lies below the curves") {
+  const double value = GENERATE(0.0, 0.98, 1.0);
+  const std::string svg = Chart{.title = "t",
+                                .lines = {{{{1, value}, {2, value}}, "red", Chart::Line::Style::dotted}},
+                                .levels = {{value, "level"}},
+                                .is_share = true}
+                              .svg();
+  const std::regex tick(R"(text-anchor="end">([^<]*)<)");
+  int ticks = 0;
+  for (std::sregex_iterator match(svg.begin(), svg.end(), tick); match != std::sregex_iterator();
+       ++match, ++ticks)
+    CHECK(std::abs(std::stod(match->str(1)) - 0.5) <= 0.5);
+  CHECK(ticks >= 2);
+  CHECK_THAT(svg, ContainsSubstring(R"(y="200">level<)"));
 }
 
 }  // namespace

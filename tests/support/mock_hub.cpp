@@ -1,12 +1,7 @@
 #include "support/mock_hub.h"
 
 #include <fmt/ranges.h>
-#include <netinet/in.h>
 #include <openssl/evp.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <sstream>
 
 #include "base/unicode.h"
 #include "support/files.h"
@@ -63,33 +58,11 @@ MockHub::MockHub(std::map<std::string, std::string> files, Fault fault, std::str
     : files_(std::move(files)),
       fault_(std::move(fault)),
       branch_(std::move(branch)),
-      listener_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  socklen_t size = sizeof address;
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (::bind(listener_, generic, size) != 0 || ::listen(listener_, 8) != 0 ||
-      ::getsockname(listener_, generic, &size) != 0) {
-    throw RunError("cannot listen on the loopback interface");
-  }
-  endpoint_ = fmt::format("http://127.0.0.1:{}", ntohs(address.sin_port));
-  thread_ = std::thread([this] {
-    for (int connection = 0; (connection = ::accept(listener_, nullptr, nullptr)) >= 0; ::close(connection))
-      answer(connection);
-  });
-}
-
-MockHub::~MockHub() {
-  ::shutdown(listener_, SHUT_RDWR);
-  thread_.join();
-  ::close(listener_);
-}
-
-std::vector<MockHub::Request> MockHub::take_requests() {
-  const std::scoped_lock lock(mutex_);
-  return std::exchange(requests_, {});
-}
+      server_([this](const Request& request) {
+        Reply reply = healthy_reply(request);
+        if (fault_) fault_(request, reply);
+        return reply;
+      }) {}
 
 MockHub::Reply MockHub::list_page(size_t first) const {
   Json page = Json::array({{{"type", "directory"}, {"path", "folder.jsonl"}}});
@@ -99,7 +72,7 @@ MockHub::Reply MockHub::list_page(size_t first) const {
   Reply reply{200, {}, page.dump()};
   if (first + 2 < files_.size())
     reply.headers["Link"] =
-        fmt::format("<{}{}{}?recursive=true&cursor={}>; rel=\"next\"", endpoint_, kTree, branch_, first + 2);
+        fmt::format("<{}{}{}?recursive=true&cursor={}>; rel=\"next\"", endpoint(), kTree, branch_, first + 2);
   return reply;
 }
 
@@ -116,7 +89,7 @@ MockHub::Reply MockHub::resolve(const Request& request) const {
   Reply reply = error_reply(404, "EntryNotFound", "Entry not found");
   if (files_.contains(name) && is_in_lfs(name)) {
     reply = {302,
-             {{"Location", endpoint_ + std::string(kStorage) + name},
+             {{"Location", endpoint() + std::string(kStorage) + name},
               {"X-Linked-Etag", etag_of(name, files_.at(name))},
               {"X-Linked-Size", std::to_string(files_.at(name).size())}},
              "Found"};
@@ -146,30 +119,6 @@ MockHub::Reply MockHub::healthy_reply(const Request& request) const {
   Reply reply = content_reply(request, files_.at(name));
   reply.headers.insert({{"X-Repo-Commit", kCommit}, {"ETag", etag_of(name, files_.at(name))}});
   return reply;
-}
-
-void MockHub::answer(int connection) {
-  std::string head;
-  for (char c = 0; !head.ends_with("\r\n\r\n") && ::read(connection, &c, 1) == 1;) head += c;
-  std::istringstream lines(head);
-  Request request;
-  lines >> request.method >> request.path;
-  for (std::string line; std::getline(lines, line);) {
-    const size_t colon = line.find(':');
-    if (colon != std::string::npos)
-      request.headers[to_lower(line.substr(0, colon))] = trim(line.substr(colon + 1));
-  }
-  Reply reply = healthy_reply(request);
-  if (fault_) fault_(request, reply);
-  {
-    const std::scoped_lock lock(mutex_);
-    requests_.push_back(request);
-  }
-  std::string text = fmt::format("HTTP/1.1 {} X\r\nConnection: close\r\nContent-Length: {}\r\n", reply.status,
-                                 reply.body.size());
-  for (const auto& [name, value] : reply.headers) text += fmt::format("{}: {}\r\n", name, value);
-  text += "\r\n" + (request.method == "HEAD" ? "" : reply.body.substr(0, reply.cut_after));
-  ::send(connection, text.data(), text.size(), MSG_NOSIGNAL);
 }
 
 }  // namespace prefopt::test

@@ -1,11 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <map>
-#include <mutex>
-#include <string>
-#include <thread>
-#include <vector>
+#include "support/loopback_server.h"
 
 namespace prefopt::test {
 
@@ -17,17 +12,8 @@ class MockHub {
  public:
   static constexpr const char* kCommit = "0123456789abcdef0123456789abcdef01234567";
 
-  struct Request {
-    std::string method;
-    std::string path;
-    std::map<std::string, std::string> headers;  ///< by lower-case name
-  };
-  struct Reply {
-    int status = 200;
-    std::map<std::string, std::string> headers;
-    std::string body;
-    size_t cut_after = std::string::npos;  ///< closes the connection after so many bytes of the body
-  };
+  using Request = LoopbackServer::Request;
+  using Reply = LoopbackServer::Reply;
   /// May change the reply that a healthy hub would give.
   using Fault = std::function<void(const Request&, Reply&)>;
 
@@ -38,14 +24,12 @@ class MockHub {
   explicit MockHub(std::map<std::string, std::string> files, Fault fault = {}, std::string branch = "main");
   MockHub(const MockHub&) = delete;
   MockHub& operator=(const MockHub&) = delete;
-  ~MockHub();
 
-  [[nodiscard]] const std::string& endpoint() const { return endpoint_; }
+  [[nodiscard]] const std::string& endpoint() const { return server_.endpoint(); }
   /// Those since the last call.
-  std::vector<Request> take_requests();
+  std::vector<Request> take_requests() { return server_.take_requests(); }
 
  private:
-  void answer(int connection);
   [[nodiscard]] Reply list_page(size_t first) const;
   [[nodiscard]] Reply resolve(const Request& request) const;
   [[nodiscard]] Reply healthy_reply(const Request& request) const;
@@ -53,11 +37,7 @@ class MockHub {
   std::map<std::string, std::string> files_;
   Fault fault_;
   std::string branch_;
-  int listener_;
-  std::string endpoint_;
-  std::mutex mutex_;
-  std::vector<Request> requests_;
-  std::thread thread_;
+  LoopbackServer server_;
 };
 
 }  // namespace prefopt::test

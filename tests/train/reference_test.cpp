@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/machine.h"
+#include "support/one_text.h"
 #include "support/ranked.h"
 #include "support/ranks.h"
 #include "support/tiny_model.h"
@@ -92,10 +93,10 @@ TEST_CASE("examples with any number of answers are scored, cached and checkpoint
 
   for (size_t index = 0; const auto& [prompt, answers, key, marks, facts] : tokens) {
     for (const Tokens& answer : answers) {
-      Decoder::Cache cache;
+      OneText text;
       double expected = 0;
       for (TokenSpan news = prompt; const Token& next : answer) {
-        expected += decoder.next_logits(news, cache).log_softmax(0)[next].item<double>();
+        expected += text.next_logits(decoder, news).log_softmax(0)[next].item<double>();
         news = {&next, 1};
       }
       CHECK(std::abs(ranks[0][index++] / expected - 1) < 1e-5);

@@ -117,7 +117,7 @@ class Table final : public RecordReader {
     Json row = Json::object();
     for (const std::string& column : widest) row[to_utf8(column)] = "1";
     throw InputError("{}: the first {} lines have no header that prefopt knows: {}", name_, kMostTitleLines,
-                     wants_prompts(columns)
+                     columns.only_prompts
                          ? fmt::format("no column \"prompt\" (found: {}); call yours that", column_names(row))
                          : advise_on_columns(RowCells(row, true), {columns}));
   }
@@ -194,15 +194,10 @@ class Table final : public RecordReader {
         std::ranges::count_if(names, [&](const std::string& name) { return is_used_column(name, columns); });
     return std::ranges::any_of(names, [&](const std::string& name) {
       const std::string plain = to_lower(name);
-      if (wants_prompts(columns)) return plain == "prompt";
+      if (columns.only_prompts) return is_prompt_column(name, columns);
       return (known > 1 || plain == "messages" || plain == "conversations") &&
              is_answer_column(name, columns);
     });
-  }
-
-  /// read_prompts() names the prompt's column as the only answer's, so that it alone makes a header.
-  static bool wants_prompts(const Columns& columns) {
-    return columns.names == decltype(columns.names){{Role::chosen, {"prompt"}}};
   }
 
   void adopt_header(const std::string& line, char delimiter, Cells names) {

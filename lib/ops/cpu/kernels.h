@@ -53,6 +53,40 @@ void attend(const AttentionHead& head);
 void attend_backward(const AttentionHead& head, const float* d_out, float* d_query, float* d_keys,
                      float* d_values);
 
+/// The query heads of one token that share a key head, and that head's place in the KV cache's first row.
+struct CachedQuery {
+  const float* queries;
+  const float* keys;
+  const float* values;
+  int64_t stride;                   ///< between the cache's rows
+  std::span<const int64_t> places;  ///< the rows that the token sees
+  int64_t heads;
+  int64_t width;
+  float scale;
+  float* out;
+};
+
+void attend_to_cache(const CachedQuery& query);
+
+/// `out = scale * x @ weight^T`, or `out += scale * x @ weight^T`, for row-major matrices.
+struct DotProducts {
+  float* out;
+  int64_t out_stride;
+  const float* x;
+  int64_t x_stride;
+  const float* weight;
+  int64_t weight_stride;
+  int64_t tokens;
+  int64_t outputs;
+  int64_t depth;
+  float scale;
+  bool accumulate;
+};
+
+/// The outputs that one call of dot_products() takes, unless it has the last.
+inline constexpr int64_t kDotOutputs = 48;
+void dot_products(const DotProducts& work, int64_t first_output, int64_t end_output);
+
 inline constexpr int64_t kMostTaps = 8;
 
 /// Some neighbouring channels of a convolution. Each pointer is to the first of them.

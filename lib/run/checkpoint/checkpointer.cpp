@@ -42,12 +42,13 @@ void Checkpointer::poll_within(double seconds, const TrainedState* trained) {
   const bool stops = std::ranges::any_of(votes, &Vote::stops);
   if (stops || votes[0].is_due) save(trained);
   if (!stops) return;
-  if (saved_ == std::pair<int64_t, int64_t>()) throw Stopped(std::string(kStoppedEarly));
-  throw Stopped(
-      fmt::format("stopped on request {}, with a checkpoint in {}; the same command{} resumes it",
-                  state_.step > 0 ? fmt::format("after step {}", state_.step) : "while scoring the reference",
-                  folder_.checkpoints().path(state_.step).string(),
-                  output_.overwrite ? ", without output.overwrite," : ""));
+  if (!has_saved_ && saved_ == std::pair<int64_t, int64_t>()) throw Stopped(std::string(kStoppedEarly));
+  throw Stopped(fmt::format("stopped on request {}, with a checkpoint in {}; the same command{} resumes it",
+                            state_.step > 0                ? fmt::format("after step {}", state_.step)
+                            : folder_.config().is_online() ? "before the first step"
+                                                           : "while scoring the reference",
+                            folder_.checkpoints().path(state_.step).string(),
+                            output_.overwrite ? ", without output.overwrite," : ""));
 }
 
 void Checkpointer::report() const {
@@ -68,10 +69,10 @@ Manifest Checkpointer::make_manifest() const {
   return manifest;
 }
 
-void Checkpointer::save(const TrainedState* trained) {
+void Checkpointer::save(const TrainedState* trained, bool even_at_start) {
   since_saved_ = {};
   const auto now = progress();
-  if (now == saved_) return;
+  if (now == saved_ && (!even_at_start || has_saved_ || state_.step > 0)) return;
   const Phase phase("checkpoint", Phase::Kind::aside);
   const Waiting waiting("writing a checkpoint");
   folder_.claim(0);
@@ -102,6 +103,7 @@ void Checkpointer::save(const TrainedState* trained) {
     report_seconds_ = since_reported_.seconds();
   }
   saved_ = now;
+  has_saved_ = true;
   since_saved_ = {};
 }
 

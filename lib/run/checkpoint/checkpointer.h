@@ -42,8 +42,9 @@ class Checkpointer {
   }
   /// A poll() before a long stretch without one, which is worth a checkpoint sooner.
   void poll_before_break(const TrainedState* trained) { poll_within(kSecondsWorthSaving, trained); }
-  /// Saves, unless the last checkpoint holds all that this one would.
-  void save(const TrainedState* trained);
+  /// Saves, unless the last checkpoint holds all that this one would. Before any progress, it saves only
+  /// `even_at_start`.
+  void save(const TrainedState* trained, bool even_at_start = false);
   /// Brings the report up to date, as a checkpoint does unless that would take over a twentieth of the time.
   void report() const;
 
@@ -64,6 +65,7 @@ class Checkpointer {
   Json data_summary_;
   double seconds_between_;
   std::pair<int64_t, int64_t> saved_;
+  bool has_saved_ = false;
   Stopwatch since_saved_;
   Stopwatch since_reported_;
   double report_seconds_ = 0;  ///< the time that the last report took

@@ -34,7 +34,12 @@ std::string Manifest::text() const {
 Manifest Manifest::read(const fs::path& folder) {
   const fs::path path = folder / kManifest;
   Json content = read_checksummed_json(path, kCheckpointFormat);
-  content.emplace("samples", Json::array());  // Optional in format 1.
+  // Earlier releases wrote none of these.
+  content.emplace("samples", Json::array());
+  content.emplace("answers", Json::object());
+  content.emplace("best", Json::object());
+  content.emplace("has_stopped_early", false);
+  content.emplace("rounds", Json::array());
   return in_json_file(path, [&] {
     Manifest manifest;
     RunState::for_each_member(

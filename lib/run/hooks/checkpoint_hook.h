@@ -20,13 +20,19 @@ class CheckpointHook final : public Hook {
   /// Lets the run be saved or stopped in the middle of other work.
   void poll() { checkpointer_.poll(&trained_); }
 
+  /// Saves before an online round, whose samples are of use only with these weights and inputs.
+  void before_round() { checkpointer_.save(&trained_, true); }
+  /// Saving the model and the last evaluation can still fail, and a private run could never take its steps
+  /// again.
+  void after_last_step() {
+    if (is_private_) checkpointer_.save(&trained_);
+    checkpointer_.poll_before_break(&trained_);
+  }
+
   void on_step(const StepReport& report) override {
     if (report.diverged) return;
-    // Saving the model and the last evaluation can still fail, and a private run could never take its steps
-    // again.
-    if ((every_ && report.step % *every_ == 0) || (report.is_last && is_private_))
-      checkpointer_.save(&trained_);
-    report.is_last ? checkpointer_.poll_before_break(&trained_) : poll();
+    if (every_ && report.step % *every_ == 0) checkpointer_.save(&trained_);
+    report.is_last ? after_last_step() : poll();
   }
   void on_out_of_memory() override { checkpointer_.save(&trained_); }
 

@@ -9,19 +9,21 @@
 namespace prefopt {
 
 EvaluationHook::EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const Trainer& trainer,
-                               Reference& reference, RunState& state, std::span<Example> examples,
+                               Reference& reference, RunState& state, Dataset& data,
                                std::function<void()> pause)
     : file_(file),
       every_(every),
       trainer_(trainer),
       reference_(reference),
       state_(state),
-      examples_(batch_of(examples)),
+      data_(data),
+      examples_(batch_of(data.eval)),
       pause_(std::move(pause)) {}
 
 void EvaluationHook::run_if_due() {
   const int64_t step = state_.step;
-  if (step == 0 || (every_ && step % *every_ == 0 && step < trainer_.last_step())) run();
+  const bool is_due = (every_ && step % *every_ == 0) || step == trainer_.last_step();
+  if (step == 0 || (is_due && !trainer_.ends_run(step))) run();
 }
 
 void EvaluationHook::run() {
@@ -37,8 +39,9 @@ void EvaluationHook::run() {
       baseline = kl_baseline(mismatches, scorer.score_all(mismatches));
   }
   const Objective& objective = trainer_.objective();
-  state_.latest_evaluation = summarize_evaluation(
-      examples_, evaluate_scores(objective, examples_, *scores, baseline), objective.divisor(examples_));
+  state_.latest_evaluation =
+      summarize_held_out(data_, evaluate_scores(objective, examples_, *scores, baseline),
+                         [&](BatchView part) { return objective.divisor(part); });
   std::string text = fmt::format("evaluation at step {}:", step);
   for (const std::string name : {"loss", "rewards/accuracies", "label_accuracy", "preference_accuracy"}) {
     // Before the first step every reward may be zero.

@@ -8,14 +8,13 @@
 
 namespace prefopt {
 
-/// Evaluates before the first step, after the last, and every `output.eval_steps` between, into the run's
-/// state. Does nothing without examples.
+/// Evaluates before the first step, after the last, and every `output.eval_steps` between, and after each
+/// online round, into the run's state. Does nothing without examples.
 class EvaluationHook final : public Hook {
  public:
   /// `pause` is called between rounds, and may throw.
   EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const Trainer& trainer,
-                 Reference& reference, RunState& state, std::span<Example> examples,
-                 std::function<void()> pause);
+                 Reference& reference, RunState& state, Dataset& data, std::function<void()> pause);
 
   /// A checkpoint comes before its step's evaluation, so a resume may owe one.
   void on_start() override { run_if_due(); }
@@ -31,6 +30,7 @@ class EvaluationHook final : public Hook {
   const Trainer& trainer_;
   Reference& reference_;
   RunState& state_;
+  Dataset& data_;
   Batch examples_;
   std::function<void()> pause_;
 };

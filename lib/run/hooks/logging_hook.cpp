@@ -20,7 +20,7 @@ LoggingHook::LoggingHook(MetricsFile& file, const Config& config, const Trainer&
       peak_flops_(policy.backend.peak_flops() * trainer.group().size()) {}
 
 void LoggingHook::on_start() {
-  if (trainer_.group().leads()) file_.open(state_.step, state_.evaluated_step);
+  if (trainer_.group().leads()) file_.open(state_.step, state_.evaluated_step, std::ssize(state_.rounds));
   startup_seconds_ = process_age_seconds();
 }
 
@@ -58,7 +58,8 @@ Json LoggingHook::line_of(const StepReport& step) const {
 void LoggingHook::on_step(const StepReport& report) {
   if (!trainer_.group().leads()) return;
   const Json& line = state_.latest_line = disclosure_.metrics(line_of(report));
-  const bool logged = report.step % every_ == 0 || report.is_last || report.skipped;
+  const bool ends_round = report.step == trainer_.last_step();
+  const bool logged = report.step % every_ == 0 || ends_round || report.skipped;
   if (logged) file_.append(line);
 
   std::vector<std::string> shown;
@@ -70,7 +71,7 @@ void LoggingHook::on_step(const StepReport& report) {
     if (line.contains(key)) shown.push_back(fmt::format(fmt::runtime(format), line[key].get<double>()));
   }
   if (progress_) progress_->report(report.step, fmt::to_string(fmt::join(shown, "  ")), logged);
-  if (report.is_last) progress_.reset();
+  if (ends_round) progress_.reset();
 }
 
 }  // namespace prefopt

@@ -17,6 +17,7 @@ class LoggingHook final : public Hook {
   void on_start() override;
   void on_first_step() override;
   void on_step(const StepReport& report) override;
+  void on_finish() override { progress_.reset(); }
 
   /// The operations per second, of all ranks, that MFU is a share of.
   [[nodiscard]] double peak_flops() const { return peak_flops_; }

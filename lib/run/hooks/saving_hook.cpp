@@ -55,7 +55,8 @@ int64_t SavingHook::bytes_needed() const {
   int64_t bytes =
       policy_.trained().layout().size() * static_cast<int64_t>(c10::elementSize(widest_type().scalar));
   for (const auto& file : files_) bytes += std::ssize(file.second);
-  return bytes + inherited_.carried_bytes();
+  // A new best/ is written beside the old one, and the result beside the last.
+  return (folder_.config().output.keep_best ? 2 : 1) * (bytes + inherited_.carried_bytes());
 }
 
 void SavingHook::warn_of_rounding(const Schedule& schedule) const {
@@ -114,6 +115,18 @@ void SavingHook::on_finish() {
     type_ = kFloat32;
     files_ = checkpoint_files_;
   }
+  write(folder_.result_path(), files_, type_);
+}
+
+void SavingHook::save_copy(const fs::path& path, const SmallFiles& more) const {
+  const Phase phase("saving", Phase::Kind::aside);
+  const bool widens = type_.scalar != at::kFloat && !is_stated_ && measure_rounding().is_large();
+  SmallFiles files = widens ? checkpoint_files_ : files_;
+  files.insert(more.begin(), more.end());
+  write(path, files, widens ? kFloat32 : type_);
+}
+
+void SavingHook::write(const fs::path& path, const SmallFiles& files, const StoredType& type) const {
   const Layout& layout = policy_.trained().layout();
   if (group_.leads()) {
     folder_.require_own();
@@ -121,8 +134,8 @@ void SavingHook::on_finish() {
       folder_.require_own();
       return whole(parameter);
     };
-    write_folder(folder_.partial_result_path(), folder_.result_path(), with_ledger(files_, folder_.path()),
-                 layout, values, policy_.adapter ? Weights::adapter : Weights::model, type_, inherited_);
+    write_folder(folder_.partial_result_path(), path, with_ledger(files, folder_.path()), layout, values,
+                 policy_.adapter ? Weights::adapter : Weights::model, type, inherited_);
   } else {
     for (const Parameter& parameter : layout.parameters()) static_cast<void>(whole(parameter));
   }

@@ -27,6 +27,8 @@ class SavingHook final : public Hook {
   /// Says before the training if AdamW can move a typical weight by less than a stated type resolves.
   void warn_of_rounding(const Schedule& schedule) const;
   void on_finish() override;
+  /// A collective. Saves the weights as they are now into a new folder, with some `more` files.
+  void save_copy(const fs::path& path, const SmallFiles& more) const;
 
  private:
   [[nodiscard]] SmallFiles files_in(const StoredType& type) const;
@@ -34,6 +36,8 @@ class SavingHook final : public Hook {
   [[nodiscard]] at::Tensor whole(const Parameter& parameter) const;
   /// A collective, which measures what `type_` would round away. Only the first rank has the result.
   [[nodiscard]] Rounding measure_rounding() const;
+  /// A collective.
+  void write(const fs::path& path, const SmallFiles& files, const StoredType& type) const;
 
   const RunFolder& folder_;
   Group& group_;

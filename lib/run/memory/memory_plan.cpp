@@ -135,7 +135,7 @@ void MemoryPlan::size_state(const Config& config, const Workload& workload, cons
     add_trained(config, hardware, held.own, sharding.is_full ? ShardSpec() : sharding);
     standing_.gradients += kWide * held.windows;
   }
-  standing_.weights += element * held.windows;
+  standing_.weights += element * (held.windows + workload.judge_size);
   if (workload.reference) {
     const HeldElements other(*workload.reference, element, sharding);
     reference_bytes_ = element * (other.own + other.windows);
@@ -240,6 +240,10 @@ Shape MemoryPlan::largest_stream(bool or_alone) const {
           .scored = tokens,
           .keys = std::max({2 * tokens, keys, or_alone ? example_keys_ : 0}),
           .sequences = std::min(batch.micro_pairs * answers_, std::max(batch.most_sequences(), answers_))};
+}
+
+int64_t MemoryPlan::decoding_bytes() const {
+  return footprint_.of_training(largest_stream(), memory_options).total();
 }
 
 int64_t MemoryPlan::with_slack(int64_t bytes) const {

@@ -45,6 +45,8 @@ class MemoryPlan {
   [[nodiscard]] bool fits() const { return most_bytes() <= memory_bytes; }
   /// What the weights, the optimizer and the program leave for all other tensors.
   [[nodiscard]] int64_t spare_bytes() const { return memory_bytes - standing_.total(); }
+  /// What decoding may take between two steps: the room of the largest micro-batch.
+  [[nodiscard]] int64_t decoding_bytes() const;
 
   int64_t memory_bytes;
   BatchSize batch;

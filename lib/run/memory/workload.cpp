@@ -67,6 +67,7 @@ Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
     : model(inputs.model.spec), answers(is_sft(config.objective) ? 1 : 2) {
   if (inputs.adapter) adapt(*inputs.adapter);
   if (inputs.reference) reference = inputs.reference->spec;
+  if (inputs.judge) judge_size = inputs.judge->weight_elements();
   Dataset& data = inputs.data;
   if (config.privacy.is_enabled()) {
     longest_text = config.data.max_length;

@@ -43,6 +43,7 @@ struct Workload {
   /// Whether one backward can keep several privacy units apart. The embedding, the head and experts cannot.
   bool keeps_units_apart = false;
   std::optional<ModelSpec> reference;
+  int64_t judge_size = 0;  ///< the elements of a reward model that judges
   int64_t data_bytes = 0;
   int64_t answers = 0;       ///< the most answers of one example
   int64_t longest_text = 0;  ///< the most tokens of a prompt and one answer

@@ -1,4 +1,4 @@
-#include "commands/shard_folder.h"
+#include "run/shard_folder.h"
 
 #include <algorithm>
 #include <set>

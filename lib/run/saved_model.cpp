@@ -1,4 +1,4 @@
-#include "commands/saved_model.h"
+#include "run/saved_model.h"
 
 #include <ATen/ops/empty.h>
 
@@ -144,6 +144,34 @@ void SavedModel::require_reward_model() const {
         "{} is a language model, which gives no rewards; train a reward model from it with "
         "objective.algo=reward",
         source);
+}
+
+DataConfig SavedModel::data_config() const {
+  DataConfig data = default_config().data;
+  data.max_length = std::max<int64_t>(model.spec.max_positions, 2);
+  if (const auto run = run_folder_of(expand_home(source))) {
+    const DataConfig trained = load_config(*run / run_files::kConfig).data;
+    data.as_chat = trained.as_chat;
+    data.special_tokens = trained.special_tokens;
+  }
+  return data;
+}
+
+Tokenising SavedModel::scoring_settings(const DataConfig& data) const {
+  const Json& pad = member(text_config(model.config), "pad_token_id");
+  return {.row = {data.columns, Needs::every_answer, data.as_chat, {}, model.spec.is_multimodal()},
+          .max_rows = data.max_rows,
+          .max_length = data.max_length,
+          .max_prompt_length = data.max_prompt_length,
+          .skips_bad_rows = data.on_bad_row == "skip",
+          .encoding = {data.special_tokens == "text", true,
+                       pad.is_number_integer() ? std::optional(pad.get<Token>()) : std::nullopt}};
+}
+
+ModelSpec SavedModel::spec_for(std::span<const Example> examples) const {
+  int64_t longest = 0;
+  for (const Example& example : examples) longest = std::max(longest, example.longest_text());
+  return parse_model_spec(model.config, longest);
 }
 
 SavedWeights::SavedWeights(const SavedModel& its_saved)

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "commands/shard_folder.h"
+#include "data/tokenising.h"
 #include "model/loaded_model.h"
 #include "run/model_folder.h"
+#include "run/shard_folder.h"
 #include "text/tokenizer.h"
 
 namespace prefopt {
@@ -56,6 +57,13 @@ struct SavedModel {
 
   /// Refuses a language model.
   void require_reward_model() const;
+  /// How rows are read for it by default: none is cut unless the model cannot take it, and they become tokens
+  /// as they did in the run that the model lies in.
+  [[nodiscard]] DataConfig data_config() const;
+  /// How a reward model's rows become examples, with all their answers.
+  [[nodiscard]] Tokenising scoring_settings(const DataConfig& data) const;
+  /// Its spec for scoring these examples, whose longest text picks longrope's factors.
+  [[nodiscard]] ModelSpec spec_for(std::span<const Example> examples) const;
 
   std::string source;
   std::optional<AdapterFolder> adapter;

@@ -1,0 +1,213 @@
+#include "commands/compare.h"
+
+#include <set>
+
+#include "base/cache_files.h"
+#include "base/machine.h"
+#include "base/output_file.h"
+#include "base/progress.h"
+#include "base/stop.h"
+#include "base/unicode.h"
+#include "batch/sampler.h"
+#include "device/gpu.h"
+#include "infer/scoring.h"
+#include "report/comparison.h"
+#include "run/open_judge.h"
+
+namespace prefopt {
+namespace {
+
+using Speakers = std::array<const PromptedModel*, 2>;
+
+std::unique_ptr<Judge> judge_of(const CompareRequest& request, const PromptRow& example) {
+  if (!request.judge) return nullptr;
+  return at_place("--judge", [&] {
+    Config config;
+    set_from_command_line(config, "online.judge", *request.judge);
+    if (!config.online.judge) throw InputError("it names no judge; name one, or remove it");
+    std::unique_ptr<Judge> judge = open_judge(*config.online.judge, request.hardware);
+    judge->prepare(example);
+    return judge;
+  });
+}
+
+/// Whether each id means the same to both models, so that one can score the other's answers.
+bool share_tokens(const PromptedModel& a, const PromptedModel& b) {
+  if (a.saved.model.spec.vocabulary < b.saved.model.spec.vocabulary) return false;
+  for (Token id = 0; id < b.saved.model.spec.vocabulary; ++id) {
+    if (a.tokenizer.decode({&id, 1}) != b.tokenizer.decode({&id, 1})) return false;
+  }
+  return true;
+}
+
+/// A model's log-prob of one answer to each of its prompts.
+std::vector<double> log_probs_of(const PromptedModel& speaker, const LoadedModel& frozen,
+                                 std::span<const Generation> answers, const TrainingConfig& hardware) {
+  std::vector<Encoded> encoded;
+  for (const Generation& made : answers) encoded.push_back({speaker.prompts[encoded.size()], {made.tokens}});
+  std::vector<Example> examples = examples_of(encoded);
+  Group alone;
+  Scorer scorer(frozen.decoder_as(speaker.saved.spec_for(examples)),
+                {.limits = scoring_batch_size(hardware, frozen.backend.on_gpu())}, alone);
+  std::vector<double> log_probs;
+  for (const ExampleScores& scores : scorer.score_all(batch_of(examples))) log_probs.push_back(scores[1]);
+  return log_probs;
+}
+
+/// One sample of B's own distribution for each prompt, which the KL is a mean over. Greedy answers are no
+/// such thing.
+std::vector<Generation> samples_for_kl(const PromptedModel& speaker, const LoadedModel& frozen,
+                                       DecodingRequest request, std::span<const Generation> answers) {
+  if (request.sampling.temperature == 1 && request.sampling.top_p == 1) {
+    std::vector<Generation> firsts;
+    for (size_t index = 0; index < answers.size(); index += request.samples) firsts.push_back(answers[index]);
+    return firsts;
+  }
+  request.sampling = {1, 1, request.sampling.seed};
+  request.samples = 1;
+  return speaker.answer_all(frozen, request, "sampling for the KL");
+}
+
+void decode_both(const Speakers& speakers, const CompareRequest& request, const ops::Backend& backend,
+                 Comparison& comparison) {
+  const auto& [a, b] = speakers;
+  const SavedWeights weights_of_a(a->saved), weights_of_b(b->saved);
+  std::vector<Generation> samples;
+  {
+    const LoadedModel frozen = weights_of_b.load(backend);
+    comparison.sides[1].answers = b->answer_all(frozen, request, "decoding with " + b->name);
+    if (share_tokens(*a, *b)) samples = samples_for_kl(*b, frozen, request, comparison.sides[1].answers);
+    comparison.log_ratios = log_probs_of(*b, frozen, samples, request.hardware);
+  }
+  if (backend.on_gpu()) gpu::release_cache();
+  const LoadedModel frozen = weights_of_a.load(backend);
+  comparison.sides[0].answers = a->answer_all(frozen, request, "decoding with " + a->name);
+  for (size_t index = 0; const double log_prob : log_probs_of(*a, frozen, samples, request.hardware)) {
+    comparison.log_ratios[index] -= log_prob;
+    comparison.scored_tokens += std::ssize(samples[index++].tokens);
+  }
+}
+
+/// The answers of a comparison that waits for its judge, in the cache. The key covers the prompts, the
+/// settings, and the size and time of each of the models' files.
+class UnjudgedAnswers {
+ public:
+  UnjudgedAnswers(const Speakers& speakers, const CompareRequest& request, const ops::Backend& backend) {
+    Digest key;
+    key.add_field(
+        dump_json({PREFOPT_VERSION, request.max_tokens, request.samples, request.sampling.temperature,
+                   request.sampling.top_p, request.sampling.seed, backend.precision_name()}));
+    for (const PromptedModel* speaker : speakers) {
+      for (const Tokens& prompt : speaker->prompts) key.add_field(bytes_in(prompt));
+      for (const fs::path& folder :
+           {speaker->saved.own_source().folder(), speaker->saved.model.source.folder()}) {
+        std::error_code unreadable;
+        for (const fs::path& path : std::set<fs::path>(fs::directory_iterator(folder), {})) {
+          if (path.extension() == ".html" || path.extension() == ".jsonl" ||
+              !fs::is_regular_file(path, unreadable))
+            continue;
+          key.add_field(fmt::format("{} {} {}", fs::absolute(path).string(), fs::file_size(path),
+                                    fs::last_write_time(path).time_since_epoch().count()));
+        }
+      }
+    }
+    path_ = cache_folder() / "answers" / (key.hex() + ".cbor");
+  }
+
+  bool restore(Comparison& comparison) const {
+    if (!use_cache_entry(path_)) return false;
+    const File file(path_, File::Mode::read);
+    std::vector<uint8_t> bytes(file.size());
+    file.read_at(0, bytes.data(), file.size());
+    const Json stored = Json::from_cbor(bytes, true, false);
+    if (stored.is_discarded()) return false;
+    for (size_t index = 0; Comparison::Side& side : comparison.sides)
+      stored.at("answers").at(index++).get_to(side.answers);
+    stored.at("log_ratios").get_to(comparison.log_ratios);
+    comparison.scored_tokens = stored.at("scored_tokens");
+    notice("using the answers that an earlier attempt left unjudged");
+    return true;
+  }
+
+  /// False if the cache cannot be written.
+  [[nodiscard]] bool keep(const Comparison& comparison) const {
+    const Json stored{{"answers", {comparison.sides[0].answers, comparison.sides[1].answers}},
+                      {"log_ratios", comparison.log_ratios},
+                      {"scored_tokens", comparison.scored_tokens}};
+    try {
+      const PartialEntry partial(path_);
+      write_file(partial.path, bytes_in(Json::to_cbor(stored)));
+      publish(partial.path, path_);
+      return true;
+    } catch (const RunError&) {
+      return false;
+    }
+  }
+
+  void forget() const {
+    std::error_code ignored;
+    fs::remove(path_, ignored);
+  }
+
+ private:
+  fs::path path_;
+};
+
+/// Fills the comparison's scores as far as the judge gets. Returns why it failed, or an empty string.
+std::string judge_pairs(Judge& judge, int64_t samples, Comparison& comparison) {
+  std::vector<Contest> contests;
+  for (const Generation& own : comparison.sides[0].answers) {
+    const size_t pair = contests.size();
+    contests.push_back(
+        {&comparison.prompts[pair / samples], {own.text, comparison.sides[1].answers[pair].text}});
+  }
+  // A judge's program is in a process group of its own, and must not outlive a Ctrl-C.
+  defer_stop_signals();
+  handle_stop_signals();
+  std::string failure;
+  try {
+    judge.score(contests);
+  } catch (const std::runtime_error& error) {
+    failure = error.what();
+  }
+  for (Contest& contest : contests) comparison.scores.push_back(std::move(contest.scores));
+  comparison.has_relative_scores = judge.is_relative();
+  return failure;
+}
+
+}  // namespace
+
+void compare(const CompareRequest& request, std::ostream& out) {
+  const std::vector<PromptRow> prompts = request.read();
+  const OutputFile page(request.page, kComparisonSignature);
+  std::optional<OutputFile> answers_file;
+  if (request.answers_file) answers_file.emplace(*request.answers_file, kAnswersSignature);
+  const PromptedModel a(request.models[0], request, prompts), b(request.models[1], request, prompts);
+  if (request.base && !a.saved.adapter && !b.saved.adapter)
+    throw InputError("--base has no effect without an adapter; remove it");
+  const ops::Backend backend = ops::start_alone(request.hardware);
+  const std::unique_ptr<Judge> judge = judge_of(request, prompts[0]);
+
+  for (const PromptedModel* speaker : {&a, &b})
+    static_cast<void>(SavedWeights(speaker->saved));  // fetches them
+  Comparison comparison{prompts, {{{a.name}, {b.name}}}};
+  const UnjudgedAnswers unjudged({&a, &b}, request, backend);
+  if (!unjudged.restore(comparison)) decode_both({&a, &b}, request, backend, comparison);
+  const bool is_kept = judge && unjudged.keep(comparison);
+  const std::string failure = judge ? judge_pairs(*judge, request.samples, comparison) : "";
+  page.write(comparison.page());
+  if (answers_file) answers_file->write(comparison.lines());
+  const std::string kept =
+      fmt::format("The answers are in {}{}", request.page,
+                  is_kept ? ", and this command, with any judge, goes on from them" : "");
+  if (stop_requested()) throw Stopped("stopped on request. " + kept);
+  if (!failure.empty()) throw RunError("{}. {}", failure, kept);
+  unjudged.forget();
+
+  Json figures = comparison.summary();
+  figures["page"] = request.page;
+  out << (request.json ? dump_json(figures) + "\n"
+                       : printable(fmt::format("{}wrote {}\n", comparison.describe(), request.page)));
+}
+
+}  // namespace prefopt

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <ostream>
+
+#include "commands/prompted_model.h"
+
+namespace prefopt {
+
+struct CompareRequest : DecodingRequest {
+  std::array<std::string, 2> models;  ///< names for SavedModel
+  std::optional<std::string> judge;   ///< as `online.judge` takes it
+  std::string page = "compare.html";
+  std::optional<std::string> answers_file;
+  bool json = false;
+};
+
+/// Has two models answer the prompts, with one in memory at a time, and then any judge score their answers.
+/// Writes the page, and prints the figures.
+void compare(const CompareRequest& request, std::ostream& out);
+
+}  // namespace prefopt

@@ -1,0 +1,64 @@
+#include "commands/export_files.h"
+
+#include "base/progress.h"
+#include "base/versioned_json.h"
+#include "privacy/ledger.h"
+#include "report/model_card.h"
+
+namespace prefopt {
+
+ExportFiles::ExportFiles(const SavedModel& saved, bool merges) {
+  const ModelSource& source = saved.own_source();
+  if (merges) runs.add(lineage_if_readable(saved.model.source), saved.model.source.name());
+  runs.add(lineage_if_readable(source));
+  if (has_tokenizer(saved.tokenizer_source())) {
+    const Tokenizer tokenizer(saved.tokenizer_source());
+    files = tokenizer.files();
+    // A model that prefopt did not train keeps the stop tokens and the tokenizer's class that its makers
+    // gave it.
+    if (merges ? saved.has_own_tokenizer() : !runs.runs().empty()) {
+      endings = tokenizer.answer_endings();
+    } else if (const auto config = saved.tokenizer_source().find("tokenizer_config.json")) {
+      files["tokenizer_config.json"] = dump_json(read_json_object(*config), 2) + "\n";
+    }
+  }
+  files = with_ledger(std::move(files), source.folder());
+  if (const auto card = read_own_card(source.folder()))
+    files[kModelCard] = merges ? card_after_merge(*card) : *card;
+
+  Notes notes{saved.adapter && !merges ? saved.adapter->base : BaseIdentity(), runs};
+  if (files.contains(kLedger)) update_ledger(source, notes);
+  if (!runs.runs().empty() || (saved.adapter && !merges)) files[kNotes] = notes.text();
+}
+
+void ExportFiles::warn_with_card(const std::string& message) {
+  warn(message);
+  if (files.contains(kModelCard)) files[kModelCard] = card_with_warning(files[kModelCard], message);
+}
+
+void ExportFiles::warn_of_rounding(const StoredType& held, const StoredType& written) {
+  if (written.scalar == at::kFloat || written.scalar == held.scalar || runs.runs().empty()) return;
+  warn_with_card(
+      fmt::format("these weights were rounded from {} to {}, which can undo much of a short training; "
+                  "`prefopt eval --model` measures what is left",
+                  held.in_option, written.in_option));
+}
+
+void ExportFiles::update_ledger(const ModelSource& source, Notes& notes) {
+  const fs::path path = source.folder() / kLedger;
+  Json stored;
+  try {
+    stored = read_ledger(source);
+  } catch (const InputError&) {
+    return;  // The lineage has warned of the damage, and the file is copied as it is.
+  }
+  const Lineage earlier = runs.earlier();
+  const Json ledger = in_json_file(path, [&] { return with_earlier_runs(stored, path, earlier); });
+  notes.needs_ledger = ledger.contains("id");
+  if (notes.needs_ledger) notes.runs = earlier;
+  if (ledger == stored) return;
+  files[kLedger] = dump_checksummed_json(ledger);
+  if (files.contains(kModelCard)) files[kModelCard] = card_with_privacy(files[kModelCard], ledger);
+}
+
+}  // namespace prefopt

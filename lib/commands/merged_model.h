@@ -1,0 +1,38 @@
+#pragma once
+
+#include "run/saved_model.h"
+#include "weights/rounding.h"
+
+namespace prefopt {
+
+/// Refuses `--into-original` where it has no effect, and says which base an adapter of a QLoRA run is added
+/// to. Returns a warning for the model card, or nothing.
+std::optional<std::string> check_merge_target(const SavedModel& saved, bool into_original);
+
+/// A model with its adapter added, if it has one, a tensor at a time.
+class MergedModel {
+ public:
+  /// A base that training quantised is rounded to NF4 again, unless `into_original` is set.
+  MergedModel(const SavedModel& saved, bool into_original);
+
+  /// The config and the spec of the plain model.
+  static ModelFolder folder_of(const SavedModel& saved);
+
+  /// Reads one parameter of that model, in float32.
+  at::Tensor operator()(const Parameter& parameter) const;
+  /// What a narrow type would do to the adapter's update. It also refuses a base that has changed.
+  [[nodiscard]] Rounding check(const StoredType& type) const;
+  [[nodiscard]] const StoredWeights& base() const { return weights_.model; }
+
+ private:
+  /// A model's tensor plus the adapter's update. Undefined if it stays as it is.
+  at::Tensor merge(const Parameter& parameter, Rounding* rounding = nullptr) const;
+
+  SavedWeights weights_;
+  Layout layout_;
+  std::optional<Adapter> adapter_;
+  std::map<std::string, const AdapterSpec::Module*> modules_;
+  QuantizedFormats quantized_;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,110 @@
+#include "commands/prompted_model.h"
+
+#include "base/progress.h"
+#include "data/prompts.h"
+
+namespace prefopt {
+namespace {
+
+/// Where each run of prompts ends that have the same RoPE. A prompt's length picks longrope's factors.
+std::vector<size_t> ends_of_equal_rope(const Json& config, std::span<const Prompt> prompts) {
+  std::map<size_t, bool> known;
+  const auto is_long = [&](const Prompt& prompt) {
+    const auto [found, is_new] = known.try_emplace(prompt.tokens.size());
+    if (is_new)
+      found->second =
+          std::ranges::any_of(parse_model_spec(config, std::ssize(prompt.tokens)).ropes, &RopeSpec::is_long);
+    return found->second;
+  };
+  const bool any_is_long =
+      is_long(std::ranges::max(prompts, {}, [](const Prompt& prompt) { return prompt.tokens.size(); }));
+  std::vector<size_t> ends;
+  for (size_t index = 1; any_is_long && index < prompts.size(); ++index) {
+    if (is_long(prompts[index]) != is_long(prompts[index - 1])) ends.push_back(index);
+  }
+  ends.push_back(prompts.size());
+  return ends;
+}
+
+}  // namespace
+
+std::vector<PromptRow> DecodingRequest::read() const {
+  if (sampling.temperature == 0 && sampling.top_p < 1)
+    throw InputError("--top-p has no effect on greedy decoding; remove it, or add --temperature");
+  if (sampling.temperature == 0 && samples > 1)
+    throw InputError("greedy decoding would give the same answer for all --samples; add --temperature");
+  const PromptForm form = raw ? PromptForm::text : PromptForm::chat;
+  std::vector<PromptRow> rows;
+  for (const std::string& text : prompts) rows.push_back({make_prompt(text, form, system)});
+  if (prompts_file) std::ranges::move(read_prompts(*prompts_file, form, system), std::back_inserter(rows));
+  if (rows.empty()) throw InputError("there is nothing to answer; add --prompt TEXT or --prompts FILE");
+  return rows;
+}
+
+PromptedModel::PromptedModel(const std::string& its_name, const DecodingRequest& request,
+                             std::span<const PromptRow> rows)
+    : name(its_name), saved(its_name, request.base), tokenizer(saved.tokenizer_source()) {
+  saved.model.require_language_model();
+  if (!request.raw && !tokenizer.has_chat_template())
+    throw InputError("{} has no chat template; add --raw to have it continue plain text", name);
+  const ModelSpec& spec = saved.model.spec;
+  const Encoder encoder(tokenizer, spec.vocabulary);
+  for (const PromptRow& each : rows) {
+    at_place(fmt::format("prompt {}", prompts.size() + 1), [&] {
+      const int64_t length = std::ssize(prompts.emplace_back(encoder.encode_prompt(each.row)));
+      if (length > spec.max_positions)
+        throw InputError("it has {} tokens, and {} was made for {}; shorten it", length, name,
+                         spec.max_positions);
+    });
+  }
+  // A tuned model's own files list the tokens that its answers ended in; an adapter has only its tokenizer.
+  const bool lacks_eos = saved.model.stop_tokens().empty() || saved.has_own_tokenizer();
+  stop_tokens = saved.model.stop_tokens(lacks_eos ? tokenizer.answer_endings() : Tokens());
+  if (const Json penalty = member(saved.model.generation_config(), "repetition_penalty");
+      penalty.is_number() && penalty != 1)
+    notice(fmt::format("{} suggests a repetition penalty of {}, which is not applied", name, penalty.dump()));
+}
+
+void PromptedModel::answer(const LoadedModel& frozen, const DecodingRequest& request,
+                           const Generator::Listener& listener) const {
+  const int64_t bytes =
+      (frozen.backend.usable_bytes() - static_cast<int64_t>(frozen.base.working().nbytes())) / 2;
+  // An answer's rows are reserved when it starts, so a limit that stands for "no limit" must be lowered.
+  constexpr int64_t kLeastLimit = 1024;
+  constexpr int64_t kMostLimit = 1 << 18;
+  const DecodingBytes each = frozen.decoder().decoding_bytes(1);
+  const int64_t limit = std::clamp(bytes / (each.per_row + each.per_key + 1), kLeastLimit, kMostLimit);
+  if (request.max_tokens > limit) notice(fmt::format("the KV cache limits an answer to {} tokens", limit));
+  std::vector<Prompt> all;
+  for (const Tokens& tokens : prompts) all.push_back({tokens, std::min(request.max_tokens, limit)});
+  count_repeats(all);
+
+  for (size_t first = 0; const size_t end : ends_of_equal_rope(saved.model.config, all)) {
+    const int64_t earlier = static_cast<int64_t>(first) * request.samples;
+    Generator::Listener own{[&](int64_t number, Generation made, double seconds) {
+      listener.on_answer(earlier + number, std::move(made), seconds);
+    }};
+    if (listener.on_token)
+      own.on_token = [&](int64_t number, Token token) { listener.on_token(earlier + number, token); };
+    const Decoder decoder =
+        frozen.decoder_as(parse_model_spec(saved.model.config, std::ssize(prompts[first])));
+    Generator generator{decoder, tokenizer, stop_tokens, bytes, request.sampling, request.samples};
+    generator.batch_size = request.batch_size.value_or(generator.batch_size);
+    generator(std::span(all).subspan(first, end - first), own);
+    first = end;
+  }
+}
+
+std::vector<Generation> PromptedModel::answer_all(const LoadedModel& frozen, const DecodingRequest& request,
+                                                  const std::string& label) const {
+  std::vector<Generation> answers(prompts.size() * request.samples);
+  Progress progress(label, std::ssize(answers));
+  int64_t done = 0;
+  answer(frozen, request, {[&](int64_t number, Generation made, double /*seconds*/) {
+           answers[number] = std::move(made);
+           progress.advance_to(++done);
+         }});
+  return answers;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "config/config_file.h"
+#include "data/prompt_row.h"
+#include "infer/generation.h"
+#include "run/saved_model.h"
+
+namespace prefopt {
+
+/// What `generate` and `compare` are told about the prompts and their decoding.
+struct DecodingRequest {
+  /// Reads the prompts, and refuses flags that would have no effect.
+  [[nodiscard]] std::vector<PromptRow> read() const;
+
+  std::optional<std::string> base;  ///< the base of whichever model is an adapter
+  std::vector<std::string> prompts;
+  std::optional<std::string> prompts_file;
+  std::optional<std::string> system;
+  bool raw = false;
+  int64_t max_tokens = 256;
+  Sampling sampling;
+  int64_t samples = 1;
+  std::optional<int64_t> batch_size;
+  TrainingConfig hardware = default_config().training;  ///< only device, precision and threads are used
+};
+
+/// A model with the prompts in its own tokens, checked but not loaded.
+struct PromptedModel {
+  PromptedModel(const std::string& its_name, const DecodingRequest& request, std::span<const PromptRow> rows);
+
+  /// Decodes the samples of every prompt with the model's loaded weights.
+  void answer(const LoadedModel& frozen, const DecodingRequest& request,
+              const Generator::Listener& listener) const;
+  /// The same, with the progress shown. Returns the answers in order.
+  [[nodiscard]] std::vector<Generation> answer_all(const LoadedModel& frozen, const DecodingRequest& request,
+                                                   const std::string& label) const;
+
+  std::string name;
+  SavedModel saved;
+  Tokenizer tokenizer;
+  std::vector<Tokens> prompts;
+  Tokens stop_tokens;
+};
+
+}  // namespace prefopt

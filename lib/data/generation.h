@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "base/json.h"
+#include "text/token.h"
+
+namespace prefopt {
+
+/// An answer that a model wrote.
+struct Generation {
+  Tokens tokens;       ///< with any final stop token
+  std::string text{};  ///< valid UTF-8, without the stop token
+  bool has_stopped = false;
+
+  /// The text for people, with a mark if it was cut off.
+  [[nodiscard]] std::string marked_text() const { return text + (has_stopped ? "" : " […]"); }
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Generation, tokens, text, has_stopped)
+};
+
+}  // namespace prefopt

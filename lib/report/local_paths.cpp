@@ -1,0 +1,83 @@
+#include "report/local_paths.h"
+
+#include "base/unicode.h"
+#include "report/run_files.h"
+
+namespace prefopt {
+namespace {
+
+/// The last part, or the last two where it is one that every run has.
+std::string last_part_of(const std::string& name) {
+  fs::path path = fs::path(name).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  const fs::path last = path.filename();
+  const bool is_in_run = last == run_files::kModel || last == run_files::kAdapter || last == run_files::kBest;
+  return is_in_run ? path.parent_path().filename() / last : last;
+}
+
+bool starts_like_a_path(std::string_view word) {
+  return std::ranges::any_of(std::array{"/", "~/", "./", "../"}, [&](std::string_view start) {
+    return word.starts_with(start) && word.size() > start.size();
+  });
+}
+
+/// False for a hub id, and for a name with no folder in it.
+bool is_local_path(const std::string& name) {
+  std::error_code absent;
+  return name.find('/') != std::string::npos && (starts_like_a_path(name) || fs::exists(name, absent));
+}
+
+}  // namespace
+
+Json ledger_without_local_paths(Json ledger) {
+  const Json::json_pointer earlier("/earlier_runs");
+  if (!ledger.contains(earlier)) return ledger;
+  for (Json& run : ledger[earlier]) {
+    if (const auto name = member_or<std::string>(run, "name", ""); is_local_path(name))
+      run["name"] = last_part_of(name);
+  }
+  return ledger;
+}
+
+RunRecord without_local_paths(RunRecord run) {
+  std::map<std::string, std::string, std::greater<>> cuts;  // A path comes before those that it starts with.
+  const auto cut = [&](std::string& name) {
+    if (!is_local_path(name)) return;
+    std::string& part = cuts[name] = last_part_of(name);
+    name = part;
+  };
+  Config& config = run.config;
+  cut(config.output.dir);
+  cut(config.model.path);
+  for (auto* name : {&config.model.tokenizer, &config.model.chat_template, &config.model.adapter,
+                     &config.model.reference}) {
+    if (*name) cut(**name);
+  }
+  for (auto* sources : {&config.data.train, &config.data.eval}) {
+    for (Source& source : *sources) {
+      if (!source.is_on_hub()) source.path = cuts[source.path] = last_part_of(source.path);
+    }
+  }
+  if (auto& judge = config.online.judge) {
+    if (judge->url) judge->url = "not shown";
+    if (judge->model) cut(*judge->model);
+    if (judge->command) std::ranges::for_each(*judge->command, cut);
+  }
+  for (Json& warning : run.summary["logged_warnings"]) {
+    for (const auto& [name, part] : cuts) warning = replace_all(warning.get<std::string>(), name, part);
+  }
+  return run;
+}
+
+std::string without_local_paths(const std::string& message) {
+  std::string shown;
+  for (size_t start = 0; start < message.size();) {
+    const size_t end = std::min(message.find_first_of(" \"'`(),;", start), message.size());
+    const std::string word = message.substr(start, end - start);
+    shown += (starts_like_a_path(word) ? last_part_of(word) : word) + message.substr(end, 1);
+    start = end + 1;
+  }
+  return shown;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,131 @@
+#include "run/hooks/best_hook.h"
+
+#include <fmt/ranges.h>
+
+#include "base/progress.h"
+#include "report/evaluation.h"
+#include "report/run_files.h"
+
+namespace prefopt {
+namespace {
+
+constexpr const char* kRecord = "best.json";
+constexpr int kRecordFormat = 1;
+
+double number_or_nan(const Json& object, const std::string& key) {
+  return member(object, key).is_number() ? object[key].get<double>() : NAN;
+}
+
+}  // namespace
+
+void require_metric(const Config& config, Dataset& data, const Objective& objective) {
+  if (!config.output.keep_best) return;
+  // Which metrics there are does not depend on the scores.
+  std::vector<ExampleScores> scores;
+  for (const Example& example : data.eval) scores.emplace_back(1 + example.answers.size(), -1.0);
+  const Json metrics = summarize_held_out(data, evaluate_scores(objective, batch_of(data.eval), scores),
+                                          [](BatchView /*part*/) { return 1; });
+  if (metrics.contains(*config.output.keep_best)) return;
+  std::vector<std::string> names;
+  for (const auto& entry : metrics.items()) {
+    if (HeldOutMetric::can_rank(entry.key())) names.push_back(entry.key());
+  }
+  throw InputError("output.keep_best: this run has no {}; choose one of {}", *config.output.keep_best,
+                   fmt::join(names, ", "));
+}
+
+BestHook::BestHook(const Config& config, const RunFolder& folder, const Trainer& trainer, RunState& state,
+                   const SavingHook& saving, CheckpointHook& checkpoints)
+    : config_(config),
+      metric_(config),
+      folder_(folder),
+      trainer_(trainer),
+      state_(state),
+      saving_(saving),
+      checkpoints_(checkpoints) {}
+
+void BestHook::on_start() {
+  if (config_.output.keep_best) {
+    const fs::path record = folder_.path() / run_files::kBest / kRecord;
+    if (trainer_.group().leads()) finish_replacing();
+    if (trainer_.group().leads() && fs::exists(record)) kept_ = read_json_object(record);
+    kept_ = trainer_.group().broadcast(kept_);
+    if (member(kept_, "format_version") > kRecordFormat)
+      throw InputError("{}: a later prefopt wrote this; upgrade prefopt", record.string());
+    if (kept_.is_null() && state_.best.contains("value"))
+      warn(
+          fmt::format("{} is gone, so best/ gets the best of the evaluations from here on", record.string()));
+  }
+  follow_evaluation();
+}
+
+void BestHook::on_finish() {
+  follow_evaluation();
+  renew_ledger();
+  if (member(kept_, "step") == 0)
+    warn(fmt::format("no evaluation beat the starting model's {}, so best/ holds that model", metric_.name));
+}
+
+void BestHook::follow_evaluation() {
+  const std::optional<int64_t>& patience = config_.training.early_stopping;
+  const int64_t step = state_.step;
+  Json& best = state_.best;
+  if ((!config_.output.keep_best && !patience) || state_.evaluated_step != step ||
+      member(best, "seen") == step)
+    return;
+  const double value = number_or_nan(state_.latest_evaluation, metric_.name);
+  const bool is_best = metric_.beats(value, number_or_nan(best, "value"));
+  if (is_best) best["value"] = value;
+  const int64_t since = is_best ? 0 : member_or<int64_t>(best, "since", 0) + 1;
+  best.update(Json{{"since", since}, {"seen", step}});
+
+  // A step that is taken again replaces its earlier self, so that the record agrees with the metrics.
+  const bool repeats = is_best && member(kept_, "step") == step;
+  if (config_.output.keep_best && (repeats || metric_.beats(value, number_or_nan(kept_, "value"))))
+    keep(value);
+  renew_ledger();
+
+  if (!patience || since < *patience || trainer_.ends_run(step)) return;
+  state_.has_stopped_early = true;
+  notice(fmt::format("stopping early after step {}: {} has not improved in {}", step, metric_.name,
+                     counted(since, "evaluation")));
+  checkpoints_.after_last_step();
+}
+
+void BestHook::keep(double value) {
+  kept_ = {{"format_version", kRecordFormat},
+           {"metric", metric_.name},
+           {"step", state_.step},
+           {"value", value},
+           {"metrics", state_.latest_evaluation}};
+  saving_.save_copy(folder_.path() / run_files::kNextBest, {{kRecord, dump_json(kept_, 2) + "\n"}});
+  if (trainer_.group().leads()) finish_replacing();
+  trainer_.group().wait_patiently();
+  notice(fmt::format("step {} has the best {} so far, and is kept in best/", state_.step, metric_.name));
+}
+
+void BestHook::finish_replacing() const {
+  const fs::path best = folder_.path() / run_files::kBest;
+  const fs::path next = folder_.path() / run_files::kNextBest;
+  if (!fs::exists(next)) return;
+  // The old folder is moved aside first, so that best/ is never half there.
+  if (fs::exists(best)) fs::rename(best, folder_.partial_result_path());
+  publish(next, best);
+  fs::remove_all(folder_.partial_result_path());
+}
+
+void BestHook::renew_ledger() const {
+  if (kept_.is_null() || !trainer_.group().leads()) return;
+  for (const auto& [name, content] : with_ledger({}, folder_.path()))
+    write_file_atomically(folder_.path() / run_files::kBest / name, content);
+}
+
+Json BestHook::describe() const {
+  Json best = kept_;
+  if (best.is_null()) return best;
+  best.erase("format_version");
+  best["path"] = (folder_.path() / run_files::kBest).string();
+  return best;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "config/held_out_metric.h"
+#include "run/hooks/checkpoint_hook.h"
+#include "run/hooks/saving_hook.h"
+#include "train/trainer.h"
+
+namespace prefopt {
+
+/// Refuses an `output.keep_best` that the run's evaluations will not have.
+void require_metric(const Config& config, Dataset& data, const Objective& objective);
+
+/// Follows each evaluation, for `output.keep_best` and `training.early_stopping`.
+///
+/// RunState::best has the best `value` so far, the evaluations `since`, and the step that it has `seen` last.
+/// `best/` may be ahead of the checkpoint that a run resumes from, so it has a record of its own,
+/// `best.json`. Only a model that beats that record replaces it.
+class BestHook final : public Hook {
+ public:
+  BestHook(const Config& config, const RunFolder& folder, const Trainer& trainer, RunState& state,
+           const SavingHook& saving, CheckpointHook& checkpoints);
+
+  void on_start() override;
+  void on_step(const StepReport& /*report*/) override { follow_evaluation(); }
+  void on_finish() override;
+
+  /// For the summary: the `metric`, and the `step`, `value`, `path` and `metrics` of `best/`. Null if there
+  /// is none.
+  [[nodiscard]] Json describe() const;
+
+ private:
+  void follow_evaluation();
+  void keep(double value);
+  /// A killed run may have left the new folder whole, but not yet in place.
+  void finish_replacing() const;
+  /// Which model is kept depends on every step so far, so its ledger counts them all.
+  void renew_ledger() const;
+
+  const Config& config_;
+  HeldOutMetric metric_;
+  const RunFolder& folder_;
+  const Trainer& trainer_;
+  RunState& state_;
+  const SavingHook& saving_;
+  CheckpointHook& checkpoints_;
+  Json kept_;  ///< the record of `best/`, or null
+};
+
+}  // namespace prefopt

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "data/generation.h"
+#include "data/online_prompts.h"
+
+namespace prefopt {
+
+/// One prompt's samples in a round.
+struct RoundEntry {
+  std::vector<Generation> answers;  ///< by their sample's number; empty until they are sampled
+  std::vector<double> scores;       ///< empty until they are judged
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(RoundEntry, answers, scores)
+};
+/// An entry for each prompt.
+using Round = std::vector<RoundEntry>;
+
+/// A round's file in a run's `rounds/`, which only the first rank touches. `NN.jsonl` is a ranked list, whose
+/// column `sampled` has the token ids. Until all is judged, the same lines gather in `NN.unjudged`.
+class RoundFile {
+ public:
+  /// `judge` names the judge, so that another one's scores of an unfinished round are not used.
+  RoundFile(const fs::path& run, int64_t number, std::span<const OnlinePrompt> prompts, std::string judge);
+
+  [[nodiscard]] bool is_finished() const { return fs::exists(path_); }
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] const fs::path& unjudged_path() const { return unjudged_; }
+
+  /// Refuses a finished file that is damaged. Of an unfinished one it takes the lines that are whole.
+  [[nodiscard]] Round read() const;
+  /// Adds the entries of these prompts to the unfinished file.
+  void append(const Round& round, std::span<const size_t> prompts) const;
+  /// Replaces the unfinished file.
+  void save_unfinished(const Round& round) const;
+  void finish(const Round& round) const;
+
+ private:
+  [[nodiscard]] std::string line_of(const Round& round, size_t prompt) const;
+  [[nodiscard]] std::string lines_of(const Round& round) const;
+  void read_line(const Json& line, Round& round) const;
+
+  fs::path path_;
+  fs::path unjudged_;
+  std::span<const OnlinePrompt> prompts_;
+  std::string judge_;
+};
+
+}  // namespace prefopt

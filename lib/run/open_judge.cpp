@@ -1,0 +1,109 @@
+#include "run/open_judge.h"
+
+#include "base/progress.h"
+#include "base/stop.h"
+#include "base/unicode.h"
+#include "batch/sampler.h"
+#include "data/conversion.h"
+#include "data/messages.h"
+#include "device/gpu.h"
+#include "infer/scoring.h"
+#include "run/saved_model.h"
+
+namespace prefopt {
+namespace {
+
+class RewardJudge final : public Judge {
+ public:
+  RewardJudge(const std::string& name, TrainingConfig hardware)
+      : hardware_(std::move(hardware)),
+        saved_(name, std::nullopt),
+        tokenizer_(saved_.tokenizer_source()),
+        encoder_(tokenizer_, saved_.model.spec.vocabulary, saved_.model.spec.eos),
+        reading_(saved_.data_config()) {
+    saved_.require_reward_model();
+    hardware_.gradient_accumulation_steps.reset();
+  }
+
+  [[nodiscard]] int64_t weight_elements() const override {
+    return saved_.model.spec.layout().size() +
+           (saved_.adapter_spec ? saved_.adapter_spec->layout().size() : 0);
+  }
+
+  void prepare(const PromptRow& example) override {
+    static_cast<void>(SavedWeights(saved_));
+    static_cast<void>(encode({&example, {"Yes."}}));
+  }
+
+  void score(std::span<Contest> contests) override {
+    std::vector<Encoded> encoded;
+    try {
+      for (const Contest& contest : contests) encoded.push_back(encode(contest));
+    } catch (const InputError& error) {
+      throw RunError("{}", error.what());
+    }
+    const ops::Backend backend = ops::Backend::choose(hardware_);
+    if (backend.on_gpu()) gpu::release_cache();
+    std::vector<Example> examples = examples_of(encoded);
+    const LoadedModel frozen = SavedWeights(saved_).load(backend);
+    Group alone;
+    Scorer scorer(frozen.decoder_as(saved_.spec_for(examples)),
+                  {.limits = scoring_batch_size(hardware_, backend.on_gpu()), .reads_reward = true}, alone);
+    Progress progress("judging", std::ssize(contests));
+    int64_t done = 0;
+    for (const Batch& round : cut_into_rounds(batch_of(examples), scorer.collator().limits.effective)) {
+      if (stop_requested()) return;
+      for (const ExampleScores& scores : scorer.score_round(round)) {
+        if (!std::ranges::all_of(scores, [](double score) { return std::isfinite(score); }))
+          throw RunError("the judge {} gave a reward that is not finite; check its weights", saved_.source);
+        take_scores(contests[done++], std::span(scores).subspan(1));
+      }
+      progress.advance_to(done);
+    }
+  }
+
+ private:
+  /// Equal answers get one score, so that rounding cannot break their tie.
+  static void take_scores(Contest& contest, std::span<const double> rewards) {
+    for (const std::string& answer : contest.answers)
+      contest.scores.push_back(rewards[std::ranges::find(contest.answers, answer) - contest.answers.begin()]);
+  }
+
+  /// The contest in the reward model's own tokens, as `prefopt score` would read it.
+  [[nodiscard]] Encoded encode(const Contest& contest) const {
+    Row row = contest.prompt->row;
+    const bool is_chat = row.form == Row::Form::messages;
+    row.prefill.clear();
+    row.feedback = Feedback::list;
+    for (const std::string& answer : contest.answers)
+      row.answers.push_back(is_chat ? Json::array({make_message("assistant", answer)}) : Json(answer));
+    row.scores.resize(row.answers.size());
+    Tokenising settings = saved_.scoring_settings(reading_);
+    settings.encoding.lets_template_drop =
+        true;  // An answer may look like reasoning, which a template may hide.
+    RowRemarks remarks;
+    Converted converted =
+        at_place("the judge " + saved_.source, [&] { return convert_row(row, settings, encoder_, remarks); });
+    if (converted.drop)
+      throw InputError(
+          "the judge {} cannot read the answers to \"{}\" in its {} positions; use shorter prompts",
+          saved_.source, excerpt(contest.prompt->last_words()), settings.max_length);
+    return std::move(converted.examples[0]);
+  }
+
+  TrainingConfig hardware_;
+  SavedModel saved_;
+  Tokenizer tokenizer_;
+  Encoder encoder_;
+  DataConfig reading_;
+};
+
+}  // namespace
+
+std::unique_ptr<Judge> open_judge(const JudgeConfig& config, const TrainingConfig& hardware) {
+  if (config.command) return command_judge(config);
+  if (config.url) return endpoint_judge(config);
+  return std::make_unique<RewardJudge>(config.model.value_or(""), hardware);
+}
+
+}  // namespace prefopt

@@ -1,0 +1,118 @@
+#include "infer/generation.h"
+
+#include "support/families.h"
+#include "support/one_text.h"
+#include "support/ranks.h"
+#include "support/tiny_model.h"
+
+namespace prefopt::test {
+namespace {
+
+/// Prompts of many lengths, of which one runs in two pieces and two are equal.
+struct Prompts {
+  explicit Prompts(int64_t vocabulary) {
+    Random random(3, 0);
+    for (const size_t length : {5, 1, 300, 17, 2, 40}) {
+      Tokens& own = tokens.emplace_back(length);
+      for (Token& id : own) id = static_cast<Token>(random.below(vocabulary));
+    }
+    tokens.push_back(tokens[0]);
+    for (const Tokens& own : tokens) all.push_back({own, 1 + std::ssize(all) * 5 % 12});
+    count_repeats(all);
+  }
+
+  std::vector<Tokens> tokens;
+  std::vector<Prompt> all;
+};
+
+std::vector<Tokens> generate_all(const Generator& generator, std::span<const Prompt> prompts) {
+  std::vector<Tokens> answers(prompts.size() * generator.samples);
+  generator(prompts, {[&](int64_t number, const Generation& made, double /*seconds*/) {
+              answers.at(number) = made.tokens;
+            }});
+  return answers;
+}
+
+Tokens every_seventh(int64_t vocabulary) {
+  Tokens ids;
+  for (Token id = 0; id < vocabulary; id += 7) ids.push_back(id);
+  return ids;
+}
+
+TEST_CASE("a sample is the same in any batch, any order and any memory") {
+  const std::string family = GENERATE("llama", "qwen3_5_text", "gemma4_text", "qwen3_moe");
+  const ops::Kernels kernels = GENERATE(ops::Kernels::cpu, ops::Kernels::plain);
+  CAPTURE(family, kernels);
+  const ModelSpec spec = parse_model_spec(family_case(family)["config"]);
+  Parameters parameters(spec.layout());
+  parameters.randomize(0.3, 1, 1 - spec.norm.offset);
+  const Decoder decoder(spec, parameters, {at::kFloat, kernels});
+  const Tokenizer tokenizer(ModelSource(kTinyModel, "main", {}));
+  const Prompts prompts(spec.vocabulary);
+  Generator generator{decoder, tokenizer, every_seventh(spec.vocabulary), kUnlimitedBytes, {.temperature = 1},
+                      3,       1};
+  const std::vector<Tokens> alone = generate_all(generator, prompts.all);
+  CHECK(std::set(alone.begin(), alone.end()).size() > alone.size() / 2);
+  CHECK_FALSE(std::equal(alone.begin(), alone.begin() + 3, alone.end() - 3));
+
+  for (const int64_t batch_size : {2, 5, 64}) {
+    generator.batch_size = batch_size;
+    CHECK(generate_all(generator, prompts.all) == alone);
+  }
+  CHECK(generate_all(generator, std::span(prompts.all).subspan(3)) ==
+        std::vector(alone.begin() + 9, alone.end()));
+  generator.bytes = 0;
+  CHECK(generate_all(generator, prompts.all) == alone);
+}
+
+TEST_CASE("a batch's greedy tokens are those of the likeliest logits of each text alone") {
+  const Model model;
+  const Decoder decoder(model.spec, model.parameters, {});
+  const Tokenizer tokenizer(ModelSource(kTinyModel, "main", {}));
+  const Prompts prompts(model.spec.vocabulary);
+  for (size_t index = 0;
+       const Tokens& answer : generate_all({decoder, tokenizer, {}, kUnlimitedBytes}, prompts.all)) {
+    const Prompt& prompt = prompts.all[index++];
+    REQUIRE(std::ssize(answer) == prompt.max_tokens);
+    OneText text;
+    for (TokenSpan news = prompt.tokens; const Token& next : answer) {
+      CHECK(text.next_logits(decoder, news).argmax().item<Token>() == next);
+      news = {&next, 1};
+    }
+  }
+}
+
+TEST_CASE("the samples of one prompt run together in memory that holds the prompt only once") {
+  const Model model;
+  const Decoder decoder(model.spec, model.parameters, {});
+  const Tokenizer tokenizer(ModelSource(kTinyModel, "main", {}));
+  const Tokens tokens(1000, 9);
+  const DecodingBytes each = decoder.decoding_bytes(8 + DecodingBytes::kPieceTokens);
+  const int64_t bytes =
+      each.scratch + 1003 * each.per_key + 16 * each.per_text + (1000 + 8 * 3) * each.per_row;
+  std::vector<int64_t> heard;
+  Generator{decoder, tokenizer, {}, bytes, {.temperature = 1}, 8}(
+      std::array{Prompt{tokens, 4}},
+      {[](int64_t, const Generation&, double) {}, [&](int64_t number, Token) { heard.push_back(number); }});
+  REQUIRE(heard.size() == 32);
+  CHECK(std::vector(heard.begin(), heard.begin() + 8) == std::vector<int64_t>{0, 1, 2, 3, 4, 5, 6, 7});
+}
+
+TEST_CASE("ranks split the prompts, and each gets the answers of one rank alone") {
+  const Model model;
+  const Decoder decoder(model.spec, model.parameters, {});
+  const Tokenizer tokenizer(ModelSource(kTinyModel, "main", {}));
+  const Prompts prompts(model.spec.vocabulary);
+  const Generator generator{decoder,         tokenizer,          every_seventh(model.spec.vocabulary),
+                            kUnlimitedBytes, {.temperature = 1}, 2};
+  std::array<std::vector<Tokens>, 3> by_rank;
+  on_ranks(3, [&](Group& group) {
+    for (const auto& samples : generator.on_ranks(prompts.all, group, false)) {
+      for (const Generation& made : samples) by_rank.at(group.rank()).push_back(made.tokens);
+    }
+  });
+  for (const std::vector<Tokens>& answers : by_rank) CHECK(answers == generate_all(generator, prompts.all));
+}
+
+}  // namespace
+}  // namespace prefopt::test

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <numeric>
+
+#include "model/decoder.h"
+
+namespace prefopt::test {
+
+/// A text that is decoded alone, in a KV cache of its own.
+struct OneText {
+  static constexpr int64_t kRows = 512;
+
+  OneText() { std::iota(text.places.begin(), text.places.end(), 0); }
+
+  at::Tensor next_logits(const Decoder& decoder, TokenSpan tokens) {
+    return decoder.next_logits(std::array{Decoder::Continuation{&text, tokens}}, cache)[0];
+  }
+
+  KvCache cache{kRows};
+  DecodedText text{std::vector<int64_t>(kRows)};
+};
+
+}  // namespace prefopt::test
