@@ -38,6 +38,9 @@ endif()
 if(PREFOPT_PARQUET)
   find_package(Parquet REQUIRED)
 endif()
+if(PREFOPT_GGUF)
+  prefopt_find_library(ggml gguf.h ggml-base)  # Its own package would also look for every backend's dependencies.
+endif()
 prefopt_find_library(crc32c crc32c/crc32c.h crc32c)
 prefopt_find_library(iconv iconv.h iconv)  # GNU's own. The C library's iconv lets some invalid UTF-8 through.
 prefopt_find_library(oniguruma oniguruma.h onig)

@@ -45,10 +45,12 @@ requirements:
     - xxhash 0.8.*
     - libsodium 1.0.*
     - onednn 3.* omp*
+    - llama.cpp 8646.* cpu*
   run:
     - libtorch * cpu*
     - onednn * omp* # Loaded while running, so the builder takes it for unused.
     - llvm-openmp
+    - ${{ pin_compatible("llama.cpp", upper_bound="x") }} # for ggml, which has no package of its own
     - ${{ pin_compatible("libsentencepiece", upper_bound="x.x.x") }}
 
 tests:
