@@ -1,5 +1,6 @@
 #include "config/foreign/import.h"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <iostream>
@@ -11,20 +12,23 @@
 namespace prefopt {
 
 void add_import_command(CLI::App& app) {
-  CLI::App& command =
-      *app.add_subcommand("import", "Translate a config of TRL, open-instruct, MaxText or Safe Synthesizer");
+  CLI::App& command = *app.add_subcommand(
+      "import",
+      "Translate a config of TRL, Axolotl, LLaMA-Factory, open-instruct, MaxText or Safe Synthesizer");
   command.footer("Example: prefopt import trl-dpo.yaml > config.yaml");
   const auto request = std::make_shared<foreign::ImportRequest>();
   command.add_option("FILE", request->file, "YAML, JSON, or a shell script or command line with flags")
       ->required();
   command
       .add_option("--from", request->from,
-                  "The trainer that the file is for. Default: the one that knows most of its keys")
-      ->check(CLI::IsMember(foreign::dialect_ids()));
+                  fmt::format("The trainer that the file is for: {}. Default: known by its keys",
+                              fmt::join(foreign::dialect_ids(), ", ")))
+      ->check(CLI::IsMember(foreign::dialect_ids()))
+      ->option_text("TRAINER");
   command
       .add_option("--trainer", request->trainer,
                   "The TRL trainer that the file is for, since TRL's YAML does not say")
-      ->check(CLI::IsMember({"dpo", "orpo", "cpo", "sft"}));
+      ->check(CLI::IsMember({"dpo", "orpo", "cpo", "sft", "kto", "reward"}));
   command.callback([request] {
     const auto [yaml, remarks] = foreign::import_config(*request);
     std::cout << yaml;

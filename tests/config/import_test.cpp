@@ -46,7 +46,7 @@ gradient_accumulation_steps: 4
 warmup_steps: 0.1
 max_steps: -1
 use_dora: true
-load_in_4bit: false
+load_in_8bit: false
 report_to: wandb
 )",
                    {{"model.path", "\"org/model\""},
@@ -68,7 +68,7 @@ report_to: wandb
                     {"training.max_steps", "null"}});
   for (const char* part :
        {"as TRL's", "- use_dora (true): prefopt has no such", "- lora_dropout (0.05): TRL's disable_dropout",
-        "- training.epochs: 3.0 there, 1.0 here", "infrastructure: report_to", "lacks them: load_in_4bit"})
+        "- training.epochs: 3.0 there, 1.0 here", "infrastructure: report_to", "lacks them: load_in_8bit"})
     CHECK_THAT(remarks, ContainsSubstring(part));
 }
 
@@ -218,7 +218,8 @@ TEST_CASE("any values under their keys give a config that loads, and text stays 
       for (const auto rules : {dialect.copied, dialect.converted}) {
         for (const foreign::Rule& rule : rules) {
           const std::string key = foreign::split_names(rule.theirs)[0];
-          if (random.below(3) == 0 && key != "learning_rate" && key != "training.lora_r")
+          const bool may_be_refused = key == "rl" || key == "stage";
+          if (random.below(3) == 0 && key != "learning_rate" && key != "training.lora_r" && !may_be_refused)
             content += fmt::format("{}: {}\n", key, values[random.below(values.size())]);
         }
       }
@@ -233,14 +234,124 @@ TEST_CASE("any values under their keys give a config that loads, and text stays 
   }
 }
 
+TEST_CASE("TRL's keys for 4 bits, KTO, reward models, all turns, ZeRO-3 and the best model carry over") {
+  check_import("a.yaml",
+               "use_peft: true\nload_in_4bit: true\ndesirable_weight: 2\ndeepspeed: ds_z3_config.json",
+               {{"objective.algo", "kto"},
+                {"objective.desirable_weight", "2.0"},
+                {"model.quantization", "nf4"},
+                {"distributed.shard", "full"}});
+  check_import("reward.yaml",
+               "dataset_name: a/b\neval_strategy: steps\nload_best_model_at_end: true\nfsdp: shard_grad_op",
+               {{"objective.algo", "reward"},
+                {"training.learning_rate", "0.0001"},
+                {"output.keep_best", "\"eval_loss\""},
+                {"distributed.shard", "optimizer"}});
+  check_import("a.yaml", "assistant_only_loss: true\nseed: 1",
+               {{"objective.algo", "sft"}, {"data.train_on", "all"}});
+  check_import("a.sh", "python open_instruct/dpo.py --use_lora --use_qlora --zero_stage 3",
+               {{"model.quantization", "nf4"}, {"distributed.shard", "full"}});
+  check_import("a.yaml", "training: {lora_alpha_over_r: 1, quantize_model: true, quantization_bits: 4}",
+               {{"model.quantization", "nf4"}});
+}
+
+TEST_CASE("an Axolotl config keeps its objective, its columns and Axolotl's defaults") {
+  const std::string remarks = check_import(
+      "a.yml", R"(
+base_model: org/model
+rl: simpo
+rl_beta: 2.5
+adapter: qlora
+load_in_4bit: true
+lora_r: 16
+lora_alpha: 8
+lora_dropout: 0.1
+lora_target_linear: true
+chat_template: chatml
+datasets:
+  - {path: org/set, split: "train[:20%]", type: chat_template.default, field_messages: talk, field_chosen: good}
+  - {path: rows.jsonl, type: chatml.intel}
+val_set_size: 0.1
+micro_batch_size: 2
+optimizer: paged_adamw_8bit
+bf16: auto
+fsdp_config: {offload_params: false}
+wandb_project:
+)",
+      {{"model.path", "\"org/model\""},
+       {"objective.algo", "simpo"},
+       {"objective.beta", "2.5"},
+       {"objective.sft_weight", "1.0"},
+       {"model.quantization", "nf4"},
+       {"lora.rank", "16"},
+       {"lora.alpha", "8.0"},
+       {"lora.dropout", "0.0"},
+       {"data.train",
+        R"([{path: "hf://datasets/org/set", split: "train", columns: {prompt: "talk", chosen: "good"}, fraction: 0.2}, )"
+        R"({path: "rows.jsonl", columns: {prompt: "question"}}])"},
+       {"data.as_chat", "true"},
+       {"data.max_length", "512"},
+       {"data.eval_fraction", "0.1"},
+       {"training.batch_size", "2"},
+       {"training.lr_scheduler", "cosine"},
+       {"training.warmup_ratio", "0.03"},
+       {"distributed.shard", "full"}});
+  CHECK_THAT(remarks,
+             ContainsSubstring("read as Axolotl's") && ContainsSubstring("- chat_template (chatml)"));
+  check_import("a.yml", "base_model: m\nrl: orpo\norpo_alpha: 0.3",
+               {{"objective.algo", "orpo"}, {"objective.orpo_lambda", "0.3"}});
+  check_import("a.yml", "base_model: m\nreward_model: true", {{"objective.algo", "reward"}});
+  CHECK_THAT(check_import("a.yml", "base_model: m\ndatasets: [{path: a/b, type: completion}]",
+                          {{"data.train_on", "all"}}),
+             ContainsSubstring("rows of the type \"completion\"") && ContainsSubstring("- data.train:"));
+}
+
+TEST_CASE("a LLaMA-Factory config finds its data sets in a dataset_info.json above it") {
+  const Scratch scratch;
+  const fs::path info = scratch.write("data/dataset_info.json", R"({
+    "local": {"file_name": "a.json", "formatting": "sharegpt", "ranking": true, "columns": {"messages": "conversations", "chosen": "c", "rejected": "r"}},
+    "remote": {"hf_hub_url": "org/set", "subset": "en", "ranking": true, "columns": {"prompt": "q", "query": "more"}},
+    "pictures": {"file_name": "b.json", "columns": {"images": "images"}}})");
+  const auto import = [&](const std::string& more) {
+    return foreign::import_config(
+        {scratch.write("examples/a.yaml", "model_name_or_path: m\nfinetuning_type: lora\n" + more), "", ""});
+  };
+  const Config config = load_config(
+      scratch.write("ours.yaml", import("stage: dpo\npref_loss: orpo\npref_beta: 0.2\ndataset: local, "
+                                        "remote\nlora_target: q_proj,v_proj\nquantization_bit: 4")
+                                     .yaml));
+  const Values expected{
+      {"objective.algo", "orpo"},
+      {"objective.orpo_lambda", "0.2"},
+      {"objective.prompt_loss", "false"},
+      {"lora.rank", "8"},
+      {"lora.alpha", "16.0"},
+      {"lora.targets", R"(["q_proj", "v_proj"])"},
+      {"model.quantization", "nf4"},
+      {"data.max_length", "2048"},
+      {"training.learning_rate", "5.0e-05"},
+      {"training.epochs", "3.0"},
+      {"data.train",
+       fmt::format(
+           R"([{{path: "{}/a.json", columns: {{chosen: "c", rejected: "r"}}}}, )"
+           R"({{path: "hf://datasets/org/set", subset: "en", split: "train", columns: {{prompt: ["q", "more"]}}}}])",
+           info.parent_path().string())}};
+  for (const auto& [key, value] : expected) CHECK(find_option(key).write(config) == value);
+  CHECK_THAT(import("dataset: pictures").remarks,
+             ContainsSubstring("pictures has images") && ContainsSubstring("- data.train:"));
+  CHECK_THAT(import("dataset: other").remarks, ContainsSubstring("dataset_info.json has no \"other\""));
+}
+
 TEST_CASE("import refuses what is no trainer's config") {
   const Scratch scratch;
   const auto [content, message] = GENERATE(table<std::string, std::string>(
       {{"", "has no settings"},
        {"colour: red", "no setting that prefopt knows"},
        {"model: {path: a}", "a prefopt config already"},
-       {"base_model: a/b\nrl: dpo\nlearning_rate: 1e-6\nwarmup_steps: 5", "Axolotl's key base_model"},
-       {"model_name_or_path: a/b\nlearning_rate: 1e-6\npref_beta: 0.2", "LLaMA-Factory's key pref_beta"},
+       {"base_model: a/b\nrl: grpo", "trains with grpo, which prefopt does not have"},
+       {"model_name_or_path: a/b\nfinetuning_type: freeze", "choose lora or full"},
+       {"model_name_or_path: a/b\nstage: ppo\ncutoff_len: 9", "trains with ppo"},
+       {"model: a/b\ncutoff_len: 9\npeft_config: {r: 4}", "LLaMA-Factory v1's key peft_config"},
        {"learning_rate: 1e-6\nnetwork: a\nrounds: 3\ntemperature: 2", "3 of the 4 settings"},
        {"beta: [1", "a:1: not valid YAML"},
        {"x --beta 'a", "quote is not closed"},

@@ -1,8 +1,12 @@
 #include "config/foreign/common.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <ranges>
 
 #include "base/quantities.h"
+#include "base/unicode.h"
 #include "config/data_types.h"
 
 namespace prefopt::foreign {
@@ -16,7 +20,18 @@ Source source_named(const std::string& name, const std::string& split, const std
                        fs::exists(name, unreadable);
   Source source;
   source.path = is_path ? name : "hf://datasets/" + name;
-  if (!is_file && !split.empty()) source.split = split;
+  // A split's first part, as in "train[:20%]" or "train[:500]".
+  const size_t slice = split.find("[:");
+  const bool is_share = split.ends_with("%]");
+  const std::string amount = slice == std::string::npos || !split.ends_with(']')
+                                 ? ""
+                                 : split.substr(slice + 2, split.size() - slice - (is_share ? 4 : 3));
+  if (const auto percent = number({.high = 100, .open_low = true}).read(YAML::Node(amount));
+      percent && is_share)
+    source.fraction = *percent / 100;
+  if (!is_share) source.rows = integer(1).read(YAML::Node(amount));
+  if (!is_file && !split.empty())
+    source.split = source.fraction || source.rows ? split.substr(0, slice) : split;
   if (!is_file && !subset.empty()) source.subset = subset;
   return source;
 }
@@ -94,6 +109,57 @@ bool carry_scheduler(Translation& translation, std::string_view names, const std
                                                    {"cosine_with_min_lr", "cosine"}};
   translation.set("training.lr_scheduler", renamed.contains(name) ? renamed.at(name) : name, names);
   return name != "constant";
+}
+
+void carry_objective(Translation& translation, std::string_view names, const std::string& stated,
+                     std::span<const ObjectiveRules> known) {
+  const auto found = std::ranges::find(known, stated, &ObjectiveRules::theirs);
+  if (found == known.end()) {
+    throw InputError("{} trains with {}, which prefopt does not have (it has {}); choose one of those",
+                     translation.file, excerpt(stated),
+                     fmt::join(known | std::views::transform(&ObjectiveRules::theirs), ", "));
+  }
+  translation.set("objective.algo", found->algo, names);
+  for (const Rule& rule : found->rules) {
+    if (!rule.ours.empty()) translation.copy(rule);
+  }
+}
+
+std::string carry_dpo_losses(Translation& translation, std::string_view losses_key,
+                             std::string_view weights_key) {
+  std::vector<std::string> losses = words_of(translation.take(losses_key));
+  if (losses.empty()) losses = {"sigmoid"};
+  const std::vector<std::string> weights = words_of(translation.take(weights_key));
+  const auto weight_of = [&](size_t index) { return index < weights.size() ? weights[index] : "1"; };
+  const std::map<std::string, std::string> renamed{{"sigmoid", "dpo"}, {"sigmoid_norm", "dpo_norm"}};
+  const size_t main = losses.size() == 2 && losses[0] == "sft" ? 1 : 0;
+  translation.set("objective.algo", renamed.contains(losses[main]) ? renamed.at(losses[main]) : losses[main],
+                  losses_key);
+  if (losses.size() == 2 && losses[1 - main] == "sft") {
+    translation.set("objective.sft_weight", weight_of(1 - main),
+                    fmt::format("{} {}", weights_key, losses_key));
+  } else if (losses.size() > 1) {
+    translation.lose(losses_key, "prefopt adds only `sft` to another loss, and takes the first");
+  }
+  if (number({}).read(YAML::Node(weight_of(main))) != 1)
+    translation.lose(weights_key, "the preference loss always has a weight of 1");
+  return losses[main];
+}
+
+void carry_dropout(Translation& translation, bool is_disabled, std::string_view its_default) {
+  if (!is_disabled) {
+    translation.copy({"lora_dropout", "lora.dropout", its_default});
+  } else if (translation.real("lora_dropout", 0) != 0) {
+    translation.lose("lora_dropout",
+                     "TRL's disable_dropout, which is on, turns it off too; lora.dropout would apply it");
+  }
+}
+
+void carry_4_bits(Translation& translation, std::string_view names, std::string_view type_key) {
+  translation.set("model.quantization", "nf4", names);
+  if (translation.word(type_key, "nf4") != "nf4") translation.lose(type_key, "prefopt quantises to NF4");
+  translation.note(
+      "prefopt's NF4 always quantises its scales too, which bitsandbytes calls double quantisation");
 }
 
 void carry_positive(Translation& translation, std::string_view ours, std::string_view names) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/foreign/training_arguments.h"
 #include "config/options.h"
 
 namespace prefopt::foreign {
@@ -25,7 +26,9 @@ std::optional<std::string> explain_key(const std::string& key) {
   std::vector<std::string_view> owners;
   const Rule* first = nullptr;
   for (const Dialect& dialect : dialects()) {
-    for (const std::span<const Rule> rules : {dialect.copied, dialect.converted}) {
+    const auto plain = std::span<const Rule>(kPlainArguments)
+                           .first(dialect.has_training_arguments ? kPlainArguments.size() : 0);
+    for (const std::span<const Rule> rules : {dialect.copied, plain, dialect.converted}) {
       const auto rule = std::ranges::find_if(
           rules, [&](const Rule& each) { return std::ranges::any_of(split_names(each.theirs), is_it); });
       if (rule == rules.end()) continue;

@@ -28,17 +28,25 @@ struct Dialect {
   /// Space-separated shell patterns of the keys that do not affect the result.
   std::string_view incidental;
   void (*convert)(Translation&);
+  /// Keys that only this trainer has. If there are any, a file is read as its own when it has one, and only
+  /// then.
+  std::string_view telltales{};
+  bool has_training_arguments = false;  ///< it passes transformers' own on, whose tables then count too
 };
 
 Dialect trl();
 Dialect open_instruct();
+Dialect axolotl();
+Dialect llama_factory();
 Dialect maxtext();
 Dialect safe_synthesizer();
 
 /// Adds the defaults of MaxText's dpo.yml if MaxText would read it under `settings`. Returns whether it did.
 bool inherit_maxtext_dpo(Settings& settings);
 
-inline std::array<Dialect, 4> dialects() { return {trl(), open_instruct(), maxtext(), safe_synthesizer()}; }
+inline std::array<Dialect, 6> dialects() {
+  return {trl(), open_instruct(), maxtext(), safe_synthesizer(), axolotl(), llama_factory()};
+}
 
 /// Splits a space-separated list, such as Rule::theirs or Dialect::incidental.
 std::vector<std::string> split_names(std::string_view names);

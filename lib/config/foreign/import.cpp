@@ -17,8 +17,7 @@ std::string on_one_line(std::string_view text) {
 
 /// Keys that identify unsupported trainers, whose files share enough keys to pass for TRL's.
 constexpr auto kOtherTrainers = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"Axolotl", "base_model sequence_len"},
-    {"LLaMA-Factory", "finetuning_type cutoff_len pref_loss pref_beta"},
+    {"LLaMA-Factory v1", "peft_config train_dataset"},
     {"ms-swift", "rlhf_type train_type"},
     {"OpenRLHF", "pretrain micro_train_batch_size"},
     {"torchtune", "checkpointer"},
@@ -35,7 +34,7 @@ void refuse_unsupported_trainer(const ImportRequest& request, const Translation&
     }
   }
   const std::span<const std::string> unknown = best.unknown_keys();
-  if (2 * unknown.size() <= best.settings.keys.size()) return;
+  if (!best.dialect.telltales.empty() || 2 * unknown.size() <= best.settings.keys.size()) return;
   std::vector<std::string> shown;
   for (const std::string& key : unknown.first(std::min<size_t>(unknown.size(), 5)))
     shown.push_back(excerpt(key));
@@ -43,6 +42,19 @@ void refuse_unsupported_trainer(const ImportRequest& request, const Translation&
       "{} of the {} settings in {}, such as {}, are not those of a trainer that prefopt knows; {}, or name "
       "its trainer with --from to translate the rest",
       unknown.size(), best.settings.keys.size(), request.file, fmt::join(shown, ", "), kAdvice);
+}
+
+void refuse_other_programs(const ImportRequest& request, const Settings& settings) {
+  for (const std::string& word : split_names(to_lower(settings.program))) {
+    const std::string name = fs::path(word).stem();
+    const auto is_it = [&](const char* other) { return name.starts_with(other); };
+    const bool is_program = word.ends_with(".py") || word == name;
+    if (is_program && std::ranges::any_of(std::array{"grpo", "ppo", "rloo", "finetune"}, is_it))
+      throw InputError(
+          "{} runs {}, whose settings prefopt does not translate; name a script for DPO, KTO, SFT or a "
+          "reward model",
+          request.file, excerpt(word));
+  }
 }
 
 }  // namespace
@@ -57,32 +69,28 @@ Imported import_config(const ImportRequest& request) {
   if (!request.trainer.empty() && !request.from.empty() && request.from != trl().id)
     throw InputError("--trainer has no effect with --from {}; remove it", request.from);
   Settings settings = read_settings(request.file);
-  for (const std::string& word : split_names(to_lower(settings.program))) {
-    const std::string name = fs::path(word).stem();
-    const auto is_it = [&](const char* other) { return name.starts_with(other); };
-    const bool is_program = word.ends_with(".py") || word == name;
-    if (is_program &&
-        std::ranges::any_of(std::array{"grpo", "ppo", "kto", "rloo", "reward", "finetune"}, is_it))
-      throw InputError(
-          "{} runs {}, whose settings prefopt does not translate; name a script for DPO or its kin",
-          request.file, excerpt(word));
-  }
+  refuse_other_programs(request, settings);
   std::string from = request.trainer.empty() ? request.from : std::string(trl().id);
   if (from.empty() && settings.program.find("open_instruct") != std::string::npos) from = open_instruct().id;
+  const bool is_guess = from.empty();
+  for (const Dialect& dialect : dialects()) {
+    const auto is_stated = [&](const std::string& key) { return settings.values.contains(key); };
+    if (from.empty() && std::ranges::any_of(split_names(dialect.telltales), is_stated)) from = dialect.id;
+  }
   if ((from.empty() || from == maxtext().id) && inherit_maxtext_dpo(settings)) from = maxtext().id;
 
   std::unique_ptr<Translation> best;
   for (const Dialect& dialect : dialects()) {
-    if (!from.empty() && from != dialect.id) continue;
+    if (from.empty() ? !dialect.telltales.empty() : from != dialect.id) continue;
     auto reading = std::make_unique<Translation>(dialect, settings, request.file, request.trainer);
     if (reading->carries_any() && (!best || reading->unknown_keys().size() < best->unknown_keys().size()))
       best = std::move(reading);
   }
   if (!best) {
     throw InputError("{} has no setting that prefopt knows from {}; check that it is a config for training",
-                     request.file, from.empty() ? "TRL, open-instruct, MaxText or Safe Synthesizer" : from);
+                     request.file, from.empty() ? "any trainer" : from);
   }
-  if (from.empty()) refuse_unsupported_trainer(request, *best);
+  if (is_guess && from != maxtext().id) refuse_unsupported_trainer(request, *best);
   std::vector<std::string> lines = best->remarks();
   lines.insert(lines.begin(),
                fmt::format("Translated from {}, read as {}'s{}.", request.file, best->dialect.name,

@@ -1,6 +1,7 @@
 // The DPO scripts of Ai2's open-instruct. Its defaults changed along with its flags' names, so the older
 // names bring the older defaults.
 #include "config/foreign/common.h"
+#include "config/foreign/training_arguments.h"
 
 namespace prefopt::foreign {
 namespace {
@@ -36,6 +37,8 @@ constexpr auto kOpenInstructConverted = std::to_array<Rule>({
     {"activation_memory_budget", "training.gradient_checkpointing", "",
      "it is the share of layers to recompute"},
     {"use_lora lora_rank", "lora.rank"},
+    {"use_qlora", "model.quantization"},
+    {"zero_stage", "distributed.shard"},
 });
 
 constexpr std::string_view kOpenInstructIncidental =
@@ -76,6 +79,10 @@ void convert_mixer_list(Translation& translation) {
 }
 
 void convert_open_instruct(Translation& translation) {
+  if (translation.settings.program.find("open_instruct/reward") != std::string::npos)
+    throw InputError(
+        "{} runs open-instruct's reward trainer, which prefopt does not translate; write the config by hand",
+        translation.file);
   const bool is_old =
       translation.has(
           "dpo_loss_type dpo_beta dataset_mixer_list dataset_mixer num_train_epochs clip_grad_norm") &&
@@ -126,6 +133,12 @@ void convert_open_instruct(Translation& translation) {
     } else {
       translation.lose(rule.theirs, "open-instruct ignores it without use_lora");
     }
+  }
+  if (adapts && translation.flag("use_qlora", false)) carry_4_bits(translation, "use_qlora");
+  if (const double stage = translation.real("zero_stage", 0); stage > 0) {
+    translation.set("distributed.shard", stage == 3 ? "full" : "optimizer", "zero_stage");
+  } else {
+    carry_sharding(translation);
   }
 }
 

@@ -94,6 +94,14 @@ void convert_safe_synthesizer(Translation& translation) {
                      "there is nothing to evaluate; set data.eval, and then output.eval_steps");
   }
   translation.lose("replace_pii", "prefopt trains on the rows as they are, so replace personal data before");
+  if (translation.flag("training.quantize_model", false)) {
+    if (translation.real("training.quantization_bits", 8) == 4) {
+      carry_4_bits(translation, "training.quantize_model");
+    } else {
+      translation.lose("training.quantize_model",
+                       "prefopt quantises only to 4 bits, with model.quantization");
+    }
+  }
   convert_privacy(translation);
 }
 

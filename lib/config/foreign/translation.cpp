@@ -5,6 +5,7 @@
 
 #include "base/unicode.h"
 #include "config/consistency.h"
+#include "config/foreign/training_arguments.h"
 #include "config/options.h"
 
 namespace prefopt::foreign {
@@ -25,6 +26,9 @@ Translation::Translation(const Dialect& its_dialect, const Settings& its_setting
       file(std::move(its_file)),
       trainer(std::move(its_trainer)) {
   for (const Rule& rule : dialect.copied) copy(rule);
+  for (const Rule& rule : kPlainArguments) {
+    if (dialect.has_training_arguments) copy(rule);
+  }
   dialect.convert(*this);
   drop_idle_settings();
   account_for_the_rest();
@@ -125,7 +129,8 @@ void Translation::drop_idle_settings() {
 }
 
 void Translation::account_for_the_rest() {
-  const std::vector<std::string> patterns = split_names(dialect.incidental);
+  const std::vector<std::string> patterns = split_names(
+      fmt::format("{} {}", dialect.incidental, dialect.has_training_arguments ? kIncidentalArguments : ""));
   for (const std::string& key : settings.keys) {
     if (read_.contains(key)) continue;
     if (std::ranges::any_of(patterns, [&](const std::string& pattern) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <set>
 
 #include "config/config_file.h"
@@ -51,7 +52,9 @@ class Translation {
   /// Records a setting that the user must add.
   void require(std::string text) { missing_.push_back(std::move(text)); }
   /// Records a difference in meaning between the two trainers.
-  void note(std::string text) { notes_.push_back(std::move(text)); }
+  void note(std::string text) {
+    if (std::ranges::count(notes_, text) == 0) notes_.push_back(std::move(text));
+  }
 
   /// The stated keys that this dialect does not know.
   [[nodiscard]] const std::vector<std::string>& unknown_keys() const { return unknown_keys_; }

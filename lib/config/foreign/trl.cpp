@@ -1,6 +1,7 @@
 // TRL 1.20's scripts, with the older spellings that published recipes have.
 #include "base/unicode.h"
 #include "config/foreign/common.h"
+#include "config/foreign/training_arguments.h"
 #include "config/foreign/trl_data.h"
 
 namespace prefopt::foreign {
@@ -14,19 +15,6 @@ constexpr auto kTrlCopied = std::to_array<Rule>({
     {"max_length max_seq_length", "data.max_length", "",
      "prefopt cuts a long prompt's start before it cuts an answer's end"},
     {"max_prompt_length", "data.max_prompt_length"},
-    {"adam_beta1", "training.adam_beta1"},
-    {"adam_beta2", "training.adam_beta2"},
-    {"adam_epsilon", "training.adam_epsilon"},
-    {"weight_decay", "training.weight_decay"},
-    {"max_grad_norm", "training.max_grad_norm"},
-    {"seed", "training.seed", "", "the same seed gives another order of the rows"},
-    {"activation_checkpointing gradient_checkpointing", "training.gradient_checkpointing"},
-    {"torch_compile", "training.compile_model"},
-    {"output_dir", "output.dir"},
-    {"logging_steps", "output.log_steps", "",
-     "a line has its own step's values, not their mean since the last line"},
-    {"save_steps", "output.save_steps"},
-    {"save_total_limit", "output.keep_checkpoints"},
 });
 
 constexpr auto kTrlConverted = std::to_array<Rule>({
@@ -45,18 +33,20 @@ constexpr auto kTrlConverted = std::to_array<Rule>({
     {"lora_dropout", "lora.dropout"},
     {"lora_target_modules", "lora.targets"},
     {"use_rslora", "lora.rslora"},
+    {"lora_modules_to_save", "lora.modules_to_save"},
+    {"load_in_4bit", "model.quantization"},
+    {"center_rewards_coefficient", "objective.center_rewards"},
+    {"assistant_only_loss", "data.train_on"},
+    {"load_best_model_at_end metric_for_best_model", "output.keep_best"},
+    {"deepspeed fsdp", "distributed.shard"},
     {"eval_strategy evaluation_strategy", "output.eval_steps"},
     {"overwrite_output_dir", "output.overwrite"},
 });
 
 constexpr std::string_view kTrlIncidental =
-    "report_to run_name project trackio_* log_* logging_* disable_tqdm push_to_hub hub_* do_train do_eval "
-    "save_strategy save_only_model overwrite_output_dir resume_from_checkpoint per_device_eval_batch_size "
-    "eval_on_start eval_accumulation_steps dataset_num_proc preprocessing_num_workers dataloader_num_workers "
-    "dataloader_pin_memory remove_unused_columns no_remove_unused_columns ddp_* fsdp* deepspeed tf32 "
-    "attn_implementation use_flash_attention_2 trust_remote_code use_liger_kernel *_checkpointing_kwargs "
-    "activation_offloading padding_free pad_to_multiple_of precompute_ref_* generate_during_eval "
-    "ignore_bias_buffers accelerate_config env lora_task_type";
+    "dataset_num_proc no_remove_unused_columns use_flash_attention_2 activation_offloading padding_free "
+    "pad_to_multiple_of precompute_ref_* generate_during_eval ignore_bias_buffers accelerate_config env "
+    "lora_task_type bnb_4bit_quant_storage";
 
 /// Guesses the TRL trainer, which the YAML does not name. An ORPO config can look just like a DPO one.
 std::string guess_trainer(const Translation& translation) {
@@ -64,12 +54,16 @@ std::string guess_trainer(const Translation& translation) {
       translation.has("loss_type") ? translation.settings.values.at("loss_type").Scalar() : "";
   if (translation.has("cpo_alpha simpo_gamma") || loss == "simpo" || loss == "alphapo") return "cpo";
   if (loss.ends_with("nll") || loss == "dft") return "sft";
+  if (translation.has("desirable_weight undesirable_weight") || loss == "kto" || loss == "apo_zero_unpaired")
+    return "kto";
+  if (translation.has("center_rewards_coefficient")) return "reward";
   const bool may_be_sft = !translation.has("beta loss_type");
   const fs::path file = translation.file;
   for (const std::string& hint : {translation.settings.program, file.filename().string(),
                                   translation.config().output.dir, file.parent_path().filename().string()}) {
-    for (const std::string name : {"orpo", "cpo", "dpo", "sft"}) {
-      if (to_lower(hint).find(name) != std::string::npos && (name != "sft" || may_be_sft)) return name;
+    for (const std::string name : {"orpo", "cpo", "dpo", "kto", "reward", "sft"}) {
+      const bool may_be_it = may_be_sft || (name != "sft" && name != "reward");
+      if (to_lower(hint).find(name) != std::string::npos && may_be_it) return name;
     }
   }
   return may_be_sft && translation.has("packing completion_only_loss assistant_only_loss dataset_text_field")
@@ -87,24 +81,10 @@ std::string choose_trainer(Translation& translation) {
 }
 
 void convert_dpo(Translation& translation) {
-  std::vector<std::string> losses = words_of(translation.take("loss_type"));
-  if (losses.empty()) losses = {"sigmoid"};
-  const std::vector<std::string> weights = words_of(translation.take("loss_weights"));
-  const auto weight_of = [&](size_t index) { return index < weights.size() ? weights[index] : "1"; };
-  const std::map<std::string, std::string> renamed{{"sigmoid", "dpo"}, {"sigmoid_norm", "dpo_norm"}};
-  const size_t main = losses.size() == 2 && losses[0] == "sft" ? 1 : 0;
-  translation.set("objective.algo", renamed.contains(losses[main]) ? renamed.at(losses[main]) : losses[main],
-                  "loss_type");
-  if (losses.size() == 2 && losses[1 - main] == "sft") {
-    translation.set("objective.sft_weight", weight_of(1 - main), "loss_weights loss_type");
-  } else if (losses.size() > 1) {
-    translation.lose("loss_type", "prefopt adds only `sft` to another loss, and takes the first");
-  }
-  if (number({}).read(YAML::Node(weight_of(main))) != 1)
-    translation.lose("loss_weights", "the preference loss always has a weight of 1");
+  const std::string loss = carry_dpo_losses(translation, "loss_type", "loss_weights");
   translation.copy({"rpo_alpha", "objective.sft_weight"});
-  translation.copy({"beta", "objective.beta", losses[main] == "sigmoid_norm" ? "0.1" : ""});
-  if (losses[main] == "robust" || losses[main] == "exo_pair") {
+  translation.copy({"beta", "objective.beta", loss == "sigmoid_norm" ? "0.1" : ""});
+  if (loss == "robust" || loss == "exo_pair") {
     translation.copy({"label_smoothing", "objective.label_smoothing"});
   } else if (translation.real("label_smoothing", 0) != 0) {
     translation.lose(
@@ -131,6 +111,17 @@ void convert_cpo(Translation& translation) {
 void convert_objective(Translation& translation, const std::string& trainer) {
   if (trainer == "dpo") convert_dpo(translation);
   if (trainer == "cpo") convert_cpo(translation);
+  if (trainer == "kto") {
+    for (const Rule& rule : {Rule{"loss_type", "objective.algo", "kto"},
+                             {"beta", "objective.beta"},
+                             {"desirable_weight", "objective.desirable_weight"},
+                             {"undesirable_weight", "objective.undesirable_weight"}})
+      translation.copy(rule);
+  }
+  if (trainer == "reward") {
+    translation.set("objective.algo", trainer, "");
+    translation.copy({"center_rewards_coefficient", "objective.center_rewards"});
+  }
   if (trainer == "orpo") {
     translation.set("objective.algo", trainer, "");
     translation.copy({"beta", "objective.orpo_lambda", "", "ORPO's is objective.orpo_lambda here"});
@@ -143,9 +134,11 @@ void convert_objective(Translation& translation, const std::string& trainer) {
       translation.lose("loss_type", "prefopt's SFT has only the NLL");
     if (!translation.flag("completion_only_loss", true))
       translation.set("objective.prompt_loss", true, "completion_only_loss");
-    translation.note(
-        "prefopt's SFT scores a row's last answer, where TRL scores all of a `messages` row; see "
-        "data.train_on and objective.prompt_loss");
+    translation.set("data.train_on", "all", "assistant_only_loss");
+    if (!translation.flag("assistant_only_loss", false))
+      translation.note(
+          "prefopt's SFT scores the assistant's turns, where TRL scores all of a `messages` row; "
+          "objective.prompt_loss adds the prompt");
   }
 }
 
@@ -159,61 +152,19 @@ void convert_lora(Translation& translation, const std::string& trainer) {
   translation.copy({"lora_alpha", "lora.alpha", "32"});
   translation.copy({"lora_target_modules", "lora.targets", "[q_proj, v_proj]"});
   translation.copy({"use_rslora", "lora.rslora"});
-  if (!translation.flag("disable_dropout", trainer != "sft")) {
-    translation.copy({"lora_dropout", "lora.dropout", "0.05"});
-  } else if (translation.real("lora_dropout", 0) != 0) {
-    translation.lose("lora_dropout",
-                     "TRL's disable_dropout, which is on, turns it off too; lora.dropout would apply it");
-  }
+  translation.copy({"lora_modules_to_save", "lora.modules_to_save"});
+  carry_dropout(translation, translation.flag("disable_dropout", trainer != "sft"), "0.05");
+  if (!translation.flag("load_in_4bit", false)) return;
+  translation.take("use_bnb_nested_quant");
+  carry_4_bits(translation, "load_in_4bit", "bnb_4bit_quant_type");
 }
 
-void convert_schedule(Translation& translation, const std::string& trainer) {
+void convert_rate(Translation& translation, const std::string& trainer) {
   // prefopt's default learning rate rises for LoRA, and TRL's does not.
-  const bool has_our_rate = trainer != "sft" && translation.config().lora.rank == 0;
-  const char* rate = trainer == "sft" ? "2e-5" : "1e-6";
-  translation.copy({"learning_rate", "training.learning_rate", has_our_rate ? "" : rate});
-  carry_positive(translation, "training.max_steps", "max_steps");
-  translation.copy(
-      {"num_train_epochs", "training.epochs", translation.config().training.max_steps ? "" : "3"});
-  const double warmup = translation.real("warmup_steps", 0);
-  if (!carry_scheduler(translation, "lr_scheduler_type", "linear")) {
-    translation.lose("warmup_steps warmup_ratio",
-                     "TRL's constant schedule does not warm up; prefopt's would");
-  } else if (warmup > 0) {
-    translation.set(warmup < 1 ? "training.warmup_ratio" : "training.warmup_steps", warmup, "warmup_steps");
-  } else {
-    translation.copy({"warmup_ratio", "training.warmup_ratio"});
-  }
-  const YAML::Node floor = translation.take("lr_scheduler_kwargs");
-  const auto least = number({}).read(YAML::Node(word_in(floor, "min_lr")));
-  if (!word_in(floor, "min_lr_rate").empty()) {
-    translation.set("training.min_lr_ratio", word_in(floor, "min_lr_rate"), "lr_scheduler_kwargs");
-  } else if (least) {
-    translation.set("training.min_lr_ratio",
-                    *least / translation.config().training.learning_rate.value_or(1e-6),
-                    "lr_scheduler_kwargs");
-  } else if (floor.size() > 0) {
-    translation.lose("lr_scheduler_kwargs", "prefopt takes only min_lr and min_lr_rate");
-  }
-  const std::string optimizer = translation.word("optim", "adamw");
-  const bool is_adamw = optimizer.find("adamw") != std::string::npos;
-  translation.set("training.optimizer", is_adamw ? "adamw" : optimizer, "optim");
-  if (is_adamw && optimizer.find("8bit") != std::string::npos)
-    translation.note("optim: prefopt keeps AdamW's moments in 32 bits");
-}
-
-void convert_precision(Translation& translation) {
-  if (translation.flag("use_cpu", false)) translation.set("training.device", "cpu", "use_cpu");
-  if (translation.flag("fp16", false)) {
-    translation.lose("fp16", "prefopt computes in bf16 on a GPU, and in fp32 on a CPU");
-  } else if (!translation.flag("bf16", true)) {
-    translation.set("training.precision", "fp32", "bf16");
-  } else if (translation.has("bf16")) {
-    translation.note("bf16: training.precision stays auto, which is bf16 on a GPU and fp32 on a CPU");
-  }
-  if (translation.word("dtype torch_dtype", "float32") != "float32")
-    translation.note(
-        "dtype: prefopt's trained weights are always float32, so no small update is rounded away");
+  const char* rate = translation.config().lora.rank == 0 ? "" : "1e-6";
+  if (trainer == "sft") rate = "2e-5";
+  if (trainer == "reward") rate = "1e-4";
+  translation.copy({"learning_rate", "training.learning_rate", rate});
 }
 
 void convert_trl(Translation& translation) {
@@ -227,12 +178,15 @@ void convert_trl(Translation& translation) {
     translation.note(
         "max_length: null cuts no row in TRL, and prefopt always cuts at data.max_length; raise that");
   carry_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
-  convert_schedule(translation, trainer);
-  convert_precision(translation);
+  convert_rate(translation, trainer);
+  carry_schedule(translation);
+  carry_precision(translation, true);
+  carry_best_model(translation);
+  carry_sharding(translation);
 }
 
 }  // namespace
 
-Dialect trl() { return {"trl", "TRL", kTrlCopied, kTrlConverted, kTrlIncidental, convert_trl}; }
+Dialect trl() { return {"trl", "TRL", kTrlCopied, kTrlConverted, kTrlIncidental, convert_trl, "", true}; }
 
 }  // namespace prefopt::foreign

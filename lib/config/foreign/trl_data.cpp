@@ -1,6 +1,7 @@
 #include "config/foreign/trl_data.h"
 
 #include "config/foreign/common.h"
+#include "config/foreign/training_arguments.h"
 
 namespace prefopt::foreign {
 namespace {
@@ -17,35 +18,6 @@ bool take_share(Translation& translation, Source& source, const std::string& sta
         fmt::format("{} has a share of {}, which is not from 0 to 1; all of its rows are used once",
                     source.path, stated));
   return share != 0;
-}
-
-/// The sources of one entry of `datasets`, or of the handbook's `dataset_mixture`, whose keys differ.
-std::vector<Source> sources_of(Translation& translation, const YAML::Node& entry) {
-  const auto either = [&](const char* one, const char* other) {
-    return word_in(entry, word_in(entry, one).empty() ? other : one);
-  };
-  const std::string split = word_in(entry, "split");
-  Source source =
-      source_named(either("path", "id"), split.empty() ? "train" : split, either("name", "config"));
-  if (const std::string folder = word_in(entry, "data_dir"); !folder.empty()) source.path += "/" + folder;
-  if (!take_share(translation, source, word_in(entry, "weight"))) return {};
-  if (entry.IsMap() && entry["columns"].IsDefined())
-    translation.note(
-        "a data set's `columns` only selects there, and is left out; data.columns names their roles here");
-  if (!word_in(entry, "fraction").empty())
-    translation.note(
-        "a data set's `fraction` is its share of TRL's mixture, and here the share of its own rows; it is "
-        "left out, so all rows are used");
-  if (!entry.IsMap() || !entry["data_files"].IsDefined() || entry["data_files"].IsNull()) return {source};
-  const YAML::Node stated = entry["data_files"];
-  const YAML::Node files = stated.IsMap() ? stated[split.empty() ? "train" : split] : stated;
-  std::vector<Source> all;
-  for (const std::string& file : files.IsDefined() ? texts().read(files).value_or(std::vector<std::string>())
-                                                   : std::vector<std::string>())
-    all.emplace_back().path = source.is_on_hub() ? source.path + "/" + file : file;
-  if (all.empty())
-    translation.note(fmt::format("{} has no data_files for its split, and is left out", source.path));
-  return all;
 }
 
 void convert_list(Translation& translation, const YAML::Node& list, std::string_view key) {
@@ -87,9 +59,36 @@ void convert_mixer(Translation& translation) {
 
 }  // namespace
 
+std::vector<Source> sources_of(Translation& translation, const YAML::Node& entry) {
+  const auto either = [&](const char* one, const char* other) {
+    return word_in(entry, word_in(entry, one).empty() ? other : one);
+  };
+  const std::string split = word_in(entry, "split");
+  Source source =
+      source_named(either("path", "id"), split.empty() ? "train" : split, either("name", "config"));
+  if (const std::string folder = word_in(entry, "data_dir"); !folder.empty()) source.path += "/" + folder;
+  if (!take_share(translation, source, word_in(entry, "weight"))) return {};
+  if (entry.IsMap() && entry["columns"].IsDefined())
+    translation.note(
+        "a data set's `columns` only selects there, and is left out; data.columns names their roles here");
+  if (!word_in(entry, "fraction").empty())
+    translation.note(
+        "a data set's `fraction` is its share of TRL's mixture, and here the share of its own rows; it is "
+        "left out, so all rows are used");
+  if (!entry.IsMap() || !entry["data_files"].IsDefined() || entry["data_files"].IsNull()) return {source};
+  const YAML::Node stated = entry["data_files"];
+  const YAML::Node files = stated.IsMap() ? stated[split.empty() ? "train" : split] : stated;
+  std::vector<Source> all;
+  for (const std::string& file : files.IsDefined() ? texts().read(files).value_or(std::vector<std::string>())
+                                                   : std::vector<std::string>())
+    all.emplace_back().path = source.is_on_hub() ? source.path + "/" + file : file;
+  if (all.empty())
+    translation.note(fmt::format("{} has no data_files for its split, and is left out", source.path));
+  return all;
+}
+
 void convert_trl_data(Translation& translation) {
-  const std::string strategy =
-      translation.take("eval_strategy evaluation_strategy", one_of({"no", "false", "steps", "epoch"}), "no");
+  const std::string strategy = carry_evaluation(translation);
   const bool evaluates = strategy == "steps" || strategy == "epoch" || translation.flag("do_eval", false);
   const Rule held_out{"test_split_size", "data.eval_fraction", "", "prefopt splits by prompt, not by row"};
   if (translation.has("datasets")) {
@@ -115,14 +114,6 @@ void convert_trl_data(Translation& translation) {
     const Source test = source_named(name, translation.word("dataset_test_split", "test"), subset);
     if (evaluates && test.split) set_sources(translation, "data.eval", {test}, "dataset_name");
   }
-  if (strategy == "steps") {
-    translation.copy(
-        {translation.has("eval_steps") ? "eval_steps" : "logging_steps", "output.eval_steps", "10"});
-  } else {
-    translation.lose("eval_steps", "TRL reads it only if eval_strategy is steps");
-  }
-  if (strategy == "epoch")
-    translation.note("prefopt evaluates before and after training; set output.eval_steps for more");
 }
 
 }  // namespace prefopt::foreign
