@@ -10,3 +10,6 @@ training:
   device: cpu
   effective_batch_size: 8
   learning_rate: 3.0e-3
+
+output:
+  sample_max_tokens: 8 # An untrained model never ends an answer.
