@@ -153,6 +153,24 @@ TEST_CASE("a run that is stopped while it samples, judges or trains resumes to t
   CHECK(job.results() == unbroken.results());
 }
 
+TEST_CASE("stored rounds and a stored best model resume to where their run ended") {
+  // Its judge failed in the second round of two. It is never recorded again.
+  const fs::path fixture = "tests/fixtures/format-2/interrupted-rounds-run";
+  const Job job;
+  fs::copy(fixture, job.folder, fs::copy_options::recursive);
+  const Outcome outcome =
+      run_prefopt({"train", job.folder / "config.yaml", "output.dir=" + job.folder.string(),
+                   "online.judge=" + script_judge(job.scratch, kCountsE)});
+  REQUIRE_THAT(outcome.err, ContainsSubstring("resuming from") && !ContainsSubstring("warning"));
+  CHECK(update_error(job.weights(), weights_in(fixture / "ended-at"),
+                     weights_in(fixture / "checkpoints/step-000002")) < 1e-2);
+  CHECK(contents(job.folder / "rounds/01.jsonl") == contents(fixture / "rounds/01.jsonl"));
+  CHECK(job.summary()["rounds"].size() == 2);
+  CHECK(job.summary()["best"]["step"] == 1);
+  for (const auto& [name, content] : snapshot(fixture / "best"))
+    CHECK((contents(job.folder / "best" / name) == content));
+}
+
 TEST_CASE("ranks split the sampling, and draw what one rank draws") {
   const Job one, two;
   const Strings sgd{"training.optimizer=sgd", "training.learning_rate=0.05"};
