@@ -306,6 +306,46 @@ wandb_project:
              ContainsSubstring("rows of the type \"completion\"") && ContainsSubstring("- data.train:"));
 }
 
+TEST_CASE("Axolotl's other ways to state a batch, a prompt and a slice keep their meaning") {
+  const std::string remarks = check_import(
+      "a.yml", R"(
+base_model: m
+batch_size: 32
+micro_batch_size: 2
+lr_scheduler: constant
+warmup_steps: 10
+resume_from_checkpoint: out/checkpoint-5
+fsdp_config: {fsdp_sharding_strategy: NO_SHARD}
+datasets:
+  - {path: a.jsonl, type: {field_instruction: q, field_input: more, field_output: a, system_prompt: Hi}}
+  - {path: org/set, data_files: {train: b.jsonl}, split: "train[:10%]", type: chat_template, roles: {user: [me]}}
+)",
+      {{"training.gradient_accumulation_steps", "16"},
+       {"distributed.shard", "none"},
+       {"data.train", R"([{path: "a.jsonl", columns: {prompt: ["q", "more"], completion: "a"}}, )"
+                      R"({path: "hf://datasets/org/set/b.jsonl", fraction: 0.1}])"}});
+  CHECK_THAT(remarks, ContainsSubstring("`system_prompt` is left out") &&
+                          ContainsSubstring("`roles` is left out") &&
+                          ContainsSubstring("warmup_steps (10): transformers' constant") &&
+                          ContainsSubstring("resume_from_checkpoint (out/checkpoint-5): "));
+  const Scratch scratch;
+  const std::string cut =
+      scratch.write("a.yml", "base_model: m\ndatasets: [{path: a.json, split: 'train[10:]', type: alpaca}]");
+  CHECK_THAT(foreign::import_config({cut, "", ""}).remarks, ContainsSubstring("does not slice"));
+}
+
+TEST_CASE("an imported config holds no secret of the original") {
+  const Scratch scratch;
+  const auto [name, content] = GENERATE(
+      std::pair{"a.yml", "base_model: m\nmlflow_tracking_uri: https://bob:hunter2@host\nhf_token: hunter2"},
+      std::pair{"a.yml", "model_name_or_path: m\ncutoff_len: 9\nhf_hub_token: hunter2\nMY_API_KEY: hunter2"},
+      std::pair{
+          "a.sh",
+          "export HF_TOKEN=hunter2\npython dpo.py --model_name_or_path m --beta 0.1 --token $HF_TOKEN"});
+  CHECK_THAT(foreign::import_config({scratch.write(name, content), "", ""}).yaml,
+             ContainsSubstring("(hidden)") && !ContainsSubstring("hunter2"));
+}
+
 TEST_CASE("a LLaMA-Factory config finds its data sets in a dataset_info.json above it") {
   const Scratch scratch;
   const fs::path info = scratch.write("data/dataset_info.json", R"({
@@ -339,6 +379,7 @@ TEST_CASE("a LLaMA-Factory config finds its data sets in a dataset_info.json abo
   for (const auto& [key, value] : expected) CHECK(find_option(key).write(config) == value);
   CHECK_THAT(import("dataset: pictures").remarks,
              ContainsSubstring("pictures has images") && ContainsSubstring("- data.train:"));
+  CHECK_THAT(import("adapter_name_or_path: a,b").remarks, ContainsSubstring("takes one adapter"));
   CHECK_THAT(import("dataset: other").remarks, ContainsSubstring("dataset_info.json has no \"other\""));
 }
 

@@ -86,6 +86,24 @@ constexpr auto kAxolotlRowTypes = std::to_array<std::pair<std::string_view, std:
     {"alpaca:chat", ""},
 });
 
+/// The keys that name a column. A conversation is the prompt where the answers are in columns of their own.
+constexpr auto kAxolotlFields = std::to_array<std::pair<const char*, Role>>({
+    {"field_messages", Role::completion},
+    {"field_prompt", Role::prompt},
+    {"field_instruction", Role::prompt},
+    {"field_chosen", Role::chosen},
+    {"field_rejected", Role::rejected},
+    {"field_completion", Role::completion},
+    {"field_output", Role::completion},
+    {"field_label", Role::label},
+    {"field_system", Role::system},
+    {"field_tools", Role::tools},
+});
+
+/// The other keys of a data set's entry that are translated, or that change nothing here.
+constexpr std::string_view kAxolotlEntryKeys =
+    "path name split data_dir data_files revision type field_input ds_type trust_remote_code";
+
 /// Nothing if the rows are of a kind that prefopt does not train on.
 std::optional<Columns> columns_of_entry(const YAML::Node& entry, const std::string& algo) {
   const bool has_own_type = entry.IsMap() && entry["type"].IsDefined() && entry["type"].IsMap();
@@ -96,29 +114,28 @@ std::optional<Columns> columns_of_entry(const YAML::Node& entry, const std::stri
   Columns named = columns().read(YAML::Load(std::string(known->second))).value_or(Columns());
   const bool has_pairs = algo != "sft" && algo != "kto";
   if (!has_pairs) std::erase_if(named.names, [](const auto& each) { return each.first != Role::prompt; });
-  for (const auto& [key, role] : {std::pair{"field_messages", has_pairs ? Role::prompt : Role::completion},
-                                  {"field_prompt", Role::prompt},
-                                  {"field_instruction", Role::prompt},
-                                  {"field_chosen", Role::chosen},
-                                  {"field_rejected", Role::rejected},
-                                  {"field_completion", Role::completion},
-                                  {"field_output", Role::completion},
-                                  {"field_label", Role::label},
-                                  {"field_system", Role::system},
-                                  {"field_tools", Role::tools}}) {
-    const std::string name = word_in(has_own_type ? entry["type"] : entry, key);
+  const YAML::Node fields = has_own_type ? entry["type"] : entry;
+  for (auto [key, role] : kAxolotlFields) {
+    if (has_pairs && std::string_view(key) == "field_messages") role = Role::prompt;
+    const std::string name = word_in(fields, key);
     if (!name.empty() && (role != Role::completion || !is_usual_conversation(name)))
       named.names[role] = {name};
   }
+  if (const std::string input = word_in(fields, "field_input"); !input.empty())
+    named.names.try_emplace(Role::prompt, 1, "instruction").first->second.push_back(input);
   return named;
 }
 
-/// Notes the keys of a data set's entry that change its rows there, and have no match here.
+/// Notes the keys of a data set's entry, and of its own `type`, that have no match here.
 void note_lost_fields(Translation& translation, const YAML::Node& entry) {
-  for (const char* key :
-       {"drop_system_message", "roles_to_train", "train_on_eos", "train_on_eot", "chat_template",
-        "message_field_training", "message_field_training_detail", "shards", "split_thinking"}) {
-    if (entry[key].IsDefined()) translation.note(fmt::format("a data set's `{}` is left out", key));
+  std::vector<std::string> known = split_names(kAxolotlEntryKeys);
+  for (const auto& field : kAxolotlFields) known.emplace_back(field.first);
+  for (const YAML::Node& map : {entry, entry["type"]}) {
+    if (!map.IsMap()) continue;
+    for (const auto& item : map) {
+      if (!item.second.IsNull() && std::ranges::count(known, item.first.Scalar()) == 0)
+        translation.note(fmt::format("a data set's `{}` is left out", excerpt(item.first.Scalar())));
+    }
   }
   if (!word_in(entry, "type").starts_with("chat_template"))
     translation.note(
@@ -174,6 +191,21 @@ void convert_axolotl_adapter(Translation& translation) {
   }
 }
 
+/// Without an accumulation, Axolotl derives one from `batch_size`, which is then a device's share of a step.
+void convert_axolotl_batch(Translation& translation) {
+  constexpr std::string_view kAccumulation = "gradient_accumulation_steps";
+  const bool derives = translation.has("batch_size") && !translation.has(kAccumulation);
+  const double steps =
+      derives ? std::floor(translation.real("batch_size", 1) / translation.real("micro_batch_size", 1)) : 1;
+  carry_batch(translation, "micro_batch_size", 1, kAccumulation, steps);
+  if (!derives) {
+    translation.lose("batch_size", "gradient_accumulation_steps is stated too, and is taken instead");
+  } else if (!translation.config().training.effective_batch_size &&
+             !translation.is_lost("micro_batch_size")) {
+    translation.set("training.gradient_accumulation_steps", steps, "batch_size");
+  }
+}
+
 void convert_axolotl(Translation& translation) {
   const bool gives_reward = translation.flag("reward_model", false);
   const std::string objective = translation.word("rl", gives_reward ? "reward" : "sft");
@@ -205,10 +237,13 @@ void convert_axolotl(Translation& translation) {
   if (!std::ranges::all_of(words_of(translation.take("plugins")), is_for_speed))
     translation.lose("plugins", "prefopt has none");
 
-  carry_batch(translation, "micro_batch_size", 1, "gradient_accumulation_steps");
-  if (carry_scheduler(translation, "lr_scheduler", "cosine"))
+  convert_axolotl_batch(translation);
+  if (carry_scheduler(translation, "lr_scheduler", "cosine")) {
     translation.copy(translation.has("warmup_steps") ? Rule{"warmup_steps", "training.warmup_steps"}
                                                      : Rule{"warmup_ratio", "training.warmup_ratio", "0.03"});
+  } else {
+    lose_warmup(translation);
+  }
   carry_optimizer(translation, "optimizer");
   carry_precision(translation, true);
   carry_best_model(translation);

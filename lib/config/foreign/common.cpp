@@ -30,8 +30,9 @@ Source source_named(const std::string& name, const std::string& split, const std
       percent && is_share)
     source.fraction = *percent / 100;
   if (!is_share) source.rows = integer(1).read(YAML::Node(amount));
-  if (!is_file && !split.empty())
-    source.split = source.fraction || source.rows ? split.substr(0, slice) : split;
+  // A file has no splits. It keeps a slice that is not understood, so that it is never read whole by mistake.
+  const std::string rest = source.fraction || source.rows ? split.substr(0, slice) : split;
+  if (is_file ? is_sliced(rest) : !rest.empty()) source.split = rest;
   if (!is_file && !subset.empty()) source.subset = subset;
   return source;
 }
@@ -46,7 +47,7 @@ void set_sources(Translation& translation, std::string_view ours, const std::vec
     if (source.path.find("://") != std::string::npos && !source.is_on_hub())
       translation.note(fmt::format(
           "{}: prefopt reads local files and the hub; copy the data here, and name the copy", ours));
-    if (source.split.value_or("").find_first_of("[+") != std::string::npos)
+    if (is_sliced(source.split.value_or("")))
       translation.note(fmt::format(
           "{}: prefopt does not slice or join splits; use a source's `rows` or `fraction`, or a list", ours));
   }

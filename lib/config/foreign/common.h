@@ -5,6 +5,9 @@
 // What the trainers that build on Hugging Face's libraries have in common.
 namespace prefopt::foreign {
 
+/// Whether a split is cut or joined, as in "train[10:]" or "train+test".
+inline bool is_sliced(std::string_view split) { return split.find_first_of("[+") != std::string_view::npos; }
+
 /// The Source for a data set's hub id or a path.
 Source source_named(const std::string& name, const std::string& split, const std::string& subset = "");
 void set_sources(Translation& translation, std::string_view ours, const std::vector<Source>& all,

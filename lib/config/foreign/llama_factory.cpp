@@ -9,7 +9,6 @@ namespace {
 constexpr auto kFactoryCopied = std::to_array<Rule>({
     {"model_name_or_path", "model.path"},
     {"model_revision", "model.revision"},
-    {"adapter_name_or_path", "model.adapter", "", "the reference has the adapter here, and lacks it there"},
     {"ref_model", "model.reference"},
     {"cutoff_len", "data.max_length", "2048",
      "prefopt cuts a long prompt's start before it cuts an answer's end"},
@@ -21,6 +20,7 @@ constexpr auto kFactoryCopied = std::to_array<Rule>({
 });
 
 constexpr auto kFactoryConverted = std::to_array<Rule>({
+    {"adapter_name_or_path", "model.adapter"},
     {"stage pref_loss", "objective.algo"},
     {"pref_beta", "objective.beta"},
     {"pref_ftx", "objective.sft_weight"},
@@ -145,6 +145,16 @@ void convert_factory_sources(Translation& translation, const char* key, std::str
 }
 
 void convert_factory_adapter(Translation& translation) {
+  constexpr Rule kStart{"adapter_name_or_path", "model.adapter", "",
+                        "the reference has the adapter here, and lacks it there"};
+  if (const YAML::Node start = translation.take(kStart.theirs);
+      start.IsScalar() && start.Scalar().find(',') != std::string::npos) {
+    translation.lose(
+        kStart.theirs,
+        "prefopt takes one adapter; merge the others into the model with `prefopt export --merge`");
+  } else {
+    translation.copy(kStart);
+  }
   const std::string kind = translation.word("finetuning_type", "lora");
   if (kind == "full") return;
   if (kind != "lora")

@@ -5,14 +5,26 @@
 
 namespace prefopt::foreign {
 
+void note_checkpoint(Translation& translation) {
+  constexpr std::string_view kKey = "resume_from_checkpoint";
+  if (const YAML::Node value = translation.take(kKey); !value.IsNull() && boolean().read(value) != false)
+    translation.lose(
+        kKey,
+        "prefopt resumes only its own runs; to start from its weights, set model.path or model.adapter");
+}
+
+void lose_warmup(Translation& translation) {
+  for (const char* key : {"warmup_steps", "warmup_ratio"})
+    translation.lose(key, "transformers' constant schedule does not warm up; prefopt's would");
+}
+
 void carry_schedule(Translation& translation) {
   carry_positive(translation, "training.max_steps", "max_steps");
   translation.copy(
       {"num_train_epochs", "training.epochs", translation.config().training.max_steps ? "" : "3"});
   const double warmup = translation.real("warmup_steps", 0);
   if (!carry_scheduler(translation, "lr_scheduler_type", "linear")) {
-    translation.lose("warmup_steps warmup_ratio",
-                     "transformers' constant schedule does not warm up; prefopt's would");
+    lose_warmup(translation);
   } else if (warmup > 0) {
     translation.set(warmup < 1 ? "training.warmup_ratio" : "training.warmup_steps", warmup, "warmup_steps");
   } else {
@@ -83,6 +95,7 @@ void carry_best_model(Translation& translation) {
 
 void carry_sharding(Translation& translation) {
   constexpr auto kSigns = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"none", "no_shard"},
       {"optimizer", "zero1 zero2 _z1 _z2 stage1 stage2 shard_grad_op"},
       {"full", "zero3 _z3 stage3 full_shard hybrid_shard fsdp"},
   });

@@ -25,13 +25,15 @@ inline constexpr auto kPlainArguments = std::to_array<Rule>({
 /// Shell patterns of those that do not affect the result.
 inline constexpr std::string_view kIncidentalArguments =
     "report_to run_name project trackio_* log_* logging_* disable_tqdm push_to_hub hub_* do_train do_eval "
-    "save_strategy save_only_model overwrite_output_dir resume_from_checkpoint per_device_eval_batch_size "
-    "eval_on_start eval_accumulation_steps dataloader_num_workers dataloader_pin_memory "
-    "remove_unused_columns "
-    "ddp_* fsdp* deepspeed tf32 use_liger_kernel *_checkpointing_kwargs accelerator_config "
-    "attn_implementation "
+    "save_strategy save_only_model overwrite_output_dir per_device_eval_batch_size eval_on_start "
+    "eval_accumulation_steps dataloader_num_workers dataloader_pin_memory remove_unused_columns ddp_* fsdp* "
+    "deepspeed tf32 use_liger_kernel *_checkpointing_kwargs accelerator_config attn_implementation "
     "trust_remote_code preprocessing_num_workers";
 
+/// Lists `resume_from_checkpoint` as not carried over.
+void note_checkpoint(Translation& translation);
+/// Lists the warm-up as not carried over, for a constant schedule.
+void lose_warmup(Translation& translation);
 /// Imports the length of the run, the schedule and the optimizer.
 void carry_schedule(Translation& translation);
 void carry_optimizer(Translation& translation, std::string_view names);

@@ -11,10 +11,19 @@
 namespace prefopt::foreign {
 namespace {
 
-/// A value for a message. Maps and lists are elided, since YAML's aliases can make them endless.
-std::string shown(const YAML::Node& value) {
-  if (value.IsScalar()) return excerpt(value.Scalar());
-  return value.IsMap() ? "{…}" : "[…]";
+bool matches_any(const std::vector<std::string>& patterns, const std::string& text) {
+  return std::ranges::any_of(
+      patterns, [&](const std::string& pattern) { return ::fnmatch(pattern.c_str(), text.c_str(), 0) == 0; });
+}
+
+/// A value for a message, which ends up in a config that users share. So secrets are hidden. Maps and lists
+/// are elided, since YAML's aliases can make them endless.
+std::string shown(const std::string& key, const YAML::Node& value) {
+  if (!value.IsScalar()) return value.IsMap() ? "{…}" : "[…]";
+  const bool is_secret =
+      matches_any(split_names("*token *api_key *apikey *access_key* *password* *secret*"), to_lower(key)) ||
+      matches_any({"*://*@*"}, value.Scalar());
+  return is_secret ? "hidden" : excerpt(value.Scalar());
 }
 
 }  // namespace
@@ -29,6 +38,7 @@ Translation::Translation(const Dialect& its_dialect, const Settings& its_setting
   for (const Rule& rule : kPlainArguments) {
     if (dialect.has_training_arguments) copy(rule);
   }
+  if (dialect.has_training_arguments) note_checkpoint(*this);
   dialect.convert(*this);
   drop_idle_settings();
   account_for_the_rest();
@@ -133,9 +143,7 @@ void Translation::account_for_the_rest() {
       fmt::format("{} {}", dialect.incidental, dialect.has_training_arguments ? kIncidentalArguments : ""));
   for (const std::string& key : settings.keys) {
     if (read_.contains(key)) continue;
-    if (std::ranges::any_of(patterns, [&](const std::string& pattern) {
-          return ::fnmatch(pattern.c_str(), key.c_str(), 0) == 0;
-        })) {
+    if (matches_any(patterns, key)) {
       incidental_.push_back(excerpt(key));
       continue;
     }
@@ -174,7 +182,8 @@ std::vector<std::string> Translation::remarks() const {
   std::vector<std::string> lost;
   for (const std::string& key : settings.keys) {
     if (lost_.contains(key))
-      lost.push_back(fmt::format("{} ({}): {}", excerpt(key), shown(settings.values.at(key)), lost_.at(key)));
+      lost.push_back(
+          fmt::format("{} ({}): {}", excerpt(key), shown(key, settings.values.at(key)), lost_.at(key)));
   }
   add("Not carried over:", lost);
   std::vector<std::string> defaults;

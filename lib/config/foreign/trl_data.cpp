@@ -77,11 +77,20 @@ std::vector<Source> sources_of(Translation& translation, const YAML::Node& entry
         "left out, so all rows are used");
   if (!entry.IsMap() || !entry["data_files"].IsDefined() || entry["data_files"].IsNull()) return {source};
   const YAML::Node stated = entry["data_files"];
-  const YAML::Node files = stated.IsMap() ? stated[split.empty() ? "train" : split] : stated;
+  const std::string whole_split = split.empty() ? "train" : split.substr(0, split.find('['));
+  const YAML::Node files = stated.IsMap() ? stated[whole_split] : stated;
   std::vector<Source> all;
   for (const std::string& file : files.IsDefined() ? texts().read(files).value_or(std::vector<std::string>())
-                                                   : std::vector<std::string>())
-    all.emplace_back().path = source.is_on_hub() ? source.path + "/" + file : file;
+                                                   : std::vector<std::string>()) {
+    Source& part = all.emplace_back();
+    part.path = source.is_on_hub() ? source.path + "/" + file : file;
+    part.rows = source.rows;
+    part.fraction = source.fraction;
+    if (is_sliced(source.split.value_or(""))) part.split = source.split;
+  }
+  if (source.rows && all.size() > 1)
+    translation.note(
+        fmt::format("{}: `rows` counts the rows of each file here, and of all together there", split));
   if (all.empty())
     translation.note(fmt::format("{} has no data_files for its split, and is left out", source.path));
   return all;
