@@ -55,7 +55,13 @@ RunRecord without_local_paths(RunRecord run) {
   }
   for (auto* sources : {&config.data.train, &config.data.eval}) {
     for (Source& source : *sources) {
-      if (!source.is_on_hub()) source.path = cuts[source.path] = last_part_of(source.path);
+      if (source.is_on_hub()) continue;
+      // Messages name the files that a pattern matched, which all start with its folder.
+      const size_t wildcard = source.path.find_first_of("*?[");
+      const std::string folder = source.path.substr(0, source.path.rfind('/', wildcard) + 1);
+      if (wildcard != std::string::npos && !folder.empty())
+        cuts[" " + folder] = cuts[" " + expand_home(folder).string()] = " ";
+      source.path = cuts[source.path] = last_part_of(source.path);
     }
   }
   if (auto& judge = config.online.judge) {
@@ -64,7 +70,9 @@ RunRecord without_local_paths(RunRecord run) {
     if (judge->command) std::ranges::for_each(*judge->command, cut);
   }
   for (Json& warning : run.summary["logged_warnings"]) {
-    for (const auto& [name, part] : cuts) warning = replace_all(warning.get<std::string>(), name, part);
+    std::string text = " " + warning.get<std::string>();
+    for (const auto& [name, part] : cuts) text = replace_all(text, name, part);
+    warning = text.substr(1);
   }
   return run;
 }

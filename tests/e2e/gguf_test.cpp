@@ -81,6 +81,16 @@ TEST_CASE("a GGUF file has the adapter and the template, and replaces nothing") 
           0);
   CHECK(contents(job.scratch.path("out/Modelfile")) == modelfile);
   CHECK_THAT(contents(job.scratch.path("out/small.Modelfile")), ContainsSubstring("./small.gguf"));
+
+  const std::string edited = modelfile + "SYSTEM Be brief.\n";
+  job.scratch.write("out/Modelfile", edited);
+  for (int again = 0; again < 2; ++again) {
+    fs::remove(file);
+    REQUIRE(run_prefopt({"export", job.folder, file, "--gguf", "f32"}).status == 0);
+  }
+  CHECK(contents(job.scratch.path("out/Modelfile")) == modelfile);
+  CHECK(contents(job.scratch.path("out/Modelfile.1")) == edited);
+  CHECK_FALSE(fs::exists(job.scratch.path("out/Modelfile.2")));
 }
 
 TEST_CASE("a private run's GGUF file has its ledger") {

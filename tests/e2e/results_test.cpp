@@ -118,14 +118,15 @@ TEST_CASE(
   const std::string merged = dpo.scratch.path("my models/merged");
   REQUIRE(run_prefopt({"export", sft.folder, merged, "--merge"}, {"HF_HUB_CACHE=" + sft.scratch.path("hub")})
               .status == 0);
-  const std::string rows = dpo.scratch.write("a client/rows.jsonl", files["train.jsonl"] + "not a row\n");
+  dpo.scratch.write("a client/rows.jsonl", files["train.jsonl"] + "not a row\n");
+  const std::string rows = dpo.scratch.path(GENERATE("a client/rows.jsonl", "a client/*.jsonl"));
   dpo.complete(
       {"model.path=" + merged, "data.train=" + rows, "data.on_bad_row=skip", "training.max_steps=1"});
   for (const fs::path& folder : {sft.folder / "adapter", fs::path(merged), dpo.folder / "model"}) {
     CHECK_THAT(contents(folder / "README.md"),
                ContainsSubstring("\nbase_model: \"org/model\"\n") &&
                    ContainsSubstring("\nlicense: \"other\"\nlicense_name: \"mine\"\n") &&
-                   ContainsSubstring("\ndatasets: [\"org/data\"]\n") && !ContainsSubstring("a client") &&
+                   ContainsSubstring("\ndatasets: [\"org/data\"]\n") && !ContainsSubstring("client") &&
                    !ContainsSubstring("my models") &&
                    !ContainsSubstring(fs::temp_directory_path().string() + "/") &&
                    !ContainsSubstring("configs/"));
