@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "base/unicode.h"
 #include "hub/http.h"
+#include "report/run_files.h"
 
 namespace prefopt {
 namespace {
@@ -64,8 +65,13 @@ Json MlflowClient::call(const std::string& method, const Json& body, std::string
         response.status);
   }
   const Json& message = member(error, "message");
-  throw RunError("status {}{:.300}", response.status,
-                 message.is_string() ? ": " + message.get<std::string>() : "");
+  // The server has lost the run, or refuses one that a user deleted.
+  const bool may_be_gone = body.contains("run_id") && (response.status == 400 || response.status == 404);
+  throw RunError(
+      "status {}{:.300}{}", response.status, message.is_string() ? ": " + message.get<std::string>() : "",
+      may_be_gone ? fmt::format("; if the tracked run is gone, first remove {} from the run's folder",
+                                run_files::kTracker)
+                  : "");
 }
 
 std::string MlflowClient::experiment_id(const std::string& name) const {

@@ -16,6 +16,9 @@ class MlflowClient {
   /// `is_abandoned` breaks a request off. The credentials come from MLflow's own variables.
   MlflowClient(std::string url, std::function<bool()> is_abandoned);
 
+  /// The server's address, with no slash at its end.
+  [[nodiscard]] const std::string& url() const { return url_; }
+
   /// Creates a run, and its experiment if there is none of that name. Returns the run's id.
   [[nodiscard]] std::string create_run(const std::string& experiment, const std::string& name,
                                        int64_t time) const;

@@ -42,7 +42,7 @@ void TrackedRun::update(const std::string& status) {
   namespace chrono = std::chrono;
   time_ = chrono::duration_cast<chrono::milliseconds>(chrono::system_clock::now().time_since_epoch()).count();
   const OutputConfig& output = config_.output;
-  const Json place = Json::array({output.mlflow.value_or(""), output.mlflow_experiment});
+  const Json place = Json::array({client_.url(), output.mlflow_experiment});
   if (const fs::path path = folder_ / run_files::kTracker; state_.is_null() && fs::exists(path))
     state_ = read_checksummed_json(path, kTrackerFormat);
   if (member(state_, "place") != place) {

@@ -37,7 +37,9 @@ struct MockMlflow {
       return {200, {}, fmt::format(R"({{"run": {{"info": {{"run_id": "{}"}}}}}})", runs.size() - 1)};
     }
     if (!body.contains("run_id")) return {200, {}, "{}"};
-    TrackedCopy& run = runs.at(std::stoul(body["run_id"].get<std::string>()));
+    const size_t number = std::stoul(body["run_id"].get<std::string>());
+    if (number >= runs.size()) return error(404, "RESOURCE_DOES_NOT_EXIST");
+    TrackedCopy& run = runs[number];
     if (member(body, "params").size() > 100 || member(body, "metrics").size() > 1000)
       return error(400, "INVALID_PARAMETER_VALUE");
     for (const Json& param : member(body, "params")) {
@@ -105,6 +107,21 @@ TEST_CASE("a tracker that is down or stalls fails no run, and the same command s
   CHECK(outcome.status == 0);
   CHECK_THAT(outcome.err, ContainsSubstring("lacks a part of this run"));
   job.complete(mlflow.settings());
+  mlflow.check_has_all_of(job);
+}
+
+TEST_CASE("a run that the server has lost is sent anew by following the warning") {
+  MockMlflow mlflow;
+  const Job job;
+  const Strings settings = mlflow.settings() + Strings{"output.save_steps=2"};
+  job.complete(settings);
+  job.complete(settings + Strings{settings[0] + "/"});
+  REQUIRE(mlflow.runs.size() == 1);
+  mlflow.runs.clear();
+  fs::remove(job.folder / "summary.json");
+  CHECK_THAT(job.complete(settings), ContainsSubstring("first remove .mlflow.json"));
+  fs::remove(job.folder / ".mlflow.json");
+  job.complete(settings);
   mlflow.check_has_all_of(job);
 }
 

@@ -99,24 +99,34 @@ def test_mlflow_learns_no_times_of_a_private_run(tmp_path, mlflow):
     assert run["info"]["start_time"] == run["info"]["end_time"]
 
 
-def test_the_script_follows_a_run_into_wandb(tmp_path):
+def follow(folder):
     pytest.importorskip("wandb")
+    offline = {"WANDB_MODE": "offline", "WANDB_DIR": str(folder.parent), "WANDB_ERROR_REPORTING": "false"}
+    script = [sys.executable, product.ROOT / "scripts" / "follow_wandb.py", folder]
+    return subprocess.Popen(script, env=os.environ | offline)
+
+
+def points_sent_to(path):
     from wandb.proto import wandb_internal_pb2
 
-    folder = tmp_path / "run"
-    offline = {"WANDB_MODE": "offline", "WANDB_DIR": str(tmp_path), "WANDB_ERROR_REPORTING": "false"}
-    script = [sys.executable, product.ROOT / "scripts" / "follow_wandb.py", folder]
-    with subprocess.Popen(script, env=os.environ | offline) as follower:
-        arguments = [*TINY, f"output.dir={folder}", "training.max_steps=100"]
-        stop_midway(arguments, folder)
-        time.sleep(15)  # The script reads the lines of the first attempt.
-        product.call(*arguments)
-        assert follower.wait(60) == 0
-    points, kinds = [], set()
-    for data in records_in(next(tmp_path.glob("wandb/offline-*/*.wandb"))):
+    points = []
+    for data in records_in(path):
         record = wandb_internal_pb2.Record.FromString(data)
-        kinds.add(record.WhichOneof("record_type"))
+        assert record.WhichOneof("record_type") not in ("stats", "environment", "output_raw")
         row = {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
         points += [(key, row["step"], value) for key, value in row.items() if key != "step" and key[0] != "_"]
-    assert sorted(points) == points_in(folder)
-    assert not kinds & {"stats", "environment", "output_raw"}
+    return sorted(points)
+
+
+@pytest.mark.parametrize("overwrites", [False, True])
+def test_the_script_follows_a_run_into_wandb(tmp_path, overwrites):
+    folder = tmp_path / "run"
+    with follow(folder) as follower:
+        arguments = [*TINY, f"output.dir={folder}", "training.max_steps=100"]
+        stop_midway(arguments, folder)
+        first_attempt = points_in(folder)
+        time.sleep(20)  # The script reads the lines of the first attempt.
+        product.call(*arguments, f"output.overwrite={overwrites}")
+        assert follower.wait(60) == 0
+    sent = [points_sent_to(path) for path in sorted(tmp_path.glob("wandb/offline-*/*.wandb"))]
+    assert sent == ([first_attempt] if overwrites else []) + [points_in(folder)]
