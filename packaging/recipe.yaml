@@ -1,4 +1,9 @@
-# The conda package, for CPUs. scripts/package builds it. Keep the libraries' versions those of environment.yml.
+# The conda package. scripts/package builds it. Keep the libraries' versions those of environment.yml and environment-cuda.yml.
+context:
+  cuda: ${{ env.get("PREFOPT_CUDA_VERSION", default="none") }}
+  on_gpu: ${{ cuda != "none" }}
+  flavour: ${{ "cuda" ~ (cuda | replace(".", "")) if on_gpu else "cpu" }}
+
 package:
   name: prefopt
   version: 0.1.0
@@ -7,12 +12,16 @@ source:
   path: ..
 
 build:
-  number: 0
+  # A solver takes the highest number that it can install, and so the newest CUDA that the driver runs.
+  number: ${{ cuda | replace(".", "") if on_gpu else 0 }}
+  string: ${{ flavour }}_h${{ hash }}
   script:
     env:
       PREFOPT_COMMIT: ${{ env.get("PREFOPT_COMMIT", default="") }}
       JOBS: ${{ env.get("CMAKE_BUILD_PARALLEL_LEVEL", default="2") }}
     content:
+      - if: on_gpu
+        then: CMAKE_ARGS="$CMAKE_ARGS -DPREFOPT_CUDA=ON -DCUDA_TOOLKIT_ROOT_DIR=$(echo "$PREFIX"/targets/*-linux)"
       - cmake -S . -B build-package -G Ninja $CMAKE_ARGS -DCMAKE_INSTALL_PREFIX="$PREFIX" -DPREFOPT_COMMIT="$PREFOPT_COMMIT"
       - cmake --build build-package --parallel "$JOBS"
       - cmake --install build-package
@@ -25,8 +34,19 @@ requirements:
     - sysroot_${{ target_platform }} 2.28.*
     - cmake >=3.25
     - ninja
+    - if: on_gpu
+      then: cuda-nvcc_${{ target_platform }} ${{ cuda }}.*
   host:
-    - libtorch 2.10.0.* cpu*
+    - if: on_gpu
+      then:
+        - libtorch 2.10.0.* ${{ flavour }}*
+        - nccl 2.29.*
+        - cuda-version ${{ cuda }}.*
+        - cuda-cudart-dev
+        - cuda-libraries-dev
+        - cuda-nvtx-dev
+      else:
+        - libtorch 2.10.0.* cpu*
     - cli11 2.*
     - yaml-cpp 0.8.*
     - nlohmann_json 3.12.*
@@ -47,7 +67,9 @@ requirements:
     - onednn 3.* omp*
     - llama.cpp 8646.* cpu*
   run:
-    - libtorch * cpu*
+    - libtorch * ${{ flavour }}*
+    - if: on_gpu
+      then: __cuda # the driver, without which a solver takes the variant for CPUs
     - onednn * omp* # Loaded while running, so the builder takes it for unused.
     - llvm-openmp
     - ${{ pin_compatible("llama.cpp", upper_bound="x") }} # for ggml, which has no package of its own
@@ -56,6 +78,7 @@ requirements:
 tests:
   - script:
       - prefopt --version
+      - prefopt --version | grep "^CUDA..${{ cuda }}"
       - prefopt init first
       - prefopt selftest --device cpu --processes 1
 

@@ -26,6 +26,12 @@ TEST_CASE("the conda recipe has the project's version and the environment's libr
     const std::string ranged = std::regex_replace(package, std::regex(R"((=[\d.]+)=)"), "$1.*=");
     CHECK_THAT(recipe, ContainsSubstring("- " + replace_all(ranged, "=", " ") + "\n"));
   }
+  // The CUDA variant takes its release of CUDA from scripts/package, and pins the rest alike.
+  const std::string overlay = contents("packaging/environment-cuda.yml");
+  std::smatch pins;
+  REQUIRE(std::regex_search(overlay, pins, std::regex(R"(libtorch=([\d.]+)=cuda.*\n  - nccl=(.*))")));
+  CHECK_THAT(recipe, ContainsSubstring("- libtorch " + pins.str(1) + ".* ${{ flavour }}*\n") &&
+                         ContainsSubstring("- nccl " + pins.str(2) + "\n"));
 }
 
 /// Calls `check` with each page and each text there that the pattern's group matches. A pattern that finds
