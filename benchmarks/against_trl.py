@@ -65,10 +65,12 @@ class Job:
     def best(self) -> str:
         return min(self.theirs, key=lambda name: median_seconds(self.theirs[name]))
 
-    def loss_gap(self) -> float:
+    def only_alike(self) -> str | None:
         """TRL's ORPO and KTO depend on the micro-batch, and are our losses only at one pair and at a whole step."""
-        only = {"orpo": "batch 1", "kto": "batch 8, reference ahead"}.get(self.settings.get("objective.algo", ""))
-        alike = [run for name, runs in self.theirs.items() for run in runs if only in (name, None)]
+        return {"orpo": "batch 1", "kto": "batch 8, reference ahead"}.get(self.settings.get("objective.algo", ""))
+
+    def loss_gap(self) -> float:
+        alike = [run for name, runs in self.theirs.items() for run in runs if self.only_alike() in (name, None)]
         return max(abs(a - b) for run in alike for a, b in zip(run.losses, self.ours[0].losses, strict=True))
 
 
@@ -175,18 +177,27 @@ def report(jobs: dict[str, Job]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark speed", description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=make_jobs(Path()), help="default: all")
-    parser.add_argument("--trl", nargs="+", choices=TRL_SETTINGS, help="try only these of a job's settings of TRL")
+    parser.add_argument(
+        "--trl",
+        nargs="+",
+        choices=TRL_SETTINGS,
+        help="try only these of a job's settings of TRL, and any that its losses must be compared at",
+    )
     parser.add_argument("--precision", choices=LOSS_TOLERANCE, default="fp32", help="of both trainers")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     arguments = workloads.parse_with_data(parser)
     jobs = {name: job for name, job in make_jobs(arguments.data).items() if name in (arguments.jobs or [name])}
+    for name, job in jobs.items():
+        wanted = arguments.trl or job.candidates
+        if not set(wanted) & set(job.candidates):
+            parser.error(f"--trl names no setting of the job {name}; add one of {job.candidates}")
+        job.candidates = [each for each in job.candidates if each in wanted or each == job.only_alike()]
     with tempfile.TemporaryDirectory() as scratch:
         for name, job in jobs.items():
             print(name, file=sys.stderr)
             job.prepare(arguments.data, Path(scratch))
             job.settings |= {"training.threads": arguments.threads, "training.precision": arguments.precision}
-            job.candidates = [each for each in job.candidates if each in (arguments.trl or [each])]
             measure(job, arguments.repeats, Path(scratch))
     report(jobs)
     versions = ", ".join(f"{name} {version(name)}" for name in ("trl", "transformers", "peft", "torch"))
