@@ -53,12 +53,14 @@ TEST_CASE("each family has transformers' log-probs and gradients") {
       {expected.value("prompt", recorded["prompt"]), expected.value("answers", recorded["answers"])}};
   const ModelSpec spec = parse_model_spec(expected["config"], expected["max_length"]);
   const Parameters parameters(spec.layout());
+  const auto spread = expected["spread"].get<double>();
+  const auto gain = expected["gain"].get<double>();
   std::vector<Parameter> trained;
   for (const Parameter& each : parameters.layout().parameters()) {
     const bool is_scale = each.name.ends_with("scale") || each.name.ends_with("scalar");
     const double centre =
         each.kind == Parameter::Kind::norm ? 1.0 - spec.norm.offset : (is_scale ? 1.0 : 0.0);
-    parameters.master(each).copy_(0.3 * pattern(each, 0) + centre);
+    parameters.master(each).copy_(spread * pattern(each, 0) + gain * centre);
     if (each.kind != Parameter::Kind::buffer) trained.push_back(each);
   }
 

@@ -207,10 +207,14 @@ def fields_of(name: str, **sizes: Any) -> Fields:
     return SHAPE | sizes | case
 
 
+def is_steep(name: str) -> bool:
+    """Qwen3.5 and Gemma 4 have steep gradients, which magnify rounding."""
+    return bool(CASES[name]["model_type"].startswith(("qwen3_5", "gemma4")))
+
+
 def rate_for(name: str) -> Fields:
-    """Granite's multipliers shrink a step. Qwen3.5 and Gemma 4 have steep gradients, which magnify rounding."""
-    kind = CASES[name]["model_type"]
-    rate = 0.003 if kind.startswith(("qwen3_5", "gemma4")) else 1.0 if kind.startswith("granite") else 0.05
+    """Granite's multipliers shrink a step."""
+    rate = 0.003 if is_steep(name) else 1.0 if CASES[name]["model_type"].startswith("granite") else 0.05
     return {"training.learning_rate": rate}
 
 
@@ -239,10 +243,12 @@ def record(name: str) -> Fields:
     config = transformers.AutoConfig.for_model(**copy.deepcopy(fields))
     model = class_for(config).from_config(config, attn_implementation="eager", experts_implementation="eager").double()
     adds_one = config.get_text_config().model_type.startswith(("gemma3", "qwen3_5"))
+    # With larger weights, transformers' own float32 gradients of a steep family miss the C++ test's tolerance.
+    spread, gain = (0.1, 0.5) if is_steep(name) else (0.3, 1.0)
     for key, values in [*model.named_parameters(), *model.named_buffers()]:
         if values.requires_grad or key.endswith("layer_scalar"):
             centre = ("norm" in key and not adds_one) or key.endswith(("scale", "scalar"))
-            values.data = (0.3 * pattern(key, values, 0) + centre).float().double()
+            values.data = (spread * pattern(key, values, 0) + gain * centre).float().double()
     texts: Fields = TEXTS.get(name, {})
     prompt, logps = texts.get("prompt", PROMPT), []
     for answer in texts.get("answers", ANSWERS):
@@ -260,6 +266,8 @@ def record(name: str) -> Fields:
         "name": name,
         "config": fields,
         "max_length": 32,
+        "spread": spread,
+        "gain": gain,
         "logps": [each.item() for each in logps],
         "gradients": gradients,
         **texts,
