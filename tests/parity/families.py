@@ -243,7 +243,7 @@ def record(name: str) -> Fields:
     config = transformers.AutoConfig.for_model(**copy.deepcopy(fields))
     model = class_for(config).from_config(config, attn_implementation="eager", experts_implementation="eager").double()
     adds_one = config.get_text_config().model_type.startswith(("gemma3", "qwen3_5"))
-    # With larger weights, transformers' own float32 gradients of a steep family miss the C++ test's tolerance.
+    # With larger weights, transformers' own float32 gradients come near the C++ test's tolerance, or miss it.
     spread, gain = (0.1, 0.5) if is_steep(name) else (0.3, 1.0)
     for key, values in [*model.named_parameters(), *model.named_buffers()]:
         if values.requires_grad or key.endswith("layer_scalar"):
