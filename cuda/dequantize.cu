@@ -24,17 +24,12 @@ __device__ uint32_t code_in(uint32_t byte, int64_t index) {
 
 /// A thread decodes 16 bytes of codes at a time, where those have one scale. The rest goes value by value.
 template <class T, int kBits>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks) decode(ops::QuantizedCodes matrix, T* out) {
+__device__ void decode_matrix(ThreadGroup grid, const ops::QuantizedCodes& matrix, Floats<1 << kBits>& book, T* out) {
   constexpr int kValues = kPackBytes * 8 / kBits;
-  __shared__ Floats<1 << kBits> book;
-  if (threadIdx.x < 1 << kBits) book[static_cast<int>(threadIdx.x)] = matrix.book[threadIdx.x];
-  __syncthreads();
-
   const int64_t size = matrix.rows * matrix.columns;
   const bool packable =
       aligned(out) && matrix.block % kValues == 0 && (kBits == 4 || matrix.columns % kValues == 0);
   const int64_t packs = packable ? size / kValues : 0;
-  const ThreadGroup grid = this_grid();
   for (int64_t pack = grid.rank; pack < packs; pack += grid.size) {
     const uint4 loaded = reinterpret_cast<const uint4*>(matrix.codes)[pack];
     Array<uint32_t, 4> words{{loaded.x, loaded.y, loaded.z, loaded.w}};
@@ -56,15 +51,44 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) decode(ops::Quantiz
                        scale_at(matrix, place));
 }
 
+/// The matrix that lies so many bytes after `matrix`.
+__device__ ops::QuantizedCodes moved_by(ops::QuantizedCodes matrix, int64_t bytes) {
+  const int64_t floats = bytes / static_cast<int64_t>(sizeof(float));
+  matrix.book += floats;
+  matrix.codes += bytes;
+  matrix.scales += floats;
+  if (matrix.scale_codes == nullptr) return matrix;
+  matrix.scale_book += floats;
+  matrix.scale_codes += bytes;
+  matrix.offset += floats;
+  return matrix;
+}
+
+/// `each` blocks share a matrix.
+template <class T, int kBits>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks) decode(ops::QuantizedCodes first, MatrixRun run, uint32_t each, T* out) {
+  __shared__ Floats<1 << kBits> book;
+  for (uint32_t task = blockIdx.x; task < run.count * each; task += gridDim.x) {
+    const int64_t number = task / each, group = number / run.per_group;
+    if (run.offsets != nullptr && run.offsets[group] == run.offsets[group + 1]) continue;
+    const ops::QuantizedCodes matrix = moved_by(first, number * run.byte_stride);
+    __syncthreads();
+    if (threadIdx.x < 1 << kBits) book[static_cast<int>(threadIdx.x)] = matrix.book[threadIdx.x];
+    __syncthreads();
+    decode_matrix<T, kBits>({int64_t{task % each} * kThreads + threadIdx.x, int64_t{each} * kThreads}, matrix, book,
+                            out + number * matrix.rows * matrix.columns);
+  }
+}
+
 }  // namespace
 
-void dequantize(Context context, ops::QuantizedCodes matrix, void* out) {
-  if (!aligned(matrix.codes)) throw std::logic_error("quantised codes must be aligned");
-  const int64_t blocks = divide_up(matrix.rows * matrix.columns, 2 * kBlockElements);
-  if (matrix.tile_rows == 0) {
-    launch(context, decode<float, 4>, decode<Bf16, 4>, blocks, matrix, out);
+void dequantize(Context context, ops::QuantizedCodes first, MatrixRun run, void* out) {
+  if (!aligned(first.codes, first.codes + run.byte_stride)) throw std::logic_error("quantised codes must be aligned");
+  const int64_t each = divide_up(first.rows * first.columns, 8 * kBlockElements);
+  if (first.tile_rows == 0) {
+    launch(context, decode<float, 4>, decode<Bf16, 4>, run.count * each, first, run, each, out);
   } else {
-    launch(context, decode<float, 8>, decode<Bf16, 8>, blocks, matrix, out);
+    launch(context, decode<float, 8>, decode<Bf16, 8>, run.count * each, first, run, each, out);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "ops/adamw_step.h"
 #include "ops/dropout_mask.h"
 #include "ops/gate.h"
+#include "ops/kernel_records.h"
 #include "ops/quantized_codes.h"
 
 /// The CUDA kernels' launchers, on raw device pointers. Rows are contiguous unless a stride is given.
@@ -18,6 +19,9 @@ struct Context {
   Type type;     ///< the element type of every `void*` array
   void* stream;  ///< a cudaStream_t
 };
+
+/// The major number of the current GPU's compute capability.
+int compute_capability();
 
 /// Writes `x + branch` to `sum`, and the RMSNorm of the stored sum to `normed`. If `branch` is null, `sum` is
 /// not written.
@@ -105,48 +109,127 @@ struct Convolution {
 };
 /// The kernel of ops::convolution().
 void convolution(Context context, Convolution shape, const void* x, void* out);
-/// `d_sums`, [tokens, channels], is scratch. Overwrites `d_weight_partials`, which has a [taps, channels] for
-/// each kConvolutionRows tokens.
+/// `d_sums`, [tokens, channels], is scratch. Overwrites `d_weight_partials`, unless it is null. It has a
+/// [taps, channels] for each kConvolutionRows tokens.
 void convolution_backward(Context context, Convolution shape, const void* d_out, const void* x, float* d_sums,
                           void* d_x, float* d_weight_partials);
 
-/// For each of `count` squares, the inverse of the identity plus what lies below the square's diagonal.
-void invert_unit_lower(void* stream, const float* below, int64_t count, int64_t size, float* inverse);
+/// The fused delta rule takes keys and values of up to this width.
+inline constexpr int kWidestDeltaHead = 128;
+/// The floats of one head's stored state, whatever its widths. Their order is the kernel's own.
+inline constexpr int64_t kDeltaStateSize = int64_t{kWidestDeltaHead} * kWidestDeltaHead;
 
-inline constexpr int kLongestScannedChunk = 64;
-inline constexpr int kWidestScannedKey = 256;
-inline constexpr int kScannedKeyMultiple = 8;
-constexpr bool scans_keys_of(int64_t width) {
-  return width <= kWidestScannedKey && width % kScannedKeyMultiple == 0;
-}
-
-/// As StateScan in ops/chunked_delta_rule.cpp. It runs backward unless `extra` is null.
-struct Scan {
-  int64_t chunks;
-  int64_t heads;
-  int64_t chunk_size;
-  int64_t key_width;
-  int64_t value_width;
-  const float* reads;
-  const float* writes;
-  const float* decays;
-  const int64_t* parents;
-  const float* extra;
+/// The inputs of ops::delta_rule().
+struct DeltaRule {
+  int64_t tokens;
+  int key_heads;
+  int value_heads;
+  int key_width;
+  int value_width;
+  const void* qkv;
+  const float* log_decay;
+  const float* beta;
+  const ops::DeltaSegment* segments;
+  int segment_count;
 };
-void scan_states(void* stream, Scan scan, float* rows, float* states);
+/// What the scans read and write. Each is [tokens, value heads, width] unless it says otherwise.
+struct DeltaArrays {
+  float* states;  ///< [any, value heads, kDeltaStateSize]
+  void* out;      ///< the output, or in the backward its gradient
+  float* errors;  ///< the forward writes them unless this is null, and the backward reads them
+  // The backward's scratch.
+  float* d_updates = nullptr;
+  float* d_queries = nullptr;
+  float* d_writes = nullptr;     ///< the gradient of the keys where they write the state
+  float* d_reads = nullptr;      ///< the same where they read it
+  float* decay_terms = nullptr;  ///< [value heads, tokens]
+};
+struct DeltaGradients {
+  void* qkv;
+  float* log_decay;
+  float* beta;
+};
+/// `counters` has 1 + segments * value heads zeros. It may be null if no segment starts from the state that
+/// another one stores.
+void delta_rule(Context context, const DeltaRule& rule, const DeltaArrays& arrays, int* counters);
+/// `counters` has three times as many zeros.
+void delta_rule_backward(Context context, const DeltaRule& rule, const DeltaArrays& arrays, int* counters,
+                         const DeltaGradients& gradients);
 
-/// The kernel of ops::dequantize(). The codes must be aligned to 16 bytes.
-void dequantize(Context context, ops::QuantizedCodes matrix, void* out);
+/// A matrix for each group, or with a `group_stride` of 0 one for all.
+struct StridedMatrices {
+  void* data;
+  int64_t group_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+/// `out = scale * left @ right`, or `out += scale * left @ right`, for each group.
+struct GroupedGemm {
+  int groups;
+  const int* offsets;  ///< where each group starts, and last where they end
+  int rows;
+  int columns;
+  int depth;
+  StridedMatrices left;
+  StridedMatrices right;
+  StridedMatrices out;
+  float scale;
+  bool accumulates;
+};
+/// The groups divide the rows, and each has its own `right`. The rows of `left` are contiguous, and so are
+/// either the rows or the columns of `right`.
+void multiply_grouped_rows(Context context, const GroupedGemm& gemm);
+/// The groups divide the depth, and each has its own `out`, which is float32. The columns of `left` and the rows
+/// of `right` are contiguous. An empty group's result is not written.
+void multiply_grouped_depths(Context context, const GroupedGemm& gemm);
+
+/// Writes each token's sum of its `each` rows, which `rows_of_tokens` lists.
+void collect_rows(Context context, const void* rows, const int64_t* rows_of_tokens, int64_t tokens, int64_t each,
+                  int64_t width, void* out);
+
+inline constexpr int kWidestCachedHead = 512;
+/// The inputs of ops::CachedAttention::attend().
+struct CachedAttention {
+  int query_heads;
+  int key_value_heads;
+  int width;
+  int window;
+  float scale;
+  const void* qkv;
+  const void* cache;
+  const int64_t* places;
+  const ops::CachedQuery* queries;
+  int64_t count;
+};
+/// Writes the rows of `out` that belong to the queries.
+void attend_to_cache(Context context, const CachedAttention& call, void* out);
+
+/// The kernel of ops::pick_tokens().
+void pick_tokens(Context context, const void* logits, int64_t width, const ops::Draw* draws, int64_t count,
+                 double temperature, double top_p, ops::PickedToken* picked);
+
+/// Quantised matrices of one shape, whose bytes lie at equal distances.
+struct MatrixRun {
+  int64_t count = 1;
+  int64_t byte_stride = 0;
+  /// The offsets of a GroupedGemm, or null. The matrices of an empty group are left out.
+  const int* offsets = nullptr;
+  int64_t per_group = 1;
+};
+/// The kernel of ops::dequantize(). It writes the matrices one below the other. The codes must be aligned to 16
+/// bytes.
+void dequantize(Context context, ops::QuantizedCodes first, MatrixRun run, void* out);
 
 void dropout(Context context, const void* x, const int64_t* dropout_keys, int64_t rows, int64_t width,
              ops::DropoutMask mask, void* out);
 
-/// Writes each row's target log-prob and log-sum-exp. The rows of `logits` start `stride` elements apart.
+/// Writes each row's target log-prob and log-sum-exp. The rows of `logits` start `stride` elements apart. A `cap`
+/// above 0 first turns each logit into `cap * tanh(logit / cap)`.
 void log_probs(Context context, const void* logits, const int64_t* targets, int64_t rows, int64_t width,
-               int64_t stride, float* of_targets, float* log_sums);
+               int64_t stride, float cap, float* of_targets, float* log_sums);
 /// Overwrites `logits` with their gradient.
 void log_probs_backward(Context context, const float* d_log_probs, const int64_t* targets,
-                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, void* logits);
+                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, float cap, void* logits);
 
 int64_t square_partials(int64_t size);
 /// Leaves the sum of squares as square_partials(size) partial sums.

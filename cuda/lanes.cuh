@@ -67,6 +67,45 @@ __host__ __device__ bool aligned(Pointers... pointers) {
   return ((reinterpret_cast<uintptr_t>(pointers) % kPackBytes == 0) && ...);
 }
 
+/// Eight neighbouring elements as they are stored. A thread waits for a load only when it converts the values,
+/// so one that loads several pieces first has them all in flight together.
+template <class T>
+struct Piece {
+  static constexpr int kSize = 8;
+
+  /// Loads from a row that has `width` elements, with zeros for those beyond it.
+  __device__ static Piece load(const T* row, int first, int width) {
+    Piece piece;
+    if (first + kSize <= width && aligned(row + first)) {
+      for (int word = 0; word < kSize / kPack<T>; ++word) piece.words[word] = reinterpret_cast<const uint4*>(row + first)[word];
+      return piece;
+    }
+    Array<T, kSize> elements;
+    PREFOPT_UNROLL
+    for (int i = 0; i < kSize; ++i) elements[i] = first + i < width ? row[first + i] : static_cast<T>(0.0F);
+    memcpy(piece.words.at, elements.at, sizeof elements);
+    return piece;
+  }
+
+  __device__ static void store(Floats<kSize> values, int first, int width, T* row) {
+    if (first + kSize <= width && aligned(row + first)) return Lanes<kSize>{first}.store(values, row);
+    PREFOPT_UNROLL
+    for (int i = 0; i < kSize; ++i) {
+      if (first + i < width) row[first + i] = static_cast<T>(values[i]);
+    }
+  }
+
+  [[nodiscard]] __device__ Floats<kSize> floats() const {
+    Array<T, kSize> elements;
+    memcpy(static_cast<void*>(elements.at), words.at, sizeof elements);
+    Floats<kSize> values;
+    for (int i = 0; i < kSize; ++i) values[i] = static_cast<float>(elements[i]);
+    return values;
+  }
+
+  Array<uint4, kSize / kPack<T>> words;
+};
+
 /// The threads that share a span, and this thread's place among them.
 struct ThreadGroup {
   int64_t rank;
@@ -93,7 +132,7 @@ __device__ void for_lanes(ThreadGroup team, int64_t begin, int64_t end, bool pac
 template <class Value, class Combine>
 __device__ Value reduce_lanes(Value value, int count, const Combine& combine) {
   for (int distance = count / 2; distance > 0; distance /= 2)
-    value = combine(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
+    value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
   return value;
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 // How a kernel is started. The tests compile the same kernels for the host, with an emulator in place of the
-// runtime. So kernels use no inline PTX and no library of their own, and only one-dimensional grids and
-// blocks.
+// runtime. So kernels use no library of their own, no inline PTX but that of tensor_cores.cuh, and only
+// one-dimensional grids and blocks.
 #ifdef PREFOPT_EMULATE_CUDA
 #include "cuda/emulator.h"
 #define PREFOPT_UNROLL
@@ -26,6 +26,7 @@
 namespace prefopt::cuda {
 
 inline constexpr int kWarp = 32;
+inline constexpr unsigned kWholeWarp = 0xFFFF'FFFF;
 inline constexpr int kThreads = 256;  ///< the threads of every block
 /// The blocks that must fit a multiprocessor together. By default the compiler spills registers to fit eight.
 inline constexpr int kResidentBlocks = 2;

@@ -14,17 +14,20 @@ __device__ void for_logits(const T* row, int64_t width, const Body& body) {
   for_lanes<T>(this_block(), lead, width, true, body);
 }
 
+/// `tanh(logit / cap)`. Its absolute error is that of one rounding, which is all that a logit needs.
+__device__ float squashed(float logit, float cap) { return 1 - __fdividef(2, 1 + __expf(logit * (2 / cap))); }
+
 /// Computes log-probs by an online softmax: each thread keeps a running maximum and sum of exponentials.
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    score(const T* logits, const int64_t* targets, int64_t rows, int64_t width, int64_t stride,
-          float* of_targets, float* log_sums) {
+    score(const T* logits, const int64_t* targets, int64_t rows, int64_t width, int64_t stride, float cap, float* of_targets, float* log_sums) {
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
     const T* scores = logits + row * stride;
     float largest = -FLT_MAX;  // Not minus infinity, whose difference from itself is a NaN.
     float sum = 0;
     for_logits(scores, width, [&](auto lanes) {
       auto values = lanes.load(scores);
+      for (int i = 0; i < lanes.kSize && cap > 0; ++i) values[i] = cap * squashed(values[i], cap);
       const float before = largest;
       for (int i = 0; i < lanes.kSize; ++i) largest = fmaxf(largest, values[i]);
       sum *= expf(before - largest);
@@ -34,14 +37,15 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const float log_sum = shift + logf(reduce_block(sum * expf(largest - shift), Add()));
     if (threadIdx.x != 0) continue;
     log_sums[row] = log_sum;
-    of_targets[row] = static_cast<float>(scores[targets[row]]) - log_sum;
+    const auto logit = static_cast<float>(scores[targets[row]]);
+    of_targets[row] = (cap > 0 ? cap * squashed(logit, cap) : logit) - log_sum;
   }
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     differentiate(const float* d_log_probs, const int64_t* targets, const float* log_sums, int64_t rows,
-                  int64_t width, int64_t stride, T* logits) {
+                  int64_t width, int64_t stride, float cap, T* logits) {
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
     T* scores = logits + row * stride;
     const float upstream = d_log_probs[row];
@@ -49,8 +53,15 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const int64_t target = targets[row];
     for_logits(scores, width, [&](auto lanes) {
       auto values = lanes.load(scores);
-      for (int i = 0; i < lanes.kSize; ++i)
-        values[i] = upstream * ((lanes.at + i == target ? 1.0F : 0.0F) - expf(values[i] - log_sum));
+      for (int i = 0; i < lanes.kSize; ++i) {
+        float factor = upstream;
+        if (cap > 0) {
+          const float unit = squashed(values[i], cap);
+          factor *= 1 - unit * unit;
+          values[i] = cap * unit;
+        }
+        values[i] = factor * ((lanes.at + i == target ? 1.0F : 0.0F) - expf(values[i] - log_sum));
+      }
       lanes.store(values, scores);
     });
   }
@@ -59,15 +70,15 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 }  // namespace
 
 void log_probs(Context context, const void* logits, const int64_t* targets, int64_t rows, int64_t width,
-               int64_t stride, float* of_targets, float* log_sums) {
-  launch(context, score<float>, score<Bf16>, rows, logits, targets, rows, width, stride, of_targets,
+               int64_t stride, float cap, float* of_targets, float* log_sums) {
+  launch(context, score<float>, score<Bf16>, rows, logits, targets, rows, width, stride, cap, of_targets,
          log_sums);
 }
 
 void log_probs_backward(Context context, const float* d_log_probs, const int64_t* targets,
-                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, void* logits) {
+                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, float cap, void* logits) {
   launch(context, differentiate<float>, differentiate<Bf16>, rows, d_log_probs, targets, log_sums, rows,
-         width, stride, logits);
+         width, stride, cap, logits);
 }
 
 }  // namespace prefopt::cuda

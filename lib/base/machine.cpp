@@ -32,8 +32,8 @@ std::vector<int64_t> numbers_in(const fs::path& path) {
   return {std::istream_iterator<int64_t>(line), std::istream_iterator<int64_t>()};
 }
 
-std::string status_field(std::string_view name) {
-  std::ifstream status("/proc/self/status");
+std::string status_field(std::string_view name, const char* path = "/proc/self/status") {
+  std::ifstream status(path);
   for (std::string word; status >> word;) {
     if (word == name && status >> word) return word;
   }
@@ -117,6 +117,10 @@ int64_t usable_memory_bytes() {
     }
   }
   return bytes;
+}
+
+int64_t available_memory_bytes() {
+  return std::min<int64_t>(std::stoll(status_field("MemAvailable:", "/proc/meminfo")) * 1024, usable_memory_bytes());
 }
 
 int64_t peak_memory_bytes() {

@@ -67,8 +67,9 @@ PromptedModel::PromptedModel(const std::string& its_name, const DecodingRequest&
 
 void PromptedModel::answer(const LoadedModel& frozen, const DecodingRequest& request,
                            const Generator::Listener& listener) const {
-  const int64_t bytes =
-      (frozen.backend.usable_bytes() - static_cast<int64_t>(frozen.base.working().nbytes())) / 2;
+  // A GPU's usable bytes are those that are free, beside the weights. The host's are all that it has.
+  const auto weights = static_cast<int64_t>(frozen.backend.on_gpu() ? 0 : frozen.base.working().nbytes());
+  const int64_t bytes = (frozen.backend.usable_bytes() - weights) / 2;
   // An answer's rows are reserved when it starts, so a limit that stands for "no limit" must be lowered.
   constexpr int64_t kLeastLimit = 1024;
   constexpr int64_t kMostLimit = 1 << 18;

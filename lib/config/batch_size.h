@@ -12,6 +12,8 @@ namespace prefopt {
 struct BatchSize {
   static constexpr int64_t kNoLimit = int64_t{1} << 40;
   static constexpr int64_t kMostKeysPerToken = 8;
+  /// This keeps flash attention's launches within CUDA's limit on a grid.
+  static constexpr int64_t kMostSequences = 32'768;
 
   int64_t effective;
   int64_t micro_pairs;
@@ -26,9 +28,8 @@ struct BatchSize {
   int64_t tokens_per_sequence = 1;
 
   [[nodiscard]] int64_t most_tokens() const { return std::max(micro_tokens, shared_tokens); }
-  /// The upper end keeps flash attention's launches within CUDA's limit on a grid.
   [[nodiscard]] int64_t most_sequences() const {
-    return std::clamp<int64_t>(most_tokens() / tokens_per_sequence, 64, 32'768);
+    return std::clamp<int64_t>(most_tokens() / tokens_per_sequence, 64, kMostSequences);
   }
   /// The pairs in a micro-batch when ranks take equal shares. Balancing by cost may give a rank more.
   [[nodiscard]] int64_t even_pairs() const;

@@ -12,6 +12,8 @@ struct Generation {
   Tokens tokens;       ///< with any final stop token
   std::string text{};  ///< valid UTF-8, without the stop token
   bool has_stopped = false;
+  /// Each token's log-prob, after any temperature and before top-p. They are not stored.
+  std::vector<float> log_probs{};
 
   /// The text for people, with a mark if it was cut off.
   [[nodiscard]] std::string marked_text() const { return text + (has_stopped ? "" : " […]"); }

@@ -8,8 +8,8 @@
 /// otherwise.
 namespace prefopt::gpu {
 
-/// Why there is no GPU that this build can use; empty if there is one.
-std::string unavailable_reason();
+/// Why this build cannot use the GPU of that index; empty if it can.
+std::string unavailable_reason(int index = 0);
 
 /// The number of visible GPUs; 0 if this build can use none.
 int count();
@@ -37,5 +37,14 @@ int64_t peak_bytes();
 /// Records the device work of `body`, without running it, as a CUDA graph, and returns what replays it. All
 /// graphs share one memory pool, so what one leaves there is gone after another's replay.
 std::function<void()> capture(const std::function<void()>& body);
+
+/// A function like capture().
+using Recorder = std::function<std::function<void()>(const std::function<void()>& body)>;
+/// A recorder whose graphs have a pool of their own, and are destroyed with it. Only one may live at a time.
+Recorder transient_recorder();
+
+/// Whether cuBLAS must compute each bf16 sum in one piece. It otherwise splits the sums of small GEMMs, so that
+/// a row's rounding depends on the number of rows.
+void keep_sums_whole(bool is_required);
 
 }  // namespace prefopt::gpu

@@ -5,6 +5,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 #include <fmt/format.h>
@@ -17,18 +18,41 @@
 #include "device/gpu.h"
 
 namespace prefopt::gpu {
+namespace {
 
-std::string unavailable_reason() {
+/// CUDA graphs that share a memory pool. Destroying one frees the cuBLAS workspace of the stream that it was
+/// captured on, which the others still use. So they end together.
+struct GraphSet {
+  std::function<void()> record(const std::function<void()>& body) {
+    at::cuda::CUDAGraph& graph = graphs.emplace_back();
+    graph.capture_begin(pool);
+    try {
+      body();
+    } catch (...) {
+      graph.capture_end();  // A stream that is left capturing could run nothing more.
+      throw;
+    }
+    graph.capture_end();
+    return [&graph] { graph.replay(); };
+  }
+
+  std::deque<at::cuda::CUDAGraph> graphs;
+  c10::MempoolId_t pool = at::cuda::graph_pool_handle();
+};
+
+}  // namespace
+
+std::string unavailable_reason(int index) {
   int count = 0;
   cudaError_t error = cudaGetDeviceCount(&count);
   cudaDeviceProp properties{};
-  if (error == cudaSuccess) error = cudaGetDeviceProperties(&properties, 0);
+  if (error == cudaSuccess) error = cudaGetDeviceProperties(&properties, index);
   if (error != cudaSuccess) {
     return fmt::format("CUDA {} finds no usable GPU ({}); check nvidia-smi and CUDA_VISIBLE_DEVICES",
                        CUDART_VERSION / 1000, cudaGetErrorString(error));
   }
   if (properties.major >= 8) return "";
-  return fmt::format("{} has compute capability {}.{}, and prefopt needs 8.0 or later", properties.name,
+  return fmt::format("GPU {} ({}) has compute capability {}.{}, and prefopt needs 8.0 or later; list only newer GPUs in CUDA_VISIBLE_DEVICES", index, properties.name,
                      properties.major, properties.minor);
 }
 
@@ -72,7 +96,8 @@ int64_t free_bytes() {
   size_t free = 0;
   size_t total = 0;
   C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-  return static_cast<int64_t>(free);
+  // Where the GPU shares the host's memory, as on DGX Spark, CUDA counts the page cache as used.
+  return at::cuda::getCurrentDeviceProperties()->integrated != 0 ? available_memory_bytes() : static_cast<int64_t>(free);
 }
 
 void limit_bytes(int64_t bytes) {
@@ -86,21 +111,34 @@ int64_t peak_bytes() {
 }
 
 std::function<void()> capture(const std::function<void()>& body) {
-  // The graphs are never destroyed: destroying one frees the cuBLAS workspace that the others still use.
-  static auto& graphs = *new std::deque<at::cuda::CUDAGraph>;
-  static const auto pool = at::cuda::graph_pool_handle();
+  static GraphSet& lasting = *new GraphSet;
   synchronize();
   release_cache();  // The pool cannot reuse what the warm-up left cached.
-  at::cuda::CUDAGraph& graph = graphs.emplace_back();
-  graph.capture_begin(pool);
-  try {
-    body();
-  } catch (...) {
-    graph.capture_end();  // A stream that is left capturing could run nothing more.
-    throw;
-  }
-  graph.capture_end();
-  return [&graph] { graph.replay(); };
+  return lasting.record(body);
+}
+
+Recorder transient_recorder() {
+  release_cache();
+  const std::shared_ptr<GraphSet> set(new GraphSet, [](GraphSet* ended) {
+    try_synchronize();
+    delete ended;
+  });
+  return [set](const std::function<void()>& body) {
+    // These graphs are captured on a stream of their own, so that their end frees no other's workspace.
+    static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool();
+    const c10::cuda::CUDAStreamGuard guard(stream);
+    return set->record(body);
+  };
+}
+
+void keep_sums_whole(bool is_required) {
+  // Only cuBLASLt can be told, and LibTorch warns that choosing it is experimental.
+  struct : c10::WarningHandler {
+    void process(const c10::Warning& /*warning*/) override {}
+  } silence;
+  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  at::globalContext().setBlasPreferredBackend(is_required ? at::BlasBackend::Cublaslt : at::BlasBackend::Cublas);
+  at::globalContext().setAllowBF16ReductionCuBLAS(false, !is_required);
 }
 
 }  // namespace prefopt::gpu

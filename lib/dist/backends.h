@@ -15,6 +15,8 @@ inline constexpr std::chrono::hours kLibraryTimeout{24 * 7};
 
 c10::intrusive_ptr<c10d::Backend> connect_gloo(const c10::intrusive_ptr<c10d::Store>& store,
                                                const World& world);
+/// Sets the variables that c10d and NCCL read when they connect, so that the Watchdog handles every failure.
+void configure_nccl(const World& world);
 /// Connects the ranks over NCCL. It is in nccl_cuda.cpp for a CUDA build, and in nccl_absent.cpp otherwise.
 c10::intrusive_ptr<c10d::Backend> connect_nccl(const c10::intrusive_ptr<c10d::Store>& store,
                                                const World& world, at::Device device);

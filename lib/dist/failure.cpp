@@ -2,6 +2,8 @@
 
 #include <c10/util/Exception.h>
 
+#include <sstream>
+
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/stop.h"
@@ -28,6 +30,13 @@ Failure Failure::of(const std::exception& error) {
   if (libtorch == nullptr) return {kFailed, error.what()};
   const std::string cause = libtorch->what_without_backtrace();
   return {kFailed, is_out_of_memory(error) ? fmt::format("{}\n{}", kMemoryAdvice, cause) : cause};
+}
+
+std::string Failure::on_one_line() const {
+  std::string joined;
+  std::istringstream words(message);
+  for (std::string word; words >> word;) joined += (joined.empty() ? "" : " ") + word;
+  return joined;
 }
 
 void Failure::show() const { status == kStopped ? notice(message) : show_error(message); }

@@ -14,6 +14,8 @@ struct Failure {
   static Failure of(const std::exception& error);
 
   [[nodiscard]] std::string first_line() const { return message.substr(0, message.find('\n')); }
+  /// The whole message on one line. c10d puts the cause of an error on its later lines.
+  [[nodiscard]] std::string on_one_line() const;
   void show() const;
 };
 

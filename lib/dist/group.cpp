@@ -73,7 +73,7 @@ Stores open_stores(const World& world, double timeout_seconds) {
   } catch (const RunError&) {
     throw;
   } catch (const std::exception& error) {
-    cause = Failure::of(error).first_line();
+    cause = Failure::of(error).on_one_line();
   }
   show_error(fmt::format("rank {} cannot {} {}:{} ({}); {}", world.rank,
                          world.hosts_store ? "listen at" : "reach rank 0 at", world.host, world.port, cause,
@@ -118,9 +118,26 @@ struct Group::Connection {
   Connection(const World& world, Stores its_stores, double timeout_seconds)
       : stores(std::move(its_stores)), watchdog(world, stores.watchdog, timeout_seconds, [this] {
           if (is_connected) backend->abort();
-        }) {}
+        }, [this] { return find_error(); }) {}
 
-  /// What the library throws is mostly the echo of another rank's end.
+  static Failure failure_of(const char* what, const std::exception& error) {
+    return {kFailed, fmt::format("{} ({})", what, Failure::of(error).on_one_line())};
+  }
+
+  /// An error that NCCL met in the background, while the main thread may be stuck behind the collective.
+  std::optional<Failure> find_error() {
+    if (!is_connected || !device.is_cuda() || backend->getError() == c10d::ErrorType::SUCCESS) return std::nullopt;
+    try {
+      // The error is the communicator's, so any of its collectives tells it.
+      const std::lock_guard lock(latest_mutex);
+      if (latest && latest->isCompleted() && latest->exception()) std::rethrow_exception(latest->exception());
+    } catch (const std::exception& error) {
+      return failure_of(kCollectiveFailed, error);
+    }
+    return Failure{kFailed, fmt::format("{}; NCCL_DEBUG=WARN tells why", kCollectiveFailed)};
+  }
+
+  /// A c10d error usually means that another rank died.
   template <class Call>
   void guarded(const char* what, Call call) {
     try {
@@ -128,7 +145,7 @@ struct Group::Connection {
     } catch (const InputError&) {
       throw;
     } catch (const std::exception& error) {
-      watchdog.fail({kFailed, fmt::format("{} ({})", what, Failure::of(error).first_line())}, true);
+      watchdog.fail(failure_of(what, error), true);
     }
   }
 
@@ -138,6 +155,10 @@ struct Group::Connection {
     ++begun;
     guarded(kCollectiveFailed, [&] {
       pending.push_back(call(*backend));
+      if (device.is_cuda()) {
+        const std::lock_guard lock(latest_mutex);
+        latest = pending.back();
+      }
       // Gloo copies what it scatters and gathers, and holds the copy until it is waited for.
       constexpr size_t kMostInFlight = 4;
       if (device.is_cpu() && pending.size() > kMostInFlight) wait_for_oldest();
@@ -151,12 +172,20 @@ struct Group::Connection {
     waited_seconds += stopwatch.seconds();
   }
 
-  /// Waits for the collectives up to that number.
-  void wait(int64_t number) {
-    if (device.is_cuda()) gpu::synchronize();
+  /// Makes later work wait for the collectives up to that number. NCCL's wait only orders the streams, so there the
+  /// watchdog's timeout runs on until the host waits too.
+  void order_after(int64_t number) {
     guarded(kCollectiveFailed, [&] {
       while (begun - std::ssize(pending) < number) wait_for_oldest();
-      // NCCL's wait only orders the streams.
+    });
+    if (pending.empty() && !device.is_cuda()) watchdog.end_collectives();
+  }
+
+  /// Makes the host wait for the collectives up to that number.
+  void wait(int64_t number) {
+    if (device.is_cuda()) gpu::synchronize();
+    order_after(number);
+    guarded(kCollectiveFailed, [&] {
       const Stopwatch stopwatch;
       if (device.is_cuda()) gpu::synchronize();
       waited_seconds += stopwatch.seconds();
@@ -171,6 +200,8 @@ struct Group::Connection {
   c10::intrusive_ptr<c10d::Backend> backend;
   std::atomic<bool> is_connected = false;
   std::deque<c10::intrusive_ptr<c10d::Work>> pending;
+  std::mutex latest_mutex;
+  c10::intrusive_ptr<c10d::Work> latest;  ///< NCCL's latest collective, for find_error()
   int64_t begun = 0;
   double waited_seconds = 0;
   Watchdog watchdog;
@@ -180,10 +211,15 @@ void Collective::wait() const {
   if (group_ != nullptr) group_->connection_->wait(number_);
 }
 
+void Collective::precede_later_work() const {
+  if (group_ != nullptr) group_->connection_->order_after(number_);
+}
+
 Group::Group(World world) : world_(std::move(world)) {}
 Group::~Group() = default;
 
 void Group::join(double timeout_seconds) {
+  configure_nccl(world_);  // The environment may change only before any thread reads it.
   // c10d tells of each refused or lost connection with a stack trace. NCCL's errors are worth showing.
   const bool quiet = !environment("TORCH_CPP_LOG_LEVEL");
   if (quiet) FLAGS_caffe2_log_level = c10::GLOG_FATAL;

@@ -21,6 +21,8 @@ class [[nodiscard]] Collective {
   Collective() = default;
   /// Returns once this collective is done, and all that began before it.
   void wait() const;
+  /// Like wait(), but on a GPU only the device waits. A wait() for a later collective must follow soon.
+  void precede_later_work() const;
 
  private:
   friend class Group;

@@ -33,13 +33,14 @@ std::string name_ranks(std::span<const int> ranks) {
 }  // namespace
 
 Watchdog::Watchdog(World world, c10::intrusive_ptr<c10d::Store> store, double timeout_seconds,
-                   std::function<void()> abort)
+                   std::function<void()> abort, std::function<std::optional<Failure>()> find_error)
     : world_(std::move(world)),
       store_(std::move(store)),
       timeout_(timeout_seconds),
       tick_(std::min(0.2, timeout_seconds / 50)),
       limit_(timeout_ - (kTicksToListen + kTicksToLeave + 3) * tick_),
       abort_(std::move(abort)),
+      find_error_(std::move(find_error)),
       talker_([this] { talk(); }),
       timer_([this] { keep_time(); }) {}
 
@@ -99,8 +100,9 @@ void Watchdog::watch() {
     const Stopwatch stopwatch;
     beat();
     std::unique_lock lock(mutex_);
-    const std::optional<Report> report = report_;
+    std::optional<Report> report = report_;
     lock.unlock();
+    if (const std::optional<Failure> error = report || finishing_ ? std::nullopt : find_error_()) report = {*error, true};
     if (store_->check({kFailure})) end_all({});
     if (report) {
       const std::string culprits = report->blames_peer ? find_culprits(false) : "";

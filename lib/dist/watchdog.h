@@ -21,8 +21,9 @@ namespace prefopt {
 class Watchdog {
  public:
   /// `store` is a connection that nothing else uses. `abort` is given a moment before the process ends.
+  /// `find_error` is polled for a failure of the backend that no call has thrown.
   Watchdog(World world, c10::intrusive_ptr<c10d::Store> store, double timeout_seconds,
-           std::function<void()> abort);
+           std::function<void()> abort, std::function<std::optional<Failure>()> find_error);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog();
@@ -71,6 +72,7 @@ class Watchdog {
   double tick_;
   double limit_;  ///< the timeout, less the time to find the culprit and tell the other ranks
   std::function<void()> abort_;
+  std::function<std::optional<Failure>()> find_error_;
 
   std::atomic<int64_t> begun_ = 0;
   std::atomic<int64_t> ended_ = 0;

@@ -72,7 +72,7 @@ class Zero3 final : public Traffic {
     const TimedOp timed("gathering and scattering");
     const size_t block = block_of(turn_);
     prefetch(block);
-    slots_[block % 2].gather.wait();
+    slots_[block % 2].gather.precede_later_work();
     // The scatter of two turns ago ends here, and so frees this layer's slot for gradients.
     end_turn();
     if (++turn_ < turns_) prefetch(block_of(turn_));
@@ -101,7 +101,7 @@ class Zero3 final : public Traffic {
     if (!scatter_) return;
     const auto [block, collective] = *scatter_;
     scatter_.reset();
-    collective.wait();
+    collective.precede_later_work();
     parameters_.partition().view(parameters_.gradients(), own_slice(block)).add_(own_gradients(block));
     parameters_.windows()[block].gradients.zero_();
   }

@@ -1,42 +1,73 @@
 #include "infer/generation.h"
 
-#include <ATen/Parallel.h>
-
 #include <numeric>
 #include <unordered_map>
 
 #include "base/hash.h"
+#include "base/random.h"
 #include "base/stopwatch.h"
 #include "base/unicode.h"
+#include "ops/sampling.h"
 
 namespace prefopt {
 namespace {
 
-constexpr int64_t kPieceTokens = DecodingBytes::kPieceTokens;
-
 /// An answer's last token is never run, so it needs no row.
 int64_t rows_of_answer(const Prompt& prompt) { return prompt.max_tokens - 1; }
 
-/// How many answers run at once, and the rows of their KV cache.
+/// How many answers run at once, the rows of their KV cache, and the tokens of prompts in a pass.
 struct Capacity {
   Capacity(const Generator& generator, std::span<const Prompt> prompts) {
-    int64_t longest = 0;
-    int64_t all_rows = 0;
+    const bool takes_cuda_kernels = generator.decoder.backend().kernels == ops::Kernels::cuda;
+    piece_tokens = DecodingBytes::piece_tokens(takes_cuda_kernels);
+    int64_t all_rows = 0, all_prompts = 0;
     for (const Prompt& prompt : prompts) {
-      longest = std::max(longest, std::ssize(prompt.tokens) + rows_of_answer(prompt));
-      all_rows += std::ssize(prompt.tokens) + generator.samples * rows_of_answer(prompt);
+      const int64_t length = std::ssize(prompt.tokens);
+      longest = std::max(longest, length + rows_of_answer(prompt));
+      all_rows += length + generator.samples * rows_of_answer(prompt);
+      all_prompts += length;
     }
     answers = std::min(generator.batch_size, std::ssize(prompts) * generator.samples);
-    const DecodingBytes bytes = generator.decoder.decoding_bytes(answers + kPieceTokens);
+    // A GPU takes all waiting prompts at once, as far as their scratch fits a quarter of the memory.
+    constexpr int64_t kMostPromptTokens = 65'536;
+    const int64_t least = std::min(piece_tokens, longest);
+    prompt_tokens = takes_cuda_kernels ? std::clamp(all_prompts, least, kMostPromptTokens) : piece_tokens;
+    const auto bytes_of_pass = [&] { return generator.decoder.decoding_bytes(answers + prompt_tokens); };
+    while (takes_cuda_kernels && prompt_tokens > least && bytes_of_pass().scratch > generator.bytes / 4)
+      prompt_tokens = std::max(prompt_tokens / 2, least);
+
+    const DecodingBytes bytes = bytes_of_pass();
     const int64_t room = generator.bytes - bytes.scratch - longest * bytes.per_key;
     // An answer and its prompt each have a state and logits. Together those get up to half of the room.
     answers = std::clamp<int64_t>(room / (4 * bytes.per_text), 1, answers);
     const int64_t affordable = (room - 2 * answers * bytes.per_text) / std::max<int64_t>(bytes.per_row, 1);
     rows = std::max(longest, std::min({affordable, all_rows, answers * longest}));
+    states = answers + std::min(answers, std::ssize(prompts));
   }
 
+  int64_t longest = 0;  ///< the rows of the longest text
+  int64_t piece_tokens;
+  int64_t prompt_tokens;
   int64_t answers;
   int64_t rows;
+  int64_t states;
+};
+
+/// The unused rows of a cache.
+class FreeRows {
+ public:
+  explicit FreeRows(int64_t count) : rows_(count) { std::iota(rows_.rbegin(), rows_.rend(), 0); }
+
+  [[nodiscard]] int64_t count() const { return std::ssize(rows_); }
+  std::vector<int64_t> take(int64_t count) {
+    std::vector<int64_t> taken(rows_.rbegin(), rows_.rbegin() + count);
+    rows_.resize(rows_.size() - count);
+    return taken;
+  }
+  void give_back(const std::vector<int64_t>& rows) { rows_.insert(rows_.end(), rows.rbegin(), rows.rend()); }
+
+ private:
+  std::vector<int64_t> rows_;
 };
 
 /// One call of a Generator.
@@ -47,16 +78,15 @@ class Scheduler {
         prompts_(prompts),
         listener_(listener),
         capacity_(generator, prompts),
-        cache_{capacity_.rows},
-        free_rows_(capacity_.rows) {
-    std::iota(free_rows_.rbegin(), free_rows_.rend(), 0);
-  }
+        cache_{capacity_.rows, capacity_.states},
+        free_rows_(capacity_.rows),
+        free_states_(capacity_.states) {}
 
   void run() {
     for (admit(); !answers_.empty(); admit()) {
       if (listener_.is_interrupted && listener_.is_interrupted()) return;
       run_pass();
-      pick_tokens();
+      begin_answers();
       report_and_retire();
     }
   }
@@ -65,27 +95,29 @@ class Scheduler {
   struct OpenPrompt {
     Prompt stated;
     DecodedText text;
-    int64_t unfinished;   ///< its samples that have not ended
-    at::Tensor logits{};  ///< of the first token of its answers, once all of it has run
+    int64_t unfinished;           ///< its samples that have not ended
+    std::vector<Random> randoms;  ///< one for each sample
+    /// Each sample's first token, once all of the prompt has run. So its logits need not be kept.
+    std::vector<Generation> openings;
   };
   struct OpenAnswer {
     int64_t number;
     std::shared_ptr<OpenPrompt> prompt;
     std::vector<int64_t> rows;
-    TokenPicker picker;
+    int64_t state;
     DecodedText text{};
-    at::Tensor logits{};  ///< of its next token
     Generation made{};
     Stopwatch stopwatch{};
   };
 
-  std::vector<int64_t> take_rows(int64_t count) {
-    std::vector<int64_t> rows(free_rows_.rbegin(), free_rows_.rbegin() + count);
-    free_rows_.resize(free_rows_.size() - count);
-    return rows;
-  }
-  void give_back(const std::vector<int64_t>& rows) {
-    free_rows_.insert(free_rows_.end(), rows.rbegin(), rows.rend());
+  std::shared_ptr<OpenPrompt> open_prompt(const Prompt& prompt) {
+    const uint64_t of_tokens = fingerprint(std::as_bytes(prompt.tokens));
+    std::vector<Random> randoms;
+    for (int64_t sample = 0; sample < generator_.samples; ++sample) {
+      const std::array key{of_tokens, prompt.repeat, static_cast<uint64_t>(sample)};
+      randoms.emplace_back(generator_.sampling.seed, Random::kDecoding + fingerprint(std::as_bytes(std::span(key))) % Random::kRange);
+    }
+    return std::make_shared<OpenPrompt>(OpenPrompt{prompt, {free_rows_.take(std::ssize(prompt.tokens)), free_states_.take(1)[0]}, generator_.samples, std::move(randoms), {}});
   }
 
   /// Starts the next answers. Each gets all the rows that it could need, so none is ever put back.
@@ -93,64 +125,64 @@ class Scheduler {
     const int64_t samples = generator_.samples;
     for (; next_ < std::ssize(prompts_) * samples && std::ssize(answers_) < capacity_.answers; ++next_) {
       const Prompt& prompt = prompts_[next_ / samples];
-      const int64_t sample = next_ % samples;
-      if (std::ssize(free_rows_) < rows_of_answer(prompt) + (sample == 0 ? std::ssize(prompt.tokens) : 0))
-        return;
-      if (sample == 0)
-        newest_ =
-            std::make_shared<OpenPrompt>(OpenPrompt{prompt, {take_rows(std::ssize(prompt.tokens))}, samples});
-      const std::array key{fingerprint(std::as_bytes(prompt.tokens)), prompt.repeat,
-                           static_cast<uint64_t>(sample)};
-      answers_.push_back({next_,
-                          newest_,
-                          take_rows(rows_of_answer(prompt)),
-                          {generator_.sampling, fingerprint(std::as_bytes(std::span(key)))}});
+      const bool is_first = next_ % samples == 0;
+      if (free_rows_.count() < rows_of_answer(prompt) + (is_first ? std::ssize(prompt.tokens) : 0)) return;
+      if (is_first) newest_ = open_prompt(prompt);
+      answers_.push_back({next_, newest_, free_rows_.take(rows_of_answer(prompt)), free_states_.take(1)[0]});
     }
   }
 
-  /// Runs the last token of each answer that has begun, and the next pieces of the waiting prompts. A prompt
-  /// is cut at the same places in every batch.
+  /// Runs the last token of each answer that has begun, and the next pieces of the waiting prompts, and picks
+  /// the tokens that follow. A prompt is cut at the same places in every batch.
   void run_pass() {
-    std::vector<Decoder::Continuation> texts;
-    std::vector<at::Tensor*> logits;  // null for a prompt's piece that is not its last
-    int64_t room = kPieceTokens;
+    std::vector<Continuation> texts;
+    std::vector<ops::Draw> draws;
+    std::vector<Generation*> takers;
+    const auto draw_for = [&](Generation& made, Random& random) {
+      draws.push_back({std::ssize(texts) - 1, random.uniform()});
+      takers.push_back(&made);
+    };
+    int64_t room = capacity_.prompt_tokens, room_for_keys = room + capacity_.longest;
     for (const OpenPrompt* previous = nullptr; OpenAnswer& answer : answers_) {
       OpenPrompt& prompt = *answer.prompt;
       if (!answer.made.tokens.empty()) {
         texts.push_back({&answer.text, std::span(answer.made.tokens).last(1)});
-        logits.push_back(&answer.logits);
+        draw_for(answer.made, prompt.randoms[answer.number % generator_.samples]);
       }
-      if (std::exchange(previous, &prompt) == &prompt || prompt.logits.defined()) continue;
+      if (std::exchange(previous, &prompt) == &prompt || !prompt.openings.empty()) continue;
       const TokenSpan left = prompt.stated.tokens.subspan(prompt.text.length);
-      const int64_t count = std::min(std::ssize(left), kPieceTokens);
-      if (count > room) continue;
+      const int64_t count = std::min(std::ssize(left), capacity_.piece_tokens);
+      if (count > room || prompt.text.length + count > room_for_keys) continue;
       room -= count;
+      room_for_keys -= prompt.text.length + count;
       texts.push_back({&prompt.text, left.first(count)});
-      logits.push_back(count == std::ssize(left) ? &prompt.logits : nullptr);
+      if (count < std::ssize(left)) continue;
+      prompt.openings.resize(generator_.samples);
+      for (size_t sample = 0; Generation& opening : prompt.openings) draw_for(opening, prompt.randoms[sample++]);
     }
-    if (texts.empty()) return;
-    const at::Tensor all = generator_.decoder.next_logits(texts, cache_).to(at::kCPU, at::kFloat);
-    for (int64_t index = 0; index < std::ssize(texts); ++index) {
-      // A prompt keeps its logits for long, and must not keep the whole pass's.
-      const bool is_prompt = logits[index] != nullptr && !logits[index]->defined();
-      if (logits[index] != nullptr) *logits[index] = is_prompt ? all[index].clone() : all[index];
+    if (!texts.empty()) pick(generator_.decoder.next_logits(texts, cache_), draws, takers);
+  }
+
+  void pick(const at::Tensor& logits, const std::vector<ops::Draw>& draws, std::span<Generation* const> takers) const {
+    if (draws.empty()) return;
+    const Sampling& sampling = generator_.sampling;
+    for (size_t index = 0; const auto [id, log_prob] : ops::pick_tokens(generator_.decoder.backend().kernels, logits, draws, sampling.temperature, sampling.top_p)) {
+      if (std::isnan(log_prob)) throw RunError("the model's logits are not finite; its training may have diverged");
+      takers[index]->tokens.push_back(id);
+      takers[index++]->log_probs.push_back(log_prob);
     }
   }
 
-  void pick_tokens() {
+  /// Gives their first tokens to the answers whose prompts have run.
+  void begin_answers() {
     for (OpenAnswer& answer : answers_) {
-      if (answer.logits.defined() || !answer.prompt->logits.defined()) continue;
-      answer.text = answer.prompt->text;
+      OpenPrompt& prompt = *answer.prompt;
+      if (!answer.made.tokens.empty() || prompt.openings.empty()) continue;
+      answer.text = prompt.text;
       answer.text.places.insert(answer.text.places.end(), answer.rows.begin(), answer.rows.end());
-      answer.logits = answer.prompt->logits;
+      answer.text.own_state = answer.state;
+      answer.made = std::move(prompt.openings[answer.number % generator_.samples]);
     }
-    at::parallel_for(0, std::ssize(answers_), 1, [&](int64_t begin, int64_t end) {
-      for (OpenAnswer& answer : std::span(answers_).subspan(begin, end - begin)) {
-        if (!answer.logits.defined()) continue;
-        answer.made.tokens.push_back(answer.picker.pick(
-            {answer.logits.data_ptr<float>(), static_cast<size_t>(answer.logits.numel())}));
-      }
-    });
   }
 
   void report_and_retire() {
@@ -164,8 +196,12 @@ class Scheduler {
         answers_.push_back(std::move(answer));
         continue;
       }
-      give_back(answer.rows);
-      if (--answer.prompt->unfinished == 0) give_back(answer.prompt->text.places);
+      free_rows_.give_back(answer.rows);
+      free_states_.give_back({answer.state});
+      if (--answer.prompt->unfinished == 0) {
+        free_rows_.give_back(answer.prompt->text.places);
+        free_states_.give_back({answer.prompt->text.own_state});
+      }
       made.text =
           to_utf8(generator_.tokenizer.decode(tokens.first(tokens.size() - (made.has_stopped ? 1 : 0))));
       listener_.on_answer(answer.number, std::move(made), answer.stopwatch.seconds());
@@ -176,8 +212,9 @@ class Scheduler {
   std::span<const Prompt> prompts_;
   const Generator::Listener& listener_;
   Capacity capacity_;
-  KvCache cache_;
-  std::vector<int64_t> free_rows_;
+  DecodingCache cache_;
+  FreeRows free_rows_;
+  FreeRows free_states_;
   std::vector<OpenAnswer> answers_;  ///< in the order of their numbers
   std::shared_ptr<OpenPrompt> newest_;
   int64_t next_ = 0;

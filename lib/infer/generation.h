@@ -2,7 +2,7 @@
 
 #include "data/generation.h"
 #include "dist/group.h"
-#include "infer/token_picker.h"
+#include "infer/sampling.h"
 #include "model/decoder.h"
 #include "text/tokenizer.h"
 

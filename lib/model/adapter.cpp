@@ -92,6 +92,12 @@ int64_t AdapterSpec::factor_macs() const {
   return count;
 }
 
+int64_t AdapterSpec::bottleneck_size() const {
+  int64_t count = 0;
+  for (const Module& module : modules) count += module.active * rank;
+  return count;
+}
+
 std::map<std::string, const AdapterSpec::Module*> AdapterSpec::modules_by_weight() const {
   std::map<std::string, const Module*> found;
   for (const Module& module : modules) found[module.weight] = &module;

@@ -66,10 +66,8 @@ struct AdapterSpec {
   void check_dropout() const;
   /// The copy of the module whose weight is called that in a model, or null.
   [[nodiscard]] const Copy* copy_of(std::string_view weight) const;
-  /// The elements of a token in the bottlenecks of all modules. Those of experts are not kept.
-  [[nodiscard]] int64_t bottleneck_size() const {
-    return rank * std::ranges::count(modules, 0, &Module::experts);
-  }
+  /// The elements of a token in the bottlenecks of all modules.
+  [[nodiscard]] int64_t bottleneck_size() const;
 };
 
 /// Every linear module but the head and the routers, in order.

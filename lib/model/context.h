@@ -86,6 +86,7 @@ struct Execution {
   bool fused;
 
   [[nodiscard]] int64_t element_bytes() const { return static_cast<int64_t>(c10::elementSize(type)); }
+  [[nodiscard]] bool takes_cuda_kernels() const { return on_gpu && fused; }
   /// Whether the ops work on float32 copies, as the CPU does for bf16.
   [[nodiscard]] bool widens() const { return !on_gpu && type != at::kFloat; }
 };

@@ -35,7 +35,7 @@ Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
   for (const ops::Heads& heads : spec_.attention_heads)
     context.attention[heads] = stream.attention(backend_, heads);
   if (spec_.is_recurrent)
-    context.tree.emplace(stream.previous, stream.shape.sequences,
+    context.tree.emplace(stream.previous, stream.segments,
                          ops::TokenTree::chunk_size_for(backend_.kernels));
   if (training) context.dropout_keys = stream.dropout_keys;
   context.units = {stream.unit_tokens, backend_.kernels, device()};
@@ -75,30 +75,22 @@ void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor&
   spec_.embedding.backward_from(d_stream, stream.tokens, borrow(--block, pass.context));
 }
 
-at::Tensor Decoder::next_logits(std::span<const Continuation> texts, KvCache& cache) const {
-  std::vector<int64_t> tokens, positions, last_tokens;
-  std::vector<DecodedText*> decoded;
-  std::vector<ops::CachedPiece> pieces;
-  for (const auto& [text, news] : texts) {
-    const size_t length = text->length + news.size();
-    TORCH_CHECK(!news.empty() && length <= text->places.size(), "a text has no place for its next tokens");
-    decoded.push_back(text);
-    pieces.push_back({std::ssize(tokens), std::ssize(news), std::span(text->places).first(length)});
-    tokens.insert(tokens.end(), news.begin(), news.end());
-    while (positions.size() < tokens.size()) positions.push_back(text->length++);
-    last_tokens.push_back(std::ssize(tokens) - 1);
-  }
-  const auto on_device = [&](const std::vector<int64_t>& values) { return at::tensor(values).to(device()); };
-  const DecodingPass pass{decoded, pieces, {backend_.kernels, pieces, backend_.options}, cache};
-  const StreamContext context = context_at(on_device(positions));
-
+at::Tensor Decoder::decode(const DecodingPass& pass) const {
+  const StreamContext context = context_at(pass.positions);
   const ops::BatchInvariance invariance;
   weights_.begin(Traffic::Pass::forward);
   size_t block = 0;
-  Residual residual = spec_.embedding.forward(on_device(tokens), borrow(block, context));
+  Residual residual = spec_.embedding.forward(pass.tokens, borrow(block, context));
   for (const Layer& layer : spec_.layers)
     residual = layer.decode(std::move(residual), borrow(++block, context), pass);
-  return spec_.head.next_logits(residual, on_device(last_tokens), borrow(++block, context));
+  return spec_.head.next_logits(residual, pass.last_tokens, borrow(++block, context));
+}
+
+at::Tensor Decoder::next_logits(std::span<const Continuation> texts, DecodingCache& cache) const {
+  const DecodingPass pass(texts, spec_, backend_.kernels, backend_.options, cache);
+  const bool takes_graph = pass.has_fixed_shape && backend_.on_gpu() && !is_sharded();
+  const at::Tensor logits = takes_graph ? cache.graphs.run(pass.tokens.size(0), [&] { return decode(pass); }) : decode(pass);
+  return logits.narrow(0, 0, std::ssize(texts));
 }
 
 DecodingBytes Decoder::decoding_bytes(int64_t tokens) const {
@@ -111,7 +103,7 @@ DecodingBytes Decoder::decoding_bytes(int64_t tokens) const {
     }
   }
   all.scratch +=
-      footprint_.of_scoring({.tokens = tokens, .scored = 1}, MemoryOptions::kLeastLogitsBytes).total();
+      footprint_.of_scoring({.tokens = tokens, .scored = 1, .keys = backend_.on_gpu() ? tokens : 0}, MemoryOptions::kLeastLogitsBytes).total();
   return all;
 }
 

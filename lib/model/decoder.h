@@ -10,8 +10,8 @@
 namespace prefopt {
 
 /// Runs a model: from a stream to summed log-probs and back to the parameters' gradients, or from texts to
-/// their next logits. No autograd graph is built, since each part has its backward written out. Only a
-/// mixture of experts waits for the device or depends on a tensor's values.
+/// their next logits. No autograd graph is built, since each part has its backward written out. Only the
+/// plain version of a mixture of experts waits for the device or depends on a tensor's values.
 class Decoder {
  public:
   /// What one stream's forward pass keeps for its backward.
@@ -24,12 +24,6 @@ class Decoder {
   };
   /// Hears of a block once the backward has added all that it will to that block and the later ones.
   using BlockDone = std::function<void(size_t block)>;
-
-  /// The next tokens of a text, which must have places for them.
-  struct Continuation {
-    DecodedText* text;
-    TokenSpan tokens;
-  };
 
   /// `adapter` may be null.
   Decoder(const ModelSpec& spec, const Parameters& parameters, const ops::Backend& backend,
@@ -55,8 +49,8 @@ class Decoder {
                 const BlockDone& block_done = {}) const;
 
   /// Runs the next tokens of several texts in one pass. Returns the logits of the token after each text:
-  /// [texts, vocabulary].
-  [[nodiscard]] at::Tensor next_logits(std::span<const Continuation> texts, KvCache& cache) const;
+  /// [texts, vocabulary]. The next pass may overwrite them.
+  [[nodiscard]] at::Tensor next_logits(std::span<const Continuation> texts, DecodingCache& cache) const;
   /// The memory of decoding, in passes of up to so many tokens.
   [[nodiscard]] DecodingBytes decoding_bytes(int64_t tokens) const;
 
@@ -70,6 +64,7 @@ class Decoder {
     return {context, weights_.acquire(block)};
   }
   [[nodiscard]] Pass run(const StreamTensors& stream, bool training) const;
+  [[nodiscard]] at::Tensor decode(const DecodingPass& pass) const;
 
   ops::Backend backend_;
   ModelSpec spec_;

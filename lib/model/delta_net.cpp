@@ -17,17 +17,12 @@ Norm l2_norm(int64_t width, double length) {
   return {width, {kEpsilon / static_cast<double>(width), static_cast<float>(length / std::sqrt(width))}};
 }
 
-/// What a text that is being decoded has left behind.
-struct RecurrentState {
-  at::Tensor recent;  ///< the convolution's last inputs, one fewer than its taps
-  at::Tensor states;
-};
-
 }  // namespace
 
 struct DeltaNet::Saved {
   at::Tensor projected;  ///< all from here to the delta rule is cheap, so it is recomputed
   at::Tensor out;        ///< the delta rule's
+  at::Tensor errors;  ///< the delta rule's, where its kernel keeps them
   ops::Bottlenecks in_bottlenecks;
   ops::Bottlenecks out_bottlenecks;
 };
@@ -37,13 +32,12 @@ struct DeltaNet::Columns {
   Columns(const at::Tensor& projected, const ops::DeltaHeads& heads)
       : qkv(projected.narrow(1, 0, heads.qkv())),
         gate(projected.narrow(1, heads.qkv(), heads.values())),
-        beta(projected.narrow(1, -2 * heads.value, heads.value)),
-        step(projected.narrow(1, -heads.value, heads.value)) {}
+        scalars(projected.slice(1, -2 * heads.value).unflatten(1, {2, -1}).transpose(0, 1)) {}
 
   at::Tensor qkv;
   at::Tensor gate;
-  at::Tensor beta;  ///< before its sigmoid
-  at::Tensor step;  ///< before its bias and softplus
+  /// [2, tokens, value heads]: the betas before their sigmoid, and the steps before their bias and softplus.
+  at::Tensor scalars;
 };
 
 struct DeltaNet::Prepared {
@@ -78,13 +72,14 @@ DeltaNet::DeltaNet(Block& block, const DeltaNetSpec& spec)
 DeltaNet::Prepared DeltaNet::prepare(at::Tensor mixed, const Columns& projected,
                                      const BlockContext& block) const {
   const int64_t keys = spec_.heads.keys();
+  const at::Tensor scalars = mixed.new_empty(projected.scalars.sizes(), ops::wide_type(mixed)).copy_(projected.scalars);
   Prepared prepared{{},
                     query_norm_.apply_to_heads(mixed.narrow(1, 0, keys), block),
                     key_norm_.apply_to_heads(mixed.narrow(1, keys, keys), block),
-                    ops::widen(projected.step).add(block[step_bias_].value),
+                    scalars[1].add_(block[step_bias_].value),
                     ops::widen(block[log_rate_].value).exp().neg_()};
   prepared.inputs = {std::move(mixed), at::softplus(prepared.step).mul_(prepared.rate),
-                     ops::widen(projected.beta).sigmoid()};
+                     scalars[0].sigmoid_()};
   return prepared;
 }
 
@@ -102,10 +97,10 @@ at::Tensor DeltaNet::forward(const at::Tensor& x, const BlockContext& block, std
   const Columns projected(kept.projected, spec_.heads);
   kept.out = ops::delta_rule(
       kernels,
-      prepare(ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree()), projected,
+      prepare(ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree().previous), projected,
               block)
           .inputs,
-      spec_.heads, block.tree());
+      spec_.heads, block.tree(), &kept.errors);
   if (output == Output::unused) return {};
   return block.linear(out_, ops::swiglu(kernels, gate(kept.out, projected, block).gate_up),
                       &kept.out_bottlenecks);
@@ -132,15 +127,15 @@ at::Tensor DeltaNet::backward(const at::Tensor& d_out, const at::Tensor& x, std:
 
   // 2. The delta rule. A shared prefix's state gets the sum over all that follows it.
   const Prepared prepared = prepare(
-      ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree()), projected, block);
+      ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree().previous), projected, block);
   const ops::DeltaInputs& inputs = prepared.inputs;
   const ops::DeltaInputs d_inputs =
-      ops::delta_rule_backward(kernels, std::exchange(d_recurrence, {}), inputs, heads, block.tree());
+      ops::delta_rule_backward(kernels, std::exchange(d_recurrence, {}), inputs, heads, block.tree(), std::move(kept.errors));
 
   // 3. The betas and the decays, each [tokens, value heads].
-  d_projected.beta.copy_(inputs.beta.neg().add_(1).mul_(inputs.beta).mul_(d_inputs.beta));
+  d_projected.scalars[0].copy_(inputs.beta.neg().add_(1).mul_(inputs.beta).mul_(d_inputs.beta));
   const at::Tensor d_step = prepared.step.sigmoid().mul_(prepared.rate).mul_(d_inputs.log_decay);
-  d_projected.step.copy_(d_step);
+  d_projected.scalars[1].copy_(d_step);
   if (block[log_rate_].gradient.defined()) {
     block[log_rate_].gradient.add_(d_inputs.log_decay.mul(inputs.log_decay).sum(0));
     block[step_bias_].gradient.add_(d_step.sum(0));
@@ -158,45 +153,25 @@ at::Tensor DeltaNet::backward(const at::Tensor& d_out, const at::Tensor& x, std:
 
 at::Tensor DeltaNet::decode(const at::Tensor& x, const BlockContext& block, const DecodingPass& pass) const {
   const ops::Kernels kernels = block.stream.kernels;
-  const int64_t earlier = spec_.taps - 1;
+  DecodingCache::Tensors& cache = pass.cache.layers[this];
+  if (!cache.states.defined()) {
+    const int64_t zero = pass.cache.zero_state();
+    cache.recent_inputs = x.new_empty({zero + 1, spec_.taps - 1, spec_.heads.qkv()});
+    cache.states = x.new_empty({zero + 1, ops::delta_state_size(kernels, spec_.heads)}, ops::wide_type(x));
+    for (const at::Tensor& rows : {cache.recent_inputs, cache.states}) rows[zero].zero_();
+  }
   const Columns projected(block.linear(in_, x), spec_.heads);
-  const auto state_of = [&](size_t text) -> RecurrentState& {
-    std::any& state = pass.texts[text]->states[this];
-    if (!state.has_value()) state = RecurrentState{x.new_zeros({earlier, spec_.heads.qkv()}), {}};
-    return std::any_cast<RecurrentState&>(state);
-  };
-
-  // 1. One convolution serves all texts, since each text's new inputs follow its own recent ones.
-  std::vector<at::Tensor> parts;
-  for (size_t text = 0; const ops::CachedPiece& piece : pass.pieces)
-    parts.insert(parts.end(), {state_of(text++).recent, projected.qkv.narrow(0, piece.begin, piece.count)});
-  const at::Tensor inputs = at::cat(std::exchange(parts, {}));
-  const at::Tensor mixed = ops::convolution(kernels, inputs, block[convolution_].value,
-                                            ops::TokenTree::chain(inputs.size(0), x.device()));
-  for (int64_t text = 0; const ops::CachedPiece& piece : pass.pieces) {
-    const int64_t first = piece.begin + text * earlier;
-    parts.push_back(mixed.narrow(0, first + earlier, piece.count));
-    state_of(text++).recent = inputs.narrow(0, first + piece.count, earlier).clone();
-  }
-
-  // 2. The delta rule, on each text's own state.
-  const ops::DeltaInputs all = prepare(at::cat(std::exchange(parts, {})), projected, block).inputs;
-  for (size_t text = 0; const auto& [begin, count, places] : pass.pieces) {
-    const ops::DeltaInputs own{all.qkv.narrow(0, begin, count), all.log_decay.narrow(0, begin, count),
-                               all.beta.narrow(0, begin, count)};
-    at::Tensor& states = state_of(text++).states;
-    parts.push_back(count == 1 ? ops::delta_rule_step(own, spec_.heads, states)
-                               : ops::chunked_delta_rule(kernels, own, spec_.heads,
-                                                         ops::TokenTree::chain(count, x.device()), &states));
-  }
-  return block.linear(out_, ops::swiglu(kernels, gate(at::cat(parts), projected, block).gate_up));
+  const at::Tensor mixed = pass.recurrence->convolution(projected.qkv, block[convolution_].value, cache.recent_inputs);
+  const at::Tensor out = pass.recurrence->delta_rule(prepare(mixed, projected, block).inputs, spec_.heads, cache.states);
+  return block.linear(out_, ops::swiglu(kernels, gate(out, projected, block).gate_up));
 }
 
 DecodingBytes DeltaNet::decoding_bytes(const Execution& execution) const {
+  const bool is_fused = takes_cuda_kernel(execution);
   const ScratchBytes chunked = scratch_bytes({execution.type, execution.on_gpu, false});
-  return {.per_text = spec_.heads.values() * spec_.heads.key_width * Execution::kFloatBytes +
+  return {.per_text = ops::delta_state_size(is_fused ? ops::Kernels::cuda : ops::Kernels::plain, spec_.heads) * Execution::kFloatBytes +
                       spec_.taps * spec_.heads.qkv() * execution.element_bytes(),
-          .scratch = DecodingBytes::kPieceTokens * chunked.per_token + chunked.per_sequence};
+          .scratch = is_fused ? 0 : DecodingBytes::piece_tokens(execution.takes_cuda_kernels()) * chunked.per_token + chunked.per_sequence};
 }
 
 int64_t DeltaNet::projected_width() const {
@@ -205,6 +180,10 @@ int64_t DeltaNet::projected_width() const {
 
 int64_t DeltaNet::saved_elements() const { return projected_width() + spec_.heads.values(); }
 
+int64_t DeltaNet::extra_saved_bytes(const Execution& execution) const {
+  return takes_cuda_kernel(execution) ? spec_.heads.values() * Execution::kFloatBytes : 0;
+}
+
 ScratchBytes DeltaNet::scratch_bytes(const Execution& execution) const {
   constexpr int64_t kWide = Execution::kFloatBytes;
   const ops::DeltaHeads& heads = spec_.heads;
@@ -212,6 +191,11 @@ ScratchBytes DeltaNet::scratch_bytes(const Execution& execution) const {
   const int64_t state = heads.key_width * heads.value_width;
   // The projection's gradient, and the delta rule's inputs with their gradients.
   const int64_t around = (projected_width() + 2 * heads.qkv() + 2 * heads.keys()) * element;
+  if (takes_cuda_kernel(execution)) {
+    // The scans' results or the convolution's sums, and a state for each segment.
+    return {.per_token = around + std::max(heads.values() + 3 * heads.value * heads.key_width, heads.qkv()) * kWide,
+            .per_sequence = 2 * ops::delta_state_size(ops::Kernels::cuda, heads) * kWide};
+  }
   if (execution.fused && !execution.on_gpu) {
     // Each thread holds one head's states. In bf16 the convolution takes its plain version.
     const int64_t states = 2 * state / ops::TokenTree::chunk_size_for(ops::Kernels::cpu);

@@ -26,6 +26,7 @@ class DeltaNet final : public Sublayer {
                                   const DecodingPass& pass) const override;
 
   [[nodiscard]] int64_t saved_elements() const override;
+  [[nodiscard]] int64_t extra_saved_bytes(const Execution& execution) const override;
   [[nodiscard]] ScratchBytes scratch_bytes(const Execution& execution) const override;
   [[nodiscard]] DecodingBytes decoding_bytes(const Execution& execution) const override;
   [[nodiscard]] int64_t weight_macs() const override;
@@ -41,6 +42,7 @@ class DeltaNet final : public Sublayer {
   [[nodiscard]] Prepared prepare(at::Tensor mixed, const Columns& projected, const BlockContext& block) const;
   [[nodiscard]] Gated gate(const at::Tensor& out, const Columns& projected, const BlockContext& block) const;
   [[nodiscard]] int64_t projected_width() const;
+  [[nodiscard]] bool takes_cuda_kernel(const Execution& execution) const { return execution.takes_cuda_kernels() && spec_.heads.suit_cuda(); }
 
   DeltaNetSpec spec_;
   ProjectionId in_;

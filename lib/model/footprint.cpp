@@ -11,8 +11,7 @@ namespace prefopt {
 Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t bottleneck_size)
     : execution_(execution), head_(spec.head), hidden_(spec.hidden * execution.element_bytes()) {
   for (const Layer& layer : spec.layers) {
-    const int64_t kept = (layer.kept_elements(spec.hidden) + divide_up(bottleneck_size, spec.layer_count())) *
-                         execution.element_bytes();
+    const int64_t kept = layer.kept_bytes(spec.hidden, execution) + divide_up(bottleneck_size, spec.layer_count()) * execution.element_bytes();
     kept_before_.push_back(kept_before_.back() + kept);
     most_kept_ = std::max(most_kept_, kept);
     // While a sublayer is at work, those after it in its layer hold nothing.
@@ -28,12 +27,12 @@ Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t 
   const ProjectionSpec widest = spec.widest_projection();
   if (execution.widens()) weight_copies_ = widest.inputs * widest.outputs() * Execution::kFloatBytes;
   // The plain version of decoding also holds the codes and the scales as tensors of the same size.
-  weight_copies_ += largest_decoded(spec) *
+  weight_copies_ += largest_decoded(spec, execution) *
                     (execution.element_bytes() + (execution.fused ? 0 : 2 * Execution::kFloatBytes));
   bound_ =
       relayed_ + (layers() + 8) * (most_kept_ + hidden_) + 4 * spec.vocabulary * execution.element_bytes();
-  for (const auto& [per_token, per_key, per_sequence] : scratch_)
-    bound_ += per_token + BatchSize::kMostKeysPerToken * per_key + per_sequence;
+  for (const auto& [per_token, per_key, per_sequence, per_padded_key] : scratch_)
+    bound_ += per_token + BatchSize::kMostKeysPerToken * per_key + per_sequence + BatchSize::kMostSequences * per_padded_key;
 }
 
 int64_t Footprint::working_bytes(const Shape& shape) const {
@@ -46,9 +45,9 @@ int64_t Footprint::working_bytes(const Shape& shape) const {
         shape.tokens);
   }
   int64_t scratch = 0;
-  for (const auto& [per_token, per_key, per_sequence] : scratch_)
+  for (const auto& [per_token, per_key, per_sequence, per_padded_key] : scratch_)
     scratch = std::max(scratch, shape.tokens * per_token + (shape.keys + shape.trunk_keys) * per_key +
-                                    shape.sequences * per_sequence);
+                                    shape.sequences * (per_sequence + shape.longest_keys * per_padded_key));
   // Around a sublayer, its input and output live too, and their gradients.
   return shape.tokens * 4 * hidden_ + weight_copies_ + scratch;
 }

@@ -52,11 +52,12 @@ Residual Layer::decode(Residual residual, const BlockContext& block, const Decod
   return residual;
 }
 
-int64_t Layer::kept_elements(int64_t hidden) const {
-  int64_t count = 0;
-  for (const Branch& branch : branches)
-    count += (branch.after.exists() ? 2 : 1) * hidden + branch.sublayer->saved_elements();
-  return count;
+int64_t Layer::kept_bytes(int64_t hidden, const Execution& execution) const {
+  int64_t bytes = 0;
+  for (const auto& [before, sublayer, after] : branches) {
+    bytes += ((after.exists() ? 2 : 1) * hidden + sublayer->saved_elements()) * execution.element_bytes() + sublayer->extra_saved_bytes(execution);
+  }
+  return bytes;
 }
 
 }  // namespace prefopt

@@ -32,8 +32,8 @@ struct Layer {
   /// Runs the next tokens of several texts.
   [[nodiscard]] Residual decode(Residual residual, const BlockContext& block, const DecodingPass& pass) const;
 
-  /// The elements that forward() keeps for each token, apart from LoRA's bottlenecks.
-  [[nodiscard]] int64_t kept_elements(int64_t hidden) const;
+  /// The bytes that forward() keeps for each token, apart from LoRA's bottlenecks.
+  [[nodiscard]] int64_t kept_bytes(int64_t hidden, const Execution& execution) const;
 
   std::vector<Branch> branches;
   double branch_scale = 1;                 ///< multiplies what each branch adds to the residual stream

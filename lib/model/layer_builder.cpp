@@ -114,8 +114,10 @@ class LayerBuilder {
                                 count("linear_key_head_dim"), count("linear_value_head_dim")};
     if (heads.value % heads.key != 0)
       throw InputError("\"linear_num_key_heads\" must divide \"linear_num_value_heads\"");
-    model_.is_recurrent = true;
     const int64_t taps = size_field(config_, "linear_conv_kernel_dim", cuda::kMostTaps);
+    model_.is_recurrent = true;
+    model_.delta_heads = heads;
+    model_.convolution_taps = taps;
     return std::make_shared<DeltaNet>(block, DeltaNetSpec{model_.hidden, heads, taps, model_.norm.epsilon});
   }
 

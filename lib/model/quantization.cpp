@@ -82,10 +82,18 @@ ModelSpec with_stored_formats(ModelSpec spec, const QuantizedFormats& stored) {
   return spec;
 }
 
-int64_t largest_decoded(const ModelSpec& spec) {
-  const ProjectionSpec widest = spec.widest_projection();
-  // On a CPU several threads each decode an expert.
-  return spec.formats.empty() ? 0 : widest.inputs * widest.outputs() * (widest.experts > 0 ? 4 : 1);
+int64_t largest_decoded(const ModelSpec& spec, const Execution& execution) {
+  if (spec.formats.empty()) return 0;
+  // The CUDA kernel decodes all experts of a projection at once. On a CPU several threads each decode one.
+  constexpr int64_t kThreadsAtOnce = 4;
+  int64_t largest = 0;
+  for (const Block& block : spec.blocks) {
+    for (const ProjectionSpec& projection : block.projections()) {
+      const int64_t matrices = projection.experts == 0 ? 1 : execution.takes_cuda_kernels() ? projection.experts : kThreadsAtOnce;
+      largest = std::max(largest, matrices * projection.inputs * projection.outputs());
+    }
+  }
+  return largest;
 }
 
 }  // namespace prefopt

@@ -16,6 +16,6 @@ void choose_quantization(ModelSpec& spec, std::string_view choice);
 ModelSpec with_stored_formats(ModelSpec spec, const QuantizedFormats& stored);
 
 /// The elements of the largest weight that is decoded at once.
-int64_t largest_decoded(const ModelSpec& spec);
+int64_t largest_decoded(const ModelSpec& spec, const Execution& execution);
 
 }  // namespace prefopt

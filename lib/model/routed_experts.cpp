@@ -27,9 +27,9 @@ RoutedExperts::Saved RoutedExperts::begin(const at::Tensor& x, const at::Tensor&
   Saved saved{spec_.renormalises
                   ? logits.new_zeros(logits.sizes()).scatter_(1, choices, chosen_logits.softmax(1))
                   : logits.softmax(1),
-              {choices, spec_.count},
+              {kernels, choices, spec_.count},
               {}};
-  saved.gate_up = ops::expert_linear(kernels, saved.routing.spread(x), block[gate_up_], saved.routing);
+  saved.gate_up = ops::expert_linear(kernels, saved.routing.spread(x), block[gate_up_], saved.routing, &saved.gate_up_bottlenecks);
   return saved;
 }
 
@@ -54,12 +54,12 @@ at::Tensor RoutedExperts::shares_backward(const at::Tensor& d_shares, const Save
 }
 
 // A share multiplies the activation, not the expert's output. So its gradient needs no output to be kept.
-at::Tensor RoutedExperts::finish(const Saved& saved, const BlockContext& block) const {
+at::Tensor RoutedExperts::finish(Saved& saved, const BlockContext& block) const {
   const ops::Kernels kernels = block.stream.kernels;
   const ops::Routing& routing = saved.routing;
   const at::Tensor gated =
       ops::swiglu(kernels, saved.gate_up, spec_.gate).mul_(routing.by_row(shares(saved, block)));
-  return routing.collect(ops::expert_linear(kernels, gated, block[down_], routing));
+  return routing.collect(ops::expert_linear(kernels, gated, block[down_], routing, &saved.down_bottlenecks));
 }
 
 RoutedExperts::Gradients RoutedExperts::backward(const at::Tensor& d_out, const at::Tensor& x,
@@ -72,7 +72,7 @@ RoutedExperts::Gradients RoutedExperts::backward(const at::Tensor& d_out, const 
   const at::Tensor row_shares = routing.by_row(shares(saved, block));
   at::Tensor gated = ops::swiglu(kernels, saved.gate_up, spec_.gate);
   at::Tensor d_gated = ops::expert_linear_backward(
-      kernels, routing.spread(d_out), gated.mul(row_shares).to(x.scalar_type()), block[down_], routing);
+      kernels, routing.spread(d_out), gated.mul(row_shares).to(x.scalar_type()), block[down_], routing, saved.down_bottlenecks);
 
   // 2. The shares, the softmax and the router, to [tokens, hidden].
   const at::Tensor d_shares = routing.by_choice(gated.mul_(d_gated).sum(1, false, ops::wide_type(x)));
@@ -85,13 +85,13 @@ RoutedExperts::Gradients RoutedExperts::backward(const at::Tensor& d_out, const 
   ops::swiglu_backward(kernels, d_gated.mul_(row_shares), d_gate_up, spec_.gate);
   d_gated.reset();
   return {routing.collect(
-              ops::expert_linear_backward(kernels, d_gate_up, routing.spread(x), block[gate_up_], routing)),
+              ops::expert_linear_backward(kernels, d_gate_up, routing.spread(x), block[gate_up_], routing, saved.gate_up_bottlenecks)),
           d_router_x};
 }
 
 int64_t RoutedExperts::saved_elements() const {
-  // The probabilities and the three lists of rows are wider than an element of bf16.
-  return 2 * spec_.count + spec_.active * (2 * spec_.intermediate + 12);
+  // The probabilities and the four lists of rows are wider than an element of bf16.
+  return 2 * spec_.count + spec_.active * (2 * spec_.intermediate + 16);
 }
 
 int64_t RoutedExperts::scratch_bytes(const Execution& execution) const {

@@ -28,6 +28,8 @@ class RoutedExperts {
     at::Tensor probabilities;  ///< [tokens, experts]; where they are renormalised, zero but for the choices
     ops::Routing routing;
     at::Tensor gate_up;  ///< [rows, 2 * intermediate]
+    ops::Bottlenecks gate_up_bottlenecks{};
+    ops::Bottlenecks down_bottlenecks{};
   };
   struct Gradients {
     at::Tensor x;
@@ -39,7 +41,7 @@ class RoutedExperts {
   /// Routes by `router_x`, and runs the first projection on `x`.
   [[nodiscard]] Saved begin(const at::Tensor& x, const at::Tensor& router_x, const BlockContext& block) const;
   /// The rest of the forward pass, to [tokens, hidden].
-  [[nodiscard]] at::Tensor finish(const Saved& saved, const BlockContext& block) const;
+  [[nodiscard]] at::Tensor finish(Saved& saved, const BlockContext& block) const;
   [[nodiscard]] Gradients backward(const at::Tensor& d_out, const at::Tensor& x, const at::Tensor& router_x,
                                    Saved saved, const BlockContext& block) const;
 

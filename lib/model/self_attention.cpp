@@ -134,22 +134,23 @@ at::Tensor SelfAttention::backward(const at::Tensor& d_out, const at::Tensor& x,
 
 at::Tensor SelfAttention::decode(const at::Tensor& x, const BlockContext& block,
                                  const DecodingPass& pass) const {
-  at::Tensor& cache = pass.cache.layers[this];
-  if (!cache.defined()) cache = x.new_empty({pass.cache.rows, 2 * keys_});
+  at::Tensor& cache = pass.cache.layers[this].keys_and_values;
+  if (!cache.defined()) cache = x.new_empty({pass.cache.spare_row() + 1, 2 * keys_});
   const Saved kept = project(x, block);
-  return block.linear(out_, kept.gated(pass.attention.attend(kept.qkv, spec_.heads, cache)));
+  return block.linear(out_, kept.gated(pass.attention->attend(kept.qkv, spec_.heads, cache)));
 }
 
 DecodingBytes SelfAttention::decoding_bytes(const Execution& execution) const {
   constexpr int64_t kWide = Execution::kFloatBytes;
   const int64_t row = 2 * keys_ * execution.element_bytes();
+  if (execution.takes_cuda_kernels() && spec_.heads.width <= cuda::kWidestCachedHead) return {.per_row = row, .per_key = row};
   // A gathered key is also widened and laid out by head. Each query has its distance, its score and its
   // weight.
   const int64_t gathered = row + 4 * keys_ * kWide;
   const int64_t per_query = 2 * (spec_.heads.query + 3) * kWide;
   const bool reads_in_place = execution.fused && !execution.on_gpu && !execution.widens();
   return {.per_row = row,
-          .per_key = gathered + DecodingBytes::kPieceTokens * per_query,
+          .per_key = gathered + DecodingBytes::piece_tokens(execution.takes_cuda_kernels()) * per_query,
           .scratch = reads_in_place ? 0 : ops::CachedAttention::kMostGathered * (gathered + per_query)};
 }
 
@@ -170,11 +171,15 @@ ScratchBytes SelfAttention::scratch_bytes(const Execution& execution) const {
   // pieces of the stream for each token.
   if (!execution.on_gpu) return {.per_token = gradients + 4 * queries_ * kWide};
   // A GPU gathers keys and values, and sums the queries' gradient in float32, once more for the trunks. Flash
-  // attention gives those sums 128 more tokens for each sequence.
+  // attention gives those sums 128 more tokens for each sequence. The memory-efficient kernel pads every
+  // sequence's sums to the longest, and adds a block each for its queries, its keys and its values.
+  constexpr int64_t kBlock = 128;
+  const bool is_flash = spec_.heads.take_flash(execution.type);
   return {.per_token = gradients + queries_ * (2 * element + kWide),
           .per_key = ((spec_.heads.take_flash(at::kBFloat16) ? 2 : 4) * queries_ + 6 * keys_) * element +
                      (execution.fused ? 0 : 2 * keys_ * kWide),
-          .per_sequence = spec_.heads.take_flash(execution.type) ? 128 * queries_ * kWide : 0};
+          .per_sequence = (is_flash ? 1 : 3) * kBlock * queries_ * kWide,
+          .per_padded_key = is_flash ? 0 : queries_ * kWide};
 }
 
 int64_t SelfAttention::mixing_macs(int64_t length) const {

@@ -35,6 +35,8 @@ struct ModelSpec : Architecture {
   std::set<ops::Heads> attention_heads;
   int64_t relayed_elements = 0;  ///< of one token, in all the Relays
   bool is_recurrent = false;
+  ops::DeltaHeads delta_heads{};  ///< those of the recurrent layers
+  int64_t convolution_taps = 0;
   bool has_experts = false;
 
   Quantization quantization = Quantization::none;

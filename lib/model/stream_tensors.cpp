@@ -5,9 +5,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+
+#include "ops/token_tree.h"
 
 namespace prefopt {
 namespace {
+
+constexpr int64_t kSegmentWords = sizeof(ops::DeltaSegment) / sizeof(int64_t);
 
 /// Stages the views of one buffer on the host, and copies them all at once.
 template <class T>
@@ -68,7 +73,7 @@ StreamTensors::StreamTensors(const Shape& its_shape, at::Device device) : shape(
   };
   Views integers{{&tokens, shape.tokens},        {&positions, shape.tokens}, {&dropout_keys, shape.tokens},
                  {&scored_tokens, shape.scored}, {&targets, shape.scored},   {&predictions, shape.terms},
-                 {&cells, shape.terms},          {&owners, table},           {&previous, shape.tokens}};
+                 {&cells, shape.terms},          {&owners, table},           {&previous, shape.tokens}, {&segments, ops::most_segments(shape.sequences) * kSegmentWords}};
   for_each_list([&](at::Tensor& view, int64_t size) { integers.emplace_back(&view, size); }, packing,
                 packed_sizes(shape));
   integers_ = allocate(at::kLong, integers);
@@ -93,7 +98,11 @@ void StreamTensors::fill(const Stream& stream, double weight, double kl_baseline
   Staging<int64_t> integers(integers_);
   integers.put(tokens, stream.tokens, 0);
   integers.put(positions, stream.positions, 0);
-  integers.put(previous, previous_tokens(sequences), 0);
+  const std::vector<int64_t> before = previous_tokens(sequences);
+  integers.put(previous, before, 0);
+  std::vector<int64_t> words(segments.numel());
+  std::memcpy(words.data(), ops::delta_segments(before, shape.sequences).data(), segments.nbytes());
+  integers.put(segments, words, 0);
   integers.put(dropout_keys, stream.dropout_keys, 0);
   integers.put(scored_tokens, stream.scored_tokens, 0);
   integers.put(targets, stream.targets, 0);
@@ -125,7 +134,7 @@ std::string StreamTensors::describe() const {
     text += fmt::format(" {}/{}", fmt::join(tensor.sizes(), "x"), fmt::join(tensor.strides(), "x"));
   };
   for (const at::Tensor* tensor :
-       {&tokens, &positions, &previous, &dropout_keys, &scored_tokens, &targets, &predictions, &cells,
+       {&tokens, &positions, &previous, &segments, &dropout_keys, &scored_tokens, &targets, &predictions, &cells,
         &owners, &token_weights, &counts, &references, &labels, &weights, &row_weights, &margins, &baseline})
     add(*tensor);
   for_each_list(add, packing);

@@ -12,6 +12,7 @@ struct ScratchBytes {
   int64_t per_token = 0;
   int64_t per_key = 0;
   int64_t per_sequence = 0;
+  int64_t per_padded_key = 0;  ///< as if each sequence had as many keys as the longest
 
   auto operator<=>(const ScratchBytes&) const = default;
 };
@@ -44,6 +45,8 @@ class Sublayer {
 
   /// The elements that forward() saves for each token, apart from LoRA's bottlenecks.
   [[nodiscard]] virtual int64_t saved_elements() const = 0;
+  /// The bytes that it saves besides, in some executions only.
+  [[nodiscard]] virtual int64_t extra_saved_bytes(const Execution& /*execution*/) const { return 0; }
   [[nodiscard]] virtual ScratchBytes scratch_bytes(const Execution& execution) const = 0;
   [[nodiscard]] virtual DecodingBytes decoding_bytes(const Execution& /*execution*/) const { return {}; }
   /// The multiply-adds of one token with the weights, in the forward pass.

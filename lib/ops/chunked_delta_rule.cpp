@@ -20,14 +20,8 @@ namespace prefopt::ops {
 namespace {
 
 /// The inverse of each `I + below`, where `below` is zero on and above its diagonal.
-at::Tensor invert_unit_lower(Kernels kernels, const at::Tensor& below) {
-  const int64_t size = below.size(-1);
-  if (kernels != Kernels::cuda)
-    return at::linalg_solve_triangular(below, at::eye(size, below.options()), false, true, true).contiguous();
-  at::Tensor inverse = below.new_empty(below.sizes());
-  cuda::invert_unit_lower(gpu::current_stream(), raw<float>(below), below.numel() / (size * size), size,
-                          raw<float>(inverse));
-  return inverse;
+at::Tensor invert_unit_lower(const at::Tensor& below) {
+  return at::linalg_solve_triangular(below, at::eye(below.size(-1), below.options()), false, true, true).contiguous();
 }
 
 /// The part of the rule, or of its backward, that passes from chunk to chunk. Each chunk takes a state S,
@@ -35,15 +29,8 @@ at::Tensor invert_unit_lower(Kernels kernels, const at::Tensor& below) {
 struct StateScan {
   /// Forward, a chunk takes its parent's entry of `states`, and yields its own. Backward, it takes its own,
   /// and adds what it yields and its `extra` to its parent's.
-  void run(Kernels kernels, const at::Tensor& extra = {}) const {
+  void run(const at::Tensor& extra = {}) const {
     const int64_t chunks = rows.size(0);
-    if (kernels == Kernels::cuda && cuda::scans_keys_of(reads.size(3))) {
-      cuda::scan_states(gpu::current_stream(),
-                        {chunks, rows.size(1), rows.size(2), reads.size(3), rows.size(3), raw<float>(reads),
-                         raw<float>(writes), raw<float>(decays), raw<int64_t>(parents), raw<float>(extra)},
-                        raw<float>(rows), raw<float>(states));
-      return;
-    }
     for (int64_t turn = 0; turn < chunks; ++turn) {
       const int64_t chunk = extra.defined() ? chunks - 1 - turn : turn;
       const at::Tensor parent = parents.narrow(0, chunk, 1);
@@ -69,8 +56,8 @@ struct StateScan {
 /// The forward pass up to the outputs. Each tensor is [chunks, value heads, chunk size, ...]. Padding has no
 /// decay and a beta of zero, so it changes no state.
 struct ChunkedPass {
-  ChunkedPass(Kernels kernels, const DeltaInputs& in, const DeltaHeads& its_heads, const TokenTree& its_tree,
-              at::Tensor* carried)
+  ChunkedPass(const DeltaInputs& in, const DeltaHeads& its_heads, const TokenTree& its_tree,
+              const at::Tensor& carried)
       : heads(its_heads), tree(its_tree) {
     const auto parts = in.qkv.split_with_sizes({heads.keys(), heads.keys(), heads.values()}, 1);
     query = by_chunk(parts[0], heads.key);
@@ -84,7 +71,7 @@ struct ChunkedPass {
     to_end = decay.select(2, -1).unsqueeze(3);
     overlap = key.matmul(key.mT()).mul_(decay).tril_(-1);
     scores = query.matmul(key.mT()).mul_(decay);
-    inverse = invert_unit_lower(kernels, (beta * overlap).contiguous());
+    inverse = invert_unit_lower((beta * overlap).contiguous());
 
     const at::Tensor solve = inverse * beta.mT();
     scan = {solve.matmul(key * from_start).neg_(),
@@ -93,9 +80,9 @@ struct ChunkedPass {
             tree.chunk_parents,
             solve.matmul(value),
             zero_states()};
-    if (carried != nullptr && carried->defined()) scan.states[-1].copy_(*carried);
-    scan.run(kernels);
-    if (carried != nullptr) *carried = scan.states[-2].clone();
+    if (carried.defined()) scan.states[-1].copy_(carried);
+    scan.run();
+    if (carried.defined()) carried.copy_(scan.states[-2]);
     starts = std::exchange(scan.states, {}).index_select(0, tree.chunk_parents);
   }
 
@@ -133,17 +120,17 @@ at::Tensor row_products(const at::Tensor& left, const at::Tensor& right) {
 
 }  // namespace
 
-at::Tensor chunked_delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads,
-                              const TokenTree& tree, at::Tensor* state) {
-  const ChunkedPass pass(kernels, in, heads, tree, state);
+at::Tensor chunked_delta_rule(const DeltaInputs& in, const DeltaHeads& heads,
+                              const TokenTree& tree, const at::Tensor& state) {
+  const ChunkedPass pass(in, heads, tree, state);
   const at::Tensor out =
       pass.query.matmul(pass.starts).mul_(pass.from_start).add_(pass.scores.matmul(pass.scan.rows));
   return pass.by_token(out, heads.value).to(in.qkv.scalar_type());
 }
 
-DeltaInputs chunked_delta_rule_backward(Kernels kernels, const at::Tensor& d_out, const DeltaInputs& in,
+DeltaInputs chunked_delta_rule_backward(const at::Tensor& d_out, const DeltaInputs& in,
                                         const DeltaHeads& heads, const TokenTree& tree) {
-  const ChunkedPass pass(kernels, in, heads, tree, nullptr);
+  const ChunkedPass pass(in, heads, tree, {});
   const at::Tensor& updates = pass.scan.rows;
   const at::Tensor upstream = pass.by_chunk(d_out, heads.value);
 
@@ -154,7 +141,7 @@ DeltaInputs chunked_delta_rule_backward(Kernels kernels, const at::Tensor& d_out
                        tree.chunk_parents,
                        pass.scores.mT().matmul(upstream),
                        pass.zero_states()};
-  back.run(kernels, (pass.query * pass.from_start).mT().matmul(upstream));
+  back.run((pass.query * pass.from_start).mT().matmul(upstream));
   const at::Tensor d_ends = back.states.slice(0, 0, -1);
 
   // 2. Through the triangular system, to the betas and the values.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/kernels.h"
 #include "ops/token_tree.h"
 
 // The gated delta rule. Each value head has a state S, [key width, value width], which is zero at a root and
@@ -19,6 +20,8 @@ struct DeltaHeads {
   [[nodiscard]] int64_t keys() const { return key * key_width; }
   [[nodiscard]] int64_t values() const { return value * value_width; }
   [[nodiscard]] int64_t qkv() const { return 2 * keys() + values(); }
+  /// Whether the CUDA kernel takes them. Wider heads run by the plain version.
+  [[nodiscard]] bool suit_cuda() const { return std::max(key_width, value_width) <= cuda::kWidestDeltaHead; }
 };
 
 /// The inputs, or their gradients.
@@ -28,20 +31,25 @@ struct DeltaInputs {
   at::Tensor beta;       ///< the same
 };
 
-/// Returns [tokens, value heads * value width].
-at::Tensor delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree);
-/// Recomputes the states. Where one forks, it gets the sum of its branches' gradients.
+/// Returns [tokens, value heads * value width]. The CUDA kernel also leaves each token's error, in float32, in
+/// `errors` unless that is null.
+at::Tensor delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree,
+                      at::Tensor* errors = nullptr);
+/// Recomputes the states, and the errors if they are undefined. Where a state forks, it gets the sum of its
+/// branches' gradients.
 DeltaInputs delta_rule_backward(Kernels kernels, const at::Tensor& d_out, const DeltaInputs& in,
-                                const DeltaHeads& heads, const TokenTree& tree);
+                                const DeltaHeads& heads, const TokenTree& tree, at::Tensor errors = {});
 
-/// The rule for one token. `state` may be undefined, and is replaced, so other texts may share it.
-at::Tensor delta_rule_step(const DeltaInputs& in, const DeltaHeads& heads, at::Tensor& state);
+/// The floats that hold all heads' states of one text.
+int64_t delta_state_size(Kernels kernels, const DeltaHeads& heads);
+/// The rule for the next tokens of several texts. Each is a segment that continues one row of `states`, and
+/// leaves its last state in the same row or in one that no other segment reads. `on_device` has their bytes.
+at::Tensor continue_delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads,
+                               std::span<const DeltaSegment> segments, const at::Tensor& on_device, const at::Tensor& states);
 
-/// The rule as GEMMs over all chunks at once, which is its plain version and a GPU's. For a
-/// TokenTree::chain(), `state` may hold the states from before it, or be undefined, and gets those after it.
-at::Tensor chunked_delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads,
-                              const TokenTree& tree, at::Tensor* state = nullptr);
-DeltaInputs chunked_delta_rule_backward(Kernels kernels, const at::Tensor& d_out, const DeltaInputs& in,
-                                        const DeltaHeads& heads, const TokenTree& tree);
+/// The rule as GEMMs over all chunks at once, which is its plain version. For a TokenTree::chain(), `state` may
+/// hold the states from before it, and then gets those after it.
+at::Tensor chunked_delta_rule(const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree, const at::Tensor& state = {});
+DeltaInputs chunked_delta_rule_backward(const at::Tensor& d_out, const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree);
 
 }  // namespace prefopt::ops

@@ -67,7 +67,7 @@ void cpu_dequantize(const QuantizedMatrix& matrix, const at::Tensor& out) {
 }
 
 void cuda_dequantize(const QuantizedMatrix& matrix, const at::Tensor& out) {
-  cuda::dequantize(context_of(out), codes_of(matrix), raw(out));
+  cuda::dequantize(context_of(out), codes_of(matrix), {}, raw(out));
 }
 
 }  // namespace
@@ -99,6 +99,18 @@ at::Tensor decode_weight(Kernels kernels, std::span<const WeightPart> parts, con
     }
     row += rows.size(0);
   }
+  return whole;
+}
+
+at::Tensor decode_experts(std::span<const WeightPart> parts, const at::Tensor& first_rows, const at::Tensor& like) {
+  const TimedOp timed("dequantising");
+  const auto& first = std::get<QuantizedMatrix>(parts.front());
+  const int64_t count = std::ssize(parts), experts = first_rows.size(0) - 1;
+  const int64_t stride = QuantizedMatrix::bytes_for(first.format, first.rows, first.columns);
+  TORCH_CHECK(raw<uint8_t>(std::get<QuantizedMatrix>(parts.back()).codes) == raw<uint8_t>(first.codes) + (count - 1) * stride,
+              "the matrices of experts must follow each other");
+  at::Tensor whole = like.new_empty({experts, count / experts * first.rows, first.columns});
+  cuda::dequantize(context_of(whole), codes_of(first), {count, stride, raw<int>(first_rows), count / experts}, raw(whole));
   return whole;
 }
 

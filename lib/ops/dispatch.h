@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <span>
+
 #include "cuda/kernels.h"
 #include "device/gpu.h"
 #include "device/profile.h"
@@ -56,6 +58,12 @@ T* raw_rows(const at::Tensor& matrix) {
   TORCH_CHECK(matrix.dim() == 2 && (matrix.size(1) == 1 || matrix.stride(1) == 1),
               "a fused kernel needs contiguous rows; got strides ", matrix.strides());
   return memory_of<T>(matrix);
+}
+
+/// The records whose bytes a tensor holds.
+template <class Record>
+std::span<Record> records_in(const at::Tensor& bytes) {
+  return {static_cast<Record*>(bytes.data_ptr()), bytes.nbytes() / sizeof(Record)};
 }
 
 /// A contiguous tensor's memory, and null for an undefined one.

@@ -1,157 +1,77 @@
 #include "ops/experts.h"
 
-#include <ATen/ops/arange.h>
-#include <ATen/ops/embedding_bag.h>
-#include <ATen/ops/searchsorted.h>
-
-#include "ops/cpu/launch.h"
+#include "ops/grouped_matmul.h"
 #include "ops/matmul.h"
 
 namespace prefopt::ops {
 namespace {
 
-/// One expert's rows.
-struct ExpertRows {
-  int64_t expert;
-  int64_t first;
-  int64_t count;
+enum class Direction : uint8_t { forward, backward };
 
-  at::Tensor operator()(const at::Tensor& rows) const { return rows.narrow(0, first, count); }
-};
+/// Multiplies by the experts' own weights, without LoRA. A quantised expert is decoded only if it has rows: by the
+/// CUDA kernel all of them at once, and otherwise each just before its GEMM.
+at::Tensor through_weights(Kernels kernels, const at::Tensor& x, const Projection& projection, const Routing& routing,
+                           Direction direction) {
+  const auto oriented = [&](const at::Tensor& weight) { return direction == Direction::forward ? weight.mT() : weight; };
+  const std::span parts(projection.parts);
+  if (parts.empty()) return grouped_matmul(kernels, x, oriented(projection.weight.value), routing);
+  if (kernels == Kernels::cuda)
+    return grouped_matmul(kernels, x, oriented(decode_experts(parts, routing.first_rows(), x)), routing);
 
-/// Calls `body` for each expert that has rows. `macs` is what it takes for one row.
-template <class Body>
-void for_experts(Kernels kernels, const at::Tensor& x, const Routing& routing, int64_t macs,
-                 const Body& body) {
-  const TimedOp timed("GEMM", 2 * static_cast<double>(x.size(0) * macs));
-  const std::vector<int64_t>& first_rows = routing.first_rows();
-  std::vector<ExpertRows> groups;
-  for (int64_t expert = 0; expert + 1 < std::ssize(first_rows); ++expert) {
-    if (const int64_t count = first_rows[expert + 1] - first_rows[expert]; count > 0)
-      groups.push_back({expert, first_rows[expert], count});
-  }
-  std::ranges::stable_sort(groups, std::greater(), &ExpertRows::count);
-  // Small GEMMs run faster side by side than each on all threads, unless one would keep the others waiting.
-  auto small = groups.begin();
-  const bool shares_out = kernels == Kernels::cpu && x.scalar_type() == at::kFloat;
-  for (; small != groups.end() && (!shares_out || 2 * small->count * at::get_num_threads() > x.size(0));
-       ++small)
-    body(*small);
-  cpu::for_each_in_turn(groups.end() - small, [&](int64_t index) { body(small[index]); });
+  const size_t each = parts.size() / routing.experts();
+  const int64_t width = direction == Direction::forward ? rows_in(parts.first(each)) : std::get<QuantizedMatrix>(parts[0]).columns;
+  at::Tensor out = x.new_empty({x.size(0), width});
+  for_experts(kernels, x, routing, x.size(1) * width, [&](const ExpertRows& rows) {
+    matmul_into(kernels, rows(out), rows(x), oriented(decode_weight(kernels, parts.subspan(rows.expert * each, each), x)), false);
+  });
+  return out;
 }
-
-/// The weights of a projection of experts.
-struct ExpertWeights {
-  [[nodiscard]] std::span<const WeightPart> parts_of(int64_t expert) const {
-    const size_t each = projection.parts.size() / experts;
-    return std::span(projection.parts).subspan(expert * each, each);
-  }
-  [[nodiscard]] int64_t outputs() const {
-    return projection.parts.empty() ? projection.weight.value.size(1) : rows_in(parts_of(0));
-  }
-  /// A quantised expert is decoded only when it has rows.
-  [[nodiscard]] at::Tensor of(Kernels kernels, int64_t expert, const at::Tensor& like) const {
-    return projection.parts.empty() ? projection.weight.value[expert]
-                                    : decode_weight(kernels, parts_of(expert), like);
-  }
-
-  const Projection& projection;
-  int64_t experts;
-};
 
 /// The LoRA update of a projection of experts, with each factor as [experts, ...].
 struct ExpertUpdate {
-  ExpertUpdate(const LowRank& update, int64_t experts, const at::Tensor& x)
+  ExpertUpdate(const LowRank& update, int64_t experts)
       : down(update.down.value.unflatten(0, {experts, -1})),
         up(up_by_expert(update.ups.front().weight.value, experts).contiguous()),
-        scale(update.scale),
-        bottleneck(x.new_empty({x.size(0), down.size(1)})) {}
+        scale(update.scale) {}
 
-  /// Fills an expert's rows of the bottleneck, and returns them.
-  [[nodiscard]] at::Tensor narrow(Kernels kernels, const ExpertRows& rows, const at::Tensor& x) const {
-    matmul_into(kernels, rows(bottleneck), rows(x), down[rows.expert].t(), false, scale);
-    return rows(bottleneck);
+  [[nodiscard]] at::Tensor bottleneck(Kernels kernels, const at::Tensor& x, const Routing& routing) const {
+    return grouped_matmul(kernels, x, down.mT(), routing, scale);
   }
-  [[nodiscard]] int64_t macs() const { return down[0].numel() + up[0].numel(); }
 
   at::Tensor down;
   at::Tensor up;
   double scale;
-  at::Tensor bottleneck;
 };
 
 }  // namespace
 
-Routing::Routing(at::Tensor choices, int64_t experts) : choices_(std::move(choices)) {
-  const TimedOp timed("routing");
-  const auto [sorted, order] = choices_.view(-1).sort(std::optional(true), 0, false);
-  order_ = order;
-  rows_ = order.new_empty(order.sizes()).index_copy_(0, order, at::arange(order.size(0), order.options()));
-  const at::Tensor firsts = at::searchsorted(sorted, at::arange(experts + 1, order.options())).cpu();
-  first_rows_.assign(raw<int64_t>(firsts), raw<int64_t>(firsts) + firsts.numel());
-}
-
-at::Tensor Routing::spread(const at::Tensor& x) const {
-  const TimedOp timed("routing");
-  return x.index_select(0, order_.floor_divide(choices_.size(1)));
-}
-
-at::Tensor Routing::collect(const at::Tensor& rows) const {
-  const TimedOp timed("routing");
-  return std::get<0>(
-      at::embedding_bag(rows, rows_, at::arange(0, rows_.size(0), choices_.size(1), rows_.options())));
-}
-
-at::Tensor Routing::by_row(const at::Tensor& numbers) const {
-  return numbers.reshape({-1, 1}).index_select(0, order_);
-}
-
-at::Tensor Routing::by_choice(const at::Tensor& numbers) const {
-  return numbers.index_select(0, rows_).view(choices_.sizes());
-}
-
 at::Tensor expert_linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
-                         const Routing& routing) {
-  const ExpertWeights weights{projection, routing.experts()};
-  at::Tensor out = x.new_empty({x.size(0), weights.outputs()});
-  for_experts(kernels, x, routing, x.size(1) * out.size(1), [&](const ExpertRows& rows) {
-    matmul_into(kernels, rows(out), rows(x), weights.of(kernels, rows.expert, x).t(), false);
-  });
+                         const Routing& routing, Bottlenecks* kept) {
+  at::Tensor out = through_weights(kernels, x, projection, routing, Direction::forward);
   for (const LowRank& stored : projection.updates) {
-    const ExpertUpdate update(stored, routing.experts(), x);
-    for_experts(kernels, x, routing, update.macs(), [&](const ExpertRows& rows) {
-      matmul_into(kernels, rows(out), update.narrow(kernels, rows, x), update.up[rows.expert].t(), true);
-    });
+    const ExpertUpdate update(stored, routing.experts());
+    const at::Tensor bottleneck = update.bottleneck(kernels, x, routing);
+    grouped_matmul_into(kernels, out, bottleneck, update.up.mT(), routing, true);
+    if (kept != nullptr) kept->push_back(bottleneck);
   }
   return out;
 }
 
 at::Tensor expert_linear_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x,
-                                  const Projection& projection, const Routing& routing) {
-  const Weight& weight = projection.weight;
-  const int64_t experts = routing.experts();
-  const ExpertWeights weights{projection, experts};
-  const bool is_trained = weight.gradient.defined();
-  at::Tensor d_x = x.new_empty(x.sizes());
-  for_experts(kernels, x, routing, (is_trained ? 2 : 1) * x.size(1) * d_out.size(1),
-              [&](const ExpertRows& rows) {
-                if (is_trained)
-                  matmul_into(kernels, weight.gradient[rows.expert], rows(d_out).t(), rows(x), true);
-                matmul_into(kernels, rows(d_x), rows(d_out), weights.of(kernels, rows.expert, x), false);
-              });
-  for (const LowRank& stored : projection.updates) {
-    const ExpertUpdate update(stored, experts, x);
+                                  const Projection& projection, const Routing& routing, const Bottlenecks& kept) {
+  if (projection.weight.gradient.defined()) add_grouped_gradients(kernels, projection.weight.gradient, d_out, x, routing);
+  at::Tensor d_x = through_weights(kernels, d_out, projection, routing, Direction::backward);
+  for (size_t index = 0; index < projection.updates.size(); ++index) {
+    const LowRank& stored = projection.updates[index];
+    const ExpertUpdate update(stored, routing.experts());
     const at::Tensor d_down = stored.down.gradient.view_as(update.down);
     const at::Tensor d_up = d_down.new_zeros(update.up.sizes());
-    for_experts(kernels, x, routing, 2 * update.macs() + update.down[0].numel(), [&](const ExpertRows& rows) {
-      matmul_into(kernels, d_up[rows.expert], rows(d_out).t(), update.narrow(kernels, rows, x), true);
-      // The gradient of `x @ down^T` overwrites the bottleneck.
-      const at::Tensor d_product = rows(update.bottleneck);
-      matmul_into(kernels, d_product, rows(d_out), update.up[rows.expert], false, update.scale);
-      matmul_into(kernels, d_down[rows.expert], d_product.t(), rows(x), true);
-      matmul_into(kernels, rows(d_x), d_product, update.down[rows.expert], true);
-    });
-    up_by_expert(stored.ups.front().weight.gradient, experts).add_(d_up);
+    add_grouped_gradients(kernels, d_up, d_out, kept.empty() ? update.bottleneck(kernels, x, routing) : kept[index], routing);
+    up_by_expert(stored.ups.front().weight.gradient, routing.experts()).add_(d_up);
+
+    const at::Tensor d_product = grouped_matmul(kernels, d_out, update.up, routing, update.scale);
+    add_grouped_gradients(kernels, d_down, d_product, x, routing);
+    grouped_matmul_into(kernels, d_x, d_product, update.down, routing, true);
   }
   return d_x;
 }

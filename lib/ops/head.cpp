@@ -35,7 +35,7 @@ HeadPass::HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor
   log_sums_ = hidden_.new_empty({rows}, at::kFloat);
   // The chunks run from last to first, so that the one left in the buffer is full.
   for (int64_t begin = (rows - 1) / chunk_rows * chunk_rows; begin >= 0; begin -= chunk_rows) {
-    const LogProbs scored = ops::log_probs(kernels_, project(begin), chunk(targets_, begin));
+    const LogProbs scored = ops::log_probs(kernels_, project(begin), chunk(targets_, begin), cap_);
     chunk(log_probs_, begin).copy_(scored.of_targets);
     chunk(log_sums_, begin).copy_(scored.log_sums);
   }
@@ -52,26 +52,14 @@ at::Tensor HeadPass::project(int64_t begin) const {
     matmul_into(kernels_, logits.narrow(1, first, count), rows, weight_.value.narrow(0, first, count).t(),
                 false);
   });
-  cap_logits(logits, cap_);
   return logits;
-}
-
-void HeadPass::differentiate(const at::Tensor& logits, const at::Tensor& d_log_probs, int64_t begin) const {
-  const int64_t step = divide_up(logits.size(0), cap_ > 0 ? kCappedParts : 1);
-  for (const at::Tensor& part : logits.split(step)) {
-    const auto own = [&](const at::Tensor& rows) { return rows.narrow(0, begin, part.size(0)); };
-    const at::Tensor slopes = cap_ > 0 ? part.div(cap_).square_().neg_().add_(1) : at::Tensor();
-    log_probs_backward(kernels_, own(d_log_probs), part, own(targets_), own(log_sums_));
-    if (cap_ > 0) part.mul_(slopes);
-    begin += step;
-  }
 }
 
 at::Tensor HeadPass::backward(const at::Tensor& d_log_probs) && {
   at::Tensor d_hidden = hidden_.new_empty(hidden_.sizes());
   for (int64_t begin = 0; begin < hidden_.size(0); begin += logits_.size(0)) {
     const at::Tensor logits = begin == 0 ? logits_ : project(begin);
-    differentiate(logits, d_log_probs, begin);
+    log_probs_backward(kernels_, chunk(d_log_probs, begin), logits, chunk(targets_, begin), chunk(log_sums_, begin), cap_);
     for_vocabulary_parts(logits.size(1), [&](int64_t first, int64_t count) {
       const at::Tensor d_logits = logits.narrow(1, first, count);
       if (weight_.gradient.defined())

@@ -18,9 +18,6 @@ class HeadPass {
   /// a multiple of this apart, and the vocabulary's remainder has small GEMMs of its own.
   static constexpr int64_t kVocabularyMultiple = 8;
 
-  /// The slopes of capped logits are held for one of this many parts of a chunk at a time.
-  static constexpr int64_t kCappedParts = 8;
-
   /// Runs the forward. `hidden` is [tokens, width], `weight` [vocabulary, width] and `targets` [tokens].
   /// A `cap` above 0 turns each logit into `cap * tanh(logit / cap)`.
   HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor targets, int64_t budget_bytes,
@@ -35,8 +32,6 @@ class HeadPass {
  private:
   [[nodiscard]] at::Tensor chunk(const at::Tensor& rows, int64_t begin) const;
   [[nodiscard]] at::Tensor project(int64_t begin) const;
-  /// Overwrites a chunk's logits with the gradient of their projection.
-  void differentiate(const at::Tensor& logits, const at::Tensor& d_log_probs, int64_t begin) const;
 
   Kernels kernels_;
   double cap_;
@@ -47,10 +42,5 @@ class HeadPass {
   at::Tensor log_probs_;
   at::Tensor log_sums_;
 };
-
-/// Applies HeadPass's cap in place.
-inline void cap_logits(const at::Tensor& logits, double cap) {
-  if (cap > 0) logits.div_(cap).tanh_().mul_(cap);
-}
 
 }  // namespace prefopt::ops

@@ -1,5 +1,6 @@
 #include "ops/kv_cache.h"
 
+#include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
@@ -37,14 +38,16 @@ at::Tensor attend_to_gathered(const at::Tensor& queries, const at::Tensor& seen,
 }  // namespace
 
 CachedAttention::CachedAttention(Kernels kernels, std::span<const CachedPiece> pieces,
-                                 const at::TensorOptions& options) {
+                                 const at::TensorOptions& options, Upload& lists) {
   std::vector<int64_t> new_places;
-  std::vector<CachedPiece> singles;
-  for (const CachedPiece& piece : pieces) {
-    std::ranges::copy(piece.places.last(piece.count), std::back_inserter(new_places));
-    piece.count == 1 ? singles.push_back(piece) : gather({&piece, 1}, options.device());
+  for (const CachedPiece& piece : pieces) std::ranges::copy(piece.places.last(piece.count), std::back_inserter(new_places));
+  new_places_ = lists.add(new_places);
+  if (kernels == Kernels::cuda) {
+    list({pieces.begin(), pieces.end()}, lists);
+    return;
   }
-  new_places_ = at::tensor(new_places).to(options.device());
+  std::vector<CachedPiece> singles;
+  for (const CachedPiece& piece : pieces) piece.count == 1 ? singles.push_back(piece) : gather({&piece, 1}, options.device());
   if (kernels == Kernels::cpu && options.dtype() == at::kFloat) {
     in_place_ = std::move(singles);
     return;
@@ -75,6 +78,51 @@ void CachedAttention::gather(std::span<const CachedPiece> pieces, at::Device dev
                        queries.sub(at::arange(static_cast<int64_t>(keys), queries.options()))});
 }
 
+void CachedAttention::list(std::vector<CachedPiece> pieces, Upload& lists) {
+  std::ranges::stable_partition(pieces, [](const CachedPiece& piece) { return piece.count > 1; });
+  std::vector<CachedQuery> queries;
+  std::vector<int64_t> places, tokens;
+  std::vector<int32_t> query_offsets{0}, key_offsets{0};
+  for (const auto& [begin, count, own] : pieces) {
+    for (int64_t index = 0; index < count; ++index) {
+      queries.push_back({begin + index, std::ssize(places), std::ssize(own) - count + index + 1});
+      if (count > 1) tokens.push_back(begin + index);
+    }
+    places.insert(places.end(), own.begin(), own.end());
+    if (count == 1) continue;
+    query_offsets.push_back(static_cast<int32_t>(tokens.size()));
+    key_offsets.push_back(static_cast<int32_t>(places.size()));
+    listed_.longest_queries = std::max(listed_.longest_queries, count);
+    listed_.longest_keys = std::max(listed_.longest_keys, std::ssize(own));
+  }
+  listed_.keys = key_offsets.back();
+  listed_.queries = lists.add(queries);
+  listed_.tokens = lists.add(tokens);
+  listed_.query_offsets = lists.add(query_offsets);
+  listed_.key_offsets = lists.add(key_offsets);
+  listed_.places = lists.add(places);  // It is the last, since its length changes from pass to pass.
+}
+
+void CachedAttention::attend_listed(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache, const at::Tensor& out) const {
+  std::span queries = records_in<const CachedQuery>(listed_.queries);
+  if (listed_.keys > 0 && heads.take_flash(qkv.scalar_type()) && heads.width % 8 == 0) {
+    const auto by_head = [&](const at::Tensor& rows) { return rows.unflatten(1, {-1, heads.width}); };
+    const auto seen = by_head(cache.index_select(0, listed_.places.narrow(0, 0, listed_.keys))).chunk(2, 1);
+    const bool slides = heads.window > 0 && listed_.longest_keys > heads.window;
+    const auto side = [&](int64_t size) { return slides ? std::optional(size) : std::nullopt; };
+    const at::Tensor attended = std::get<0>(at::_flash_attention_forward(
+        by_head(qkv.narrow(1, 0, out.size(1)).index_select(0, listed_.tokens)), seen[0], seen[1], listed_.query_offsets,
+        listed_.key_offsets, listed_.longest_queries, listed_.longest_keys, 0.0, true, false, heads.scale, side(heads.window - 1), side(0)));
+    out.index_copy_(0, listed_.tokens, attended.flatten(1));
+    queries = queries.subspan(listed_.tokens.size(0));
+  }
+  cuda::attend_to_cache(context_of(qkv),
+                        {static_cast<int>(heads.query), static_cast<int>(heads.key_value), static_cast<int>(heads.width),
+                         static_cast<int>(std::min<int64_t>(heads.window, INT32_MAX)), static_cast<float>(heads.scale), raw(qkv), raw(cache),
+                         raw<int64_t>(listed_.places), queries.data(), std::ssize(queries)},
+                        raw(out));
+}
+
 void CachedAttention::attend_in_place(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
                                       const at::Tensor& out) const {
   const cpu::Rows queries(qkv), results(out);
@@ -97,6 +145,7 @@ at::Tensor CachedAttention::attend(const at::Tensor& qkv, const Heads& heads, co
   const at::Tensor queries = qkv.narrow(1, 0, heads.query * heads.width);
   cache.index_copy_(0, new_places_, qkv.slice(1, queries.size(1)));
   const at::Tensor out = queries.new_empty(queries.sizes());
+  if (listed_.queries.defined()) attend_listed(qkv, heads, cache, out);
   if (!in_place_.empty()) attend_in_place(qkv, heads, cache, out);
   for (const auto& [tokens, places, distances] : gathered_) {
     const int64_t texts = distances.size(0);

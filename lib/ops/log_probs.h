@@ -13,11 +13,19 @@ struct LogProbs {
 };
 
 /// The log-softmax of `logits`, [tokens, vocabulary], at `targets`, [tokens]. The logits may be some columns
-/// of a wider matrix.
-LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& targets);
+/// of a wider matrix. A `cap` above 0 first turns each logit into `cap * tanh(logit / cap)`.
+LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& targets, double cap = 0);
 
 /// Overwrites `logits` with their gradient.
 void log_probs_backward(Kernels kernels, const at::Tensor& d_log_probs, const at::Tensor& logits,
-                        const at::Tensor& targets, const at::Tensor& log_sums);
+                        const at::Tensor& targets, const at::Tensor& log_sums, double cap = 0);
+
+/// Applies such a cap in place.
+inline at::Tensor cap_logits(const at::Tensor& logits, double cap) {
+  return cap > 0 ? logits.div_(cap).tanh_().mul_(cap) : logits;
+}
+
+/// Without the CUDA kernel, capped logits are copied, in this many parts one after the other.
+inline constexpr int64_t kCappedParts = 8;
 
 }  // namespace prefopt::ops

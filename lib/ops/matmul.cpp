@@ -46,14 +46,14 @@ void multiply_by_dots(const at::Tensor& out, const at::Tensor& x, const at::Tens
 
 }  // namespace
 
-BatchInvariance::BatchInvariance() : outer_(std::exchange(is_batch_invariant, true)) {}
-BatchInvariance::~BatchInvariance() { is_batch_invariant = outer_; }
+BatchInvariance::BatchInvariance() : outer_(std::exchange(is_batch_invariant, true)) { gpu::keep_sums_whole(true); }
+BatchInvariance::~BatchInvariance() { gpu::keep_sums_whole(is_batch_invariant = outer_); }
 
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                  bool accumulate, double scale) {
   const TimedOp timed("GEMM", 2 * static_cast<double>(out.numel() * a.size(1)));
   const int beta = accumulate ? 1 : 0;
-  if (out.is_cpu() && a.scalar_type() == at::kBFloat16) {
+  if (kernels != Kernels::cuda && out.is_cpu() && a.scalar_type() == at::kBFloat16) {
     // Compute as a GPU does, with bf16 factors and float32 sums.
     const at::Tensor sums =
         accumulate || out.scalar_type() == at::kFloat ? widen(out) : out.new_empty(out.sizes(), at::kFloat);
@@ -74,8 +74,8 @@ void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, co
 
 void add_batched_products(const at::Tensor& sums, const at::Tensor& a, const at::Tensor& b) {
   const TimedOp timed("GEMM", 2 * static_cast<double>(sums.numel() * a.size(2)));
-  if (sums.is_cpu() || a.scalar_type() == at::kFloat) {
-    sums.baddbmm_(widen(a), widen(b));
+  if (a.scalar_type() == at::kFloat) {
+    sums.baddbmm_(a, b);
   } else {
     at::Tensor out = sums;
     at::baddbmm_out(out, sums, a, b, at::kFloat);

@@ -11,8 +11,8 @@ namespace prefopt::ops {
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                  bool accumulate, double scale = 1);
 
-/// While one lives, this thread's float32 projections on the CPU are batch invariant: a token's result has
-/// the same bits whatever other tokens are multiplied with it. That kernel reads the weights where they lie,
+/// While one lives, projections in float32 on the CPU and in bf16 on a GPU are batch invariant: a token's result has
+/// the same bits whatever other tokens are multiplied with it. The CPU's kernel reads the weights where they lie,
 /// which for few tokens is also faster than a library's packing of them.
 class BatchInvariance {
  public:
@@ -25,7 +25,7 @@ class BatchInvariance {
   bool outer_;
 };
 
-/// `sums += a @ b` for each matrix along the first dimension, in one call. `sums` is float32.
+/// `sums += a @ b` for each matrix along the first dimension, in one call on a GPU. `sums` is float32.
 void add_batched_products(const at::Tensor& sums, const at::Tensor& a, const at::Tensor& b);
 
 /// The operations per second of a large GEMM on a device, measured in about a tenth of a second.

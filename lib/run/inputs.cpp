@@ -29,10 +29,10 @@ ModelFolder open_model(const Config& config) {
   } else {
     model.require_language_model();
   }
-  if (config.training.compile_model && model.spec.has_experts) {
+  if (config.training.compile_model && model.spec.has_experts && !config.training.fused_kernels) {
     throw InputError(
-        "this is a mixture of experts, whose GEMMs change their sizes with the routing, so no CUDA graph can "
-        "hold them; set training.compile_model=false");
+        "this is a mixture of experts, whose plain GEMMs change their sizes with the routing, so no CUDA graph "
+        "can hold them; set training.compile_model=false, or training.fused_kernels=true");
   }
   return model;
 }

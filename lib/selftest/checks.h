@@ -47,6 +47,9 @@ struct Check {
 std::vector<Check> kernel_checks();
 /// The checks of attention, and of two steps of a small model through padded CUDA graphs.
 std::vector<Check> stream_checks(bool compile);
+/// The checks of sampling, and of decoding a small model through its KV cache.
+std::vector<Check> decoding_checks();
+Check recurrent_decoding_check();
 /// The checks of what only some models run: those with quantised weights, with gated DeltaNet, and with
 /// experts.
 std::vector<Check> quantization_checks();

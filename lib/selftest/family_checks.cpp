@@ -5,6 +5,7 @@
 #include "ops/convolution.h"
 #include "ops/delta_rule.h"
 #include "ops/experts.h"
+#include "ops/grouped_matmul.h"
 #include "selftest/checks.h"
 
 namespace prefopt::selftest {
@@ -20,8 +21,7 @@ ops::TokenTree forked_tree(const Inputs& in, int64_t rows) {
                                                                             {4 + rows, longest, 2},
                                                                             {4 + rows + longest, 2, 0},
                                                                             {6 + rows + longest, rows}});
-  return {at::tensor(previous_tokens(sequences)).to(in.backend.options.device()), std::ssize(sequences) + 1,
-          ops::TokenTree::chunk_size_for(in.backend.kernels)};
+  return ops::TokenTree::upload(previous_tokens(sequences), std::ssize(sequences) + 1, ops::TokenTree::chunk_size_for(in.backend.kernels), in.backend.options.device());
 }
 
 Trial tree_convolution(Inputs& in, int64_t rows, int64_t width) {
@@ -31,7 +31,7 @@ Trial tree_convolution(Inputs& in, int64_t rows, int64_t width) {
            d_x = in.stored({tokens, width + 8}).narrow(1, 0, width), d_out = in.stored({tokens, width}),
            weight = Weight{in.stored({width, 1, 4}), in.floats({width, 1, 4})}] {
     ops::convolution_backward(kernels, d_out, x, weight, tree, d_x);
-    return std::vector{ops::convolution(kernels, x, weight.value, tree), d_x, weight.gradient};
+    return std::vector{ops::convolution(kernels, x, weight.value, tree.previous), d_x, weight.gradient};
   }};
 }
 
@@ -51,28 +51,48 @@ Trial tree_delta_rule(Inputs& in, int64_t rows, int64_t width) {
   }};
 }
 
-/// Two of five experts for each token, with LoRA. The last expert gets no token.
+constexpr int64_t kExperts = 5;
+
+/// Two of the experts for each token, unevenly. The fourth expert gets no token.
+at::Tensor uneven_choices(const Inputs& in, int64_t tokens) {
+  const at::Tensor drawn = at::arange(2 * tokens, in.backend.options.dtype(at::kLong)).mul(7).remainder(11).remainder(4);
+  return drawn.add(drawn.eq(3)).view({tokens, 2});
+}
+
+/// A trained projection of experts, with LoRA.
+template <int64_t kOutputs, int64_t kRank>
 Trial routed_projection(Inputs& in, int64_t rows, int64_t width) {
-  constexpr int64_t kExperts = 5;
-  constexpr int64_t kOutputs = 40;
-  constexpr int64_t kRanks = 3 * kExperts;
   const auto weight = [&](at::IntArrayRef shape) { return Weight{in.stored(shape), in.floats(shape)}; };
   const ops::Projection projection{weight({kExperts, kOutputs, width}),
                                    {},
-                                   {{weight({kRanks, width}), {{weight({kOutputs, kRanks}), 0}}, 0.5, {}}}};
-  const at::Tensor choices = at::arange(2 * rows, in.backend.options.dtype(at::kLong))
-                                 .mul(7)
-                                 .remainder(11)
-                                 .remainder(4)
-                                 .view({rows, 2});
-  return {[=, kernels = in.backend.kernels, x = in.stored({rows, width}),
+                                   {{weight({kRank * kExperts, width}), {{weight({kOutputs, kRank * kExperts}), 0}}, 0.5, {}}}};
+  return {[=, kernels = in.backend.kernels, choices = uneven_choices(in, rows), x = in.stored({rows, width}),
            d_out = in.stored({rows, kOutputs})] {
-    const ops::Routing routing(choices, kExperts);
+    const ops::Routing routing(kernels, choices, kExperts);
     const ops::LowRank& update = projection.updates[0];
     return std::vector{routing.collect(ops::expert_linear(kernels, routing.spread(x), projection, routing)),
                        routing.collect(ops::expert_linear_backward(kernels, routing.spread(d_out),
                                                                    routing.spread(x), projection, routing)),
                        projection.weight.gradient, update.down.gradient, update.ups[0].weight.gradient};
+  }};
+}
+
+/// Experts in NF4. The same weights also go through our kernel's large tiles, which some GPUs leave to LibTorch.
+Trial quantized_experts(Inputs& in, int64_t rows, int64_t width) {
+  constexpr int64_t kOutputs = 144;
+  const QuantizedFormat format{.matrices = 2 * kExperts};
+  const at::Tensor weights = in.floats({kExperts, kOutputs, width});
+  ops::Projection projection;
+  std::ranges::copy(matrices_in(format, weights.sizes(), quantize_nf4(format, weights.cpu()).to(weights.device())),
+                    std::back_inserter(projection.parts));
+  return {[=, kernels = in.backend.kernels, choices = uneven_choices(in, rows), dense = weights.to(in.backend.type()),
+           x = in.stored({2 * rows, width}), d_out = in.stored({2 * rows, kOutputs})] {
+    const ops::Routing routing(kernels, choices, kExperts);
+    const at::Tensor out = ops::expert_linear(kernels, x, projection, routing);
+    const at::Tensor d_x = ops::expert_linear_backward(kernels, d_out, x, projection, routing);
+    ops::grouped_matmul_into(kernels, out, x, dense.mT(), routing, true, 0.5);
+    ops::grouped_matmul_into(kernels, d_x, d_out, dense, routing, true, 0.5);
+    return std::vector{out, d_x};
   }};
 }
 
@@ -97,9 +117,11 @@ Trial decoding(Inputs& in, int64_t rows, int64_t width) {
 std::vector<Check> quantization_checks() { return {{"dequantising", decoding}}; }
 
 std::vector<Check> recurrence_checks() {
-  return {{"convolution", tree_convolution}, {"delta rule", tree_delta_rule}};
+  return {{"convolution", tree_convolution}, {"delta rule", tree_delta_rule}, recurrent_decoding_check()};
 }
 
-std::vector<Check> expert_checks() { return {{"experts", routed_projection}}; }
+std::vector<Check> expert_checks() {
+  return {{"experts", routed_projection<136, 16>}, {"experts, unaligned", routed_projection<41, 3>}, {"experts, quantised", quantized_experts}};
+}
 
 }  // namespace prefopt::selftest

@@ -123,6 +123,16 @@ Trial log_probs_backward(Inputs& in, int64_t rows, int64_t width) {
           2};
 }
 
+Trial capped_log_probs(Inputs& in, int64_t rows, int64_t width) {
+  constexpr double kCap = 3;
+  const auto scored = logits_and_targets(in, rows, width);
+  return {[kernels = in.backend.kernels, scored, upstream = in.floats(scored.second.sizes())] {
+    const ops::LogProbs result = ops::log_probs(kernels, scored.first, scored.second, kCap);
+    ops::log_probs_backward(kernels, upstream, scored.first, scored.second, result.log_sums, kCap);
+    return Tensors{result.of_targets, scored.first};
+  }};
+}
+
 Trial gradient_norm(Inputs& in, int64_t rows, int64_t width) {
   return {[kernels = in.backend.kernels, gradient = in.floats({rows * width})] {
             return Tensors{ops::gradient_norm(kernels, gradient)};
@@ -216,6 +226,7 @@ std::vector<Check> kernel_checks() {
           {"dropout", dropout},
           {"log-probs", log_probs, kFloatLimit},
           {"log-probs, backward", log_probs_backward},
+          {"log-probs, capped", capped_log_probs},
           {"gradient norm", gradient_norm, kFloatLimit},
           {"AdamW", adamw},
           {"clipping", clipping, kFloatLimit},

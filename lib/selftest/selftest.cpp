@@ -40,6 +40,7 @@ std::vector<Check> all_checks(bool compile, const ModelSpec* model = nullptr) {
   if (model == nullptr || model->is_recurrent) add(selftest::recurrence_checks());
   if (model == nullptr || model->has_experts) add(selftest::expert_checks());
   add(selftest::stream_checks(compile));
+  add(selftest::decoding_checks());
   return checks;
 }
 

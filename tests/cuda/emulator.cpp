@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <span>
 #include <stdexcept>
 #include <vector>
@@ -22,18 +23,28 @@ enum class State : uint8_t { ready, at_shuffle, at_barrier, done };
 /// Where a stack goes on, as __builtin_setjmp stores it.
 using Place = std::array<void*, 5>;
 
+/// What a lane shows to its warp.
+using Offer = std::array<uint32_t, 6>;
+
+struct Copy {
+  uint4* to;
+  uint4 value;
+  size_t group;
+};
+
 struct Fiber {
   Place context{};
   std::vector<char> stack = std::vector<char>(size_t{32} << 10);
   State state = State::ready;
-  uint64_t offered = 0;
-  uint64_t received = 0;
-  int distance = 0;
+  Offer offered{};
+  std::vector<Copy> copies;
+  size_t committed = 0;
 };
 
 struct Block {
   Place scheduler{};
   std::vector<Fiber> fibers;
+  std::array<Offer, kWarp> offers{};  ///< of the running warp's latest shuffle
   const std::function<void()>* kernel = nullptr;
 };
 
@@ -90,8 +101,7 @@ void run_warp(unsigned first) {
       threadIdx.x = first + in_order(index, kWarp);
       switch_to(block().scheduler, block().fibers[threadIdx.x].context);
     }
-    for (unsigned lane = 0; lane < kWarp; ++lane)
-      warp[lane].received = warp[lane ^ warp[lane].distance].offered;
+    for (unsigned lane = 0; lane < kWarp; ++lane) block().offers[lane] = warp[lane].offered;
   } while (all_are(warp, State::at_shuffle));
 }
 
@@ -104,6 +114,15 @@ void run_block(unsigned threads) {
   throw std::logic_error("the threads of a block wait in different places");
 }
 
+const std::array<Offer, kWarp>& share_in_warp(const Offer& own) {
+  block().fibers[threadIdx.x].offered = own;
+  pause_as(State::at_shuffle);
+  return block().offers;
+}
+
+/// One of the two bf16 values of a register.
+uint32_t half_of(uint32_t pair, unsigned index) { return (pair >> (16 * (index % 2))) & 0xFFFF; }
+
 }  // namespace
 
 Settings& settings() {
@@ -112,6 +131,8 @@ Settings& settings() {
 }
 
 void run(unsigned blocks, unsigned threads, void* stream, const std::function<void()>& kernel) {
+  ++settings().launches;
+  if (settings().skips_kernels) return;
   if (block().fibers.size() != threads) {
     block().fibers = std::vector<Fiber>(threads);
     for (unsigned thread = 0; thread < threads; ++thread) start(thread);
@@ -128,11 +149,52 @@ void run(unsigned blocks, unsigned threads, void* stream, const std::function<vo
 void wait_for_block() { pause_as(State::at_barrier); }
 
 uint64_t exchange_in_warp(uint64_t bits, int distance) {
+  const auto& offers = share_in_warp({static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32)});
+  const Offer& other = offers[(threadIdx.x % kWarp) ^ distance];
+  return other[0] | (uint64_t{other[1]} << 32);
+}
+
+void wait_for_other_block() {
+  std::fputs("a block waits for one that has not started\n", stderr);
+  std::abort();
+}
+
+void copy_async(uint4* to, uint4 value) {
   Fiber& fiber = block().fibers[threadIdx.x];
-  fiber.offered = bits;
-  fiber.distance = distance;
-  pause_as(State::at_shuffle);
-  return fiber.received;
+  fiber.copies.push_back({to, value, fiber.committed});
+  *to = {~0U, ~0U, ~0U, ~0U};
+}
+
+void commit_copies() { ++block().fibers[threadIdx.x].committed; }
+
+void wait_for_copies(size_t pending) {
+  Fiber& fiber = block().fibers[threadIdx.x];
+  std::erase_if(fiber.copies, [&](const Copy& copy) {
+    const bool is_due = copy.group + pending < fiber.committed;
+    if (is_due) *copy.to = copy.value;
+    return is_due;
+  });
+}
+
+void load_matrices(uint4 row, bool transposes, uint32_t* fragment) {
+  const auto& rows = share_in_warp({row.x, row.y, row.z, row.w});
+  const unsigned line = threadIdx.x % kWarp / 4, pair = threadIdx.x % 4;
+  for (unsigned matrix = 0; matrix < 4; ++matrix) {
+    const auto column = [&](unsigned of) { return half_of(rows[8 * matrix + of][line / 2], line); };
+    fragment[matrix] = transposes ? column(2 * pair) | (column(2 * pair + 1) << 16) : rows[8 * matrix + line][pair];
+  }
+}
+
+void multiply_add(const std::array<uint32_t, 6>& factors, float* sums) {
+  const auto& lanes = share_in_warp(factors);
+  const auto value = [&](unsigned line, unsigned depth, unsigned index) {
+    return std::bit_cast<float>(half_of(lanes[4 * line + depth % 8 / 2][index], depth) << 16);
+  };
+  for (unsigned own = 0; own < 4; ++own) {
+    const unsigned row = threadIdx.x % kWarp / 4, column = threadIdx.x % 4 * 2 + own % 2;
+    for (unsigned depth = 0; depth < 16; ++depth)
+      sums[own] += value(row, depth, own / 2 + depth / 8 * 2) * value(column, depth, 4 + depth / 8);
+  }
 }
 
 }  // namespace emulator

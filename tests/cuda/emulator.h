@@ -6,10 +6,16 @@
 
 #include <c10/util/BFloat16.h>
 
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <functional>
+
+struct alignas(16) [[gnu::may_alias]] uint4 {
+  uint32_t x, y, z, w;
+};
 
 namespace emulator {
 
@@ -21,6 +27,9 @@ struct Settings {
   bool reversed = false;        ///< runs blocks and threads from last to first
   unsigned most_blocks = ~0U;   ///< a smaller grid than asked for makes kernels stride
   void* last_stream = nullptr;  ///< of the latest launch
+  int compute_capability = 8;
+  bool skips_kernels = false;  ///< only counts the launches
+  int64_t launches = 0;
 };
 
 Settings& settings();
@@ -29,6 +38,17 @@ void run(unsigned blocks, unsigned threads, void* stream, const std::function<vo
 void wait_for_block();
 /// Offers `bits` to the warp, and returns those of the lane at `distance`, by exclusive or.
 uint64_t exchange_in_warp(uint64_t bits, int distance);
+/// Blocks run one after the other, so one that waits for another would wait for ever. This ends the process.
+[[noreturn]] void wait_for_other_block();
+
+// The instructions of cuda/tensor_cores.cuh. A copy arrives only when it is waited for, and until then its
+// target holds NaNs.
+void copy_async(uint4* to, uint4 value);
+void commit_copies();
+void wait_for_copies(size_t pending);
+void load_matrices(uint4 row, bool transposes, uint32_t* fragment);
+/// `factors` has the lane's four registers of the left matrix, and its two of the right one.
+void multiply_add(const std::array<uint32_t, 6>& factors, float* sums);
 
 }  // namespace emulator
 
@@ -44,10 +64,13 @@ extern emulator::Index gridDim;
 
 using __nv_bfloat16 = c10::BFloat16;  // Both round to the nearest even value.
 
-struct alignas(16) [[gnu::may_alias]] uint4 {
-  uint32_t x, y, z, w;
-};
-
+inline float __frcp_rn(float x) { return 1 / x; }
+inline float __fdividef(float x, float y) { return x / y; }
+#define __expf expf  // The C library declares this name, and does not define it.
+inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
+inline int atomicAdd(int* counter, int added) { return (*counter += added) - added; }
+inline void __threadfence() {}
+inline void __nanosleep(unsigned /*nanoseconds*/) { emulator::wait_for_other_block(); }
 inline float rsqrtf(float x) noexcept { return 1 / std::sqrt(x); }
 inline void sincospi(double x, double* sine, double* cosine) { sincos(M_PI * x, sine, cosine); }
 inline void __syncthreads() { emulator::wait_for_block(); }

@@ -18,7 +18,7 @@ namespace {
 TEST_CASE("the GPU path passes the self-test that every CUDA run starts with", "[slow]") {
   const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
   const ops::Kernels kernels = GENERATE(ops::Kernels::plain, ops::Kernels::cuda);
-  emulator::settings() = {.reversed = type == at::kBFloat16};
+  emulator::settings() = {.reversed = type == at::kBFloat16, .compute_capability = 9};
   ModelSpec spec = Model().spec;
   spec.is_recurrent = spec.has_experts = true;
   choose_quantization(spec, "nf4");
@@ -48,6 +48,7 @@ TEST_CASE("CUDA: the convolution and the delta rule follow their formulas along 
     check_convolution(ops::Kernels::cuda, type, random);
     check_delta_rule(ops::Kernels::cuda, type, random);
   }
+  check_roots_stay_apart(ops::Kernels::cuda);
 }
 
 TEST_CASE("CUDA: codes of 4 and 8 bits decode by their formula") {

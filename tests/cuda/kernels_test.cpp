@@ -184,7 +184,7 @@ TEST_CASE("CUDA: log-probs of targets") {
   const at::Tensor log_sums = c.blank({c.rows}, at::kFloat);
   const auto score = [&] {
     cuda::log_probs(c.context, data(logits), targets.data_ptr<int64_t>(), c.rows, c.width, logits.stride(0),
-                    floats(of_targets), floats(log_sums));
+                    0, floats(of_targets), floats(log_sums));
   };
   score();
   const ops::LogProbs plain = ops::log_probs(kPlain, expected, targets);
@@ -193,7 +193,7 @@ TEST_CASE("CUDA: log-probs of targets") {
 
   const at::Tensor upstream = c.draw({c.rows}, at::kFloat);
   cuda::log_probs_backward(c.context, floats(upstream), targets.data_ptr<int64_t>(), floats(log_sums), c.rows,
-                           c.width, logits.stride(0), data(logits));
+                           c.width, logits.stride(0), 0, data(logits));
   ops::log_probs_backward(kPlain, wide(upstream), expected, targets, plain.log_sums);
   CHECK(c.agrees(logits, expected));
 

@@ -87,7 +87,7 @@ TEST_CASE("the samples of one prompt run together in memory that holds the promp
   const Decoder decoder(model.spec, model.parameters, {});
   const Tokenizer tokenizer(ModelSource(kTinyModel, "main", {}));
   const Tokens tokens(1000, 9);
-  const DecodingBytes each = decoder.decoding_bytes(8 + DecodingBytes::kPieceTokens);
+  const DecodingBytes each = decoder.decoding_bytes(8 + DecodingBytes::piece_tokens(false));
   const int64_t bytes =
       each.scratch + 1003 * each.per_key + 16 * each.per_text + (1000 + 8 * 3) * each.per_row;
   std::vector<int64_t> heard;

@@ -29,10 +29,12 @@ std::vector<double> decode_together(const Decoder& decoder, const Encoded& examp
   const at::Tensor opening = start.next_logits(decoder, prompt.subspan(first)).log_softmax(0);
   std::array texts{start.text, start.text};
   std::reverse(texts[1].places.begin() + std::ssize(prompt), texts[1].places.end());
+  texts[0].own_state = 1;
+  texts[1].own_state = 2;
   std::vector<double> sums;
   for (const Tokens& answer : example.answers) sums.push_back(opening[answer[0]].item<double>());
   for (size_t pass = 0; pass < example.answers[0].size() + example.answers[1].size(); ++pass) {
-    std::vector<Decoder::Continuation> running;
+    std::vector<Continuation> running;
     for (size_t side = 0; side <= std::min<size_t>(pass, 1); ++side) {
       const TokenSpan answer = example.answers[side];
       if (pass - side + 1 < answer.size())

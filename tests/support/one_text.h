@@ -13,10 +13,10 @@ struct OneText {
   OneText() { std::iota(text.places.begin(), text.places.end(), 0); }
 
   at::Tensor next_logits(const Decoder& decoder, TokenSpan tokens) {
-    return decoder.next_logits(std::array{Decoder::Continuation{&text, tokens}}, cache)[0];
+    return decoder.next_logits(std::array{Continuation{&text, tokens}}, cache)[0];
   }
 
-  KvCache cache{kRows};
+  DecodingCache cache{kRows, 3};
   DecodedText text{std::vector<int64_t>(kRows)};
 };
 

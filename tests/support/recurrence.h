@@ -24,8 +24,7 @@ inline ops::TokenTree random_tree(Random& random, ops::Kernels kernels) {
     begin += segments.emplace_back(Segment{begin, kLengths[random.below(kLengths.size())], parent}).length;
   }
   const std::vector<Sequence> sequences = sequences_of(segments);
-  return {at::tensor(previous_tokens(sequences)), std::ssize(sequences),
-          ops::TokenTree::chunk_size_for(kernels)};
+  return ops::TokenTree::upload(previous_tokens(sequences), std::ssize(sequences), ops::TokenTree::chunk_size_for(kernels), at::kCPU);
 }
 
 inline double limit_for(at::ScalarType type) { return type == at::kFloat ? 1e-5 : 0x1p-8; }
@@ -55,7 +54,7 @@ inline void check_convolution(ops::Kernels kernels, at::ScalarType type, Random&
   const at::Tensor d_x = x.new_full({tokens, channels + 8}, NAN).narrow(1, 0, channels);
   ops::convolution_backward(kernels, d_out, x, weight, tree, d_x);
   CAPTURE(tokens, channels, taps);
-  CHECK(error_of(ops::convolution(kernels, x, weight.value, tree), expected) < limit_for(type));
+  CHECK(error_of(ops::convolution(kernels, x, weight.value, tree.previous), expected) < limit_for(type));
   CHECK(error_of(d_x, exact_x.grad()) < limit_for(type));
   CHECK(error_of(weight.gradient - earlier, exact_weight.grad()) < 1e-5);
 }
@@ -106,6 +105,23 @@ inline void check_delta_rule(ops::Kernels kernels, at::ScalarType type, Random& 
   CHECK(error_of(gradients.qkv, exact_in.qkv.grad()) < limit_for(type));
   CHECK(error_of(gradients.log_decay, exact_in.log_decay.grad()) < 1e-4);
   CHECK(error_of(gradients.beta, exact_in.beta.grad()) < 1e-5);
+}
+
+/// Checks that a NaN under one root reaches no other.
+inline void check_roots_stay_apart(ops::Kernels kernels) {
+  const auto tree = ops::TokenTree::upload(previous_tokens(std::vector<Sequence>{{0, 3}, {3, 3}, {6, 3}}), 4,
+                            ops::TokenTree::chunk_size_for(kernels), at::kCPU);
+  const ops::DeltaHeads heads{1, 1, 4, 4};
+  Draws draws;
+  const ops::DeltaInputs in{draws({9, heads.qkv()}), -draws({9, 1}).abs(), draws({9, 1}).sigmoid()};
+  in.qkv.slice(0, 3, 6).fill_(NAN);
+  const Weight weight{draws({heads.qkv(), 1, 4}), {}};
+  const at::Tensor out = ops::delta_rule(kernels, in, heads, tree), d_x = in.qkv.clone();
+  const ops::DeltaInputs gradients = ops::delta_rule_backward(kernels, out, in, heads, tree);
+  ops::convolution_backward(kernels, in.qkv, in.qkv, weight, tree, d_x);
+  for (const at::Tensor& result : {out, gradients.qkv, gradients.beta, gradients.log_decay, d_x,
+                                   ops::convolution(kernels, in.qkv, weight.value, tree.previous)})
+    CHECK(result.isfinite().all(1).equal(in.qkv.isfinite().all(1)));
 }
 
 }  // namespace prefopt::test

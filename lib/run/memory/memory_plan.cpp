@@ -52,6 +52,18 @@ struct HeldElements {
   int64_t largest_quantized = 0;
 };
 
+/// The tokens of a stream that give each of a mixture's experts enough rows for a GPU. With fewer, its GEMMs take
+/// about as long, since they are bound by reading the weights.
+int64_t tokens_to_fill_experts(const ModelSpec& spec) {
+  constexpr int64_t kRowsOfExpert = 512;
+  int64_t tokens = 0;
+  for (const Block& block : spec.blocks) {
+    for (const ProjectionSpec& projection : block.projections())
+      tokens = std::max(tokens, kRowsOfExpert * projection.experts / projection.active);
+  }
+  return tokens;
+}
+
 double slack_for(const TrainingConfig& training, bool on_gpu) {
   if (!on_gpu) return 1.05;
   if (!training.compile_model) return 1.15;
@@ -79,6 +91,8 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
   const Padding padding = choose_padding(config.training);
   const int64_t text =
       padding == Padding::max_length ? max_length : std::min(workload.longest_text, max_length);
+  longest_text_ = text;
+  if (hardware.on_gpu) filling_tokens_ = tokens_to_fill_experts(workload.model);
   example_tokens_ = workload.answers * text;
   if (!pads_each_text(padding)) example_tokens_ = std::min(example_tokens_, workload.example_tokens);
   step_tokens_ = batch.micro_pairs * example_tokens_;
@@ -200,8 +214,9 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
                                  memory_options.logits_bytes};
     return footprint_.of_training(largest_stream(false), unforced).total() > room;
   };
-  // Streams of down to a quarter of the ample length cost less time than recomputing does.
-  while (chooses_tokens && batch.micro_tokens > ample_tokens / 4 && recomputes())
+  // Streams of down to a quarter of the ample length cost less time than recomputing does, unless they starve
+  // a mixture's experts.
+  while (chooses_tokens && batch.micro_tokens > std::max(ample_tokens / 4, filling_tokens_) && recomputes())
     batch.micro_tokens -= ample_tokens / 8;
   while (memory_options.logits_bytes > MemoryOptions::kLeastLogitsBytes &&
          (!fits() || (memory_options.logits_bytes > room / 3 && recomputes())))
@@ -239,7 +254,8 @@ Shape MemoryPlan::largest_stream(bool or_alone) const {
   return {.tokens = tokens,
           .scored = tokens,
           .keys = std::max({2 * tokens, keys, or_alone ? example_keys_ : 0}),
-          .sequences = std::min(batch.micro_pairs * answers_, std::max(batch.most_sequences(), answers_))};
+          .sequences = std::min(batch.micro_pairs * answers_, std::max(batch.most_sequences(), answers_)),
+          .longest_keys = std::min(longest_text_, tokens)};
 }
 
 int64_t MemoryPlan::decoding_bytes() const {

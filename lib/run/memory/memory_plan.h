@@ -69,6 +69,8 @@ class MemoryPlan {
   Footprint footprint_;
   int64_t layers_;
   int64_t example_tokens_ = 0;  ///< the longest example's stream, with any padding
+  int64_t longest_text_ = 0;
+  int64_t filling_tokens_ = 0;  ///< on a GPU, the shortest stream that keeps a mixture's experts busy
   int64_t whole_step_tokens_ = 0;
   int64_t step_tokens_ = 0;  ///< the most of those that one micro-batch could have
   int64_t group_tokens_ = 0;

@@ -1,10 +1,8 @@
-#include "infer/token_picker.h"
+#include "support/sampling.h"
 
-#include <array>
-#include <cmath>
+#include <ATen/ops/tensor.h>
 
-#include "base/error.h"
-#include "support/files.h"
+#include "infer/sampling.h"
 
 namespace prefopt::test {
 namespace {
@@ -21,11 +19,12 @@ TEST_CASE("tokens are drawn as the temperature and top-p define") {
       {Sampling{1, 1e-9}, Shares{0, 1, 0, 0}},
       {Sampling{1e-300, 1}, Shares{0, 1, 0, 0}},
   }));
-  const std::array logits{std::log(1.0F), std::log(4.0F), std::log(2.0F), std::log(3.0F)};
+  const at::Tensor logits = at::tensor({1.0F, 4.0F, 2.0F, 3.0F}).log().unsqueeze(0);
   constexpr int kDraws = 20'000;
-  TokenPicker picker(sampling, 0);
+  std::vector<ops::Draw> draws(kDraws);
+  for (Random random(1, 0); ops::Draw& draw : draws) draw.uniform = random.uniform();
   Shares counts{};
-  for (int draw = 0; draw < kDraws; ++draw) ++counts.at(picker.pick(logits));
+  for (const ops::PickedToken picked : ops::pick_tokens(ops::Kernels::cpu, logits, draws, sampling.temperature, sampling.top_p)) ++counts.at(picked.id);
   for (size_t id = 0; id < counts.size(); ++id) {
     CAPTURE(sampling.temperature, sampling.top_p, id);
     CHECK(std::abs(counts[id] / kDraws - expected[id]) <=
@@ -33,8 +32,8 @@ TEST_CASE("tokens are drawn as the temperature and top-p define") {
   }
 }
 
-TEST_CASE("logits that are not finite pick no token") {
-  CHECK_THROWS_AS(TokenPicker({}, 0).pick(std::array{1.0F, NAN}), RunError);
+TEST_CASE("a picked token and its log-prob follow their definition") {
+  check_sampling(ops::Kernels::cpu, GENERATE(at::kFloat, at::kBFloat16), GENERATE(1, 7, 2053));
 }
 
 }  // namespace
