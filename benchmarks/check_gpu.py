@@ -8,32 +8,48 @@ import argparse
 import functools
 import math
 import os
+import shutil
 import signal
 import sys
 import tempfile
 from pathlib import Path
 
-from gpu_check import agreement, recovery, speed
+from gpu_check import agreement, checks, races, recovery, speed
 from gpu_check.bench import Bench
 from gpu_check.runner import Stage, run_stages
 
 # Stages share logs, so that there are at most eight files with the table.
-STAGES = [
-    Stage("selftest", "kernels", 120, agreement.selftest),
-    Stage("dpo", "dpo", 300, speed.dpo),
-    Stage("losses", "losses", 200, agreement.losses),
-    Stage("trie", "dpo", 150, speed.trie),
-    Stage("families", "dpo", 200, speed.families),
-    Stage("lora", "adapters", 240, speed.lora),
-    Stage("private", "adapters", 90, speed.private),
+FIRST_STAGES = [
+    Stage("checks", "checks", 140, checks.checks),
+    Stage("full", "races", 70, races.full),
+    Stage("decoding", "decoding", 60, races.decoding),
+    Stage("mixture", "races", 100, races.mixture),
+    Stage("hybrid", "races", 130, races.hybrid),
+    Stage("lora", "races", 100, races.lora),
+    Stage("qlora", "races", 50, races.qlora),
+]
+FURTHER_STAGES = [
+    Stage("bandwidth", "checks", 120, agreement.bandwidth),
+    Stage("losses", "checks", 200, agreement.losses),
+    Stage("gemma", "races", 90, races.gemma),
+    Stage("graphs", "options", 120, speed.graphs),
+    Stage("trie", "options", 100, speed.trie),
+    Stage("private", "options", 90, speed.private),
     Stage("resume", "recovery", 90, recovery.resume),
     Stage("memory", "recovery", 120, recovery.memory),
-    Stage("padding", "padding", 150, speed.padding),
+    Stage("padding", "options", 120, speed.padding),
     Stage("sanitizers", "sanitizers", 200, agreement.sanitizers),
-    Stage("tests", "kernels", 90, agreement.tests),
 ]
-GPU_BUDGET_SECONDS = 570
-CPU_PATIENCE = 3
+STAGES = FIRST_STAGES + FURTHER_STAGES
+GPU_BUDGET_SECONDS = 540
+SCRATCH_BYTES = 45e9
+CPU_PATIENCE = 5
+
+
+def scratch_parent() -> str | None:
+    """Where the models go: into memory if that has room, since a disk would take minutes to write them."""
+    memory = Path("/dev/shm")
+    return str(memory) if memory.is_dir() and shutil.disk_usage(memory).free > SCRATCH_BYTES else None
 
 
 def main() -> None:
@@ -44,7 +60,9 @@ def main() -> None:
         epilog="stages:\n" + "\n".join(f"  {s.name:<12}{s.limit_seconds:>4} s  {s.work.__doc__}" for s in STAGES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="STAGE", help="default: all")
+    parser.add_argument("names", nargs="*", metavar="STAGE", help=f"default: those up to {FIRST_STAGES[-1].name}")
+    parser.add_argument("--further", action="store_true", help="runs the other stages instead, as a second call")
+    parser.add_argument("--no-peers", action="store_true", help="times only prefopt in the races")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses at small sizes")
     parser.add_argument(
         "--budget",
@@ -59,10 +77,10 @@ def main() -> None:
     default_budget = GPU_BUDGET_SECONDS if on_gpu else math.inf
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the stage is ended too
-    with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="gpu-check-", dir=scratch_parent()) as scratch:
         passed = run_stages(
-            [stages[name] for name in arguments.names or stages],
-            functools.partial(Bench, arguments.device, Path(scratch)),
+            [stages[name] for name in arguments.names] or (FURTHER_STAGES if arguments.further else FIRST_STAGES),
+            functools.partial(Bench, arguments.device, Path(scratch), not arguments.no_peers),
             Path(os.environ.get("OUT") or "gpu-check-logs").resolve(),
             heading="On the GPU"
             if on_gpu

@@ -49,7 +49,7 @@ def main() -> None:
             "training.effective_batch_size": 8,
             "training.micro_batch_tokens": 4 * arguments.max_length,
             "training.max_steps": arguments.steps,
-            "output.dtype": "bf16",
+            "data.shuffle": False,
         }
         if arguments.data is None:
             settings["data.train"] = product.write_rows(
@@ -58,37 +58,37 @@ def main() -> None:
         else:
             settings["data.train"] = arguments.data / "data" / "hh-harmless.train.jsonl.gz"
             settings["model.tokenizer"] = arguments.data / "tokenizers" / "tinyllama"
-        peak = 0.0
-        for mode, changes in MODES.items():
+        plan = json.loads(product.run("plan", settings, "--json"))
+        is_bf16 = plan["precision"] == "bf16"
+        work = 0.0
+        for index, (mode, changes) in enumerate(MODES.items()):
+            folder = scratch / f"run-{index}"
+            command = [product.BINARY, *product.arguments_for("train", settings | changes | {"output.dir": folder})]
+            variables = os.environ | {"PREFOPT_CACHE": str(scratch / f"cache-{index}")}
             try:
-                steps = product.train(settings | changes, scratch / "run")[arguments.warm_up :]
+                steps = workloads.train_without_saving(command, folder, arguments.steps, variables)[arguments.warm_up :]
             except RuntimeError as error:
                 print(error, file=sys.stderr)
                 print(f"| {mode} | failed | | | |", flush=True)
                 continue
-            summary = json.loads((scratch / "run" / "summary.json").read_text())
-            peak = peak or summary["peak_flops"]  # one measurement, so that the rows compare
             seconds = statistics.mean(step["perf/seconds_per_step"] for step in steps)
-            flops = (
-                statistics.mean(step["perf/mfu"] * step["perf/seconds_per_step"] for step in steps)
-                * summary["peak_flops"]
-            )
+            # Every mode does the same useful work. Each run measures a CPU's peak anew, so the first one's counts.
+            work = work or statistics.mean(step["perf/mfu"] * step["perf/seconds_per_step"] for step in steps)
             padding = statistics.fmean(
                 (step["padding_fraction"] for step in steps), [step["tokens_computed"] for step in steps]
             )
             print(
-                f"| {mode} | {seconds:.3g} | {flops / seconds / peak:.1%} | {padding:.1%} "
-                f"| {steps[-1]['compile/plans']} |",
+                f"| {mode} | {seconds:.3g} | {work / seconds:.1%} | {padding:.1%} | {steps[-1]['compile/plans']} |",
                 flush=True,
             )
             # In bf16 the rounding of one step's loss is near the limit, so there the steps' mean is compared.
-            compared = steps[-1:] if summary["precision"] == "fp32" else steps
+            compared = steps if is_bf16 else steps[-1:]
             losses.append(statistics.mean(step["loss"] for step in compared))
     if len(losses) < len(MODES):
         sys.exit("a mode failed")
     gap = max(losses) - min(losses)
-    print(f"\n{summary['device']}, {summary['precision']}, peak {peak / 1e9:.0f} GFLOP/s; losses within {gap:.1e}")
-    if gap > (1e-4 if summary["precision"] == "fp32" else 1e-2):
+    print(f"\n{plan['device']}, {plan['precision']}; losses within {gap:.1e}")
+    if gap > (1e-2 if is_bf16 else 1e-4):
         sys.exit("the modes do not train alike")
 
 

@@ -1,6 +1,8 @@
-"""Saves a model of a shape with random bf16 weights. A GPU draws billions in a moment, where a CPU takes minutes."""
+"""Saves models of some shapes with random bf16 weights. A GPU draws billions in a moment, where a CPU takes minutes."""
 
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 import transformers
@@ -8,13 +10,17 @@ import workloads
 
 
 def main() -> None:
-    shape, device, folder = sys.argv[1:]
+    device, parent, *shapes = sys.argv[1:]
     transformers.utils.logging.disable_progress_bar()
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(**workloads.SHAPES[shape])
-    with torch.device(device):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    model.save_pretrained(folder, max_shard_size="5GB")
+    for shape in shapes:
+        torch.manual_seed(0)
+        config = transformers.AutoConfig.for_model(**workloads.SHAPES[shape])
+        partial = Path(tempfile.mkdtemp(dir=parent))
+        with torch.device(device):
+            model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        model.save_pretrained(partial, max_shard_size="5GB")
+        del model
+        partial.rename(Path(parent) / shape)
 
 
 if __name__ == "__main__":

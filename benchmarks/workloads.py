@@ -5,6 +5,8 @@ import json
 import os
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +63,12 @@ SHAPES = {
     "qwen3-1.7B": llama(151936, 2048, 6144, 28, 16, 8) | QWEN3,
     "hybrid-2M": llama(32000, 64, 176, 4, 1, 1) | hybrid(1),
     "hybrid-150M": llama(32000, 640, 2240, 16, 5, 1) | hybrid(10),  # in Qwen3.5-0.8B's proportions
+    "qwen3.5-4B": llama(248320, 2560, 9216, 32, 16, 4) | hybrid(16) | {"linear_num_value_heads": 32},
     "mixture-2M": llama(32000, 64, 176, 4, 2, 1) | mixture(8, 2, 32),
     "mixture-400M": llama(32000, 768, 2304, 12, 8, 2) | mixture(32, 4, 384),
+    # A sixth of Qwen3-30B-A3B's layers, with a vocabulary that keeps the head's share of the work about as small.
+    "qwen3-30B-A3B-layers": llama(32000, 2048, 6144, 8, 32, 4) | mixture(128, 8, 768) | UNTIED,
+    "gemma4-2M": llama(32000, 64, 176, 12, 1, 1) | GEMMA4 | {"hidden_size_per_layer_input": 8},
     "gemma4-200M": llama(32000, 640, 2560, 12, 4, 1) | GEMMA4,
     "tinyllama": llama(32000, 2048, 5632, 22, 32, 4) | UNTIED,
     "smollm3": llama(128256, 2048, 11008, 36, 16, 4),
@@ -94,6 +100,17 @@ def untrained(settings: product.Settings, folder: Path) -> Path:
     """A run that saves the weights which it starts from."""
     product.train(settings | {"data.max_rows": 1, "training.max_steps": 1, "training.learning_rate": 0}, folder)
     return folder
+
+
+def train_without_saving(command: list[Any], folder: Path, steps: int, variables: dict[str, str]) -> list[product.Row]:
+    """Runs a `prefopt train` command, and kills it after its last step. Returns the lines of its metrics.jsonl."""
+    with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True) as process:
+        for line in process.stderr or ():
+            print(line, end="", file=sys.stderr)
+            if line.startswith(f"step {steps}/"):
+                process.kill()
+                return product.read_rows(folder / "metrics.jsonl")
+    raise RuntimeError(f"prefopt train exited with {process.returncode} before its last step")
 
 
 def prepared(settings: product.Settings, folder: Path) -> product.Settings:

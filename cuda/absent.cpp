@@ -38,19 +38,27 @@ void join_attention_gradients(Context, AttentionGradients, AttentionGradients, G
 void swiglu(Context, const void*, int64_t, int64_t, ops::Gate, void*) { absent(); }
 void dropout(Context, const void*, const int64_t*, int64_t, int64_t, ops::DropoutMask, void*) { absent(); }
 void swiglu_backward(Context, const void*, int64_t, int64_t, ops::Gate, void*) { absent(); }
-void log_probs(Context, const void*, const int64_t*, int64_t, int64_t, int64_t, float, float*, float*) { absent(); }
-void log_probs_backward(Context, const float*, const int64_t*, const float*, int64_t, int64_t, int64_t, float, void*) {
+void log_probs(Context, const void*, const int64_t*, int64_t, int64_t, int64_t, float, float*, float*) {
+  absent();
+}
+void log_probs_backward(Context, const float*, const int64_t*, const float*, int64_t, int64_t, int64_t, float,
+                        void*) {
   absent();
 }
 void convolution(Context, Convolution, const void*, void*) { absent(); }
 void convolution_backward(Context, Convolution, const void*, const void*, float*, void*, float*) { absent(); }
 void delta_rule(Context, const DeltaRule&, const DeltaArrays&, int*) { absent(); }
-void delta_rule_backward(Context, const DeltaRule&, const DeltaArrays&, int*, const DeltaGradients&) { absent(); }
+void delta_rule_backward(Context, const DeltaRule&, const DeltaArrays&, int*, const DeltaGradients&) {
+  absent();
+}
 void multiply_grouped_rows(Context, const GroupedGemm&) { absent(); }
 void multiply_grouped_depths(Context, const GroupedGemm&) { absent(); }
 void collect_rows(Context, const void*, const int64_t*, int64_t, int64_t, int64_t, void*) { absent(); }
 void attend_to_cache(Context, const CachedAttention&, void*) { absent(); }
-void pick_tokens(Context, const void*, int64_t, const ops::Draw*, int64_t, double, double, ops::PickedToken*) { absent(); }
+void pick_tokens(Context, const void*, int64_t, const ops::Draw*, int64_t, double, double,
+                 ops::PickedToken*) {
+  absent();
+}
 void dequantize(Context, ops::QuantizedCodes, MatrixRun, void*) { absent(); }
 int compute_capability() { absent(); }
 int64_t square_partials(int64_t) { absent(); }

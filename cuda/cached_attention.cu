@@ -1,6 +1,7 @@
 // Attention of single tokens to a KV cache, which it reads in place through each text's list of rows. A block
-// takes one token and a few query heads of one key head. Its teams of lanes take the keys in turn, each with an
-// online softmax of its own, and merge at the end. The order of the sums depends on the token's position alone.
+// takes one token and a few query heads of one key head. Its teams of lanes take the keys in turn, each with
+// an online softmax of its own, and merge at the end. The order of the sums depends on the token's position
+// alone.
 
 #include <cfloat>
 
@@ -29,7 +30,8 @@ struct Softmax {
   __device__ Stored load(const T* head, int width) const {
     Stored pieces;
     PREFOPT_UNROLL
-    for (int piece = 0; piece < kPieces; ++piece) pieces[piece] = Piece<T>::load(head, column_of(piece * kPiece), width);
+    for (int piece = 0; piece < kPieces; ++piece)
+      pieces[piece] = Piece<T>::load(head, column_of(piece * kPiece), width);
     return pieces;
   }
   __device__ static Vector floats(Stored pieces) {
@@ -49,7 +51,8 @@ struct Softmax {
     Array<const T*, kKeys> rows;
     Array<Stored, kKeys> stored_keys, stored_values;
     PREFOPT_UNROLL
-    for (int turn = 0; turn < kKeys; ++turn) rows[turn] = keys + places[own + turn < end ? own + turn : end - 1] * 2 * columns;
+    for (int turn = 0; turn < kKeys; ++turn)
+      rows[turn] = keys + places[own + turn < end ? own + turn : end - 1] * 2 * columns;
     PREFOPT_UNROLL
     for (int turn = 0; turn < kKeys; ++turn) {
       stored_keys[turn] = load(rows[turn], call.width);
@@ -61,11 +64,14 @@ struct Softmax {
     for (int turn = 0; turn < kKeys; ++turn) {
       Vector key = floats(stored_keys[turn]);
       PREFOPT_UNROLL
-      for (int i = 0; i < kHeads * kValues; ++i) scores[turn][i % kHeads] += queries[i % kHeads][i / kHeads] * key[i / kHeads];
+      for (int i = 0; i < kHeads * kValues; ++i)
+        scores[turn][i % kHeads] += queries[i % kHeads][i / kHeads] * key[i / kHeads];
     }
     for (int distance = team / 2; distance > 0; distance /= 2) {
       PREFOPT_UNROLL
-      for (int i = 0; i < kKeys * kHeads; ++i) scores[i / kHeads][i % kHeads] += __shfl_xor_sync(kWholeWarp, scores[i / kHeads][i % kHeads], distance);
+      for (int i = 0; i < kKeys * kHeads; ++i)
+        scores[i / kHeads][i % kHeads] +=
+            __shfl_xor_sync(kWholeWarp, scores[i / kHeads][i % kHeads], distance);
     }
     PREFOPT_UNROLL
     for (int head = 0; head < kHeads; ++head) {
@@ -140,28 +146,34 @@ struct Softmax {
 };
 
 template <class T, int kPieces>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks) attend_in_place(CachedAttention call, int team, int parts, T* out) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    attend_in_place(CachedAttention call, int team, int parts, T* out) {
   using Work = Softmax<T, kPieces>;
   const int group = call.query_heads / call.key_value_heads;
   for (uint32_t task = blockIdx.x; task < call.count * call.key_value_heads * parts; task += gridDim.x) {
-    const auto part = static_cast<int>(task % parts), key_head = static_cast<int>(task / parts % call.key_value_heads);
+    const auto part = static_cast<int>(task % parts),
+               key_head = static_cast<int>(task / parts % call.key_value_heads);
     const ops::CachedQuery query = call.queries[task / parts / call.key_value_heads];
     const int heads = group - part * Work::kHeads < Work::kHeads ? group - part * Work::kHeads : Work::kHeads;
     const int column = (key_head * group + part * Work::kHeads) * call.width;
-    const T* const qkv = static_cast<const T*>(call.qkv) + query.token * (call.query_heads + 2 * call.key_value_heads) * call.width;
+    const T* const qkv = static_cast<const T*>(call.qkv) +
+                         query.token * (call.query_heads + 2 * call.key_value_heads) * call.width;
 
     Work softmax{team};
     PREFOPT_UNROLL
     for (int head = 0; head < Work::kHeads; ++head) {
       softmax.largest[head] = -FLT_MAX;  // Not minus infinity, whose difference from itself is a NaN.
-      if (head < heads) softmax.queries[head] = Work::floats(softmax.load(qkv + column + int64_t{head} * call.width, call.width));
+      if (head < heads)
+        softmax.queries[head] =
+            Work::floats(softmax.load(qkv + column + int64_t{head} * call.width, call.width));
     }
     const auto end = static_cast<int>(query.keys);
     const int of_earlier_warps = static_cast<int>(threadIdx.x / kWarp) * (kWarp / team) * Work::kKeys;
     PREFOPT_ROLLED
-    for (int first = call.window > 0 && end > call.window ? end - call.window : 0; first + of_earlier_warps < end;
-         first += kThreads / team * Work::kKeys)
-      softmax.add(call, static_cast<const T*>(call.cache) + int64_t{key_head} * call.width, call.places + query.first_place, first, end);
+    for (int first = call.window > 0 && end > call.window ? end - call.window : 0;
+         first + of_earlier_warps < end; first += kThreads / team * Work::kKeys)
+      softmax.add(call, static_cast<const T*>(call.cache) + int64_t{key_head} * call.width,
+                  call.places + query.first_place, first, end);
     softmax.finish(heads, call.width, out + query.token * call.query_heads * call.width + column);
   }
 }
@@ -171,8 +183,8 @@ void launch_attention(Context context, const CachedAttention& call, void* out) {
   int team = 1;
   while (team * kPiece * kPieces < call.width) team *= 2;
   const int64_t parts = divide_up(call.query_heads / call.key_value_heads, kOwnPieces / kPieces);
-  launch(context, attend_in_place<float, kPieces>, attend_in_place<Bf16, kPieces>, call.count * call.key_value_heads * parts, call,
-         team, parts, out);
+  launch(context, attend_in_place<float, kPieces>, attend_in_place<Bf16, kPieces>,
+         call.count * call.key_value_heads * parts, call, team, parts, out);
 }
 
 }  // namespace

@@ -107,7 +107,8 @@ void convolution(Context context, Convolution shape, const void* x, void* out) {
 void convolution_backward(Context context, Convolution shape, const void* d_out, const void* x, float* d_sums,
                           void* d_x, float* d_weight_partials) {
   if (!aligned(d_sums)) throw std::logic_error("a convolution's scratch must be aligned");
-  const int64_t tasks = d_weight_partials != nullptr ? divide_up(shape.tokens, kConvolutionRows) * shape.taps : 0;
+  const int64_t tasks =
+      d_weight_partials != nullptr ? divide_up(shape.tokens, kConvolutionRows) * shape.taps : 0;
   launch(context, differentiate_sums<float>, differentiate_sums<Bf16>, shape.tokens, shape, d_out, x, d_sums);
   launch(context, sum_weight_gradients<float>, sum_weight_gradients<Bf16>, tasks, shape, tasks, d_sums, x,
          d_weight_partials);

@@ -3,9 +3,9 @@
 //
 // With A the decayed state, e the error, and G the gradient of the state, the backward is three such scans:
 //
-//     backward, by columns:   G += q d_out^T      d_update = G^T k             G = decay (G - beta k d_update^T)
-//     backward, by rows:      the same G, which gives   d_k  = beta G e
-//     forward, by rows:       the state, which gives    d_k -= beta A d_update       d_q = S d_out
+//     backward, by columns:   G += q d_out^T      d_update = G^T k             G = decay (G - beta k
+//     d_update^T) backward, by rows:      the same G, which gives   d_k  = beta G e forward, by rows: the
+//     state, which gives    d_k -= beta A d_update       d_q = S d_out
 //
 // So no state is stored but at the ends of segments.
 
@@ -40,7 +40,8 @@ struct Staged {
   }
   template <class T>
   __device__ void put(const Piece<T>& piece) {
-    Lanes<Piece<T>::kSize>{own_piece()}.store(piece.floats(), values[static_cast<int>(threadIdx.x / kLoaders)].at);
+    Lanes<Piece<T>::kSize>{own_piece()}.store(piece.floats(),
+                                              values[static_cast<int>(threadIdx.x / kLoaders)].at);
   }
   __device__ Columns own_columns(int token) {
     return Lanes<kOwnColumns>{int64_t{threadIdx.x / kTeam} * kOwnColumns}.load(values[token].at);
@@ -92,7 +93,8 @@ struct State {
   __device__ Columns products(Rows rows) {
     Columns sums = own_products(rows);
     PREFOPT_UNROLL
-    for (int column = 0; column < kOwnColumns; ++column) sums[column] = scale * reduce_lanes(sums[column], kTeam, Add());
+    for (int column = 0; column < kOwnColumns; ++column)
+      sums[column] = scale * reduce_lanes(sums[column], kTeam, Add());
     return sums;
   }
   /// The same for only the column that this thread writes, which takes a third of the shuffles.
@@ -135,7 +137,8 @@ __device__ void write_column(float value, int width, T* result) {
 
 template <class T>
 __device__ void write_columns(Columns values, int width, T* result) {
-  const float low = (threadIdx.x & 2) != 0 ? values[1] : values[0], high = (threadIdx.x & 2) != 0 ? values[3] : values[2];
+  const float low = (threadIdx.x & 2) != 0 ? values[1] : values[0],
+              high = (threadIdx.x & 2) != 0 ? values[3] : values[2];
   write_column((threadIdx.x & 4) != 0 ? high : low, width, result);
 }
 
@@ -159,8 +162,10 @@ struct Tokens {
     const float beta = rule.beta[(first + token) * rule.value_heads + head];
     const Piece<T> own_query = Staged::load(qkv + key_column, row, rule.key_width, count);
     const Piece<T> own_key = Staged::load(qkv + keys + key_column, row, rule.key_width, count);
-    const Piece<T> own_value = kScan == Scan::outputs ? Staged::load(qkv + keys + keys + value_column, row, rule.value_width, count)
-                                                      : Staged::load(static_cast<const T*>(arrays.out) + own, values, rule.value_width, count);
+    const Piece<T> own_value =
+        kScan == Scan::outputs
+            ? Staged::load(qkv + keys + keys + value_column, row, rule.value_width, count)
+            : Staged::load(static_cast<const T*>(arrays.out) + own, values, rule.value_width, count);
     Piece<float> own_error{}, own_d_update{};
     if constexpr (kIsByRows) {
       own_error = Staged::load(arrays.errors + own, values, rule.value_width, count);
@@ -183,7 +188,8 @@ struct Tokens {
   }
 
   /// `place` numbers the token's head among those of all tokens.
-  __device__ void step(const DeltaRule& rule, const DeltaArrays& arrays, int token, int64_t place, State& state) {
+  __device__ void step(const DeltaRule& rule, const DeltaArrays& arrays, int token, int64_t place,
+                       State& state) {
     const float beta = betas[token];
     const int keys = rule.key_width, values = rule.value_width;
     if (!kIsBackward) state.decay(decays[token]);
@@ -193,7 +199,8 @@ struct Tokens {
       for (int i = 0; i < kOwnColumns; ++i) errors[i] -= read[i];
       state.add(k, errors, beta);
       if (arrays.errors != nullptr) write_columns(errors, values, arrays.errors + place * values);
-      write_column(state.written_product(query.own_rows(token)), values, static_cast<T*>(arrays.out) + place * values);
+      write_column(state.written_product(query.own_rows(token)), values,
+                   static_cast<T*>(arrays.out) + place * values);
     } else if constexpr (kScan == Scan::d_updates) {
       state.add(query.own_rows(token), value.own_columns(token), 1);
       const Rows k = key.own_rows(token);
@@ -205,7 +212,8 @@ struct Tokens {
       write_column(beta * state.written_product(error.own_rows(token)), keys, arrays.d_writes + place * keys);
       state.add(d_update.own_rows(token), key.own_columns(token), -beta);
     } else {
-      write_column(-beta * state.written_product(d_update.own_rows(token)), keys, arrays.d_reads + place * keys);
+      write_column(-beta * state.written_product(d_update.own_rows(token)), keys,
+                   arrays.d_reads + place * keys);
       state.add(error.own_rows(token), key.own_columns(token), beta);
       write_column(state.written_product(value.own_rows(token)), keys, arrays.d_queries + place * keys);
     }
@@ -218,8 +226,8 @@ struct Tokens {
   Floats<kStagedTokens> decays, betas;
 };
 
-/// Orders the blocks of one launch. A block takes the next task when it starts, and the segments are listed so
-/// that each needs only earlier ones. So whatever a block waits for is already running.
+/// Orders the blocks of one launch. A block takes the next task when it starts, and the segments are listed
+/// so that each needs only earlier ones. So whatever a block waits for is already running.
 struct Progress {
   __device__ int take_task(int64_t turn) const {
     __shared__ int taken;
@@ -245,15 +253,17 @@ struct Progress {
     if (threadIdx.x == 0) atomicAdd(counters + 1 + state, 1);
   }
 
-  int* counters;  ///< the tasks taken, and then whether each state is stored; null if no segment needs another
+  int*
+      counters;  ///< the tasks taken, and then whether each state is stored; null if no segment needs another
 };
 
 template <class T, Scan kScan>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks) scan_segments(DeltaRule rule, DeltaArrays arrays, Progress progress) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    scan_segments(DeltaRule rule, DeltaArrays arrays, Progress progress) {
   using Work = Tokens<T, kScan>;
   __shared__ Work tokens;
-  const bool has_columns =
-      static_cast<int>(threadIdx.x / kWarp * kWarp / kTeam * kOwnColumns) < (Work::kIsByRows ? rule.key_width : rule.value_width);
+  const bool has_columns = static_cast<int>(threadIdx.x / kWarp * kWarp / kTeam * kOwnColumns) <
+                           (Work::kIsByRows ? rule.key_width : rule.value_width);
   for (int64_t turn = blockIdx.x; turn < int64_t{rule.segment_count} * rule.value_heads; turn += gridDim.x) {
     const int task = progress.take_task(turn), head = task % rule.value_heads;
     const ops::DeltaSegment& listed = rule.segments[task / rule.value_heads];
@@ -268,7 +278,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) scan_segments(Delta
       state.add_stored(arrays.states + (stored * rule.value_heads + head) * kDeltaStateSize);
     };
     if constexpr (Work::kIsBackward) {
-      for (int64_t child = segment.first_child; child >= 0; child = rule.segments[child].next_sibling) take(child);
+      for (int64_t child = segment.first_child; child >= 0; child = rule.segments[child].next_sibling)
+        take(child);
     } else {
       if (segment.source >= 0) take(segment.source);
     }
@@ -298,7 +309,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int keys = rule.key_width, values = rule.value_width, group = rule.value_heads / rule.key_heads;
   const int first = own_piece();
   const int64_t all_keys = int64_t{rule.key_heads} * keys, tasks = rule.tokens * rule.key_heads;
-  for (int64_t turn = int64_t{blockIdx.x} * kStagedTokens; turn < tasks; turn += int64_t{gridDim.x} * kStagedTokens) {
+  for (int64_t turn = int64_t{blockIdx.x} * kStagedTokens; turn < tasks;
+       turn += int64_t{gridDim.x} * kStagedTokens) {
     // A thread without a task repeats the last one, since all of a warp's threads must shuffle.
     const bool writes = turn + threadIdx.x / kLoaders < tasks;
     const auto task = static_cast<uint32_t>(writes ? turn + threadIdx.x / kLoaders : tasks - 1);
@@ -339,10 +351,12 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 /// A token's decay scales all that is read from then on, and undoes that for all that is written. So its
 /// gradient is the sum of the terms of its subtree. A warp takes one head of one segment.
-__global__ void __launch_bounds__(kThreads, kResidentBlocks) sum_decay_terms(DeltaRule rule, const float* terms, float* d_log_decay) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    sum_decay_terms(DeltaRule rule, const float* terms, float* d_log_decay) {
   const int64_t lane = threadIdx.x % kWarp;
   const ThreadGroup grid = this_grid();
-  for (int64_t task = grid.rank / kWarp; task < int64_t{rule.segment_count} * rule.value_heads; task += grid.size / kWarp) {
+  for (int64_t task = grid.rank / kWarp; task < int64_t{rule.segment_count} * rule.value_heads;
+       task += grid.size / kWarp) {
     const ops::DeltaSegment& segment = rule.segments[task / rule.value_heads];
     const int64_t head = task % rule.value_heads, end = segment.begin + segment.length;
     const float* const own = terms + head * rule.tokens;
@@ -360,7 +374,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) sum_decay_terms(Del
         all += other;
         if ((lane & distance) != 0) up_to_here += other;
       }
-      if (token >= segment.begin) d_log_decay[token * rule.value_heads + head] = static_cast<float>(later + up_to_here);
+      if (token >= segment.begin)
+        d_log_decay[token * rule.value_heads + head] = static_cast<float>(later + up_to_here);
       later += all;
     }
   }
@@ -368,8 +383,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) sum_decay_terms(Del
 
 template <Scan kScan>
 void launch_scan(Context context, const DeltaRule& rule, const DeltaArrays& arrays, int* counters) {
-  launch(context, scan_segments<float, kScan>, scan_segments<Bf16, kScan>, int64_t{rule.segment_count} * rule.value_heads,
-         rule, arrays, Progress{counters});
+  launch(context, scan_segments<float, kScan>, scan_segments<Bf16, kScan>,
+         int64_t{rule.segment_count} * rule.value_heads, rule, arrays, Progress{counters});
 }
 
 }  // namespace
@@ -384,9 +399,11 @@ void delta_rule_backward(Context context, const DeltaRule& rule, const DeltaArra
   launch_scan<Scan::d_updates>(context, rule, arrays, counters);
   launch_scan<Scan::d_writes>(context, rule, arrays, counters + (tasks + 1));
   launch_scan<Scan::d_reads>(context, rule, arrays, counters + 2 * (tasks + 1));
-  launch(context, gather_delta_gradients<float>, gather_delta_gradients<Bf16>, divide_up(rule.tokens * rule.key_heads, kStagedTokens),
-         rule, arrays, gradients.qkv, gradients.beta, arrays.decay_terms);
-  launch(sum_decay_terms, divide_up(tasks, kThreads / kWarp), context.stream, rule, arrays.decay_terms, gradients.log_decay);
+  launch(context, gather_delta_gradients<float>, gather_delta_gradients<Bf16>,
+         divide_up(rule.tokens * rule.key_heads, kStagedTokens), rule, arrays, gradients.qkv, gradients.beta,
+         arrays.decay_terms);
+  launch(sum_decay_terms, divide_up(tasks, kThreads / kWarp), context.stream, rule, arrays.decay_terms,
+         gradients.log_decay);
 }
 
 }  // namespace prefopt::cuda

@@ -24,7 +24,8 @@ __device__ uint32_t code_in(uint32_t byte, int64_t index) {
 
 /// A thread decodes 16 bytes of codes at a time, where those have one scale. The rest goes value by value.
 template <class T, int kBits>
-__device__ void decode_matrix(ThreadGroup grid, const ops::QuantizedCodes& matrix, Floats<1 << kBits>& book, T* out) {
+__device__ void decode_matrix(ThreadGroup grid, const ops::QuantizedCodes& matrix, Floats<1 << kBits>& book,
+                              T* out) {
   constexpr int kValues = kPackBytes * 8 / kBits;
   const int64_t size = matrix.rows * matrix.columns;
   const bool packable =
@@ -66,7 +67,8 @@ __device__ ops::QuantizedCodes moved_by(ops::QuantizedCodes matrix, int64_t byte
 
 /// `each` blocks share a matrix.
 template <class T, int kBits>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks) decode(ops::QuantizedCodes first, MatrixRun run, uint32_t each, T* out) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    decode(ops::QuantizedCodes first, MatrixRun run, uint32_t each, T* out) {
   __shared__ Floats<1 << kBits> book;
   for (uint32_t task = blockIdx.x; task < run.count * each; task += gridDim.x) {
     const int64_t number = task / each, group = number / run.per_group;
@@ -75,15 +77,16 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) decode(ops::Quantiz
     __syncthreads();
     if (threadIdx.x < 1 << kBits) book[static_cast<int>(threadIdx.x)] = matrix.book[threadIdx.x];
     __syncthreads();
-    decode_matrix<T, kBits>({int64_t{task % each} * kThreads + threadIdx.x, int64_t{each} * kThreads}, matrix, book,
-                            out + number * matrix.rows * matrix.columns);
+    decode_matrix<T, kBits>({int64_t{task % each} * kThreads + threadIdx.x, int64_t{each} * kThreads}, matrix,
+                            book, out + number * matrix.rows * matrix.columns);
   }
 }
 
 }  // namespace
 
 void dequantize(Context context, ops::QuantizedCodes first, MatrixRun run, void* out) {
-  if (!aligned(first.codes, first.codes + run.byte_stride)) throw std::logic_error("quantised codes must be aligned");
+  if (!aligned(first.codes, first.codes + run.byte_stride))
+    throw std::logic_error("quantised codes must be aligned");
   const int64_t each = divide_up(first.rows * first.columns, 8 * kBlockElements);
   if (first.tile_rows == 0) {
     launch(context, decode<float, 4>, decode<Bf16, 4>, run.count * each, first, run, each, out);

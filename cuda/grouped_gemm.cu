@@ -141,8 +141,8 @@ struct WarpSums {
   Array<Array<SquareSums, Tiles::kAcross>, Tiles::kDown> squares;
 };
 
-/// Trades sums among four lanes, so that each holds eight neighbours of one row. Those are in the lower half of
-/// the square for an odd lane, and in its right half for the second two lanes of the four.
+/// Trades sums among four lanes, so that each holds eight neighbours of one row. Those are in the lower half
+/// of the square for an odd lane, and in its right half for the second two lanes of the four.
 __device__ Floats<8> as_neighbours(SquareSums sums) {
   Floats<8> values;
   PREFOPT_UNROLL
@@ -153,7 +153,8 @@ __device__ Floats<8> as_neighbours(SquareSums sums) {
     PREFOPT_UNROLL
     for (int i = 0; i < 8; ++i) {
       if ((i & (2 * distance)) != 0) continue;
-      const float got = __shfl_xor_sync(kWholeWarp, is_upper ? values[i] : values[i + 2 * distance], distance);
+      const float got =
+          __shfl_xor_sync(kWholeWarp, is_upper ? values[i] : values[i + 2 * distance], distance);
       values[i] = is_upper ? got : values[i];
       values[i + 2 * distance] = is_upper ? values[i + 2 * distance] : got;
     }
@@ -229,10 +230,12 @@ __device__ T* element_of(const StridedMatrices& matrices, int64_t group, int64_t
          column * matrices.column_stride;
 }
 
-/// The groups divide the rows. The rows of tiles are numbered so that a group's start at its first row divided
-/// by a tile's, plus its own number. That leaves each enough of them, and needs no sum over the other groups.
+/// The groups divide the rows. The rows of tiles are numbered so that a group's start at its first row
+/// divided by a tile's, plus its own number. That leaves each enough of them, and needs no sum over the other
+/// groups.
 template <class T, class Tiles, bool kRightAlongDepth>
-__global__ void __launch_bounds__(kThreads, Tiles::kBlocks) multiply_rows(GroupedGemm gemm, int tiles, int across) {
+__global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
+    multiply_rows(GroupedGemm gemm, int tiles, int across) {
   const auto first_tile = [&](int group) { return gemm.offsets[group] / Tiles::kRows + group; };
   for (auto tile = static_cast<int>(blockIdx.x); tile < tiles; tile += static_cast<int>(gridDim.x)) {
     const int down = tile / across, column = tile % across * Tiles::kColumns;
@@ -251,15 +254,18 @@ __global__ void __launch_bounds__(kThreads, Tiles::kBlocks) multiply_rows(Groupe
     multiply_tile<Tiles, true, kRightAlongDepth, T>(
         gemm, {element_of<T>(gemm.left, 0, row, 0), gemm.left.row_stride, rows, gemm.depth},
         {element_of<T>(gemm.right, group, 0, column),
-         kRightAlongDepth ? gemm.right.column_stride : gemm.right.row_stride, gemm.columns - column, gemm.depth},
+         kRightAlongDepth ? gemm.right.column_stride : gemm.right.row_stride, gemm.columns - column,
+         gemm.depth},
         element_of<T>(gemm.out, 0, row, column));
   }
 }
 
 /// The groups divide the depth, and each has a result of its own.
 template <class T, class Tiles>
-__global__ void __launch_bounds__(kThreads, Tiles::kBlocks) multiply_depths(GroupedGemm gemm, int each, int across) {
-  for (auto tile = static_cast<int>(blockIdx.x); tile < each * gemm.groups; tile += static_cast<int>(gridDim.x)) {
+__global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
+    multiply_depths(GroupedGemm gemm, int each, int across) {
+  for (auto tile = static_cast<int>(blockIdx.x); tile < each * gemm.groups;
+       tile += static_cast<int>(gridDim.x)) {
     const int group = tile / each;
     const int row = tile % each / across * Tiles::kRows, column = tile % across * Tiles::kColumns;
     const int first = gemm.offsets[group], depth = gemm.offsets[group + 1] - first;
@@ -275,8 +281,8 @@ template <class T, class Tiles>
 void launch_on_rows(void* stream, const GroupedGemm& gemm) {
   const int64_t across = divide_up(gemm.columns, Tiles::kColumns);
   const int64_t tiles = (gemm.rows / Tiles::kRows + gemm.groups) * across;
-  launch(gemm.right.row_stride == 1 ? multiply_rows<T, Tiles, true> : multiply_rows<T, Tiles, false>, tiles, stream,
-         gemm, tiles, across);
+  launch(gemm.right.row_stride == 1 ? multiply_rows<T, Tiles, true> : multiply_rows<T, Tiles, false>, tiles,
+         stream, gemm, tiles, across);
 }
 
 template <class T, class Tiles>

@@ -179,13 +179,13 @@ struct GroupedGemm {
 /// The groups divide the rows, and each has its own `right`. The rows of `left` are contiguous, and so are
 /// either the rows or the columns of `right`.
 void multiply_grouped_rows(Context context, const GroupedGemm& gemm);
-/// The groups divide the depth, and each has its own `out`, which is float32. The columns of `left` and the rows
-/// of `right` are contiguous. An empty group's result is not written.
+/// The groups divide the depth, and each has its own `out`, which is float32. The columns of `left` and the
+/// rows of `right` are contiguous. An empty group's result is not written.
 void multiply_grouped_depths(Context context, const GroupedGemm& gemm);
 
 /// Writes each token's sum of its `each` rows, which `rows_of_tokens` lists.
-void collect_rows(Context context, const void* rows, const int64_t* rows_of_tokens, int64_t tokens, int64_t each,
-                  int64_t width, void* out);
+void collect_rows(Context context, const void* rows, const int64_t* rows_of_tokens, int64_t tokens,
+                  int64_t each, int64_t width, void* out);
 
 inline constexpr int kWidestCachedHead = 512;
 /// The inputs of ops::CachedAttention::attend().
@@ -216,20 +216,21 @@ struct MatrixRun {
   const int* offsets = nullptr;
   int64_t per_group = 1;
 };
-/// The kernel of ops::dequantize(). It writes the matrices one below the other. The codes must be aligned to 16
-/// bytes.
+/// The kernel of ops::dequantize(). It writes the matrices one below the other. The codes must be aligned to
+/// 16 bytes.
 void dequantize(Context context, ops::QuantizedCodes first, MatrixRun run, void* out);
 
 void dropout(Context context, const void* x, const int64_t* dropout_keys, int64_t rows, int64_t width,
              ops::DropoutMask mask, void* out);
 
-/// Writes each row's target log-prob and log-sum-exp. The rows of `logits` start `stride` elements apart. A `cap`
-/// above 0 first turns each logit into `cap * tanh(logit / cap)`.
+/// Writes each row's target log-prob and log-sum-exp. The rows of `logits` start `stride` elements apart. A
+/// `cap` above 0 first turns each logit into `cap * tanh(logit / cap)`.
 void log_probs(Context context, const void* logits, const int64_t* targets, int64_t rows, int64_t width,
                int64_t stride, float cap, float* of_targets, float* log_sums);
 /// Overwrites `logits` with their gradient.
 void log_probs_backward(Context context, const float* d_log_probs, const int64_t* targets,
-                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, float cap, void* logits);
+                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, float cap,
+                        void* logits);
 
 int64_t square_partials(int64_t size);
 /// Leaves the sum of squares as square_partials(size) partial sums.

@@ -67,8 +67,8 @@ __host__ __device__ bool aligned(Pointers... pointers) {
   return ((reinterpret_cast<uintptr_t>(pointers) % kPackBytes == 0) && ...);
 }
 
-/// Eight neighbouring elements as they are stored. A thread waits for a load only when it converts the values,
-/// so one that loads several pieces first has them all in flight together.
+/// Eight neighbouring elements as they are stored. A thread waits for a load only when it converts the
+/// values, so one that loads several pieces first has them all in flight together.
 template <class T>
 struct Piece {
   static constexpr int kSize = 8;
@@ -77,7 +77,8 @@ struct Piece {
   __device__ static Piece load(const T* row, int first, int width) {
     Piece piece;
     if (first + kSize <= width && aligned(row + first)) {
-      for (int word = 0; word < kSize / kPack<T>; ++word) piece.words[word] = reinterpret_cast<const uint4*>(row + first)[word];
+      for (int word = 0; word < kSize / kPack<T>; ++word)
+        piece.words[word] = reinterpret_cast<const uint4*>(row + first)[word];
       return piece;
     }
     Array<T, kSize> elements;

@@ -40,7 +40,8 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, void* stream, Argumen
   if (blocks == 0) return;
   const auto grid = static_cast<unsigned>(std::min(blocks, kMostBlocks));
 #ifdef PREFOPT_EMULATE_CUDA
-  emulator::run(grid, kThreads, stream, [&] { kernel(static_cast<Parameters>(arguments)...); });
+  emulator::run(grid, kThreads, stream, {{&typeid(Arguments), std::as_bytes(std::span(&arguments, 1))}...},
+                [&] { kernel(static_cast<Parameters>(arguments)...); });
 #else
   kernel<<<grid, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(static_cast<Parameters>(arguments)...);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {

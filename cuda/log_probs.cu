@@ -20,7 +20,8 @@ __device__ float squashed(float logit, float cap) { return 1 - __fdividef(2, 1 +
 /// Computes log-probs by an online softmax: each thread keeps a running maximum and sum of exponentials.
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    score(const T* logits, const int64_t* targets, int64_t rows, int64_t width, int64_t stride, float cap, float* of_targets, float* log_sums) {
+    score(const T* logits, const int64_t* targets, int64_t rows, int64_t width, int64_t stride, float cap,
+          float* of_targets, float* log_sums) {
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
     const T* scores = logits + row * stride;
     float largest = -FLT_MAX;  // Not minus infinity, whose difference from itself is a NaN.
@@ -76,7 +77,8 @@ void log_probs(Context context, const void* logits, const int64_t* targets, int6
 }
 
 void log_probs_backward(Context context, const float* d_log_probs, const int64_t* targets,
-                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, float cap, void* logits) {
+                        const float* log_sums, int64_t rows, int64_t width, int64_t stride, float cap,
+                        void* logits) {
   launch(context, differentiate<float>, differentiate<Bf16>, rows, d_log_probs, targets, log_sums, rows,
          width, stride, cap, logits);
 }

@@ -5,7 +5,8 @@ namespace {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    sum_rows(const T* rows, const int64_t* rows_of_tokens, int64_t tokens, int64_t each, int64_t width, T* out) {
+    sum_rows(const T* rows, const int64_t* rows_of_tokens, int64_t tokens, int64_t each, int64_t width,
+             T* out) {
   const bool packable = width % kPack<T> == 0 && aligned(rows, out);
   for (int64_t token = blockIdx.x; token < tokens; token += gridDim.x) {
     for_lanes<T>(this_block(), 0, width, packable, [&](auto lanes) {
@@ -21,8 +22,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 }  // namespace
 
-void collect_rows(Context context, const void* rows, const int64_t* rows_of_tokens, int64_t tokens, int64_t each,
-                  int64_t width, void* out) {
+void collect_rows(Context context, const void* rows, const int64_t* rows_of_tokens, int64_t tokens,
+                  int64_t each, int64_t width, void* out) {
   launch(context, sum_rows<float>, sum_rows<Bf16>, tokens, rows, rows_of_tokens, tokens, each, width, out);
 }
 

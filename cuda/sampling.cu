@@ -24,7 +24,9 @@ struct LogitRow {
     const uint32_t bits = __float_as_uint(logit + 0.0F);  // The sum turns minus zero into zero.
     return ((bits >> 31) != 0 ? ~bits : bits | 0x8000'0000U) >> (32 - kKeyBits);
   }
-  __device__ Weight weight_of(float logit) const { return static_cast<Weight>(kFullWeight * __expf((logit - largest) * sharpness)); }
+  __device__ Weight weight_of(float logit) const {
+    return static_cast<Weight>(kFullWeight * __expf((logit - largest) * sharpness));
+  }
 
   /// Calls `body` with each token of a range that falls to this thread, and its logit.
   template <class Body>
@@ -43,7 +45,8 @@ struct LogitRow {
     return reduce_block(total, Add());
   }
 
-  /// The first token at which the running sum of `weigh` exceeds `target`. Each warp sums a part of the range.
+  /// The first token at which the running sum of `weigh` exceeds `target`. Each warp sums a part of the
+  /// range.
   template <class Weigh>
   __device__ int first_beyond(Weight target, const Weigh& weigh) const {
     __shared__ Array<Weight, kWays> sums;
@@ -101,8 +104,11 @@ template <class T>
 __device__ int draw_from_nucleus(const LogitRow<T>& row, Weight total, double top_p, double uniform) {
   const Weight needed = share_of(total, top_p) + 1;
   const uint32_t least = row.least_key_for(needed);
-  const Weight above = row.sum([&](int, float logit) { return row.key_of(logit) > least ? row.weight_of(logit) : 0; });
-  const int last_tie = row.first_beyond(needed - above - 1, [&](int, float logit) { return row.key_of(logit) == least ? row.weight_of(logit) : 0; });
+  const Weight above =
+      row.sum([&](int, float logit) { return row.key_of(logit) > least ? row.weight_of(logit) : 0; });
+  const int last_tie = row.first_beyond(needed - above - 1, [&](int, float logit) {
+    return row.key_of(logit) == least ? row.weight_of(logit) : 0;
+  });
   const auto weigh = [&](int token, float logit) {
     const uint32_t key = row.key_of(logit);
     return key > least || (key == least && token <= last_tie) ? row.weight_of(logit) : 0;
@@ -112,12 +118,14 @@ __device__ int draw_from_nucleus(const LogitRow<T>& row, Weight total, double to
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    pick(const T* logits, int64_t width, const ops::Draw* draws, int64_t count, float sharpness, bool is_greedy, double top_p,
-         ops::PickedToken* picked) {
+    pick(const T* logits, int64_t width, const ops::Draw* draws, int64_t count, float sharpness,
+         bool is_greedy, double top_p, ops::PickedToken* picked) {
   for (int64_t index = blockIdx.x; index < count; index += gridDim.x) {
     LogitRow<T> row{logits + draws[index].row * width, static_cast<int>(width), sharpness};
     float largest = -FLT_MAX;
-    row.for_each(this_block(), 0, width, [&](int, float logit) { largest = fabsf(logit) <= FLT_MAX ? fmaxf(largest, logit) : INFINITY; });
+    row.for_each(this_block(), 0, width, [&](int, float logit) {
+      largest = fabsf(logit) <= FLT_MAX ? fmaxf(largest, logit) : INFINITY;
+    });
     row.largest = reduce_block(largest, [](float a, float b) { return fmaxf(a, b); });
     if (row.largest > FLT_MAX) {
       if (threadIdx.x == 0) picked[index] = {0, NAN};
@@ -135,16 +143,18 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       token = row.first_beyond(share_of(total, draws[index].uniform), weigh);
     }
     if (threadIdx.x > 0) continue;
-    picked[index] = {token, (static_cast<float>(row.logits[token]) - row.largest) * sharpness - logf(static_cast<float>(total) / kFullWeight)};
+    picked[index] = {token, (static_cast<float>(row.logits[token]) - row.largest) * sharpness -
+                                logf(static_cast<float>(total) / kFullWeight)};
   }
 }
 
 }  // namespace
 
-void pick_tokens(Context context, const void* logits, int64_t width, const ops::Draw* draws, int64_t count, double temperature,
-                 double top_p, ops::PickedToken* picked) {
+void pick_tokens(Context context, const void* logits, int64_t width, const ops::Draw* draws, int64_t count,
+                 double temperature, double top_p, ops::PickedToken* picked) {
   const double sharpness = temperature == 0 ? 1 : std::min<double>(1 / temperature, FLT_MAX);
-  launch(context, pick<float>, pick<Bf16>, count, logits, width, draws, count, sharpness, temperature == 0, top_p, picked);
+  launch(context, pick<float>, pick<Bf16>, count, logits, width, draws, count, sharpness, temperature == 0,
+         top_p, picked);
 }
 
 }  // namespace prefopt::cuda

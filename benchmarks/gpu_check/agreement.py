@@ -15,8 +15,8 @@ LIMITS = {
 }
 
 
-def selftest(bench: Bench) -> None:
-    """every kernel, attention and the collectives, with each kernel's bandwidth"""
+def bandwidth(bench: Bench) -> None:
+    """the self-test, with the bandwidth of each kernel and of the collectives"""
     for part in ("kernels", "collectives"):  # apart, so that a fault of NCCL's hides no kernel
         status, lines = bench.stream(
             [product.BINARY, "selftest", "--device", bench.device, "--bandwidth", "--only", part]
@@ -66,18 +66,4 @@ def sanitizers(bench: Bench) -> None:
         # Without LibTorch's cache, each tensor's bounds are an allocation's.
         status, _ = bench.stream([KIT / "with-torch", *watcher, *run], {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
         name = tool if bench.on_gpu else f"{tool}'s run, without the sanitizer,"
-        bench.findings.expect(status == 0, f"{name} exited with {status}")
-
-
-def tests(bench: Bench) -> None:
-    """the tests that need a GPU, `eval` and `generate`"""
-    chosen = "[gpu]" if bench.on_gpu else "[gpu rehearsal]"
-    adapter = KIT / "tests" / "fixtures" / "peft-adapter"
-    commands: dict[str, list[Any]] = {
-        "the tests": [KIT / "with-torch", KIT / "bin" / "tensor_tests", chosen],
-        "eval": [product.BINARY, "eval", "configs/tiny.yaml", f"training.device={bench.device}", "--model", adapter],
-        "generate": [product.BINARY, "generate", product.TINY_MODEL, "--device", bench.device, "--prompt", "Hello"],
-    }
-    for name, command in commands.items():
-        status, _ = bench.stream(command)
         bench.findings.expect(status == 0, f"{name} exited with {status}")

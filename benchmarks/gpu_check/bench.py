@@ -9,7 +9,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ import product
 import workloads
 from product import Row, Settings
 
+from gpu_check.kernel_table import time_by_kernel
 from gpu_check.runner import Findings
 
 KIT = product.ROOT
@@ -32,41 +32,37 @@ LOSS_TOLERANCE = {"bf16": 2e-2, "fp32": 1e-4}
 class Sizes:
     """Shapes are keys of workloads.SHAPES."""
 
-    llama: str
-    qwen3: str
-    large: str
-    small: str
-    pressed: str  # for running out of memory
-    step_pairs: int
-    steps: int
-    peer_batches: tuple[int, ...]
-    max_length: int
-    hybrid: str = "hybrid-150M"
-    mixture: str = "mixture-400M"
+    llama: str = "1B"
+    large: str = "8B"
+    hybrid: str = "qwen3.5-4B"
+    mixture: str = "qwen3-30B-A3B-layers"
+    gemma: str = "gemma4-200M"
+    qwen3: str = "qwen3-1.7B"
+    small: str = "18M"
+    pressed: str = "1B"  # for running out of memory
+    step_pairs: int = 128
+    steps: int = 5
+    max_length: int = 1024
+    texts: int = 256  # that are decoded at once
+    new_tokens: int = 200
 
 
 SIZES = {
-    "cuda": Sizes(
-        "1B", "qwen3-1.7B", "8B", "18M", "1B", step_pairs=128, steps=8, peer_batches=(8, 16, 4), max_length=1024
-    ),
-    "cpu": Sizes(
-        "2M",
-        "qwen3-2M",
-        "18M",
-        "2M",
-        "18M",
-        step_pairs=8,
-        steps=4,
-        peer_batches=(2, 4),
-        max_length=256,
-        hybrid="hybrid-2M",
-        mixture="mixture-2M",
-    ),
+    "cuda": Sizes(),
+    "cpu": Sizes("2M", "18M", "hybrid-2M", "mixture-2M", "gemma4-2M", "qwen3-2M", "2M", "18M", 16, 4, 256, 4, 40),
 }
+SECONDS = "perf/seconds_per_step"
 
 
 def timed_median(steps: list[Row], key: str) -> float:
     return float(statistics.median(step[key] for step in steps[WARM_UP_STEPS:]))
+
+
+def describe_run(steps: list[Row]) -> str:
+    return (
+        f"{timed_median(steps, 'perf/pairs_per_second'):.1f} pairs/s at {timed_median(steps, 'perf/mfu'):.1%} MFU "
+        f"in {steps[-1]['memory/peak_bytes'] / 1e9:.1f} GB"
+    )
 
 
 def largest_gap(ours: list[Row], theirs: list[Row], key: str = "loss") -> float:
@@ -81,7 +77,8 @@ def largest_gap(ours: list[Row], theirs: list[Row], key: str = "loss") -> float:
 class Bench:
     """One stage's view of the machine. Everything that it starts writes its standard error into the stage's log."""
 
-    def __init__(self, device: str, scratch: Path, findings: Findings) -> None:
+    def __init__(self, device: str, scratch: Path, has_peers: bool, findings: Findings) -> None:
+        self.has_peers = has_peers
         self.device = device
         self.on_gpu = device == "cuda"
         self.sizes = SIZES[device]
@@ -93,16 +90,34 @@ class Bench:
     def start(
         self, command: list[Any], variables: dict[str, str] | None = None, **streams: Any
     ) -> subprocess.Popen[str]:
-        """With a cache of its own, so that no run finds the reference scored."""
         words = [str(word) for word in command]
         print(f"\n$ {shlex.join(words)}", flush=True)
-        own = {"PREFOPT_CACHE": tempfile.mkdtemp(dir=self.scratch), "TMPDIR": str(self.scratch)}
-        return subprocess.Popen(words, env=os.environ | own | (variables or {}), text=True, **streams)
+        return subprocess.Popen(words, env=self.environment(variables), text=True, **streams)
 
-    def call(self, command: list[Any], variables: dict[str, str] | None = None, job: Row | None = None) -> str:
+    def environment(self, variables: dict[str, str] | None = None) -> dict[str, str]:
+        """A process's variables. It gets a cache of its own, so that no run finds the reference scored."""
+        own = {"PREFOPT_CACHE": tempfile.mkdtemp(dir=self.scratch), "TMPDIR": str(self.scratch)}
+        return os.environ | own | (variables or {})
+
+    def tracing(self) -> dict[str, str]:
+        """The variables that make a process on a GPU record its kernels."""
+        library = KIT / "lib" / "kernel_trace.so"
+        return (
+            {"KERNEL_TRACE": str(self.scratch / "trace"), "CUDA_INJECTION64_PATH": str(library)} if self.on_gpu else {}
+        )
+
+    def report_kernels(self, name: str, marker: str, periods: int) -> None:
+        """Logs the time by kernel of the latest traced process. See time_by_kernel()."""
+        if self.on_gpu:
+            with self.findings.part(f"{name}'s trace"):
+                summary, table = time_by_kernel(self.scratch / "trace", marker, periods)
+                print(f"\n{name}, by kernel: {table}\n", flush=True)
+                self.findings.report(summary)
+
+    def call(self, command: list[Any], variables: dict[str, str] | None = None) -> str:
         """Returns its standard output, which the log does not get."""
-        process = self.start(command, variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        output, _ = process.communicate(json.dumps(job, default=str) if job else "")
+        process = self.start(command, variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+        output, _ = process.communicate()
         if process.returncode != 0:
             print(output)
             raise RuntimeError(f"{Path(command[0]).name} {Path(command[1]).name} exited with {process.returncode}")
@@ -117,23 +132,40 @@ class Bench:
             output += piece
         return process.wait(), output.decode(errors="replace").splitlines()
 
+    def start_peer(self, script: str, job: Row, variables: dict[str, str] | None = None) -> subprocess.Popen[str]:
+        """Starts a script of benchmarks/ with the kit's Python packages in its path. Liger's and FLA's need a GPU."""
+        sites = [KIT / "site", *([KIT / "gpu-site"] if self.on_gpu else []), os.environ["PYTHONPATH"]]
+        own = {
+            "PYTHONPATH": ":".join(map(str, sites)),
+            "TQDM_DISABLE": "1",
+            "PYTORCH_ALLOC_CONF": "expandable_segments:True",
+        }
+        with tempfile.TemporaryFile("w+") as described:
+            json.dump(job, described, default=str)
+            described.seek(0)
+            return self.start(
+                [sys.executable, KIT / "benchmarks" / script],
+                own | (variables or {}),
+                stdin=described,
+                stdout=subprocess.PIPE,
+            )
+
     def call_peer(self, script: str, job: Row) -> Any:
-        """Runs a script of benchmarks/ with the carried wheels in its path, and returns its last line of JSON."""
-        site = self.scratch / "site"
-        for wheel in () if site.exists() else (KIT / "wheels").glob("*.whl"):
-            with zipfile.ZipFile(wheel) as archive:
-                archive.extractall(site)
-        variables = {"PYTHONPATH": f"{site}:{os.environ['PYTHONPATH']}", "TQDM_DISABLE": "1"}
-        return json.loads(self.call([sys.executable, KIT / "benchmarks" / script], variables, job).splitlines()[-1])
+        """Returns the script's last line of JSON."""
+        process = self.start_peer(script, job)
+        output, _ = process.communicate()
+        if process.returncode != 0:
+            raise RuntimeError(f"{script} exited with {process.returncode}")
+        return json.loads(output.splitlines()[-1])
+
+    def make_models(self, *shapes: str) -> None:
+        if missing := [shape for shape in shapes if not (self.scratch / shape).exists()]:
+            self.call([sys.executable, KIT / "benchmarks" / "random_model.py", self.device, self.scratch, *missing])
 
     def model(self, shape: str) -> Path:
-        """A folder of random weights, which later stages find again."""
-        folder = self.scratch / shape
-        if not folder.exists():
-            partial = tempfile.mkdtemp(dir=self.scratch)
-            self.call([sys.executable, KIT / "benchmarks" / "random_model.py", shape, self.device, partial])
-            Path(partial).rename(folder)
-        return folder
+        """A folder of random weights with the kit's tokenizer, which later stages find again."""
+        self.make_models(shape)
+        return Path(shutil.copytree(TOKENIZER, self.scratch / shape, dirs_exist_ok=True))
 
     def rows(self, count: int) -> tuple[Path, list[Row]]:
         """A file of the first real rows that need no cutting, which trainers do differently, and their tokens."""
@@ -155,7 +187,6 @@ class Bench:
         """DPO in bf16 at a constant rate, on the rows in their order."""
         return {
             "model.path": self.model(shape),
-            "model.tokenizer": TOKENIZER,
             "data.train": rows,
             "data.shuffle": False,
             "data.max_length": self.sizes.max_length,
@@ -173,12 +204,20 @@ class Bench:
             shutil.rmtree(self.run_folder, ignore_errors=True)
         return [product.BINARY, *product.arguments_for("train", settings | {"output.dir": self.run_folder})]
 
-    def train(self, settings: Settings, *flags: str, resumes: bool = False) -> list[Row]:
+    def train(self, settings: Settings, resumes: bool = False, variables: dict[str, str] | None = None) -> list[Row]:
         """Returns the run's steps."""
-        status, _ = self.stream([*self.prepare_run(settings, resumes), *flags])
+        status, _ = self.stream(self.prepare_run(settings, resumes), variables)
         if status != 0:
             raise RuntimeError(f"prefopt train exited with {status}")
         return self.steps()
+
+    def time_steps(self, settings: Settings, variables: dict[str, str] | None = None) -> list[Row]:
+        """Like train(), but it ends the run before that saves its model."""
+        command = self.prepare_run(settings)
+        print(f"\n$ {shlex.join(map(str, command))}", flush=True)
+        return workloads.train_without_saving(
+            command, self.run_folder, settings["training.max_steps"], self.environment(variables)
+        )
 
     def steps(self) -> list[Row]:
         return product.read_rows(self.run_folder / "metrics.jsonl")

@@ -120,7 +120,8 @@ int64_t usable_memory_bytes() {
 }
 
 int64_t available_memory_bytes() {
-  return std::min<int64_t>(std::stoll(status_field("MemAvailable:", "/proc/meminfo")) * 1024, usable_memory_bytes());
+  return std::min<int64_t>(std::stoll(status_field("MemAvailable:", "/proc/meminfo")) * 1024,
+                           usable_memory_bytes());
 }
 
 int64_t peak_memory_bytes() {

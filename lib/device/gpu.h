@@ -43,8 +43,8 @@ using Recorder = std::function<std::function<void()>(const std::function<void()>
 /// A recorder whose graphs have a pool of their own, and are destroyed with it. Only one may live at a time.
 Recorder transient_recorder();
 
-/// Whether cuBLAS must compute each bf16 sum in one piece. It otherwise splits the sums of small GEMMs, so that
-/// a row's rounding depends on the number of rows.
+/// Whether cuBLAS must compute each bf16 sum in one piece. It otherwise splits the sums of small GEMMs, so
+/// that a row's rounding depends on the number of rows.
 void keep_sums_whole(bool is_required);
 
 }  // namespace prefopt::gpu

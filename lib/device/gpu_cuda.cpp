@@ -52,8 +52,10 @@ std::string unavailable_reason(int index) {
                        CUDART_VERSION / 1000, cudaGetErrorString(error));
   }
   if (properties.major >= 8) return "";
-  return fmt::format("GPU {} ({}) has compute capability {}.{}, and prefopt needs 8.0 or later; list only newer GPUs in CUDA_VISIBLE_DEVICES", index, properties.name,
-                     properties.major, properties.minor);
+  return fmt::format(
+      "GPU {} ({}) has compute capability {}.{}, and prefopt needs 8.0 or later; list only newer GPUs in "
+      "CUDA_VISIBLE_DEVICES",
+      index, properties.name, properties.major, properties.minor);
 }
 
 int count() { return unavailable_reason().empty() ? c10::cuda::device_count() : 0; }
@@ -97,7 +99,8 @@ int64_t free_bytes() {
   size_t total = 0;
   C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
   // Where the GPU shares the host's memory, as on DGX Spark, CUDA counts the page cache as used.
-  return at::cuda::getCurrentDeviceProperties()->integrated != 0 ? available_memory_bytes() : static_cast<int64_t>(free);
+  return at::cuda::getCurrentDeviceProperties()->integrated != 0 ? available_memory_bytes()
+                                                                 : static_cast<int64_t>(free);
 }
 
 void limit_bytes(int64_t bytes) {
@@ -137,7 +140,8 @@ void keep_sums_whole(bool is_required) {
     void process(const c10::Warning& /*warning*/) override {}
   } silence;
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
-  at::globalContext().setBlasPreferredBackend(is_required ? at::BlasBackend::Cublaslt : at::BlasBackend::Cublas);
+  at::globalContext().setBlasPreferredBackend(is_required ? at::BlasBackend::Cublaslt
+                                                          : at::BlasBackend::Cublas);
   at::globalContext().setAllowBF16ReductionCuBLAS(false, !is_required);
 }
 

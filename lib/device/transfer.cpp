@@ -9,7 +9,9 @@ namespace prefopt {
 
 Upload::Upload(at::Tensor buffer)
     : buffer_(std::move(buffer)),
-      staged_(buffer_.is_cpu() ? buffer_ : at::empty(buffer_.sizes(), buffer_.options().device(at::kCPU).pinned_memory(true))) {}
+      staged_(buffer_.is_cpu()
+                  ? buffer_
+                  : at::empty(buffer_.sizes(), buffer_.options().device(at::kCPU).pinned_memory(true))) {}
 
 at::Tensor Upload::add_bytes(std::span<const std::byte> bytes) {
   const int64_t begin = round_up(size_, kAlignment);
@@ -25,7 +27,7 @@ void Upload::send() const {
 }
 
 at::Tensor download(const at::Tensor& tensor) {
-  RECORD_FUNCTION(kDownload, std::vector<c10::IValue>());
+  RECORD_FUNCTION(kDownload, std::vector<c10::IValue>{tensor});
   return tensor.cpu();
 }
 

@@ -116,9 +116,13 @@ std::vector<std::vector<uint8_t>> receive_frames(Send send) {
 
 struct Group::Connection {
   Connection(const World& world, Stores its_stores, double timeout_seconds)
-      : stores(std::move(its_stores)), watchdog(world, stores.watchdog, timeout_seconds, [this] {
-          if (is_connected) backend->abort();
-        }, [this] { return find_error(); }) {}
+      : stores(std::move(its_stores)),
+        watchdog(
+            world, stores.watchdog, timeout_seconds,
+            [this] {
+              if (is_connected) backend->abort();
+            },
+            [this] { return find_error(); }) {}
 
   static Failure failure_of(const char* what, const std::exception& error) {
     return {kFailed, fmt::format("{} ({})", what, Failure::of(error).on_one_line())};
@@ -126,7 +130,8 @@ struct Group::Connection {
 
   /// An error that NCCL met in the background, while the main thread may be stuck behind the collective.
   std::optional<Failure> find_error() {
-    if (!is_connected || !device.is_cuda() || backend->getError() == c10d::ErrorType::SUCCESS) return std::nullopt;
+    if (!is_connected || !device.is_cuda() || backend->getError() == c10d::ErrorType::SUCCESS)
+      return std::nullopt;
     try {
       // The error is the communicator's, so any of its collectives tells it.
       const std::lock_guard lock(latest_mutex);
@@ -172,8 +177,8 @@ struct Group::Connection {
     waited_seconds += stopwatch.seconds();
   }
 
-  /// Makes later work wait for the collectives up to that number. NCCL's wait only orders the streams, so there the
-  /// watchdog's timeout runs on until the host waits too.
+  /// Makes later work wait for the collectives up to that number. NCCL's wait only orders the streams, so
+  /// there the watchdog's timeout runs on until the host waits too.
   void order_after(int64_t number) {
     guarded(kCollectiveFailed, [&] {
       while (begun - std::ssize(pending) < number) wait_for_oldest();

@@ -102,7 +102,8 @@ void Watchdog::watch() {
     std::unique_lock lock(mutex_);
     std::optional<Report> report = report_;
     lock.unlock();
-    if (const std::optional<Failure> error = report || finishing_ ? std::nullopt : find_error_()) report = {*error, true};
+    if (const std::optional<Failure> error = report || finishing_ ? std::nullopt : find_error_())
+      report = {*error, true};
     if (store_->check({kFailure})) end_all({});
     if (report) {
       const std::string culprits = report->blames_peer ? find_culprits(false) : "";

@@ -115,9 +115,15 @@ class Scheduler {
     std::vector<Random> randoms;
     for (int64_t sample = 0; sample < generator_.samples; ++sample) {
       const std::array key{of_tokens, prompt.repeat, static_cast<uint64_t>(sample)};
-      randoms.emplace_back(generator_.sampling.seed, Random::kDecoding + fingerprint(std::as_bytes(std::span(key))) % Random::kRange);
+      randoms.emplace_back(generator_.sampling.seed,
+                           Random::kDecoding + fingerprint(std::as_bytes(std::span(key))) % Random::kRange);
     }
-    return std::make_shared<OpenPrompt>(OpenPrompt{prompt, {free_rows_.take(std::ssize(prompt.tokens)), free_states_.take(1)[0]}, generator_.samples, std::move(randoms), {}});
+    return std::make_shared<OpenPrompt>(
+        OpenPrompt{prompt,
+                   {free_rows_.take(std::ssize(prompt.tokens)), free_states_.take(1)[0]},
+                   generator_.samples,
+                   std::move(randoms),
+                   {}});
   }
 
   /// Starts the next answers. Each gets all the rows that it could need, so none is ever put back.
@@ -158,16 +164,21 @@ class Scheduler {
       texts.push_back({&prompt.text, left.first(count)});
       if (count < std::ssize(left)) continue;
       prompt.openings.resize(generator_.samples);
-      for (size_t sample = 0; Generation& opening : prompt.openings) draw_for(opening, prompt.randoms[sample++]);
+      for (size_t sample = 0; Generation& opening : prompt.openings)
+        draw_for(opening, prompt.randoms[sample++]);
     }
     if (!texts.empty()) pick(generator_.decoder.next_logits(texts, cache_), draws, takers);
   }
 
-  void pick(const at::Tensor& logits, const std::vector<ops::Draw>& draws, std::span<Generation* const> takers) const {
+  void pick(const at::Tensor& logits, const std::vector<ops::Draw>& draws,
+            std::span<Generation* const> takers) const {
     if (draws.empty()) return;
     const Sampling& sampling = generator_.sampling;
-    for (size_t index = 0; const auto [id, log_prob] : ops::pick_tokens(generator_.decoder.backend().kernels, logits, draws, sampling.temperature, sampling.top_p)) {
-      if (std::isnan(log_prob)) throw RunError("the model's logits are not finite; its training may have diverged");
+    for (size_t index = 0;
+         const auto [id, log_prob] : ops::pick_tokens(generator_.decoder.backend().kernels, logits, draws,
+                                                      sampling.temperature, sampling.top_p)) {
+      if (std::isnan(log_prob))
+        throw RunError("the model's logits are not finite; its training may have diverged");
       takers[index]->tokens.push_back(id);
       takers[index++]->log_probs.push_back(log_prob);
     }

@@ -35,8 +35,7 @@ Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
   for (const ops::Heads& heads : spec_.attention_heads)
     context.attention[heads] = stream.attention(backend_, heads);
   if (spec_.is_recurrent)
-    context.tree.emplace(stream.previous, stream.segments,
-                         ops::TokenTree::chunk_size_for(backend_.kernels));
+    context.tree.emplace(stream.previous, stream.segments, ops::TokenTree::chunk_size_for(backend_.kernels));
   if (training) context.dropout_keys = stream.dropout_keys;
   context.units = {stream.unit_tokens, backend_.kernels, device()};
   const int64_t recomputed = footprint_.recomputed_layers(stream.shape, memory_options_);
@@ -89,7 +88,8 @@ at::Tensor Decoder::decode(const DecodingPass& pass) const {
 at::Tensor Decoder::next_logits(std::span<const Continuation> texts, DecodingCache& cache) const {
   const DecodingPass pass(texts, spec_, backend_.kernels, backend_.options, cache);
   const bool takes_graph = pass.has_fixed_shape && backend_.on_gpu() && !is_sharded();
-  const at::Tensor logits = takes_graph ? cache.graphs.run(pass.tokens.size(0), [&] { return decode(pass); }) : decode(pass);
+  const at::Tensor logits =
+      takes_graph ? cache.graphs.run(pass.tokens.size(0), [&] { return decode(pass); }) : decode(pass);
   return logits.narrow(0, 0, std::ssize(texts));
 }
 
@@ -102,8 +102,10 @@ DecodingBytes Decoder::decoding_bytes(int64_t tokens) const {
              std::max(all.scratch, own.scratch)};
     }
   }
-  all.scratch +=
-      footprint_.of_scoring({.tokens = tokens, .scored = 1, .keys = backend_.on_gpu() ? tokens : 0}, MemoryOptions::kLeastLogitsBytes).total();
+  all.scratch += footprint_
+                     .of_scoring({.tokens = tokens, .scored = 1, .keys = backend_.on_gpu() ? tokens : 0},
+                                 MemoryOptions::kLeastLogitsBytes)
+                     .total();
   return all;
 }
 

@@ -10,8 +10,10 @@
 namespace prefopt {
 namespace {
 
-/// Makes the cache's buffer large enough for the lists of a pass. Graphs that read an earlier one are dropped.
-void reserve_lists(DecodingCache& cache, std::span<const ops::CachedPiece> pieces, int64_t taps, at::Device device) {
+/// Makes the cache's buffer large enough for the lists of a pass. Graphs that read an earlier one are
+/// dropped.
+void reserve_lists(DecodingCache& cache, std::span<const ops::CachedPiece> pieces, int64_t taps,
+                   at::Device device) {
   constexpr int64_t kWordsOfToken = 8, kWordsOfText = 16, kWordsOfPass = 64;
   int64_t words = kWordsOfPass;
   for (const ops::CachedPiece& piece : pieces)
@@ -39,7 +41,8 @@ at::Tensor DecodingGraphs::run(int64_t texts, const std::function<at::Tensor()>&
 
 int64_t DecodingPass::padded_texts(int64_t texts) {
   constexpr int64_t kLeast = 16, kLargestStep = 64;
-  return round_up(texts, std::clamp(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(texts))), kLeast, kLargestStep));
+  return round_up(texts, std::clamp(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(texts))), kLeast,
+                                    kLargestStep));
 }
 
 DecodingPass::DecodingPass(std::span<const Continuation> texts, const ModelSpec& spec, ops::Kernels kernels,
@@ -52,9 +55,11 @@ DecodingPass::DecodingPass(std::span<const Continuation> texts, const ModelSpec&
     const size_t length = text.length + news.size();
     TORCH_CHECK(!news.empty() && length <= text.places.size(), "a text has no place for its next tokens");
     pieces.push_back({std::ssize(ids), std::ssize(news), std::span(text.places).first(length)});
-    segments.push_back({std::ssize(ids), std::ssize(news), text.length == 0 ? cache.zero_state() : text.last_state, text.own_state});
+    segments.push_back({std::ssize(ids), std::ssize(news),
+                        text.length == 0 ? cache.zero_state() : text.last_state, text.own_state});
     ids.insert(ids.end(), news.begin(), news.end());
-    for (int64_t position = text.length; its_positions.size() < ids.size(); ++position) its_positions.push_back(position);
+    for (int64_t position = text.length; its_positions.size() < ids.size(); ++position)
+      its_positions.push_back(position);
     lasts.push_back(std::ssize(ids) - 1);
   };
   for (const auto& [text, news] : texts) {
@@ -63,18 +68,25 @@ DecodingPass::DecodingPass(std::span<const Continuation> texts, const ModelSpec&
     text->last_state = text->own_state;
   }
   const DecodedText padding{{cache.spare_row()}, cache.spare_state()};
-  while (kernels == ops::Kernels::cuda && std::ssize(pieces) < padded_texts(std::ssize(texts))) add(padding, std::array{Token{0}});
+  while (kernels == ops::Kernels::cuda && std::ssize(pieces) < padded_texts(std::ssize(texts)))
+    add(padding, std::array{Token{0}});
 
-  const bool reads_in_place = std::ranges::all_of(spec.attention_heads, [](const ops::Heads& heads) { return heads.width <= cuda::kWidestCachedHead; });
-  has_fixed_shape = kernels == ops::Kernels::cuda && ids.size() == pieces.size() && reads_in_place && spec.delta_heads.suit_cuda();
+  const bool reads_in_place = std::ranges::all_of(
+      spec.attention_heads, [](const ops::Heads& heads) { return heads.width <= cuda::kWidestCachedHead; });
+  has_fixed_shape = kernels == ops::Kernels::cuda && ids.size() == pieces.size() && reads_in_place &&
+                    spec.delta_heads.suit_cuda();
 
   reserve_lists(cache, pieces, spec.convolution_taps, options.device());
   Upload lists(cache.lists);
   tokens = lists.add(ids);
   positions = lists.add(its_positions);
   last_tokens = lists.add(lasts);
-  if (spec.is_recurrent) recurrence = std::make_unique<ops::CachedRecurrence>(kernels, std::move(segments), spec.convolution_taps, lists);
-  attention = std::make_unique<ops::CachedAttention>(kernels == ops::Kernels::cuda && !reads_in_place ? ops::Kernels::plain : kernels, pieces, options, lists);
+  if (spec.is_recurrent)
+    recurrence =
+        std::make_unique<ops::CachedRecurrence>(kernels, std::move(segments), spec.convolution_taps, lists);
+  attention = std::make_unique<ops::CachedAttention>(
+      kernels == ops::Kernels::cuda && !reads_in_place ? ops::Kernels::plain : kernels, pieces, options,
+      lists);
   lists.send();
 }
 

@@ -51,8 +51,8 @@ struct DecodingCache {
   DecodingGraphs graphs{};
 };
 
-/// A text that is being decoded. A copy shares the tokens so far. It continues apart if it gets further places
-/// and an `own_state` of its own, and runs before the original does.
+/// A text that is being decoded. A copy shares the tokens so far. It continues apart if it gets further
+/// places and an `own_state` of its own, and runs before the original does.
 struct DecodedText {
   std::vector<int64_t> places;  ///< the cache's row for each of its tokens, also for those to come
   int64_t own_state = 0;        ///< the cache's row that its next pass leaves its states in
@@ -68,8 +68,8 @@ struct Continuation {
 
 /// The new tokens of several texts, on the device. It is made by one upload, and advances the texts.
 struct DecodingPass {
-  /// With the CUDA kernels, texts of one token are added to reach this many. So few graphs serve all passes, and
-  /// no GEMM is so small that cuBLAS would sum it in another order.
+  /// With the CUDA kernels, texts of one token are added to reach this many. So few graphs serve all passes,
+  /// and no GEMM is so small that cuBLAS would sum it in another order.
   static int64_t padded_texts(int64_t texts);
 
   DecodingPass(std::span<const Continuation> texts, const ModelSpec& spec, ops::Kernels kernels,
@@ -87,7 +87,8 @@ struct DecodingPass {
 
 /// The memory of decoding.
 struct DecodingBytes {
-  /// A prompt runs in pieces of this many tokens. For the plain attention that bounds the scores that exist at once.
+  /// A prompt runs in pieces of this many tokens. For the plain attention that bounds the scores that exist
+  /// at once.
   static constexpr int64_t piece_tokens(bool takes_cuda_kernels) { return takes_cuda_kernels ? 2048 : 256; }
 
   int64_t per_row = 0;   ///< of the cache

@@ -22,7 +22,7 @@ Norm l2_norm(int64_t width, double length) {
 struct DeltaNet::Saved {
   at::Tensor projected;  ///< all from here to the delta rule is cheap, so it is recomputed
   at::Tensor out;        ///< the delta rule's
-  at::Tensor errors;  ///< the delta rule's, where its kernel keeps them
+  at::Tensor errors;     ///< the delta rule's, where its kernel keeps them
   ops::Bottlenecks in_bottlenecks;
   ops::Bottlenecks out_bottlenecks;
 };
@@ -72,7 +72,8 @@ DeltaNet::DeltaNet(Block& block, const DeltaNetSpec& spec)
 DeltaNet::Prepared DeltaNet::prepare(at::Tensor mixed, const Columns& projected,
                                      const BlockContext& block) const {
   const int64_t keys = spec_.heads.keys();
-  const at::Tensor scalars = mixed.new_empty(projected.scalars.sizes(), ops::wide_type(mixed)).copy_(projected.scalars);
+  const at::Tensor scalars =
+      mixed.new_empty(projected.scalars.sizes(), ops::wide_type(mixed)).copy_(projected.scalars);
   Prepared prepared{{},
                     query_norm_.apply_to_heads(mixed.narrow(1, 0, keys), block),
                     key_norm_.apply_to_heads(mixed.narrow(1, keys, keys), block),
@@ -97,8 +98,8 @@ at::Tensor DeltaNet::forward(const at::Tensor& x, const BlockContext& block, std
   const Columns projected(kept.projected, spec_.heads);
   kept.out = ops::delta_rule(
       kernels,
-      prepare(ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree().previous), projected,
-              block)
+      prepare(ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree().previous),
+              projected, block)
           .inputs,
       spec_.heads, block.tree(), &kept.errors);
   if (output == Output::unused) return {};
@@ -126,11 +127,12 @@ at::Tensor DeltaNet::backward(const at::Tensor& d_out, const at::Tensor& x, std:
   gated = {};
 
   // 2. The delta rule. A shared prefix's state gets the sum over all that follows it.
-  const Prepared prepared = prepare(
-      ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree().previous), projected, block);
+  const Prepared prepared =
+      prepare(ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree().previous),
+              projected, block);
   const ops::DeltaInputs& inputs = prepared.inputs;
-  const ops::DeltaInputs d_inputs =
-      ops::delta_rule_backward(kernels, std::exchange(d_recurrence, {}), inputs, heads, block.tree(), std::move(kept.errors));
+  const ops::DeltaInputs d_inputs = ops::delta_rule_backward(kernels, std::exchange(d_recurrence, {}), inputs,
+                                                             heads, block.tree(), std::move(kept.errors));
 
   // 3. The betas and the decays, each [tokens, value heads].
   d_projected.scalars[0].copy_(inputs.beta.neg().add_(1).mul_(inputs.beta).mul_(d_inputs.beta));
@@ -161,17 +163,23 @@ at::Tensor DeltaNet::decode(const at::Tensor& x, const BlockContext& block, cons
     for (const at::Tensor& rows : {cache.recent_inputs, cache.states}) rows[zero].zero_();
   }
   const Columns projected(block.linear(in_, x), spec_.heads);
-  const at::Tensor mixed = pass.recurrence->convolution(projected.qkv, block[convolution_].value, cache.recent_inputs);
-  const at::Tensor out = pass.recurrence->delta_rule(prepare(mixed, projected, block).inputs, spec_.heads, cache.states);
+  const at::Tensor mixed =
+      pass.recurrence->convolution(projected.qkv, block[convolution_].value, cache.recent_inputs);
+  const at::Tensor out =
+      pass.recurrence->delta_rule(prepare(mixed, projected, block).inputs, spec_.heads, cache.states);
   return block.linear(out_, ops::swiglu(kernels, gate(out, projected, block).gate_up));
 }
 
 DecodingBytes DeltaNet::decoding_bytes(const Execution& execution) const {
   const bool is_fused = takes_cuda_kernel(execution);
   const ScratchBytes chunked = scratch_bytes({execution.type, execution.on_gpu, false});
-  return {.per_text = ops::delta_state_size(is_fused ? ops::Kernels::cuda : ops::Kernels::plain, spec_.heads) * Execution::kFloatBytes +
-                      spec_.taps * spec_.heads.qkv() * execution.element_bytes(),
-          .scratch = is_fused ? 0 : DecodingBytes::piece_tokens(execution.takes_cuda_kernels()) * chunked.per_token + chunked.per_sequence};
+  return {
+      .per_text = ops::delta_state_size(is_fused ? ops::Kernels::cuda : ops::Kernels::plain, spec_.heads) *
+                      Execution::kFloatBytes +
+                  spec_.taps * spec_.heads.qkv() * execution.element_bytes(),
+      .scratch = is_fused ? 0
+                          : DecodingBytes::piece_tokens(execution.takes_cuda_kernels()) * chunked.per_token +
+                                chunked.per_sequence};
 }
 
 int64_t DeltaNet::projected_width() const {
@@ -193,7 +201,8 @@ ScratchBytes DeltaNet::scratch_bytes(const Execution& execution) const {
   const int64_t around = (projected_width() + 2 * heads.qkv() + 2 * heads.keys()) * element;
   if (takes_cuda_kernel(execution)) {
     // The scans' results or the convolution's sums, and a state for each segment.
-    return {.per_token = around + std::max(heads.values() + 3 * heads.value * heads.key_width, heads.qkv()) * kWide,
+    return {.per_token =
+                around + std::max(heads.values() + 3 * heads.value * heads.key_width, heads.qkv()) * kWide,
             .per_sequence = 2 * ops::delta_state_size(ops::Kernels::cuda, heads) * kWide};
   }
   if (execution.fused && !execution.on_gpu) {

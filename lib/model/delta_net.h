@@ -42,7 +42,9 @@ class DeltaNet final : public Sublayer {
   [[nodiscard]] Prepared prepare(at::Tensor mixed, const Columns& projected, const BlockContext& block) const;
   [[nodiscard]] Gated gate(const at::Tensor& out, const Columns& projected, const BlockContext& block) const;
   [[nodiscard]] int64_t projected_width() const;
-  [[nodiscard]] bool takes_cuda_kernel(const Execution& execution) const { return execution.takes_cuda_kernels() && spec_.heads.suit_cuda(); }
+  [[nodiscard]] bool takes_cuda_kernel(const Execution& execution) const {
+    return execution.takes_cuda_kernels() && spec_.heads.suit_cuda();
+  }
 
   DeltaNetSpec spec_;
   ProjectionId in_;

@@ -11,7 +11,8 @@ namespace prefopt {
 Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t bottleneck_size)
     : execution_(execution), head_(spec.head), hidden_(spec.hidden * execution.element_bytes()) {
   for (const Layer& layer : spec.layers) {
-    const int64_t kept = layer.kept_bytes(spec.hidden, execution) + divide_up(bottleneck_size, spec.layer_count()) * execution.element_bytes();
+    const int64_t kept = layer.kept_bytes(spec.hidden, execution) +
+                         divide_up(bottleneck_size, spec.layer_count()) * execution.element_bytes();
     kept_before_.push_back(kept_before_.back() + kept);
     most_kept_ = std::max(most_kept_, kept);
     // While a sublayer is at work, those after it in its layer hold nothing.
@@ -32,7 +33,8 @@ Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t 
   bound_ =
       relayed_ + (layers() + 8) * (most_kept_ + hidden_) + 4 * spec.vocabulary * execution.element_bytes();
   for (const auto& [per_token, per_key, per_sequence, per_padded_key] : scratch_)
-    bound_ += per_token + BatchSize::kMostKeysPerToken * per_key + per_sequence + BatchSize::kMostSequences * per_padded_key;
+    bound_ += per_token + BatchSize::kMostKeysPerToken * per_key + per_sequence +
+              BatchSize::kMostSequences * per_padded_key;
 }
 
 int64_t Footprint::working_bytes(const Shape& shape) const {

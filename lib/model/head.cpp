@@ -67,7 +67,8 @@ at::Tensor Head::next_logits(const Residual& residual, const at::Tensor& tokens,
                              const BlockContext& block) const {
   const ops::Normed last = norm_.add_and_apply(
       {residual.stream.index_select(0, tokens), residual.branch.index_select(0, tokens)}, block);
-  return ops::cap_logits(ops::linear(block.stream.kernels, scaled(last.normed), {block[weight_], {}}), spec_.logit_cap);
+  return ops::cap_logits(ops::linear(block.stream.kernels, scaled(last.normed), {block[weight_], {}}),
+                         spec_.logit_cap);
 }
 
 int64_t Head::peak_bytes(const Shape& shape, const Execution& execution, int64_t logits_bytes) const {
@@ -79,7 +80,8 @@ int64_t Head::peak_bytes(const Shape& shape, const Execution& execution, int64_t
                                : execution.type == at::kFloat ? 2
                                                               : 3;
   const int64_t chunk = std::min(std::max<int64_t>(logits_bytes / per_token, 1), shape.scored);
-  const int64_t capped = spec_.logit_cap > 0 && !execution.takes_cuda_kernels() ? 2 * outputs_ * kWide / ops::kCappedParts : 0;
+  const int64_t capped =
+      spec_.logit_cap > 0 && !execution.takes_cuda_kernels() ? 2 * outputs_ * kWide / ops::kCappedParts : 0;
   return chunk * (per_token + capped + plain_copies * outputs_ * kWide) +
          (shape.tokens + 3 * shape.scored) * spec_.hidden * element + shape.terms * kTermBytes +
          (execution.widens() ? weight_macs() * kWide : 0);

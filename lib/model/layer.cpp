@@ -55,7 +55,8 @@ Residual Layer::decode(Residual residual, const BlockContext& block, const Decod
 int64_t Layer::kept_bytes(int64_t hidden, const Execution& execution) const {
   int64_t bytes = 0;
   for (const auto& [before, sublayer, after] : branches) {
-    bytes += ((after.exists() ? 2 : 1) * hidden + sublayer->saved_elements()) * execution.element_bytes() + sublayer->extra_saved_bytes(execution);
+    bytes += ((after.exists() ? 2 : 1) * hidden + sublayer->saved_elements()) * execution.element_bytes() +
+             sublayer->extra_saved_bytes(execution);
   }
   return bytes;
 }

@@ -89,7 +89,9 @@ int64_t largest_decoded(const ModelSpec& spec, const Execution& execution) {
   int64_t largest = 0;
   for (const Block& block : spec.blocks) {
     for (const ProjectionSpec& projection : block.projections()) {
-      const int64_t matrices = projection.experts == 0 ? 1 : execution.takes_cuda_kernels() ? projection.experts : kThreadsAtOnce;
+      const int64_t matrices = projection.experts == 0          ? 1
+                               : execution.takes_cuda_kernels() ? projection.experts
+                                                                : kThreadsAtOnce;
       largest = std::max(largest, matrices * projection.inputs * projection.outputs());
     }
   }

@@ -29,7 +29,8 @@ RoutedExperts::Saved RoutedExperts::begin(const at::Tensor& x, const at::Tensor&
                   : logits.softmax(1),
               {kernels, choices, spec_.count},
               {}};
-  saved.gate_up = ops::expert_linear(kernels, saved.routing.spread(x), block[gate_up_], saved.routing, &saved.gate_up_bottlenecks);
+  saved.gate_up = ops::expert_linear(kernels, saved.routing.spread(x), block[gate_up_], saved.routing,
+                                     &saved.gate_up_bottlenecks);
   return saved;
 }
 
@@ -71,8 +72,9 @@ RoutedExperts::Gradients RoutedExperts::backward(const at::Tensor& d_out, const 
   // 1. The down projections: [tokens, hidden] to [rows, intermediate].
   const at::Tensor row_shares = routing.by_row(shares(saved, block));
   at::Tensor gated = ops::swiglu(kernels, saved.gate_up, spec_.gate);
-  at::Tensor d_gated = ops::expert_linear_backward(
-      kernels, routing.spread(d_out), gated.mul(row_shares).to(x.scalar_type()), block[down_], routing, saved.down_bottlenecks);
+  at::Tensor d_gated =
+      ops::expert_linear_backward(kernels, routing.spread(d_out), gated.mul(row_shares).to(x.scalar_type()),
+                                  block[down_], routing, saved.down_bottlenecks);
 
   // 2. The shares, the softmax and the router, to [tokens, hidden].
   const at::Tensor d_shares = routing.by_choice(gated.mul_(d_gated).sum(1, false, ops::wide_type(x)));
@@ -84,8 +86,8 @@ RoutedExperts::Gradients RoutedExperts::backward(const at::Tensor& d_out, const 
   const at::Tensor d_gate_up = std::move(saved.gate_up);
   ops::swiglu_backward(kernels, d_gated.mul_(row_shares), d_gate_up, spec_.gate);
   d_gated.reset();
-  return {routing.collect(
-              ops::expert_linear_backward(kernels, d_gate_up, routing.spread(x), block[gate_up_], routing, saved.gate_up_bottlenecks)),
+  return {routing.collect(ops::expert_linear_backward(kernels, d_gate_up, routing.spread(x), block[gate_up_],
+                                                      routing, saved.gate_up_bottlenecks)),
           d_router_x};
 }
 

@@ -143,7 +143,8 @@ at::Tensor SelfAttention::decode(const at::Tensor& x, const BlockContext& block,
 DecodingBytes SelfAttention::decoding_bytes(const Execution& execution) const {
   constexpr int64_t kWide = Execution::kFloatBytes;
   const int64_t row = 2 * keys_ * execution.element_bytes();
-  if (execution.takes_cuda_kernels() && spec_.heads.width <= cuda::kWidestCachedHead) return {.per_row = row, .per_key = row};
+  if (execution.takes_cuda_kernels() && spec_.heads.width <= cuda::kWidestCachedHead)
+    return {.per_row = row, .per_key = row};
   // A gathered key is also widened and laid out by head. Each query has its distance, its score and its
   // weight.
   const int64_t gathered = row + 4 * keys_ * kWide;

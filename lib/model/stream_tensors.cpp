@@ -71,9 +71,12 @@ StreamTensors::StreamTensors(const Shape& its_shape, at::Device device) : shape(
     for (const auto& [view, count] : views) *view = buffer.narrow(0, size -= count, count);
     return buffer;
   };
-  Views integers{{&tokens, shape.tokens},        {&positions, shape.tokens}, {&dropout_keys, shape.tokens},
-                 {&scored_tokens, shape.scored}, {&targets, shape.scored},   {&predictions, shape.terms},
-                 {&cells, shape.terms},          {&owners, table},           {&previous, shape.tokens}, {&segments, ops::most_segments(shape.sequences) * kSegmentWords}};
+  Views integers{
+      {&tokens, shape.tokens},       {&positions, shape.tokens},
+      {&dropout_keys, shape.tokens}, {&scored_tokens, shape.scored},
+      {&targets, shape.scored},      {&predictions, shape.terms},
+      {&cells, shape.terms},         {&owners, table},
+      {&previous, shape.tokens},     {&segments, ops::most_segments(shape.sequences) * kSegmentWords}};
   for_each_list([&](at::Tensor& view, int64_t size) { integers.emplace_back(&view, size); }, packing,
                 packed_sizes(shape));
   integers_ = allocate(at::kLong, integers);
@@ -133,9 +136,9 @@ std::string StreamTensors::describe() const {
   const auto add = [&](const at::Tensor& tensor) {
     text += fmt::format(" {}/{}", fmt::join(tensor.sizes(), "x"), fmt::join(tensor.strides(), "x"));
   };
-  for (const at::Tensor* tensor :
-       {&tokens, &positions, &previous, &segments, &dropout_keys, &scored_tokens, &targets, &predictions, &cells,
-        &owners, &token_weights, &counts, &references, &labels, &weights, &row_weights, &margins, &baseline})
+  for (const at::Tensor* tensor : {&tokens, &positions, &previous, &segments, &dropout_keys, &scored_tokens,
+                                   &targets, &predictions, &cells, &owners, &token_weights, &counts,
+                                   &references, &labels, &weights, &row_weights, &margins, &baseline})
     add(*tensor);
   for_each_list(add, packing);
   return text;

@@ -36,7 +36,7 @@ class StreamTensors {
   at::Tensor tokens;         ///< [tokens]
   at::Tensor positions;      ///< [tokens]
   at::Tensor previous;       ///< [tokens], as ops::TokenTree has it
-  at::Tensor segments;  ///< the records of ops::delta_segments()
+  at::Tensor segments;       ///< the records of ops::delta_segments()
   at::Tensor dropout_keys;   ///< [tokens]
   at::Tensor scored_tokens;  ///< [scored]
   at::Tensor targets;        ///< [scored]

@@ -49,10 +49,12 @@ Backend Backend::choose(const TrainingConfig& training, int local_rank) {
     // A launcher may show each rank only its own GPU.
     const int index = gpu::count() <= 1 ? 0 : local_rank;
     if (index > 0 && index >= gpu::count())
-      throw InputError("this machine has more ranks than its {} GPUs; start one rank for each GPU", gpu::count());
+      throw InputError("this machine has more ranks than its {} GPUs; start one rank for each GPU",
+                       gpu::count());
     if (const std::string reason = gpu::unavailable_reason(index); !reason.empty()) {
       throw InputError("{}, but {}; or set training.device=cpu",
-                       training.device == "cuda" ? "training.device is cuda" : "this machine has a GPU", reason);
+                       training.device == "cuda" ? "training.device is cuda" : "this machine has a GPU",
+                       reason);
     }
     gpu::start(index);
     device = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(index));

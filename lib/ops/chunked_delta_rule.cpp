@@ -21,7 +21,8 @@ namespace {
 
 /// The inverse of each `I + below`, where `below` is zero on and above its diagonal.
 at::Tensor invert_unit_lower(const at::Tensor& below) {
-  return at::linalg_solve_triangular(below, at::eye(below.size(-1), below.options()), false, true, true).contiguous();
+  return at::linalg_solve_triangular(below, at::eye(below.size(-1), below.options()), false, true, true)
+      .contiguous();
 }
 
 /// The part of the rule, or of its backward, that passes from chunk to chunk. Each chunk takes a state S,
@@ -120,8 +121,8 @@ at::Tensor row_products(const at::Tensor& left, const at::Tensor& right) {
 
 }  // namespace
 
-at::Tensor chunked_delta_rule(const DeltaInputs& in, const DeltaHeads& heads,
-                              const TokenTree& tree, const at::Tensor& state) {
+at::Tensor chunked_delta_rule(const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree,
+                              const at::Tensor& state) {
   const ChunkedPass pass(in, heads, tree, state);
   const at::Tensor out =
       pass.query.matmul(pass.starts).mul_(pass.from_start).add_(pass.scores.matmul(pass.scan.rows));

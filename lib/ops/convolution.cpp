@@ -24,7 +24,8 @@ at::Tensor rows_before(const at::Tensor& rows, const at::Tensor& previous) {
 at::Tensor plain_sums(const at::Tensor& x, const at::Tensor& taps, const at::Tensor& previous) {
   at::Tensor read = widen(x);
   at::Tensor sums = read * taps[0];
-  for (int64_t tap = 1; tap < taps.size(0); ++tap) sums.addcmul_(read = rows_before(read, previous), taps[tap]);
+  for (int64_t tap = 1; tap < taps.size(0); ++tap)
+    sums.addcmul_(read = rows_before(read, previous), taps[tap]);
   return sums;
 }
 
@@ -84,15 +85,10 @@ at::Tensor cpu_convolution_backward(const at::Tensor& d_out, const at::Tensor& x
   return d_taps;
 }
 
-cuda::Convolution describe_convolution(const at::Tensor& x, const at::Tensor& taps, const at::Tensor& previous) {
-  return {x.size(0),
-          x.size(1),
-          x.stride(0),
-          taps.size(0),
-          raw<float>(taps),
-          raw<int64_t>(previous),
-          nullptr,
-          nullptr};
+cuda::Convolution describe_convolution(const at::Tensor& x, const at::Tensor& taps,
+                                       const at::Tensor& previous) {
+  return {x.size(0), x.size(1), x.stride(0), taps.size(0), raw<float>(taps), raw<int64_t>(previous),
+          nullptr,   nullptr};
 }
 
 at::Tensor cuda_convolution(const at::Tensor& x, const at::Tensor& taps, const at::Tensor& previous) {
@@ -102,13 +98,15 @@ at::Tensor cuda_convolution(const at::Tensor& x, const at::Tensor& taps, const a
 }
 
 void cuda_convolution_backward(const at::Tensor& d_out, const at::Tensor& x, const at::Tensor& taps,
-                               const TokenTree& tree, const at::Tensor& d_x, const at::Tensor& d_weight_partials) {
+                               const TokenTree& tree, const at::Tensor& d_x,
+                               const at::Tensor& d_weight_partials) {
   TORCH_CHECK(d_x.stride(0) == x.stride(0), "a gradient must be laid out as its value is");
   const at::Tensor d_sums = taps.new_empty(x.sizes());
   cuda::Convolution shape = describe_convolution(x, taps, tree.previous);
   shape.children = raw<int64_t>(tree.children);
   shape.first_children = raw<int64_t>(tree.first_children);
-  cuda::convolution_backward(context_of(x), shape, raw(d_out), raw_rows(x), raw<float>(d_sums), raw_rows(d_x), raw<float>(d_weight_partials));
+  cuda::convolution_backward(context_of(x), shape, raw(d_out), raw_rows(x), raw<float>(d_sums), raw_rows(d_x),
+                             raw<float>(d_weight_partials));
 }
 
 }  // namespace
@@ -116,7 +114,8 @@ void cuda_convolution_backward(const at::Tensor& d_out, const at::Tensor& x, con
 at::Tensor convolution(Kernels kernels, const at::Tensor& x, const at::Tensor& weight,
                        const at::Tensor& previous) {
   const TimedOp timed("convolution");
-  return choose(kernels, x, plain_convolution, cpu_convolution, cuda_convolution)(x, taps_of(weight), previous);
+  return choose(kernels, x, plain_convolution, cpu_convolution, cuda_convolution)(x, taps_of(weight),
+                                                                                  previous);
 }
 
 void convolution_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x, const Weight& weight,
@@ -125,11 +124,13 @@ void convolution_backward(Kernels kernels, const at::Tensor& d_out, const at::Te
   const at::Tensor taps = taps_of(weight.value);
   at::Tensor d_taps;
   if (kernels == Kernels::cuda) {
-    if (weight.gradient.defined()) d_taps = taps.new_empty({divide_up(x.size(0), cuda::kConvolutionRows), taps.size(0), x.size(1)});
+    if (weight.gradient.defined())
+      d_taps = taps.new_empty({divide_up(x.size(0), cuda::kConvolutionRows), taps.size(0), x.size(1)});
     cuda_convolution_backward(d_out, x, taps, tree, d_x, d_taps);
     if (d_taps.defined()) d_taps = d_taps.sum(0);
   } else {
-    d_taps = choose(kernels, x, plain_convolution_backward, cpu_convolution_backward, plain_convolution_backward)(d_out, x, taps, tree, d_x);
+    d_taps = choose(kernels, x, plain_convolution_backward, cpu_convolution_backward,
+                    plain_convolution_backward)(d_out, x, taps, tree, d_x);
   }
   if (weight.gradient.defined()) weight.gradient.squeeze(1).add_(d_taps.flip(0).t());
 }

@@ -54,12 +54,21 @@ void for_delta_heads(const DeltaInputs& in, const DeltaHeads& heads, const Token
   });
 }
 
-bool takes_cuda_kernel(Kernels kernels, const DeltaHeads& heads) { return kernels == Kernels::cuda && heads.suit_cuda(); }
+bool takes_cuda_kernel(Kernels kernels, const DeltaHeads& heads) {
+  return kernels == Kernels::cuda && heads.suit_cuda();
+}
 
 cuda::DeltaRule describe_rule(const DeltaInputs& in, const DeltaHeads& heads, const at::Tensor& segments) {
   const std::span records = records_in<const DeltaSegment>(segments);
-  return {in.qkv.size(0), static_cast<int>(heads.key), static_cast<int>(heads.value), static_cast<int>(heads.key_width),
-          static_cast<int>(heads.value_width), raw(in.qkv), raw<float>(in.log_decay), raw<float>(in.beta), records.data(),
+  return {in.qkv.size(0),
+          static_cast<int>(heads.key),
+          static_cast<int>(heads.value),
+          static_cast<int>(heads.key_width),
+          static_cast<int>(heads.value_width),
+          raw(in.qkv),
+          raw<float>(in.log_decay),
+          raw<float>(in.beta),
+          records.data(),
           static_cast<int>(records.size())};
 }
 
@@ -73,28 +82,33 @@ struct SegmentScratch {
   at::Tensor counters;
 };
 
-at::Tensor cuda_delta_rule(const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree, at::Tensor* errors) {
+at::Tensor cuda_delta_rule(const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree,
+                           at::Tensor* errors) {
   const cuda::DeltaRule rule = describe_rule(in, heads, tree.segments);
   const SegmentScratch scratch(rule, 1, in.qkv);
   at::Tensor out = in.qkv.new_empty({rule.tokens, heads.values()});
   if (errors != nullptr) *errors = out.new_empty(out.sizes(), at::kFloat);
-  cuda::delta_rule(context_of(out), rule, {raw<float>(scratch.states), raw(out), errors != nullptr ? raw<float>(*errors) : nullptr},
+  cuda::delta_rule(context_of(out), rule,
+                   {raw<float>(scratch.states), raw(out), errors != nullptr ? raw<float>(*errors) : nullptr},
                    raw<int>(scratch.counters));
   return out;
 }
 
-DeltaInputs cuda_delta_rule_backward(const at::Tensor& d_out, const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree,
-                                     at::Tensor errors) {
+DeltaInputs cuda_delta_rule_backward(const at::Tensor& d_out, const DeltaInputs& in, const DeltaHeads& heads,
+                                     const TokenTree& tree, at::Tensor errors) {
   if (!errors.defined()) cuda_delta_rule(in, heads, tree, &errors);
   const cuda::DeltaRule rule = describe_rule(in, heads, tree.segments);
   const SegmentScratch scratch(rule, 3, in.qkv);
   const at::Tensor d_updates = errors.new_empty(errors.sizes()), terms = errors.new_empty(in.beta.sizes());
   const at::Tensor by_key = errors.new_empty({3, rule.tokens, heads.value, heads.key_width});
-  DeltaInputs gradients{in.qkv.new_empty(in.qkv.sizes()), terms.new_empty(terms.sizes()), terms.new_empty(terms.sizes())};
-  cuda::delta_rule_backward(context_of(d_out), rule,
-                            {raw<float>(scratch.states), raw(d_out), raw<float>(errors), raw<float>(d_updates), raw<float>(by_key[0]),
-                             raw<float>(by_key[1]), raw<float>(by_key[2]), raw<float>(terms)},
-                            raw<int>(scratch.counters), {raw(gradients.qkv), raw<float>(gradients.log_decay), raw<float>(gradients.beta)});
+  DeltaInputs gradients{in.qkv.new_empty(in.qkv.sizes()), terms.new_empty(terms.sizes()),
+                        terms.new_empty(terms.sizes())};
+  cuda::delta_rule_backward(
+      context_of(d_out), rule,
+      {raw<float>(scratch.states), raw(d_out), raw<float>(errors), raw<float>(d_updates),
+       raw<float>(by_key[0]), raw<float>(by_key[1]), raw<float>(by_key[2]), raw<float>(terms)},
+      raw<int>(scratch.counters),
+      {raw(gradients.qkv), raw<float>(gradients.log_decay), raw<float>(gradients.beta)});
   return gradients;
 }
 
@@ -113,7 +127,8 @@ at::Tensor delta_rule_step(const DeltaInputs& in, const DeltaHeads& heads, const
 
 }  // namespace
 
-at::Tensor delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree, at::Tensor* errors) {
+at::Tensor delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree,
+                      at::Tensor* errors) {
   const TimedOp timed("delta rule");
   if (takes_cuda_kernel(kernels, heads)) return cuda_delta_rule(in, heads, tree, errors);
   if (!takes_vector_kernel(kernels, in)) return chunked_delta_rule(in, heads, tree);
@@ -125,15 +140,18 @@ at::Tensor delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& 
 }
 
 int64_t delta_state_size(Kernels kernels, const DeltaHeads& heads) {
-  return heads.value * (takes_cuda_kernel(kernels, heads) ? cuda::kDeltaStateSize : heads.key_width * heads.value_width);
+  return heads.value *
+         (takes_cuda_kernel(kernels, heads) ? cuda::kDeltaStateSize : heads.key_width * heads.value_width);
 }
 
 at::Tensor continue_delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads,
-                               std::span<const DeltaSegment> segments, const at::Tensor& on_device, const at::Tensor& states) {
+                               std::span<const DeltaSegment> segments, const at::Tensor& on_device,
+                               const at::Tensor& states) {
   const TimedOp timed("delta rule");
   at::Tensor out = in.qkv.new_empty({in.qkv.size(0), heads.values()});
   if (takes_cuda_kernel(kernels, heads)) {
-    cuda::delta_rule(context_of(out), describe_rule(in, heads, on_device), {raw<float>(states), raw(out), nullptr}, nullptr);
+    cuda::delta_rule(context_of(out), describe_rule(in, heads, on_device),
+                     {raw<float>(states), raw(out), nullptr}, nullptr);
     return out;
   }
   for (const DeltaSegment& segment : segments) {
@@ -141,8 +159,10 @@ at::Tensor continue_delta_rule(Kernels kernels, const DeltaInputs& in, const Del
     const DeltaInputs own{rows(in.qkv), rows(in.log_decay), rows(in.beta)};
     if (segment.source != segment.target) states[segment.target].copy_(states[segment.source]);
     const at::Tensor state = states[segment.target].view({heads.value, heads.key_width, heads.value_width});
-    rows(out).copy_(segment.length == 1 ? delta_rule_step(own, heads, state)
-                                        : chunked_delta_rule(own, heads, TokenTree::chain(segment.length, out.device()), state));
+    rows(out).copy_(
+        segment.length == 1
+            ? delta_rule_step(own, heads, state)
+            : chunked_delta_rule(own, heads, TokenTree::chain(segment.length, out.device()), state));
   }
   return out;
 }
@@ -150,7 +170,8 @@ at::Tensor continue_delta_rule(Kernels kernels, const DeltaInputs& in, const Del
 DeltaInputs delta_rule_backward(Kernels kernels, const at::Tensor& d_out, const DeltaInputs& in,
                                 const DeltaHeads& heads, const TokenTree& tree, at::Tensor errors) {
   const TimedOp timed("delta rule");
-  if (takes_cuda_kernel(kernels, heads)) return cuda_delta_rule_backward(d_out, in, heads, tree, std::move(errors));
+  if (takes_cuda_kernel(kernels, heads))
+    return cuda_delta_rule_backward(d_out, in, heads, tree, std::move(errors));
   if (!takes_vector_kernel(kernels, in)) return chunked_delta_rule_backward(d_out, in, heads, tree);
   const at::Tensor upstream = widen(d_out).contiguous();
   DeltaInputs gradients{in.beta.new_zeros(in.qkv.sizes()), in.beta.new_empty(in.beta.sizes()),

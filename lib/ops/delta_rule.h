@@ -31,8 +31,8 @@ struct DeltaInputs {
   at::Tensor beta;       ///< the same
 };
 
-/// Returns [tokens, value heads * value width]. The CUDA kernel also leaves each token's error, in float32, in
-/// `errors` unless that is null.
+/// Returns [tokens, value heads * value width]. The CUDA kernel also leaves each token's error, in float32,
+/// in `errors` unless that is null.
 at::Tensor delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree,
                       at::Tensor* errors = nullptr);
 /// Recomputes the states, and the errors if they are undefined. Where a state forks, it gets the sum of its
@@ -45,11 +45,14 @@ int64_t delta_state_size(Kernels kernels, const DeltaHeads& heads);
 /// The rule for the next tokens of several texts. Each is a segment that continues one row of `states`, and
 /// leaves its last state in the same row or in one that no other segment reads. `on_device` has their bytes.
 at::Tensor continue_delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads,
-                               std::span<const DeltaSegment> segments, const at::Tensor& on_device, const at::Tensor& states);
+                               std::span<const DeltaSegment> segments, const at::Tensor& on_device,
+                               const at::Tensor& states);
 
-/// The rule as GEMMs over all chunks at once, which is its plain version. For a TokenTree::chain(), `state` may
-/// hold the states from before it, and then gets those after it.
-at::Tensor chunked_delta_rule(const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree, const at::Tensor& state = {});
-DeltaInputs chunked_delta_rule_backward(const at::Tensor& d_out, const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree);
+/// The rule as GEMMs over all chunks at once, which is its plain version. For a TokenTree::chain(), `state`
+/// may hold the states from before it, and then gets those after it.
+at::Tensor chunked_delta_rule(const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree,
+                              const at::Tensor& state = {});
+DeltaInputs chunked_delta_rule_backward(const at::Tensor& d_out, const DeltaInputs& in,
+                                        const DeltaHeads& heads, const TokenTree& tree);
 
 }  // namespace prefopt::ops

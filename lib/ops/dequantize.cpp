@@ -102,15 +102,18 @@ at::Tensor decode_weight(Kernels kernels, std::span<const WeightPart> parts, con
   return whole;
 }
 
-at::Tensor decode_experts(std::span<const WeightPart> parts, const at::Tensor& first_rows, const at::Tensor& like) {
+at::Tensor decode_experts(std::span<const WeightPart> parts, const at::Tensor& first_rows,
+                          const at::Tensor& like) {
   const TimedOp timed("dequantising");
   const auto& first = std::get<QuantizedMatrix>(parts.front());
   const int64_t count = std::ssize(parts), experts = first_rows.size(0) - 1;
   const int64_t stride = QuantizedMatrix::bytes_for(first.format, first.rows, first.columns);
-  TORCH_CHECK(raw<uint8_t>(std::get<QuantizedMatrix>(parts.back()).codes) == raw<uint8_t>(first.codes) + (count - 1) * stride,
+  TORCH_CHECK(raw<uint8_t>(std::get<QuantizedMatrix>(parts.back()).codes) ==
+                  raw<uint8_t>(first.codes) + (count - 1) * stride,
               "the matrices of experts must follow each other");
   at::Tensor whole = like.new_empty({experts, count / experts * first.rows, first.columns});
-  cuda::dequantize(context_of(whole), codes_of(first), {count, stride, raw<int>(first_rows), count / experts}, raw(whole));
+  cuda::dequantize(context_of(whole), codes_of(first), {count, stride, raw<int>(first_rows), count / experts},
+                   raw(whole));
   return whole;
 }
 

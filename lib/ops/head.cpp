@@ -59,7 +59,8 @@ at::Tensor HeadPass::backward(const at::Tensor& d_log_probs) && {
   at::Tensor d_hidden = hidden_.new_empty(hidden_.sizes());
   for (int64_t begin = 0; begin < hidden_.size(0); begin += logits_.size(0)) {
     const at::Tensor logits = begin == 0 ? logits_ : project(begin);
-    log_probs_backward(kernels_, chunk(d_log_probs, begin), logits, chunk(targets_, begin), chunk(log_sums_, begin), cap_);
+    log_probs_backward(kernels_, chunk(d_log_probs, begin), logits, chunk(targets_, begin),
+                       chunk(log_sums_, begin), cap_);
     for_vocabulary_parts(logits.size(1), [&](int64_t first, int64_t count) {
       const at::Tensor d_logits = logits.narrow(1, first, count);
       if (weight_.gradient.defined())

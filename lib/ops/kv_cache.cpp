@@ -40,14 +40,16 @@ at::Tensor attend_to_gathered(const at::Tensor& queries, const at::Tensor& seen,
 CachedAttention::CachedAttention(Kernels kernels, std::span<const CachedPiece> pieces,
                                  const at::TensorOptions& options, Upload& lists) {
   std::vector<int64_t> new_places;
-  for (const CachedPiece& piece : pieces) std::ranges::copy(piece.places.last(piece.count), std::back_inserter(new_places));
+  for (const CachedPiece& piece : pieces)
+    std::ranges::copy(piece.places.last(piece.count), std::back_inserter(new_places));
   new_places_ = lists.add(new_places);
   if (kernels == Kernels::cuda) {
     list({pieces.begin(), pieces.end()}, lists);
     return;
   }
   std::vector<CachedPiece> singles;
-  for (const CachedPiece& piece : pieces) piece.count == 1 ? singles.push_back(piece) : gather({&piece, 1}, options.device());
+  for (const CachedPiece& piece : pieces)
+    piece.count == 1 ? singles.push_back(piece) : gather({&piece, 1}, options.device());
   if (kernels == Kernels::cpu && options.dtype() == at::kFloat) {
     in_place_ = std::move(singles);
     return;
@@ -103,7 +105,8 @@ void CachedAttention::list(std::vector<CachedPiece> pieces, Upload& lists) {
   listed_.places = lists.add(places);  // It is the last, since its length changes from pass to pass.
 }
 
-void CachedAttention::attend_listed(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache, const at::Tensor& out) const {
+void CachedAttention::attend_listed(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
+                                    const at::Tensor& out) const {
   std::span queries = records_in<const CachedQuery>(listed_.queries);
   if (listed_.keys > 0 && heads.take_flash(qkv.scalar_type()) && heads.width % 8 == 0) {
     const auto by_head = [&](const at::Tensor& rows) { return rows.unflatten(1, {-1, heads.width}); };
@@ -111,16 +114,18 @@ void CachedAttention::attend_listed(const at::Tensor& qkv, const Heads& heads, c
     const bool slides = heads.window > 0 && listed_.longest_keys > heads.window;
     const auto side = [&](int64_t size) { return slides ? std::optional(size) : std::nullopt; };
     const at::Tensor attended = std::get<0>(at::_flash_attention_forward(
-        by_head(qkv.narrow(1, 0, out.size(1)).index_select(0, listed_.tokens)), seen[0], seen[1], listed_.query_offsets,
-        listed_.key_offsets, listed_.longest_queries, listed_.longest_keys, 0.0, true, false, heads.scale, side(heads.window - 1), side(0)));
+        by_head(qkv.narrow(1, 0, out.size(1)).index_select(0, listed_.tokens)), seen[0], seen[1],
+        listed_.query_offsets, listed_.key_offsets, listed_.longest_queries, listed_.longest_keys, 0.0, true,
+        false, heads.scale, side(heads.window - 1), side(0)));
     out.index_copy_(0, listed_.tokens, attended.flatten(1));
     queries = queries.subspan(listed_.tokens.size(0));
   }
-  cuda::attend_to_cache(context_of(qkv),
-                        {static_cast<int>(heads.query), static_cast<int>(heads.key_value), static_cast<int>(heads.width),
-                         static_cast<int>(std::min<int64_t>(heads.window, INT32_MAX)), static_cast<float>(heads.scale), raw(qkv), raw(cache),
-                         raw<int64_t>(listed_.places), queries.data(), std::ssize(queries)},
-                        raw(out));
+  cuda::attend_to_cache(
+      context_of(qkv),
+      {static_cast<int>(heads.query), static_cast<int>(heads.key_value), static_cast<int>(heads.width),
+       static_cast<int>(std::min<int64_t>(heads.window, INT32_MAX)), static_cast<float>(heads.scale),
+       raw(qkv), raw(cache), raw<int64_t>(listed_.places), queries.data(), std::ssize(queries)},
+      raw(out));
 }
 
 void CachedAttention::attend_in_place(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,

@@ -26,7 +26,8 @@ class CachedAttention {
 
   /// `options` has the device and the type of the cache. The lists that the device needs go into `lists`. If
   /// all pieces are single tokens, where each list starts depends only on their number.
-  CachedAttention(Kernels kernels, std::span<const CachedPiece> pieces, const at::TensorOptions& options, Upload& lists);
+  CachedAttention(Kernels kernels, std::span<const CachedPiece> pieces, const at::TensorOptions& options,
+                  Upload& lists);
 
   /// Stores the new keys and values of `qkv` in one layer's `cache`, which is [rows, key heads and then value
   /// heads]. Returns the attention, laid out as Attended::out.
@@ -54,8 +55,10 @@ class CachedAttention {
 
   void gather(std::span<const CachedPiece> pieces, at::Device device);
   void list(std::vector<CachedPiece> pieces, Upload& lists);
-  void attend_in_place(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache, const at::Tensor& out) const;
-  void attend_listed(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache, const at::Tensor& out) const;
+  void attend_in_place(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
+                       const at::Tensor& out) const;
+  void attend_listed(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
+                     const at::Tensor& out) const;
 
   at::Tensor new_places_;
   std::vector<CachedPiece> in_place_;  ///< single tokens, for which the CPU's kernel reads the cache directly

@@ -24,7 +24,8 @@ void plain_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& l
 }
 
 LogProbs empty_log_probs(const at::Tensor& logits) {
-  return {logits.new_empty({logits.size(0)}, wide_type(logits)), logits.new_empty({logits.size(0)}, wide_type(logits))};
+  return {logits.new_empty({logits.size(0)}, wide_type(logits)),
+          logits.new_empty({logits.size(0)}, wide_type(logits))};
 }
 
 LogProbs cpu_log_probs(const at::Tensor& logits, const at::Tensor& targets) {
@@ -71,8 +72,9 @@ LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& 
   const TimedOp timed("log-probs");
   LogProbs result = empty_log_probs(logits);
   if (kernels == Kernels::cuda) {
-    cuda::log_probs(context_of(logits), raw_rows(logits), raw<int64_t>(targets), logits.size(0), logits.size(1),
-                    logits.stride(0), static_cast<float>(cap), raw<float>(result.of_targets), raw<float>(result.log_sums));
+    cuda::log_probs(context_of(logits), raw_rows(logits), raw<int64_t>(targets), logits.size(0),
+                    logits.size(1), logits.stride(0), static_cast<float>(cap), raw<float>(result.of_targets),
+                    raw<float>(result.log_sums));
     return result;
   }
   const auto uncapped = choose_for_any_type(kernels, logits, plain_log_probs, cpu_log_probs, plain_log_probs);
@@ -88,11 +90,13 @@ void log_probs_backward(Kernels kernels, const at::Tensor& d_log_probs, const at
                         const at::Tensor& targets, const at::Tensor& log_sums, double cap) {
   const TimedOp timed("log-probs");
   if (kernels == Kernels::cuda) {
-    cuda::log_probs_backward(context_of(logits), raw<float>(d_log_probs), raw<int64_t>(targets), raw<float>(log_sums),
-                             logits.size(0), logits.size(1), logits.stride(0), static_cast<float>(cap), raw_rows(logits));
+    cuda::log_probs_backward(context_of(logits), raw<float>(d_log_probs), raw<int64_t>(targets),
+                             raw<float>(log_sums), logits.size(0), logits.size(1), logits.stride(0),
+                             static_cast<float>(cap), raw_rows(logits));
     return;
   }
-  const auto uncapped = choose_for_any_type(kernels, logits, plain_log_probs_backward, cpu_log_probs_backward, plain_log_probs_backward);
+  const auto uncapped = choose_for_any_type(kernels, logits, plain_log_probs_backward, cpu_log_probs_backward,
+                                            plain_log_probs_backward);
   for_capped_parts(logits, cap, [&](const at::Tensor& part, const auto& own) {
     if (cap == 0) return uncapped(own(d_log_probs), part, own(targets), own(log_sums));
     const at::Tensor gradient = widen(part).div(cap).tanh_().mul_(cap);

@@ -46,7 +46,9 @@ void multiply_by_dots(const at::Tensor& out, const at::Tensor& x, const at::Tens
 
 }  // namespace
 
-BatchInvariance::BatchInvariance() : outer_(std::exchange(is_batch_invariant, true)) { gpu::keep_sums_whole(true); }
+BatchInvariance::BatchInvariance() : outer_(std::exchange(is_batch_invariant, true)) {
+  gpu::keep_sums_whole(true);
+}
 BatchInvariance::~BatchInvariance() { gpu::keep_sums_whole(is_batch_invariant = outer_); }
 
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,

@@ -11,9 +11,9 @@ namespace prefopt::ops {
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                  bool accumulate, double scale = 1);
 
-/// While one lives, projections in float32 on the CPU and in bf16 on a GPU are batch invariant: a token's result has
-/// the same bits whatever other tokens are multiplied with it. The CPU's kernel reads the weights where they lie,
-/// which for few tokens is also faster than a library's packing of them.
+/// While one lives, projections in float32 on the CPU and in bf16 on a GPU are batch invariant: a token's
+/// result has the same bits whatever other tokens are multiplied with it. The CPU's kernel reads the weights
+/// where they lie, which for few tokens is also faster than a library's packing of them.
 class BatchInvariance {
  public:
   BatchInvariance();

@@ -9,7 +9,8 @@
 
 namespace prefopt::ops {
 
-Routing::Routing(Kernels kernels, at::Tensor choices, int64_t experts) : kernels_(kernels), choices_(std::move(choices)) {
+Routing::Routing(Kernels kernels, at::Tensor choices, int64_t experts)
+    : kernels_(kernels), choices_(std::move(choices)) {
   const TimedOp timed("routing");
   // A GPU sorts by radix, with a pass for each byte of the keys.
   const at::Tensor keys = choices_.view(-1).to(experts <= INT16_MAX ? at::kShort : at::kLong);
@@ -29,9 +30,11 @@ at::Tensor Routing::spread(const at::Tensor& x) const {
 at::Tensor Routing::collect(const at::Tensor& rows) const {
   const TimedOp timed("routing");
   if (kernels_ != Kernels::cuda)
-    return std::get<0>(at::embedding_bag(rows, rows_, at::arange(0, rows_.size(0), choices_.size(1), rows_.options())));
+    return std::get<0>(
+        at::embedding_bag(rows, rows_, at::arange(0, rows_.size(0), choices_.size(1), rows_.options())));
   at::Tensor out = rows.new_empty({choices_.size(0), rows.size(1)});
-  cuda::collect_rows(context_of(rows), raw(rows), raw<int64_t>(rows_), out.size(0), choices_.size(1), out.size(1), raw(out));
+  cuda::collect_rows(context_of(rows), raw(rows), raw<int64_t>(rows_), out.size(0), choices_.size(1),
+                     out.size(1), raw(out));
   return out;
 }
 

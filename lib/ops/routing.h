@@ -10,14 +10,14 @@ namespace prefopt::ops {
 /// expert.
 class Routing {
  public:
-  /// `choices` is [tokens, experts of a token]. Without the CUDA kernels it waits for the device, to learn the
-  /// sizes of the groups.
+  /// `choices` is [tokens, experts of a token]. Without the CUDA kernels it waits for the device, to learn
+  /// the sizes of the groups.
   Routing(Kernels kernels, at::Tensor choices, int64_t experts);
 
   [[nodiscard]] const at::Tensor& choices() const { return choices_; }
   [[nodiscard]] int64_t experts() const { return first_rows_.size(0) - 1; }
-  /// Each expert's first row, and last the number of rows, in int32. The CUDA kernels read them on the device,
-  /// and otherwise they are on the host.
+  /// Each expert's first row, and last the number of rows, in int32. The CUDA kernels read them on the
+  /// device, and otherwise they are on the host.
   [[nodiscard]] const at::Tensor& first_rows() const { return first_rows_; }
 
   /// From [tokens, width] to [rows, width].

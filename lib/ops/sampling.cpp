@@ -36,7 +36,9 @@ PickedToken pick_on_host(std::span<const float> logits, double uniform, double t
   if (temperature == 0) return {picked, *likeliest - cpu::log_sum_exp(logits.data(), std::ssize(logits))};
 
   constexpr double kNegligible = -200;
-  const auto tempered = [&, most = *likeliest](float logit) { return static_cast<float>(std::max((logit - most) / temperature, kNegligible)); };
+  const auto tempered = [&, most = *likeliest](float logit) {
+    return static_cast<float>(std::max((logit - most) / temperature, kNegligible));
+  };
   std::vector<float> weights(logits.size());
   std::ranges::transform(logits, weights.begin(), tempered);
   cpu::scaled_softmax(weights.data(), std::ssize(weights), 0, 1);
@@ -51,20 +53,22 @@ PickedToken pick_on_host(std::span<const float> logits, double uniform, double t
 
 }  // namespace
 
-std::vector<PickedToken> pick_tokens(Kernels kernels, const at::Tensor& logits, const std::vector<Draw>& draws,
-                                     double temperature, double top_p) {
+std::vector<PickedToken> pick_tokens(Kernels kernels, const at::Tensor& logits,
+                                     const std::vector<Draw>& draws, double temperature, double top_p) {
   std::vector<PickedToken> picked(draws.size());
   const int64_t width = logits.size(1);
   if (kernels == Kernels::cuda) {
-    const at::Tensor sent = upload(draws, logits), results = sent.new_empty({std::ssize(draws), sizeof(PickedToken)});
-    cuda::pick_tokens(context_of(logits), raw(logits), width, records_in<const Draw>(sent).data(), std::ssize(draws), temperature, top_p,
-                      records_in<PickedToken>(results).data());
+    const at::Tensor sent = upload(draws, logits),
+                     results = sent.new_empty({std::ssize(draws), sizeof(PickedToken)});
+    cuda::pick_tokens(context_of(logits), raw(logits), width, records_in<const Draw>(sent).data(),
+                      std::ssize(draws), temperature, top_p, records_in<PickedToken>(results).data());
     std::ranges::copy(records_in<const PickedToken>(download(results)), picked.begin());
     return picked;
   }
   const at::Tensor on_host = download(logits).to(at::kFloat);
   cpu::for_each_in_turn(std::ssize(draws), [&](int64_t index) {
-    picked[index] = pick_on_host({raw<float>(on_host) + draws[index].row * width, static_cast<size_t>(width)}, draws[index].uniform, temperature, top_p);
+    picked[index] = pick_on_host({raw<float>(on_host) + draws[index].row * width, static_cast<size_t>(width)},
+                                 draws[index].uniform, temperature, top_p);
   });
   return picked;
 }

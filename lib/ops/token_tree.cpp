@@ -15,7 +15,8 @@ namespace prefopt::ops {
 namespace {
 
 /// Writes the segments' numbers into one field of their records, by falling `lengths`.
-void take_turns(std::vector<DeltaSegment>& segments, const std::vector<int64_t>& lengths, int64_t DeltaSegment::*turn) {
+void take_turns(std::vector<DeltaSegment>& segments, const std::vector<int64_t>& lengths,
+                int64_t DeltaSegment::* turn) {
   std::vector<int64_t> order(segments.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int64_t number) { return lengths[number]; });
@@ -82,7 +83,8 @@ TokenTree::TokenTree(at::Tensor its_previous, at::Tensor its_segments, int64_t c
   chunk_parents = at::constant_pad_nd(chunk_of, {0, 1}, chunks).index_select(0, before);
 }
 
-TokenTree TokenTree::upload(const std::vector<int64_t>& previous, int64_t sequences, int64_t chunk_size, at::Device device) {
+TokenTree TokenTree::upload(const std::vector<int64_t>& previous, int64_t sequences, int64_t chunk_size,
+                            at::Device device) {
   const at::Tensor on_device = at::tensor(previous).to(device);
   return {on_device, prefopt::upload(delta_segments(previous, sequences), on_device), chunk_size};
 }

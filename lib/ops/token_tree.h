@@ -22,11 +22,12 @@ struct TokenTree {
 
   /// `its_segments` has the bytes of delta_segments(). The rest is worked out on the device.
   TokenTree(at::Tensor its_previous, at::Tensor its_segments, int64_t chunk_size);
-  static TokenTree upload(const std::vector<int64_t>& previous, int64_t sequences, int64_t chunk_size, at::Device device);
+  static TokenTree upload(const std::vector<int64_t>& previous, int64_t sequences, int64_t chunk_size,
+                          at::Device device);
   /// One text with no branch.
   static TokenTree chain(int64_t tokens, at::Device device);
 
-  at::Tensor previous;        ///< [tokens]: the token before each in its text
+  at::Tensor previous;  ///< [tokens]: the token before each in its text
   at::Tensor segments;
   at::Tensor children;        ///< [tokens]: all tokens, in the order of `previous`
   at::Tensor first_children;  ///< [tokens + 1]: where each token's children start in that list

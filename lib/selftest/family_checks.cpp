@@ -21,7 +21,9 @@ ops::TokenTree forked_tree(const Inputs& in, int64_t rows) {
                                                                             {4 + rows, longest, 2},
                                                                             {4 + rows + longest, 2, 0},
                                                                             {6 + rows + longest, rows}});
-  return ops::TokenTree::upload(previous_tokens(sequences), std::ssize(sequences) + 1, ops::TokenTree::chunk_size_for(in.backend.kernels), in.backend.options.device());
+  return ops::TokenTree::upload(previous_tokens(sequences), std::ssize(sequences) + 1,
+                                ops::TokenTree::chunk_size_for(in.backend.kernels),
+                                in.backend.options.device());
 }
 
 Trial tree_convolution(Inputs& in, int64_t rows, int64_t width) {
@@ -55,7 +57,8 @@ constexpr int64_t kExperts = 5;
 
 /// Two of the experts for each token, unevenly. The fourth expert gets no token.
 at::Tensor uneven_choices(const Inputs& in, int64_t tokens) {
-  const at::Tensor drawn = at::arange(2 * tokens, in.backend.options.dtype(at::kLong)).mul(7).remainder(11).remainder(4);
+  const at::Tensor drawn =
+      at::arange(2 * tokens, in.backend.options.dtype(at::kLong)).mul(7).remainder(11).remainder(4);
   return drawn.add(drawn.eq(3)).view({tokens, 2});
 }
 
@@ -63,9 +66,10 @@ at::Tensor uneven_choices(const Inputs& in, int64_t tokens) {
 template <int64_t kOutputs, int64_t kRank>
 Trial routed_projection(Inputs& in, int64_t rows, int64_t width) {
   const auto weight = [&](at::IntArrayRef shape) { return Weight{in.stored(shape), in.floats(shape)}; };
-  const ops::Projection projection{weight({kExperts, kOutputs, width}),
-                                   {},
-                                   {{weight({kRank * kExperts, width}), {{weight({kOutputs, kRank * kExperts}), 0}}, 0.5, {}}}};
+  const ops::Projection projection{
+      weight({kExperts, kOutputs, width}),
+      {},
+      {{weight({kRank * kExperts, width}), {{weight({kOutputs, kRank * kExperts}), 0}}, 0.5, {}}}};
   return {[=, kernels = in.backend.kernels, choices = uneven_choices(in, rows), x = in.stored({rows, width}),
            d_out = in.stored({rows, kOutputs})] {
     const ops::Routing routing(kernels, choices, kExperts);
@@ -77,16 +81,19 @@ Trial routed_projection(Inputs& in, int64_t rows, int64_t width) {
   }};
 }
 
-/// Experts in NF4. The same weights also go through our kernel's large tiles, which some GPUs leave to LibTorch.
+/// Experts in NF4. The same weights also go through our kernel's large tiles, which some GPUs leave to
+/// LibTorch.
 Trial quantized_experts(Inputs& in, int64_t rows, int64_t width) {
   constexpr int64_t kOutputs = 144;
   const QuantizedFormat format{.matrices = 2 * kExperts};
   const at::Tensor weights = in.floats({kExperts, kOutputs, width});
   ops::Projection projection;
-  std::ranges::copy(matrices_in(format, weights.sizes(), quantize_nf4(format, weights.cpu()).to(weights.device())),
-                    std::back_inserter(projection.parts));
-  return {[=, kernels = in.backend.kernels, choices = uneven_choices(in, rows), dense = weights.to(in.backend.type()),
-           x = in.stored({2 * rows, width}), d_out = in.stored({2 * rows, kOutputs})] {
+  std::ranges::copy(
+      matrices_in(format, weights.sizes(), quantize_nf4(format, weights.cpu()).to(weights.device())),
+      std::back_inserter(projection.parts));
+  return {[=, kernels = in.backend.kernels, choices = uneven_choices(in, rows),
+           dense = weights.to(in.backend.type()), x = in.stored({2 * rows, width}),
+           d_out = in.stored({2 * rows, kOutputs})] {
     const ops::Routing routing(kernels, choices, kExperts);
     const at::Tensor out = ops::expert_linear(kernels, x, projection, routing);
     const at::Tensor d_x = ops::expert_linear_backward(kernels, d_out, x, projection, routing);
@@ -121,7 +128,9 @@ std::vector<Check> recurrence_checks() {
 }
 
 std::vector<Check> expert_checks() {
-  return {{"experts", routed_projection<136, 16>}, {"experts, unaligned", routed_projection<41, 3>}, {"experts, quantised", quantized_experts}};
+  return {{"experts", routed_projection<136, 16>},
+          {"experts, unaligned", routed_projection<41, 3>},
+          {"experts, quantised", quantized_experts}};
 }
 
 }  // namespace prefopt::selftest

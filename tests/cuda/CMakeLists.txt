@@ -19,7 +19,7 @@ add_library(prefopt_emulator OBJECT emulator.cpp)
 target_include_directories(prefopt_emulator PRIVATE ..)
 target_include_directories(prefopt_emulator SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
 
-prefopt_add_tests(cuda_tests prefopt_lib *_test.cpp *_stand_ins.cpp)
+prefopt_add_tests(cuda_tests prefopt_lib *_test.cpp *_stand_ins.cpp meter.cpp)
 target_compile_options(cuda_tests PRIVATE -include ${PROJECT_SOURCE_DIR}/tests/support/libtorch.h)
 target_link_libraries(cuda_tests PRIVATE prefopt_emulated prefopt_emulator)
 target_link_options(cuda_tests PRIVATE ${sanitizers})

@@ -19,8 +19,9 @@ TEST_CASE("CUDA: a picked token and its log-prob follow their definition", "[slo
 
 TEST_CASE("CUDA: attention to a KV cache follows its formula", "[slow]") {
   const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
-  const ops::Heads heads = GENERATE(ops::Heads{1, 1, 2}, ops::Heads{6, 2, 10}, ops::Heads{10, 2, 64, 0.2, 100},
-                                    ops::Heads{2, 1, 96}, ops::Heads{1, 1, 256, 0.1, 3}, ops::Heads{3, 1, 512});
+  const ops::Heads heads =
+      GENERATE(ops::Heads{1, 1, 2}, ops::Heads{6, 2, 10}, ops::Heads{10, 2, 64, 0.2, 100},
+               ops::Heads{2, 1, 96}, ops::Heads{1, 1, 256, 0.1, 3}, ops::Heads{3, 1, 512});
   emulator::settings() = {.reversed = heads.query % 2 == 1, .most_blocks = 2};
   CAPTURE(type, heads.width);
   // The first two texts share their first rows. Rows that no text has are NaN.
@@ -30,23 +31,29 @@ TEST_CASE("CUDA: attention to a KV cache follows its formula", "[slow]") {
   std::vector<int64_t> branch(places.begin(), places.begin() + 40);
   branch.insert(branch.end(), places.begin() + 210, places.begin() + 215);
   const std::span all(places);
-  const std::vector<ops::CachedPiece> pieces{{0, 1, all.first(201)}, {1, 3, branch}, {4, 1, all.subspan(220, 1)}, {5, 2, all.subspan(230, 2)}};
+  const std::vector<ops::CachedPiece> pieces{
+      {0, 1, all.first(201)}, {1, 3, branch}, {4, 1, all.subspan(220, 1)}, {5, 2, all.subspan(230, 2)}};
   const int64_t queries = heads.query * heads.width, keys = heads.key_value * heads.width;
   Draws draws;
   const at::Tensor cache = draws({300, 2 * keys}).to(type), qkv = draws({7, queries + 2 * keys}).to(type);
   for (const int64_t unused : all.subspan(215)) cache[unused].fill_(NAN);
 
   Upload lists(at::empty({1 << 14}, at::kByte));
-  const at::Tensor out = ops::CachedAttention(ops::Kernels::cuda, pieces, type, lists).attend(qkv, heads, cache);
+  const at::Tensor out =
+      ops::CachedAttention(ops::Kernels::cuda, pieces, type, lists).attend(qkv, heads, cache);
   for (const auto& [begin, count, own] : pieces) {
     for (int64_t token = begin, end = std::ssize(own) - count + 1; token < begin + count; ++token, ++end) {
       CHECK(cache[own[end - 1]].equal(qkv[token].slice(0, queries)));
-      const std::vector<int64_t> seen(own.begin() + (heads.window > 0 ? std::max<int64_t>(end - heads.window, 0) : 0), own.begin() + end);
-      const at::Tensor rows = cache.index_select(0, at::tensor(seen)).to(at::kDouble).view({-1, 2, heads.key_value, heads.width})
+      const std::vector<int64_t> seen(
+          own.begin() + (heads.window > 0 ? std::max<int64_t>(end - heads.window, 0) : 0), own.begin() + end);
+      const at::Tensor rows = cache.index_select(0, at::tensor(seen))
+                                  .to(at::kDouble)
+                                  .view({-1, 2, heads.key_value, heads.width})
                                   .repeat_interleave(heads.query / heads.key_value, 2);
       const at::Tensor query = qkv[token].slice(0, 0, queries).view({heads.query, -1});
       const at::Tensor weights = ((rows.select(1, 0) * query).sum(2, true) * heads.scale).softmax(0);
-      CHECK(error_of(out[token], (weights * rows.select(1, 1)).sum(0).flatten()) < (type == at::kFloat ? 1e-5 : 0x1p-8));
+      CHECK(error_of(out[token], (weights * rows.select(1, 1)).sum(0).flatten()) <
+            (type == at::kFloat ? 1e-5 : 0x1p-8));
     }
   }
 }

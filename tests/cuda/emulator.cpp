@@ -130,9 +130,9 @@ Settings& settings() {
   return the_settings;
 }
 
-void run(unsigned blocks, unsigned threads, void* stream, const std::function<void()>& kernel) {
-  ++settings().launches;
-  if (settings().skips_kernels) return;
+void run(unsigned blocks, unsigned threads, void* stream, std::initializer_list<Argument> arguments,
+         const std::function<void()>& kernel) {
+  if (settings().observer != nullptr) return settings().observer(arguments);
   if (block().fibers.size() != threads) {
     block().fibers = std::vector<Fiber>(threads);
     for (unsigned thread = 0; thread < threads; ++thread) start(thread);
@@ -181,7 +181,8 @@ void load_matrices(uint4 row, bool transposes, uint32_t* fragment) {
   const unsigned line = threadIdx.x % kWarp / 4, pair = threadIdx.x % 4;
   for (unsigned matrix = 0; matrix < 4; ++matrix) {
     const auto column = [&](unsigned of) { return half_of(rows[8 * matrix + of][line / 2], line); };
-    fragment[matrix] = transposes ? column(2 * pair) | (column(2 * pair + 1) << 16) : rows[8 * matrix + line][pair];
+    fragment[matrix] =
+        transposes ? column(2 * pair) | (column(2 * pair + 1) << 16) : rows[8 * matrix + line][pair];
   }
 }
 

@@ -12,6 +12,8 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <span>
+#include <typeinfo>
 
 struct alignas(16) [[gnu::may_alias]] uint4 {
   uint32_t x, y, z, w;
@@ -23,18 +25,25 @@ struct Index {
   unsigned x;
 };
 
+/// One argument of a launch.
+struct Argument {
+  const std::type_info* type;
+  std::span<const std::byte> bytes;
+};
+
 struct Settings {
   bool reversed = false;        ///< runs blocks and threads from last to first
   unsigned most_blocks = ~0U;   ///< a smaller grid than asked for makes kernels stride
   void* last_stream = nullptr;  ///< of the latest launch
   int compute_capability = 8;
-  bool skips_kernels = false;  ///< only counts the launches
-  int64_t launches = 0;
+  /// If this is set, it hears of each launch, and no kernel runs.
+  void (*observer)(std::span<const Argument>) = nullptr;
 };
 
 Settings& settings();
 /// Throws if the threads of a block do not all reach the same barriers.
-void run(unsigned blocks, unsigned threads, void* stream, const std::function<void()>& kernel);
+void run(unsigned blocks, unsigned threads, void* stream, std::initializer_list<Argument> arguments,
+         const std::function<void()>& kernel);
 void wait_for_block();
 /// Offers `bits` to the warp, and returns those of the lane at `distance`, by exclusive or.
 uint64_t exchange_in_warp(uint64_t bits, int distance);

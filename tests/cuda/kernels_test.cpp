@@ -258,7 +258,7 @@ TEST_CASE("the emulator shows a missing barrier in one order of threads, and ref
     emulator::settings() = {.reversed = reversed};
     bool written = false;
     bool seen = false;
-    emulator::run(1, 64, nullptr, [&] {
+    emulator::run(1, 64, nullptr, {}, [&] {
       if (threadIdx.x == 0) written = true;
       if (barrier) __syncthreads();
       if (threadIdx.x == 63) seen = written;
@@ -268,7 +268,7 @@ TEST_CASE("the emulator shows a missing barrier in one order of threads, and ref
   CHECK(neighbour_seen(true, true));
   CHECK(neighbour_seen(false, false));
   CHECK_FALSE(neighbour_seen(true, false));
-  CHECK_THROWS(emulator::run(1, 64, nullptr, [] {
+  CHECK_THROWS(emulator::run(1, 64, nullptr, {}, [] {
     if (threadIdx.x < 32) __syncthreads();
   }));
 }

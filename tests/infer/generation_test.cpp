@@ -1,5 +1,6 @@
 #include "infer/generation.h"
 
+#include "base/random.h"
 #include "support/families.h"
 #include "support/one_text.h"
 #include "support/ranks.h"

@@ -24,7 +24,9 @@ TEST_CASE("tokens are drawn as the temperature and top-p define") {
   std::vector<ops::Draw> draws(kDraws);
   for (Random random(1, 0); ops::Draw& draw : draws) draw.uniform = random.uniform();
   Shares counts{};
-  for (const ops::PickedToken picked : ops::pick_tokens(ops::Kernels::cpu, logits, draws, sampling.temperature, sampling.top_p)) ++counts.at(picked.id);
+  for (const ops::PickedToken picked :
+       ops::pick_tokens(ops::Kernels::cpu, logits, draws, sampling.temperature, sampling.top_p))
+    ++counts.at(picked.id);
   for (size_t id = 0; id < counts.size(); ++id) {
     CAPTURE(sampling.temperature, sampling.top_p, id);
     CHECK(std::abs(counts[id] / kDraws - expected[id]) <=

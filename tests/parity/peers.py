@@ -113,7 +113,8 @@ def linear_targets(model: Any) -> dict[str, list[str]]:
     }
 
 
-def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **extra: Any) -> Any:
+def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, model: Any = None, **extra: Any) -> Any:
+    """Without a `model`, it loads the one that the settings name, in float32."""
     schedule = settings.get("training.lr_scheduler", "linear")
     floor = settings.get("training.min_lr_ratio")
     arguments = {
@@ -142,8 +143,10 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **ex
         **extra,
     }
     folder = Path(settings["model.path"])
+    if model is None:
+        model = load_adapted(folder, settings["model.adapter"]) if "model.adapter" in settings else load_model(folder)
     parts = {
-        "model": load_adapted(folder, settings["model.adapter"]) if "model.adapter" in settings else load_model(folder),
+        "model": model,
         "processing_class": load_tokenizer(Path(settings.get("model.tokenizer", folder))),
     }
     if rank := settings.get("lora.rank"):

@@ -24,7 +24,8 @@ inline ops::TokenTree random_tree(Random& random, ops::Kernels kernels) {
     begin += segments.emplace_back(Segment{begin, kLengths[random.below(kLengths.size())], parent}).length;
   }
   const std::vector<Sequence> sequences = sequences_of(segments);
-  return ops::TokenTree::upload(previous_tokens(sequences), std::ssize(sequences), ops::TokenTree::chunk_size_for(kernels), at::kCPU);
+  return ops::TokenTree::upload(previous_tokens(sequences), std::ssize(sequences),
+                                ops::TokenTree::chunk_size_for(kernels), at::kCPU);
 }
 
 inline double limit_for(at::ScalarType type) { return type == at::kFloat ? 1e-5 : 0x1p-8; }
@@ -110,7 +111,7 @@ inline void check_delta_rule(ops::Kernels kernels, at::ScalarType type, Random& 
 /// Checks that a NaN under one root reaches no other.
 inline void check_roots_stay_apart(ops::Kernels kernels) {
   const auto tree = ops::TokenTree::upload(previous_tokens(std::vector<Sequence>{{0, 3}, {3, 3}, {6, 3}}), 4,
-                            ops::TokenTree::chunk_size_for(kernels), at::kCPU);
+                                           ops::TokenTree::chunk_size_for(kernels), at::kCPU);
   const ops::DeltaHeads heads{1, 1, 4, 4};
   Draws draws;
   const ops::DeltaInputs in{draws({9, heads.qkv()}), -draws({9, 1}).abs(), draws({9, 1}).sigmoid()};

@@ -18,8 +18,10 @@ struct TokenShares {
 
 inline TokenShares shares_of(const at::Tensor& logits, double temperature, double top_p) {
   const at::Tensor exact_logits = logits.to(at::kDouble);
-  const at::Tensor probabilities = ((exact_logits - exact_logits.max()) / (temperature == 0 ? 1 : temperature)).softmax(0);
-  TokenShares shares{{probabilities.data_ptr<double>(), probabilities.data_ptr<double>() + logits.size(0)}, std::vector<double>(logits.size(0))};
+  const at::Tensor probabilities =
+      ((exact_logits - exact_logits.max()) / (temperature == 0 ? 1 : temperature)).softmax(0);
+  TokenShares shares{{probabilities.data_ptr<double>(), probabilities.data_ptr<double>() + logits.size(0)},
+                     std::vector<double>(logits.size(0))};
   std::vector<size_t> order(shares.whole.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](size_t id) { return shares.whole[id]; });
@@ -37,7 +39,8 @@ inline void check_sampling(ops::Kernels kernels, at::ScalarType type, int64_t wi
   const at::Tensor logits = Draws()({2, width}).mul(8).round().div(4).to(type);
   Random random(5, width);
   const std::vector<ops::Draw> draws{{1, 0}, {0, random.uniform()}, {1, random.uniform()}, {0, 1 - 0x1p-53}};
-  for (const auto& [temperature, top_p] : {std::pair{0.0, 1.0}, {1.0, 1.0}, {0.6, 0.9}, {2.0, 0.31}, {1.0, 1e-9}, {1e-300, 1.0}}) {
+  for (const auto& [temperature, top_p] :
+       {std::pair{0.0, 1.0}, {1.0, 1.0}, {0.6, 0.9}, {2.0, 0.31}, {1.0, 1e-9}, {1e-300, 1.0}}) {
     const std::vector<ops::PickedToken> picked = ops::pick_tokens(kernels, logits, draws, temperature, top_p);
     for (size_t index = 0; const auto& [row, uniform] : draws) {
       const auto [id, log_prob] = picked.at(index++);
@@ -52,7 +55,8 @@ inline void check_sampling(ops::Kernels kernels, at::ScalarType type, int64_t wi
   }
   for (const double wrong : {NAN, INFINITY, -INFINITY}) {
     logits[0][width / 2] = wrong;
-    const std::vector<ops::PickedToken> picked = ops::pick_tokens(kernels, logits, {{0, 0.5}, {1, 0.5}}, 1, 1);
+    const std::vector<ops::PickedToken> picked =
+        ops::pick_tokens(kernels, logits, {{0, 0.5}, {1, 0.5}}, 1, 1);
     CHECK(std::isnan(picked[0].log_prob));
     CHECK(std::isfinite(picked[1].log_prob));
   }

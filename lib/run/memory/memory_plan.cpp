@@ -52,8 +52,8 @@ struct HeldElements {
   int64_t largest_quantized = 0;
 };
 
-/// The tokens of a stream that give each of a mixture's experts enough rows for a GPU. With fewer, its GEMMs take
-/// about as long, since they are bound by reading the weights.
+/// The tokens of a stream that give each of a mixture's experts enough rows for a GPU. With fewer, its GEMMs
+/// take about as long, since they are bound by reading the weights.
 int64_t tokens_to_fill_experts(const ModelSpec& spec) {
   constexpr int64_t kRowsOfExpert = 512;
   int64_t tokens = 0;
