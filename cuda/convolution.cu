@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) convolve(Convolutio
   for (int64_t token = blockIdx.x; token < shape.tokens; token += gridDim.x) {
     for_channels(shape, x, out, [&](auto lanes) {
       auto sums = sum_taps(shape, lanes, x, token);
-      for (int i = 0; i < lanes.kSize; ++i) sums[i] /= 1 + expf(-sums[i]);
+      for (int i = 0; i < lanes.kSize; ++i) sums[i] *= sigmoid(sums[i]);
       lanes.store(sums, out + token * shape.channels);
     });
   }
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     for_channels(shape, x, d_out, [&](auto lanes) {
       auto sums = sum_taps(shape, lanes, x, token), gradient = lanes.load(d_out + token * shape.channels);
       for (int i = 0; i < lanes.kSize; ++i) {
-        const float open = 1 / (1 + expf(-sums[i]));
+        const float open = sigmoid(sums[i]);
         gradient[i] *= open * (1 + sums[i] * (1 - open));
       }
       lanes.store(gradient, d_sums + token * shape.channels);

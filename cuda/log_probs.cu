@@ -15,7 +15,7 @@ __device__ void for_logits(const T* row, int64_t width, const Body& body) {
 }
 
 /// `tanh(logit / cap)`. Its absolute error is that of one rounding, which is all that a logit needs.
-__device__ float squashed(float logit, float cap) { return 1 - __fdividef(2, 1 + __expf(logit * (2 / cap))); }
+__device__ float squashed(float logit, float cap) { return 2 * sigmoid(logit * (2 / cap)) - 1; }
 
 /// Computes log-probs by an online softmax: each thread keeps a running maximum and sum of exponentials.
 template <class T>

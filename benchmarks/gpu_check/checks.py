@@ -81,6 +81,15 @@ def saved_weights(folder: Path) -> list[float]:
     return [value for _, tensor in sorted(load_file(path).items()) for value in tensor.ravel().tolist()]
 
 
+def soften_scores(folder: Path) -> Path:
+    """Gemma 4 does not scale its scores. With norm weights of 1 its attention is too sharp for bf16 to follow."""
+    from safetensors.numpy import load_file, save_file
+
+    path = folder / "model.safetensors"
+    save_file({name: tensor / 8 if "q_norm" in name else tensor for name, tensor in load_file(path).items()}, path)
+    return folder
+
+
 class Checks:
     """Each check raises an error or returns, with the distance that it measured, if any."""
 
@@ -135,7 +144,7 @@ class Checks:
         config = json.loads(json.dumps(family_cases()[family]["config"]))
         text = config.get("text_config", config)
         text |= {key: 509 for key in ("vocab_size", "vocab_size_per_layer_input") if key in text} | {
-            "initializer_range": 0.1
+            "initializer_range": 0.03
         }
         (folder / "config.json").write_text(json.dumps(config))
         settings: Settings = {
@@ -155,14 +164,20 @@ class Checks:
             "training.lr_scheduler": "constant",
             "output.dtype": "fp32",
         }
+        if family.startswith("gemma4"):
+            saved = self.train(settings | FP32 | {"training.device": "cpu", "training.learning_rate": 0})
+            settings |= {"model.path": soften_scores(saved), "model.random_weights": False}
         return settings | changes
 
     def update(self, family: str, changes: Settings, ranks: int = 1) -> float:
         settings = self.settings(family, changes)
         on_cpu = settings | FP32 | {"training.device": "cpu", "training.compile_model": False}
-        folders = self.train(settings, ranks), self.train(on_cpu), self.train(on_cpu | {"training.learning_rate": 0})
-        tested, expected, start = map(saved_weights, folders)
-        distance = math.dist(tested, expected) / math.dist(expected, start)
+        updates = []
+        for own, its_ranks in ((settings, ranks), (on_cpu, 1)):
+            untrained = own | {"training.device": "cpu", "training.learning_rate": 0}
+            start, end = saved_weights(self.train(untrained)), saved_weights(self.train(own, its_ranks))
+            updates.append([after - before for before, after in zip(start, end, strict=True)])
+        distance = math.dist(*updates) / math.hypot(*updates[1])
         if not distance <= UPDATE_LIMITS[settings["training.precision"]]:
             raise RuntimeError(f"the update is off by {distance:.1e}")
         return distance

@@ -1,12 +1,10 @@
 #include "model/delta_net.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/softplus.h>
 
-#include "model/mlp.h"
 #include "ops/convolution.h"
 #include "ops/dispatch.h"
-#include "ops/swiglu.h"
+#include "ops/gated_norm.h"
 
 namespace prefopt {
 namespace {
@@ -48,11 +46,6 @@ struct DeltaNet::Prepared {
   at::Tensor rate;  ///< [value heads], below zero
 };
 
-struct DeltaNet::Gated {
-  at::Tensor gate_up;  ///< the gate beside the normed output, as SwiGLU takes them
-  at::Tensor before_norm;
-};
-
 DeltaNet::DeltaNet(Block& block, const DeltaNetSpec& spec)
     : spec_(spec),
       in_(block.add_projection({{{"linear_attn.in_proj_qkv", spec.heads.qkv()},
@@ -66,7 +59,7 @@ DeltaNet::DeltaNet(Block& block, const DeltaNetSpec& spec)
       step_bias_(block.add_tensor("linear_attn.dt_bias", {spec.heads.value}, Parameter::Kind::bias, true)),
       query_norm_(l2_norm(spec.heads.key_width, 1 / std::sqrt(spec.heads.key_width))),
       key_norm_(l2_norm(spec.heads.key_width, 1)),
-      out_norm_(block, "linear_attn.norm", spec.heads.value_width, {spec.epsilon}),
+      out_norm_(block.add_tensor("linear_attn.norm.weight", {spec.heads.value_width}, Parameter::Kind::norm, true)),
       out_(block.add_projection({{{"linear_attn.out_proj", spec.hidden}}, spec.heads.values()})) {}
 
 DeltaNet::Prepared DeltaNet::prepare(at::Tensor mixed, const Columns& projected,
@@ -84,10 +77,8 @@ DeltaNet::Prepared DeltaNet::prepare(at::Tensor mixed, const Columns& projected,
   return prepared;
 }
 
-DeltaNet::Gated DeltaNet::gate(const at::Tensor& out, const Columns& projected,
-                               const BlockContext& block) const {
-  const at::Tensor gate_up = at::cat({projected.gate, out}, 1);
-  return {gate_up, out_norm_.apply_to_heads(gate_up.slice(1, out.size(1)), block)};
+at::Tensor DeltaNet::gated(const at::Tensor& out, const Columns& projected, const BlockContext& block) const {
+  return ops::gated_norm(block.stream.kernels, out, projected.gate, block[out_norm_].value, spec_.epsilon);
 }
 
 at::Tensor DeltaNet::forward(const at::Tensor& x, const BlockContext& block, std::any& saved,
@@ -103,7 +94,7 @@ at::Tensor DeltaNet::forward(const at::Tensor& x, const BlockContext& block, std
           .inputs,
       spec_.heads, block.tree(), &kept.errors);
   if (output == Output::unused) return {};
-  return block.linear(out_, ops::swiglu(kernels, gate(kept.out, projected, block).gate_up),
+  return block.linear(out_, gated(kept.out, projected, block),
                       &kept.out_bottlenecks);
 }
 
@@ -115,16 +106,9 @@ at::Tensor DeltaNet::backward(const at::Tensor& d_out, const at::Tensor& x, std:
   const at::Tensor d_joined = kept.projected.new_empty(kept.projected.sizes());
   const Columns projected(kept.projected, heads), d_projected(d_joined, heads);
 
-  // 1. The output projection, the gate and the norm: [tokens, hidden] to [tokens, values]. The gradients
-  // overwrite the gate and what it multiplies.
-  Gated gated = gate(std::exchange(kept.out, {}), projected, block);
-  ops::swiglu_backward(
-      kernels, block.linear_backward(out_, d_out, ops::swiglu(kernels, gated.gate_up), kept.out_bottlenecks),
-      gated.gate_up);
-  d_projected.gate.copy_(gated.gate_up.narrow(1, 0, heads.values()));
-  at::Tensor d_recurrence = gated.gate_up.slice(1, heads.values()).contiguous();
-  out_norm_.backward_through_heads(d_recurrence, gated.before_norm, block);
-  gated = {};
+  // 1. The output projection, the gate and the norm: [tokens, hidden] to [tokens, values].
+  at::Tensor d_recurrence = block.linear_backward(out_, d_out, gated(kept.out, projected, block), kept.out_bottlenecks);
+  ops::gated_norm_backward(kernels, d_recurrence, std::exchange(kept.out, {}), projected.gate, block[out_norm_], spec_.epsilon, d_projected.gate);
 
   // 2. The delta rule. A shared prefix's state gets the sum over all that follows it.
   const Prepared prepared =
@@ -167,7 +151,7 @@ at::Tensor DeltaNet::decode(const at::Tensor& x, const BlockContext& block, cons
       pass.recurrence->convolution(projected.qkv, block[convolution_].value, cache.recent_inputs);
   const at::Tensor out =
       pass.recurrence->delta_rule(prepare(mixed, projected, block).inputs, spec_.heads, cache.states);
-  return block.linear(out_, ops::swiglu(kernels, gate(out, projected, block).gate_up));
+  return block.linear(out_, gated(out, projected, block));
 }
 
 DecodingBytes DeltaNet::decoding_bytes(const Execution& execution) const {

@@ -36,11 +36,10 @@ class DeltaNet final : public Sublayer {
   struct Saved;
   struct Columns;
   struct Prepared;
-  struct Gated;
 
   /// From the convolution's output to the inputs of the delta rule.
   [[nodiscard]] Prepared prepare(at::Tensor mixed, const Columns& projected, const BlockContext& block) const;
-  [[nodiscard]] Gated gate(const at::Tensor& out, const Columns& projected, const BlockContext& block) const;
+  [[nodiscard]] at::Tensor gated(const at::Tensor& out, const Columns& projected, const BlockContext& block) const;
   [[nodiscard]] int64_t projected_width() const;
   [[nodiscard]] bool takes_cuda_kernel(const Execution& execution) const {
     return execution.takes_cuda_kernels() && spec_.heads.suit_cuda();
@@ -53,7 +52,7 @@ class DeltaNet final : public Sublayer {
   TensorId step_bias_;  ///< `dt_bias`
   Norm query_norm_;
   Norm key_norm_;
-  Norm out_norm_;
+  TensorId out_norm_;
   ProjectionId out_;
 };
 

@@ -59,7 +59,7 @@ at::Tensor RoutedExperts::finish(Saved& saved, const BlockContext& block) const 
   const ops::Kernels kernels = block.stream.kernels;
   const ops::Routing& routing = saved.routing;
   const at::Tensor gated =
-      ops::swiglu(kernels, saved.gate_up, spec_.gate).mul_(routing.by_row(shares(saved, block)));
+      ops::scaled_swiglu(kernels, saved.gate_up, routing.by_row(shares(saved, block)), spec_.gate);
   return routing.collect(ops::expert_linear(kernels, gated, block[down_], routing, &saved.down_bottlenecks));
 }
 
@@ -71,21 +71,16 @@ RoutedExperts::Gradients RoutedExperts::backward(const at::Tensor& d_out, const 
 
   // 1. The down projections: [tokens, hidden] to [rows, intermediate].
   const at::Tensor row_shares = routing.by_row(shares(saved, block));
-  at::Tensor gated = ops::swiglu(kernels, saved.gate_up, spec_.gate);
-  at::Tensor d_gated =
-      ops::expert_linear_backward(kernels, routing.spread(d_out), gated.mul(row_shares).to(x.scalar_type()),
-                                  block[down_], routing, saved.down_bottlenecks);
+  at::Tensor d_gated = ops::expert_linear_backward(
+      kernels, routing.spread(d_out), ops::scaled_swiglu(kernels, saved.gate_up, row_shares, spec_.gate), block[down_], routing, saved.down_bottlenecks);
 
-  // 2. The shares, the softmax and the router, to [tokens, hidden].
-  const at::Tensor d_shares = routing.by_choice(gated.mul_(d_gated).sum(1, false, ops::wide_type(x)));
-  gated.reset();
+  // 2. The activation, whose gradient overwrites the saved tensor.
+  const at::Tensor d_gate_up = std::move(saved.gate_up);
+  const at::Tensor d_shares = routing.by_choice(ops::scaled_swiglu_backward(kernels, std::exchange(d_gated, {}), d_gate_up, row_shares, spec_.gate));
+
+  // 3. The softmax and the router, and the gate and up projections, each to [tokens, hidden].
   const at::Tensor d_logits = shares_backward(d_shares, saved, block).to(x.scalar_type());
   const at::Tensor d_router_x = ops::linear_backward(kernels, d_logits, router_x, {block[router_], {}});
-
-  // 3. The activation, whose gradient overwrites the saved tensor, and the gate and up projections.
-  const at::Tensor d_gate_up = std::move(saved.gate_up);
-  ops::swiglu_backward(kernels, d_gated.mul_(row_shares), d_gate_up, spec_.gate);
-  d_gated.reset();
   return {routing.collect(ops::expert_linear_backward(kernels, d_gate_up, routing.spread(x), block[gate_up_],
                                                       routing, saved.gate_up_bottlenecks)),
           d_router_x};

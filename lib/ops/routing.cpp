@@ -39,7 +39,7 @@ at::Tensor Routing::collect(const at::Tensor& rows) const {
 }
 
 at::Tensor Routing::by_row(const at::Tensor& numbers) const {
-  return numbers.reshape({-1}).index_select(0, order_).unsqueeze(1);
+  return numbers.reshape({-1}).index_select(0, order_);
 }
 
 at::Tensor Routing::by_choice(const at::Tensor& numbers) const {

@@ -24,7 +24,7 @@ class Routing {
   [[nodiscard]] at::Tensor spread(const at::Tensor& x) const;
   /// Sums each token's rows, in a fixed order.
   [[nodiscard]] at::Tensor collect(const at::Tensor& rows) const;
-  /// From a number for each of `choices` to [rows, 1], and back.
+  /// From a number for each of `choices` to [rows], and back.
   [[nodiscard]] at::Tensor by_row(const at::Tensor& numbers) const;
   [[nodiscard]] at::Tensor by_choice(const at::Tensor& numbers) const;
 

@@ -70,4 +70,24 @@ void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor&
       d_out, gate_up, form);
 }
 
+at::Tensor scaled_swiglu(Kernels kernels, const at::Tensor& gate_up, const at::Tensor& scales, Gate form) {
+  const TimedOp timed("SwiGLU");
+  if (kernels != Kernels::cuda) return swiglu(kernels, gate_up, form).mul_(scales.unsqueeze(1));
+  at::Tensor out = gate_up.new_empty({gate_up.size(0), gate_up.size(1) / 2});
+  cuda::swiglu(context_of(out), raw(gate_up), out.size(0), out.size(1), form, raw(out), raw<float>(scales));
+  return out;
+}
+
+at::Tensor scaled_swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, const at::Tensor& scales, Gate form) {
+  const TimedOp timed("SwiGLU");
+  if (kernels != Kernels::cuda) {
+    at::Tensor d_scales = swiglu(kernels, gate_up, form).mul_(d_out).sum(1, false, scales.scalar_type());
+    swiglu_backward(kernels, d_out.mul_(scales.unsqueeze(1)), gate_up, form);
+    return d_scales;
+  }
+  at::Tensor d_scales = scales.new_empty(scales.sizes());
+  cuda::swiglu_backward(context_of(d_out), raw(d_out), d_out.size(0), d_out.size(1), form, raw(gate_up), raw<float>(scales), raw<float>(d_scales));
+  return d_scales;
+}
+
 }  // namespace prefopt::ops
