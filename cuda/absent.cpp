@@ -40,7 +40,9 @@ void gated_norm(Context, GatedNorm, void*) { absent(); }
 int64_t gated_norm_partials(HeadLayout) { absent(); }
 void gated_norm_backward(Context, GatedNorm, void*, void*, float*) { absent(); }
 void dropout(Context, const void*, const int64_t*, int64_t, int64_t, ops::DropoutMask, void*) { absent(); }
-void swiglu_backward(Context, const void*, int64_t, int64_t, ops::Gate, void*, const float*, float*) { absent(); }
+void swiglu_backward(Context, const void*, int64_t, int64_t, ops::Gate, void*, const float*, float*) {
+  absent();
+}
 void log_probs(Context, const void*, const int64_t*, int64_t, int64_t, int64_t, float, float*, float*) {
   absent();
 }

@@ -257,8 +257,9 @@ struct Progress {
       counters;  ///< the tasks taken, and then whether each state is stored; null if no segment needs another
 };
 
+// Loads in float32 take more registers than a second resident block would leave.
 template <class T, Scan kScan>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+__global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 1 : kResidentBlocks)
     scan_segments(DeltaRule rule, DeltaArrays arrays, Progress progress) {
   using Work = Tokens<T, kScan>;
   __shared__ Work tokens;

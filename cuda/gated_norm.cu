@@ -12,18 +12,24 @@ constexpr int kHeadsInBlock = kThreads / kHeadTeam;
 /// A thread's part of one head. A thread beyond the last head has a width of 0, and only joins the shuffles.
 template <class T>
 struct HeadPart {
-  __device__ HeadPart(const GatedNorm& norm, int64_t first_row) : full_width(static_cast<int>(norm.layout.width)) {
+  __device__ HeadPart(const GatedNorm& norm, int64_t first_row)
+      : full_width(static_cast<int>(norm.layout.width)) {
     const int64_t row = first_row + threadIdx.x / kHeadTeam;
     const bool exists = row < norm.layout.tokens * norm.layout.heads;
-    const auto own = static_cast<uint32_t>(exists ? row : 0), token = own / static_cast<uint32_t>(norm.layout.heads);
+    const auto own = static_cast<uint32_t>(exists ? row : 0),
+               token = own / static_cast<uint32_t>(norm.layout.heads);
     width = exists ? full_width : 0;
     dense = int64_t{own} * full_width;
     strided = token * norm.layout.stride + (own - token * norm.layout.heads) * full_width;
   }
 
   __device__ static int first() { return static_cast<int>(threadIdx.x % kHeadTeam) * kHeld; }
-  __device__ Piece<T> load(const void* array, int64_t start) const { return Piece<T>::load(static_cast<const T*>(array) + start, first(), width); }
-  __device__ void store(Floats<kHeld> values, T* head) const { Piece<T>::store(values, first(), width, head); }
+  __device__ Piece<T> load(const void* array, int64_t start) const {
+    return Piece<T>::load(static_cast<const T*>(array) + start, first(), width);
+  }
+  __device__ void store(Floats<kHeld> values, T* head) const {
+    Piece<T>::store(values, first(), width, head);
+  }
   __device__ float mean_of_products(Floats<kHeld> left, Floats<kHeld> right) const {
     float sum = 0;
     for (int i = 0; i < kHeld; ++i) sum += left[i] * right[i];
@@ -38,7 +44,9 @@ struct HeadPart {
 
 template <class Body>
 __device__ void for_head_rows(const GatedNorm& norm, const Body& body) {
-  for (int64_t row = int64_t{blockIdx.x} * kHeadsInBlock; row < norm.layout.tokens * norm.layout.heads; row += int64_t{gridDim.x} * kHeadsInBlock) body(row);
+  for (int64_t row = int64_t{blockIdx.x} * kHeadsInBlock; row < norm.layout.tokens * norm.layout.heads;
+       row += int64_t{gridDim.x} * kHeadsInBlock)
+    body(row);
 }
 
 template <class T>
@@ -46,7 +54,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) gated_norm_forward(
   for_head_rows(norm, [&](int64_t row) {
     const HeadPart<T> part(norm, row);
     const Piece<T> stored_x = part.load(norm.x, part.dense), stored_gate = part.load(norm.gate, part.strided);
-    Floats<kHeld> weight = part.load(norm.weight, 0).floats(), x = stored_x.floats(), gate = stored_gate.floats();
+    Floats<kHeld> weight = part.load(norm.weight, 0).floats(), x = stored_x.floats(),
+                  gate = stored_gate.floats();
     const float scale = rsqrtf(part.mean_of_products(x, x) + norm.epsilon);
     for (int i = 0; i < kHeld; ++i) x[i] *= scale * weight[i] * gate[i] * sigmoid(gate[i]);
     part.store(x, out + part.dense);
@@ -54,13 +63,15 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) gated_norm_forward(
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks) gated_norm_gradients(GatedNorm norm, T* gradient, T* d_gate, float* partials) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    gated_norm_gradients(GatedNorm norm, T* gradient, T* d_gate, float* partials) {
   Floats<kHeld> d_weight{};
   for_head_rows(norm, [&](int64_t row) {
     const HeadPart<T> part(norm, row);
     const Piece<T> stored_x = part.load(norm.x, part.dense), stored_gate = part.load(norm.gate, part.strided);
     const Piece<T> stored_upstream = part.load(gradient, part.dense);
-    Floats<kHeld> weight = part.load(norm.weight, 0).floats(), unit = stored_x.floats(), gate = stored_gate.floats();
+    Floats<kHeld> weight = part.load(norm.weight, 0).floats(), unit = stored_x.floats(),
+                  gate = stored_gate.floats();
     Floats<kHeld> d_unit = stored_upstream.floats();
     const float scale = rsqrtf(part.mean_of_products(unit, unit) + norm.epsilon);
     for (int i = 0; i < kHeld; ++i) {
@@ -78,7 +89,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) gated_norm_gradient
   if (partials == nullptr) return;
 
   __shared__ Array<Floats<kWidestGatedHead>, kHeadsInBlock> of_teams;
-  for (int i = 0; i < kHeld; ++i) of_teams[static_cast<int>(threadIdx.x / kHeadTeam)][HeadPart<T>::first() + i] = d_weight[i];
+  for (int i = 0; i < kHeld; ++i)
+    of_teams[static_cast<int>(threadIdx.x / kHeadTeam)][HeadPart<T>::first() + i] = d_weight[i];
   __syncthreads();
   if (const auto column = static_cast<int>(threadIdx.x); column < norm.layout.width) {
     float total = 0;
@@ -95,11 +107,14 @@ int64_t gated_norm_partials(HeadLayout layout) {
 }
 
 void gated_norm(Context context, GatedNorm norm, void* out) {
-  launch(context, gated_norm_forward<float>, gated_norm_forward<Bf16>, divide_up(norm.layout.tokens * norm.layout.heads, kHeadsInBlock), norm, out);
+  launch(context, gated_norm_forward<float>, gated_norm_forward<Bf16>,
+         divide_up(norm.layout.tokens * norm.layout.heads, kHeadsInBlock), norm, out);
 }
 
-void gated_norm_backward(Context context, GatedNorm norm, void* gradient, void* d_gate, float* d_weight_partials) {
-  launch(context, gated_norm_gradients<float>, gated_norm_gradients<Bf16>, gated_norm_partials(norm.layout), norm, gradient, d_gate, d_weight_partials);
+void gated_norm_backward(Context context, GatedNorm norm, void* gradient, void* d_gate,
+                         float* d_weight_partials) {
+  launch(context, gated_norm_gradients<float>, gated_norm_gradients<Bf16>, gated_norm_partials(norm.layout),
+         norm, gradient, d_gate, d_weight_partials);
 }
 
 }  // namespace prefopt::cuda

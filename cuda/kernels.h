@@ -88,13 +88,15 @@ void join_attention_gradients(Context context, AttentionGradients own, Attention
 
 /// Computes `activation(gate) * up` from `gate_up`, which is [rows, 2 * width]. `scales`, unless null,
 /// has a factor for each row.
-void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, ops::Gate form, void* out, const float* scales = nullptr);
+void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, ops::Gate form, void* out,
+            const float* scales = nullptr);
 /// Overwrites `gate_up` with its gradient, and writes that of any `scales`.
 void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, ops::Gate form,
                      void* gate_up, const float* scales = nullptr, float* d_scales = nullptr);
 
 inline constexpr int kWidestGatedHead = 128;
-/// The inputs of ops::gated_norm(). The layout is that of `gate` and of its gradient; other arrays are contiguous.
+/// The inputs of ops::gated_norm(). The layout is that of `gate` and of its gradient; other arrays are
+/// contiguous.
 struct GatedNorm {
   HeadLayout layout;
   const void* x;
@@ -104,9 +106,10 @@ struct GatedNorm {
 };
 void gated_norm(Context context, GatedNorm norm, void* out);
 int64_t gated_norm_partials(HeadLayout layout);
-/// Overwrites `gradient`, that of the output, with that of `x`. `d_weight_partials` may be null, and is otherwise
-/// [gated_norm_partials(), width].
-void gated_norm_backward(Context context, GatedNorm norm, void* gradient, void* d_gate, float* d_weight_partials);
+/// Overwrites `gradient`, that of the output, with that of `x`. `d_weight_partials` may be null, and is
+/// otherwise [gated_norm_partials(), width].
+void gated_norm_backward(Context context, GatedNorm norm, void* gradient, void* d_gate,
+                         float* d_weight_partials);
 
 inline constexpr int kMostTaps = 8;
 /// The tokens behind each partial sum of the gradient of a convolution's weights.

@@ -150,8 +150,8 @@ __device__ Value reduce_block(Value value, const Combine& combine) {
   return value;
 }
 
-/// The logistic function, by the GPU's own exponential and reciprocal. They are exact to a few roundings, and the
-/// exactly rounded ones take so many instructions that a kernel in bf16 would no longer be memory-bound.
+/// The logistic function, by the GPU's own exponential and reciprocal. They are exact to a few roundings, and
+/// the exactly rounded ones take so many instructions that a kernel in bf16 would no longer be memory-bound.
 __device__ inline float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
 struct Add {

@@ -16,13 +16,15 @@ __device__ float steepness(float x, ops::Gate form) {
 template <class Body>
 __device__ void for_team_rows(int team, int64_t rows, const Body& body) {
   const int in_block = kThreads / team;
-  for (int64_t row = int64_t{blockIdx.x} * in_block + threadIdx.x / team; row < rows; row += int64_t{gridDim.x} * in_block)
+  for (int64_t row = int64_t{blockIdx.x} * in_block + threadIdx.x / team; row < rows;
+       row += int64_t{gridDim.x} * in_block)
     body(row, ThreadGroup{threadIdx.x & (team - 1), team});
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    gate_forward(int team, const T* gate_up, int64_t rows, int64_t width, ops::Gate form, T* out, const float* scales) {
+    gate_forward(int team, const T* gate_up, int64_t rows, int64_t width, ops::Gate form, T* out,
+                 const float* scales) {
   for_team_rows(team, rows, [&](int64_t row, ThreadGroup threads) {
     const T* gates = gate_up + 2 * row * width;
     T* results = out + row * width;
@@ -38,7 +40,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    gate_backward(int team, const T* d_out, int64_t rows, int64_t width, ops::Gate form, T* gate_up, const float* scales, float* d_scales) {
+    gate_backward(int team, const T* d_out, int64_t rows, int64_t width, ops::Gate form, T* gate_up,
+                  const float* scales, float* d_scales) {
   for_team_rows(team, rows, [&](int64_t row, ThreadGroup threads) {
     T* gates = gate_up + 2 * row * width;
     const T* d_results = d_out + row * width;
@@ -69,15 +72,18 @@ int team_for(int64_t width) { return width < int64_t{kThreads} * kPack<Bf16> ? k
 
 }  // namespace
 
-void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, ops::Gate form, void* out, const float* scales) {
+void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, ops::Gate form, void* out,
+            const float* scales) {
   const int team = team_for(width);
-  launch(context, gate_forward<float>, gate_forward<Bf16>, divide_up(rows, kThreads / team), team, gate_up, rows, width, form, out, scales);
+  launch(context, gate_forward<float>, gate_forward<Bf16>, divide_up(rows, kThreads / team), team, gate_up,
+         rows, width, form, out, scales);
 }
 
 void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, ops::Gate form,
                      void* gate_up, const float* scales, float* d_scales) {
   const int team = scales != nullptr ? kWarp : team_for(width);
-  launch(context, gate_backward<float>, gate_backward<Bf16>, divide_up(rows, kThreads / team), team, d_out, rows, width, form, gate_up, scales, d_scales);
+  launch(context, gate_backward<float>, gate_backward<Bf16>, divide_up(rows, kThreads / team), team, d_out,
+         rows, width, form, gate_up, scales, d_scales);
 }
 
 }  // namespace prefopt::cuda

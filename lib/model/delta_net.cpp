@@ -59,7 +59,8 @@ DeltaNet::DeltaNet(Block& block, const DeltaNetSpec& spec)
       step_bias_(block.add_tensor("linear_attn.dt_bias", {spec.heads.value}, Parameter::Kind::bias, true)),
       query_norm_(l2_norm(spec.heads.key_width, 1 / std::sqrt(spec.heads.key_width))),
       key_norm_(l2_norm(spec.heads.key_width, 1)),
-      out_norm_(block.add_tensor("linear_attn.norm.weight", {spec.heads.value_width}, Parameter::Kind::norm, true)),
+      out_norm_(
+          block.add_tensor("linear_attn.norm.weight", {spec.heads.value_width}, Parameter::Kind::norm, true)),
       out_(block.add_projection({{{"linear_attn.out_proj", spec.hidden}}, spec.heads.values()})) {}
 
 DeltaNet::Prepared DeltaNet::prepare(at::Tensor mixed, const Columns& projected,
@@ -94,8 +95,7 @@ at::Tensor DeltaNet::forward(const at::Tensor& x, const BlockContext& block, std
           .inputs,
       spec_.heads, block.tree(), &kept.errors);
   if (output == Output::unused) return {};
-  return block.linear(out_, gated(kept.out, projected, block),
-                      &kept.out_bottlenecks);
+  return block.linear(out_, gated(kept.out, projected, block), &kept.out_bottlenecks);
 }
 
 at::Tensor DeltaNet::backward(const at::Tensor& d_out, const at::Tensor& x, std::any saved,
@@ -107,8 +107,10 @@ at::Tensor DeltaNet::backward(const at::Tensor& d_out, const at::Tensor& x, std:
   const Columns projected(kept.projected, heads), d_projected(d_joined, heads);
 
   // 1. The output projection, the gate and the norm: [tokens, hidden] to [tokens, values].
-  at::Tensor d_recurrence = block.linear_backward(out_, d_out, gated(kept.out, projected, block), kept.out_bottlenecks);
-  ops::gated_norm_backward(kernels, d_recurrence, std::exchange(kept.out, {}), projected.gate, block[out_norm_], spec_.epsilon, d_projected.gate);
+  at::Tensor d_recurrence =
+      block.linear_backward(out_, d_out, gated(kept.out, projected, block), kept.out_bottlenecks);
+  ops::gated_norm_backward(kernels, d_recurrence, std::exchange(kept.out, {}), projected.gate,
+                           block[out_norm_], spec_.epsilon, d_projected.gate);
 
   // 2. The delta rule. A shared prefix's state gets the sum over all that follows it.
   const Prepared prepared =

@@ -39,7 +39,8 @@ class DeltaNet final : public Sublayer {
 
   /// From the convolution's output to the inputs of the delta rule.
   [[nodiscard]] Prepared prepare(at::Tensor mixed, const Columns& projected, const BlockContext& block) const;
-  [[nodiscard]] at::Tensor gated(const at::Tensor& out, const Columns& projected, const BlockContext& block) const;
+  [[nodiscard]] at::Tensor gated(const at::Tensor& out, const Columns& projected,
+                                 const BlockContext& block) const;
   [[nodiscard]] int64_t projected_width() const;
   [[nodiscard]] bool takes_cuda_kernel(const Execution& execution) const {
     return execution.takes_cuda_kernels() && spec_.heads.suit_cuda();

@@ -72,11 +72,13 @@ RoutedExperts::Gradients RoutedExperts::backward(const at::Tensor& d_out, const 
   // 1. The down projections: [tokens, hidden] to [rows, intermediate].
   const at::Tensor row_shares = routing.by_row(shares(saved, block));
   at::Tensor d_gated = ops::expert_linear_backward(
-      kernels, routing.spread(d_out), ops::scaled_swiglu(kernels, saved.gate_up, row_shares, spec_.gate), block[down_], routing, saved.down_bottlenecks);
+      kernels, routing.spread(d_out), ops::scaled_swiglu(kernels, saved.gate_up, row_shares, spec_.gate),
+      block[down_], routing, saved.down_bottlenecks);
 
   // 2. The activation, whose gradient overwrites the saved tensor.
   const at::Tensor d_gate_up = std::move(saved.gate_up);
-  const at::Tensor d_shares = routing.by_choice(ops::scaled_swiglu_backward(kernels, std::exchange(d_gated, {}), d_gate_up, row_shares, spec_.gate));
+  const at::Tensor d_shares = routing.by_choice(
+      ops::scaled_swiglu_backward(kernels, std::exchange(d_gated, {}), d_gate_up, row_shares, spec_.gate));
 
   // 3. The softmax and the router, and the gate and up projections, each to [tokens, hidden].
   const at::Tensor d_logits = shares_backward(d_shares, saved, block).to(x.scalar_type());

@@ -45,8 +45,9 @@ at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projec
   at::Tensor out = x.new_empty(
       {x.size(0), projection.parts.empty() ? projection.weight.value.size(0) : rows_in(projection.parts)});
   const bool biased = projection.bias.value.defined();
-  // LoRA's thin GEMMs are memory-bound. So they come first and only write, where they cover the output, and the
-  // large GEMM adds to their results. In bf16 that also rounds the sum once, so a small update is not lost.
+  // LoRA's thin GEMMs are memory-bound. So they come first and only write, where they cover the output, and
+  // the large GEMM adds to their results. In bf16 that also rounds the sum once, so a small update is not
+  // lost.
   int64_t adapted_outputs = 0;
   for (const LowRank& update : projection.updates) {
     for (const LowRank::Up& up : update.ups) adapted_outputs += up.weight.value.size(0);
@@ -58,7 +59,8 @@ at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projec
     const at::Tensor bottleneck =
         bottleneck_of(kernels, with_dropout(kernels, x, update, dropout_keys), update);
     for (int64_t module = 0; const LowRank::Up& up : update.ups)
-      matmul_into(kernels, outputs_of(out, up), ranks_of(bottleneck, update, module++), up.weight.value.t(), !updates_write);
+      matmul_into(kernels, outputs_of(out, up), ranks_of(bottleneck, update, module++), up.weight.value.t(),
+                  !updates_write);
     if (kept != nullptr) kept->push_back(bottleneck);
   }
   matmul_into(kernels, out, x, weight_for(kernels, projection, x).t(), biased || adapted_outputs > 0);
@@ -97,7 +99,8 @@ at::Tensor linear_backward(Kernels kernels, const at::Tensor& d_out, const at::T
 
     // Backward through all the down factors at once.
     units.add_gradient(kernels, update.down, units.arrange_masked(d_product), units.arrange(input));
-    const at::Tensor d_input = with_dropout(kernels, product(kernels, d_product, update.down.value), update, dropout_keys);
+    const at::Tensor d_input =
+        with_dropout(kernels, product(kernels, d_product, update.down.value), update, dropout_keys);
     d_x = d_x.defined() ? d_x.add_(d_input) : d_input;
   }
   matmul_into(kernels, d_x, d_out, weight_for(kernels, projection, x), true);

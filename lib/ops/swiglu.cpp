@@ -78,7 +78,8 @@ at::Tensor scaled_swiglu(Kernels kernels, const at::Tensor& gate_up, const at::T
   return out;
 }
 
-at::Tensor scaled_swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, const at::Tensor& scales, Gate form) {
+at::Tensor scaled_swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up,
+                                  const at::Tensor& scales, Gate form) {
   const TimedOp timed("SwiGLU");
   if (kernels != Kernels::cuda) {
     at::Tensor d_scales = swiglu(kernels, gate_up, form).mul_(d_out).sum(1, false, scales.scalar_type());
@@ -86,7 +87,8 @@ at::Tensor scaled_swiglu_backward(Kernels kernels, const at::Tensor& d_out, cons
     return d_scales;
   }
   at::Tensor d_scales = scales.new_empty(scales.sizes());
-  cuda::swiglu_backward(context_of(d_out), raw(d_out), d_out.size(0), d_out.size(1), form, raw(gate_up), raw<float>(scales), raw<float>(d_scales));
+  cuda::swiglu_backward(context_of(d_out), raw(d_out), d_out.size(0), d_out.size(1), form, raw(gate_up),
+                        raw<float>(scales), raw<float>(d_scales));
   return d_scales;
 }
 

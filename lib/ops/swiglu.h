@@ -16,6 +16,7 @@ void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor&
 /// The same, with each row times its entry of `scales`, which is [rows] in float32 at least.
 at::Tensor scaled_swiglu(Kernels kernels, const at::Tensor& gate_up, const at::Tensor& scales, Gate form);
 /// Returns the gradient of `scales`, and may overwrite `d_out` too.
-at::Tensor scaled_swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, const at::Tensor& scales, Gate form);
+at::Tensor scaled_swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up,
+                                  const at::Tensor& scales, Gate form);
 
 }  // namespace prefopt::ops

@@ -60,16 +60,21 @@ Trial gated_heads(Inputs& in, int64_t rows, int64_t width) {
   return {[=, kernels = in.backend.kernels, x = in.stored({rows, width}), gradient = in.stored({rows, width}),
            gate = in.stored({rows, width + 8}).narrow(1, 0, width), d_gate = in.stored({rows, width + 8}),
            weight = Weight{in.stored({head_width}), in.floats({head_width})}] {
-    ops::gated_norm_backward(kernels, gradient, x, gate, weight, 1e-6, d_gate.narrow(1, 0, width));
-    return std::vector{ops::gated_norm(kernels, x, gate, weight.value, 1e-6), gradient, d_gate, weight.gradient};
-  }, 8};
+            ops::gated_norm_backward(kernels, gradient, x, gate, weight, 1e-6, d_gate.narrow(1, 0, width));
+            return std::vector{ops::gated_norm(kernels, x, gate, weight.value, 1e-6), gradient, d_gate,
+                               weight.gradient};
+          },
+          8};
 }
 
 Trial scaled_swiglu(Inputs& in, int64_t rows, int64_t width) {
-  return {[kernels = in.backend.kernels, gate_up = in.stored({rows, 2 * width}), d_out = in.stored({rows, width}), scales = in.floats({rows})] {
-    const at::Tensor out = ops::scaled_swiglu(kernels, gate_up, scales, {});
-    return std::vector{out, ops::scaled_swiglu_backward(kernels, d_out, gate_up, scales, {}), gate_up};
-  }, 8};
+  return {[kernels = in.backend.kernels, gate_up = in.stored({rows, 2 * width}),
+           d_out = in.stored({rows, width}), scales = in.floats({rows})] {
+            const at::Tensor out = ops::scaled_swiglu(kernels, gate_up, scales, {});
+            return std::vector{out, ops::scaled_swiglu_backward(kernels, d_out, gate_up, scales, {}),
+                               gate_up};
+          },
+          8};
 }
 
 constexpr int64_t kExperts = 5;
@@ -143,11 +148,15 @@ Trial decoding(Inputs& in, int64_t rows, int64_t width) {
 std::vector<Check> quantization_checks() { return {{"dequantising", decoding}}; }
 
 std::vector<Check> recurrence_checks() {
-  return {{"convolution", tree_convolution}, {"delta rule", tree_delta_rule}, {"gated norm", gated_heads}, recurrent_decoding_check()};
+  return {{"convolution", tree_convolution},
+          {"delta rule", tree_delta_rule},
+          {"gated norm", gated_heads},
+          recurrent_decoding_check()};
 }
 
 std::vector<Check> expert_checks() {
-  return {{"SwiGLU, scaled", scaled_swiglu}, {"experts", routed_projection<136, 16>},
+  return {{"SwiGLU, scaled", scaled_swiglu},
+          {"experts", routed_projection<136, 16>},
           {"experts, unaligned", routed_projection<41, 3>},
           {"experts, quantised", quantized_experts}};
 }
