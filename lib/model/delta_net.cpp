@@ -192,7 +192,7 @@ ScratchBytes DeltaNet::scratch_bytes(const Execution& execution) const {
             .per_sequence = 2 * ops::delta_state_size(ops::Kernels::cuda, heads) * kWide};
   }
   if (execution.fused && !execution.on_gpu) {
-    // Each thread holds one head's states. In bf16 the convolution takes its plain version.
+    // Each thread holds one head's states. In bf16 the kernels work on float32 copies.
     const int64_t states = 2 * state / ops::TokenTree::chunk_size_for(ops::Kernels::cpu);
     return {around + (states + (execution.widens() ? 4 * heads.qkv() : 0)) * kWide};
   }

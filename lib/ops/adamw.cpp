@@ -45,10 +45,11 @@ at::Tensor cpu_norm(const at::Tensor& gradient) {
 
 void cpu_update(const AdamWState& state, const AdamWStep& step) {
   const cpu::Rows weight(state.weight), gradient(state.gradient), first(state.first), second(state.second);
+  auto* const copy = reinterpret_cast<cpu::Bf16Bits*>(raw<at::BFloat16>(state.copy));
   cpu::for_blocks(state.weight.numel(), [&](int64_t at, int64_t count) {
     cpu::adamw(weight[0] + at, gradient[0] + at, first[0] + at, second[0] + at, count, step);
+    if (copy != nullptr) cpu::round_to_bf16(weight[0] + at, count, false, copy + at);
   });
-  if (state.copy.defined()) state.copy.copy_(state.weight);
 }
 
 at::Tensor cuda_norm(const at::Tensor& gradient) {

@@ -67,21 +67,24 @@ void for_slabs(const at::Tensor& x, const at::Tensor& taps, const at::Tensor& pr
 }
 
 at::Tensor cpu_convolution(const at::Tensor& x, const at::Tensor& taps, const at::Tensor& previous) {
-  at::Tensor out = x.new_empty(x.sizes());
-  for_slabs(x, taps, previous, [&](int64_t first, const cpu::ConvolutionSlab& slab) {
+  const at::Tensor out = taps.new_empty(x.sizes());
+  for_slabs(widen(x), taps, previous, [&](int64_t first, const cpu::ConvolutionSlab& slab) {
     cpu::convolve(slab, raw<float>(out) + first);
   });
-  return out;
+  return out.to(x.scalar_type());
 }
 
 at::Tensor cpu_convolution_backward(const at::Tensor& d_out, const at::Tensor& x, const at::Tensor& taps,
                                     const TokenTree& tree, const at::Tensor& d_x) {
-  TORCH_CHECK(d_x.stride(0) == x.stride(0), "a gradient must be laid out as its value is");
+  const at::Tensor input = widen(x), upstream = widen(d_out);
+  const at::Tensor d_input = input.is_same(x) ? d_x : input.new_empty(x.sizes());
+  TORCH_CHECK(d_input.stride(0) == input.stride(0), "a gradient must be laid out as its value is");
   at::Tensor d_taps = taps.new_zeros(taps.sizes());
-  for_slabs(x, taps, tree.previous, [&](int64_t first, const cpu::ConvolutionSlab& slab) {
-    cpu::convolve_backward(slab, raw<float>(d_out) + first, raw_rows<float>(d_x) + first,
+  for_slabs(input, taps, tree.previous, [&](int64_t first, const cpu::ConvolutionSlab& slab) {
+    cpu::convolve_backward(slab, raw<float>(upstream) + first, raw_rows<float>(d_input) + first,
                            raw<float>(d_taps) + first);
   });
+  d_x.copy_(d_input);
   return d_taps;
 }
 

@@ -56,13 +56,9 @@ QuantizedCodes codes_of(const QuantizedMatrix& matrix) {
 void cpu_dequantize(const QuantizedMatrix& matrix, const at::Tensor& out) {
   const QuantizedCodes codes = codes_of(matrix);
   cpu::for_blocks(out.numel(), [&](int64_t begin, int64_t size) {
-    if (out.scalar_type() == at::kFloat) {
-      cpu::dequantize(codes, begin, size, raw<float>(out) + begin);
-      return;
-    }
-    std::vector<float> wide(size);
-    cpu::dequantize(codes, begin, size, wide.data());
-    std::ranges::copy(wide, raw<at::BFloat16>(out) + begin);
+    const cpu::WideRow values = cpu::WideRows(out.view({1, -1}).narrow(1, begin, size)).blank(0);
+    cpu::dequantize(codes, begin, size, values.data());
+    values.store();
   });
 }
 
@@ -74,7 +70,7 @@ void cuda_dequantize(const QuantizedMatrix& matrix, const at::Tensor& out) {
 
 void dequantize(Kernels kernels, const QuantizedMatrix& matrix, const at::Tensor& out) {
   const TimedOp timed("dequantising");
-  choose_for_any_type(kernels, out, plain_dequantize, cpu_dequantize, cuda_dequantize)(matrix, out);
+  choose(kernels, out, plain_dequantize, cpu_dequantize, cuda_dequantize)(matrix, out);
 }
 
 int64_t rows_in(std::span<const WeightPart> parts) {

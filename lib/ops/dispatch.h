@@ -21,21 +21,12 @@ inline at::ScalarType wide_type(const at::Tensor& tensor) {
 }
 inline at::Tensor widen(const at::Tensor& tensor) { return tensor.to(wide_type(tensor)); }
 
-/// Picks an op's plain, CPU or CUDA version for tensors like `sample`.
+/// Picks an op's plain, CPU or CUDA version for tensors like `sample`. Only the plain one takes float64.
 template <class Function>
 Function* choose(Kernels kernels, const at::Tensor& sample, Function* plain, Function* on_cpu,
                  Function* on_cuda) {
   if (kernels == Kernels::cuda) return on_cuda;
-  return kernels == Kernels::cpu && sample.scalar_type() == at::kFloat ? on_cpu : plain;
-}
-
-/// The same for an op whose CPU version takes bf16 too.
-template <class Function>
-Function* choose_for_any_type(Kernels kernels, const at::Tensor& sample, Function* plain, Function* on_cpu,
-                              Function* on_cuda) {
-  return kernels == Kernels::cpu && sample.scalar_type() == at::kBFloat16
-             ? on_cpu
-             : choose(kernels, sample, plain, on_cpu, on_cuda);
+  return kernels == Kernels::cpu && sample.scalar_type() != at::kDouble ? on_cpu : plain;
 }
 
 inline cuda::Context context_of(const at::Tensor& tensor) {

@@ -29,10 +29,13 @@ at::Tensor plain_dropout(const at::Tensor& x, const at::Tensor& dropout_keys, Dr
 at::Tensor cpu_dropout(const at::Tensor& x, const at::Tensor& dropout_keys, DropoutMask mask) {
   at::Tensor out = x.new_empty(x.sizes());
   const int64_t width = x.size(1);
-  const cpu::Rows inputs(x), outputs(out);
+  const cpu::WideRows inputs(x), outputs(out);
   const auto* keys = raw<int64_t>(dropout_keys);
-  cpu::for_each(x.size(0), width,
-                [&](int64_t row) { cpu::dropout(inputs[row], width, keys[row], mask, outputs[row]); });
+  cpu::for_each(x.size(0), width, [&](int64_t row) {
+    const cpu::WideRow output = outputs.blank(row);
+    cpu::dropout(inputs.read(row).data(), width, keys[row], mask, output.data());
+    output.store();
+  });
   return out;
 }
 

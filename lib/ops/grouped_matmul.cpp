@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_grouped_mm.h>
 
+#include "ops/cpu/gemm.h"
 #include "ops/cpu/launch.h"
 #include "ops/matmul.h"
 
@@ -63,7 +64,8 @@ void for_experts(Kernels kernels, const at::Tensor& x, const Routing& routing, i
   std::ranges::stable_sort(groups, std::greater(), &ExpertRows::count);
   // Small GEMMs run faster side by side than each on all threads, unless one would keep the others waiting.
   auto small = groups.begin();
-  const bool shares_out = kernels == Kernels::cpu && x.scalar_type() == at::kFloat;
+  const bool shares_out =
+      kernels == Kernels::cpu && (x.scalar_type() == at::kFloat || cpu::has_native_bf16());
   for (; small != groups.end() && (!shares_out || 2 * small->count * at::get_num_threads() > x.size(0));
        ++small)
     body(*small);

@@ -34,8 +34,9 @@ LogProbs cpu_log_probs(const at::Tensor& logits, const at::Tensor& targets) {
   const auto target = targets.accessor<int64_t, 1>();
   auto log_sum = result.log_sums.accessor<float, 1>();
   auto log_prob = result.of_targets.accessor<float, 1>();
+  const cpu::WideRows rows(logits);
   cpu::for_each(logits.size(0), width, [&](int64_t row) {
-    const cpu::WideRow values(logits, row);
+    const cpu::WideRow values = rows.read(row);
     log_sum[row] = cpu::log_sum_exp(values.data(), width);
     log_prob[row] = values.data()[target[row]] - log_sum[row];
   });
@@ -48,8 +49,9 @@ void cpu_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& log
   const auto target = targets.accessor<int64_t, 1>();
   const auto log_sum = log_sums.accessor<float, 1>();
   const auto upstream = d_log_probs.accessor<float, 1>();
+  const cpu::WideRows rows(logits);
   cpu::for_each(logits.size(0), width, [&](int64_t row) {
-    const cpu::WideRow values(logits, row);
+    const cpu::WideRow values = rows.read(row);
     cpu::scaled_softmax(values.data(), width, log_sum[row], -upstream[row]);
     values.data()[target[row]] += upstream[row];
     values.store();
@@ -77,7 +79,7 @@ LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& 
                     raw<float>(result.log_sums));
     return result;
   }
-  const auto uncapped = choose_for_any_type(kernels, logits, plain_log_probs, cpu_log_probs, plain_log_probs);
+  const auto uncapped = choose(kernels, logits, plain_log_probs, cpu_log_probs, plain_log_probs);
   for_capped_parts(logits, cap, [&](const at::Tensor& part, const auto& own) {
     const LogProbs scored = uncapped(cap > 0 ? widen(part).div(cap).tanh_().mul_(cap) : part, own(targets));
     own(result.of_targets).copy_(scored.of_targets);
@@ -95,8 +97,8 @@ void log_probs_backward(Kernels kernels, const at::Tensor& d_log_probs, const at
                              static_cast<float>(cap), raw_rows(logits));
     return;
   }
-  const auto uncapped = choose_for_any_type(kernels, logits, plain_log_probs_backward, cpu_log_probs_backward,
-                                            plain_log_probs_backward);
+  const auto uncapped =
+      choose(kernels, logits, plain_log_probs_backward, cpu_log_probs_backward, plain_log_probs_backward);
   for_capped_parts(logits, cap, [&](const at::Tensor& part, const auto& own) {
     if (cap == 0) return uncapped(own(d_log_probs), part, own(targets), own(log_sums));
     const at::Tensor gradient = widen(part).div(cap).tanh_().mul_(cap);

@@ -44,6 +44,28 @@ void multiply_by_dots(const at::Tensor& out, const at::Tensor& x, const at::Tens
   }
 }
 
+/// oneDNN's bf16 GEMM gives float32. A bf16 result is computed in slabs of columns, which are rounded while
+/// still in cache.
+void multiply_native_bf16(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, bool accumulate,
+                          float scale) {
+  if (out.scalar_type() == at::kFloat) {
+    cpu::onednn_gemm(out, a, b, accumulate, scale);
+    return;
+  }
+  constexpr int64_t kSlabColumns = 2048;
+  const int64_t step = round_up(divide_up(out.size(1), divide_up(out.size(1), kSlabColumns)), 64);
+  for (int64_t first = 0; first < out.size(1); first += step) {
+    const int64_t columns = std::min(step, out.size(1) - first), stride = out.stride(0);
+    const at::Tensor sums = out.new_empty({out.size(0), columns}, at::kFloat);
+    cpu::onednn_gemm(sums, a, b.narrow(1, first, columns), false, scale);
+    const cpu::Rows rows(sums);
+    auto* const rounded = static_cast<cpu::Bf16Bits*>(raw_rows(out)) + first;
+    cpu::for_each(out.size(0), columns, [&](int64_t row) {
+      cpu::round_to_bf16(rows[row], columns, accumulate, rounded + row * stride);
+    });
+  }
+}
+
 }  // namespace
 
 BatchInvariance::BatchInvariance() : outer_(std::exchange(is_batch_invariant, true)) {
@@ -55,13 +77,13 @@ void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, co
                  bool accumulate, double scale) {
   const TimedOp timed("GEMM", 2 * static_cast<double>(out.numel() * a.size(1)));
   const int beta = accumulate ? 1 : 0;
-  if (kernels != Kernels::cuda && out.is_cpu() && a.scalar_type() == at::kBFloat16) {
+  if (kernels == Kernels::cpu && a.scalar_type() == at::kBFloat16 && cpu::has_native_bf16()) {
+    multiply_native_bf16(out, a, b, accumulate, static_cast<float>(scale));
+  } else if (kernels != Kernels::cuda && out.is_cpu() && a.scalar_type() == at::kBFloat16) {
     // Compute as a GPU does, with bf16 factors and float32 sums.
     const at::Tensor sums =
         accumulate || out.scalar_type() == at::kFloat ? widen(out) : out.new_empty(out.sizes(), at::kFloat);
-    if (kernels != Kernels::cpu || !cpu::has_native_bf16() ||
-        !cpu::onednn_gemm(sums, a, b, accumulate, static_cast<float>(scale)))
-      matmul_into(kernels, sums, widen(a), widen(b), accumulate, scale);
+    matmul_into(kernels, sums, widen(a), widen(b), accumulate, scale);
     out.copy_(sums);
   } else if (out.scalar_type() != a.scalar_type()) {
     at::Tensor sums = out;

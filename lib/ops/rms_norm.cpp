@@ -59,27 +59,42 @@ Normed empty_normed(const at::Tensor& x, const at::Tensor& branch) {
 
 Normed cpu_rms_norm(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight, double epsilon,
                     float offset) {
+  // The backward reads the stored sum, so in bf16 the norm must be that of the rounded sum too.
+  if (branch.defined() && x.scalar_type() == at::kBFloat16)
+    return cpu_rms_norm(x + branch, {}, weight, epsilon, offset);
   Normed result = empty_normed(x, branch);
   const int64_t width = x.size(1);
-  const cpu::Rows inputs(x), branches(branch), weights(weight), sums(result.sum), outputs(result.normed);
+  const at::Tensor weights = widen(weight);
+  const cpu::WideRows inputs(x), outputs(result.normed);
+  const cpu::Rows branches(branch), sums(branch.defined() ? result.sum : at::Tensor()), factors(weights);
   cpu::for_each(x.size(0), width, [&](int64_t row) {
-    cpu::add_rms_norm(inputs[row], branches[row], weights[0], width, static_cast<float>(epsilon), offset,
-                      sums[row], outputs[row]);
+    const cpu::WideRow output = outputs.blank(row);
+    cpu::add_rms_norm(inputs.read(row).data(), branches[row], factors[0], width, static_cast<float>(epsilon),
+                      offset, sums[row], output.data());
+    output.store();
   });
   return result;
 }
 
-/// Calls `body` with each row of `input`, and the floats that its term of the weight's gradient is added to.
-/// The gradient is summed in fixed blocks of rows, so that it does not depend on the thread count.
-template <class Body>
-void for_rows_backward(const at::Tensor& input, const Weight& weight, const Body& body) {
+/// The backward for each row of `input`. `d_normed` and `d_sum` may hold several such rows in one of theirs,
+/// and may be the same. The weight's gradient is summed in fixed blocks of rows, so that it does not depend
+/// on the thread count.
+void cpu_rows_backward(const at::Tensor& d_normed, const at::Tensor& d_residual, const at::Tensor& input,
+                       const Weight& weight, double epsilon, float offset, const at::Tensor& d_sum) {
   constexpr int64_t kBlock = 32;
-  const int64_t rows = input.size(0);
-  const at::Tensor partial = input.new_zeros({divide_up(rows, kBlock), input.size(1)});
-  const cpu::Rows partials(partial);
-  cpu::for_each(partial.size(0), kBlock * input.size(1), [&](int64_t block) {
-    for (int64_t row = block * kBlock; row < std::min(rows, (block + 1) * kBlock); ++row)
-      body(row, partials[block]);
+  const int64_t rows = input.size(0), width = input.size(1);
+  const at::Tensor partial = input.new_zeros({divide_up(rows, kBlock), width}, at::kFloat),
+                   weights = widen(weight.value);
+  const cpu::Rows partials(partial), factors(weights);
+  const cpu::WideRows upstream(d_normed, width), residuals(d_residual), inputs(input), outputs(d_sum, width);
+  cpu::for_each(partial.size(0), kBlock * width, [&](int64_t block) {
+    for (int64_t row = block * kBlock; row < std::min(rows, (block + 1) * kBlock); ++row) {
+      const cpu::WideRow output = outputs.blank(row);
+      cpu::add_rms_norm_backward(upstream.read(row).data(), residuals.read(row).data(),
+                                 inputs.read(row).data(), factors[0], width, static_cast<float>(epsilon),
+                                 offset, output.data(), partials[block]);
+      output.store();
+    }
   });
   if (weight.gradient.defined()) weight.gradient.add_(partial.sum(0));
 }
@@ -87,39 +102,30 @@ void for_rows_backward(const at::Tensor& input, const Weight& weight, const Body
 at::Tensor cpu_rms_norm_backward(const at::Tensor& d_normed, const at::Tensor& d_residual,
                                  const at::Tensor& sum, const Weight& weight, double epsilon, float offset) {
   at::Tensor d_sum = sum.new_empty(sum.sizes());
-  const int64_t width = sum.size(1);
-  const cpu::Rows upstream(d_normed), residuals(d_residual), sums(sum), weights(weight.value), outputs(d_sum);
-  for_rows_backward(sum, weight, [&](int64_t row, float* d_weight) {
-    cpu::add_rms_norm_backward(upstream[row], residuals[row], sums[row], weights[0], width,
-                               static_cast<float>(epsilon), offset, outputs[row], d_weight);
-  });
+  cpu_rows_backward(d_normed, d_residual, sum, weight, epsilon, offset, d_sum);
   return d_sum;
 }
 
 at::Tensor cpu_head_norm(const at::Tensor& values, const at::Tensor& weight, double epsilon, float offset) {
   const int64_t width = weight.size(0);
-  const int64_t heads = values.size(1) / width;
   at::Tensor input = empty_head_rows(values, width);
-  const cpu::Rows tokens(values), inputs(input), weights(weight);
+  const at::Tensor weights = widen(weight);
+  const cpu::WideRows heads(values, width), inputs(input);
+  const cpu::Rows factors(weights);
   cpu::for_each(input.size(0), width, [&](int64_t row) {
-    float* head = tokens[row / heads] + row % heads * width;
-    std::copy_n(head, width, inputs[row]);
-    cpu::add_rms_norm(inputs[row], nullptr, weights[0], width, static_cast<float>(epsilon), offset, nullptr,
-                      head);
+    const cpu::WideRow head = heads.read(row), kept = inputs.blank(row);
+    std::copy_n(head.data(), width, kept.data());
+    cpu::add_rms_norm(kept.data(), nullptr, factors[0], width, static_cast<float>(epsilon), offset, nullptr,
+                      head.data());
+    kept.store();
+    head.store();
   });
   return input;
 }
 
 void cpu_head_norm_backward(const at::Tensor& gradient, const at::Tensor& input, const Weight& weight,
                             double epsilon, float offset) {
-  const int64_t width = input.size(1);
-  const int64_t heads = gradient.size(1) / width;
-  const cpu::Rows tokens(gradient), inputs(input), weights(weight.value);
-  for_rows_backward(input, weight, [&](int64_t row, float* d_weight) {
-    float* head = tokens[row / heads] + row % heads * width;
-    cpu::add_rms_norm_backward(head, nullptr, inputs[row], weights[0], width, static_cast<float>(epsilon),
-                               offset, head, d_weight);
-  });
+  cpu_rows_backward(gradient, {}, input, weight, epsilon, offset, gradient);
 }
 
 at::Tensor empty_partials(const at::Tensor& input) {

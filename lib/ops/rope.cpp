@@ -24,9 +24,12 @@ void plain_rotate(const at::Tensor& qkv, int64_t heads, int64_t head_width, cons
 void cpu_rotate(const at::Tensor& qkv, int64_t heads, int64_t head_width, const Angles& angles,
                 float direction) {
   const int64_t half = angles.cos.size(1);
-  const cpu::Rows rows(qkv), cos(angles.cos), sin(angles.sin);
+  const cpu::WideRows rows(qkv.narrow(1, 0, heads * head_width));
+  const cpu::Rows cos(angles.cos), sin(angles.sin);
   cpu::for_each(qkv.size(0), heads * 2 * half, [&](int64_t row) {
-    cpu::rope(rows[row], heads, head_width, half, cos[row], sin[row], direction);
+    const cpu::WideRow values = rows.read(row);
+    cpu::rope(values.data(), heads, head_width, half, cos[row], sin[row], direction);
+    values.store();
   });
 }
 

@@ -30,8 +30,9 @@ void plain_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, G
 at::Tensor cpu_swiglu(const at::Tensor& gate_up, Gate form) {
   const int64_t width = gate_up.size(1) / 2;
   at::Tensor out = gate_up.new_empty({gate_up.size(0), width});
+  const cpu::WideRows inputs(gate_up), outputs(out);
   cpu::for_each(out.size(0), width, [&](int64_t row) {
-    const cpu::WideRow input(gate_up, row), output(out, row);
+    const cpu::WideRow input = inputs.read(row), output = outputs.blank(row);
     cpu::swiglu(input.data(), input.data() + width, width, form, output.data());
     output.store();
   });
@@ -40,8 +41,9 @@ at::Tensor cpu_swiglu(const at::Tensor& gate_up, Gate form) {
 
 void cpu_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   const int64_t width = d_out.size(1);
+  const cpu::WideRows gradients(d_out), inputs(gate_up);
   cpu::for_each(d_out.size(0), width, [&](int64_t row) {
-    const cpu::WideRow upstream(d_out, row), input(gate_up, row);
+    const cpu::WideRow upstream = gradients.read(row), input = inputs.read(row);
     cpu::swiglu_backward(upstream.data(), width, form, input.data(), input.data() + width);
     input.store();
   });
@@ -61,13 +63,13 @@ void cuda_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Ga
 
 at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up, Gate form) {
   const TimedOp timed("SwiGLU");
-  return choose_for_any_type(kernels, gate_up, plain_swiglu, cpu_swiglu, cuda_swiglu)(gate_up, form);
+  return choose(kernels, gate_up, plain_swiglu, cpu_swiglu, cuda_swiglu)(gate_up, form);
 }
 
 void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   const TimedOp timed("SwiGLU");
-  choose_for_any_type(kernels, gate_up, plain_swiglu_backward, cpu_swiglu_backward, cuda_swiglu_backward)(
-      d_out, gate_up, form);
+  choose(kernels, gate_up, plain_swiglu_backward, cpu_swiglu_backward, cuda_swiglu_backward)(d_out, gate_up,
+                                                                                             form);
 }
 
 at::Tensor scaled_swiglu(Kernels kernels, const at::Tensor& gate_up, const at::Tensor& scales, Gate form) {

@@ -32,8 +32,7 @@ ModelFolder open_model(const Config& config) {
   if (config.training.compile_model && model.spec.has_experts && !config.training.fused_kernels) {
     throw InputError(
         "this is a mixture of experts, whose plain GEMMs change their sizes with the routing, so no CUDA "
-        "graph "
-        "can hold them; set training.compile_model=false, or training.fused_kernels=true");
+        "graph can hold them; set training.compile_model=false, or training.fused_kernels=true");
   }
   return model;
 }

@@ -5,6 +5,8 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/rms_norm.h>
+#include <ATen/ops/silu.h>
 
 #include <cstdlib>
 
@@ -160,6 +162,65 @@ TEST_CASE("CUDA: SwiGLU") {
   cuda::swiglu_backward(c.context, data(d_out), c.rows, c.width, form, data(gate_up));
   ops::swiglu_backward(kPlain, wide(d_out), expected, form);
   CHECK(c.agrees(gate_up, expected));
+}
+
+TEST_CASE("CUDA: SwiGLU with a scale for each row") {
+  Case c;
+  shrink_grid();
+  const at::Tensor gate_up = c.draw({c.rows, 2 * c.width}, c.type), scales = c.draw({c.rows}, at::kFloat);
+  const at::Tensor input = exact(gate_up), factors = exact(scales), d_out = c.draw({c.rows, c.width}, c.type);
+  const at::Tensor expected =
+      at::silu(input.slice(1, 0, c.width)) * input.slice(1, c.width) * factors.unsqueeze(1);
+  expected.backward(wide(d_out));
+  const at::Tensor out = c.blank({c.rows, c.width}, c.type), d_scales = c.blank({c.rows}, at::kFloat);
+  cuda::swiglu(c.context, data(gate_up), c.rows, c.width, {}, data(out), floats(scales));
+  cuda::swiglu_backward(c.context, data(d_out), c.rows, c.width, {}, data(gate_up), floats(scales),
+                        floats(d_scales));
+  CHECK(c.agrees(out, expected));
+  CHECK(c.agrees(gate_up, input.grad()));
+  CHECK(c.agrees(d_scales, factors.grad()));
+}
+
+TEST_CASE("CUDA: the gated norm of each head") {
+  Case c;
+  const int64_t heads = 23, width = std::min<int64_t>(c.width, cuda::kWidestGatedHead - c.width % 5),
+                columns = heads * width;
+  const at::Tensor x = c.draw({c.rows, columns}, c.type), weight = c.draw({width}, c.type);
+  const at::Tensor gates = c.draw({c.rows, columns + 8}, c.type), gradient = c.draw(x.sizes(), c.type);
+  const at::Tensor input = exact(x), gate = exact(gates), scale = exact(weight);
+  const at::Tensor expected = at::rms_norm(input.view({-1, width}), {width}, scale, 0.25).view_as(x) *
+                              at::silu(gate.slice(1, 0, columns));
+  expected.backward(wide(gradient));
+
+  const cuda::GatedNorm norm{
+      {c.rows, gates.stride(0), heads, width}, data(x), data(gates), data(weight), 0.25};
+  const at::Tensor out = c.blank(x.sizes(), c.type), d_gates = c.blank(gates.sizes(), c.type);
+  const at::Tensor partials = c.blank({cuda::gated_norm_partials(norm.layout), width}, at::kFloat);
+  d_gates.slice(1, columns).zero_();
+  cuda::gated_norm(c.context, norm, data(out));
+  cuda::gated_norm_backward(c.context, norm, data(gradient), data(d_gates), floats(partials));
+  CHECK(c.agrees(out, expected));
+  CHECK(c.agrees(gradient, input.grad()));
+  CHECK(c.agrees(d_gates, gate.grad()));
+  CHECK(c.agrees(partials.sum(0), scale.grad()));
+}
+
+TEST_CASE("CUDA: log-probs of capped logits") {
+  Case c;
+  shrink_grid();
+  constexpr float kCap = 5;
+  const at::Tensor logits = c.draw({c.rows, c.width}, c.type, GENERATE(3, 1e4)), input = exact(logits);
+  const at::Tensor targets = c.draws({c.rows, c.width}).argmax(1), upstream = c.draw({c.rows}, at::kFloat);
+  const at::Tensor expected =
+      ((input / kCap).tanh() * kCap).log_softmax(1).gather(1, targets.unsqueeze(1)).squeeze(1);
+  expected.backward(wide(upstream));
+  const at::Tensor of_targets = c.blank({c.rows}, at::kFloat), log_sums = c.blank({c.rows}, at::kFloat);
+  cuda::log_probs(c.context, data(logits), targets.data_ptr<int64_t>(), c.rows, c.width, c.width, kCap,
+                  floats(of_targets), floats(log_sums));
+  cuda::log_probs_backward(c.context, floats(upstream), targets.data_ptr<int64_t>(), floats(log_sums), c.rows,
+                           c.width, c.width, kCap, data(logits));
+  CHECK(c.agrees(of_targets, expected));
+  CHECK(c.agrees(logits, input.grad()));
 }
 
 TEST_CASE("CUDA: dropout") {

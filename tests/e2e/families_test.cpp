@@ -115,7 +115,7 @@ TEST_CASE("each kind of layer gives one result however a step is cut, shared out
       {"training.batch_size=1", "training.share_prefix=false", "training.fused_kernels=false"},
       {"distributed.processes=2", "distributed.shard=optimizer", "training.gradient_checkpointing=true"}};
   cuts.push_back({"distributed.processes=3", "distributed.shard=full", "training.micro_batch_tokens=1"});
-  if (!name.starts_with("qwen3_moe")) cuts.push_back({"training.compile_model=true"});
+  cuts.push_back({"training.compile_model=true"});
   for (const Strings& cut : cuts) {
     CAPTURE(name, adapter, cut);
     const Job other;
@@ -193,7 +193,8 @@ TEST_CASE("QLoRA is LoRA on the decoded model, which is what its adapter is run 
 TEST_CASE("what a family cannot do is refused with the reason") {
   const Job job;
   const Strings model{"model.path=" + family_folder(job.scratch, "qwen3_5_moe"), "data.eval=null"};
-  job.check_refused(model + Strings{"training.compile_model=true"}, "no CUDA graph can hold them");
+  job.check_refused(model + Strings{"training.compile_model=true", "training.fused_kernels=false"},
+                    "no CUDA graph can hold them");
   job.check_refused(model + Strings{"lora.rank=2", "lora.dropout=0.1"},
                     "PEFT loads no adapter of experts that has dropout");
   const std::string rows = job.scratch.write(

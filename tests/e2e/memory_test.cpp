@@ -111,6 +111,26 @@ TEST_CASE("a 70B fits one GPU with QLoRA, eight with LoRA, and thirty-two in ful
         "training.compile_model=false");
 }
 
+TEST_CASE("on a GPU, a mixture that is short of memory recomputes layers and keeps its streams long") {
+  const Scratch scratch;
+  const Json planned = plan(shaped(scratch, {{"model_type", "qwen3_moe"},
+                                             {"vocab_size", 151936},
+                                             {"hidden_size", 2048},
+                                             {"num_hidden_layers", 48},
+                                             {"num_attention_heads", 32},
+                                             {"num_key_value_heads", 4},
+                                             {"head_dim", 128},
+                                             {"num_experts", 128},
+                                             {"num_experts_per_tok", 8},
+                                             {"moe_intermediate_size", 768},
+                                             {"tie_word_embeddings", false}}) +
+                            Strings{"training.device=cuda", "lora.rank=16",
+                                    "training.effective_batch_size=512", "--memory", "83GB"});
+  CHECK(planned["fits"] == true);
+  CHECK(planned["micro_batch_tokens"] == 8192);
+  CHECK(planned["recomputed_layers"] > 0);
+}
+
 TEST_CASE("the shipped configs for large models train the tiny one") {
   const std::string name = GENERATE("qlora", "zero3");
   const Job job;

@@ -9,6 +9,21 @@
 namespace prefopt::test {
 namespace {
 
+TEST_CASE("the memory-efficient attention's backward pads every text to the longest") {
+  const ModelSpec spec = parse_model_spec({{"model_type", "llama"},
+                                           {"vocab_size", 64},
+                                           {"hidden_size", 1024},
+                                           {"intermediate_size", 64},
+                                           {"num_hidden_layers", 1},
+                                           {"num_attention_heads", 8}});
+  const auto bytes = [&](at::ScalarType type, int64_t longest) {
+    const Shape shape{.tokens = 8000, .scored = 1, .keys = 8000, .sequences = 41, .longest_keys = longest};
+    return Footprint(spec, {type, true, true}, 0).of_training(shape, {}).total();
+  };
+  CHECK(bytes(at::kFloat, 4000) - bytes(at::kFloat, 200) == int64_t{41} * 3800 * 1024 * 4);
+  CHECK(bytes(at::kBFloat16, 4000) == bytes(at::kBFloat16, 200));
+}
+
 TEST_CASE("a footprint is what the allocator sees", "[slow]") {
   const std::string family =
       GENERATE("llama", "gemma3_text", "olmo2", "qwen3_5_text", "qwen3_moe", "gemma4_text");

@@ -13,6 +13,11 @@
 /// it spreads those over threads. The instruction set is chosen when the program starts.
 namespace prefopt::ops::cpu {
 
+using Bf16Bits = uint16_t;
+void widen_bf16(const Bf16Bits* values, int64_t size, float* out);
+/// `out = values`, or `out += values`, rounded to the nearest.
+void round_to_bf16(const float* values, int64_t size, bool accumulate, Bf16Bits* out);
+
 /// `branch` may be null, and then `sum` is not written.
 void add_rms_norm(const float* x, const float* branch, const float* weight, int64_t width, float epsilon,
                   float offset, float* sum, float* normed);

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 
 #include "base/arithmetic.h"
+#include "ops/cpu/kernels.h"
 #include "ops/dispatch.h"
 
 namespace prefopt::ops::cpu {
@@ -28,29 +30,62 @@ class Rows {
   int64_t stride_ = 0;
 };
 
-/// One row of a float32 or bf16 matrix, as floats. That of a bf16 matrix is a copy, which store() writes
-/// back.
+/// Some neighbouring elements of a float32 or bf16 tensor, as floats. Those in bf16 are a copy, which store()
+/// writes back.
 class WideRow {
  public:
-  WideRow(const at::Tensor& matrix, int64_t row) {
-    if (matrix.scalar_type() == at::kFloat) {
-      data_ = raw_rows<float>(matrix) + row * matrix.stride(0);
-      return;
-    }
-    stored_ = raw_rows<at::BFloat16>(matrix) + row * matrix.stride(0);
-    copy_.assign(stored_, stored_ + matrix.size(1));
-    data_ = copy_.data();
+  explicit WideRow(float* values) : data_(values) {}
+  WideRow(Bf16Bits* stored, int64_t size, bool reads)
+      // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would be filled with zeros first
+      : stored_(stored),
+        size_(size),
+        copy_(std::make_unique_for_overwrite<float[]>(size)),
+        data_(copy_.get()) {
+    if (reads) widen_bf16(stored, size, data_);
   }
-  WideRow(const WideRow&) = delete;
-  WideRow& operator=(const WideRow&) = delete;
 
   [[nodiscard]] float* data() const { return data_; }
-  void store() const { std::ranges::copy(copy_, stored_); }
+  void store() const {
+    if (stored_ != nullptr) round_to_bf16(data_, size_, false, stored_);
+  }
 
  private:
-  at::BFloat16* stored_ = nullptr;
-  std::vector<float> copy_;
-  float* data_ = nullptr;
+  Bf16Bits* stored_ = nullptr;
+  int64_t size_ = 0;
+  std::unique_ptr<float[]> copy_;  // NOLINT(modernize-avoid-c-arrays)
+  float* data_;
+};
+
+/// The rows of a float32 or bf16 matrix, which may be some columns of a wider one. An undefined tensor's rows
+/// are null.
+class WideRows {
+ public:
+  /// With a `width`, each stored row counts as several of that width, such as its heads.
+  explicit WideRows(const at::Tensor& matrix, int64_t width = 0) {
+    if (!matrix.defined()) return;
+    is_bf16_ = matrix.scalar_type() == at::kBFloat16;
+    data_ = is_bf16_ ? raw_rows(matrix) : raw_rows<float>(matrix);
+    stride_ = matrix.stride(0);
+    width_ = width > 0 ? width : matrix.size(1);
+    parts_ = width > 0 ? matrix.size(1) / width : 1;
+  }
+
+  [[nodiscard]] WideRow read(int64_t row) const { return open(row, true); }
+  /// A row that is about to be overwritten, and so is not read.
+  [[nodiscard]] WideRow blank(int64_t row) const { return open(row, false); }
+
+ private:
+  [[nodiscard]] WideRow open(int64_t row, bool reads) const {
+    const int64_t first = row / parts_ * stride_ + row % parts_ * width_;
+    return is_bf16_ ? WideRow(static_cast<Bf16Bits*>(data_) + first, width_, reads)
+                    : WideRow(static_cast<float*>(data_) + first);
+  }
+
+  void* data_ = nullptr;
+  bool is_bf16_ = false;
+  int64_t stride_ = 0;
+  int64_t width_ = 0;
+  int64_t parts_ = 1;
 };
 
 /// Calls `body` with each index below `count` on ATen's threads. `cost` is the elements that one call
