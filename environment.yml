@@ -19,6 +19,8 @@ dependencies:
   - libcurl=8.*
   - openssl=3.*
   - libparquet=24.*
+  - libzip=1.*
+  - pugixml=1.*
   - xxhash=0.8.*
   - libsodium=1.0.*
   - onednn=3.*=omp*

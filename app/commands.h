@@ -5,9 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "base/machine.h"
 #include "config/config_file.h"
 #include "config/value_types.h"
+#include "data/objective_choice.h"
 #include "report/run_files.h"
+#include "run/recorded.h"
 
 namespace prefopt {
 
@@ -23,12 +26,21 @@ struct ConfigArguments {
         ->type_name("KEY=VALUE");
   }
   /// Loads the config. A run's folder stands for its config, wherever the folder now is.
+  [[nodiscard]] Config load_as_stated() const {
+    std::error_code unreadable;
+    const bool is_run = fs::is_directory(path, unreadable) && is_run_folder(path);
+    std::vector<std::string> all = overrides;
+    if (is_run) all.insert(all.begin(), "output.dir=" + text("").write(path));
+    Config config = load_config(is_run ? fs::path(path) / run_files::kConfig : fs::path(path), all);
+    keep_recorded_settings(config);
+    return config;
+  }
+
+  /// The same with the objective chosen, which may read the rows.
   [[nodiscard]] Config load() const {
-    if (std::error_code unreadable; !fs::is_directory(path, unreadable) || !is_run_folder(path))
-      return load_config(path, overrides);
-    std::vector<std::string> all{"output.dir=" + text("").write(path)};
-    all.insert(all.end(), overrides.begin(), overrides.end());
-    return load_config(fs::path(path) / run_files::kConfig, all);
+    Config config = load_as_stated();
+    choose_objective(config, usable_cores());
+    return config;
   }
 };
 

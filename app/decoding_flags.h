@@ -16,6 +16,15 @@ inline void add_decoding_flags(CLI::App& command, DecodingRequest& request) {
       ->trigger_on_parse();
   command.add_option("--prompts", request.prompts_file, "A prompt on each line, or a data file's prompts")
       ->type_name("FILE");
+  for (const auto& [flag, key] :
+       {std::pair{"--columns", "data.columns"}, {"--ignore-columns", "data.ignore_columns"}}) {
+    command
+        .add_option_function<std::string>(
+            flag,
+            [&request, key](const std::string& value) { set_from_command_line(request.columns, key, value); },
+            fmt::format("Like {}, for the rows of --prompts", key))
+        ->needs("--prompts");
+  }
   CLI::Option* system = command.add_option("--system", request.system, "A system message");
   command.add_flag("--raw", request.raw, "Continue the prompt as plain text, without the chat template")
       ->excludes(system);

@@ -2,8 +2,8 @@
 
 #include "base/unicode.h"
 #include "commands.h"
-#include "commands/evaluate.h"
 #include "report/evaluation.h"
+#include "run/evaluate.h"
 
 namespace prefopt {
 

@@ -31,6 +31,10 @@ void add_export_command(CLI::App& app) {
                   "Write one merged file of this type for llama.cpp, and a Modelfile for Ollama beside it")
       ->check(CLI::IsMember({"f32", "f16", "bf16", "q8_0"}))
       ->excludes("--dtype");
+  command
+      .add_option("--quantization", request->quantization,
+                  "How the base was held when another trainer made this adapter: nf4 for QLoRA")
+      ->check(CLI::IsMember({"nf4"}));
   add_base_option(command, request->base);
   command.callback([request] {
     std::cout << printable(request->gguf ? export_gguf(*request, *request->gguf) : export_folder(*request));

@@ -29,10 +29,16 @@ void add_import_command(CLI::App& app) {
       .add_option("--trainer", request->trainer,
                   "The TRL trainer that the file is for, since TRL's YAML does not say")
       ->check(CLI::IsMember({"dpo", "orpo", "cpo", "sft", "kto", "reward"}));
-  command.callback([request] {
-    const auto [yaml, remarks] = foreign::import_config(*request);
-    std::cout << yaml;
-    if (!is_terminal(STDOUT_FILENO)) notice(remarks);
+  const auto dropped = std::make_shared<std::vector<std::string>>();
+  command.add_option("--drop", *dropped, "Keys to leave out, although that changes the result")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("KEY,…");
+  command.callback([request, dropped] {
+    const foreign::Imported imported = foreign::import_config(*request);
+    foreign::require_same_meaning(*request, imported, *dropped);
+    std::cout << imported.yaml;
+    if (!is_terminal(STDOUT_FILENO)) notice(imported.remarks);
   });
 }
 

@@ -19,7 +19,7 @@ void add_train_command(CLI::App& app) {
   const CLI::Option* profile = command.add_flag("--profile", "At the end, print the time by phase and by op");
   command.callback([arguments, profile] {
     handle_stop_signals();
-    const Config config = arguments->load();
+    const Config config = arguments->load_as_stated();
     run_on_ranks(config, [&](Group& group) {
       const auto summary = train(config, group, profile->as<bool>());
       if (!group.leads()) return;

@@ -16,6 +16,11 @@ if(PREFOPT_PARQUET)
 else()
   list(FILTER core_sources EXCLUDE REGEX "/arrow_records\\.cpp$")
 endif()
+if(PREFOPT_XLSX)
+  list(FILTER core_sources EXCLUDE REGEX "/workbook_absent\\.cpp$")
+else()
+  list(FILTER core_sources EXCLUDE REGEX "/workbook_records\\.cpp$")
+endif()
 file(GLOB_RECURSE tokenising_sources CONFIGURE_DEPENDS base/* text/* data/*)
 add_custom_command(OUTPUT tokenising_version.h DEPENDS ${tokenising_sources} VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${tokenising_sources}" -DOUTPUT=tokenising_version.h
@@ -33,6 +38,7 @@ target_link_libraries(prefopt_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp Threads::Threads
   PRIVATE $<$<BOOL:${PREFOPT_CURL}>:prefopt::curl> $<$<BOOL:${PREFOPT_CURL}>:prefopt::crypto>
     $<$<BOOL:${PREFOPT_PARQUET}>:Parquet::parquet_shared>
+    $<$<BOOL:${PREFOPT_XLSX}>:prefopt::zip> $<$<BOOL:${PREFOPT_XLSX}>:prefopt::pugixml>
     prefopt::iconv prefopt::crc32c
     ZLIB::ZLIB prefopt::xxhash prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
 target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h> <fmt/ranges.h>)

@@ -62,6 +62,8 @@ requirements:
     - openssl 3.*
     - libparquet 24.*
     - libarrow 24.*
+    - libzip 1.*
+    - pugixml 1.*
     - xxhash 0.8.*
     - libsodium 1.0.*
     - onednn 3.* omp*

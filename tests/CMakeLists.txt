@@ -35,7 +35,7 @@ set(folders base config hub text data batch formats judge report)
 list(TRANSFORM folders APPEND /*.cpp)
 prefopt_add_tests(core_tests prefopt_core ${folders})
 target_link_libraries(core_tests PRIVATE prefopt_fuzz_targets)
-target_compile_definitions(core_tests PRIVATE PREFOPT_PARQUET=$<BOOL:${PREFOPT_PARQUET}>)
+target_compile_definitions(core_tests PRIVATE PREFOPT_PARQUET=$<BOOL:${PREFOPT_PARQUET}> PREFOPT_XLSX=$<BOOL:${PREFOPT_XLSX}>)
 target_precompile_headers(core_tests PRIVATE ${common_headers})
 
 set(folders device ops weights model objective optim dist privacy infer train selftest)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <random>
+#include <set>
 #include <utility>
 
 namespace prefopt {
@@ -21,12 +22,22 @@ void sweep(const fs::path& folder, const fs::path& extension) {
   }
 }
 
+/// Keeps an entry's folder private, and sweeps it. A scan for each of many sources would take quadratic time.
+void look_after(const fs::path& entry) {
+  static std::set<fs::path> seen;
+  std::error_code ignored;
+  if (!fs::is_directory(entry.parent_path(), ignored) || !seen.insert(entry.parent_path()).second) return;
+  fs::permissions(entry.parent_path(), fs::perms::owner_all, ignored);
+  sweep(entry.parent_path(), entry.extension());
+}
+
 }  // namespace
 
 bool use_cache_entry(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored) || ::access(path.c_str(), R_OK) != 0) return false;
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  look_after(path);
   return true;
 }
 
@@ -34,9 +45,7 @@ PartialEntry::PartialEntry(const fs::path& whole)
     : path(fmt::format("{}.{:08x}.partial", whole.string(), std::random_device()())) {
   std::error_code ignored;
   fs::create_directories(whole.parent_path(), ignored);
-  // Sweep a folder only once: a scan for each of many sources would take quadratic time.
-  static fs::path swept;
-  if (std::exchange(swept, whole.parent_path()) != whole.parent_path()) sweep(swept, whole.extension());
+  look_after(whole);
 }
 
 PartialEntry::~PartialEntry() { ::unlink(path.c_str()); }

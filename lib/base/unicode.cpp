@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 
 namespace prefopt {
@@ -97,6 +99,22 @@ size_t unfinished_bytes(std::string_view text) {
 std::string to_lower(std::string_view text) { return map_case(text, utf8proc_tolower); }
 
 std::string to_upper(std::string_view text) { return map_case(text, utf8proc_toupper); }
+
+std::string fold_text(std::string_view text) {
+  std::string folded(text);
+  if (std::ranges::any_of(text, [](char c) { return static_cast<unsigned char>(c) >= 0x80; })) {
+    utf8proc_uint8_t* mapped = nullptr;
+    const auto size =
+        utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &mapped,
+                     static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD |
+                                                    UTF8PROC_IGNORE));
+    if (size >= 0) folded.assign(reinterpret_cast<const char*>(mapped), size);
+    std::free(mapped);
+  }
+  std::erase_if(folded, [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); });
+  for (char& c : folded) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return folded;
+}
 
 size_t find_text(std::string_view text, std::string_view part, size_t from) {
   if (part.empty()) return from;

@@ -32,6 +32,8 @@ inline std::string_view trim(std::string_view text) { return trim_end(trim_start
 
 std::string to_lower(std::string_view text);
 std::string to_upper(std::string_view text);
+/// `text` without its white space, its case, and the differences that NFKC removes.
+std::string fold_text(std::string_view text);
 /// Finds `part` like `text.find(part, from)`, but always in linear time.
 size_t find_text(std::string_view text, std::string_view part, size_t from = 0);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);

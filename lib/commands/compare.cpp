@@ -9,6 +9,7 @@
 #include "base/stop.h"
 #include "base/unicode.h"
 #include "batch/sampler.h"
+#include "data/messages.h"
 #include "device/gpu.h"
 #include "infer/scoring.h"
 #include "report/comparison.h"
@@ -18,6 +19,22 @@ namespace prefopt {
 namespace {
 
 using Speakers = std::array<const PromptedModel*, 2>;
+
+/// Each prompt once, whatever its spaces and case. A copy would narrow the intervals, and tell nothing new.
+std::vector<PromptRow> distinct(std::vector<PromptRow> prompts) {
+  std::set<std::string> seen;
+  const auto copies = std::erase_if(prompts, [&](const PromptRow& prompt) {
+    Json said = prompt.row.form == Row::Form::messages ? Json::array() : prompt.row.prompt;
+    for (size_t index = 0; said.is_array() && index < prompt.row.prompt.size(); ++index) {
+      const Json& item = prompt.row.prompt[index];
+      if (item.is_object()) said.emplace_back(what_it_says(item))["content"] = fold_text(content_of(item));
+    }
+    if (said.is_string()) said = fold_text(said.get_ref<const std::string&>());
+    return !seen.insert(dump_json({said, prompt.row.variables, prompt.row.prefill})).second;
+  });
+  if (copies > 0) notice(fmt::format("{} of the prompts are copies, and each is answered once", copies));
+  return prompts;
+}
 
 std::unique_ptr<Judge> judge_of(const CompareRequest& request, const PromptRow& example) {
   if (!request.judge) return nullptr;
@@ -158,8 +175,9 @@ std::string judge_pairs(Judge& judge, int64_t samples, Comparison& comparison) {
   std::vector<Contest> contests;
   for (const Generation& own : comparison.sides[0].answers) {
     const size_t pair = contests.size();
-    contests.push_back(
-        {&comparison.prompts[pair / samples], {own.text, comparison.sides[1].answers[pair].text}});
+    Contest& contest = contests.emplace_back(Contest{&comparison.prompts[pair / samples], {}});
+    contest.add(own);
+    contest.add(comparison.sides[1].answers[pair]);
   }
   // A judge's program is in a process group of its own, and must not outlive a Ctrl-C.
   defer_stop_signals();
@@ -170,7 +188,10 @@ std::string judge_pairs(Judge& judge, int64_t samples, Comparison& comparison) {
   } catch (const std::runtime_error& error) {
     failure = error.what();
   }
-  for (Contest& contest : contests) comparison.scores.push_back(std::move(contest.scores));
+  for (Contest& contest : contests) {
+    comparison.scores.push_back(std::move(contest.scores));
+    comparison.declined += contest.refusal.empty() ? 0 : 1;
+  }
   comparison.has_relative_scores = judge.is_relative();
   return failure;
 }
@@ -178,14 +199,18 @@ std::string judge_pairs(Judge& judge, int64_t samples, Comparison& comparison) {
 }  // namespace
 
 void compare(const CompareRequest& request, std::ostream& out) {
-  const std::vector<PromptRow> prompts = request.read();
+  const std::vector<PromptRow> prompts = distinct(request.read());
+  if (request.answers_file && fs::weakly_canonical(expand_home(*request.answers_file)) ==
+                                  fs::weakly_canonical(expand_home(request.page)))
+    throw InputError("--answers and the page are both {}; name two files", request.page);
   const OutputFile page(request.page, kComparisonSignature);
   std::optional<OutputFile> answers_file;
   if (request.answers_file) answers_file.emplace(*request.answers_file, kAnswersSignature);
   const PromptedModel a(request.models[0], request, prompts), b(request.models[1], request, prompts);
   if (request.base && !a.saved.adapter && !b.saved.adapter)
     throw InputError("--base has no effect without an adapter; remove it");
-  const ops::Backend backend = ops::start_alone(request.hardware);
+  const ops::Backend backend =
+      ops::start_alone((b.saved.needs_fp32 ? b : a).saved.with_precision(request.hardware));
   const std::unique_ptr<Judge> judge = judge_of(request, prompts[0]);
 
   for (const PromptedModel* speaker : {&a, &b})

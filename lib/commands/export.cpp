@@ -5,6 +5,7 @@
 #include "base/progress.h"
 #include "commands/export_files.h"
 #include "commands/merged_model.h"
+#include "run/base_location.h"
 
 namespace prefopt {
 namespace {
@@ -36,6 +37,7 @@ StoredType export_adapter(const SavedModel& saved, const AdapterSpec& spec,
     if (parameter.name.ends_with(kUpFactor)) rounding.add(factors(parameter), at::zeros(parameter.shape));
   }
   if (rounding.is_large()) companions.warn_with_card(rounding.describe() + "; --dtype fp32 keeps it whole");
+  if (saved.adapter) remember_base(saved.model.source, saved.adapter->base.digest);
   write_folder(partial_path(out), out, adapter_files(spec, saved.model, companions.files), layout,
                std::cref(factors), Weights::adapter, type);
   return type;
@@ -54,6 +56,7 @@ StoredType export_merged(const SavedModel& saved, bool into_original, const std:
   } else if (rounding.is_large()) {
     notice("merging in fp32, since " + rounding.describe());
     type = kFloat32;
+    companions.mark_as_needing_fp32();
   }
   const ModelFolder result = MergedModel::folder_of(saved);
   const Layout layout = result.spec.layout();
@@ -65,10 +68,12 @@ StoredType export_merged(const SavedModel& saved, bool into_original, const std:
 }  // namespace
 
 std::string export_folder(const ExportRequest& request) {
+  if (fs::path(request.out).extension() == ".gguf")
+    throw InputError("{} is named as a GGUF file; add its type, as in --gguf q8_0, or name a folder",
+                     request.out);
   const fs::path out = claim_new_folder(request.out);
-  if (out.extension() == ".gguf") warn("this export is a folder; --gguf q8_0 writes a GGUF file instead");
   if (request.into_original && !request.merge) throw InputError("--into-original requires --merge or --gguf");
-  const SavedModel saved(request.source, request.base);
+  const SavedModel saved = open_for_export(request);
   const std::optional<StoredType> stated = StoredType::named(request.dtype);
   const auto done = [&](const char* what, const StoredType& type) {
     return fmt::format("wrote {} in {} to {}\n", what, type.in_option, request.out);

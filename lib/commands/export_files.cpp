@@ -26,9 +26,15 @@ ExportFiles::ExportFiles(const SavedModel& saved, bool merges) {
   if (const auto card = read_own_card(source.folder()))
     files[kModelCard] = merges ? card_after_merge(*card) : *card;
 
-  Notes notes{saved.adapter && !merges ? saved.adapter->base : BaseIdentity(), runs};
-  if (files.contains(kLedger)) update_ledger(source, notes);
-  if (!runs.runs().empty() || (saved.adapter && !merges)) files[kNotes] = notes.text();
+  notes_ = {saved.adapter && !merges ? saved.adapter->base : BaseIdentity(), runs, false, saved.reading,
+            saved.needs_fp32};
+  if (files.contains(kLedger)) update_ledger(source, notes_);
+  if (!runs.runs().empty() || (saved.adapter && !merges)) files[kNotes] = notes_.text();
+}
+
+void ExportFiles::mark_as_needing_fp32() {
+  notes_.needs_fp32 = true;
+  files[kNotes] = notes_.text();
 }
 
 void ExportFiles::warn_with_card(const std::string& message) {

@@ -11,6 +11,7 @@ struct ExportFiles {
 
   /// Warns the user, and adds the warning to the model card, whose results are from before the export.
   void warn_with_card(const std::string& message);
+  void mark_as_needing_fp32();
   /// Warns if a whole model that prefopt trained is written in a narrower type than it is held in.
   void warn_of_rounding(const StoredType& held, const StoredType& written);
 
@@ -21,6 +22,8 @@ struct ExportFiles {
  private:
   /// Adds to the ledger and the model card any earlier runs that the ledger's own run did not know of.
   void update_ledger(const ModelSource& source, Notes& notes);
+
+  Notes notes_;
 };
 
 }  // namespace prefopt

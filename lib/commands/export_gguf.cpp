@@ -51,7 +51,7 @@ void keep_changed_modelfile(const fs::path& path, const std::string& content) {
 std::string export_gguf(const ExportRequest& request, const std::string& type) {
   const fs::path out = claim_gguf_file(request.out);
   const std::string heading = gguf::modelfile_heading(out.filename());
-  const SavedModel saved(request.source, request.base);
+  const SavedModel saved = open_for_export(request);
   if (!saved.adapter && request.base)
     throw InputError("{} is a whole model, so --base has no effect; remove it", saved.source);
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <set>
+
 #include "base/progress.h"
 #include "base/terminal.h"
 #include "base/unicode.h"
@@ -105,7 +107,8 @@ void generate(const GenerateRequest& request, std::ostream& out) {
   if (request.compare) second.emplace(*request.compare, request, prompts);
   if (request.base && !first.saved.adapter && !(second && second->saved.adapter))
     throw InputError("--base has no effect without an adapter; remove it");
-  const ops::Backend backend = ops::start_alone(request.hardware);
+  const ops::Backend backend = ops::start_alone(
+      (second && second->saved.needs_fp32 ? *second : first).saved.with_precision(request.hardware));
   const SavedWeights first_weights(first.saved);
   Printer printer(request, prompts, out);
 
@@ -114,8 +117,10 @@ void generate(const GenerateRequest& request, std::ostream& out) {
       printer.finish(number, describe_answer(first, number / request.samples, made, seconds));
     }};
     if (printer.streams())
-      listener.on_token = [&](int64_t number, Token id) {
-        printer.add_text(number, first.tokenizer.decode({&id, 1}));
+      listener.on_token = [&, begun = std::set<int64_t>()](int64_t number, Token id) mutable {
+        const bool starts_turn = begun.insert(number).second && first.are_chats[number / request.samples];
+        printer.add_text(
+            number, starts_turn ? first.tokenizer.decode_turn({&id, 1}) : first.tokenizer.decode({&id, 1}));
       };
     first.answer(first_weights.load(backend), request, listener);
     return;

@@ -1,9 +1,21 @@
 #include "commands/merged_model.h"
 
 #include "base/progress.h"
+#include "model/quantization.h"
 #include "ops/dequantize.h"
 
 namespace prefopt {
+
+SavedModel open_for_export(const ExportRequest& request) {
+  SavedModel saved(request.source, request.base);
+  if (!saved.model.spec.head.gives_reward()) saved.model.refuse_value_head();
+  if (!request.quantization) return saved;
+  if (!saved.adapter)
+    throw InputError("{} is a whole model, so --quantization has no effect; remove it", saved.source);
+  saved.adapter->base.was_nf4 = true;
+  choose_quantization(saved.model.spec, *request.quantization);
+  return saved;
+}
 
 std::optional<std::string> check_merge_target(const SavedModel& saved, bool into_original) {
   const bool was_nf4 = saved.adapter && saved.model.spec.quantization == Quantization::to_nf4;

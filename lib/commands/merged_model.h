@@ -1,9 +1,13 @@
 #pragma once
 
+#include "commands/export.h"
 #include "run/saved_model.h"
 #include "weights/rounding.h"
 
 namespace prefopt {
+
+/// Opens an export's source, with what `--quantization` says of an adapter's base.
+SavedModel open_for_export(const ExportRequest& request);
 
 /// Refuses `--into-original` where it has no effect, and says which base an adapter of a QLoRA run is added
 /// to. Returns a warning for the model card, or nothing.

@@ -8,6 +8,7 @@
 #include "batch/sharing.h"
 #include "config/value_types.h"
 #include "device/gpu.h"
+#include "run/memory/private_length.h"
 #include "run/memory/remedies.h"
 #include "run/run_settings.h"
 
@@ -62,10 +63,14 @@ Shape heaviest_stream(const Config& config, Sampler& sampler, const MemoryPlan& 
 
 }  // namespace
 
-Json PlanQuery::answer(const Config& config) const {
+Json PlanQuery::answer(Config config) const {
   const Hardware hardware = hardware_for(*this, config);
   const int64_t step_size = derive_batch_size(config.training, hardware.on_gpu, hardware.ranks).effective;
+  if (config.privacy.is_enabled() && config.data.max_length == DataConfig::kAutoLength)
+    config.data.max_length = private_length(config, hardware);
+  const bool has_stated_length = config.data.max_length != DataConfig::kAutoLength;
   Inputs inputs(config);
+  config.data.max_length = inputs.data.decided_length(config.data);
   const Workload workload(config, inputs, step_size);
   const MemoryPlan plan(config, workload, hardware);
   const int64_t steps = count_steps(config, inputs.data, step_size);
@@ -74,6 +79,11 @@ Json PlanQuery::answer(const Config& config) const {
   const Shape stream = heaviest_stream(config, sampler, plan, collator, steps);
   const Sharing sharing(collator, sampler, std::min(steps, sampler.steps_per_epoch()));
   const MemoryParts parts = plan.parts(stream);
+  // The rows may be only a sample, so the bound is for any that a stated length lets through.
+  Workload allowed = workload;
+  if (has_stated_length && workload.longest_text < config.data.max_length)
+    allowed.allow_texts_of(config.data.max_length);
+  const MemoryPlan bound(config, allowed, hardware);
   Json json{{"effective_batch_size", step_size},
             {"batch_size", plan.batch.even_pairs()},
             {"gradient_accumulation_steps", plan.batch.accumulation_steps()},
@@ -90,11 +100,12 @@ Json PlanQuery::answer(const Config& config) const {
             {"sharing", sharing},
             {"bytes", parts},
             {"peak_bytes", parts.total()},
-            {"bound_bytes", std::max(plan.most_bytes(), parts.total())},
+            {"bound_bytes", std::max(bound.most_bytes(), parts.total())},
             {"memory_bytes", plan.memory_bytes},
-            {"fits", plan.fits()},
+            {"fits", bound.fits()},
+            {"fits_these_rows", plan.fits()},
             {"tells_of_private_rows", config.privacy.hides_data()}};
-  json["remedies"] = plan.fits() ? std::vector<std::string>() : find_remedies(config, workload, hardware);
+  json["remedies"] = bound.fits() ? std::vector<std::string>() : find_remedies(config, allowed, hardware);
   return json;
 }
 
@@ -122,6 +133,8 @@ std::string describe_plan(const Json& answer) {
                       format_bytes(count("memory_bytes")), format_bytes(count("bound_bytes")));
   if (answer.at("fits") == false)
     text += describe_remedies(answer.at("remedies").get<std::vector<std::string>>()) + "\n";
+  if (answer.at("fits") != answer.at("fits_these_rows"))
+    text += "these rows are shorter than data.max_length, and a run on them fits\n";
   if (answer.at("tells_of_private_rows") == true)
     text +=
         "the sharing, the micro-batch and the peak come from the private rows, and ε does not cover them\n";

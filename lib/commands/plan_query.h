@@ -14,7 +14,7 @@ struct PlanQuery {
   std::optional<std::string> memory;  ///< the memory of each rank
 
   /// The memory plan as JSON. Reads no weights, and writes nothing but the token cache.
-  [[nodiscard]] Json answer(const Config& config) const;
+  [[nodiscard]] Json answer(Config config) const;
 };
 
 /// Formats PlanQuery::answer() for people.

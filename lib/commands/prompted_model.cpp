@@ -36,7 +36,8 @@ std::vector<PromptRow> DecodingRequest::read() const {
   const PromptForm form = raw ? PromptForm::text : PromptForm::chat;
   std::vector<PromptRow> rows;
   for (const std::string& text : prompts) rows.push_back({make_prompt(text, form, system)});
-  if (prompts_file) std::ranges::move(read_prompts(*prompts_file, form, system), std::back_inserter(rows));
+  if (prompts_file)
+    std::ranges::move(read_prompts(*prompts_file, form, system, columns.data), std::back_inserter(rows));
   if (rows.empty()) throw InputError("there is nothing to answer; add --prompt TEXT or --prompts FILE");
   return rows;
 }
@@ -45,13 +46,16 @@ PromptedModel::PromptedModel(const std::string& its_name, const DecodingRequest&
                              std::span<const PromptRow> rows)
     : name(its_name), saved(its_name, request.base), tokenizer(saved.tokenizer_source()) {
   saved.model.require_language_model();
-  if (!request.raw && !tokenizer.has_chat_template())
-    throw InputError("{} has no chat template; add --raw to have it continue plain text", name);
   const ModelSpec& spec = saved.model.spec;
   const Encoder encoder(tokenizer, spec.vocabulary);
   for (const PromptRow& each : rows) {
+    const Row row = in_form(each, saved.reading.form);
+    are_chats.push_back(row.form == Row::Form::messages);
+    if (are_chats.back() && !tokenizer.has_chat_template())
+      throw InputError("{} has no chat template; add --raw to have it continue plain text", name);
     at_place(fmt::format("prompt {}", prompts.size() + 1), [&] {
-      const int64_t length = std::ssize(prompts.emplace_back(encoder.encode_prompt(each.row)));
+      const int64_t length =
+          std::ssize(prompts.emplace_back(encoder.encode_prompt(row, {saved.reading.special_tokens})));
       if (length > spec.max_positions)
         throw InputError("it has {} tokens, and {} was made for {}; shorten it", length, name,
                          spec.max_positions);
@@ -77,7 +81,10 @@ void PromptedModel::answer(const LoadedModel& frozen, const DecodingRequest& req
   const int64_t limit = std::clamp(bytes / (each.per_row + each.per_key + 1), kLeastLimit, kMostLimit);
   if (request.max_tokens > limit) notice(fmt::format("the KV cache limits an answer to {} tokens", limit));
   std::vector<Prompt> all;
-  for (const Tokens& tokens : prompts) all.push_back({tokens, std::min(request.max_tokens, limit)});
+  for (const Tokens& tokens : prompts)
+    all.push_back({.tokens = tokens,
+                   .max_tokens = std::min(request.max_tokens, limit),
+                   .is_chat = are_chats[all.size()]});
   count_repeats(all);
 
   for (size_t first = 0; const size_t end : ends_of_equal_rope(saved.model.config, all)) {

@@ -16,6 +16,7 @@ struct DecodingRequest {
   std::vector<std::string> prompts;
   std::optional<std::string> prompts_file;
   std::optional<std::string> system;
+  Config columns = default_config();  ///< only `data.columns` and `data.ignore_columns` are used
   bool raw = false;
   int64_t max_tokens = 256;
   Sampling sampling;
@@ -39,6 +40,7 @@ struct PromptedModel {
   SavedModel saved;
   Tokenizer tokenizer;
   std::vector<Tokens> prompts;
+  std::vector<bool> are_chats;  ///< whether each prompt went through the template
   Tokens stop_tokens;
 };
 

@@ -9,6 +9,7 @@
 #include "batch/sampler.h"
 #include "config/batch_size.h"
 #include "config/config_file.h"
+#include "config/data_types.h"
 #include "data/data_warnings.h"
 #include "data/token_cache.h"
 #include "infer/scoring.h"
@@ -18,19 +19,20 @@ namespace prefopt {
 namespace {
 
 constexpr auto kScoringKeys = std::to_array<std::string_view>(
-    {"data.columns", "data.as_chat", "data.special_tokens", "data.max_length", "data.max_prompt_length",
-     "data.max_rows", "data.on_bad_row", "training.device", "training.precision", "training.threads",
-     "training.micro_batch_tokens"});
+    {"data.columns", "data.ignore_columns", "data.as_chat", "data.special_tokens", "data.max_length",
+     "data.max_prompt_length", "data.max_rows", "data.on_bad_row", "training.device", "training.precision",
+     "training.threads", "training.micro_batch_tokens"});
 
 /// The settings that the user gave, over the model's own.
 Config config_for(const ScoreRequest& request, const SavedModel& saved) {
   const DataConfig own = saved.data_config();
-  std::vector<std::string> overrides{"model.path=unused",
-                                     "data.train=unused",
-                                     "output.dir=unused",
-                                     fmt::format("data.max_length={}", own.max_length),
-                                     fmt::format("data.as_chat={}", own.as_chat),
-                                     "data.special_tokens=" + own.special_tokens};
+  std::vector<std::string> overrides{
+      "model.path=unused",
+      "data.train=unused",
+      "output.dir=unused",
+      fmt::format("data.max_length={}", own.max_length),
+      own.as_chat ? fmt::format("data.as_chat={}", *own.as_chat) : "data.as_chat=auto",
+      "data.special_tokens=" + special_tokens().write(own.special_tokens)};
   for (const std::string& setting : request.overrides) {
     const std::string key = setting.substr(0, setting.find('='));
     if (std::ranges::count(kScoringKeys, key) == 0)
@@ -43,20 +45,18 @@ Config config_for(const ScoreRequest& request, const SavedModel& saved) {
 
 TokenisedSource read_rows(const std::string& file, const Config& config, const SavedModel& saved,
                           const Encoder& encoder) {
-  const Tokenising settings = saved.scoring_settings(config.data);
+  const Tokenising settings = saved.scoring_settings(config.data, encoder.tokenizer());
   Source source;
   source.path = file;
   TokenisedSource rows = while_reading(file, [&] {
     return load_tokens(find_files(source, Purpose::eval, HubSettings::from_environment()), settings, encoder,
                        ops::thread_count(config.training));
   });
-  Counts& counts = rows.report.counts;
+  const Counts& counts = rows.report.counts;
   if (counts.rows == 0) throw InputError("{} has no rows", file);
   notice(counts.describe() + counts.describe_ignored());
   // Scoring has no use for labels or weights.
-  std::erase_if(counts.remarks.ignored, [](const auto& entry) {
-    return entry.second == Hint::label || entry.second == Hint::weight;
-  });
+  refuse_unapplied_feedback(file, settings, counts, {Hint::prompt, Hint::answer, Hint::unprinted});
   warn_of_rows(file, settings, rows.report);
   return rows;
 }
@@ -74,7 +74,7 @@ void score(const ScoreRequest& request, std::ostream& out) {
       read_rows(request.file, config, saved, Encoder(tokenizer, spec.vocabulary, spec.eos));
   const Batch examples = batch_of(rows.file.examples);
 
-  const ops::Backend backend = ops::start_alone(config.training);
+  const ops::Backend backend = ops::start_alone(saved.with_precision(config.training));
   const SavedWeights weights(saved);
   const LoadedModel frozen = weights.load(backend);
   Group alone;

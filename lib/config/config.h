@@ -70,6 +70,24 @@ struct WinnerValues {
   [[nodiscard]] bool empty() const { return a.empty() && b.empty() && tie.empty(); }
 };
 
+/// Which labels or scores are a thumbs-up, and which a thumbs-down.
+struct Thumbs {
+  std::vector<std::string> up{};
+  std::vector<std::string> down{};
+  std::optional<double> at_least{};  ///< the lowest score of a thumbs-up
+  std::optional<double> at_most{};   ///< the highest score of a thumbs-down; without it, all below `at_least`
+  bool by_rank = false;  ///< a prompt's best score is up and its worst is down, whatever their values
+
+  [[nodiscard]] bool has_scale() const { return at_least || !up.empty(); }
+};
+
+/// What becomes of a special token's spelling within a row.
+enum class SpecialTokens : uint8_t {
+  parse,
+  text,
+  by_form,  ///< it is text within a message, and a token in plain text
+};
+
 /// One part of the data: a file, a glob, a folder or a hub data set.
 struct Source {
   std::string path;
@@ -85,6 +103,9 @@ struct Source {
 };
 
 struct DataConfig {
+  /// The value of `max_length` that stands for `auto`.
+  static constexpr int64_t kAutoLength = 0;
+
   std::vector<Source> train;
   std::vector<Source> eval;
   double eval_fraction{};
@@ -92,8 +113,11 @@ struct DataConfig {
   WinnerValues winner;
   std::string train_on;
   std::optional<int64_t> max_rows;
-  bool as_chat{};
-  std::string special_tokens;
+  std::optional<bool> as_chat;
+  SpecialTokens special_tokens{};
+  std::string template_arguments;  ///< a JSON object
+  std::vector<std::string> ignore_columns;
+  Thumbs thumbs;
   int64_t max_length{};
   std::optional<int64_t> max_prompt_length;
   bool shuffle{};
@@ -220,6 +244,7 @@ struct Config {
   OutputConfig output;
 
   [[nodiscard]] bool trains_adapter() const { return lora.rank > 0 || model.adapter; }
+  [[nodiscard]] bool keeps_best() const { return output.keep_best || training.early_stopping; }
   [[nodiscard]] bool is_online() const { return online.judge.has_value(); }
 };
 

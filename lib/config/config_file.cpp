@@ -10,6 +10,7 @@
 #include "base/unicode.h"
 #include "config/batch_size.h"
 #include "config/consistency.h"
+#include "config/migration.h"
 #include "config/options.h"
 #include "config/value_types.h"
 #include "config/yaml_file.h"
@@ -36,7 +37,9 @@ bool is_section(const std::string& name) {
                              [&](const Option& option) { return option.key.starts_with(name + "."); });
 }
 
-void apply_file(Config& config, const fs::path& path) {
+/// Returns the file's format.
+int apply_file(Config& config, const fs::path& path) {
+  int format = kConfigFormat;
   std::map<std::string, int> lines;
   const auto apply = [&](const std::string& key, const YAML::Node& name, const YAML::Node& value) {
     const int line = name.Mark().line + 1;
@@ -49,7 +52,9 @@ void apply_file(Config& config, const fs::path& path) {
       }
       if (key != "format_version") {
         set_option(config, find_option(key), value);
-      } else if (!integer(1, kConfigFormat).read(value)) {
+      } else if (const auto stated = integer(1, kConfigFormat).read(value)) {
+        format = static_cast<int>(*stated);
+      } else {
         throw InputError("format_version is {}, and this prefopt reads up to {}; upgrade prefopt",
                          describe(value), kConfigFormat);
       }
@@ -65,6 +70,7 @@ void apply_file(Config& config, const fs::path& path) {
       apply(name, section.first, section.second);
     }
   }
+  return format;
 }
 
 /// Whether all of the text is one YAML value, with no second value or comment after it.
@@ -127,7 +133,7 @@ Config default_config() {
 Config load_config(const fs::path& path, std::span<const std::string> overrides) {
   Config config = default_config();
   config.output.dir = (fs::path("runs") / path.stem()).string();
-  while_reading(path.string(), [&] { apply_file(config, path); });
+  if (while_reading(path.string(), [&] { return apply_file(config, path); }) == 1) migrate_format_1(config);
   for (const std::string& assignment : overrides) {
     at_place("command line", [&] { apply_override(config, assignment); });
   }
@@ -150,8 +156,14 @@ std::string to_yaml(const std::function<std::string(const Option&)>& line_of) {
   return yaml;
 }
 
-std::string resolved_yaml(const Config& config) {
-  return fmt::format("{}\nformat_version: {}\n{}", kResolvedHeading, kConfigFormat,
+int format_of_config(const fs::path& path) {
+  Config unused;
+  return apply_file(unused, path);
+}
+
+std::string resolved_yaml(Config config, int format) {
+  config.output.overwrite = false;
+  return fmt::format("{}\nformat_version: {}\n{}", kResolvedHeading, format,
                      to_yaml([&](const Option& option) { return option.write(config); }));
 }
 

@@ -10,7 +10,7 @@
 namespace prefopt {
 
 /// The version of the resolved config that a run saves. A config without one is read as the current version.
-inline constexpr int kConfigFormat = 1;
+inline constexpr int kConfigFormat = 2;
 
 /// A config with every option at its default.
 Config default_config();
@@ -24,8 +24,11 @@ struct Option;
 /// YAML of the options, by section. `line_of` gives the text after a key, or "" to leave the key out.
 std::string to_yaml(const std::function<std::string(const Option&)>& line_of);
 
-/// Every option as YAML, with `auto` and `null` left as they are, so that it runs again anywhere.
-std::string resolved_yaml(const Config& config);
+/// Every option as YAML, with `auto` and `null` left as they are, so that it runs again anywhere. Only a
+/// command can ask to overwrite, so `output.overwrite` is false in it.
+std::string resolved_yaml(Config config, int format = kConfigFormat);
+/// The `format_version` of a config file.
+int format_of_config(const fs::path& path);
 
 /// Whether the file starts with resolved_yaml()'s heading, which a hand-written config lacks.
 bool is_resolved_config(const fs::path& path);

@@ -40,7 +40,8 @@ void refuse_idle_objective(const Config& config) {
   // SFT is the NLL with a weight of 1, so a config that has that term can be switched to it.
   refuse_if((is_sft(objective) && objective.sft_weight != 1) || algorithm.trains_reward_model,
             "objective.sft_weight", with_algo, kUseDpo);
-  refuse_if(!is_sft(objective), "data.train_on", with_algo, "set objective.algo to sft");
+  refuse_if(!is_sft(objective) && config.data.train_on == "all", "data.train_on", with_algo,
+            "set objective.algo to sft");
   constexpr std::string_view kWrite = "train a model that writes answers";
   refuse_if(algorithm.trains_reward_model, "output.sample_prompts", with_algo, kWrite);
   refuse_if(algorithm.trains_reward_model && config.output.check_prompts > 0, "output.check_prompts",
@@ -63,8 +64,8 @@ void refuse_idle_objective(const Config& config) {
 void refuse_idle_lora(const Config& config) {
   const IdleCheck refuse_if{config};
   for (const char* key : {"lora.rank", "lora.alpha", "lora.targets", "lora.rslora", "lora.modules_to_save"}) {
-    refuse_if(config.model.adapter.has_value(), key, "beside model.adapter, which has its own",
-              "remove that");
+    const std::string unset = fmt::format("override it with {}={}", key, find_option(key).default_value);
+    refuse_if(config.model.adapter.has_value(), key, "beside model.adapter, which has its own", unset);
   }
   for (const char* key :
        {"lora.alpha", "lora.targets", "lora.rslora", "lora.dropout", "lora.modules_to_save"}) {
@@ -145,7 +146,7 @@ void check_online(const Config& config) {
   refuse_if(config.data.eval_fraction > 0, "data.eval_fraction",
             "prompts have no answers to evaluate; name judged rows in data.eval, or run `prefopt compare` "
             "afterwards");
-  refuse_if(config.data.train_on != "last", "data.train_on",
+  refuse_if(config.data.train_on == "all", "data.train_on",
             "only the sampled answers are trained on; remove it");
   constexpr std::string_view kNoShapes =
       "the shapes of a round's micro-batches are not known ahead; remove it";
@@ -205,7 +206,8 @@ void check_consistency(const Config& config) {
   if (config.model.path.empty()) throw InputError("model.path is required: a model's folder or its hub id");
   if (config.data.train.empty())
     throw InputError("data.train is required: a file, a folder or a hub data set of training rows");
-  if (config.data.max_prompt_length >= config.data.max_length) {
+  if (config.data.max_length != DataConfig::kAutoLength &&
+      config.data.max_prompt_length >= config.data.max_length) {
     throw InputError("data.max_prompt_length leaves no room for an answer; set it below data.max_length, {}",
                      config.data.max_length);
   }
@@ -222,7 +224,8 @@ void check_consistency(const Config& config) {
                     "remove theirs");
   IdleCheck{config}(!config.output.mlflow, "output.mlflow_experiment", "without a server",
                     "set output.mlflow");
-  refuse_idle_objective(config);
+  // With `auto`, the config is checked again once the rows have decided.
+  if (config.objective.algo != kAutoObjective) refuse_idle_objective(config);
   refuse_idle_lora(config);
   check_sharding(config);
   check_online(config);

@@ -83,6 +83,58 @@ std::string write_winner(const WinnerValues& values) {
   return write_map(entries);
 }
 
+std::optional<Thumbs> read_thumbs(const YAML::Node& node) {
+  Thumbs values;
+  values.by_rank = node.IsScalar() && node.Scalar() == "best";
+  if (!node.IsMap()) return values.by_rank || is_unset(node, "null") ? std::optional(values) : std::nullopt;
+  for (const auto& entry : node) {
+    const std::string& key = entry.first.Scalar();
+    const auto words = read_names(entry.second);
+    const auto bound = number({.low = -1e300}).read(entry.second);
+    if (words && (key == "up" || key == "down")) {
+      (key == "up" ? values.up : values.down) = *words;
+    } else if (bound && (key == "at_least" || key == "at_most")) {
+      (key == "at_least" ? values.at_least : values.at_most) = bound;
+    } else {
+      return std::nullopt;
+    }
+  }
+  for (const std::string& word : values.up) {
+    if (std::ranges::count(values.down, word) > 0)
+      throw InputError("\"{}\" is both up and down; keep one", excerpt(word));
+  }
+  if (values.at_least && values.at_most >= values.at_least)
+    throw InputError("at_most, the highest thumbs-down, must be below at_least, the lowest thumbs-up");
+  const bool by_words = !values.up.empty() && !values.down.empty() && !values.at_least && !values.at_most;
+  const bool by_bounds = values.at_least && values.up.empty() && values.down.empty();
+  return by_words || by_bounds ? std::optional(values) : std::nullopt;
+}
+
+std::string write_thumbs(const Thumbs& values) {
+  if (values.by_rank) return "best";
+  std::vector<std::string> entries;
+  if (!values.up.empty()) entries = {"up: " + write_names(values.up), "down: " + write_names(values.down)};
+  if (values.at_least) entries.push_back("at_least: " + number({}).write(*values.at_least));
+  if (values.at_most) entries.push_back("at_most: " + number({}).write(*values.at_most));
+  return write_map(entries);
+}
+
+/// A template's variable. Only a scalar without quotes can be a boolean or a number.
+Json read_argument(const YAML::Node& node, int& values_left) {
+  if (--values_left < 0) throw InputError("it has too many values; put long ones into the template itself");
+  if (node.IsNull()) return {};
+  if (node.IsScalar()) {
+    const Json parsed = Json::parse(to_lower(node.Scalar()), nullptr, false);
+    return node.Tag() != "!" && (parsed.is_boolean() || parsed.is_number()) ? parsed : Json(node.Scalar());
+  }
+  Json value = node.IsMap() ? Json::object() : Json::array();
+  for (const auto& entry : node) {
+    if (node.IsMap()) value[entry.first.Scalar()] = read_argument(entry.second, values_left);
+    if (!node.IsMap()) value.push_back(read_argument(entry, values_left));
+  }
+  return value;
+}
+
 /// Calls `visit` with the name, the field and the type of each optional entry of a source's map.
 template <class SourceReference, class Visit>
 void for_each_entry(SourceReference& source, const Visit& visit) {
@@ -169,6 +221,52 @@ ValueType<WinnerValues> winner_values() {
     map["properties"][outcome.first] = any_of({value, {{"type", "array"}, {"items", value}}});
   return {"a map from a, b and any tie to a value or a list of values, or null",
           any_of({map, {{"type", "null"}}}), read_winner, write_winner};
+}
+
+ValueType<Thumbs> thumbs() {
+  const Json word{{"type", {"string", "number", "boolean"}}}, bound{{"type", "number"}};
+  const Json words = any_of({word, {{"type", "array"}, {"items", word}}});
+  const Json map{{"type", "object"},
+                 {"additionalProperties", false},
+                 {"properties", {{"up", words}, {"down", words}, {"at_least", bound}, {"at_most", bound}}}};
+  return {"a map from up and down to labels, a map from at_least and any at_most to a score, best, or null",
+          any_of({map, {{"enum", Json::array({"best", nullptr})}}}), read_thumbs, write_thumbs};
+}
+
+ValueType<SpecialTokens> special_tokens() {
+  static const std::vector<std::string> names{"parse", "text", "auto"};
+  const ValueType<std::string> word = one_of(names);
+  return {word.description, word.schema,
+          [=](const YAML::Node& node) {
+            const auto name = word.read(node);
+            return name ? std::optional(
+                              static_cast<SpecialTokens>(std::ranges::find(names, *name) - names.begin()))
+                        : std::nullopt;
+          },
+          [](SpecialTokens value) { return names.at(static_cast<size_t>(value)); }};
+}
+
+ValueType<int64_t> length_limit() {
+  const auto stated = unset_or("auto", integer(2));
+  return {stated.description, stated.schema,
+          [=](const YAML::Node& node) {
+            const auto length = stated.read(node);
+            return length ? std::optional(length->value_or(DataConfig::kAutoLength)) : std::nullopt;
+          },
+          [=](int64_t length) {
+            return stated.write(length == DataConfig::kAutoLength ? std::nullopt : std::optional(length));
+          }};
+}
+
+ValueType<std::string> template_arguments() {
+  return {"a map from names to values",
+          {{"type", {"object", "null"}}},
+          [](const YAML::Node& node) -> std::optional<std::string> {
+            if (!node.IsMap()) return is_unset(node, "null") ? std::optional("{}") : std::nullopt;
+            int values_left = 1000;
+            return dump_json(read_argument(node, values_left));
+          },
+          [](const std::string& json) { return json; }};
 }
 
 ValueType<std::vector<Source>> sources() {

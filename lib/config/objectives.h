@@ -92,8 +92,14 @@ inline constexpr auto kAlgorithms = []() consteval {
   return algorithms;
 }();
 
+/// The value of `objective.algo` that leaves the choice to the rows. It counts as the first objective until
+/// then.
+inline constexpr const char* kAutoObjective = "auto";
+
 inline size_t objective_index(std::string_view name) {
-  return std::ranges::find(kAlgorithms, name, &Algorithm::name) - kAlgorithms.begin();
+  return name == kAutoObjective
+             ? 0
+             : std::ranges::find(kAlgorithms, name, &Algorithm::name) - kAlgorithms.begin();
 }
 inline const Algorithm& find_algorithm(std::string_view name) {
   return kAlgorithms.at(objective_index(name));
@@ -103,6 +109,15 @@ inline bool is_sft(const ObjectiveConfig& objective) {
 }
 inline bool trains_reward_model(const ObjectiveConfig& objective) {
   return find_algorithm(objective.algo).trains_reward_model;
+}
+
+/// `training.learning_rate`, with `auto` decided. An adapter needs ten times the rate of a whole model.
+inline double learning_rate_of(const Config& config) {
+  const bool adapts = config.trains_adapter();
+  if (config.training.learning_rate) return *config.training.learning_rate;
+  if (is_sft(config.objective)) return adapts ? 2e-4 : 2e-5;
+  if (trains_reward_model(config.objective)) return adapts ? 1e-4 : 1e-5;
+  return adapts ? 1e-5 : 1e-6;
 }
 
 /// `objective.beta`, with `auto` decided.

@@ -91,20 +91,32 @@ void declare_data(const Section<DataConfig>& option) {
          "Your names for the columns; see [Data](data.md#naming-your-columns). Default: detected.");
   option("winner", &D::winner, "null", winner_values(),
          "What the values of the winner column mean, such as `{a: 1, b: 2, tie: 0}`.");
-  option("train_on", &D::train_on, "last", one_of({"last", "all"}),
-         "Whether SFT scores a conversation's last answer, or all of the assistant's turns.");
+  option("thumbs", &D::thumbs, "null", thumbs(),
+         "Which labels or scores are a thumbs-up and a thumbs-down, such as `{at_least: 4, at_most: 2}`; see "
+         "[Data](data.md#feedback).");
+  option("ignore_columns", &D::ignore_columns, "[]", names(),
+         "Columns that are left out although they look like a label, a weight or a part of the prompt. "
+         "`\"*\"` is every unused column.");
+  option("train_on", &D::train_on, "auto", one_of({"auto", "last", "all"}),
+         "Whether SFT scores a conversation's last answer, or all of the assistant's turns. Auto is `all` in "
+         "rows without feedback.");
   option("max_rows", &D::max_rows, "null", unset_or("null", integer(1)),
          "Read only the first rows of `data.train`, and of `data.eval`, for a trial.");
-  option("as_chat", &D::as_chat, "false", boolean(),
-         "Turn plain prompts and transcripts into messages, so that the chat template applies.");
-  option(
-      "special_tokens", &D::special_tokens, "parse", one_of({"parse", "text"}),
-      "Whether a special token's spelling within a row, such as `</s>`, becomes that token or stays text.");
-  option("max_length", &D::max_length, "1024", integer(2),
-         "Tokens in the prompt and one answer. A longer answer loses its end.");
+  option("as_chat", &D::as_chat, "auto", unset_or("auto", boolean()),
+         "Turn plain prompts and transcripts into messages. Auto does so if the model has a chat template "
+         "that the row has not been through.");
+  option("template_arguments", &D::template_arguments, "{}", template_arguments(),
+         "Variables for the chat template, such as `{enable_thinking: false}`. They become the saved "
+         "template's defaults.");
+  option("special_tokens", &D::special_tokens, "auto", special_tokens(),
+         "Whether a special token's spelling within a row, such as `</s>`, becomes that token or stays text. "
+         "Auto is `text` within a message, and `parse` in plain text.");
+  option("max_length", &D::max_length, "auto", length_limit(),
+         "Tokens in the prompt and one answer. A longer answer loses its end. Auto is the model's context, "
+         "and cuts no question or answer.");
   option("max_prompt_length", &D::max_prompt_length, "auto", unset_or("auto", integer(1)),
          "A longer chat loses its oldest turns, and longer text loses its start. Auto cuts only on overflow, "
-         "and not below half of `max_length`.");
+         "and never within a chat's last question.");
   option("shuffle", &D::shuffle, "true", boolean(), "Draw a new order of the rows for each epoch.");
   option(
       "group_by_prompt", &D::group_by_prompt, "false", boolean(),
@@ -115,9 +127,11 @@ void declare_data(const Section<DataConfig>& option) {
 
 void declare_objective(const Section<ObjectiveConfig>& option) {
   using O = ObjectiveConfig;
-  std::vector<std::string> names;
+  std::vector<std::string> names{kAutoObjective};
   for (const Algorithm& algorithm : kAlgorithms) names.emplace_back(algorithm.name);
-  option("algo", &O::algo, "dpo", one_of(names), "The loss; see [Objectives](objectives.md).");
+  option("algo", &O::algo, kAutoObjective, one_of(names),
+         "The loss; see [Objectives](objectives.md). Auto is `dpo` where the rows give pairs, `kto` for "
+         "thumbs that do not, and `sft` for rows without feedback.");
   option("beta", &O::beta, "auto", unset_or("auto", number(kPositive)),
          "The scale of the rewards. Auto is 5 for `dpo_norm`, 2 for `simpo`, else 0.1.");
   option("label_smoothing", &O::label_smoothing, "0.0", number({.high = 0.5, .open_high = true}),
@@ -157,7 +171,8 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("max_steps", &T::max_steps, "null", unset_or("null", integer(1)),
          "Steps to take. Wins over `epochs`.");
   option("early_stopping", &T::early_stopping, "null", unset_or("null", integer(1)),
-         "Stop after so many evaluations with no new best of `output.keep_best`, or else of `eval_loss`.");
+         "Stop after so many evaluations with no new best of `output.keep_best`, or else of `eval_loss`. The "
+         "best model is kept.");
   option("optimizer", &T::optimizer, "adamw", one_of({"adamw", "sgd"}),
          "SGD has no momentum, and is clipped and scheduled like AdamW.");
   option("adam_beta1", &T::adam_beta1, "0.9", number(kBelowOne), "Decay of AdamW's first moment.");
@@ -165,7 +180,8 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("adam_epsilon", &T::adam_epsilon, "1.0e-08", number({.low = 1e-30, .high = 1}),
          "Added to AdamW's denominator.");
   option("learning_rate", &T::learning_rate, "auto", unset_or("auto", number(kNotNegative)),
-         "The peak rate. Auto is 1e-6, or 1e-5 with LoRA, and ten times that for a reward model.");
+         "The peak rate. Auto is 1e-6, or 1e-5 for a reward model, or 2e-5 for SFT, and ten times that with "
+         "LoRA.");
   option("lr_scheduler", &T::lr_scheduler, "linear", one_of({"linear", "cosine", "constant"}),
          "How the rate falls after the warm-up, as transformers defines it.");
   option("warmup_ratio", &T::warmup_ratio, "0.0", number(kFraction),
@@ -278,7 +294,9 @@ void declare_output(const Section<OutputConfig>& option) {
   using O = OutputConfig;
   option("dir", &O::dir, "", text("a folder"), "Where the run is written. Default: `runs/<config name>`.",
          kIncidental);
-  option("overwrite", &O::overwrite, "false", boolean(), "Replace the run that the folder holds.",
+  option("overwrite", &O::overwrite, "false", boolean(),
+         "Replace the run that the folder holds, once the new one is whole. It is not saved in the run's "
+         "config.",
          kIncidental);
   option("log_steps", &O::log_steps, "1", integer(1), "Log every so many steps, and the last.", kIncidental);
   option("eval_steps", &O::eval_steps, "null", unset_or("null", integer(1)),

@@ -19,7 +19,10 @@ std::vector<std::string> paths_in(const Json& object, int depth = 2) {
   std::vector<std::string> paths;
   for (const auto& [column, value] : object.items()) {
     if (paths.size() >= kMostPaths) break;
-    if (!value.is_null() && !value.is_object()) paths.push_back(column);
+    // Argilla lists the responses to each question, each with its value.
+    const bool has_responses =
+        value.is_array() && !value.empty() && value[0].contains("value") && !value[0].contains("from");
+    if (!value.is_null() && !value.is_object()) paths.push_back(has_responses ? column + ".0.value" : column);
     if (!value.is_object() || depth == 0) continue;
     for (const std::string& inner : paths_in(value, depth - 1)) paths.push_back(column + "." + inner);
   }
@@ -176,7 +179,8 @@ std::string advise_on_columns(const RowCells& cells, const RowOptions& options) 
     const auto found = std::ranges::find_if(paths, test);
     return found == paths.end() ? std::string() : *found;
   };
-  const std::string label = first_that([](const std::string& path) { return hint_of(path) == Hint::label; });
+  const std::string label = first_that(
+      [](const std::string& path) { return hint_of(path.substr(0, path.find(".0.value"))) == Hint::label; });
   Names names;
   const RowShape any{"", Feedback::none, RowShape::Style::any, {}};
   if (const auto prompts = find_prompt_columns(cells);
@@ -198,6 +202,16 @@ std::string advise_on_columns(const RowCells& cells, const RowOptions& options) 
   const auto holds_answer = [&](const std::string& path) {
     return suggests_answer(path) || is_answer_column(path, options.columns);
   };
+  const auto asks = [&](const std::string& path) {
+    return hint_of(path) == Hint::prompt || is_prompt_column(path, options.columns);
+  };
+  const auto is_text = [&](const std::string& path) {
+    return !asks(path) && cells.find(path).value_or(Cell{"", &cells.object()}).value->is_string();
+  };
+  if (std::ranges::any_of(paths, asks) && std::ranges::none_of(paths, holds_answer) &&
+      std::ranges::count_if(paths, is_text) < 2)
+    return fmt::format("{}; {}, and otherwise name the answers in data.columns", lacks(cells, missing),
+                       kOnlyPrompts);
   if (std::ranges::count_if(paths, holds_answer) == 1 && !cells.has_column("rejected")) {
     const std::string answer = first_that(holds_answer);
     if (missing == "chosen") names[Role::completion] = {answer};

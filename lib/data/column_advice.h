@@ -17,4 +17,7 @@ std::vector<std::string> find_prompt_columns(const RowCells& cells);
 /// The setting `data.columns={...}` with the user's names and those of `added`.
 std::string columns_setting(const Columns& columns, const std::map<Role, std::vector<std::string>>& added);
 
+inline constexpr const char* kOnlyPrompts =
+    "if these are prompts without answers, set online.judge to train on the model's own answers";
+
 }  // namespace prefopt

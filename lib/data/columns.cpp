@@ -12,8 +12,6 @@
 namespace prefopt {
 namespace {
 
-std::string plain_name(std::string_view name) { return to_lower(trim(name)); }
-
 std::optional<size_t> as_index(std::string_view step) {
   size_t index = 0;
   const char* const end = std::to_address(step.end());
@@ -64,6 +62,12 @@ std::set<std::string> words_in(std::string_view path) {
 }
 
 }  // namespace
+
+std::string plain_name(std::string_view name) {
+  std::string plain = to_lower(trim(name));
+  std::ranges::replace_if(plain, [](char c) { return c == ' ' || c == '-'; }, '_');
+  return plain;
+}
 
 RowCells::RowCells(const Json& object, bool are_text) : object_(object), are_text_(are_text) {
   for (auto column = object.begin(); column != object.end(); ++column)
@@ -147,17 +151,27 @@ Hint hint_of(std::string_view path) {
   if (has_any({"id", "ids", "chosen", "rejected", "model", "len", "length", "tokens", "source", "name",
                "type", "count", "ratio", "time", "parallel"}))
     return Hint::none;
-  if (has_any({"label", "labels", "score", "scores", "rating", "ratings", "rank", "ranks", "ranking",
-               "reward", "rewards", "feedback", "choice", "stars", "liked", "kto"}))
+  if (has_any({"label",   "labels", "score",   "scores",   "rating",   "ratings", "rank",  "ranks",
+               "ranking", "reward", "rewards", "feedback", "choice",   "stars",   "liked", "kto",
+               "grade",   "grades", "correct", "accepted", "approved", "helpful"}))
     return Hint::label;
   if (has_any({"calls", "call", "reasoning", "thinking"})) return Hint::answer;
-  if (has_any({"weight", "weights", "margin"})) return Hint::weight;
+  if (has_any({"weight", "weights", "margin", "mask", "train", "trainable"})) return Hint::weight;
   const bool is_typo = words.size() == 1 && edit_distance(*words.begin(), "prompt") == 1;
   return is_typo || has_any({"prompt", "instruction", "input", "query", "question", "context", "history",
                              "system", "messages", "conversation", "conversations", "passage", "document",
                              "documents", "image", "images", "tools"})
              ? Hint::prompt
              : Hint::none;
+}
+
+bool names_person(std::string_view path) {
+  std::set<std::string> words = words_in(path);
+  for (const char* kind : {"id", "uuid", "name", "hash", "key", "number"}) words.erase(kind);
+  constexpr auto kPeople = std::to_array<std::string_view>(
+      {"user", "userid", "username", "uid", "email", "customer", "patient", "author", "account", "member",
+       "person", "client", "student", "employee", "annotator", "rater"});
+  return words.size() == 1 && std::ranges::count(kPeople, *words.begin()) > 0;
 }
 
 std::string column_names(const Json& object) {

@@ -50,6 +50,8 @@ class RowCells {
   std::set<std::string> used_;
 };
 
+/// A column's name as it is looked up: in lower case, with an underscore for each space or hyphen.
+std::string plain_name(std::string_view name);
 /// A string that holds a JSON list or object as that, and any other value as it is.
 Json unpacked(const Json& value);
 /// Whether a value is null, or a text or a list with nothing in it.
@@ -60,6 +62,8 @@ bool is_media_column(std::string_view name);
 /// What the name of an ignored column suggests that it holds.
 Hint hint_of(std::string_view path);
 
+/// Whether a column is named as the id of a person.
+bool names_person(std::string_view path);
 /// A row's column names as "a, b, c", for error messages.
 std::string column_names(const Json& object);
 

@@ -53,22 +53,22 @@ void refuse_unknown_speaker(const Row& row) {
   }
 }
 
+bool scores_all_turns(const Row& row, const Tokenising& settings) {
+  const bool is_example = settings.row.needs == Needs::best_answer && row.feedback == Feedback::none;
+  return settings.train_on == "all" ||
+         (settings.train_on == "auto" && is_example && row.form == Row::Form::messages);
+}
+
 /// Notes what a user might expect of a row, and will not get with these settings.
 void remark_on(const Row& row, const Tokenising& settings, const Tokenizer& tokenizer, RowRemarks& remarks) {
-  if (row.form == Row::Form::text) {
-    if (settings.scores_all_turns && is_transcript(row.prompt))
-      throw UnusableTokenizer(
-          "data.train_on=all needs a transcript's turns as messages; set data.as_chat=true");
-    // Plain text is often written with the model's special tokens on purpose.
-    if (tokenizer.has_chat_template() &&
-        !tokenizer.special_tokens().occur_in(row.prompt.get_ref<const std::string&>()))
-      remarks.notes.insert(Note::no_template);
-  }
+  if (row.form == Row::Form::text && scores_all_turns(row, settings) && is_transcript(row.prompt))
+    throw UnusableTokenizer(
+        "data.train_on=all needs a transcript's turns as messages; set data.as_chat=true");
   if (row.form != Row::Form::messages) return;
   refuse_unknown_speaker(row);
   if (spells_special_token(row, tokenizer)) remarks.notes.insert(Note::special_token);
-  const bool could_score_more = settings.row.needs == Needs::best_answer && !settings.scores_all_turns &&
-                                row.feedback == Feedback::none;
+  const bool could_score_more = settings.row.needs == Needs::best_answer &&
+                                !scores_all_turns(row, settings) && row.feedback == Feedback::none;
   if (could_score_more &&
       std::ranges::any_of(row.prompt, [](const Json& message) { return weight_of(message) > 0; }))
     remarks.notes.insert(Note::earlier_answers);
@@ -80,8 +80,9 @@ std::optional<Drop> encode_row(Row row, const Tokenising& settings, const Encode
   const Encoding& encoding = settings.encoding;
   const bool is_chat = row.form == Row::Form::messages;
   const bool compares = settings.row.needs != Needs::every_answer;
+  const bool scores_all = scores_all_turns(row, settings);
   remark_on(row, settings, encoder.tokenizer(), remarks);
-  if (!encoding.for_reward_model && !settings.scores_all_turns && has_user_turn_in_answer(row))
+  if (!encoding.for_reward_model && !scores_all && has_user_turn_in_answer(row))
     return Drop::user_turn_in_answer;
   if (is_chat && std::ranges::any_of(row.answers, &Json::empty)) return Drop::no_answer;
   example = encoder.encode(row, encoding, remarks);
@@ -92,22 +93,28 @@ std::optional<Drop> encode_row(Row row, const Tokenising& settings, const Encode
   if (lacks_answer && !encoding.for_reward_model) return Drop::no_answer;
   if (compares && has_identical_answers(example)) return Drop::identical_answers;
 
-  const uint64_t prompt_key = example.prompt_key;
-  std::optional<int64_t> prompt_limit = settings.max_prompt_length;
+  const Limits& limits = settings.limits;
+  std::optional<int64_t> prompt_limit = limits.prompt;
   if (is_chat) {
     const int64_t longest = example.view().longest_text();
-    const ChatFit fit = longest <= prompt_limit.value_or(settings.max_length)
+    const ChatFit fit = longest <= prompt_limit.value_or(limits.length)
                             ? ChatFit::whole
-                            : fit_chat(row, longest, settings.max_length, prompt_limit, encoder, encoding);
-    remarks.is_read_anew |= longest > settings.max_length || fit != ChatFit::whole;
+                            : fit_chat(row, longest, limits, encoder, encoding);
+    remarks.is_read_anew |= longest > limits.length || fit != ChatFit::whole;
     if (fit == ChatFit::frame_too_long) return Drop::frame_too_long;
+    if (fit == ChatFit::question_too_long) return Drop::too_long;
     if (fit == ChatFit::cut) remarks.notes.insert(Note::prompt_cut);
-    if (settings.scores_all_turns) score_all_turns(row);
-    if (fit == ChatFit::cut || settings.scores_all_turns) example = encoder.encode(row, encoding, remarks);
-    example.prompt_key = prompt_key;
-    prompt_limit = settings.max_length - 1;
+    const bool has_moved_turns = scores_all && score_all_turns(row);
+    if (fit == ChatFit::cut || has_moved_turns) {
+      const Encoded uncut = std::exchange(example, encoder.encode(row, encoding, remarks));
+      example.prompt_key = uncut.prompt_key;
+      example.conversation_key = uncut.conversation_key;
+    }
+    prompt_limit = limits.length - 1;
   }
-  const Cuts cuts = truncate(example, settings.max_length, prompt_limit, encoder.tokenizer().bos());
+
+  const Cuts cuts = truncate(example, limits.length, prompt_limit, encoder.tokenizer().bos());
+  if (!limits.cuts_answers && (cuts.answer || (cuts.prompt && !limits.prompt))) return Drop::too_long;
   if (cuts.prompt) remarks.notes.insert(Note::prompt_cut);
   if (cuts.answer) remarks.notes.insert(Note::answer_cut);
   const Example view = example.view();
@@ -119,7 +126,7 @@ std::optional<Drop> encode_row(Row row, const Tokenising& settings, const Encode
 }  // namespace
 
 Converted convert_row(Row row, const Tokenising& settings, const Encoder& encoder, RowRemarks& remarks) {
-  Selected selection = select_answers(std::move(row), settings.row.needs, remarks);
+  Selected selection = select_answers(std::move(row), settings.row, remarks);
   Converted converted{{}, selection.drop};
   for (Row& selected : selection.rows) {
     if (const auto drop =

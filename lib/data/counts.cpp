@@ -29,6 +29,9 @@ constexpr auto kDropNames = std::to_array<Naming>({
     {"thumbs_down", "a thumbs-down"},
     {"not_best", "not the best answer to its prompt"},
     {"frame_too_long", "no room beside the system prompt and tools"},
+    {"too_long", "too long"},
+    {"no_feedback", "no feedback"},
+    {"neutral", "neither a thumbs-up nor a thumbs-down"},
 });
 
 constexpr auto kNoteNames = std::to_array<Naming>({
@@ -41,7 +44,6 @@ constexpr auto kNoteNames = std::to_array<Naming>({
     {"later_turns", "with turns after the last scored one, which are left out"},
     {"unscored_answers", "with answers that lack a score, which are left out"},
     {"middle_answers", "with answers between the best and the worst, which are left out"},
-    {"no_template", nullptr},
     {"unprinted", "with a part that the template does not print"},
 });
 
@@ -60,7 +62,17 @@ void Remarks::ignore(const std::string& column, Hint hint) {
   known = std::max(known, hint);
 }
 
+void Remarks::add_score(double score) {
+  score_range.resize(2, score);
+  score_range = {std::min(score_range[0], score), std::max(score_range[1], score)};
+}
+
 void Remarks::add(const Remarks& other) {
+  for (const double score : other.score_range) add_score(score);
+  for (const std::string& arguments : other.template_arguments) {
+    if (template_arguments.size() < 2) template_arguments.insert(arguments);
+  }
+  numeric_thumbs.insert(other.numeric_thumbs.begin(), other.numeric_thumbs.end());
   for (const auto& [column, hint] : other.ignored) ignore(column, hint);
   roles.insert(other.roles.begin(), other.roles.end());
   if (prompt_columns.empty()) prompt_columns = other.prompt_columns;
@@ -113,7 +125,7 @@ std::string Counts::describe(bool list_rows) const {
     add(fmt::format("dropped ({})", kDropNames.at(static_cast<size_t>(reason)).words), numbers);
   }
   for (const auto& [note, numbers] : noted) {
-    if (const char* words = kNoteNames.at(static_cast<size_t>(note)).words) add(words, numbers);
+    add(kNoteNames.at(static_cast<size_t>(note)).words, numbers);
   }
   return text;
 }

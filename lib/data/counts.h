@@ -26,6 +26,9 @@ enum class Drop : uint8_t {
   thumbs_down,
   not_best,
   frame_too_long,
+  too_long,
+  no_feedback,
+  neutral,
 };
 
 /// What befell a row that is kept.
@@ -39,25 +42,32 @@ enum class Note : uint8_t {
   later_turns,
   unscored_answers,
   middle_answers,
-  no_template,  ///< plain text, although the model has a chat template
-  unprinted,    ///< the template drops a part of it, and the run is too old to be stopped for that
+  unprinted,  ///< the template drops a part of it, and the run is too old to be stopped for that
 };
 
 /// What an ignored column looks like.
-enum class Hint : uint8_t { none, label, weight, prompt, answer, unprinted };
+enum class Hint : uint8_t { none, person, label, weight, prompt, answer, unprinted };
 
 /// What reading rows found, besides their tokens.
 struct Remarks {
   std::map<std::string, Hint> ignored;      ///< the columns that were not used
   std::set<Role> roles;                     ///< the roles that were found in a column
   std::vector<std::string> prompt_columns;  ///< those of the first row that has any
+  /// The distinct `chat_template_kwargs` of the conversations, as JSON. Two are enough to tell that they
+  /// differ.
+  std::set<std::string> template_arguments;
+  std::set<double> numeric_thumbs;  ///< the numbers that were read as thumbs without `data.thumbs`
+  /// The lowest and the highest score of the answers that have one.
+  std::vector<double> score_range;
   /// Whether a row may have other tokens than it had before the rules of reading rows had a version.
   bool is_read_anew = false;
 
   void ignore(const std::string& column, Hint hint);
+  void add_score(double score);
   void add(const Remarks& other);
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Remarks, ignored, roles, prompt_columns, is_read_anew)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Remarks, ignored, roles, prompt_columns, template_arguments, numeric_thumbs,
+                                 score_range, is_read_anew)
 };
 
 /// What reading one row found.

@@ -12,73 +12,124 @@
 namespace prefopt {
 namespace {
 
-void warn_of_columns(const std::string& source, const Remarks& remarks, Columns columns) {
-  const auto warn_of = [&](Hint hint, std::string_view what, std::string_view advice) {
-    std::vector<std::string> names;
-    for (const auto& [column, its_hint] : remarks.ignored) {
-      if (its_hint == hint) names.push_back(fmt::format("\"{}\"", printable(column)));
-    }
-    if (!names.empty())
-      warn(fmt::format("{}: {} {} ignored, {}; {}", source, fmt::join(names, ", "),
-                       names.size() == 1 ? "is" : "are", what, advice));
-  };
-  const bool has_pairs = remarks.roles.contains(Role::rejected);
-  warn_of(
-      Hint::label, "but may be a label",
-      has_pairs
-          ? "if it picks the better answer, name the answers as a and b, and it as winner, in data.columns"
-          : "to train by it, name it as winner, label, score or scores in data.columns");
-  warn_of(Hint::weight, "but may be a weight or a margin",
-          "to use it, name it as weight or margin in data.columns");
+/// How to use a column that looks like a part of the prompt.
+std::string advise_on_prompt(const Remarks& remarks, const std::vector<std::string>& unused,
+                             Columns columns) {
   // An input follows its instruction, and anything else leads up to the question.
   std::vector<std::string> joined = remarks.prompt_columns;
-  for (const auto& [column, hint] : remarks.ignored) {
-    if (hint == Hint::prompt && !joined.empty() && may_be_prompt_text(column))
+  for (const std::string& column : unused) {
+    if (!joined.empty() && may_be_prompt_text(column))
       joined.insert(to_lower(column) == "input" ? joined.end() : joined.begin(), column);
   }
   columns.names.erase(Role::prompt);
-  warn_of(Hint::prompt, "but may be a part of the prompt",
-          joined.size() > remarks.prompt_columns.size()
-              ? "to join such a text to the prompt, set " + columns_setting(columns, {{Role::prompt, joined}})
-              : "to use it, name it as prompt, system, history or tools in data.columns");
-  warn_of(Hint::answer, "but may be a part of an answer",
-          "to train on it, write the answer as a message that has tool_calls or reasoning_content beside its "
-          "content");
-  warn_of(Hint::unprinted, "since the chat template prints no tools",
-          "name one that does in model.chat_template");
+  return joined.size() > remarks.prompt_columns.size()
+             ? "to join such a text to the prompt, set " + columns_setting(columns, {{Role::prompt, joined}})
+             : "to use it, name it as prompt, system, history or tools in data.columns";
+}
+
+/// What an unused column may be, and how to use it.
+std::string explain_hint(Hint hint, const Remarks& remarks, const std::vector<std::string>& unused,
+                         const Columns& columns) {
+  switch (hint) {
+    case Hint::person:
+      return fmt::format(
+          "but may tell that one person has many rows, which ε for each row does not protect; to protect "
+          "each person, set privacy.unit_column={}",
+          printable(unused[0]));
+    case Hint::label:
+      return remarks.roles.contains(Role::rejected)
+                 ? "but may be a label; if it picks the better answer, name the answers as a and b, and it "
+                   "as winner, in data.columns"
+                 : "but may be a label; to train by it, name it as winner, label, score, scores or ranks in "
+                   "data.columns";
+    case Hint::weight:
+      return "but may be a weight or a margin; to use it, name it as weight or margin in data.columns, or "
+             "call a turn's `weight`";
+    case Hint::prompt:
+      return "but may be a part of the prompt; " + advise_on_prompt(remarks, unused, columns);
+    case Hint::answer:
+      return "but may be a part of an answer; to train on it, write the answer as a message that has "
+             "tool_calls or reasoning_content beside its content";
+    default:
+      return "since the chat template prints no tools; name one that does in model.chat_template";
+  }
 }
 
 }  // namespace
 
+std::string find_unused_columns(const Remarks& remarks, const RowOptions& options,
+                                const std::set<Hint>& hints) {
+  const auto is_ignored = [&](const std::string& column) {
+    return std::ranges::any_of(options.ignored, [&](const std::string& name) {
+      return name == "*" || (plain_name(column) + ".").starts_with(plain_name(name) + ".");
+    });
+  };
+  std::vector<std::string> causes, all = options.ignored;
+  for (const Hint hint : hints) {
+    std::vector<std::string> unused;
+    for (const auto& [column, its_hint] : remarks.ignored) {
+      if (its_hint == hint && !is_ignored(column)) unused.push_back(column);
+    }
+    if (unused.empty()) continue;
+    all.insert(all.end(), unused.begin(), unused.end());
+    causes.push_back(printable(fmt::format("\"{}\" would be ignored, {}", fmt::join(unused, "\", \""),
+                                           explain_hint(hint, remarks, unused, options.columns))));
+  }
+  return causes.empty() ? ""
+                        : fmt::format("{}. To go on without, set data.ignore_columns={}",
+                                      fmt::join(causes, ". "), printable(dump_json(all)));
+}
+
+void refuse_unapplied_feedback(const std::string& source, const Tokenising& settings, const Counts& counts,
+                               const std::set<Hint>& hints) {
+  const Remarks& remarks = counts.remarks;
+  const Thumbs& thumbs = settings.row.thumbs;
+  std::string cause = find_unused_columns(remarks, settings.row, hints);
+  if (cause.empty() && remarks.numeric_thumbs.contains(0) && remarks.numeric_thumbs.contains(-1))
+    cause =
+        "its labels have both 0 and -1, so 0 may be neutral; say what they mean, as in data.thumbs={up: 1, "
+        "down: -1}";
+  if (cause.empty() && settings.row.needs == Needs::best_answer && !remarks.score_range.empty() &&
+      !thumbs.has_scale() && !thumbs.by_rank) {
+    cause = fmt::format(
+        "its answers have scores from {:g} to {:g}, and SFT must not imitate a bad one; set "
+        "data.thumbs={{at_least: SCORE}} to the "
+        "lowest score that is good enough, or data.thumbs=best to take each prompt's best answer whatever "
+        "its score",
+        remarks.score_range[0], remarks.score_range[1]);
+  }
+  if (cause.empty()) return;
+  throw InputError("{}: {}", source,
+                   settings.hides_rows ? "its columns would not be used as they seem to be meant; a private "
+                                         "run does not quote its rows, so run `prefopt inspect` for the cause"
+                                       : cause);
+}
+
 void warn_of_rows(const std::string& source, const Tokenising& settings, const TokenisingReport& report) {
   const Counts& counts = report.counts;
   for (const std::string& message : report.skipped) warn("skipping " + message);
-  warn_of_columns(source, counts.remarks, settings.row.columns);
   if (const auto rows = counts.rows_with(Note::special_token);
-      !rows.empty() && !settings.encoding.split_special_tokens) {
+      !rows.empty() && settings.encoding.special_tokens == SpecialTokens::parse) {
     warn(
         fmt::format("in {} of the rows of {} ({}), a message spells a special token, which the model gets as "
                     "that token, so a row can forge a turn; data.special_tokens=text keeps it text",
                     rows.size(), source, list_first_rows(rows)));
   }
-  if (counts.has_form("text") && (counts.has_form("messages") || counts.has_form("whole conversations"))) {
+  if (!settings.row.as_chat && counts.has_form("text") &&
+      (counts.has_form("messages") || counts.has_form("whole conversations"))) {
     warn(fmt::format(
         "{} has rows of plain text among conversations; data.as_chat would give all the chat template",
         source));
-  } else if (counts.noted.contains(Note::no_template) && !counts.has_form("whole texts")) {
-    warn(
-        fmt::format("{} has plain text, which does not go through the model's chat template; set "
-                    "data.as_chat=true if the model is to be used for chat",
-                    source));
   }
   if (const auto rows = counts.rows_with(Note::unprinted); !rows.empty())
     warn(fmt::format("the chat template does not print all of {} of {}, which a new run would refuse",
                      list_first_rows(rows), source));
-  for (const Drop drop : {Drop::no_rival, Drop::frame_too_long}) {
+  for (const Drop drop : {Drop::no_rival, Drop::frame_too_long, Drop::too_long}) {
     const auto found = counts.dropped.find(drop);
     if (found == counts.dropped.end() || counts.kept() == 0) continue;
     Counts alone;
     alone.dropped.insert(*found);
+    alone.remarks = counts.remarks;
     warn(fmt::format("{} of the {} rows of {} are left out; {}", found->second.size(), counts.rows, source,
                      advise_on_drops(alone)));
   }
@@ -109,13 +160,24 @@ std::string advise_on_drops(const Counts& counts) {
     case Drop::no_prompt:
       return "name the prompt's column in data.columns";
     case Drop::no_rival:
-      return "an answer is ranked against the others to the same prompt, and these have none. For thumbs, "
-             "set objective.algo=kto, and name their column as label in data.columns";
+      return std::string("an answer is ranked against the others to the same prompt, and these have none. ") +
+             (counts.remarks.score_range.empty()
+                  ? "For thumbs, set objective.algo=kto"
+                  : "Say which scores are good and which are bad, as in data.thumbs={at_least: 4, at_most: "
+                    "2}, and set objective.algo=kto");
+    case Drop::too_long:
+      return "their last question or an answer would be cut, so shorten them, or set a data.max_length that "
+             "they fit; data.max_prompt_length lets a prompt lose its start";
+    case Drop::neutral:
+      return "check data.thumbs against the labels or scores that the rows have";
+    case Drop::no_feedback:
+      return "fill in the feedback, or name its column in data.columns";
     case Drop::frame_too_long:
       return "their system prompt, tools and template leave no room for the turns, so raise data.max_length "
              "and any data.max_prompt_length";
     case Drop::no_answer:
-      return "check that each answer has a turn of the assistant whose weight is not 0";
+      return fmt::format("check that each answer has a turn of the assistant whose weight is not 0; {}",
+                         kOnlyPrompts);
     case Drop::tie:
       return "check the column of the winner or the scores, and data.winner";
     default:

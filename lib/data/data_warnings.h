@@ -5,7 +5,17 @@
 // What a user should hear about the rows before any training.
 namespace prefopt {
 
-/// Warns of skipped rows, of ignored columns that look important, and of rows that will not be read as meant.
+/// What is wrong with the unused columns that look like one of `hints`, and how to use or ignore them. Empty
+/// if there are none.
+std::string find_unused_columns(const Remarks& remarks, const RowOptions& options,
+                                const std::set<Hint>& hints);
+
+/// Refuses a source with feedback, or a part of the prompt, that these settings would not apply as it was
+/// meant.
+void refuse_unapplied_feedback(const std::string& source, const Tokenising& settings, const Counts& counts,
+                               const std::set<Hint>& hints);
+
+/// Warns of skipped rows, and of rows that will not be read as meant.
 void warn_of_rows(const std::string& source, const Tokenising& settings, const TokenisingReport& report);
 /// Warns if one kind of thumb outweighs the other.
 void warn_of_imbalance(const ObjectiveConfig& objective, std::span<const Example> thumbs);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_set>
 
 #include "base/progress.h"
 #include "base/quantities.h"
@@ -47,18 +46,21 @@ void take_sample(const Source& source, Random random, bool is_trial, std::vector
     std::erase_if(entry.second, [&](int64_t row) { return std::ranges::binary_search(left_out, row); });
 }
 
-void refuse_if_empty(const char* key, const std::string& name, const Counts& counts, bool hides_rows) {
+void refuse_if_empty(const char* key, const std::string& name, const TokenisingReport& report,
+                     bool hides_rows) {
+  const Counts& counts = report.counts;
   if (counts.rows == 0) throw InputError("{}: {} has no rows", key, name);
   // A few thumbs that share a prompt by chance do not make a set of thumbs one of pairs.
   const bool are_thumbs =
       std::ranges::all_of(counts.shapes, [](const auto& entry) { return entry.first.starts_with("thumbs"); });
-  if (are_thumbs && !hides_rows && counts.dropped.contains(Drop::no_rival) &&
-      2 * std::ssize(counts.dropped.at(Drop::no_rival)) > counts.rows)
+  if (are_thumbs && counts.dropped.contains(Drop::no_rival) &&
+      std::ssize(counts.dropped.at(Drop::no_rival)) > counts.kept())
     throw InputError(
         "{}: {} has thumbs, and most of its prompts have only one answer, which cannot be ranked; set "
-        "objective.algo=kto",
-        key, name);
+        "objective.algo={}",
+        key, name, hides_rows ? "apo_zero_unpaired" : "kto");
   if (counts.kept() > 0) return;
+  if (!report.unjudged.empty() && counts.dropped.size() == 1) throw InputError("{}", report.unjudged);
   throw InputError("{}: nothing is left to use of {}: {}; {}", key, name,
                    hides_rows ? "`prefopt inspect` tells why" : counts.describe(),
                    hides_rows ? "check the rows and data.max_length" : advise_on_drops(counts));
@@ -83,22 +85,27 @@ bool keeps_privacy(const PrivacyConfig& privacy, const Source& source, const Tok
   }
 }
 
-Tokenising settings_for(const Config& config, const Source& source, const Encoder& encoder, bool trains) {
-  const DataConfig& stated = config.data;
+Tokenising settings_for(const Config& config, const Source& source, const Encoder& encoder, int64_t context,
+                        bool trains) {
   const Algorithm& algorithm = find_algorithm(config.objective.algo);
-  Tokenising settings{{source.columns.value_or(stated.columns), algorithm.needs, stated.as_chat,
-                       source.winner.value_or(stated.winner), stated.refuses_media},
-                      stated.max_rows,
-                      stated.max_length,
-                      stated.max_prompt_length,
-                      stated.on_bad_row == "skip",
-                      trains && config.privacy.is_enabled(),
-                      trains && config.privacy.hides_data(),
-                      {stated.special_tokens == "text", algorithm.trains_reward_model, encoder.pad(),
-                       stated.lets_template_drop},
-                      stated.train_on == "all"};
+  Tokenising settings = Tokenising::of(config.data, algorithm.needs, encoder.tokenizer(), context);
+  if (source.columns) settings.row.columns = *source.columns;
+  if (source.winner) settings.row.winner = *source.winner;
+  settings.is_private = trains && config.privacy.is_enabled();
+  settings.hides_rows = trains && config.privacy.hides_data();
+  settings.encoding.for_reward_model = algorithm.trains_reward_model;
+  settings.encoding.pad = encoder.pad;
   if (config.privacy.is_enabled()) settings.row.columns.unit = config.privacy.unit_column.value_or("");
   return settings;
+}
+
+/// The kinds of unused column that stop a run. A judge gets all columns, so beside one only the prompt's
+/// matter.
+std::set<Hint> hints_that_matter(const Config& config, bool trains) {
+  if (trains && config.is_online()) return {Hint::prompt, Hint::unprinted};
+  std::set<Hint> hints{Hint::label, Hint::weight, Hint::prompt, Hint::answer, Hint::unprinted};
+  if (trains && config.privacy.is_enabled() && !config.privacy.unit_column) hints.insert(Hint::person);
+  return hints;
 }
 
 /// A source's file name without its extensions of format, with any subset and split. Sources that would have
@@ -163,7 +170,7 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
   const std::vector<std::string> names = short_names(sources);
   Reading reading;
   for (const Source& source : sources) {
-    Tokenising settings = settings_for(config, source, encoder, trains);
+    Tokenising settings = settings_for(config, source, encoder, data.max_length, trains);
     if (settings.max_rows) *settings.max_rows -= reading.counts.rows;
     if (settings.max_rows == 0) break;
     const SourceFiles files =
@@ -172,10 +179,13 @@ Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder,
     std::vector<OnlinePrompt> prompts;
     auto [tokens, report, from_cache] = while_reading(
         source.path, [&] { return read_source(config, trains, files, settings, encoder, threads, prompts); });
+    // A round's SFT takes the best of its own samples, so only a source's scores need a scale.
+    if (trains && config.is_online()) report.counts.remarks.score_range.clear();
+    refuse_unapplied_feedback(source.path, settings, report.counts, hints_that_matter(config, trains));
     if (!settings.hides_rows) warn_of_rows(source.path, settings, report);
     // `max_rows` may leave only a later source's first rows, too few to call that source empty.
     if (!stated.max_rows || reading.counts.kept() == 0)
-      refuse_if_empty(key, source.path, report.counts, settings.hides_rows);
+      refuse_if_empty(key, source.path, report, settings.hides_rows);
     if (settings.is_private) units.add(report, tokens.examples, !settings.row.columns.unit.empty());
     if (!trains && !keeps_privacy(config.privacy, source, report, tokens.examples, data, units))
       tokens.examples.clear();
@@ -211,21 +221,6 @@ void add_marks(Digest& digest, const Example& example) {
   }
 }
 
-std::vector<int64_t> find_leaks(const Dataset& data) {
-  std::unordered_set<uint64_t> held_out;
-  std::unordered_set<uint64_t> trained;
-  for (const Example& example : data.eval) held_out.insert(example.prompt_key);
-  for (const Example& example : data.train) {
-    if (held_out.contains(example.prompt_key)) trained.insert(example.prompt_key);
-  }
-  std::vector<int64_t> rows;
-  for (const Example& example : data.eval) {
-    if (trained.contains(example.prompt_key) && (rows.empty() || rows.back() != example.row))
-      rows.push_back(example.row);
-  }
-  return rows;
-}
-
 }  // namespace
 
 bool Reading::has_conversations() const {
@@ -248,6 +243,31 @@ Json Reading::summary() const {
   return json;
 }
 
+int64_t Dataset::decided_length(const DataConfig& stated) const {
+  if (stated.max_length != DataConfig::kAutoLength || units > 0) return max_length;
+  int64_t longest = 2;
+  for (const auto* examples : {&train, &eval}) {
+    for (const Example& example : *examples) longest = std::max(longest, example.longest_text());
+  }
+  return longest;
+}
+
+void Dataset::leave_out(const Conversations& trained) {
+  const std::vector<Example> found = trained.take_from(eval);
+  if (found.empty()) return;
+  if (eval.empty())
+    throw InputError(
+        "data.eval: every row is of a conversation that is trained on, so none is held out; name other rows, "
+        "or set data.eval=null and data.eval_fraction=0.1");
+  std::vector<int64_t> rows;
+  for (const Example& example : found) {
+    if (rows.empty() || rows.back() != example.row) rows.push_back(example.row);
+  }
+  notice(fmt::format("the evaluation leaves out {} whose conversation is trained on ({})",
+                     counted(std::ssize(rows), "row"), list_first_rows(rows)));
+  leaked.insert(leaked.end(), found.begin(), found.end());
+}
+
 std::string Dataset::describe(bool list_rows) const {
   std::string text = hides_train ? fmt::format("train: {}; `prefopt inspect` shows what is dropped or cut",
                                                counted(units, "private unit"))
@@ -258,12 +278,9 @@ std::string Dataset::describe(bool list_rows) const {
 }
 
 Json Dataset::summary() const {
-  return {{"train_examples", train.size()},
-          {"eval_examples", eval.size()},
-          {"eval_prompts_in_train", leaked_rows.size()},
-          {"seconds", seconds},
-          {"train", train_reading.summary()},
-          {"eval", eval_reading ? eval_reading->summary() : Json()}};
+  return {{"train_examples", train.size()},   {"eval_examples", eval.size()},
+          {"eval_left_out", leaked.size()},   {"seconds", seconds},
+          {"train", train_reading.summary()}, {"eval", eval_reading ? eval_reading->summary() : Json()}};
 }
 
 std::string Dataset::digest() const {
@@ -271,7 +288,9 @@ std::string Dataset::digest() const {
   for (const Reading::Part& part : train_reading.parts) digest.add_field(part.token_digest);
   for (size_t index = 0; eval_reading && index < eval_reading->parts.size(); ++index)
     digest.add_field(eval_reading->parts[index].token_digest);
-  for (const auto* examples : {&train, &eval}) {
+  std::vector<Example> all_held_out;
+  std::ranges::merge(eval, leaked, std::back_inserter(all_held_out), {}, &Example::row, &Example::row);
+  for (const auto* examples : {&train, &std::as_const(all_held_out)}) {
     digest.add_field(std::to_string(examples->size()));
     for (const Example& example : *examples) {
       digest.add_field(fmt::format("{} {} {} {}", example.row, example.prompt.size(),
@@ -285,10 +304,11 @@ std::string Dataset::digest() const {
   return digest.hex();
 }
 
-Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) {
+Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t context, int threads) {
   const Stopwatch stopwatch;
   Dataset data;
   data.hides_train = config.privacy.hides_data();
+  data.max_length = config.data.max_length == DataConfig::kAutoLength ? context : config.data.max_length;
   PrivacyUnits units;
   // Reading time depends on the private rows, so no progress is shown beyond this notice.
   if (data.hides_train) notice("reading the private rows");
@@ -296,7 +316,8 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) 
   data.units = units.count();
   if (!config.data.eval.empty()) {
     data.eval_reading = read_side(config, Purpose::eval, encoder, threads, data, units);
-    if (!data.hides_train) data.leaked_rows = find_leaks(data);
+    // Which rows are evaluated is public, so it must not depend on private ones.
+    if (!data.hides_train) data.leave_out(Conversations(data.train));
   } else if (config.data.eval_fraction > 0) {
     data.eval = hold_out_by_prompt(data.train, config.data.eval_fraction, config.training.seed);
     if (data.train_reading.counts.has_form("whole texts")) {
@@ -304,12 +325,6 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int threads) 
           "these rows have no prompt column, so one prompt with answers that start differently may fall on "
           "both sides of data.eval_fraction");
     }
-  }
-  if (const std::span<const int64_t> rows = data.leaked_rows; !rows.empty()) {
-    warn_in_passing(
-        fmt::format("{} of {} {} a prompt that is also trained on ({}), which flatters the evaluation",
-                    rows.size(), counted(std::ssize(data.eval), "evaluation row"),
-                    rows.size() == 1 ? "has" : "have", list_first_rows(rows)));
   }
   if (config.model.chat_template && !data.train_reading.has_conversations() &&
       !data.eval_reading.value_or(Reading()).has_conversations()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/unicode.h"
+#include "data/conversations.h"
 #include "data/messages.h"
 #include "data/rendering.h"
 #include "data/special_tokens.h"
@@ -69,19 +70,25 @@ void add_answer(Encoded& example, std::vector<Turn> turns, double label) {
 }  // namespace
 
 Encoder::Encoder(const Tokenizer& tokenizer, int64_t vocabulary_size, std::optional<Token> model_eos)
-    : tokenizer_(tokenizer),
+    : pad(tokenizer.pad()   ? tokenizer.pad()
+          : tokenizer.eos() ? tokenizer.eos()
+                            : model_eos),
+      tokenizer_(tokenizer),
       vocabulary_size_(vocabulary_size),
       eos_(tokenizer.eos() ? tokenizer.eos() : model_eos),
       eos_text_(eos_ ? tokenizer.decode({&*eos_, 1}) : "") {}
 
 Encoded Encoder::encode(const Row& row, const Encoding& encoding, RowRemarks& remarks) const {
-  const std::string escape = encoding.split_special_tokens ? escape_for(row) : "";
+  const bool by_form = encoding.special_tokens == SpecialTokens::by_form && row.form == Row::Form::messages &&
+                       spells_special_token(row, tokenizer_);
+  const std::string escape = by_form || encoding.special_tokens == SpecialTokens::text ? escape_for(row) : "";
   Encoded example;
   if (row.form == Row::Form::text) example = encode_text(row, escape, remarks);
   if (row.form == Row::Form::messages)
     example = escape.empty()
                   ? encode_messages(row, encoding, escape, remarks)
-                  : encode_messages(with_escapes(row, tokenizer_, escape), encoding, escape, remarks);
+                  : encode_messages(with_escapes(by_form ? without_endings(row) : row, tokenizer_, escape),
+                                    encoding, escape, remarks);
   if (row.form == Row::Form::ids) example = copy_ids(row);
   for (const Token id : example.prompt) check_id(id);
   for (Tokens& answer : example.answers) {
@@ -101,8 +108,22 @@ Encoded Encoder::encode(const Row& row, const Encoding& encoding, RowRemarks& re
   const std::string prompt =
       LargeJson(is_one_question ? member(row.prompt[0], "content") : row.prompt).dump();
   example.prompt_key = fingerprint(std::as_bytes(std::span(prompt)));
+  example.conversation_key = conversation_key(row);
   example.facts = row.facts;
   return example;
+}
+
+Row Encoder::without_endings(Row row) const {
+  const auto strip = [&](Json& messages) {
+    for (Json& message : messages) {
+      const std::string_view text = trim_end(content_of(message));
+      if (has_role(message, "assistant") && !eos_text_.empty() && text.ends_with(eos_text_))
+        message["content"] = std::string(text.substr(0, text.size() - eos_text_.size()));
+    }
+  };
+  strip(row.prompt);
+  std::ranges::for_each(row.answers, strip);
+  return row;
 }
 
 Tokens Encoder::encode_prompt(const Row& row, const Encoding& encoding) const {
@@ -159,7 +180,8 @@ Encoded Encoder::encode_text(const Row& row, std::string_view escape, RowRemarks
     example.answers.push_back(encode_whole(prompt + std::string(text)));
   }
   split_off_prompt(example);
-  for (Tokens& answer : example.answers) {
+  for (size_t index = 0; Tokens& answer : example.answers) {
+    if (row.unfinished.contains(row.answers[index++].get_ref<const std::string&>())) continue;
     while (!answer.empty() && answer.back() == *eos_) answer.pop_back();
     std::ranges::remove_copy(tokenizer_.suffix(), std::back_inserter(answer), *eos_);
     answer.push_back(*eos_);

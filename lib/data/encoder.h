@@ -19,9 +19,9 @@ class UnusableTokenizer : public InputError {
 
 /// The settings that decide a row's tokens.
 struct Encoding {
-  bool split_special_tokens = false;  ///< whether the row's own spellings of special tokens stay text
-  bool for_reward_model = false;      ///< whether each answer is one text, of which only the end is read
-  std::optional<Token> pad{};         ///< a reward is read at the last token that is not this one
+  SpecialTokens special_tokens = SpecialTokens::parse;
+  bool for_reward_model = false;  ///< whether each answer is one text, of which only the end is read
+  std::optional<Token> pad{};     ///< a reward is read at the last token that is not this one
   bool lets_template_drop = false;
 };
 
@@ -42,13 +42,19 @@ class Encoder {
   void describe_to(Digest& digest) const;
 
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
-  /// The token that a reward model is trained to take for padding: the tokenizer's, or else the EOS.
-  [[nodiscard]] std::optional<Token> pad() const { return tokenizer_.pad() ? tokenizer_.pad() : eos_; }
+  /// Takes up a change of the tokenizer's template.
+  void reload_template() { chat_template_.reset(); }
+
+  /// The token that a reward model is trained to take for padding. It starts as the tokenizer's, or else the
+  /// EOS.
+  std::optional<Token> pad;
 
  private:
   [[nodiscard]] Encoded encode_text(const Row& row, std::string_view escape, RowRemarks& remarks) const;
   [[nodiscard]] Encoded encode_messages(const Row& row, const Encoding& encoding, std::string_view escape,
                                         RowRemarks& remarks) const;
+  /// A conversation in which no message ends in the EOS, which the template adds.
+  [[nodiscard]] Row without_endings(Row row) const;
   [[nodiscard]] Encoded copy_ids(const Row& row) const;
   [[nodiscard]] const ChatTemplate& chat_template() const;
   void check_id(int64_t id) const;

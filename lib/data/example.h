@@ -46,7 +46,8 @@ struct Example {
   std::vector<double> reference_logps;
   int64_t unit = 0;  ///< in a private run, the number of the privacy unit that it belongs to
   RowFacts facts{};
-  Example* mismatch = nullptr;  ///< for KTO, this prompt with another row's answer
+  uint64_t conversation_key = 0;  ///< see conversation_key()
+  Example* mismatch = nullptr;    ///< for KTO, this prompt with another row's answer
 
   /// The parts of each answer.
   [[nodiscard]] std::vector<std::span<const Answer>> whole_answers() const {
@@ -100,6 +101,7 @@ struct Encoded {
   /// One for each of `answers`. Without any, the answers are scored whole, and each beats the next.
   std::vector<AnswerMarks> marks{};
   RowFacts facts{};
+  uint64_t conversation_key = 0;
 
   /// A view, which this must outlive.
   [[nodiscard]] Example view(int64_t row = 0) const {
@@ -108,7 +110,8 @@ struct Encoded {
                     .row = row,
                     .prompt_key = prompt_key,
                     .reference_logps = {},
-                    .facts = facts};
+                    .facts = facts,
+                    .conversation_key = conversation_key};
     for (size_t index = 0; index < answers.size(); ++index) {
       Answer& answer = example.answers.emplace_back(
           answers[index], marks.empty() ? std::span<const float>() : marks[index].weights);

@@ -261,6 +261,25 @@ std::optional<double> as_number(const Json& value) {
   return std::isfinite(number) ? std::optional(number) : std::nullopt;
 }
 
+std::optional<double> as_written_number(const Json& value) {
+  const std::string_view text = value.is_string() ? trim(value.get_ref<const std::string&>()) : "";
+  const size_t comma = text.find(',');
+  // "1,000" may be one or a thousand.
+  const bool is_decimal =
+      comma != std::string_view::npos && (text.size() - comma != 4 || text.starts_with("0,"));
+  return as_number(is_decimal ? Json(replace_all(text, ",", ".")) : value);
+}
+
+Json what_it_says(const Json& message) {
+  Json said = Json::object();
+  for (const auto& [key, value] : message.items()) {
+    const bool is_said =
+        key == "role" || key == "content" || key == "name" || key == "tool_calls" || key == "function_calls";
+    if (is_said || std::ranges::count(kReasoningKeys, key) > 0) said[key] = value;
+  }
+  return said;
+}
+
 std::optional<Json> messages_in_text(std::string_view text, bool single) {
   text = trim(text);
   const bool is_list = text.starts_with('[') && text.ends_with(']');

@@ -33,8 +33,15 @@ Json parse_transcript(const std::string& text);
 /// The text of a number that stands where text is expected.
 std::string number_as_text(const Json& number);
 
-/// Whether two messages are equal, whatever the order of their keys.
-inline bool same_message(const Json& a, const Json& b) { return a == b || LargeJson(a) == LargeJson(b); }
+/// Like as_number(), but a text may have a decimal comma.
+std::optional<double> as_written_number(const Json& value);
+
+/// A message without its metadata, such as a count of tokens.
+Json what_it_says(const Json& message);
+/// Whether two messages say the same, in any order of their keys.
+inline bool same_message(const Json& a, const Json& b) {
+  return a == b || LargeJson(what_it_says(a)) == LargeJson(what_it_says(b));
+}
 
 inline bool has_role(const Json& message, const char* role) { return message.at("role") == role; }
 inline const std::string& content_of(const Json& message) {

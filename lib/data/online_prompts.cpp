@@ -15,19 +15,17 @@ std::optional<Encoded> encode_and_cut(Row row, const Tokenising& settings, int64
   const Encoding& encoding = settings.encoding;
   Encoded example = encoder.encode(row, encoding, remarks);
   const auto whole = std::ssize(encoder.encode_prompt(row, encoding));
-  std::optional<int64_t> limit = settings.max_prompt_length;
+  const Limits& limits = settings.limits;
+  std::optional<int64_t> limit = limits.prompt;
   if (row.form == Row::Form::messages) {
-    if (fit_chat(row, whole + max_tokens, settings.max_length, limit, encoder, encoding) ==
-        ChatFit::frame_too_long)
-      return std::nullopt;
-    limit = settings.max_length - 1;
-  } else if (row.form == Row::Form::text && encoder.tokenizer().has_chat_template() &&
-             !encoder.tokenizer().special_tokens().occur_in(row.prompt.get_ref<const std::string&>())) {
-    remarks.notes.insert(Note::no_template);
+    const ChatFit fit = fit_chat(row, whole + max_tokens, {limits.length, limits.prompt}, encoder, encoding);
+    if (fit == ChatFit::frame_too_long || fit == ChatFit::question_too_long) return std::nullopt;
+    limit = limits.length - 1;
   }
   example.prompt = encoder.encode_prompt(row, encoding);
   example.answers = {Tokens(max_tokens)};
-  truncate(example, settings.max_length, limit, encoder.tokenizer().bos());
+  const Cuts cuts = truncate(example, limits.length, limit, encoder.tokenizer().bos());
+  if (cuts.prompt && !limits.cuts_answers && !limits.prompt) return std::nullopt;
   if (std::ssize(example.prompt) < whole) remarks.notes.insert(Note::prompt_cut);
   return example;
 }
@@ -39,7 +37,7 @@ class PromptReader {
       : settings_(settings),
         encoder_(encoder),
         prompts_(prompts),
-        max_tokens_(std::min(online.max_tokens, settings.max_length)),
+        max_tokens_(std::min(online.max_tokens, settings.limits.length)),
         answers_(settings.row.needs == Needs::ranking ? online.samples : 1),
         filler_(std::make_shared<Tokens>(max_tokens_ + answers_)) {
     std::iota(filler_->begin(), filler_->end(), 0);
@@ -89,7 +87,7 @@ class PromptReader {
     ++counts.shapes[stated.row.shape];
     counts.remarks.add(remarks);
     if (!encoded) {
-      counts.dropped[Drop::frame_too_long].push_back(counts.rows);
+      counts.dropped[Drop::too_long].push_back(counts.rows);
       return;
     }
     for (const Note note : remarks.notes) counts.noted[note].push_back(counts.rows);

@@ -203,15 +203,16 @@ void add_frame(Row& row, const std::string& system, const Json& history) {
   }
 }
 
-void score_all_turns(Row& row) {
+bool score_all_turns(Row& row) {
   const auto first =
       std::find_if(std::find_if(row.prompt.begin(), row.prompt.end(), is_users), row.prompt.end(),
                    [](const Json& message) { return weight_of(message) > 0; });
-  if (first == row.prompt.end()) return;
+  if (first == row.prompt.end()) return false;
   Json& answer = row.answers.at(0);
   answer.insert(answer.begin(), first, row.prompt.end());
   row.prompt.erase(first, row.prompt.end());
   row.prefill.clear();
+  return true;
 }
 
 }  // namespace prefopt

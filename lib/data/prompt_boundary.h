@@ -18,7 +18,8 @@ void settle_conversation(Row& row, Needs needs);
 /// Puts a system message, unless it is empty, and earlier turns before a conversation's prompt.
 void add_frame(Row& row, const std::string& system, const Json& history);
 
-/// Moves a conversation's earlier turns, from the assistant's first reply on, into its only answer.
-void score_all_turns(Row& row);
+/// Moves a conversation's earlier turns, from the assistant's first reply on, into its only answer. Returns
+/// whether it had any.
+bool score_all_turns(Row& row);
 
 }  // namespace prefopt

@@ -6,6 +6,7 @@ namespace prefopt {
 
 PromptRow PromptRow::parse(Json object, RowOptions options, bool text_cells) {
   if (object.is_string()) object = Json{{"prompt", object}};
+  if (object.is_array()) object = Json{{"messages", object}};
   if (!object.is_object())
     throw InputError("found a JSON {}; expected an object or a text", object.type_name());
   options.needs = Needs::prompt_only;
@@ -16,7 +17,7 @@ PromptRow PromptRow::parse(Json object, RowOptions options, bool text_cells) {
   row.answers.clear();
   row.scores.clear();
   for (const auto& [name, cell] : object.items()) {
-    if (row.remarks.ignored.contains(name) && !cell.is_binary()) prompt.columns[name] = cell;
+    if (!cell.is_binary()) prompt.columns[name] = cell;
   }
   return prompt;
 }

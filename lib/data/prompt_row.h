@@ -16,7 +16,7 @@ struct PromptRow {
   [[nodiscard]] std::string last_words() const;
 
   Row row;
-  Json columns = Json::object();  ///< the cells that prefopt has no use for, which a judge may need
+  Json columns = Json::object();  ///< all of the row's cells, for a judge
 };
 
 }  // namespace prefopt

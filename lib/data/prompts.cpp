@@ -2,6 +2,7 @@
 
 #include "base/text_file.h"
 #include "base/unicode.h"
+#include "data/data_warnings.h"
 #include "data/messages.h"
 #include "data/prompt_boundary.h"
 #include "data/records.h"
@@ -19,8 +20,13 @@ void add_system(Row& row, const std::optional<std::string>& system) {
     row.prompt.insert(row.prompt.begin(), make_message("system", *system));
 }
 
-PromptRow parse_prompt(Json object, bool as_chat, bool text_cells) {
-  PromptRow prompt = PromptRow::parse(std::move(object), {.columns = {}, .as_chat = as_chat}, text_cells);
+PromptRow parse_prompt(Json object, const RowOptions& options, bool text_cells) {
+  PromptRow prompt = PromptRow::parse(std::move(object), options, text_cells);
+  const bool as_chat = options.as_chat;
+  if (const std::string cause = find_unused_columns(prompt.row.remarks, options, {Hint::prompt});
+      !cause.empty())
+    throw InputError("{}", replace_all(replace_all(cause, "data.columns=", "--columns "),
+                                       "data.ignore_columns=", "--ignore-columns "));
   if (prompt.row.form == Row::Form::messages && !as_chat)
     throw InputError("this is a conversation, which needs the chat template; remove --raw");
   return prompt;
@@ -43,7 +49,7 @@ Row make_prompt(const std::string& text, PromptForm form, const std::optional<st
 }
 
 PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenizer& tokenizer) {
-  if (config.data.as_chat) return PromptForm::chat;
+  if (config.data.as_chat == true) return PromptForm::chat;
   const Counts counts =
       data.hides_train ? data.eval_reading.value_or(Reading()).counts : data.train_reading.counts;
   const auto most =
@@ -54,16 +60,37 @@ PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenize
   return form_of(most->first) == "transcripts" ? PromptForm::transcript : PromptForm::text;
 }
 
+Row in_form(const PromptRow& prompt, PromptForm form) {
+  const Row& row = prompt.row;
+  if (form == PromptForm::chat || row.form != Row::Form::messages) return row;
+  if (form == PromptForm::text)
+    return prompt.as_written().is_string() ? make_prompt(prompt.as_written(), form) : row;
+  std::string text;
+  for (const Json& message : row.prompt) {
+    const std::string_view speaker = has_role(message, "user")        ? kHumanTurn
+                                     : has_role(message, "assistant") ? kAssistantTurn
+                                                                      : "";
+    text += fmt::format("{}{}{}", speaker, speaker.empty() ? "" : " ", content_of(message));
+  }
+  return make_prompt(text.append(kAssistantTurn), PromptForm::text);
+}
+
 std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
-                                    const std::optional<std::string>& system) {
+                                    const std::optional<std::string>& system, const DataConfig& data) {
   std::vector<PromptRow> prompts;
   const auto add = [&](const std::string& place, const std::function<PromptRow()>& parse) {
     if (prompts.size() == kMostPrompts)
       throw InputError("{} has more than the limit of {} prompts; split it", name, kMostPrompts);
     at_place(name + place, [&] { add_system(prompts.emplace_back(parse()).row, system); });
   };
-  if (format_by_name(name).empty()) {
-    LineReader lines(expand_home(name), kMaxRowBytes);
+  // A pipe can be opened only once, and its name tells nothing.
+  auto opened =
+      format_by_name(name).empty() ? std::make_unique<LineReader>(expand_home(name), kMaxRowBytes) : nullptr;
+  if (opened && !is_pipe(expand_home(name)) &&
+      (opened->first_bytes().starts_with("PK\x03\x04") || opened->first_bytes().starts_with("PAR1")))
+    opened.reset();
+  if (opened && !starts_as_json(*opened)) {
+    LineReader& lines = *opened;
     while (const auto line = lines.next()) {
       if (trim(*line).empty()) continue;
       if (lines.take_invalid() || line->find('\0') != std::string::npos)
@@ -71,10 +98,13 @@ std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
       add(fmt::format(":{}", lines.line_number()), [&] { return PromptRow{make_prompt(*line, form)}; });
     }
   } else {
-    const auto records = open_records(expand_home(name), name, {.names = {}, .only_prompts = true});
+    RowOptions options{
+        .columns = data.columns, .as_chat = form == PromptForm::chat, .ignored = data.ignore_columns};
+    options.columns.only_prompts = true;
+    const auto records = opened ? open_text_records(std::move(opened), name, options.columns)
+                                : open_records(expand_home(name), name, options.columns);
     while (const auto record = records->next()) {
-      add(record->place,
-          [&] { return parse_prompt(record->parse(), form == PromptForm::chat, records->has_text_cells()); });
+      add(record->place, [&] { return parse_prompt(record->parse(), options, records->has_text_cells()); });
     }
   }
   if (prompts.empty()) throw InputError("{} has no prompts; write one on each line", name);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/json.h"
+#include "base/text_file.h"
 #include "config/config.h"
 
 namespace prefopt {
@@ -39,6 +40,12 @@ std::unique_ptr<RecordReader> open_records(const fs::path& path, const std::stri
 /// Like open_records(), for the text formats only.
 std::unique_ptr<RecordReader> open_text_records(const fs::path& path, const std::string& name,
                                                 const Columns& columns);
+
+/// The same for lines that are open already.
+std::unique_ptr<RecordReader> open_text_records(std::unique_ptr<LineReader> lines, const std::string& name,
+                                                const Columns& columns);
+/// Whether a file that is about to be read starts as JSON rows do.
+bool starts_as_json(const LineReader& lines);
 
 /// The format that a file's name implies: "json", "csv", "parquet", "arrow", or empty.
 std::string format_by_name(std::string_view name);

@@ -41,8 +41,10 @@ class Renderer {
     Json prompt = Json::array();
     for (const Json& message : row_.prompt) prompt.push_back(adapted(message));
     const std::string context = context_of(prompt);
-    RenderedRow rendered{
-        row_.prefill.empty() || rendering_.is_whole ? context : with_prefill(prompt, context), {}};
+    RenderedRow rendered{row_.prefill.empty() || rendering_.is_whole
+                             ? context
+                             : with_start_of_turn(prompt, context, row_.prefill),
+                         {}};
     for (const Json& answer : row_.answers) {
       std::vector<RenderedTurn>& turns = rendered.answers.emplace_back();
       Json history = prompt;
@@ -51,7 +53,10 @@ class Renderer {
         if (weight_of(message) > 0 && !rendering_.is_whole) {
           const std::string own_context = opens ? context : context_of(history);
           turns.push_back({opens ? rendered.prompt : own_context,
-                           with_turn(history, own_context, adapted(message)), weight_of(message), opens});
+                           row_.unfinished.contains(content_of(message))
+                               ? with_start_of_turn(history, own_context, content_of(message))
+                               : with_turn(history, own_context, adapted(message)),
+                           weight_of(message), opens});
         }
         history.push_back(adapted(message));
       }
@@ -164,6 +169,13 @@ class Renderer {
   }
 
   std::string with_turn(const Json& history, const std::string& context, Json turn) {
+    // A generation prompt may open the reasoning, so that an answer has only the closing tag.
+    constexpr std::string_view kOpener = "<think>";
+    if (Json& content = turn["content"]; content.is_string() && trim_end(context).ends_with(kOpener)) {
+      const std::string text = content;
+      if (text.find(kEndOfReasoning) != std::string::npos && text.find(kOpener) == std::string::npos)
+        content = context.substr(context.rfind(kOpener)) + text;
+    }
     Json messages = history;
     messages.push_back(std::move(turn));
     std::string whole = finished(messages, history.size(), history.size());
@@ -178,10 +190,10 @@ class Renderer {
     return context.substr(0, end_of(index, context, history, true)) + whole.substr(begin);
   }
 
-  /// The prompt with the given start of the assistant's turn.
-  std::string with_prefill(const Json& prompt, const std::string& context) {
+  /// The prompt with the start of the assistant's turn, and no ending.
+  std::string with_start_of_turn(const Json& prompt, const std::string& context, const std::string& start) {
     const std::string marker = marker_for(context);
-    const std::string whole = with_turn(prompt, context, make_message("assistant", row_.prefill + marker));
+    const std::string whole = with_turn(prompt, context, make_message("assistant", start + marker));
     return whole.substr(0, whole.rfind(marker));
   }
 

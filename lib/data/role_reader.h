@@ -17,12 +17,15 @@ struct RoleReader {
   std::vector<Cell> take(Role role);
   /// The one cell of a role that cannot be joined, unless it is blank.
   std::optional<Cell> take_one(Role role);
+  /// A role's cells, with a null for each named one that the row lacks. Empty if all are blank.
+  std::vector<Cell> take_each(Role role);
   std::optional<double> read_number(Role role, double least, double most = kLargestFactor);
 
   RowCells row_cells;
   const RowShape& shape;
   const RowOptions& options;
-  std::set<Role> roles;  ///< those that were found
+  std::optional<double> numeric_thumb;  ///< a number that was read as a thumb without `data.thumbs`
+  std::set<Role> roles;                 ///< those that were found
 };
 
 }  // namespace prefopt

@@ -10,6 +10,7 @@
 #include "data/feedback.h"
 #include "data/messages.h"
 #include "data/prompt_boundary.h"
+#include "text/tokenizer.h"
 
 namespace prefopt {
 namespace {
@@ -50,6 +51,7 @@ class RowReader : RoleReader {
     }
     read_answers(!prompt.empty());
     row_.scores = read_feedback(*this, row_.answers.size());
+    note_feedback();
     std::string name(shape.name);
     if (shape.style == RowShape::Style::ids) {
       row_.form = Row::Form::ids;
@@ -176,8 +178,7 @@ class RowReader : RoleReader {
         }
       } else if (role == Role::rejected && options.needs == Needs::best_answer && has_prompt &&
                  !is_text(role)) {
-        row_.feedback = Feedback::none;  // The prompt is known, so SFT has no use for it.
-        row_.remarks.roles.insert(role);
+        row_.remarks.roles.insert(role);  // The prompt is known, so SFT has no use for it.
       } else if (role == Role::chosen || role == Role::rejected || role == Role::a || role == Role::b ||
                  role == Role::completion) {
         const std::vector<Cell> found = take(role);
@@ -186,6 +187,51 @@ class RowReader : RoleReader {
                                    : content(found));
       }
     }
+  }
+
+  void note_feedback() {
+    row_.has_scale = roles.contains(Role::score) || roles.contains(Role::scores);
+    for (const auto& score : row_.scores) {
+      if (score && row_.has_scale) row_.remarks.add_score(*score);
+    }
+    if (numeric_thumb) row_.remarks.numeric_thumbs.insert(*numeric_thumb);
+    // A round's file tells which of its samples stopped by themselves.
+    const auto stopped = shape.feedback == Feedback::list ? row_cells.find("sampled.stopped") : std::nullopt;
+    for (size_t index = 0; stopped && stopped->value->is_array() &&
+                           index < std::min(stopped->value->size(), row_.answers.size());
+         ++index) {
+      if ((*stopped->value)[index] == false && row_.answers[index].is_string())
+        row_.unfinished.insert(row_.answers[index].get<std::string>());
+    }
+  }
+
+  /// Whether a row of plain strings becomes a conversation.
+  [[nodiscard]] bool becomes_chat() const {
+    if (options.renderer == nullptr) return options.as_chat;
+    if (row_.prompt.is_string()) {
+      const auto& prompt = row_.prompt.get_ref<const std::string&>();
+      const auto is_whole = [&](const Json& answer) {
+        return answer.is_string() && options.renderer->is_rendered(answer.get_ref<const std::string&>()) &&
+               find_text(answer.get_ref<const std::string&>(), prompt) != std::string::npos;
+      };
+      return !options.renderer->is_rendered(prompt) && std::ranges::none_of(row_.answers, is_whole);
+    }
+    const Json first = row_.answers.empty() ? Json() : row_.answers[0];
+    return first.is_string() && first.get_ref<const std::string&>().find(kAssistantTurn) != std::string::npos;
+  }
+
+  /// Whether a value could say which answers of a list without scores are the better ones.
+  [[nodiscard]] bool could_rank(const std::string& path, const Json& packed) const {
+    if (shape.feedback != Feedback::list || roles.contains(Role::scores) || roles.contains(Role::ranks))
+      return false;
+    const Json value = unpacked(packed);
+    const auto is_mark = [](const Json& each) { return each.is_boolean() || as_written_number(each); };
+    if (value.is_array()) return value.size() == row_.answers.size() && std::ranges::all_of(value, is_mark);
+    const std::string name = plain_name(path);
+    const auto number = as_number(value);
+    const bool numbers_rows = name == "id" || name == "index" || name == "idx" || name == "row";
+    return !numbers_rows && number >= 0 && number <= static_cast<double>(row_.answers.size()) &&
+           number == std::round(number.value_or(0));
   }
 
   [[nodiscard]] bool is_text(Role role) const {
@@ -303,18 +349,26 @@ class RowReader : RoleReader {
     if (cells.empty() && !is_text && !std::ranges::all_of(row_.answers, &Json::is_array))
       throw InputError("one answer is text and the other is messages; write both the same way");
     const bool has_frame = system || history;
-    if (!is_text || row_.prompt.is_array() ||
-        (!cells.empty() && (is_chat || (has_frame && !options.as_chat)))) {
+    const bool as_chat = becomes_chat();
+    if (row_.prompt.is_string() && is_blank(row_.prompt) && options.needs != Needs::prompt_only &&
+        (row_cells.are_text() || as_chat))
+      throw InputError("column \"{}\": the prompt is empty; fill it in{}", excerpt(cells[0].column),
+                       row_cells.are_text() ? ", since a sheet saves merged cells as empty ones"
+                                            : ", or set data.as_chat=false if the answers need none");
+    if (!is_text || row_.prompt.is_array() || (!cells.empty() && (is_chat || (has_frame && !as_chat)))) {
       settle_conversation(row_, options.needs);
-    } else if ((!system.value_or("").empty() || !history.value_or(Json()).empty()) && !options.as_chat) {
+    } else if ((!system.value_or("").empty() || !history.value_or(Json()).empty()) && !as_chat) {
       refuse_lone_frame();
     } else {
       if (cells.empty() && !options.columns.no_prompt) refuse_unused_prompt();
-      settle_text(row_, options.needs, options.as_chat);
+      settle_text(row_, options.needs, as_chat);
     }
     if (row_.form == Row::Form::messages) {
       add_frame(row_, system.value_or(""), history.value_or(Json::array()));
       read_variables();
+      Json arguments = row_.variables;
+      arguments.erase("tools");
+      row_.remarks.template_arguments = {arguments.empty() ? "{}" : LargeJson(arguments).dump()};
     }
     // Whole texts or conversations beside a prompt column may have another prompt than it.
     for (const Cell& cell : cells) {
@@ -366,7 +420,11 @@ class RowReader : RoleReader {
       // What describes one of several answers is not a part of their common prompt or judgement.
       if (path.starts_with("completions.") && shape.style == RowShape::Style::chat) hint = Hint::none;
       // A tool's own winner sums up its other judgements, but for one of safety.
-      if (hint == Hint::label && !shape.winner.empty() && !path.starts_with("safer")) hint = Hint::none;
+      const bool has_chosen_judgement =
+          !path.starts_with("safer") || options.columns.names.contains(Role::winner);
+      if (hint == Hint::label && !shape.winner.empty() && has_chosen_judgement) hint = Hint::none;
+      if (could_rank(path, value)) hint = Hint::label;
+      if (hint == Hint::none && names_person(path)) hint = Hint::person;
       if (!path.empty()) row_.remarks.ignore(excerpt(path), hint);
     };
     row_cells.for_each_unused(name);
@@ -379,8 +437,21 @@ class RowReader : RoleReader {
 }  // namespace
 
 Row parse_row(const Json& object, const RowOptions& options, bool text_cells) {
+  if (object.is_array() && !object.empty() && (object[0].contains("role") || object[0].contains("from")))
+    return parse_row({{"messages", object}}, options, text_cells);
   if (!object.is_object())
     throw InputError("found a JSON {}; expected a JSON object for each row", object.type_name());
+  // An ignored column must not give the row its shape either.
+  for (const auto& [column, value] : object.items()) {
+    if (std::ranges::none_of(options.ignored,
+                             [&](const std::string& name) { return plain_name(name) == plain_name(column); }))
+      continue;
+    Json rest = object;
+    rest.erase(column);
+    Row row = parse_row(rest, options, text_cells);
+    row.remarks.ignore(excerpt(column), Hint::none);
+    return row;
+  }
   const RowShape& shape = find_shape(RowCells(object, text_cells), options);
   if (shape.rewrite == nullptr) return RowReader(object, shape, options, text_cells).read();
   Json rewritten = object;

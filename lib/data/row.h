@@ -26,6 +26,8 @@ struct Row {
   bool lacks_prompt = false;        ///< no prompt column, and the answers have no common start
   std::string shape;                ///< the name of the recognised shape, for display
   RowRemarks remarks;
+  bool has_scale = false;            ///< whether `scores` are a column's numbers, and not only an order
+  std::set<std::string> unfinished;  ///< the sampled answers that hit the token limit, and so get no ending
 };
 
 /// Recognises a row's shape and converts it to a Row. A string cell may hold a list of messages as JSON; with

@@ -1,8 +1,12 @@
 #include "data/selection.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/hash.h"
+#include "data/example.h"
+#include "data/feedback.h"
+#include "data/messages.h"
 
 namespace prefopt {
 namespace {
@@ -17,15 +21,35 @@ Row with_answers(Row row, std::span<Scored> answers) {
   return row;
 }
 
+/// A row for each answer whose score `thumb_of` calls up or down.
+Selected as_thumbs(Row row, std::span<Scored> answers,
+                   const std::function<std::optional<bool>(double)>& thumb_of, RowRemarks& remarks) {
+  Selected thumbs;
+  row.facts.is_list = false;
+  for (Scored& answer : answers) {
+    const std::optional<bool> is_up = thumb_of(answer.first);
+    answer.first = is_up == true ? 1 : 0;
+    if (is_up) thumbs.rows.push_back(with_answers(row, std::span(&answer, 1)));
+    if (!is_up) remarks.notes.insert(Note::middle_answers);
+  }
+  if (thumbs.rows.empty()) thumbs.drop = Drop::neutral;
+  return thumbs;
+}
+
 }  // namespace
 
-bool awaits_rivals(const Row& row, Needs needs) {
-  if (needs == Needs::every_answer) return false;
+bool awaits_rivals(const Row& row, const RowOptions& options) {
+  const Needs needs = options.needs;
+  if (needs == Needs::every_answer || (needs == Needs::thumbs && row.has_scale && options.thumbs.has_scale()))
+    return false;
   return row.feedback == Feedback::rating || (row.feedback == Feedback::thumb && needs == Needs::ranking);
 }
 
 uint64_t rivals_key(const Row& row) {
-  const std::string text = LargeJson(Json{row.prompt, row.variables, row.prefill, row.feedback}).dump();
+  Json prompt = row.prompt;
+  for (size_t index = 0; row.form == Row::Form::messages && index < prompt.size(); ++index)
+    prompt[index] = what_it_says(prompt[index]);
+  const std::string text = LargeJson(Json{prompt, row.variables, row.prefill, row.feedback}).dump();
   return fingerprint(std::as_bytes(std::span(text)));
 }
 
@@ -38,7 +62,29 @@ void add_rival(Row& list, Row row) {
   list.facts.margin += (row.facts.margin - list.facts.margin) / count;
 }
 
-Selected select_answers(Row row, Needs needs, RowRemarks& remarks) {
+size_t put_best_first(Row& list) {
+  size_t best = 0;
+  for (size_t index = 1; index < list.answers.size(); ++index) {
+    if (std::tie(list.scores[index], list.answers[best]) > std::tie(list.scores[best], list.answers[index]))
+      best = index;
+  }
+  std::swap(list.answers[0], list.answers[best]);
+  std::swap(list.scores[0], list.scores[best]);
+  return best;
+}
+
+std::vector<std::vector<size_t>> deal_answers(const Row& list) {
+  std::vector<size_t> order(list.answers.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {},
+                    [&](size_t index) { return std::tie(list.scores[index], list.answers[index]); });
+  std::vector<std::vector<size_t>> hands((order.size() + kMostAnswers - 1) / kMostAnswers);
+  for (size_t turn = 0; const size_t index : order) hands[turn++ % hands.size()].push_back(index);
+  return hands;
+}
+
+Selected select_answers(Row row, const RowOptions& options, RowRemarks& remarks) {
+  const Needs needs = options.needs;
   std::vector<Scored> answers;
   for (size_t index = 0; index < row.answers.size(); ++index) {
     const std::optional<double> score = row.scores[index];
@@ -50,37 +96,35 @@ Selected select_answers(Row row, Needs needs, RowRemarks& remarks) {
   }
   row.answers.clear();
   row.scores.clear();
-  if (answers.empty()) return {{}, Drop::no_answer};
   const bool is_thumb = row.feedback == Feedback::thumb;
+  if (answers.empty()) return {{}, is_thumb ? Drop::neutral : Drop::no_feedback};
   if (needs == Needs::every_answer || (needs == Needs::thumbs && is_thumb))
     return {{with_answers(std::move(row), answers)}};
 
   std::ranges::stable_sort(answers, std::greater(), &Scored::first);
   const double best = answers.front().first;
   const double worst = answers.back().first;
+  const bool is_on_scale = row.has_scale && options.thumbs.has_scale();
   if (needs == Needs::best_answer) {
-    if (is_thumb && best == 0) return {{}, Drop::thumbs_down};
-    if (row.feedback == Feedback::pair && best == worst) return {{}, Drop::tie};
+    const auto is_up = is_on_scale ? thumb_by(options.thumbs, best) : std::optional(!is_thumb || best != 0);
+    if (is_up != true) return {{}, is_up ? Drop::thumbs_down : Drop::neutral};
+    if (row.feedback == Feedback::pair && answers.size() > 1 && best == worst) return {{}, Drop::tie};
     row.facts.is_list = false;
     answers[0].first = 1;
     return {{with_answers(std::move(row), std::span(answers).first(1))}};
   }
+  if (needs == Needs::thumbs && is_on_scale)
+    return as_thumbs(
+        std::move(row), answers, [&](double score) { return thumb_by(options.thumbs, score); }, remarks);
   if (best == worst) return {{}, answers.size() == 1 ? Drop::no_rival : Drop::tie};
   if (needs == Needs::ranking) return {{with_answers(std::move(row), answers)}};
 
   if (std::ranges::all_of(answers, [&](const Scored& each) { return each.second == answers[0].second; }))
     return {{}, Drop::identical_answers};
-  Selected thumbs;
-  row.facts.is_list = false;
-  for (Scored& answer : answers) {
-    if (answer.first != best && answer.first != worst) {
-      remarks.notes.insert(Note::middle_answers);
-      continue;
-    }
-    answer.first = answer.first == best ? 1 : 0;
-    thumbs.rows.push_back(with_answers(row, std::span(&answer, 1)));
-  }
-  return thumbs;
+  const auto by_rank = [&](double score) {
+    return score == best || score == worst ? std::optional(score == best) : std::nullopt;
+  };
+  return as_thumbs(std::move(row), answers, by_rank, remarks);
 }
 
 }  // namespace prefopt

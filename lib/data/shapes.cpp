@@ -90,9 +90,10 @@ const std::vector<RowShape>& shapes() {
       {"SHP", F::pair, Style::chat, {{prompt, {"history"}}, {a, {"human_ref_A"}}, {b, {"human_ref_B"}}, {winner, {"labels"}}}, {{"1"}, {"0"}}},
       {"PKU-SafeRLHF", F::pair, Style::chat, {{a, {"response_0"}}, {b, {"response_1"}}, {winner, {"better_response_id"}}}, {{"0"}, {"1"}}},
 
-      {"thumbs", F::thumb, Style::any, {{completion, {"completion", "response", "output", "messages", "conversations"}}, {label, {"label", "kto_tag"}}}},
+      {"thumbs", F::thumb, Style::any, {{completion, {"completion", "response", "output", "messages", "conversations", "answer"}}, {label, {"label", "kto_tag"}}}},
+      {"thumbs", F::thumb, Style::any, {{completion, {"completion", "response", "output", "messages", "conversations", "answer"}}, {label, {"thumb", "thumbs", "feedback", "rating"}}}},
       {"HelpSteer 2", F::rating, Style::chat, {{completion, {"response"}}, {score, {"helpfulness"}}}, {}, rewrite_helpsteer},
-      {"ratings", F::rating, Style::any, {{completion, {"completion", "response", "output", "messages"}}, {score, {"score", "rating"}}}},
+      {"ratings", F::rating, Style::any, {{completion, {"completion", "response", "output", "messages", "answer"}}, {score, {"score", "rating"}}}},
       {"ratings", F::rating, Style::any, {{completion, {"completion", "response", "output", "messages"}}, {ranks, {"rank"}}}},
       {"", F::none, Style::any, {{chosen, {"chosen", "completion"}}}},
 
@@ -127,7 +128,7 @@ const std::map<Role, std::vector<std::string_view>>& usual_names() {
 /// Columns that are read only beside another: Alpaca's `input`, and those that `inspect --json` writes.
 constexpr auto kCompanions = std::to_array<std::string_view>(
     {"input", "chat_template_kwargs", "winner_model_b", "winner_tie", "chosen_weights", "rejected_weights",
-     "answer_weights", "chosen_parts", "rejected_parts", "answer_parts"});
+     "answer_weights", "chosen_parts", "rejected_parts", "answer_parts", "sampled"});
 
 bool holds_answers(Role role) {
   using enum Role;
@@ -157,12 +158,18 @@ bool suits(Role role, const Cell& cell, const RowShape& shape, const RowCells& c
   const Json& value = *cell.value;
   if (role == Role::ranks && shape.feedback == Feedback::rating) return as_number(value).has_value();
   if (options.columns.names.contains(role)) return true;
+  // A number under a name such as "rating" may be on any scale.
+  if (const std::string name = plain_name(cell.column);
+      role == Role::label && name != "label" && name != "kto_tag")
+    return !options.columns.names.contains(Role::score) &&
+           (name.starts_with("thumb") || !as_written_number(value)) &&
+           (as_thumb(value) || !options.thumbs.up.empty());
   if (role == Role::answers)
     return (cells.are_text() && cell.column != "output" ? unpacked(value) : value).is_array();
   // SFT rows often have a topic as their label, or some other text as their rating.
   if (options.needs == Needs::thumbs || options.needs == Needs::ranking) return true;
-  return role == Role::label ? as_thumb(value).has_value()
-                             : role != Role::score || as_number(value).has_value();
+  return role == Role::label ? as_thumb(value) || options.thumbs.has_scale()
+                             : role != Role::score || as_written_number(value).has_value();
 }
 
 /// Whether only the user's names give a row one of a tool's columns. They may pick another column of that
@@ -198,6 +205,23 @@ bool has_shape(const RowShape& shape, const RowCells& cells, const RowOptions& o
   return has_text && !only_resembles(shape, cells, options.columns);
 }
 
+/// Whether a row would have a shape if only it had a label, a score or a winner.
+bool lacks_only_feedback(const RowCells& cells, const RowOptions& options) {
+  const auto lacks = [&](Role role, const RowShape& shape) {
+    const std::vector<Cell> found = cells_of(role, shape, cells, options.columns);
+    return found.empty() || is_blank(*found[0].value);
+  };
+  return std::ranges::any_of(shapes(), [&](const RowShape& shape) {
+    const auto& roles = shape.columns;
+    const auto fits = [&](const auto& entry) {
+      return lacks(entry.first, shape) != holds_answers(entry.first);
+    };
+    const bool is_judged = roles.contains(Role::winner) || roles.contains(Role::label);
+    return shape.style == Style::any && is_judged && !cells.find("chosen") && !cells.find("rejected") &&
+           !options.columns.names.contains(Role::rejected) && std::ranges::all_of(roles, fits);
+  });
+}
+
 template <class Test>
 bool any_name(const Columns& columns, const Test& test) {
   const auto passes = [&](const auto& entry) {
@@ -210,7 +234,7 @@ bool any_name(const Columns& columns, const Test& test) {
 
 /// Whether `path` is the column of that name, in lower case, or leads into it.
 bool leads_to(std::string_view path, const std::string& column) {
-  return (to_lower(trim(path)) + ".").starts_with(column + ".");
+  return (plain_name(path) + ".").starts_with(column + ".");
 }
 
 }  // namespace
@@ -218,10 +242,27 @@ bool leads_to(std::string_view path, const std::string& column) {
 std::optional<bool> as_thumb(const Json& value) {
   if (value.is_boolean()) return value.get<bool>();
   if (const auto number = as_number(value))
-    return *number == 0 || *number == 1 ? std::optional(*number == 1) : std::nullopt;
-  const std::string word = value.is_string() ? to_lower(trim(value.get_ref<const std::string&>())) : "";
-  if (word == "true" || word == "up" || word == "thumbs_up" || word == "👍") return true;
-  if (word == "false" || word == "down" || word == "thumbs_down" || word == "👎") return false;
+    return *number == 0 || std::abs(*number) == 1 ? std::optional(*number == 1) : std::nullopt;
+  const std::string word = value.is_string() ? plain_name(value.get_ref<const std::string&>()) : "";
+  constexpr auto kWords =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"true", "false"},
+                                                                    {"yes", "no"},
+                                                                    {"up", "down"},
+                                                                    {"thumbs_up", "thumbs_down"},
+                                                                    {"thumb_up", "thumb_down"},
+                                                                    {"thumbsup", "thumbsdown"},
+                                                                    {"👍", "👎"},
+                                                                    {"good", "bad"},
+                                                                    {"positive", "negative"},
+                                                                    {"like", "dislike"},
+                                                                    {"liked", "disliked"},
+                                                                    {"upvote", "downvote"},
+                                                                    {"helpful", "unhelpful"},
+                                                                    {"desirable", "undesirable"},
+                                                                    {"+1", "_1"}});
+  for (const auto& [up, down] : kWords) {
+    if (word == up || word == down) return word == up;
+  }
   return std::nullopt;
 }
 
@@ -268,11 +309,12 @@ const RowShape& find_shape(const RowCells& cells, const RowOptions& options) {
   }
   static const RowShape unanswered{"", Feedback::none, Style::any, {}};
   if (options.needs == Needs::prompt_only) return unanswered;
+  if (lacks_only_feedback(cells, options)) throw NoFeedback("{}", advise_on_columns(cells, options));
   throw InputError("{}", advise_on_columns(cells, options));
 }
 
 bool is_used_column(std::string_view name, const Columns& columns) {
-  const std::string plain = to_lower(trim(name));
+  const std::string plain = plain_name(name);
   return hint_of(name) == Hint::prompt || is_media_column(name) ||
          std::ranges::count(kCompanions, plain) > 0 ||
          (!columns.unit.empty() && leads_to(columns.unit, plain)) ||
@@ -280,14 +322,14 @@ bool is_used_column(std::string_view name, const Columns& columns) {
 }
 
 bool is_prompt_column(std::string_view name, const Columns& columns) {
-  const std::string plain = to_lower(trim(name));
+  const std::string plain = plain_name(name);
   return any_name(columns, [&](Role role, std::string_view path) {
     return role == Role::prompt && leads_to(path, plain);
   });
 }
 
 bool is_answer_column(std::string_view name, const Columns& columns) {
-  const std::string plain = to_lower(trim(name));
+  const std::string plain = plain_name(name);
   return any_name(columns, [&](Role role, std::string_view path) {
     return holds_answers(role) && leads_to(path, plain);
   });

@@ -2,11 +2,20 @@
 
 #include <span>
 
+#include "base/error.h"
 #include "config/objectives.h"
 #include "data/columns.h"
 
 // The shapes that rows come in, and which of them a row has.
 namespace prefopt {
+
+class Tokenizer;
+
+/// A row has answers and no feedback on them. That is ordinary in a log, so the row is dropped and counted.
+class NoFeedback : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// What a row says of its answers.
 enum class Feedback : uint8_t {
@@ -38,6 +47,10 @@ struct RowOptions {
   bool as_chat = false;
   WinnerValues winner{};
   bool refuses_media = false;  ///< as DataConfig has it
+  /// Set if `as_chat` is `auto`. Text that this has rendered stays text, and so does a row without a prompt.
+  const Tokenizer* renderer = nullptr;
+  Thumbs thumbs{};
+  std::vector<std::string> ignored{};  ///< `data.ignore_columns`
 };
 
 /// The first shape whose columns the row has, where the user's names stand in for the shape's. Throws an

@@ -56,6 +56,8 @@ Row with_escapes(Row row, const Tokenizer& tokenizer, std::string_view escape) {
   escape_within(row.prompt, tokens, escape);
   escape_within(row.variables, tokens, escape);
   for (Json& answer : row.answers) escape_within(answer, tokens, escape);
+  for (const std::string& answer : std::exchange(row.unfinished, {}))
+    row.unfinished.insert(tokens.escaped(answer, escape));
   row.prefill = tokens.escaped(row.prefill, escape);
   return row;
 }

@@ -6,12 +6,13 @@
 namespace prefopt {
 namespace {
 
-constexpr int64_t kTokenFormat = 3;
+constexpr int64_t kTokenFormat = 4;
 
 /// Each entry is followed by an AnswerEntry for each of its answers, and each of those by any weights.
 struct Entry {
   int64_t row;
   uint64_t prompt_key;
+  uint64_t conversation_key;
   double weight;
   double margin;
   int64_t is_list;
@@ -48,13 +49,9 @@ void TokenWriter::add(const Encoded& example, int64_t row) {
     return static_cast<int32_t>(tokens.size());
   };
   const auto& [weight, margin, is_list] = example.facts;
-  const Entry entry{row,
-                    example.prompt_key,
-                    weight,
-                    margin,
-                    is_list ? 1 : 0,
-                    put(example.prompt),
-                    static_cast<int32_t>(example.answers.size())};
+  const Entry entry{
+      row,    example.prompt_key, example.conversation_key, weight,
+      margin, is_list ? 1 : 0,    put(example.prompt),      static_cast<int32_t>(example.answers.size())};
   entries_ += bytes_in(std::span(&entry, 1));
   const Example view = example.view();
   for (const Answer& answer : view.answers) {
@@ -106,6 +103,7 @@ std::optional<TokenFile> open_token_file(const File& file) {
     const Entry entry = read(Entry());
     example.row = entry.row;
     example.prompt_key = entry.prompt_key;
+    example.conversation_key = entry.conversation_key;
     example.prompt = take(entry.prompt);
     example.answers.resize(entry.answer_count);
     example.facts = {entry.weight, entry.margin, entry.is_list != 0};

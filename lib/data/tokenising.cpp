@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "base/progress.h"
 #include "base/quantities.h"
+#include "config/data_types.h"
 #include "data/conversion.h"
 #include "data/records.h"
 #include "data/selection.h"
@@ -57,7 +58,7 @@ class Tokeniser {
           "one; name it as in data.columns={{prompt: q, chosen: a, rejected: b}}",
           source.files.front().name, promptless_columns_, promptless_rows_, counted(counts_.rows, "row"));
     }
-    return {std::move(counts_), std::move(skipped_), std::move(units_)};
+    return {std::move(counts_), std::move(skipped_), std::move(units_), std::move(unjudged_)};
   }
 
  private:
@@ -88,6 +89,9 @@ class Tokeniser {
       Work& work = block[index];
       try {
         if (index < stop) step(work);
+      } catch (const NoFeedback& error) {
+        work.converted = {{}, Drop::no_feedback};
+        work.error = error.what();
       } catch (const InputError& error) {
         work.converted = {{}, Drop::malformed};
         work.row.reset();
@@ -110,16 +114,41 @@ class Tokeniser {
     since_notice_ = {};
   }
 
+  /// Replaces each list that has more answers than a loss takes by several.
+  void deal_long_lists() {
+    std::vector<Work> dealt;
+    for (Work& list : lists_) {
+      if (!list.row || list.numbers.size() <= kMostAnswers || settings_.row.needs != Needs::ranking) continue;
+      const auto hands = deal_answers(*list.row);
+      const std::vector<Json> answers = std::exchange(list.row->answers, {});
+      const auto scores = std::exchange(list.row->scores, {});
+      const std::vector<int64_t> numbers = std::exchange(list.numbers, {});
+      for (const std::vector<size_t>& hand : hands) {
+        Work& part = dealt.emplace_back(list);
+        Row& row = part.row.emplace(*list.row);
+        for (const size_t index : hand) {
+          row.answers.push_back(answers[index]);
+          row.scores.push_back(scores[index]);
+          part.numbers.push_back(numbers[index]);
+        }
+        std::ranges::sort(part.numbers);
+      }
+    }
+    std::erase_if(lists_, [](const Work& list) { return list.numbers.empty(); });
+    std::ranges::move(dealt, std::back_inserter(lists_));
+  }
+
   /// Converts the lists whose answers stood in rows of their own, now that each is whole.
   void take_lists() {
     constexpr size_t kListsAtOnce = 256;
+    deal_long_lists();
     for (size_t first = 0; first < lists_.size(); first += kListsAtOnce) {
       const std::span<Work> block =
           std::span(lists_).subspan(first, std::min(kListsAtOnce, lists_.size() - first));
       for_each_work(block, [&](Work& work) {
         Row row = std::exchange(work.row, {}).value_or(Row());
         if (settings_.row.needs == Needs::best_answer)
-          std::swap(work.numbers[0], work.numbers[std::ranges::max_element(row.scores) - row.scores.begin()]);
+          std::swap(work.numbers[0], work.numbers[put_best_first(row)]);
         work.converted = convert_row(std::move(row), settings_, encoder_, work.remarks);
       });
       for (Work& work : block) {
@@ -158,7 +187,7 @@ class Tokeniser {
     if (row.lacks_prompt && has_spare_column) work.columns_beside = column_names(object);
     work.shape = row.shape;
     work.remarks = std::exchange(row.remarks, {});
-    if (!awaits_rivals(row, settings_.row.needs)) {
+    if (!awaits_rivals(row, settings_.row)) {
       work.converted = convert_row(std::move(row), settings_, encoder_, work.remarks);
     } else if (settings_.is_private && !work.unit) {
       work.fatal = true;
@@ -175,11 +204,11 @@ class Tokeniser {
   /// Treats a row with no prompt column as malformed if other rows have one, and not as a whole text.
   void check_prompt_column(Work& work) {
     constexpr const char* kCause = "no column \"prompt\", which other rows have";
-    if (form_of(work.shape) == "text" && !first_whole_text_.empty())
+    if (form_of(work.shape).starts_with("text") && !first_whole_text_.empty())
       throw InputError("{}: {}; add it, or keep such rows in a source of their own", first_whole_text_,
                        kCause);
     if (form_of(work.shape) != "whole texts" || work.converted.drop) return;
-    if (counts_.has_form("text")) {
+    if (counts_.has_form("text") || counts_.has_form("text as chat")) {
       work.converted = {{}, Drop::malformed};
       work.error = kCause;
       work.fatal = settings_.is_private;
@@ -192,7 +221,7 @@ class Tokeniser {
     work.numbers = {++counts_.rows};
     check_prompt_column(work);
     if (work.unit) units_.emplace_back(counts_.rows, *work.unit);
-    if (work.converted.drop != Drop::malformed) ++counts_.shapes[work.shape];
+    if (work.converted.drop != Drop::malformed && !work.shape.empty()) ++counts_.shapes[work.shape];
     if (!work.columns_beside.empty()) {
       ++promptless_rows_;
       promptless_columns_ = std::move(work.columns_beside);
@@ -201,12 +230,11 @@ class Tokeniser {
       finish(work);
       return;
     }
-    // Two units never share a list. A list that is full is followed by another.
+    // Two units never share a list.
     counts_.remarks.add(std::exchange<Remarks>(work.remarks, {}));
     const auto [place, is_new] =
         open_lists_.try_emplace({rivals_key(*work.row), work.unit.value_or(0)}, lists_.size());
-    if (is_new || lists_[place->second].numbers.size() == kMostAnswers) {
-      place->second = lists_.size();
+    if (is_new) {
       work.record.parse = {};
       lists_.push_back(std::move(work));
     } else if (Work& list = lists_[place->second]; list.row) {
@@ -227,6 +255,8 @@ class Tokeniser {
                          work.numbers[0] == 1 ? "" : " (data.on_bad_row=skip leaves such rows out)");
       if (skipped_.size() < kMostSkipsShown && !settings_.hides_rows) skipped_.push_back(message);
     }
+    if (drop == Drop::no_feedback && unjudged_.empty() && !work.error.empty() && !settings_.hides_rows)
+      unjudged_ = fmt::format("{}: {}", work.record.place, work.error);
     counts_.remarks.add(work.remarks);
     if (drop) {
       std::ranges::copy(work.numbers, std::back_inserter(counts_.dropped[*drop]));
@@ -244,45 +274,47 @@ class Tokeniser {
   Counts counts_;
   std::vector<std::string> skipped_;
   std::vector<std::pair<int64_t, uint64_t>> units_;
+  std::string unjudged_;
   int64_t promptless_rows_ = 0;
   std::string promptless_columns_;
   std::string first_whole_text_;  ///< the place of the first row with no prompt column
   std::vector<Work> lists_;
-  /// The place in `lists_` of the latest list of each prompt and privacy unit.
+  /// The place in `lists_` of the list of each prompt and privacy unit.
   std::map<std::pair<uint64_t, uint64_t>, size_t> open_lists_;
   Stopwatch since_notice_;
 };
 
 }  // namespace
 
+Tokenising Tokenising::of(const DataConfig& data, Needs needs, const Tokenizer& tokenizer, int64_t context) {
+  const bool is_auto = data.max_length == DataConfig::kAutoLength;
+  const bool as_chat = data.as_chat.value_or(tokenizer.has_chat_template());
+  if (is_auto && data.max_prompt_length >= context)
+    throw InputError(
+        "data.max_prompt_length leaves no room for an answer; set it below the model's context, {}", context);
+  return {.row = {data.columns, needs, as_chat, data.winner, data.refuses_media,
+                  as_chat && !data.as_chat ? &tokenizer : nullptr, data.thumbs, data.ignore_columns},
+          .max_rows = data.max_rows,
+          .limits = {is_auto ? context : data.max_length, data.max_prompt_length, !is_auto},
+          .skips_bad_rows = data.on_bad_row == "skip",
+          .encoding = {.special_tokens = data.special_tokens, .lets_template_drop = data.lets_template_drop},
+          .train_on = data.train_on};
+}
+
 void Tokenising::describe_to(Digest& digest) const {
   // Structured bindings stop compiling when a field is added, so none can be forgotten here.
-  const auto& [options, rows, length, prompt_length, skips, never_cached, hidden, its_encoding, all_turns] =
-      *this;
-  const auto& [columns, needs, as_chat, winner, refuses_media] = options;
+  const auto& [options, rows, its_limits, skips, never_cached, hidden, its_encoding, turns] = *this;
+  const auto& [columns, needs, as_chat, winner, refuses_media, renderer, its_thumbs, ignored] = options;
+  const auto& [length, prompt_length, cuts] = its_limits;
   const auto& [names, unit, no_prompt, only_prompts] = columns;
-  const auto& [splits, for_reward_model, pad, lets_drop] = its_encoding;
-  digest.add_field(dump_json({names,
-                              unit,
-                              no_prompt,
-                              only_prompts,
-                              needs,
-                              as_chat,
-                              refuses_media,
-                              winner.a,
-                              winner.b,
-                              winner.tie,
-                              rows.value_or(0),
-                              length,
-                              prompt_length.value_or(0),
-                              skips,
-                              never_cached,
-                              hidden,
-                              splits,
-                              for_reward_model,
-                              pad.value_or(-1),
-                              lets_drop,
-                              all_turns}));
+  const auto& [special, for_reward_model, pad, lets_drop] = its_encoding;
+  digest.add_field(dump_json({names, unit, no_prompt, only_prompts}));
+  digest.add_field(
+      dump_json({needs, as_chat, refuses_media, renderer != nullptr, thumbs().write(its_thumbs), ignored}));
+  digest.add_field(
+      dump_json({winner_values().write(winner), rows.value_or(0), length, prompt_length.value_or(0), cuts}));
+  digest.add_field(dump_json(
+      {skips, never_cached, hidden, special, for_reward_model, pad.value_or(-1), lets_drop, turns}));
 }
 
 TokenisingReport tokenise(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,

@@ -6,6 +6,7 @@
 #include "data/encoder.h"
 #include "data/source_files.h"
 #include "data/token_file.h"
+#include "data/truncation.h"
 
 namespace prefopt {
 
@@ -13,14 +14,15 @@ namespace prefopt {
 struct Tokenising {
   RowOptions row;
   std::optional<int64_t> max_rows;
-  int64_t max_length = 0;
-  std::optional<int64_t> max_prompt_length;
+  Limits limits;
   bool skips_bad_rows = false;
   bool is_private = false;  ///< if set, nothing is cached, and no row affects what becomes of another
   bool hides_rows = false;  ///< if set, no message quotes or counts the rows
   Encoding encoding{};
-  bool scores_all_turns = false;  ///< `data.train_on: all`
+  std::string train_on = "last";  ///< as DataConfig has it
 
+  /// The settings for reading rows with these options. `context` is the model's.
+  static Tokenising of(const DataConfig& data, Needs needs, const Tokenizer& tokenizer, int64_t context);
   void describe_to(Digest& digest) const;
 };
 
@@ -30,8 +32,9 @@ struct TokenisingReport {
   std::vector<std::string> skipped;  ///< the place and cause of the first few malformed rows
   /// The row number and unit fingerprint of each row that can be parsed; empty without a unit column.
   std::vector<std::pair<int64_t, uint64_t>> units;
+  std::string unjudged;  ///< the place and the advice for the first row that has no feedback
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TokenisingReport, counts, skipped, units)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(TokenisingReport, counts, skipped, units, unjudged)
 };
 
 /// Reads the files as a stream, and on all threads checks, encodes and truncates each row. Adds those that

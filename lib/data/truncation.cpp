@@ -114,8 +114,9 @@ Cuts truncate(Encoded& example, int64_t max_length, std::optional<int64_t> max_p
   return cuts;
 }
 
-ChatFit fit_chat(Row& row, int64_t longest_text, int64_t max_length, std::optional<int64_t> max_prompt_length,
-                 const Encoder& encoder, const Encoding& encoding) {
+ChatFit fit_chat(Row& row, int64_t longest_text, const Limits& limits, const Encoder& encoder,
+                 const Encoding& encoding) {
+  const auto& [max_length, max_prompt_length, cuts_answers] = limits;
   Row trial = row;
   trial.answers.clear();
   const auto length_of = [&](Json messages) {
@@ -127,15 +128,22 @@ ChatFit fit_chat(Row& row, int64_t longest_text, int64_t max_length, std::option
   const History history(row.prompt);
   const Json least = history.keeping(0);
   const int64_t frame = length_of(with_ends_of_texts(least, 0));
+  const int64_t answer = longest_text - whole;
   const int64_t limit = max_prompt_length.value_or(
-      std::max(max_length - (longest_text - whole), frame + (max_length - frame) / 2));
+      std::max(max_length - answer, cuts_answers ? frame + (max_length - frame) / 2 : 0));
   if (whole <= limit && whole < max_length) return ChatFit::whole;
-  if (frame >= limit) return ChatFit::frame_too_long;
+  if (frame >= (cuts_answers || max_prompt_length ? limit : max_length)) return ChatFit::frame_too_long;
   if (length_of(least) <= limit) {
     row.prompt = history.keeping(most_that_fits(1, history.optional_count(), [&](size_t count) {
       return length_of(history.keeping(count)) <= limit;
     }));
     return ChatFit::cut;
+  }
+  if (!max_prompt_length) {
+    // The question stays whole, if that leaves the answers a quarter of the room.
+    if (!cuts_answers || length_of(least) + std::min(answer, (max_length + 3) / 4) > max_length)
+      return ChatFit::question_too_long;
+    return std::exchange(row.prompt, least) == least ? ChatFit::whole : ChatFit::cut;
   }
   size_t longest = 0;
   for (const Json& message : least) longest = std::max(longest, content_of(message).size());

@@ -207,14 +207,16 @@ class Scheduler {
         answers_.push_back(std::move(answer));
         continue;
       }
+      const bool is_chat = answer.prompt->stated.is_chat;
       free_rows_.give_back(answer.rows);
       free_states_.give_back({answer.state});
       if (--answer.prompt->unfinished == 0) {
         free_rows_.give_back(answer.prompt->text.places);
         free_states_.give_back({answer.prompt->text.own_state});
       }
+      const TokenSpan said = tokens.first(tokens.size() - (made.has_stopped ? 1 : 0));
       made.text =
-          to_utf8(generator_.tokenizer.decode(tokens.first(tokens.size() - (made.has_stopped ? 1 : 0))));
+          to_utf8(is_chat ? generator_.tokenizer.decode_turn(said) : generator_.tokenizer.decode(said));
       listener_.on_answer(answer.number, std::move(made), answer.stopwatch.seconds());
     }
   }

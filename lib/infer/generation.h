@@ -12,7 +12,8 @@ namespace prefopt {
 struct Prompt {
   TokenSpan tokens;  ///< must not be empty
   int64_t max_tokens;
-  uint64_t repeat = 0;  ///< see count_repeats()
+  uint64_t repeat = 0;   ///< see count_repeats()
+  bool is_chat = false;  ///< whether the answer is a turn of its own, and does not continue a text
 };
 
 /// Numbers the prompts that have the same tokens, so that each of them gets other samples.

@@ -70,8 +70,9 @@ class CommandJudge final : public Judge {
     for (const Contest& contest : contests) {
       Json line{{"prompt", contest.prompt->as_written()}, {"answer", ""}};
       if (!contest.prompt->columns.empty()) line["columns"] = contest.prompt->columns;
-      for (const std::string& answer : contest.answers) {
+      for (size_t index = 0; const std::string& answer : contest.answers) {
         line["answer"] = answer;
+        line["finish_reason"] = contest.cut.contains(index++) ? "length" : "stop";
         input += dump_json(line) + "\n";
         ++count;
       }

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <bit>
 #include <mutex>
 #include <thread>
 
@@ -56,6 +57,30 @@ std::optional<double> read_verdict(std::string_view text) {
 /// The judging has ended elsewhere, by a failure or on request.
 struct Abandoned : std::exception {};
 
+/// The server works, but gives no verdict on this question.
+class NoVerdict : public RunError {
+ public:
+  using RunError::RunError;
+};
+
+/// A message's text, which some servers send as a list of parts.
+std::string text_in(const Json& content) {
+  std::string text = content.is_string() ? content.get<std::string>() : "";
+  for (size_t index = 0; content.is_array() && index < content.size(); ++index) {
+    if (member(content[index], "text").is_string()) text += content[index]["text"].get<std::string>();
+  }
+  return text;
+}
+
+/// Whether a server cut the question to its context, as Ollama does without a word. Its count of tokens then
+/// stops at a power of two.
+bool was_cut(const Json& completion, size_t question_bytes) {
+  const Json& count = member(member(completion, "usage"), "prompt_tokens");
+  const auto tokens = count.is_number_unsigned() ? count.get<size_t>() : 0;
+  return tokens >= 2047 && question_bytes > 2 * tokens &&
+         (std::has_single_bit(tokens) || std::has_single_bit(tokens + 1));
+}
+
 class EndpointJudge final : public Judge {
  public:
   explicit EndpointJudge(const JudgeConfig& config)
@@ -70,11 +95,19 @@ class EndpointJudge final : public Judge {
     Progress progress("judging", std::ssize(contests));
     std::mutex mutex;
     int64_t done = 0;
+    std::atomic<size_t> declined = 0;
     has_failed_ = false;
     for_each_index(contests.size(), static_cast<int>(config_.parallel.value_or(kDefaultParallel)),
                    [&](size_t index) {
                      try {
-                       score_one(contests[index]);
+                       try {
+                         score_one(contests[index]);
+                       } catch (const NoVerdict& error) {
+                         // A few prompts may be refused. More than a fifth means that the judge does not
+                         // work.
+                         if (5 * ++declined > contests.size()) throw;
+                         contests[index].refusal = error.what();
+                       }
                      } catch (const Abandoned&) {
                        return;
                      } catch (...) {
@@ -84,6 +117,14 @@ class EndpointJudge final : public Judge {
                      const std::scoped_lock lock(mutex);
                      progress.advance_to(++done);
                    });
+    for (const Contest& contest : contests) {
+      if (!contest.refusal.empty())
+        warn_in_passing(fmt::format("no verdict for \"{}\": {}",
+                                    printable(excerpt(contest.prompt->last_words())), contest.refusal));
+    }
+    if (declined > 0)
+      warn(fmt::format("the judge gave no verdict on {} of {}, which are left out", declined.load(),
+                       counted(std::ssize(contests), "set") + " of answers"));
   }
 
  private:
@@ -125,16 +166,24 @@ class EndpointJudge final : public Judge {
          {make_message("system", fmt::format(kInstructions, config_.criteria.value_or(kDefaultCriteria))),
           make_message("user", dump_json(question, 1))}}};
     const std::string body = post_until_answered(request);
-    Json content;
+    Json completion, message;
     try {
-      content = parse_json(body).at("choices").at(0).at("message").at("content");
+      completion = parse_json(body);
+      message = completion.at("choices").at(0).at("message");
     } catch (const std::exception&) {
       throw RunError("the judge at {} sent no chat completion, but \"{}\"; check its url", url_,
                      quoted(body));
     }
-    const std::string text = content.is_string() ? content.get<std::string>() : "";
+    if (was_cut(completion, dump_json(request).size()))
+      throw NoVerdict(
+          "the judge at {} read only {} tokens of the question; raise its context, as with "
+          "OLLAMA_CONTEXT_LENGTH",
+          url_, completion["usage"]["prompt_tokens"].dump());
+    const std::string text = text_in(member(message, "content"));
     if (const auto share = read_verdict(text)) return *share;
-    throw RunError(
+    if (member(message, "refusal").is_string())
+      throw NoVerdict("the judge at {} refused, with \"{}\"", url_, quoted(message["refusal"]));
+    throw NoVerdict(
         "the judge at {} answered \"{}\", which is neither A, B nor tie; use a model that follows "
         "instructions",
         url_, quoted(text));
@@ -160,23 +209,41 @@ class EndpointJudge final : public Judge {
     return reply;
   }
 
+  /// Posts a request with as many of the optional fields as the server takes.
+  Reply post_with_options(const Json& plain) {
+    const std::array<std::vector<std::string>, 4> forms{
+        {{"temperature", "response_format"}, {"response_format"}, {"temperature"}, {}}};
+    const Json optional = optional_fields();
+    for (size_t form = form_;; ++form) {
+      Json request = plain;
+      for (const std::string& field : forms.at(form)) request[field] = optional[field];
+      Reply reply = post(request);
+      if (reply.status == 200 && form > form_) form_ = form;
+      if (form + 1 == forms.size() || (reply.status != 400 && reply.status != 422)) return reply;
+    }
+  }
+
   std::string post_until_answered(const Json& plain) {
     constexpr int kMostTries = 6;
+    constexpr int kMostTriesWhenLimited = 9;  // about two minutes, which outlasts a limit for each minute
     constexpr double kLongestWait = 120;
-    Json full = plain;
-    full.update(optional_fields());
     for (int tries = 1;; ++tries) {
-      const bool is_full = !refuses_optional_fields_;
-      Reply reply = post(is_full ? full : plain);
-      if (is_full && (reply.status == 400 || reply.status == 422)) {
-        reply = post(plain);
-        refuses_optional_fields_ = refuses_optional_fields_ || reply.status == 200;
+      Reply reply = post_with_options(plain);
+      // Some gateways report an upstream error with a status of 200.
+      if (reply.status == 200 && reply.failure.empty()) {
+        const Json body = Json::parse(reply.body, nullptr, false);
+        if (member(body, "error").is_null() || body.contains("choices")) return reply.body;
+        reply.error_body = reply.body;
       }
-      if (reply.status == 200 && reply.failure.empty()) return reply.body;
-      const bool may_pass =
-          !reply.failure.empty() || reply.status == 408 || reply.status == 429 || reply.status >= 500;
-      if (!may_pass || reply.has_timed_out || tries == kMostTries) fail(reply);
-      const double seconds = as_number(reply.header("retry-after")).value_or(std::ldexp(0.25, tries));
+      const bool may_pass = !reply.failure.empty() || reply.status == 200 || reply.status == 408 ||
+                            reply.status == 429 || reply.status >= 500;
+      if (!may_pass || reply.has_timed_out ||
+          tries >= (reply.status == 429 ? kMostTriesWhenLimited : kMostTries))
+        fail(reply);
+      const auto milliseconds = as_number(reply.header("retry-after-ms"));
+      const double seconds = milliseconds
+                                 ? *milliseconds / 1000
+                                 : as_number(reply.header("retry-after")).value_or(std::ldexp(0.25, tries));
       for (const Stopwatch waited; waited.seconds() < std::min(seconds, kLongestWait) && !is_abandoned();)
         std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
@@ -191,6 +258,10 @@ class EndpointJudge final : public Judge {
     if (!reply.failure.empty())
       throw RunError("the judge at {} cannot be reached ({}); check its url and the server", url_,
                      quoted(reply.failure));
+    // A content filter answers 400, and so does a server whose context the question exceeds.
+    if (reply.status == 400 || reply.status == 413)
+      throw NoVerdict("the judge at {} answered with status {} ({}); check its url, its model and the server",
+                      url_, reply.status, quoted(reply.error_body));
     const bool wants_key = reply.status == 401 || reply.status == 403;
     throw RunError("the judge at {} answered with status {} ({}); {}", url_, reply.status,
                    quoted(reply.error_body),
@@ -205,7 +276,7 @@ class EndpointJudge final : public Judge {
   JudgeConfig config_;
   std::string url_;
   std::string key_;
-  std::atomic<bool> refuses_optional_fields_ = false;
+  std::atomic<size_t> form_ = 0;  ///< the first of the request's forms that the server is not known to refuse
   std::atomic<bool> has_failed_ = false;
 };
 

@@ -1,16 +1,25 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
+#include "data/generation.h"
 #include "data/prompt_row.h"
 
 namespace prefopt {
 
 /// Several answers to one prompt.
 struct Contest {
+  void add(const Generation& made) {
+    answers.push_back(made.text);
+    if (!made.has_stopped) cut.insert(answers.size() - 1);
+  }
+
   const PromptRow* prompt;
   std::vector<std::string> answers;
   std::vector<double> scores{};  ///< one for each answer, once it is judged; finite, and higher is better
+  std::set<size_t> cut{};        ///< the places of the answers that hit the token limit
+  std::string refusal{};         ///< why the judge gave no verdict, in which case there are no scores
 };
 
 /// Scores a model's answers.
@@ -36,7 +45,8 @@ class Judge {
 /// A program, which gets a line of JSON for each answer and prints a number for each.
 std::unique_ptr<Judge> command_judge(const JudgeConfig& config);
 /// An OpenAI-compatible chat endpoint, which is asked about each pair of answers in both orders. An answer's
-/// score is the share of those questions that it wins.
+/// score is the share of those questions that it wins. It fails if it gives no verdict on over a fifth of the
+/// contests.
 std::unique_ptr<Judge> endpoint_judge(const JudgeConfig& config);
 
 }  // namespace prefopt

@@ -84,6 +84,23 @@ void refuse_unimplemented_adapter(const Json& config) {
     refuse("task_type");
 }
 
+/// Refuses factors of experts that older tools laid out otherwise. With square matrices, their shapes would
+/// not tell.
+void refuse_other_expert_layouts(const Json& config, const AdapterSpec& adapter, const ModelSpec& model) {
+  constexpr const char* kAdvice =
+      "merge it with the versions of PEFT and transformers that wrote it, and name the result in model.path";
+  const auto version = member_or<std::string>(config, "peft_version", "");
+  if (adapter.adapts_experts() && (version.starts_with("0.17") || version.starts_with("0.18")))
+    throw InputError("PEFT {} wrote this, and up to 0.18 it exchanged the A and B factors of experts; {}",
+                     excerpt(version), kAdvice);
+  if (model.has_experts && adapter.modules.empty() &&
+      matcher(member(config, "target_modules"))("mlp.experts.0.down_proj"))
+    throw InputError(
+        "this adapter has factors for each expert, as transformers 4 wrote them, which prefopt does not "
+        "read; {}",
+        kAdvice);
+}
+
 std::vector<AdapterSpec::Copy> parse_copies(const Json& config, const ModelSpec& model) {
   std::vector<std::string> names;
   for (const Json& name : member(config, "modules_to_save")) {
@@ -146,6 +163,7 @@ AdapterSpec parse_peft_config(const Json& config, const ModelSpec& model) {
     if (!member(config, key).is_null()) adapter.selection[key] = config[key];
   }
   adapter.modules = select_modules(adapter.selection, model);
+  refuse_other_expert_layouts(config, adapter, model);
   if (adapter.modules.empty()) {
     throw InputError(
         "\"target_modules\" names no projection of this {} model; use the adapter's own base model",

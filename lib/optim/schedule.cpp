@@ -7,12 +7,9 @@
 
 namespace prefopt {
 
-Schedule::Schedule(const TrainingConfig& training, int64_t total_steps, bool for_adapter,
-                   bool for_reward_model)
+Schedule::Schedule(const TrainingConfig& training, int64_t total_steps, double peak_rate)
     : shape(training.lr_scheduler),
-      peak(training.learning_rate.value_or(for_adapter && for_reward_model   ? 1e-4
-                                           : for_adapter || for_reward_model ? 1e-5
-                                                                             : 1e-6)),
+      peak(peak_rate),
       floor_ratio(training.min_lr_ratio),
       steps(total_steps),
       warmup_steps(training.warmup_steps.value_or(

@@ -8,8 +8,7 @@ namespace prefopt {
 
 /// The learning rate of each step, as transformers' schedulers give it.
 struct Schedule {
-  Schedule(const TrainingConfig& training, int64_t total_steps, bool for_adapter = false,
-           bool for_reward_model = false);
+  Schedule(const TrainingConfig& training, int64_t total_steps, double peak_rate);
 
   /// The learning rate of a step, counted from 1. With a warm-up, the first step's rate is 0.
   [[nodiscard]] double rate(int64_t step) const;
@@ -19,7 +18,7 @@ struct Schedule {
   double floor_ratio;
   int64_t steps;
   int64_t warmup_steps;
-  int64_t earlier_steps = 0;  ///< those of earlier rounds, after which this schedule begins
+  int64_t earlier_steps = 0;  ///< the run's step before this schedule's first
 };
 
 }  // namespace prefopt

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "report/local_paths.h"
+
 namespace prefopt {
 namespace {
 
@@ -25,12 +27,13 @@ Lineage::Lineage(const Json& stored) {
   }
 }
 
-void Lineage::add(const Ancestor& run) {
+void Lineage::add(Ancestor run) {
+  run.name = published_path(run.name);
   const auto same = std::ranges::find_if(runs_, [&](const Ancestor& known) {
     return known.id == run.id && (run.is_private() || known.name == run.name);
   });
   if (same == runs_.end()) {
-    runs_.push_back(run);
+    runs_.push_back(std::move(run));
   } else if (total_steps(run.history) > total_steps(same->history)) {
     same->history = run.history;
   }
@@ -56,7 +59,7 @@ Lineage Lineage::earlier() const {
 std::optional<std::vector<GaussianSteps>> Lineage::history_for(const std::string& unit) const {
   std::vector<GaussianSteps> all;
   for (const Ancestor& run : runs_) {
-    if (run.is_private() && run.unit != unit) return std::nullopt;
+    if (run.unit != unit) return std::nullopt;
     all.insert(all.end(), run.history.begin(), run.history.end());
   }
   return all;

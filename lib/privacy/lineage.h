@@ -11,7 +11,7 @@ namespace prefopt {
 
 /// A prefopt run that contributed to some weights.
 struct Ancestor {
-  /// The model's folder or hub id, as a later run's config gave it. Empty in that folder's own files.
+  /// The model's hub id, or the last part of its folder. Empty in that folder's own files.
   std::string name;
   /// The ledger's id, the same in every copy. A run that was not private has no id, unit or history.
   std::string id{};
@@ -29,7 +29,7 @@ class Lineage {
   explicit Lineage(const Json& stored);
 
   /// Adds a run. If the run is already known, the history with more steps is kept.
-  void add(const Ancestor& run);
+  void add(Ancestor run);
   /// Adds the runs of `other`, and gives `name` to those that have none.
   void add(const Lineage& other, const std::string& name = "");
   void remove(const std::string& id);
@@ -37,8 +37,8 @@ class Lineage {
   [[nodiscard]] const std::vector<Ancestor>& runs() const { return runs_; }
   /// The runs that have a name, which are all but the one whose own folder was read.
   [[nodiscard]] Lineage earlier() const;
-  /// The steps of all the private runs. Nothing if one of them protects another unit, since no ε then covers
-  /// them all.
+  /// The steps of all the private runs. Nothing if a run protects another unit or was not private, since no ε
+  /// then covers them all.
   [[nodiscard]] std::optional<std::vector<GaussianSteps>> history_for(const std::string& unit) const;
   [[nodiscard]] Json json() const;
 

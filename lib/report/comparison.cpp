@@ -26,39 +26,47 @@ void add_estimate(Json& figures, const std::string& name, const Estimate& estima
                       {name + "_high", estimate.interval.high}});
 }
 
-/// The mean of a value of each pair of answers, with an interval by prompt.
-Estimate mean_by_prompt(std::span<const double> values, size_t samples) {
-  std::vector<Cluster> clusters(values.size() / samples, {0, static_cast<int64_t>(samples)});
-  for (size_t index = 0; index < values.size(); ++index) clusters[index / samples].wins += values[index];
+/// The mean of a value of each judged pair's scores, with an interval by prompt.
+Estimate mean_by_prompt(const Comparison& comparison,
+                        const std::function<double(const std::vector<double>&)>& value_of) {
+  std::vector<Cluster> clusters(comparison.prompts.size());
+  Cluster all;
+  bool are_shares = true;
+  for (size_t pair = 0; pair < comparison.scores.size(); ++pair) {
+    if (comparison.scores[pair].empty()) continue;
+    const double value = value_of(comparison.scores[pair]);
+    are_shares &= value == 0 || value == 0.5 || value == 1;
+    for (Cluster* cluster : {&all, &clusters[pair / samples_of(comparison)]})
+      *cluster = {cluster->wins + value, cluster->pairs + 1};
+  }
+  std::erase_if(clusters, [](const Cluster& cluster) { return cluster.pairs == 0; });
   std::vector<double> means;
-  for (const Cluster& cluster : clusters) means.push_back(cluster.wins / static_cast<double>(samples));
-  const bool are_shares =
-      std::ranges::all_of(values, [](double value) { return value == 0 || value == 0.5 || value == 1; });
-  return {std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()),
+  for (const Cluster& cluster : clusters) means.push_back(cluster.wins / static_cast<double>(cluster.pairs));
+  return {all.wins / static_cast<double>(all.pairs),
           are_shares ? wilson_interval(clusters) : mean_interval(means)};
 }
 
 void add_verdict(const Comparison& comparison, Json& figures) {
-  const size_t samples = samples_of(comparison);
   const auto length_of = [&](size_t side, size_t pair) {
     return static_cast<double>(split_characters(comparison.sides.at(side).answers[pair].text).size());
   };
-  std::vector<double> wins;
   std::vector<Duel> duels;
-  for (const std::vector<double>& scores : comparison.scores) {
-    duels.push_back({win_of(scores), length_of(1, wins.size()) - length_of(0, wins.size()),
-                     1 / static_cast<double>(samples)});
-    wins.push_back(duels.back().win);
+  for (size_t pair = 0; pair < comparison.scores.size(); ++pair) {
+    if (comparison.scores[pair].empty()) continue;
+    duels.push_back({win_of(comparison.scores[pair]), length_of(1, pair) - length_of(0, pair),
+                     1 / static_cast<double>(samples_of(comparison))});
   }
-  add_estimate(figures, "win_rate", mean_by_prompt(wins, samples));
+  add_estimate(figures, "win_rate", mean_by_prompt(comparison, win_of));
   add_estimate(figures, "win_rate_equal_length", win_rate_at_equal_length(duels));
   for (const auto& [name, win] : {std::pair{"wins", 1.0}, {"ties", 0.5}, {"losses", 0.0}})
-    figures[name] = std::ranges::count(wins, win);
-  for (size_t side = 0; side < kSideKeys.size() && !comparison.has_relative_scores; ++side) {
-    std::vector<double> own;
-    for (const std::vector<double>& scores : comparison.scores) own.push_back(scores[side]);
-    add_estimate(figures[kSideKeys.at(side)], "score", mean_by_prompt(own, samples));
-  }
+    figures[name] = std::ranges::count(duels, win, &Duel::win);
+  figures["not_judged"] = comparison.declined;
+  if (comparison.has_relative_scores) return;
+  for (size_t side = 0; side < kSideKeys.size(); ++side)
+    add_estimate(figures[kSideKeys.at(side)], "score",
+                 mean_by_prompt(comparison, [&](const auto& scores) { return scores[side]; }));
+  add_estimate(figures, "score_difference",
+               mean_by_prompt(comparison, [](const auto& scores) { return scores[1] - scores[0]; }));
 }
 
 Table table_of_sides(const Json& figures) {
@@ -81,13 +89,25 @@ Table table_of_contrast(const Json& figures) {
                    fmt::format("{}, {} and {}", value("wins"), value("ties"), value("losses"))});
   table.push_back({"B's win rate", share("win_rate")});
   table.push_back({"the same at equal length", share("win_rate_equal_length")});
+  if (figures.contains("score_difference"))
+    table.push_back(
+        {"B's score less A's", fmt::format("{:+.3g} ({:.3g} to {:.3g})", value("score_difference"),
+                                           value("score_difference_low"), value("score_difference_high"))});
+  if (value("not_judged") > 0)
+    table.push_back({"pairs without a verdict", fmt::format("{}", value("not_judged"))});
   return table;
 }
 
 std::string verdict_of(const Json& figures) {
   if (!figures.contains("win_rate")) return "No judge has said which answers are better.";
-  if (figures["win_rate_low"] <= 0.5 && figures["win_rate_high"] >= 0.5)
+  if (figures["win_rate_low"] <= 0.5 && figures["win_rate_high"] >= 0.5) {
+    const auto low = member_or<double>(figures, "score_difference_low", NAN),
+               high = member_or<double>(figures, "score_difference_high", NAN);
+    if (low > 0 || high < 0)
+      return fmt::format("Neither model wins clearly more often, but the judge's scores are higher for {}.",
+                         low > 0 ? "B" : "A");
     return "The judge does not clearly prefer either model.";
+  }
   const bool is_b = figures["win_rate"] > 0.5;
   const bool holds =
       is_b ? figures["win_rate_equal_length_low"] > 0.5 : figures["win_rate_equal_length_high"] < 0.5;
@@ -106,7 +126,7 @@ Json Comparison::summary() const {
   const double sum = std::accumulate(log_ratios.begin(), log_ratios.end(), 0.0);
   figures["kl"] = log_ratios.empty() ? Json() : Json(sum / static_cast<double>(log_ratios.size()));
   figures["kl_per_token"] = log_ratios.empty() ? Json() : Json(sum / static_cast<double>(scored_tokens));
-  if (!scores.empty() && std::ranges::none_of(scores, &std::vector<double>::empty))
+  if (std::ssize(scores) > declined && std::ranges::count_if(scores, &std::vector<double>::empty) == declined)
     add_verdict(*this, figures);
   return figures;
 }

@@ -33,6 +33,7 @@ struct Comparison {
   /// For each pair of answers, the judge's scores of A's and B's; empty for a pair that is not judged.
   std::vector<std::vector<double>> scores{};
   bool has_relative_scores = false;
+  int64_t declined = 0;  ///< the pairs for which the judge gave no verdict, which the figures leave out
 };
 
 }  // namespace prefopt

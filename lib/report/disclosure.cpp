@@ -17,7 +17,7 @@ constexpr auto kPublicMetrics =
 // clang-format off
 constexpr auto kPublicSummary = std::to_array<std::string_view>({
     "format_version", "versions", "steps", "resumed_from_step", "model", "adapter", "privacy", "logged_warnings",
-    "data", "initial_metrics", "final_metrics", "samples", "answers", "best", "stopped_early", "origin",
+    "data", "initial_metrics", "final_metrics", "samples", "answers", "best", "stopped_early", "origin", "inputs",
     // The settings that `auto` stood for.
     "effective_batch_size", "batch_size", "gradient_accumulation_steps", "ranks", "shard", "micro_batch_tokens",
     "shared_tokens", "device", "precision", "threads", "padding", "recomputed_layers", "logits_bytes",

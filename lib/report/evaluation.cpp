@@ -45,8 +45,8 @@ void add_interval(Json& metrics, const std::string& key, BatchView examples,
                   const std::vector<double>& wins) {
   std::map<uint64_t, Cluster> by_prompt;
   for (size_t index = 0; const Example* example : examples) {
-    by_prompt[example->prompt_key].wins += wins[index++];
-    ++by_prompt[example->prompt_key].pairs;
+    by_prompt[example->conversation_key].wins += wins[index++];
+    ++by_prompt[example->conversation_key].pairs;
   }
   std::vector<Cluster> clusters;
   for (const auto& entry : by_prompt) clusters.push_back(entry.second);
@@ -227,6 +227,17 @@ Findings describe_evaluation(const Json& metrics) {
       fmt::format("{:.0f}", value("data/rows")) +
           (has("data/prompts") ? ", of " + counted(std::llround(value("data/prompts")), "prompt") : ""));
   return findings;
+}
+
+Json as_best_of(Json metrics, int64_t count) {
+  const Json plain = metrics;
+  for (const auto& [key, share] : plain.items()) {
+    const Json &low = member(plain, key + "_low"), &high = member(plain, key + "_high");
+    if (!share.is_number() || !low.is_number() || !high.is_number()) continue;
+    const Interval wide = best_of_interval(share, {low, high}, count);
+    metrics.update(Json{{key + "_low", wide.low}, {key + "_high", wide.high}});
+  }
+  return metrics;
 }
 
 }  // namespace prefopt

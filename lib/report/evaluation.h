@@ -33,4 +33,7 @@ Findings describe_evaluation(const Json& metrics);
 /// A share as a percentage, such as "61.0%".
 std::string percent(double share);
 
+/// Held-out metrics with their intervals widened, for a step that was chosen among `count` on the same rows.
+Json as_best_of(Json metrics, int64_t count);
+
 }  // namespace prefopt

@@ -30,9 +30,9 @@ Findings describe_run(const RunRecord& run) {
                                        : run.summary.contains("stopped_early") ? ", stopped early"
                                                                                : "")}};
   if (run.series("eval_loss").size() > 1 && !run.best_evaluation.empty()) {
-    facts.emplace_back("best step", fmt::format("{}, by {}{}", dump_json(run.best_evaluation["step"]),
-                                                HeldOutMetric(config).name,
-                                                config.output.keep_best ? "; kept in best/" : ""));
+    facts.emplace_back("best step",
+                       fmt::format("{}, by {}{}", dump_json(run.best_evaluation["step"]),
+                                   HeldOutMetric(config).name, config.keeps_best() ? "; kept in best/" : ""));
   }
   if (config.is_online())
     facts.emplace_back("rounds",

@@ -6,15 +6,6 @@
 namespace prefopt {
 namespace {
 
-/// The last part, or the last two where it is one that every run has.
-std::string last_part_of(const std::string& name) {
-  fs::path path = fs::path(name).lexically_normal();
-  if (!path.has_filename()) path = path.parent_path();
-  const fs::path last = path.filename();
-  const bool is_in_run = last == run_files::kModel || last == run_files::kAdapter || last == run_files::kBest;
-  return is_in_run ? path.parent_path().filename() / last : last;
-}
-
 bool starts_like_a_path(std::string_view word) {
   return std::ranges::any_of(std::array{"/", "~/", "./", "../"}, [&](std::string_view start) {
     return word.starts_with(start) && word.size() > start.size();
@@ -29,12 +20,32 @@ bool is_local_path(const std::string& name) {
 
 }  // namespace
 
+std::string last_part_of(const std::string& name) {
+  fs::path path = fs::path(name).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  const fs::path last = path.filename();
+  const bool is_in_run = last == run_files::kModel || last == run_files::kAdapter || last == run_files::kBest;
+  return is_in_run ? path.parent_path().filename() / last : last;
+}
+
+std::string published_path(const std::string& name) {
+  return is_local_path(name) ? last_part_of(name) : name;
+}
+
+JudgeConfig without_secrets(JudgeConfig judge) {
+  if (judge.command && !judge.command->empty()) {
+    const bool has_arguments = judge.command->size() > 1;
+    judge.command = {fs::path(judge.command->front()).filename()};
+    if (has_arguments) judge.command->emplace_back("…");
+  }
+  return judge;
+}
+
 Json ledger_without_local_paths(Json ledger) {
   const Json::json_pointer earlier("/earlier_runs");
   if (!ledger.contains(earlier)) return ledger;
   for (Json& run : ledger[earlier]) {
-    if (const auto name = member_or<std::string>(run, "name", ""); is_local_path(name))
-      run["name"] = last_part_of(name);
+    run["name"] = published_path(member_or<std::string>(run, "name", ""));
   }
   return ledger;
 }
@@ -67,7 +78,6 @@ RunRecord without_local_paths(RunRecord run) {
   if (auto& judge = config.online.judge) {
     if (judge->url) judge->url = "not shown";
     if (judge->model) cut(*judge->model);
-    if (judge->command) std::ranges::for_each(*judge->command, cut);
   }
   for (Json& warning : run.summary["logged_warnings"]) {
     std::string text = " " + warning.get<std::string>();

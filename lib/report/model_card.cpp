@@ -52,7 +52,12 @@ std::string front_matter(const RunRecord& run) {
   std::string text =
       fmt::format("---{}pipeline_tag: text-{}", config.trains_adapter() ? kOfAdapter : kOfModel,
                   trains_reward_model(config.objective) ? "classification" : "generation");
-  const bool is_private = member(member(run.summary, "privacy"), "private") == true;
+  // The tag says that all of prefopt's training of these weights was private.
+  const Json& ledger = member(run.summary, "privacy");
+  const bool is_private = member(ledger, "private") == true &&
+                          std::ranges::all_of(member(ledger, "earlier_runs"), [](const Json& earlier) {
+                            return member(earlier, "private") == true;
+                          });
   text +=
       fmt::format("{}{}{}]\n", kOwnTag, config.objective.algo, is_private ? ", differential-privacy" : "");
   std::set<std::string> sets;
@@ -123,6 +128,9 @@ std::string card_with_warning(std::string card, const std::string& warning) {
 }
 
 std::string card_with_privacy(std::string card, const Json& ledger) {
+  if (std::ranges::any_of(member(ledger, "earlier_runs"),
+                          [](const Json& earlier) { return member(earlier, "private") != true; }))
+    card = replace_all(card, ", differential-privacy]\n", "]\n");
   if (const size_t line = card.find("\n- privacy: "); line != std::string::npos)
     card.replace(line, card.find('\n', line + 1) - line, "\n- privacy: " + code(describe_epsilon(ledger)));
   const size_t begin = std::min({card.find(kPrivacyHeading), card.find(kDataHeading), card.size()});

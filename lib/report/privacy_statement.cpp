@@ -25,8 +25,8 @@ std::string describe_promise(const Json& ledger, const std::string& unit) {
   const std::string factor = epsilon < 14 ? fmt::format("{:.{}f}", std::exp(epsilon), epsilon < 4.6 ? 2 : 0)
                                           : fmt::format("{:.2g}", std::exp(epsilon));
   return fmt::format(
-      "Adding or removing {} could not have changed the result by much. Whatever anyone does with the "
-      "weights, no outcome becomes more than {} times as likely (e to the power of ε = {:.4g}), apart from "
+      "Whatever anyone does with the weights, adding or removing {} makes no outcome more than {} times as "
+      "likely (e to the power of ε = {:.4g}), apart from "
       "an added chance of δ = {:.3g}. A lower ε is a stronger promise. It limits what can be learnt about "
       "one unit of the data, and not what the model learns from many units together.",
       unit == "row" ? "any one row" : "all the rows of any one " + unit.substr(unit.find("one ") + 4), factor,
@@ -68,13 +68,13 @@ std::vector<std::string> privacy_statement(const Json& ledger) {
                   describe_epsilon(ledger)),
       describe_promise(ledger, unit)};
   if (const auto names = earlier_names(ledger, true); !names.empty()) {
-    paragraphs.push_back(
-        fmt::format("It builds on earlier private training: {}. {}", fmt::join(names, ", "),
-                    std::isnan(number_in(ledger, "total_epsilon"))
-                        ? "That protected another unit, so no single ε covers data that was used both there "
-                          "and here. The promise above holds only for data that this run alone used."
-                        : "The total covers data that was used both there and here. For data that this run "
-                          "alone used, this run's own ε holds."));
+    paragraphs.push_back(fmt::format(
+        "It builds on earlier private training: {}. {}", fmt::join(names, ", "),
+        std::isnan(number_in(ledger, "total_epsilon"))
+            ? "The earlier training did not all protect this unit, so no single ε covers data that was used "
+              "both there and here. The promise above holds only for data that this run alone used."
+            : "The total covers data that was used both there and here. For data that this run "
+              "alone used, this run's own ε holds."));
   }
   if (const auto names = earlier_names(ledger, false); !names.empty()) {
     paragraphs.push_back(

@@ -18,6 +18,10 @@ inline constexpr const char* kCheckpoints = "checkpoints";
 inline constexpr const char* kBest = "best";
 inline constexpr const char* kNextBest = "best.next";  ///< whole, and about to replace kBest
 inline constexpr const char* kRounds = "rounds";
+inline constexpr const char* kConversations = "conversations.keys";  ///< those that were trained on
+inline constexpr const char* kBasePath = "base-model.path";  ///< where an adapter's base lies on this machine
+inline constexpr const char* kReplaced = "replaced-run";  ///< the overwritten run, until the new one is whole
+inline constexpr const char* kBestRecord = "best.json";   ///< within kBest
 inline constexpr const char* kTracker = ".mlflow.json";
 
 /// The version of the summary, and of the metrics beside it.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "config/held_out_metric.h"
+#include "report/local_paths.h"
 #include "report/metrics_file.h"
 #include "report/run_files.h"
 
@@ -12,6 +13,7 @@ RunRecord::RunRecord(const fs::path& folder, Config its_config, Json its_summary
     : config(std::move(its_config)), summary(std::move(its_summary)) {
   const fs::path whole = fs::absolute(folder).lexically_normal();
   name = (whole.has_filename() ? whole : whole.parent_path()).filename();
+  if (config.online.judge) config.online.judge = without_secrets(*config.online.judge);
   const HeldOutMetric ranking(config);
   double best = NAN;
   unread_lines = read_metrics(folder / run_files::kMetrics, [&](const Json& line) {

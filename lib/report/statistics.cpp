@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 namespace prefopt {
@@ -12,6 +13,13 @@ namespace {
 constexpr double kZ = 1.959963984540054;
 
 double logistic(double logit) { return 1 / (1 + std::exp(-logit)); }
+
+/// `pull` is z² divided by the sample's size.
+Interval wilson_around(double share, double pull) {
+  const double centre = (share + pull / 2) / (1 + pull);
+  const double reach = std::sqrt(pull * share * (1 - share) + pull * pull / 4) / (1 + pull);
+  return {std::clamp(centre - reach, 0.0, share), std::clamp(centre + reach, share, 1.0)};
+}
 
 }  // namespace
 
@@ -25,10 +33,17 @@ Interval wilson_interval(std::span<const Cluster> clusters) {
     variance += std::pow((wins * total - static_cast<double>(pairs) * all.wins) / (total * total), 2);
   const double count = variance > 0 ? std::min(share * (1 - share) / variance, static_cast<double>(all.pairs))
                                     : static_cast<double>(clusters.size());
-  const double pull = kZ * kZ / count;
-  const double centre = (share + pull / 2) / (1 + pull);
-  const double reach = std::sqrt(pull * share * (1 - share) + pull * pull / 4) / (1 + pull);
-  return {std::clamp(centre - reach, 0.0, share), std::clamp(centre + reach, share, 1.0)};
+  return wilson_around(share, kZ * kZ / count);
+}
+
+Interval best_of_interval(double share, Interval plain, int64_t count) {
+  if (count <= 1) return plain;
+  double z = kZ;
+  for (double step = 4; step > 1e-9; step /= 2)
+    z += std::erfc((z + step) / std::numbers::sqrt2) > 0.05 / static_cast<double>(count) ? step : 0;
+  // An end of a Wilson interval lies z of its own deviations from the share, which gives the sample's size.
+  const double end = share > 0.5 ? plain.low : plain.high;
+  return wilson_around(share, std::pow((share - end) * z / kZ, 2) / (end * (1 - end)));
 }
 
 Interval mean_interval(std::span<const double> values) {

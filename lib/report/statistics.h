@@ -22,6 +22,10 @@ struct Interval {
 /// clusters if they show no spread at all.
 Interval wilson_interval(std::span<const Cluster> clusters);
 
+/// A share's Wilson interval, widened for its being the best of `count` that were tried on the same rows, by
+/// Bonferroni's bound.
+Interval best_of_interval(double share, Interval plain, int64_t count);
+
 /// A 95% interval for the mean of independent values, by the normal approximation. One value gives NaNs.
 Interval mean_interval(std::span<const double> values);
 

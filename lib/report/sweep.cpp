@@ -5,6 +5,7 @@
 #include "config/objectives.h"
 #include "config/options.h"
 #include "report/evaluation.h"
+#include "report/warnings.h"
 
 namespace prefopt {
 namespace {
@@ -65,6 +66,11 @@ std::string describe_best_run(std::span<const RunRecord> runs) {
   const auto measure = common_measure(evaluated);
   if (!measure)
     return fmt::format("No run is named the best, since they have no measure in common. {}", kOfLosses);
+  std::erase_if(evaluated, [](const RunRecord* run) { return has_collapsed(*run); });
+  if (evaluated.empty())
+    return fmt::format("No run is named the best, since all have collapsed. {}", kOfLosses);
+  // Among equals, the order of the arguments must decide nothing.
+  std::ranges::sort(evaluated, {}, &RunRecord::name);
   const std::string& metric = measure->first;
   const auto value = [&](const RunRecord* run, const char* ending = "") {
     return member_or<double>(run->last_evaluation, metric + ending, NAN);

@@ -52,10 +52,10 @@ void check_loss(const RunRecord& run, Warnings& warnings) {
       "The evaluation loss is rising, from {:.4g} at step {:.0f} to {:.4g} at step {:.0f}: the model fits "
       "what does not carry over to new rows. {}",
       best.value, best.step, losses.back().value, losses.back().step,
-      run.config.output.keep_best ? "Use the model in best/, or lower training.learning_rate."
-                                  : "That earlier model was not kept, which output.keep_best=eval_loss would "
-                                    "do. Or train for fewer steps, or "
-                                    "lower training.learning_rate."));
+      run.config.keeps_best() ? "Use the model in best/, or lower training.learning_rate."
+                              : "That earlier model was not kept, which output.keep_best=eval_loss would "
+                                "do. Or train for fewer steps, or "
+                                "lower training.learning_rate."));
 }
 
 /// Compares the answers to a few held-out prompts with those before training, and with those rows' own
@@ -161,7 +161,8 @@ void check_data(const RunRecord& run, Warnings& warnings) {
     }
     if (const double dropped =
             1 - (count("kept") + count("dropped/not_sampled") + std::fmax(count("dropped/not_best"), 0) +
-                 std::fmax(count("dropped/thumbs_down"), 0)) /
+                 std::fmax(count("dropped/thumbs_down"), 0) + std::fmax(count("dropped/no_feedback"), 0) +
+                 std::fmax(count("dropped/neutral"), 0)) /
                     count("rows");
         dropped > kMany) {
       warnings.push_back(fmt::format(
@@ -177,6 +178,13 @@ void check_data(const RunRecord& run, Warnings& warnings) {
 }
 
 }  // namespace
+
+bool has_collapsed(const RunRecord& run) {
+  Warnings warnings;
+  check_chosen(run, warnings);
+  check_answers(run, warnings);
+  return !warnings.empty();
+}
 
 std::vector<std::string> find_warnings(const RunRecord& run) {
   Warnings warnings;

@@ -14,7 +14,9 @@
 #include "model/quantization.h"
 #include "ops/backend.h"
 #include "privacy/ledger.h"
+#include "report/run_files.h"
 #include "run/open_judge.h"
+#include "run/saved_model.h"
 
 namespace prefopt {
 namespace {
@@ -126,12 +128,78 @@ Lineage trace_lineage(const Config& config, const ModelFolder& model,
   return lineage;
 }
 
-Dataset read_data(Config config, const Tokenizer& tokenizer, const ModelSpec& spec) {
+Tokenizer with_template_arguments(Tokenizer tokenizer, const DataConfig& data) {
+  const Json arguments = parse_json(data.template_arguments);
+  for (const auto& [name, value] : arguments.items()) {
+    const bool is_given =
+        name == "messages" || name == "tools" || name == "documents" || name == "add_generation_prompt";
+    if (is_given || name.empty() || !tokenizer.has_chat_template() ||
+        !tokenizer.chat_template(0).mentions(name))
+      throw InputError(
+          "data.template_arguments: the model's chat template takes no argument \"{}\"; check its spelling, "
+          "or remove it",
+          excerpt(name));
+  }
+  tokenizer.set_template_defaults(arguments);
+  return tokenizer;
+}
+
+/// The `chat_template_kwargs` that all training conversations have, as far as the template takes them.
+Json common_template_arguments(const Dataset& data, const Tokenizer& tokenizer) {
+  const std::set<std::string>& seen = data.train_reading.counts.remarks.template_arguments;
+  Json taken = Json::object();
+  if (data.hides_train || seen.size() != 1 || *seen.begin() == "{}") return taken;
+  const ChatTemplate chat = tokenizer.chat_template(0);
+  const Json common = parse_json(*seen.begin());
+  for (const auto& [name, value] : common.items()) {
+    if (!name.empty() && name != "documents" && chat.mentions(name)) taken[name] = value;
+  }
+  return taken;
+}
+
+/// `data.as_chat`, where `auto` follows a starting model that was trained without its template.
+std::optional<bool> as_chat_for(const DataConfig& data, const ModelSource& start) {
+  try {
+    const std::optional<TextReading> reading = data.as_chat ? std::nullopt : Notes::read(start).reading;
+    return reading && reading->as_chat == false ? reading->as_chat : data.as_chat;
+  } catch (const InputError&) {
+    return data.as_chat;  // The lineage has told of the damage.
+  }
+}
+
+Dataset read_data(Config config, const Inputs& inputs, const Tokenizer& tokenizer) {
+  const ModelSpec& spec = inputs.model.spec;
   config.data.refuses_media = spec.is_multimodal();
+  config.data.as_chat = inputs.as_chat;
+  Encoder encoder(tokenizer, spec.vocabulary, spec.eos);
+  // transformers reads a reward at the last token that is not padding, and PEFT takes that token from the
+  // base.
+  if (const Json& pad = member(text_config(inputs.model.config), "pad_token_id");
+      inputs.adapter && spec.head.gives_reward())
+    encoder.pad = pad.is_number_integer() ? std::optional(pad.get<Token>()) : std::nullopt;
   return while_reading("the data", [&] {
-    return load_dataset(config, Encoder(tokenizer, spec.vocabulary, spec.eos),
+    return load_dataset(config, encoder, std::max<int64_t>(spec.max_positions, 2),
                         ops::thread_count(config.training));
   });
+}
+
+/// Refuses private rows that a run before this one was trained on without privacy, since no ε would hold for
+/// them.
+void refuse_rows_trained_openly(const Config& config, const Inputs& inputs) {
+  if (!config.privacy.hides_data() || config.privacy.is_resumed) return;
+  for (const auto& name : {std::optional(config.model.path), config.model.adapter, config.model.reference}) {
+    const auto run = name ? run_folder_of(expand_home(*name)) : std::nullopt;
+    if (!run) continue;
+    const Conversations open(*run / run_files::kConversations);
+    const auto known = std::ranges::count_if(inputs.data.train,
+                                             [&](const Example& example) { return open.contains(example); });
+    // A few common questions may be in both by chance.
+    if (2 * known <= std::ssize(inputs.data.train)) continue;
+    throw InputError(
+        "{} was trained on these conversations without privacy, so no ε can protect them; train that stage "
+        "with privacy.dp_enabled too, or on other rows",
+        *name);
+  }
 }
 
 }  // namespace
@@ -142,22 +210,20 @@ Inputs::Inputs(const Config& config)
       adapter(trained_adapter(config.lora, starting_adapter, model.spec)),
       reference(open_reference(config)),
       lineage(trace_lineage(config, model, starting_adapter, reference)),
-      tokenizer(open_tokenizer(config.model, model.source, starting_adapter)),
+      tokenizer(
+          with_template_arguments(open_tokenizer(config.model, model.source, starting_adapter), config.data)),
       encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
-      data(read_data(config, tokenizer, model.spec)) {
+      as_chat(as_chat_for(config.data, starting_adapter ? starting_adapter->source : model.source)),
+      data(read_data(config, *this, tokenizer)) {
   if (const auto& stated = config.online.judge)
     judge = at_place("online.judge", [&] { return open_judge(*stated, config.training); });
-  // transformers reads a reward at the last token that is not this one, as training does.
-  if (const auto pad = encoder.pad(); pad && model.spec.head.gives_reward()) {
-    if (adapter && member(text_config(model.config), "pad_token_id") != *pad) {
-      warn(
-          fmt::format("the reward is read at the last token that is not padding, and PEFT takes the padding "
-                      "token from the base model, which has another; pass pad_token_id={} when you load the "
-                      "adapter, or use the model of `prefopt export --merge`, which has it",
-                      *pad));
-    }
-    text_config(model.config)["pad_token_id"] = *pad;
-  }
+  if (encoder.pad && model.spec.head.gives_reward() && !adapter)
+    text_config(model.config)["pad_token_id"] = *encoder.pad;
+  tokenizer.set_template_defaults(common_template_arguments(data, tokenizer));
+  encoder.reload_template();
+  model.fit_rope(data.decided_length(config.data));
+  if (reference) reference->fit_rope(data.decided_length(config.data));
+  refuse_rows_trained_openly(config, *this);
   if (adapter) adapter->check_dropout();
   apply_quantization(config, *this);
   if (reference)
@@ -165,16 +231,17 @@ Inputs::Inputs(const Config& config)
   if (!config.output.sample_prompts.empty()) {
     const PromptForm form = prompt_form(config, data, tokenizer);
     for (const std::string& text : config.output.sample_prompts)
-      sample_prompts.push_back(
-          at_place("output.sample_prompts", [&] { return encoder.encode_prompt(make_prompt(text, form)); }));
+      sample_prompts.push_back(at_place("output.sample_prompts", [&] {
+        return encoder.encode_prompt(make_prompt(text, form), {config.data.special_tokens});
+      }));
   }
   if (!starting_adapter && fs::exists(model.source.folder() / kAdapterConfig))
     warn(fmt::format("{} also holds an adapter, which is not used unless model.adapter names it",
                      model.source.name()));
   if (std::ranges::any_of(model.spec.ropes, &RopeSpec::is_long)) {
     warn(
-        "data.max_length is above this model's original context, so every row is trained with longrope's "
-        "long factors; transformers uses those only for long inputs");
+        "a row may be longer than this model's original context, so every row is trained with longrope's "
+        "long factors; transformers uses those only for long inputs. A lower data.max_length avoids that");
   }
   if (config.data.max_length > model.spec.max_positions) {
     warn(fmt::format("data.max_length is {}, but the model was made for {} positions", config.data.max_length,
@@ -183,9 +250,8 @@ Inputs::Inputs(const Config& config)
 }
 
 Dataset Inputs::data_of_format_1(const Config& config) const {
-  return read_data(config,
-                   open_tokenizer(config.model, model.source, starting_adapter, Tokenizer::Rules::format_1),
-                   model.spec);
+  return read_data(config, *this,
+                   open_tokenizer(config.model, model.source, starting_adapter, Tokenizer::Rules::format_1));
 }
 
 void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const {
@@ -210,7 +276,8 @@ void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSp
   }
 }
 
-InputWeights::InputWeights(const Config& config, const Inputs& inputs) {
+InputWeights::InputWeights(const Config& config, const Inputs& inputs)
+    : is_resumed(config.privacy.is_resumed) {
   if (!config.model.random_weights) model.emplace(inputs.model.source, inputs.model.spec.layout());
   if (model) inputs.model.require_head(*model);
   random_name = fmt::format("random weights of seed {}", config.training.seed);
@@ -237,8 +304,13 @@ void InputWeights::read_model(const Inputs& inputs, int64_t seed, Parameters& in
   }
   if (const auto& start = inputs.starting_adapter) {
     const std::string stated = start->base.digest + start->base.fingerprint;
-    if (model ? !start->fits(*model, into.layout()) : !stated.empty() && stated != random_name)
-      warn("model.adapter was trained on other weights than those of model.path");
+    // A run that has begun is held to its own checkpoint's weights instead.
+    if (!is_resumed &&
+        (model ? !start->fits(*model, into.layout()) : !stated.empty() && stated != random_name))
+      throw InputError(
+          "model.adapter was trained on other weights than those of model.path; name its own base there. To "
+          "put it on these all the same, "
+          "train from the result of `prefopt export ADAPTER OUT --merge --base MODEL`");
   }
 }
 

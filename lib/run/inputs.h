@@ -25,6 +25,7 @@ struct Inputs {
   Lineage lineage;  ///< the runs behind the model, the starting adapter and the reference
   Tokenizer tokenizer;
   Encoder encoder;
+  std::optional<bool> as_chat;  ///< `data.as_chat`, or what the starting model was trained with
   Dataset data;
   std::unique_ptr<Judge> judge;  ///< null without `online.judge`
   std::vector<Tokens> sample_prompts;
@@ -39,8 +40,8 @@ inline ModelSpec spec_for(const ModelSpec& spec, const std::optional<WeightFiles
 struct InputWeights {
   InputWeights(const Config& config, const Inputs& inputs);
 
-  /// Reads `model`, or draws the random weights that stand for it. Warns if the starting adapter was trained
-  /// on other weights.
+  /// Reads `model`, or draws the random weights that stand for it. Refuses a starting adapter that was
+  /// trained on other weights.
   void read_model(const Inputs& inputs, int64_t seed, Parameters& into,
                   const std::function<void()>& pause = {}) const;
   /// The digest of `model`. Call it after any read_model(), or the files are read twice.
@@ -51,6 +52,7 @@ struct InputWeights {
   std::optional<WeightFiles> model;
   std::optional<WeightFiles> adapter;
   std::optional<WeightFiles> reference;
+  bool is_resumed;
   std::string random_name;  ///< stands for the digest of random weights
 };
 

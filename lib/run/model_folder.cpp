@@ -4,6 +4,7 @@
 #include "model/peft_config.h"
 #include "privacy/ledger.h"
 #include "report/run_files.h"
+#include "run/base_location.h"
 
 namespace prefopt {
 namespace {
@@ -36,12 +37,24 @@ ModelFolder::ModelFolder(const std::string& name, const std::string& revision, i
 
 void ModelFolder::make_reward_model(int64_t max_length) {
   if (spec.head.gives_reward()) return;
+  refuse_value_head();
   config.erase("num_labels");
   config.update(Json{{"architectures", {spec.reward_class}},
                      {"id2label", {{"0", "LABEL_0"}}},
                      {"label2id", {{"LABEL_0", 0}}}});
   spec = parse_model_spec(config, max_length);
   has_new_head = true;
+}
+
+void ModelFolder::refuse_value_head() const {
+  for (const char* name : {"value_head.safetensors", "value_head.bin"}) {
+    if (!source.find(name)) continue;
+    throw InputError(
+        "{} has its reward head in LLaMA-Factory's {}, which prefopt does not read; save it as a "
+        "transformers classifier with one label, "
+        "or move that file away to train a new head",
+        source.name(), name);
+  }
 }
 
 void ModelFolder::require_language_model() const {
@@ -133,11 +146,8 @@ SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, con
 }
 
 SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files) {
-  // The base is named by commit or absolute path, so that the adapter is later put on the very same model.
-  const std::string commit = base.source.commit();
-  const std::string name =
-      commit.empty() ? fs::absolute(base.source.folder()).lexically_normal().string() : base.source.name();
-  tokenizer_files[kAdapterConfig] = dump_json(peft_config(adapter, name, commit), 2) + "\n";
+  tokenizer_files[kAdapterConfig] =
+      dump_json(peft_config(adapter, published_name(base.source), base.source.commit()), 2) + "\n";
   return tokenizer_files;
 }
 

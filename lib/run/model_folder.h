@@ -19,6 +19,10 @@ struct ModelFolder {
   /// Makes a language model's config that of a reward model, whose head its files lack. Does nothing to a
   /// reward model.
   void make_reward_model(int64_t max_length);
+  /// Picks longrope's factors for texts of up to that length.
+  void fit_rope(int64_t max_length) { spec.ropes = parse_model_spec(config, max_length).ropes; }
+  /// Refuses a folder whose reward head lies in another trainer's file, which would otherwise go unused.
+  void refuse_value_head() const;
   /// Refuses a reward model, since it writes no text and gives no log-probs.
   void require_language_model() const;
   /// Refuses the files of a reward model that lack its head.

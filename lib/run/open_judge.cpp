@@ -23,6 +23,7 @@ class RewardJudge final : public Judge {
         reading_(saved_.data_config()) {
     saved_.require_reward_model();
     hardware_.gradient_accumulation_steps.reset();
+    if (hardware_.precision == "auto") hardware_ = saved_.with_precision(hardware_);
   }
 
   [[nodiscard]] int64_t weight_elements() const override {
@@ -71,14 +72,19 @@ class RewardJudge final : public Judge {
 
   /// The contest in the reward model's own tokens, as `prefopt score` would read it.
   [[nodiscard]] Encoded encode(const Contest& contest) const {
-    Row row = contest.prompt->row;
+    // The judge gets the prompt in the form of its own training, which may not be the policy's.
+    Row row = in_form(*contest.prompt, saved_.reading.form);
+    if (row.form == Row::Form::text && saved_.reading.as_chat.value_or(tokenizer_.has_chat_template()) &&
+        saved_.reading.form == PromptForm::chat &&
+        !tokenizer_.is_rendered(row.prompt.get_ref<const std::string&>()))
+      row = PromptRow::parse(row.prompt, {.columns = {}, .as_chat = true}, false).row;
     const bool is_chat = row.form == Row::Form::messages;
     row.prefill.clear();
     row.feedback = Feedback::list;
     for (const std::string& answer : contest.answers)
       row.answers.push_back(is_chat ? Json::array({make_message("assistant", answer)}) : Json(answer));
     row.scores.resize(row.answers.size());
-    Tokenising settings = saved_.scoring_settings(reading_);
+    Tokenising settings = saved_.scoring_settings(reading_, tokenizer_);
     settings.encoding.lets_template_drop =
         true;  // An answer may look like reasoning, which a template may hide.
     RowRemarks remarks;
@@ -87,7 +93,7 @@ class RewardJudge final : public Judge {
     if (converted.drop)
       throw InputError(
           "the judge {} cannot read the answers to \"{}\" in its {} positions; use shorter prompts",
-          saved_.source, excerpt(contest.prompt->last_words()), settings.max_length);
+          saved_.source, excerpt(contest.prompt->last_words()), settings.limits.length);
     return std::move(converted.examples[0]);
   }
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/progress.h"
+#include "config/data_types.h"
 #include "privacy/ledger.h"
 #include "report/model_card.h"
 #include "report/run_files.h"
@@ -82,7 +83,25 @@ Lineage trace(const ModelSource& source, std::set<fs::path>& visited) {
   return lineage;
 }
 
+constexpr auto kPromptForms = std::to_array<std::string_view>({"text", "transcript", "chat"});
+
+TextReading parse_reading(const Json& stored) {
+  const auto special = special_tokens().read(YAML::Node(stored.at("special_tokens").get<std::string>()));
+  const auto* form = std::ranges::find(kPromptForms, stored.at("prompt_form").get<std::string>());
+  if (!special || form == kPromptForms.end())
+    throw InputError("\"reading\" has a value that this prefopt does not know; upgrade prefopt");
+  return {stored.at("as_chat").is_null() ? std::nullopt : std::optional(stored["as_chat"].get<bool>()),
+          *special, static_cast<PromptForm>(form - kPromptForms.begin()),
+          member_or(stored, "pads_as_base", false)};
+}
+
 }  // namespace
+
+TextReading TextReading::of_earlier_model(const std::optional<fs::path>& run) {
+  if (!run) return {false, SpecialTokens::parse};
+  const DataConfig data = load_config(*run / run_files::kConfig).data;
+  return {data.as_chat, data.special_tokens};
+}
 
 Notes Notes::read(const ModelSource& source) {
   const auto path = source.find(kNotes);
@@ -99,6 +118,8 @@ Notes Notes::read(const ModelSource& source) {
       throw InputError("\"base_quantization\" must be nf4, if it is given");
     notes.base.was_nf4 = !quantization.empty();
     notes.needs_ledger = member_or(stored, "needs_ledger", false);
+    notes.needs_fp32 = member_or(stored, "needs_fp32", false);
+    if (stored.contains("reading")) notes.reading = parse_reading(stored["reading"]);
     if (stored.contains("runs")) notes.runs.emplace(stored["runs"]);
     return notes;
   });
@@ -110,6 +131,13 @@ std::string Notes::text() const {
   if (!base.fingerprint.empty()) stored["base_fingerprint"] = base.fingerprint;
   if (base.was_nf4) stored["base_quantization"] = "nf4";
   if (needs_ledger) stored["needs_ledger"] = true;
+  if (needs_fp32) stored["needs_fp32"] = true;
+  if (reading) {
+    stored["reading"] = {{"as_chat", reading->as_chat ? Json(*reading->as_chat) : Json()},
+                         {"special_tokens", special_tokens().write(reading->special_tokens)},
+                         {"prompt_form", kPromptForms.at(static_cast<size_t>(reading->form))},
+                         {"pads_as_base", reading->pads_as_base}};
+  }
   stored["runs"] = runs.value_or(Lineage()).json();
   return dump_json(stored, 2) + "\n";
 }

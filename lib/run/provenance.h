@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/prompts.h"
 #include "hub/model_source.h"
 #include "privacy/lineage.h"
 
@@ -17,6 +18,19 @@ struct BaseIdentity {
   bool was_nf4 = false;       ///< whether the run quantised those weights
 };
 
+/// How a model was given text in its training, and so expects it.
+struct TextReading {
+  /// For a model that prefopt saved without these settings, from the config of its run or else as they were
+  /// by default.
+  static TextReading of_earlier_model(const std::optional<fs::path>& run);
+
+  std::optional<bool> as_chat{};
+  SpecialTokens special_tokens = SpecialTokens::by_form;
+  PromptForm form = PromptForm::chat;
+  bool pads_as_base = false;  ///< whether a reward adapter takes its padding token from the base's config,
+                              ///< and not from its tokenizer
+};
+
 /// The contents of `prefopt.json`.
 struct Notes {
   /// Reads a source's notes. They are empty if it has no `prefopt.json`.
@@ -28,6 +42,8 @@ struct Notes {
   /// in format 1.
   std::optional<Lineage> runs;
   bool needs_ledger = false;  ///< whether `runs` leaves out a private run that only the ledger tells of
+  std::optional<TextReading> reading{};
+  bool needs_fp32 = false;  ///< whether rounding the weights to bf16 would undo much of their training
 };
 
 /// The source's `privacy.json`, or null if it has none.

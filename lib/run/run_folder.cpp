@@ -12,6 +12,7 @@
 #include "base/text_file.h"
 #include "config/batch_size.h"
 #include "config/config_file.h"
+#include "config/yaml_file.h"
 #include "privacy/ledger.h"
 #include "report/run_files.h"
 #include "run/further.h"
@@ -27,13 +28,14 @@ constexpr const char* kPartialModel = "model.partial";
 
 /// With optional_results(), the only entries of a run's folder that are ever removed. The summary goes first,
 /// so that a half-cleared folder is never taken for finished.
-constexpr std::array<std::string_view, 8> kResults{kSummary, kCheckpoints,  kMetrics, kModel,
-                                                   kAdapter, kPartialModel, kReport,  kTensorBoard};
+constexpr auto kResults =
+    std::to_array<std::string_view>({kSummary, kCheckpoints, kMetrics, kModel, kAdapter, kPartialModel,
+                                     kReport, kTensorBoard, kConversations, kBasePath});
 
 /// The entries that only some runs write. In any other run's folder, these names are the user's.
 std::vector<std::string_view> optional_results(const Config& config) {
   std::vector<std::string_view> names;
-  if (config.output.keep_best) names = {kBest, kNextBest};
+  if (config.keeps_best()) names = {kBest, kNextBest};
   if (config.is_online()) names.emplace_back(kRounds);
   return names;
 }
@@ -50,7 +52,7 @@ std::vector<std::string_view> optional_results(const fs::path& folder) {
 
 /// Refuses a folder that is no run's, if a run would replace something in it.
 void refuse_results_in(const fs::path& folder, bool has_checkpoints) {
-  std::vector<std::string_view> names{kConfig};
+  std::vector<std::string_view> names{kConfig, kReplaced};
   std::ranges::copy(kResults, std::back_inserter(names));
   for (const std::string_view name : names) {
     if (name == kCheckpoints && !has_checkpoints) continue;
@@ -174,6 +176,7 @@ void RunFolder::refuse_inputs_inside() const {
     inputs.push_back(judge->model.value_or(model.path));
   std::vector<std::string_view> removed = optional_results(path_);
   std::ranges::copy(kResults, std::back_inserter(removed));
+  removed.emplace_back(kReplaced);
   for (const std::string& input : inputs) {
     const fs::path path = expand_home(input);
     std::error_code unreadable;
@@ -186,10 +189,13 @@ void RunFolder::refuse_inputs_inside() const {
 }
 
 void RunFolder::check_space(int64_t bytes_needed) const {
-  const auto available = static_cast<int64_t>(fs::space(path_).available) + bytes_under(path_ / kModel) +
-                         bytes_under(path_ / kAdapter) +
-                         (config_.output.keep_best ? bytes_under(path_ / kBest) : 0) +
-                         bytes_under(partial_result_path());
+  // A finished run's model stays until the new one is whole.
+  const int64_t earlier = fs::exists(path_ / kSummary)
+                              ? 0
+                              : bytes_under(path_ / kModel) + bytes_under(path_ / kAdapter) +
+                                    (config_.keeps_best() ? bytes_under(path_ / kBest) : 0);
+  const auto available =
+      static_cast<int64_t>(fs::space(path_).available) + earlier + bytes_under(partial_result_path());
   if (available < bytes_needed) {
     unwritable(
         fmt::format("the model takes {}{}, and {} is free", format_bytes(bytes_needed),
@@ -214,6 +220,29 @@ void RunFolder::unwritable(std::string_view cause) const {
   throw InputError("output.dir: cannot write to {} ({}); choose another folder", path_.string(), cause);
 }
 
+void RunFolder::set_aside_finished_run() const {
+  const fs::path aside = path_ / kReplaced;
+  // The config is copied last, so a folder without it was left by a process that died while it moved the
+  // rest.
+  const bool is_half_moved = fs::exists(aside) && !fs::exists(aside / kConfig);
+  if (!fs::exists(path_ / kSummary) && !is_half_moved) return;
+  if (!is_half_moved) fs::remove_all(aside);
+  fs::create_directories(aside);
+  std::vector<std::string_view> names(kResults.begin(), kResults.end());
+  std::ranges::copy(optional_results(path_), std::back_inserter(names));
+  for (const std::string_view name : names) {
+    if (name != kCheckpoints && fs::exists(fs::symlink_status(path_ / name)))
+      fs::rename(path_ / name, aside / name);
+  }
+  write_file_atomically(aside / kConfig, read_text(path_ / kConfig, kMaxConfigBytes));
+  notice(fmt::format("the earlier run is kept in {} until this one has finished", aside.string()));
+}
+
+void RunFolder::forget_replaced_run() const {
+  std::error_code ignored;
+  fs::remove_all(path_ / kReplaced, ignored);
+}
+
 void RunFolder::take(int64_t bytes_needed) {
   if (lock_ && !lock_->is_at_its_path())
     throw InputError("{} was removed or replaced while this run was loading; run the command again",
@@ -229,6 +258,7 @@ void RunFolder::take(int64_t bytes_needed) {
   if (state_ == State::unfinished && !resumed_step_)
     notice(
         fmt::format("{} holds an unfinished attempt with no checkpoint; starting it again", path_.string()));
+  set_aside_finished_run();
   for (const std::string_view name : kResults) {
     if (name == kCheckpoints) {
       resumed_step_ ? checkpoints_.rewind_to(*resumed_step_) : checkpoints_.clear();
@@ -242,7 +272,10 @@ void RunFolder::take(int64_t bytes_needed) {
   if (state_ != State::unfinished) fs::remove(path_ / kTracker);
   for (const char* name : {kConfig, kSummary, kMetrics, kReport, kLedger, kJob, kTracker})
     remove_partials(path_ / name);
-  write_file_atomically(path_ / kConfig, resolved_yaml(config_));
+  // The format tells which defaults the run began with.
+  write_file_atomically(path_ / kConfig,
+                        resolved_yaml(config_, state_ == State::unfinished ? format_of_config(path_ / kConfig)
+                                                                           : kConfigFormat));
   directory_.emplace(path_, File::Mode::read);
   if (const std::string& job = group_.world().job_id; config_.output.overwrite && !job.empty())
     write_file_atomically(path_ / kJob, job + "\n");

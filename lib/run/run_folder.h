@@ -33,6 +33,8 @@ class RunFolder {
   void require_own() const;
   /// Warns if the checkpoints may not fit on the disk. It does not refuse, since a short run writes none.
   void warn_of_space(int64_t result_bytes, int64_t checkpoint_bytes) const;
+  /// Removes the run that this one overwrote. The first rank calls it once the new result is whole.
+  void forget_replaced_run() const;
   /// Flushes the metrics to disk, so that a checkpoint is never ahead of them.
   void sync_metrics() const;
 
@@ -50,6 +52,7 @@ class RunFolder {
   enum class State : uint8_t { empty, unfinished, finished, replaced };
 
   [[nodiscard]] State examine() const;
+  void set_aside_finished_run() const;
   void take(int64_t bytes_needed);
   void require_shared() const;
   void refuse_users_entries() const;

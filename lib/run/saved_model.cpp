@@ -6,6 +6,7 @@
 #include "data/encoder.h"
 #include "model/peft_config.h"
 #include "report/run_files.h"
+#include "run/base_location.h"
 #include "run/inputs.h"
 
 namespace prefopt {
@@ -17,6 +18,11 @@ std::string result_of(const std::string& name) {
   if (has_manifest(folder) && !has_shards(folder))
     ShardFolder{folder};  // NOLINT(bugprone-unused-raii): says why not
   if (!is_run_folder(folder)) return name;
+  if (const fs::path record = folder / run_files::kBest / run_files::kBestRecord; fs::exists(record)) {
+    notice(fmt::format("{} stands for its best/, from step {}", name,
+                       member(read_json_object(record), "step").dump()));
+    return folder / run_files::kBest;
+  }
   for (const char* result : {run_files::kModel, run_files::kAdapter}) {
     if (fs::is_directory(folder / result)) return folder / result;
   }
@@ -44,7 +50,8 @@ ModelFolder open_base(const AdapterFolder& adapter, const std::optional<std::str
   try {
     const auto name = member_or<std::string>(adapter.config, "base_model_name_or_path", "");
     if (name.empty()) throw InputError("it names none");
-    return {name, member_or<std::string>(adapter.config, "revision", "main"), max_length};
+    return {locate_base(name, adapter.base.digest, run_folder_of(adapter.source.folder())),
+            member_or<std::string>(adapter.config, "revision", "main"), max_length};
   } catch (const InputError& error) {
     throw InputError("cannot open the adapter's base model ({}); name it with --base", error.what());
   }
@@ -125,12 +132,18 @@ SavedModel::SavedModel(const std::string& name, const std::optional<std::string>
       adapter(is_adapter(source) ? std::optional<AdapterFolder>(std::in_place, source) : std::nullopt),
       model(adapter ? open_base(*adapter, base, max_length) : ModelFolder(source, "main", max_length)),
       base_is_named(base.has_value()) {
+  const Notes notes = Notes::read(own_source());
+  const auto run = run_folder_of(expand_home(source));
+  reading = notes.reading       ? *notes.reading
+            : run || notes.runs ? TextReading::of_earlier_model(run)
+                                : TextReading();
+  needs_fp32 = notes.needs_fp32;
   if (adapter && is_reward_adapter(adapter->config)) {
     model.make_reward_model(max_length);
-    // An adapter has no place for its padding token but its tokenizer.
-    if (has_tokenizer(tokenizer_source())) {
+    // TRL's adapters have their padding token only in their tokenizer.
+    if (!reading.pads_as_base && has_tokenizer(tokenizer_source())) {
       const Tokenizer tokenizer(tokenizer_source());
-      if (const auto pad = Encoder(tokenizer, model.spec.vocabulary, model.spec.eos).pad())
+      if (const auto pad = Encoder(tokenizer, model.spec.vocabulary, model.spec.eos).pad)
         text_config(model.config)["pad_token_id"] = *pad;
     }
   }
@@ -139,33 +152,36 @@ SavedModel::SavedModel(const std::string& name, const std::optional<std::string>
 }
 
 void SavedModel::require_reward_model() const {
-  if (!model.spec.head.gives_reward())
-    throw InputError(
-        "{} is a language model, which gives no rewards; train a reward model from it with "
-        "objective.algo=reward",
-        source);
+  if (model.spec.head.gives_reward()) return;
+  model.refuse_value_head();
+  throw InputError(
+      "{} is a language model, which gives no rewards; train a reward model from it with "
+      "objective.algo=reward",
+      source);
 }
 
 DataConfig SavedModel::data_config() const {
   DataConfig data = default_config().data;
   data.max_length = std::max<int64_t>(model.spec.max_positions, 2);
-  if (const auto run = run_folder_of(expand_home(source))) {
-    const DataConfig trained = load_config(*run / run_files::kConfig).data;
-    data.as_chat = trained.as_chat;
-    data.special_tokens = trained.special_tokens;
-  }
+  data.as_chat = reading.as_chat;
+  data.special_tokens = reading.special_tokens;
   return data;
 }
 
-Tokenising SavedModel::scoring_settings(const DataConfig& data) const {
+Tokenising SavedModel::scoring_settings(DataConfig data, const Tokenizer& tokenizer) const {
   const Json& pad = member(text_config(model.config), "pad_token_id");
-  return {.row = {data.columns, Needs::every_answer, data.as_chat, {}, model.spec.is_multimodal()},
-          .max_rows = data.max_rows,
-          .max_length = data.max_length,
-          .max_prompt_length = data.max_prompt_length,
-          .skips_bad_rows = data.on_bad_row == "skip",
-          .encoding = {data.special_tokens == "text", true,
-                       pad.is_number_integer() ? std::optional(pad.get<Token>()) : std::nullopt}};
+  data.refuses_media = model.spec.is_multimodal();
+  Tokenising settings = Tokenising::of(data, Needs::every_answer, tokenizer, model.spec.max_positions);
+  settings.encoding.for_reward_model = true;
+  if (pad.is_number_integer()) settings.encoding.pad = pad.get<Token>();
+  return settings;
+}
+
+TrainingConfig SavedModel::with_precision(TrainingConfig hardware) const {
+  if (needs_fp32 && hardware.precision == "bf16")
+    warn(fmt::format("bf16 rounds away much of the training of {}; fp32 gives its own results", source));
+  if (needs_fp32 && hardware.precision == "auto") hardware.precision = "fp32";
+  return hardware;
 }
 
 ModelSpec SavedModel::spec_for(std::span<const Example> examples) const {

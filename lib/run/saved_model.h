@@ -58,10 +58,12 @@ struct SavedModel {
   /// Refuses a language model.
   void require_reward_model() const;
   /// How rows are read for it by default: none is cut unless the model cannot take it, and they become tokens
-  /// as they did in the run that the model lies in.
+  /// as they did in its training.
   [[nodiscard]] DataConfig data_config() const;
   /// How a reward model's rows become examples, with all their answers.
-  [[nodiscard]] Tokenising scoring_settings(const DataConfig& data) const;
+  [[nodiscard]] Tokenising scoring_settings(DataConfig data, const Tokenizer& tokenizer) const;
+  /// `hardware` with a precision of `auto` decided as fp32, if bf16 would round its training away.
+  [[nodiscard]] TrainingConfig with_precision(TrainingConfig hardware) const;
   /// Its spec for scoring these examples, whose longest text picks longrope's factors.
   [[nodiscard]] ModelSpec spec_for(std::span<const Example> examples) const;
 
@@ -70,6 +72,8 @@ struct SavedModel {
   ModelFolder model;
   std::optional<AdapterSpec> adapter_spec;
   bool base_is_named;
+  TextReading reading;
+  bool needs_fp32 = false;
 };
 
 /// All of a SavedModel's weights, fetched and checked but not yet read.

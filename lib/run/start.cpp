@@ -30,15 +30,19 @@ LoadedInputs::LoadedInputs(const Config& config) : inputs(config), files(config,
     at_place("online.judge", [&] { inputs.judge->prepare(inputs.data.prompts.at(0).stated); });
 }
 
-std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Group& group) {
-  std::unique_ptr<LoadedInputs> loaded;
+void in_turns(Group& group, const Config& config, const std::function<void()>& work) {
   for (const bool is_first_turn : {true, false}) {
-    if ((group.world().local_rank == 0) == is_first_turn) loaded = std::make_unique<LoadedInputs>(config);
+    if ((group.world().local_rank == 0) == is_first_turn) work();
     std::optional<Waiting> waiting;
     if (group.size() > 1 && !config.privacy.hides_data())
       waiting.emplace("waiting for the other ranks to read their inputs");
     group.wait_patiently();
   }
+}
+
+std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Group& group) {
+  std::unique_ptr<LoadedInputs> loaded;
+  in_turns(group, config, [&] { loaded = std::make_unique<LoadedInputs>(config); });
   return loaded;
 }
 

@@ -9,6 +9,10 @@ namespace prefopt {
 /// Refuses ranks that differ in their build or their config, and rows from a pipe, which only one could read.
 void require_same_config(Group& group, const Config& config);
 
+/// Runs `work` on the first rank of each machine, and then on the others, which find its downloads in the
+/// cache.
+void in_turns(Group& group, const Config& config, const std::function<void()>& work);
+
 /// All that a run needs of the network and the tokenizer.
 struct LoadedInputs {
   explicit LoadedInputs(const Config& config);

@@ -118,6 +118,7 @@ Json finish_run(const RunFolder& folder, Group& group, Json summary) {
   record.summary["logged_warnings"] = summary["logged_warnings"] = WarningLog::messages();
   summary["warnings"] = find_warnings(record);
   write_file_atomically(folder.path() / run_files::kSummary, dump_json(summary, 2) + "\n");
+  folder.forget_replaced_run();
   return summary;
 }
 

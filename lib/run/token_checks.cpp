@@ -59,7 +59,7 @@ void warn_of_endings(const Config& config, const Inputs& inputs) {
                   excerpt(tokenizer.decode({&*ending, 1})), *ending));
 }
 
-void warn_of_untrained_tokens(const Inputs& inputs, const LoadedModel& policy) {
+void check_untrained_tokens(const Inputs& inputs, const LoadedModel& policy, bool has_begun) {
   const ModelSpec& spec = inputs.model.spec;
   if (!policy.adapter || spec.head.gives_reward()) return;
   const bool trains_embedding = policy.adapter->spec.copy_of(spec.naming.embedding) != nullptr;
@@ -67,7 +67,10 @@ void warn_of_untrained_tokens(const Inputs& inputs, const LoadedModel& policy) {
   const at::Tensor unread = find_empty_rows(policy.base.weight(spec.naming.embedding).value);
   const at::Tensor unwritten = spec.tied ? unread : find_empty_rows(policy.base.weight(kHead).value);
   std::vector<std::string> names;
+  const Tokens endings = inputs.tokenizer.answer_endings();
+  bool cannot_stop = false;
   for (const Token id : scored_tokens(inputs)) {
+    cannot_stop |= !trains_head && unwritten.data_ptr<bool>()[id] && std::ranges::count(endings, id) > 0;
     // The padding token's embedding is zero by design.
     if ((!trains_head && unwritten.data_ptr<bool>()[id]) ||
         (!trains_embedding && unread.data_ptr<bool>()[id] && id != spec.embedding.padding_token))
@@ -75,15 +78,17 @@ void warn_of_untrained_tokens(const Inputs& inputs, const LoadedModel& policy) {
   }
   if (names.empty()) return;
   constexpr size_t kMostShown = 5;
-  warn(
-      fmt::format("the answers have tokens whose rows in the base model's embedding or head are zero ({}{}), "
-                  "and LoRA does not train "
-                  "those rows, so the model cannot learn them; set lora.modules_to_save=[embed_tokens, "
-                  "lm_head] or lora.rank=0, or start "
-                  "from a model that knows "
-                  "them, such as the instruct version",
-                  fmt::join(std::span(names).first(std::min(names.size(), kMostShown)), ", "),
-                  names.size() > kMostShown ? ", ..." : ""));
+  const std::string cause = fmt::format(
+      "the answers have tokens whose rows in the base model's embedding or head are zero ({}{}), "
+      "and LoRA does not train "
+      "those rows, so the model cannot learn them; set lora.modules_to_save=[embed_tokens, "
+      "lm_head] or lora.rank=0, or start "
+      "from a model that knows "
+      "them, such as the instruct version",
+      fmt::join(std::span(names).first(std::min(names.size(), kMostShown)), ", "),
+      names.size() > kMostShown ? ", ..." : "");
+  if (cannot_stop && !has_begun) throw InputError("the model would never stop: {}", cause);
+  warn(cause);
 }
 
 }  // namespace prefopt

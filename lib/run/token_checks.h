@@ -9,6 +9,7 @@ namespace prefopt {
 void warn_of_endings(const Config& config, const Inputs& inputs);
 
 /// Warns of scored tokens that the base model has never learnt, which an adapter cannot teach it.
-void warn_of_untrained_tokens(const Inputs& inputs, const LoadedModel& policy);
+/// If the answers end in such a token, it refuses a run that has not begun.
+void check_untrained_tokens(const Inputs& inputs, const LoadedModel& policy, bool has_begun);
 
 }  // namespace prefopt

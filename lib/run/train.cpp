@@ -3,6 +3,7 @@
 #include "base/progress.h"
 #include "base/stop.h"
 #include "batch/mismatches.h"
+#include "data/objective_choice.h"
 #include "device/gpu.h"
 #include "device/memory.h"
 #include "device/profile.h"
@@ -12,15 +13,18 @@
 #include "ops/cpu/runtime.h"
 #include "privacy/poisson_sampler.h"
 #include "report/origin.h"
+#include "report/run_files.h"
 #include "run/announcement.h"
 #include "run/checkpoint/resume.h"
 #include "run/checkpoint/same_inputs.h"
+#include "run/evaluate.h"
 #include "run/hooks/best_hook.h"
 #include "run/hooks/checkpoint_hook.h"
 #include "run/hooks/evaluation_hook.h"
 #include "run/hooks/logging_hook.h"
 #include "run/hooks/sampling_hook.h"
 #include "run/hooks/saving_hook.h"
+#include "run/memory/private_length.h"
 #include "run/online/rounds_hook.h"
 #include "run/private_run.h"
 #include "run/reference_identity.h"
@@ -84,6 +88,9 @@ class Run {
           group_.leads() ? read_origin(inputs().model.source, adapter ? &adapter->source : nullptr) : Json();
       score_with_other_model();
       Json summary = train_policy(profile);
+      if (must_evaluate_saved_model_) evaluate_saved_model(summary);
+      group_.wait_patiently();
+      summary["inputs"] = digests_;
       summary["origin"] = origin;
       summary["resumed_from_step"] = resumed_ ? Json(resumed_->manifest.state.step) : Json();
       if (privacy_ && privacy_->ledger) summary["privacy"] = privacy_->ledger->report();
@@ -113,6 +120,7 @@ class Run {
   }
 
   Json agree_on_inputs() {
+    config_.data.max_length = inputs().data.decided_length(config_.data);
     Json digests = describe_inputs(inputs());
     require_agreement(group_, digests);
     if (inputs().data.hides_train) require_same_private_rows(group_, inputs().data);
@@ -124,7 +132,11 @@ class Run {
     if (!resumed_ || (!has_same_tokens_ && resumed_->manifest.state.step == 0)) return {};
     std::ranges::for_each(resumed_->manifest.warnings, WarningLog::add);
     folder_.resume_from(resumed_->manifest.state.step);
-    return resumed_->manifest.state;
+    RunState state = resumed_->manifest.state;
+    // Rounds in which the judge preferred no answer are held again, since it may have been mended.
+    const auto is_tied = [](const Json& round) { return member(round, "online/untied_share") == 0; };
+    if (state.step == 0 && std::ranges::all_of(state.rounds, is_tied)) state.rounds.clear();
+    return state;
   }
 
   /// The checkpoint's file of the reference's scores. A private run stores none.
@@ -156,19 +168,19 @@ class Run {
           "objective.algo kto sets each row against another of its step; raise "
           "training.effective_batch_size, or set objective.algo to apo_zero_unpaired");
     if (has_mismatches)
-      data.eval_mismatches = make_mismatches(std::array{batch_of(data.eval)}, config_.data.max_length);
+      data.eval_mismatches = make_mismatches(std::array{batch_of(data.eval)}, data.max_length);
     if (config_.is_online())
       return std::make_unique<RoundSampler>(config_, data, inputs().encoder, step_size_, folder_.path(),
                                             state_, group_);
     auto sampler = std::make_unique<Sampler>(data.train, step_size_, config_);
-    if (has_mismatches) data.train_mismatches = make_mismatches(*sampler, config_.data.max_length);
+    if (has_mismatches) data.train_mismatches = make_mismatches(*sampler, data.max_length);
     return sampler;
   }
 
   [[nodiscard]] Manifest make_manifest() const {
     Manifest manifest;
     manifest.inputs = digests_;
-    manifest.inputs[kRowRules] = config_.data.lets_template_drop ? 1 : 2;
+    manifest.inputs[kRowRules] = config_.data.lets_template_drop ? 1 : kCurrentRowRules;
     manifest.model_commit = inputs().model.source.commit();
     manifest.choices = settings_.choices();
     return manifest;
@@ -185,6 +197,7 @@ class Run {
     require_agreement(group_, digests);
     if (resumed_) require_same_weights(*resumed_, digests);
     checkpointer_.add_inputs(digests);
+    digests_.update(digests);
     return digests;
   }
 
@@ -231,6 +244,7 @@ class Run {
     const auto digest_seconds = [&] { return files().model ? files().model->digest_seconds() : 0; };
     const double load_seconds = loading.seconds() - digest_seconds();
     const Json digests = check_weights(describe_starting_weights(inputs(), files()));
+    check_untrained_tokens(inputs(), policy, state_.step > 0);
     if (is_reference) {
       // A new adapter changes nothing yet, so the reference leaves it out.
       score_reference(inputs().model, policy,
@@ -273,7 +287,8 @@ class Run {
         [&] {
           folder_.claim(saving.bytes_needed());
           group_.defer_stops();
-          announce_start(trainer, policy, saving, checkpoints);
+          record_conversations();
+          announce_start(trainer, saving, checkpoints);
         },
         [&] {
           if (privacy_ && state_.has_stopped_early) privacy_->spend_remaining_steps();
@@ -304,6 +319,9 @@ class Run {
     }
     trainer.train(state_, hooks);
 
+    must_evaluate_saved_model_ =
+        saving.has_widened() && backend_.type() != at::kFloat && !inputs().data.eval.empty();
+
     Json measured{{"startup_seconds", logging.startup_seconds()}};
     measured.update(loading);
     measured.update(Json{{"peak_memory_bytes", std::ranges::max(group_.all_gather(backend_.peak_bytes()))},
@@ -315,9 +333,42 @@ class Run {
     return summary;
   }
 
+  /// Stores the keys of the training conversations, so that no later evaluation takes them for held out.
+  void record_conversations() const {
+    if (!group_.leads() || config_.privacy.is_enabled()) return;
+    const fs::path path = folder_.path() / run_files::kConversations;
+    write_file_atomically(path, trained_conversations_.bytes());
+    std::error_code ignored;
+    fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write, ignored);
+  }
+
+  /// Replaces the last evaluation, which was of the weights rounded to bf16, by that of the saved model in
+  /// float32.
+  void evaluate_saved_model(Json& summary) const {
+    Config config = folder_.config();
+    config.training.precision = "fp32";
+    config.training.memory_limit.reset();
+    try {
+      const auto is_spent = [](const Source& source) { return is_pipe(expand_home(source.path)); };
+      if (std::ranges::any_of(config.data.train, is_spent) || std::ranges::any_of(config.data.eval, is_spent))
+        throw RunError("a pipe cannot be read again");
+      notice("evaluating the saved model in fp32");
+      if (backend_.on_gpu()) gpu::release_cache();
+      Json line = evaluate(config, {.model = folder_.result_path(), .base = {}, .pairs_file = {}});
+      for (const char* key : {"model", "algo"}) line.erase(key);
+      summary["final_metrics"].update(line);
+      line.update(Json{{"step", state_.step}, {"epoch", sampler_->epoch_at(state_.step)}});
+      File(folder_.path() / run_files::kMetrics, File::Mode::append).write(dump_json(line) + "\n");
+    } catch (const std::exception& error) {
+      warn(
+          fmt::format("the held-out figures are of the weights rounded to bf16, and not of the saved model "
+                      "({}); `prefopt eval` gives its own",
+                      Failure::of(error).first_line()));
+    }
+  }
+
   /// Says what is about to be trained, and warns of all that can be known before the first step.
-  void announce_start(const Trainer& trainer, const LoadedModel& policy, const SavingHook& saving,
-                      const CheckpointHook& checkpoints) {
+  void announce_start(const Trainer& trainer, const SavingHook& saving, const CheckpointHook& checkpoints) {
     announce(config_, inputs(), settings_, trainer);
     if (privacy_) privacy_->announce();
     if (resumed_) {
@@ -329,19 +380,19 @@ class Run {
     folder_.warn_of_space(saving.bytes_needed(), checkpoints.checkpoint_bytes());
     if (config_.training.optimizer == "adamw") saving.warn_of_rounding(trainer.schedule());
     warn_of_endings(config_, inputs());
-    warn_of_untrained_tokens(inputs(), policy);
   }
 
   RunFolder& folder_;
   Group& group_;
   Tracker* tracker_;
   const std::optional<Checkpoint> resumed_;
-  const Config config_;
+  Config config_;
   const ops::Backend backend_;
   const int64_t step_size_;
   const Neighbours neighbours_;
   const std::unique_ptr<LoadedInputs> loaded_;
-  const Json digests_;
+  Json digests_;
+  const Conversations trained_conversations_{inputs().data.train};
   const bool has_same_tokens_;
   RunState state_;
   const Objective objective_;
@@ -352,21 +403,37 @@ class Run {
   const int64_t last_step_;
   Reference reference_;
   Checkpointer checkpointer_;
+  bool must_evaluate_saved_model_ = false;  ///< set on the first rank alone
 };
+
+/// Decides the `auto` settings that the run's config records, since they define its result.
+void decide_open_settings(Config& config, Group& group) {
+  if (config.objective.algo == kAutoObjective)
+    in_turns(group, config, [&] { choose_objective(config, ops::thread_count(config.training)); });
+  if (!config.privacy.is_enabled() || config.data.max_length != DataConfig::kAutoLength) return;
+  const Hardware hardware = hardware_of(ops::Backend::choose(config.training, group.world().local_rank),
+                                        group.size(), count_neighbours(group).on_machine);
+  int64_t length = 0;
+  in_turns(group, config, [&] { length = private_length(config, hardware); });
+  config.data.max_length = std::ranges::min(group.all_gather(length));
+}
 
 }  // namespace
 
-std::optional<Json> train(const Config& stated, Group& group, bool profiles) {
+std::optional<Json> train(Config stated, Group& group, bool profiles) {
   if (profiles && stated.privacy.hides_data())
     throw InputError(
         "--profile cannot be used with privacy.dp_enabled, since times tell of the rows; profile on public "
         "rows with privacy.insecure_seed");
   const WarningLog warnings;
   require_same_config(group, stated);
+  decide_open_settings(stated, group);
   RunFolder folder(stated, group);
   const auto tracker =
       stated.output.mlflow && group.leads() ? std::make_unique<Tracker>(stated, folder.path()) : nullptr;
   if (folder.is_finished()) {
+    const auto loaded = load_inputs(stated, group);
+    require_same_result(folder.path(), stated, loaded->inputs, loaded->files);
     if (tracker) tracker->catch_up();
     return std::nullopt;
   }

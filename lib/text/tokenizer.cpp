@@ -68,6 +68,16 @@ void name_plain_class(Json& config) {
   if (name.starts_with("Llama") || name.starts_with("Gemma")) config.emplace("padding_side", "left");
 }
 
+/// A value as Jinja spells it.
+std::string jinja_literal(const Json& value) {
+  if (!value.is_structured()) return value.is_null() ? "none" : dump_json(value);
+  std::string items;
+  for (const auto& [key, item] : value.items())
+    items +=
+        (items.empty() ? "" : ", ") + (value.is_object() ? dump_json(key) + ": " : "") + jinja_literal(item);
+  return value.is_object() ? "{" + items + " }" : "[" + items + "]";
+}
+
 std::string read_bytes(const fs::path& path) {
   const File file(path, File::Mode::read);
   std::string bytes(file.size(), '\0');
@@ -95,6 +105,7 @@ Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& t
   read_templates(source, config, template_file);
   if (!template_file && rules == Rules::current) read_additional_templates(source);
 
+  turn_opener_ = find_turn_opener();
   if (files_.contains("chat_template.jinja")) config.erase("chat_template");
   if (files_.contains("tokenizer.json")) name_plain_class(config);
   if (!config.empty()) files_["tokenizer_config.json"] = dump_json(config, 2) + "\n";
@@ -152,6 +163,11 @@ void Tokenizer::read_templates(const ModelSource& source, const Json& config,
   templates_.origin = fmt::format("the chat template of {}", name_);
   const Json& stated = member(config, "chat_template");
   if (stated.is_string()) templates_.standard = stated.get<std::string>();
+  // Multimodal models may have it only in their processor's file.
+  if (const Json own =
+          stated.is_null() ? member(read_if_present(source, "chat_template.json"), "chat_template") : Json();
+      own.is_string())
+    templates_.standard = files_["chat_template.jinja"] = own.get<std::string>();
   if (!stated.is_array()) return;
   in_json_file(source.folder() / "tokenizer_config.json", [&] {
     for (const Json& named : stated) {
@@ -173,6 +189,56 @@ std::string Tokenizer::decode(std::span<const Token> tokens) const {
   std::string text;
   for (const Token id : tokens) text += vocabulary_->bytes_of(id);
   return text;
+}
+
+std::string Tokenizer::decode_turn(std::span<const Token> tokens) const {
+  const std::string text = decode(tokens);
+  return text.starts_with(' ') && decode(encode("a")) == " a" ? text.substr(1) : text;
+}
+
+std::string Tokenizer::find_turn_opener() const {
+  const std::string question = "31415926535";
+  try {
+    const std::string text =
+        chat_template(0).render(Json::array({Json{{"role", "user"}, {"content", question}}}), true);
+    const size_t at = text.rfind(question);
+    return at == std::string::npos ? ""
+                                   : std::string(trim(std::string_view(text).substr(at + question.size())));
+  } catch (const InputError&) {
+    return "";  // Conversations will tell what is wrong with the template.
+  }
+}
+
+bool Tokenizer::is_rendered(std::string_view text) const {
+  constexpr size_t kLongestToken = 64;
+  const std::string_view start = trim_start(text).substr(0, kLongestToken);
+  // The first spelling that is whole must be the one that the text starts with.
+  if (special_tokens().occur_in(start)) {
+    size_t end = 1;
+    while (!special_tokens().occur_in(start.substr(0, end))) ++end;
+    if (!special_tokens().occur_in(start.substr(1, end - 1))) return true;
+  }
+  return !turn_opener_.empty() && trim_end(text).ends_with(turn_opener_);
+}
+
+void Tokenizer::set_template_defaults(const Json& arguments) {
+  if (arguments.empty()) return;
+  std::string defaults;
+  for (const auto& [name, value] : arguments.items())
+    defaults += fmt::format("{{%- if {0} is not defined %}}{{%- set {0} = {1} %}}{{%- endif %}}\n", name,
+                            jinja_literal(value));
+  // The empty expression keeps Jinja from trimming a newline that the template starts with.
+  defaults += "{{- '' }}";
+  files_["chat_template.jinja"] = *(templates_.standard = defaults + templates_.standard.value_or(""));
+  if (templates_.for_tools)
+    files_[fs::path(kAdditionalTemplates) / "tool_use.jinja"] =
+        *(templates_.for_tools = defaults + *templates_.for_tools);
+  if (const auto stored = files_.find("tokenizer_config.json"); stored != files_.end()) {
+    Json config = parse_json(stored->second);
+    config.erase("chat_template");
+    stored->second = dump_json(config, 2) + "\n";
+  }
+  turn_opener_ = find_turn_opener();
 }
 
 std::optional<Token> Tokenizer::special_id(const std::string& role) const {

@@ -39,6 +39,9 @@ class Tokenizer {
   /// Decodes tokens to text, special tokens included.
   [[nodiscard]] std::string decode(std::span<const Token> tokens) const;
 
+  /// Decodes the start of a turn. The space that SentencePiece puts before any text is not a part of it.
+  [[nodiscard]] std::string decode_turn(std::span<const Token> tokens) const;
+
   [[nodiscard]] const Tokens& suffix() const { return vocabulary_->suffix; }
   [[nodiscard]] std::optional<Token> bos() const { return special_id("bos_token"); }
   [[nodiscard]] std::optional<Token> eos() const { return special_id("eos_token"); }
@@ -53,6 +56,12 @@ class Tokenizer {
   /// Parses the template; throws an InputError if there is none. Text rows never need it.
   [[nodiscard]] ChatTemplate chat_template(std::time_t now) const;
 
+  /// Makes the members of `arguments` the template's own defaults, so that any tool that loads the files has
+  /// them.
+  void set_template_defaults(const Json& arguments);
+  /// Whether plain text has been through the chat template already. A special token within it proves nothing,
+  /// since a user may have typed that.
+  [[nodiscard]] bool is_rendered(std::string_view text) const;
   [[nodiscard]] Rules rules() const { return rules_; }
   /// The files, as name to content, that make a saved model load with this tokenizer and template.
   [[nodiscard]] const std::map<std::string, std::string>& files() const { return files_; }
@@ -63,12 +72,14 @@ class Tokenizer {
   void read_templates(const ModelSource& source, const Json& config,
                       const std::optional<fs::path>& template_file);
   void read_additional_templates(const ModelSource& source);
+  [[nodiscard]] std::string find_turn_opener() const;
 
   std::string name_;
   Rules rules_;
   std::unique_ptr<Vocabulary> vocabulary_;
   Json special_tokens_ = Json::object();  ///< maps a role, such as "eos_token", to its text
   TemplateSources templates_;
+  std::string turn_opener_;  ///< what the template puts between the user's text and the answer
   std::map<std::string, std::string> files_;
 };
 

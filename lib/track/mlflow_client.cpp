@@ -59,6 +59,8 @@ Json MlflowClient::call(const std::string& method, const Json& body, std::string
   }
   const Json error = object_or_null(response.error_body);
   if (!expected_error.empty() && member(error, "error_code") == expected_error) return nullptr;
+  if (response.status == 403 && response.error_body.find("Invalid Host header") != std::string::npos)
+    throw RunError("it does not accept this host name; start the server with --allowed-hosts and that name");
   if (response.status == 401 || response.status == 403) {
     throw RunError(
         "status {}; set MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",

@@ -2,10 +2,13 @@
 
 #include <chrono>
 #include <fstream>
+#include <ranges>
 
+#include "base/hash.h"
 #include "base/versioned_json.h"
 #include "config/options.h"
 #include "config/yaml_file.h"
+#include "report/local_paths.h"
 #include "report/run_files.h"
 
 namespace prefopt {
@@ -14,11 +17,19 @@ namespace {
 constexpr int kTrackerFormat = 1;
 
 /// A name of the characters that every MLflow server takes.
-std::string metric_key(std::string name) {
+std::string metric_key(const std::string& name) {
   constexpr size_t kLongestKey = 250;
   const auto is_refused = [](unsigned char c) { return std::isalnum(c) == 0 && c != '/' && c != '-'; };
-  std::ranges::replace_if(name, is_refused, '_');
-  return name.substr(0, kLongestKey);
+  // Names in another script would all become underscores, so each keeps a digest of its own.
+  std::string key;
+  for (const auto part : std::views::split(name, '/')) {
+    std::string own(part.begin(), part.end());
+    if (std::ranges::any_of(own, [](unsigned char c) { return c >= 0x80; }))
+      own += "-" + digest_of(own).substr(0, 6);
+    key += "/" + own;
+  }
+  std::ranges::replace_if(key, is_refused, '_');
+  return key.substr(std::min<size_t>(key.size(), 1), kLongestKey);
 }
 
 /// A line's kind, and its number among the lines of that kind. A resumed run writes some lines again.
@@ -32,7 +43,9 @@ std::pair<const char*, int64_t> place_of(const Json& line) {
 TrackedRun::TrackedRun(Config config, fs::path folder, std::function<bool()> is_abandoned)
     : config_(std::move(config)),
       folder_(std::move(folder)),
-      client_(config_.output.mlflow.value_or(""), std::move(is_abandoned)) {}
+      client_(config_.output.mlflow.value_or(""), std::move(is_abandoned)) {
+  if (config_.online.judge) config_.online.judge = without_secrets(*config_.online.judge);
+}
 
 void TrackedRun::save() const {
   write_file_atomically(folder_ / run_files::kTracker, dump_checksummed_json(state_));

@@ -38,8 +38,9 @@ class Trainer {
 
   /// Has `read` restore this rank's slices of the weights and the optimizer's state, and gathers the weights.
   void resume(const std::function<void(Optimizer&)>& read);
-  /// Makes the steps of `schedule` the next to take. A hook calls this for each online round.
-  void begin_round(const Schedule& schedule, bool is_final);
+  /// Makes the steps up to `last_step` the next to take, at the rates of `schedule`. A hook calls this for
+  /// each online round.
+  void begin_round(const Schedule& schedule, int64_t last_step, bool is_final);
   /// Trains from `state` to the last step, unless a hook stops it early. Three skipped steps in a row, or a
   /// run of nothing else, are a RunError. A step that runs out of memory on any rank is done again by all.
   void train(RunState& state, Hooks hooks);

@@ -45,7 +45,7 @@ Trainer::Trainer(const Config& config, const Settings& settings, const LoadedMod
       objective_(config.objective),
       sums_(decoder_.device()),
       optimizer_(config.training, model.trained(), model.backend.kernels, dp_sgd.has_value()),
-      schedule_(config.training, settings.steps, model.adapter.has_value(), objective_.trains_reward_model()),
+      schedule_(config.training, settings.steps, learning_rate_of(config)),
       reducer_(group, model.trained()),
       graphs_(config.training.compile_model, cutter_, decoder_.device()),
       fallback_(settings.longest_stream),
@@ -58,9 +58,9 @@ void Trainer::resume(const std::function<void(Optimizer&)>& read) {
   reducer_.all_gather_weights();
 }
 
-void Trainer::begin_round(const Schedule& schedule, bool is_final) {
+void Trainer::begin_round(const Schedule& schedule, int64_t last_step, bool is_final) {
   schedule_ = schedule;
-  last_step_ = schedule.earlier_steps + schedule.steps;
+  last_step_ = last_step;
   is_final_round_ = is_final;
 }
 

@@ -41,6 +41,8 @@ std::vector<TensorFile> open_files(const ModelSource& source, Weights kind) {
                    source.name(), safetensors_name(kind), pickled, source.missing_advice());
 }
 
+constexpr const char* kMergeWithPeft = "merge it with PEFT, and name the result in model.path";
+
 }  // namespace
 
 WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weights kind)
@@ -95,6 +97,17 @@ void WeightFiles::match(const Layout& layout, const std::string& source, std::st
     }
     // RoPE's frequencies are derived, though older files store them.
     if (name == stored_head_ || name.ends_with("rotary_emb.inv_freq")) continue;
+    if (name.find(".experts.0.") != std::string::npos && name.find(".lora_") != std::string::npos)
+      throw InputError(
+          "{}: this adapter has factors for each expert, as transformers 4 wrote them, which prefopt does "
+          "not read; {}",
+          path, kMergeWithPeft);
+    if (name.starts_with("base_model.") &&
+        (name.ends_with("embed_tokens.weight") || name.ends_with("lm_head.weight")))
+      throw InputError(
+          "{}: this adapter holds {}, which PEFT saves once the vocabulary was resized for added tokens; "
+          "call resize_token_embeddings({}) on its base, and {}",
+          path, excerpt(name), entry.shape.empty() ? 0 : entry.shape[0], kMergeWithPeft);
     if (!layout.naming().carries(name))
       throw InputError("{}: the model has no place for {}; {}", path, excerpt(name), advice);
     carried_.push_back(entry);

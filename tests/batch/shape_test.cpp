@@ -67,7 +67,7 @@ TEST_CASE("an epoch of hh-harmless needs at most 16 graphs, and little padding",
   const Tokenizer tokenizer(ModelSource(test_data("tokenizers/tinyllama"), "main", {}));
   const std::vector<std::string> overrides{"data.eval=null",
                                            "data.train=" + test_data("data/hh-harmless.train.jsonl.gz")};
-  Dataset data = load_dataset(load_config(kTinyConfig, overrides), Encoder(tokenizer, 32000), 2);
+  Dataset data = load_dataset(load_config(kTinyConfig, overrides), Encoder(tokenizer, 32000), 2048, 2);
   constexpr double kHeadCost = 49152.0 * 576 / (30 * 3538944);  // SmolLM2-135M's
   const auto [pairs, most_padding, most_waste] =
       GENERATE(table<int64_t, double, double>({{2, 0.10, 0.15}, {32, 0.03, 0.06}}));

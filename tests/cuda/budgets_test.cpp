@@ -115,10 +115,10 @@ TEST_CASE("a layer's training stays within its budget of calls, waits and bytes"
           {"dense, LoRA", dense, lora, 60, 98},
           {"dense, QLoRA", dense, qlora, 75, 98},
           {"Gemma 4, LoRA", gemma4, lora, 110, 124},
-          {"DeltaNet, LoRA", delta_net, lora, 140, 300},
-          {"experts, full", experts, full, 140, 209},
-          {"experts, LoRA", experts, lora, 140, 209},
-          {"experts, QLoRA", experts, qlora, 140, 209},
+          {"DeltaNet, LoRA", delta_net, lora, 140, 230},
+          {"experts, full", experts, full, 140, 180},
+          {"experts, LoRA", experts, lora, 140, 180},
+          {"experts, QLoRA", experts, qlora, 140, 180},
       }));
   emulator::settings() = {.compute_capability = GENERATE(8, 9)};
   const auto of_layer = [&](const Load& load) {

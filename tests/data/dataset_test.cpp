@@ -240,13 +240,14 @@ TEST_CASE("as_chat turns prompts and transcripts into messages") {
              ContainsSubstring("data.as_chat needs a prompt column"));
 }
 
-TEST_CASE("evaluation prompts that are trained on are reported") {
+TEST_CASE("evaluation prompts that are trained on are left out, and counted") {
   const Scratch scratch;
   const std::string eval = scratch.write("eval.jsonl", R"({"prompt": "new", "chosen": " c", "rejected": " d"}
       {"prompt": "q", "chosen": "other", "rejected": "answers"})");
   const Loaded loaded(R"({"chosen": [U(q), A(a)], "rejected": [U(q), A(b)]})", {"data.eval=" + eval});
-  CHECK(loaded.data.leaked_rows == std::vector<int64_t>{2});
-  CHECK(loaded.data.summary()["eval_prompts_in_train"] == 1);
+  REQUIRE(loaded.data.eval.size() == 1);
+  CHECK(loaded.data.eval[0].row == 1);
+  CHECK(loaded.data.summary()["eval_left_out"] == 1);
 }
 
 TEST_CASE("an answer that starts the other keeps its own end, whatever the padding token") {

@@ -114,6 +114,7 @@ TEST_CASE("a 70B fits one GPU with QLoRA, eight with LoRA, and thirty-two in ful
 TEST_CASE("on a GPU, a mixture that is short of memory recomputes layers and keeps its streams long") {
   const Scratch scratch;
   const Json planned = plan(shaped(scratch, {{"model_type", "qwen3_moe"},
+                                             {"architectures", {"Qwen3MoeForCausalLM"}},
                                              {"vocab_size", 151936},
                                              {"hidden_size", 2048},
                                              {"num_hidden_layers", 48},

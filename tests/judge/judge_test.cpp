@@ -41,8 +41,12 @@ TEST_CASE("a command gets a line for each answer, and its numbers are the scores
   CHECK(contests.all[1].scores == Scores{0, 7});
   const auto lines = json_lines(contents(scratch.path("in; $HOME")));
   REQUIRE(lines.size() == 5);
-  CHECK(lines[1] == parse_json(R"({"prompt": "Why?\n$(x) ", "answer": "a", "columns": {"id": {"a": 1}}})"));
-  CHECK(lines[4] == Json{{"prompt", contests.chat.row.prompt}, {"answer", "same"}});
+  CHECK(
+      lines[1] ==
+      parse_json(
+          R"({"prompt": "Why?\n$(x) ", "answer": "a", "columns": {"prompt": "Why?\n$(x) ", "id": {"a": 1}}, "finish_reason": "stop"})"));
+  CHECK(lines[4] ==
+        Json{{"prompt", contests.chat.row.prompt}, {"answer", "same"}, {"finish_reason", "stop"}});
 }
 
 TEST_CASE("a command that fails, stalls or prints nonsense is named, and scores nothing") {
@@ -95,6 +99,38 @@ std::unique_ptr<Judge> judge_at(const LoopbackServer& server, const std::string&
                          .criteria = "Rhyme.",
                          .parallel = 1,
                          .timeout_seconds = timeout});
+}
+
+TEST_CASE("a few prompts without a verdict are counted and named, and many fail the judging") {
+  const Reply declined = GENERATE(
+      Reply{200, {}, R"({"choices": [{"message": {"content": null, "refusal": "No."}}]})"},
+      completion("Well, the first"), Reply{400, {}, R"({"error": {"code": "content_filter"}})"},
+      Reply{200, {}, R"({"choices": [{"message": {"content": "A"}}], "usage": {"prompt_tokens": 2048}})"});
+  LoopbackServer server([&](const LoopbackServer::Request& request) {
+    return request.body.find("banned") != std::string::npos ? declined : prefer_longer(request);
+  });
+  Contests contests;
+  contests.all.assign(5, {&contests.question, {"a", "bb"}});
+  contests.all[1].answers[0] = "banned" + std::string(9000, '.');
+  CHECK(contests.failure_of(*judge_at(server)).empty());
+  CHECK((contests.all[1].scores.empty() && !contests.all[1].refusal.empty()));
+  CHECK(contests.all[4].scores == Scores{0, 1});
+  contests.all[2].answers = contests.all[1].answers;
+  CHECK_FALSE(contests.failure_of(*judge_at(server)).empty());
+}
+
+TEST_CASE(
+    "an endpoint's content may be parts, its 200 may be an error, and it may refuse one optional field") {
+  int asked = 0;
+  LoopbackServer server([&](const LoopbackServer::Request& request) {
+    if (request.body.find("temperature") != std::string::npos) return Reply{400, {}, "{}"};
+    if (++asked == 1) return Reply{200, {{"retry-after-ms", "1"}}, R"({"error": {"message": "upstream"}})"};
+    return Reply{200, {}, R"({"choices": [{"message": {"content": [{"type": "text", "text": "tie"}]}}]})"};
+  });
+  Contests contests;
+  judge_at(server)->score(contests.all);
+  CHECK(contests.all[0].scores == Scores{0.5, 0.5, 0.5});
+  CHECK_THAT(server.take_requests().back().body, ContainsSubstring("json_schema"));
 }
 
 TEST_CASE("an endpoint is asked about each pair in both orders") {

@@ -7,6 +7,8 @@
 
 namespace prefopt::test {
 
+inline constexpr int64_t kTinyContext = 2048;
+
 using Strings = std::vector<std::string>;
 
 inline Tokens tokens_of(TokenSpan span) { return {span.begin(), span.end()}; }
@@ -27,7 +29,7 @@ struct Loaded {
     const Scratch scratch;
     overrides.insert(overrides.begin(),
                      {"data.train=" + scratch.write("rows.jsonl", rows), "data.eval=null"});
-    data = load_dataset(load_config(kTinyConfig, overrides), Encoder(tokenizer, vocabulary), 2);
+    data = load_dataset(load_config(kTinyConfig, overrides), Encoder(tokenizer, vocabulary), kTinyContext, 2);
   }
 
   /// The first example's prompt and answers, with the tiny model's turn markers as < and >.
@@ -65,7 +67,7 @@ struct Loaded {
 inline Dataset load_tiny(Strings overrides, const std::string& model = kTinyModel) {
   const Tokenizer tokenizer(ModelSource(model, "main", {}));
   overrides.insert(overrides.begin(), "data.eval=null");
-  return load_dataset(load_config(kTinyConfig, overrides), Encoder(tokenizer, 509), 2);
+  return load_dataset(load_config(kTinyConfig, overrides), Encoder(tokenizer, 509), kTinyContext, 2);
 }
 
 /// Every prompt and answer, one after the other.

@@ -91,7 +91,7 @@ TEST_CASE("examples with any number of answers are scored, cached and checkpoint
   CHECK(ranks[0] == ranks[1]);
   REQUIRE(ranks[0].size() == 10);
 
-  for (size_t index = 0; const auto& [prompt, answers, key, marks, facts] : tokens) {
+  for (size_t index = 0; const auto& [prompt, answers, key, marks, facts, conversation] : tokens) {
     for (const Tokens& answer : answers) {
       OneText text;
       double expected = 0;

@@ -199,7 +199,7 @@ void convert_axolotl_batch(Translation& translation) {
       derives ? std::floor(translation.real("batch_size", 1) / translation.real("micro_batch_size", 1)) : 1;
   carry_batch(translation, "micro_batch_size", 1, kAccumulation, steps);
   if (!derives) {
-    translation.lose("batch_size", "gradient_accumulation_steps is stated too, and is taken instead");
+    translation.pass_over("batch_size", "gradient_accumulation_steps is stated too, and is taken instead");
   } else if (!translation.config().training.effective_batch_size &&
              !translation.is_lost("micro_batch_size")) {
     translation.set("training.gradient_accumulation_steps", steps, "batch_size");
@@ -219,12 +219,12 @@ void convert_axolotl(Translation& translation) {
   convert_axolotl_sources(translation, "test_datasets", "data.eval");
   translation.set("data.as_chat", true, "");
   if (translation.word("chat_template", "tokenizer_default") != "tokenizer_default")
-    translation.lose("chat_template",
-                     "prefopt takes the tokenizer's, unless model.chat_template names a file");
+    translation.pass_over("chat_template",
+                          "prefopt takes the tokenizer's, unless model.chat_template names a file");
   translation.lose("special_tokens", "prefopt keeps the tokenizer as it is, and needs no pad token");
-  translation.lose("eot_tokens", "prefopt finds the end of a turn in the template");
+  translation.pass_over("eot_tokens", "prefopt finds the end of a turn in the template");
   if (translation.real("evals_per_epoch", 0) > 1)
-    translation.lose("evals_per_epoch", "output.eval_steps counts steps");
+    translation.pass_over("evals_per_epoch", "output.eval_steps counts steps");
   if (translation.flag("sample_packing", false))
     translation.note(
         "sample_packing: Axolotl's batch counts packs, and prefopt's rows; raise the batch by the rows in a "

@@ -151,8 +151,8 @@ void carry_dropout(Translation& translation, bool is_disabled, std::string_view 
   if (!is_disabled) {
     translation.copy({"lora_dropout", "lora.dropout", its_default});
   } else if (translation.real("lora_dropout", 0) != 0) {
-    translation.lose("lora_dropout",
-                     "TRL's disable_dropout, which is on, turns it off too; lora.dropout would apply it");
+    translation.pass_over(
+        "lora_dropout", "TRL's disable_dropout, which is on, turns it off too; lora.dropout would apply it");
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/shell.h"
 #include "base/unicode.h"
 #include "config/foreign/translation.h"
 
@@ -21,6 +22,8 @@ constexpr auto kOtherTrainers = std::to_array<std::pair<std::string_view, std::s
     {"ms-swift", "rlhf_type train_type"},
     {"OpenRLHF", "pretrain micro_train_batch_size"},
     {"torchtune", "checkpointer"},
+    {"TRL's GRPO or RLOO", "num_generations reward_funcs"},
+    {"TRL's PPO", "num_ppo_epochs"},
 });
 
 /// Refuses an unsupported trainer's file, whose translation would look right but train something else.
@@ -65,6 +68,22 @@ std::vector<std::string> dialect_ids() {
   return ids;
 }
 
+void require_same_meaning(const ImportRequest& request, const Imported& imported,
+                          const std::vector<std::string>& dropped) {
+  std::string causes;
+  std::vector<std::string> keys;
+  for (const auto& [key, why] : imported.changes) {
+    keys.push_back(on_one_line(key));
+    if (std::ranges::count(dropped, key) == 0)
+      causes += on_one_line(fmt::format("  {}: {}", excerpt(key), why)) + "\n";
+  }
+  if (causes.empty()) return;
+  throw InputError(
+      "{} has settings that prefopt cannot carry over, so the config could train something else:\n{}to "
+      "translate the rest all the same, add --drop {}",
+      request.file, causes, shell_word(fmt::to_string(fmt::join(keys, ","))));
+}
+
 Imported import_config(const ImportRequest& request) {
   if (!request.trainer.empty() && !request.from.empty() && request.from != trl().id)
     throw InputError("--trainer has no effect with --from {}; remove it", request.from);
@@ -91,13 +110,18 @@ Imported import_config(const ImportRequest& request) {
                      request.file, from.empty() ? "any trainer" : from);
   }
   if (is_guess && from != maxtext().id) refuse_unsupported_trainer(request, *best);
+  if (best->is_trainer_unknown)
+    throw InputError(
+        "{} does not tell which of TRL's trainers it is for; add --trainer with dpo, orpo, cpo, kto, sft or "
+        "reward",
+        request.file);
   std::vector<std::string> lines = best->remarks();
   lines.insert(lines.begin(),
                fmt::format("Translated from {}, read as {}'s{}.", request.file, best->dialect.name,
                            from.empty() ? " (--from names another trainer)" : ""));
   std::ranges::transform(lines, lines.begin(), on_one_line);
   return {fmt::format("# {}\n{}", fmt::join(lines, "\n# "), best->yaml()),
-          fmt::to_string(fmt::join(lines, "\n"))};
+          fmt::to_string(fmt::join(lines, "\n")), best->changes()};
 }
 
 }  // namespace prefopt::foreign

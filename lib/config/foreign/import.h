@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,13 @@ struct ImportRequest {
 struct Imported {
   std::string yaml;  ///< the config, with the remarks as comments
   std::string remarks;
+  std::map<std::string, std::string> changes;  ///< the lost keys that change the result, each with the reason
 };
+
+/// Refuses a translation that would train something else than its source, unless `dropped` names each key
+/// that makes it so.
+void require_same_meaning(const ImportRequest& request, const Imported& imported,
+                          const std::vector<std::string>& dropped);
 
 std::vector<std::string> dialect_ids();
 

@@ -26,6 +26,7 @@ constexpr auto kFactoryConverted = std::to_array<Rule>({
     {"pref_ftx", "objective.sft_weight"},
     {"eval_dataset", "data.eval"},
     {"mask_history", "data.train_on"},
+    {"enable_thinking", "data.template_arguments"},
     {"lora_target", "lora.targets"},
     {"quantization_bit", "model.quantization"},
 });
@@ -186,14 +187,20 @@ void convert_llama_factory(Translation& translation) {
   const std::string stage = translation.word("stage", "sft");
   carry_objective(translation, translation.has("pref_loss") && stage == "dpo" ? "pref_loss" : "stage",
                   stage == "dpo" ? translation.word("pref_loss", "sigmoid") : stage, kFactoryObjectives);
-  if (stage == "sft" && !translation.flag("mask_history", false))
-    translation.set("data.train_on", "all", "mask_history");
+  if (stage == "sft")
+    translation.set("data.train_on", translation.flag("mask_history", false) ? "last" : "all",
+                    "mask_history");
+  if (translation.has("enable_thinking"))
+    translation.set(
+        "data.template_arguments",
+        YAML::Load(fmt::format("{{enable_thinking: {}}}", translation.flag("enable_thinking", true))),
+        "enable_thinking");
   convert_factory_adapter(translation);
 
   convert_factory_sources(translation, "dataset", "data.train");
   convert_factory_sources(translation, "eval_dataset", "data.eval");
   translation.set("data.as_chat", true, "");
-  translation.lose("template", "prefopt takes the tokenizer's, unless model.chat_template names a file");
+  translation.pass_over("template", "prefopt takes the tokenizer's, unless model.chat_template names a file");
 
   carry_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
   carry_schedule(translation);

@@ -70,8 +70,8 @@ void convert_model(Translation& translation) {
     translation.note(
         "model_name is only an architecture; check that model.path has the weights that you mean");
   } else {
-    translation.lose("model_name",
-                     "it names an architecture, and prefopt needs a Hugging Face model's weights");
+    translation.pass_over("model_name",
+                          "it names an architecture, and prefopt needs a Hugging Face model's weights");
   }
   translation.lose(
       "load_parameters_path",
@@ -109,7 +109,7 @@ void convert_data(Translation& translation) {
   if (const auto own = columns().read(stated);
       !stated.IsNull() && own && columns().write(*own) != columns().write(translation.config().data.columns))
     eval.columns = own;
-  if (eval.path.empty()) translation.lose("hf_eval_split", "the file names no data set");
+  if (eval.path.empty()) translation.pass_over("hf_eval_split", "the file names no data set");
   if (evaluates && !eval.path.empty())
     set_sources(translation, "data.eval", {eval}, "hf_eval_files hf_eval_split");
   carry_positive(translation, "output.eval_steps", "eval_interval");
@@ -127,7 +127,7 @@ void convert_maxtext(Translation& translation) {
   const Rule beta{"dpo.dpo_beta dpo_beta", "objective.beta"};
   const Rule lambda{"dpo.orpo_lambda orpo_lambda", "objective.orpo_lambda"};
   translation.copy(is_orpo ? lambda : beta);
-  translation.lose((is_orpo ? beta : lambda).theirs, "this objective does not have it");
+  translation.pass_over((is_orpo ? beta : lambda).theirs, "this objective does not have it");
   if (!is_orpo && translation.has("dpo_beta"))
     translation.note(
         "dpo_beta: the MaxText that had it outside a `dpo:` section multiplied by it twice; square it to "
@@ -145,7 +145,7 @@ void convert_maxtext(Translation& translation) {
     translation.lose("learning_rate_schedule_steps", "prefopt's schedule always spans the run");
   const fs::path folder = translation.word("base_output_directory", "runs");
   const bool is_remote = folder.string().find("://") != std::string::npos;
-  if (is_remote) translation.lose("base_output_directory", "output.dir is a local folder");
+  if (is_remote) translation.pass_over("base_output_directory", "output.dir is a local folder");
   if (const std::string run = translation.word("run_name"); !run.empty()) {
     translation.set("output.dir", ((is_remote ? "runs" : folder) / run).string(), "run_name");
   } else if (!is_remote && translation.has("base_output_directory")) {

@@ -99,14 +99,12 @@ void convert_open_instruct(Translation& translation) {
                     kRatio);
     translation.note("objective.simpo_gamma is gamma_beta_ratio times beta");
   } else {
-    translation.lose(kRatio, "only simpo has it");
+    translation.pass_over(kRatio, "only simpo has it");
   }
   convert_mixer_list(translation);
   translation.lose(
       "chat_template_name",
       "it names one of open-instruct's own templates; save that as a file for model.chat_template");
-  if (!translation.has("max_seq_length"))
-    translation.note("open-instruct cuts no row by default, and prefopt those above data.max_length");
 
   carry_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
   translation.copy({"num_epochs num_train_epochs", "training.epochs", is_old ? "2" : "1"});
@@ -131,7 +129,7 @@ void convert_open_instruct(Translation& translation) {
     if (adapts) {
       translation.copy(rule);
     } else {
-      translation.lose(rule.theirs, "open-instruct ignores it without use_lora");
+      translation.pass_over(rule.theirs, "open-instruct ignores it without use_lora");
     }
   }
   if (adapts && translation.flag("use_qlora", false)) carry_4_bits(translation, "use_qlora");

@@ -36,7 +36,7 @@ void convert_privacy(Translation& translation) {
   });
   if (!translation.config().privacy.is_enabled()) {
     for (const Rule& rule : kOfPrivacy)
-      translation.lose(rule.theirs, "privacy.dp_enabled is not true, so this run is not private");
+      translation.pass_over(rule.theirs, "privacy.dp_enabled is not true, so this run is not private");
     return;
   }
   for (const Rule& rule : kOfPrivacy) translation.copy(rule);
@@ -71,8 +71,8 @@ void convert_safe_synthesizer(Translation& translation) {
   if (carry_scheduler(translation, "training.lr_scheduler", "cosine")) {
     translation.copy({"training.warmup_ratio", "training.warmup_ratio", "0.05"});
   } else {
-    translation.lose("training.warmup_ratio",
-                     "transformers' constant schedule does not warm up; prefopt's would");
+    translation.pass_over("training.warmup_ratio",
+                          "transformers' constant schedule does not warm up; prefopt's would");
   }
   // Safe Synthesizer trains on one device.
   const double size = translation.real("training.batch_size", 1);
@@ -90,8 +90,8 @@ void convert_safe_synthesizer(Translation& translation) {
   if (config.data.eval_fraction > 0) {
     translation.copy({"training.validation_steps", "output.eval_steps", "15"});
   } else {
-    translation.lose("training.validation_steps",
-                     "there is nothing to evaluate; set data.eval, and then output.eval_steps");
+    translation.pass_over("training.validation_steps",
+                          "there is nothing to evaluate; set data.eval, and then output.eval_steps");
   }
   translation.lose("replace_pii", "prefopt trains on the rows as they are, so replace personal data before");
   if (translation.flag("training.quantize_model", false)) {

@@ -15,7 +15,7 @@ void note_checkpoint(Translation& translation) {
 
 void lose_warmup(Translation& translation) {
   for (const char* key : {"warmup_steps", "warmup_ratio"})
-    translation.lose(key, "transformers' constant schedule does not warm up; prefopt's would");
+    translation.pass_over(key, "transformers' constant schedule does not warm up; prefopt's would");
 }
 
 void carry_schedule(Translation& translation) {
@@ -55,7 +55,7 @@ void carry_optimizer(Translation& translation, std::string_view names) {
 void carry_precision(Translation& translation, bool bf16_by_default) {
   if (translation.flag("use_cpu", false)) translation.set("training.device", "cpu", "use_cpu");
   if (translation.flag("fp16", false)) {
-    translation.lose("fp16", "prefopt computes in bf16 on a GPU, and in fp32 on a CPU");
+    translation.pass_over("fp16", "prefopt computes in bf16 on a GPU, and in fp32 on a CPU");
   } else if (translation.word("bf16") != "auto" && !translation.flag("bf16", bf16_by_default)) {
     translation.set("training.precision", "fp32", "bf16");
   } else if (translation.has("bf16")) {
@@ -73,7 +73,7 @@ std::string carry_evaluation(Translation& translation) {
     translation.copy(
         {translation.has("eval_steps") ? "eval_steps" : "logging_steps", "output.eval_steps", "10"});
   } else {
-    translation.lose("eval_steps", "it is read only if eval_strategy is steps");
+    translation.pass_over("eval_steps", "it is read only if eval_strategy is steps");
   }
   if (strategy == "epoch")
     translation.note("prefopt evaluates before and after training; set output.eval_steps for more");

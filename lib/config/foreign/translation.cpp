@@ -61,7 +61,7 @@ std::string Translation::spelling(std::string_view names) const {
 YAML::Node Translation::take(std::string_view names) {
   const std::string name = spelling(names);
   for (const std::string& each : split_names(names)) {
-    if (each != name && has(each)) lose(each, name + " is stated too, and is taken instead");
+    if (each != name && has(each)) pass_over(each, name + " is stated too, and is taken instead");
     read_.insert(each);
   }
   return name.empty() ? YAML::Node() : settings.values.at(name);
@@ -114,6 +114,17 @@ void Translation::lose(std::string_view names, std::string_view why) {
   if (const std::string name = spelling(names); !name.empty()) lost_.emplace(name, why);
 }
 
+void Translation::pass_over(std::string_view names, std::string_view why) {
+  if (!is_lost(names)) harmless_.insert(spelling(names));
+  lose(names, why);
+}
+
+std::map<std::string, std::string> Translation::changes() const {
+  std::map<std::string, std::string> changing = lost_;
+  std::erase_if(changing, [&](const auto& entry) { return harmless_.contains(entry.first); });
+  return changing;
+}
+
 void Translation::drop_idle_settings() {
   while (true) {
     Config whole = config_;
@@ -131,7 +142,10 @@ void Translation::drop_idle_settings() {
       }
       const Option& option = find_option(origin->first);
       const bool is_default = option.write(config_) == option.default_value;
-      if (!is_default) lose(origin->second, message.substr(0, message.find(';')));
+      const bool is_idle = message.find(" has no effect ") != std::string::npos;
+      if (!is_default)
+        (this->*(is_idle ? &Translation::pass_over : &Translation::lose))(
+            origin->second, message.substr(0, message.find(';')));
       option.read(config_, YAML::Load(option.default_value));
       origins_.erase(origin);
     }
@@ -189,7 +203,7 @@ std::vector<std::string> Translation::remarks() const {
   std::vector<std::string> defaults;
   for (const auto& [ours, theirs] : origins_) {
     const Option& option = find_option(ours);
-    if (theirs.empty() && !option.default_value.empty())
+    if (theirs.empty() && !option.default_value.empty() && ours != "objective.algo")
       defaults.push_back(
           fmt::format("{}: {} there, {} here", ours, option.write(config_), option.default_value));
   }

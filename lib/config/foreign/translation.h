@@ -46,7 +46,9 @@ class Translation {
   void set(std::string_view ours, const T& value, std::string_view names) {
     set(ours, YAML::Node(fmt::to_string(value)), names);
   }
-  /// Lists a key as not carried over, if the file states it.
+  /// Lists a key as not carried over, if the file states it, where that leaves the result as it would be.
+  void pass_over(std::string_view names, std::string_view why);
+  /// Lists a key as not carried over, if the file states it. That changes the result.
   void lose(std::string_view names, std::string_view why);
   [[nodiscard]] bool is_lost(std::string_view names) const { return lost_.contains(spelling(names)); }
   /// Records a setting that the user must add.
@@ -62,6 +64,8 @@ class Translation {
   [[nodiscard]] const Config& config() const { return config_; }
   /// The translated config as YAML, with the origin of each key.
   [[nodiscard]] std::string yaml() const;
+  /// The lost keys that would have changed the result, each with the reason.
+  [[nodiscard]] std::map<std::string, std::string> changes() const;
   /// The lines that tell the user what is missing, lost or different.
   [[nodiscard]] std::vector<std::string> remarks() const;
 
@@ -69,6 +73,7 @@ class Translation {
   const Settings& settings;
   const std::string file;
   const std::string trainer;
+  bool is_trainer_unknown = false;  ///< set if neither `trainer` nor the file tells which of TRL's it is for
 
  private:
   static bool has_variable(const YAML::Node& node);
@@ -82,6 +87,7 @@ class Translation {
   std::map<std::string, std::string> origins_;  ///< our key to its foreign key; empty for a default
   std::set<std::string> read_;
   std::map<std::string, std::string> lost_;  ///< foreign key to why it was not carried over
+  std::set<std::string> harmless_;           ///< those of `lost_` that do not change the result
   std::vector<std::string> notes_;
   std::vector<std::string> missing_;
   std::vector<std::string> incidental_;

@@ -48,7 +48,15 @@ constexpr std::string_view kTrlIncidental =
     "pad_to_multiple_of precompute_ref_* generate_during_eval ignore_bias_buffers accelerate_config env "
     "lora_task_type bnb_4bit_quant_storage";
 
-/// Guesses the TRL trainer, which the YAML does not name. An ORPO config can look just like a DPO one.
+/// The words of a path or a command, in lower case.
+std::set<std::string> words_of_name(std::string name) {
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalpha(c) == 0; }, ' ');
+  const std::vector<std::string> words = split_names(to_lower(name));
+  return {words.begin(), words.end()};
+}
+
+/// The TRL trainer, which the YAML does not name. Empty if nothing tells, since an ORPO config can look just
+/// like a DPO one.
 std::string guess_trainer(const Translation& translation) {
   const std::string loss =
       translation.has("loss_type") ? translation.settings.values.at("loss_type").Scalar() : "";
@@ -61,19 +69,28 @@ std::string guess_trainer(const Translation& translation) {
   const fs::path file = translation.file;
   for (const std::string& hint : {translation.settings.program, file.filename().string(),
                                   translation.config().output.dir, file.parent_path().filename().string()}) {
+    const std::set<std::string> words = words_of_name(hint);
+    std::vector<std::string> named;
     for (const std::string name : {"orpo", "cpo", "dpo", "kto", "reward", "sft"}) {
       const bool may_be_it = may_be_sft || (name != "sft" && name != "reward");
-      if (to_lower(hint).find(name) != std::string::npos && may_be_it) return name;
+      if (words.contains(name) && may_be_it) named.push_back(name);
     }
+    if (named.size() == 1) return named[0];
+    if (named.size() > 1) return "";
   }
-  return may_be_sft && translation.has("packing completion_only_loss assistant_only_loss dataset_text_field")
-             ? "sft"
-             : "dpo";
+  if (translation.has("loss_type rpo_alpha label_smoothing precompute_ref_log_probs sync_ref_model ld_alpha "
+                      "f_divergence_type"))
+    return "dpo";
+  if (may_be_sft && translation.has("packing completion_only_loss assistant_only_loss dataset_text_field"))
+    return "sft";
+  return "";
 }
 
 std::string choose_trainer(Translation& translation) {
   if (!translation.trainer.empty()) return translation.trainer;
   std::string trainer = guess_trainer(translation);
+  translation.is_trainer_unknown = trainer.empty();
+  if (trainer.empty()) trainer = "dpo";
   translation.note(fmt::format(
       "TRL's config does not name its trainer; this reads it as {}'s, and --trainer names another{}",
       to_upper(trainer), trainer == "dpo" ? " (ORPO's beta is objective.orpo_lambda)" : ""));
@@ -87,7 +104,7 @@ void convert_dpo(Translation& translation) {
   if (loss == "robust" || loss == "exo_pair") {
     translation.copy({"label_smoothing", "objective.label_smoothing"});
   } else if (translation.real("label_smoothing", 0) != 0) {
-    translation.lose(
+    translation.pass_over(
         "label_smoothing",
         "TRL 1.20 ignores it with this loss; older ones applied it, as objective.label_smoothing does");
   }
@@ -134,7 +151,7 @@ void convert_objective(Translation& translation, const std::string& trainer) {
       translation.lose("loss_type", "prefopt's SFT has only the NLL");
     if (!translation.flag("completion_only_loss", true))
       translation.set("objective.prompt_loss", true, "completion_only_loss");
-    translation.set("data.train_on", "all", "assistant_only_loss");
+    translation.take("assistant_only_loss");
     if (!translation.flag("assistant_only_loss", false))
       translation.note(
           "prefopt's SFT scores the assistant's turns, where TRL scores all of a `messages` row; "
@@ -145,7 +162,7 @@ void convert_objective(Translation& translation, const std::string& trainer) {
 void convert_lora(Translation& translation, const std::string& trainer) {
   if (!translation.flag("use_peft", false)) {
     for (const char* key : {"lora_r", "lora_alpha", "lora_dropout", "lora_target_modules", "use_rslora"})
-      translation.lose(key, "TRL ignores it without use_peft");
+      translation.pass_over(key, "TRL ignores it without use_peft");
     return;
   }
   translation.copy({"lora_r", "lora.rank", "16"});
@@ -174,9 +191,10 @@ void convert_trl(Translation& translation) {
   convert_trl_data(translation);
   if (translation.flag("packing", false))
     translation.note("packing: prefopt packs rows too, but a step is a count of rows, not of packs");
-  if (translation.settings.values.contains("max_length") && !translation.has("max_length"))
-    translation.note(
-        "max_length: null cuts no row in TRL, and prefopt always cuts at data.max_length; raise that");
+  // TRL cuts at 1024 unless `max_length` is null, and puts no plain row through the chat template.
+  if (!translation.settings.values.contains("max_length") && !translation.has("max_seq_length"))
+    translation.set("data.max_length", 1024, "max_length");
+  translation.set("data.as_chat", false, "as_chat");
   carry_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
   convert_rate(translation, trainer);
   carry_schedule(translation);

@@ -22,6 +22,12 @@
 namespace prefopt {
 namespace {
 
+/// A judge gets every column of a prompt's row. Otherwise a column that no shape has a use for is left on the
+/// disk.
+bool is_loaded(const std::string& name, const Columns& columns) {
+  return columns.only_prompts || is_used_column(name, columns);
+}
+
 using Batch = std::shared_ptr<arrow::RecordBatch>;
 
 constexpr int64_t kBatchRows = 32;
@@ -197,7 +203,7 @@ std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, co
   std::vector<int> leaves;
   for (int leaf = 0; leaf < metadata->num_columns(); ++leaf) {
     const std::string name = metadata->schema()->GetColumnRoot(leaf)->name();
-    if (is_used_column(name, columns))
+    if (is_loaded(name, columns))
       leaves.push_back(leaf);
     else
       unread[name] = unread_cell();
@@ -236,7 +242,7 @@ class ArrowRecords final : public RecordReader {
   void drop_unused() {
     std::vector<int> used;
     for (int column = 0; column < batch_->num_columns(); ++column) {
-      if (is_used_column(batch_->column_name(column), columns_))
+      if (is_loaded(batch_->column_name(column), columns_))
         used.push_back(column);
       else
         unread_[batch_->column_name(column)] = unread_cell();

@@ -14,8 +14,6 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-constexpr int kMostTitleLines = 20;
-constexpr size_t kMaxColumns = 2000;
 constexpr std::string_view kDelimiters = ",;\t|";
 
 struct Dialect {
@@ -104,7 +102,7 @@ class Table final : public RecordReader {
       if (!trim(*line).empty()) ++count;
       for (const char delimiter : kDelimiters) {
         Cells names = names_in(*line, delimiter);
-        if (is_header(names, columns)) {
+        if (is_table_header(names, columns)) {
           adopt_header(*line, delimiter, std::move(names));
           return;
         }
@@ -114,12 +112,8 @@ class Table final : public RecordReader {
         }
       }
     }
-    Json row = Json::object();
-    for (const std::string& column : widest) row[to_utf8(column)] = "1";
     throw InputError("{}: the first {} lines have no header that prefopt knows: {}", name_, kMostTitleLines,
-                     columns.only_prompts
-                         ? fmt::format("no column \"prompt\" (found: {}); call yours that", column_names(row))
-                         : advise_on_columns(RowCells(row, true), {columns}));
+                     advise_on_header(widest, columns));
   }
 
   [[nodiscard]] bool has_text_cells() const override { return true; }
@@ -188,18 +182,6 @@ class Table final : public RecordReader {
     return std::move(header.cells);
   }
 
-  /// Whether `names` are the header. A lone known name may be a title's word, unless that column is enough.
-  static bool is_header(const Cells& names, const Columns& columns) {
-    const auto known =
-        std::ranges::count_if(names, [&](const std::string& name) { return is_used_column(name, columns); });
-    return std::ranges::any_of(names, [&](const std::string& name) {
-      const std::string plain = to_lower(name);
-      if (columns.only_prompts) return is_prompt_column(name, columns);
-      return (known > 1 || plain == "messages" || plain == "conversations") &&
-             is_answer_column(name, columns);
-    });
-  }
-
   void adopt_header(const std::string& line, char delimiter, Cells names) {
     if (lines_->take_invalid()) throw InputError("{}:{}: {}", name_, lines_->line_number(), kInvalidText);
     std::set<std::string> seen;
@@ -223,6 +205,24 @@ class Table final : public RecordReader {
 };
 
 }  // namespace
+
+bool is_table_header(const Cells& names, const Columns& columns) {
+  const auto known =
+      std::ranges::count_if(names, [&](const std::string& name) { return is_used_column(name, columns); });
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    const std::string plain = to_lower(name);
+    if (columns.only_prompts) return is_prompt_column(name, columns);
+    return (known > 1 || plain == "messages" || plain == "conversations") && is_answer_column(name, columns);
+  });
+}
+
+std::string advise_on_header(const Cells& names, const Columns& columns) {
+  Json row = Json::object();
+  for (const std::string& column : names) row[to_utf8(column)] = "1";
+  return columns.only_prompts
+             ? fmt::format("no column \"prompt\" (found: {}); call yours that", column_names(row))
+             : advise_on_columns(RowCells(row, true), {columns});
+}
 
 std::unique_ptr<RecordReader> read_table(std::unique_ptr<LineReader> lines, const std::string& name,
                                          const Columns& columns) {

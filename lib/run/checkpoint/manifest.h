@@ -9,6 +9,7 @@ namespace prefopt {
 /// The key in Manifest::inputs of the version of the rules by which rows are read. A run that began
 /// under the first, which had no key, keeps the version 1.
 inline constexpr const char* kRowRules = "the rules of reading rows";
+inline constexpr int kCurrentRowRules = 3;
 
 inline constexpr int kCheckpointFormat = 2;
 inline constexpr const char* kManifest = "manifest.json";

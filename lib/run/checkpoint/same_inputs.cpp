@@ -2,6 +2,9 @@
 
 #include "base/hash.h"
 #include "base/progress.h"
+#include "base/shell.h"
+#include "report/run_files.h"
+#include "run/recorded.h"
 
 namespace prefopt {
 namespace {
@@ -32,22 +35,14 @@ Json describe_fingerprints(const Inputs& inputs, const InputWeights& files) {
   return facts;
 }
 
-/// The name of the first of `facts` that differs in the checkpoint, or an empty string.
-std::string find_difference(const Checkpoint& checkpoint, const Json& facts) {
-  for (const auto& [what, digest] : checkpoint.manifest.inputs.items()) {
-    if (facts.contains(what) && facts[what] != digest) return what;
-  }
-  return "";
-}
-
 void refuse_difference(const Checkpoint& checkpoint, const Json& facts) {
-  const std::string difference = find_difference(checkpoint, facts);
+  const std::string difference = first_changed(checkpoint.manifest.inputs, facts);
   if (difference.empty()) return;
   throw InputError(
       "{} was written with other contents of {}; put back what the run began with, or set "
-      "output.overwrite=true to "
-      "start the run again",
-      checkpoint.path.string(), difference);
+      "output.overwrite=true to start the run again. To train on from its weights, run `prefopt export {} "
+      "NEW`, and start a new run from NEW",
+      checkpoint.path.string(), difference, shell_word(checkpoint.path.string()));
 }
 
 }  // namespace
@@ -73,6 +68,29 @@ Json describe_reference_weights(const Inputs& inputs, const InputWeights& files)
   return facts;
 }
 
+void require_same_result(const fs::path& run, const Config& config, const Inputs& inputs,
+                         const InputWeights& files) {
+  Json digests = describe_inputs(inputs);
+  digests.update(describe_starting_weights(inputs, files));
+  digests.update(describe_reference_weights(inputs, files));
+  const Json recorded = recorded_inputs(run);
+  std::string changed = first_changed(recorded, digests);
+  // Of private rows no digest may be kept, so only their files' times can tell.
+  for (const Source& source :
+       recorded.empty() || inputs.data.hides_train ? config.data.train : std::vector<Source>()) {
+    std::error_code absent;
+    if (fs::last_write_time(expand_home(source.path), absent) >
+            fs::last_write_time(run / run_files::kSummary) &&
+        !is_pipe(expand_home(source.path)))
+      changed = source.path;
+  }
+  if (changed.empty()) return;
+  throw InputError(
+      "{} holds a finished run, and this has changed since: {}; choose another output.dir, or set "
+      "output.overwrite=true to replace it",
+      run.string(), changed);
+}
+
 void require_same_weights(const Checkpoint& checkpoint, const Json& described) {
   if (checkpoint.manifest.format > 1) refuse_difference(checkpoint, described);
 }
@@ -81,8 +99,11 @@ InputMatch require_same_inputs(const Checkpoint& checkpoint, Json described, con
                                const Inputs& inputs, const InputWeights& files) {
   const bool is_format_1 = checkpoint.manifest.format == 1;
   if (is_format_1) described.update(describe_fingerprints(inputs, files));
-  const std::string difference = find_difference(checkpoint, described);
-  if (difference.empty()) return InputMatch::whole;
+  const std::string difference = first_changed(checkpoint.manifest.inputs, described);
+  // Earlier rules evaluated the rows that are left out now, so the reference's scores are of other rows.
+  const bool held_out_more =
+      !inputs.data.leaked.empty() && member(checkpoint.manifest.inputs, kRowRules) != kCurrentRowRules;
+  if (difference.empty()) return held_out_more ? InputMatch::but_for_tokens : InputMatch::whole;
   const Json tokens = describe_tokens(inputs.data);
   // Rows that the run's own release misread have tokens that are not made any more, so they cannot be
   // compared.

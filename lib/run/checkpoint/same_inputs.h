@@ -25,6 +25,10 @@ enum class InputMatch : uint8_t {
 InputMatch require_same_inputs(const Checkpoint& checkpoint, Json described, const Config& config,
                                const Inputs& inputs, const InputWeights& files);
 
+/// Refuses inputs that are no longer those of the finished run in a folder.
+void require_same_result(const fs::path& run, const Config& config, const Inputs& inputs,
+                         const InputWeights& files);
+
 /// Refuses weights whose digests differ from a checkpoint's. A checkpoint from before loading has none.
 void require_same_weights(const Checkpoint& checkpoint, const Json& described);
 

@@ -9,7 +9,6 @@
 namespace prefopt {
 namespace {
 
-constexpr const char* kRecord = "best.json";
 constexpr int kRecordFormat = 1;
 
 double number_or_nan(const Json& object, const std::string& key) {
@@ -45,8 +44,8 @@ BestHook::BestHook(const Config& config, const RunFolder& folder, const Trainer&
       checkpoints_(checkpoints) {}
 
 void BestHook::on_start() {
-  if (config_.output.keep_best) {
-    const fs::path record = folder_.path() / run_files::kBest / kRecord;
+  if (config_.keeps_best()) {
+    const fs::path record = folder_.path() / run_files::kBest / run_files::kBestRecord;
     if (trainer_.group().leads()) finish_replacing();
     if (trainer_.group().leads() && fs::exists(record)) kept_ = read_json_object(record);
     kept_ = trainer_.group().broadcast(kept_);
@@ -62,6 +61,7 @@ void BestHook::on_start() {
 void BestHook::on_finish() {
   follow_evaluation();
   renew_ledger();
+  allow_for_choice();
   if (member(kept_, "step") == 0)
     warn(fmt::format("no evaluation beat the starting model's {}, so best/ holds that model", metric_.name));
 }
@@ -70,19 +70,18 @@ void BestHook::follow_evaluation() {
   const std::optional<int64_t>& patience = config_.training.early_stopping;
   const int64_t step = state_.step;
   Json& best = state_.best;
-  if ((!config_.output.keep_best && !patience) || state_.evaluated_step != step ||
-      member(best, "seen") == step)
-    return;
+  if (!config_.keeps_best() || state_.evaluated_step != step || member(best, "seen") == step) return;
   const double value = number_or_nan(state_.latest_evaluation, metric_.name);
   const bool is_best = metric_.beats(value, number_or_nan(best, "value"));
   if (is_best) best["value"] = value;
   const int64_t since = is_best ? 0 : member_or<int64_t>(best, "since", 0) + 1;
-  best.update(Json{{"since", since}, {"seen", step}});
+  best.update(Json{{"since", since},
+                   {"seen", step},
+                   {"count", member_or<int64_t>(best, "count", 0) + (step > 0 ? 1 : 0)}});
 
   // A step that is taken again replaces its earlier self, so that the record agrees with the metrics.
   const bool repeats = is_best && member(kept_, "step") == step;
-  if (config_.output.keep_best && (repeats || metric_.beats(value, number_or_nan(kept_, "value"))))
-    keep(value);
+  if (config_.keeps_best() && (repeats || metric_.beats(value, number_or_nan(kept_, "value")))) keep(value);
   renew_ledger();
 
   if (!patience || since < *patience || trainer_.ends_run(step)) return;
@@ -98,10 +97,21 @@ void BestHook::keep(double value) {
            {"step", state_.step},
            {"value", value},
            {"metrics", state_.latest_evaluation}};
-  saving_.save_copy(folder_.path() / run_files::kNextBest, {{kRecord, dump_json(kept_, 2) + "\n"}});
+  saving_.save_copy(folder_.path() / run_files::kNextBest,
+                    {{run_files::kBestRecord, dump_json(kept_, 2) + "\n"}});
   if (trainer_.group().leads()) finish_replacing();
   trainer_.group().wait_patiently();
   notice(fmt::format("step {} has the best {} so far, and is kept in best/", state_.step, metric_.name));
+}
+
+void BestHook::allow_for_choice() {
+  const int64_t count = member_or<int64_t>(state_.best, "count", 1);
+  if (kept_.is_null() || kept_.contains("chosen_from")) return;
+  kept_["metrics"] = as_best_of(kept_["metrics"], count);
+  kept_["chosen_from"] = count;
+  if (trainer_.group().leads())
+    write_file_atomically(folder_.path() / run_files::kBest / run_files::kBestRecord,
+                          dump_json(kept_, 2) + "\n");
 }
 
 void BestHook::finish_replacing() const {

@@ -31,6 +31,8 @@ class BestHook final : public Hook {
  private:
   void follow_evaluation();
   void keep(double value);
+  /// Widens the kept intervals, since the step was chosen on the same rows.
+  void allow_for_choice();
   /// A killed run may have left the new folder whole, but not yet in place.
   void finish_replacing() const;
   /// Which model is kept depends on every step so far, so its ledger counts them all.

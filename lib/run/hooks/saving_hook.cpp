@@ -6,6 +6,8 @@
 
 #include "base/progress.h"
 #include "device/profile.h"
+#include "report/run_files.h"
+#include "run/base_location.h"
 
 namespace prefopt {
 namespace {
@@ -16,7 +18,9 @@ Notes notes_of(const Config& config, const Inputs& inputs, const InputWeights& w
   return {{inputs.adapter ? weights.base_digest(inputs.model.spec) : "", "",
            inputs.model.spec.quantization == Quantization::to_nf4},
           runs,
-          config.privacy.is_enabled()};
+          config.privacy.is_enabled(),
+          TextReading{inputs.as_chat, config.data.special_tokens,
+                      prompt_form(config, inputs.data, inputs.tokenizer), inputs.adapter.has_value()}};
 }
 
 StoredType source_type(const Inputs& inputs, const InputWeights& weights) {
@@ -51,12 +55,30 @@ SmallFiles SavingHook::files_in(const StoredType& type) const {
   return files;
 }
 
+SmallFiles SavingHook::widened_files() const {
+  SmallFiles files = checkpoint_files_;
+  Notes notes = notes_;
+  notes.needs_fp32 = true;
+  files[kNotes] = notes.text();
+  return files;
+}
+
+void SavingHook::on_start() {
+  if (!group_.leads()) return;
+  const fs::path& run = folder_.path();
+  if (policy_.adapter && inputs_.model.source.commit().empty()) {
+    write_file_atomically(run / run_files::kBasePath,
+                          fs::absolute(inputs_.model.source.folder()).lexically_normal().string());
+    remember_base(inputs_.model.source, notes_.base.digest);
+  }
+}
+
 int64_t SavingHook::bytes_needed() const {
   int64_t bytes =
       policy_.trained().layout().size() * static_cast<int64_t>(c10::elementSize(widest_type().scalar));
   for (const auto& file : files_) bytes += std::ssize(file.second);
   // A new best/ is written beside the old one, and the result beside the last.
-  return (folder_.config().output.keep_best ? 2 : 1) * (bytes + inherited_.carried_bytes());
+  return (folder_.config().keeps_best() ? 2 : 1) * (bytes + inherited_.carried_bytes());
 }
 
 void SavingHook::warn_of_rounding(const Schedule& schedule) const {
@@ -113,7 +135,8 @@ void SavingHook::on_finish() {
   } else if (rounding.is_large()) {
     notice(fmt::format("saving in fp32, since {}", rounding.describe()));
     type_ = kFloat32;
-    files_ = checkpoint_files_;
+    files_ = widened_files();
+    has_widened_ = true;
   }
   write(folder_.result_path(), files_, type_);
 }
@@ -121,7 +144,7 @@ void SavingHook::on_finish() {
 void SavingHook::save_copy(const fs::path& path, const SmallFiles& more) const {
   const Phase phase("saving", Phase::Kind::aside);
   const bool widens = type_.scalar != at::kFloat && !is_stated_ && measure_rounding().is_large();
-  SmallFiles files = widens ? checkpoint_files_ : files_;
+  SmallFiles files = widens ? widened_files() : files_;
   files.insert(more.begin(), more.end());
   write(path, files, widens ? kFloat32 : type_);
 }

@@ -26,12 +26,18 @@ class SavingHook final : public Hook {
   [[nodiscard]] int64_t bytes_needed() const;
   /// Says before the training if AdamW can move a typical weight by less than a stated type resolves.
   void warn_of_rounding(const Schedule& schedule) const;
+  /// Whether the model was saved in float32 because its source's type would have rounded the training away.
+  [[nodiscard]] bool has_widened() const { return has_widened_; }
+
+  /// Records where an adapter's base lies.
+  void on_start() override;
   void on_finish() override;
   /// A collective. Saves the weights as they are now into a new folder, with some `more` files.
   void save_copy(const fs::path& path, const SmallFiles& more) const;
 
  private:
   [[nodiscard]] SmallFiles files_in(const StoredType& type) const;
+  [[nodiscard]] SmallFiles widened_files() const;
   /// A collective, which brings sharded master weights to the first rank.
   [[nodiscard]] at::Tensor whole(const Parameter& parameter) const;
   /// A collective, which measures what `type_` would round away. Only the first rank has the result.
@@ -48,6 +54,7 @@ class SavingHook final : public Hook {
   Inheritance inherited_;
   Notes notes_;
   bool is_stated_;
+  bool has_widened_ = false;
   StoredType type_;
   SmallFiles checkpoint_files_;
   SmallFiles files_;

@@ -41,6 +41,12 @@ void Workload::adapt(const AdapterSpec& adapter) {
   keeps_units_apart = adapter.copies.empty() && !adapter.adapts_experts();
 }
 
+void Workload::allow_texts_of(int64_t length) {
+  longest_text = length;
+  example_tokens = answers * length;
+  step_tokens = std::numeric_limits<int64_t>::max();
+}
+
 void Workload::survey_sharing(StepSampler& sampler, int64_t step_size, Collator collator) {
   collator.limits = {.effective = step_size,
                      .micro_pairs = step_size,
@@ -70,9 +76,7 @@ Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
   if (inputs.judge) judge_size = inputs.judge->weight_elements();
   Dataset& data = inputs.data;
   if (config.privacy.is_enabled()) {
-    longest_text = config.data.max_length;
-    example_tokens = answers * longest_text;
-    step_tokens = std::numeric_limits<int64_t>::max();
+    allow_texts_of(config.data.max_length);
     if (config.privacy.unit_column) {
       group_tokens = example_tokens;
       group_prefix = longest_text / 2;

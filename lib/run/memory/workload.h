@@ -34,6 +34,8 @@ struct Workload {
 
   /// Finds what the examples of a step have in common, in the first few thousand.
   void survey_sharing(StepSampler& sampler, int64_t step_size, Collator collator);
+  /// Makes it cover rows whose texts all have that length.
+  void allow_texts_of(int64_t length);
   /// Takes the adapter's sizes from that one.
   void adapt(const AdapterSpec& adapter);
 

@@ -100,9 +100,22 @@ void RoundFile::append(const Round& round, std::span<const size_t> prompts) cons
 }
 
 void RoundFile::save_unfinished(const Round& round) const {
-  fs::create_directories(path_.parent_path());
+  // The files quote the rows, so they are for their owner alone.
+  if (std::error_code ignored; fs::create_directories(path_.parent_path()))
+    fs::permissions(path_.parent_path(), fs::perms::owner_all, ignored);
   for (const fs::path& path : {path_, unjudged_}) remove_partials(path);
   write_file_atomically(unjudged_, lines_of(round));
+}
+
+void RoundFile::reopen_if_tied() const {
+  Round round = is_finished() ? read() : Round();
+  const auto is_tied = [](const RoundEntry& entry) {
+    return std::ranges::min(entry.scores) == std::ranges::max(entry.scores);
+  };
+  if (round.empty() || !std::ranges::all_of(round, is_tied)) return;
+  for (RoundEntry& entry : round) entry.scores.clear();
+  save_unfinished(round);
+  fs::remove(path_);
 }
 
 void RoundFile::finish(const Round& round) const {

@@ -51,8 +51,7 @@ void RoundSampler::load(const Round& round, int64_t earlier_steps, double earlie
   const Algorithm& algorithm = find_algorithm(config_.objective.algo);
   const Tokenising settings{.row = {.columns = {}, .needs = algorithm.needs},
                             .max_rows = {},
-                            .max_length = config_.data.max_length,
-                            .max_prompt_length = config_.data.max_length - 1};
+                            .limits = {data_.max_length, data_.max_length - 1}};
   encoded_.clear();
   for (size_t index = 0; const RoundEntry& entry : round) {
     const OnlinePrompt& prompt = data_.prompts[index++];
@@ -68,7 +67,7 @@ void RoundSampler::load(const Round& round, int64_t earlier_steps, double earlie
   earlier_epochs_ = earlier_epochs;
   sampler_ = encoded_.empty() ? nullptr : std::make_unique<Sampler>(data_.train, step_size_, config_);
   if (sampler_ && algorithm.has_kl_baseline)
-    data_.train_mismatches = make_mismatches(*sampler_, config_.data.max_length);
+    data_.train_mismatches = make_mismatches(*sampler_, data_.max_length);
 }
 
 int64_t RoundSampler::steps() const {

@@ -19,9 +19,12 @@ RoundsHook::RoundsHook(const Parts& parts, Generator generator)
 }
 
 void RoundsHook::tell_trainer() const {
-  Schedule schedule(run_.config.training, run_.sampler.steps(), run_.config.trains_adapter());
-  schedule.earlier_steps = run_.sampler.earlier_steps();
-  run_.trainer.begin_round(schedule, !has_more_rounds());
+  // The run has one schedule. Each round takes an equal part of it, however many steps the round has.
+  const int64_t steps = run_.sampler.steps();
+  Schedule schedule(run_.config.training, run_.config.online.rounds * steps, learning_rate_of(run_.config));
+  schedule.earlier_steps =
+      run_.sampler.earlier_steps() - std::max<int64_t>(std::ssize(run_.state.rounds) - 1, 0) * steps;
+  run_.trainer.begin_round(schedule, run_.sampler.earlier_steps() + steps, !has_more_rounds());
 }
 
 void RoundsHook::on_start() {
@@ -41,6 +44,7 @@ void RoundsHook::begin_rounds_until_one_has_steps() {
     const int64_t number = std::ssize(state.rounds) + 1;
     run_.checkpoints.before_round();
     const RoundFile file = run_.sampler.file_of(number);
+    if (group_.leads() && state.step == 0) file.reopen_if_tied();
     Round round = group_.broadcast(group_.leads() ? file.read() : Round());
     sample(number, file, round);
     judge(file, round);
@@ -66,7 +70,9 @@ void RoundsHook::sample(int64_t number, const RoundFile& file, Round& round) con
   std::vector<size_t> missing;
   for (const OnlinePrompt& prompt : run_.data.prompts) {
     if (round[prompts.size()].answers.empty()) missing.push_back(prompts.size());
-    prompts.push_back({prompt.tokens, prompt.max_tokens});
+    prompts.push_back({.tokens = prompt.tokens,
+                       .max_tokens = prompt.max_tokens,
+                       .is_chat = prompt.stated.row.form == Row::Form::messages});
   }
   count_repeats(prompts);
   if (group_.leads() && !file.is_finished()) file.save_unfinished(round);
@@ -102,6 +108,10 @@ void RoundsHook::hold_contests(const RoundFile& file, const std::function<std::v
     } catch (const std::runtime_error& error) {
       failure = error.what();
     }
+    // Answers that the judge declined to rank tie, and so are not trained on.
+    for (Contest& contest : contests) {
+      if (!contest.refusal.empty()) contest.scores.assign(contest.answers.size(), 0.5);
+    }
     keep(contests);
     if (generator_.decoder.backend().on_gpu()) gpu::release_cache();
   }
@@ -124,7 +134,7 @@ void RoundsHook::judge(const RoundFile& file, Round& round) const {
       if (!entry.scores.empty()) continue;
       unjudged.push_back(&entry);
       Contest& contest = contests.emplace_back(Contest{&prompt, {}});
-      for (const Generation& made : entry.answers) contest.answers.push_back(made.text);
+      for (const Generation& made : entry.answers) contest.add(made);
     }
     return contests;
   };

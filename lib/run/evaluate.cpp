@@ -1,4 +1,4 @@
-#include "commands/evaluate.h"
+#include "run/evaluate.h"
 
 #include <fmt/ranges.h>
 
@@ -10,6 +10,8 @@
 #include "device/gpu.h"
 #include "report/evaluation.h"
 #include "report/run_files.h"
+#include "run/checkpoint/same_inputs.h"
+#include "run/recorded.h"
 #include "run/run_settings.h"
 #include "run/saved_model.h"
 #include "train/reference.h"
@@ -42,7 +44,9 @@ struct Bench {
 };
 
 /// Scores with `model.reference`, or else with the model that training starts from.
-void score_reference(const Bench& bench, const Inputs& inputs, BatchView examples) {
+/// `recorded` has the digests that the run itself was trained against, if it is to be the same reference.
+void score_starting_model(const Bench& bench, const Inputs& inputs, BatchView examples,
+                          const Json& recorded) {
   const InputWeights files(bench.config, inputs);
   const ModelSpec spec = inputs.reference ? spec_for(inputs.reference->spec, files.reference)
                                           : spec_for(inputs.model.spec, files.model);
@@ -53,6 +57,16 @@ void score_reference(const Bench& bench, const Inputs& inputs, BatchView example
     files.read_model(inputs, bench.config.training.seed, frozen.base);
   }
   if (frozen.adapter && files.adapter) files.adapter->read_all(frozen.adapter->parameters);
+  if (const std::string changed =
+          recorded.empty()
+              ? ""
+              : first_changed(recorded, files.reference ? describe_reference_weights(inputs, files)
+                                                        : describe_starting_weights(inputs, files));
+      !changed.empty())
+    throw InputError(
+        "the run's reference has changed since it was trained ({}), so its rewards would be others; put back "
+        "those weights, or name a copy of them in model.reference",
+        changed);
   bench.run(frozen, [&](Scorer scorer) {
     Reference::Model model{std::move(scorer)};
     Reference::score(model, model.scorer.rounds_of(examples));
@@ -65,11 +79,15 @@ std::string model_to_evaluate(const Config& config, const EvaluateRequest& reque
   throw InputError("{} holds no run; train it first, or name a model with --model", config.output.dir);
 }
 
+/// What an evaluation has in common with the model's run.
+struct Likeness {
+  bool has_same_start = false;
+  bool has_same_rows = false;
+};
+
 /// Overrides that were given to `train` are easily forgotten here.
-void compare_with_run(const Config& config, const fs::path& model) {
-  const auto run = run_folder_of(model);
-  if (!run) return;
-  const fs::path its_config = *run / run_files::kConfig;
+Likeness compare_with_run(const Config& config, const fs::path& run) {
+  const fs::path its_config = run / run_files::kConfig;
   const std::vector<std::string> differences = result_differences(load_config(its_config), config);
   const auto those_of = [&](std::initializer_list<const char*> starts) {
     std::vector<std::string> found;
@@ -89,6 +107,7 @@ void compare_with_run(const Config& config, const fs::path& model) {
   if (const std::string measure = those_of({"model.", "objective."}); !measure.empty())
     warn(fmt::format("the run had other settings than this evaluation: {}; {} has its own", measure,
                      its_config.string()));
+  return {those_of({"model."}).empty(), those_of({"data.eval"}).empty()};
 }
 
 /// With held-out rows of their own, the training rows are not needed, and may be large or gone. Private ones
@@ -111,16 +130,21 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   config.output.sample_prompts.clear();
   std::optional<OutputFile> pairs_file;
   if (request.pairs_file) pairs_file.emplace(*request.pairs_file, kPairsSignature);
-  const SavedModel saved(model_to_evaluate(config, request), request.base, config.data.max_length);
+  SavedModel saved(model_to_evaluate(config, request), request.base, config.data.max_length);
   if (request.base && !saved.adapter) throw InputError("--base has no effect without an adapter; remove it");
   if (!trains_reward_model(config.objective)) saved.model.require_language_model();
   if (trains_reward_model(config.objective)) saved.require_reward_model();
-  compare_with_run(config, expand_home(saved.source));
+  const auto run = run_folder_of(expand_home(saved.source));
+  const Likeness likeness = run ? compare_with_run(config, *run) : Likeness();
+  config.training = saved.with_precision(config.training);
   drop_training_rows(config);
   config.online.judge.reset();
   const ops::Backend backend = ops::start_alone(config.training);
 
   Inputs inputs(config);
+  if (run) inputs.data.leave_out(Conversations(*run / run_files::kConversations));
+  config.data.max_length = inputs.data.decided_length(config.data);
+  saved.model.fit_rope(config.data.max_length);
   at_place("--model", [&] { inputs.require_same_tokens(saved.tokenizer_source(), saved.model.spec); });
   const SavedWeights weights(saved);
   const auto& reading = inputs.data.eval_reading;
@@ -129,13 +153,15 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   const Objective objective(config.objective);
   const Batch examples = batch_of(inputs.data.eval);
   if (objective.needs_kl_baseline())
-    inputs.data.eval_mismatches = make_mismatches(std::array{examples}, config.data.max_length);
+    inputs.data.eval_mismatches = make_mismatches(std::array{examples}, inputs.data.max_length);
   // The three sizes of a step must agree only on the ranks that train.
   config.training.gradient_accumulation_steps.reset();
   const Bench bench{config, backend,
                     make_collator(config, saved.model.spec,
                                   scoring_batch_size(config.training, backend.on_gpu()), objective)};
-  if (objective.needs_reference()) score_reference(bench, inputs, examples);
+  if (objective.needs_reference())
+    score_starting_model(bench, inputs, examples,
+                         run && likeness.has_same_start ? recorded_inputs(*run) : Json());
   if (backend.on_gpu()) gpu::release_cache();
 
   const LoadedModel frozen = weights.load(backend);
@@ -149,7 +175,10 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   Json answer{{"model", saved.source}, {"algo", config.objective.algo}};
   answer.update(
       summarize_held_out(inputs.data, results, [&](BatchView part) { return objective.divisor(part); }));
-  return answer;
+  const fs::path best = expand_home(saved.source) / run_files::kBestRecord;
+  return likeness.has_same_rows && fs::exists(best)
+             ? as_best_of(answer, member_or<int64_t>(read_json_object(best), "chosen_from", 1))
+             : answer;
 }
 
 }  // namespace prefopt

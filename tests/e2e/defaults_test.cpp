@@ -1,0 +1,223 @@
+// What ordinary commands must get right with no option: the saved model, its figures, and what is published.
+
+#include "support/job.h"
+#include "support/judges.h"
+
+namespace prefopt::test {
+namespace {
+
+const Strings kOneStep{"training.max_steps=1", "data.eval=null"};
+
+Json first_line_of(const Strings& command) {
+  const Outcome outcome = run_prefopt(command + Strings{"--json"});
+  CAPTURE(command, outcome.err);
+  REQUIRE(outcome.status == 0);
+  return json_lines(outcome.out).at(0);
+}
+
+void check_exits_2(const Strings& command, const std::string& message) {
+  const Outcome outcome = run_prefopt(command);
+  CHECK(outcome.status == 2);
+  CHECK_THAT(outcome.err, ContainsSubstring(message));
+}
+
+std::string plain_pairs(int count, const Json& more = Json::object()) {
+  std::string rows;
+  for (int index = 0; index < count; ++index) {
+    Json row{{"prompt", fmt::format("Question {}", index)}, {"chosen", "Yes."}, {"rejected", "No."}};
+    row.update(more);
+    rows += row.dump() + "\n";
+  }
+  return rows;
+}
+
+TEST_CASE("a model and its export are prompted as the model was trained") {
+  const auto [setting, more] = GENERATE(table<std::string, Json>(
+      {{"data.as_chat=auto", Json::object()},
+       {"data.as_chat=false", Json::object()},
+       {"data.template_arguments={enable_thinking: false}", Json::object()},
+       {"data.as_chat=auto", Json{{"chat_template_kwargs", {{"enable_thinking", false}}}}}}));
+  const Job job;
+  const std::string model = job.scratch.copy_model("m");
+  job.scratch.write("m/chat_template.jinja", "{% if enable_thinking is false %}[quick]{% endif %}" +
+                                                 contents(fs::path(model) / "chat_template.jinja"));
+  const Strings settings =
+      kOneStep + Strings{"model.path=" + model,
+                         "data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8, more)), setting};
+  job.complete(settings);
+  REQUIRE(run_prefopt({"export", job.folder, job.scratch.path("out")}).status == 0);
+  const Json trained = first_line_of(Strings{"inspect", kTinyConfig} + settings)["prompt_ids"];
+  for (const std::string& saved : {job.folder.string(), job.scratch.path("out")})
+    CHECK(first_line_of({"generate", saved, "--prompt", "Question 0", "--max-tokens", "1"})["prompt_ids"] ==
+          trained);
+}
+
+TEST_CASE("a reward model scores alike once it has left its run") {
+  const Job job;
+  const std::string rows = job.scratch.write("rows.jsonl", plain_pairs(8));
+  job.complete(kOneStep + Strings{"objective.algo=reward", "data.train=" + rows,
+                                  GENERATE("data.as_chat=true", "data.as_chat=false")});
+  REQUIRE(run_prefopt({"export", job.folder, job.scratch.path("out")}).status == 0);
+  CHECK(first_line_of({"score", job.scratch.path("out"), rows}) ==
+        first_line_of({"score", job.folder, rows}));
+}
+
+TEST_CASE("a finished run is not passed off as the result of other rows or weights") {
+  const Job job;
+  const Strings settings =
+      kOneStep + Strings{"model.path=" + job.scratch.copy_model("m"),
+                         "data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8))};
+  job.complete(settings);
+  job.scratch.write("rows.jsonl", plain_pairs(8));
+  job.complete(settings);
+  job.scratch.write("rows.jsonl", plain_pairs(8, {{"chosen", "No."}, {"rejected", "Yes."}}));
+  job.check_refused(settings, "this has changed since: the data");
+  job.scratch.write("rows.jsonl", plain_pairs(8));
+  fs::copy_file(job.folder / "model/model.safetensors", job.scratch.path("m/model.safetensors"),
+                fs::copy_options::overwrite_existing);
+  job.check_refused(settings, "this has changed since: the model's weights");
+  check_exits_2({"eval", job.folder, std::string("data.eval=") + kOwnRows},
+                "the run's reference has changed");
+}
+
+TEST_CASE("only the command at hand overwrites, and the old model stays until the new one is whole") {
+  const Job job;
+  job.complete(kOneStep);
+  job.complete(kOneStep + Strings{"output.overwrite=true"});
+  CHECK_FALSE(fs::exists(job.folder / "replaced-run"));
+  check_exits_2({"train", job.folder, "training.seed=1"}, "other settings");
+  const std::vector<float> weights = job.weights();
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    CHECK(job.train({"output.overwrite=true", "training.learning_rate=1e30", "data.eval=null"}).status == 1);
+    CHECK(weights_in(job.folder / "replaced-run/model") == weights);
+  }
+}
+
+TEST_CASE("an evaluation leaves out what its run was trained on") {
+  const Job job;
+  job.complete(kOneStep + Strings{"data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8))});
+  fs::remove(job.scratch.path("rows.jsonl"));
+  const std::string shouted = replace_all(plain_pairs(11), "Question", "QUESTION ");
+  CHECK(first_line_of({"eval", job.folder,
+                       "data.eval=" + job.scratch.write("more.jsonl", shouted)})["eval_data/prompts"] == 3);
+  check_exits_2({"eval", job.folder, "data.eval=" + job.scratch.write("same.jsonl", plain_pairs(8))},
+                "none is held out");
+}
+
+TEST_CASE("early stopping keeps the best model, which the run's name then means, with wider intervals") {
+  const Job job;
+  job.complete({"training.early_stopping=2", "output.eval_steps=1", "training.max_steps=6",
+                "output.check_prompts=0", "data.max_rows=16"});
+  const Json best = read_json_object(job.folder / "best/best.json"),
+             evaluated = first_line_of({"eval", job.folder});
+  CHECK(evaluated["model"] == (job.folder / "best").string());
+  for (const Json& line : job.metrics()) {
+    if (line["step"] != best["step"] || !line.contains("eval_loss")) continue;
+    CHECK(best["metrics"]["eval_rewards/accuracies_low"] < line["eval_rewards/accuracies_low"]);
+    CHECK(evaluated["eval_rewards/accuracies_low"] == best["metrics"]["eval_rewards/accuracies_low"]);
+  }
+  CHECK(best["chosen_from"] > 1);
+}
+
+TEST_CASE("a planted secret or path reaches no published file") {
+  const Job first, second;
+  const std::string base = first.scratch.copy_model("PLANTED/base");
+  first.complete(kOneStep +
+                 Strings{"model.path=" + base,
+                         "data.train=" + first.scratch.write("PLANTED/prompts.jsonl", prompt_rows(4)),
+                         "online.rounds=1", "online.max_tokens=4",
+                         "online.judge={command: [awk, -v, key=PLANTED, '{ print NR % 3 }']}"});
+  fs::copy(first.folder / "model", first.scratch.path("PLANTED/tuned"));
+  second.complete(kOneStep + Strings{"model.path=" + first.scratch.path("PLANTED/tuned"), "lora.rank=2",
+                                     "privacy.dp_enabled=true"});
+  for (const Strings& flags :
+       {Strings{second.scratch.path("out/merged"), "--merge"}, Strings{second.scratch.path("out/adapter")}})
+    REQUIRE(run_prefopt(Strings{"export", second.folder} + flags).status == 0);
+  for (const fs::path& folder :
+       {first.folder / "model", second.folder / "adapter", fs::path(second.scratch.path("out"))}) {
+    for (const auto& [name, content] : snapshot(folder)) {
+      CAPTURE(folder, name);
+      CHECK(content.find("PLANTED") == std::string::npos);
+      CHECK(content.find("differential-privacy]") == std::string::npos);  // The first run was not private.
+    }
+  }
+  CHECK(read_json_object(second.folder / "adapter/privacy.json")["total_epsilon"].is_null());
+}
+
+TEST_CASE("ε is not claimed for rows that were trained on openly, or for a row where rows have users") {
+  const Job open, job;
+  open.complete(kOneStep);
+  const Strings privately = kOneStep + Strings{"privacy.dp_enabled=true"};
+  job.check_refused(privately + Strings{"model.path=" + (open.folder / "model").string()},
+                    "without privacy, so no ε");
+  const Strings by_user =
+      privately +
+      Strings{"data.train=" + job.scratch.write("rows.jsonl", plain_pairs(20, {{"user_id", "ann"}}))};
+  job.check_refused(by_user, "prefopt inspect");
+  check_exits_2(Strings{"inspect", kTinyConfig} + by_user, "privacy.unit_column=user_id");
+  job.complete(by_user + Strings{"data.ignore_columns=user_id"});
+}
+
+TEST_CASE("the cache is for its owner alone") {
+  const Job job;
+  REQUIRE(job.train(kOneStep, {"PREFOPT_CACHE=" + job.scratch.path("cache")}).status == 0);
+  CHECK(fs::status(job.scratch.path("cache/tokens")).permissions() == fs::perms::owner_all);
+}
+
+TEST_CASE("a mended judge is asked again, gets the whole row, and rounds share one schedule") {
+  const Job job;
+  const auto settings = [&](const std::string& script) {
+    return Strings{
+        "data.eval=null",
+        "training.max_steps=1",
+        "training.warmup_ratio=0.1",
+        "online.rounds=3",
+        "online.max_tokens=4",
+        "data.train=" + job.scratch.write("rows.jsonl", R"({"question": "300 + 417?", "answer": 717})"),
+        "online.judge=" + script_judge(job.scratch, script)};
+  };
+  CHECK(job.train(settings("awk '{ print 0 }'")).status == 1);
+  job.complete(settings(R"(tee "$here/seen" | awk '{ print NR % 3 }')"));
+  const Json seen = json_lines(contents(job.scratch.path("seen"))).at(0);
+  CHECK(seen["columns"]["answer"] == 717);
+  CHECK(seen["finish_reason"] == "length");
+  std::vector<double> rates;
+  for (const Json& line : job.metrics()) {
+    if (line.contains("learning_rate")) rates.push_back(line["learning_rate"]);
+  }
+  CHECK(rates == std::vector<double>{0, 3e-3, 1.5e-3});
+}
+
+TEST_CASE("a comparison counts each prompt once, and reads rows by their content") {
+  const Scratch scratch;
+  const std::string prompts =
+      scratch.write("prompts.txt", plain_pairs(3) + replace_all(plain_pairs(3), "Question", "question "));
+  CHECK(first_line_of({"compare", kTinyModel, kTinyModel, "--prompts", prompts, "--max-tokens", "1", "-o",
+                       scratch.path("page.html")})["prompts"] == 3);
+  const Strings generate{
+      "generate", kTinyModel,  "--max-tokens",
+      "1",        "--prompts", scratch.write("rows.jsonl", plain_pairs(1, {{"context", "Ann won."}}))};
+  check_exits_2(generate, "--columns {prompt: [context, prompt]}");
+  CHECK(first_line_of(generate + Strings{"--columns", "{prompt: [context, prompt]}"})["prompt"] ==
+        "Ann won.\nQuestion 0");
+}
+
+TEST_CASE("a plan's bound covers a row of a stated length") {
+  const auto bound_at = [](int length) {
+    return first_line_of({"plan", kTinyConfig, fmt::format("data.max_length={}", length)})["bound_bytes"];
+  };
+  CHECK(bound_at(2048) > bound_at(1024));
+}
+
+TEST_CASE("import refuses to change what a config trains, and guesses no trainer from part of a word") {
+  const Scratch scratch;
+  const std::string common = "model_name_or_path: m\ndataset_name: rows.jsonl\nbeta: 0.1\n";
+  const std::string lossy = scratch.write("dpo.yaml", common + "ld_alpha: 0.5\n");
+  check_exits_2({"import", lossy}, "--drop ld_alpha");
+  CHECK(run_prefopt({"import", lossy, "--drop", "ld_alpha"}).status == 0);
+  check_exits_2({"import", scratch.write("Desktop/corporate.yaml", common)}, "--trainer");
+  check_exits_2({"import", scratch.write("a.yaml", common + "num_generations: 8\n")}, "GRPO");
+}
+
+}  // namespace
+}  // namespace prefopt::test
