@@ -7,7 +7,6 @@ model:
 data:
   train: {path: "hf://datasets/Anthropic/hh-rlhf/harmless-base", split: train, rows: 1828}
   eval: {path: "hf://datasets/Anthropic/hh-rlhf/harmless-base", split: test, rows: 249}
-  as_chat: true # The rows are Human:/Assistant: transcripts; the model has a chat template of its own.
 
 objective:
   algo: dpo

@@ -11,7 +11,6 @@ data:
   train: {path: "hf://datasets/Anthropic/hh-rlhf/harmless-base", split: train}
   eval: {path: "hf://datasets/Anthropic/hh-rlhf/harmless-base", split: test, rows: 249} # These rows count as public.
   max_rows: 1828
-  as_chat: true
   max_length: 256
   max_prompt_length: 96
 

@@ -6,7 +6,6 @@ model:
 
 data:
   train: configs/data/json-fields.train.jsonl # Prompts, with no answers. The judge also gets their column `expected`.
-  as_chat: true
 
 online:
   judge: {command: [python3, configs/json_judge.py]}

@@ -8,12 +8,15 @@ from pathlib import Path
 
 IDLE = "idle"
 GEMM = "cuBLAS"
+LONG_GAP_NANOSECONDS = 20_000
 
 
 def short_name(name: str) -> str:
     """A kernel's name without its parameters and namespaces. LibTorch's templates keep what tells them apart."""
     if re.search(r"nvjet|xmma|splitKreduce|gemv|cutlass_\d+", name):
         return f"{GEMM} {name.removeprefix('void ')[:60]}"
+    if "GemmUniversal" in name:
+        return "CUTLASS grouped GEMM"
     name = re.sub(r"^void |\(anonymous namespace\)::|prefopt::cuda::|__nv_", "", name)
     if "at::native" in name:
         words = re.findall(r"\w*(?:Functor|[kK]ernel|Ops|Cat|[sS]ort|[tT]op[kK]|[sS]oftmax)\w*", name)
@@ -40,12 +43,15 @@ def time_by_kernel(trace: Path, marker: str, periods: int) -> tuple[str, str]:
 
     times: collections.Counter[str] = collections.Counter()
     calls: collections.Counter[str] = collections.Counter()
-    reached = records[0][0]
+    waits: collections.Counter[str] = collections.Counter()
+    reached, before = records[0][0], records[0][2]
     for start, end, name in records:
         times[labels[name]] += end - start
         calls[labels[name]] += 1
         times[IDLE] += max(start - reached, 0)
-        reached = max(reached, end)
+        if start - reached > LONG_GAP_NANOSECONDS:
+            waits[f"{labels[before][:60]}, then {labels[name][:60]}"] += start - reached
+        reached, before = max(reached, end), name
     span = reached - records[0][0]
     in_gemms = sum(time for label, time in times.items() if label.startswith(GEMM))
     summary = f"{len(records) // periods} launches, {in_gemms / span:.0%} in {GEMM}, {times[IDLE] / span:.0%} {IDLE}"
@@ -54,4 +60,6 @@ def time_by_kernel(trace: Path, marker: str, periods: int) -> tuple[str, str]:
         table.append(
             f"{time / span:6.1%}{calls[label] // periods:7d}{time / max(calls[label], 1) / 1e3:10.1f}  {label[:100]}"
         )
+    table.append("idle in long gaps, by the kernels around them")
+    table += [f"{time / span:6.1%}  {place}" for place, time in waits.most_common(10)]
     return summary, "\n".join(table)

@@ -21,12 +21,13 @@ class Race:
     size: str  # the field of Sizes that names its shape
     adapts: bool
     variants: tuple[tuple[int, bool], ...]  # TRL's pairs in a micro-batch, and whether it uses Liger
+    length: int = 1  # multiplies the steps, where they are so short that the allocator takes several to settle
 
 
-FULL = Race("llama", False, ((8, True), (16, True)))
+FULL = Race("llama", False, ((8, True), (16, True)), 2)
 LORA = Race("large", True, ((2, True), (4, True)))
 HYBRID = Race("hybrid", True, ((4, True), (8, True)))
-MIXTURE = Race("mixture", True, ((16, False), (16, True)))
+MIXTURE = Race("mixture", True, ((16, False), (16, True)), 2)
 GEMMA = Race("gemma", True, ((16, False), (16, True)))
 FIRST_RACES = (FULL, HYBRID, MIXTURE, LORA)
 
@@ -34,8 +35,9 @@ FIRST_RACES = (FULL, HYBRID, MIXTURE, LORA)
 def settings_of(bench: Bench, race: Race) -> tuple[Settings, list[Row]]:
     """The race's settings, and its rows as TRL takes them."""
     pairs = bench.sizes.step_pairs // (2 if race is LORA else 1)
-    path, _ = bench.rows(pairs * bench.sizes.steps)
-    settings = bench.settings(getattr(bench.sizes, race.size), path, pairs, bench.sizes.steps)
+    steps = race.length * bench.sizes.steps
+    path, _ = bench.rows(pairs * steps)
+    settings = bench.settings(getattr(bench.sizes, race.size), path, pairs, steps)
     return settings | (workloads.LORA | {"training.learning_rate": 1e-5} if race.adapts else {}), product.read_rows(
         path
     )

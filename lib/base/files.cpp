@@ -177,6 +177,7 @@ fs::path claim_new_folder(const std::string& name) {
       throw InputError("{} already exists, and is never replaced; name a new folder", name);
     if (!why_unwritable(path.parent_path()).empty())
       throw InputError("cannot write to {}; name another folder", name);
+    if (fs::is_directory(path.parent_path())) remove_partials(path);
     return path;
   } catch (const fs::filesystem_error& error) {
     throw InputError("cannot write to {} ({}); name another folder", name, error.code().message());
@@ -191,8 +192,8 @@ void remove_partials(const fs::path& path) {
   for (const fs::path& other : fs::directory_iterator(fs::absolute(path).parent_path())) {
     const std::string process = other.stem().extension();
     if (other.extension() == ".partial" && other.stem().stem() == path.filename() && process.size() > 1 &&
-        process.find_first_not_of("0123456789", 1) == std::string::npos && fs::is_regular_file(other))
-      fs::remove(other);
+        process.find_first_not_of("0123456789", 1) == std::string::npos)
+      fs::remove_all(other);
   }
 }
 

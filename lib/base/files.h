@@ -71,7 +71,7 @@ std::string why_unwritable(const fs::path& folder);
 
 /// A temporary name beside `path`, unique to this process.
 fs::path partial_path(const fs::path& path);
-/// Removes the files that killed processes left at their partial_path() of `path`.
+/// Removes the files and folders that killed processes left at their partial_path() of `path`.
 void remove_partials(const fs::path& path);
 
 /// Expands `~` and `~/...`, since no shell sees the paths in a config.

@@ -1,6 +1,8 @@
 #include "base/output_file.h"
 
 #include "base/error.h"
+#include "base/progress.h"
+#include "base/text_file.h"
 
 namespace prefopt {
 
@@ -30,6 +32,19 @@ void OutputFile::write(std::string_view content) const {
   } else {
     write_file_atomically(path_, content);
   }
+}
+
+void OutputFile::write_and_keep_earlier(std::string_view content) const {
+  const auto size = !is_stream_ && fs::is_regular_file(path_) ? fs::file_size(path_) : 0;
+  if (size > 0 && (size != content.size() || read_text(path_, size + 1) != content)) {
+    fs::path kept;
+    for (int number = 1; kept.empty() || fs::exists(kept); ++number)
+      kept = fs::path(path_).replace_extension(fmt::format(".{}{}", number, path_.extension().string()));
+    fs::rename(path_, kept);
+    notice(
+        fmt::format("the earlier {} differs, and is kept as {}", path_.filename().string(), kept.string()));
+  }
+  write(content);
 }
 
 }  // namespace prefopt

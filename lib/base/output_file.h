@@ -13,6 +13,8 @@ class OutputFile {
 
   /// Writes the file atomically, unless it is a pipe or a device.
   void write(std::string_view content) const;
+  /// The same, but an earlier file that differs is kept under a numbered name.
+  void write_and_keep_earlier(std::string_view content) const;
 
  private:
   fs::path path_;

@@ -13,6 +13,7 @@
 #include "device/gpu.h"
 #include "infer/scoring.h"
 #include "report/comparison.h"
+#include "report/local_paths.h"
 #include "run/open_judge.h"
 
 namespace prefopt {
@@ -36,16 +37,30 @@ std::vector<PromptRow> distinct(std::vector<PromptRow> prompts) {
   return prompts;
 }
 
-std::unique_ptr<Judge> judge_of(const CompareRequest& request, const PromptRow& example) {
-  if (!request.judge) return nullptr;
+std::optional<JudgeConfig> parse_judge(const CompareRequest& request) {
+  if (!request.judge) return std::nullopt;
   return at_place("--judge", [&] {
     Config config;
     set_from_command_line(config, "online.judge", *request.judge);
     if (!config.online.judge) throw InputError("it names no judge; name one, or remove it");
-    std::unique_ptr<Judge> judge = open_judge(*config.online.judge, request.hardware);
-    judge->prepare(example);
-    return judge;
+    return config.online.judge;
   });
+}
+
+/// How the answers were made and judged. A judge's arguments and address may hold a key, so they are left
+/// out.
+std::string describe_method(const DecodingRequest& request, const std::optional<JudgeConfig>& judge) {
+  const Sampling& sampling = request.sampling;
+  const std::string decoding = sampling.temperature == 0
+                                   ? "greedily"
+                                   : fmt::format("at a temperature of {:g}, a top-p of {:g} and the seed {}",
+                                                 sampling.temperature, sampling.top_p, sampling.seed);
+  return fmt::format("Both models decoded {}, for at most {}.", decoding,
+                     counted(request.max_tokens, "token")) +
+         (judge ? fmt::format(" The judge was {}.",
+                              last_part_of(judge->command ? judge->command->at(0)
+                                                          : judge->model.value_or("an endpoint")))
+                : "");
 }
 
 /// Whether each id means the same to both models, so that one can score the other's answers.
@@ -211,17 +226,26 @@ void compare(const CompareRequest& request, std::ostream& out) {
     throw InputError("--base has no effect without an adapter; remove it");
   const ops::Backend backend =
       ops::start_alone((b.saved.needs_fp32 ? b : a).saved.with_precision(request.hardware));
-  const std::unique_ptr<Judge> judge = judge_of(request, prompts[0]);
+  const std::optional<JudgeConfig> stated_judge = parse_judge(request);
+  const std::unique_ptr<Judge> judge =
+      stated_judge ? at_place("--judge",
+                              [&] {
+                                std::unique_ptr<Judge> opened = open_judge(*stated_judge, request.hardware);
+                                opened->prepare(prompts[0]);
+                                return opened;
+                              })
+                   : nullptr;
 
   for (const PromptedModel* speaker : {&a, &b})
     static_cast<void>(SavedWeights(speaker->saved));  // fetches them
   Comparison comparison{prompts, {{{a.name}, {b.name}}}};
+  comparison.method = describe_method(request, stated_judge);
   const UnjudgedAnswers unjudged({&a, &b}, request, backend);
   if (!unjudged.restore(comparison)) decode_both({&a, &b}, request, backend, comparison);
   const bool is_kept = judge && unjudged.keep(comparison);
   const std::string failure = judge ? judge_pairs(*judge, request.samples, comparison) : "";
-  page.write(comparison.page());
-  if (answers_file) answers_file->write(comparison.lines());
+  page.write_and_keep_earlier(comparison.page());
+  if (answers_file) answers_file->write_and_keep_earlier(comparison.lines());
   const std::string kept =
       fmt::format("The answers are in {}{}", request.page,
                   is_kept ? ", and this command, with any judge, goes on from them" : "");

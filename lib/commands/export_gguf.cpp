@@ -34,18 +34,6 @@ fs::path modelfile_beside(const fs::path& gguf, const std::string& heading) {
   return is_free ? usual : fs::path(gguf).replace_extension(".Modelfile");
 }
 
-/// Moves aside an earlier export's Modelfile that differs, since its user may have edited it.
-void keep_changed_modelfile(const fs::path& path, const std::string& content) {
-  if (!fs::is_regular_file(path) || fs::is_empty(path) ||
-      (fs::file_size(path) == content.size() && read_text(path, content.size() + 1) == content))
-    return;
-  fs::path kept;
-  for (int number = 1; kept.empty() || fs::exists(kept); ++number)
-    kept = fmt::format("{}.{}", path.string(), number);
-  fs::rename(path, kept);
-  notice(fmt::format("the earlier {} differs, and is kept as {}", path.filename().string(), kept.string()));
-}
-
 }  // namespace
 
 std::string export_gguf(const ExportRequest& request, const std::string& type) {
@@ -81,10 +69,9 @@ std::string export_gguf(const ExportRequest& request, const std::string& type) {
 
   fs::create_directories(fs::absolute(out).parent_path());
   const fs::path modelfile = modelfile_beside(out, heading);
-  const OutputFile modelfile_out(modelfile, heading);
+  // The GGUF file comes last, so an export that is killed can be repeated.
+  OutputFile(modelfile, heading).write_and_keep_earlier(for_ollama);
   gguf::write(out, metadata, tensors, type);
-  keep_changed_modelfile(modelfile, for_ollama);
-  modelfile_out.write(for_ollama);
   return fmt::format(
       "wrote the {}model in {} to {}\nto serve it: llama-server -m {}\nor: ollama create NAME -f {}\n",
       saved.adapter ? "merged " : "", type, request.out, shell_word(out.string()),

@@ -192,6 +192,7 @@ struct OnlineConfig {
   int64_t rounds{};
   int64_t max_tokens{};
   double temperature{};
+  std::string schedule;
 };
 
 struct PrivacyConfig {

@@ -27,9 +27,8 @@ struct IdleCheck {
   }
 };
 
-void refuse_idle_objective(const Config& config) {
+void refuse_idle_with(const Config& config, const ObjectiveConfig& objective) {
   const IdleCheck refuse_if{config};
-  const ObjectiveConfig& objective = config.objective;
   const Algorithm& algorithm = find_algorithm(objective.algo);
   const std::string with_algo = "with objective.algo " + objective.algo;
   constexpr std::string_view kUseDpo = "set objective.algo to one that has it, such as dpo";
@@ -61,11 +60,30 @@ void refuse_idle_objective(const Config& config) {
             "objective.prompt_loss", with_algo, "set objective.sft_weight");
 }
 
+void refuse_idle_objective(const Config& config) {
+  ObjectiveConfig objective = config.objective;
+  // `auto` passes if the rows may pick an objective that fits. It is checked again once they have.
+  if (objective.algo == kAutoObjective) {
+    for (const char* algo : {"sft", "kto"}) {
+      objective.algo = algo;
+      try {
+        refuse_idle_with(config, objective);
+        return;
+      } catch (const InputError&) {
+        objective.algo = "dpo";
+      }
+    }
+  }
+  refuse_idle_with(config, objective);
+}
+
 void refuse_idle_lora(const Config& config) {
   const IdleCheck refuse_if{config};
-  for (const char* key : {"lora.rank", "lora.alpha", "lora.targets", "lora.rslora", "lora.modules_to_save"}) {
+  // With a rank, the section is compared with the adapter once that is open.
+  for (const char* key : {"lora.alpha", "lora.targets", "lora.rslora", "lora.modules_to_save"}) {
     const std::string unset = fmt::format("override it with {}={}", key, find_option(key).default_value);
-    refuse_if(config.model.adapter.has_value(), key, "beside model.adapter, which has its own", unset);
+    refuse_if(config.model.adapter && config.lora.rank == 0, key, "beside model.adapter, which has its own",
+              unset);
   }
   for (const char* key :
        {"lora.alpha", "lora.targets", "lora.rslora", "lora.dropout", "lora.modules_to_save"}) {
@@ -129,7 +147,8 @@ void refuse_idle_settings(const Config& config) {
 }
 
 void check_online(const Config& config) {
-  for (const char* key : {"online.samples", "online.rounds", "online.max_tokens", "online.temperature"})
+  for (const char* key :
+       {"online.samples", "online.rounds", "online.max_tokens", "online.temperature", "online.schedule"})
     IdleCheck{config}(!config.is_online(), key, "without a judge", "set online.judge");
   const auto refuse_if = [&](bool refused, std::string_view what, std::string_view why) {
     if (refused && config.is_online())
@@ -224,8 +243,7 @@ void check_consistency(const Config& config) {
                     "remove theirs");
   IdleCheck{config}(!config.output.mlflow, "output.mlflow_experiment", "without a server",
                     "set output.mlflow");
-  // With `auto`, the config is checked again once the rows have decided.
-  if (config.objective.algo != kAutoObjective) refuse_idle_objective(config);
+  refuse_idle_objective(config);
   refuse_idle_lora(config);
   check_sharding(config);
   check_online(config);

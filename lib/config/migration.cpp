@@ -9,6 +9,7 @@ namespace prefopt {
 void migrate_format_1(Config& config) {
   config.output.overwrite = false;
   if (config.data.ignore_columns.empty()) config.data.ignore_columns = {"*"};
+  if (config.is_online()) config.online.schedule = "round";
   if (!is_sft(config.objective)) return;
   config.data.thumbs.by_rank = !config.data.thumbs.has_scale();
   if (!config.training.learning_rate) config.training.learning_rate = config.trains_adapter() ? 1e-5 : 1e-6;
@@ -25,8 +26,9 @@ void keep_old_defaults(Config& config, const Config& recorded) {
   old.data.max_length = 1024;
   old.data.special_tokens = SpecialTokens::parse;
   old.data.train_on = "last";
-  for (const char* key : {"objective.algo", "data.as_chat", "data.max_length", "data.special_tokens",
-                          "data.train_on", "data.ignore_columns", "data.thumbs", "training.learning_rate"}) {
+  for (const char* key :
+       {"objective.algo", "data.as_chat", "data.max_length", "data.special_tokens", "data.train_on",
+        "data.ignore_columns", "data.thumbs", "training.learning_rate", "online.schedule"}) {
     const Option& option = find_option(key);
     if (option.write(config) == option.default_value && option.write(recorded) == option.write(old))
       set_from_command_line(config, key, option.write(recorded));

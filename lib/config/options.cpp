@@ -241,6 +241,8 @@ void declare_online(const Section<OnlineConfig>& option) {
   option("max_tokens", &O::max_tokens, "256", integer(1), "The most tokens in a sampled answer.");
   option("temperature", &O::temperature, "1.0", number({.high = 100, .open_low = true}),
          "The sampling temperature.");
+  option("schedule", &O::schedule, "run", one_of({"run", "round"}),
+         "Whether the learning rate warms up and falls once in the run, or anew in each round.");
 }
 
 /// A boolean that records whether it was stated, and is written as plain true or false.

@@ -155,6 +155,8 @@ Hint hint_of(std::string_view path) {
                "ranking", "reward", "rewards", "feedback", "choice",   "stars",   "liked", "kto",
                "grade",   "grades", "correct", "accepted", "approved", "helpful"}))
     return Hint::label;
+  // These tell how the answers or the labels were made, as "generation_prompt" does.
+  if (has_any({"generation", "labelling", "labeling", "judge"})) return Hint::none;
   if (has_any({"calls", "call", "reasoning", "thinking"})) return Hint::answer;
   if (has_any({"weight", "weights", "margin", "mask", "train", "trainable"})) return Hint::weight;
   const bool is_typo = words.size() == 1 && edit_distance(*words.begin(), "prompt") == 1;
@@ -163,6 +165,13 @@ Hint hint_of(std::string_view path) {
                              "documents", "image", "images", "tools"})
              ? Hint::prompt
              : Hint::none;
+}
+
+bool names_rating(std::string_view path) {
+  const std::set<std::string> words = words_in(path);
+  return std::ranges::any_of(
+      std::array{"score", "scores", "rating", "ratings", "reward", "rewards", "stars", "grade", "grades"},
+      [&](const char* word) { return words.contains(word); });
 }
 
 bool names_person(std::string_view path) {

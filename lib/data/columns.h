@@ -62,6 +62,8 @@ bool is_media_column(std::string_view name);
 /// What the name of an ignored column suggests that it holds.
 Hint hint_of(std::string_view path);
 
+/// Whether a column is named as a measure of quality, and not as a choice between answers.
+bool names_rating(std::string_view path);
 /// Whether a column is named as the id of a person.
 bool names_person(std::string_view path);
 /// A row's column names as "a, b, c", for error messages.

@@ -194,12 +194,11 @@ Encoded Encoder::encode_messages(const Row& row, const Encoding& encoding, std::
   Encoded example;
   if (row.prompt.empty()) return example;
   const ChatTemplate& chat = chat_template();
-  if (!eos_text_.empty() && escape.empty() && row.shape.ends_with("as chat") &&
-      content_of(row.prompt.back()).find(eos_text_) != std::string::npos) {
+  if (row.shape.ends_with("text as chat") && encoding.special_tokens != SpecialTokens::text &&
+      tokenizer_.is_rendered(content_of(row.prompt.back()))) {
     throw InputError(
-        "the prompt holds {}, so it has been through a chat template already; remove data.as_chat, or if "
-        "that is ordinary text, set data.special_tokens=text",
-        eos_text_);
+        "the prompt has been through a chat template already; remove data.as_chat, or if its special tokens "
+        "are ordinary text, set data.special_tokens=text");
   }
   const RenderedRow rendered = render_row(
       chat, row, {escape.empty() ? eos_text_ : "", encoding.for_reward_model, encoding.lets_template_drop},

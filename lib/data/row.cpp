@@ -178,7 +178,7 @@ class RowReader : RoleReader {
         }
       } else if (role == Role::rejected && options.needs == Needs::best_answer && has_prompt &&
                  !is_text(role)) {
-        row_.remarks.roles.insert(role);  // The prompt is known, so SFT has no use for it.
+        take(role);  // The prompt is known, so SFT has no use for it.
       } else if (role == Role::chosen || role == Role::rejected || role == Role::a || role == Role::b ||
                  role == Role::completion) {
         const std::vector<Cell> found = take(role);
@@ -217,7 +217,8 @@ class RowReader : RoleReader {
       return !options.renderer->is_rendered(prompt) && std::ranges::none_of(row_.answers, is_whole);
     }
     const Json first = row_.answers.empty() ? Json() : row_.answers[0];
-    return first.is_string() && first.get_ref<const std::string&>().find(kAssistantTurn) != std::string::npos;
+    const std::string whole = first.is_string() ? "\n\n" + first.get<std::string>() : "";
+    return whole.find(kAssistantTurn, whole.find(kHumanTurn)) != std::string::npos;
   }
 
   /// Whether a value could say which answers of a list without scores are the better ones.
@@ -423,6 +424,9 @@ class RowReader : RoleReader {
       const bool has_chosen_judgement =
           !path.starts_with("safer") || options.columns.names.contains(Role::winner);
       if (hint == Hint::label && !shape.winner.empty() && has_chosen_judgement) hint = Hint::none;
+      // A rating beside a pair, a winner or a thumb is what that judgement was made from.
+      const bool is_judged = shape.feedback == Feedback::pair || shape.feedback == Feedback::thumb;
+      if (hint == Hint::label && is_judged && names_rating(path)) hint = Hint::none;
       if (could_rank(path, value)) hint = Hint::label;
       if (hint == Hint::none && names_person(path)) hint = Hint::person;
       if (!path.empty()) row_.remarks.ignore(excerpt(path), hint);

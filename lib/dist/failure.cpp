@@ -13,7 +13,8 @@ namespace prefopt {
 namespace {
 
 constexpr const char* kMemoryAdvice =
-    "out of memory; lower training.micro_batch_tokens, or set training.gradient_checkpointing=true";
+    "out of memory; lower training.micro_batch_tokens, or set training.gradient_checkpointing=true (for "
+    "`generate` and `compare`, lower --batch-size or --max-tokens)";
 
 template <class Error>
 bool is_a(const std::exception& error) {

@@ -68,11 +68,11 @@ class CommandJudge final : public Judge {
     std::string input;
     size_t count = 0;
     for (const Contest& contest : contests) {
-      Json line{{"prompt", contest.prompt->as_written()}, {"answer", ""}};
+      Json line{{"prompt", contest.prompt->as_written()}};
       if (!contest.prompt->columns.empty()) line["columns"] = contest.prompt->columns;
       for (size_t index = 0; const std::string& answer : contest.answers) {
-        line["answer"] = answer;
         line["finish_reason"] = contest.cut.contains(index++) ? "length" : "stop";
+        line["answer"] = answer;  // It comes last, so that a script can cut it out with sed.
         input += dump_json(line) + "\n";
         ++count;
       }

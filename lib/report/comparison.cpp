@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/quantities.h"
+#include "data/messages.h"
 #include "report/answer_metrics.h"
 #include "report/html.h"
 #include "report/statistics.h"
@@ -115,6 +116,17 @@ std::string verdict_of(const Json& figures) {
                      holds ? ", also at equal length" : ", but that may be for the answers' lengths");
 }
 
+std::string earlier_turns_html(const Row& row) {
+  std::string html;
+  for (size_t turn = 0; row.form == Row::Form::messages && turn + 1 < row.prompt.size(); ++turn) {
+    const Json& message = row.prompt[turn];
+    html +=
+        fmt::format(R"(<p class="hint">{}: {}</p>)", escape_html(member_or<std::string>(message, "role", "")),
+                    escape_html(content_of(message)));
+  }
+  return html;
+}
+
 }  // namespace
 
 Json Comparison::summary() const {
@@ -148,8 +160,8 @@ std::string Comparison::page() const {
   std::string answers;
   for (size_t pair = 0; pair < sides[0].answers.size(); ++pair) {
     if (pair % samples == 0)
-      answers +=
-          fmt::format("<h3>{}</h3><table><tbody>\n", escape_html(prompts[pair / samples].last_words()));
+      answers += fmt::format("{}<h3>{}</h3><table><tbody>\n", earlier_turns_html(prompts[pair / samples].row),
+                             escape_html(prompts[pair / samples].last_words()));
     const bool is_judged = pair < scores.size() && !scores[pair].empty();
     answers += "<tr>";
     for (size_t side = 0; side < sides.size(); ++side) {
@@ -171,7 +183,7 @@ std::string Comparison::page() const {
                           fmt::format("On {}. In brackets is a 95% interval, by prompt.",
                                       counted(std::ssize(prompts), "prompt")),
                           table_html({}, table_of_contrast(figures))),
-                  section("Answers", "[…] marks one that was cut off.",
+                  section("Answers", escape_html(method) + " […] marks an answer that was cut off.",
                           fmt::format(R"(<div class="samples">{}</div>)", answers))));
 }
 

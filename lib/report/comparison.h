@@ -32,6 +32,7 @@ struct Comparison {
   int64_t scored_tokens = 0;
   /// For each pair of answers, the judge's scores of A's and B's; empty for a pair that is not judged.
   std::vector<std::vector<double>> scores{};
+  std::string method{};  ///< sentences on the decoding and the judge
   bool has_relative_scores = false;
   int64_t declined = 0;  ///< the pairs for which the judge gave no verdict, which the figures leave out
 };

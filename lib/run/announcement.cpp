@@ -75,6 +75,9 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
         "private");
   if (config.privacy.is_enabled() && config.data.max_rows)
     warn("with data.max_rows, ε holds for those first rows as the data set, and not for the whole file");
+  if (trainer.schedule().steps == 1 && trainer.schedule().warmup_steps > 0)
+    throw InputError(
+        "the run has one step, and a warm-up gives that a learning rate of 0; remove the warm-up");
   if (trainer.schedule().steps > 0 && trainer.schedule().warmup_steps >= trainer.schedule().steps)
     warn("the warm-up lasts the whole run, so the rate never reaches its peak");
   if (trainer.collator().limits.effective < trainer.group().size())

@@ -68,10 +68,25 @@ void apply_quantization(const Config& config, Inputs& inputs) {
         "use the config of the model without quantisation");
 }
 
+bool describes(const LoraConfig& lora, const AdapterSpec& adapter, const ModelSpec& model) {
+  const AdapterSpec stated = new_adapter_spec(lora, model);
+  using Module = AdapterSpec::Module;
+  using Copy = AdapterSpec::Copy;
+  return stated.rank == adapter.rank && stated.scale() == adapter.scale() &&
+         std::ranges::equal(stated.modules, adapter.modules, {}, &Module::weight, &Module::weight) &&
+         std::ranges::equal(stated.copies, adapter.copies, {}, &Copy::name, &Copy::name);
+}
+
 std::optional<AdapterSpec> trained_adapter(const LoraConfig& lora, const std::optional<AdapterFolder>& start,
                                            const ModelSpec& model) {
   if (!start) return lora.rank > 0 ? std::optional(new_adapter_spec(lora, model)) : std::nullopt;
   AdapterSpec adapter = start->spec_for(model);
+  if (lora.rank > 0 && !describes(lora, adapter, model)) {
+    throw InputError(
+        "the lora section differs from model.adapter, which has a rank of {}, an alpha of {:g} and its own "
+        "targets; remove lora.rank, lora.alpha, lora.targets, lora.rslora and lora.modules_to_save",
+        adapter.rank, adapter.alpha);
+  }
   if (adapter.dropout != lora.dropout && lora.dropout == 0)
     notice(fmt::format(
         "model.adapter was trained with a dropout of {}; this run has none, unless lora.dropout is set",
@@ -115,11 +130,11 @@ Lineage trace_lineage(const Config& config, const ModelFolder& model,
             key,
             [&] { return config.privacy.is_enabled() ? lineage_of(source) : lineage_if_readable(source); }),
         source.name());
-    if (config.privacy.is_enabled() && source.may_lack(kLedger)) {
-      warn(fmt::format(
-          "the cache does not tell whether {} has a privacy ledger, so ε may leave out earlier runs; run "
-          "`prefopt prepare` with the hub in reach",
-          source.name()));
+    if (config.privacy.is_enabled() && !config.privacy.is_resumed && source.may_lack(kLedger)) {
+      throw InputError(
+          "the cache does not tell whether {} has a privacy ledger, so ε could leave out earlier runs; run "
+          "`prefopt prepare` with the hub in reach, or if it has none, set {} to its folder, {}",
+          source.name(), key, source.folder().string());
     }
   };
   if (!config.model.random_weights) add("model.path", model.source);

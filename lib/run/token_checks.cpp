@@ -39,16 +39,16 @@ std::set<Token> scored_tokens(const Inputs& inputs) {
 
 }  // namespace
 
-void warn_of_endings(const Config& config, const Inputs& inputs) {
+void check_endings(const Config& config, const Inputs& inputs, bool has_begun) {
   if (inputs.model.spec.head.gives_reward()) return;
   const Tokenizer& tokenizer = inputs.tokenizer;
   const bool is_chat = prompt_form(config, inputs.data, tokenizer) == PromptForm::chat;
   const std::optional<Token> ending = is_chat ? tokenizer.end_of_turn() : tokenizer.eos();
-  if (is_chat && !ending) {
-    warn(
-        "the chat template ends the assistant's turn with no special token, so the model will not learn to "
-        "stop; end "
-        "the turn with {{ eos_token }} in model.chat_template");
+  if (is_chat && !ending && !has_begun) {
+    throw InputError(
+        "the model would never stop, since the chat template ends the assistant's turn with no special "
+        "token; "
+        "name a template in model.chat_template that ends it with {{{{ eos_token }}}}");
   }
   if (!ending || !inputs.adapter || std::ranges::count(inputs.model.stop_tokens(), *ending) > 0) return;
   warn(

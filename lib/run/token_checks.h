@@ -5,8 +5,8 @@
 // Tokens that would leave a trained model unable to do what it was trained for.
 namespace prefopt {
 
-/// Warns if the saved model or adapter will not stop at the end of the assistant's turn.
-void warn_of_endings(const Config& config, const Inputs& inputs);
+/// Refuses a new run whose model could not learn to stop, and warns if PEFT would not stop its adapter.
+void check_endings(const Config& config, const Inputs& inputs, bool has_begun);
 
 /// Warns of scored tokens that the base model has never learnt, which an adapter cannot teach it.
 /// If the answers end in such a token, it refuses a run that has not begun.

@@ -244,6 +244,7 @@ class Run {
     const auto digest_seconds = [&] { return files().model ? files().model->digest_seconds() : 0; };
     const double load_seconds = loading.seconds() - digest_seconds();
     const Json digests = check_weights(describe_starting_weights(inputs(), files()));
+    check_endings(config_, inputs(), state_.step > 0);
     check_untrained_tokens(inputs(), policy, state_.step > 0);
     if (is_reference) {
       // A new adapter changes nothing yet, so the reference leaves it out.
@@ -379,7 +380,6 @@ class Run {
     }
     folder_.warn_of_space(saving.bytes_needed(), checkpoints.checkpoint_bytes());
     if (config_.training.optimizer == "adamw") saving.warn_of_rounding(trainer.schedule());
-    warn_of_endings(config_, inputs());
   }
 
   RunFolder& folder_;

@@ -15,8 +15,8 @@ Config load(const std::string& yaml, const Overrides& overrides = {}) {
 TEST_CASE("defaults are those of the contract") {
   const Config config = load("");
   CHECK(config.output.dir == "runs/job");
-  CHECK(config.data.max_length == 1024);
-  CHECK(config.objective.algo == "dpo");
+  CHECK(config.data.max_length == DataConfig::kAutoLength);
+  CHECK(config.objective.algo == "auto");
   CHECK(config.training.adam_epsilon == 1e-8);
   CHECK(config.training.seed == 42);
   CHECK_FALSE(config.training.learning_rate);
@@ -88,7 +88,7 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"training: {max_steps: 1.5}", "expected a whole number"},
       {"training: {max_steps: 99999999999999999999}", "expected a whole number"},
       {"objective: {label_smoothing: 0.5}", "< 0.5"},
-      {"objective: {algo: ppo}", "one of dpo, orpo, sft, robust"},
+      {"objective: {algo: ppo}", "one of auto, dpo, orpo, sft, robust"},
       {"training:\n\tseed: 1", "indent with spaces"},
       {"a: " + std::string(100'000, '['), "not valid YAML"},
       {"---\nmodel: {}", "second YAML document"},
@@ -101,14 +101,14 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"objective: {algo: sft, sft_weight: 0.5}", "objective.sft_weight has no effect"},
       {"objective: {algo: cpo}\nmodel.reference: r", "model.reference has no effect"},
       {"lora: {alpha: 8}", "lora.alpha has no effect without an adapter; remove it, or set lora.rank"},
-      {"lora: {rank: 8}\nmodel.adapter: a", "lora.rank has no effect beside model.adapter"},
+      {"lora: {alpha: 8}\nmodel.adapter: a", "lora.alpha has no effect beside model.adapter"},
       {"lora: {rank: 8, targets: []}", "expected a list of names"},
       {"data.eval: {path: a, row: 1}", "job.yaml:3: data.eval: a source has no key \"row\""},
       {"data.eval: {path: a, rows: 1, fraction: 0.5}", "not both"},
       {"data.eval: [{split: a}]", "needs a `path`"},
       {"data.eval: {path: a, fraction: 2}", "`fraction` must be a number > 0 and <= 1"},
       {"objective: {orpo_lambda: 1}", "objective.orpo_lambda has no effect"},
-      {"objective: {prompt_loss: true}", "objective.prompt_loss has no effect"},
+      {"objective: {algo: dpo, prompt_loss: true}", "objective.prompt_loss has no effect"},
       {"objective: {algo: sft, label_smoothing: 0.1}", "objective.label_smoothing has no effect"},
       {"training: {optimizer: sgd, adam_beta2: 0.9}", "training.adam_beta2 has no effect"},
       {"training: {lr_scheduler: constant, min_lr_ratio: 0.1}", "training.min_lr_ratio has no effect"},
@@ -117,7 +117,7 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"output: {eval_steps: 5}", "output.eval_steps has no effect"},
       {"data.columns: {prompt: rejected}", "uses \"rejected\" twice"},
       {"training: {gradient_accumulation_steps: 6, effective_batch_size: 8}", "use 4"},
-      {"data.max_prompt_length: 1024", "no room for an answer"},
+      {"data.max_prompt_length: 64\ndata.max_length: 64", "no room for an answer"},
       {"training: {gradient_accumulation_steps: 4}", "alone does not say"},
       {"training: {batch_size: 2, gradient_accumulation_steps: 16, effective_batch_size: 48}",
        "training.batch_size 2 × training.gradient_accumulation_steps 16 = 32, but "

@@ -76,6 +76,7 @@ TEST_CASE("TRL's beta and NLL are read by its trainer") {
   const Values orpo{{"objective.algo", "orpo"}, {"objective.orpo_lambda", "0.3"}, {"objective.beta", "auto"}};
   CHECK_THAT(check_import("my-orpo.yaml", "beta: 0.3", orpo), ContainsSubstring("objective.orpo_lambda"));
   check_import("a.yaml", "beta: 0.3", orpo, "orpo");
+  CHECK_THAT(refusal([] { check_import("a.yaml", "beta: 0.3", {}); }), ContainsSubstring("add --trainer"));
   check_import("a.yaml", "beta: 0.3\noutput_dir: sft-then-dpo",
                {{"objective.algo", "dpo"}, {"objective.beta", "0.3"}});
   check_import("a.yaml", "loss_type: simpo\nmax_length: 9",
@@ -84,7 +85,7 @@ TEST_CASE("TRL's beta and NLL are read by its trainer") {
   check_import(
       "a.sh", "trl sft --lr-scheduler-type constant --warmup_steps 9",
       {{"objective.algo", "sft"}, {"training.learning_rate", "2.0e-05"}, {"training.warmup_steps", "null"}});
-  check_import("a.yaml",
+  check_import("dpo.yaml",
                "dataset_mixer: {a/b: 0.5}\ndataset_splits: [train_prefs, test_prefs]\nmax_prompt_length: 64",
                {{"data.train", R"({path: "hf://datasets/a/b", split: "train_prefs", fraction: 0.5})"},
                 {"data.eval", R"({path: "hf://datasets/a/b", split: "test_prefs"})"}});
@@ -131,7 +132,7 @@ TEST_CASE("what a file leaves in doubt is said, and not guessed") {
              ContainsSubstring("- a.yaml, which the command names") &&
                  ContainsSubstring("R has the last value") &&
                  ContainsSubstring("- training.effective_batch_size: the rows"));
-  CHECK_THAT(check_import("a.yaml", "beta: 0.2\npacking: false\ndataset_mixer: {a/b: 0.0, c/d: 2}",
+  CHECK_THAT(check_import("dpo.yaml", "beta: 0.2\npacking: false\ndataset_mixer: {a/b: 0.0, c/d: 2}",
                           {{"objective.algo", "dpo"},
                            {"data.train", R"({path: "hf://datasets/c/d", split: "train"})"}}),
              ContainsSubstring("a/b has a share of 0") && ContainsSubstring("c/d has a share of 2"));
@@ -225,7 +226,7 @@ TEST_CASE("any values under their keys give a config that loads, and text stays 
       }
       CAPTURE(content);
       const std::string yaml =
-          foreign::import_config({scratch.write("theirs.yaml", content), std::string(dialect.id), ""}).yaml;
+          foreign::import_config({scratch.write("dpo.yaml", content), std::string(dialect.id), ""}).yaml;
       CAPTURE(yaml);
       CHECK(
           load_config(scratch.write("ours.yaml", yaml), Strings{"model.path=m", "data.train=d"}).lora.rank !=
@@ -248,7 +249,7 @@ TEST_CASE("TRL's keys for 4 bits, KTO, reward models, all turns, ZeRO-3 and the 
                 {"output.keep_best", "\"eval_loss\""},
                 {"distributed.shard", "optimizer"}});
   check_import("a.yaml", "assistant_only_loss: true\nseed: 1",
-               {{"objective.algo", "sft"}, {"data.train_on", "all"}});
+               {{"objective.algo", "sft"}, {"data.train_on", "auto"}});
   check_import("a.sh", "python open_instruct/dpo.py --use_lora --use_qlora --zero_stage 3",
                {{"model.quantization", "nf4"}, {"distributed.shard", "full"}});
   check_import("a.yaml", "training: {lora_alpha_over_r: 1, quantize_model: true, quantization_bits: 4}",

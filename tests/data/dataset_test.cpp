@@ -7,6 +7,7 @@
 namespace prefopt::test {
 namespace {
 
+constexpr const char* kAsText = "data.as_chat=false";
 constexpr const char* kGoodRow = R"({"prompt": "Q", "chosen": " a", "rejected": " b"})"
                                  "\n";
 
@@ -35,10 +36,12 @@ TEST_CASE("every shape of one conversation gives the same text") {
 }
 
 TEST_CASE("columns can be named") {
-  const std::string row = R"({"q": "Is it", "a": "Is it so", "b": "Is it not", "prompt": "other"})";
+  const std::string row = R"({"q": "Is it", "a": "Is it so", "b": "Is it not"})";
   CHECK(Loaded(row, {"data.columns=[a, b]"}).text() == Strings{"Is it", " so>", " not>"});
-  CHECK(Loaded(row, {"data.columns={chosen: b, rejected: a}"}).text()[1] == "Is it not>");
-  CHECK(Loaded(row, {"data.columns=[q, a, b]"}).text()[0] == "Is it");
+  const std::string both = R"({"q": "Is it", "a": "Is it so", "b": "Is it not", "prompt": "other"})";
+  CHECK(Loaded(both, {kAsText, "data.columns={chosen: b, rejected: a}"}).text()[1] == "Is it not>");
+  CHECK(Loaded(both, {kAsText, "data.columns=[q, a, b]", "data.ignore_columns=[prompt]"}).text()[0] ==
+        "Is it");
 }
 
 TEST_CASE("the prompt of two whole texts is their common start") {
@@ -50,7 +53,7 @@ TEST_CASE("the prompt of two whole texts is their common start") {
       {"one two", "one two three", "one"},
       {"天空是蓝色", "天空是蓬松", "天空是"},
   }));
-  CHECK(Loaded(Json{{"chosen", chosen}, {"rejected", rejected}}.dump()).text() ==
+  CHECK(Loaded(Json{{"chosen", chosen}, {"rejected", rejected}}.dump(), {kAsText}).text() ==
         Strings{prompt, chosen.substr(prompt.size()) + ">", rejected.substr(prompt.size()) + ">"});
 }
 
@@ -62,7 +65,7 @@ TEST_CASE("text has one BOS and one EOS, and an empty answer is valid") {
 }
 
 TEST_CASE("a token that spans the boundary belongs to the answer") {
-  CHECK(Loaded(R"({"prompt": "It is ", "chosen": "the end", "rejected": "a start"})").text() ==
+  CHECK(Loaded(R"({"prompt": "It is ", "chosen": "the end", "rejected": "a start"})", {kAsText}).text() ==
         Strings{"It is", " the end>", " a start>"});
 }
 
@@ -111,7 +114,7 @@ TEST_CASE("rows that cannot teach are dropped and counted") {
       {"chosen": [U(q), A(a), U(r), A(c)], "rejected": [U(q), A(b), U(r), A(d)]}
       not JSON
       {"prompt_ids": [5, 6, 7], "chosen_ids": [6, 6, 6], "rejected_ids": [7]})",
-                      {"data.max_length=4", "data.on_bad_row=skip"});
+                      {kAsText, "data.max_length=4", "data.on_bad_row=skip"});
   const Counts& counts = loaded.data.train_reading.counts;
   CHECK(counts.dropped == std::map<Drop, std::vector<int64_t>>{{Drop::no_prompt, {1}},
                                                                {Drop::identical_answers, {2}},
@@ -159,7 +162,7 @@ TEST_CASE("data that gives nothing to train on is refused") {
              ContainsSubstring("nothing is left") && ContainsSubstring("data.columns"));
   CHECK_THAT(load(kGoodRow, Strings{}, kTinyModel, 10),
              ContainsSubstring("outside the model's vocabulary of 10"));
-  CHECK_THAT(load(kGoodRow, Strings{"model.chat_template=any"}),
+  CHECK_THAT(load(kGoodRow, Strings{kAsText, "model.chat_template=any"}),
              ContainsSubstring("model.chat_template has no effect"));
   CHECK_THAT(load(std::string(kGoodRow) + kWithSystem, Strings{"data.on_bad_row=skip"},
                   "tests/fixtures/tokenizers/split"),
@@ -189,7 +192,8 @@ TEST_CASE("a prompt is never lost in silence") {
 
 TEST_CASE("a transcript's prompt is used once, and its human turns are never scored") {
   const Loaded loaded(R"({"chosen": "Q\n\nAssistant: a\n\nHuman: more", "rejected": "Q\n\nAssistant: b"}
-      {"prompt": "Q\n\nAssistant:", "chosen": "Q\n\nAssistant: a", "rejected": "Q\n\nAssistant: b"})");
+      {"prompt": "Q\n\nAssistant:", "chosen": "Q\n\nAssistant: a", "rejected": "Q\n\nAssistant: b"})",
+                      {kAsText});
   CHECK(loaded.data.train_reading.counts.dropped.at(Drop::user_turn_in_answer) == std::vector<int64_t>{1});
   CHECK(loaded.text() == Strings{"Q\n\nAssistant:", " a>", " b>"});
 }
@@ -228,7 +232,7 @@ TEST_CASE("as_chat turns prompts and transcripts into messages") {
           {"data.as_chat=true"})
           .text() == plain.text());
   CHECK_THAT(refusal([] {
-               const Loaded twice(R"({"prompt": "q<|im_end|>", "chosen": "a", "rejected": "b"})",
+               const Loaded twice(R"({"prompt": "<|im_start|>q<|im_end|>", "chosen": "a", "rejected": "b"})",
                                   {"data.as_chat=true"});
              }),
              ContainsSubstring("a chat template already"));
@@ -256,7 +260,7 @@ TEST_CASE("an answer that starts the other keeps its own end, whatever the paddi
   scratch.write("model/tokenizer_config.json",
                 GENERATE(R"({"eos_token": "<|im_end|>"})",
                          R"({"eos_token": "<|im_end|>", "pad_token": "<|im_end|>"})"));
-  CHECK(Loaded(R"({"prompt": "It", "chosen": " is", "rejected": " is so"})", {}, model).text() ==
+  CHECK(Loaded(R"({"prompt": "It", "chosen": " is", "rejected": " is so"})", {kAsText}, model).text() ==
         Strings{"It", " is>", " is so>"});
 }
 

@@ -37,9 +37,9 @@ TEST_CASE("a template gets calls in the form that it prints") {
   const Templated model(
       "{% for m in messages %}{% if m.content is none %}{{ '@' + m.tool_calls[0].function.name + "
       "m.tool_calls[0].function.arguments }}{% else %}{{ m.content }}{% endif %};{% endfor %}");
-  const WarningLog log;
-  CHECK(Loaded(kCallRow, {}, model.folder).marked()[0] == "q;⟦@f{\"x\": 1};⟧");
-  CHECK_THAT(WarningLog::messages().at(0), ContainsSubstring("the chat template prints no tools"));
+  CHECK(Loaded(kCallRow, {"data.ignore_columns=[tools]"}, model.folder).marked()[0] == "q;⟦@f{\"x\": 1};⟧");
+  CHECK_THAT(refusal([&] { const Loaded loaded(kCallRow, {}, model.folder); }),
+             ContainsSubstring("the chat template prints no tools"));
   CHECK(Loaded(kCallRow, {}, Templated().folder).text()[0].starts_with(R"([{"name": "f"}])"));
 }
 
@@ -79,7 +79,7 @@ TEST_CASE("a prompt that ends in the assistant's turn is continued") {
 TEST_CASE("SFT scores the last turn that has a weight, or all of them") {
   const std::string row =
       R"({"messages": [U(p), {"role": "assistant", "content": "a", "weight": 0.5}, U(q), A(b), U(r), {"role": "assistant", "content": "c", "weight": 0}, U(s)]})";
-  const Loaded last(row, {"objective.algo=sft"});
+  const Loaded last(row, {"objective.algo=sft", "data.train_on=last"});
   CHECK(last.marked() == Strings{"<user\np><assistant\na><user\nq><assistant\n⟦b>⟧"});
   CHECK(last.counts().noted.size() == 2);
   const Loaded all(row, all_turns());
@@ -97,15 +97,17 @@ TEST_CASE("each turn is scored in the context in which it would be generated") {
   CHECK(loaded.data.train[0].whole_answers().size() == 1);
 }
 
-TEST_CASE("a long chat loses its oldest turns first, then text, and keeps its system prompt and frame") {
+TEST_CASE(
+    "a long chat loses its oldest turns first, then text if that is asked for, and keeps its system prompt "
+    "and frame") {
   const std::string row =
       R"({"prompt": [S(Be brief.), U(one), A(1), U(two), A(2), U(the last of these three questions)], "chosen": "a", "rejected": "b"})";
   const auto whole = Loaded(row).data.train[0].longest_text();
   Strings prompts;
   for (int64_t length = whole; length > 2; --length) {
     try {
-      const Loaded loaded(row, {fmt::format("data.max_length={}", length)});
-      CHECK(loaded.data.train[0].longest_text() <= length);
+      const Loaded loaded(row, {fmt::format("data.max_prompt_length={}", length)});
+      CHECK(std::ssize(loaded.data.train[0].prompt) <= length);
       const std::string prompt = loaded.text()[0];
       REQUIRE((prompt.starts_with("<system\nBe brief.><user\n") && prompt.ends_with("><assistant\n")));
       const std::string middle = prompt.substr(24, prompt.size() - 36);

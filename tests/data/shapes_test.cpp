@@ -5,6 +5,7 @@
 
 #include "base/progress.h"
 #include "base/random.h"
+#include "base/unicode.h"
 #include "report/inspection.h"
 #include "support/loaded.h"
 #include "support/templates.h"
@@ -12,9 +13,13 @@
 namespace prefopt::test {
 namespace {
 
+constexpr const char* kIgnoreAll = "data.ignore_columns=['*']";
+
 Strings good_over_bad(const std::string& prompt = "<user\nq><assistant\n") {
   return {prompt + "⟦good>⟧", prompt + "⟦bad>⟧"};
 }
+
+Strings sft_on_best() { return {"objective.algo=sft", "data.thumbs=best"}; }
 
 TEST_CASE("each tool's rows are read with no option, with the better answer first") {
   const std::string row = GENERATE(
@@ -48,7 +53,7 @@ TEST_CASE("each tool's rows are read with no option, with the better answer firs
       R"({"chosen": [{"role": "Human", "content": "q"}, {"role": "MODEL", "content": "good"}], "rejected": [U(q), A(bad)]})");
   CAPTURE(row);
   CHECK(Loaded(row).marked() == good_over_bad());
-  CHECK(Loaded(row, {"objective.algo=sft"}).marked() == Strings{good_over_bad()[0]});
+  CHECK(Loaded(row, sft_on_best()).marked() == Strings{good_over_bad()[0]});
   const Loaded thumbs(row, {"objective.algo=kto"});
   REQUIRE(thumbs.data.train.size() == 2);
   for (size_t index = 0; const Example& thumb : thumbs.data.train)
@@ -71,7 +76,7 @@ TEST_CASE("an input, a history and a system prompt join the prompt") {
   CHECK(
       Loaded(
           R"({"prompt": "h\n<extra_id_1>Assistant\ni\n<extra_id_1>User\nq", "response": "good", "helpfulness": 4})",
-          {"objective.algo=sft"})
+          sft_on_best())
           .marked() == Strings{"<user\nh><assistant\ni><user\nq><assistant\n⟦good>⟧"});
 }
 
@@ -83,10 +88,10 @@ TEST_CASE("ties, lone answers and thumbs-down are dropped and counted") {
       {"prompt": "5", "answers": ["a", "b", "c"]}
       {"prompt": "4", "completion": "high", "score": 2})";
   using Dropped = std::map<Drop, std::vector<int64_t>>;
-  const Loaded ranked(rows);
+  const Loaded ranked(rows, {"objective.algo=dpo", "data.as_chat=false"});
   CHECK(ranked.counts().dropped == Dropped{{Drop::tie, {1}}, {Drop::no_rival, {2, 3}}});
   CHECK(ranked.marked() == Strings{"4⟦high>⟧", "4⟦low>⟧", "5⟦a>⟧", "5⟦b>⟧", "5⟦c>⟧"});
-  CHECK(Loaded(rows, {"objective.algo=sft"}).counts().dropped ==
+  CHECK(Loaded(rows, sft_on_best()).counts().dropped ==
         Dropped{{Drop::tie, {1}}, {Drop::thumbs_down, {3}}, {Drop::not_best, {4}}});
   CHECK(Loaded(rows, {"objective.algo=kto"}).counts().rows_with(Note::middle_answers) ==
         std::vector<int64_t>{5});
@@ -105,13 +110,14 @@ TEST_CASE("a table may mix shapes, and leave the other shapes' cells empty") {
 
 TEST_CASE("weights and margins count only when they are named") {
   const std::string row = R"({"prompt": "q", "chosen": "a", "rejected": "b", "weight": 2, "margin": 0.5})";
-  const WarningLog log;
-  CHECK(Loaded(row).data.train[0].facts.weight == 1);
-  CHECK_THAT(WarningLog::messages().at(0), ContainsSubstring(R"("margin", "weight" are ignored)"));
+  CHECK_THAT(refusal([&] { const Loaded loaded(row); }),
+             ContainsSubstring(R"("margin", "weight" would be ignored)"));
+  const Loaded ignored(row, {"data.ignore_columns=[weight, margin]"});
+  CHECK(ignored.data.train[0].facts.weight == 1);
   const Loaded named(row, {"data.columns={weight: weight, margin: margin}"});
   CHECK(named.data.train[0].facts.weight == 2);
   CHECK(named.data.train[0].facts.margin == 0.5);
-  CHECK(named.data.digest() != Loaded(row).data.digest());
+  CHECK(named.data.digest() != ignored.data.digest());
 }
 
 TEST_CASE("bad feedback and idle names are refused with the cause") {
@@ -153,7 +159,7 @@ TEST_CASE("bad feedback and idle names are refused with the cause") {
 
 TEST_CASE("an error's advice, followed as it stands, gives the right result") {
   const std::string rows = GENERATE(
-      R"({"input": "q", "output_1": "bad", "output_2": "good", "label": 2})",
+      R"({"input": "q", "output_1": "bad", "output_2": "good", "label": 1})",
       R"({"query": "q", "answer0": "bad", "answer1": "good", "preferred": 1})",
       R"({"request": {"prompt": "q"}, "replies": {"text_a": "good", "text_b": "bad"}, "vote": "left"})",
       R"({"context": "q", "chosen": "good", "rejected": "bad"})",
@@ -175,7 +181,8 @@ TEST_CASE("an error's advice, followed as it stands, gives the right result") {
       std::cmatch advice;
       CAPTURE(error.what());
       REQUIRE(std::regex_search(error.what(), advice, std::regex(R"(data\.\w+=\{[^}]*\})")));
-      settings.push_back(advice.str());
+      // Only the user knows which value picks which answer.
+      settings.push_back(replace_all(advice.str(), "a: VALUE, b: VALUE", "a: 0, b: 1"));
     }
   }
 }
@@ -212,7 +219,7 @@ TEST_CASE("every part of a row is either in its texts or named as ignored") {
       }
     }
     CAPTURE(row.dump());
-    const Loaded loaded(row.dump());
+    const Loaded loaded(row.dump(), {kIgnoreAll});
     const std::string all = loaded.marked().at(0) + loaded.marked().at(1);
     for (const auto& [path, text] : texts) {
       CAPTURE(path, all);
@@ -221,26 +228,37 @@ TEST_CASE("every part of a row is either in its texts or named as ignored") {
   }
 }
 
-TEST_CASE("ignored columns reach the log and the summary, with a warning for those that look important") {
-  const WarningLog log;
-  const Loaded loaded(
-      R"({"input": {"messages": [U(q)], "seed": 1}, "preferred_output": "a", "non_preferred_output": "b", "prompt_id": 7, "gone": null, "userVote": 1, "context": "c", "question": "q"})");
+TEST_CASE("ignored columns reach the log and the summary, and those that look important stop the run") {
+  const std::string row =
+      R"({"input": {"messages": [U(q)], "seed": 1}, "preferred_output": "a", "non_preferred_output": "b", "prompt_id": 7, "gone": null, "userVote": 1, "context": "c", "question": "q"})";
+  const Loaded loaded(row, {kIgnoreAll});
   CHECK(loaded.data.summary()["train"]["ignored_columns"] ==
         Json{"context", "input.seed", "prompt_id", "question", "userVote"});
   CHECK_THAT(loaded.data.describe(), ContainsSubstring("ignored columns: context, input.seed"));
-  REQUIRE(WarningLog::messages().size() == 2);
-  CHECK_THAT(WarningLog::messages()[0], ContainsSubstring(R"(: "userVote" is ignored, but may be a label)"));
-  CHECK_THAT(WarningLog::messages()[1],
-             ContainsSubstring(R"(: "context" is ignored, but may be a part of the prompt)"));
+  CHECK_THAT(refusal([&] { const Loaded refused(row); }),
+             ContainsSubstring(R"("userVote" would be ignored, but may be a label)") &&
+                 ContainsSubstring(R"("context" would be ignored, but may be a part of the prompt)"));
 }
 
-TEST_CASE("plain text has its prompt and its EOS once, and a chat model's user is told of the template") {
-  const WarningLog log;
-  CHECK(Loaded(R"({"prompt": "Say it:", "chosen": "Say it: yes<|im_end|>\n", "rejected": "Say it: no"})")
+TEST_CASE("the side columns of well-known data sets need no option") {
+  const std::string row = GENERATE(
+      R"({"prompt": "q", "chosen": [U(q), A(good)], "rejected": [U(q), A(bad)], "messages": [U(q), A(good)], "score_chosen": 8})",
+      R"({"prompt": "q", "all_generated_responses": ["good", "bad"], "all_rm_scores": [2, 1], "chosen": "good", "rejected": "bad"})",
+      R"({"prompt": "q", "generation_prompt": ["Answer this"], "chosen": "good", "rejected": "bad"})",
+      R"({"conversation_a": [U(q), A(good)], "conversation_b": [U(q), A(bad)], "winner": "model_a", "moderation": {"category_scores": {"hate": 0.1}}})",
+      R"({"prompt": "q", "completion": "good", "label": true, "rating": 5})"
+      "\n"
+      R"({"prompt": "q", "completion": "bad", "label": false, "rating": 1})");
+  CHECK(Loaded(row).marked() == good_over_bad());
+}
+
+TEST_CASE("plain text has its prompt and its EOS once") {
+  const Strings as_text{"data.as_chat=false"};
+  CHECK(Loaded(R"({"prompt": "Say it:", "chosen": "Say it: yes<|im_end|>\n", "rejected": "Say it: no"})",
+               as_text)
             .marked() == Strings{"Say it:⟦ yes>⟧", "Say it:⟦ no>⟧"});
-  CHECK_THAT(WarningLog::messages().at(0), ContainsSubstring("data.as_chat"));
-  CHECK(Loaded(R"({"prompt": "Say it", "chosen": "[Say it] yes", "rejected": "[Say it] no"})").marked()[0] ==
-        "[Say it]⟦ yes>⟧");
+  CHECK(Loaded(R"({"prompt": "Say it", "chosen": "[Say it] yes", "rejected": "[Say it] no"})", as_text)
+            .marked()[0] == "[Say it]⟦ yes>⟧");
   CHECK(Loaded(R"({"prompt": "Hello", "chosen": "Hello you", "rejected": "Hello!"})", {"data.as_chat=true"})
             .text()[1] == "Hello you>");
 }
@@ -269,7 +287,7 @@ TEST_CASE("every example row on the data page is read") {
   for (std::string line; std::getline(page, line);) {
     if (!line.starts_with("{\"")) continue;
     CAPTURE(line);
-    const Loaded loaded(line, {"objective.algo=sft"}, model.folder);
+    const Loaded loaded(line, sft_on_best(), model.folder);
     CHECK(loaded.counts().remarks.ignored.size() <= 1);
     ++rows;
   }
@@ -284,21 +302,19 @@ TEST_CASE("naming columns does not make a row another tool's, and an unscored an
                R"({"prompt": "q", "reply": " so", "stars": "n/a"})"
                "\n"
                R"({"prompt": "q", "reply": " good", "stars": 5})",
-               {"data.columns={completion: reply, score: stars}"})
+               {"data.columns={completion: reply, score: stars}", "data.as_chat=false"})
             .marked() == expected);
   CHECK(Loaded(R"({"prompt": "q", "texts": [" bad", " good"], "stars": [1, 5]})",
-               {"data.columns={answers: texts, scores: stars}"})
+               {"data.columns={answers: texts, scores: stars}", "data.as_chat=false"})
             .marked() == expected);
 }
 
-TEST_CASE("a nested label is named by its path, and calls beside an answer get a warning") {
-  const WarningLog log;
-  const Loaded loaded(
-      R"({"prompt": [U(q)], "completion": "a", "tool_calls": [{"name": "f"}], "feedback": {"stars": 1}, "label": ""})",
-      {"objective.algo=sft"});
-  CHECK(loaded.data.summary()["train"]["ignored_columns"] == Json{"feedback.stars", "tool_calls"});
-  CHECK_THAT(WarningLog::messages().at(1),
-             ContainsSubstring(R"("tool_calls" is ignored, but may be a part of an answer)"));
+TEST_CASE("a nested label is named by its path, and so are calls beside an answer") {
+  const std::string row =
+      R"({"prompt": [U(q)], "completion": "a", "tool_calls": [{"name": "f"}], "feedback": {"stars": 1}, "label": ""})";
+  CHECK_THAT(refusal([&] { const Loaded loaded(row, {"objective.algo=sft"}); }),
+             ContainsSubstring(R"("tool_calls" would be ignored, but may be a part of an answer)") &&
+                 ContainsSubstring(R"(data.ignore_columns=["feedback.stars","tool_calls"])"));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // The best model, early stopping, held-out sources and the check of the answers.
 
+#include "base/unicode.h"
 #include "support/job.h"
 
 namespace prefopt::test {
@@ -120,7 +121,9 @@ TEST_CASE("each held-out source is reported as it would be alone") {
   const std::string algo = GENERATE("objective.algo=dpo", "objective.algo=sft");
   const std::string first =
       job.scratch.write("a/test.jsonl", contents("configs/data/short-sentences.eval.jsonl"));
-  const std::string second = job.scratch.write("b/test.jsonl", ranked_rows(3));
+  const std::string second = job.scratch.write(
+      "b/test.jsonl",
+      replace_all(ranked_rows(3), R"("role":"user","content":")", R"("role":"user","content":"Now: )"));
   const Outcome outcome =
       job.train({algo, "training.max_steps=2", fmt::format("data.eval=[{}, {}]", first, second),
                  "output.keep_best=eval_sources/b-test/loss"});

@@ -199,8 +199,9 @@ TEST_CASE("a wrong command is exit 2") {
 
 TEST_CASE("after prepare, a run trains with the hub down, and its adapter merges") {
   auto files = snapshot(kTinyModel);
-  files.merge(std::map<std::string, std::string>{{"train.jsonl", contents(kOwnRows)},
-                                                 {"test.jsonl", contents(kOwnRows)}});
+  files.merge(
+      std::map<std::string, std::string>{{"train.jsonl", contents(kOwnRows)},
+                                         {"test.jsonl", contents("configs/data/short-answers.eval.jsonl")}});
   std::atomic<bool> down = false;
   const MockHub hub(files, [&](const auto&, MockHub::Reply& reply) {
     if (down) reply = {503, {}, ""};

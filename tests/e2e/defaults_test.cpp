@@ -1,5 +1,8 @@
 // What ordinary commands must get right with no option: the saved model, its figures, and what is published.
 
+#include <regex>
+
+#include "base/unicode.h"
 #include "support/job.h"
 #include "support/judges.h"
 
@@ -121,6 +124,7 @@ TEST_CASE("early stopping keeps the best model, which the run's name then means,
 
 TEST_CASE("a planted secret or path reaches no published file") {
   const Job first, second;
+  fs::create_directory(first.scratch.path("PLANTED"));
   const std::string base = first.scratch.copy_model("PLANTED/base");
   first.complete(kOneStep +
                  Strings{"model.path=" + base,
@@ -179,13 +183,79 @@ TEST_CASE("a mended judge is asked again, gets the whole row, and rounds share o
   CHECK(job.train(settings("awk '{ print 0 }'")).status == 1);
   job.complete(settings(R"(tee "$here/seen" | awk '{ print NR % 3 }')"));
   const Json seen = json_lines(contents(job.scratch.path("seen"))).at(0);
-  CHECK(seen["columns"]["answer"] == 717);
+  CHECK(seen["columns"]["answer"] == "717");
   CHECK(seen["finish_reason"] == "length");
   std::vector<double> rates;
   for (const Json& line : job.metrics()) {
     if (line.contains("learning_rate")) rates.push_back(line["learning_rate"]);
   }
   CHECK(rates == std::vector<double>{0, 3e-3, 1.5e-3});
+}
+
+TEST_CASE("an adapter trains on beside the lora section that made it, and beside no other") {
+  const Job first, second;
+  const Strings lora = kOneStep + Strings{"lora.rank=2", "lora.targets=[q_proj]"};
+  first.complete(lora);
+  const Strings further = lora + Strings{"model.adapter=" + (first.folder / "adapter").string()};
+  second.check_refused(further + Strings{GENERATE("lora.rank=4", "lora.alpha=7", "lora.targets=[v_proj]")},
+                       "differs from model.adapter");
+  second.complete(further);
+}
+
+TEST_CASE("a run that was stopped under the old defaults resumes with them, by its user's own config") {
+  const Job unbroken, job;
+  std::string rows;
+  for (int row = 0; row < 16; ++row)
+    rows +=
+        Json{{"prompt", fmt::format("Row {}:", row)}, {"completion", " fine"}, {"weight", 2}}.dump() + "\n";
+  const Strings own{"data.train=" + job.scratch.write("rows.jsonl", rows),
+                    "data.eval=null",
+                    "objective.algo=sft",
+                    "training.learning_rate=auto",
+                    "output.save_steps=1",
+                    "training.max_steps=3"};
+  const Strings old =
+      own + Strings{"data.as_chat=false",         "data.max_length=1024",      "data.special_tokens=parse",
+                    "data.train_on=last",         "data.ignore_columns=['*']", "data.thumbs=best",
+                    "training.learning_rate=1e-6"};
+  for (const Job* each : {&unbroken, &job}) each->complete(old);
+  for (const char* name : {"summary.json", "model", "checkpoints/step-000003"})
+    fs::remove_all(job.folder / name);
+  const std::string config = contents(job.folder / "config.yaml");
+  const std::regex new_keys(R"(\n *(thumbs|ignore_columns|template_arguments|schedule|learning_rate):.*)");
+  write_file(job.folder / "config.yaml",
+             replace_all(std::regex_replace(config, new_keys, ""), "format_version: 2", "format_version: 1"));
+  CHECK_THAT(job.complete(own),
+             ContainsSubstring("resuming from") && ContainsSubstring("learning rate 1e-06"));
+  CHECK((job.weights() == unbroken.weights()));
+}
+
+TEST_CASE("a run whose only step is in its warm-up is refused") {
+  const Outcome outcome = Job().train({"training.max_steps=1", "training.warmup_ratio=0.1"});
+  CHECK(outcome.status == 2);
+  CHECK_THAT(outcome.err, ContainsSubstring("remove the warm-up"));
+}
+
+TEST_CASE("an export removes what a killed one left") {
+  const Scratch scratch;
+  scratch.write("out.123.partial/model.safetensors", "torn");
+  REQUIRE(run_prefopt({"export", kTinyModel, scratch.path("out")}).status == 0);
+  CHECK_FALSE(fs::exists(scratch.path("out.123.partial")));
+}
+
+TEST_CASE("a comparison keeps the one before it, and its page has the whole conversation and the method") {
+  const Scratch scratch;
+  const Json messages{{{"role", "system"}, {"content", "Be <brief>"}},
+                      {{"role", "user"}, {"content", "Why?"}}};
+  const std::string prompts = scratch.write("prompts.jsonl", Json{{"messages", messages}}.dump());
+  for (const char* tokens : {"2", "3"}) {
+    REQUIRE(run_prefopt({"compare", kTinyModel, kTinyModel, "--prompts", prompts, "--max-tokens", tokens,
+                         "--judge", script_judge(scratch, kCountsE), "-o", scratch.path("page.html")})
+                .status == 0);
+  }
+  CHECK_THAT(contents(scratch.path("page.1.html")), ContainsSubstring("at most 2 tokens"));
+  CHECK_THAT(contents(scratch.path("page.html")), ContainsSubstring("at most 3 tokens. The judge was sh.") &&
+                                                      ContainsSubstring("system: Be &lt;brief&gt;"));
 }
 
 TEST_CASE("a comparison counts each prompt once, and reads rows by their content") {

@@ -45,7 +45,8 @@ TEST_CASE("a resumed run keeps its first samples, and has each step once in its 
   CHECK(samples[0]["after"] != samples[0]["before"]);
   const std::string checkpoint = job.folder / "checkpoints/step-000003";
   REQUIRE(run_prefopt({"export", checkpoint, job.scratch.path("exported")}).status == 0);
-  const Strings hot{"--prompt", "Why?", "--temperature", "3"};
+  Strings hot{"--prompt", "Why?", "--temperature", "3"};
+  if (settings.back() == "lora.rank=2") hot = hot + Strings{"--base", kTinyModel};
   CHECK(answer_of(checkpoint, hot) == answer_of(job.scratch.path("exported"), hot));
 
   fs::remove(job.folder / "summary.json");
@@ -62,7 +63,7 @@ TEST_CASE("samples take the form of the training rows") {
       {{R"({"prompt": "a", "chosen": " b", "rejected": " c"})", "Why?"},
        {R"({"chosen": "\n\nHuman: a\n\nAssistant: b", "rejected": "\n\nHuman: a\n\nAssistant: c"})",
         "\n\nHuman: Why?\n\nAssistant:"}}));
-  job.complete({"data.train=" + job.scratch.write("rows.jsonl", row), "data.eval=null",
+  job.complete({"data.train=" + job.scratch.write("rows.jsonl", row), "data.eval=null", "data.as_chat=false",
                 "output.sample_prompts=Why?", "output.sample_max_tokens=6"});
   CHECK(job.summary()["samples"][0]["before"] == answer_of(kTinyModel, {"--raw", "--prompt", prompt}));
 }

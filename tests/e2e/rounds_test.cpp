@@ -60,7 +60,8 @@ TEST_CASE("a round is generate's samples, ranked by the judge, and trains as tho
                   .dump() +
               "\n";
   }
-  offline.complete(objective + Strings{"data.train=" + job.scratch.write("ids.jsonl", rows)});
+  offline.complete(objective +
+                   Strings{"data.train=" + job.scratch.write("ids.jsonl", rows), "data.thumbs=best"});
   CHECK((job.weights() == offline.weights()));
   CHECK(run_prefopt({"inspect", kTinyConfig, "data.train=" + (job.folder / "rounds/01.jsonl").string()})
             .status == 0);
@@ -68,8 +69,8 @@ TEST_CASE("a round is generate's samples, ranked by the judge, and trains as tho
 
 TEST_CASE("rounds raise the judge's score, and each starts level with its reference") {
   const Job job;
-  job.complete(online(job, kCountsE, 32) +
-               Strings{"online.rounds=4", "online.samples=4", "training.learning_rate=0.01"});
+  job.complete(online(job, kCountsE, 32) + Strings{"online.rounds=4", "online.samples=4",
+                                                   "training.learning_rate=0.01", "online.schedule=round"});
   const Json rounds = job.summary()["rounds"];
   REQUIRE(rounds.size() == 4);
   CHECK(rounds[3]["online/score"] > 1.5 * rounds[0]["online/score"].get<double>());
@@ -260,7 +261,8 @@ TEST_CASE("inspect and plan take prompts alone, which are cut to leave room for 
       online(job) +
       Strings{"data.train=" +
                   job.scratch.write("long.csv", "Question\n" + std::string(400, '~') + " end\nShort\n"),
-              "data.columns={prompt: question}", "data.eval=null", "data.as_chat=true", "data.max_length=64"};
+              "data.columns={prompt: question}", "data.eval=null", "data.max_length=64",
+              "data.max_prompt_length=54"};
   const auto lines = json_lines(run_prefopt(Strings{"inspect", kTinyConfig, "--json"} + settings).out);
   REQUIRE(lines.size() == 2);
   CHECK(lines[0]["prompt_ids"].size() <= 54);

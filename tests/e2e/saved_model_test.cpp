@@ -55,17 +55,16 @@ TEST_CASE("a model whose EOS is not the template's end of turn stops there once 
 
   const std::string endless =
       job.scratch.write("chat.jinja", "{% for m in messages %}{{ m.content }}\n\n{% endfor %}");
-  CHECK_THAT(Job().complete({"model.chat_template=" + endless, "training.max_steps=1"}),
-             ContainsSubstring("will not learn to stop"));
+  Job().check_refused({"model.chat_template=" + endless}, "would never stop");
 }
 
-TEST_CASE("LoRA warns of a scored token that the base model has never learnt") {
+TEST_CASE("LoRA stops at an end of turn that the base model has never learnt") {
   const Job job;
   const std::string base = job.scratch.copy_model("base");
   edit_embedding(base, size_t{3} * 40, 40, 0);
   const Strings settings{"model.path=" + base, "training.max_steps=1"};
-  CHECK_THAT(job.complete(settings + Strings{"lora.rank=2"}), ContainsSubstring("are zero (\"<|im_end|>\")"));
-  check_warned_everywhere(job, "lora.rank=0");
+  job.check_refused(settings + Strings{"lora.rank=2"}, "are zero (\"<|im_end|>\")");
+  job.complete(settings + Strings{"lora.rank=2", "lora.modules_to_save=[embed_tokens, lm_head]"});
   CHECK_THAT(Job().complete(settings), !ContainsSubstring("warning"));
 }
 

@@ -164,7 +164,7 @@ TEST_CASE("an endpoint is asked again when it is busy, and without the fields th
   Contests contests;
   judge_at(server)->score(contests.all);
   CHECK(contests.all[0].scores == Scores{0.5, 0, 1});
-  CHECK(server.take_requests().size() == 2 + 1 + 6);
+  CHECK(server.take_requests().size() == 2 + 2 + 6);  // busy, with the format, and answered
 }
 
 TEST_CASE(

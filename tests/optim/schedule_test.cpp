@@ -20,7 +20,7 @@ TEST_CASE("the three schedules follow their formulas") {
   training.lr_scheduler = shape;
   training.min_lr_ratio = floor;
   training.warmup_ratio = 0.25;  // of five steps, rounded up
-  const Schedule schedule(training, 5, training.learning_rate.value_or(0));
+  const Schedule schedule(training, 5, 1e-6);
   for (int64_t step = 1; step <= 5; ++step)
     CHECK(std::abs(schedule.rate(step) / 1e-6 - expected[step - 1]) < 1e-12);
 }

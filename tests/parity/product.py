@@ -16,6 +16,14 @@ OWN_ROWS = ROOT / "configs" / "data" / "short-answers.train.jsonl"
 Row = dict[str, Any]
 Settings = dict[str, Any]
 
+# The comparisons need the tokens that TRL makes of a row, unless they state otherwise.
+AS_TRL_READS: Settings = {
+    "data.as_chat": False,
+    "data.special_tokens": "parse",
+    "data.max_length": 1024,
+    "data.train_on": "last",
+}
+
 
 def read_rows(path: Path) -> list[Row]:
     content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
@@ -28,6 +36,7 @@ def write_rows(path: Path, rows: list[Row]) -> Path:
 
 
 def arguments_for(command: str, settings: Settings) -> list[str]:
+    settings = AS_TRL_READS | settings
     return [command, os.devnull, *(f"{key}={json.dumps(value, default=str)}" for key, value in settings.items())]
 
 

@@ -76,8 +76,8 @@ def test_saved_reward_model_scores_in_transformers_as_in_prefopt(tmp_path, name,
     saved = tmp_path / "run" / ("adapter" if rank else "model")
     tokenizer = transformers.AutoTokenizer.from_pretrained(product.TINY_MODEL)
     if rank:
-        pad = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-        model = peft.AutoPeftModelForSequenceClassification.from_pretrained(saved, num_labels=1, pad_token_id=pad)
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=1)
+        model = peft.PeftModel.from_pretrained(model, saved)
     else:
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(saved, output_loading_info=True)
         assert not any(report.values())

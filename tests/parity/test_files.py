@@ -13,6 +13,7 @@ import torch
 import transformers
 
 OWN = {"model.path": product.TINY_MODEL, "data.train": product.OWN_ROWS}
+HELD_OUT = product.OWN_ROWS.with_name("short-answers.eval.jsonl")
 
 
 def summed_logps(model, ids):
@@ -41,10 +42,13 @@ def assert_scores_alike(line, model, settings, prefix=""):
 )
 def test_peft_loads_an_adapter_and_merging_keeps_its_logits(tmp_path, name, lora):
     base = peers.make_model(tmp_path / "model", vocab_size=509, **families.SHAPE | families.CASES[name])
-    settings = OWN | {"model.path": base, "model.tokenizer": product.TINY_MODEL, "data.eval": product.OWN_ROWS}
+    settings = OWN | {"model.path": base, "model.tokenizer": product.TINY_MODEL, "data.eval": HELD_OUT}
     settings |= {"data.max_rows": 1, "training.max_steps": 3, "training.learning_rate": 0.02, "lora.rank": 4}
     lines = product.train(settings | {f"lora.{key}": value for key, value in lora.items()}, tmp_path / "run")
-    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "run" / "adapter")
+    adapted = peft.PeftModel.from_pretrained(
+        transformers.AutoModelForCausalLM.from_pretrained(base), tmp_path / "run" / "adapter"
+    )
+    settings |= {"data.train": HELD_OUT, "data.eval": None}
     assert abs(lines[-1]["eval_logps/rejected"] - lines[0]["eval_logps/rejected"]) > 1
     assert_scores_alike(lines[-1], adapted, settings, "eval_")
 

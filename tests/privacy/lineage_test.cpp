@@ -19,6 +19,14 @@ void check_total(const fs::path& folder, int64_t steps) {
   CHECK(std::abs(ledger["total_epsilon"].get<double>() - epsilon_after(steps)) < 1e-3);
 }
 
+/// Training without privacy may have seen the same rows, so no total covers a lineage that has some.
+void check_no_total(const fs::path& folder, size_t earlier_runs) {
+  const Json ledger = read_json_object(folder / "privacy.json");
+  CHECK(std::abs(ledger["epsilon"].get<double>() - epsilon_after(3)) < 1e-6);
+  CHECK(ledger["total_epsilon"].is_null());
+  CHECK(ledger["earlier_runs"].size() == earlier_runs);
+}
+
 std::string exported(const Job& job, const Strings& flags = {"--merge"}) {
   const Outcome outcome = run_prefopt(Strings{"export", job.folder, job.scratch.path("exported")} + flags);
   CAPTURE(outcome.err);
@@ -60,8 +68,8 @@ TEST_CASE("a run without privacy is named, and hides none of the private runs be
   fs::remove(copy + "/README.md");
   CHECK_THAT(
       last.complete(privately() + Strings{"model.path=" + copy}),
-      ContainsSubstring("warning: this run builds on " + copy + ", which prefopt trained without privacy"));
-  check_total(last.folder, 6);
+      ContainsSubstring("warning: this run builds on exported, which prefopt trained without privacy"));
+  check_no_total(last.folder, 2);
   CHECK_THAT(contents(last.folder / "model/README.md"),
              ContainsSubstring("earlier training without privacy: " + fs::path(copy).filename().string()) &&
                  !ContainsSubstring("prefopt test "));
@@ -69,18 +77,17 @@ TEST_CASE("a run without privacy is named, and hides none of the private runs be
 
 TEST_CASE("runs of format 1 count too, by their ledgers, their cards and their configs", "[slow]") {
   const Job plain, old, last;
-  plain.complete(briefly());
+  plain.complete(briefly() + Strings{"data.train=configs/data/short-answers.eval.jsonl"});
   old.complete(privately() + Strings{"model.path=" + (plain.folder / "model").string()});
   for (const Job* job : {&plain, &old}) fs::remove(job->folder / "model/prefopt.json");
   fs::copy("tests/fixtures/format-1/privacy.json", old.folder / "model",
            fs::copy_options::overwrite_existing);
   const std::string copy = exported(old, {});
-  CHECK_THAT(
-      last.complete(privately() +
-                    Strings{"model.path=" + copy, "model.reference=" + (old.folder / "model").string()}),
-      ContainsSubstring((plain.folder / "model").string() + ", which prefopt trained without privacy"));
-  const double expected = Accountant(1e-5).epsilon({{1.0 / 14, 1.2384941728772612, 3}, {8.0 / 112, 1, 3}});
-  CHECK(std::abs(last.summary()["privacy"]["total_epsilon"].get<double>() - expected) < 1e-6);
+  CHECK_THAT(last.complete(privately() + Strings{"model.path=" + copy,
+                                                 "model.reference=" + (old.folder / "model").string()}),
+             ContainsSubstring("model, which prefopt trained without privacy"));
+  check_no_total(last.folder, 2);
+  CHECK_THAT(last.summary()["privacy"]["earlier_runs"].dump(), ContainsSubstring("1.2384941728772612"));
 
   write_file(copy + "/privacy.json",
              replace_all(contents(copy + "/privacy.json"), "\"steps\": 3", "\"steps\": 1"));
@@ -95,9 +102,14 @@ TEST_CASE("runs of format 1 count too, by their ledgers, their cards and their c
 TEST_CASE("a ledger and notes of format 2 still open") {
   // A private adapter of 3 steps, on a model that had 3 private steps and before them a plain run.
   const Job job;
-  job.complete(privately() + Strings{"model.adapter=tests/fixtures/format-2/private-adapter"});
-  check_total(job.folder, 9);
-  CHECK(job.summary()["privacy"]["earlier_runs"].size() == 3);
+  const std::string adapter = job.scratch.path("adapter");
+  fs::copy("tests/fixtures/format-2/private-adapter", adapter);
+  // That model is not kept, so the tiny one stands in for it.
+  Json notes = read_json_object(adapter + "/prefopt.json");
+  notes.erase("base_digest");
+  write_file(adapter + "/prefopt.json", notes.dump());
+  job.complete(privately() + Strings{"model.adapter=" + adapter});
+  check_no_total(job.folder, 3);
 }
 
 std::string with_users(const Scratch& scratch, const std::string& source, int first) {

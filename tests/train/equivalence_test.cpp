@@ -237,8 +237,8 @@ TEST_CASE("master weights keep an update that bf16 cannot hold, and the copy fol
 TEST_CASE("a run repeats bit for bit, evaluation changes nothing, and the seed matters") {
   const Overrides common{"training.max_steps=3"};
   const Run first(common);
-  CHECK(
-      Run(common, {std::string("data.eval=") + kOwnRows, "output.eval_steps=1"}).update.equal(first.update));
+  CHECK(Run(common, {"data.eval=configs/data/short-answers.eval.jsonl", "output.eval_steps=1"})
+            .update.equal(first.update));
   CHECK(Run(common, {"training.seed=1"}).distance_from(first.update) > 0.1);
 }
 

@@ -2,6 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <bit>
+#include <utility>
+
 #include "base/arithmetic.h"
 #include "base/quantities.h"
 #include "config/consistency.h"
@@ -108,7 +111,9 @@ std::optional<std::string> with_more_ranks(const Trial& run, const char* shard) 
     settings.emplace_back("training.gradient_accumulation_steps", "auto");
   }
   Trial trial = run.with(settings);
-  while (run.hardware.on_gpu && (trial.hardware.ranks *= 2) <= kMostLocalRanks) {
+  for (auto ranks = std::bit_ceil(static_cast<unsigned>(run.hardware.ranks) + 1);
+       run.hardware.on_gpu && std::cmp_less_equal(ranks, kMostLocalRanks); ranks *= 2) {
+    trial.hardware.ranks = static_cast<int>(ranks);
     if (trial.plan().fits())
       return fmt::format("{} ranks{}{}", trial.hardware.ranks, trial.changes.empty() ? "" : ", with ",
                          fmt::join(trial.changes, " "));

@@ -107,15 +107,16 @@ void RoundFile::save_unfinished(const Round& round) const {
   write_file_atomically(unjudged_, lines_of(round));
 }
 
-void RoundFile::reopen_if_tied() const {
+bool RoundFile::reopen_if_tied() const {
   Round round = is_finished() ? read() : Round();
   const auto is_tied = [](const RoundEntry& entry) {
     return std::ranges::min(entry.scores) == std::ranges::max(entry.scores);
   };
-  if (round.empty() || !std::ranges::all_of(round, is_tied)) return;
+  if (round.empty() || !std::ranges::all_of(round, is_tied)) return false;
   for (RoundEntry& entry : round) entry.scores.clear();
   save_unfinished(round);
   fs::remove(path_);
+  return true;
 }
 
 void RoundFile::finish(const Round& round) const {

@@ -32,8 +32,8 @@ class RoundFile {
   void append(const Round& round, std::span<const size_t> prompts) const;
   /// Replaces the unfinished file.
   void save_unfinished(const Round& round) const;
-  /// Makes a finished round in which all answers tie one that waits for its judge again.
-  void reopen_if_tied() const;
+  /// Makes a finished round in which all answers tie one that waits for its judge again. False for any other.
+  [[nodiscard]] bool reopen_if_tied() const;
   void finish(const Round& round) const;
 
  private:

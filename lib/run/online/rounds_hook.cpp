@@ -19,11 +19,12 @@ RoundsHook::RoundsHook(const Parts& parts, Generator generator)
 }
 
 void RoundsHook::tell_trainer() const {
-  // The run has one schedule. Each round takes an equal part of it, however many steps the round has.
-  const int64_t steps = run_.sampler.steps();
-  Schedule schedule(run_.config.training, run_.config.online.rounds * steps, learning_rate_of(run_.config));
-  schedule.earlier_steps =
-      run_.sampler.earlier_steps() - std::max<int64_t>(std::ssize(run_.state.rounds) - 1, 0) * steps;
+  // In a schedule for the whole run, each round takes an equal part, however many steps it has.
+  const bool spans_run = run_.config.online.schedule == "run";
+  const int64_t steps = run_.sampler.steps(), rounds = spans_run ? run_.config.online.rounds : 1;
+  const int64_t earlier_rounds = std::clamp<int64_t>(std::ssize(run_.state.rounds), 1, rounds) - 1;
+  Schedule schedule(run_.config.training, rounds * steps, learning_rate_of(run_.config));
+  schedule.earlier_steps = run_.sampler.earlier_steps() - earlier_rounds * steps;
   run_.trainer.begin_round(schedule, run_.sampler.earlier_steps() + steps, !has_more_rounds());
 }
 
@@ -44,7 +45,14 @@ void RoundsHook::begin_rounds_until_one_has_steps() {
     const int64_t number = std::ssize(state.rounds) + 1;
     run_.checkpoints.before_round();
     const RoundFile file = run_.sampler.file_of(number);
-    if (group_.leads() && state.step == 0) file.reopen_if_tied();
+    if (group_.leads() && state.step == 0 && file.reopen_if_tied()) {
+      // The later rounds were sampled from weights that this round may now change.
+      for (int64_t later = number + 1; later <= run_.config.online.rounds; ++later) {
+        const RoundFile stale = run_.sampler.file_of(later);
+        fs::remove(stale.path());
+        fs::remove(stale.unjudged_path());
+      }
+    }
     Round round = group_.broadcast(group_.leads() ? file.read() : Round());
     sample(number, file, round);
     judge(file, round);
