@@ -79,6 +79,12 @@ Encoder::Encoder(const Tokenizer& tokenizer, int64_t vocabulary_size, std::optio
       eos_text_(eos_ ? tokenizer.decode({&*eos_, 1}) : "") {}
 
 Encoded Encoder::encode(const Row& row, const Encoding& encoding, RowRemarks& remarks) const {
+  if (row.shape.ends_with("text as chat") && encoding.special_tokens != SpecialTokens::text &&
+      !row.prompt.empty() && tokenizer_.is_rendered(content_of(row.prompt.back()))) {
+    throw InputError(
+        "the prompt has been through a chat template already; remove data.as_chat, or if its special tokens "
+        "are ordinary text, set data.special_tokens=text");
+  }
   const bool by_form = encoding.special_tokens == SpecialTokens::by_form && row.form == Row::Form::messages &&
                        spells_special_token(row, tokenizer_);
   const std::string escape = by_form || encoding.special_tokens == SpecialTokens::text ? escape_for(row) : "";
@@ -194,12 +200,6 @@ Encoded Encoder::encode_messages(const Row& row, const Encoding& encoding, std::
   Encoded example;
   if (row.prompt.empty()) return example;
   const ChatTemplate& chat = chat_template();
-  if (row.shape.ends_with("text as chat") && encoding.special_tokens != SpecialTokens::text &&
-      tokenizer_.is_rendered(content_of(row.prompt.back()))) {
-    throw InputError(
-        "the prompt has been through a chat template already; remove data.as_chat, or if its special tokens "
-        "are ordinary text, set data.special_tokens=text");
-  }
   const RenderedRow rendered = render_row(
       chat, row, {escape.empty() ? eos_text_ : "", encoding.for_reward_model, encoding.lets_template_drop},
       remarks);

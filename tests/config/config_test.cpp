@@ -93,7 +93,7 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"a: " + std::string(100'000, '['), "not valid YAML"},
       {"---\nmodel: {}", "second YAML document"},
       {"training:\n\u00A0 seed: 1", "job.yaml:4: a no-break space"},
-      {"format_version: 2", "upgrade prefopt"},
+      {"format_version: 3", "upgrade prefopt"},
       {"objective: {algo: orpo, beta: 0.1}",
        "objective.beta has no effect with objective.algo orpo; remove it, or use objective.orpo_lambda"},
       {"objective: {algo: hinge, label_smoothing: 0.1}", "objective.label_smoothing has no effect"},

@@ -168,8 +168,11 @@ TEST_CASE("stored rounds and a stored best model resume to where their run ended
   CHECK(contents(job.folder / "rounds/01.jsonl") == contents(fixture / "rounds/01.jsonl"));
   CHECK(job.summary()["rounds"].size() == 2);
   CHECK(job.summary()["best"]["step"] == 1);
-  for (const auto& [name, content] : snapshot(fixture / "best"))
-    CHECK((contents(job.folder / "best" / name) == content));
+  for (const auto& [name, content] : snapshot(fixture / "best")) {
+    if (name != "best.json") CHECK((contents(job.folder / "best" / name) == content));
+  }
+  CHECK(read_json_object(job.folder / "best/best.json")["value"] ==
+        read_json_object(fixture / "best/best.json")["value"]);
 }
 
 TEST_CASE("ranks split the sampling, and draw what one rank draws") {

@@ -44,9 +44,9 @@ TEST_CASE("a command gets a line for each answer, and its numbers are the scores
   CHECK(
       lines[1] ==
       parse_json(
-          R"({"prompt": "Why?\n$(x) ", "answer": "a", "columns": {"prompt": "Why?\n$(x) ", "id": {"a": 1}}, "finish_reason": "stop"})"));
+          R"({"prompt": "Why?\n$(x) ", "columns": {"prompt": "Why?\n$(x) ", "id": {"a": 1}}, "finish_reason": "stop", "answer": "a"})"));
   CHECK(lines[4] ==
-        Json{{"prompt", contests.chat.row.prompt}, {"answer", "same"}, {"finish_reason", "stop"}});
+        Json{{"prompt", contests.chat.row.prompt}, {"finish_reason", "stop"}, {"answer", "same"}});
 }
 
 TEST_CASE("a command that fails, stalls or prints nonsense is named, and scores nothing") {
