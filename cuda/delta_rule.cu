@@ -220,6 +220,22 @@ struct Tokens {
     if (kIsBackward) state.decay(decays[token]);
   }
 
+  /// Takes the state through a whole segment. A warp without columns only helps to load.
+  __device__ void scan(const DeltaRule& rule, const DeltaArrays& arrays, int head,
+                       const ops::DeltaSegment& segment, bool has_columns, State& state) {
+    const auto length = static_cast<int>(segment.length);
+    for (int done = 0; done < length; done += kStagedTokens) {
+      const int count = length - done < kStagedTokens ? length - done : kStagedTokens;
+      const int64_t first = segment.begin + (kIsBackward ? length - done - count : done);
+      load(rule, arrays, head, first, count);
+      PREFOPT_ROLLED
+      for (int turn = 0; turn < count && has_columns; ++turn) {
+        const int token = kIsBackward ? count - 1 - turn : turn;
+        step(rule, arrays, token, (first + token) * rule.value_heads + head, state);
+      }
+    }
+  }
+
   Staged query, key;
   Staged value;  ///< in the backward, the gradient of the output
   Staged error, d_update;
@@ -270,8 +286,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 1 : kRe
     const ops::DeltaSegment& listed = rule.segments[task / rule.value_heads];
     const int64_t number = Work::kIsBackward ? listed.backward_turn : listed.forward_turn;
     const ops::DeltaSegment& segment = rule.segments[number];
-    const auto length = static_cast<int>(segment.length);
-    if (length == 0) continue;
+    if (segment.length == 0) continue;
 
     State state;
     const auto take = [&](int64_t stored) {
@@ -285,16 +300,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 1 : kRe
       if (segment.source >= 0) take(segment.source);
     }
 
-    for (int done = 0; done < length; done += kStagedTokens) {
-      const int count = length - done < kStagedTokens ? length - done : kStagedTokens;
-      const int64_t first = segment.begin + (Work::kIsBackward ? length - done - count : done);
-      tokens.load(rule, arrays, head, first, count);
-      PREFOPT_ROLLED
-      for (int step = 0; step < count && has_columns; ++step) {
-        const int token = Work::kIsBackward ? count - 1 - step : step;
-        tokens.step(rule, arrays, token, (first + token) * rule.value_heads + head, state);
-      }
-    }
+    tokens.scan(rule, arrays, head, segment, has_columns, state);
 
     const int64_t stored = Work::kIsBackward ? (segment.source >= 0 ? number : -1) : segment.target;
     if (stored < 0) continue;

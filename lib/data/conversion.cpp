@@ -74,6 +74,37 @@ void remark_on(const Row& row, const Tokenising& settings, const Tokenizer& toke
     remarks.notes.insert(Note::earlier_answers);
 }
 
+/// Shortens an encoded row to the limits, as far as they allow that.
+std::optional<Drop> fit_length(Row& row, const Tokenising& settings, const Encoder& encoder,
+                               RowRemarks& remarks, Encoded& example) {
+  const Encoding& encoding = settings.encoding;
+  const Limits& limits = settings.limits;
+  std::optional<int64_t> prompt_limit = limits.prompt;
+  if (row.form == Row::Form::messages) {
+    const int64_t longest = example.view().longest_text();
+    const ChatFit fit = longest <= prompt_limit.value_or(limits.length)
+                            ? ChatFit::whole
+                            : fit_chat(row, longest, limits, encoder, encoding);
+    remarks.is_read_anew |= longest > limits.length || fit != ChatFit::whole;
+    if (fit == ChatFit::frame_too_long) return Drop::frame_too_long;
+    if (fit == ChatFit::question_too_long) return Drop::too_long;
+    if (fit == ChatFit::cut) remarks.notes.insert(Note::prompt_cut);
+    const bool has_moved_turns = scores_all_turns(row, settings) && score_all_turns(row);
+    if (fit == ChatFit::cut || has_moved_turns) {
+      const Encoded uncut = std::exchange(example, encoder.encode(row, encoding, remarks));
+      example.prompt_key = uncut.prompt_key;
+      example.conversation_key = uncut.conversation_key;
+    }
+    prompt_limit = limits.length - 1;
+  }
+
+  const Cuts cuts = truncate(example, limits.length, prompt_limit, encoder.tokenizer().bos());
+  if (!limits.cuts_answers && (cuts.answer || (cuts.prompt && !limits.prompt))) return Drop::too_long;
+  if (cuts.prompt) remarks.notes.insert(Note::prompt_cut);
+  if (cuts.answer) remarks.notes.insert(Note::answer_cut);
+  return std::nullopt;
+}
+
 /// Encodes a row whose answers are selected, into `example`.
 std::optional<Drop> encode_row(Row row, const Tokenising& settings, const Encoder& encoder,
                                RowRemarks& remarks, Encoded& example) {
@@ -93,30 +124,7 @@ std::optional<Drop> encode_row(Row row, const Tokenising& settings, const Encode
   if (lacks_answer && !encoding.for_reward_model) return Drop::no_answer;
   if (compares && has_identical_answers(example)) return Drop::identical_answers;
 
-  const Limits& limits = settings.limits;
-  std::optional<int64_t> prompt_limit = limits.prompt;
-  if (is_chat) {
-    const int64_t longest = example.view().longest_text();
-    const ChatFit fit = longest <= prompt_limit.value_or(limits.length)
-                            ? ChatFit::whole
-                            : fit_chat(row, longest, limits, encoder, encoding);
-    remarks.is_read_anew |= longest > limits.length || fit != ChatFit::whole;
-    if (fit == ChatFit::frame_too_long) return Drop::frame_too_long;
-    if (fit == ChatFit::question_too_long) return Drop::too_long;
-    if (fit == ChatFit::cut) remarks.notes.insert(Note::prompt_cut);
-    const bool has_moved_turns = scores_all && score_all_turns(row);
-    if (fit == ChatFit::cut || has_moved_turns) {
-      const Encoded uncut = std::exchange(example, encoder.encode(row, encoding, remarks));
-      example.prompt_key = uncut.prompt_key;
-      example.conversation_key = uncut.conversation_key;
-    }
-    prompt_limit = limits.length - 1;
-  }
-
-  const Cuts cuts = truncate(example, limits.length, prompt_limit, encoder.tokenizer().bos());
-  if (!limits.cuts_answers && (cuts.answer || (cuts.prompt && !limits.prompt))) return Drop::too_long;
-  if (cuts.prompt) remarks.notes.insert(Note::prompt_cut);
-  if (cuts.answer) remarks.notes.insert(Note::answer_cut);
+  if (const auto drop = fit_length(row, settings, encoder, remarks, example)) return drop;
   const Example view = example.view();
   if (!encoding.for_reward_model && std::ranges::count(view.answers, 0, &Answer::scored) > 0)
     return Drop::no_answer;

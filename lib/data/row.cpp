@@ -298,6 +298,9 @@ class RowReader : RoleReader {
       row_cells.use(cell->column);
       if (!is_blank(*cell->value)) row_.variables = parsed(*cell, Json::value_t::object);
     }
+    Json arguments = row_.variables;
+    arguments.erase("tools");
+    row_.remarks.template_arguments = {arguments.empty() ? "{}" : LargeJson(arguments).dump()};
     if (const auto cell = take_one(Role::tools)) {
       const bool wraps = is_sharegpt_ || cell->column == "functions";
       const Json stated = parsed(*cell, Json::value_t::array);
@@ -333,6 +336,13 @@ class RowReader : RoleReader {
         "a system column needs messages or a prompt column; name one in data.columns, or set data.as_chat");
   }
 
+  void refuse_empty_prompt(const std::vector<Cell>& cells) const {
+    if (!row_.prompt.is_string() || !is_blank(row_.prompt) || options.needs == Needs::prompt_only) return;
+    throw InputError("column \"{}\": the prompt is empty; fill it in{}", excerpt(cells[0].column),
+                     row_cells.are_text() ? ", since a sheet saves merged cells as empty ones"
+                                          : ", or set data.as_chat=false if the answers need none");
+  }
+
   void read_prompt(const std::vector<Cell>& cells, bool is_chat) {
     row_.prompt = content(cells);
     for (const Cell& cell : cells) {
@@ -351,11 +361,7 @@ class RowReader : RoleReader {
       throw InputError("one answer is text and the other is messages; write both the same way");
     const bool has_frame = system || history;
     const bool as_chat = becomes_chat();
-    if (row_.prompt.is_string() && is_blank(row_.prompt) && options.needs != Needs::prompt_only &&
-        (row_cells.are_text() || as_chat))
-      throw InputError("column \"{}\": the prompt is empty; fill it in{}", excerpt(cells[0].column),
-                       row_cells.are_text() ? ", since a sheet saves merged cells as empty ones"
-                                            : ", or set data.as_chat=false if the answers need none");
+    if (row_cells.are_text() || as_chat) refuse_empty_prompt(cells);
     if (!is_text || row_.prompt.is_array() || (!cells.empty() && (is_chat || (has_frame && !as_chat)))) {
       settle_conversation(row_, options.needs);
     } else if ((!system.value_or("").empty() || !history.value_or(Json()).empty()) && !as_chat) {
@@ -367,9 +373,6 @@ class RowReader : RoleReader {
     if (row_.form == Row::Form::messages) {
       add_frame(row_, system.value_or(""), history.value_or(Json::array()));
       read_variables();
-      Json arguments = row_.variables;
-      arguments.erase("tools");
-      row_.remarks.template_arguments = {arguments.empty() ? "{}" : LargeJson(arguments).dump()};
     }
     // Whole texts or conversations beside a prompt column may have another prompt than it.
     for (const Cell& cell : cells) {
@@ -395,8 +398,30 @@ class RowReader : RoleReader {
     });
   }
 
+  /// Whether the row's own feedback already covers a column that looks like a label.
+  [[nodiscard]] bool is_covered_label(const std::string& path) const {
+    // A tool's own winner sums up its other judgements, but for one of safety.
+    if (!shape.winner.empty())
+      return !path.starts_with("safer") || options.columns.names.contains(Role::winner);
+    // A rating beside a pair, a winner or a thumb is what that judgement was made from.
+    return (shape.feedback == Feedback::pair || shape.feedback == Feedback::thumb) && names_rating(path);
+  }
+
+  /// What an unused column may be. `comparisons` counts down, since each reads the whole row.
+  Hint hint_for(const std::string& path, const Json& value, int& comparisons) const {
+    if (could_rank(path, value)) return Hint::label;
+    const Hint hint = is_blank(value) ? Hint::none : hint_of(path);
+    // What describes one of several answers is not a part of their common prompt or judgement.
+    const bool is_of_an_answer = path.starts_with("completions.") && shape.style == RowShape::Style::chat;
+    const bool is_harmless = hint == Hint::none || is_of_an_answer ||
+                             (hint == Hint::label && is_covered_label(path)) ||
+                             (hint == Hint::prompt && --comparisons >= 0 && holds(value));
+    if (!is_harmless) return hint;
+    return names_person(path) ? Hint::person : Hint::none;
+  }
+
   void name_unused() {
-    int comparisons = 20;  // Each reads the whole row.
+    int comparisons = 20;
     const std::function<void(const std::string&, const Json&)> name = [&](const std::string& path,
                                                                           const Json& value) {
       // An object is named by its keys where one of those is what the user should name.
@@ -416,20 +441,7 @@ class RowReader : RoleReader {
             "leave out such rows with data.on_bad_row=skip",
             excerpt(path));
       }
-      Hint hint = is_blank(value) ? Hint::none : hint_of(path);
-      if (hint == Hint::prompt && --comparisons >= 0 && holds(value)) hint = Hint::none;
-      // What describes one of several answers is not a part of their common prompt or judgement.
-      if (path.starts_with("completions.") && shape.style == RowShape::Style::chat) hint = Hint::none;
-      // A tool's own winner sums up its other judgements, but for one of safety.
-      const bool has_chosen_judgement =
-          !path.starts_with("safer") || options.columns.names.contains(Role::winner);
-      if (hint == Hint::label && !shape.winner.empty() && has_chosen_judgement) hint = Hint::none;
-      // A rating beside a pair, a winner or a thumb is what that judgement was made from.
-      const bool is_judged = shape.feedback == Feedback::pair || shape.feedback == Feedback::thumb;
-      if (hint == Hint::label && is_judged && names_rating(path)) hint = Hint::none;
-      if (could_rank(path, value)) hint = Hint::label;
-      if (hint == Hint::none && names_person(path)) hint = Hint::person;
-      if (!path.empty()) row_.remarks.ignore(excerpt(path), hint);
+      if (!path.empty()) row_.remarks.ignore(excerpt(path), hint_for(path, value, comparisons));
     };
     row_cells.for_each_unused(name);
   }

@@ -21,6 +21,20 @@ Row with_answers(Row row, std::span<Scored> answers) {
   return row;
 }
 
+/// The first of a row's answers, which are sorted best first, if it is good enough to imitate.
+Selected best_answer_of(Row row, std::span<Scored> answers, const Thumbs& thumbs) {
+  const double best = answers.front().first;
+  const auto is_up = row.has_scale && thumbs.has_scale()
+                         ? thumb_by(thumbs, best)
+                         : std::optional(row.feedback != Feedback::thumb || best != 0);
+  if (is_up != true) return {{}, is_up ? Drop::thumbs_down : Drop::neutral};
+  if (row.feedback == Feedback::pair && answers.size() > 1 && best == answers.back().first)
+    return {{}, Drop::tie};
+  row.facts.is_list = false;
+  answers[0].first = 1;
+  return {{with_answers(std::move(row), answers.first(1))}};
+}
+
 /// A row for each answer whose score `thumb_of` calls up or down.
 Selected as_thumbs(Row row, std::span<Scored> answers,
                    const std::function<std::optional<bool>(double)>& thumb_of, RowRemarks& remarks) {
@@ -104,16 +118,8 @@ Selected select_answers(Row row, const RowOptions& options, RowRemarks& remarks)
   std::ranges::stable_sort(answers, std::greater(), &Scored::first);
   const double best = answers.front().first;
   const double worst = answers.back().first;
-  const bool is_on_scale = row.has_scale && options.thumbs.has_scale();
-  if (needs == Needs::best_answer) {
-    const auto is_up = is_on_scale ? thumb_by(options.thumbs, best) : std::optional(!is_thumb || best != 0);
-    if (is_up != true) return {{}, is_up ? Drop::thumbs_down : Drop::neutral};
-    if (row.feedback == Feedback::pair && answers.size() > 1 && best == worst) return {{}, Drop::tie};
-    row.facts.is_list = false;
-    answers[0].first = 1;
-    return {{with_answers(std::move(row), std::span(answers).first(1))}};
-  }
-  if (needs == Needs::thumbs && is_on_scale)
+  if (needs == Needs::best_answer) return best_answer_of(std::move(row), answers, options.thumbs);
+  if (needs == Needs::thumbs && row.has_scale && options.thumbs.has_scale())
     return as_thumbs(
         std::move(row), answers, [&](double score) { return thumb_by(options.thumbs, score); }, remarks);
   if (best == worst) return {{}, answers.size() == 1 ? Drop::no_rival : Drop::tie};

@@ -119,13 +119,14 @@ class Tokeniser {
     std::vector<Work> dealt;
     for (Work& list : lists_) {
       if (!list.row || list.numbers.size() <= kMostAnswers || settings_.row.needs != Needs::ranking) continue;
-      const auto hands = deal_answers(*list.row);
-      const std::vector<Json> answers = std::exchange(list.row->answers, {});
-      const auto scores = std::exchange(list.row->scores, {});
+      Row& whole = *list.row;
+      const auto hands = deal_answers(whole);
+      const std::vector<Json> answers = std::exchange(whole.answers, {});
+      const auto scores = std::exchange(whole.scores, {});
       const std::vector<int64_t> numbers = std::exchange(list.numbers, {});
       for (const std::vector<size_t>& hand : hands) {
         Work& part = dealt.emplace_back(list);
-        Row& row = part.row.emplace(*list.row);
+        Row& row = part.row.emplace(whole);
         for (const size_t index : hand) {
           row.answers.push_back(answers[index]);
           row.scores.push_back(scores[index]);

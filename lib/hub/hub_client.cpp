@@ -134,6 +134,11 @@ HttpResponse HubClient::follow_redirects(HttpRequest request) const {
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     request.bearer_token = same_origin(request.url, settings_.endpoint) ? settings_.token : "";
     HttpResponse response = send(request);
+    // A token that has expired can draw a 401 for a public repository too.
+    if (response.status == 401 && !request.bearer_token.empty()) {
+      request.bearer_token.clear();
+      if (HttpResponse anonymous = send(request); anonymous.status != 401) response = std::move(anonymous);
+    }
     // A large file's redirect describes the file itself; the storage behind it knows neither commit nor
     // checksum.
     const bool described = !request.receive && !response.header("x-linked-size").empty();
@@ -172,8 +177,9 @@ void HubClient::refuse(const HttpResponse& response, const std::string& revision
   if (code == "RepoNotFound" || response.status == 401) {
     throw InputError(
         "{} is not a folder here, and {} does not serve it ({}); check the name, and {} HF_TOKEN if it is "
-        "private",
-        repository_, settings_.endpoint, status, settings_.token.empty() ? "set" : "your");
+        "private{}",
+        repository_, settings_.endpoint, status, settings_.token.empty() ? "set" : "your",
+        settings_.token.empty() ? "" : "; `hf auth login` renews a token that has expired");
   }
   throw HubUnreachable("{} answered {} for {}; check the name, {}HF_ENDPOINT and any proxy",
                        settings_.endpoint, status, repository_,

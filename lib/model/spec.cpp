@@ -20,8 +20,11 @@ void refuse_unimplemented(const Family& family, const Json& config) {
   for (const auto& [key, wanted] : implemented.items()) {
     const Json& value = member(config, key);
     if (value.is_null() || value == wanted) continue;
-    throw InputError("\"{}\": {} is not supported (supported: {})", key, excerpt(value.dump()),
-                     wanted.dump());
+    throw InputError("\"{}\": {} is not supported (supported: {}){}", key, excerpt(value.dump()),
+                     wanted.dump(),
+                     wanted == 0 ? "; dropout does not change what the model computes when it is served, so "
+                                   "set it to 0 in a copy of the model's folder"
+                                 : "");
   }
 }
 

@@ -39,8 +39,10 @@ Interval wilson_interval(std::span<const Cluster> clusters) {
 Interval best_of_interval(double share, Interval plain, int64_t count) {
   if (count <= 1) return plain;
   double z = kZ;
-  for (double step = 4; step > 1e-9; step /= 2)
-    z += std::erfc((z + step) / std::numbers::sqrt2) > 0.05 / static_cast<double>(count) ? step : 0;
+  for (int bit = 2; bit > -30; --bit) {
+    const double further = z + std::ldexp(1, bit);
+    if (std::erfc(further / std::numbers::sqrt2) > 0.05 / static_cast<double>(count)) z = further;
+  }
   // An end of a Wilson interval lies z of its own deviations from the share, which gives the sample's size.
   const double end = share > 0.5 ? plain.low : plain.high;
   return wilson_around(share, std::pow((share - end) * z / kZ, 2) / (end * (1 - end)));

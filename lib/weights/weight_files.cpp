@@ -43,6 +43,28 @@ std::vector<TensorFile> open_files(const ModelSource& source, Weights kind) {
 
 constexpr const char* kMergeWithPeft = "merge it with PEFT, and name the result in model.path";
 
+/// Names the cause if a tensor that has no place is of a kind of adapter or quantisation that prefopt does
+/// not read.
+void refuse_foreign_tensor(const std::string& path, const std::string& name,
+                           const std::vector<int64_t>& shape) {
+  if (name.ends_with(".weight_scale") || name.ends_with(".input_scale"))
+    throw InputError(
+        "{}: this model is quantised in the form of vLLM or NVIDIA ({}), which prefopt does not read; name "
+        "the model that it was made from",
+        path, excerpt(name));
+  if (name.find(".experts.0.") != std::string::npos && name.find(".lora_") != std::string::npos)
+    throw InputError(
+        "{}: this adapter has factors for each expert, as transformers 4 wrote them, which prefopt does "
+        "not read; {}",
+        path, kMergeWithPeft);
+  if (name.starts_with("base_model.") &&
+      (name.ends_with("embed_tokens.weight") || name.ends_with("lm_head.weight")))
+    throw InputError(
+        "{}: this adapter holds {}, which PEFT saves once the vocabulary was resized for added tokens; "
+        "call resize_token_embeddings({}) on its base, and {}",
+        path, excerpt(name), shape.empty() ? 0 : shape[0], kMergeWithPeft);
+}
+
 }  // namespace
 
 WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weights kind)
@@ -97,17 +119,7 @@ void WeightFiles::match(const Layout& layout, const std::string& source, std::st
     }
     // RoPE's frequencies are derived, though older files store them.
     if (name == stored_head_ || name.ends_with("rotary_emb.inv_freq")) continue;
-    if (name.find(".experts.0.") != std::string::npos && name.find(".lora_") != std::string::npos)
-      throw InputError(
-          "{}: this adapter has factors for each expert, as transformers 4 wrote them, which prefopt does "
-          "not read; {}",
-          path, kMergeWithPeft);
-    if (name.starts_with("base_model.") &&
-        (name.ends_with("embed_tokens.weight") || name.ends_with("lm_head.weight")))
-      throw InputError(
-          "{}: this adapter holds {}, which PEFT saves once the vocabulary was resized for added tokens; "
-          "call resize_token_embeddings({}) on its base, and {}",
-          path, excerpt(name), entry.shape.empty() ? 0 : entry.shape[0], kMergeWithPeft);
+    refuse_foreign_tensor(path, name, entry.shape);
     if (!layout.naming().carries(name))
       throw InputError("{}: the model has no place for {}; {}", path, excerpt(name), advice);
     carried_.push_back(entry);

@@ -15,7 +15,7 @@ namespace prefopt::test {
 namespace {
 
 constexpr int64_t kHidden = 256;
-const ops::Backend kEmulated{at::kBFloat16, ops::Kernels::cuda, true};
+ops::Backend emulated_gpu() { return {at::kBFloat16, ops::Kernels::cuda, true}; }
 
 enum class LayerType : uint8_t { dense, gemma4, delta_net, experts };
 enum class Tuning : uint8_t { full, lora, qlora };
@@ -67,7 +67,7 @@ Cost training_cost(ModelSpec spec, Tuning tuning, const Load& load) {
   const LoraConfig lora{.rank = 8, .alpha = 8, .targets = {}, .dropout = 0};
   const LoadedModel model(spec,
                           tuning == Tuning::full ? std::nullopt : std::optional(new_adapter_spec(lora, spec)),
-                          kEmulated, ShardSpec());
+                          emulated_gpu(), ShardSpec());
   std::vector<Encoded> pairs;
   for (Token first = 0; first < load.texts; ++first)
     pairs.push_back({Tokens(load.tokens, first), {Tokens(load.tokens, 1), Tokens(load.tokens, 2)}});
@@ -83,7 +83,7 @@ struct PassCosts {
 };
 
 PassCosts decoding_costs(const ModelSpec& spec, const Load& load) {
-  const LoadedModel model(spec, std::nullopt, kEmulated);
+  const LoadedModel model(spec, std::nullopt, emulated_gpu());
   const Decoder decoder = model.decoder();
   const int64_t length = 2 * load.tokens + 1;
   DecodingCache cache{load.texts * length, load.texts};

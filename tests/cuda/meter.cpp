@@ -113,7 +113,8 @@ Cost measure_cost(const std::function<void()>& work) {
     });
     work();
   }
-  CHECK(meter().hidden_waits == std::set<std::string>());
+  CAPTURE(meter().hidden_waits);
+  CHECK(meter().hidden_waits.empty());
   return meter().cost;
 }
 

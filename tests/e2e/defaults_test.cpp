@@ -9,7 +9,7 @@
 namespace prefopt::test {
 namespace {
 
-const Strings kOneStep{"training.max_steps=1", "data.eval=null"};
+Strings one_step() { return {"training.max_steps=1", "data.eval=null"}; }
 
 Json first_line_of(const Strings& command) {
   const Outcome outcome = run_prefopt(command + Strings{"--json"});
@@ -45,8 +45,8 @@ TEST_CASE("a model and its export are prompted as the model was trained") {
   job.scratch.write("m/chat_template.jinja", "{% if enable_thinking is false %}[quick]{% endif %}" +
                                                  contents(fs::path(model) / "chat_template.jinja"));
   const Strings settings =
-      kOneStep + Strings{"model.path=" + model,
-                         "data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8, more)), setting};
+      one_step() + Strings{"model.path=" + model,
+                           "data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8, more)), setting};
   job.complete(settings);
   REQUIRE(run_prefopt({"export", job.folder, job.scratch.path("out")}).status == 0);
   const Json trained = first_line_of(Strings{"inspect", kTinyConfig} + settings)["prompt_ids"];
@@ -58,8 +58,8 @@ TEST_CASE("a model and its export are prompted as the model was trained") {
 TEST_CASE("a reward model scores alike once it has left its run") {
   const Job job;
   const std::string rows = job.scratch.write("rows.jsonl", plain_pairs(8));
-  job.complete(kOneStep + Strings{"objective.algo=reward", "data.train=" + rows,
-                                  GENERATE("data.as_chat=true", "data.as_chat=false")});
+  job.complete(one_step() + Strings{"objective.algo=reward", "data.train=" + rows,
+                                    GENERATE("data.as_chat=true", "data.as_chat=false")});
   REQUIRE(run_prefopt({"export", job.folder, job.scratch.path("out")}).status == 0);
   CHECK(first_line_of({"score", job.scratch.path("out"), rows}) ==
         first_line_of({"score", job.folder, rows}));
@@ -68,8 +68,8 @@ TEST_CASE("a reward model scores alike once it has left its run") {
 TEST_CASE("a finished run is not passed off as the result of other rows or weights") {
   const Job job;
   const Strings settings =
-      kOneStep + Strings{"model.path=" + job.scratch.copy_model("m"),
-                         "data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8))};
+      one_step() + Strings{"model.path=" + job.scratch.copy_model("m"),
+                           "data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8))};
   job.complete(settings);
   job.scratch.write("rows.jsonl", plain_pairs(8));
   job.complete(settings);
@@ -85,8 +85,8 @@ TEST_CASE("a finished run is not passed off as the result of other rows or weigh
 
 TEST_CASE("only the command at hand overwrites, and the old model stays until the new one is whole") {
   const Job job;
-  job.complete(kOneStep);
-  job.complete(kOneStep + Strings{"output.overwrite=true"});
+  job.complete(one_step());
+  job.complete(one_step() + Strings{"output.overwrite=true"});
   CHECK_FALSE(fs::exists(job.folder / "replaced-run"));
   check_exits_2({"train", job.folder, "training.seed=1"}, "other settings");
   const std::vector<float> weights = job.weights();
@@ -98,7 +98,7 @@ TEST_CASE("only the command at hand overwrites, and the old model stays until th
 
 TEST_CASE("an evaluation leaves out what its run was trained on") {
   const Job job;
-  job.complete(kOneStep + Strings{"data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8))});
+  job.complete(one_step() + Strings{"data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8))});
   fs::remove(job.scratch.path("rows.jsonl"));
   const std::string shouted = replace_all(plain_pairs(11), "Question", "QUESTION ");
   CHECK(first_line_of({"eval", job.folder,
@@ -126,14 +126,14 @@ TEST_CASE("a planted secret or path reaches no published file") {
   const Job first, second;
   fs::create_directory(first.scratch.path("PLANTED"));
   const std::string base = first.scratch.copy_model("PLANTED/base");
-  first.complete(kOneStep +
+  first.complete(one_step() +
                  Strings{"model.path=" + base,
                          "data.train=" + first.scratch.write("PLANTED/prompts.jsonl", prompt_rows(4)),
                          "online.rounds=1", "online.max_tokens=4",
                          "online.judge={command: [awk, -v, key=PLANTED, '{ print NR % 3 }']}"});
   fs::copy(first.folder / "model", first.scratch.path("PLANTED/tuned"));
-  second.complete(kOneStep + Strings{"model.path=" + first.scratch.path("PLANTED/tuned"), "lora.rank=2",
-                                     "privacy.dp_enabled=true"});
+  second.complete(one_step() + Strings{"model.path=" + first.scratch.path("PLANTED/tuned"), "lora.rank=2",
+                                       "privacy.dp_enabled=true"});
   for (const Strings& flags :
        {Strings{second.scratch.path("out/merged"), "--merge"}, Strings{second.scratch.path("out/adapter")}})
     REQUIRE(run_prefopt(Strings{"export", second.folder} + flags).status == 0);
@@ -150,8 +150,8 @@ TEST_CASE("a planted secret or path reaches no published file") {
 
 TEST_CASE("ε is not claimed for rows that were trained on openly, or for a row where rows have users") {
   const Job open, job;
-  open.complete(kOneStep);
-  const Strings privately = kOneStep + Strings{"privacy.dp_enabled=true"};
+  open.complete(one_step());
+  const Strings privately = one_step() + Strings{"privacy.dp_enabled=true"};
   job.check_refused(privately + Strings{"model.path=" + (open.folder / "model").string()},
                     "without privacy, so no ε");
   const Strings by_user =
@@ -164,7 +164,7 @@ TEST_CASE("ε is not claimed for rows that were trained on openly, or for a row 
 
 TEST_CASE("the cache is for its owner alone") {
   const Job job;
-  REQUIRE(job.train(kOneStep, {"PREFOPT_CACHE=" + job.scratch.path("cache")}).status == 0);
+  REQUIRE(job.train(one_step(), {"PREFOPT_CACHE=" + job.scratch.path("cache")}).status == 0);
   CHECK(fs::status(job.scratch.path("cache/tokens")).permissions() == fs::perms::owner_all);
 }
 
@@ -194,7 +194,7 @@ TEST_CASE("a mended judge is asked again, gets the whole row, and rounds share o
 
 TEST_CASE("an adapter trains on beside the lora section that made it, and beside no other") {
   const Job first, second;
-  const Strings lora = kOneStep + Strings{"lora.rank=2", "lora.targets=[q_proj]"};
+  const Strings lora = one_step() + Strings{"lora.rank=2", "lora.targets=[q_proj]"};
   first.complete(lora);
   const Strings further = lora + Strings{"model.adapter=" + (first.folder / "adapter").string()};
   second.check_refused(further + Strings{GENERATE("lora.rank=4", "lora.alpha=7", "lora.targets=[v_proj]")},

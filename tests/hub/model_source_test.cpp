@@ -100,6 +100,14 @@ TEST_CASE("the token goes to the hub, and not to the storage that it redirects t
   CHECK_FALSE(redirected[0].headers.contains("authorization"));
 }
 
+TEST_CASE("a token that has expired does not stand in the way of a public model") {
+  Setting setting([](const Request& request, Reply& reply) {
+    if (request.headers.contains("authorization")) reply = {401, {}, ""};
+  });
+  setting.settings.token = "expired";
+  CHECK(setting.fetch() == weights());
+}
+
 TEST_CASE("a damaged download never enters the cache, be it large or small") {
   const std::string name = GENERATE("weights", "config.json");
   const Setting setting([](const Request& request, Reply& reply) {

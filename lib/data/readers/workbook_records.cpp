@@ -96,8 +96,9 @@ class Workbook {
   /// Counts bytes that were unpacked or copied. A small file can stand for very many.
   void spend(size_t bytes) {
     constexpr size_t kMostBytes = size_t{1} << 30;
-    if (bytes > kMostBytes || (spent_ += bytes) > kMostBytes)
+    if (bytes > kMostBytes - spent_)
       throw InputError("it unpacks to more than the limit of 1 GiB; save it as CSV");
+    spent_ += bytes;
   }
 
   /// A file of the archive, or an empty document if it has none of that name.

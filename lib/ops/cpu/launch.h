@@ -36,9 +36,9 @@ class WideRow {
  public:
   explicit WideRow(float* values) : data_(values) {}
   WideRow(Bf16Bits* stored, int64_t size, bool reads)
-      // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would be filled with zeros first
       : stored_(stored),
         size_(size),
+        // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would be filled with zeros first
         copy_(std::make_unique_for_overwrite<float[]>(size)),
         data_(copy_.get()) {
     if (reads) widen_bf16(stored, size, data_);
