@@ -374,7 +374,11 @@ class RowReader : RoleReader {
       add_frame(row_, system.value_or(""), history.value_or(Json::array()));
       read_variables();
     }
-    // Whole texts or conversations beside a prompt column may have another prompt than it.
+    release_passed_over(cells);
+  }
+
+  /// Whole texts or conversations beside a prompt column may have another prompt than it.
+  void release_passed_over(const std::vector<Cell>& cells) {
     for (const Cell& cell : cells) {
       const bool is_passed_over = row_.shape.starts_with("whole") || row_.shape.starts_with("transcripts");
       if (is_passed_over && !row_.shape.ends_with("as chat") && !holds(*cell.value))
