@@ -35,7 +35,7 @@ GEMMA4 = {
     "model_type": "gemma4_text",
     "num_kv_shared_layers": 6,
     "vocab_size_per_layer_input": 32000,
-    "final_logit_softcapping": 30,
+    "final_logit_softcapping": 30.0,
 }
 
 
