@@ -52,6 +52,18 @@ inline void add_base_option(CLI::App& command, std::optional<std::string>& base)
       ->type_name("MODEL");
 }
 
+/// Declares a flag that takes one of a choice's words, or `auto`. `value` must outlive the command.
+template <Choice T>
+CLI::Option* add_choice(CLI::App& command, const std::string& flag, std::optional<T>& value,
+                        const std::string& help) {
+  std::vector<std::string> words{"auto"};
+  for (const char* word : words_of(T())) words.emplace_back(word);
+  return command
+      .add_option_function<std::string>(
+          flag, [&value](const std::string& word) { value = parse_choice<T>(word); }, help)
+      ->check(CLI::IsMember(words));
+}
+
 /// Checks a flag's number as the config does. CLI11's own ranges let a NaN through.
 template <class T>
 CLI::Validator within(const ValueType<T>& type) {

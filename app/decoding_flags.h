@@ -50,10 +50,8 @@ inline void add_decoding_flags(CLI::App& command, DecodingRequest& request) {
       .add_option("--batch-size", request.batch_size,
                   "The most answers at once. Default: 32, or 256 on a GPU")
       ->check(within(integer(1, kMostSamples)));
-  command.add_option("--device", request.hardware.device, "The device, as for training.device")
-      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  command.add_option("--precision", request.hardware.precision, "The precision, as for training.precision")
-      ->check(CLI::IsMember({"auto", "fp32", "bf16"}));
+  add_choice(command, "--device", request.hardware.device, "The device, as for training.device");
+  add_choice(command, "--precision", request.hardware.precision, "The precision, as for training.precision");
 }
 
 }  // namespace prefopt

@@ -19,21 +19,21 @@ void add_export_command(CLI::App& app) {
   command.add_flag("--into-original", request->into_original,
                    "Merge a QLoRA adapter into the weights from before their quantisation, which is not the "
                    "model that was evaluated");
-  command
-      .add_option(
-          "--dtype", request->dtype,
-          "The type of the weights. Auto is the source's; with --merge it is the base model's, or fp32 where "
-          "that would round "
-          "much of the training away")
-      ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
+  add_choice(
+      command, "--dtype", request->dtype,
+      "The type of the weights. Auto is the source's; with --merge it is the base model's, or fp32 where "
+      "that would round "
+      "much of the training away");
   command
       .add_option("--gguf", request->gguf,
                   "Write one merged file of this type for llama.cpp, and a Modelfile for Ollama beside it")
       ->check(CLI::IsMember({"f32", "f16", "bf16", "q8_0"}))
       ->excludes("--dtype");
   command
-      .add_option("--quantization", request->quantization,
-                  "How the base was held when another trainer made this adapter: nf4 for QLoRA")
+      .add_option_function<std::string>(
+          "--quantization",
+          [request](const std::string& word) { request->quantization = parse_choice<Quantize>(word); },
+          "How the base was held when another trainer made this adapter: nf4 for QLoRA")
       ->check(CLI::IsMember({"nf4"}));
   add_base_option(command, request->base);
   command.callback([request] {

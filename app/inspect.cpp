@@ -27,9 +27,8 @@ void add_inspect_command(CLI::App& app) {
       ->capture_default_str()
       ->excludes(json);
   command.callback([arguments] {
-    Config config = arguments->config.load();
-    config.privacy.is_inspecting = true;
-    Inputs inputs(config);
+    const Config config = arguments->config.load();
+    Inputs inputs(config, Intent::inspect);
     if (arguments->json) {
       notice(inputs.data.describe());
       print_token_ids(std::cout, inputs.data, find_algorithm(config.objective.algo));

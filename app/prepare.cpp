@@ -19,7 +19,7 @@ void add_prepare_command(CLI::App& app) {
     const Inputs& inputs = loaded.inputs;
     std::cout << printable(fmt::format(
         "{}\n{}this run now needs no network\n", inputs.data.describe(),
-        inputs.data.hides_train ? "" : fmt::format("the data took {:.2f} s; ", inputs.data.seconds)));
+        inputs.data.hides_data ? "" : fmt::format("the data took {:.2f} s; ", inputs.data.seconds)));
   });
 }
 

@@ -19,8 +19,7 @@ void add_selftest_command(CLI::App& app) {
       "selftest", "Check kernels, attention, graphs and collectives on the hardware at hand");
   command.footer("Example: prefopt selftest --device cuda --bandwidth");
   const auto arguments = std::make_shared<Arguments>();
-  command.add_option("--device", arguments->config.training.device, "The device, as for training.device")
-      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  add_choice(command, "--device", arguments->config.training.device, "The device, as for training.device");
   command
       .add_option("--processes", arguments->config.distributed.processes,
                   "Ranks to start, unless a launcher has; the default is one for each GPU, or two on the CPU")

@@ -1,5 +1,5 @@
 # Teaches a small chat model to answer in JSON, from its own samples and a program that checks them.
-# Run it from the repository's root. docs/judges.md has what to expect.
+# Run it from the repository's root. docs/results.md has what to expect.
 #   scripts/prefopt train configs/json-rounds.yaml
 model:
   path: HuggingFaceTB/SmolLM2-135M-Instruct

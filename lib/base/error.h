@@ -15,6 +15,17 @@ class InputError : public std::runtime_error {
   template <class... Args>
   explicit InputError(fmt::format_string<Args...> format, Args&&... args)
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+
+  /// Puts `place` in front of the message.
+  void add_place(std::string_view place) {
+    std::runtime_error::operator=(std::runtime_error(fmt::format("{}: {}", place, what())));
+  }
+};
+
+/// An input needs more work or memory than a stated limit allows.
+class LimitExceeded : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 /// The inputs were accepted but the run cannot go on: exit status 1.
@@ -30,13 +41,15 @@ struct OutputClosed : std::exception {
   int cause = errno;
 };
 
-/// Runs `work`, and puts `place` in front of the message of an InputError that it throws.
+/// Runs `work`, and puts `place` in front of the message of an InputError that it throws. The error keeps its
+/// type.
 template <class Work>
 decltype(auto) at_place(std::string_view place, Work&& work) {
   try {
     return std::forward<Work>(work)();
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", place, error.what());
+  } catch (InputError& error) {
+    error.add_place(place);
+    throw;
   }
 }
 

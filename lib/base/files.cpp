@@ -42,8 +42,9 @@ int open_flags(File::Mode mode) {
 
 }  // namespace
 
-File::File(fs::path path, Mode mode)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), open_flags(mode), 0666)) {
+File::File(fs::path path, Mode mode, Readers readers)
+    : path_(std::move(path)),
+      descriptor_(::open(path_.c_str(), open_flags(mode), readers == Readers::owner ? 0600 : 0666)) {
   if (descriptor_ >= 0) return;
   if (mode == Mode::read) cannot_read(path_);
   cannot_write(path_);
@@ -126,8 +127,8 @@ bool File::try_lock() {
   return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
-void write_file(const fs::path& path, std::string_view bytes) {
-  File file(path, File::Mode::write);
+void write_file(const fs::path& path, std::string_view bytes, Readers readers) {
+  File file(path, File::Mode::write, readers);
   file.write(bytes);
   file.sync();
 }
@@ -137,10 +138,10 @@ void publish(const fs::path& finished, const fs::path& path) {
   File(fs::absolute(path).parent_path(), File::Mode::read).sync();
 }
 
-void write_file_atomically(const fs::path& path, std::string_view bytes) {
+void write_file_atomically(const fs::path& path, std::string_view bytes, Readers readers) {
   const fs::path beside = partial_path(path);
   try {
-    write_file(beside, bytes);
+    write_file(beside, bytes, readers);
     publish(beside, path);
   } catch (const RunError&) {
     ::unlink(beside.c_str());

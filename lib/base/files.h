@@ -11,12 +11,15 @@ namespace prefopt {
 
 namespace fs = std::filesystem;
 
+/// Who may read a new file. `anyone` leaves that to the umask.
+enum class Readers : uint8_t { anyone, owner };
+
 /// An open file. A failure to read is an InputError and a failure to write a RunError; both name the path.
 class File {
  public:
   enum class Mode : uint8_t { read, write, append };
 
-  File(fs::path path, Mode mode);
+  File(fs::path path, Mode mode, Readers readers = Readers::anyone);
   /// An anonymous in-memory file, open for writing and reading.
   static File in_memory();
   File(File&& other) noexcept;
@@ -55,11 +58,11 @@ std::string_view bytes_in(const Values& values) {
 }
 
 /// Writes and syncs a file, not atomically. Use it inside a folder that is itself renamed into place.
-void write_file(const fs::path& path, std::string_view bytes);
+void write_file(const fs::path& path, std::string_view bytes, Readers readers = Readers::anyone);
 /// Renames a finished file or folder into place, durably.
 void publish(const fs::path& finished, const fs::path& path);
 /// Writes a temporary file, syncs it and renames it, so that `path` is whole or absent.
-void write_file_atomically(const fs::path& path, std::string_view bytes);
+void write_file_atomically(const fs::path& path, std::string_view bytes, Readers readers = Readers::anyone);
 /// Lets `fill` write the folder `partial`, then renames it to `folder`. On failure, removes `partial`.
 void write_folder_atomically(const fs::path& partial, const fs::path& folder,
                              const std::function<void()>& fill);

@@ -12,63 +12,21 @@ namespace {
 
 constexpr size_t kMaxJsonFileBytes = size_t{256} << 20;
 
-/// The length of the number that `text` starts with, or 0.
-size_t number_bytes(std::string_view text) {
-  constexpr size_t kLongest = 400;
-  if (text[0] != '-' && (text[0] < '0' || text[0] > '9')) return 0;
-  const std::string_view number = text.substr(0, text.find_first_not_of("0123456789+-.eE"));
-  if (number.size() > kLongest)
-    throw InputError("a number is longer than the limit of {} characters", kLongest);
-  return Json::accept(number) ? number.size() : 0;
-}
-
-/// The length of the `NaN`, `Infinity` or `-Infinity` that `text` starts with, or 0.
-size_t non_finite_bytes(std::string_view text) {
-  if (text[0] != 'N' && text[0] != 'I' && text[0] != '-') return 0;
-  for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-    if (text.starts_with(word)) return word.size();
-  }
-  return 0;
-}
-
-size_t closing_quote(std::string_view text, size_t at) {
-  for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
-  return at;
-}
-
-/// Enforces the limits before a tree is built, and rewrites numbers.
-std::string screen(std::string_view text, int most_keys, bool is_row) {
-  std::string screened;
-  std::array<int, kMaxJsonDepth + 1> keys{};
-  size_t depth = 0;
-  size_t copied = 0;
-  int64_t values = 0;
+/// `text` with null for each `NaN` and `Infinity` outside its strings. Python writes those, and JSON has
+/// neither.
+std::string without_non_finite(std::string_view text) {
+  std::string standard;
+  bool is_quoted = false;
   for (size_t at = 0; at < text.size(); ++at) {
-    const auto rewrite = [&](size_t size, std::string_view replacement) {
-      screened.append(text.substr(copied, at - copied)).append(replacement);
-      copied = at + size;
-      at = copied - 1;
-    };
-    const char c = text[at];
-    // A row has a lower limit of its own.
-    if (!is_row && (c == ',' || c == '[' || c == '{') && ++values > kMaxJsonValues)
-      throw InputError("it holds more than the limit of {} values", kMaxJsonValues);
-    if (c == '"') {
-      at = closing_quote(text, at);
-    } else if (c == '[' || c == '{') {
-      if (++depth > kMaxJsonDepth) throw InputError("nested deeper than the limit of {}", kMaxJsonDepth);
-      keys[depth] = 0;
-    } else if ((c == ']' || c == '}') && depth > 0) {
-      --depth;
-    } else if (c == ':' && ++keys[depth] > most_keys) {
-      throw InputError("an object has more than the limit of {} keys", most_keys);
-    } else if (const size_t word = non_finite_bytes(text.substr(at)); word > 0) {
-      rewrite(word, "null");
-    } else if (const size_t size = is_row && depth == 1 ? number_bytes(text.substr(at)) : 0; size > 0) {
-      rewrite(size, fmt::format("\"{}\"", text.substr(at, size)));
-    }
+    constexpr auto kWords = std::to_array<std::string_view>({"NaN", "Infinity", "-Infinity"});
+    const auto* word = std::ranges::find_if(
+        kWords, [&](auto each) { return !is_quoted && text.substr(at).starts_with(each); });
+    const size_t length = word != kWords.end() ? word->size() : text[at] == '\\' ? 2 : 1;
+    standard += word != kWords.end() ? "null" : text.substr(at, length);
+    is_quoted ^= text[at] == '"';
+    at += length - 1;
   }
-  return screened.append(text.substr(copied));
+  return standard;
 }
 
 /// The parser's message without its prefix and the quoted input, which can be a whole row.
@@ -87,11 +45,11 @@ Document parse(std::string_view text, int most_keys, bool is_row) {
   if (text.find('\0') != std::string_view::npos)
     throw InputError("not valid JSON (it holds a zero byte); save the file as UTF-8");
   try {
-    if constexpr (std::is_same_v<Document, Json>) {
-      return parse_in_order(screen(text, most_keys, is_row));
-    } else {
-      return Document::parse(screen(text, kMaxJsonValues, is_row));
-    }
+    const bool is_standard = find_text(text, "NaN") == std::string_view::npos &&
+                             find_text(text, "Infinity") == std::string_view::npos;
+    const JsonRules rules{std::is_same_v<Document, Json> ? most_keys : kMaxJsonValues, is_row};
+    return is_standard ? build_json<Document>(text, rules)
+                       : build_json<Document>(without_non_finite(text), rules);
   } catch (const Json::exception& error) {
     const std::string_view start = trim_start(text);
     if (start.starts_with("```"))

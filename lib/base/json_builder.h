@@ -13,7 +13,13 @@ using JsonMembers = std::vector<std::pair<std::string, Json>>;
 /// key keeps its first position and its last value.
 Json make_object(JsonMembers members);
 
-/// Parses like Json::parse(), but in linear time.
-Json parse_in_order(std::string_view text);
+struct JsonRules {
+  int most_keys;  ///< of one object
+  bool is_row;    ///< whether the top-level numbers become strings, as they are spelled
+};
+
+/// Parses standard JSON in linear time, within the limits of json.h.
+template <class Document>
+Document build_json(std::string_view text, JsonRules rules);
 
 }  // namespace prefopt

@@ -54,6 +54,8 @@ void handle_stop_signals() {
 
 void defer_stop_signals() { deferred = true; }
 
+void request_stop() { requested = true; }
+
 bool stop_requested() { return requested; }
 
 }  // namespace prefopt

@@ -28,5 +28,7 @@ void handle_stop_signals();
 /// Makes the stop signals only set stop_requested(). A second Ctrl-C still kills.
 void defer_stop_signals();
 bool stop_requested();
+/// Sets stop_requested(), as a deferred signal does.
+void request_stop();
 
 }  // namespace prefopt

@@ -18,6 +18,33 @@
 #include "base/machine.h"
 
 namespace prefopt {
+namespace {
+
+/// Starts a program in the process group `group`, or in a new one if that is 0. Returns an error number, or
+/// 0.
+int spawn(std::vector<std::string> command, int input, int output, pid_t group, pid_t& started) {
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  sigset_t ignored;
+  ::sigemptyset(&ignored);
+  for (const int number : {SIGPIPE, SIGXFSZ}) ::sigaddset(&ignored, number);
+  ::posix_spawnattr_setsigdefault(&attributes, &ignored);
+  ::posix_spawnattr_setpgroup(&attributes, group);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
+  std::vector<char*> arguments;
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  const int cause = ::posix_spawnp(&started, arguments[0], &actions, &attributes, arguments.data(), environ);
+  ::posix_spawn_file_actions_destroy(&actions);
+  ::posix_spawnattr_destroy(&attributes);
+  return cause;
+}
+
+}  // namespace
 
 bool is_program(const std::string& name) {
   const auto runs = [](const fs::path& path) {
@@ -48,37 +75,33 @@ Subprocess::Subprocess(std::vector<std::string> command, std::string_view input)
     require(count > 0, errno);
     done += count;
   }
-  std::array<int, 2> ends{};
-  const bool has_pipe = ::pipe2(ends.data(), O_CLOEXEC) == 0;
-  require(has_pipe, errno);
-  Descriptor written;
-  std::tie(output_.number, written.number) = std::pair(ends[0], ends[1]);
+  const auto open_pipe = [&](Descriptor& read, Descriptor& written) {
+    std::array<int, 2> ends{};
+    const bool has_pipe = ::pipe2(ends.data(), O_CLOEXEC) == 0;
+    require(has_pipe, errno);
+    std::tie(read.number, written.number) = std::pair(ends[0], ends[1]);
+  };
+  Descriptor printed, watched;
+  open_pipe(output_, printed);
+  open_pipe(watched, lifeline_);
 
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, input_.number, STDIN_FILENO);
-  ::posix_spawn_file_actions_adddup2(&actions, written.number, STDOUT_FILENO);
-  posix_spawnattr_t attributes;
-  ::posix_spawnattr_init(&attributes);
-  sigset_t ignored;
-  ::sigemptyset(&ignored);
-  for (const int number : {SIGPIPE, SIGXFSZ}) ::sigaddset(&ignored, number);
-  ::posix_spawnattr_setsigdefault(&attributes, &ignored);
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
-  std::vector<char*> arguments;
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
   std::signal(SIGCHLD, SIG_DFL);  // Where a parent left it ignored, children have no status.
-  const int cause = ::posix_spawnp(&pid_, arguments[0], &actions, &attributes, arguments.data(), environ);
-  ::posix_spawn_file_actions_destroy(&actions);
-  ::posix_spawnattr_destroy(&attributes);
+  int cause = spawn({"/bin/sh", "-c", "trap '' TERM INT HUP USR1; read -r line; kill -s KILL 0"},
+                    watched.number, STDERR_FILENO, 0, guard_);
+  require(cause == 0, cause);
+  cause = spawn(command, input_.number, printed.number, guard_, pid_);
+  if (cause != 0) kill_group();
   require(cause == 0, cause);
 }
 
-Subprocess::~Subprocess() {
-  // The program has not been reaped, so its number still names its own group.
-  ::kill(-pid_, SIGKILL);
-  ::waitpid(pid_, nullptr, 0);
+Subprocess::~Subprocess() { kill_group(); }
+
+void Subprocess::kill_group() const {
+  // The guard has not been reaped, so its number still names this group.
+  ::kill(-guard_, SIGKILL);
+  for (const pid_t child : {guard_, pid_}) {
+    if (child > 0 && ::kill(child, SIGKILL) == 0) ::waitpid(child, nullptr, 0);
+  }
 }
 
 bool Subprocess::has_ended() {

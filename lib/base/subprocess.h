@@ -11,8 +11,8 @@ namespace prefopt {
 /// Whether a program of that name or path can be started.
 bool is_program(const std::string& name);
 
-/// A program that runs with no shell, in a process group of its own. That group is killed with this object.
-/// The program's standard error is this process's.
+/// A program that runs with no shell, in a process group of its own. That group is killed with this object,
+/// or when this process dies. The program's standard error is this process's.
 class Subprocess {
  public:
   /// `input` is all of its standard input. Throws a RunError if it cannot be started.
@@ -40,9 +40,12 @@ class Subprocess {
   };
 
   bool has_ended();
+  void kill_group() const;
 
   Descriptor input_;
   Descriptor output_;
+  Descriptor lifeline_;  ///< a pipe to the guard, which closes when this process ends in any way
+  pid_t guard_ = 0;      ///< the leader of the group, which kills it when `lifeline_` closes
   pid_t pid_ = 0;
   std::string failure_;
 };

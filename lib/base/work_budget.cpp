@@ -22,7 +22,7 @@ void WorkBudget::spend_bytes(uint64_t bytes) {
   if (budget == nullptr) return;
   budget->bytes_left_ -= static_cast<int64_t>(bytes);
   if (budget->bytes_left_ < 0)
-    throw InputError("{} takes more than the limit of {} steps", budget->who_, budget->steps_);
+    throw LimitExceeded("{} takes more than the limit of {} steps", budget->who_, budget->steps_);
 }
 
 }  // namespace prefopt

@@ -11,7 +11,7 @@
 
 namespace prefopt {
 
-/// Turns a step into streams. Only `score_prompt` and `reads_reward` change a result.
+/// Turns a step into streams. Only `score_prompt` and `has_reward_head` change a result.
 struct Collator {
   /// A micro-batch grows, as far as BatchSize::shared_tokens allows, until it is this many times as long as
   /// the prefix that the next would have to run again.
@@ -25,7 +25,7 @@ struct Collator {
   double head_cost = 0;    ///< a scored token's cost in the head, relative to a token's in all the layers
 
   /// Whether an answer's score is a reward, read at its last token, and not its tokens' summed log-prob.
-  bool reads_reward = false;
+  bool has_reward_head = false;
   int64_t least_trunk = 0;  ///< the fewest tokens of a Trunk; 0 where attention cannot take any
 
   /// Roughly the arithmetic that the examples take, in tokens.

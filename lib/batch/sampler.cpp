@@ -9,12 +9,13 @@
 
 namespace prefopt {
 
-Sampler::Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed, bool by_prompt)
+EpochSampler::EpochSampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed,
+                           bool by_prompt)
     : examples_(batch_of(examples)), step_size_(step_size), shuffle_(shuffle), seed_(seed) {
   if (by_prompt) groups_ = group_by_prompt(examples_);
 }
 
-Batch Sampler::order_of(int64_t epoch) const {
+Batch EpochSampler::order_of(int64_t epoch) const {
   Batch order = examples_;
   if (!shuffle_) return order;
   Random random(seed_, epoch);
@@ -25,18 +26,18 @@ Batch Sampler::order_of(int64_t epoch) const {
   return order;
 }
 
-int64_t Sampler::steps_per_epoch() const { return divide_up(std::ssize(examples_), step_size_); }
+int64_t EpochSampler::steps_per_epoch() const { return divide_up(std::ssize(examples_), step_size_); }
 
-Batch Sampler::step(int64_t number) {
+Batch EpochSampler::step(int64_t number) {
   const int64_t epoch = (number - 1) / steps_per_epoch();
   if (std::exchange(epoch_, epoch) != epoch) order_ = order_of(epoch);
   const int64_t first = (number - 1) % steps_per_epoch() * step_size_;
   return {order_.begin() + first, order_.begin() + std::min(first + step_size_, std::ssize(order_))};
 }
 
-double Sampler::epoch_at(int64_t number) const { return ratio(number, steps_per_epoch()); }
+double EpochSampler::epoch_at(int64_t number) const { return ratio(number, steps_per_epoch()); }
 
-std::vector<Batch> Sampler::first_uses(int64_t /*done*/, int64_t last) {
+std::vector<Batch> EpochSampler::first_uses(int64_t /*done*/, int64_t last) {
   std::vector<Batch> steps;
   for (int64_t number = 1; number <= std::min(last, steps_per_epoch()); ++number)
     steps.push_back(step(number));
@@ -54,12 +55,12 @@ std::vector<BatchView> group_by_prompt(Batch& examples) {
   return groups;
 }
 
-std::vector<Batch> cut_into_rounds(BatchView examples, int64_t size) {
-  std::vector<Batch> rounds;
+std::vector<Batch> cut_into_batches(BatchView examples, int64_t size) {
+  std::vector<Batch> batches;
   for (int64_t first = 0; first < std::ssize(examples); first += size)
-    rounds.emplace_back(examples.begin() + first,
-                        examples.begin() + std::min(first + size, std::ssize(examples)));
-  return rounds;
+    batches.emplace_back(examples.begin() + first,
+                         examples.begin() + std::min(first + size, std::ssize(examples)));
+  return batches;
 }
 
 Batch batch_of(std::span<Example> examples) {

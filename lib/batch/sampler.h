@@ -24,15 +24,13 @@ class StepSampler {
 };
 
 /// Epochs over the examples: a function of the seed and the step's number alone.
-class Sampler final : public StepSampler {
+class EpochSampler final : public StepSampler {
  public:
   /// With `by_prompt`, the examples of one prompt follow the first of them, and are shuffled as one.
-  Sampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed,
-          bool by_prompt = false);
-  /// The sampler that `config` asks for.
-  Sampler(std::span<Example> examples, int64_t step_size, const Config& config)
-      : Sampler(examples, step_size, config.data.shuffle, config.training.seed, config.data.group_by_prompt) {
-  }
+  EpochSampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed,
+               bool by_prompt = false);
+  EpochSampler(std::span<Example> examples, int64_t step_size, const DataConfig& data, uint64_t seed)
+      : EpochSampler(examples, step_size, data.shuffle, seed, data.group_by_prompt) {}
 
   /// The steps of an epoch, of which the last may be short.
   [[nodiscard]] int64_t steps_per_epoch() const;
@@ -58,6 +56,6 @@ Batch batch_of(std::span<Example> examples);
 /// Moves the examples of each prompt up to the first of them, and returns each prompt's.
 std::vector<BatchView> group_by_prompt(Batch& examples);
 /// Cuts examples into consecutive batches of `size`, of which the last may be short.
-std::vector<Batch> cut_into_rounds(BatchView examples, int64_t size);
+std::vector<Batch> cut_into_batches(BatchView examples, int64_t size);
 
 }  // namespace prefopt

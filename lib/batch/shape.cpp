@@ -2,7 +2,6 @@
 
 #include <array>
 #include <limits>
-#include <map>
 
 #include "base/arithmetic.h"
 
@@ -103,17 +102,8 @@ std::vector<Shape> fit_length_buckets(std::vector<Shape> streams, double head_co
   return buckets;
 }
 
-std::string padding_name(const TrainingConfig& training) {
-  if (training.padding != "auto") return training.padding;
-  return training.compile_model ? "bucket" : "none";
-}
-
 Padding choose_padding(const TrainingConfig& training) {
-  const std::map<std::string, Padding> policies{{"none", Padding::none},
-                                                {"bucket", Padding::bucket},
-                                                {"longest", Padding::longest},
-                                                {"max_length", Padding::max_length}};
-  return policies.at(padding_name(training));
+  return training.padding.value_or(training.compile_model ? Padding::bucket : Padding::none);
 }
 
 }  // namespace prefopt

@@ -10,11 +10,7 @@
 
 namespace prefopt {
 
-/// How a stream's shape is chosen. It changes nothing else, since padding tokens belong to no example.
-enum class Padding : uint8_t { none, bucket, longest, max_length };
-
 /// `training.padding`, with `auto` decided.
-std::string padding_name(const TrainingConfig& training);
 Padding choose_padding(const TrainingConfig& training);
 
 /// Whether every text is padded to one length, as other trainers do.

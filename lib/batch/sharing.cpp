@@ -11,7 +11,7 @@ Sharing::Sharing(const Collator& collator, StepSampler& sampler, int64_t most_st
     const Batch step = sampler.step(++steps);
     examples += std::ssize(step);
     for (const Example* example : step)
-      tokens_alone += example->tokens() - (collator.reads_reward ? 0 : std::ssize(example->answers));
+      tokens_alone += example->tokens() - (collator.has_reward_head ? 0 : std::ssize(example->answers));
     for (const Batch& share : collator.balance(step)) {
       for (const BatchView batch : collator.cut(share)) tokens_run += collator.measure(batch).tokens;
     }
@@ -19,6 +19,7 @@ Sharing::Sharing(const Collator& collator, StepSampler& sampler, int64_t most_st
 }
 
 std::string Sharing::describe() const {
+  if (steps == 0) return "what shared prefixes save depends on the sampled answers";
   return fmt::format("shared prefixes save {:.0f}% in the first {}: {} tokens are run, of {}",
                      100 * (1 - ratio(tokens_run, tokens_alone)),
                      steps == 1 ? "step" : counted(steps, "step"), tokens_run, tokens_alone);
@@ -26,10 +27,10 @@ std::string Sharing::describe() const {
 
 Sharing sharing_in_whole_steps(const Config& config, std::span<Example> examples) {
   const int64_t size = effective_batch_size(config.training, 1);
-  Sampler sampler(examples, size, config);
+  EpochSampler sampler(examples, size, config.data, config.training.seed);
   const Collator collator{.limits = {size, size, BatchSize::kNoLimit},
                           .share_prefix = config.training.share_prefix,
-                          .reads_reward = find_algorithm(config.objective.algo).trains_reward_model};
+                          .has_reward_head = find_algorithm(config.objective.algo).has_reward_head};
   return {collator, sampler, sampler.steps_per_epoch()};
 }
 

@@ -5,6 +5,7 @@
 
 #include "batch/packing.h"
 #include "batch/segment.h"
+#include "data/example.h"
 
 namespace prefopt {
 
@@ -32,7 +33,8 @@ struct Stream {
   // One entry for each term of a score. Texts that begin alike have terms of the same predictions.
   std::vector<int64_t> predictions;
   std::vector<double> token_weights;  ///< what the prediction's log-prob is multiplied by
-  std::vector<int64_t> cells;         ///< the cell that it is added to
+  std::vector<TokenColumns> token_columns;
+  std::vector<int64_t> cells;  ///< the cell that it is added to
 
   // One entry for each cell.
   std::vector<double> counts;      ///< the number of its scored tokens
@@ -44,6 +46,7 @@ struct Stream {
   // One entry for each example.
   std::vector<double> row_weights;
   std::vector<double> margins;
+  std::vector<double> baselines;
   std::vector<int64_t> first_cells{0};  ///< each example's first cell, and last the number of cells
 
   [[nodiscard]] int64_t examples() const { return std::ssize(first_cells) - 1; }

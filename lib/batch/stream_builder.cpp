@@ -49,7 +49,7 @@ int64_t StreamBuilder::add(const Example& example) {
       score(example.prompt.subspan(1), first, path_, first_cell);
     }
     extend(prompt, answer);
-    if (collator_.reads_reward) {
+    if (collator_.has_reward_head) {
       const int64_t last = path_.empty() ? last_of_prompt : last_number(path_.back());
       add_term(last, last, 0, 1, first_cell + column);
     } else {
@@ -68,12 +68,15 @@ void StreamBuilder::score(const Answer& answer, int64_t before, Path path, int64
   for (size_t index = 0; const TokenRange& range : path) {
     for (int64_t number = range.begin; number <= last_number(range); before = number++, ++index) {
       const double weight = answer.weights.empty() ? 1 : answer.weights[index];
-      if (weight != 0) add_term(number, before, answer[index], weight, cell);
+      if (weight == 0) continue;
+      add_term(number, before, answer[index], weight, cell,
+               answer.columns.empty() ? TokenColumns() : answer.columns[index]);
     }
   }
 }
 
-void StreamBuilder::add_term(int64_t predicted, int64_t input, Token target, double weight, int64_t cell) {
+void StreamBuilder::add_term(int64_t predicted, int64_t input, Token target, double weight, int64_t cell,
+                             const TokenColumns& columns) {
   const bool is_new = prediction_of_[predicted] < 0;
   if (is_new) prediction_of_[predicted] = shape_.scored++;
   ++shape_.terms;
@@ -84,6 +87,7 @@ void StreamBuilder::add_term(int64_t predicted, int64_t input, Token target, dou
   }
   stream_.predictions.push_back(prediction_of_[predicted]);
   stream_.token_weights.push_back(weight);
+  stream_.token_columns.push_back(columns);
   stream_.cells.push_back(cell);
 }
 
@@ -103,6 +107,7 @@ void StreamBuilder::add_marks(const Example& example) {
   }
   stream_.row_weights.push_back(example.facts.weight);
   stream_.margins.push_back(example.facts.margin);
+  stream_.baselines.push_back(example.baseline);
 }
 
 int64_t StreamBuilder::cost() const {
@@ -110,7 +115,7 @@ int64_t StreamBuilder::cost() const {
 }
 
 std::vector<Sequence> StreamBuilder::sequences() const {
-  return sequences_of(segments_of(trie_.depth_first(collator_.reads_reward)));
+  return sequences_of(segments_of(trie_.depth_first(collator_.has_reward_head)));
 }
 
 Shape StreamBuilder::shape() const {
@@ -122,7 +127,7 @@ Shape StreamBuilder::shape() const {
 }
 
 Stream StreamBuilder::build(uint64_t salt) && {
-  const std::vector<TokenTrie::Edge> edges = trie_.depth_first(collator_.reads_reward);
+  const std::vector<TokenTrie::Edge> edges = trie_.depth_first(collator_.has_reward_head);
   stream_.segments = segments_of(edges);
   stream_.trunks = find_trunks(sequences_of(stream_.segments), collator_.least_trunk);
 

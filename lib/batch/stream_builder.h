@@ -21,7 +21,7 @@ class StreamBuilder {
   /// The tokens that are run. For log-probs, a text's last token is only a target, unless another text goes
   /// on.
   [[nodiscard]] int64_t tokens() const {
-    return trie_.size() - (collator_.reads_reward ? 0 : trie_.leaves());
+    return trie_.size() - (collator_.has_reward_head ? 0 : trie_.leaves());
   }
   [[nodiscard]] int64_t terms() const { return shape_.terms; }
   /// As Collator::cost() counts it for texts that are not padded.
@@ -37,7 +37,8 @@ class StreamBuilder {
   /// them.
   void score(const Answer& answer, int64_t before, Path path, int64_t cell);
   /// Adds to `cell` the prediction that the token numbered `predicted` stands for.
-  void add_term(int64_t predicted, int64_t input, Token target, double weight, int64_t cell);
+  void add_term(int64_t predicted, int64_t input, Token target, double weight, int64_t cell,
+                const TokenColumns& columns = {});
   /// Adds what the loss needs to know of an example besides its scores.
   void add_marks(const Example& example);
 

@@ -111,7 +111,7 @@ void decode_both(const Speakers& speakers, const CompareRequest& request, const 
     if (share_tokens(*a, *b)) samples = samples_for_kl(*b, frozen, request, comparison.sides[1].answers);
     comparison.log_ratios = log_probs_of(*b, frozen, samples, request.hardware);
   }
-  if (backend.on_gpu()) gpu::release_cache();
+  gpu::release_cache();
   const LoadedModel frozen = weights_of_a.load(backend);
   comparison.sides[0].answers = a->answer_all(frozen, request, "decoding with " + a->name);
   for (size_t index = 0; const double log_prob : log_probs_of(*a, frozen, samples, request.hardware)) {
@@ -128,7 +128,7 @@ class UnjudgedAnswers {
     Digest key;
     key.add_field(
         dump_json({PREFOPT_VERSION, request.max_tokens, request.samples, request.sampling.temperature,
-                   request.sampling.top_p, request.sampling.seed, backend.precision_name()}));
+                   request.sampling.top_p, request.sampling.seed, format_as(backend.precision())}));
     for (const PromptedModel* speaker : speakers) {
       for (const Tokens& prompt : speaker->prompts) key.add_field(bytes_in(prompt));
       for (const fs::path& folder :
@@ -187,25 +187,25 @@ class UnjudgedAnswers {
 
 /// Fills the comparison's scores as far as the judge gets. Returns why it failed, or an empty string.
 std::string judge_pairs(Judge& judge, int64_t samples, Comparison& comparison) {
-  std::vector<Contest> contests;
+  std::vector<AnswerGroup> groups;
   for (const Generation& own : comparison.sides[0].answers) {
-    const size_t pair = contests.size();
-    Contest& contest = contests.emplace_back(Contest{&comparison.prompts[pair / samples], {}});
-    contest.add(own);
-    contest.add(comparison.sides[1].answers[pair]);
+    const size_t pair = groups.size();
+    AnswerGroup& group = groups.emplace_back(AnswerGroup{&comparison.prompts[pair / samples], {}});
+    group.add(own);
+    group.add(comparison.sides[1].answers[pair]);
   }
   // A judge's program is in a process group of its own, and must not outlive a Ctrl-C.
   defer_stop_signals();
   handle_stop_signals();
   std::string failure;
   try {
-    judge.score(contests);
+    judge.score(groups);
   } catch (const std::runtime_error& error) {
     failure = error.what();
   }
-  for (Contest& contest : contests) {
-    comparison.scores.push_back(std::move(contest.scores));
-    comparison.declined += contest.refusal.empty() ? 0 : 1;
+  for (AnswerGroup& group : groups) {
+    comparison.scores.push_back(std::move(group.scores));
+    comparison.declined += group.refusal.empty() ? 0 : 1;
   }
   comparison.has_relative_scores = judge.is_relative();
   return failure;

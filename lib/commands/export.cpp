@@ -74,7 +74,7 @@ std::string export_folder(const ExportRequest& request) {
   const fs::path out = claim_new_folder(request.out);
   if (request.into_original && !request.merge) throw InputError("--into-original requires --merge or --gguf");
   const SavedModel saved = open_for_export(request);
-  const std::optional<StoredType> stated = StoredType::named(request.dtype);
+  const std::optional<StoredType> stated = StoredType::stated(request.dtype);
   const auto done = [&](const char* what, const StoredType& type) {
     return fmt::format("wrote {} in {} to {}\n", what, type.in_option, request.out);
   };

@@ -3,17 +3,19 @@
 #include <optional>
 #include <string>
 
+#include "config/choices.h"
+
 namespace prefopt {
 
 struct ExportRequest {
   std::string source;  ///< a run's folder, a checkpoint, a model or an adapter
   std::string out;
   bool merge = false;
-  std::string dtype = "auto";
+  std::optional<Dtype> dtype{};
   std::optional<std::string> base;  ///< replaces the base model that an adapter names
   bool into_original = false;  ///< merge into the base as its files have it, though training quantised it
-  std::optional<std::string> gguf{};          ///< the type of a GGUF file's matrices
-  std::optional<std::string> quantization{};  ///< how another trainer held an adapter's base
+  std::optional<std::string> gguf{};       ///< the type of a GGUF file's matrices
+  std::optional<Quantize> quantization{};  ///< how another trainer held an adapter's base
 };
 
 /// Writes a new folder that transformers loads as it is, or PEFT for an adapter that is not merged. Holds one

@@ -135,7 +135,7 @@ void generate(const GenerateRequest& request, std::ostream& out) {
                    progress.advance_to(std::ssize(answers));
                  }});
   }
-  if (backend.on_gpu()) gpu::release_cache();
+  gpu::release_cache();
   second->answer(
       second_weights.load(backend), request, {[&](int64_t number, const Generation& made, double seconds) {
         answers[number]["compare"] = describe_answer(*second, number / request.samples, made, seconds);

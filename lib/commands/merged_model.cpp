@@ -8,12 +8,12 @@ namespace prefopt {
 
 SavedModel open_for_export(const ExportRequest& request) {
   SavedModel saved(request.source, request.base);
-  if (!saved.model.spec.head.gives_reward()) saved.model.refuse_value_head();
+  if (!saved.model.spec.head.has_reward_head()) saved.model.refuse_value_head();
   if (!request.quantization) return saved;
   if (!saved.adapter)
     throw InputError("{} is a whole model, so --quantization has no effect; remove it", saved.source);
   saved.adapter->base.was_nf4 = true;
-  choose_quantization(saved.model.spec, *request.quantization);
+  choose_quantization(saved.model.spec, request.quantization);
   return saved;
 }
 
@@ -43,7 +43,7 @@ ModelFolder MergedModel::folder_of(const SavedModel& saved) {
   ModelFolder result = saved.model;
   // A copy of the embedding or of the head is no longer the other's equal.
   if (saved.adapter_spec && !saved.adapter_spec->copies.empty() && result.spec.tied &&
-      !result.spec.head.gives_reward()) {
+      !result.spec.head.has_reward_head()) {
     result.config["tie_word_embeddings"] = false;
     text_config(result.config)["tie_word_embeddings"] = false;
     result.spec = parse_model_spec(result.config);

@@ -37,7 +37,7 @@ Hardware hardware_for(const PlanQuery& query, const Config& config) {
 /// The shape of the run's micro-batch that takes the most memory. The first few steps fill a micro-batch as
 /// far as any step does, so later only an example that runs alone can take more. A private run's draws are
 /// secret, so ordinary batches stand in.
-Shape heaviest_stream(const Config& config, Sampler& sampler, const MemoryPlan& plan, Collator collator,
+Shape heaviest_stream(const Config& config, EpochSampler& sampler, const MemoryPlan& plan, Collator collator,
                       int64_t steps) {
   constexpr int64_t kSurveyedSteps = 64;
   if (collator.padding == Padding::longest && config.training.pad_across_ranks) return plan.largest_stream();
@@ -75,8 +75,10 @@ Json PlanQuery::answer(Config config) const {
   const MemoryPlan plan(config, workload, hardware);
   const int64_t steps = count_steps(config, inputs.data, step_size);
   const Collator collator = make_collator(config, inputs.model.spec, plan.batch, Objective(config.objective));
-  Sampler sampler(inputs.data.train, step_size, config);
-  const Shape stream = heaviest_stream(config, sampler, plan, collator, steps);
+  EpochSampler sampler(inputs.data.train, step_size, config.data, config.training.seed);
+  // A round's answers are not known ahead, so its micro-batch is the largest that the plan allows.
+  const Shape stream =
+      config.is_online() ? plan.largest_stream() : heaviest_stream(config, sampler, plan, collator, steps);
   const Sharing sharing(collator, sampler, std::min(steps, sampler.steps_per_epoch()));
   const MemoryParts parts = plan.parts(stream);
   // The rows may be only a sample, so the bound is for any that a stated length lets through.
@@ -93,7 +95,7 @@ Json PlanQuery::answer(Config config) const {
             {"ranks", hardware.ranks},
             {"device", hardware.on_gpu ? "cuda" : "cpu"},
             {"precision", hardware.type == at::kFloat ? "fp32" : "bf16"},
-            {"shard", plan.sharding.name()},
+            {"shard", format_as(plan.sharding.mode())},
             {"layers", inputs.model.spec.layer_count()},
             {"recomputed_layers", plan.recomputed_layers(stream)},
             {"stream_tokens", stream.tokens},

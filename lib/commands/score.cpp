@@ -9,7 +9,6 @@
 #include "batch/sampler.h"
 #include "config/batch_size.h"
 #include "config/config_file.h"
-#include "config/data_types.h"
 #include "data/data_warnings.h"
 #include "data/token_cache.h"
 #include "infer/scoring.h"
@@ -32,7 +31,7 @@ Config config_for(const ScoreRequest& request, const SavedModel& saved) {
       "output.dir=unused",
       fmt::format("data.max_length={}", own.max_length),
       own.as_chat ? fmt::format("data.as_chat={}", *own.as_chat) : "data.as_chat=auto",
-      "data.special_tokens=" + special_tokens().write(own.special_tokens)};
+      fmt::format("data.special_tokens={}", own.special_tokens)};
   for (const std::string& setting : request.overrides) {
     const std::string key = setting.substr(0, setting.find('='));
     if (std::ranges::count(kScoringKeys, key) == 0)
@@ -43,12 +42,12 @@ Config config_for(const ScoreRequest& request, const SavedModel& saved) {
   return load_config("/dev/null", overrides);
 }
 
-TokenisedSource read_rows(const std::string& file, const Config& config, const SavedModel& saved,
-                          const Encoder& encoder) {
-  const Tokenising settings = saved.scoring_settings(config.data, encoder.tokenizer());
+EncodedSource read_rows(const std::string& file, const Config& config, const SavedModel& saved,
+                        const Encoder& encoder) {
+  const EncodingSettings settings = saved.scoring_settings(config.data, encoder.tokenizer());
   Source source;
   source.path = file;
-  TokenisedSource rows = while_reading(file, [&] {
+  EncodedSource rows = while_reading(file, [&] {
     return load_tokens(find_files(source, Purpose::eval, HubSettings::from_environment()), settings, encoder,
                        ops::thread_count(config.training));
   });
@@ -70,8 +69,7 @@ void score(const ScoreRequest& request, std::ostream& out) {
   const Config config = config_for(request, saved);
   const Tokenizer tokenizer(saved.tokenizer_source());
   const ModelSpec& spec = saved.model.spec;
-  TokenisedSource rows =
-      read_rows(request.file, config, saved, Encoder(tokenizer, spec.vocabulary, spec.eos));
+  EncodedSource rows = read_rows(request.file, config, saved, Encoder(tokenizer, spec.vocabulary, spec.eos));
   const Batch examples = batch_of(rows.file.examples);
 
   const ops::Backend backend = ops::start_alone(saved.with_precision(config.training));
@@ -79,7 +77,7 @@ void score(const ScoreRequest& request, std::ostream& out) {
   const LoadedModel frozen = weights.load(backend);
   Group alone;
   Scorer scorer(frozen.decoder_as(saved.spec_for(rows.file.examples)),
-                {.limits = scoring_batch_size(config.training, backend.on_gpu()), .reads_reward = true},
+                {.limits = scoring_batch_size(config.training, backend.on_gpu()), .has_reward_head = true},
                 alone);
 
   // A row that was dropped has no rewards.
@@ -94,9 +92,9 @@ void score(const ScoreRequest& request, std::ostream& out) {
     printed = row;
   };
   Progress progress("scoring", rows.report.counts.rows);
-  for (const Batch& round : cut_into_rounds(examples, scorer.collator().limits.effective)) {
-    for (size_t index = 0; const ExampleScores& scores : scorer.score_round(round))
-      print_up_to(round[index++]->row, std::span(scores).subspan(1));
+  for (const Batch& batch : cut_into_batches(examples, scorer.collator().limits.effective)) {
+    for (size_t index = 0; const ExampleScores& scores : scorer.score_batch(batch))
+      print_up_to(batch[index++]->row, std::span(scores).subspan(1));
     if (!(out << std::flush)) throw OutputClosed();
     progress.advance_to(printed);
   }

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "config/choices.h"
+
 namespace prefopt {
 
 // The values of a config. Keys, defaults, ranges and help are declared in options.cpp. An empty optional
@@ -19,7 +21,7 @@ struct ModelConfig {
   std::optional<std::string> adapter;
   std::optional<std::string> reference;
   bool random_weights{};
-  std::string quantization{};
+  std::optional<Quantize> quantization{};
 };
 
 struct LoraConfig {
@@ -56,9 +58,8 @@ enum class Role : uint8_t {
 struct Columns {
   /// A name may be a dotted path. The texts of several names are joined by newlines.
   std::map<Role, std::vector<std::string>> names;
-  std::string unit{};         ///< from `privacy.unit_column`, not from `data.columns`
-  bool no_prompt = false;     ///< set by `[chosen, rejected]`: no prompt column is looked for
-  bool only_prompts = false;  ///< the rows need no answers; not from the config
+
+  bool no_prompt = false;  ///< set by `[chosen, rejected]`: no prompt column is looked for
 };
 
 /// The values of a winner column, by what they mean.
@@ -79,13 +80,6 @@ struct Thumbs {
   bool by_rank = false;  ///< a prompt's best score is up and its worst is down, whatever their values
 
   [[nodiscard]] bool has_scale() const { return at_least || !up.empty(); }
-};
-
-/// What becomes of a special token's spelling within a row.
-enum class SpecialTokens : uint8_t {
-  parse,
-  text,
-  by_form,  ///< it is text within a message, and a token in plain text
 };
 
 /// One part of the data: a file, a glob, a folder or a hub data set.
@@ -111,7 +105,7 @@ struct DataConfig {
   double eval_fraction{};
   Columns columns;
   WinnerValues winner;
-  std::string train_on;
+  std::optional<TrainOn> train_on;
   std::optional<int64_t> max_rows;
   std::optional<bool> as_chat;
   SpecialTokens special_tokens{};
@@ -122,15 +116,11 @@ struct DataConfig {
   std::optional<int64_t> max_prompt_length;
   bool shuffle{};
   bool group_by_prompt{};
-  std::string on_bad_row;
-  /// Not a key: set for a run that began before templates were checked, so that it can still finish.
-  bool lets_template_drop = false;
-  /// Not a key: whether the model could read an image, so that leaving out a row's would change the row.
-  bool refuses_media = false;
+  OnBadRow on_bad_row{};
 };
 
 struct ObjectiveConfig {
-  std::string algo;
+  std::optional<Algo> algo;
   std::optional<double> beta;
   double label_smoothing{};
   double orpo_lambda{};
@@ -149,27 +139,27 @@ struct TrainingConfig {
   std::optional<int64_t> micro_batch_tokens;
   double epochs{};
   std::optional<int64_t> max_steps;
-  std::string optimizer;
+  OptimizerKind optimizer{};
   double adam_beta1{};
   double adam_beta2{};
   double adam_epsilon{};
   std::optional<double> learning_rate;
-  std::string lr_scheduler;
+  LrScheduler lr_scheduler{};
   double warmup_ratio{};
   std::optional<int64_t> warmup_steps;
   double min_lr_ratio{};
   double weight_decay{};
   std::optional<double> max_grad_norm;
   int64_t seed{};
-  std::string device;
-  std::string precision;
+  std::optional<Device> device;
+  std::optional<Precision> precision;
   std::optional<int64_t> threads;
   std::optional<int64_t> memory_limit;           ///< in bytes
   std::optional<double> gradient_checkpointing;  ///< the fraction of layers to recompute
   bool share_prefix{};
   bool fused_kernels{};
   bool compile_model{};
-  std::string padding;
+  std::optional<Padding> padding;
   bool pad_across_ranks{};
   std::optional<int64_t> early_stopping{};
 };
@@ -192,7 +182,7 @@ struct OnlineConfig {
   int64_t rounds{};
   int64_t max_tokens{};
   double temperature{};
-  std::string schedule;
+  ScheduleSpan schedule{};
 };
 
 struct PrivacyConfig {
@@ -203,17 +193,15 @@ struct PrivacyConfig {
   double per_sample_max_grad_norm{};
   std::optional<std::string> unit_column;
   std::optional<int64_t> insecure_seed;
-  bool is_resumed = false;     ///< not a key: a resumed run may keep what a new run would refuse
-  bool is_inspecting = false;  ///< not a key: set by `inspect`, whose purpose is to show the rows
 
   [[nodiscard]] bool is_enabled() const { return dp_enabled.value_or(false); }
   /// Whether everything that ε does not cover must stay out of the run's folder and the log.
-  [[nodiscard]] bool hides_data() const { return is_enabled() && !insecure_seed && !is_inspecting; }
+  [[nodiscard]] bool hides_data() const { return is_enabled() && !insecure_seed; }
 };
 
 struct DistributedConfig {
   std::optional<int64_t> processes;
-  std::string shard;
+  std::optional<Shard> shard;
   double timeout_seconds{};
 };
 
@@ -224,7 +212,7 @@ struct OutputConfig {
   std::optional<int64_t> eval_steps;
   std::optional<int64_t> save_steps;
   int64_t keep_checkpoints{};
-  std::string dtype;
+  std::optional<Dtype> dtype;
   std::vector<std::string> sample_prompts;
   int64_t sample_max_tokens{};
   int64_t check_prompts{};

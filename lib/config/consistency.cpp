@@ -30,31 +30,31 @@ struct IdleCheck {
 void refuse_idle_with(const Config& config, const ObjectiveConfig& objective) {
   const IdleCheck refuse_if{config};
   const Algorithm& algorithm = find_algorithm(objective.algo);
-  const std::string with_algo = "with objective.algo " + objective.algo;
+  const std::string with_algo = fmt::format("with objective.algo {}", algorithm.algo);
   constexpr std::string_view kUseDpo = "set objective.algo to one that has it, such as dpo";
   refuse_if(algorithm.default_beta == 0, "objective.beta", with_algo,
-            objective.algo == "orpo" ? "use objective.orpo_lambda" : kUseDpo);
+            objective.algo == Algo::orpo ? "use objective.orpo_lambda" : kUseDpo);
   refuse_if(!algorithm.has_reference, "model.reference", with_algo, kUseDpo);
   refuse_if(!algorithm.smooths_labels, "objective.label_smoothing", with_algo, kUseDpo);
   // SFT is the NLL with a weight of 1, so a config that has that term can be switched to it.
-  refuse_if((is_sft(objective) && objective.sft_weight != 1) || algorithm.trains_reward_model,
+  refuse_if((is_sft(objective) && objective.sft_weight != 1) || algorithm.has_reward_head,
             "objective.sft_weight", with_algo, kUseDpo);
-  refuse_if(!is_sft(objective) && config.data.train_on == "all", "data.train_on", with_algo,
+  refuse_if(!is_sft(objective) && config.data.train_on == TrainOn::all, "data.train_on", with_algo,
             "set objective.algo to sft");
   constexpr std::string_view kWrite = "train a model that writes answers";
-  refuse_if(algorithm.trains_reward_model, "output.sample_prompts", with_algo, kWrite);
-  refuse_if(algorithm.trains_reward_model && config.output.check_prompts > 0, "output.check_prompts",
-            with_algo, kWrite);
+  refuse_if(algorithm.has_reward_head, "output.sample_prompts", with_algo, kWrite);
+  refuse_if(algorithm.has_reward_head && config.output.check_prompts > 0, "output.check_prompts", with_algo,
+            kWrite);
   for (const Algorithm& other : kAlgorithms) {
     for (const std::string_view key : other.own_keys) {
       if (key.empty() || std::ranges::count(algorithm.own_keys, key) > 0) continue;
       refuse_if(true, std::string(key).c_str(), with_algo,
-                fmt::format("set objective.algo to {}", other.name));
+                fmt::format("set objective.algo to {}", other.algo));
     }
   }
-  if (objective.algo == "exo_pair" && objective.label_smoothing == 0)
+  if (objective.algo == Algo::exo_pair && objective.label_smoothing == 0)
     throw InputError("objective.algo exo_pair needs objective.label_smoothing above 0; its paper has 0.001");
-  refuse_if(objective.algo == "orpo" && objective.orpo_lambda == 0, "objective.label_smoothing",
+  refuse_if(objective.algo == Algo::orpo && objective.orpo_lambda == 0, "objective.label_smoothing",
             "with objective.orpo_lambda 0", "raise that");
   refuse_if(!algorithm.has_nll && objective.sft_weight == 0 && objective.prompt_loss.value_or(false),
             "objective.prompt_loss", with_algo, "set objective.sft_weight");
@@ -63,14 +63,14 @@ void refuse_idle_with(const Config& config, const ObjectiveConfig& objective) {
 void refuse_idle_objective(const Config& config) {
   ObjectiveConfig objective = config.objective;
   // `auto` passes if the rows may pick an objective that fits. It is checked again once they have.
-  if (objective.algo == kAutoObjective) {
-    for (const char* algo : {"sft", "kto"}) {
+  if (!objective.algo) {
+    for (const Algo algo : {Algo::sft, Algo::kto}) {
       objective.algo = algo;
       try {
         refuse_idle_with(config, objective);
         return;
       } catch (const InputError&) {
-        objective.algo = "dpo";
+        objective.algo = Algo::dpo;
       }
     }
   }
@@ -89,7 +89,7 @@ void refuse_idle_lora(const Config& config) {
        {"lora.alpha", "lora.targets", "lora.rslora", "lora.dropout", "lora.modules_to_save"}) {
     refuse_if(!config.trains_adapter(), key, "without an adapter", "set lora.rank");
   }
-  if (config.model.quantization == "nf4" && !config.trains_adapter())
+  if (config.model.quantization == Quantize::nf4 && !config.trains_adapter())
     throw InputError("model.quantization nf4 freezes the weights, so it needs an adapter; set lora.rank");
 }
 
@@ -116,7 +116,7 @@ void check_columns(const Columns& columns, const Algorithm& algorithm, std::stri
     throw InputError(
         "{} names a margin, which has no effect with objective.algo {}; remove it, or set objective.algo to "
         "one that has margins, such as dpo or reward",
-        key, algorithm.name);
+        key, algorithm.algo);
 }
 
 void refuse_idle_settings(const Config& config) {
@@ -124,10 +124,10 @@ void refuse_idle_settings(const Config& config) {
   const TrainingConfig& training = config.training;
   const DataConfig& data = config.data;
   for (const char* key : {"training.adam_beta1", "training.adam_beta2", "training.adam_epsilon"}) {
-    refuse_if(training.optimizer != "adamw", key, "with training.optimizer sgd",
+    refuse_if(training.optimizer != OptimizerKind::adamw, key, "with training.optimizer sgd",
               "set training.optimizer to adamw");
   }
-  refuse_if(training.lr_scheduler == "constant", "training.min_lr_ratio",
+  refuse_if(training.lr_scheduler == LrScheduler::constant, "training.min_lr_ratio",
             "with training.lr_scheduler constant", "set training.lr_scheduler to linear or cosine");
   refuse_if(training.warmup_steps.has_value(), "training.warmup_ratio", "beside training.warmup_steps",
             "remove that");
@@ -158,24 +158,24 @@ void check_online(const Config& config) {
       config.privacy.is_enabled(), "privacy.dp_enabled",
       "the prompts and their answers would reach the judge and the run's folder, which ε does not cover; "
       "remove one of the two");
-  refuse_if(trains_reward_model(config.objective), "objective.algo reward",
+  refuse_if(has_reward_head(config.objective), "objective.algo reward",
             "a reward model writes no answers; train it on the rounds/ of another run");
   refuse_if(config.model.reference.has_value(), "model.reference",
             "each round's reference is the model that sampled it; remove it");
   refuse_if(config.data.eval_fraction > 0, "data.eval_fraction",
             "prompts have no answers to evaluate; name judged rows in data.eval, or run `prefopt compare` "
             "afterwards");
-  refuse_if(config.data.train_on == "all", "data.train_on",
+  refuse_if(config.data.train_on == TrainOn::all, "data.train_on",
             "only the sampled answers are trained on; remove it");
   constexpr std::string_view kNoShapes =
       "the shapes of a round's micro-batches are not known ahead; remove it";
   refuse_if(config.training.compile_model, "training.compile_model", kNoShapes);
-  refuse_if(config.training.padding == "bucket", "training.padding bucket", kNoShapes);
+  refuse_if(config.training.padding == Padding::bucket, "training.padding bucket", kNoShapes);
 }
 
 void check_sharding(const Config& config) {
   if (const char* reason = obstacle_to_full_sharding(config);
-      reason != nullptr && config.distributed.shard == "full")
+      reason != nullptr && config.distributed.shard == Shard::full)
     throw InputError("distributed.shard cannot be full {}, or set distributed.shard to optimizer", reason);
 }
 
@@ -198,7 +198,7 @@ void check_privacy(const Config& config) {
     if (refused) throw InputError("{} cannot be used with privacy.dp_enabled, since {}", what, why);
   };
   const TrainingConfig& training = config.training;
-  refuse_if(find_algorithm(config.objective.algo).has_kl_baseline, "objective.algo " + config.objective.algo,
+  refuse_if(find_algorithm(config.objective.algo).has_kl_baseline, "objective.algo kto",
             "its baseline makes each row's gradient depend on the step's other rows; set objective.algo to "
             "apo_zero_unpaired, which has none");
   refuse_if(config.data.eval_fraction > 0, "data.eval_fraction",
@@ -211,7 +211,7 @@ void check_privacy(const Config& config) {
   constexpr std::string_view kNoGraphs =
       "the shapes of the units' gradients follow the secret draws; remove it";
   refuse_if(training.compile_model, "training.compile_model", kNoGraphs);
-  refuse_if(training.padding != "auto" && training.padding != "none", "training.padding", kNoGraphs);
+  refuse_if(training.padding.value_or(Padding::none) != Padding::none, "training.padding", kNoGraphs);
   refuse_if(training.pad_across_ranks, "training.pad_across_ranks", kNoGraphs);
   for (const Source& source : config.data.train) {
     refuse_if(source.rows || source.fraction, "a training source's `rows` or `fraction`",

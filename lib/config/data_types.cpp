@@ -233,19 +233,6 @@ ValueType<Thumbs> thumbs() {
           any_of({map, {{"enum", Json::array({"best", nullptr})}}}), read_thumbs, write_thumbs};
 }
 
-ValueType<SpecialTokens> special_tokens() {
-  static const std::vector<std::string> names{"parse", "text", "auto"};
-  const ValueType<std::string> word = one_of(names);
-  return {word.description, word.schema,
-          [=](const YAML::Node& node) {
-            const auto name = word.read(node);
-            return name ? std::optional(
-                              static_cast<SpecialTokens>(std::ranges::find(names, *name) - names.begin()))
-                        : std::nullopt;
-          },
-          [](SpecialTokens value) { return names.at(static_cast<size_t>(value)); }};
-}
-
 ValueType<int64_t> length_limit() {
   const auto stated = unset_or("auto", integer(2));
   return {stated.description, stated.schema,

@@ -18,7 +18,7 @@ inline std::string_view name_of(Role role) { return kRoleNames.at(static_cast<si
 ValueType<Columns> columns();
 ValueType<WinnerValues> winner_values();
 ValueType<Thumbs> thumbs();
-ValueType<SpecialTokens> special_tokens();
+
 /// The type of `data.max_length`, in which `auto` is DataConfig::kAutoLength.
 ValueType<int64_t> length_limit();
 /// The type of a map of a chat template's variables, which is held as JSON.

@@ -31,7 +31,7 @@ struct Algorithm {
   /// What a step's summed loss is divided by.
   enum class Divisor : uint8_t { examples, scored_tokens };
 
-  std::string_view name;
+  Algo algo{};
   Needs needs = Needs::ranking;
   Divisor divisor = Divisor::examples;
   double default_beta = 0;  ///< 0 where it has no beta
@@ -42,7 +42,7 @@ struct Algorithm {
   bool prompt_loss = false;  ///< the default of `objective.prompt_loss`
   bool has_kl_baseline =
       false;  ///< whether each step estimates the policy's KL first, which couples its rows
-  bool trains_reward_model = false;
+  bool has_reward_head = false;
   std::array<std::string_view, 2> own_keys{};  ///< the options that most objectives do not have
 };
 
@@ -54,33 +54,33 @@ struct ObjectiveRow {
 inline constexpr std::array<std::string_view, 2> kThumbWeights{"objective.desirable_weight",
                                                                "objective.undesirable_weight"};
 
-/// Every objective. To add one, write its loss function and add a row.
+/// Every objective. To add one, write its loss function, name it in Algo, and add a row.
 // clang-format off
 inline constexpr auto kObjectives = std::to_array<ObjectiveRow>({
-    {dpo_loss, {.name = "dpo", .default_beta = 0.1, .has_reference = true, .smooths_labels = true, .takes_margins = true}},
-    {orpo_loss, {.name = "orpo", .smooths_labels = true, .has_nll = true, .prompt_loss = true,
+    {dpo_loss, {.algo = Algo::dpo, .default_beta = 0.1, .has_reference = true, .smooths_labels = true, .takes_margins = true}},
+    {orpo_loss, {.algo = Algo::orpo, .smooths_labels = true, .has_nll = true, .prompt_loss = true,
                  .own_keys = {"objective.orpo_lambda"}}},
-    {sft_loss, {.name = "sft", .needs = Needs::best_answer, .divisor = Algorithm::Divisor::scored_tokens, .has_nll = true}},
-    {robust_loss, {.name = "robust", .default_beta = 0.1, .has_reference = true, .smooths_labels = true, .takes_margins = true}},
-    {hinge_loss, {.name = "hinge", .default_beta = 0.1, .has_reference = true, .takes_margins = true}},
-    {ipo_loss, {.name = "ipo", .default_beta = 0.1, .has_reference = true}},
-    {dpo_norm_loss, {.name = "dpo_norm", .default_beta = 5, .has_reference = true, .smooths_labels = true, .takes_margins = true}},
-    {simpo_loss, {.name = "simpo", .default_beta = 2, .smooths_labels = true, .takes_margins = true,
+    {sft_loss, {.algo = Algo::sft, .needs = Needs::best_answer, .divisor = Algorithm::Divisor::scored_tokens, .has_nll = true}},
+    {robust_loss, {.algo = Algo::robust, .default_beta = 0.1, .has_reference = true, .smooths_labels = true, .takes_margins = true}},
+    {hinge_loss, {.algo = Algo::hinge, .default_beta = 0.1, .has_reference = true, .takes_margins = true}},
+    {ipo_loss, {.algo = Algo::ipo, .default_beta = 0.1, .has_reference = true}},
+    {dpo_norm_loss, {.algo = Algo::dpo_norm, .default_beta = 5, .has_reference = true, .smooths_labels = true, .takes_margins = true}},
+    {simpo_loss, {.algo = Algo::simpo, .default_beta = 2, .smooths_labels = true, .takes_margins = true,
                   .own_keys = {"objective.simpo_gamma"}}},
-    {cpo_loss, {.name = "cpo", .default_beta = 0.1, .smooths_labels = true, .takes_margins = true, .has_nll = true}},
-    {apo_zero_loss, {.name = "apo_zero", .default_beta = 0.1, .has_reference = true}},
-    {apo_down_loss, {.name = "apo_down", .default_beta = 0.1, .has_reference = true}},
-    {exo_pair_loss, {.name = "exo_pair", .default_beta = 0.1, .has_reference = true, .smooths_labels = true, .takes_margins = true}},
-    {nca_pair_loss, {.name = "nca_pair", .default_beta = 0.1, .has_reference = true}},
-    {bco_pair_loss, {.name = "bco_pair", .default_beta = 0.1, .has_reference = true}},
-    {sppo_hard_loss, {.name = "sppo_hard", .default_beta = 0.1, .has_reference = true}},
-    {discopop_loss, {.name = "discopop", .default_beta = 0.1, .has_reference = true, .takes_margins = true}},
-    {listwise_loss, {.name = "listwise", .default_beta = 0.1, .has_reference = true, .takes_margins = true}},
-    {kto_loss, {.name = "kto", .needs = Needs::thumbs, .default_beta = 0.1, .has_reference = true, .has_kl_baseline = true,
+    {cpo_loss, {.algo = Algo::cpo, .default_beta = 0.1, .smooths_labels = true, .takes_margins = true, .has_nll = true}},
+    {apo_zero_loss, {.algo = Algo::apo_zero, .default_beta = 0.1, .has_reference = true}},
+    {apo_down_loss, {.algo = Algo::apo_down, .default_beta = 0.1, .has_reference = true}},
+    {exo_pair_loss, {.algo = Algo::exo_pair, .default_beta = 0.1, .has_reference = true, .smooths_labels = true, .takes_margins = true}},
+    {nca_pair_loss, {.algo = Algo::nca_pair, .default_beta = 0.1, .has_reference = true}},
+    {bco_pair_loss, {.algo = Algo::bco_pair, .default_beta = 0.1, .has_reference = true}},
+    {sppo_hard_loss, {.algo = Algo::sppo_hard, .default_beta = 0.1, .has_reference = true}},
+    {discopop_loss, {.algo = Algo::discopop, .default_beta = 0.1, .has_reference = true, .takes_margins = true}},
+    {listwise_loss, {.algo = Algo::listwise, .default_beta = 0.1, .has_reference = true, .takes_margins = true}},
+    {kto_loss, {.algo = Algo::kto, .needs = Needs::thumbs, .default_beta = 0.1, .has_reference = true, .has_kl_baseline = true,
                 .own_keys = kThumbWeights}},
-    {kto_loss, {.name = "apo_zero_unpaired", .needs = Needs::thumbs, .default_beta = 0.1, .has_reference = true,
+    {kto_loss, {.algo = Algo::apo_zero_unpaired, .needs = Needs::thumbs, .default_beta = 0.1, .has_reference = true,
                 .own_keys = kThumbWeights}},
-    {reward_loss, {.name = "reward", .takes_margins = true, .trains_reward_model = true,
+    {reward_loss, {.algo = Algo::reward, .takes_margins = true, .has_reward_head = true,
                    .own_keys = {"objective.center_rewards"}}},
 });
 // clang-format on
@@ -92,23 +92,20 @@ inline constexpr auto kAlgorithms = []() consteval {
   return algorithms;
 }();
 
-/// The value of `objective.algo` that leaves the choice to the rows. It counts as the first objective until
-/// then.
-inline constexpr const char* kAutoObjective = "auto";
+/// The place of an objective in the table. `auto` counts as DPO until the rows have decided it.
+inline size_t objective_index(std::optional<Algo> algo) {
+  return std::ranges::find(kAlgorithms, algo.value_or(Algo::dpo), &Algorithm::algo) - kAlgorithms.begin();
+}
 
-inline size_t objective_index(std::string_view name) {
-  return name == kAutoObjective
-             ? 0
-             : std::ranges::find(kAlgorithms, name, &Algorithm::name) - kAlgorithms.begin();
+inline const Algorithm& find_algorithm(std::optional<Algo> algo) {
+  return kAlgorithms.at(objective_index(algo));
 }
-inline const Algorithm& find_algorithm(std::string_view name) {
-  return kAlgorithms.at(objective_index(name));
-}
+
 inline bool is_sft(const ObjectiveConfig& objective) {
   return find_algorithm(objective.algo).needs == Needs::best_answer;
 }
-inline bool trains_reward_model(const ObjectiveConfig& objective) {
-  return find_algorithm(objective.algo).trains_reward_model;
+inline bool has_reward_head(const ObjectiveConfig& objective) {
+  return find_algorithm(objective.algo).has_reward_head;
 }
 
 /// `training.learning_rate`, with `auto` decided. An adapter needs ten times the rate of a whole model.
@@ -116,7 +113,7 @@ inline double learning_rate_of(const Config& config) {
   const bool adapts = config.trains_adapter();
   if (config.training.learning_rate) return *config.training.learning_rate;
   if (is_sft(config.objective)) return adapts ? 2e-4 : 2e-5;
-  if (trains_reward_model(config.objective)) return adapts ? 1e-4 : 1e-5;
+  if (has_reward_head(config.objective)) return adapts ? 1e-4 : 1e-5;
   return adapts ? 1e-5 : 1e-6;
 }
 

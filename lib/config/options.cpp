@@ -9,7 +9,6 @@
 #include "config/data_types.h"
 #include "config/foreign/dialect.h"
 #include "config/judge_type.h"
-#include "config/objectives.h"
 #include "config/value_types.h"
 
 namespace prefopt {
@@ -58,7 +57,7 @@ void declare_model(const Section<ModelConfig>& option) {
   option("reference", &M::reference, "null", unset_or("null", text("a folder or a hub id")),
          "Another model with the same tokenizer, as the reference. Default: the starting model, with its "
          "adapter.");
-  option("quantization", &M::quantization, "auto", one_of({"auto", "none", "nf4"}),
+  option("quantization", &M::quantization, "auto", choice_or_auto<Quantize>(),
          "`nf4` holds the frozen model in 4 bits under LoRA (QLoRA). `none` decodes a quantised checkpoint. "
          "Auto is as the checkpoint is stored, or as `model.adapter` was trained.");
   option("random_weights", &M::random_weights, "false", boolean(),
@@ -97,7 +96,7 @@ void declare_data(const Section<DataConfig>& option) {
   option("ignore_columns", &D::ignore_columns, "[]", names(),
          "Columns that are left out although they look like a label, a weight or a part of the prompt. "
          "`\"*\"` is every unused column.");
-  option("train_on", &D::train_on, "auto", one_of({"auto", "last", "all"}),
+  option("train_on", &D::train_on, "auto", choice_or_auto<TrainOn>(),
          "Whether SFT scores a conversation's last answer, or all of the assistant's turns. Auto is `all` in "
          "rows without feedback.");
   option("max_rows", &D::max_rows, "null", unset_or("null", integer(1)),
@@ -108,7 +107,7 @@ void declare_data(const Section<DataConfig>& option) {
   option("template_arguments", &D::template_arguments, "{}", template_arguments(),
          "Variables for the chat template, such as `{enable_thinking: false}`. They become the saved "
          "template's defaults.");
-  option("special_tokens", &D::special_tokens, "auto", special_tokens(),
+  option("special_tokens", &D::special_tokens, "auto", choice<SpecialTokens>(),
          "Whether a special token's spelling within a row, such as `</s>`, becomes that token or stays text. "
          "Auto is `text` within a message, and `parse` in plain text.");
   option("max_length", &D::max_length, "auto", length_limit(),
@@ -121,15 +120,13 @@ void declare_data(const Section<DataConfig>& option) {
   option(
       "group_by_prompt", &D::group_by_prompt, "false", boolean(),
       "Keep one prompt's pairs adjacent in each epoch, so that they fall in one step and share their work.");
-  option("on_bad_row", &D::on_bad_row, "stop", one_of({"stop", "skip"}),
+  option("on_bad_row", &D::on_bad_row, "stop", choice<OnBadRow>(),
          "Whether a malformed row stops the run, or is skipped and counted.");
 }
 
 void declare_objective(const Section<ObjectiveConfig>& option) {
   using O = ObjectiveConfig;
-  std::vector<std::string> names{kAutoObjective};
-  for (const Algorithm& algorithm : kAlgorithms) names.emplace_back(algorithm.name);
-  option("algo", &O::algo, kAutoObjective, one_of(names),
+  option("algo", &O::algo, "auto", choice_or_auto<Algo>(),
          "The loss; see [Objectives](objectives.md). Auto is `dpo` where the rows give pairs, `kto` for "
          "thumbs that do not, and `sft` for rows without feedback.");
   option("beta", &O::beta, "auto", unset_or("auto", number(kPositive)),
@@ -173,7 +170,7 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("early_stopping", &T::early_stopping, "null", unset_or("null", integer(1)),
          "Stop after so many evaluations with no new best of `output.keep_best`, or else of `eval_loss`. The "
          "best model is kept.");
-  option("optimizer", &T::optimizer, "adamw", one_of({"adamw", "sgd"}),
+  option("optimizer", &T::optimizer, "adamw", choice<OptimizerKind>(),
          "SGD has no momentum, and is clipped and scheduled like AdamW.");
   option("adam_beta1", &T::adam_beta1, "0.9", number(kBelowOne), "Decay of AdamW's first moment.");
   option("adam_beta2", &T::adam_beta2, "0.999", number(kBelowOne), "Decay of AdamW's second moment.");
@@ -182,7 +179,7 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("learning_rate", &T::learning_rate, "auto", unset_or("auto", number(kNotNegative)),
          "The peak rate. Auto is 1e-6, or 1e-5 for a reward model, or 2e-5 for SFT, and ten times that with "
          "LoRA.");
-  option("lr_scheduler", &T::lr_scheduler, "linear", one_of({"linear", "cosine", "constant"}),
+  option("lr_scheduler", &T::lr_scheduler, "linear", choice<LrScheduler>(),
          "How the rate falls after the warm-up, as transformers defines it.");
   option("warmup_ratio", &T::warmup_ratio, "0.0", number(kFraction),
          "The share of the steps over which the rate rises from 0.");
@@ -197,9 +194,9 @@ void declare_training(const Section<TrainingConfig>& option) {
          "off.");
   option("seed", &T::seed, "42", integer(0, std::numeric_limits<int64_t>::max()),
          "Decides the order of rows, samples, the evaluation split, random weights and dropout.");
-  option("device", &T::device, "auto", one_of({"auto", "cpu", "cuda"}),
+  option("device", &T::device, "auto", choice_or_auto<Device>(),
          "Auto takes a GPU if there is one, and refuses one that this build cannot use.", kIncidental);
-  option("precision", &T::precision, "auto", one_of({"auto", "fp32", "bf16"}),
+  option("precision", &T::precision, "auto", choice_or_auto<Precision>(),
          "The type of activations and GEMMs; master weights and sums are always fp32. Auto is `bf16` on a "
          "GPU and `fp32` on a CPU, where `bf16` is faster only with AVX512-BF16 or AMX.");
   option("threads", &T::threads, "auto", unset_or("auto", integer(1, 1024)),
@@ -221,7 +218,7 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("compile_model", &T::compile_model, "false", boolean(),
          "Keep static buffers for each micro-batch shape, and on a GPU replay each shape as a CUDA graph.",
          kIncidental);
-  option("padding", &T::padding, "auto", one_of({"auto", "none", "bucket", "longest", "max_length"}),
+  option("padding", &T::padding, "auto", choice_or_auto<Padding>(),
          "How a micro-batch is padded. Auto is `bucket` (length buckets) when compiling, else `none`.",
          kIncidental);
   option("pad_across_ranks", &T::pad_across_ranks, "false", boolean(),
@@ -241,7 +238,7 @@ void declare_online(const Section<OnlineConfig>& option) {
   option("max_tokens", &O::max_tokens, "256", integer(1), "The most tokens in a sampled answer.");
   option("temperature", &O::temperature, "1.0", number({.high = 100, .open_low = true}),
          "The sampling temperature.");
-  option("schedule", &O::schedule, "run", one_of({"run", "round"}),
+  option("schedule", &O::schedule, "run", choice<ScheduleSpan>(),
          "Whether the learning rate warms up and falls once in the run, or anew in each round.");
 }
 
@@ -283,7 +280,7 @@ void declare_distributed(const Section<DistributedConfig>& option) {
          "Ranks to start on this machine. Auto is one for each visible GPU, else 1. Ignored under torchrun, "
          "mpirun, or srun with several tasks.",
          kIncidental);
-  option("shard", &D::shard, "auto", one_of({"auto", "none", "optimizer", "full"}),
+  option("shard", &D::shard, "auto", choice_or_auto<Shard>(),
          "`none` is DDP. `optimizer` is ZeRO-1, which shards the master weights and the moments over the "
          "ranks. `full` is ZeRO-3, which also shards the weights and the gradients. Auto picks ZeRO-1 where "
          "the state would not leave half of the memory free, and each only where nothing less fits.",
@@ -307,7 +304,7 @@ void declare_output(const Section<OutputConfig>& option) {
          "Write a checkpoint every so many steps. Default: every 30 minutes.", kIncidental);
   option("keep_checkpoints", &O::keep_checkpoints, "2", integer(1),
          "How many of the latest checkpoints to keep.", kIncidental);
-  option("dtype", &O::dtype, "auto", one_of({"auto", "fp32", "bf16", "fp16"}),
+  option("dtype", &O::dtype, "auto", choice_or_auto<Dtype>(),
          "The type of the saved weights. Auto is `fp32` for an adapter. For a model it is the source's type, "
          "or `fp32` where that would round much of the training away.");
   option("sample_prompts", &O::sample_prompts, "[]", texts(),

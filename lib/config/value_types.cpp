@@ -175,13 +175,12 @@ ValueType<std::string> server_url(const char* key_variable) {
   return type;
 }
 
-ValueType<std::string> one_of(const std::vector<std::string>& choices) {
-  return {fmt::format("one of {}", fmt::join(choices, ", ")),
-          {{"enum", choices}},
+ValueType<std::string> one_of(const std::vector<std::string>& words) {
+  return {fmt::format("one of {}", fmt::join(words, ", ")),
+          {{"enum", words}},
           [=](const YAML::Node& node) -> std::optional<std::string> {
-            const auto found =
-                std::ranges::find(choices, is_unset(node, "auto") ? "auto" : lower_scalar(node));
-            return found == choices.end() ? std::nullopt : std::optional(*found);
+            const auto found = std::ranges::find(words, is_unset(node, "auto") ? "auto" : lower_scalar(node));
+            return found == words.end() ? std::nullopt : std::optional(*found);
           },
           [](const std::string& value) { return value; }};
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "config/choices.h"
 #include "config/limits.h"
 
 namespace prefopt {
@@ -44,7 +45,7 @@ ValueType<int64_t> byte_count();
 ValueType<std::string> text(std::string description);
 /// The type of an HTTP server's address. It is stored and shown, so a secret goes in `key_variable` instead.
 ValueType<std::string> server_url(const char* key_variable);
-ValueType<std::string> one_of(const std::vector<std::string>& choices);
+ValueType<std::string> one_of(const std::vector<std::string>& words);
 ValueType<std::vector<std::string>> text_list();
 /// The type of a text or a list of texts; null is the empty list.
 ValueType<std::vector<std::string>> texts();
@@ -58,6 +59,30 @@ Json any_of(const std::vector<Json>& schemas);
 
 /// Whether `node` says "not set": null, or `auto` where the option has one.
 bool is_unset(const YAML::Node& node, const std::string& word);
+
+/// The type of an enum of config/choices.h.
+template <Choice T>
+ValueType<T> choice() {
+  const auto words = words_of(T());
+  const ValueType<std::string> word = one_of({words.begin(), words.end()});
+  return {word.description, word.schema,
+          [=](const YAML::Node& node) { return parse_choice<T>(word.read(node).value_or("")); },
+          [](T value) { return std::string(format_as(value)); }};
+}
+
+/// The type of such an enum, or of `auto`, which reads as an empty optional.
+template <Choice T>
+ValueType<std::optional<T>> choice_or_auto() {
+  std::vector<std::string> words{"auto"};
+  for (const char* each : words_of(T())) words.emplace_back(each);
+  const ValueType<std::string> word = one_of(words);
+  return {word.description, word.schema,
+          [=](const YAML::Node& node) {
+            const auto read = word.read(node);
+            return read ? std::make_optional(parse_choice<T>(*read)) : std::nullopt;
+          },
+          [](const std::optional<T>& value) { return std::string(value ? format_as(*value) : "auto"); }};
+}
 
 /// Extends `type` with the `word` ("auto" or "null") that leaves the choice to prefopt.
 template <class T>

@@ -13,6 +13,14 @@ namespace prefopt {
 /// Stands in a row for a cell that its reader did not load, since no shape has a use for its column.
 inline Json unread_cell() { return Json::binary({}); }
 
+/// The columns that a reader looks for: those that the user names, and those that the work at hand adds.
+struct WantedColumns : Columns {
+  WantedColumns(Columns named = {}) : Columns(std::move(named)) {}  // NOLINT(google-explicit-constructor)
+
+  std::string unit;           ///< `privacy.unit_column`
+  bool only_prompts = false;  ///< whether the rows need no answers
+};
+
 struct Cell {
   std::string column;  ///< as the row spells it
   const Json* value;

@@ -29,8 +29,7 @@ uint64_t conversation_key(const Row& row) {
   return fingerprint(std::as_bytes(std::span(opening)));
 }
 
-Conversations::Conversations(std::span<const Example> examples) {
-  for (const Example& example : examples) keys_.push_back(example.conversation_key);
+Conversations::Conversations(std::vector<uint64_t> keys) : keys_(std::move(keys)) {
   std::ranges::sort(keys_);
   keys_.erase(std::ranges::unique(keys_).begin(), keys_.end());
 }

@@ -14,7 +14,7 @@ uint64_t conversation_key(const Row& row);
 /// A set of conversations' keys.
 class Conversations {
  public:
-  explicit Conversations(std::span<const Example> examples);
+  explicit Conversations(std::vector<uint64_t> keys);
   /// Reads what bytes() gave. A file that is absent holds none.
   explicit Conversations(const fs::path& path);
 

@@ -25,7 +25,7 @@ bool has_identical_answers(const Encoded& example) {
 
 /// Whether an answer holds a user's turn, as when two conversations diverge before their last turn.
 bool has_user_turn_in_answer(const Row& row) {
-  if (form_of(row.shape) == "transcripts") {
+  if (row.kind.is(Notation::transcripts)) {
     return std::ranges::any_of(row.answers, [](const Json& answer) {
       return answer.get_ref<const std::string&>().find(kHumanTurn) != std::string::npos;
     });
@@ -53,30 +53,31 @@ void refuse_unknown_speaker(const Row& row) {
   }
 }
 
-bool scores_all_turns(const Row& row, const Tokenising& settings) {
-  const bool is_example = settings.row.needs == Needs::best_answer && row.feedback == Feedback::none;
-  return settings.train_on == "all" ||
-         (settings.train_on == "auto" && is_example && row.form == Row::Form::messages);
+bool scores_all_turns(const Row& row, const EncodingSettings& settings) {
+  const bool is_example = settings.row.needs == Needs::best_answer && row.kind.feedback == Feedback::none;
+  return settings.train_on ? settings.train_on == TrainOn::all
+                           : is_example && row.form == Row::Form::messages;
 }
 
 /// Notes what a user might expect of a row, and will not get with these settings.
-void remark_on(const Row& row, const Tokenising& settings, const Tokenizer& tokenizer, RowRemarks& remarks) {
+void note_surprises(const Row& row, const EncodingSettings& settings, const Tokenizer& tokenizer,
+                    RowFindings& findings) {
   if (row.form == Row::Form::text && scores_all_turns(row, settings) && is_transcript(row.prompt))
     throw UnusableTokenizer(
         "data.train_on=all needs a transcript's turns as messages; set data.as_chat=true");
   if (row.form != Row::Form::messages) return;
   refuse_unknown_speaker(row);
-  if (spells_special_token(row, tokenizer)) remarks.notes.insert(Note::special_token);
+  if (spells_special_token(row, tokenizer)) findings.notes.insert(Note::special_token);
   const bool could_score_more = settings.row.needs == Needs::best_answer &&
-                                !scores_all_turns(row, settings) && row.feedback == Feedback::none;
+                                !scores_all_turns(row, settings) && row.kind.feedback == Feedback::none;
   if (could_score_more &&
       std::ranges::any_of(row.prompt, [](const Json& message) { return weight_of(message) > 0; }))
-    remarks.notes.insert(Note::earlier_answers);
+    findings.notes.insert(Note::earlier_answers);
 }
 
 /// Shortens an encoded row to the limits, as far as they allow that.
-std::optional<Drop> fit_length(Row& row, const Tokenising& settings, const Encoder& encoder,
-                               RowRemarks& remarks, Encoded& example) {
+std::optional<Drop> fit_length(Row& row, const EncodingSettings& settings, const Encoder& encoder,
+                               RowFindings& findings, Encoded& example) {
   const Encoding& encoding = settings.encoding;
   const Limits& limits = settings.limits;
   std::optional<int64_t> prompt_limit = limits.prompt;
@@ -85,13 +86,12 @@ std::optional<Drop> fit_length(Row& row, const Tokenising& settings, const Encod
     const ChatFit fit = longest <= prompt_limit.value_or(limits.length)
                             ? ChatFit::whole
                             : fit_chat(row, longest, limits, encoder, encoding);
-    remarks.is_read_anew |= longest > limits.length || fit != ChatFit::whole;
     if (fit == ChatFit::frame_too_long) return Drop::frame_too_long;
     if (fit == ChatFit::question_too_long) return Drop::too_long;
-    if (fit == ChatFit::cut) remarks.notes.insert(Note::prompt_cut);
+    if (fit == ChatFit::cut) findings.notes.insert(Note::prompt_cut);
     const bool has_moved_turns = scores_all_turns(row, settings) && score_all_turns(row);
     if (fit == ChatFit::cut || has_moved_turns) {
-      const Encoded uncut = std::exchange(example, encoder.encode(row, encoding, remarks));
+      const Encoded uncut = std::exchange(example, encoder.encode(row, encoding, findings));
       example.prompt_key = uncut.prompt_key;
       example.conversation_key = uncut.conversation_key;
     }
@@ -100,45 +100,46 @@ std::optional<Drop> fit_length(Row& row, const Tokenising& settings, const Encod
 
   const Cuts cuts = truncate(example, limits.length, prompt_limit, encoder.tokenizer().bos());
   if (!limits.cuts_answers && (cuts.answer || (cuts.prompt && !limits.prompt))) return Drop::too_long;
-  if (cuts.prompt) remarks.notes.insert(Note::prompt_cut);
-  if (cuts.answer) remarks.notes.insert(Note::answer_cut);
+  if (cuts.prompt) findings.notes.insert(Note::prompt_cut);
+  if (cuts.answer) findings.notes.insert(Note::answer_cut);
   return std::nullopt;
 }
 
 /// Encodes a row whose answers are selected, into `example`.
-std::optional<Drop> encode_row(Row row, const Tokenising& settings, const Encoder& encoder,
-                               RowRemarks& remarks, Encoded& example) {
+std::optional<Drop> encode_row(Row row, const EncodingSettings& settings, const Encoder& encoder,
+                               RowFindings& findings, Encoded& example) {
   const Encoding& encoding = settings.encoding;
   const bool is_chat = row.form == Row::Form::messages;
   const bool compares = settings.row.needs != Needs::every_answer;
   const bool scores_all = scores_all_turns(row, settings);
-  remark_on(row, settings, encoder.tokenizer(), remarks);
-  if (!encoding.for_reward_model && !scores_all && has_user_turn_in_answer(row))
+  note_surprises(row, settings, encoder.tokenizer(), findings);
+  if (!encoding.has_reward_head && !scores_all && has_user_turn_in_answer(row))
     return Drop::user_turn_in_answer;
   if (is_chat && std::ranges::any_of(row.answers, &Json::empty)) return Drop::no_answer;
-  example = encoder.encode(row, encoding, remarks);
+  example = encoder.encode(row, encoding, findings);
   // A reward model needs no prompt, and may read an empty answer's reward at the prompt's last token.
   const bool lacks_answer = std::ranges::any_of(example.answers, &Tokens::empty);
-  if (example.prompt.empty() && (!encoding.for_reward_model || lacks_answer || example.answers.empty()))
+  if (example.prompt.empty() && (!encoding.has_reward_head || lacks_answer || example.answers.empty()))
     return Drop::no_prompt;
-  if (lacks_answer && !encoding.for_reward_model) return Drop::no_answer;
+  if (lacks_answer && !encoding.has_reward_head) return Drop::no_answer;
   if (compares && has_identical_answers(example)) return Drop::identical_answers;
 
-  if (const auto drop = fit_length(row, settings, encoder, remarks, example)) return drop;
+  if (const auto drop = fit_length(row, settings, encoder, findings, example)) return drop;
   const Example view = example.view();
-  if (!encoding.for_reward_model && std::ranges::count(view.answers, 0, &Answer::scored) > 0)
+  if (!encoding.has_reward_head && std::ranges::count(view.answers, 0, &Answer::scored) > 0)
     return Drop::no_answer;
   return compares && has_identical_answers(example) ? std::optional(Drop::identical_after_cut) : std::nullopt;
 }
 
 }  // namespace
 
-Converted convert_row(Row row, const Tokenising& settings, const Encoder& encoder, RowRemarks& remarks) {
-  Selected selection = select_answers(std::move(row), settings.row, remarks);
+Converted convert_row(Row row, const EncodingSettings& settings, const Encoder& encoder,
+                      RowFindings& findings) {
+  Selected selection = select_answers(std::move(row), settings.row, findings);
   Converted converted{{}, selection.drop};
   for (Row& selected : selection.rows) {
     if (const auto drop =
-            encode_row(std::move(selected), settings, encoder, remarks, converted.examples.emplace_back()))
+            encode_row(std::move(selected), settings, encoder, findings, converted.examples.emplace_back()))
       return {{}, drop};
   }
   return converted;

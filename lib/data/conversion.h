@@ -11,6 +11,7 @@ struct Converted {
 };
 
 /// Selects a row's answers for the objective, and encodes and truncates them.
-Converted convert_row(Row row, const Tokenising& settings, const Encoder& encoder, RowRemarks& remarks);
+Converted convert_row(Row row, const EncodingSettings& settings, const Encoder& encoder,
+                      RowFindings& findings);
 
 }  // namespace prefopt

@@ -55,19 +55,19 @@ std::vector<std::string> names_of(const std::map<std::string, Hint>& ignored) {
 
 }  // namespace
 
-void Remarks::ignore(const std::string& column, Hint hint) {
+void ColumnFindings::ignore(const std::string& column, Hint hint) {
   // Columns that look important still find room when the others have filled theirs.
   const size_t most = hint == Hint::none ? 100 : 200;
   Hint& known = ignored[ignored.size() < most || ignored.contains(column) ? column : "(others)"];
   known = std::max(known, hint);
 }
 
-void Remarks::add_score(double score) {
+void ColumnFindings::add_score(double score) {
   score_range.resize(2, score);
   score_range = {std::min(score_range[0], score), std::max(score_range[1], score)};
 }
 
-void Remarks::add(const Remarks& other) {
+void ColumnFindings::add(const ColumnFindings& other) {
   for (const double score : other.score_range) add_score(score);
   for (const std::string& arguments : other.template_arguments) {
     if (template_arguments.size() < 2) template_arguments.insert(arguments);
@@ -76,7 +76,6 @@ void Remarks::add(const Remarks& other) {
   for (const auto& [column, hint] : other.ignored) ignore(column, hint);
   roles.insert(other.roles.begin(), other.roles.end());
   if (prompt_columns.empty()) prompt_columns = other.prompt_columns;
-  is_read_anew |= other.is_read_anew;
 }
 
 std::string list_first_rows(std::span<const int64_t> rows) {
@@ -89,10 +88,10 @@ void Counts::append(const Counts& later) {
   const auto extend = [&](std::vector<int64_t>& numbers, const std::vector<int64_t>& more) {
     for (const int64_t row : more) numbers.push_back(rows + row);
   };
-  for (const auto& [shape, count] : later.shapes) shapes[shape] += count;
+  for (const auto& [kind, count] : later.kinds) kinds[kind] += count;
   for (const auto& [reason, numbers] : later.dropped) extend(dropped[reason], numbers);
   for (const auto& [note, numbers] : later.noted) extend(noted[note], numbers);
-  remarks.add(later.remarks);
+  findings.add(later.findings);
   rows += later.rows;
 }
 
@@ -106,12 +105,15 @@ std::vector<int64_t> Counts::rows_with(Note note) const {
   return noted.contains(note) ? noted.at(note) : std::vector<int64_t>();
 }
 
-bool Counts::has_form(std::string_view form) const {
-  return std::ranges::any_of(shapes, [&](const auto& entry) { return form_of(entry.first) == form; });
+std::map<std::string, int64_t> Counts::by_name() const {
+  std::map<std::string, int64_t> named;
+  for (const auto& [kind, count] : kinds) named[kind.name()] += count;
+  return named;
 }
 
 std::string Counts::describe(bool list_rows) const {
   std::vector<std::string> names;
+  const auto shapes = by_name();
   for (const auto& [shape, count] : shapes)
     names.push_back(shapes.size() > 1 ? fmt::format("{} {}", count, shape) : shape);
   std::string text = fmt::format("{} of {} kept", kept(), counted(rows, "row"));
@@ -131,9 +133,9 @@ std::string Counts::describe(bool list_rows) const {
 }
 
 std::string Counts::describe_ignored() const {
-  return remarks.ignored.empty()
+  return findings.ignored.empty()
              ? ""
-             : printable(fmt::format("\n  ignored columns: {}", fmt::join(names_of(remarks.ignored), ", ")));
+             : printable(fmt::format("\n  ignored columns: {}", fmt::join(names_of(findings.ignored), ", ")));
 }
 
 Json Counts::summary() const {
@@ -144,8 +146,8 @@ Json Counts::summary() const {
   Json json{{"rows", rows}, {"kept", kept()}, {"dropped", reasons}};
   for (size_t note = 0; note < kNoteNames.size(); ++note)
     json[kNoteNames.at(note).key] = rows_with(static_cast<Note>(note)).size();
-  json["shapes"] = shapes;
-  json["ignored_columns"] = names_of(remarks.ignored);
+  json["shapes"] = by_name();
+  json["ignored_columns"] = names_of(findings.ignored);
   return json;
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/json.h"
 #include "config/config.h"
+#include "data/row_kind.h"
 
 namespace prefopt {
 
@@ -42,14 +43,14 @@ enum class Note : uint8_t {
   later_turns,
   unscored_answers,
   middle_answers,
-  unprinted,  ///< the template drops a part of it, and the run is too old to be stopped for that
+  unprinted,  ///< the template drops a part of it, which only a judge allows
 };
 
 /// What an ignored column looks like.
 enum class Hint : uint8_t { none, person, label, weight, prompt, answer, unprinted };
 
 /// What reading rows found, besides their tokens.
-struct Remarks {
+struct ColumnFindings {
   std::map<std::string, Hint> ignored;      ///< the columns that were not used
   std::set<Role> roles;                     ///< the roles that were found in a column
   std::vector<std::string> prompt_columns;  ///< those of the first row that has any
@@ -59,19 +60,17 @@ struct Remarks {
   std::set<double> numeric_thumbs;  ///< the numbers that were read as thumbs without `data.thumbs`
   /// The lowest and the highest score of the answers that have one.
   std::vector<double> score_range;
-  /// Whether a row may have other tokens than it had before the rules of reading rows had a version.
-  bool is_read_anew = false;
 
   void ignore(const std::string& column, Hint hint);
   void add_score(double score);
-  void add(const Remarks& other);
+  void add(const ColumnFindings& other);
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Remarks, ignored, roles, prompt_columns, template_arguments, numeric_thumbs,
-                                 score_range, is_read_anew)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(ColumnFindings, ignored, roles, prompt_columns, template_arguments,
+                                 numeric_thumbs, score_range)
 };
 
 /// What reading one row found.
-struct RowRemarks : Remarks {
+struct RowFindings : ColumnFindings {
   std::set<Note> notes;
 };
 
@@ -81,37 +80,34 @@ std::string list_first_rows(std::span<const int64_t> rows);
 /// What became of the rows of one source.
 struct Counts {
   int64_t rows = 0;
-  std::map<std::string, int64_t> shapes;
+  std::map<RowKind, int64_t> kinds;
   std::map<Drop, std::vector<int64_t>> dropped;  ///< the numbers of the dropped rows, by cause
   std::map<Note, std::vector<int64_t>> noted;
-  Remarks remarks;
+  ColumnFindings findings;
 
   /// Appends the counts of the rows that follow these.
   void append(const Counts& later);
 
   [[nodiscard]] int64_t kept() const;
   [[nodiscard]] std::vector<int64_t> rows_with(Note note) const;
-  /// Whether the name of any row's shape ends in that form, such as "text" or "messages".
-  [[nodiscard]] bool has_form(std::string_view form) const;
+  /// Whether any row's kind passes `test`.
+  template <class Test>
+  [[nodiscard]] bool has_kind(const Test& test) const {
+    return std::ranges::any_of(kinds, [&](const auto& entry) { return std::invoke(test, entry.first); });
+  }
+  /// Whether any row is written so, and was not turned into messages.
+  [[nodiscard]] bool has(Notation notation) const {
+    return has_kind([=](const RowKind& kind) { return kind.is(notation); });
+  }
+  /// The number of rows by RowKind::name().
+  [[nodiscard]] std::map<std::string, int64_t> by_name() const;
   /// The counts on one line. `list_rows` adds a line for each kind of drop and note, with its first rows.
   [[nodiscard]] std::string describe(bool list_rows = false) const;
   /// A further line that names the ignored columns, or an empty string.
   [[nodiscard]] std::string describe_ignored() const;
   [[nodiscard]] Json summary() const;
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Counts, rows, shapes, dropped, noted, remarks)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Counts, rows, kinds, dropped, noted, findings)
 };
-
-/// The end of a shape's name, which says how the texts were written: "messages" in "thumbs: messages".
-inline std::string_view form_of(std::string_view shape) {
-  const size_t colon = shape.find(": ");
-  return colon == std::string_view::npos ? shape : shape.substr(colon + 2);
-}
-
-/// Whether rows of that shape go through the chat template.
-inline bool is_conversation(std::string_view shape) {
-  return form_of(shape) == "messages" || form_of(shape) == "whole conversations" ||
-         shape.ends_with("as chat");
-}
 
 }  // namespace prefopt

@@ -13,22 +13,22 @@ namespace prefopt {
 namespace {
 
 /// How to use a column that looks like a part of the prompt.
-std::string advise_on_prompt(const Remarks& remarks, const std::vector<std::string>& unused,
+std::string advise_on_prompt(const ColumnFindings& findings, const std::vector<std::string>& unused,
                              Columns columns) {
   // An input follows its instruction, and anything else leads up to the question.
-  std::vector<std::string> joined = remarks.prompt_columns;
+  std::vector<std::string> joined = findings.prompt_columns;
   for (const std::string& column : unused) {
     if (!joined.empty() && may_be_prompt_text(column))
       joined.insert(to_lower(column) == "input" ? joined.end() : joined.begin(), column);
   }
   columns.names.erase(Role::prompt);
-  return joined.size() > remarks.prompt_columns.size()
+  return joined.size() > findings.prompt_columns.size()
              ? "to join such a text to the prompt, set " + columns_setting(columns, {{Role::prompt, joined}})
              : "to use it, name it as prompt, system, history or tools in data.columns";
 }
 
 /// What an unused column may be, and how to use it.
-std::string explain_hint(Hint hint, const Remarks& remarks, const std::vector<std::string>& unused,
+std::string explain_hint(Hint hint, const ColumnFindings& findings, const std::vector<std::string>& unused,
                          const Columns& columns) {
   switch (hint) {
     case Hint::person:
@@ -37,7 +37,7 @@ std::string explain_hint(Hint hint, const Remarks& remarks, const std::vector<st
           "each person, set privacy.unit_column={}",
           printable(unused[0]));
     case Hint::label:
-      return remarks.roles.contains(Role::rejected)
+      return findings.roles.contains(Role::rejected)
                  ? "but may be a label; if it picks the better answer, name the answers as a and b, and it "
                    "as winner, in data.columns"
                  : "but may be a label; to train by it, name it as winner, label, score, scores or ranks in "
@@ -46,7 +46,7 @@ std::string explain_hint(Hint hint, const Remarks& remarks, const std::vector<st
       return "but may be a weight or a margin; to use it, name it as weight or margin in data.columns, or "
              "call a turn's `weight`";
     case Hint::prompt:
-      return "but may be a part of the prompt; " + advise_on_prompt(remarks, unused, columns);
+      return "but may be a part of the prompt; " + advise_on_prompt(findings, unused, columns);
     case Hint::answer:
       return "but may be a part of an answer; to train on it, write the answer as a message that has "
              "tool_calls or reasoning_content beside its content";
@@ -57,7 +57,7 @@ std::string explain_hint(Hint hint, const Remarks& remarks, const std::vector<st
 
 }  // namespace
 
-std::string find_unused_columns(const Remarks& remarks, const RowOptions& options,
+std::string find_unused_columns(const ColumnFindings& findings, const RowOptions& options,
                                 const std::set<Hint>& hints) {
   const auto is_ignored = [&](const std::string& column) {
     return std::ranges::any_of(options.ignored, [&](const std::string& name) {
@@ -67,45 +67,45 @@ std::string find_unused_columns(const Remarks& remarks, const RowOptions& option
   std::vector<std::string> causes, all = options.ignored;
   for (const Hint hint : hints) {
     std::vector<std::string> unused;
-    for (const auto& [column, its_hint] : remarks.ignored) {
+    for (const auto& [column, its_hint] : findings.ignored) {
       if (its_hint == hint && !is_ignored(column)) unused.push_back(column);
     }
     if (unused.empty()) continue;
     all.insert(all.end(), unused.begin(), unused.end());
     causes.push_back(printable(fmt::format("\"{}\" would be ignored, {}", fmt::join(unused, "\", \""),
-                                           explain_hint(hint, remarks, unused, options.columns))));
+                                           explain_hint(hint, findings, unused, options.columns))));
   }
   return causes.empty() ? ""
                         : fmt::format("{}. To go on without, set data.ignore_columns={}",
                                       fmt::join(causes, ". "), printable(dump_json(all)));
 }
 
-void refuse_unapplied_feedback(const std::string& source, const Tokenising& settings, const Counts& counts,
-                               const std::set<Hint>& hints) {
-  const Remarks& remarks = counts.remarks;
+void refuse_unapplied_feedback(const std::string& source, const EncodingSettings& settings,
+                               const Counts& counts, const std::set<Hint>& hints) {
+  const ColumnFindings& findings = counts.findings;
   const Thumbs& thumbs = settings.row.thumbs;
-  std::string cause = find_unused_columns(remarks, settings.row, hints);
-  if (cause.empty() && remarks.numeric_thumbs.contains(0) && remarks.numeric_thumbs.contains(-1))
+  std::string cause = find_unused_columns(findings, settings.row, hints);
+  if (cause.empty() && findings.numeric_thumbs.contains(0) && findings.numeric_thumbs.contains(-1))
     cause =
         "its labels have both 0 and -1, so 0 may be neutral; say what they mean, as in data.thumbs={up: 1, "
         "down: -1}";
-  if (cause.empty() && settings.row.needs == Needs::best_answer && !remarks.score_range.empty() &&
+  if (cause.empty() && settings.row.needs == Needs::best_answer && !findings.score_range.empty() &&
       !thumbs.has_scale() && !thumbs.by_rank) {
     cause = fmt::format(
         "its answers have scores from {:g} to {:g}, and SFT must not imitate a bad one; set "
         "data.thumbs={{at_least: SCORE}} to the "
         "lowest score that is good enough, or data.thumbs=best to take each prompt's best answer whatever "
         "its score",
-        remarks.score_range[0], remarks.score_range[1]);
+        findings.score_range[0], findings.score_range[1]);
   }
   if (cause.empty()) return;
   throw InputError("{}: {}", source,
-                   settings.hides_rows ? "its columns would not be used as they seem to be meant; a private "
+                   settings.hides_data ? "its columns would not be used as they seem to be meant; a private "
                                          "run does not quote its rows, so run `prefopt inspect` for the cause"
                                        : cause);
 }
 
-void warn_of_rows(const std::string& source, const Tokenising& settings, const TokenisingReport& report) {
+void warn_of_rows(const std::string& source, const EncodingSettings& settings, const EncodingReport& report) {
   const Counts& counts = report.counts;
   for (const std::string& message : report.skipped) warn("skipping " + message);
   if (const auto rows = counts.rows_with(Note::special_token);
@@ -115,21 +115,18 @@ void warn_of_rows(const std::string& source, const Tokenising& settings, const T
                     "that token, so a row can forge a turn; data.special_tokens=text keeps it text",
                     rows.size(), source, list_first_rows(rows)));
   }
-  if (!settings.row.as_chat && counts.has_form("text") &&
-      (counts.has_form("messages") || counts.has_form("whole conversations"))) {
+  if (!settings.row.as_chat && counts.has(Notation::text) &&
+      counts.has_kind(&RowKind::is_written_as_messages)) {
     warn(fmt::format(
         "{} has rows of plain text among conversations; data.as_chat would give all the chat template",
         source));
   }
-  if (const auto rows = counts.rows_with(Note::unprinted); !rows.empty())
-    warn(fmt::format("the chat template does not print all of {} of {}, which a new run would refuse",
-                     list_first_rows(rows), source));
   for (const Drop drop : {Drop::no_rival, Drop::frame_too_long, Drop::too_long}) {
     const auto found = counts.dropped.find(drop);
     if (found == counts.dropped.end() || counts.kept() == 0) continue;
     Counts alone;
     alone.dropped.insert(*found);
-    alone.remarks = counts.remarks;
+    alone.findings = counts.findings;
     warn(fmt::format("{} of the {} rows of {} are left out; {}", found->second.size(), counts.rows, source,
                      advise_on_drops(alone)));
   }
@@ -161,7 +158,7 @@ std::string advise_on_drops(const Counts& counts) {
       return "name the prompt's column in data.columns";
     case Drop::no_rival:
       return std::string("an answer is ranked against the others to the same prompt, and these have none. ") +
-             (counts.remarks.score_range.empty()
+             (counts.findings.score_range.empty()
                   ? "For thumbs, set objective.algo=kto"
                   : "Say which scores are good and which are bad, as in data.thumbs={at_least: 4, at_most: "
                     "2}, and set objective.algo=kto");
@@ -185,16 +182,16 @@ std::string advise_on_drops(const Counts& counts) {
   }
 }
 
-void refuse_idle_columns(const Config& config, const Counts& counts) {
-  const std::set<Role>& found = counts.remarks.roles;
+void refuse_idle_columns(const Config& config, const Counts& counts, bool hides_data) {
+  const std::set<Role>& found = counts.findings.roles;
   const auto is_found = [&](Role role) {
     const bool is_answer = role == Role::chosen || role == Role::completion;
     return is_answer ? found.contains(Role::chosen) || found.contains(Role::completion)
                      : found.contains(role);
   };
   const auto complain = [&](const std::string& message) {
-    if (!config.data.max_rows && !config.privacy.is_resumed) throw InputError("{}", message);
-    if (!config.privacy.hides_data()) warn(message);  // A trial's few rows may lack what later ones have.
+    if (!config.data.max_rows) throw InputError("{}", message);
+    if (!hides_data) warn(message);  // A trial's few rows may lack what later ones have.
   };
   for (const Source& source : config.data.train) {
     const Columns columns = source.columns.value_or(config.data.columns);

@@ -18,22 +18,23 @@ namespace prefopt {
 namespace {
 
 /// Keeps a seeded sample of the examples, in their order. With `is_trial`, not every row was read.
-void take_sample(const Source& source, Random random, bool is_trial, std::vector<Example>& examples,
+template <class Item>
+void take_sample(const Source& source, Random random, bool is_trial, std::vector<Item>& examples,
                  Counts& counts) {
   if (source.rows > counts.rows && !is_trial)
     throw InputError("{}: `rows` is {}, but it has only {}; lower it", source.path, source.rows.value_or(0),
                      counts.rows);
   // The thumbs that one row gives are drawn together.
   uint64_t remaining = 0;
-  for (int64_t last = 0; const Example& example : examples)
+  for (int64_t last = 0; const Item& example : examples)
     remaining += std::exchange(last, example.row) != example.row ? 1 : 0;
   const int64_t share = std::llround(source.fraction.value_or(1) * static_cast<double>(remaining));
   uint64_t wanted = source.rows.value_or(std::max<int64_t>(share, 1));
   if (wanted >= remaining) return;
   std::vector<int64_t>& left_out = counts.dropped[Drop::not_sampled];
-  std::vector<Example> sample;
+  std::vector<Item> sample;
   bool is_drawn = false;
-  for (int64_t last = 0; Example& example : examples) {
+  for (int64_t last = 0; Item& example : examples) {
     if (std::exchange(last, example.row) != example.row) {
       is_drawn = random.below(remaining--) < wanted;
       if (is_drawn) --wanted;
@@ -46,54 +47,36 @@ void take_sample(const Source& source, Random random, bool is_trial, std::vector
     std::erase_if(entry.second, [&](int64_t row) { return std::ranges::binary_search(left_out, row); });
 }
 
-void refuse_if_empty(const char* key, const std::string& name, const TokenisingReport& report,
-                     bool hides_rows) {
+void refuse_if_empty(const char* key, const std::string& name, const EncodingReport& report,
+                     bool hides_data) {
   const Counts& counts = report.counts;
   if (counts.rows == 0) throw InputError("{}: {} has no rows", key, name);
   // A few thumbs that share a prompt by chance do not make a set of thumbs one of pairs.
   const bool are_thumbs =
-      std::ranges::all_of(counts.shapes, [](const auto& entry) { return entry.first.starts_with("thumbs"); });
+      !counts.has_kind([](const RowKind& kind) { return kind.feedback != Feedback::thumb; });
   if (are_thumbs && counts.dropped.contains(Drop::no_rival) &&
       std::ssize(counts.dropped.at(Drop::no_rival)) > counts.kept())
     throw InputError(
         "{}: {} has thumbs, and most of its prompts have only one answer, which cannot be ranked; set "
         "objective.algo={}",
-        key, name, hides_rows ? "apo_zero_unpaired" : "kto");
+        key, name, hides_data ? "apo_zero_unpaired" : "kto");
   if (counts.kept() > 0) return;
   if (!report.unjudged.empty() && counts.dropped.size() == 1) throw InputError("{}", report.unjudged);
   throw InputError("{}: nothing is left to use of {}: {}; {}", key, name,
-                   hides_rows ? "`prefopt inspect` tells why" : counts.describe(),
-                   hides_rows ? "check the rows and data.max_length" : advise_on_drops(counts));
+                   hides_data ? "`prefopt inspect` tells why" : counts.describe(),
+                   hides_data ? "check the rows and data.max_length" : advise_on_drops(counts));
 }
 
-/// Refuses a held-out source that has private rows. A resumed run cannot change its config, so there this
-/// warns and returns false, and the run goes on without the source.
-bool keeps_privacy(const PrivacyConfig& privacy, const Source& source, const TokenisingReport& report,
-                   std::span<const Example> examples, const Dataset& data, const PrivacyUnits& units) {
-  if (!privacy.is_enabled() || privacy.is_inspecting || (privacy.is_resumed && !data.hides_train))
-    return true;
-  try {
-    units.refuse_own_units(source.path, report);
-    if (data.hides_train) refuse_private_rows(source.path, examples, data.train);
-    return true;
-  } catch (const InputError&) {
-    if (!privacy.is_resumed) throw;
-    warn(fmt::format(
-        "{} has private rows, so it is not evaluated any more, and ε does not cover the evaluations so far",
-        source.path));
-    return false;
-  }
-}
-
-Tokenising settings_for(const Config& config, const Source& source, const Encoder& encoder, int64_t context,
-                        bool trains) {
+EncodingSettings settings_for(const Config& config, const Source& source, const Encoder& encoder,
+                              int64_t context, bool trains) {
   const Algorithm& algorithm = find_algorithm(config.objective.algo);
-  Tokenising settings = Tokenising::of(config.data, algorithm.needs, encoder.tokenizer(), context);
+  EncodingSettings settings =
+      EncodingSettings::of(config.data, algorithm.needs, encoder.tokenizer(), context);
   if (source.columns) settings.row.columns = *source.columns;
   if (source.winner) settings.row.winner = *source.winner;
   settings.is_private = trains && config.privacy.is_enabled();
-  settings.hides_rows = trains && config.privacy.hides_data();
-  settings.encoding.for_reward_model = algorithm.trains_reward_model;
+
+  settings.encoding.has_reward_head = algorithm.has_reward_head;
   settings.encoding.pad = encoder.pad;
   if (config.privacy.is_enabled()) settings.row.columns.unit = config.privacy.unit_column.value_or("");
   return settings;
@@ -137,97 +120,83 @@ std::vector<std::string> short_names(std::span<const Source> sources) {
   return names;
 }
 
-/// A source's examples, or with `online.judge` the stand-ins for its prompts.
-TokenisedSource read_source(const Config& config, bool trains, const SourceFiles& files,
-                            const Tokenising& settings, const Encoder& encoder, int threads,
-                            std::vector<OnlinePrompt>& prompts) {
-  if (trains && config.is_online()) return load_prompts(files, settings, config.online, encoder, prompts);
+EncodedSource load_examples(const SourceFiles& files, const EncodingSettings& settings,
+                            const Encoder& encoder, int threads, bool is_online) {
   try {
     return load_tokens(files, settings, encoder, threads);
   } catch (const InputError& error) {
-    if (!config.is_online()) throw;
+    if (!is_online) throw;
     throw InputError("{} (data.eval needs judged answers; `prefopt compare` takes held-out prompts alone)",
                      error.what());
   }
 }
 
-/// Moves the prompts whose stand-ins were kept into `data`, and numbers their rows after `earlier_rows`.
-void keep_prompts(std::vector<OnlinePrompt> prompts, std::span<const Example> kept, int64_t earlier_rows,
-                  Dataset& data) {
-  for (OnlinePrompt& prompt : prompts) {
-    if (!std::ranges::binary_search(kept, prompt.row, {}, &Example::row)) continue;
-    prompt.row += earlier_rows;
-    data.prompts.push_back(std::move(prompt));
+/// Moves a source's examples or prompts to the end of `all`, and numbers their rows after `earlier_rows`.
+template <class Item>
+void append_rows(std::vector<Item>& all, std::vector<Item> items, int64_t earlier_rows) {
+  for (Item& item : items) item.row += earlier_rows;
+  if (all.empty()) {
+    all = std::move(items);
+  } else {
+    std::ranges::move(items, std::back_inserter(all));
   }
 }
 
-Reading read_side(const Config& config, Purpose purpose, const Encoder& encoder, int threads, Dataset& data,
-                  PrivacyUnits& units) {
+SplitReport read_side(const Config& config, Purpose purpose, const Encoder& encoder, int threads,
+                      const LoadOptions& options, Dataset& data, PrivacyUnits& units) {
   const DataConfig& stated = config.data;
   const bool trains = purpose == Purpose::train;
   const char* key = trains ? "data.train" : "data.eval";
   const std::vector<Source>& sources = trains ? stated.train : stated.eval;
   const std::vector<std::string> names = short_names(sources);
-  Reading reading;
+  SplitReport reading;
   for (const Source& source : sources) {
-    Tokenising settings = settings_for(config, source, encoder, data.max_length, trains);
+    EncodingSettings settings = settings_for(config, source, encoder, data.max_length, trains);
+    settings.hides_data = trains && data.hides_data;
+    settings.row.refuses_media = options.refuses_media;
     if (settings.max_rows) *settings.max_rows -= reading.counts.rows;
     if (settings.max_rows == 0) break;
     const SourceFiles files =
         at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
-    if (data.hides_train) units.require_once(files, key);
+    if (data.hides_data) units.require_once(files, key);
+    const bool reads_prompts = trains && config.is_online();
     std::vector<OnlinePrompt> prompts;
-    auto [tokens, report, from_cache] = while_reading(
-        source.path, [&] { return read_source(config, trains, files, settings, encoder, threads, prompts); });
-    // A round's SFT takes the best of its own samples, so only a source's scores need a scale.
-    if (trains && config.is_online()) report.counts.remarks.score_range.clear();
+    auto [tokens, report, from_cache] = while_reading(source.path, [&] {
+      if (!reads_prompts) return load_examples(files, settings, encoder, threads, config.is_online());
+      EncodedPrompts loaded = load_prompts(files, settings, config.online.max_tokens, encoder);
+      prompts = std::move(loaded.prompts);
+      // A round's SFT takes the best of its own samples, so the source's scores need no scale.
+      loaded.report.counts.findings.score_range.clear();
+      return EncodedSource{{{}, {}, {}, loaded.token_digest}, std::move(loaded.report)};
+    });
     refuse_unapplied_feedback(source.path, settings, report.counts, hints_that_matter(config, trains));
-    if (!settings.hides_rows) warn_of_rows(source.path, settings, report);
+    if (!settings.hides_data) warn_of_rows(source.path, settings, report);
     // `max_rows` may leave only a later source's first rows, too few to call that source empty.
     if (!stated.max_rows || reading.counts.kept() == 0)
-      refuse_if_empty(key, source.path, report, settings.hides_rows);
+      refuse_if_empty(key, source.path, report, settings.hides_data);
     if (settings.is_private) units.add(report, tokens.examples, !settings.row.columns.unit.empty());
-    if (!trains && !keeps_privacy(config.privacy, source, report, tokens.examples, data, units))
-      tokens.examples.clear();
-    take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(),
-                tokens.examples, report.counts);
-
-    keep_prompts(std::move(prompts), tokens.examples, reading.counts.rows, data);
-    for (Example& example : tokens.examples) example.row += reading.counts.rows;
-    std::vector<Example>& examples = trains ? data.train : data.eval;
-    if (examples.empty()) {
-      examples = std::move(tokens.examples);
-    } else {
-      std::ranges::move(tokens.examples, std::back_inserter(examples));
+    if (!trains && config.privacy.is_enabled() && !options.shows_private_rows) {
+      units.refuse_own_units(source.path, report);
+      if (data.hides_data) refuse_private_rows(source.path, tokens.examples, data.train);
     }
+    const auto keep = [&, &counts = report.counts](auto& all, auto& items) {
+      take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(), items,
+                  counts);
+      append_rows(all, std::move(items), reading.counts.rows);
+    };
+    reads_prompts ? keep(data.prompts, prompts) : keep(trains ? data.train : data.eval, tokens.examples);
     data.mappings.push_back(tokens.mapping);
     reading.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
                              tokens.token_digest, names[reading.parts.size()]});
     reading.counts.append(report.counts);
   }
-  if (trains) refuse_idle_columns(config, reading.counts);
+  if (trains) refuse_idle_columns(config, reading.counts, data.hides_data);
   return reading;
-}
-
-/// Adds what an example has besides its tokens, unless it is a plain pair or a plain answer.
-void add_marks(Digest& digest, const Example& example) {
-  const bool is_pair = example.answers.size() == 2 && !example.facts.is_list;
-  if (example.facts.weight != 1 || example.facts.margin != 0)
-    digest.add_field(fmt::format("{} {}", example.facts.weight, example.facts.margin));
-  for (const Answer& answer : example.answers) {
-    if (!answer.weights.empty() || answer.continues)
-      digest.add_field(fmt::format("{}{}", answer.continues, bytes_in(answer.weights)));
-    if (!is_pair && answer.label != 1) digest.add_field(fmt::format("{}", answer.label));
-  }
 }
 
 }  // namespace
 
-bool Reading::has_conversations() const {
-  return std::ranges::any_of(counts.shapes, [](const auto& entry) { return is_conversation(entry.first); });
-}
-
-std::string Reading::describe(bool list_rows) const {
+std::string SplitReport::describe(bool list_rows) const {
   std::string text = counts.describe(list_rows) + counts.describe_ignored();
   for (const auto& [source, rows, kept, from_cache, digest, name] : parts) {
     text += fmt::format("\n  {}from {}{}", parts.size() > 1 ? fmt::format("{} of {} ", kept, rows) : "",
@@ -236,7 +205,7 @@ std::string Reading::describe(bool list_rows) const {
   return text;
 }
 
-Json Reading::summary() const {
+Json SplitReport::summary() const {
   Json json = counts.summary();
   for (const auto& [source, rows, kept, from_cache, digest, name] : parts)
     json["sources"].push_back({{"source", source}, {"rows", rows}, {"kept", kept}, {"cached", from_cache}});
@@ -246,10 +215,19 @@ Json Reading::summary() const {
 int64_t Dataset::decided_length(const DataConfig& stated) const {
   if (stated.max_length != DataConfig::kAutoLength || units > 0) return max_length;
   int64_t longest = 2;
+  for (const OnlinePrompt& prompt : prompts)
+    longest = std::max(longest, std::ssize(prompt.tokens) + prompt.max_tokens);
   for (const auto* examples : {&train, &eval}) {
     for (const Example& example : *examples) longest = std::max(longest, example.longest_text());
   }
   return longest;
+}
+
+Conversations Dataset::trained_conversations() const {
+  std::vector<uint64_t> keys;
+  for (const OnlinePrompt& prompt : prompts) keys.push_back(prompt.conversation_key);
+  for (const Example& example : train) keys.push_back(example.conversation_key);
+  return Conversations(std::move(keys));
 }
 
 void Dataset::leave_out(const Conversations& trained) {
@@ -269,70 +247,52 @@ void Dataset::leave_out(const Conversations& trained) {
 }
 
 std::string Dataset::describe(bool list_rows) const {
-  std::string text = hides_train ? fmt::format("train: {}; `prefopt inspect` shows what is dropped or cut",
-                                               counted(units, "private unit"))
-                                 : "train: " + train_reading.describe(list_rows);
-  if (eval_reading) return text + "\neval: " + eval_reading->describe(list_rows);
+  std::string text = hides_data ? fmt::format("train: {}; `prefopt inspect` shows what is dropped or cut",
+                                              counted(units, "private unit"))
+                                : "train: " + train_report.describe(list_rows);
+  if (eval_report) return text + "\neval: " + eval_report->describe(list_rows);
   return eval.empty() ? text
                       : fmt::format("{}\neval: {} of those rows, held out by prompt", text, eval.size());
 }
 
 Json Dataset::summary() const {
-  return {{"train_examples", train.size()},   {"eval_examples", eval.size()},
-          {"eval_left_out", leaked.size()},   {"seconds", seconds},
-          {"train", train_reading.summary()}, {"eval", eval_reading ? eval_reading->summary() : Json()}};
+  return {{"train_examples", training_rows()}, {"eval_examples", eval.size()},
+          {"eval_left_out", leaked.size()},    {"seconds", seconds},
+          {"train", train_report.summary()},   {"eval", eval_report ? eval_report->summary() : Json()}};
 }
 
-std::string Dataset::digest() const {
-  Digest digest;
-  for (const Reading::Part& part : train_reading.parts) digest.add_field(part.token_digest);
-  for (size_t index = 0; eval_reading && index < eval_reading->parts.size(); ++index)
-    digest.add_field(eval_reading->parts[index].token_digest);
-  std::vector<Example> all_held_out;
-  std::ranges::merge(eval, leaked, std::back_inserter(all_held_out), {}, &Example::row, &Example::row);
-  for (const auto* examples : {&train, &std::as_const(all_held_out)}) {
-    digest.add_field(std::to_string(examples->size()));
-    for (const Example& example : *examples) {
-      digest.add_field(fmt::format("{} {} {} {}", example.row, example.prompt.size(),
-                                   example.answers[0].size(), example.answer_tokens()));
-      for (size_t index = 2; index < example.answers.size(); ++index)
-        digest.add_field(std::to_string(example.answers[index].size()));
-      if (units > 0) digest.add_field(std::to_string(example.unit));
-      add_marks(digest, example);
-    }
-  }
-  return digest.hex();
-}
-
-Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t context, int threads) {
+Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t context, int threads,
+                     const LoadOptions& options) {
   const Stopwatch stopwatch;
   Dataset data;
-  data.hides_train = config.privacy.hides_data();
+  data.hides_data = config.privacy.hides_data() && !options.shows_private_rows;
   data.max_length = config.data.max_length == DataConfig::kAutoLength ? context : config.data.max_length;
+  if (config.is_online())
+    data.answers_per_prompt =
+        find_algorithm(config.objective.algo).needs == Needs::ranking ? config.online.samples : 1;
   PrivacyUnits units;
   // Reading time depends on the private rows, so no progress is shown beyond this notice.
-  if (data.hides_train) notice("reading the private rows");
-  data.train_reading = read_side(config, Purpose::train, encoder, threads, data, units);
+  if (data.hides_data) notice("reading the private rows");
+  data.train_report = read_side(config, Purpose::train, encoder, threads, options, data, units);
   data.units = units.count();
   if (!config.data.eval.empty()) {
-    data.eval_reading = read_side(config, Purpose::eval, encoder, threads, data, units);
+    data.eval_report = read_side(config, Purpose::eval, encoder, threads, options, data, units);
     // Which rows are evaluated is public, so it must not depend on private ones.
-    if (!data.hides_train) data.leave_out(Conversations(data.train));
+    if (!data.hides_data) data.leave_out(data.trained_conversations());
   } else if (config.data.eval_fraction > 0) {
     data.eval = hold_out_by_prompt(data.train, config.data.eval_fraction, config.training.seed);
-    if (data.train_reading.counts.has_form("whole texts")) {
+    if (data.train_report.counts.has(Notation::whole_texts)) {
       warn(
           "these rows have no prompt column, so one prompt with answers that start differently may fall on "
           "both sides of data.eval_fraction");
     }
   }
-  if (config.model.chat_template && !data.train_reading.has_conversations() &&
-      !data.eval_reading.value_or(Reading()).has_conversations()) {
+  if (config.model.chat_template && !data.train_report.has_conversations() &&
+      !data.eval_report.value_or(SplitReport()).has_conversations()) {
     throw InputError(
         "model.chat_template has no effect, since no row is a conversation; remove it, or set data.as_chat");
   }
-  if (find_algorithm(config.objective.algo).needs == Needs::thumbs && !data.hides_train &&
-      !config.is_online())
+  if (find_algorithm(config.objective.algo).needs == Needs::thumbs && !data.hides_data && !config.is_online())
     warn_of_imbalance(config.objective, data.train);
   data.seconds = stopwatch.seconds();
   return data;

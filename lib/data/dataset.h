@@ -14,7 +14,7 @@
 namespace prefopt {
 
 /// The sources and row counts of the training data, or of the evaluation data.
-struct Reading {
+struct SplitReport {
   struct Part {
     std::string source;
     int64_t rows;
@@ -27,7 +27,7 @@ struct Reading {
   Counts counts;
   std::vector<Part> parts;
 
-  [[nodiscard]] bool has_conversations() const;
+  [[nodiscard]] bool has_conversations() const { return counts.has_kind(&RowKind::is_conversation); }
   [[nodiscard]] std::string describe(bool list_rows) const;
   [[nodiscard]] Json summary() const;
 };
@@ -36,27 +36,28 @@ struct Reading {
 struct Dataset {
   std::vector<Example> train;
   std::vector<Example> eval;
-  /// With `online.judge`, the prompts of `data.train`. `train` then has a stand-in for each, until a round's
-  /// examples replace those.
+  /// The prompts of `data.train`, in a run with `online.judge`. `train` then holds the current round's
+  /// examples.
   std::vector<OnlinePrompt> prompts;
+  int64_t answers_per_prompt = 0;  ///< the most answers of an example that a round makes of a prompt
   /// For KTO, what Example::mismatch points to.
   std::vector<Example> train_mismatches;
   std::vector<Example> eval_mismatches;
-  Reading train_reading;                ///< includes the rows that `data.eval_fraction` moved to `eval`
-  std::optional<Reading> eval_reading;  ///< set if `data.eval` is given
+  SplitReport train_report;                ///< includes the rows that `data.eval_fraction` moved to `eval`
+  std::optional<SplitReport> eval_report;  ///< set if `data.eval` is given
   std::vector<Example>
       leaked;  ///< the examples of `data.eval` that are left out, since their conversations are trained on
-  int64_t max_length = 0;    ///< what a text may have: `data.max_length`, or the model's context
-  double seconds = 0;        ///< the time that loading took
-  int64_t units = 0;         ///< privacy units, counted before any row is dropped
-  bool hides_train = false;  ///< if set, describe() tells only `units` of the training data
+  int64_t max_length = 0;   ///< what a text may have: `data.max_length`, or the model's context
+  double seconds = 0;       ///< the time that loading took
+  int64_t units = 0;        ///< privacy units, counted before any row is dropped
+  bool hides_data = false;  ///< if set, describe() tells only `units` of the training data
   std::vector<std::shared_ptr<const char>> mappings;  ///< the memory that the examples point into
 
-  /// Whether any row has Remarks::is_read_anew.
-  [[nodiscard]] bool is_read_anew() const {
-    return train_reading.counts.remarks.is_read_anew ||
-           (eval_reading && eval_reading->counts.remarks.is_read_anew);
+  /// The number of training examples, or of prompts in a run with `online.judge`.
+  [[nodiscard]] int64_t training_rows() const {
+    return prompts.empty() ? std::ssize(train) : std::ssize(prompts);
   }
+  [[nodiscard]] Conversations trained_conversations() const;
   /// `data.max_length` for the work on these examples, where `auto` is their longest text.
   [[nodiscard]] int64_t decided_length(const DataConfig& stated) const;
   /// Moves the held-out examples of those conversations to `leaked`, and says so. Refuses if none would be
@@ -70,8 +71,14 @@ struct Dataset {
   [[nodiscard]] std::string digest() const;
 };
 
+struct LoadOptions {
+  bool refuses_media = false;       ///< set for a model that reads images, whose rows must not lose theirs
+  bool shows_private_rows = false;  ///< set by `prefopt inspect`
+};
+
 /// Fetches, tokenises, samples and splits. Every row is checked here, before any training. `context` is the
 /// model's.
-Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t context, int threads);
+Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t context, int threads,
+                     const LoadOptions& options = {});
 
 }  // namespace prefopt

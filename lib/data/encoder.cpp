@@ -78,9 +78,10 @@ Encoder::Encoder(const Tokenizer& tokenizer, int64_t vocabulary_size, std::optio
       eos_(tokenizer.eos() ? tokenizer.eos() : model_eos),
       eos_text_(eos_ ? tokenizer.decode({&*eos_, 1}) : "") {}
 
-Encoded Encoder::encode(const Row& row, const Encoding& encoding, RowRemarks& remarks) const {
-  if (row.shape.ends_with("text as chat") && encoding.special_tokens != SpecialTokens::text &&
-      !row.prompt.empty() && tokenizer_.is_rendered(content_of(row.prompt.back()))) {
+Encoded Encoder::encode(const Row& row, const Encoding& encoding, RowFindings& findings) const {
+  if (row.kind.as_chat && row.kind.notation == Notation::text &&
+      encoding.special_tokens != SpecialTokens::text && !row.prompt.empty() &&
+      tokenizer_.is_rendered(content_of(row.prompt.back()))) {
     throw InputError(
         "the prompt has been through a chat template already; remove data.as_chat, or if its special tokens "
         "are ordinary text, set data.special_tokens=text");
@@ -89,19 +90,19 @@ Encoded Encoder::encode(const Row& row, const Encoding& encoding, RowRemarks& re
                        spells_special_token(row, tokenizer_);
   const std::string escape = by_form || encoding.special_tokens == SpecialTokens::text ? escape_for(row) : "";
   Encoded example;
-  if (row.form == Row::Form::text) example = encode_text(row, escape, remarks);
+  if (row.form == Row::Form::text) example = encode_text(row, escape);
   if (row.form == Row::Form::messages)
     example = escape.empty()
-                  ? encode_messages(row, encoding, escape, remarks)
+                  ? encode_messages(row, encoding, escape, findings)
                   : encode_messages(with_escapes(by_form ? without_endings(row) : row, tokenizer_, escape),
-                                    encoding, escape, remarks);
+                                    encoding, escape, findings);
   if (row.form == Row::Form::ids) example = copy_ids(row);
   for (const Token id : example.prompt) check_id(id);
   for (Tokens& answer : example.answers) {
     for (const Token id : answer) check_id(id);
-    while (encoding.for_reward_model && !answer.empty() && answer.back() == encoding.pad) answer.pop_back();
+    while (encoding.has_reward_head && !answer.empty() && answer.back() == encoding.pad) answer.pop_back();
   }
-  if (encoding.for_reward_model) {
+  if (encoding.has_reward_head) {
     if (std::ranges::any_of(example.marks, &AnswerMarks::continues))
       throw InputError(
           "a reward model reads each answer as one text; give it the rows, and not another objective's token "
@@ -135,7 +136,7 @@ Row Encoder::without_endings(Row row) const {
 Tokens Encoder::encode_prompt(const Row& row, const Encoding& encoding) const {
   Row unanswered = row;
   unanswered.answers.clear();
-  RowRemarks unused;
+  RowFindings unused;
   Tokens prompt = row.form == Row::Form::text ? tokenizer_.encode_with_prefix(row.prompt.get<std::string>())
                                               : encode(unanswered, encoding, unused).prompt;
   if (prompt.empty()) throw InputError("the prompt has no tokens; give the model something to continue");
@@ -144,8 +145,7 @@ Tokens Encoder::encode_prompt(const Row& row, const Encoding& encoding) const {
 }
 
 void Encoder::describe_to(Digest& digest) const {
-  digest.add_field(
-      fmt::format("{} {} {}", vocabulary_size_, eos_.value_or(-1), static_cast<int>(tokenizer_.rules())));
+  digest.add_field(fmt::format("{} {}", vocabulary_size_, eos_.value_or(-1)));
   for (const auto& [name, content] : tokenizer_.files()) {
     digest.add_field(name);
     digest.add_field(content);
@@ -162,7 +162,7 @@ void Encoder::check_id(int64_t id) const {
                    id, vocabulary_size_);
 }
 
-Encoded Encoder::encode_text(const Row& row, std::string_view escape, RowRemarks& remarks) const {
+Encoded Encoder::encode_text(const Row& row, std::string_view escape) const {
   if (!eos_)
     throw UnusableTokenizer(
         "text answers end in an EOS, but the tokenizer has none; set eos_token in tokenizer_config.json");
@@ -177,11 +177,7 @@ Encoded Encoder::encode_text(const Row& row, std::string_view escape, RowRemarks
   for (const Json& answer : row.answers) {
     std::string_view text = answer.get_ref<const std::string&>();
     // Text that has been through a chat template may have a newline after its EOS.
-    if (escape.empty() && !eos_text_.empty() && trim_end(text).ends_with(eos_text_) &&
-        trim_end(text) != text) {
-      text = trim_end(text);
-      remarks.is_read_anew = true;
-    }
+    if (escape.empty() && !eos_text_.empty() && trim_end(text).ends_with(eos_text_)) text = trim_end(text);
     example.marks.push_back({.label = label_of(row, example.answers.size())});
     example.answers.push_back(encode_whole(prompt + std::string(text)));
   }
@@ -196,13 +192,13 @@ Encoded Encoder::encode_text(const Row& row, std::string_view escape, RowRemarks
 }
 
 Encoded Encoder::encode_messages(const Row& row, const Encoding& encoding, std::string_view escape,
-                                 RowRemarks& remarks) const {
+                                 RowFindings& findings) const {
   Encoded example;
   if (row.prompt.empty()) return example;
   const ChatTemplate& chat = chat_template();
   const RenderedRow rendered = render_row(
-      chat, row, {escape.empty() ? eos_text_ : "", encoding.for_reward_model, encoding.lets_template_drop},
-      remarks);
+      chat, row, {escape.empty() ? eos_text_ : "", encoding.has_reward_head, encoding.lets_template_drop},
+      findings);
   example.prompt = tokenizer_.encode(rendered.prompt, escape);
   // The answers' first turns all start where the first of them does, so that a token which spans the boundary
   // for one is scored for all.
@@ -221,7 +217,6 @@ Encoded Encoder::encode_messages(const Row& row, const Encoding& encoding, std::
   for (size_t index = 0; index < answers.size(); ++index) {
     if (!answers[index].empty() && rendered.answers[index][0].opens_answer) answers[index][0].start = opening;
     add_answer(example, std::move(answers[index]), label_of(row, index));
-    remarks.is_read_anew |= row.answers[index].size() > 1;
   }
   split_off_prompt(example);
   return example;

@@ -20,9 +20,9 @@ class UnusableTokenizer : public InputError {
 /// The settings that decide a row's tokens.
 struct Encoding {
   SpecialTokens special_tokens = SpecialTokens::parse;
-  bool for_reward_model = false;  ///< whether each answer is one text, of which only the end is read
-  std::optional<Token> pad{};     ///< a reward is read at the last token that is not this one
-  bool lets_template_drop = false;
+  bool has_reward_head = false;     ///< whether each answer is one text, of which only the end is read
+  std::optional<Token> pad{};       ///< a reward is read at the last token that is not this one
+  bool lets_template_drop = false;  ///< whether a part that the template does not print is allowed
 };
 
 /// Turns rows into token ids. Safe to use from several threads.
@@ -34,7 +34,7 @@ class Encoder {
   /// Tokenises each whole text, never its pieces, so that the model sees what it would see in use. The prompt
   /// is the longest run of tokens that the prompt and every answered text start with. Only the assistant's
   /// tokens have a weight.
-  [[nodiscard]] Encoded encode(const Row& row, const Encoding& encoding, RowRemarks& remarks) const;
+  [[nodiscard]] Encoded encode(const Row& row, const Encoding& encoding, RowFindings& findings) const;
   /// Tokenises the prompt alone, as a model gets it for generation. Refuses a prompt of no tokens.
   [[nodiscard]] Tokens encode_prompt(const Row& row, const Encoding& encoding = {}) const;
 
@@ -50,9 +50,9 @@ class Encoder {
   std::optional<Token> pad;
 
  private:
-  [[nodiscard]] Encoded encode_text(const Row& row, std::string_view escape, RowRemarks& remarks) const;
+  [[nodiscard]] Encoded encode_text(const Row& row, std::string_view escape) const;
   [[nodiscard]] Encoded encode_messages(const Row& row, const Encoding& encoding, std::string_view escape,
-                                        RowRemarks& remarks) const;
+                                        RowFindings& findings) const;
   /// A conversation in which no message ends in the EOS, which the template adds.
   [[nodiscard]] Row without_endings(Row row) const;
   [[nodiscard]] Encoded copy_ids(const Row& row) const;

@@ -12,6 +12,13 @@ namespace prefopt {
 /// The most answers in one list. A loss looks at every pair of them.
 inline constexpr size_t kMostAnswers = 256;
 
+/// What a loss by token knows of one token, besides its weight and its log-prob under the policy.
+struct TokenColumns {
+  float advantage = 0;
+  float sampler_log_prob = 0;
+  float reference_log_prob = 0;
+};
+
 /// The tokens that follow a prompt, and what the loss makes of them.
 struct Answer : TokenSpan {
   // NOLINTNEXTLINE(google-explicit-constructor): plain tokens are an answer that is scored whole
@@ -22,8 +29,9 @@ struct Answer : TokenSpan {
 
   /// What each token's log-prob is multiplied by: 0 for a user's or a tool's token. Empty if all are 1.
   std::span<const float> weights;
-  int64_t scored;    ///< the number of tokens whose weight is not 0
-  double label = 0;  ///< higher is better. A thumbs-up is 1, and a thumbs-down 0
+  std::span<const TokenColumns> columns;  ///< one for each token, or empty if all are 0
+  int64_t scored;                         ///< the number of tokens whose weight is not 0
+  double label = 0;                       ///< higher is better. A thumbs-up is 1, and a thumbs-down 0
   /// Whether this is a further part of the answer before it. A later turn needs a part of its own if the
   /// template renders the earlier turns anew for it.
   bool continues = false;
@@ -47,7 +55,8 @@ struct Example {
   int64_t unit = 0;  ///< in a private run, the number of the privacy unit that it belongs to
   RowFacts facts{};
   uint64_t conversation_key = 0;  ///< see conversation_key()
-  Example* mismatch = nullptr;    ///< for KTO, this prompt with another row's answer
+  Example* mismatch = nullptr;    ///< this prompt with another row's answer, if the objective has a baseline
+  double baseline = 0;            ///< set by Objective::prepare()
 
   /// The parts of each answer.
   [[nodiscard]] std::vector<std::span<const Answer>> whole_answers() const {

@@ -226,15 +226,6 @@ Json parse_messages(const Json& value) {
   return messages;
 }
 
-bool are_plain_messages(const Json& value) {
-  if (value.is_array()) return std::ranges::all_of(value, are_plain_messages);
-  const Json& role = member(value, value.contains("role") ? "role" : "from");
-  const Json& content = member(value, value.contains("role") ? "content" : "value");
-  return value.size() == 2 && content.is_string() &&
-         content.get_ref<const std::string&>().find(kEndOfReasoning) == std::string::npos &&
-         (role == "user" || role == "assistant" || role == "system" || role == "human" || role == "gpt");
-}
-
 Json parse_tools(const Json& value, bool wraps) {
   Json tools = Json::array();
   const auto wrapped = [](const Json& schema) { return Json{{"type", "function"}, {"function", schema}}; };

@@ -14,9 +14,6 @@ Json make_message(const std::string& role, const Json& content);
 /// content. Tool calls get OpenAI's form with parsed arguments, an assistant's turn has a `weight` unless
 /// that is 1, and nulls are removed. Other keys are kept.
 Json parse_messages(const Json& value);
-/// Whether parse_messages() changes nothing but ShareGPT's spelling of plain turns.
-bool are_plain_messages(const Json& value);
-
 /// Converts a list of tools' definitions to OpenAI's form. A bare schema is left as it is unless `wraps`.
 Json parse_tools(const Json& value, bool wraps);
 /// `value` without the null members of its objects, at any depth.

@@ -38,7 +38,7 @@ class FeedbackSurvey {
   [[nodiscard]] bool is_empty() const { return rows_ == 0; }
 
   /// The objective, and why it is not the usual one.
-  [[nodiscard]] std::pair<const char*, const char*> choice() const {
+  [[nodiscard]] std::pair<Algo, const char*> choice() const {
     constexpr double kMostUnpaired = 0.05;
     int64_t thumbs = 0, unpaired = 0;
     for (const auto& [prompt, counts] : thumbs_) {
@@ -46,11 +46,11 @@ class FeedbackSurvey {
       unpaired += counts[0] == 0 || counts[1] == 0 ? counts[0] + counts[1] : 0;
     }
     const int64_t judged = ranked_ + rated_ + thumbs;
-    if (judged == 0 && unjudged_ > 0) return {"sft", "the rows have no feedback"};
-    if (rated_ > 0 && data_.thumbs.has_scale()) return {"kto", "data.thumbs makes thumbs of the ratings"};
+    if (judged == 0 && unjudged_ > 0) return {Algo::sft, "the rows have no feedback"};
+    if (rated_ > 0 && data_.thumbs.has_scale()) return {Algo::kto, "data.thumbs makes thumbs of the ratings"};
     if (static_cast<double>(unpaired) > kMostUnpaired * static_cast<double>(judged))
-      return {"kto", "the thumbs do not form pairs"};
-    return {"dpo", nullptr};
+      return {Algo::kto, "the thumbs do not form pairs"};
+    return {Algo::dpo, nullptr};
   }
 
  private:
@@ -88,8 +88,8 @@ class FeedbackSurvey {
   static void look_at(Seen& seen, const RowOptions& options, bool text_cells) {
     try {
       const Row row = parse_row(seen.record.parse(), options, text_cells);
-      seen.feedback = row.feedback;
-      if (row.feedback != Feedback::thumb) return;
+      seen.feedback = row.kind.feedback;
+      if (row.kind.feedback != Feedback::thumb) return;
       seen.prompt = rivals_key(row);
       seen.is_up = row.scores.at(0) == 1;
     } catch (const InputError&) {
@@ -117,7 +117,7 @@ class FeedbackSurvey {
 }  // namespace
 
 void choose_objective(Config& config, int threads) {
-  if (config.objective.algo != kAutoObjective) return;
+  if (config.objective.algo) return;
   FeedbackSurvey survey(config.data, threads);
   if (!config.privacy.is_enabled() && !config.is_online()) {
     survey.read(config.data.train, Purpose::train);

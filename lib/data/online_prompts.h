@@ -1,22 +1,28 @@
 #pragma once
 
 #include "data/prompt_row.h"
-#include "data/token_cache.h"
+#include "data/tokenising.h"
 
 namespace prefopt {
 
 /// A prompt that every round samples answers to.
 struct OnlinePrompt {
   int64_t row;
-  PromptRow stated;    ///< whole, as the judge sees it
-  Tokens tokens;       ///< cut to `data.max_length`
-  int64_t max_tokens;  ///< of an answer
+  PromptRow stated;    ///< the whole row, as the judge sees it
+  Tokens tokens;       ///< the prompt, cut to `data.max_length`
+  int64_t max_tokens;  ///< the most tokens of an answer
+  uint64_t conversation_key;
 };
 
-/// Appends a source's prompts to `prompts`. Returns a stand-in for each, which points into it: an example
-/// whose answers are as long as a round's could be, for the memory plan.
-TokenisedSource load_prompts(const SourceFiles& source, const Tokenising& settings,
-                             const OnlineConfig& online, const Encoder& encoder,
-                             std::vector<OnlinePrompt>& prompts);
+/// The prompts of one source.
+struct EncodedPrompts {
+  std::vector<OnlinePrompt> prompts;
+  EncodingReport report;
+  std::string token_digest;
+};
+
+/// Reads and tokenises a source's prompts, and leaves room for answers of up to `max_tokens`.
+EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& settings, int64_t max_tokens,
+                            const Encoder& encoder);
 
 }  // namespace prefopt

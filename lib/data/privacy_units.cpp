@@ -23,7 +23,7 @@ std::string digest_of_tokens(const Example& example) {
 
 }  // namespace
 
-void PrivacyUnits::add(const TokenisingReport& report, std::span<Example> examples, bool by_column) {
+void PrivacyUnits::add(const EncodingReport& report, std::span<Example> examples, bool by_column) {
   if (!by_column) {
     for (Example& example : examples) example.unit = count_ + example.row - 1;
     count_ += report.counts.rows;
@@ -48,7 +48,7 @@ void PrivacyUnits::require_once(const SourceFiles& source, const char* key) {
   }
 }
 
-void PrivacyUnits::refuse_own_units(const std::string& source, const TokenisingReport& report) const {
+void PrivacyUnits::refuse_own_units(const std::string& source, const EncodingReport& report) const {
   for (const auto& [row, key] : report.units) {
     if (numbers_.contains(key))
       refuse_held_out(source, row, "has an id in privacy.unit_column that the private rows have too");

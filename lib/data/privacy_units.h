@@ -13,11 +13,11 @@ namespace prefopt {
 /// results are published without noise.
 class PrivacyUnits {
  public:
-  void add(const TokenisingReport& report, std::span<Example> examples, bool by_column);
+  void add(const EncodingReport& report, std::span<Example> examples, bool by_column);
   /// Refuses a file that is read twice: each row would be two units, or both private and public.
   void require_once(const SourceFiles& source, const char* key);
   /// Refuses a held-out source that has a row with the id of one of the units.
-  void refuse_own_units(const std::string& source, const TokenisingReport& report) const;
+  void refuse_own_units(const std::string& source, const EncodingReport& report) const;
 
   [[nodiscard]] int64_t count() const { return count_; }
 

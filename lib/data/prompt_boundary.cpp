@@ -48,7 +48,8 @@ void find_text_prompt(Row& row) {
         "no prompt column, and no second text to find the prompt by; name yours in data.columns");
   move_to_prompt(row, prompt_bytes(common));
   row.lacks_prompt = text_of(row.prompt).empty();
-  row.shape = text_of(row.prompt).ends_with(kAssistantTurn) ? "transcripts" : "whole texts";
+  row.kind.notation =
+      text_of(row.prompt).ends_with(kAssistantTurn) ? Notation::transcripts : Notation::whole_texts;
 }
 
 /// Uses the prompt once if it stands in its column and again in each answer: at their start, or within the
@@ -68,8 +69,7 @@ void drop_repeated_prompt(Row& row, bool as_chat) {
   const bool is_framed = frame.starts_with('<') || frame.starts_with('[') || frame.ends_with(':');
   if (!frame.empty() && (!is_framed || row.answers.size() < 2)) return;
   move_to_prompt(row, std::max(at + prompt.size(), frame.empty() ? 0 : prompt_bytes(common)));
-  row.remarks.notes.insert(Note::repeated_prompt);
-  row.remarks.is_read_anew = true;
+  row.findings.notes.insert(Note::repeated_prompt);
 }
 
 bool is_users(const Json& message) { return has_role(message, "user"); }
@@ -92,8 +92,7 @@ void find_last_answer(Row& row, Needs needs) {
   }
   while (end > 0 && weight_of(messages[end - 1]) == 0) --end;
   if (end < messages.size()) {
-    row.remarks.is_read_anew = true;
-    if (end > 0) row.remarks.notes.insert(Note::later_turns);
+    if (end > 0) row.findings.notes.insert(Note::later_turns);
     messages.erase(messages.begin() + static_cast<ptrdiff_t>(end == 0 ? messages.size() : end),
                    messages.end());
   }
@@ -125,7 +124,6 @@ void take_prefill(Row& row) {
   const auto continues = [](const Json& answer) { return has_role(answer[0], "assistant"); };
   if (!std::ranges::all_of(row.answers, continues)) return;
   row.prompt.erase(row.prompt.size() - 1);
-  row.remarks.is_read_anew = true;
   if (std::ranges::any_of(row.answers, [&](const Json& answer) { return content_of(answer[0]) == start; }))
     return;
   row.prefill = start;
@@ -152,7 +150,7 @@ void settle_conversation(Row& row, Needs needs) {
   const bool implicit = row.prompt.is_null() ||
                         (whole && (row.prompt.is_string() ||
                                    (!row.prompt.empty() && same_message(row.prompt[0], row.answers[0][0]))));
-  row.shape = implicit ? "whole conversations" : "messages";
+  row.kind.notation = implicit ? Notation::whole_conversations : Notation::messages;
   if (row.prompt.is_string()) row.prompt = Json::array({make_message("user", row.prompt)});
   if (!implicit) {
     take_prefill(row);
@@ -164,32 +162,31 @@ void settle_conversation(Row& row, Needs needs) {
 }
 
 void settle_text(Row& row, Needs needs, bool as_chat) {
-  row.shape = "text";
+  row.kind.notation = Notation::text;
   if (!row.answers.empty()) {
     // A transcript holds its own prompt, whatever part of it stands in a column.
     const std::string& first = text_of(row.answers[0]);
     const bool is_whole = first.starts_with(kHumanTurn) && first.find(kAssistantTurn) != std::string::npos;
     if (row.prompt.is_null() || (is_whole && !text_of(row.prompt).ends_with(kAssistantTurn))) {
-      // With a prompt column, SFT needs no second text.
-      if (needs == Needs::best_answer && !row.prompt.is_null()) row.remarks.is_read_anew = true;
       find_text_prompt(row);
     } else {
       drop_repeated_prompt(row, as_chat);
     }
   }
   if (!as_chat) return;
-  if (row.shape == "whole texts")
+  if (row.kind.is(Notation::whole_texts))
     throw InputError(
         "data.as_chat needs a prompt column or a Human/Assistant transcript; name the prompt in "
         "data.columns");
-  const std::string shape = row.shape;
+  const Notation written = row.kind.notation;
   if (const std::string prompt = row.prompt; is_transcript(prompt)) {
     if (row.answers.empty()) row.answers.emplace_back("");
     for (Json& answer : row.answers) answer = parse_transcript(prompt + text_of(answer));
     row.prompt = nullptr;
   }
   settle_conversation(row, needs);
-  row.shape = shape + " as chat";
+  row.kind.notation = written;
+  row.kind.as_chat = true;
 }
 
 void add_frame(Row& row, const std::string& system, const Json& history) {

@@ -3,7 +3,7 @@
 #include "data/row.h"
 
 // Where a row's prompt ends and its answers begin. Each function takes a row whose `prompt` is what its
-// prompt column holds, or null, and names the row's shape.
+// prompt column holds, or null, and sets the row's notation.
 namespace prefopt {
 
 // How a transcript, such as hh-rlhf's, marks its turns.

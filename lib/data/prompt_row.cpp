@@ -23,7 +23,7 @@ PromptRow PromptRow::parse(Json object, RowOptions options, bool text_cells) {
 }
 
 Json PromptRow::as_written() const {
-  const bool was_text = !is_conversation(row.shape) || row.shape.ends_with("as chat");
+  const bool was_text = !row.kind.is_written_as_messages();
   const bool is_one_question =
       row.form == Row::Form::messages && row.prompt.size() == 1 && has_role(row.prompt[0], "user");
   return was_text && is_one_question ? row.prompt[0]["content"] : row.prompt;

@@ -23,7 +23,7 @@ void add_system(Row& row, const std::optional<std::string>& system) {
 PromptRow parse_prompt(Json object, const RowOptions& options, bool text_cells) {
   PromptRow prompt = PromptRow::parse(std::move(object), options, text_cells);
   const bool as_chat = options.as_chat;
-  if (const std::string cause = find_unused_columns(prompt.row.remarks, options, {Hint::prompt});
+  if (const std::string cause = find_unused_columns(prompt.row.findings, options, {Hint::prompt});
       !cause.empty())
     throw InputError("{}", replace_all(replace_all(cause, "data.columns=", "--columns "),
                                        "data.ignore_columns=", "--ignore-columns "));
@@ -51,13 +51,13 @@ Row make_prompt(const std::string& text, PromptForm form, const std::optional<st
 PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenizer& tokenizer) {
   if (config.data.as_chat == true) return PromptForm::chat;
   const Counts counts =
-      data.hides_train ? data.eval_reading.value_or(Reading()).counts : data.train_reading.counts;
+      data.hides_data ? data.eval_report.value_or(SplitReport()).counts : data.train_report.counts;
   const auto most =
-      std::ranges::max_element(counts.shapes, {}, [](const auto& entry) { return entry.second; });
-  if (most == counts.shapes.end() || form_of(most->first) == "token ids")
+      std::ranges::max_element(counts.kinds, {}, [](const auto& entry) { return entry.second; });
+  if (most == counts.kinds.end() || most->first.is(Notation::token_ids))
     return tokenizer.has_chat_template() ? PromptForm::chat : PromptForm::text;
-  if (is_conversation(most->first)) return PromptForm::chat;
-  return form_of(most->first) == "transcripts" ? PromptForm::transcript : PromptForm::text;
+  if (most->first.is_conversation()) return PromptForm::chat;
+  return most->first.is(Notation::transcripts) ? PromptForm::transcript : PromptForm::text;
 }
 
 Row in_form(const PromptRow& prompt, PromptForm form) {

@@ -49,12 +49,12 @@ bool starts_as_json(const LineReader& lines) {
 }
 
 std::unique_ptr<RecordReader> open_text_records(const fs::path& path, const std::string& name,
-                                                const Columns& columns) {
+                                                const WantedColumns& columns) {
   return open_text_records(std::make_unique<LineReader>(path, kMaxRowBytes), name, columns);
 }
 
 std::unique_ptr<RecordReader> open_text_records(std::unique_ptr<LineReader> lines, const std::string& name,
-                                                const Columns& columns) {
+                                                const WantedColumns& columns) {
   refuse_other_formats(name, lines->first_bytes());
   if (lines->peek().substr(0, 4).find('\0') != std::string_view::npos)
     throw InputError("{}: the file starts with zero bytes, so it is not UTF-8 text; save it as UTF-8", name);
@@ -75,7 +75,7 @@ std::unique_ptr<RecordReader> open_text_records(std::unique_ptr<LineReader> line
 }
 
 std::unique_ptr<RecordReader> open_records(const fs::path& path, const std::string& name,
-                                           const Columns& columns) {
+                                           const WantedColumns& columns) {
   if (std::error_code unreadable; fs::is_regular_file(path, unreadable)) {
     std::string magic(6, '\0');
     File(path, File::Mode::read).read_some(magic.data(), std::ssize(magic));

@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "base/text_file.h"
-#include "config/config.h"
+#include "data/columns.h"
 
 namespace prefopt {
 
@@ -36,14 +36,14 @@ class RecordReader {
 /// Opens a file of rows, detecting the format by content. `name` is for error messages, and its extension
 /// settles a doubt. `columns` tell a table's header from the titles above it.
 std::unique_ptr<RecordReader> open_records(const fs::path& path, const std::string& name,
-                                           const Columns& columns);
+                                           const WantedColumns& columns);
 /// Like open_records(), for the text formats only.
 std::unique_ptr<RecordReader> open_text_records(const fs::path& path, const std::string& name,
-                                                const Columns& columns);
+                                                const WantedColumns& columns);
 
 /// The same for lines that are open already.
 std::unique_ptr<RecordReader> open_text_records(std::unique_ptr<LineReader> lines, const std::string& name,
-                                                const Columns& columns);
+                                                const WantedColumns& columns);
 /// Whether a file that is about to be read starts as JSON rows do.
 bool starts_as_json(const LineReader& lines);
 

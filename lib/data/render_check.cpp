@@ -77,7 +77,7 @@ class Marker {
 }  // namespace
 
 void check_render(const Render& render, Json messages, Json variables, size_t first, size_t first_answer,
-                  RowRemarks& remarks) {
+                  RowFindings& findings) {
   Marker marker;
   for (size_t index = first; index < messages.size(); ++index) {
     const bool is_null = messages[index]["content"].is_null();
@@ -91,11 +91,11 @@ void check_render(const Render& render, Json messages, Json variables, size_t fi
   constexpr std::string_view kOtherTemplate = "name another template in model.chat_template";
   for (const auto& [kind, index] : marker.missing_from(render(messages, variables))) {
     if (kind == Piece::Kind::tool) {
-      remarks.ignore("tools", Hint::unprinted);
+      findings.ignore("tools", Hint::unprinted);
     } else if (kind == Piece::Kind::reasoning && index < first_answer) {
-      remarks.notes.insert(Note::earlier_reasoning);
+      findings.notes.insert(Note::earlier_reasoning);
     } else if (kind == Piece::Kind::reasoning) {
-      throw InputError(
+      throw DroppedByTemplate(
           "the chat template drops the reasoning of message {}; write it into the content between <think> "
           "and </think>, or remove it, or {}",
           index + 1, kOtherTemplate);
@@ -103,7 +103,7 @@ void check_render(const Render& render, Json messages, Json variables, size_t fi
       throw InputError("message {} has tool calls, but its role is {}; give it the role assistant", index + 1,
                        excerpt(dump_json(messages[index]["role"])));
     } else if (kind == Piece::Kind::call) {
-      throw InputError(
+      throw DroppedByTemplate(
           "the chat template prints no tool calls, or not all of that in message {}; write the calls into "
           "the content, or {}",
           index + 1, kOtherTemplate);
@@ -111,11 +111,11 @@ void check_render(const Render& render, Json messages, Json variables, size_t fi
       const Json& message = messages[index];
       const bool is_usual = has_role(message, "system") || has_role(message, "user") ||
                             has_role(message, "assistant") || has_role(message, "tool");
-      throw InputError("the chat template drops the text of message {}, whose role is {}; {}, or {}",
-                       index + 1, excerpt(dump_json(message["role"])),
-                       is_usual ? "move that text into a turn that the template prints"
-                                : "use the roles system, user, assistant and tool",
-                       kOtherTemplate);
+      throw DroppedByTemplate("the chat template drops the text of message {}, whose role is {}; {}, or {}",
+                              index + 1, excerpt(dump_json(message["role"])),
+                              is_usual ? "move that text into a turn that the template prints"
+                                       : "use the roles system, user, assistant and tool",
+                              kOtherTemplate);
     }
   }
 }

@@ -36,7 +36,7 @@ class Renderer {
   RenderedRow render_row() {
     for (const auto& entry : row_.variables.items()) {
       if (entry.key() != "tools" && !chat_.mentions(entry.key()))
-        remarks.ignore("chat_template_kwargs." + excerpt(entry.key()), Hint::none);
+        findings.ignore("chat_template_kwargs." + excerpt(entry.key()), Hint::none);
     }
     Json prompt = Json::array();
     for (const Json& message : row_.prompt) prompt.push_back(adapted(message));
@@ -65,7 +65,7 @@ class Renderer {
     return rendered;
   }
 
-  RowRemarks remarks;
+  RowFindings findings;
 
  private:
   /// A message in the words that this template knows.
@@ -88,7 +88,7 @@ class Renderer {
       const bool is_checked = key == "role" || key == "content" || key == "weight" || key == "tool_calls" ||
                               key == "function_calls" || std::ranges::count(kReasoningKeys, key) > 0;
       if (!is_checked && !chat_.mentions(key))
-        remarks.ignore("messages." + excerpt(key), key == "functions" ? Hint::unprinted : hint_of(key));
+        findings.ignore("messages." + excerpt(key), key == "functions" ? Hint::unprinted : hint_of(key));
     }
     const bool calls = message.contains("tool_calls") || message.contains("function_calls");
     if (calls && dialect_.null_content && content_of(message).empty()) message["content"] = nullptr;
@@ -104,8 +104,8 @@ class Renderer {
     std::string text = chat_.render(messages, for_generation, variables);
     rendered_bytes_ += text.size();
     if (rendered_bytes_ > kMostRenderedBytes)
-      throw InputError("rendering each of its turns takes more than the limit of {} MiB; split the row",
-                       kMostRenderedBytes >> 20);
+      throw LimitExceeded("rendering each of its turns takes more than the limit of {} MiB; split the row",
+                          kMostRenderedBytes >> 20);
     return text;
   }
 
@@ -123,7 +123,7 @@ class Renderer {
     const auto for_generation = [&](const Json& messages, const Json& variables) {
       return render(messages, true, variables);
     };
-    if (checks_) check_render(for_generation, history, row_.variables, 0, history.size(), remarks);
+    if (checks_) check_render(for_generation, history, row_.variables, 0, history.size(), findings);
     return text;
   }
 
@@ -140,11 +140,10 @@ class Renderer {
       shorter.back()["content"] = bare;
       if (std::string other = render_finished(shorter, row_.variables); trim_end(other).ends_with(eos))
         text = std::move(other);
-      remarks.is_read_anew = true;
     }
     if (checks_)
       check_render(std::bind_front(&Renderer::render_finished, this), std::move(messages), row_.variables,
-                   first_checked, first_answer, remarks);
+                   first_checked, first_answer, findings);
     return text;
   }
 
@@ -157,7 +156,7 @@ class Renderer {
         for_generation ? render(messages, true, row_.variables) : render_finished(messages, row_.variables);
     const size_t at = again.rfind(marker);
     if (at == std::string::npos) {
-      throw InputError(
+      throw DroppedByTemplate(
           "the chat template drops the text of message {}, whose role is {}; check the roles, or name "
           "another template in model.chat_template",
           index + 1, excerpt(dump_json(messages[index]["role"])));
@@ -227,12 +226,12 @@ std::vector<Dialect> dialects_for(const Row& row) {
 }  // namespace
 
 RenderedRow render_row(const ChatTemplate& chat, const Row& row, const Rendering& rendering,
-                       RowRemarks& remarks) {
+                       RowFindings& findings) {
   const auto attempt = [&](Dialect dialect, bool checks) {
     Renderer renderer(chat, row, rendering, dialect, checks);
     RenderedRow rendered = renderer.render_row();
-    remarks.add(renderer.remarks);
-    remarks.notes.merge(renderer.remarks.notes);
+    findings.add(renderer.findings);
+    findings.notes.merge(renderer.findings.notes);
     return rendered;
   };
   std::string first_error;
@@ -241,18 +240,17 @@ RenderedRow render_row(const ChatTemplate& chat, const Row& row, const Rendering
     try {
       return attempt(dialect, true);
     } catch (const InputError& error) {
-      if (first_error.empty()) first_error = error.what();
-      if (first_error.find("the limit of") != std::string::npos)
-        break;  // Another dialect would only take as long.
+      if (!first_error.empty()) continue;
+      first_error = error.what();
+      if (dialects.back().text_arguments && dynamic_cast<const DroppedByTemplate*>(&error) == nullptr)
+        first_error +=
+            "; the row has tool calls, so if this template takes none, name another in model.chat_template";
+      // Another dialect would only take as long.
+      if (dynamic_cast<const LimitExceeded*>(&error) != nullptr) break;
     }
   }
-  const bool may_reject_calls =
-      dialects.back().text_arguments && first_error.find("model.chat_template") == std::string::npos;
-  if (may_reject_calls)
-    first_error +=
-        "; the row has tool calls, so if this template takes none, name another in model.chat_template";
   if (!rendering.lets_template_drop) throw InputError("{}", first_error);
-  remarks.notes.insert(Note::unprinted);
+  findings.notes.insert(Note::unprinted);
   return attempt({}, false);
 }
 

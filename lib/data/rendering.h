@@ -29,8 +29,8 @@ struct Rendering {
 
 /// Renders the prompt, and each turn of each answer that has a weight. Throws an InputError if the template
 /// does not print a turn, a tool call or a scored turn's reasoning. Anything else that it leaves out is added
-/// to `remarks`.
+/// to `findings`.
 RenderedRow render_row(const ChatTemplate& chat, const Row& row, const Rendering& rendering,
-                       RowRemarks& remarks);
+                       RowFindings& findings);
 
 }  // namespace prefopt

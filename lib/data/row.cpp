@@ -32,9 +32,8 @@ class RowReader : RoleReader {
  public:
   RowReader(const Json& object, const RowShape& its_shape, const RowOptions& its_options, bool text_cells)
       : RoleReader(object, its_shape, its_options, text_cells) {
-    row_.feedback = shape.feedback;
+    row_.kind.feedback = shape.feedback;
     row_.facts.is_list = shape.feedback == Feedback::list || shape.feedback == Feedback::rating;
-    row_.remarks.is_read_anew = !shape.name.empty();
     if (const auto unit = options.columns.unit.empty() ? std::nullopt : row_cells.find(options.columns.unit))
       row_cells.use(unit->column);
   }
@@ -52,22 +51,22 @@ class RowReader : RoleReader {
     read_answers(!prompt.empty());
     row_.scores = read_feedback(*this, row_.answers.size());
     note_feedback();
-    std::string name(shape.name);
+    row_.kind.shape = shape.name;
     if (shape.style == RowShape::Style::ids) {
       row_.form = Row::Form::ids;
-      row_.shape = "token ids";
+      row_.kind.notation = Notation::token_ids;
       row_.prompt = list_of_ids(prompt.at(0), structured(*prompt[0].value));
     } else {
       const bool is_alpaca = !prompt.empty() && !options.columns.names.contains(Role::prompt) &&
                              to_lower(trim(prompt[0].column)) == "instruction";
-      if (is_alpaca && name.empty()) name = "Alpaca";
+      if (is_alpaca && shape.name.empty()) row_.kind.shape = "Alpaca";
       read_prompt(prompt, is_alpaca || shape.style == RowShape::Style::chat);
     }
-    if (!name.empty()) row_.shape = fmt::format("{}: {}", name, row_.shape);
+
     row_.facts.weight = read_number(Role::weight, 0).value_or(1);
     row_.facts.margin = read_number(Role::margin, -kLargestFactor).value_or(0);
     name_unused();
-    row_.remarks.roles.merge(roles);
+    row_.findings.roles.merge(roles);
     return std::move(row_);
   }
 
@@ -91,7 +90,6 @@ class RowReader : RoleReader {
     if (!messages) return value;
     const Json parsed = value.is_string() ? unpacked(value) : Json();
     const Json& stated = value.is_string() ? parsed : value;
-    row_.remarks.is_read_anew |= !are_plain_messages(stated);
     is_sharegpt_ |= (stated.is_array() && !stated.empty() ? stated[0] : stated).contains("from");
     return *messages;
   }
@@ -192,9 +190,9 @@ class RowReader : RoleReader {
   void note_feedback() {
     row_.has_scale = roles.contains(Role::score) || roles.contains(Role::scores);
     for (const auto& score : row_.scores) {
-      if (score && row_.has_scale) row_.remarks.add_score(*score);
+      if (score && row_.has_scale) row_.findings.add_score(*score);
     }
-    if (numeric_thumb) row_.remarks.numeric_thumbs.insert(*numeric_thumb);
+    if (numeric_thumb) row_.findings.numeric_thumbs.insert(*numeric_thumb);
     // A round's file tells which of its samples stopped by themselves.
     const auto stopped = shape.feedback == Feedback::list ? row_cells.find("sampled.stopped") : std::nullopt;
     for (size_t index = 0; stopped && stopped->value->is_array() &&
@@ -247,7 +245,6 @@ class RowReader : RoleReader {
     if (found.empty() || (!stated.is_array() && !options.columns.names.contains(Role::history)))
       return std::nullopt;
     const auto cell = take_one(Role::history);
-    row_.remarks.is_read_anew = true;
     Json messages = Json::array();
     if (!cell) return messages;
     if (!stated.is_array())
@@ -276,8 +273,6 @@ class RowReader : RoleReader {
     }
     if (found.empty())
       return row_cells.has_column("system") && !row_cells.find("system") ? std::optional("") : std::nullopt;
-    row_.remarks.is_read_anew |=
-        to_lower(trim(found[0].column)) != "system" && !options.columns.names.contains(Role::system);
     const Json text = content(found);
     if (!text.is_string() && text.size() != 1)
       throw InputError("column \"{}\": expected a string", excerpt(found[0].column));
@@ -300,12 +295,11 @@ class RowReader : RoleReader {
     }
     Json arguments = row_.variables;
     arguments.erase("tools");
-    row_.remarks.template_arguments = {arguments.empty() ? "{}" : LargeJson(arguments).dump()};
+    row_.findings.template_arguments = {arguments.empty() ? "{}" : LargeJson(arguments).dump()};
     if (const auto cell = take_one(Role::tools)) {
       const bool wraps = is_sharegpt_ || cell->column == "functions";
       const Json stated = parsed(*cell, Json::value_t::array);
       Json tools = at_column(*cell, [&] { return parse_tools(stated, wraps); });
-      row_.remarks.is_read_anew |= !tools.empty();
       if (!tools.empty()) row_.variables["tools"] = std::move(tools);
     }
   }
@@ -320,7 +314,7 @@ class RowReader : RoleReader {
     if (std::ranges::all_of(candidates, is_held)) return;
     throw InputError("no column \"prompt\" (found: {}); name it as in {}{}", column_names(row_cells.object()),
                      columns_setting(options.columns, {{Role::prompt, candidates}}),
-                     row_.feedback == Feedback::pair && shape.name.empty()
+                     row_.kind.feedback == Feedback::pair && shape.name.empty()
                          ? ", or set data.columns=[chosen, rejected] if the answers hold it"
                          : "");
   }
@@ -346,11 +340,9 @@ class RowReader : RoleReader {
   void read_prompt(const std::vector<Cell>& cells, bool is_chat) {
     row_.prompt = content(cells);
     for (const Cell& cell : cells) {
-      if (row_.prompt.is_string()) row_.remarks.prompt_columns.push_back(cell.column);
+      if (row_.prompt.is_string()) row_.findings.prompt_columns.push_back(cell.column);
     }
-    const std::string first =
-        cells.empty() || options.columns.names.contains(Role::prompt) ? "" : to_lower(trim(cells[0].column));
-    row_.remarks.is_read_anew |= first == "instruction" || first == "messages";
+
     const std::optional<std::string> system = read_system();
     const std::optional<Json> history = read_history();
     const bool is_text = std::ranges::all_of(row_.answers, &Json::is_string);
@@ -379,10 +371,9 @@ class RowReader : RoleReader {
 
   /// Whole texts or conversations beside a prompt column may have another prompt than it.
   void release_passed_over(const std::vector<Cell>& cells) {
+    if (row_.kind.as_chat || row_.kind.is(Notation::text) || row_.kind.is(Notation::messages)) return;
     for (const Cell& cell : cells) {
-      const bool is_passed_over = row_.shape.starts_with("whole") || row_.shape.starts_with("transcripts");
-      if (is_passed_over && !row_.shape.ends_with("as chat") && !holds(*cell.value))
-        row_cells.release(cell.column);
+      if (!holds(*cell.value)) row_cells.release(cell.column);
     }
   }
 
@@ -445,7 +436,7 @@ class RowReader : RoleReader {
             "leave out such rows with data.on_bad_row=skip",
             excerpt(path));
       }
-      if (!path.empty()) row_.remarks.ignore(excerpt(path), hint_for(path, value, comparisons));
+      if (!path.empty()) row_.findings.ignore(excerpt(path), hint_for(path, value, comparisons));
     };
     row_cells.for_each_unused(name);
   }
@@ -469,7 +460,7 @@ Row parse_row(const Json& object, const RowOptions& options, bool text_cells) {
     Json rest = object;
     rest.erase(column);
     Row row = parse_row(rest, options, text_cells);
-    row.remarks.ignore(excerpt(column), Hint::none);
+    row.findings.ignore(excerpt(column), Hint::none);
     return row;
   }
   const RowShape& shape = find_shape(RowCells(object, text_cells), options);

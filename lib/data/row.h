@@ -18,14 +18,14 @@ struct Row {
   /// Each in the prompt's form, in the row's order. An answer of ids is a list of parts, each `{ids,
   /// weights}`.
   std::vector<Json> answers;
-  Feedback feedback = Feedback::none;
+  RowKind kind;
   std::vector<std::optional<double>> scores;  ///< for each answer, as Answer::label; absent if it has none
   RowFacts facts;
   std::string prefill;  ///< the start of each answer's first message, which is given and not scored
   Json variables = Json::object();  ///< for the chat template
   bool lacks_prompt = false;        ///< no prompt column, and the answers have no common start
-  std::string shape;                ///< the name of the recognised shape, for display
-  RowRemarks remarks;
+
+  RowFindings findings;
   bool has_scale = false;            ///< whether `scores` are a column's numbers, and not only an order
   std::set<std::string> unfinished;  ///< the sampled answers that hit the token limit, and so get no ending
 };

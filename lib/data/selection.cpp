@@ -26,9 +26,9 @@ Selected best_answer_of(Row row, std::span<Scored> answers, const Thumbs& thumbs
   const double best = answers.front().first;
   const auto is_up = row.has_scale && thumbs.has_scale()
                          ? thumb_by(thumbs, best)
-                         : std::optional(row.feedback != Feedback::thumb || best != 0);
+                         : std::optional(row.kind.feedback != Feedback::thumb || best != 0);
   if (is_up != true) return {{}, is_up ? Drop::thumbs_down : Drop::neutral};
-  if (row.feedback == Feedback::pair && answers.size() > 1 && best == answers.back().first)
+  if (row.kind.feedback == Feedback::pair && answers.size() > 1 && best == answers.back().first)
     return {{}, Drop::tie};
   row.facts.is_list = false;
   answers[0].first = 1;
@@ -37,14 +37,14 @@ Selected best_answer_of(Row row, std::span<Scored> answers, const Thumbs& thumbs
 
 /// A row for each answer whose score `thumb_of` calls up or down.
 Selected as_thumbs(Row row, std::span<Scored> answers,
-                   const std::function<std::optional<bool>(double)>& thumb_of, RowRemarks& remarks) {
+                   const std::function<std::optional<bool>(double)>& thumb_of, RowFindings& findings) {
   Selected thumbs;
   row.facts.is_list = false;
   for (Scored& answer : answers) {
     const std::optional<bool> is_up = thumb_of(answer.first);
     answer.first = is_up == true ? 1 : 0;
     if (is_up) thumbs.rows.push_back(with_answers(row, std::span(&answer, 1)));
-    if (!is_up) remarks.notes.insert(Note::middle_answers);
+    if (!is_up) findings.notes.insert(Note::middle_answers);
   }
   if (thumbs.rows.empty()) thumbs.drop = Drop::neutral;
   return thumbs;
@@ -56,14 +56,15 @@ bool awaits_rivals(const Row& row, const RowOptions& options) {
   const Needs needs = options.needs;
   if (needs == Needs::every_answer || (needs == Needs::thumbs && row.has_scale && options.thumbs.has_scale()))
     return false;
-  return row.feedback == Feedback::rating || (row.feedback == Feedback::thumb && needs == Needs::ranking);
+  return row.kind.feedback == Feedback::rating ||
+         (row.kind.feedback == Feedback::thumb && needs == Needs::ranking);
 }
 
 uint64_t rivals_key(const Row& row) {
   Json prompt = row.prompt;
   for (size_t index = 0; row.form == Row::Form::messages && index < prompt.size(); ++index)
     prompt[index] = what_it_says(prompt[index]);
-  const std::string text = LargeJson(Json{prompt, row.variables, row.prefill, row.feedback}).dump();
+  const std::string text = LargeJson(Json{prompt, row.variables, row.prefill, row.kind.feedback}).dump();
   return fingerprint(std::as_bytes(std::span(text)));
 }
 
@@ -97,7 +98,7 @@ std::vector<std::vector<size_t>> deal_answers(const Row& list) {
   return hands;
 }
 
-Selected select_answers(Row row, const RowOptions& options, RowRemarks& remarks) {
+Selected select_answers(Row row, const RowOptions& options, RowFindings& findings) {
   const Needs needs = options.needs;
   std::vector<Scored> answers;
   for (size_t index = 0; index < row.answers.size(); ++index) {
@@ -105,12 +106,12 @@ Selected select_answers(Row row, const RowOptions& options, RowRemarks& remarks)
     if (score || needs == Needs::every_answer) {
       answers.emplace_back(score.value_or(0), std::move(row.answers[index]));
     } else {
-      remarks.notes.insert(Note::unscored_answers);
+      findings.notes.insert(Note::unscored_answers);
     }
   }
   row.answers.clear();
   row.scores.clear();
-  const bool is_thumb = row.feedback == Feedback::thumb;
+  const bool is_thumb = row.kind.feedback == Feedback::thumb;
   if (answers.empty()) return {{}, is_thumb ? Drop::neutral : Drop::no_feedback};
   if (needs == Needs::every_answer || (needs == Needs::thumbs && is_thumb))
     return {{with_answers(std::move(row), answers)}};
@@ -121,7 +122,7 @@ Selected select_answers(Row row, const RowOptions& options, RowRemarks& remarks)
   if (needs == Needs::best_answer) return best_answer_of(std::move(row), answers, options.thumbs);
   if (needs == Needs::thumbs && row.has_scale && options.thumbs.has_scale())
     return as_thumbs(
-        std::move(row), answers, [&](double score) { return thumb_by(options.thumbs, score); }, remarks);
+        std::move(row), answers, [&](double score) { return thumb_by(options.thumbs, score); }, findings);
   if (best == worst) return {{}, answers.size() == 1 ? Drop::no_rival : Drop::tie};
   if (needs == Needs::ranking) return {{with_answers(std::move(row), answers)}};
 
@@ -130,7 +131,7 @@ Selected select_answers(Row row, const RowOptions& options, RowRemarks& remarks)
   const auto by_rank = [&](double score) {
     return score == best || score == worst ? std::optional(score == best) : std::nullopt;
   };
-  return as_thumbs(std::move(row), answers, by_rank, remarks);
+  return as_thumbs(std::move(row), answers, by_rank, findings);
 }
 
 }  // namespace prefopt

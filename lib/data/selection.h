@@ -27,6 +27,6 @@ struct Selected {
 
 /// A ranking is the row with its best answer first, SFT takes that answer alone, and thumbs are a row for
 /// each of the best and the worst answers. Every answer that is left has a score.
-Selected select_answers(Row row, const RowOptions& options, RowRemarks& remarks);
+Selected select_answers(Row row, const RowOptions& options, RowFindings& findings);
 
 }  // namespace prefopt

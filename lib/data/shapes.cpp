@@ -313,7 +313,7 @@ const RowShape& find_shape(const RowCells& cells, const RowOptions& options) {
   throw InputError("{}", advise_on_columns(cells, options));
 }
 
-bool is_used_column(std::string_view name, const Columns& columns) {
+bool is_used_column(std::string_view name, const WantedColumns& columns) {
   const std::string plain = plain_name(name);
   return hint_of(name) == Hint::prompt || is_media_column(name) ||
          std::ranges::count(kCompanions, plain) > 0 ||

@@ -17,15 +17,6 @@ class NoFeedback : public InputError {
   using InputError::InputError;
 };
 
-/// What a row says of its answers.
-enum class Feedback : uint8_t {
-  none,    ///< one answer, to imitate
-  pair,    ///< one answer is better than the other, or they tie
-  list,    ///< the answers have scores or an order
-  thumb,   ///< one answer, which is desirable or not
-  rating,  ///< one answer with a score. The rows of one prompt form a list
-};
-
 struct RowShape {
   /// How its texts are written. `chat` is for tools that always put their strings through a chat template.
   enum class Style : uint8_t { any, chat, ids };
@@ -42,11 +33,11 @@ struct RowShape {
 
 /// The settings that decide how a row is read.
 struct RowOptions {
-  Columns columns;
+  WantedColumns columns;
   Needs needs = Needs::ranking;
   bool as_chat = false;
   WinnerValues winner{};
-  bool refuses_media = false;  ///< as DataConfig has it
+  bool refuses_media = false;  ///< whether a column of images is an error
   /// Set if `as_chat` is `auto`. Text that this has rendered stays text, and so does a row without a prompt.
   const Tokenizer* renderer = nullptr;
   Thumbs thumbs{};
@@ -65,7 +56,7 @@ std::vector<Cell> cells_of(Role role, const RowShape& shape, const RowCells& cel
 std::optional<bool> as_thumb(const Json& value);
 
 /// Whether a column of this name may be read. A reader of Arrow files loads no others.
-bool is_used_column(std::string_view name, const Columns& columns);
+bool is_used_column(std::string_view name, const WantedColumns& columns);
 /// Whether a column of this name may hold a prompt.
 bool is_prompt_column(std::string_view name, const Columns& columns);
 /// Whether a column of this name may hold an answer.

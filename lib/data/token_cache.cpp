@@ -10,7 +10,7 @@
 namespace prefopt {
 namespace {
 
-std::string key_of(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder) {
+std::string key_of(const SourceFiles& source, const EncodingSettings& settings, const Encoder& encoder) {
   Digest digest;
   digest.add_field(kTokenisingVersion);
   settings.describe_to(digest);
@@ -23,15 +23,15 @@ std::string key_of(const SourceFiles& source, const Tokenising& settings, const 
   return digest.hex();
 }
 
-std::optional<TokenisedSource> open_entry(const File& file, const std::string& key) {
+std::optional<EncodedSource> open_entry(const File& file, const std::string& key) {
   auto opened = open_token_file(file);
   if (!opened || member(opened->notes, "key") != key) return std::nullopt;
-  auto report = opened->notes.at("report").get<TokenisingReport>();
+  auto report = opened->notes.at("report").get<EncodingReport>();
   opened->notes.clear();
-  return TokenisedSource{std::move(*opened), std::move(report)};
+  return EncodedSource{std::move(*opened), std::move(report)};
 }
 
-std::optional<TokenisedSource> find_entry(const fs::path& path, const std::string& key) {
+std::optional<EncodedSource> find_entry(const fs::path& path, const std::string& key) {
   if (!use_cache_entry(path)) return std::nullopt;
   auto entry = open_entry(File(path, File::Mode::read), key);
   if (!entry) {
@@ -42,7 +42,7 @@ std::optional<TokenisedSource> find_entry(const fs::path& path, const std::strin
   return entry;
 }
 
-TokenisedSource reopened(const File& file, const std::string& key) {
+EncodedSource reopened(const File& file, const std::string& key) {
   auto entry = open_entry(file, key);
   if (!entry) throw RunError("{}: does not read back as it was written", file.path().string());
   return std::move(*entry);
@@ -50,13 +50,13 @@ TokenisedSource reopened(const File& file, const std::string& key) {
 
 }  // namespace
 
-TokenisedSource load_tokens(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,
-                            int threads) {
+EncodedSource load_tokens(const SourceFiles& source, const EncodingSettings& settings, const Encoder& encoder,
+                          int threads) {
   std::optional<Waiting> waiting;
-  if (!settings.hides_rows) waiting.emplace("reading " + source.description);
+  if (!settings.hides_data) waiting.emplace("reading " + source.description);
   const auto fill = [&](File& file, const std::string& key) {
     TokenWriter writer(file);
-    const TokenisingReport report = tokenise(source, settings, encoder, threads, writer);
+    const EncodingReport report = encode_source(source, settings, encoder, threads, writer);
     writer.finish({{"key", key}, {"report", report}});
   };
   const auto can_be_read_twice = [](const DataFile& file) {
@@ -72,7 +72,7 @@ TokenisedSource load_tokens(const SourceFiles& source, const Tokenising& setting
       File file(partial.path, File::Mode::write);
       fill(file, key);
       file.sync();
-      TokenisedSource entry = reopened(File(partial.path, File::Mode::read), key);
+      EncodedSource entry = reopened(File(partial.path, File::Mode::read), key);
       if (key_of(source, settings, encoder) == key)
         publish(partial.path, path);  // unless the files changed meanwhile
       return entry;

@@ -4,9 +4,9 @@
 
 namespace prefopt {
 
-struct TokenisedSource {
+struct EncodedSource {
   TokenFile file;
-  TokenisingReport report;
+  EncodingReport report;
   bool from_cache = false;
 };
 
@@ -15,7 +15,7 @@ struct TokenisedSource {
 ///
 /// Pipes, private rows and trials with `max_rows` are tokenised into memory, as is anything when the cache
 /// cannot be written.
-TokenisedSource load_tokens(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,
-                            int threads);
+EncodedSource load_tokens(const SourceFiles& source, const EncodingSettings& settings, const Encoder& encoder,
+                          int threads);
 
 }  // namespace prefopt

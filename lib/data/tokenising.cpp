@@ -25,8 +25,8 @@ struct Work {
   std::optional<Row> row{};        ///< kept only while it waits for the other answers to its prompt
   std::vector<int64_t> numbers{};  ///< of its rows
   Converted converted{};
-  RowRemarks remarks{};
-  std::string shape{};
+  RowFindings findings{};
+  std::optional<RowKind> kind{};
   std::string columns_beside{};  ///< the columns of a row that lacks a prompt but has a candidate
   std::optional<uint64_t> unit{};
   std::string error{};
@@ -41,12 +41,12 @@ class RedactedError : public InputError {
 constexpr const char* kWithheld =
     "a private run does not quote its rows, so run `prefopt inspect` for the cause";
 
-class Tokeniser {
+class SourceEncoder {
  public:
-  Tokeniser(const Tokenising& settings, const Encoder& encoder, int threads, TokenWriter& out)
+  SourceEncoder(const EncodingSettings& settings, const Encoder& encoder, int threads, TokenWriter& out)
       : settings_(settings), encoder_(encoder), threads_(threads), out_(out) {}
 
-  TokenisingReport read(const SourceFiles& source) && {
+  EncodingReport read(const SourceFiles& source) && {
     for (const DataFile& file : source.files) {
       if (has_room(0)) read_file(file);
     }
@@ -109,7 +109,7 @@ class Tokeniser {
       work.record.place.insert(0, name);
       take(work);
     }
-    if (since_notice_.seconds() < 4 || settings_.hides_rows) return;
+    if (since_notice_.seconds() < 4 || settings_.hides_data) return;
     notice(fmt::format("{}: {} tokenised", name, counted(counts_.rows, "row")));
     since_notice_ = {};
   }
@@ -150,7 +150,7 @@ class Tokeniser {
         Row row = std::exchange(work.row, {}).value_or(Row());
         if (settings_.row.needs == Needs::best_answer)
           std::swap(work.numbers[0], work.numbers[put_best_first(row)]);
-        work.converted = convert_row(std::move(row), settings_, encoder_, work.remarks);
+        work.converted = convert_row(std::move(row), settings_, encoder_, work.findings);
       });
       for (Work& work : block) {
         if (settings_.row.needs == Needs::best_answer && !work.converted.drop) {
@@ -184,19 +184,19 @@ class Tokeniser {
     const Json object = work.record.parse();
     if (object.is_object()) find_unit(object, work);
     Row row = parse_row(object, settings_.row, text_cells_);
-    const bool has_spare_column = !row.remarks.ignored.empty() || settings_.row.needs == Needs::best_answer;
+    const bool has_spare_column = !row.findings.ignored.empty() || settings_.row.needs == Needs::best_answer;
     if (row.lacks_prompt && has_spare_column) work.columns_beside = column_names(object);
-    work.shape = row.shape;
-    work.remarks = std::exchange(row.remarks, {});
+    work.kind = row.kind;
+    work.findings = std::exchange(row.findings, {});
     if (!awaits_rivals(row, settings_.row)) {
-      work.converted = convert_row(std::move(row), settings_, encoder_, work.remarks);
+      work.converted = convert_row(std::move(row), settings_, encoder_, work.findings);
     } else if (settings_.is_private && !work.unit) {
       work.fatal = true;
       throw InputError(
           "the rows of one prompt form a list, so a row alone cannot be the unit of privacy; name a column "
           "in privacy.unit_column, "
           "such as the user's id or the prompt{}",
-          row.feedback == Feedback::thumb ? ", or set objective.algo=apo_zero_unpaired" : "");
+          row.kind.feedback == Feedback::thumb ? ", or set objective.algo=apo_zero_unpaired" : "");
     } else {
       work.row = std::move(row);
     }
@@ -205,11 +205,13 @@ class Tokeniser {
   /// Treats a row with no prompt column as malformed if other rows have one, and not as a whole text.
   void check_prompt_column(Work& work) {
     constexpr const char* kCause = "no column \"prompt\", which other rows have";
-    if (form_of(work.shape).starts_with("text") && !first_whole_text_.empty())
+    const auto has_text_prompt = [](const RowKind& kind) { return kind.notation == Notation::text; };
+    if (!work.kind) return;
+    if (has_text_prompt(*work.kind) && !first_whole_text_.empty())
       throw InputError("{}: {}; add it, or keep such rows in a source of their own", first_whole_text_,
                        kCause);
-    if (form_of(work.shape) != "whole texts" || work.converted.drop) return;
-    if (counts_.has_form("text") || counts_.has_form("text as chat")) {
+    if (!work.kind->is(Notation::whole_texts) || work.converted.drop) return;
+    if (counts_.has_kind(has_text_prompt)) {
       work.converted = {{}, Drop::malformed};
       work.error = kCause;
       work.fatal = settings_.is_private;
@@ -222,7 +224,7 @@ class Tokeniser {
     work.numbers = {++counts_.rows};
     check_prompt_column(work);
     if (work.unit) units_.emplace_back(counts_.rows, *work.unit);
-    if (work.converted.drop != Drop::malformed && !work.shape.empty()) ++counts_.shapes[work.shape];
+    if (work.converted.drop != Drop::malformed && work.kind) ++counts_.kinds[*work.kind];
     if (!work.columns_beside.empty()) {
       ++promptless_rows_;
       promptless_columns_ = std::move(work.columns_beside);
@@ -232,7 +234,7 @@ class Tokeniser {
       return;
     }
     // Two units never share a list.
-    counts_.remarks.add(std::exchange<Remarks>(work.remarks, {}));
+    counts_.findings.add(std::exchange<ColumnFindings>(work.findings, {}));
     const auto [place, is_new] =
         open_lists_.try_emplace({rivals_key(*work.row), work.unit.value_or(0)}, lists_.size());
     if (is_new) {
@@ -249,25 +251,25 @@ class Tokeniser {
     if (drop == Drop::malformed) {
       const std::string message = fmt::format("{}: {}", work.record.place, work.error);
       if (work.fatal) throw RedactedError("{}", message);
-      if (!settings_.skips_bad_rows && settings_.hides_rows)
+      if (!settings_.skips_bad_rows && settings_.hides_data)
         throw RedactedError("{}: this row cannot be used; {}", work.record.place, kWithheld);
       if (!settings_.skips_bad_rows)
         throw InputError("{}{}", message,
                          work.numbers[0] == 1 ? "" : " (data.on_bad_row=skip leaves such rows out)");
-      if (skipped_.size() < kMostSkipsShown && !settings_.hides_rows) skipped_.push_back(message);
+      if (skipped_.size() < kMostSkipsShown && !settings_.hides_data) skipped_.push_back(message);
     }
-    if (drop == Drop::no_feedback && unjudged_.empty() && !work.error.empty() && !settings_.hides_rows)
+    if (drop == Drop::no_feedback && unjudged_.empty() && !work.error.empty() && !settings_.hides_data)
       unjudged_ = fmt::format("{}: {}", work.record.place, work.error);
-    counts_.remarks.add(work.remarks);
+    counts_.findings.add(work.findings);
     if (drop) {
       std::ranges::copy(work.numbers, std::back_inserter(counts_.dropped[*drop]));
       return;
     }
-    for (const Note note : work.remarks.notes) counts_.noted[note].push_back(work.numbers[0]);
+    for (const Note note : work.findings.notes) counts_.noted[note].push_back(work.numbers[0]);
     for (const Encoded& example : examples) out_.add(example, work.numbers[0]);
   }
 
-  const Tokenising& settings_;
+  const EncodingSettings& settings_;
   const Encoder& encoder_;
   int threads_;
   TokenWriter& out_;
@@ -287,45 +289,46 @@ class Tokeniser {
 
 }  // namespace
 
-Tokenising Tokenising::of(const DataConfig& data, Needs needs, const Tokenizer& tokenizer, int64_t context) {
+EncodingSettings EncodingSettings::of(const DataConfig& data, Needs needs, const Tokenizer& tokenizer,
+                                      int64_t context) {
   const bool is_auto = data.max_length == DataConfig::kAutoLength;
   const bool as_chat = data.as_chat.value_or(tokenizer.has_chat_template());
   if (is_auto && data.max_prompt_length >= context)
     throw InputError(
         "data.max_prompt_length leaves no room for an answer; set it below the model's context, {}", context);
-  return {.row = {data.columns, needs, as_chat, data.winner, data.refuses_media,
+  return {.row = {data.columns, needs, as_chat, data.winner, false,
                   as_chat && !data.as_chat ? &tokenizer : nullptr, data.thumbs, data.ignore_columns},
           .max_rows = data.max_rows,
           .limits = {is_auto ? context : data.max_length, data.max_prompt_length, !is_auto},
-          .skips_bad_rows = data.on_bad_row == "skip",
-          .encoding = {.special_tokens = data.special_tokens, .lets_template_drop = data.lets_template_drop},
+          .skips_bad_rows = data.on_bad_row == OnBadRow::skip,
+          .encoding = {.special_tokens = data.special_tokens},
           .train_on = data.train_on};
 }
 
-void Tokenising::describe_to(Digest& digest) const {
+void EncodingSettings::describe_to(Digest& digest) const {
   // Structured bindings stop compiling when a field is added, so none can be forgotten here.
   const auto& [options, rows, its_limits, skips, never_cached, hidden, its_encoding, turns] = *this;
   const auto& [columns, needs, as_chat, winner, refuses_media, renderer, its_thumbs, ignored] = options;
   const auto& [length, prompt_length, cuts] = its_limits;
-  const auto& [names, unit, no_prompt, only_prompts] = columns;
-  const auto& [special, for_reward_model, pad, lets_drop] = its_encoding;
-  digest.add_field(dump_json({names, unit, no_prompt, only_prompts}));
+  const auto& [names, no_prompt] = static_cast<const Columns&>(columns);
+  const auto& [special, has_reward_head, pad, lets_drop] = its_encoding;
+  digest.add_field(dump_json({names, columns.unit, no_prompt, columns.only_prompts}));
   digest.add_field(
       dump_json({needs, as_chat, refuses_media, renderer != nullptr, thumbs().write(its_thumbs), ignored}));
   digest.add_field(
       dump_json({winner_values().write(winner), rows.value_or(0), length, prompt_length.value_or(0), cuts}));
-  digest.add_field(dump_json(
-      {skips, never_cached, hidden, special, for_reward_model, pad.value_or(-1), lets_drop, turns}));
+  digest.add_field(dump_json({skips, never_cached, hidden, special, has_reward_head, pad.value_or(-1),
+                              lets_drop, turns ? format_as(*turns) : "auto"}));
 }
 
-TokenisingReport tokenise(const SourceFiles& source, const Tokenising& settings, const Encoder& encoder,
-                          int threads, TokenWriter& out) {
+EncodingReport encode_source(const SourceFiles& source, const EncodingSettings& settings,
+                             const Encoder& encoder, int threads, TokenWriter& out) {
   try {
-    return Tokeniser(settings, encoder, threads, out).read(source);
+    return SourceEncoder(settings, encoder, threads, out).read(source);
   } catch (const RedactedError&) {
     throw;
   } catch (const InputError&) {
-    if (!settings.hides_rows) throw;
+    if (!settings.hides_data) throw;
     for (const DataFile& file : source.files) {
       if (!is_pipe(file.path()))
         static_cast<void>(File(file.path(), File::Mode::read).size());  // throws if it is missing

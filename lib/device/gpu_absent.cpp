@@ -23,7 +23,7 @@ void keep_sums_whole(bool /*is_required*/) {}
 void start(int /*index*/) { absent(); }
 std::string name() { absent(); }
 void synchronize() { absent(); }
-void release_cache() { absent(); }
+void release_cache() {}
 int64_t free_bytes() { absent(); }
 void limit_bytes(int64_t /*bytes*/) { absent(); }
 int64_t peak_bytes() { absent(); }

@@ -5,6 +5,8 @@
 #include <limits>
 #include <optional>
 
+#include "device/gpu.h"
+
 namespace prefopt {
 
 inline constexpr int64_t kUnlimitedBytes = std::numeric_limits<int64_t>::max();
@@ -31,7 +33,8 @@ class HostMemoryCap {
 /// Whether an error is a failed allocation, on the host or on a GPU.
 bool is_out_of_memory(const std::exception& error);
 
-/// Runs `work`. False if it ran out of memory; any other error passes through.
+/// Runs `work`. If that runs out of memory, this empties the GPU's cache and returns false. Any other error
+/// passes through.
 template <class Work>
 [[nodiscard]] bool fits_in_memory(const Work& work) {
   try {
@@ -39,8 +42,19 @@ template <class Work>
     return true;
   } catch (const std::exception& error) {
     if (!is_out_of_memory(error)) throw;
-    return false;
   }
+  gpu::release_cache();
+  return false;
+}
+
+/// Repeats `attempt` until it returns true, and calls `shrink` after each failure. Returns false if `shrink`
+/// does, which means that the work cannot be made smaller.
+template <class Attempt, class Shrink>
+[[nodiscard]] bool shrink_to_fit(const Attempt& attempt, const Shrink& shrink) {
+  while (!attempt()) {
+    if (!shrink()) return false;
+  }
+  return true;
 }
 
 }  // namespace prefopt

@@ -21,7 +21,7 @@ struct Seat {
 }  // namespace
 
 int count_local_ranks(const Config& config) {
-  const int gpus = config.training.device == "cpu" ? 0 : gpu::count();
+  const int gpus = config.training.device == Device::cpu ? 0 : gpu::count();
   const auto processes = static_cast<int>(config.distributed.processes.value_or(std::max(gpus, 1)));
   if (gpus > 0 && processes > gpus) {
     throw InputError(

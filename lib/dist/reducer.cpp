@@ -32,8 +32,8 @@ void Reducer::block_done(size_t block) {
 }
 
 void Reducer::finish() {
-  if (parameters_.traffic()) {
-    parameters_.traffic()->reduce_resident();
+  if (parameters_.gatherer()) {
+    parameters_.gatherer()->reduce_resident();
     return;
   }
   begin_from(0);
@@ -50,8 +50,8 @@ void Reducer::finish() {
 }
 
 void Reducer::all_gather_weights() {
-  if (parameters_.traffic()) parameters_.traffic()->gather_resident();
-  if (!is_sharded() || parameters_.traffic()) return;
+  if (parameters_.gatherer()) parameters_.gatherer()->gather_resident();
+  if (!is_sharded() || parameters_.gatherer()) return;
   for (int64_t begin = 0; begin < partition_.size(); begin += partition_.bucket_size()) {
     const auto [bucket, own] = bucket_of(parameters_.working(), begin);
     latest_ = group_.all_gather_into(bucket, own);

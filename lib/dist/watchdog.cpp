@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 constexpr const char* kFailure = "failure";
 constexpr const char* kDone = "done";
 constexpr const char* kLeft = "left";
+constexpr const char* kStopRequest = "stop";
 constexpr const char* kResume = "the same command resumes from the last checkpoint";
 /// A live rank beats at least once in this many ticks.
 constexpr int kTicksToListen = 4;
@@ -110,6 +111,7 @@ void Watchdog::watch() {
       end_all(culprits.empty() ? report->failure : Failure{kFailed, culprits});
     }
     if (ends_on_stop_ && stop_requested()) end_all({kStopped, std::string(kStoppedEarly)});
+    if (!ends_on_stop_) share_stop_request();
     if (std::max(silent, waited) > limit_) end_all({kFailed, find_culprits(true)});
 
     const int64_t latest = beat_of((world_.rank + 1) % world_.size).count;
@@ -118,6 +120,16 @@ void Watchdog::watch() {
     silent = std::exchange(heard, latest) == latest ? silent + passed : 0;
     waited =
         std::exchange(begun, begun_.load()) == begun_ && begun > ended_ && !patient_ ? waited + passed : 0;
+  }
+}
+
+void Watchdog::share_stop_request() {
+  // A rank that works alone while the others wait, as the first does for a judge, must hear of their signals
+  // too.
+  if (stop_requested()) {
+    store_->set(kStopRequest, "1");
+  } else if (store_->check({kStopRequest})) {
+    request_stop();
   }
 }
 

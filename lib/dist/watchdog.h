@@ -58,6 +58,7 @@ class Watchdog {
   /// Sleeps for a tick, or less if there is news. Returns the seconds slept, capped at ten ticks.
   double pause();
   void beat();
+  void share_stop_request();
   Beat beat_of(int rank);
   /// Names the ranks that are gone or, with `timed_out`, behind. Empty if there are none.
   std::string find_culprits(bool timed_out);

@@ -8,7 +8,7 @@
 namespace prefopt {
 namespace {
 
-class Zero3 final : public Traffic {
+class Zero3 final : public WeightGatherer {
  public:
   Zero3(Parameters parameters, Group& group)
       : parameters_(std::move(parameters)), group_(group), layers_(parameters_.windows().size() - 2) {}
@@ -118,7 +118,7 @@ class Zero3 final : public Traffic {
 }  // namespace
 
 void connect_shards(Parameters& parameters, Group& group) {
-  if (!parameters.windows().empty()) parameters.set_traffic(std::make_shared<Zero3>(parameters, group));
+  if (!parameters.windows().empty()) parameters.set_gatherer(std::make_shared<Zero3>(parameters, group));
 }
 
 }  // namespace prefopt

@@ -5,8 +5,8 @@
 
 namespace prefopt {
 
-/// Gives fully sharded parameters their Traffic over the group, which must outlive them. Does nothing to
-/// others.
+/// Gives fully sharded parameters their WeightGatherer over the group, which must outlive them. Does nothing
+/// to others.
 ///
 /// A layer's weights are all-gathered while the layer before it runs, and its gradients are reduce-scattered
 /// while the next one's backward runs. The ranks vote before each pass. One that has no pass, or abandons its

@@ -45,7 +45,7 @@ const std::map<std::string_view, Target>& targets() {
 }
 
 Target target_for(const ModelSpec& spec) {
-  if (spec.head.gives_reward()) refuse("the head of a reward model");
+  if (spec.head.has_reward_head()) refuse("the head of a reward model");
   const auto found = targets().find(spec.family->model_type);
   if (found == targets().end()) {
     throw InputError(

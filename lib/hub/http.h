@@ -17,7 +17,9 @@ struct HttpResponse {
   std::string error_body{};  ///< the start of the body, if the status is not 2xx
 
   /// The value of a header; empty if it is absent.
-  [[nodiscard]] std::string header(const std::string& name) const;
+  [[nodiscard]] std::string header(const std::string& name) const {
+    return headers.contains(name) ? headers.at(name) : "";
+  }
 };
 
 struct HttpRequest {
@@ -37,9 +39,9 @@ struct HttpRequest {
 HttpResponse send(const HttpRequest& request);
 
 /// Whether two URLs have the same scheme, host and port.
-bool same_origin(std::string_view a, std::string_view b);
+bool same_origin(const std::string& a, const std::string& b);
 
-/// Percent-encodes all but unreserved characters and those in `keep`.
-std::string url_escape(std::string_view text, std::string_view keep = "");
+/// Percent-encodes all but the unreserved characters.
+std::string url_escape(const std::string& text);
 
 }  // namespace prefopt

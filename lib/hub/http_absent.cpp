@@ -10,6 +10,10 @@ HttpResponse send(const HttpRequest& request) {
   throw HubUnreachable("cannot get {}: this build has no libcurl; name a local folder", request.url);
 }
 
+// This build sends no request, so a URL is only ever shown.
+bool same_origin(const std::string& a, const std::string& b) { return a == b; }
+std::string url_escape(const std::string& text) { return text; }
+
 /// Never called, since this build downloads nothing.
 bool matches_etag(const fs::path& /*path*/, const std::string& /*etag*/) { return false; }
 

@@ -25,20 +25,33 @@ int64_t status_of(CURL* curl) {
   return status;
 }
 
-size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
-  auto& headers = static_cast<Transfer*>(context)->response.headers;
-  const std::string_view line(data, size);
-  if (line.starts_with("HTTP/")) {
-    headers.clear();  // Drop the headers of a proxy's reply or of a 100 Continue.
-  } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-    headers[to_lower(line.substr(0, colon))] = trim(line.substr(colon + 1));
+/// Reads the status and the headers of the server's own reply, once.
+void read_head(Transfer& transfer) {
+  HttpResponse& response = transfer.response;
+  if (response.status != 0) return;
+  response.status = status_of(transfer.curl);
+  for (curl_header* header = nullptr;
+       (header = curl_easy_nextheader(transfer.curl, CURLH_HEADER, -1, header)) != nullptr;)
+    response.headers[to_lower(header->name)] = header->value;
+}
+
+/// A URL's scheme, host and port. Empty if it is no URL.
+std::string origin_of(const std::string& text) {
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl_url(), curl_url_cleanup);
+  if (curl_url_set(url.get(), CURLUPART_URL, text.c_str(), 0) != CURLUE_OK) return "";
+  std::string origin;
+  for (const CURLUPart part : {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT}) {
+    char* value = nullptr;
+    if (curl_url_get(url.get(), part, &value, CURLU_DEFAULT_PORT) == CURLUE_OK)
+      origin += to_lower(value) + " ";
+    curl_free(value);
   }
-  return size;
+  return origin;
 }
 
 size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
-  transfer.response.status = status_of(transfer.curl);
+  read_head(transfer);
   if (transfer.response.status / 100 != 2) {
     constexpr size_t kMostKept = 4096;
     std::string& kept = transfer.response.error_body;
@@ -70,6 +83,17 @@ void use_certificate_variables(CURL* curl) {
 
 }  // namespace
 
+bool same_origin(const std::string& a, const std::string& b) {
+  return !origin_of(a).empty() && origin_of(a) == origin_of(b);
+}
+
+std::string url_escape(const std::string& text) {
+  const std::unique_ptr<char, decltype(&curl_free)> escaped(curl_easy_escape(nullptr, text.c_str(), 0),
+                                                            curl_free);
+  if (!escaped) throw std::bad_alloc();
+  return escaped.get();
+}
+
 HttpResponse send(const HttpRequest& request) {
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(), curl_easy_cleanup);
   CURL* curl = handle.get();
@@ -85,8 +109,7 @@ HttpResponse send(const HttpRequest& request) {
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.silence_seconds));
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
-  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   if (request.first_byte > 0)
@@ -115,8 +138,8 @@ HttpResponse send(const HttpRequest& request) {
 
   const CURLcode result = curl_easy_perform(curl);
   if (transfer.thrown) std::rethrow_exception(transfer.thrown);
+  read_head(transfer);
   HttpResponse response = std::move(transfer.response);
-  response.status = status_of(curl);
   if (result != CURLE_OK) response.failure = detail[0] != '\0' ? detail.data() : curl_easy_strerror(result);
   response.has_timed_out = result == CURLE_OPERATION_TIMEDOUT;
   char* location = nullptr;

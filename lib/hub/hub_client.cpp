@@ -230,7 +230,7 @@ std::vector<std::string> HubClient::list_files(const std::string& revision, bool
 Lookup HubClient::look_up(const std::string& revision, const std::string& name, bool patient) const {
   HttpRequest request;
   request.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, url_escape(revision),
-                            url_escape(name, "/"));
+                            replace_all(url_escape(name), "%2F", "/"));
   request.silence_seconds = settings_.lookup_timeout_seconds;
   const HttpResponse response = with_retries([&] { return follow_redirects(request); }, patient);
   const std::string code = response.header("x-error-code");

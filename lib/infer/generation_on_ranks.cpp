@@ -1,7 +1,7 @@
 // The part of Generator that splits prompts over the ranks of a run.
 
 #include "base/stop.h"
-#include "device/gpu.h"
+#include "device/memory.h"
 #include "infer/generation.h"
 
 namespace prefopt {
@@ -31,14 +31,13 @@ RankAnswers answer_share(Generator generator, std::span<const Prompt> prompts, b
                                            },
                                        .is_interrupted = [&] { return may_stop && stop_requested(); }});
   };
+  const auto halve = [&] {
+    generator.bytes /= 2;
+    return (generator.batch_size /= 2) > 0;
+  };
   try {
-    while (!fits_in_memory(answer_the_rest)) {
-      if (generator.decoder.backend().on_gpu()) gpu::release_cache();
-      if (generator.batch_size == 1)
-        throw RunError("decoding ran out of memory, even for one answer at a time");
-      generator.batch_size /= 2;
-      generator.bytes /= 2;
-    }
+    if (!shrink_to_fit([&] { return fits_in_memory(answer_the_rest); }, halve))
+      own.failure = "decoding ran out of memory, even for one answer at a time";
   } catch (const RunError& error) {
     own.failure = error.what();
   }

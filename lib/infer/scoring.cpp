@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "batch/sampler.h"
 #include "device/memory.h"
+#include "model/token_scores.h"
 
 namespace prefopt {
 namespace {
@@ -24,28 +25,35 @@ std::vector<ExampleScores> in_order_of(BatchView examples, const ScoresByExample
 
 }  // namespace
 
-std::vector<Batch> Scorer::rounds_of(BatchView examples) const {
+std::vector<Batch> Scorer::batches_of(BatchView examples) const {
   // Enough that no rank idles, and that a small step does not make for short streams.
   const int64_t size = std::max(collator_.limits.effective, 8 * int64_t{group_.size()});
-  return cut_into_rounds(collator_.arrange(examples), round_up(size, group_.size()));
+  return cut_into_batches(collator_.arrange(examples), round_up(size, group_.size()));
 }
 
-void Scorer::score_batch(BatchView batch, std::vector<at::Tensor>& tables) {
-  const auto score = [&] {
-    tables.push_back(decoder_.score(unpadded_tensors(collator_, batch, decoder_.device())));
+void Scorer::score_micro_batch(BatchView batch, std::vector<at::Tensor>& tables) {
+  size_t most = batch.size();
+  const auto score_the_rest = [&] {
+    while (!batch.empty()) {
+      const BatchView piece = batch.first(std::min(most, batch.size()));
+      const StreamTensors stream = unpadded_tensors(collator_, piece, decoder_.device());
+      tables.push_back(TokenScores(decoder_.predict(stream), stream).sums());
+      batch = batch.subspan(piece.size());
+    }
   };
-  if (batch.size() == 1) score();
-  if (batch.size() == 1 || fits_in_memory(score)) return;
-  warn("scoring ran out of memory, and goes on in smaller pieces");
-  ++splits_;
-  score_batch(batch.first(batch.size() / 2), tables);
-  score_batch(batch.subspan(batch.size() / 2), tables);
+  const auto halve = [&] {
+    if ((most = std::min(most, batch.size()) / 2) == 0) return false;
+    warn("scoring ran out of memory, and goes on in smaller pieces");
+    ++splits_;
+    return true;
+  };
+  if (!shrink_to_fit([&] { return fits_in_memory(score_the_rest); }, halve)) throw std::bad_alloc();
 }
 
 std::vector<ExampleScores> Scorer::score_share(BatchView share) {
   // All micro-batches are queued before the host waits for the first.
   std::vector<at::Tensor> tables;
-  for (const BatchView batch : collator_.cut(share)) score_batch(batch, tables);
+  for (const BatchView batch : collator_.cut(share)) score_micro_batch(batch, tables);
   decoder_.serve_other_ranks();
   std::vector<ExampleScores> scores;
   for (const at::Tensor& table : tables) {
@@ -57,63 +65,23 @@ std::vector<ExampleScores> Scorer::score_share(BatchView share) {
   return scores;
 }
 
-std::vector<ExampleScores> Scorer::score_round(BatchView round) {
-  const std::vector<Batch> shares = collator_.balance(round);
+std::vector<ExampleScores> Scorer::score_batch(BatchView batch) {
+  const std::vector<Batch> shares = collator_.balance(batch);
   ScoresByExample known;
   for (size_t rank = 0; auto& scores : group_.all_gather(score_share(shares[group_.rank()])))
     remember(known, shares[rank++], std::move(scores));
-  return in_order_of(round, known);
+  return in_order_of(batch, known);
 }
 
 std::vector<ExampleScores> Scorer::score_all(BatchView examples) {
   Progress progress("evaluating", std::ssize(examples));
   ScoresByExample known;
-  for (const Batch& round : rounds_of(examples)) {
+  for (const Batch& batch : batches_of(examples)) {
     if (!known.empty()) pause();
-    remember(known, round, score_round(round));
+    remember(known, batch, score_batch(batch));
     progress.advance_to(std::ssize(known));
   }
   return in_order_of(examples, known);
-}
-
-double kl_baseline(BatchView mismatches, std::span<const ExampleScores> scores) {
-  double sum = 0;
-  for (size_t index = 0; index < mismatches.size(); ++index) {
-    for (size_t part = 0; const double reference : mismatches[index]->reference_logps)
-      sum += scores[index][++part] - reference;
-  }
-  return mismatches.empty() ? 0 : std::max(sum / static_cast<double>(mismatches.size()), 0.0);
-}
-
-std::vector<Json> evaluate_scores(const Objective& objective, BatchView examples,
-                                  std::span<const ExampleScores> scores, double baseline) {
-  // The loss has an entry for each pair of an example's answers.
-  int64_t answers = 1;
-  for (const Example* example : examples) answers = std::max(answers, std::ssize(example->answers));
-  const int64_t at_once = std::clamp<int64_t>((1 << 16) / (answers * answers), 1, 64);
-  const Collator collator{.score_prompt = objective.scores_prompt(),
-                          .reads_reward = objective.trains_reward_model()};
-  std::vector<Json> results;
-  for (const Batch& batch : cut_into_rounds(examples, at_once)) {
-    const StreamTensors stream = unpadded_tensors(collator, batch, at::kCPU);
-    stream.baseline.fill_(baseline);
-    const at::Tensor table = stream.counts.new_zeros(stream.counts.sizes());
-    for (size_t index = results.size(); const at::Tensor& row : table.unbind())
-      std::ranges::copy(scores[index++], row.data_ptr<double>());
-    const Losses losses = objective.evaluate(table, stream);
-    const auto first = static_cast<ptrdiff_t>(results.size());
-    results.resize(results.size() + batch.size());
-    const auto add = [&](const Metric& metric) {
-      const at::Tensor values = metric.values.to(at::kDouble).contiguous();
-      for (ptrdiff_t index = 0; index < std::ssize(batch); ++index) {
-        if (!metric.applies.defined() || metric.applies.data_ptr<bool>()[index])
-          results[first + index][metric.name] = values.data_ptr<double>()[index];
-      }
-    };
-    add({"loss", losses.loss});
-    std::ranges::for_each(losses.metrics, add);
-  }
-  return results;
 }
 
 }  // namespace prefopt

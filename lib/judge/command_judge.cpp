@@ -64,14 +64,14 @@ class CommandJudge final : public Judge {
         excerpt(command_[0]));
   }
 
-  void score(std::span<Contest> contests) override {
+  void score(std::span<AnswerGroup> groups) override {
     std::string input;
     size_t count = 0;
-    for (const Contest& contest : contests) {
-      Json line{{"prompt", contest.prompt->as_written()}};
-      if (!contest.prompt->columns.empty()) line["columns"] = contest.prompt->columns;
-      for (size_t index = 0; const std::string& answer : contest.answers) {
-        line["finish_reason"] = contest.cut.contains(index++) ? "length" : "stop";
+    for (const AnswerGroup& group : groups) {
+      Json line{{"prompt", group.prompt->as_written()}};
+      if (!group.prompt->columns.empty()) line["columns"] = group.prompt->columns;
+      for (size_t index = 0; const std::string& answer : group.answers) {
+        line["finish_reason"] = group.cut.contains(index++) ? "length" : "stop";
         line["answer"] = answer;  // It comes last, so that a script can cut it out with sed.
         input += dump_json(line) + "\n";
         ++count;
@@ -80,9 +80,9 @@ class CommandJudge final : public Judge {
     // A failed program may have skipped a line, so none of its numbers is kept.
     const std::vector<double> scores = count > 0 ? run(input, count) : std::vector<double>();
     if (scores.empty()) return;
-    for (auto next = scores.begin(); Contest& contest : contests) {
-      contest.scores.assign(next, next + std::ssize(contest.answers));
-      next += std::ssize(contest.answers);
+    for (auto next = scores.begin(); AnswerGroup& group : groups) {
+      group.scores.assign(next, next + std::ssize(group.answers));
+      next += std::ssize(group.answers);
     }
   }
 

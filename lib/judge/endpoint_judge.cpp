@@ -90,23 +90,23 @@ class EndpointJudge final : public Judge {
 
   [[nodiscard]] bool is_relative() const override { return true; }
 
-  void score(std::span<Contest> contests) override {
+  void score(std::span<AnswerGroup> groups) override {
     constexpr int64_t kDefaultParallel = 4;
-    Progress progress("judging", std::ssize(contests));
+    Progress progress("judging", std::ssize(groups));
     std::mutex mutex;
     int64_t done = 0;
     std::atomic<size_t> declined = 0;
     has_failed_ = false;
-    for_each_index(contests.size(), static_cast<int>(config_.parallel.value_or(kDefaultParallel)),
+    for_each_index(groups.size(), static_cast<int>(config_.parallel.value_or(kDefaultParallel)),
                    [&](size_t index) {
                      try {
                        try {
-                         score_one(contests[index]);
+                         score_one(groups[index]);
                        } catch (const NoVerdict& error) {
                          // A few prompts may be refused. More than a fifth means that the judge does not
                          // work.
-                         if (5 * ++declined > contests.size()) throw;
-                         contests[index].refusal = error.what();
+                         if (5 * ++declined > groups.size()) throw;
+                         groups[index].refusal = error.what();
                        }
                      } catch (const Abandoned&) {
                        return;
@@ -117,14 +117,14 @@ class EndpointJudge final : public Judge {
                      const std::scoped_lock lock(mutex);
                      progress.advance_to(++done);
                    });
-    for (const Contest& contest : contests) {
-      if (!contest.refusal.empty())
+    for (const AnswerGroup& group : groups) {
+      if (!group.refusal.empty())
         warn_in_passing(fmt::format("no verdict for \"{}\": {}",
-                                    printable(excerpt(contest.prompt->last_words())), contest.refusal));
+                                    printable(excerpt(group.prompt->last_words())), group.refusal));
     }
     if (declined > 0)
       warn(fmt::format("the judge gave no verdict on {} of {}, which are left out", declined.load(),
-                       counted(std::ssize(contests), "set") + " of answers"));
+                       counted(std::ssize(groups), "set") + " of answers"));
   }
 
  private:
@@ -140,12 +140,12 @@ class EndpointJudge final : public Judge {
     return printable(trim(key_.empty() ? text : replace_all(text, key_, "[the key]")).substr(0, kMostQuoted));
   }
 
-  void score_one(Contest& contest) {
-    const std::vector<std::string>& answers = contest.answers;
+  void score_one(AnswerGroup& group) {
+    const std::vector<std::string>& answers = group.answers;
     std::map<std::pair<std::string_view, std::string_view>, double> verdicts;
     const auto share_of = [&](const std::string& first, const std::string& second) {
       const auto [found, is_new] = verdicts.try_emplace({first, second}, 0.5);
-      if (is_new && first != second) found->second = ask(*contest.prompt, first, second);
+      if (is_new && first != second) found->second = ask(*group.prompt, first, second);
       return found->second;
     };
     std::vector<double> scores;
@@ -155,7 +155,7 @@ class EndpointJudge final : public Judge {
         wins += &other == &own ? 0 : share_of(own, other) + 1 - share_of(other, own);
       scores.push_back(wins / static_cast<double>(2 * (answers.size() - 1)));
     }
-    contest.scores = std::move(scores);
+    group.scores = std::move(scores);
   }
 
   double ask(const PromptRow& prompt, const std::string& first, const std::string& second) {

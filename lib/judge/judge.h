@@ -9,7 +9,7 @@
 namespace prefopt {
 
 /// Several answers to one prompt.
-struct Contest {
+struct AnswerGroup {
   void add(const Generation& made) {
     answers.push_back(made.text);
     if (!made.has_stopped) cut.insert(answers.size() - 1);
@@ -32,11 +32,11 @@ class Judge {
 
   /// Fetches and checks all that judging needs, so that a mistake is found before any sampling.
   virtual void prepare(const PromptRow& /*example*/) {}
-  /// Scores the contests. A failure is a RunError, and a request to stop ends it early. Either way, the
-  /// contests that have scores keep them.
-  virtual void score(std::span<Contest> contests) = 0;
+  /// Scores the groups. A failure is a RunError, and a request to stop ends it early. Either way, the
+  /// groups that have scores keep them.
+  virtual void score(std::span<AnswerGroup> groups) = 0;
 
-  /// Whether a score only compares an answer with the others of its contest.
+  /// Whether a score only compares an answer with the others of its group.
   [[nodiscard]] virtual bool is_relative() const { return false; }
   /// The elements of the weights that it holds on the run's device while it scores.
   [[nodiscard]] virtual int64_t weight_elements() const { return 0; }
@@ -46,7 +46,7 @@ class Judge {
 std::unique_ptr<Judge> command_judge(const JudgeConfig& config);
 /// An OpenAI-compatible chat endpoint, which is asked about each pair of answers in both orders. An answer's
 /// score is the share of those questions that it wins. It fails if it gives no verdict on over a fifth of the
-/// contests.
+/// groups.
 std::unique_ptr<Judge> endpoint_judge(const JudgeConfig& config);
 
 }  // namespace prefopt

@@ -139,7 +139,7 @@ std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model) {
 
 std::vector<AdapterSpec::Copy> select_copies(const std::vector<std::string>& names, const ModelSpec& model) {
   const Head& head = model.head;
-  const std::string head_name = head.gives_reward() ? "score" : "lm_head";
+  const std::string head_name = head.has_reward_head() ? "score" : "lm_head";
   std::vector<AdapterSpec::Copy> copies{{model.prefix + "embed_tokens",
                                          model.naming.embedding,
                                          {model.vocabulary, model.hidden},

@@ -22,7 +22,7 @@ struct BlockWeights {
 using Lease = std::shared_ptr<const BlockWeights>;
 
 /// A tensor that one block makes and later ones read, beside the residual stream.
-struct Relay {
+struct CrossLayerState {
   enum class Id : uint8_t { per_layer_inputs, full_keys, sliding_keys };
 
   /// The sum of its readers' gradients so far, in float32 at least.
@@ -45,7 +45,7 @@ struct StreamContext {
   ops::UnitTokens units{};
   at::Tensor query_scales{};             ///< [tokens, 1], in a model whose queries grow with the position
   std::optional<ops::TokenTree> tree{};  ///< in a model with recurrent layers
-  mutable std::map<Relay::Id, Relay> relays{};
+  mutable std::map<CrossLayerState::Id, CrossLayerState> relays{};
 };
 
 /// What the parts of one block work with: the stream, and the block's weights.

@@ -40,7 +40,7 @@ Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
   context.units = {stream.unit_tokens, backend_.kernels, device()};
   const int64_t recomputed = footprint_.recomputed_layers(stream.shape, memory_options_);
 
-  weights_.begin(training ? Traffic::Pass::forward_and_backward : Traffic::Pass::forward);
+  weights_.begin(training ? WeightGatherer::Pass::forward_and_backward : WeightGatherer::Pass::forward);
   size_t block = 0;
   Residual residual = spec_.embedding.forward(stream.tokens, borrow(block, context));
   std::vector<Layer::Activations> kept;
@@ -60,12 +60,12 @@ Decoder::Pass Decoder::forward(const StreamTensors& stream) const {
   return run(stream, true);
 }
 
-void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_scores,
+void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_predictions,
                        const BlockDone& block_done) const {
   const Phase phase("backward");
   size_t block = spec_.blocks.size() - 1;
   at::Tensor d_stream =
-      spec_.head.backward(d_scores, std::move(pass.head), stream, borrow(block, pass.context));
+      spec_.head.backward(d_predictions, std::move(pass.head), stream, borrow(block, pass.context));
   for (size_t layer = spec_.layers.size(); layer-- > 0;) {
     d_stream = spec_.layers[layer].backward(std::move(d_stream), std::move(pass.layers[layer]),
                                             borrow(--block, pass.context));
@@ -77,7 +77,7 @@ void Decoder::backward(const StreamTensors& stream, Pass pass, const at::Tensor&
 at::Tensor Decoder::decode(const DecodingPass& pass) const {
   const StreamContext context = context_at(pass.positions);
   const ops::BatchInvariance invariance;
-  weights_.begin(Traffic::Pass::forward);
+  weights_.begin(WeightGatherer::Pass::forward);
   size_t block = 0;
   Residual residual = spec_.embedding.forward(pass.tokens, borrow(block, context));
   for (const Layer& layer : spec_.layers)

@@ -9,9 +9,9 @@
 
 namespace prefopt {
 
-/// Runs a model: from a stream to summed log-probs and back to the parameters' gradients, or from texts to
-/// their next logits. No autograd graph is built, since each part has its backward written out. Only the
-/// plain version of a mixture of experts waits for the device or depends on a tensor's values.
+/// Runs a model: from a stream to its predictions' log-probs and back to the parameters' gradients, or from
+/// texts to their next logits. No autograd graph is built, since each part has its backward written out. Only
+/// the plain version of a mixture of experts waits for the device or depends on a tensor's values.
 class Decoder {
  public:
   /// What one stream's forward pass keeps for its backward.
@@ -20,7 +20,7 @@ class Decoder {
     std::vector<Layer::Activations> layers;
     Head::Pass head;
 
-    [[nodiscard]] const at::Tensor& scores() const { return head.scores; }
+    [[nodiscard]] const at::Tensor& predictions() const { return head.predictions; }
   };
   /// Hears of a block once the backward has added all that it will to that block and the later ones.
   using BlockDone = std::function<void(size_t block)>;
@@ -35,17 +35,19 @@ class Decoder {
   void set_memory_options(const MemoryOptions& options) { memory_options_ = options; }
 
   /// Whether the weights are fully sharded, so that each pass is a collective.
-  [[nodiscard]] bool is_sharded() const { return weights_.traffic() != nullptr; }
-  /// Every rank calls this after its passes, however many it ran or abandoned. See Traffic::serve().
+  [[nodiscard]] bool is_sharded() const { return weights_.gatherer() != nullptr; }
+  /// Every rank calls this after its passes, however many it ran or abandoned. See WeightGatherer::serve().
   void serve_other_ranks() const {
-    if (is_sharded()) weights_.traffic()->serve();
+    if (is_sharded()) weights_.gatherer()->serve();
   }
 
-  /// A stream's scores, with no dropout and with nothing kept for a backward.
-  [[nodiscard]] at::Tensor score(const StreamTensors& stream) const { return run(stream, false).scores(); }
+  /// A stream's predictions, with no dropout and with nothing kept for a backward.
+  [[nodiscard]] at::Tensor predict(const StreamTensors& stream) const {
+    return run(stream, false).predictions();
+  }
   [[nodiscard]] Pass forward(const StreamTensors& stream) const;
   /// Adds to the parameters' gradients, and tells `block_done` of each layer's block, last to first.
-  void backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_scores,
+  void backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_predictions,
                 const BlockDone& block_done = {}) const;
 
   /// Runs the next tokens of several texts in one pass. Returns the logits of the token after each text:

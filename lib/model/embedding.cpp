@@ -35,7 +35,7 @@ Residual Embedding::forward(const at::Tensor& tokens, const BlockContext& block)
   const at::Tensor rows = look_up(tokens, block);
   if (per_layer) {
     const at::Tensor projected = per_layer->norm.apply(project_for_layers(*per_layer, rows, block), block);
-    block.stream.relays[Relay::Id::per_layer_inputs].value =
+    block.stream.relays[CrossLayerState::Id::per_layer_inputs].value =
         projected.view({rows.size(0), -1})
             .add_(per_layer->table.look_up(tokens, block))
             .mul_(kShareOfEachTerm);
@@ -46,7 +46,7 @@ Residual Embedding::forward(const at::Tensor& tokens, const BlockContext& block)
 void Embedding::backward_from(const at::Tensor& d_stream, const at::Tensor& tokens,
                               const BlockContext& block) const {
   if (per_layer) {
-    const at::Tensor d_term = std::exchange(block.stream.relays.at(Relay::Id::per_layer_inputs), {})
+    const at::Tensor d_term = std::exchange(block.stream.relays.at(CrossLayerState::Id::per_layer_inputs), {})
                                   .gradient.mul_(kShareOfEachTerm)
                                   .to(d_stream.scalar_type());
     const at::Tensor rows = look_up(tokens, block);

@@ -26,7 +26,8 @@ struct PerLayerEmbedding {
   int64_t width;  ///< of one layer's input
 };
 
-/// From token ids to the start of the residual stream. It leaves any inputs for each layer in their Relay.
+/// From token ids to the start of the residual stream. It leaves any inputs for each layer in their
+/// CrossLayerState.
 struct Embedding : EmbeddingTable {
   [[nodiscard]] Residual forward(const at::Tensor& tokens, const BlockContext& block) const;
   /// It may overwrite `d_stream`.

@@ -23,7 +23,7 @@ Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t 
       later += branch.sublayer->saved_elements() * execution.element_bytes();
     }
   }
-  // A relay has a value, and a gradient in float32.
+  // A cross_layer has a value, and a gradient in float32.
   relayed_ = spec.relayed_elements * (execution.element_bytes() + Execution::kFloatBytes);
   const ProjectionSpec widest = spec.widest_projection();
   if (execution.widens()) weight_copies_ = widest.inputs * widest.outputs() * Execution::kFloatBytes;

@@ -12,11 +12,11 @@ namespace prefopt {
 
 Head::Head(Block& block, const Spec& spec)
     : spec_(spec),
-      outputs_(gives_reward() ? 1 : spec.vocabulary),
+      outputs_(has_reward_head() ? 1 : spec.vocabulary),
       norm_(block, spec.prefix + "norm", spec.hidden, spec.norm),
       weight_(spec.kind == Kind::tied_language
                   ? block.add_tied_tensor(spec.prefix + "embed_tokens.weight")
-                  : block.add_tensor(gives_reward() ? kRewardHead : kHead, {outputs_, spec.hidden},
+                  : block.add_tensor(has_reward_head() ? kRewardHead : kHead, {outputs_, spec.hidden},
                                      Parameter::Kind::matrix)) {}
 
 Head::Pass Head::forward(const Residual& residual, const StreamTensors& stream, const BlockContext& block,
@@ -25,39 +25,27 @@ Head::Pass Head::forward(const Residual& residual, const StreamTensors& stream, 
                                                 residual.branch.index_select(0, stream.scored_tokens)},
                                                block);
   Pass pass{{}, last.sum, {}, {}};
-  const at::Tensor values =
-      gives_reward() ? (pass.normed = last.normed.to(at::kFloat)).mv(block[weight_].value[0].to(at::kFloat))
-                     : pass.logits
-                           .emplace(block.stream.kernels, scaled(last.normed), block[weight_], stream.targets,
-                                    logits_bytes, spec_.logit_cap)
-                           .log_probs();
-  const int64_t cells = stream.counts.numel();
-  pass.scores =
-      stream.counts.new_zeros({cells + 1})
-          .index_add_(0, stream.cells, values.index_select(0, stream.predictions).mul(stream.token_weights))
-          .narrow(0, 0, cells)
-          .view_as(stream.counts);
+  pass.predictions =
+      has_reward_head()
+          ? (pass.normed = last.normed.to(at::kFloat)).mv(block[weight_].value[0].to(at::kFloat))
+          : pass.logits
+                .emplace(block.stream.kernels, scaled(last.normed), block[weight_], stream.targets,
+                         logits_bytes, spec_.logit_cap)
+                .log_probs();
   return pass;
 }
 
-at::Tensor Head::backward(const at::Tensor& d_scores, Pass pass, const StreamTensors& stream,
+at::Tensor Head::backward(const at::Tensor& d_predictions, Pass pass, const StreamTensors& stream,
                           const BlockContext& block) const {
-  // 1. The sums: [examples, columns] to [scored]. A prediction that several texts share gets all their terms.
-  const at::Tensor d_terms = at::constant_pad_nd(d_scores.reshape(-1), {0, 1})
-                                 .index_select(0, stream.cells)
-                                 .mul_(stream.token_weights);
-  const at::Tensor d_values =
-      d_terms.new_zeros({stream.shape.scored}).index_add_(0, stream.predictions, d_terms).to(at::kFloat);
-
-  // 2. Any softmax, the projection and the norm, to [scored, hidden].
+  // 1. Any softmax, the projection and the norm, to [scored, hidden].
   const Weight& weight = block[weight_];
-  if (!pass.logits && weight.gradient.defined()) weight.gradient[0].addmv_(pass.normed.t(), d_values);
-  const at::Tensor d_normed = pass.logits
-                                  ? scaled(std::move(*pass.logits).backward(d_values))
-                                  : d_values.unsqueeze(1).mul(weight.value).to(weight.value.scalar_type());
+  if (!pass.logits && weight.gradient.defined()) weight.gradient[0].addmv_(pass.normed.t(), d_predictions);
+  const at::Tensor d_normed =
+      pass.logits ? scaled(std::move(*pass.logits).backward(d_predictions))
+                  : d_predictions.unsqueeze(1).mul(weight.value).to(weight.value.scalar_type());
   const at::Tensor d_scored = ops::widen(norm_.backward(d_normed, pass.input, block));
 
-  // 3. The choice of tokens, to [tokens, hidden]. The token before a branch has a term for each way on.
+  // 2. The choice of tokens, to [tokens, hidden]. The token before a branch has a term for each way on.
   return d_scored.new_zeros({stream.shape.tokens, spec_.hidden})
       .index_add_(0, stream.scored_tokens, d_scored)
       .to(d_normed.scalar_type());
@@ -73,7 +61,7 @@ at::Tensor Head::next_logits(const Residual& residual, const at::Tensor& tokens,
 
 int64_t Head::peak_bytes(const Shape& shape, const Execution& execution, int64_t logits_bytes) const {
   constexpr int64_t kWide = Execution::kFloatBytes;
-  constexpr int64_t kTermBytes = 40;
+  constexpr int64_t kTermBytes = 80;
   const int64_t element = execution.element_bytes();
   const int64_t per_token = round_up(outputs_, ops::HeadPass::kVocabularyMultiple) * element;
   const int64_t plain_copies = execution.fused                ? (execution.widens() ? 1 : 0)

@@ -8,12 +8,12 @@
 
 namespace prefopt {
 
-/// The final norm and the last projection: from the residual stream to each text's score. A language model's
-/// score is the text's summed log-prob, and a reward model's is one number, read at the text's last token.
+/// The final norm and the last projection. A language model's head gives the log-prob of each prediction. A
+/// reward model's gives one number at each text's last token.
 class Head {
  public:
   struct Pass {
-    at::Tensor scores;                    ///< float64 [examples, columns], as StreamTensors lays them out
+    at::Tensor predictions;               ///< float32 [scored]
     at::Tensor input;                     ///< [scored, hidden], before the norm
     at::Tensor normed;                    ///< [scored, hidden], in a reward model
     std::optional<ops::HeadPass> logits;  ///< in a language model
@@ -33,15 +33,15 @@ class Head {
   Head() = default;
   Head(Block& block, const Spec& spec);
 
-  [[nodiscard]] bool gives_reward() const { return spec_.kind == Kind::reward; }
+  [[nodiscard]] bool has_reward_head() const { return spec_.kind == Kind::reward; }
   [[nodiscard]] TensorId weight() const { return weight_; }
   [[nodiscard]] int64_t outputs() const { return outputs_; }
 
   /// Only the scored tokens go through the head, with at most `logits_bytes` of logits at a time.
   [[nodiscard]] Pass forward(const Residual& residual, const StreamTensors& stream, const BlockContext& block,
                              int64_t logits_bytes) const;
-  /// Turns the gradient of the scores into the gradient of the residual stream, [tokens, hidden].
-  [[nodiscard]] at::Tensor backward(const at::Tensor& d_scores, Pass pass, const StreamTensors& stream,
+  /// Turns the gradient of the predictions into the gradient of the residual stream, [tokens, hidden].
+  [[nodiscard]] at::Tensor backward(const at::Tensor& d_predictions, Pass pass, const StreamTensors& stream,
                                     const BlockContext& block) const;
   /// The logits of the token after each of some `tokens` of `residual`: [tokens, vocabulary].
   [[nodiscard]] at::Tensor next_logits(const Residual& residual, const at::Tensor& tokens,

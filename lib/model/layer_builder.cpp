@@ -99,7 +99,7 @@ class LayerBuilder {
                        .out_bias = bias,
                        .norms_values = family_.style == Style::gemma4};
     if (kind.borrows_keys || kind.lends_keys)
-      spec.relay = kind.slides ? Relay::Id::sliding_keys : Relay::Id::full_keys;
+      spec.cross_layer = kind.slides ? CrossLayerState::Id::sliding_keys : CrossLayerState::Id::full_keys;
     if (kind.lends_keys) model_.relayed_elements += 2 * kind.heads.key_value * kind.heads.width;
     // Published files keep what such a layer would have made its keys and values with.
     for (const char* start : {"self_attn.k_", "self_attn.v_"}) {

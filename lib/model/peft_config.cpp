@@ -105,11 +105,12 @@ std::vector<AdapterSpec::Copy> parse_copies(const Json& config, const ModelSpec&
   std::vector<std::string> names;
   for (const Json& name : member(config, "modules_to_save")) {
     // PEFT lists the heads of all kinds of classifier, and TRL's configs a language model's head too.
-    if (!model.head.gives_reward() || (name != "classifier" && name != "pre_classifier" && name != "lm_head"))
+    if (!model.head.has_reward_head() ||
+        (name != "classifier" && name != "pre_classifier" && name != "lm_head"))
       names.push_back(name.get<std::string>());
   }
   // PEFT saves a copy that is tied under both names.
-  if (!names.empty() && model.tied && !model.head.gives_reward() &&
+  if (!names.empty() && model.tied && !model.head.has_reward_head() &&
       member_or(config, "ensure_weight_tying", false))
     names.insert(names.end(), {"embed_tokens", "lm_head"});
   try {
@@ -145,7 +146,7 @@ bool is_reward_adapter(const Json& config) { return member(config, "task_type") 
 
 AdapterSpec parse_peft_config(const Json& config, const ModelSpec& model) {
   refuse_unimplemented_adapter(config);
-  if (is_reward_adapter(config) != model.head.gives_reward()) {
+  if (is_reward_adapter(config) != model.head.has_reward_head()) {
     throw InputError("{}",
                      is_reward_adapter(config)
                          ? "this is a reward model's adapter; set objective.algo=reward to train it further"

@@ -63,11 +63,11 @@ void parse_quantization(ModelSpec& spec, const Json& config) {
   }
 }
 
-void choose_quantization(ModelSpec& spec, std::string_view choice) {
-  if (choice == "none") {
+void choose_quantization(ModelSpec& spec, std::optional<Quantize> choice) {
+  if (choice == Quantize::none) {
     spec.quantization = Quantization::none;
     spec.formats.clear();
-  } else if (choice == "nf4" && spec.quantization != Quantization::stored_in_4_bits) {
+  } else if (choice == Quantize::nf4 && spec.quantization != Quantization::stored_in_4_bits) {
     spec.quantization = Quantization::to_nf4;
     spec.formats = formats_of_projections(spec, {});
   }

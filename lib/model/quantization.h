@@ -1,5 +1,6 @@
 #pragma once
 
+#include "config/choices.h"
 #include "model/spec.h"
 
 namespace prefopt {
@@ -9,7 +10,7 @@ namespace prefopt {
 void parse_quantization(ModelSpec& spec, const Json& config);
 
 /// Applies `model.quantization`. NF4 leaves a model that is stored in 4 bits as it is.
-void choose_quantization(ModelSpec& spec, std::string_view choice);
+void choose_quantization(ModelSpec& spec, std::optional<Quantize> choice);
 
 /// The spec with the formats that its files really have, if it takes them as they are stored. Only
 /// projections stay quantised.

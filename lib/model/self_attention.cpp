@@ -56,8 +56,9 @@ void SelfAttention::unpack(const at::Tensor& projected, const BlockContext& bloc
   } else if (spec_.projected == Projected::query_key) {
     kept.qkv = at::cat({projected, projected.slice(1, queries_)}, 1);
   } else {
-    kept.qkv = borrows() && spec_.relay ? at::cat({projected, block.stream.relays.at(*spec_.relay).value}, 1)
-                                        : projected;
+    kept.qkv = borrows() && spec_.cross_layer
+                   ? at::cat({projected, block.stream.relays.at(*spec_.cross_layer).value}, 1)
+                   : projected;
   }
 }
 
@@ -85,8 +86,8 @@ SelfAttention::Saved SelfAttention::project(const at::Tensor& x, const BlockCont
     ops::rope(block.stream.kernels, kept.qkv, heads.query + (borrows() ? 0 : heads.key_value), heads.width,
               block.stream.angles[*spec_.rope]);
   }
-  if (spec_.relay && !borrows())
-    block.stream.relays[*spec_.relay].value = kept.qkv.slice(1, queries_).contiguous();
+  if (spec_.cross_layer && !borrows())
+    block.stream.relays[*spec_.cross_layer].value = kept.qkv.slice(1, queries_).contiguous();
   return kept;
 }
 
@@ -116,8 +117,8 @@ at::Tensor SelfAttention::backward(const at::Tensor& d_out, const at::Tensor& x,
       spec_.rope ? attention.backward_through_rope(block.stream.kernels, d_attended, kept.qkv, kept.attended,
                                                    block.stream.angles[*spec_.rope])
                  : attention.backward(d_attended, kept.qkv, kept.attended);
-  if (spec_.relay) {
-    const at::Tensor& sum = block.stream.relays.at(*spec_.relay).sum().add_(d_qkv.slice(1, queries_));
+  if (spec_.cross_layer) {
+    const at::Tensor& sum = block.stream.relays.at(*spec_.cross_layer).sum().add_(d_qkv.slice(1, queries_));
     if (!borrows()) d_qkv.slice(1, queries_).copy_(sum);
   }
 

@@ -28,7 +28,7 @@ struct AttentionSpec {
   bool out_bias;
   bool norms_values = false;
   /// Where it leaves its keys and values for later layers, or takes them from.
-  std::optional<Relay::Id> relay{};
+  std::optional<CrossLayerState::Id> cross_layer{};
 };
 
 /// Grouped-query attention with RoPE, and in some families a window or norms of the queries and keys.

@@ -55,10 +55,10 @@ void add_embedding(ModelSpec& spec, const Json& config) {
       width};
 }
 
-void add_head(ModelSpec& spec, const Json& config, bool gives_reward) {
+void add_head(ModelSpec& spec, const Json& config, bool has_reward_head) {
   Head::Spec head{spec.tied ? Head::Kind::tied_language : Head::Kind::language, spec.vocabulary, spec.hidden,
                   spec.norm, spec.prefix};
-  if (gives_reward) {
+  if (has_reward_head) {
     head.kind = Head::Kind::reward;
   } else if (spec.family->style == Family::Style::granite) {
     head.logit_scale = 1 / factor_field(config, "logits_scaling");

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <ranges>
 
 #include "ops/token_tree.h"
 
@@ -81,18 +82,21 @@ StreamTensors::StreamTensors(const Shape& its_shape, at::Device device) : shape(
                 packed_sizes(shape));
   integers_ = allocate(at::kLong, integers);
   reals_ = allocate(at::kDouble, {{&token_weights, shape.terms},
+                                  {&advantages, shape.terms},
+                                  {&sampler_log_probs, shape.terms},
+                                  {&reference_log_probs, shape.terms},
                                   {&counts, table},
                                   {&references, table},
                                   {&labels, table},
                                   {&weights, shape.examples},
                                   {&row_weights, shape.examples},
                                   {&margins, shape.examples},
-                                  {&baseline, 1}});
+                                  {&baselines, shape.examples}});
   for (at::Tensor* flat : {&owners, &counts, &references, &labels})
     *flat = flat->view({shape.examples, columns});
 }
 
-void StreamTensors::fill(const Stream& stream, double weight, double kl_baseline) {
+void StreamTensors::fill(const Stream& stream, double weight) {
   sequences = sequences_of(stream.segments);
   for (int64_t begin = std::ssize(stream.tokens); begin < shape.tokens; begin += shape.longest_queries)
     sequences.push_back({begin, std::min(shape.longest_queries, shape.tokens - begin)});
@@ -125,7 +129,13 @@ void StreamTensors::fill(const Stream& stream, double weight, double kl_baseline
   reals.put(token_weights, stream.token_weights, 0);
   reals.put(row_weights, stream.row_weights, 0);
   reals.put(margins, stream.margins, 0);
-  reals.put(baseline, {kl_baseline}, 0);
+  reals.put(baselines, stream.baselines, 0);
+  for (const auto& [view, field] : {std::pair{&advantages, &TokenColumns::advantage},
+                                    {&sampler_log_probs, &TokenColumns::sampler_log_prob},
+                                    {&reference_log_probs, &TokenColumns::reference_log_prob}}) {
+    const auto values = stream.token_columns | std::views::transform(field);
+    reals.put(*view, {values.begin(), values.end()}, 0);
+  }
   reals.send();
 }
 
@@ -138,7 +148,7 @@ std::string StreamTensors::describe() const {
   };
   for (const at::Tensor* tensor : {&tokens, &positions, &previous, &segments, &dropout_keys, &scored_tokens,
                                    &targets, &predictions, &cells, &owners, &token_weights, &counts,
-                                   &references, &labels, &weights, &row_weights, &margins, &baseline})
+                                   &references, &labels, &weights, &row_weights, &margins, &baselines})
     add(*tensor);
   for_each_list(add, packing);
   return text;

@@ -20,7 +20,7 @@ class StreamTensors {
 
   /// Pads a stream that the shape holds, and copies it in without waiting for the device. `weight` multiplies
   /// each example's loss. An empty stream leaves only padding.
-  void fill(const Stream& stream, double weight, double kl_baseline = 0);
+  void fill(const Stream& stream, double weight);
   /// The sizes and strides of every tensor, which are all that a CUDA graph depends on.
   [[nodiscard]] std::string describe() const;
 
@@ -44,6 +44,9 @@ class StreamTensors {
   at::Tensor cells;          ///< [terms]: an entry of the table, or one past the last for a term of padding
   at::Tensor owners;         ///< [examples, columns]: the column of the answer that each entry is a part of
   at::Tensor token_weights;  ///< float64 [terms]
+  at::Tensor advantages;     ///< float64 [terms], as are the next two
+  at::Tensor sampler_log_probs;
+  at::Tensor reference_log_probs;
   Packing<at::Tensor> packing;
 
   /// float64 [examples, columns]: the scored tokens. It is 0 where an example has fewer answers, and 1 for an
@@ -54,7 +57,7 @@ class StreamTensors {
   at::Tensor weights;      ///< float64 [examples]; 0 for padding
   at::Tensor row_weights;  ///< float64 [examples]: the weights that the rows give themselves
   at::Tensor margins;      ///< float64 [examples]
-  at::Tensor baseline;     ///< float64 [1]: KTO's estimate of the KL, over the whole step
+  at::Tensor baselines;    ///< float64 [examples]
 
  private:
   at::Tensor integers_;

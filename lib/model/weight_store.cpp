@@ -53,8 +53,8 @@ ops::Projection base_projection(const Parameters& base, const std::string& prefi
 }  // namespace
 
 WeightStore::WeightStore(const ModelSpec& spec, const Parameters& base, const Adapter* adapter)
-    : traffic_(base.traffic()) {
-  TORCH_CHECK(traffic_ || base.windows().empty(), "fully sharded weights need their traffic");
+    : gatherer_(base.gatherer()) {
+  TORCH_CHECK(gatherer_ || base.windows().empty(), "fully sharded weights need a gatherer");
   const AdaptedModules adapted = adapter != nullptr ? adapter->spec.modules_by_weight() : AdaptedModules();
   for (const Block& block : spec.blocks) {
     BlockWeights weights;

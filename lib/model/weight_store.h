@@ -14,20 +14,20 @@ class WeightStore {
 
   /// Announces that the layers will be borrowed from first to last, and with a backward then from last to
   /// first.
-  void begin(Traffic::Pass pass) const {
-    if (traffic_) traffic_->begin(pass);
+  void begin(WeightGatherer::Pass pass) const {
+    if (gatherer_) gatherer_->begin(pass);
   }
   /// Borrows the weights of one of ModelSpec::blocks.
   [[nodiscard]] Lease acquire(size_t block) const {
-    if (traffic_ && block > 0 && block + 1 < blocks_.size()) traffic_->advance(block);
+    if (gatherer_ && block > 0 && block + 1 < blocks_.size()) gatherer_->advance(block);
     return blocks_[block];
   }
   /// Null unless the weights are fully sharded.
-  [[nodiscard]] Traffic* traffic() const { return traffic_.get(); }
+  [[nodiscard]] WeightGatherer* gatherer() const { return gatherer_.get(); }
 
  private:
   std::vector<Lease> blocks_;
-  std::shared_ptr<Traffic> traffic_;
+  std::shared_ptr<WeightGatherer> gatherer_;
 };
 
 }  // namespace prefopt

@@ -1,6 +1,7 @@
 #include "objective/objective.h"
 
 #include "device/profile.h"
+#include "objective/kto.h"
 
 namespace prefopt {
 namespace {
@@ -34,7 +35,7 @@ Scores as_singles(const Scored& table, const StreamTensors& stream) {
       return values.select(1, index).masked_fill(label.isnan(), absent);
     });
   };
-  return {.prompt = column(0), .chosen = column(1), .is_better = label.gt(0), .baseline = stream.baseline};
+  return {.prompt = column(0), .chosen = column(1), .is_better = label.gt(0), .baseline = stream.baselines};
 }
 
 }  // namespace
@@ -46,8 +47,28 @@ Objective::Objective(const ObjectiveConfig& config)
       sft_weight_(is_sft(config) ? 0 : config.sft_weight),
       scores_prompt_(config.prompt_loss.value_or(algorithm_.prompt_loss)) {}
 
-Json Objective::derived() const {
-  return {{"beta", beta_of(config_) > 0 ? Json(beta_of(config_)) : Json()}, {"prompt_loss", scores_prompt_}};
+void Objective::check_step_size(int64_t step_size) const {
+  if (!algorithm_.has_kl_baseline || step_size >= 2) return;
+  throw InputError(
+      "objective.algo kto sets each row against another of its step; raise "
+      "training.effective_batch_size, or set objective.algo to apo_zero_unpaired");
+}
+
+void Objective::add_held_out_texts(Dataset& data) const {
+  if (algorithm_.has_kl_baseline)
+    data.eval_mismatches = make_mismatches(std::array{batch_of(data.eval)}, data.max_length);
+}
+
+void Objective::add_training_texts(Dataset& data, EpochSampler& sampler) const {
+  // A row keeps its partner of the first epoch, so that the reference can score all the mismatches
+  // beforehand.
+  if (algorithm_.has_kl_baseline)
+    data.train_mismatches =
+        make_mismatches(sampler.first_uses(0, sampler.steps_per_epoch()), data.max_length);
+}
+
+void Objective::prepare(BatchView step, const ScoreFunction& score) const {
+  if (algorithm_.has_kl_baseline) set_kl_baseline(step, score);
 }
 
 int64_t Objective::divisor(BatchView step) const {
@@ -62,10 +83,10 @@ void Objective::weigh_rows_alone(const StreamTensors& stream) const {
   if (algorithm_.divisor == Algorithm::Divisor::scored_tokens) stream.weights.div_(stream.counts.sum(1));
 }
 
-Losses Objective::evaluate(const at::Tensor& scores, const StreamTensors& stream) const {
+Losses Objective::loss_of_sums(const at::Tensor& sums, const StreamTensors& stream) const {
   // The parts of an answer add up.
-  const Scored table = transformed(
-      {scores, stream.counts, stream.references}, [&](const at::Tensor& parts, double /*absent*/) {
+  const Scored table =
+      transformed({sums, stream.counts, stream.references}, [&](const at::Tensor& parts, double /*absent*/) {
         return parts.new_zeros(parts.sizes()).scatter_add(1, stream.owners, parts);
       });
   const bool ranks = algorithm_.needs == Needs::ranking;
@@ -85,16 +106,16 @@ Losses Objective::evaluate(const at::Tensor& scores, const StreamTensors& stream
       losses.loss = losses.loss.add(ranks ? nll : nll.where(entries.is_better, 0), sft_weight_);
     losses.metrics.push_back({"nll_loss", nll, ranks ? at::Tensor() : entries.is_better});
   }
-  if (algorithm_.has_kl_baseline) losses.metrics.push_back({"kl", stream.baseline.expand_as(stream.weights)});
+  if (algorithm_.has_kl_baseline) losses.metrics.push_back({"kl", stream.baselines});
   for (Metric& metric : losses.metrics) metric.values = by_example(metric.values.detach());
   losses.loss = losses.loss.mul(stream.row_weights);
   return losses;
 }
 
-Objective::Result Objective::differentiate(const at::Tensor& scores, const StreamTensors& stream) const {
+Objective::Result Objective::differentiate(const at::Tensor& predictions, const StreamTensors& stream) const {
   const Phase phase("loss");
-  const at::Tensor leaf = scores.detach().requires_grad_();
-  Losses losses = evaluate(leaf, stream);
+  const at::Tensor leaf = predictions.detach().requires_grad_();
+  Losses losses = loss({leaf, stream});
   losses.loss.backward(stream.weights);
   return {std::move(losses), leaf.grad()};
 }

@@ -34,12 +34,12 @@ constexpr std::array<Rating, 7> kRatings{{
 
 bool Backend::wants_gpu(const TrainingConfig& training) {
   // Under WSL a usable GPU has no device file.
-  return training.device == "cuda" ||
-         (training.device == "auto" && (gpu_present() || gpu::unavailable_reason().empty()));
+  return training.device ? training.device == Device::cuda
+                         : gpu_present() || gpu::unavailable_reason().empty();
 }
 
 at::ScalarType Backend::type_for(const TrainingConfig& training, bool on_gpu) {
-  return (training.precision == "auto" ? on_gpu : training.precision == "bf16") ? at::kBFloat16 : at::kFloat;
+  return (training.precision ? training.precision == Precision::bf16 : on_gpu) ? at::kBFloat16 : at::kFloat;
 }
 
 Backend Backend::choose(const TrainingConfig& training, int local_rank) {
@@ -53,8 +53,7 @@ Backend Backend::choose(const TrainingConfig& training, int local_rank) {
                        gpu::count());
     if (const std::string reason = gpu::unavailable_reason(index); !reason.empty()) {
       throw InputError("{}, but {}; or set training.device=cpu",
-                       training.device == "cuda" ? "training.device is cuda" : "this machine has a GPU",
-                       reason);
+                       training.device ? "training.device is cuda" : "this machine has a GPU", reason);
     }
     gpu::start(index);
     device = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(index));

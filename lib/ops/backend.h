@@ -26,7 +26,9 @@ struct Backend {
 
   [[nodiscard]] bool on_gpu() const { return options.device().is_cuda(); }
   [[nodiscard]] at::ScalarType type() const { return options.dtype().toScalarType(); }
-  [[nodiscard]] const char* precision_name() const { return type() == at::kBFloat16 ? "bf16" : "fp32"; }
+  [[nodiscard]] Precision precision() const {
+    return type() == at::kBFloat16 ? Precision::bf16 : Precision::fp32;
+  }
 
   /// The bytes of the device's memory that a run may use.
   [[nodiscard]] int64_t usable_bytes() const;

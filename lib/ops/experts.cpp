@@ -1,6 +1,7 @@
 #include "ops/experts.h"
 
 #include "ops/grouped_matmul.h"
+#include "ops/low_rank.h"
 #include "ops/matmul.h"
 
 namespace prefopt::ops {
@@ -31,20 +32,28 @@ at::Tensor through_weights(Kernels kernels, const at::Tensor& x, const Projectio
   return out;
 }
 
-/// The LoRA update of a projection of experts, with each factor as [experts, ...].
-struct ExpertUpdate {
-  ExpertUpdate(const LowRank& update, int64_t experts)
-      : down(update.down.value.unflatten(0, {experts, -1})),
-        up(up_by_expert(update.ups.front().weight.value, experts).contiguous()),
-        scale(update.scale) {}
+/// The factors of a projection of experts, for ops/low_rank.h.
+struct ExpertFactors {
+  Kernels kernels;
+  const LowRank& update;
+  const Routing& routing;
+  at::Tensor down = update.down.value.unflatten(0, {routing.experts(), -1});
+  at::Tensor stacked_up = up_by_expert(update.ups.front().weight.value, routing.experts()).contiguous();
 
-  [[nodiscard]] at::Tensor bottleneck(Kernels kernels, const at::Tensor& x, const Routing& routing) const {
-    return grouped_matmul(kernels, x, down.mT(), routing, scale);
+  [[nodiscard]] const at::Tensor& up(size_t /*module*/) const { return stacked_up; }
+  void multiply(const at::Tensor& out, const at::Tensor& x, const at::Tensor& matrices, bool accumulate,
+                double scale) const {
+    grouped_matmul_into(kernels, out, x, matrices, routing, accumulate, scale);
   }
-
-  at::Tensor down;
-  at::Tensor up;
-  double scale;
+  void add_down_gradient(const at::Tensor& d_out, const at::Tensor& x) const {
+    add_grouped_gradients(kernels, update.down.gradient.view_as(down), d_out, x, routing);
+  }
+  void add_up_gradient(size_t module, const at::Tensor& d_out, const at::Tensor& x) const {
+    const at::Tensor& gradient = update.ups[module].weight.gradient;
+    const at::Tensor stacked = gradient.new_zeros(stacked_up.sizes());
+    add_grouped_gradients(kernels, stacked, d_out, x, routing);
+    up_by_expert(gradient, routing.experts()).add_(stacked);
+  }
 };
 
 }  // namespace
@@ -52,10 +61,8 @@ struct ExpertUpdate {
 at::Tensor expert_linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
                          const Routing& routing, Bottlenecks* kept) {
   at::Tensor out = through_weights(kernels, x, projection, routing, Direction::forward);
-  for (const LowRank& stored : projection.updates) {
-    const ExpertUpdate update(stored, routing.experts());
-    const at::Tensor bottleneck = update.bottleneck(kernels, x, routing);
-    grouped_matmul_into(kernels, out, bottleneck, update.up.mT(), routing, true);
+  for (const LowRank& update : projection.updates) {
+    const at::Tensor bottleneck = low_rank::forward(ExpertFactors{kernels, update, routing}, x, out, true);
     if (kept != nullptr) kept->push_back(bottleneck);
   }
   return out;
@@ -68,17 +75,8 @@ at::Tensor expert_linear_backward(Kernels kernels, const at::Tensor& d_out, cons
     add_grouped_gradients(kernels, projection.weight.gradient, d_out, x, routing);
   at::Tensor d_x = through_weights(kernels, d_out, projection, routing, Direction::backward);
   for (size_t index = 0; index < projection.updates.size(); ++index) {
-    const LowRank& stored = projection.updates[index];
-    const ExpertUpdate update(stored, routing.experts());
-    const at::Tensor d_down = stored.down.gradient.view_as(update.down);
-    const at::Tensor d_up = d_down.new_zeros(update.up.sizes());
-    add_grouped_gradients(kernels, d_up, d_out,
-                          kept.empty() ? update.bottleneck(kernels, x, routing) : kept[index], routing);
-    up_by_expert(stored.ups.front().weight.gradient, routing.experts()).add_(d_up);
-
-    const at::Tensor d_product = grouped_matmul(kernels, d_out, update.up, routing, update.scale);
-    add_grouped_gradients(kernels, d_down, d_product, x, routing);
-    grouped_matmul_into(kernels, d_x, d_product, update.down, routing, true);
+    low_rank::backward(ExpertFactors{kernels, projection.updates[index], routing}, d_out, x,
+                       kept.empty() ? at::Tensor() : kept[index], d_x, true);
   }
   return d_x;
 }

@@ -86,14 +86,14 @@ void grouped_matmul_into(Kernels kernels, const at::Tensor& out, const at::Tenso
 }
 
 at::Tensor grouped_matmul(Kernels kernels, const at::Tensor& x, const at::Tensor& matrices,
-                          const Routing& routing, double scale) {
-  if (kernels == Kernels::cuda && scale == 1 && suits_libtorch(x, matrices)) {
+                          const Routing& routing) {
+  if (kernels == Kernels::cuda && suits_libtorch(x, matrices)) {
     const TimedOp timed("GEMM", flops_of(x, x.size(1) * matrices.size(2)));
     // LibTorch takes the ends of the groups.
     return at::_grouped_mm(x, matrices, routing.first_rows().slice(0, 1));
   }
   at::Tensor out = x.new_empty({x.size(0), matrices.size(2)});
-  grouped_matmul_into(kernels, out, x, matrices, routing, false, scale);
+  grouped_matmul_into(kernels, out, x, matrices, routing, false);
   return out;
 }
 

@@ -27,7 +27,7 @@ void grouped_matmul_into(Kernels kernels, const at::Tensor& out, const at::Tenso
                          double scale = 1);
 /// The same into a new tensor, which lets LibTorch's kernels for Hopper and Blackwell take a large product.
 at::Tensor grouped_matmul(Kernels kernels, const at::Tensor& x, const at::Tensor& matrices,
-                          const Routing& routing, double scale = 1);
+                          const Routing& routing);
 
 /// Adds `d_out^T @ x` over each expert's rows to its matrix of `sums`, which is float32 [experts, out, in].
 void add_grouped_gradients(Kernels kernels, const at::Tensor& sums, const at::Tensor& d_out,

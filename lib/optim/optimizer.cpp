@@ -15,7 +15,7 @@ Optimizer::Optimizer(const TrainingConfig& training, const Parameters& parameter
       parameters_(parameters),
       kernels_(kernels),
       clip_norm_(training.max_grad_norm.value_or(is_private ? 0 : 1)) {
-  if (training.optimizer != "adamw") return;
+  if (training.optimizer != OptimizerKind::adamw) return;
   first_moments_ = flat_zeros(parameters.partition().shard_size(), parameters.values().options());
   second_moments_ = flat_zeros(parameters.partition().shard_size(), parameters.values().options());
 }
@@ -24,7 +24,8 @@ int64_t Optimizer::state_bytes(const TrainingConfig& training, at::ScalarType ar
                                const Partition& partition) {
   const int64_t whole =
       arithmetic == at::kFloat ? 4 + 4 : 4 + 2;  // the gradients, and what the arithmetic reads
-  const int64_t sharded = (arithmetic == at::kFloat ? 0 : 4) + (training.optimizer == "adamw" ? 8 : 0);
+  const int64_t sharded =
+      (arithmetic == at::kFloat ? 0 : 4) + (training.optimizer == OptimizerKind::adamw ? 8 : 0);
   return whole * partition.size() + sharded * partition.shard_size();
 }
 

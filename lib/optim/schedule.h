@@ -13,12 +13,11 @@ struct Schedule {
   /// The learning rate of a step, counted from 1. With a warm-up, the first step's rate is 0.
   [[nodiscard]] double rate(int64_t step) const;
 
-  std::string shape;
+  LrScheduler shape;
   double peak;
   double floor_ratio;
   int64_t steps;
   int64_t warmup_steps;
-  int64_t earlier_steps = 0;  ///< the run's step before this schedule's first
 };
 
 }  // namespace prefopt

@@ -8,7 +8,7 @@
 
 #include "params/layout.h"
 #include "params/partition.h"
-#include "params/traffic.h"
+#include "params/weight_gatherer.h"
 
 namespace prefopt {
 
@@ -61,8 +61,8 @@ class Parameters {
   [[nodiscard]] const std::vector<Window>& windows() const { return windows_; }
   [[nodiscard]] bool is_resident(size_t block) const { return block == 0 || block + 1 == windows_.size(); }
   /// What fills the windows. Null without them.
-  [[nodiscard]] const std::shared_ptr<Traffic>& traffic() const { return traffic_; }
-  void set_traffic(std::shared_ptr<Traffic> traffic) { traffic_ = std::move(traffic); }
+  [[nodiscard]] const std::shared_ptr<WeightGatherer>& gatherer() const { return gatherer_; }
+  void set_gatherer(std::shared_ptr<WeightGatherer> gatherer) { gatherer_ = std::move(gatherer); }
 
   /// Allocates per-sample gradients for `units` privacy units. Weights that are looked up from now on add to
   /// these in place of gradients().
@@ -103,7 +103,7 @@ class Parameters {
   at::Tensor per_sample_gradients_;
   at::Tensor copy_;
   std::vector<Window> windows_;
-  std::shared_ptr<Traffic> traffic_;
+  std::shared_ptr<WeightGatherer> gatherer_;
 };
 
 }  // namespace prefopt

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "config/choices.h"
 #include "params/layout.h"
 
 namespace prefopt {
@@ -15,8 +16,9 @@ struct ShardSpec {
   bool sharded = false;  ///< whether ZeRO-1 shards the master weights and the moments; otherwise DDP
   bool is_full = false;  ///< whether ZeRO-3 shards the weights and the gradients too
 
-  /// "none", "optimizer" or "full", as in `distributed.shard`.
-  [[nodiscard]] const char* name() const { return is_full ? "full" : sharded ? "optimizer" : "none"; }
+  [[nodiscard]] Shard mode() const {
+    return is_full ? Shard::full : sharded ? Shard::optimizer : Shard::none;
+  }
   /// What each block's elements must be a multiple of.
   [[nodiscard]] int64_t block_multiple() const { return (is_full ? ranks : 1) * kAlignment; }
 };

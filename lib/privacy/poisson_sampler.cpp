@@ -68,13 +68,13 @@ Batch PoissonSampler::step(int64_t number) {
 
 std::vector<Batch> PoissonSampler::first_uses(int64_t done, int64_t last) {
   // After three epochs, nineteen units in twenty have been drawn.
-  if (epoch_at(last - done) > 3) return cut_into_rounds(by_unit_, batch_);
+  if (epoch_at(last - done) > 3) return cut_into_batches(by_unit_, batch_);
   Batch used;
   for (int64_t number = done + 1; number <= last; ++number)
     std::ranges::copy(step(number), std::back_inserter(used));
   std::ranges::sort(used);
   used.erase(std::ranges::unique(used).begin(), used.end());
-  return cut_into_rounds(used, batch_);
+  return cut_into_batches(used, batch_);
 }
 
 }  // namespace prefopt

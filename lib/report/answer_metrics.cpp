@@ -19,7 +19,7 @@ double repetition_of(TokenSpan tokens) {
 
 }  // namespace
 
-Json summarize_answers(std::span<const Generation> answers) {
+AnswerFigures summarize_answers(std::span<const Generation> answers) {
   int64_t tokens = 0;
   int64_t stopped = 0;
   int64_t most_alike = 0;
@@ -33,16 +33,14 @@ Json summarize_answers(std::span<const Generation> answers) {
     most_alike = std::max(most_alike, ++openings[opening]);
   }
   const int64_t count = std::ssize(answers);
-  return {{"length", ratio(tokens, count)},
-          {"stop_share", ratio(stopped, count)},
-          {"repetition", repetition / static_cast<double>(count)},
-          {"same_opening", ratio(most_alike, count)}};
+  return {ratio(tokens, count), ratio(stopped, count), repetition / static_cast<double>(count),
+          ratio(most_alike, count)};
 }
 
-Findings describe_answers(const Json& metrics) {
+FactList describe_answers(const Json& metrics) {
   if (!metrics.contains("length")) return {};
   const auto value = [&](const char* name) { return member_or<double>(metrics, name, NAN); };
-  Findings findings{{"tokens in an answer", fmt::format("{:.1f}", value("length"))},
+  FactList findings{{"tokens in an answer", fmt::format("{:.1f}", value("length"))},
                     {"answers that stop", percent(value("stop_share"))},
                     {"repeated 4-grams", percent(value("repetition"))},
                     {"answers that begin alike", percent(value("same_opening"))}};

@@ -51,16 +51,16 @@ void add_verdict(const Comparison& comparison, Json& figures) {
   const auto length_of = [&](size_t side, size_t pair) {
     return static_cast<double>(split_characters(comparison.sides.at(side).answers[pair].text).size());
   };
-  std::vector<Duel> duels;
+  std::vector<JudgedPair> pairs;
   for (size_t pair = 0; pair < comparison.scores.size(); ++pair) {
     if (comparison.scores[pair].empty()) continue;
-    duels.push_back({win_of(comparison.scores[pair]), length_of(1, pair) - length_of(0, pair),
+    pairs.push_back({win_of(comparison.scores[pair]), length_of(1, pair) - length_of(0, pair),
                      1 / static_cast<double>(samples_of(comparison))});
   }
   add_estimate(figures, "win_rate", mean_by_prompt(comparison, win_of));
-  add_estimate(figures, "win_rate_equal_length", win_rate_at_equal_length(duels));
+  add_estimate(figures, "win_rate_equal_length", win_rate_at_equal_length(pairs));
   for (const auto& [name, win] : {std::pair{"wins", 1.0}, {"ties", 0.5}, {"losses", 0.0}})
-    figures[name] = std::ranges::count(duels, win, &Duel::win);
+    figures[name] = std::ranges::count(pairs, win, &JudgedPair::win);
   figures["not_judged"] = comparison.declined;
   if (comparison.has_relative_scores) return;
   for (size_t side = 0; side < kSideKeys.size(); ++side)
@@ -133,7 +133,7 @@ Json Comparison::summary() const {
   Json figures{{"prompts", prompts.size()}, {"samples", samples_of(*this)}};
   for (size_t index = 0; const Side& side : sides) {
     Json& own = figures[kSideKeys.at(index++)] = {{"model", side.model}};
-    own.update(summarize_answers(side.answers));
+    own.update(to_stored(summarize_answers(side.answers)));
   }
   const double sum = std::accumulate(log_ratios.begin(), log_ratios.end(), 0.0);
   figures["kl"] = log_ratios.empty() ? Json() : Json(sum / static_cast<double>(log_ratios.size()));

@@ -121,9 +121,9 @@ Json summarize_held_out(Dataset& data, std::span<const Json> results,
                         const std::function<int64_t(BatchView)>& divisor) {
   const Batch examples = batch_of(data.eval);
   Json metrics = summarize_evaluation(examples, results, divisor(examples));
-  if (!data.eval_reading || data.eval_reading->parts.size() < 2) return metrics;
+  if (!data.eval_report || data.eval_report->parts.size() < 2) return metrics;
   BatchView left = examples;
-  for (int64_t last_row = 0; const Reading::Part& part : data.eval_reading->parts) {
+  for (int64_t last_row = 0; const SplitReport::Part& part : data.eval_report->parts) {
     last_row += part.rows;
     const BatchView own(left.begin(), std::ranges::upper_bound(left, last_row, {}, &Example::row));
     if (own.empty()) continue;
@@ -135,8 +135,8 @@ Json summarize_held_out(Dataset& data, std::span<const Json> results,
   return metrics;
 }
 
-std::vector<std::pair<std::string, Json>> split_by_source(const Json& metrics) {
-  std::vector<std::pair<std::string, Json>> sources;
+SourceMetrics split_by_source(const Json& metrics) {
+  SourceMetrics sources;
   for (const auto& [key, value] : metrics.items()) {
     const size_t end = key.find('/', kSourceMetrics.size());
     if (!key.starts_with(kSourceMetrics) || end == std::string::npos) continue;
@@ -147,8 +147,8 @@ std::vector<std::pair<std::string, Json>> split_by_source(const Json& metrics) {
   return sources;
 }
 
-Json of_source(const Json& metrics, const std::string& name) {
-  for (const auto& [its_name, own] : split_by_source(metrics)) {
+Json of_source(const SourceMetrics& sources, const std::string& name) {
+  for (const auto& [its_name, own] : sources) {
     if (its_name == name) return own;
   }
   return Json::object();
@@ -189,22 +189,29 @@ std::string list_pairs(BatchView examples, std::span<const Json> results, const 
 
 std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
-Findings describe_evaluation(const Json& metrics) {
+std::string describe_accuracy(const Json& metrics, const std::string& name) {
+  const auto value = [&](const std::string& its) { return member_or<double>(metrics, "eval_" + its, NAN); };
+  // Where the model is its reference, every pair is a tie.
+  const bool all_tie =
+      name != "preference_accuracy" && value("rewards/chosen") == 0 && value("rewards/rejected") == 0;
+  if (all_tie || !metrics.contains("eval_" + name)) return "";
+  if (!metrics.contains("eval_" + name + "_low")) return percent(value(name));
+  return fmt::format("{} ({:.1f} to {:.1f})", percent(value(name)), 100 * value(name + "_low"),
+                     100 * value(name + "_high"));
+}
+
+FactList describe_evaluation(const Json& metrics) {
   const auto has = [&](const std::string& name) { return metrics.contains("eval_" + name); };
   const auto value = [&](const std::string& name) { return member_or<double>(metrics, "eval_" + name, NAN); };
-  Findings findings;
+  FactList findings;
   const auto add = [&](std::string_view label, const std::string& name, const std::string& text) {
     if (has(name)) findings.emplace_back(label, text);
   };
   add("loss", "loss", fmt::format("{:.4f}", value("loss")));
   for (const auto& [key, label] : kAccuracies) {
-    const std::string name = key;
-    // Where the model is its reference, every pair is a tie.
-    if (name != "preference_accuracy" && value("rewards/chosen") == 0 && value("rewards/rejected") == 0)
-      continue;
-    const std::string interval =
-        fmt::format(" ({:.1f} to {:.1f})", 100 * value(name + "_low"), 100 * value(name + "_high"));
-    add(label, name, percent(value(name)) + (has(name + "_low") ? interval : ""));
+    const std::string name = key, accuracy = describe_accuracy(metrics, name);
+    if (accuracy.empty()) continue;
+    add(label, name, accuracy);
     for (const std::string side : {"longer", "shorter"}) {
       add(fmt::format("{}, chosen {}", label, side), name + "_chosen_" + side,
           fmt::format("{} of {:.0f}", percent(value(name + "_chosen_" + side)),

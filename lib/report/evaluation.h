@@ -15,9 +15,10 @@ Json summarize_evaluation(BatchView examples, std::span<const Json> results, int
 Json summarize_held_out(Dataset& data, std::span<const Json> results,
                         const std::function<int64_t(BatchView)>& divisor);
 /// Each source's name with its metrics, which are named as the pooled ones are.
-std::vector<std::pair<std::string, Json>> split_by_source(const Json& metrics);
+using SourceMetrics = std::vector<std::pair<std::string, Json>>;
+SourceMetrics split_by_source(const Json& metrics);
 /// The metrics of the source with that name, or an empty object.
-Json of_source(const Json& metrics, const std::string& name);
+Json of_source(const SourceMetrics& sources, const std::string& name);
 
 /// Thumbs have no pairs, so their `rewards/margins` is the difference of the two kinds' mean rewards.
 void add_margin_of_thumbs(Json& metrics, const std::string& prefix = "");
@@ -27,8 +28,11 @@ inline constexpr std::string_view kPairsSignature = "{\"row\":";
 std::string list_pairs(BatchView examples, std::span<const Json> results, const Tokenizer& tokenizer);
 
 /// Pairs of a label and a value, for display.
-using Findings = std::vector<std::pair<std::string, std::string>>;
-Findings describe_evaluation(const Json& metrics);
+using FactList = std::vector<std::pair<std::string, std::string>>;
+FactList describe_evaluation(const Json& metrics);
+/// An accuracy with its interval, such as "61.0% (55.2 to 66.5)". `name` is the metric's, without "eval_".
+/// Empty if it is absent or means nothing.
+std::string describe_accuracy(const Json& metrics, const std::string& name);
 
 /// A share as a percentage, such as "61.0%".
 std::string percent(double share);

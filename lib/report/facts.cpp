@@ -7,6 +7,7 @@
 #include "base/quantities.h"
 #include "base/unicode.h"
 #include "config/held_out_metric.h"
+#include "config/objectives.h"
 #include "config/options.h"
 #include "report/privacy_statement.h"
 
@@ -14,21 +15,22 @@ namespace prefopt {
 namespace {
 
 std::string describe_privacy(const RunRecord& run) {
-  const Json& ledger = member(run.summary, "privacy");
+  const Json& ledger = run.summary.privacy;
   return ledger.is_null() && !run.config.privacy.insecure_seed ? "see privacy.json for what has been spent"
                                                                : describe_epsilon(ledger);
 }
 
 }  // namespace
 
-Findings describe_run(const RunRecord& run) {
+FactList describe_run(const RunRecord& run) {
   const Config& config = run.config;
-  Findings facts{{"base model", config.model.path},
-                 {"objective", config.objective.algo + (config.trains_adapter() ? ", with LoRA" : "")},
+  FactList facts{{"base model", config.model.path},
+                 {"objective", fmt::format("{}{}", find_algorithm(config.objective.algo).algo,
+                                           config.trains_adapter() ? ", with LoRA" : "")},
                  {"steps", fmt::format("{}{}", run.last_step,
-                                       !run.is_finished()                      ? " so far; not finished"
-                                       : run.summary.contains("stopped_early") ? ", stopped early"
-                                                                               : "")}};
+                                       !run.is_finished()          ? " so far; not finished"
+                                       : run.summary.stopped_early ? ", stopped early"
+                                                                   : "")}};
   if (run.series("eval_loss").size() > 1 && !run.best_evaluation.empty()) {
     facts.emplace_back("best step",
                        fmt::format("{}, by {}{}", dump_json(run.best_evaluation["step"]),
@@ -37,30 +39,30 @@ Findings describe_run(const RunRecord& run) {
   if (config.is_online())
     facts.emplace_back("rounds",
                        fmt::format("{} of {}", run.series("online/round").size(), config.online.rounds));
-  const auto add = [&](const char* label, const char* pointer, const auto& words) {
-    if (const double value = run.figure(pointer); value >= 0 && value < 1e18)
-      facts.emplace_back(label, words(value));
+  const Summary& summary = run.summary;
+  const RunChoices& choices = summary.choices;
+  const auto add = [&](const char* label, const auto& value, const auto& words) {
+    if (value && *value >= 0 && static_cast<double>(*value) < 1e18) facts.emplace_back(label, words(*value));
   };
-  const auto plainly = [](double value) { return fmt::format("{:.12g}", value); };
-  add("rows in a step", "/effective_batch_size", plainly);
-  add("peak learning rate", "/learning_rate", plainly);
-  add("β", "/beta", plainly);
-  add("trained parameters", "/trained_parameters", plainly);
-  add("training time", "/train_seconds", format_duration);
-  add("peak memory", "/peak_memory_bytes", [](double bytes) { return format_bytes(std::llround(bytes)); });
-  add("ran on", "/ranks", [&](double ranks) {
-    return fmt::format("{} × {}, in {}", ranks, member_or<std::string>(run.summary, "device", ""),
-                       member_or<std::string>(run.summary, "precision", ""));
-  });
-  if (run.summary.contains("dtype"))
-    facts.emplace_back("saved in", member_or<std::string>(run.summary, "dtype", ""));
+  const auto plainly = [](auto value) { return fmt::format("{:.12g}", static_cast<double>(value)); };
+  if (choices.effective_batch_size > 0)
+    facts.emplace_back("rows in a step", plainly(choices.effective_batch_size));
+  add("peak learning rate", summary.learning_rate, plainly);
+  add("β", summary.beta, plainly);
+  add("trained parameters", summary.trained_parameters, plainly);
+  add("training time", summary.train_seconds, format_duration);
+  add("peak memory", summary.peak_memory_bytes, format_bytes);
+  if (choices.ranks > 0)
+    facts.emplace_back("ran on",
+                       fmt::format("{} × {}, in {}", choices.ranks, choices.device, choices.precision));
+  if (summary.dtype) facts.emplace_back("saved in", format_as(*summary.dtype));
   if (config.privacy.is_enabled()) facts.emplace_back("privacy", describe_privacy(run));
   return facts;
 }
 
-Findings describe_data(const RunRecord& run) {
-  Findings facts;
-  const Json& data = member(run.summary, "data");
+FactList describe_data(const RunRecord& run) {
+  FactList facts;
+  const Json& data = run.summary.data;
   if (run.config.privacy.hides_data()) facts.emplace_back("training rows", "private, and not counted here");
   for (const auto& [key, side] : {std::pair{"train", "training"}, {"eval", "held-out"}}) {
     const Json& counts = member(data, key);
@@ -87,8 +89,8 @@ Findings describe_data(const RunRecord& run) {
   return facts;
 }
 
-Findings describe_settings(const RunRecord& run) {
-  Findings settings;
+FactList describe_settings(const RunRecord& run) {
+  FactList settings;
   for (const Option& option : options()) {
     std::string value = option.write(run.config);
     if (option.effect == Option::Effect::result && value != option.default_value)
@@ -97,9 +99,9 @@ Findings describe_settings(const RunRecord& run) {
   return settings;
 }
 
-Table tabulate(std::span<const Findings> columns) {
+Table tabulate(std::span<const FactList> columns) {
   Table table;
-  for (size_t column = 1; const Findings& findings : columns) {
+  for (size_t column = 1; const FactList& findings : columns) {
     // A label that is new goes after the one that it follows in its own list.
     auto next = table.begin();
     for (const auto& [label, value] : findings) {

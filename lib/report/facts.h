@@ -7,16 +7,16 @@
 namespace prefopt {
 
 /// A run's objective, steps, cost and privacy.
-Findings describe_run(const RunRecord& run);
+FactList describe_run(const RunRecord& run);
 
 /// The rows that were read, dropped and cut.
-Findings describe_data(const RunRecord& run);
+FactList describe_data(const RunRecord& run);
 
 /// The config keys that affect the result and are not at their defaults.
-Findings describe_settings(const RunRecord& run);
+FactList describe_settings(const RunRecord& run);
 
 /// Several lists side by side: each row is a label and then a cell for each list, empty where it has none.
 using Table = std::vector<std::vector<std::string>>;
-Table tabulate(std::span<const Findings> columns);
+Table tabulate(std::span<const FactList> columns);
 
 }  // namespace prefopt

@@ -106,7 +106,7 @@ void print_prompts(std::ostream& out, const Dataset& data, const Tokenizer& toke
 void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& tokenizer, size_t rows,
                       const Algorithm& algorithm, bool prompt_scored) {
   if (rows > 0)
-    out << (algorithm.trains_reward_model
+    out << (algorithm.has_reward_head
                 ? "The answer is between ⟦ and ⟧, and its reward is read at its end.\n\n"
                 : "The loss scores the text between ⟦ and ⟧.\n\n");
   for (const Example& example : std::span(data.train).first(std::min(rows, data.train.size()))) {
@@ -117,12 +117,10 @@ void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& t
 }
 
 void print_token_ids(std::ostream& out, const Dataset& data, const Algorithm& algorithm) {
+  for (const OnlinePrompt& prompt : data.prompts)
+    out << Json{{"row", prompt.row}, {"prompt_ids", prompt.tokens}}.dump() << '\n';
   for (const Example& example : data.train) {
     Json line{{"row", example.row}, {"prompt_ids", example.prompt}};
-    if (!data.prompts.empty()) {
-      out << line.dump() << '\n';
-      continue;
-    }
     const auto answers = example.whole_answers();
     const bool has_marks = std::ranges::any_of(
         example.answers, [](const Answer& part) { return part.continues || !part.weights.empty(); });

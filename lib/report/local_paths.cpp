@@ -79,8 +79,8 @@ RunRecord without_local_paths(RunRecord run) {
     if (judge->url) judge->url = "not shown";
     if (judge->model) cut(*judge->model);
   }
-  for (Json& warning : run.summary["logged_warnings"]) {
-    std::string text = " " + warning.get<std::string>();
+  for (std::string& warning : run.summary.logged_warnings) {
+    std::string text = " " + warning;
     for (const auto& [name, part] : cuts) text = replace_all(text, name, part);
     warning = text.substr(1);
   }

@@ -17,6 +17,7 @@ class MetricsFile {
   /// `evaluated_step`, and of the first `rounds`. Only the first rank calls this, and so the others drop
   /// every line.
   void open(int64_t step, int64_t evaluated_step, int64_t rounds = 0);
+  [[nodiscard]] const Disclosure& disclosure() const { return disclosure_; }
   /// Writes as much of a line as the run may disclose.
   void append(const Json& line);
 

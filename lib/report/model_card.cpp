@@ -51,17 +51,17 @@ std::string front_matter(const RunRecord& run) {
   const Config& config = run.config;
   std::string text =
       fmt::format("---{}pipeline_tag: text-{}", config.trains_adapter() ? kOfAdapter : kOfModel,
-                  trains_reward_model(config.objective) ? "classification" : "generation");
+                  has_reward_head(config.objective) ? "classification" : "generation");
   // The tag says that all of prefopt's training of these weights was private.
-  const Json& ledger = member(run.summary, "privacy");
+  const Json& ledger = run.summary.privacy;
   const bool is_private = member(ledger, "private") == true &&
                           std::ranges::all_of(member(ledger, "earlier_runs"), [](const Json& earlier) {
                             return member(earlier, "private") == true;
                           });
-  text +=
-      fmt::format("{}{}{}]\n", kOwnTag, config.objective.algo, is_private ? ", differential-privacy" : "");
+  text += fmt::format("{}{}{}]\n", kOwnTag, find_algorithm(config.objective.algo).algo,
+                      is_private ? ", differential-privacy" : "");
   std::set<std::string> sets;
-  for (const auto& [key, value] : member(run.summary, "origin").items()) {
+  for (const auto& [key, value] : run.summary.origin.items()) {
     if (key == "datasets") {
       for (const Json& id : value) sets.insert(dump_json(id));
     } else {
@@ -82,12 +82,11 @@ std::string model_card(const RunRecord& record) {
   std::string card =
       fmt::format("{}\n# {}\n\nTuned from {} with prefopt {}. The base model's licence applies.\n\n",
                   front_matter(run), code(run.name), code(run.config.model.path), PREFOPT_VERSION);
-  const auto add_list = [&](const Findings& findings) {
+  const auto add_list = [&](const FactList& findings) {
     for (const auto& [label, value] : findings) card += fmt::format("- {}: {}\n", label, code(value));
   };
   add_list(describe_run(run));
-  if (const Json& commit = member(member(run.summary, "versions"), "model_commit"); commit.is_string())
-    add_list({{"base model's commit", commit.get<std::string>()}});
+  if (const auto& commit = run.summary.versions.model_commit) add_list({{"base model's commit", *commit}});
 
   card += "\n## Results\n\n";
   const Table results = tabulate(
@@ -96,14 +95,17 @@ std::string model_card(const RunRecord& record) {
               ? "The run had no held-out rows, so nothing shows how good the model is.\n"
               : "On held-out rows, with 95% intervals by prompt.\n\n| | before | after |\n|---|---|---|\n";
   for (const auto& row : results) card += fmt::format("| {} |\n", fmt::join(row, " | "));
+  const SourceMetrics first = split_by_source(run.first_evaluation);
   for (const auto& [name, last] : split_by_source(run.last_evaluation)) {
     card += fmt::format("\nOn {} alone.\n\n| | before | after |\n|---|---|---|\n", code(name));
-    for (const auto& row : tabulate(std::array{describe_evaluation(of_source(run.first_evaluation, name)),
-                                               describe_evaluation(last)}))
+    for (const auto& row :
+         tabulate(std::array{describe_evaluation(of_source(first, name)), describe_evaluation(last)}))
       card += fmt::format("| {} |\n", fmt::join(row, " | "));
   }
   for (const std::string& warning : find_warnings(run)) card += fmt::format("\n> {}\n", prose(warning));
-  if (const Json& ledger = member(run.summary, "privacy"); !ledger.is_null()) card += privacy_section(ledger);
+  if (const Json& ledger = run.summary.privacy; !ledger.is_null()) card += privacy_section(ledger);
+  if (const std::string signature = describe_signature(run.summary); !signature.empty())
+    card += fmt::format("\n{}\n", prose(signature));
 
   card += fmt::format("{}\n", kDataHeading);
   add_list(describe_data(run));

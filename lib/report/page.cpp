@@ -18,10 +18,10 @@ namespace {
 using Runs = std::span<const RunRecord>;
 
 /// An HTML table with a column for each run. `fill` may edit the table first.
-std::string by_run(Runs runs, const std::function<Findings(const RunRecord&)>& describe,
+std::string by_run(Runs runs, const std::function<FactList(const RunRecord&)>& describe,
                    const std::function<void(Table&)>& fill = {}) {
   Cells headings;
-  std::vector<Findings> columns;
+  std::vector<FactList> columns;
   for (const RunRecord& run : runs) {
     if (runs.size() > 1) headings.push_back(name_html(runs, columns.size()));
     columns.push_back(describe(run));
@@ -57,11 +57,13 @@ std::string sources_html(Runs runs) {
       if (std::ranges::count(names, source.first) == 0) names.push_back(source.first);
     }
   }
+  std::map<const Json*, SourceMetrics> split;
   std::string html;
   for (const std::string& name : names) {
-    html +=
-        section(escape_html(name) + " alone", "",
-                evaluations_html(runs, [&](const Json& evaluation) { return of_source(evaluation, name); }));
+    html += section(escape_html(name) + " alone", "", evaluations_html(runs, [&](const Json& evaluation) {
+                      if (!split.contains(&evaluation)) split[&evaluation] = split_by_source(evaluation);
+                      return of_source(split[&evaluation], name);
+                    }));
   }
   return html.empty() ? "" : fmt::format("<div class=\"beside even\">\n{}</div>\n", html);
 }
@@ -69,17 +71,18 @@ std::string sources_html(Runs runs) {
 /// The figures of the answers to a few held-out prompts, and for one run those answers.
 std::string answers_html(Runs runs) {
   const auto describe = [](const RunRecord& run, const char* moment) {
-    return describe_answers(member(member(run.summary, "answers"), moment));
+    return describe_answers(member(to_stored(run.summary.answers), moment));
   };
   if (runs.size() > 1) return by_run(runs, [&](const RunRecord& run) { return describe(run, "after"); });
   const Table table = tabulate(
       std::array{describe(runs[0], "before"), describe(runs[0], "after"), describe(runs[0], "held_out")});
   if (table.empty()) return "";
   Table texts;
-  for (const Json& each : member(runs[0].summary["answers"], "texts")) {
+  const CheckedAnswers answers = runs[0].summary.answers.value_or(CheckedAnswers());
+  for (const Sample& each : answers.texts) {
     Cells& row = texts.emplace_back();
-    for (const char* key : {"prompt", "before", "after"})
-      row.emplace_back(trim(member_or<std::string>(each, key, "")));
+    for (const std::string& text : {each.prompt, each.before.value_or(""), each.after.value_or("")})
+      row.emplace_back(trim(text));
   }
   return fmt::format(R"({}<details class="samples"><summary>Read the {}</summary>{}</details>)",
                      table_html({"before", "after", "the rows' own answers"}, table),
@@ -101,41 +104,42 @@ std::string warnings_html(Runs runs) {
 std::string privacy_html(Runs runs) {
   std::string html;
   for (size_t index = 0; index < runs.size(); ++index) {
-    const Json& ledger = member(runs[index].summary, "privacy");
+    const Json& ledger = runs[index].summary.privacy;
     if (ledger.is_null()) continue;
     if (runs.size() > 1) html += fmt::format("<h3>{}</h3>\n", name_html(runs, index));
     for (const std::string& paragraph : privacy_statement(ledger))
       html += fmt::format("<p>{}</p>\n", escape_html(paragraph));
+    if (const std::string signature = describe_signature(runs[index].summary); !signature.empty())
+      html += fmt::format("<p>{}</p>\n", escape_html(signature));
   }
   return html;
 }
 
 /// Each sample prompt's answers before and after training. A "before" equal to the previous run's is omitted.
 std::string samples_html(Runs runs) {
-  struct Sample {
+  struct Shown {
     std::string prompt;
     Cells headings{};
     Cells answers{};
-    Json last_before{};
+    std::optional<std::string> last_before{};
   };
-  std::vector<Sample> samples;
+  std::vector<Shown> samples;
   for (size_t index = 0; index < runs.size(); ++index) {
-    for (const Json& stored : member(runs[index].summary, "samples")) {
-      const auto prompt = member_or<std::string>(stored, "prompt", "");
-      const auto found = std::ranges::find(samples, prompt, &Sample::prompt);
-      Sample& sample = found != samples.end() ? *found : samples.emplace_back(Sample{prompt});
-      const bool repeats =
-          std::exchange(sample.last_before, member(stored, "before")) == member(stored, "before");
-      for (const std::string moment : {"before", "after"}) {
-        if (!stored.contains(moment) || (repeats && moment == "before")) continue;
+    for (const Sample& stored : runs[index].summary.samples.value_or(std::vector<Sample>())) {
+      const auto found = std::ranges::find(samples, stored.prompt, &Shown::prompt);
+      Shown& sample = found != samples.end() ? *found : samples.emplace_back(Shown{stored.prompt});
+      const auto add = [&](const char* moment, const std::string& answer) {
         sample.headings.push_back(runs.size() > 1 ? fmt::format("{}, {}", name_html(runs, index), moment)
                                                   : moment);
-        sample.answers.emplace_back(trim(member_or<std::string>(stored, moment, "")));
-      }
+        sample.answers.emplace_back(trim(answer));
+      };
+      if (std::exchange(sample.last_before, stored.before) != stored.before && stored.before)
+        add("before", *stored.before);
+      if (stored.after) add("after", *stored.after);
     }
   }
   std::string html;
-  for (const Sample& sample : samples)
+  for (const Shown& sample : samples)
     html += fmt::format("<h3>{}</h3>{}\n", escape_html(sample.prompt),
                         table_html(sample.headings, {sample.answers}, false));
   return html.empty() ? "" : fmt::format(R"(<div class="samples">{}</div>)", html);

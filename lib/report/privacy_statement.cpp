@@ -35,6 +35,17 @@ std::string describe_promise(const Json& ledger, const std::string& unit) {
 
 }  // namespace
 
+std::string describe_signature(const Summary& summary) {
+  if (!summary.date || !summary.weights_sha256) return "";
+  std::vector<std::string> files;
+  for (const auto& [name, digest] : *summary.weights_sha256)
+    files.push_back(fmt::format("{} ({})", name, digest));
+  return fmt::format(
+      "prefopt {} made this statement on {}, for the weights that the run saved. Their files and SHA-256 "
+      "digests are: {}.",
+      summary.versions.prefopt, *summary.date, fmt::join(files, ", "));
+}
+
 std::string each_unit(const std::string& unit) { return (unit == "row" ? "each " : "all ") + unit; }
 
 std::string describe_epsilon(const Json& ledger) {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
+#include "report/summary.h"
 
 // A privacy ledger in words, for a reader who need not know differential privacy.
 namespace prefopt {
@@ -13,6 +13,10 @@ std::string describe_epsilon(const Json& ledger);
 
 /// Paragraphs on the unit, what ε promises, the earlier runs, and what the promise assumes.
 std::vector<std::string> privacy_statement(const Json& ledger);
+
+/// A sentence that ties a run's statement to a day, a version and the weight files. Empty if the summary has
+/// none.
+std::string describe_signature(const Summary& summary);
 
 /// The privacy unit in words: "each row" or "all rows with one user_id".
 std::string each_unit(const std::string& unit);

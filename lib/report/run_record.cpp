@@ -9,8 +9,9 @@
 
 namespace prefopt {
 
-RunRecord::RunRecord(const fs::path& folder, Config its_config, Json its_summary)
-    : config(std::move(its_config)), summary(std::move(its_summary)) {
+RunRecord::RunRecord(const fs::path& folder, Config its_config, const Json& its_summary)
+    : config(std::move(its_config)),
+      summary(in_json_file(folder / run_files::kSummary, [&] { return read_record<Summary>(its_summary); })) {
   const fs::path whole = fs::absolute(folder).lexically_normal();
   name = (whole.has_filename() ? whole : whole.parent_path()).filename();
   if (config.online.judge) config.online.judge = without_secrets(*config.online.judge);
@@ -28,10 +29,9 @@ RunRecord::RunRecord(const fs::path& folder, Config its_config, Json its_summary
       if (value.is_number()) series_[metric].push_back({step, value.get<double>()});
     }
   });
-  if (const Json& kept = member(summary, "best");
-      member(kept, "metrics").is_object() && member(kept, "step").is_number()) {
-    best_evaluation = kept["metrics"];
-    best_evaluation["step"] = kept["step"];
+  if (summary.best && summary.best->metrics.is_object()) {
+    best_evaluation = summary.best->metrics;
+    best_evaluation["step"] = summary.best->step;
   }
 }
 
@@ -39,7 +39,10 @@ RunRecord RunRecord::as_of_best() const {
   RunRecord earlier = *this;
   earlier.last_step = member_or<int64_t>(best_evaluation, "step", 0);
   earlier.last_evaluation = best_evaluation;
-  for (const char* key : {"answers", "samples", "dtype", "stopped_early"}) earlier.summary.erase(key);
+  earlier.summary.answers.reset();
+  earlier.summary.samples.reset();
+  earlier.summary.dtype.reset();
+  earlier.summary.stopped_early.reset();
   for (auto& entry : earlier.series_)
     std::erase_if(entry.second,
                   [&](const Point& point) { return point.step > static_cast<double>(earlier.last_step); });
@@ -52,10 +55,10 @@ RunRecord RunRecord::read(const std::string& folder) {
     throw InputError("{} is not a run's folder; name one that `prefopt train` wrote, such as runs/quickstart",
                      folder);
   const fs::path summary_path = path / run_files::kSummary;
-  Json summary = fs::exists(summary_path) ? read_json_object(summary_path) : Json::object();
+  const Json summary = fs::exists(summary_path) ? read_json_object(summary_path) : Json::object();
   if (member(summary, "format_version") > run_files::kFormat)
     throw InputError("{}: a later prefopt wrote this; upgrade prefopt", summary_path.string());
-  return {path, load_config(path / run_files::kConfig), std::move(summary)};
+  return {path, load_config(path / run_files::kConfig), summary};
 }
 
 std::vector<RunRecord> read_runs(const std::vector<std::string>& folders) {
@@ -74,9 +77,10 @@ const Series& RunRecord::series(const std::string& metric) const {
   return found == series_.end() ? none : found->second;
 }
 
-double RunRecord::figure(const std::string& pointer) const {
+double RunRecord::data_count(const std::string& pointer) const {
   const Json::json_pointer place(pointer);
-  return summary.contains(place) && summary[place].is_number() ? summary[place].get<double>() : NAN;
+  const Json& data = summary.data;
+  return data.contains(place) && data[place].is_number() ? data[place].get<double>() : NAN;
 }
 
 }  // namespace prefopt

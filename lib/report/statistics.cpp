@@ -57,21 +57,21 @@ Interval mean_interval(std::span<const double> values) {
   return {mean - reach, mean + reach};
 }
 
-Estimate win_rate_at_equal_length(std::span<const Duel> duels) {
+Estimate win_rate_at_equal_length(std::span<const JudgedPair> pairs) {
   // The priors' deviations are 2.5 for the intercept and 10 for the slope.
   constexpr double kInterceptPrecision = 1 / 6.25;
   constexpr double kSlopePrecision = 1 / 100.0;
   constexpr int kNewtonSteps = 100;
   double squares = 0;
-  for (const Duel& duel : duels) squares += duel.difference * duel.difference;
-  const double scale = squares > 0 ? std::sqrt(squares / static_cast<double>(duels.size())) : 1;
+  for (const JudgedPair& pair : pairs) squares += pair.difference * pair.difference;
+  const double scale = squares > 0 ? std::sqrt(squares / static_cast<double>(pairs.size())) : 1;
   double intercept = 0;
   double slope = 0;
   double variance = 0;
   for (int step = 0; step < kNewtonSteps; ++step) {
     std::array gradient{-kInterceptPrecision * intercept, -kSlopePrecision * slope};
     std::array hessian{kInterceptPrecision, 0.0, kSlopePrecision};  // its upper triangle
-    for (const auto& [win, difference, weight] : duels) {
+    for (const auto& [win, difference, weight] : pairs) {
       const double x = std::tanh(difference / scale);
       const double chance = logistic(intercept + slope * x);
       const double error = weight * (win - chance);

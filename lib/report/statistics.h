@@ -29,11 +29,11 @@ Interval best_of_interval(double share, Interval plain, int64_t count);
 /// A 95% interval for the mean of independent values, by the normal approximation. One value gives NaNs.
 Interval mean_interval(std::span<const double> values);
 
-/// One contest between two answers.
-struct Duel {
+/// One group between two answers.
+struct JudgedPair {
   double win;         ///< 1, 0, or 0.5 for a tie
   double difference;  ///< of the two lengths
-  double weight = 1;  ///< the duels of one prompt have a weight of 1 together
+  double weight = 1;  ///< the pairs of one prompt have a weight of 1 together
 };
 struct Estimate {
   double value;
@@ -42,7 +42,7 @@ struct Estimate {
 /// The length-controlled win rate: a logistic regression of the wins on tanh(difference / its root mean
 /// square), read at no difference. Weak normal priors keep it finite where length alone decides, and its 95%
 /// interval is then wide.
-Estimate win_rate_at_equal_length(std::span<const Duel> duels);
+Estimate win_rate_at_equal_length(std::span<const JudgedPair> pairs);
 
 /// A quantile, interpolated between neighbouring values. NaN if any value is NaN.
 double quantile(std::vector<double> values, double fraction);

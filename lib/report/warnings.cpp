@@ -62,26 +62,26 @@ void check_loss(const RunRecord& run, Warnings& warnings) {
 /// answers.
 void check_answers(const RunRecord& run, Warnings& warnings) {
   constexpr double kClearChange = 0.25;
-  constexpr double kLeastPrompts = 8;
-  const auto value = [&](const char* moment, const char* name) {
-    return run.figure(fmt::format("/answers/{}/{}", moment, name));
-  };
-  const auto warn_if = [&](const char* name, double worse, std::string_view what) {
-    const double after = value("after", name);
-    const bool is_worse = worse * (after - value("before", name)) >= kClearChange &&
-                          worse * (after - value("held_out", name)) >= kClearChange;
+  constexpr int64_t kLeastPrompts = 8;
+  const std::optional<CheckedAnswers>& answers = run.summary.answers;
+  if (!answers || answers->prompts < kLeastPrompts) return;
+  const AnswerFigures before = answers->before.value_or(AnswerFigures()),
+                      after = answers->after.value_or(AnswerFigures());
+  const auto warn_if = [&, &own = answers->held_out, prompts = answers->prompts](
+                           double AnswerFigures::* figure, double worse, std::string_view what) {
+    const bool is_worse = worse * (after.*figure - before.*figure) >= kClearChange &&
+                          worse * (after.*figure - own.*figure) >= kClearChange;
     if (!is_worse) return;
-    warnings.push_back(
-        fmt::format("{}: {} before training and {} after, on {}. Read them in the report, and lower "
-                    "training.learning_rate{}.",
-                    what, percent(value("before", name)), percent(after),
-                    counted(std::llround(run.figure("/answers/prompts")), "held-out prompt"),
-                    is_sft(run.config.objective) ? "" : " or set objective.sft_weight"));
+    warnings.push_back(fmt::format(
+        "{}: {} before training and {} after, on {}. Read them in the report, and lower "
+        "training.learning_rate{}.",
+        what, percent(before.*figure), percent(after.*figure), counted(prompts, "held-out prompt"),
+        is_sft(run.config.objective) ? "" : " or set objective.sft_weight"));
   };
-  if (run.figure("/answers/prompts") < kLeastPrompts) return;
-  warn_if("stop_share", -1, "Fewer answers stop by themselves");
-  warn_if("repetition", 1, "The answers repeat themselves more");
-  warn_if("same_opening", 1, "The answers are collapsing into one, as more of them begin alike");
+  warn_if(&AnswerFigures::stop_share, -1, "Fewer answers stop by themselves");
+  warn_if(&AnswerFigures::repetition, 1, "The answers repeat themselves more");
+  warn_if(&AnswerFigures::same_opening, 1,
+          "The answers are collapsing into one, as more of them begin alike");
 }
 
 /// The same, from the first online round to the latest.
@@ -100,7 +100,7 @@ void check_rounds(const RunRecord& run, Warnings& warnings) {
 
 /// It follows the checks that advise a lower rate, and advises a higher one only if none of them has warned.
 void check_accuracy(const RunRecord& run, Warnings& warnings) {
-  const bool is_overtrained = !warnings.empty() || run.figure("/skipped_steps") > 0;
+  const bool is_overtrained = !warnings.empty() || run.summary.skipped_steps > 0;
   const std::string_view advice = is_overtrained
                                       ? "Train on more rows, or evaluate on more."
                                       : "Train on more rows or at a higher rate, or evaluate on more.";
@@ -118,7 +118,7 @@ void check_accuracy(const RunRecord& run, Warnings& warnings) {
         "The model may have learnt only length: it is right on {} of the held-out pairs whose chosen answer "
         "is the longer, and on {} of those where it is the shorter. Balance the lengths in the data{}.",
         percent(longer), percent(shorter),
-        trains_reward_model(run.config.objective)
+        has_reward_head(run.config.objective)
             ? ""
             : ", or try another objective.algo; dpo_norm and simpo divide by the length"));
   } else if (baseline >= 0.9) {
@@ -151,7 +151,7 @@ void check_data(const RunRecord& run, Warnings& warnings) {
   constexpr double kMany = 0.1;
   for (const auto& [side, rows] : {std::pair{"train", "training"}, {"eval", "held-out"}}) {
     const auto count = [&, key = side](const char* name) {
-      return run.figure(fmt::format("/data/{}/{}", key, name));
+      return run.data_count(fmt::format("/{}/{}", key, name));
     };
     if (const double cut = count("answers_cut") / count("kept"); cut > kMany) {
       warnings.push_back(
@@ -169,7 +169,7 @@ void check_data(const RunRecord& run, Warnings& warnings) {
           "{} of the {} rows were dropped. `prefopt inspect` tells which, and why.", percent(dropped), rows));
     }
   }
-  if (const double leaked = run.figure("/data/eval_prompts_in_train"); leaked > 0) {
+  if (const double leaked = run.data_count("/eval_prompts_in_train"); leaked > 0) {
     warnings.push_back(
         fmt::format("{} {} a prompt that is also trained on, which flatters the "
                     "evaluation. Split the data by prompt.",
@@ -194,18 +194,16 @@ std::vector<std::string> find_warnings(const RunRecord& run) {
   check_accuracy(run, warnings);
   check_rounds(run, warnings);
   check_data(run, warnings);
-  if (const double skipped = run.figure("/skipped_steps"); skipped > 0) {
+  if (const int64_t skipped = run.summary.skipped_steps.value_or(0); skipped > 0) {
     warnings.push_back(
         fmt::format("{} {} skipped, since the loss or gradient was not finite. Lower "
                     "training.learning_rate.",
-                    counted(std::llround(skipped), "step"), skipped == 1 ? "was" : "were"));
+                    counted(skipped, "step"), skipped == 1 ? "was" : "were"));
   }
   if (run.unread_lines > (run.is_finished() ? 0 : 1))
     warnings.push_back(fmt::format("The report leaves out {} of metrics.jsonl that cannot be read.",
                                    counted(run.unread_lines, "line")));
-  for (const Json& logged : member(run.summary, "logged_warnings")) {
-    if (logged.is_string()) warnings.push_back(logged);
-  }
+  std::ranges::copy(run.summary.logged_warnings, std::back_inserter(warnings));
   return warnings;
 }
 

@@ -29,11 +29,12 @@ void warn_of_short_answers(const Config& config, const Dataset& data) {
 void announce(const Config& config, const Inputs& inputs, const RunSettings& settings,
               const Trainer& trainer) {
   const ModelSpec& spec = inputs.model.spec;
+  const Schedule schedule = trainer.source().schedule();
   notice(fmt::format("model: {} ({}, {} parameters{}) in {} on {}", inputs.model.source.name(),
                      spec.model_type, format_count(spec.layout().parameter_count()),
-                     config.model.random_weights ? ", random weights" : "", settings.backend.precision_name(),
+                     config.model.random_weights ? ", random weights" : "", settings.backend.precision(),
                      settings.backend.on_gpu() ? gpu::name() : counted(settings.threads, "CPU thread")));
-  if (!settings.backend.on_gpu() && config.training.precision == "auto" && ops::cpu::has_native_bf16())
+  if (!settings.backend.on_gpu() && !config.training.precision && ops::cpu::has_native_bf16())
     notice("this processor has bf16 instructions, so training.precision=bf16 may be faster");
   const int64_t recomputed = settings.memory.recomputed_layers(settings.memory.largest_stream());
   notice(fmt::format("memory: at most about {} of {}, recomputing {}{} of {}",
@@ -60,14 +61,15 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
   notice(inputs.data.describe());
   notice(trainer.collator().limits.describe());
   if (config.is_online()) {
-    notice(fmt::format("{}: {} of {} answers to each of {}, learning rate {}", config.objective.algo,
-                       counted(config.online.rounds, "round"), config.online.samples,
-                       counted(std::ssize(inputs.data.prompts), "prompt"), trainer.schedule().peak));
+    notice(fmt::format("{}: {} of {} answers to each of {}, learning rate {}",
+                       find_algorithm(config.objective.algo).algo, counted(config.online.rounds, "round"),
+                       config.online.samples, counted(std::ssize(inputs.data.prompts), "prompt"),
+                       schedule.peak));
     warn_of_short_answers(config, inputs.data);
   } else {
-    notice(fmt::format("{}: {} ({:.0f} in an epoch), learning rate {}", config.objective.algo,
-                       counted(trainer.schedule().steps, "step"), 1 / trainer.sampler().epoch_at(1),
-                       trainer.schedule().peak));
+    notice(fmt::format("{}: {} ({:.0f} in an epoch), learning rate {}",
+                       find_algorithm(config.objective.algo).algo, counted(schedule.steps, "step"),
+                       1 / trainer.source().epoch_at(1), schedule.peak));
   }
   if (config.privacy.dp_enabled == false && has_privacy_settings(config))
     notice(
@@ -75,10 +77,10 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
         "private");
   if (config.privacy.is_enabled() && config.data.max_rows)
     warn("with data.max_rows, ε holds for those first rows as the data set, and not for the whole file");
-  if (trainer.schedule().steps == 1 && trainer.schedule().warmup_steps > 0)
+  if (schedule.steps == 1 && schedule.warmup_steps > 0)
     throw InputError(
         "the run has one step, and a warm-up gives that a learning rate of 0; remove the warm-up");
-  if (trainer.schedule().steps > 0 && trainer.schedule().warmup_steps >= trainer.schedule().steps)
+  if (schedule.steps > 0 && schedule.warmup_steps >= schedule.steps)
     warn("the warm-up lasts the whole run, so the rate never reaches its peak");
   if (trainer.collator().limits.effective < trainer.group().size())
     warn("a step has fewer pairs than there are ranks, so some of them idle");

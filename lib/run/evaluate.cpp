@@ -5,9 +5,9 @@
 #include "base/machine.h"
 #include "base/output_file.h"
 #include "base/progress.h"
-#include "batch/mismatches.h"
 #include "batch/sampler.h"
 #include "device/gpu.h"
+#include "objective/held_out.h"
 #include "report/evaluation.h"
 #include "report/run_files.h"
 #include "run/checkpoint/same_inputs.h"
@@ -48,15 +48,9 @@ struct Bench {
 void score_starting_model(const Bench& bench, const Inputs& inputs, BatchView examples,
                           const Json& recorded) {
   const InputWeights files(bench.config, inputs);
-  const ModelSpec spec = inputs.reference ? spec_for(inputs.reference->spec, files.reference)
-                                          : spec_for(inputs.model.spec, files.model);
-  LoadedModel frozen(spec, files.adapter && !files.reference ? inputs.adapter : std::nullopt, bench.backend);
-  if (files.reference) {
-    files.reference->read_all(frozen.base);
-  } else {
-    files.read_model(inputs, bench.config.training.seed, frozen.base);
-  }
-  if (frozen.adapter && files.adapter) files.adapter->read_all(frozen.adapter->parameters);
+  ModelRecipe recipe = files.other_reference(inputs).value_or(files.starting_model(inputs));
+  if (!recipe.read_adapter) recipe.adapter.reset();  // A new adapter changes nothing.
+  const LoadedModel frozen = load_model(recipe, {bench.backend});
   if (const std::string changed =
           recorded.empty()
               ? ""
@@ -69,7 +63,7 @@ void score_starting_model(const Bench& bench, const Inputs& inputs, BatchView ex
         changed);
   bench.run(frozen, [&](Scorer scorer) {
     Reference::Model model{std::move(scorer)};
-    Reference::score(model, model.scorer.rounds_of(examples));
+    Reference::score(model, model.scorer.batches_of(examples));
   });
 }
 
@@ -132,8 +126,8 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   if (request.pairs_file) pairs_file.emplace(*request.pairs_file, kPairsSignature);
   SavedModel saved(model_to_evaluate(config, request), request.base, config.data.max_length);
   if (request.base && !saved.adapter) throw InputError("--base has no effect without an adapter; remove it");
-  if (!trains_reward_model(config.objective)) saved.model.require_language_model();
-  if (trains_reward_model(config.objective)) saved.require_reward_model();
+  if (!has_reward_head(config.objective)) saved.model.require_language_model();
+  if (has_reward_head(config.objective)) saved.require_reward_model();
   const auto run = run_folder_of(expand_home(saved.source));
   const Likeness likeness = run ? compare_with_run(config, *run) : Likeness();
   config.training = saved.with_precision(config.training);
@@ -147,13 +141,12 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   saved.model.fit_rope(config.data.max_length);
   at_place("--model", [&] { inputs.require_same_tokens(saved.tokenizer_source(), saved.model.spec); });
   const SavedWeights weights(saved);
-  const auto& reading = inputs.data.eval_reading;
+  const auto& reading = inputs.data.eval_report;
   notice(reading ? "eval: " + reading->describe(false) : inputs.data.describe());
 
   const Objective objective(config.objective);
   const Batch examples = batch_of(inputs.data.eval);
-  if (objective.needs_kl_baseline())
-    inputs.data.eval_mismatches = make_mismatches(std::array{examples}, inputs.data.max_length);
+  objective.add_held_out_texts(inputs.data);
   // The three sizes of a step must agree only on the ranks that train.
   config.training.gradient_accumulation_steps.reset();
   const Bench bench{config, backend,
@@ -162,17 +155,13 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   if (objective.needs_reference())
     score_starting_model(bench, inputs, examples,
                          run && likeness.has_same_start ? recorded_inputs(*run) : Json());
-  if (backend.on_gpu()) gpu::release_cache();
+  gpu::release_cache();
 
   const LoadedModel frozen = weights.load(backend);
   std::vector<Json> results;
-  bench.run(frozen, [&](Scorer scorer) {
-    const Batch mismatches = mismatches_of(examples);
-    const double baseline = mismatches.empty() ? 0 : kl_baseline(mismatches, scorer.score_all(mismatches));
-    results = evaluate_scores(objective, examples, scorer.score_all(examples), baseline);
-  });
+  bench.run(frozen, [&](Scorer scorer) { results = evaluate_examples(objective, examples, scorer); });
   if (pairs_file) pairs_file->write(list_pairs(examples, results, inputs.tokenizer));
-  Json answer{{"model", saved.source}, {"algo", config.objective.algo}};
+  Json answer{{"model", saved.source}, {"algo", format_as(find_algorithm(config.objective.algo).algo)}};
   answer.update(
       summarize_held_out(inputs.data, results, [&](BatchView part) { return objective.divisor(part); }));
   const fs::path best = expand_home(saved.source) / run_files::kBestRecord;

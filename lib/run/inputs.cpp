@@ -23,7 +23,7 @@ namespace {
 
 ModelFolder open_model(const Config& config) {
   ModelFolder model(config.model.path, config.model.revision, config.data.max_length);
-  if (trains_reward_model(config.objective)) {
+  if (has_reward_head(config.objective)) {
     model.make_reward_model(config.data.max_length);
     if (!model.spec.transformers_has_reward_class)
       warn(fmt::format("transformers has no class for a reward model of {}; `prefopt score` runs it",
@@ -47,12 +47,12 @@ std::optional<AdapterFolder> open_adapter(const ModelConfig& model) {
 /// Decides how the model and any other reference are held in memory.
 void apply_quantization(const Config& config, Inputs& inputs) {
   const bool was_nf4 = inputs.starting_adapter && inputs.starting_adapter->base.was_nf4;
-  const std::string choice =
-      was_nf4 && config.model.quantization == "auto" ? "nf4" : config.model.quantization;
+  const std::optional<Quantize> choice =
+      was_nf4 && !config.model.quantization ? Quantize::nf4 : config.model.quantization;
   ModelSpec& spec = inputs.model.spec;
   choose_quantization(spec, choice);
   if (inputs.reference) choose_quantization(inputs.reference->spec, choice);
-  if (was_nf4 && choice != "nf4")
+  if (was_nf4 && choice != Quantize::nf4)
     warn("model.adapter was trained on its base in NF4, and this run does not quantise that");
   const bool is_stored = spec.quantization != Quantization::none && spec.quantization != Quantization::to_nf4;
   if (spec.quantization != Quantization::none && !inputs.adapter) {
@@ -105,24 +105,23 @@ std::optional<ModelFolder> open_reference(const Config& config) {
 }
 
 Tokenizer open_tokenizer(const ModelConfig& model, const ModelSource& source,
-                         const std::optional<AdapterFolder>& adapter,
-                         Tokenizer::Rules rules = Tokenizer::Rules::current) {
+                         const std::optional<AdapterFolder>& adapter) {
   const auto template_file =
       model.chat_template ? std::optional(expand_home(*model.chat_template)) : std::nullopt;
   // The adapter's tokenizer has the template that the adapter was trained with.
   if (!model.tokenizer && adapter && has_tokenizer(adapter->source))
-    return Tokenizer(adapter->source, template_file, rules);
-  if (!model.tokenizer || model.tokenizer == model.path) return Tokenizer(source, template_file, rules);
+    return Tokenizer(adapter->source, template_file);
+  if (!model.tokenizer || model.tokenizer == model.path) return Tokenizer(source, template_file);
   return at_place("model.tokenizer", [&] {
     return Tokenizer(
         ModelSource(*model.tokenizer, "main", HubSettings::from_environment(), "tokenizer_config.json"),
-        template_file, rules);
+        template_file);
   });
 }
 
 Lineage trace_lineage(const Config& config, const ModelFolder& model,
                       const std::optional<AdapterFolder>& adapter,
-                      const std::optional<ModelFolder>& reference) {
+                      const std::optional<ModelFolder>& reference, Intent intent) {
   Lineage lineage;
   const auto add = [&](const char* key, const ModelSource& source) {
     lineage.add(
@@ -130,7 +129,7 @@ Lineage trace_lineage(const Config& config, const ModelFolder& model,
             key,
             [&] { return config.privacy.is_enabled() ? lineage_of(source) : lineage_if_readable(source); }),
         source.name());
-    if (config.privacy.is_enabled() && !config.privacy.is_resumed && source.may_lack(kLedger)) {
+    if (config.privacy.is_enabled() && intent != Intent::resume && source.may_lack(kLedger)) {
       throw InputError(
           "the cache does not tell whether {} has a privacy ledger, so ε could leave out earlier runs; run "
           "`prefopt prepare` with the hub in reach, or if it has none, set {} to its folder, {}",
@@ -161,9 +160,9 @@ Tokenizer with_template_arguments(Tokenizer tokenizer, const DataConfig& data) {
 
 /// The `chat_template_kwargs` that all training conversations have, as far as the template takes them.
 Json common_template_arguments(const Dataset& data, const Tokenizer& tokenizer) {
-  const std::set<std::string>& seen = data.train_reading.counts.remarks.template_arguments;
+  const std::set<std::string>& seen = data.train_report.counts.findings.template_arguments;
   Json taken = Json::object();
-  if (data.hides_train || seen.size() != 1 || *seen.begin() == "{}") return taken;
+  if (data.hides_data || seen.size() != 1 || *seen.begin() == "{}") return taken;
   const ChatTemplate chat = tokenizer.chat_template(0);
   const Json common = parse_json(*seen.begin());
   for (const auto& [name, value] : common.items()) {
@@ -175,33 +174,33 @@ Json common_template_arguments(const Dataset& data, const Tokenizer& tokenizer) 
 /// `data.as_chat`, where `auto` follows a starting model that was trained without its template.
 std::optional<bool> as_chat_for(const DataConfig& data, const ModelSource& start) {
   try {
-    const std::optional<TextReading> reading = data.as_chat ? std::nullopt : Notes::read(start).reading;
+    const std::optional<PromptFormat> reading = data.as_chat ? std::nullopt : Notes::read(start).reading;
     return reading && reading->as_chat == false ? reading->as_chat : data.as_chat;
   } catch (const InputError&) {
     return data.as_chat;  // The lineage has told of the damage.
   }
 }
 
-Dataset read_data(Config config, const Inputs& inputs, const Tokenizer& tokenizer) {
+Dataset read_data(Config config, const Inputs& inputs) {
   const ModelSpec& spec = inputs.model.spec;
-  config.data.refuses_media = spec.is_multimodal();
   config.data.as_chat = inputs.as_chat;
-  Encoder encoder(tokenizer, spec.vocabulary, spec.eos);
+  Encoder encoder(inputs.tokenizer, spec.vocabulary, spec.eos);
   // transformers reads a reward at the last token that is not padding, and PEFT takes that token from the
   // base.
   if (const Json& pad = member(text_config(inputs.model.config), "pad_token_id");
-      inputs.adapter && spec.head.gives_reward())
+      inputs.adapter && spec.head.has_reward_head())
     encoder.pad = pad.is_number_integer() ? std::optional(pad.get<Token>()) : std::nullopt;
   return while_reading("the data", [&] {
     return load_dataset(config, encoder, std::max<int64_t>(spec.max_positions, 2),
-                        ops::thread_count(config.training));
+                        ops::thread_count(config.training),
+                        {spec.is_multimodal(), inputs.intent == Intent::inspect});
   });
 }
 
 /// Refuses private rows that a run before this one was trained on without privacy, since no ε would hold for
 /// them.
 void refuse_rows_trained_openly(const Config& config, const Inputs& inputs) {
-  if (!config.privacy.hides_data() || config.privacy.is_resumed) return;
+  if (!config.privacy.hides_data() || inputs.intent != Intent::start) return;
   for (const auto& name : {std::optional(config.model.path), config.model.adapter, config.model.reference}) {
     const auto run = name ? run_folder_of(expand_home(*name)) : std::nullopt;
     if (!run) continue;
@@ -219,20 +218,21 @@ void refuse_rows_trained_openly(const Config& config, const Inputs& inputs) {
 
 }  // namespace
 
-Inputs::Inputs(const Config& config)
-    : model(at_place("model.path", [&] { return open_model(config); })),
+Inputs::Inputs(const Config& config, Intent its_intent)
+    : intent(its_intent),
+      model(at_place("model.path", [&] { return open_model(config); })),
       starting_adapter(open_adapter(config.model)),
       adapter(trained_adapter(config.lora, starting_adapter, model.spec)),
       reference(open_reference(config)),
-      lineage(trace_lineage(config, model, starting_adapter, reference)),
+      lineage(trace_lineage(config, model, starting_adapter, reference, intent)),
       tokenizer(
           with_template_arguments(open_tokenizer(config.model, model.source, starting_adapter), config.data)),
       encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
       as_chat(as_chat_for(config.data, starting_adapter ? starting_adapter->source : model.source)),
-      data(read_data(config, *this, tokenizer)) {
+      data(read_data(config, *this)) {
   if (const auto& stated = config.online.judge)
     judge = at_place("online.judge", [&] { return open_judge(*stated, config.training); });
-  if (encoder.pad && model.spec.head.gives_reward() && !adapter)
+  if (encoder.pad && model.spec.head.has_reward_head() && !adapter)
     text_config(model.config)["pad_token_id"] = *encoder.pad;
   tokenizer.set_template_defaults(common_template_arguments(data, tokenizer));
   encoder.reload_template();
@@ -264,11 +264,6 @@ Inputs::Inputs(const Config& config)
   }
 }
 
-Dataset Inputs::data_of_format_1(const Config& config) const {
-  return read_data(config, *this,
-                   open_tokenizer(config.model, model.source, starting_adapter, Tokenizer::Rules::format_1));
-}
-
 void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const {
   std::vector<bool> used(model.spec.vocabulary);
   for (const auto* examples : {&data.train, &data.eval}) {
@@ -285,14 +280,12 @@ void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSp
     const std::string ours = tokenizer.decode({&id, 1});
     if (id < other.vocabulary && (!theirs || theirs->decode({&id, 1}) == ours)) continue;
     throw InputError("{} {} of the data; name a model with the same tokenizer", its_tokenizer.name(),
-                     data.hides_train
-                         ? "lacks a token"
-                         : fmt::format("does not have the token {} (\"{}\")", id, excerpt(ours)));
+                     data.hides_data ? "lacks a token"
+                                     : fmt::format("does not have the token {} (\"{}\")", id, excerpt(ours)));
   }
 }
 
-InputWeights::InputWeights(const Config& config, const Inputs& inputs)
-    : is_resumed(config.privacy.is_resumed) {
+InputWeights::InputWeights(const Config& config, const Inputs& inputs) : seed_(config.training.seed) {
   if (!config.model.random_weights) model.emplace(inputs.model.source, inputs.model.spec.layout());
   if (model) inputs.model.require_head(*model);
   random_name = fmt::format("random weights of seed {}", config.training.seed);
@@ -301,26 +294,44 @@ InputWeights::InputWeights(const Config& config, const Inputs& inputs)
   if (inputs.reference) reference.emplace(inputs.reference->source, inputs.reference->spec.layout());
 }
 
-void InputWeights::read_model(const Inputs& inputs, int64_t seed, Parameters& into,
+ModelRecipe InputWeights::starting_model(const Inputs& inputs, const std::function<void()>& pause) const {
+  ModelRecipe recipe{inputs.model.spec,
+                     model ? &*model : nullptr,
+                     [this, &inputs, pause](Parameters& into) { read_model(inputs, into, pause); },
+                     inputs.adapter,
+                     {},
+                     static_cast<uint64_t>(seed_)};
+  if (adapter) recipe.read_adapter = [&files = *adapter](Parameters& into) { files.read_all(into); };
+  return recipe;
+}
+
+std::optional<ModelRecipe> InputWeights::other_reference(const Inputs& inputs,
+                                                         const std::function<void()>& pause) const {
+  if (!inputs.reference || !reference) return std::nullopt;
+  return ModelRecipe{inputs.reference->spec, &*reference,
+                     [&files = *reference, pause](Parameters& into) { files.read_all(into, pause); }};
+}
+
+void InputWeights::read_model(const Inputs& inputs, Parameters& into,
                               const std::function<void()>& pause) const {
   const ModelSpec& spec = inputs.model.spec;
   if (model) {
     model->read_all(into, pause);
     if (inputs.model.has_new_head) {
       const at::Generator generator =
-          at::detail::createCPUGenerator(Random(seed, Random::kRewardHead).next());
+          at::detail::createCPUGenerator(Random(seed_, Random::kRewardHead).next());
       into.assign(*into.layout().find(kRewardHead), [&](const at::Tensor& values) {
         values.copy_(at::normal(0, spec.initializer_range, values.sizes(), generator));
       });
     }
   } else {
     const Waiting waiting("drawing random weights");
-    into.randomize(spec.initializer_range, seed, 1 - spec.norm.offset);
+    into.randomize(spec.initializer_range, seed_, 1 - spec.norm.offset);
   }
   if (const auto& start = inputs.starting_adapter) {
     const std::string stated = start->base.digest + start->base.fingerprint;
     // A run that has begun is held to its own checkpoint's weights instead.
-    if (!is_resumed &&
+    if (inputs.intent != Intent::resume &&
         (model ? !start->fits(*model, into.layout()) : !stated.empty() && stated != random_name))
       throw InputError(
           "model.adapter was trained on other weights than those of model.path; name its own base there. To "

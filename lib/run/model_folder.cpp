@@ -36,7 +36,7 @@ ModelFolder::ModelFolder(const std::string& name, const std::string& revision, i
                         [&] { return parse_model_spec(config, max_length); })) {}
 
 void ModelFolder::make_reward_model(int64_t max_length) {
-  if (spec.head.gives_reward()) return;
+  if (spec.head.has_reward_head()) return;
   refuse_value_head();
   config.erase("num_labels");
   config.update(Json{{"architectures", {spec.reward_class}},
@@ -58,7 +58,7 @@ void ModelFolder::refuse_value_head() const {
 }
 
 void ModelFolder::require_language_model() const {
-  if (spec.head.gives_reward())
+  if (spec.head.has_reward_head())
     throw InputError(
         "{} is a reward model, which scores answers and writes none; use `prefopt score`, or "
         "objective.algo=reward",
@@ -137,7 +137,7 @@ SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, con
       files[name] = dump_json(read_json_object(*path), 2) + "\n";
   }
   files["config.json"] = dump_json(config, 2) + "\n";
-  if (model.spec.head.gives_reward()) return files;
+  if (model.spec.head.has_reward_head()) return files;
   Json generation = model.generation_config();
   if (const Tokens stops = model.stop_tokens(endings); stops != model.stop_tokens())
     generation["eos_token_id"] = stops;

@@ -23,7 +23,7 @@ class RewardJudge final : public Judge {
         reading_(saved_.data_config()) {
     saved_.require_reward_model();
     hardware_.gradient_accumulation_steps.reset();
-    if (hardware_.precision == "auto") hardware_ = saved_.with_precision(hardware_);
+    if (!hardware_.precision) hardware_ = saved_.with_precision(hardware_);
   }
 
   [[nodiscard]] int64_t weight_elements() const override {
@@ -36,28 +36,29 @@ class RewardJudge final : public Judge {
     static_cast<void>(encode({&example, {"Yes."}}));
   }
 
-  void score(std::span<Contest> contests) override {
+  void score(std::span<AnswerGroup> groups) override {
     std::vector<Encoded> encoded;
     try {
-      for (const Contest& contest : contests) encoded.push_back(encode(contest));
+      for (const AnswerGroup& group : groups) encoded.push_back(encode(group));
     } catch (const InputError& error) {
       throw RunError("{}", error.what());
     }
     const ops::Backend backend = ops::Backend::choose(hardware_);
-    if (backend.on_gpu()) gpu::release_cache();
+    gpu::release_cache();
     std::vector<Example> examples = examples_of(encoded);
     const LoadedModel frozen = SavedWeights(saved_).load(backend);
     Group alone;
     Scorer scorer(frozen.decoder_as(saved_.spec_for(examples)),
-                  {.limits = scoring_batch_size(hardware_, backend.on_gpu()), .reads_reward = true}, alone);
-    Progress progress("judging", std::ssize(contests));
+                  {.limits = scoring_batch_size(hardware_, backend.on_gpu()), .has_reward_head = true},
+                  alone);
+    Progress progress("judging", std::ssize(groups));
     int64_t done = 0;
-    for (const Batch& round : cut_into_rounds(batch_of(examples), scorer.collator().limits.effective)) {
+    for (const Batch& batch : cut_into_batches(batch_of(examples), scorer.collator().limits.effective)) {
       if (stop_requested()) return;
-      for (const ExampleScores& scores : scorer.score_round(round)) {
+      for (const ExampleScores& scores : scorer.score_batch(batch)) {
         if (!std::ranges::all_of(scores, [](double score) { return std::isfinite(score); }))
           throw RunError("the judge {} gave a reward that is not finite; check its weights", saved_.source);
-        take_scores(contests[done++], std::span(scores).subspan(1));
+        take_scores(groups[done++], std::span(scores).subspan(1));
       }
       progress.advance_to(done);
     }
@@ -65,35 +66,35 @@ class RewardJudge final : public Judge {
 
  private:
   /// Equal answers get one score, so that rounding cannot break their tie.
-  static void take_scores(Contest& contest, std::span<const double> rewards) {
-    for (const std::string& answer : contest.answers)
-      contest.scores.push_back(rewards[std::ranges::find(contest.answers, answer) - contest.answers.begin()]);
+  static void take_scores(AnswerGroup& group, std::span<const double> rewards) {
+    for (const std::string& answer : group.answers)
+      group.scores.push_back(rewards[std::ranges::find(group.answers, answer) - group.answers.begin()]);
   }
 
-  /// The contest in the reward model's own tokens, as `prefopt score` would read it.
-  [[nodiscard]] Encoded encode(const Contest& contest) const {
+  /// The group in the reward model's own tokens, as `prefopt score` would read it.
+  [[nodiscard]] Encoded encode(const AnswerGroup& group) const {
     // The judge gets the prompt in the form of its own training, which may not be the policy's.
-    Row row = in_form(*contest.prompt, saved_.reading.form);
+    Row row = in_form(*group.prompt, saved_.reading.form);
     if (row.form == Row::Form::text && saved_.reading.as_chat.value_or(tokenizer_.has_chat_template()) &&
         saved_.reading.form == PromptForm::chat &&
         !tokenizer_.is_rendered(row.prompt.get_ref<const std::string&>()))
       row = PromptRow::parse(row.prompt, {.columns = {}, .as_chat = true}, false).row;
     const bool is_chat = row.form == Row::Form::messages;
     row.prefill.clear();
-    row.feedback = Feedback::list;
-    for (const std::string& answer : contest.answers)
+    row.kind.feedback = Feedback::list;
+    for (const std::string& answer : group.answers)
       row.answers.push_back(is_chat ? Json::array({make_message("assistant", answer)}) : Json(answer));
     row.scores.resize(row.answers.size());
-    Tokenising settings = saved_.scoring_settings(reading_, tokenizer_);
+    EncodingSettings settings = saved_.scoring_settings(reading_, tokenizer_);
     settings.encoding.lets_template_drop =
         true;  // An answer may look like reasoning, which a template may hide.
-    RowRemarks remarks;
-    Converted converted =
-        at_place("the judge " + saved_.source, [&] { return convert_row(row, settings, encoder_, remarks); });
+    RowFindings findings;
+    Converted converted = at_place("the judge " + saved_.source,
+                                   [&] { return convert_row(row, settings, encoder_, findings); });
     if (converted.drop)
       throw InputError(
           "the judge {} cannot read the answers to \"{}\" in its {} positions; use shorter prompts",
-          saved_.source, excerpt(contest.prompt->last_words()), settings.limits.length);
+          saved_.source, excerpt(group.prompt->last_words()), settings.limits.length);
     return std::move(converted.examples[0]);
   }
 

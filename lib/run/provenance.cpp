@@ -1,9 +1,6 @@
 #include "run/provenance.h"
 
-#include <set>
-
 #include "base/progress.h"
-#include "config/data_types.h"
 #include "privacy/ledger.h"
 #include "report/model_card.h"
 #include "report/run_files.h"
@@ -11,82 +8,19 @@
 namespace prefopt {
 namespace {
 
-/// The folder of the run that has `folder` as its result or as a checkpoint, if there is one.
-std::optional<fs::path> run_around(const fs::path& folder) {
+/// Whether a folder is a run's result or one of its checkpoints.
+bool lies_in_run(const fs::path& folder) {
   const fs::path own = fs::canonical(folder);
-  const bool is_checkpoint = own.parent_path().filename() == run_files::kCheckpoints;
-  const fs::path run = is_checkpoint ? own.parent_path().parent_path() : own.parent_path();
-  const bool is_result = own.filename() == run_files::kModel || own.filename() == run_files::kAdapter;
-  return (is_checkpoint || is_result) && is_run_folder(run) ? std::optional(run) : std::nullopt;
-}
-
-/// Finds a folder that a run's config names. The run's working directory is unknown, and is most likely above
-/// its folder.
-std::optional<fs::path> find_input(const fs::path& run, const std::string& name) {
-  std::error_code absent;
-  for (fs::path above = run; above != above.root_path();) {
-    above = above.parent_path();
-    if (fs::is_directory(above / expand_home(name), absent)) return fs::canonical(above / expand_home(name));
-  }
-  return fs::is_directory(name, absent) ? std::optional(fs::canonical(name)) : std::nullopt;
-}
-
-/// The folders that a run of format 1 started from, each with its name there. Warns of those that are gone.
-std::vector<std::pair<std::string, fs::path>> inputs_of(const fs::path& run) {
-  const ModelConfig model = load_config(run / run_files::kConfig).model;
-  const fs::path summary = run / run_files::kSummary;
-  const bool is_from_hub =
-      fs::exists(summary) ? member(member(read_json_object(summary), "versions"), "model_commit").is_string()
-                          : is_hub_id(model.path);
-  std::vector<std::pair<std::string, fs::path>> found;
-  for (const auto& name :
-       {is_from_hub ? std::nullopt : std::optional(model.path), model.adapter, model.reference}) {
-    if (!name) continue;
-    if (const auto folder = find_input(run, *name)) {
-      found.emplace_back(*name, *folder);
-    } else {
-      warn(
-          fmt::format("the run in {} started from {}, which is no folder here, so any training before it is "
-                      "not counted in ε",
-                      run.string(), *name));
-    }
-  }
-  return found;
-}
-
-/// Collects a source's lineage. `visited` keeps folders that name each other from leading in a circle.
-Lineage trace(const ModelSource& source, std::set<fs::path>& visited) {
-  const Notes notes = Notes::read(source);
-  const Json ledger = read_ledger(source);
-  const fs::path ledger_path = source.folder() / kLedger;
-  Lineage lineage = notes.runs.value_or(Lineage());
-  const auto run = notes.runs ? std::nullopt : run_around(source.folder());
-  if (run) {
-    for (const auto& [name, folder] : inputs_of(*run)) {
-      if (visited.insert(folder).second) lineage.add(trace(ModelSource(folder, "main", {}), visited), name);
-    }
-  }
-  if (ledger.is_null()) {
-    if (notes.needs_ledger)
-      throw InputError(
-          "{} is of a private run but has no {}, so what that run spent is unknown; put back the file",
-          source.name(), kLedger);
-    const auto has_own_card = [&] { return source.find(kModelCard) && read_own_card(source.folder()); };
-    if (!notes.runs && (run || !notes.base.fingerprint.empty() || has_own_card())) lineage.add(Ancestor{});
-    return lineage;
-  }
-  in_json_file(ledger_path, [&] {
-    lineage.add(Lineage(member(ledger, "earlier_runs")));
-    // A ledger of format 1 has no id, so an export lists its run in the notes.
-    if (ledger.contains("id") || !notes.runs) lineage.add(run_of_ledger(ledger, ledger_path));
-  });
-  return lineage;
+  if (own.parent_path().filename() == run_files::kCheckpoints)
+    return is_run_folder(own.parent_path().parent_path());
+  return (own.filename() == run_files::kModel || own.filename() == run_files::kAdapter) &&
+         is_run_folder(own.parent_path());
 }
 
 constexpr auto kPromptForms = std::to_array<std::string_view>({"text", "transcript", "chat"});
 
-TextReading parse_reading(const Json& stored) {
-  const auto special = special_tokens().read(YAML::Node(stored.at("special_tokens").get<std::string>()));
+PromptFormat parse_reading(const Json& stored) {
+  const auto special = parse_choice<SpecialTokens>(stored.at("special_tokens").get<std::string>());
   const auto* form = std::ranges::find(kPromptForms, stored.at("prompt_form").get<std::string>());
   if (!special || form == kPromptForms.end())
     throw InputError("\"reading\" has a value that this prefopt does not know; upgrade prefopt");
@@ -97,7 +31,7 @@ TextReading parse_reading(const Json& stored) {
 
 }  // namespace
 
-TextReading TextReading::of_earlier_model(const std::optional<fs::path>& run) {
+PromptFormat PromptFormat::of_earlier_model(const std::optional<fs::path>& run) {
   if (!run) return {false, SpecialTokens::parse};
   const DataConfig data = load_config(*run / run_files::kConfig).data;
   return {data.as_chat, data.special_tokens};
@@ -134,7 +68,7 @@ std::string Notes::text() const {
   if (needs_fp32) stored["needs_fp32"] = true;
   if (reading) {
     stored["reading"] = {{"as_chat", reading->as_chat ? Json(*reading->as_chat) : Json()},
-                         {"special_tokens", special_tokens().write(reading->special_tokens)},
+                         {"special_tokens", format_as(reading->special_tokens)},
                          {"prompt_form", kPromptForms.at(static_cast<size_t>(reading->form))},
                          {"pads_as_base", reading->pads_as_base}};
   }
@@ -149,8 +83,26 @@ Json read_ledger(const ModelSource& source) {
 }
 
 Lineage lineage_of(const ModelSource& source) {
-  std::set<fs::path> visited{fs::weakly_canonical(source.folder())};
-  return trace(source, visited);
+  const Notes notes = Notes::read(source);
+  const Json ledger = read_ledger(source);
+  const fs::path ledger_path = source.folder() / kLedger;
+  Lineage lineage = notes.runs.value_or(Lineage());
+  if (ledger.is_null()) {
+    if (notes.needs_ledger)
+      throw InputError(
+          "{} is of a private run but has no {}, so what that run spent is unknown; put back the file",
+          source.name(), kLedger);
+    const auto has_own_card = [&] { return source.find(kModelCard) && read_own_card(source.folder()); };
+    if (!notes.runs && (lies_in_run(source.folder()) || !notes.base.fingerprint.empty() || has_own_card()))
+      lineage.add(Ancestor{});
+    return lineage;
+  }
+  in_json_file(ledger_path, [&] {
+    lineage.add(Lineage(member(ledger, "earlier_runs")));
+    // A ledger of format 1 has no id, so an export lists its run in the notes.
+    if (ledger.contains("id") || !notes.runs) lineage.add(run_of_ledger(ledger, ledger_path));
+  });
+  return lineage;
 }
 
 Lineage lineage_if_readable(const ModelSource& source) {

@@ -19,10 +19,10 @@ struct BaseIdentity {
 };
 
 /// How a model was given text in its training, and so expects it.
-struct TextReading {
+struct PromptFormat {
   /// For a model that prefopt saved without these settings, from the config of its run or else as they were
   /// by default.
-  static TextReading of_earlier_model(const std::optional<fs::path>& run);
+  static PromptFormat of_earlier_model(const std::optional<fs::path>& run);
 
   std::optional<bool> as_chat{};
   SpecialTokens special_tokens = SpecialTokens::by_form;
@@ -42,15 +42,15 @@ struct Notes {
   /// in format 1.
   std::optional<Lineage> runs;
   bool needs_ledger = false;  ///< whether `runs` leaves out a private run that only the ledger tells of
-  std::optional<TextReading> reading{};
+  std::optional<PromptFormat> reading{};
   bool needs_fp32 = false;  ///< whether rounding the weights to bf16 would undo much of their training
 };
 
 /// The source's `privacy.json`, or null if it has none.
 Json read_ledger(const ModelSource& source);
 
-/// Every prefopt run behind a source's weights, as far as its files tell. Files of format 1 name no earlier
-/// runs, so those are found through the config of the run's folder that the source lies in, if it does.
+/// Every prefopt run behind a source's weights, as far as its files tell. Files of format 1 tell only of
+/// their own run.
 Lineage lineage_of(const ModelSource& source);
 /// Like lineage_of(), for work that promises no privacy. Files that cannot be read give a warning, and count
 /// as one run that was not private.

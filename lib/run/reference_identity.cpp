@@ -33,7 +33,7 @@ std::string identify_reference(const Config& config, const RunSettings& settings
   if (std::ranges::any_of(machines, &Json::is_null)) return "";
   Digest digest;
   if (group.leads()) {
-    Json facts = settings.choices();
+    Json facts = to_stored(settings.choices());
     facts.erase("recomputed_layers");
     facts["more"] = {settings.collator.limits.micro_pairs,
                      settings.collator.share_prefix,

@@ -197,10 +197,9 @@ void RunFolder::check_space(int64_t bytes_needed) const {
   const auto available =
       static_cast<int64_t>(fs::space(path_).available) + earlier + bytes_under(partial_result_path());
   if (available < bytes_needed) {
-    unwritable(
-        fmt::format("the model takes {}{}, and {} is free", format_bytes(bytes_needed),
-                    config_.output.dtype == "auto" ? " in fp32, which output.dtype=auto may choose" : "",
-                    format_bytes(available)));
+    unwritable(fmt::format("the model takes {}{}, and {} is free", format_bytes(bytes_needed),
+                           !config_.output.dtype ? " in fp32, which output.dtype=auto may choose" : "",
+                           format_bytes(available)));
   }
 }
 

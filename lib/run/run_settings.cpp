@@ -6,20 +6,19 @@
 #include "device/gpu.h"
 #include "model/flops.h"
 #include "privacy/settings.h"
-#include "run/checkpoint/manifest.h"
 #include "run/memory/remedies.h"
 
 namespace prefopt {
 namespace {
 
 MemoryPlan plan_memory(const Config& config, Inputs& inputs, const Hardware& own, Group& group,
-                       const Json& earlier) {
+                       const RunChoices* earlier) {
   // Every rank plans for the rank that has the least memory.
   const Hardware hardware = std::ranges::min(
       group.all_gather(own), {}, [&](const Hardware& each) { return each.memory_bytes(config.training); });
   const Workload workload(config, inputs, effective_batch_size(config.training, group.size()));
   MemoryPlan plan(config, workload, hardware,
-                  is_same_topology(earlier, group.size(), own.on_gpu) ? earlier : Json());
+                  earlier != nullptr && earlier->has_topology(group.size(), own.on_gpu) ? earlier : nullptr);
   if (!plan.fits()) throw InputError("{}", describe_shortage(config, workload, hardware));
   return plan;
 }
@@ -39,16 +38,16 @@ Collator make_collator(const Config& config, const ModelSpec& spec, const BatchS
           choose_padding(config.training),
           config.data.max_length,
           head_cost(spec),
-          spec.head.gives_reward(),
+          spec.head.has_reward_head(),
           least_trunk(config, spec)};
 }
 
 RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backend& its_backend,
                          const Objective& objective, Group& group, const Neighbours& neighbours,
-                         const Json& earlier)
+                         const RunChoices* earlier)
     : backend(its_backend),
       threads(ops::thread_count(config.training, neighbours.on_cores)),
-      padding(padding_name(config.training)),
+
       memory(plan_memory(config, inputs, hardware_of(backend, group.size(), neighbours.on_machine), group,
                          earlier)),
       collator(make_collator(config, inputs.model.spec, memory.batch, objective)),
@@ -56,27 +55,27 @@ RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backen
   if (backend.on_gpu()) gpu::limit_bytes(memory.memory_bytes);
 }
 
-Json RunSettings::choices() const {
+RunChoices RunSettings::choices() const {
   const BatchSize& batch = collator.limits;
-  return {{"effective_batch_size", batch.effective},
-          {"batch_size", batch.even_pairs()},
-          {"gradient_accumulation_steps", batch.accumulation_steps()},
-          {"ranks", sharding.ranks},
-          {"shard", sharding.name()},
-          {"micro_batch_tokens", batch.micro_tokens},
-          {"shared_tokens", batch.shared_tokens},
-          {"device", backend.on_gpu() ? "cuda" : "cpu"},
-          {"precision", backend.precision_name()},
-          {"threads", threads},
-          {"padding", padding},
-          {"recomputed_layers", memory.recomputed_layers(memory.largest_stream())},
-          {"logits_bytes", memory.memory_options.logits_bytes}};
+  return {.effective_batch_size = batch.effective,
+          .batch_size = batch.even_pairs(),
+          .gradient_accumulation_steps = batch.accumulation_steps(),
+          .ranks = sharding.ranks,
+          .shard = sharding.mode(),
+          .micro_batch_tokens = batch.micro_tokens,
+          .shared_tokens = batch.shared_tokens,
+          .device = backend.on_gpu() ? Device::cuda : Device::cpu,
+          .precision = backend.precision(),
+          .threads = threads,
+          .padding = collator.padding,
+          .recomputed_layers = memory.recomputed_layers(memory.largest_stream()),
+          .logits_bytes = memory.memory_options.logits_bytes};
 }
 
 int64_t count_steps(const Config& config, const Dataset& data, int64_t step_size) {
   if (config.privacy.is_enabled()) return PrivacySettings(config, data.units, step_size).spending.steps;
   return config.training.max_steps.value_or(
-      ceil_fraction(config.training.epochs, divide_up(std::ssize(data.train), step_size)));
+      ceil_fraction(config.training.epochs, divide_up(data.training_rows(), step_size)));
 }
 
 }  // namespace prefopt

@@ -17,14 +17,15 @@ struct RunSettings {
   /// A collective. `earlier` holds the choices() of the checkpoint that is resumed, if any. Refuses a run
   /// that does not fit.
   RunSettings(const Config& config, Inputs& inputs, const ops::Backend& its_backend,
-              const Objective& objective, Group& group, const Neighbours& neighbours, const Json& earlier);
+              const Objective& objective, Group& group, const Neighbours& neighbours,
+              const RunChoices* earlier);
 
   /// What each `auto` setting stands for, as the summary and the checkpoints store it.
-  [[nodiscard]] Json choices() const;
+  [[nodiscard]] RunChoices choices() const;
 
   ops::Backend backend;
   int threads;
-  std::string padding;
+
   MemoryPlan memory;
   Collator collator;
   ShardSpec sharding;

@@ -5,9 +5,10 @@
 #include "base/progress.h"
 #include "data/encoder.h"
 #include "model/peft_config.h"
+#include "model/quantization.h"
 #include "report/run_files.h"
 #include "run/base_location.h"
-#include "run/inputs.h"
+#include "run/loader.h"
 
 namespace prefopt {
 namespace {
@@ -135,8 +136,8 @@ SavedModel::SavedModel(const std::string& name, const std::optional<std::string>
   const Notes notes = Notes::read(own_source());
   const auto run = run_folder_of(expand_home(source));
   reading = notes.reading       ? *notes.reading
-            : run || notes.runs ? TextReading::of_earlier_model(run)
-                                : TextReading();
+            : run || notes.runs ? PromptFormat::of_earlier_model(run)
+                                : PromptFormat();
   needs_fp32 = notes.needs_fp32;
   if (adapter && is_reward_adapter(adapter->config)) {
     model.make_reward_model(max_length);
@@ -147,12 +148,12 @@ SavedModel::SavedModel(const std::string& name, const std::optional<std::string>
         text_config(model.config)["pad_token_id"] = *pad;
     }
   }
-  if (adapter && adapter->base.was_nf4) choose_quantization(model.spec, "nf4");
+  if (adapter && adapter->base.was_nf4) choose_quantization(model.spec, Quantize::nf4);
   if (adapter) adapter_spec = adapter->spec_for(model.spec);
 }
 
 void SavedModel::require_reward_model() const {
-  if (model.spec.head.gives_reward()) return;
+  if (model.spec.head.has_reward_head()) return;
   model.refuse_value_head();
   throw InputError(
       "{} is a language model, which gives no rewards; train a reward model from it with "
@@ -168,19 +169,21 @@ DataConfig SavedModel::data_config() const {
   return data;
 }
 
-Tokenising SavedModel::scoring_settings(DataConfig data, const Tokenizer& tokenizer) const {
+EncodingSettings SavedModel::scoring_settings(const DataConfig& data, const Tokenizer& tokenizer) const {
   const Json& pad = member(text_config(model.config), "pad_token_id");
-  data.refuses_media = model.spec.is_multimodal();
-  Tokenising settings = Tokenising::of(data, Needs::every_answer, tokenizer, model.spec.max_positions);
-  settings.encoding.for_reward_model = true;
+
+  EncodingSettings settings =
+      EncodingSettings::of(data, Needs::every_answer, tokenizer, model.spec.max_positions);
+  settings.row.refuses_media = model.spec.is_multimodal();
+  settings.encoding.has_reward_head = true;
   if (pad.is_number_integer()) settings.encoding.pad = pad.get<Token>();
   return settings;
 }
 
 TrainingConfig SavedModel::with_precision(TrainingConfig hardware) const {
-  if (needs_fp32 && hardware.precision == "bf16")
+  if (needs_fp32 && hardware.precision == Precision::bf16)
     warn(fmt::format("bf16 rounds away much of the training of {}; fp32 gives its own results", source));
-  if (needs_fp32 && hardware.precision == "auto") hardware.precision = "fp32";
+  if (needs_fp32 && !hardware.precision) hardware.precision = Precision::fp32;
   return hardware;
 }
 
@@ -208,11 +211,14 @@ void SavedWeights::check_base() const {
 }
 
 LoadedModel SavedWeights::load(const ops::Backend& backend) const {
-  LoadedModel frozen(spec_for(saved.model.spec, model.files()), saved.adapter_spec, backend);
-  model.read_all(frozen.base);
-  check_base();
-  if (factors && frozen.adapter) factors->read_all(frozen.adapter->parameters);
-  return frozen;
+  const std::optional<WeightFiles>& files = model.files();
+  const auto read_base = [&](Parameters& into) {
+    model.read_all(into);
+    check_base();
+  };
+  ModelRecipe recipe{saved.model.spec, files ? &*files : nullptr, read_base, saved.adapter_spec};
+  if (factors) recipe.read_adapter = [&stored = *factors](Parameters& into) { stored.read_all(into); };
+  return load_model(recipe, {backend});
 }
 
 }  // namespace prefopt

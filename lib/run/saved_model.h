@@ -61,7 +61,7 @@ struct SavedModel {
   /// as they did in its training.
   [[nodiscard]] DataConfig data_config() const;
   /// How a reward model's rows become examples, with all their answers.
-  [[nodiscard]] Tokenising scoring_settings(DataConfig data, const Tokenizer& tokenizer) const;
+  [[nodiscard]] EncodingSettings scoring_settings(const DataConfig& data, const Tokenizer& tokenizer) const;
   /// `hardware` with a precision of `auto` decided as fp32, if bf16 would round its training away.
   [[nodiscard]] TrainingConfig with_precision(TrainingConfig hardware) const;
   /// Its spec for scoring these examples, whose longest text picks longrope's factors.
@@ -72,7 +72,7 @@ struct SavedModel {
   ModelFolder model;
   std::optional<AdapterSpec> adapter_spec;
   bool base_is_named;
-  TextReading reading;
+  PromptFormat reading;
   bool needs_fp32 = false;
 };
 

@@ -24,7 +24,8 @@ void require_same_config(Group& group, const Config& config) {
   }
 }
 
-LoadedInputs::LoadedInputs(const Config& config) : inputs(config), files(config, inputs) {
+LoadedInputs::LoadedInputs(const Config& config, Intent intent)
+    : inputs(config, intent), files(config, inputs) {
   model_files(inputs.model, {}, kFloat32);  // fetches what saving copies
   if (inputs.judge)
     at_place("online.judge", [&] { inputs.judge->prepare(inputs.data.prompts.at(0).stated); });
@@ -40,9 +41,9 @@ void in_turns(Group& group, const Config& config, const std::function<void()>& w
   }
 }
 
-std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Group& group) {
+std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Intent intent, Group& group) {
   std::unique_ptr<LoadedInputs> loaded;
-  in_turns(group, config, [&] { loaded = std::make_unique<LoadedInputs>(config); });
+  in_turns(group, config, [&] { loaded = std::make_unique<LoadedInputs>(config, intent); });
   return loaded;
 }
 

@@ -15,7 +15,7 @@ void in_turns(Group& group, const Config& config, const std::function<void()>& w
 
 /// All that a run needs of the network and the tokenizer.
 struct LoadedInputs {
-  explicit LoadedInputs(const Config& config);
+  explicit LoadedInputs(const Config& config, Intent intent = Intent::start);
 
   Inputs inputs;
   InputWeights files;
@@ -23,7 +23,7 @@ struct LoadedInputs {
 
 /// The first rank of each machine downloads and tokenises, for as long as that takes. The others then find it
 /// all in the caches.
-std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Group& group);
+std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Intent intent, Group& group);
 
 void require_same_private_rows(Group& group, const Dataset& data);
 

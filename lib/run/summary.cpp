@@ -1,7 +1,10 @@
 #include "run/summary.h"
 
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 #include <torch/version.h>
+
+#include <ranges>
 
 #include "base/hash.h"
 #include "base/progress.h"
@@ -22,9 +25,10 @@ namespace prefopt {
 namespace {
 
 /// Writes a file that only describes a run. A failure is a warning, since it must not fail the run.
-bool try_to_write(const fs::path& path, const std::function<std::string()>& content) {
+bool try_to_write(const fs::path& path, const std::function<std::string()>& content,
+                  Readers readers = Readers::anyone) {
   try {
-    write_file_atomically(path, content());
+    write_file_atomically(path, content(), readers);
     return true;
   } catch (const std::exception& error) {
     warn(fmt::format("{} was not written ({})", path.string(), error.what()));
@@ -41,133 +45,155 @@ std::string describe_held_out(std::string_view rows, const Json& first, const Js
     text += fmt::format("{} {}: {:.3f} before, {:.3f} after\n", rows, name,
                         member_or<double>(first, key, NAN), member_or<double>(last, key, NAN));
   }
-  for (const auto& [label, value] : describe_evaluation(last)) {
-    if (label == "label accuracy")
-      text += fmt::format("{} label accuracy: {}; by the commoner label alone, {}\n", rows, value,
-                          percent(last["eval_baseline/commoner_label"].get<double>()));
-    if (label != "reward accuracy" || !last.contains("eval_baseline/longer")) continue;
+  if (const std::string accuracy = describe_accuracy(last, "rewards/accuracies");
+      !accuracy.empty() && last.contains("eval_baseline/longer"))
     text += fmt::format(
-        "{} reward accuracy: {}; by length alone, {}\n", rows, value,
+        "{} reward accuracy: {}; by length alone, {}\n", rows, accuracy,
         percent(std::max(last["eval_baseline/longer"], last["eval_baseline/shorter"]).get<double>()));
-  }
+  if (const std::string accuracy = describe_accuracy(last, "label_accuracy"); !accuracy.empty())
+    text += fmt::format("{} label accuracy: {}; by the commoner label alone, {}\n", rows, accuracy,
+                        percent(last["eval_baseline/commoner_label"].get<double>()));
   return text;
 }
 
-std::string describe_checked_answers(const Json& answers) {
-  if (!answers.contains("before")) return "";
+std::string describe_checked_answers(const CheckedAnswers& answers) {
+  if (!answers.before) return "";
   std::string text =
-      fmt::format("answers to {}, before and after:\n", counted(answers["prompts"], "held-out prompt"));
-  for (const auto& row :
-       tabulate(std::array{describe_answers(answers["before"]), describe_answers(answers["after"])}))
+      fmt::format("answers to {}, before and after:\n", counted(answers.prompts, "held-out prompt"));
+  for (const auto& row : tabulate(std::array{describe_answers(to_stored(answers.before)),
+                                             describe_answers(to_stored(answers.after))}))
     text += fmt::format("  {:<28}{:>8}{:>8}\n", row[0], row[1], row[2]);
   return text;
 }
 
+std::string describe_sample(const Sample& sample) {
+  std::string text = fmt::format("> {}\n", sample.prompt);
+  for (const auto& [label, answer] : {std::pair{"before:", sample.before}, {"after:", sample.after}}) {
+    if (answer) text += fmt::format("  {:<8}{}\n", label, replace_all(trim(*answer), "\n", "\n          "));
+  }
+  return text;
+}
+
+/// Ties a private run's statement to today and to the weights in a folder.
+void sign(Summary& summary, const fs::path& folder) {
+  if (summary.privacy.is_null()) return;
+  summary.date = fmt::format("{:%F}", std::chrono::system_clock::now());
+  summary.weights_sha256.emplace();
+  for (const fs::path& path : fs::directory_iterator(folder)) {
+    if (path.extension() == ".safetensors") (*summary.weights_sha256)[path.filename()] = sha256_of_file(path);
+  }
+}
+
+Json disclosed(const RunFolder& folder, const Summary& summary) {
+  return Disclosure(folder.config().privacy.hides_data()).summary(to_stored(summary));
+}
+
 }  // namespace
 
-Json make_summary(const Inputs& inputs, const RunSettings& settings, const Trainer& trainer,
-                  const LoadedModel& policy, const RunState& state, const fs::path& result,
-                  const StoredType& saved_type, const Json& measured) {
-  Json summary{{"format_version", run_files::kFormat}, {"steps", state.step}};
-  summary.update(Json{{"skipped_steps", state.skipped_steps},
-                      {"train_seconds", state.reference_seconds + state.step_seconds},
-                      {"reference_seconds", state.reference_seconds},
-                      {"wait_seconds", state.wait_seconds}});
-  summary.update(measured);
-  // Each setting that `auto` or `null` left open, as it was decided.
-  summary.update(settings.choices());
-  summary.update(Json{{"memory_limit", settings.memory.memory_bytes},
-                      {"learning_rate", trainer.schedule().peak},
-                      {"warmup_steps", trainer.schedule().warmup_steps},
-                      {"max_grad_norm", trainer.optimizer().clip_norm()},
-                      {"dtype", saved_type.in_option}});
-  summary.update(trainer.objective().derived());
-  summary["lora_alpha"] = inputs.adapter ? Json(inputs.adapter->alpha) : Json();
-  summary["trained_parameters"] = policy.trained().layout().parameter_count();
-  summary["data"] = inputs.data.summary();
-  summary["initial_metrics"] = state.first_evaluation;
-  summary["final_metrics"] = state.latest_line;
-  summary["final_metrics"].update(state.latest_evaluation);
-  if (!state.samples.empty()) summary["samples"] = state.samples;
-  if (state.answers.contains("after")) summary["answers"] = state.answers;
-  if (!state.rounds.empty()) summary["rounds"] = state.rounds;
-  if (state.has_stopped_early) summary["stopped_early"] = true;
-  summary[inputs.adapter ? "adapter" : "model"] = result.string();
-  const std::string commit = inputs.model.source.commit();
-  summary["versions"] = {{"prefopt", PREFOPT_VERSION},
-                         {"libtorch", TORCH_VERSION},
-                         {"model_commit", commit.empty() ? Json() : Json(commit)}};
+Summary make_summary(const Inputs& inputs, const RunSettings& settings, const Trainer& trainer,
+                     const LoadedModel& policy, const RunState& state, const fs::path& result) {
+  Summary summary;
+  summary.format_version = run_files::kFormat;
+  summary.steps = state.step;
+  summary.skipped_steps = state.skipped_steps;
+  summary.train_seconds = state.reference_seconds + state.step_seconds;
+  summary.reference_seconds = state.reference_seconds;
+  summary.wait_seconds = state.wait_seconds;
+  summary.memory_retries = trainer.memory_retries();
+
+  summary.choices = settings.choices();
+  summary.memory_limit = settings.memory.memory_bytes;
+  summary.learning_rate = trainer.source().schedule().peak;
+  summary.warmup_steps = trainer.source().schedule().warmup_steps;
+  summary.max_grad_norm = trainer.optimizer().clip_norm();
+  if (const double beta = trainer.objective().beta(); beta > 0) summary.beta = beta;
+  summary.prompt_loss = trainer.objective().scores_prompt();
+  if (inputs.adapter) summary.lora_alpha = inputs.adapter->alpha;
+  summary.trained_parameters = policy.trained().layout().parameter_count();
+
+  summary.data = inputs.data.summary();
+  summary.initial_metrics = state.first_evaluation;
+  summary.final_metrics = state.latest_line;
+  summary.final_metrics.update(state.latest_evaluation);
+  if (!state.samples.empty()) summary.samples = state.samples;
+  if (state.answers.after) summary.answers = state.answers;
+  if (!state.rounds.empty()) summary.rounds = state.rounds;
+  if (state.has_stopped_early) summary.stopped_early = true;
+  (inputs.adapter ? summary.adapter : summary.model) = result.string();
+  summary.versions = {PREFOPT_VERSION, TORCH_VERSION};
+  if (const std::string commit = inputs.model.source.commit(); !commit.empty())
+    summary.versions.model_commit = commit;
   return summary;
 }
 
-Json finish_run(const RunFolder& folder, Group& group, Json summary) {
+Summary finish_run(const RunFolder& folder, Group& group, const Summary& whole) {
   gather_warnings(group);
-  summary = Disclosure(folder.config().privacy.hides_data()).summary(summary);
-  if (!group.leads()) return summary;
+  if (!group.leads()) return read_record<Summary>(disclosed(folder, whole));
   folder.require_own();
   folder.sync_metrics();
-  summary["logged_warnings"] = WarningLog::messages();
-  summary["config_sha256"] = sha256_of_file(folder.path() / run_files::kConfig);
-  RunRecord record(folder.path(), folder.config(), summary);
-  try_to_write(folder.result_path() / kModelCard, [&] { return model_card(record); });
-  if (summary.contains("best"))
-    try_to_write(folder.path() / run_files::kBest / kModelCard,
-                 [&] { return model_card(record.as_of_best()); });
+  RunRecord record(folder.path(), folder.config(), disclosed(folder, whole));
+  Summary& summary = record.summary;
+  summary.logged_warnings = WarningLog::messages();
+  summary.config_sha256 = sha256_of_file(folder.path() / run_files::kConfig);
+  try_to_write(folder.result_path() / kModelCard, [&] {
+    sign(summary, folder.result_path());
+    return model_card(record);
+  });
+  if (summary.best)
+    try_to_write(folder.path() / run_files::kBest / kModelCard, [&] {
+      RunRecord best = record.as_of_best();
+      sign(best.summary, folder.path() / run_files::kBest);
+      return model_card(best);
+    });
+  const Readers readers =
+      summary.answers ? Readers::owner : Readers::anyone;  // The checked answers quote rows.
   const fs::path report = folder.path() / run_files::kReport;
-  if (try_to_write(report, [&] { return report_page({&record, 1}); })) summary["report"] = report.string();
-  record.summary["logged_warnings"] = summary["logged_warnings"] = WarningLog::messages();
-  summary["warnings"] = find_warnings(record);
-  write_file_atomically(folder.path() / run_files::kSummary, dump_json(summary, 2) + "\n");
+  if (try_to_write(report, [&] { return report_page({&record, 1}); }, readers))
+    summary.report = report.string();
+  summary.logged_warnings = WarningLog::messages();
+  summary.warnings = find_warnings(record);
+  write_file_atomically(folder.path() / run_files::kSummary, dump_json(to_stored(summary), 2) + "\n",
+                        readers);
   folder.forget_replaced_run();
   return summary;
 }
 
-void report_so_far(const RunFolder& folder, const Json& known) {
+void report_so_far(const RunFolder& folder, const Summary& known) {
   if (!folder.is_own()) return;
-  const Json summary = Disclosure(folder.config().privacy.hides_data()).summary(known);
-  try_to_write(folder.path() / run_files::kReport,
-               [&] { return report_page(std::array{RunRecord(folder.path(), folder.config(), summary)}); });
+  try_to_write(folder.path() / run_files::kReport, [&] {
+    return report_page(std::array{RunRecord(folder.path(), folder.config(), disclosed(folder, known))});
+  });
 }
 
-std::string describe_summary(const Json& summary) {
-  const char* result = summary.contains("adapter") ? "adapter" : "model";
+std::string describe_summary(const Summary& summary) {
   std::string text;
-  for (const Json& sample : member(summary, "samples")) {
-    text += fmt::format("> {}\n", sample["prompt"].get<std::string>());
-    for (const char* moment : {"before", "after"}) {
-      if (sample.contains(moment))
-        text += fmt::format("  {:<8}{}\n", fmt::format("{}:", moment),
-                            replace_all(trim(sample[moment].get<std::string>()), "\n", "\n          "));
-    }
-  }
-  for (const Json& warning : member(summary, "warnings"))
-    text += fmt::format("note: {}\n", warning.get<std::string>());
-  text += "trained " + counted(summary["steps"], "step");
-  if (summary.contains("stopped_early")) text += " (stopped early)";
-  if (summary.contains("train_seconds")) {
-    text += fmt::format(" in {}, with a peak of {}", format_duration(summary["train_seconds"].get<double>()),
-                        format_bytes(summary["peak_memory_bytes"].get<int64_t>()));
-  }
-  text += fmt::format("\n{}: {}\n", result, summary[result].get<std::string>());
-  if (const Json& best = member(summary, "best"); !best.is_null()) {
-    text += fmt::format("best: {}, from step {}, with an {} of {:.4g}\n", best["path"].get<std::string>(),
-                        best["step"].get<int64_t>(), best["metric"].get<std::string>(),
-                        best["value"].get<double>());
-  }
-  if (summary.contains("report")) text += fmt::format("report: {}\n", summary["report"].get<std::string>());
-  if (const auto skipped = member_or<int64_t>(summary, "skipped_steps", 0); skipped > 0)
+  for (const Sample& sample : summary.samples.value_or(std::vector<Sample>()))
+    text += describe_sample(sample);
+  for (const std::string& warning : summary.warnings.value_or(std::vector<std::string>()))
+    text += fmt::format("note: {}\n", warning);
+  text += "trained " + counted(summary.steps.value_or(0), "step");
+  if (summary.stopped_early) text += " (stopped early)";
+  if (summary.train_seconds)
+    text += fmt::format(" in {}, with a peak of {}", format_duration(*summary.train_seconds),
+                        format_bytes(summary.peak_memory_bytes.value_or(0)));
+  text += summary.adapter ? fmt::format("\nadapter: {}\n", *summary.adapter)
+                          : fmt::format("\nmodel: {}\n", summary.model.value_or(""));
+  if (const auto& best = summary.best)
+    text += fmt::format("best: {}, from step {}, with an {} of {:.4g}\n", best->path.value_or(""), best->step,
+                        best->metric, best->value);
+  if (summary.report) text += fmt::format("report: {}\n", *summary.report);
+  if (const int64_t skipped = summary.skipped_steps.value_or(0); skipped > 0)
     text += fmt::format("skipped steps: {}\n", skipped);
-  if (const Json& ledger = member(summary, "privacy"); !ledger.is_null())
-    text += fmt::format("privacy: {}\n", describe_epsilon(ledger));
-  std::vector<double> scores;
-  for (const Json& round : member(summary, "rounds"))
-    scores.push_back(member_or<double>(round, "online/score", NAN));
-  if (!scores.empty()) text += fmt::format("the judge's score by round: {:.4g}\n", fmt::join(scores, ", "));
-  text += describe_held_out("held-out", summary["initial_metrics"], summary["final_metrics"]);
-  for (const auto& [name, last] : split_by_source(summary["final_metrics"]))
-    text += describe_held_out(fmt::format("  {}:", name), of_source(summary["initial_metrics"], name), last);
-  text += describe_checked_answers(member(summary, "answers"));
-  if (summary.contains("profile")) text += describe_profile(summary["profile"]);
+  if (!summary.privacy.is_null()) text += fmt::format("privacy: {}\n", describe_epsilon(summary.privacy));
+  if (summary.rounds)
+    text += fmt::format("the judge's score by round: {:.4g}\n",
+                        fmt::join(*summary.rounds | std::views::transform(&RoundResult::score), ", "));
+  text += describe_held_out("held-out", summary.initial_metrics, summary.final_metrics);
+  const auto first = split_by_source(summary.initial_metrics);
+  for (const auto& [name, last] : split_by_source(summary.final_metrics))
+    text += describe_held_out(fmt::format("  {}:", name), of_source(first, name), last);
+  if (summary.answers) text += describe_checked_answers(*summary.answers);
+  if (!summary.profile.is_null()) text += describe_profile(summary.profile);
   return text;
 }
 

@@ -25,11 +25,11 @@ at::Tensor find_empty_rows(const at::Tensor& matrix) {
 std::set<Token> scored_tokens(const Inputs& inputs) {
   const Dataset& data = inputs.data;
   std::vector<bool> is_scored(inputs.model.spec.vocabulary);
-  for (const Example& example : data.hides_train ? data.eval : data.train) {
+  for (const Example& example : data.hides_data ? data.eval : data.train) {
     for (const Answer& answer : example.answers)
       std::ranges::for_each(answer, [&](Token id) { is_scored[id] = true; });
   }
-  const Tokens endings = data.hides_train ? inputs.tokenizer.answer_endings() : Tokens();
+  const Tokens endings = data.hides_data ? inputs.tokenizer.answer_endings() : Tokens();
   std::set<Token> tokens;
   for (Token id = 0; id < std::ssize(is_scored); ++id) {
     if (is_scored[id] || std::ranges::count(endings, id) > 0) tokens.insert(id);
@@ -40,7 +40,7 @@ std::set<Token> scored_tokens(const Inputs& inputs) {
 }  // namespace
 
 void check_endings(const Config& config, const Inputs& inputs, bool has_begun) {
-  if (inputs.model.spec.head.gives_reward()) return;
+  if (inputs.model.spec.head.has_reward_head()) return;
   const Tokenizer& tokenizer = inputs.tokenizer;
   const bool is_chat = prompt_form(config, inputs.data, tokenizer) == PromptForm::chat;
   const std::optional<Token> ending = is_chat ? tokenizer.end_of_turn() : tokenizer.eos();
@@ -61,7 +61,7 @@ void check_endings(const Config& config, const Inputs& inputs, bool has_begun) {
 
 void check_untrained_tokens(const Inputs& inputs, const LoadedModel& policy, bool has_begun) {
   const ModelSpec& spec = inputs.model.spec;
-  if (!policy.adapter || spec.head.gives_reward()) return;
+  if (!policy.adapter || spec.head.has_reward_head()) return;
   const bool trains_embedding = policy.adapter->spec.copy_of(spec.naming.embedding) != nullptr;
   const bool trains_head = policy.adapter->spec.copy_of(kHead) != nullptr;
   const at::Tensor unread = find_empty_rows(policy.base.weight(spec.naming.embedding).value);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "run/policy.h"
+#include "run/inputs.h"
 
 // Tokens that would leave a trained model unable to do what it was trained for.
 namespace prefopt {

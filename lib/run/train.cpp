@@ -2,13 +2,11 @@
 
 #include "base/progress.h"
 #include "base/stop.h"
-#include "batch/mismatches.h"
 #include "data/objective_choice.h"
 #include "device/gpu.h"
 #include "device/memory.h"
 #include "device/profile.h"
 #include "dist/agreement.h"
-#include "dist/zero3.h"
 #include "ops/cpu/gemm.h"
 #include "ops/cpu/runtime.h"
 #include "privacy/poisson_sampler.h"
@@ -17,7 +15,6 @@
 #include "run/announcement.h"
 #include "run/checkpoint/resume.h"
 #include "run/checkpoint/same_inputs.h"
-#include "run/evaluate.h"
 #include "run/hooks/best_hook.h"
 #include "run/hooks/checkpoint_hook.h"
 #include "run/hooks/evaluation_hook.h"
@@ -25,9 +22,10 @@
 #include "run/hooks/sampling_hook.h"
 #include "run/hooks/saving_hook.h"
 #include "run/memory/private_length.h"
-#include "run/online/rounds_hook.h"
+#include "run/online/rounds.h"
 #include "run/private_run.h"
 #include "run/reference_identity.h"
+#include "run/saved_evaluation.h"
 #include "run/start.h"
 #include "run/summary.h"
 #include "run/token_checks.h"
@@ -64,22 +62,20 @@ class Run {
         backend_(ops::Backend::choose(config_.training, group.world().local_rank)),
         step_size_(derive_batch_size(config_.training, backend_.on_gpu(), group.size()).effective),
         neighbours_(start_threads()),
-        loaded_(load_inputs(config_, group)),
+        loaded_(load_checked_inputs()),
         digests_(agree_on_inputs()),
-        has_same_tokens_(!resumed_ || require_same_inputs(*resumed_, digests_, config_, inputs(), files()) ==
-                                          InputMatch::whole),
         state_(resume_state()),
         objective_(config_.objective),
         settings_(decide_settings()),
         privacy_(start_privacy()),
-        steps_(count_steps(config_, inputs().data, step_size_)),
-        sampler_(make_sampler()),
-        last_step_(privacy_ ? privacy_->last_step : steps_),
-        reference_(inputs().data, *sampler_, last_step_, state_, saved_scores()),
+        metrics_(folder.path(), Disclosure(config_.privacy.hides_data())),
+        source_(make_source()),
+        reference_(inputs().data, source_->known_steps(), source_->last_step(), state_),
+        has_saved_scores_(restore_scores()),
         checkpointer_(config_, folder, group, state_, reference_, make_manifest(), inputs().data.summary()) {}
 
   /// Trains, fills the folder, and returns the summary.
-  Json train(bool profiles) {
+  Summary train(bool profiles) {
     std::optional<Profile> profile;
     if (profiles && group_.leads()) profile.emplace(backend_.on_gpu());
     try {
@@ -87,14 +83,15 @@ class Run {
       const Json origin =
           group_.leads() ? read_origin(inputs().model.source, adapter ? &adapter->source : nullptr) : Json();
       score_with_other_model();
-      Json summary = train_policy(profile);
-      if (must_evaluate_saved_model_) evaluate_saved_model(summary);
+      Summary summary = train_policy(profile);
+      if (group_.leads() && backend_.type() != at::kFloat && !inputs().data.eval.empty())
+        evaluate_saved_models(folder_, source_->epoch_at(state_.step), summary);
       group_.wait_patiently();
-      summary["inputs"] = digests_;
-      summary["origin"] = origin;
-      summary["resumed_from_step"] = resumed_ ? Json(resumed_->manifest.state.step) : Json();
-      if (privacy_ && privacy_->ledger) summary["privacy"] = privacy_->ledger->report();
-      return finish_run(folder_, group_, std::move(summary));
+      summary.inputs = digests_;
+      summary.origin = origin;
+      if (resumed_) summary.resumed_from_step = resumed_->manifest.state.step;
+      if (privacy_ && privacy_->ledger) summary.privacy = privacy_->ledger->report();
+      return finish_run(folder_, group_, summary);
     } catch (const std::exception& error) {
       folder_.require_own();  // Whatever failed, that would be the cause.
       checkpointer_.report();
@@ -107,7 +104,7 @@ class Run {
  private:
   [[nodiscard]] Inputs& inputs() const { return loaded_->inputs; }
   [[nodiscard]] const InputWeights& files() const { return loaded_->files; }
-  /// What long work before this process's first step calls now and then, so that it can be saved or stopped.
+  /// A callback for slow start-up work. It saves a checkpoint or stops the run when asked to.
   std::function<void()> pause() {
     return [this] { checkpointer_.poll(nullptr); };
   }
@@ -119,36 +116,49 @@ class Run {
     return neighbours;
   }
 
+  std::unique_ptr<LoadedInputs> load_checked_inputs() {
+    try {
+      return load_inputs(config_, resumed_ ? Intent::resume : Intent::start, group_);
+    } catch (const InputError& error) {
+      if (!resumed_ || resumed_->manifest.state.step == 0) throw;
+      throw InputError("{}\nIf {} cannot be resumed so, {}", error.what(), resumed_->path.string(),
+                       advise_on_new_start(*resumed_));
+    }
+  }
+
   Json agree_on_inputs() {
     config_.data.max_length = inputs().data.decided_length(config_.data);
     Json digests = describe_inputs(inputs());
     require_agreement(group_, digests);
-    if (inputs().data.hides_train) require_same_private_rows(group_, inputs().data);
+    if (inputs().data.hides_data) require_same_private_rows(group_, inputs().data);
+    if (resumed_) require_same_inputs(*resumed_, digests, inputs(), files());
     return digests;
   }
 
   RunState resume_state() {
-    // Before the first step a checkpoint holds only scores, and those of other tokens are of no use.
-    if (!resumed_ || (!has_same_tokens_ && resumed_->manifest.state.step == 0)) return {};
+    if (!resumed_) return {};
     std::ranges::for_each(resumed_->manifest.warnings, WarningLog::add);
     folder_.resume_from(resumed_->manifest.state.step);
     RunState state = resumed_->manifest.state;
     // Rounds in which the judge preferred no answer are held again, since it may have been mended.
-    const auto is_tied = [](const Json& round) { return member(round, "online/untied_share") == 0; };
+    const auto is_tied = [](const RoundResult& round) { return round.untied_share == 0; };
     if (state.step == 0 && std::ranges::all_of(state.rounds, is_tied)) state.rounds.clear();
     return state;
   }
 
-  /// The checkpoint's file of the reference's scores. A private run stores none.
-  [[nodiscard]] std::optional<fs::path> saved_scores() const {
-    if (!resumed_ || !has_same_tokens_ || resumed_->manifest.references.empty()) return std::nullopt;
-    return resumed_->path / resumed_->manifest.references;
+  /// Reads the reference's scores from the checkpoint. Returns whether it has all of them. A private run
+  /// stores none.
+  bool restore_scores() {
+    if (!resumed_ || resumed_->manifest.references.empty()) return false;
+    const bool has_held_out = has_same_held_out_rows(*resumed_, digests_);
+    reference_.restore(resumed_->path / resumed_->manifest.references, has_held_out);
+    return has_held_out;
   }
 
   RunSettings decide_settings() {
     require_metric(config_, inputs().data, objective_);
     RunSettings settings(config_, inputs(), backend_, objective_, group_, neighbours_,
-                         resumed_ ? resumed_->manifest.choices : Json());
+                         resumed_ ? &resumed_->manifest.choices : nullptr);
     if (backend_.on_gpu()) check_kernels(backend_, config_.training.compile_model, inputs().model.spec);
     return settings;
   }
@@ -159,35 +169,38 @@ class Run {
                                           folder_.ledger_path(), state_.step, inputs().lineage, group_);
   }
 
-  std::unique_ptr<StepSampler> make_sampler() {
-    if (privacy_) return std::make_unique<PoissonSampler>(inputs().data.train, privacy_->settings, group_);
+  std::unique_ptr<StepSource> make_source() {
     Dataset& data = inputs().data;
-    const bool has_mismatches = objective_.needs_kl_baseline();
-    if (has_mismatches && step_size_ < 2)
-      throw InputError(
-          "objective.algo kto sets each row against another of its step; raise "
-          "training.effective_batch_size, or set objective.algo to apo_zero_unpaired");
-    if (has_mismatches)
-      data.eval_mismatches = make_mismatches(std::array{batch_of(data.eval)}, data.max_length);
-    if (config_.is_online())
-      return std::make_unique<RoundSampler>(config_, data, inputs().encoder, step_size_, folder_.path(),
-                                            state_, group_);
-    auto sampler = std::make_unique<Sampler>(data.train, step_size_, config_);
-    if (has_mismatches) data.train_mismatches = make_mismatches(*sampler, data.max_length);
-    return sampler;
+    objective_.check_step_size(step_size_);
+    objective_.add_held_out_texts(data);
+    if (config_.is_online()) {
+      return std::make_unique<Rounds>(
+          config_, inputs(), Rollouts(config_, inputs(), folder_.path(), settings_.memory.decoding_bytes()),
+          step_size_, metrics_, state_, group_);
+    }
+    const Schedule schedule(config_.training, count_steps(config_, data, step_size_),
+                            learning_rate_of(config_));
+    if (privacy_) {
+      return std::make_unique<SampledSteps>(
+          std::make_unique<PoissonSampler>(data.train, privacy_->settings, group_), schedule,
+          privacy_->last_step);
+    }
+    auto epochs = std::make_unique<EpochSampler>(data.train, step_size_, config_.data, config_.training.seed);
+    objective_.add_training_texts(data, *epochs);
+    return std::make_unique<SampledSteps>(std::move(epochs), schedule, schedule.steps);
   }
 
   [[nodiscard]] Manifest make_manifest() const {
     Manifest manifest;
     manifest.inputs = digests_;
-    manifest.inputs[kRowRules] = config_.data.lets_template_drop ? 1 : kCurrentRowRules;
+
     manifest.model_commit = inputs().model.source.commit();
     manifest.choices = settings_.choices();
     return manifest;
   }
 
   [[nodiscard]] bool must_score_reference() const {
-    return objective_.needs_reference() && (state_.step == 0 || !saved_scores());
+    return objective_.needs_reference() && (state_.step == 0 || !has_saved_scores_);
   }
 
   /// Checks the digests of some weights against the other ranks' and the checkpoint's, and keeps them for
@@ -218,29 +231,36 @@ class Run {
 
   /// `model.reference` is scored and freed before the policy is loaded, so two models are never held at once.
   void score_with_other_model() {
-    const auto& [folder, weights] = std::tie(inputs().reference, files().reference);
-    if (!folder || !weights) return;
+    const std::optional<ModelFolder>& folder = inputs().reference;
+    const std::optional<ModelRecipe> recipe = files().other_reference(inputs(), pause());
+    if (!folder || !recipe) return;
     if (!must_score_reference()) {
       check_weights(describe_reference_weights(inputs(), files()));
       return;
     }
     {
-      LoadedModel other(spec_for(folder->spec, weights), backend_, Parameters::Use::frozen,
-                        settings_.sharding);
-      connect_shards(other.base, group_);
-      weights->read_all(other.base, pause());
+      const LoadedModel other =
+          load_model(*recipe, {backend_, Parameters::Use::frozen, settings_.sharding, &group_});
       const Json digests = check_weights(describe_reference_weights(inputs(), files()));
       score_reference(*folder, other, nullptr, digests, Reference::When::now);
     }
-    if (backend_.on_gpu()) gpu::release_cache();
+    gpu::release_cache();
     checkpointer_.poll_before_break(nullptr);
   }
 
-  Json train_policy(const std::optional<Profile>& profile) {
+  LoadedModel load_policy(bool will_restore) {
+    ModelRecipe recipe = files().starting_model(inputs(), pause());
+    if (will_restore && !recipe.adapter) recipe.read_base = {};
+    LoadedModel policy =
+        load_model(recipe, {backend_, Parameters::Use::trained, settings_.sharding, &group_});
+    if (privacy_) policy.trained().enable_per_sample_gradients(settings_.memory.per_sample_slots);
+    return policy;
+  }
+
+  Summary train_policy(const std::optional<Profile>& profile) {
     const bool is_reference = !inputs().reference && must_score_reference();
     const Stopwatch loading;
-    const LoadedModel policy =
-        load_policy(config_, inputs(), files(), settings_, group_, state_.step > 0 && !is_reference, pause());
+    const LoadedModel policy = load_policy(state_.step > 0 && !is_reference);
     const auto digest_seconds = [&] { return files().model ? files().model->digest_seconds() : 0; };
     const double load_seconds = loading.seconds() - digest_seconds();
     const Json digests = check_weights(describe_starting_weights(inputs(), files()));
@@ -258,29 +278,27 @@ class Run {
       dp_sgd.emplace(privacy_->settings, privacy_->ledger ? &*privacy_->ledger : nullptr, policy.trained(),
                      backend_.kernels, group_);
     }
-    Trainer trainer(config_,
+    Trainer trainer(config_.training, objective_,
                     {.collator = settings_.collator,
-                     .steps = steps_,
-                     .last_step = last_step_,
                      .memory = settings_.memory.memory_options,
                      .longest_stream = settings_.memory.largest_stream().tokens,
                      .host_bytes = backend_.on_gpu() ? kUnlimitedBytes : settings_.memory.spare_bytes()},
-                    policy, *sampler_, group_, std::move(dp_sgd));
+                    policy, *source_, group_, std::move(dp_sgd));
     if (resumed_ && state_.step > 0) {
       trainer.resume([&, &checkpoint = *resumed_](Optimizer& optimizer) {
         restore_training(checkpoint, policy.trained(), optimizer);
       });
     }
-    Json summary = train_with_hooks(trainer, policy,
-                                    {{"load_seconds", load_seconds}, {"digest_seconds", digest_seconds()}});
-    if (profile) summary["profile"] = profile->summary();
+    Summary summary = train_with_hooks(trainer, policy);
+    summary.load_seconds = load_seconds;
+    summary.digest_seconds = digest_seconds();
+    if (profile) summary.profile = profile->summary();
     return summary;
   }
 
-  /// Trains, and returns the summary, which gets the times of `loading`.
-  Json train_with_hooks(Trainer& trainer, const LoadedModel& policy, const Json& loading) {
+  Summary train_with_hooks(Trainer& trainer, const LoadedModel& policy) {
     SavingHook saving(config_, folder_, group_, inputs(), files(), policy);
-    CheckpointHook checkpoints(config_, checkpointer_,
+    CheckpointHook checkpoints(config_.output.save_steps, checkpointer_,
                                {policy.trained(), trainer.optimizer(), saving.checkpoint_files(),
                                 saving.widest_type(), saving.inherited()});
     // Only here does the folder change, so a run that fails to build its graphs leaves an earlier run whole.
@@ -294,78 +312,38 @@ class Run {
         [&] {
           if (privacy_ && state_.has_stopped_early) privacy_->spend_remaining_steps();
         });
-    MetricsFile metrics(folder_.path(), Disclosure(config_.privacy.hides_data()));
-    const auto poll = [&] { checkpoints.poll(); };
-    LoggingHook logging(metrics, config_, trainer, state_, policy);
-    EvaluationHook evaluation(metrics, config_.output.eval_steps, trainer, reference_, state_, inputs().data,
+
+    const auto poll = [&] { checkpoints.on_pause(); };
+    LoggingHook logging(metrics_, config_.output.log_steps, trainer, state_, policy);
+    EvaluationHook evaluation(metrics_, config_.output.eval_steps, trainer, reference_, state_, inputs().data,
                               poll);
     BestHook best(config_, folder_, trainer, state_, saving, checkpoints);
-    const Generator generator{trainer.decoder(), inputs().tokenizer,
-                              inputs().model.stop_tokens(inputs().tokenizer.answer_endings()),
-                              settings_.memory.decoding_bytes()};
-    SamplingHook sampling(config_.output, inputs(), generator, group_, state_, poll);
+    SamplingHook sampling(config_.output, inputs(),
+                          inputs().generator(trainer.decoder(), settings_.memory.decoding_bytes()), group_,
+                          state_, poll);
     RunHook tracking(
         [&] {
           if (tracker_ != nullptr) tracker_->start();
         },
         [] {});
     // Saving comes before evaluation, so that a slow evaluation holds up no result.
-    std::vector<Hook*> hooks{&own,        &logging, &tracking, &checkpoints, &saving,
-                             &evaluation, &best,    &sampling, &reference_};
-    std::optional<RoundsHook> rounds;
-    if (auto* sampler = dynamic_cast<RoundSampler*>(sampler_.get())) {
-      hooks.push_back(&rounds.emplace(RoundsHook::Parts{config_, inputs().data, *inputs().judge, *sampler,
-                                                        trainer, state_, metrics, checkpoints, logging},
-                                      generator));
-    }
-    trainer.train(state_, hooks);
+    trainer.train(state_, std::to_array<Hook*>({&own, &logging, &tracking, &checkpoints, &saving, &evaluation,
+                                                &best, &sampling, &reference_}));
 
-    must_evaluate_saved_model_ =
-        saving.has_widened() && backend_.type() != at::kFloat && !inputs().data.eval.empty();
-
-    Json measured{{"startup_seconds", logging.startup_seconds()}};
-    measured.update(loading);
-    measured.update(Json{{"peak_memory_bytes", std::ranges::max(group_.all_gather(backend_.peak_bytes()))},
-                         {"memory_retries", trainer.memory_retries()},
-                         {"peak_flops", logging.peak_flops()}});
-    Json summary = make_summary(inputs(), settings_, trainer, policy, state_, folder_.result_path(),
-                                saving.saved_type(), measured);
-    if (const Json kept = best.describe(); !kept.is_null()) summary["best"] = kept;
+    Summary summary = make_summary(inputs(), settings_, trainer, policy, state_, folder_.result_path());
+    summary.startup_seconds = logging.startup_seconds();
+    summary.peak_memory_bytes = std::ranges::max(group_.all_gather(backend_.peak_bytes()));
+    summary.peak_flops = logging.peak_flops();
+    summary.dtype = parse_choice<Dtype>(saving.saved_type().in_option);
+    summary.best = best.describe();
     return summary;
   }
 
   /// Stores the keys of the training conversations, so that no later evaluation takes them for held out.
   void record_conversations() const {
     if (!group_.leads() || config_.privacy.is_enabled()) return;
-    const fs::path path = folder_.path() / run_files::kConversations;
-    write_file_atomically(path, trained_conversations_.bytes());
-    std::error_code ignored;
-    fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write, ignored);
-  }
-
-  /// Replaces the last evaluation, which was of the weights rounded to bf16, by that of the saved model in
-  /// float32.
-  void evaluate_saved_model(Json& summary) const {
-    Config config = folder_.config();
-    config.training.precision = "fp32";
-    config.training.memory_limit.reset();
-    try {
-      const auto is_spent = [](const Source& source) { return is_pipe(expand_home(source.path)); };
-      if (std::ranges::any_of(config.data.train, is_spent) || std::ranges::any_of(config.data.eval, is_spent))
-        throw RunError("a pipe cannot be read again");
-      notice("evaluating the saved model in fp32");
-      if (backend_.on_gpu()) gpu::release_cache();
-      Json line = evaluate(config, {.model = folder_.result_path(), .base = {}, .pairs_file = {}});
-      for (const char* key : {"model", "algo"}) line.erase(key);
-      summary["final_metrics"].update(line);
-      line.update(Json{{"step", state_.step}, {"epoch", sampler_->epoch_at(state_.step)}});
-      File(folder_.path() / run_files::kMetrics, File::Mode::append).write(dump_json(line) + "\n");
-    } catch (const std::exception& error) {
-      warn(
-          fmt::format("the held-out figures are of the weights rounded to bf16, and not of the saved model "
-                      "({}); `prefopt eval` gives its own",
-                      Failure::of(error).first_line()));
-    }
+    write_file_atomically(folder_.path() / run_files::kConversations, trained_conversations_.bytes(),
+                          Readers::owner);
   }
 
   /// Says what is about to be trained, and warns of all that can be known before the first step.
@@ -373,13 +351,12 @@ class Run {
     announce(config_, inputs(), settings_, trainer);
     if (privacy_) privacy_->announce();
     if (resumed_) {
-      notice(fmt::format("resuming from {}{}", resumed_->path.string(),
-                         resumed_->manifest.choices.at("ranks") == group_.size()
-                             ? ""
-                             : ", which another count of ranks wrote"));
+      notice(fmt::format(
+          "resuming from {}{}", resumed_->path.string(),
+          resumed_->manifest.choices.ranks == group_.size() ? "" : ", which another count of ranks wrote"));
     }
     folder_.warn_of_space(saving.bytes_needed(), checkpoints.checkpoint_bytes());
-    if (config_.training.optimizer == "adamw") saving.warn_of_rounding(trainer.schedule());
+    if (config_.training.optimizer == OptimizerKind::adamw) saving.warn_of_rounding(source_->schedule());
   }
 
   RunFolder& folder_;
@@ -392,23 +369,21 @@ class Run {
   const Neighbours neighbours_;
   const std::unique_ptr<LoadedInputs> loaded_;
   Json digests_;
-  const Conversations trained_conversations_{inputs().data.train};
-  const bool has_same_tokens_;
+  const Conversations trained_conversations_ = inputs().data.trained_conversations();
   RunState state_;
   const Objective objective_;
   const RunSettings settings_;
   std::optional<PrivateRun> privacy_;
-  const int64_t steps_;
-  const std::unique_ptr<StepSampler> sampler_;
-  const int64_t last_step_;
+  MetricsFile metrics_;
+  const std::unique_ptr<StepSource> source_;
   Reference reference_;
+  const bool has_saved_scores_;
   Checkpointer checkpointer_;
-  bool must_evaluate_saved_model_ = false;  ///< set on the first rank alone
 };
 
 /// Decides the `auto` settings that the run's config records, since they define its result.
 void decide_open_settings(Config& config, Group& group) {
-  if (config.objective.algo == kAutoObjective)
+  if (!config.objective.algo)
     in_turns(group, config, [&] { choose_objective(config, ops::thread_count(config.training)); });
   if (!config.privacy.is_enabled() || config.data.max_length != DataConfig::kAutoLength) return;
   const Hardware hardware = hardware_of(ops::Backend::choose(config.training, group.world().local_rank),
@@ -420,7 +395,7 @@ void decide_open_settings(Config& config, Group& group) {
 
 }  // namespace
 
-std::optional<Json> train(Config stated, Group& group, bool profiles) {
+std::optional<Summary> train(Config stated, Group& group, bool profiles) {
   if (profiles && stated.privacy.hides_data())
     throw InputError(
         "--profile cannot be used with privacy.dp_enabled, since times tell of the rows; profile on public "
@@ -432,13 +407,13 @@ std::optional<Json> train(Config stated, Group& group, bool profiles) {
   const auto tracker =
       stated.output.mlflow && group.leads() ? std::make_unique<Tracker>(stated, folder.path()) : nullptr;
   if (folder.is_finished()) {
-    const auto loaded = load_inputs(stated, group);
+    const auto loaded = load_inputs(stated, Intent::resume, group);
     require_same_result(folder.path(), stated, loaded->inputs, loaded->files);
     if (tracker) tracker->catch_up();
     return std::nullopt;
   }
   try {
-    Json summary = Run(stated, folder, group, tracker.get()).train(profiles);
+    Summary summary = Run(stated, folder, group, tracker.get()).train(profiles);
     if (tracker) tracker->finish("FINISHED");
     return summary;
   } catch (const std::exception& error) {

@@ -42,6 +42,7 @@ struct Check {
   std::function<Trial(Inputs& inputs, int64_t rows, int64_t width)> prepare;
   /// The largest relative error that passes in bf16. One rounding is up to 2^-9.
   double bf16_limit = 1e-2;
+  const char* advice = nullptr;  ///< a setting that avoids a failure, where the plain kernels would not
 };
 
 std::vector<Check> kernel_checks();

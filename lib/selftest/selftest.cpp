@@ -129,7 +129,7 @@ bool print_checks(std::ostream& out, ops::Backend backend, const std::vector<Che
     backend.options = backend.options.dtype(type);
     for (const Check& check : checks) {
       // The name is out before the check runs, so that the log of a crash or a hang ends with it.
-      out << fmt::format("{:<26}{:<6}", check.name, backend.precision_name()) << std::flush;
+      out << fmt::format("{:<26}{:<6}", check.name, backend.precision()) << std::flush;
       all_agree &= print_outcome(out, check, backend, bandwidth);
       out << '\n' << std::flush;
     }
@@ -150,7 +150,7 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
 }
 
 void run_selftest(std::ostream& out, Config config, SelftestChoices choices) {
-  const bool on_cpu = config.training.device == "cpu" || gpu::count() == 0;
+  const bool on_cpu = config.training.device == Device::cpu || gpu::count() == 0;
   if (on_cpu && choices.collectives && !config.distributed.processes && detect_world().launcher.empty())
     config.distributed.processes = 2;
   const auto check = [&](Group& group) {
@@ -183,15 +183,13 @@ void check_kernels(const ops::Backend& backend, bool compile, const ModelSpec& m
   for (const Check& check : checks) {
     const std::string fault = find_fault(check, backend);
     if (fault.empty()) continue;
-    std::string advice =
-        backend.kernels != ops::Kernels::plain ? "training.fused_kernels=false" : "training.device=cpu";
-    if (check.name.starts_with("attention"))
-      advice = "the other training.precision, which uses another attention kernel";
-    if (check.name.starts_with("steps in graphs")) advice = "training.compile_model=false";
+    const char* advice = check.advice != nullptr                  ? check.advice
+                         : backend.kernels != ops::Kernels::plain ? "training.fused_kernels=false"
+                                                                  : "training.device=cpu";
     throw RunError(
         "the self-test failed, and nothing was trained: \"{}\" in {} {}; try "
         "{}. `prefopt selftest` shows every check",
-        check.name, backend.precision_name(), fault, advice);
+        check.name, backend.precision(), fault, advice);
   }
 }
 

@@ -12,6 +12,7 @@ namespace {
 
 using Tensors = std::vector<at::Tensor>;
 constexpr int64_t kVocabulary = 203;
+constexpr const char* kOtherAttention = "the other training.precision, which uses another attention kernel";
 
 /// Four pairs of different lengths, up to about `rows` each. One has an answer of a single token.
 std::vector<Encoded> make_pairs(int64_t rows) {
@@ -121,24 +122,24 @@ Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile, b
   if (model.adapter) model.adapter->randomize(0);
   const at::Tensor start = model.trained().values().clone();
   Config config = default_config();
-  config.training.optimizer = "sgd";
-  config.training.learning_rate = 0.05;
-  config.training.lr_scheduler = "constant";
+  config.training.optimizer = OptimizerKind::sgd;
+
+  config.training.lr_scheduler = LrScheduler::constant;
   config.training.warmup_steps = 0;
   config.training.compile_model = compile;
   const Collator collator{
       {4, 2, 1 << 20}, true, false, compile ? Padding::max_length : Padding::none, rows + 6};
   const std::vector<Encoded> tokens = make_pairs(rows);
   std::vector<Example> pairs = examples_of(tokens);
-  Sampler sampler(pairs, 4, false, 0);
+  SampledSteps source(std::make_unique<EpochSampler>(pairs, 4, false, 0), {config.training, 2, 0.05}, 2);
   Group alone;
   const WithheldLog quiet(true);
   Reference::Model reference{{model.decoder(), collator, alone}};
-  Reference::score(reference, sampler.first_uses(0, 1));
+  Reference::score(reference, source.known_steps().first_uses(0, 1));
   LossRecorder recorder;
   RunState state;
-  Trainer(config, {.collator = collator, .steps = 2, .memory = {.recomputed_layers = 1}}, model, sampler,
-          alone)
+  Trainer(config.training, Objective(config.objective),
+          {.collator = collator, .memory = {.recomputed_layers = 1}}, model, source, alone)
       .train(state, std::array<Hook*, 1>{&recorder});
   return {at::tensor(recorder.losses), model.trained().values().sub(start)};
 }
@@ -155,20 +156,24 @@ std::vector<Check> stream_checks(bool compile) {
   };
   constexpr double kCompounded = 5e-2;
   const std::string name = compile ? "steps in graphs" : "steps";
-  return {{"attention", attention<false>},
-          {"attention, sliding", attention<true>},
-          {"attention, shared trunks", trie_attention},
-          {name, steps(false), kCompounded},
-          {name + ", LoRA", steps(true), kCompounded}};
+  const char* advice = compile ? "training.compile_model=false" : nullptr;
+  return {{.name = "attention", .prepare = attention<false>, .advice = kOtherAttention},
+          {.name = "attention, sliding", .prepare = attention<true>, .advice = kOtherAttention},
+          {.name = "attention, shared trunks", .prepare = trie_attention, .advice = kOtherAttention},
+          {name, steps(false), kCompounded, advice},
+          {name + ", LoRA", steps(true), kCompounded, advice}};
 }
 
 Check long_attention_check(int64_t head_width, int64_t group_size, bool slides) {
-  return {fmt::format("attention, heads of {}", head_width),
+  return {
+      .name = fmt::format("attention, heads of {}", head_width),
+      .prepare =
           [=](Inputs& in, int64_t /*rows*/, int64_t /*width*/) {
             return attend(
                 in, 300,
                 {.query = 2 * group_size, .key_value = 2, .width = head_width, .window = slides ? 150 : 0});
-          }};
+          },
+      .advice = kOtherAttention};
 }
 
 }  // namespace prefopt::selftest

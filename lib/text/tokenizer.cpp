@@ -87,8 +87,8 @@ std::string read_bytes(const fs::path& path) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file, Rules rules)
-    : name_(source.name()), rules_(rules) {
+Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file)
+    : name_(source.name()) {
   Json config = read_if_present(source, "tokenizer_config.json");
   const Json token_map = read_if_present(source, "special_tokens_map.json");
   // As in transformers, the legacy special_tokens_map.json wins only over a config that has no
@@ -103,7 +103,7 @@ Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& t
 
   while_reading(name_, [&] { read_vocabulary(source, config, map_wins ? token_map : Json()); });
   read_templates(source, config, template_file);
-  if (!template_file && rules == Rules::current) read_additional_templates(source);
+  if (!template_file) read_additional_templates(source);
 
   turn_opener_ = find_turn_opener();
   if (files_.contains("chat_template.jinja")) config.erase("chat_template");
@@ -138,7 +138,7 @@ void Tokenizer::read_vocabulary(const ModelSource& source, const Json& config, c
     vocabulary_ = read_sentencepiece(*model, config, configured);
     return;
   }
-  vocabulary_ = read_tokenizer_json(*json, rules_ == Rules::current ? configured : ConfiguredTokens());
+  vocabulary_ = read_tokenizer_json(*json, configured);
   files_["tokenizer.json"] = read_text(*json, kMaxTextBytes);
 }
 

@@ -18,17 +18,8 @@ inline constexpr const char* kAdditionalTemplates = "additional_chat_templates";
 /// A model's vocabulary, special tokens and chat template.
 class Tokenizer {
  public:
-  /// Which of a folder's files decide the tokens.
-  enum class Rules : uint8_t {
-    current,
-    /// The rules of runs that wrote checkpoints of format 1: added tokens come from `tokenizer.json` alone,
-    /// and `additional_chat_templates/` is not read.
-    format_1,
-  };
-
   /// `template_file` replaces the source's chat template.
-  explicit Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file = std::nullopt,
-                     Rules rules = Rules::current);
+  explicit Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file = std::nullopt);
 
   /// Tokenises `text`, recognising special tokens and adding none. See Vocabulary::encode() for `escape`.
   [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape = {}) const {
@@ -62,7 +53,7 @@ class Tokenizer {
   /// Whether plain text has been through the chat template already. A special token within it proves nothing,
   /// since a user may have typed that.
   [[nodiscard]] bool is_rendered(std::string_view text) const;
-  [[nodiscard]] Rules rules() const { return rules_; }
+
   /// The files, as name to content, that make a saved model load with this tokenizer and template.
   [[nodiscard]] const std::map<std::string, std::string>& files() const { return files_; }
 
@@ -75,7 +66,7 @@ class Tokenizer {
   [[nodiscard]] std::string find_turn_opener() const;
 
   std::string name_;
-  Rules rules_;
+
   std::unique_ptr<Vocabulary> vocabulary_;
   Json special_tokens_ = Json::object();  ///< maps a role, such as "eos_token", to its text
   TemplateSources templates_;

@@ -20,6 +20,8 @@ class DpSgd {
   DpSgd(const PrivacySettings& settings, Ledger* ledger, const Parameters& parameters, ops::Kernels kernels,
         const Group& group);
 
+  [[nodiscard]] bool hides_data() const { return !settings_.insecure_seed; }
+
   /// Counts a step in the ledger, once however often it is tried. No rank has the step's sum before the first
   /// has added its term, so this precedes every release.
   void spend_budget();

@@ -34,13 +34,19 @@ class Hook {
 
   /// Called once before any update, also in a resumed run.
   virtual void on_start() {}
-  /// Called once all hooks have started.
-  virtual void on_first_step() {}
+  /// Called before each step, once its examples are known.
+  virtual void before_step() {}
   virtual void on_step(const StepReport& /*report*/) {}
   /// Called after the last step, which may have been taken before a resume.
   virtual void on_finish() {}
+  /// Called now and then during long work between two steps, when the run can be saved or stopped.
+  virtual void on_pause() {}
+  /// Called before the policy writes samples to train on, which are of use only with its present weights.
+  virtual void before_rollouts() {}
   /// Called before the run fails for want of memory, with the weights as the last step left them.
   virtual void on_out_of_memory() {}
 };
+
+using Hooks = std::span<Hook* const>;
 
 }  // namespace prefopt

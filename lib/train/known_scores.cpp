@@ -21,10 +21,10 @@ void KnownScores::learn(const Example& example) {
     scores_.emplace(key, example.reference_logps.at(index++));
 }
 
-std::vector<Example> KnownScores::unknown_in(BatchView round) const {
+std::vector<Example> KnownScores::unknown_in(BatchView batch) const {
   std::set<Key> met;
   std::vector<Example> unknown;
-  for (const Example* example : round) {
+  for (const Example* example : batch) {
     std::vector<Answer> answers;
     for (size_t index = 0; const Key& key : keys_of(*example)) {
       if (!scores_.contains(key) && met.insert(key).second) answers.push_back(example->answers[index]);

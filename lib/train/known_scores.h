@@ -13,8 +13,8 @@ class KnownScores {
  public:
   /// Remembers a scored example's texts. The first score of a text stands.
   void learn(const Example& example);
-  /// Copies of the examples, each with only its answers that are neither known nor earlier in `round`.
-  [[nodiscard]] std::vector<Example> unknown_in(BatchView round) const;
+  /// Copies of the examples, each with only its answers that are neither known nor earlier in `batch`.
+  [[nodiscard]] std::vector<Example> unknown_in(BatchView batch) const;
   /// Sets an example's `reference_logps`, all of which must be known.
   void fill(Example& example) const;
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/progress.h"
-#include "batch/mismatches.h"
 #include "device/profile.h"
+#include "objective/kto.h"
 #include "train/known_scores.h"
 #include "train/score_cache.h"
 
@@ -21,45 +21,45 @@ void record(BatchView examples, std::span<const ExampleScores> scores) {
   }
 }
 
-/// The rounds with their examples' mismatches, which share their prompts. The first round's come after it, so
-/// that it runs just as the first step will.
-std::vector<Batch> with_mismatches(std::span<const Batch> rounds) {
+/// The batches with their examples' mismatches, which share their prompts. The first batch's come after it,
+/// so that it runs just as the first step will.
+std::vector<Batch> with_mismatches(std::span<const Batch> batches) {
   std::vector<Batch> all;
-  for (const Batch& round : rounds) {
-    const Batch mismatches = mismatches_of(round);
-    all.push_back(round);
+  for (const Batch& batch : batches) {
+    const Batch mismatches = mismatches_of(batch);
+    all.push_back(batch);
     if (all.size() == 1 && !mismatches.empty()) all.emplace_back();
     all.back().insert(all.back().end(), mismatches.begin(), mismatches.end());
   }
   return all;
 }
 
-/// Scores a round, running only the texts that are not known.
-void score_new_texts(Scorer& scorer, BatchView round, KnownScores& known) {
-  std::vector<Example> unknown = known.unknown_in(round);
-  if (const Batch batch = batch_of(unknown); !batch.empty()) record(batch, scorer.score_round(batch));
+/// Scores a batch, running only the texts that are not known.
+void score_new_texts(Scorer& scorer, BatchView batch, KnownScores& known) {
+  std::vector<Example> unknown = known.unknown_in(batch);
+  if (const Batch texts = batch_of(unknown); !texts.empty()) record(texts, scorer.score_batch(texts));
   for (const Example& example : unknown) known.learn(example);
-  for (Example* example : round) known.fill(*example);
+  for (Example* example : batch) known.fill(*example);
 }
 
-void score_rounds(Scorer& scorer, std::span<const Batch> rounds, BatchView all,
-                  const std::function<void()>& after_round) {
+void score_batches(Scorer& scorer, std::span<const Batch> batches, BatchView all,
+                   const std::function<void()>& after_batch) {
   int64_t done = std::ranges::count_if(all, is_scored);
   Progress progress("scoring the reference", std::ssize(all), Progress::Unit::count, done);
   const bool shares = scorer.collator().share_prefix;
   KnownScores known;
-  for (const Batch& round : rounds) {
-    Batch left = round;
+  for (const Batch& batch : batches) {
+    Batch left = batch;
     std::erase_if(left, is_scored);
-    if (shares && &round != rounds.data()) {
+    if (shares && &batch != batches.data()) {
       score_new_texts(scorer, left, known);
     } else if (!left.empty()) {
-      record(left, scorer.score_round(left));
+      record(left, scorer.score_batch(left));
     }
-    if (shares) std::ranges::for_each(round, [&](const Example* example) { known.learn(*example); });
+    if (shares) std::ranges::for_each(batch, [&](const Example* example) { known.learn(*example); });
     if (left.empty()) continue;
     progress.advance_to(done += std::ssize(left));
-    after_round ? after_round() : scorer.pause();
+    after_batch ? after_batch() : scorer.pause();
   }
 }
 
@@ -79,20 +79,20 @@ bool take_from_cache(Group& group, const std::string& key, BatchView examples) {
 
 }  // namespace
 
-void Reference::score(Model& model, std::span<const Batch> own_rounds,
-                      const std::function<void()>& after_round) {
-  const std::vector<Batch> rounds = with_mismatches(own_rounds);
+void Reference::score(Model& model, std::span<const Batch> own_batches,
+                      const std::function<void()>& after_batch) {
+  const std::vector<Batch> batches = with_mismatches(own_batches);
   auto& [scorer, identity] = model;
   Group& group = scorer.group();
   Batch all;
-  for (const Batch& round : rounds) all.insert(all.end(), round.begin(), round.end());
+  for (const Batch& batch : batches) all.insert(all.end(), batch.begin(), batch.end());
   if (std::ranges::all_of(all, is_scored)) return;
   // A checkpoint's scores may be another machine's, so a pass that has any is not cached.
   const bool caches = !identity.empty() && std::ranges::none_of(all, is_scored);
-  const std::string key = caches && group.leads() ? score_cache_key(identity, rounds) : "";
+  const std::string key = caches && group.leads() ? score_cache_key(identity, batches) : "";
   if (caches && take_from_cache(group, key, all)) return;
   const int64_t splits = scorer.splits();
-  score_rounds(scorer, rounds, all, after_round);
+  score_batches(scorer, batches, all, after_batch);
   if (!caches || std::ranges::max(group.all_gather(scorer.splits() - splits)) > 0 || !group.leads()) return;
   std::vector<double> scores;
   for (const Example* example : all) std::ranges::copy(example->reference_logps, std::back_inserter(scores));
@@ -131,24 +131,24 @@ void Reference::on_start() {
   starting_policy_.reset();
 }
 
-void Reference::score_held_out(Model& model) { score(model, model.scorer.rounds_of(batch_of(data_.eval))); }
+void Reference::score_held_out(Model& model) { score(model, model.scorer.batches_of(batch_of(data_.eval))); }
 
 void Reference::score_training(Model& model) {
   const Phase phase("reference");
   Stopwatch stopwatch;
-  const WithheldLog withheld(data_.hides_train);
-  if (data_.hides_train) public_notice("scoring the reference");
-  const std::vector<Batch> rounds = sampler_.first_uses(state_.step, last_step_);
-  // The count of a private run's rounds is secret, so it shows the same lines however many there are.
-  const int64_t lines = data_.hides_train ? std::min<int64_t>((last_step_ - state_.step) / 10, 100) : 0;
+  const WithheldLog withheld(data_.hides_data);
+  if (data_.hides_data) public_notice("scoring the reference");
+  const std::vector<Batch> batches = sampler_.first_uses(state_.step, last_step_);
+  // The count of a private run's batches is secret, so it shows the same lines however many there are.
+  const int64_t lines = data_.hides_data ? std::min<int64_t>((last_step_ - state_.step) / 10, 100) : 0;
   int64_t shown = 0;
   const auto account_for = [&](int64_t lines_due) {
     while (shown < lines_due) public_notice(fmt::format("scoring the reference {}%", 100 * ++shown / lines));
     state_.reference_seconds += std::exchange(stopwatch, {}).seconds();
   };
   int64_t done = 0;
-  score(model, rounds, [&] {
-    account_for(lines * ++done / std::ssize(rounds));
+  score(model, batches, [&] {
+    account_for(lines * ++done / std::ssize(batches));
     model.scorer.pause();
     stopwatch = {};
   });

@@ -27,18 +27,14 @@ class Reference final : public Hook {
   };
 
   /// Scores the examples and their mismatches that have no scores yet. Where the collator shares, a text is
-  /// scored once, except that the first round runs just as the first step will, so that its rewards are
-  /// exactly zero. `after_round` replaces the scorer's pause.
-  static void score(Model& model, std::span<const Batch> own_rounds,
-                    const std::function<void()>& after_round = {});
+  /// scored once, except that the first batch runs just as the first step will, so that its rewards are
+  /// exactly zero. `after_batch` replaces the scorer's pause.
+  static void score(Model& model, std::span<const Batch> own_batches,
+                    const std::function<void()>& after_batch = {});
 
-  /// The run takes the sampler's steps after `state.step`, up to `last_step`. `saved` is the file of the
-  /// checkpoint that is resumed, if that has one.
-  Reference(Dataset& data, StepSampler& sampler, int64_t last_step, RunState& state,
-            const std::optional<fs::path>& saved = std::nullopt)
-      : data_(data), sampler_(sampler), last_step_(last_step), state_(state) {
-    if (saved) restore(*saved);
-  }
+  /// The run takes the sampler's steps after `state.step`, up to `last_step`.
+  Reference(Dataset& data, StepSampler& sampler, int64_t last_step, RunState& state)
+      : data_(data), sampler_(sampler), last_step_(last_step), state_(state) {}
 
   /// Scores the held-out rows, and the training rows that the remaining steps will use.
   void score_with(Model model, When when);
@@ -51,9 +47,10 @@ class Reference final : public Hook {
   [[nodiscard]] int64_t scored_count() const;
   [[nodiscard]] std::string file_name() const;
   [[nodiscard]] std::string serialize() const;
+  /// Reads the scores from such a file. Without `with_held_out`, it takes only those of the training rows.
+  void restore(const fs::path& path, bool with_held_out = true);
 
  private:
-  void restore(const fs::path& path);
   void score_held_out(Model& model);
   void score_training(Model& model);
 

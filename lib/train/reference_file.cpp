@@ -65,15 +65,17 @@ std::string Reference::serialize() const {
   return safetensors_header(heads) + body;
 }
 
-void Reference::restore(const fs::path& path) {
+void Reference::restore(const fs::path& path, bool with_held_out) {
   const File file(path, File::Mode::read);
   const TensorEntries entries = read_safetensors_header(file);
-  const size_t columns = columns_of(data_);
   for (const auto& [side, examples] : sides_of(data_)) {
+    if (!with_held_out && (examples == &Dataset::eval || examples == &Dataset::eval_mismatches)) continue;
     const auto places = read_tensor<uint64_t>(file, entries, fmt::format("{}.examples", side));
     const auto logps = read_tensor<double>(file, entries, fmt::format("{}.logps", side));
     for (size_t index = 0; index < places.size(); ++index) {
-      if (places[index] >= (data_.*examples).size() || logps.size() != places.size() * columns)
+      const size_t columns = logps.size() / places.size();
+      if (places[index] >= (data_.*examples).size() ||
+          (data_.*examples)[places[index]].answers.size() > columns)
         throw InputError("{} is not of this run's data", path.string());
       Example& example = (data_.*examples)[places[index]];
       const auto row = std::span(logps).subspan(index * columns, example.answers.size());

@@ -24,12 +24,12 @@ std::string header_of(const std::string& key, std::span<const double> scores) {
 
 }  // namespace
 
-std::string score_cache_key(const std::string& scorer, std::span<const Batch> rounds) {
+std::string score_cache_key(const std::string& scorer, std::span<const Batch> batches) {
   Digest digest;
   digest.add_field(scorer);
-  for (const Batch& round : rounds) {
-    digest.add_field(std::to_string(round.size()));
-    for (const Example* example : round) {
+  for (const Batch& batch : batches) {
+    digest.add_field(std::to_string(batch.size()));
+    for (const Example* example : batch) {
       digest.add_field(std::to_string(example->answers.size()));
       digest.add_field(bytes_in(example->prompt));
       for (const Answer& answer : example->answers) {

@@ -12,7 +12,7 @@
 namespace prefopt {
 
 /// The cache key of a pass. `scorer` names all that decides the scores but the examples and their order.
-std::string score_cache_key(const std::string& scorer, std::span<const Batch> rounds);
+std::string score_cache_key(const std::string& scorer, std::span<const Batch> batches);
 
 /// The scores cached under `key`, or nothing if the entry is missing or damaged.
 std::optional<std::vector<double>> find_cached_scores(const std::string& key);

@@ -13,8 +13,8 @@ void Trainer::train(RunState& state, Hooks hooks) {
   // the ranks begin to reduce each layer's while the earlier layers are still at work.
   const auto forward_and_backward = [this](const StreamTensors& stream, bool finishes_gradient) {
     Decoder::Pass pass = decoder_.forward(stream);
-    const auto [losses, d_scores] = objective_.differentiate(pass.scores(), stream);
-    decoder_.backward(stream, std::move(pass), d_scores, [&](size_t block) {
+    const auto [losses, d_predictions] = objective_.differentiate(pass.predictions(), stream);
+    decoder_.backward(stream, std::move(pass), d_predictions, [&](size_t block) {
       if (finishes_gradient && !decoder_.is_sharded()) reducer_.block_done(block);
     });
     sums_.add(losses, stream.weights);
@@ -22,11 +22,13 @@ void Trainer::train(RunState& state, Hooks hooks) {
   graphs_.capture([=](const StreamTensors& stream) { forward_and_backward(stream, false); });
 
   std::ranges::for_each(hooks, &Hook::on_start);
-  std::ranges::for_each(hooks, &Hook::on_first_step);
-  while (state.step < last_step_ && !state.has_stopped_early) {
-    // 1. Sample. Every rank knows the whole step. KTO takes its baseline over all of it, before it is cut.
-    Step step = sample(state.step + 1);
-    step.kl_baseline = estimate_kl(step);
+  const Policy policy{decoder_, collator(), group_, hooks};
+  while (!state.has_stopped_early) {
+    // 1. Pull a step. Every rank knows all of it, and the objective sees it whole before it is cut.
+    std::optional<Batch> examples = source_.next(policy, state);
+    if (!examples) break;
+    std::ranges::for_each(hooks, &Hook::before_step);
+    const Step step = begin(state.step + 1, std::move(*examples));
 
     const auto accumulate = [&] {
       // 2. Cut this rank's share of the step into micro-batches.
@@ -55,11 +57,11 @@ void Trainer::train(RunState& state, Hooks hooks) {
     if (const Phase phase("update"); report.skipped) {
       optimizer_.skip();
     } else {
-      optimizer_.step(schedule_.rate(step.number), report.gradient_norm);
+      optimizer_.step(source_.learning_rate(step.number), report.gradient_norm);
       reducer_.all_gather_weights();
     }
 
-    // 6. Log, checkpoint and evaluate. After an online round's last step, sample and judge the next round.
+    // 6. Log, checkpoint and evaluate.
     record(step, report, state, waited_seconds);
     for (Hook* hook : hooks) hook->on_step(report);
     stop_if_diverged(report, state);

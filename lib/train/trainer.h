@@ -9,12 +9,10 @@
 #include "objective/metric_sums.h"
 #include "objective/objective.h"
 #include "optim/optimizer.h"
-#include "optim/schedule.h"
 #include "train/dp_sgd.h"
 #include "train/graphs.h"
-#include "train/hook.h"
 #include "train/memory_fallback.h"
-#include "train/run_state.h"
+#include "train/step_source.h"
 
 namespace prefopt {
 
@@ -24,38 +22,31 @@ class Trainer {
   /// What the run has decided beyond its config.
   struct Settings {
     Collator collator;
-    int64_t steps;              ///< the length of the learning rate's schedule
-    int64_t last_step = steps;  ///< lower where a private run's budget is partly spent
     MemoryOptions memory{};
     int64_t longest_stream = collator.limits.micro_tokens;  ///< the most tokens that a micro-batch has
-    int64_t host_bytes = kUnlimitedBytes;                   ///< what a step's tensors may take on the host
+    int64_t host_bytes = kUnlimitedBytes;  ///< the memory that a step's tensors may take on the host
   };
-  using Hooks = std::span<Hook* const>;
 
-  /// A collective. `model`, `sampler` and `group` must outlive the trainer.
-  Trainer(const Config& config, const Settings& settings, const LoadedModel& model, StepSampler& sampler,
-          Group& group, std::optional<DpSgd> dp_sgd = std::nullopt);
+  /// A collective. `model`, `source` and `group` must outlive the trainer.
+  Trainer(const TrainingConfig& training, const Objective& objective, const Settings& settings,
+          const LoadedModel& model, StepSource& source, Group& group,
+          std::optional<DpSgd> dp_sgd = std::nullopt);
 
   /// Has `read` restore this rank's slices of the weights and the optimizer's state, and gathers the weights.
   void resume(const std::function<void(Optimizer&)>& read);
-  /// Makes the steps up to `last_step` the next to take, at the rates of `schedule`. A hook calls this for
-  /// each online round.
-  void begin_round(const Schedule& schedule, int64_t last_step, bool is_final);
-  /// Trains from `state` to the last step, unless a hook stops it early. Three skipped steps in a row, or a
-  /// run of nothing else, are a RunError. A step that runs out of memory on any rank is done again by all.
+  /// Trains from `state` until the source has no more steps, unless a hook stops it early. Three skipped
+  /// steps in a row, or a run of nothing else, are a RunError. A step that runs out of memory on any rank is
+  /// done again by all.
   void train(RunState& state, Hooks hooks);
 
   [[nodiscard]] Group& group() const { return group_; }
-  [[nodiscard]] const StepSampler& sampler() const { return sampler_; }
+  [[nodiscard]] const StepSource& source() const { return source_; }
   [[nodiscard]] const Collator& collator() const { return cutter_.collator(); }
   [[nodiscard]] const Decoder& decoder() const { return decoder_; }
   [[nodiscard]] const Objective& objective() const { return objective_; }
   [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
-  [[nodiscard]] const Schedule& schedule() const { return schedule_; }
+
   [[nodiscard]] const Graphs& graphs() const { return graphs_; }
-  /// The last step of the run, or of its current round.
-  [[nodiscard]] int64_t last_step() const { return last_step_; }
-  [[nodiscard]] bool ends_run(int64_t step) const { return step == last_step_ && is_final_round_; }
   [[nodiscard]] int64_t memory_retries() const { return fallback_.retries(); }
 
  private:
@@ -65,14 +56,12 @@ class Trainer {
     Batch examples;
     double weight;  ///< what each example's loss is multiplied by
     Stopwatch stopwatch{};
-    double kl_baseline = 0;
   };
 
   // trainer.cpp has the algorithm, and trainer_support.cpp the details that it calls.
 
-  Step sample(int64_t number);
-  /// A collective: the forward pass of the step's mismatches, with no gradient.
-  [[nodiscard]] double estimate_kl(const Step& step) const;
+  /// A collective. Has the objective prepare a step, and counts the step in any privacy ledger.
+  Step begin(int64_t number, Batch examples);
   /// A micro-batch on the device: in its graph's buffers, if its shape has a graph.
   StreamTensors load(const MicroBatch& batch, const Step& step);
   /// Has `accumulate` add this rank's term of the gradient, and `reduce` sum the terms. If any rank runs out
@@ -88,18 +77,16 @@ class Trainer {
   static void stop_if_diverged(const StepReport& report, const RunState& state);
 
   Group& group_;
-  StepSampler& sampler_;
+  StepSource& source_;
   uint64_t seed_;
-  bool hides_data_;
-  int64_t last_step_;
-  bool is_final_round_ = true;
+
   int64_t host_bytes_;
   StepCutter cutter_;
   Decoder decoder_;
   Objective objective_;
   MetricSums sums_;
   Optimizer optimizer_;
-  Schedule schedule_;
+
   Reducer reducer_;
   Graphs graphs_;
   MemoryFallback fallback_;

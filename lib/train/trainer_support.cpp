@@ -6,8 +6,6 @@
 #include "base/arithmetic.h"
 #include "base/progress.h"
 #include "base/random.h"
-#include "batch/mismatches.h"
-#include "device/gpu.h"
 #include "device/profile.h"
 #include "dist/agreement.h"
 #include "infer/scoring.h"
@@ -32,22 +30,21 @@ struct RankFigures {
 
 }  // namespace
 
-Trainer::Trainer(const Config& config, const Settings& settings, const LoadedModel& model,
-                 StepSampler& sampler, Group& group, std::optional<DpSgd> dp_sgd)
+Trainer::Trainer(const TrainingConfig& training, const Objective& objective, const Settings& settings,
+                 const LoadedModel& model, StepSource& source, Group& group, std::optional<DpSgd> dp_sgd)
     : group_(group),
-      sampler_(sampler),
-      seed_(config.training.seed),
-      hides_data_(config.privacy.hides_data()),
-      last_step_(settings.last_step),
+      source_(source),
+      seed_(training.seed),
       host_bytes_(settings.host_bytes),
-      cutter_(settings.collator, sampler, settings.steps, group.rank(), config.training.pad_across_ranks),
+      cutter_(settings.collator, source.known_steps(), source.schedule().steps, group.rank(),
+              training.pad_across_ranks),
       decoder_(model.decoder(settings.memory)),
-      objective_(config.objective),
+      objective_(objective),
       sums_(decoder_.device()),
-      optimizer_(config.training, model.trained(), model.backend.kernels, dp_sgd.has_value()),
-      schedule_(config.training, settings.steps, learning_rate_of(config)),
+      optimizer_(training, model.trained(), model.backend.kernels, dp_sgd.has_value()),
+
       reducer_(group, model.trained()),
-      graphs_(config.training.compile_model, cutter_, decoder_.device()),
+      graphs_(training.compile_model, cutter_, decoder_.device()),
       fallback_(settings.longest_stream),
       dp_sgd_(std::move(dp_sgd)) {
   require_agreement(group, graphs_.describe());
@@ -58,32 +55,20 @@ void Trainer::resume(const std::function<void(Optimizer&)>& read) {
   reducer_.all_gather_weights();
 }
 
-void Trainer::begin_round(const Schedule& schedule, int64_t last_step, bool is_final) {
-  schedule_ = schedule;
-  last_step_ = last_step;
-  is_final_round_ = is_final;
-}
-
-Trainer::Step Trainer::sample(int64_t number) {
-  Batch examples = sampler_.step(number);
+Trainer::Step Trainer::begin(int64_t number, Batch examples) {
   const double weight = dp_sgd_ ? 1 : ratio(1, objective_.divisor(examples));
   Step step{number, std::move(examples), weight};
   if (dp_sgd_) dp_sgd_->spend_budget();
+  objective_.prepare(step.examples, [&](BatchView texts) {
+    const HostMemoryCap cap(host_bytes_);
+    return Scorer(decoder_, collator(), group_).score_batch(texts);
+  });
   return step;
-}
-
-double Trainer::estimate_kl(const Step& step) const {
-  if (!objective_.needs_kl_baseline()) return 0;
-  const Phase phase("KL baseline");
-  const HostMemoryCap cap(host_bytes_);
-  const Batch mismatches = mismatches_of(step.examples);
-  return kl_baseline(mismatches, Scorer(decoder_, collator(), group_).score_round(mismatches));
 }
 
 StreamTensors Trainer::load(const MicroBatch& batch, const Step& step) {
   StreamTensors stream = graphs_.buffers_for(batch.shape);
-  stream.fill(collator().collate(batch.examples, dropout_salt(seed_, step.number)), step.weight,
-              step.kl_baseline);
+  stream.fill(collator().collate(batch.examples, dropout_salt(seed_, step.number)), step.weight);
   stream.unit_tokens = batch.unit_tokens;
   if (dp_sgd_) objective_.weigh_rows_alone(stream);
   return stream;
@@ -92,26 +77,31 @@ StreamTensors Trainer::load(const MicroBatch& batch, const Step& step) {
 StepReport Trainer::retry_on_out_of_memory(const Step& step, Hooks hooks,
                                            const std::function<StepShare()>& accumulate,
                                            const std::function<void()>& reduce) {
-  for (const WithheldLog withheld(hides_data_);;) {
+  std::optional<StepReport> report;
+  const auto attempt = [&] {
     const double waited_seconds = group_.waited_seconds();
     std::optional<StepShare> share;
-    const bool fits = fits_in_memory([&] {
+    static_cast<void>(fits_in_memory([&] {
       const Phase phase("collate");
       const HostMemoryCap cap(host_bytes_);
       share = accumulate();
-    });
-    if (!fits && decoder_.backend().on_gpu()) gpu::release_cache();
+    }));
     const Phase phase("reduce");
     reduce();
-    if (auto report = gather_report(step, share, waited_seconds)) return std::move(*report);
-
+    report = gather_report(step, share, waited_seconds);
+    return report.has_value();
+  };
+  const auto shrink = [&] {
     optimizer_.skip();
     if (dp_sgd_) dp_sgd_->discard();
     const auto pieces = fallback_.shrink(step.number, cutter_, decoder_);
-    if (!pieces) break;
-    warn(fmt::format("step {} ran out of memory; it is done again, and the run goes on, with {}", step.number,
-                     *pieces));
-  }
+    if (pieces)
+      warn(fmt::format("step {} ran out of memory; it is done again, and the run goes on, with {}",
+                       step.number, *pieces));
+    return pieces.has_value();
+  };
+  if (const WithheldLog withheld(dp_sgd_ && dp_sgd_->hides_data()); shrink_to_fit(attempt, shrink) && report)
+    return std::move(*report);
   for (Hook* hook : hooks) hook->on_out_of_memory();
   throw RunError(
       "step {} ran out of memory even in the smallest pieces; with more memory, or a higher "
@@ -162,9 +152,9 @@ std::optional<StepReport> Trainer::gather_report(const Step& step, const std::op
 }
 
 void Trainer::record(const Step& step, StepReport& report, RunState& state, double waited_seconds) const {
-  report.is_last = ends_run(step.number);
-  report.epoch = sampler_.epoch_at(step.number);
-  report.learning_rate = schedule_.rate(step.number);
+  report.is_last = source_.ends_run(step.number);
+  report.epoch = source_.epoch_at(step.number);
+  report.learning_rate = source_.learning_rate(step.number);
   report.wait_seconds += group_.waited_seconds() - waited_seconds;
   report.seconds = step.stopwatch.seconds();
 
@@ -173,7 +163,7 @@ void Trainer::record(const Step& step, StepReport& report, RunState& state, doub
   state.wait_seconds += report.wait_seconds;
   state.skipped_steps += report.skipped ? 1 : 0;
   state.skips_in_a_row = report.skipped ? state.skips_in_a_row + 1 : 0;
-  report.diverged = state.skips_in_a_row >= std::min(kMostSkipsInARow, last_step_);
+  report.diverged = state.skips_in_a_row >= std::min(kMostSkipsInARow, source_.last_step());
   if (report.skipped)
     warn_in_passing(fmt::format("step {} was skipped: its loss or gradient is not finite", state.step));
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "config/choices.h"
 #include "formats/tensor_entry.h"
 #include "weights/value_digest.h"
 
@@ -23,6 +24,10 @@ struct StoredType {
 
   /// Finds a type by any of its three names.
   static std::optional<StoredType> named(std::string_view name);
+  /// The type that an option asks for. Empty for `auto`.
+  static std::optional<StoredType> stated(std::optional<Dtype> choice) {
+    return choice ? named(format_as(*choice)) : std::nullopt;
+  }
 };
 
 inline constexpr StoredType kFloat32{at::kFloat, "F32", "float32", "fp32"};

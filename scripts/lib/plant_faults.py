@@ -15,11 +15,15 @@ FAULTS = {
         "const StreamTensors stream = load(batch, step);",
         """const StreamTensors stream = load(batch, step);
         if (dp_sgd_) {
-          const at::Tensor d_scores = objective_.differentiate(decoder_.forward(stream).scores(), stream).d_scores;
-          for (int64_t column = 0; column < d_scores.size(1); ++column) {
-            const at::Tensor part = d_scores.mul(0);
-            part.select(1, column).copy_(d_scores.select(1, column));
-            decoder_.backward(stream, decoder_.forward(stream), part);
+          const at::Tensor leaf = decoder_.forward(stream).predictions().requires_grad_();
+          const at::Tensor sums = TokenScores(leaf, stream).sums(), table = sums.detach().requires_grad_();
+          objective_.loss_of_sums(table, stream).loss.backward(stream.weights);
+          for (int64_t column = 0; column < table.size(1); ++column) {
+            const at::Tensor part = table.grad().mul(0);
+            part.select(1, column).copy_(table.grad().select(1, column));
+            sums.backward(part, true);
+            decoder_.backward(stream, decoder_.forward(stream), leaf.grad());
+            leaf.grad().zero_();
             dp_sgd_->clip(batch);
           }
           continue;

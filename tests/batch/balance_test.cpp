@@ -57,7 +57,7 @@ TEST_CASE("real steps are balanced evenly, with every pair once", "[data]") {
   const auto [size, ranks] =
       GENERATE(table<int64_t, int64_t>({{16, 2}, {32, 4}, {32, 8}, {64, 16}, {512, 64}}));
   const Collator collator{.limits = {size, size, 1024, ranks}, .head_cost = 0.27};
-  Sampler sampler(data.train, size, false, 0);
+  EpochSampler sampler(data.train, size, false, 0);
   for (int64_t number = 1; number < sampler.steps_per_epoch(); ++number) {
     const Batch step = sampler.step(number);
     const std::vector<Batch> shares = collator.balance(step);

@@ -11,7 +11,7 @@ namespace prefopt::test {
 namespace {
 
 std::vector<Shape> shapes_of(const Collator& collator, std::vector<Example>& examples) {
-  Sampler sampler(examples, collator.limits.effective, true, 42);
+  EpochSampler sampler(examples, collator.limits.effective, true, 42);
   std::vector<Shape> shapes;
   for (int64_t number = 1; number <= sampler.steps_per_epoch(); ++number) {
     const Batch step = sampler.step(number);

@@ -178,7 +178,7 @@ TEST_CASE("a long root's keys are copied once for all its leaves") {
 TEST_CASE("a step is cut and shared out so that each system prompt is run as few times as can be") {
   const std::vector<Encoded> tokens = behind_system_prompts(48, 3);
   std::vector<Example> examples = examples_of(tokens);
-  Sampler sampler(examples, 48, false, 0);
+  EpochSampler sampler(examples, 48, false, 0);
   const auto roots_run = [&](int64_t micro_tokens, int64_t shared_tokens, int64_t ranks) {
     const Sharing sharing({.limits = {48, 48, micro_tokens, ranks, shared_tokens}, .least_trunk = 50},
                           sampler, 1);
@@ -228,8 +228,8 @@ TEST_CASE("grouped by prompt, an epoch takes every pair once, with a prompt's to
     example.prompt_key = row % 7;
     example.row = row++;
   }
-  CHECK(rows_of(Sampler(examples, 6, false, 0, true).step(1)) == Numbers{0, 7, 14, 21, 28, 1});
-  Sampler sampler(examples, 30, true, 0, true);
+  CHECK(rows_of(EpochSampler(examples, 6, false, 0, true).step(1)) == Numbers{0, 7, 14, 21, 28, 1});
+  EpochSampler sampler(examples, 30, true, 0, true);
   const Batch first = sampler.step(1);
   CHECK(sampler.step(2) != first);
   CHECK(sampler.step(1) == first);

@@ -53,7 +53,7 @@ TEST_CASE("micro-batches keep within both limits, and a long pair runs alone") {
 
 TEST_CASE("each epoch takes every example once, in an order of its own") {
   std::vector<Example> examples(10);
-  Sampler sampler(examples, 4, true, 7);
+  EpochSampler sampler(examples, 4, true, 7);
   const auto epoch = [&](int64_t first) {
     Batch all;
     for (int64_t step = first; step < first + 3; ++step)
@@ -65,7 +65,7 @@ TEST_CASE("each epoch takes every example once, in an order of its own") {
   CHECK(epoch(1) != second);
   CHECK(epoch(4) == second);
   CHECK(sampler.step(3).size() == 2);
-  CHECK(Sampler(examples, 4, false, 7).step(5).front() == &examples[4]);
+  CHECK(EpochSampler(examples, 4, false, 7).step(5).front() == &examples[4]);
 }
 
 TEST_CASE("truncation keeps the prompt's end and BOS, and the answers' starts") {

@@ -16,7 +16,7 @@ TEST_CASE("defaults are those of the contract") {
   const Config config = load("");
   CHECK(config.output.dir == "runs/job");
   CHECK(config.data.max_length == DataConfig::kAutoLength);
-  CHECK(config.objective.algo == "auto");
+  CHECK_FALSE(config.objective.algo.has_value());
   CHECK(config.training.adam_epsilon == 1e-8);
   CHECK(config.training.seed == 42);
   CHECK_FALSE(config.training.learning_rate);
@@ -32,7 +32,7 @@ TEST_CASE("values read as people write them") {
   CHECK(config.training.learning_rate == 1e-6);
   CHECK_FALSE(config.training.share_prefix);
   CHECK(config.training.max_steps == 1000);
-  CHECK(config.training.lr_scheduler == "cosine");
+  CHECK(config.training.lr_scheduler == LrScheduler::cosine);
   CHECK(config.output.log_steps == 10);
 }
 

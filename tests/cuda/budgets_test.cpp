@@ -63,7 +63,7 @@ ModelSpec budget_model(LayerType type, int64_t layers, int64_t experts) {
 }
 
 Cost training_cost(ModelSpec spec, Tuning tuning, const Load& load) {
-  if (tuning == Tuning::qlora) choose_quantization(spec, "nf4");
+  if (tuning == Tuning::qlora) choose_quantization(spec, Quantize::nf4);
   const LoraConfig lora{.rank = 8, .alpha = 8, .targets = {}, .dropout = 0};
   const LoadedModel model(spec,
                           tuning == Tuning::full ? std::nullopt : std::optional(new_adapter_spec(lora, spec)),
@@ -74,7 +74,8 @@ Cost training_cost(ModelSpec spec, Tuning tuning, const Load& load) {
   std::vector<Example> examples = examples_of(pairs);
   const StreamTensors stream = unpadded_tensors({}, batch_of(examples), at::kCPU);
   const Decoder decoder = model.decoder();
-  return measure_cost([&] { decoder.backward(stream, decoder.forward(stream), stream.counts); });
+  const at::Tensor d_predictions = stream.targets.to(at::kFloat);
+  return measure_cost([&] { decoder.backward(stream, decoder.forward(stream), d_predictions); });
 }
 
 struct PassCosts {

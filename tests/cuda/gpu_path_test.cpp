@@ -10,6 +10,7 @@
 #include "support/one_text.h"
 #include "support/quantized.h"
 #include "support/recurrence.h"
+#include "support/sums.h"
 #include "support/tiny_model.h"
 
 namespace prefopt::test {
@@ -21,7 +22,7 @@ TEST_CASE("the GPU path passes the self-test that every CUDA run starts with", "
   emulator::settings() = {.reversed = type == at::kBFloat16, .compute_capability = 9};
   ModelSpec spec = Model().spec;
   spec.is_recurrent = spec.has_experts = true;
-  choose_quantization(spec, "nf4");
+  choose_quantization(spec, Quantize::nf4);
   CHECK_NOTHROW(check_kernels({type, kernels, true}, true, spec));
 }
 
@@ -69,8 +70,8 @@ TEST_CASE("the GPU path trains each kind of layer as the CPU does", "[slow]") {
     model.base.randomize(0.05, 0, 1 - spec.norm.offset);
     soften_scores(model.base);
     Decoder::Pass pass = model.decoder().forward(stream);
-    const at::Tensor scores = pass.scores();
-    model.decoder().backward(stream, std::move(pass), stream.counts);
+    const at::Tensor scores = sums_of(pass, stream);
+    model.decoder().backward(stream, std::move(pass), through_sums(stream.counts, stream));
     return std::pair(scores, model.base.gradients());
   };
   const auto [scores, gradient] = run({type, ops::Kernels::cuda, true});

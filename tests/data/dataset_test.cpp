@@ -115,7 +115,7 @@ TEST_CASE("rows that cannot teach are dropped and counted") {
       not JSON
       {"prompt_ids": [5, 6, 7], "chosen_ids": [6, 6, 6], "rejected_ids": [7]})",
                       {kAsText, "data.max_length=4", "data.on_bad_row=skip"});
-  const Counts& counts = loaded.data.train_reading.counts;
+  const Counts& counts = loaded.data.train_report.counts;
   CHECK(counts.dropped == std::map<Drop, std::vector<int64_t>>{{Drop::no_prompt, {1}},
                                                                {Drop::identical_answers, {2}},
                                                                {Drop::no_answer, {3}},
@@ -194,7 +194,7 @@ TEST_CASE("a transcript's prompt is used once, and its human turns are never sco
   const Loaded loaded(R"({"chosen": "Q\n\nAssistant: a\n\nHuman: more", "rejected": "Q\n\nAssistant: b"}
       {"prompt": "Q\n\nAssistant:", "chosen": "Q\n\nAssistant: a", "rejected": "Q\n\nAssistant: b"})",
                       {kAsText});
-  CHECK(loaded.data.train_reading.counts.dropped.at(Drop::user_turn_in_answer) == std::vector<int64_t>{1});
+  CHECK(loaded.data.train_report.counts.dropped.at(Drop::user_turn_in_answer) == std::vector<int64_t>{1});
   CHECK(loaded.text() == Strings{"Q\n\nAssistant:", " a>", " b>"});
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/random.h"
+#include "config/options.h"
 #include "data/objective_choice.h"
 #include "data/records.h"
 #include "support/loaded.h"
@@ -33,7 +34,7 @@ std::string objective_for(const std::string& rows, Strings overrides = {}) {
   overrides.insert(overrides.end(), {"data.train=" + scratch.write("rows", rows), "data.eval=null"});
   Config config = load_config(kTinyConfig, overrides);
   choose_objective(config, 2);
-  return config.objective.algo;
+  return find_option("objective.algo").write(config);
 }
 
 TEST_CASE("the rows choose the objective") {
@@ -68,10 +69,14 @@ TEST_CASE("plain rows go through the template, unless they have been through it"
       Loaded(
           R"({"prompt": "<|im_start|>user\nq<|im_end|><|im_start|>assistant\n", "chosen": "a", "rejected": "b"})")
           .counts()
-          .shapes.begin()
+          .by_name()
+          .begin()
           ->first == "text");
-  CHECK(Loaded(R"({"chosen": "One two three", "rejected": "One two four"})").counts().shapes.begin()->first ==
-        "whole texts");
+  CHECK(Loaded(R"({"chosen": "One two three", "rejected": "One two four"})")
+            .counts()
+            .by_name()
+            .begin()
+            ->first == "whole texts");
 }
 
 TEST_CASE("a message cannot forge a turn, and may still end in the EOS") {
@@ -159,7 +164,7 @@ TEST_CASE("a bad rating is never imitated, and data.thumbs says which are good")
   const Dataset thumbs = from_csv({"objective.algo=kto", "data.thumbs={at_least: 4, at_most: 2}"});
   REQUIRE(thumbs.train.size() == 2);
   CHECK(std::pair(thumbs.train[0].answers[0].label, thumbs.train[1].answers[0].label) == std::pair(0.0, 1.0));
-  CHECK(thumbs.train_reading.counts.dropped.at(Drop::neutral) == std::vector<int64_t>{2});
+  CHECK(thumbs.train_report.counts.dropped.at(Drop::neutral) == std::vector<int64_t>{2});
 }
 
 TEST_CASE("labels are read in words, and a row without one is an ordinary drop") {

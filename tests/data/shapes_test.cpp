@@ -223,7 +223,7 @@ TEST_CASE("every part of a row is either in its texts or named as ignored") {
     const std::string all = loaded.marked().at(0) + loaded.marked().at(1);
     for (const auto& [path, text] : texts) {
       CAPTURE(path, all);
-      CHECK((all.find(text) != std::string::npos) != loaded.counts().remarks.ignored.contains(path));
+      CHECK((all.find(text) != std::string::npos) != loaded.counts().findings.ignored.contains(path));
     }
   }
 }
@@ -273,7 +273,7 @@ TEST_CASE("what inspect writes as token ids reads back as the same examples") {
   }));
   const Loaded first(row, {"objective.algo=" + algo}, model.folder);
   std::ostringstream ids;
-  print_token_ids(ids, first.data, find_algorithm(algo));
+  print_token_ids(ids, first.data, find_algorithm(parse_choice<Algo>(algo)));
   const Loaded again(ids.str(), {"objective.algo=" + algo}, model.folder);
   CHECK(again.marked() == first.marked());
   CHECK(again.data.train.back().answers.back().label == first.data.train.back().answers.back().label);
@@ -282,13 +282,13 @@ TEST_CASE("what inspect writes as token ids reads back as the same examples") {
 
 TEST_CASE("every example row on the data page is read") {
   const Templated model;
-  std::istringstream page(contents("docs/data.md"));
+  std::istringstream page(contents("docs/shapes.md"));
   int rows = 0;
   for (std::string line; std::getline(page, line);) {
     if (!line.starts_with("{\"")) continue;
     CAPTURE(line);
     const Loaded loaded(line, sft_on_best(), model.folder);
-    CHECK(loaded.counts().remarks.ignored.size() <= 1);
+    CHECK(loaded.counts().findings.ignored.size() <= 1);
     ++rows;
   }
   CHECK(rows >= 20);

@@ -64,7 +64,7 @@ TEST_CASE("a link to a folder does not list its files again") {
 
 TEST_CASE("splits and subsets come from names, or from the README") {
   const Strings named{"x/train.jsonl", "x/eval.jsonl", "y/my_train2.jsonl", "y/dev.jsonl",
-                      "y/contest-test.jsonl"};
+                      "y/group-test.jsonl"};
   CHECK(chosen(named, "path: .") == "x/train.jsonl y/my_train2.jsonl");
   CHECK(chosen(named, "path: ., subset: x", Purpose::eval) == "x/eval.jsonl");
   CHECK(chosen(named, "path: x, split: eval") == "x/eval.jsonl");

@@ -15,7 +15,7 @@ TEST_CASE("a special token within a message is counted and warned of, where it i
   const WarningLog log;
   const Loaded loaded(kForged, {"data.special_tokens=parse"});
   CHECK(std::ranges::count(loaded.data.train[0].prompt, kStart) == 3);
-  CHECK(loaded.data.train_reading.counts.rows_with(Note::special_token) == std::vector<int64_t>{1});
+  CHECK(loaded.data.train_report.counts.rows_with(Note::special_token) == std::vector<int64_t>{1});
   CHECK_THAT(WarningLog::messages().at(0),
              ContainsSubstring("(row 1)") && ContainsSubstring("data.special_tokens=text"));
 }

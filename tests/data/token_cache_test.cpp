@@ -6,7 +6,7 @@
 namespace prefopt::test {
 namespace {
 
-bool was_cached(const Dataset& data) { return data.train_reading.parts.at(0).from_cache; }
+bool was_cached(const Dataset& data) { return data.train_report.parts.at(0).from_cache; }
 fs::path only_entry() { return fs::directory_iterator(cache_folder() / "tokens")->path(); }
 
 TEST_CASE("a second run opens the cache, and finds the same examples and counts") {
@@ -18,7 +18,7 @@ TEST_CASE("a second run opens the cache, and finds the same examples and counts"
   CHECK((!was_cached(first) && was_cached(second)));
   CHECK(all_tokens(second.train) == all_tokens(first.train));
   CHECK(second.train.at(0).row == 2);
-  CHECK(second.train_reading.counts.describe(true) == first.train_reading.counts.describe(true));
+  CHECK(second.train_report.counts.describe(true) == first.train_report.counts.describe(true));
 }
 
 TEST_CASE("the key covers the files, the tokenizer, the template and the options") {

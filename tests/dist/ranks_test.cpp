@@ -123,7 +123,7 @@ TEST_CASE("ranks with other batches have the same graphs, and with pad_across_ra
   std::vector<Example> examples = examples_of(tokens);
   const bool across = GENERATE(false, true);
   const Collator collator{{7, 2, 64, 3}, true, false, GENERATE(Padding::bucket, Padding::none)};
-  Sampler sampler(examples, 7, false, 0);
+  EpochSampler sampler(examples, 7, false, 0);
   std::vector<Json> described;
   std::vector<std::vector<int64_t>> counts(3);
   for (int rank = 0; rank < 3; ++rank) {
@@ -157,19 +157,19 @@ TEST_CASE("the clock brings a checkpoint, and weights that are not finite never 
   RunFolder folder(config, alone);
   RunState state;
   const double interval = GENERATE(0, 1000);
-  Sampler sampler(data.train, 1, false, 0);
+  EpochSampler sampler(data.train, 1, false, 0);
   const Reference reference(data, sampler, 9, state);
   Checkpointer checkpointer(config, folder, alone, state, reference, {}, data.summary(), interval);
-  CheckpointHook hook(config, checkpointer, {model.parameters, optimizer, {}, kFloat32});
+  CheckpointHook hook(config.output.save_steps, checkpointer, {model.parameters, optimizer, {}, kFloat32});
   state.step = 3;
-  hook.poll();
+  hook.on_pause();
   const std::vector<int64_t> saved = folder.checkpoints().steps();
   CHECK(saved == (interval == 0 ? std::vector<int64_t>{3} : std::vector<int64_t>()));
   if (saved.empty()) return;
 
   state.step = 4;
   model.parameters.values()[7] = INFINITY;
-  CHECK_THROWS_WITH(hook.poll(), ContainsSubstring("embed_tokens.weight is not finite"));
+  CHECK_THROWS_WITH(hook.on_pause(), ContainsSubstring("embed_tokens.weight is not finite"));
   CHECK(find_checkpoint(folder.checkpoints(), alone).value_or(Checkpoint()).manifest.state.step == 3);
 }
 

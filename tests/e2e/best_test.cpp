@@ -116,6 +116,28 @@ TEST_CASE("a metric that the run lacks is refused, and a user's own best/ is nev
   CHECK_FALSE(fs::exists(job.folder / "best"));
 }
 
+TEST_CASE("the figures of a bf16 run's best/ are those of the model as it is saved") {
+  const Job job, source;
+  source.complete({"training.max_steps=1", "output.dtype=bf16"});
+  job.complete({"model.path=" + (source.folder / "model").string(), "training.precision=bf16",
+                "training.learning_rate=2e-4", "training.max_steps=4", "output.eval_steps=2",
+                "output.keep_best=eval_loss"});
+  const Json best = read_json_object(job.folder / "best/best.json");
+  REQUIRE(read_json_object(job.folder / "best/prefopt.json").contains("needs_fp32"));
+  const Json measured =
+      parse_json(run_prefopt({"eval", job.folder, "training.precision=fp32", "--json"}).out);
+  CHECK(best["value"] == measured["eval_loss"]);
+  CHECK(job.summary()["best"]["metrics"]["eval_rewards/accuracies"] == measured["eval_rewards/accuracies"]);
+}
+
+TEST_CASE("files that quote held-out rows are for their owner alone") {
+  const Job job;
+  job.complete({"training.max_steps=1", "output.save_steps=1", "output.check_prompts=2"});
+  for (const char* name :
+       {"report.html", "summary.json", "checkpoints/step-000001/manifest.json", "conversations.keys"})
+    CHECK(fs::status(job.folder / name).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+}
+
 TEST_CASE("each held-out source is reported as it would be alone") {
   const Job job, alone;
   const std::string algo = GENERATE("objective.algo=dpo", "objective.algo=sft");

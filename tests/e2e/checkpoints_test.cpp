@@ -323,36 +323,11 @@ TEST_CASE("a checkpoint of each format resumes to where its run ended") {
   CHECK(run_prefopt({"export", fixture / "checkpoints/step-000003", job.scratch.path("model")}).status == 0);
 }
 
-TEST_CASE("a run of format 1 whose rows now have other tokens resumes, with the reference scored again") {
-  const Job job, unbroken;
-  const std::string model = job.scratch.copy_model("model");
-  Json config = read_json_object(model + "/tokenizer_config.json");
-  config["added_tokens_decoder"]["500"]["content"] = "What is";
-  job.scratch.write("model/tokenizer_config.json", config.dump());
-  const std::string rows = job.scratch.write("rows.jsonl", contents(kOwnRows) + contents(kOwnRows));
-  fs::copy("tests/fixtures/format-1/interrupted-run", job.folder, fs::copy_options::recursive);
-  const std::string settings = replace_all(contents(job.folder / "config.yaml"), kTinyModel, model);
-  const auto resume = [&](const std::string& yaml) {
-    return run_prefopt({"train", job.scratch.write("my run/config.yaml", yaml),
-                        "output.dir=" + job.folder.string(), "distributed.processes=1"});
-  };
-  CHECK_THAT(resume(replace_all(settings, kOwnRows, rows)).err,
-             ContainsSubstring("other contents of the data"));
-  const Outcome outcome = resume(settings);
-  REQUIRE_THAT(outcome.err,
-               ContainsSubstring("resuming from") && ContainsSubstring("reference is scored again"));
-  REQUIRE(outcome.status == 0);
-  // A reward is β times the change from the starting model's log-prob, which a new run measures on the new
-  // tokens.
-  unbroken.complete({"model.path=" + model, "training.max_steps=1"});
-  const Json last = job.metrics().back();
-  CHECK(std::abs(last["eval_logps/chosen"].get<double>() - last["eval_rewards/chosen"].get<double>() / 0.1 -
-                 unbroken.metrics()[0]["eval_logps/chosen"].get<double>()) < 1e-3);
-}
-
-TEST_CASE("a run of format 1 whose rows it misread resumes, with a warning") {
-  // That release gave the same tokens for these rows as for the fixture's: it ignored the history.
-  const Job job;
+TEST_CASE(
+    "a run whose rows now give other tokens is refused, with a command that trains on from its weights") {
+  // The release that began this run gave the same tokens for these rows as for the fixture's: it ignored the
+  // history.
+  const Job job, next;
   std::string rows;
   for (Json row : json_lines(contents(kOwnRows))) {
     row["history"] = Json::array({Json::array({"Hello", "Hello."})});
@@ -363,9 +338,14 @@ TEST_CASE("a run of format 1 whose rows it misread resumes, with a warning") {
       replace_all(contents(job.folder / "config.yaml"), kOwnRows, job.scratch.write("rows.jsonl", rows));
   const Outcome outcome = run_prefopt({"train", job.scratch.write("my run/config.yaml", settings),
                                        "output.dir=" + job.folder.string(), "distributed.processes=1"});
+  const fs::path checkpoint = job.folder / "checkpoints/step-000003";
+  CHECK(outcome.status == 2);
   CHECK_THAT(outcome.err,
-             ContainsSubstring("resuming from") && ContainsSubstring("read some of its rows otherwise"));
-  CHECK(outcome.status == 0);
+             ContainsSubstring("other contents of the data") &&
+                 ContainsSubstring(fmt::format("`prefopt export '{}' NEW`", checkpoint.string())));
+  REQUIRE(run_prefopt({"export", checkpoint, job.scratch.path("new")}).status == 0);
+  CHECK((weights_in(job.scratch.path("new")) == weights_in(checkpoint)));
+  next.complete({"model.path=" + job.scratch.path("new"), "training.max_steps=1"});
 }
 
 }  // namespace

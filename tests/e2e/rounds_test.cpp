@@ -1,6 +1,8 @@
 // Training on the model's own samples.
 
 #include <csignal>
+#include <fstream>
+#include <thread>
 
 #include "support/job.h"
 #include "support/judges.h"
@@ -152,6 +154,28 @@ TEST_CASE("a run that is stopped while it samples, judges or trains resumes to t
   job.complete(settings);
   CHECK((job.weights() == unbroken.weights()));
   CHECK(job.results() == unbroken.results());
+}
+
+TEST_CASE("a judge ends with a run that is killed, and when any rank is asked to stop") {
+  const Job job;
+  const bool kills = GENERATE(true, false);
+  const std::string script =
+      fmt::format("sleep 600 & echo $! > '{}'; echo judging now >&2; wait", job.scratch.path("pid"));
+  Process run(job.command(online(job, script) +
+                          Strings{kills ? "distributed.processes=1" : "distributed.processes=2"}));
+  run.await("judging now");
+  kills ? ::kill(run.pid(), SIGKILL) : ::kill(run.children().at(1), SIGTERM);
+  CHECK((run.finish().status == 75) == !kills);
+
+  const fs::path status = fmt::format("/proc/{}/stat", std::stoi(contents(job.scratch.path("pid"))));
+  const auto is_asleep = [&] {
+    std::string line;
+    std::getline(std::ifstream(status), line);
+    return line.find("(sleep) S") != std::string::npos;
+  };
+  for (int tries = 0; tries < 1000 && is_asleep(); ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  CHECK_FALSE(is_asleep());
 }
 
 TEST_CASE("stored rounds and a stored best model resume to where their run ended") {

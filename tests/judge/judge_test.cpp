@@ -24,7 +24,7 @@ struct Contests {
   PromptRow question = PromptRow::parse(parse_json(R"({"prompt": "Why?\n$(x) ", "id": {"a": 1}})"),
                                         {.columns = {}, .as_chat = true}, false);
   PromptRow chat{make_prompt("Hi", PromptForm::chat, "Be brief.")};
-  std::vector<Contest> all{{&question, {"bb", "a", "cccc"}}, {&chat, {"same", "same"}}};
+  std::vector<AnswerGroup> all{{&question, {"bb", "a", "cccc"}}, {&chat, {"same", "same"}}};
 };
 
 std::unique_ptr<Judge> shell_judge(const std::string& script, double timeout = 60) {
@@ -33,20 +33,19 @@ std::unique_ptr<Judge> shell_judge(const std::string& script, double timeout = 6
 
 TEST_CASE("a command gets a line for each answer, and its numbers are the scores") {
   const Scratch scratch;
-  Contests contests;
+  Contests groups;
   command_judge({.command = {{"sh", "-c", R"(cat > "$0"; printf '1\r\n -2.5 \n\n3e2\n0\n7')",
                               scratch.path("in; $HOME")}}})
-      ->score(contests.all);
-  CHECK(contests.all[0].scores == Scores{1, -2.5, 300});
-  CHECK(contests.all[1].scores == Scores{0, 7});
+      ->score(groups.all);
+  CHECK(groups.all[0].scores == Scores{1, -2.5, 300});
+  CHECK(groups.all[1].scores == Scores{0, 7});
   const auto lines = json_lines(contents(scratch.path("in; $HOME")));
   REQUIRE(lines.size() == 5);
   CHECK(
       lines[1] ==
       parse_json(
           R"({"prompt": "Why?\n$(x) ", "columns": {"prompt": "Why?\n$(x) ", "id": {"a": 1}}, "finish_reason": "stop", "answer": "a"})"));
-  CHECK(lines[4] ==
-        Json{{"prompt", contests.chat.row.prompt}, {"finish_reason", "stop"}, {"answer", "same"}});
+  CHECK(lines[4] == Json{{"prompt", groups.chat.row.prompt}, {"finish_reason", "stop"}, {"answer", "same"}});
 }
 
 TEST_CASE("a command that fails, stalls or prints nonsense is named, and scores nothing") {
@@ -63,17 +62,17 @@ TEST_CASE("a command that fails, stalls or prints nonsense is named, and scores 
       {"echo 1; sleep 600", "did nothing for 1 s, after 1 of 5"},
       {"exec >&-; sleep 600", "did nothing for 1 s"},
   }));
-  Contests contests;
-  CHECK_THAT(contests.failure_of(*shell_judge(script, words.starts_with("did") ? 1 : 60)),
+  Contests groups;
+  CHECK_THAT(groups.failure_of(*shell_judge(script, words.starts_with("did") ? 1 : 60)),
              ContainsSubstring(words));
-  CHECK(contests.all[0].scores.empty());
+  CHECK(groups.all[0].scores.empty());
 }
 
 TEST_CASE("what a command has started ends with it") {
   const Scratch scratch;
-  Contests contests;
-  shell_judge(fmt::format("sleep 600 & echo $! > '{}'; seq 5", scratch.path("pid")))->score(contests.all);
-  CHECK(contests.all[1].scores == Scores{4, 5});
+  Contests groups;
+  shell_judge(fmt::format("sleep 600 & echo $! > '{}'; seq 5", scratch.path("pid")))->score(groups.all);
+  CHECK(groups.all[1].scores == Scores{4, 5});
   wait_until([&] { return !is_running(std::stoi(contents(scratch.path("pid")))); });
 }
 
@@ -109,14 +108,14 @@ TEST_CASE("a few prompts without a verdict are counted and named, and many fail 
   LoopbackServer server([&](const LoopbackServer::Request& request) {
     return request.body.find("banned") != std::string::npos ? declined : prefer_longer(request);
   });
-  Contests contests;
-  contests.all.assign(5, {&contests.question, {"a", "bb"}});
-  contests.all[1].answers[0] = "banned" + std::string(9000, '.');
-  CHECK(contests.failure_of(*judge_at(server)).empty());
-  CHECK((contests.all[1].scores.empty() && !contests.all[1].refusal.empty()));
-  CHECK(contests.all[4].scores == Scores{0, 1});
-  contests.all[2].answers = contests.all[1].answers;
-  CHECK_FALSE(contests.failure_of(*judge_at(server)).empty());
+  Contests groups;
+  groups.all.assign(5, {&groups.question, {"a", "bb"}});
+  groups.all[1].answers[0] = "banned" + std::string(9000, '.');
+  CHECK(groups.failure_of(*judge_at(server)).empty());
+  CHECK((groups.all[1].scores.empty() && !groups.all[1].refusal.empty()));
+  CHECK(groups.all[4].scores == Scores{0, 1});
+  groups.all[2].answers = groups.all[1].answers;
+  CHECK_FALSE(groups.failure_of(*judge_at(server)).empty());
 }
 
 TEST_CASE(
@@ -127,18 +126,18 @@ TEST_CASE(
     if (++asked == 1) return Reply{200, {{"retry-after-ms", "1"}}, R"({"error": {"message": "upstream"}})"};
     return Reply{200, {}, R"({"choices": [{"message": {"content": [{"type": "text", "text": "tie"}]}}]})"};
   });
-  Contests contests;
-  judge_at(server)->score(contests.all);
-  CHECK(contests.all[0].scores == Scores{0.5, 0.5, 0.5});
+  Contests groups;
+  judge_at(server)->score(groups.all);
+  CHECK(groups.all[0].scores == Scores{0.5, 0.5, 0.5});
   CHECK_THAT(server.take_requests().back().body, ContainsSubstring("json_schema"));
 }
 
 TEST_CASE("an endpoint is asked about each pair in both orders") {
   LoopbackServer server(prefer_longer);
-  Contests contests;
-  judge_at(server, GENERATE("", "/", "/v1/", "/v1/chat/completions"))->score(contests.all);
-  CHECK(contests.all[0].scores == Scores{0.5, 0, 1});
-  CHECK(contests.all[1].scores == Scores{0.5, 0.5});
+  Contests groups;
+  judge_at(server, GENERATE("", "/", "/v1/", "/v1/chat/completions"))->score(groups.all);
+  CHECK(groups.all[0].scores == Scores{0.5, 0, 1});
+  CHECK(groups.all[1].scores == Scores{0.5, 0.5});
   const auto requests = server.take_requests();
   REQUIRE(requests.size() == 6);
   CHECK(requests[0].method + requests[0].path == "POST/v1/chat/completions");
@@ -149,9 +148,9 @@ TEST_CASE("an endpoint that always picks one place gives ties") {
   const std::string content = GENERATE("A", " b.\n", "Tie", "<think>{\"better\": \"x\"}</think>A",
                                        "```json\n{\"better\": \"B\"}\n```");
   const LoopbackServer server([&](const auto& /*request*/) { return completion(content); });
-  Contests contests;
-  judge_at(server)->score(contests.all);
-  CHECK(contests.all[0].scores == Scores{0.5, 0.5, 0.5});
+  Contests groups;
+  judge_at(server)->score(groups.all);
+  CHECK(groups.all[0].scores == Scores{0.5, 0.5, 0.5});
 }
 
 TEST_CASE("an endpoint is asked again when it is busy, and without the fields that it refuses") {
@@ -161,9 +160,9 @@ TEST_CASE("an endpoint is asked again when it is busy, and without the fields th
     return request.body.find("response_format") == std::string::npos ? prefer_longer(request)
                                                                      : Reply{400, {}, ""};
   });
-  Contests contests;
-  judge_at(server)->score(contests.all);
-  CHECK(contests.all[0].scores == Scores{0.5, 0, 1});
+  Contests groups;
+  judge_at(server)->score(groups.all);
+  CHECK(groups.all[0].scores == Scores{0.5, 0, 1});
   CHECK(server.take_requests().size() == 2 + 2 + 6);  // busy, with the format, and answered
 }
 
@@ -187,12 +186,12 @@ TEST_CASE(
   ::setenv("PREFOPT_JUDGE_KEY", "sk-secret", 1);
   const auto judge = judge_at(server, "/v1", reply.status == 0 ? 1 : 60);
   ::unsetenv("PREFOPT_JUDGE_KEY");
-  Contests contests;
-  contests.all[1].answers[1] = "other";
-  CHECK_THAT(contests.failure_of(*judge),
+  Contests groups;
+  groups.all[1].answers[1] = "other";
+  CHECK_THAT(groups.failure_of(*judge),
              ContainsSubstring(std::get<1>(failing)) && !ContainsSubstring("sk-secret"));
-  CHECK(contests.all[0].scores == Scores{0.5, 0, 1});
-  CHECK(contests.all[1].scores.empty());
+  CHECK(groups.all[0].scores == Scores{0.5, 0, 1});
+  CHECK(groups.all[1].scores.empty());
   CHECK(server.take_requests().at(0).headers.at("authorization") == "Bearer sk-secret");
 }
 

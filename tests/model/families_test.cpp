@@ -5,6 +5,7 @@
 #include "batch/sampler.h"
 #include "model/decoder.h"
 #include "support/one_text.h"
+#include "support/sums.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {
@@ -73,14 +74,14 @@ TEST_CASE("each family has transformers' log-probs and gradients") {
   std::vector<Example> examples = examples_of(tokens);
   const StreamTensors stream = unpadded_tensors({.share_prefix = fused}, batch_of(examples), at::kCPU);
   Decoder::Pass pass = decoder.forward(stream);
-  CHECK(error_of(pass.scores()[0].slice(0, 1), at::tensor(expected["logps"].get<std::vector<double>>())) <
-        2e-6);
+  CHECK(error_of(sums_of(pass, stream)[0].slice(0, 1),
+                 at::tensor(expected["logps"].get<std::vector<double>>())) < 2e-6);
 
   const std::vector<double> decoded = decode_together(decoder, tokens[0]);
   for (size_t side = 0; side < decoded.size(); ++side)
     CHECK(std::abs(decoded[side] / expected["logps"][side].get<double>() - 1) < 2e-6);
 
-  decoder.backward(stream, std::move(pass), at::tensor({0.0, 1.0, -0.5}).unsqueeze(0));
+  decoder.backward(stream, std::move(pass), through_sums(at::tensor({0.0, 1.0, -0.5}).unsqueeze(0), stream));
   REQUIRE(trained.size() == expected["gradients"].size());
   for (const Parameter& each : trained) {
     // Each gradient is recorded as its norm and its product with another pattern.

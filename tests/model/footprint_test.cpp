@@ -4,6 +4,7 @@
 #include "batch/sampler.h"
 #include "model/decoder.h"
 #include "support/files.h"
+#include "support/sums.h"
 #include "support/watched_allocator.h"
 
 namespace prefopt::test {
@@ -64,8 +65,8 @@ TEST_CASE("a footprint is what the allocator sees", "[slow]") {
         MemoryOptions{0, 7'000'000}}) {
     const Decoder decoder(spec, parameters, {at::kFloat, fused ? ops::Kernels::cpu : ops::Kernels::plain},
                           memory_options, adapts ? &adapter : nullptr);
-    const int64_t seen =
-        WatchedAllocator::peak_of([&] { decoder.backward(stream, decoder.forward(stream), stream.counts); });
+    const int64_t seen = WatchedAllocator::peak_of(
+        [&] { decoder.backward(stream, decoder.forward(stream), through_sums(stream.counts, stream)); });
     const double share = ratio(seen, footprint.of_training(stream.shape, memory_options).total());
     CAPTURE(family, fused, adapts, memory_options.recomputed_layers, memory_options.stream_bytes,
             memory_options.logits_bytes);

@@ -1,6 +1,7 @@
 #include "batch/sampler.h"
 #include "model/decoder.h"
 #include "model/flops.h"
+#include "support/sums.h"
 #include "support/tiny_model.h"
 
 namespace prefopt::test {
@@ -86,7 +87,7 @@ TEST_CASE("a layer is reported once its gradients are complete, and a recomputed
     return model.parameters.weight(model.spec.layer_prefix(layer) + "input_layernorm.weight").gradient;
   };
   std::vector<std::pair<int64_t, at::Tensor>> reports;
-  decoder.backward(stream, std::move(pass), Draws()({1, 3}), [&](size_t block) {
+  decoder.backward(stream, std::move(pass), through_sums(Draws()({1, 3}), stream), [&](size_t block) {
     const int64_t layer = static_cast<int64_t>(block) - 1;
     reports.emplace_back(layer, gradient(layer).clone());
   });

@@ -1,16 +1,17 @@
 #include "batch/sampler.h"
 #include "model/decoder.h"
 #include "support/families.h"
+#include "support/sums.h"
 #include "support/tiny_model.h"
 #include "support/tries.h"
 
 namespace prefopt::test {
 namespace {
 
-ModelSpec trie_model(bool slides, bool gives_reward) {
+ModelSpec trie_model(bool slides, bool has_reward_head) {
   return parse_model_spec({{"model_type", "mistral"},
-                           {"architectures", Json::array({gives_reward ? "MistralForSequenceClassification"
-                                                                       : "MistralForCausalLM"})},
+                           {"architectures", Json::array({has_reward_head ? "MistralForSequenceClassification"
+                                                                          : "MistralForCausalLM"})},
                            {"num_labels", 1},
                            {"sliding_window", slides ? Json(7) : Json()},
                            {"vocab_size", 9},
@@ -35,7 +36,7 @@ TEST_CASE("a random trie has the scores and the gradient of its texts one at a t
   for (int round = 0; round < 90; ++round) {
     const bool adapts = round % 5 < 2;
     const ModelSpec spec = model_of_round(round);
-    const bool gives_reward = spec.head.gives_reward();
+    const bool has_reward_head = spec.head.has_reward_head();
     const LoraConfig lora{.rank = 3, .alpha = 3, .targets = {}, .dropout = spec.has_experts ? 0 : 0.3};
     LoadedModel model(spec, adapts ? std::optional(new_adapter_spec(lora, spec)) : std::nullopt, {},
                       ShardSpec());
@@ -48,7 +49,7 @@ TEST_CASE("a random trie has the scores and the gradient of its texts one at a t
     const std::vector<Encoded> tokens = overlapping(random, 1 + random.below(7), round % 8 == 0 ? 120 : 9);
     std::vector<Example> examples = examples_of(tokens);
 
-    const Collator collator{.score_prompt = round % 4 == 1, .reads_reward = gives_reward};
+    const Collator collator{.score_prompt = round % 4 == 1, .has_reward_head = has_reward_head};
     const Batch batch = batch_of(examples);
     Shape shape = round % 2 == 0 ? collator.measure(batch) : collator.padded_shape(batch);
     shape.answers += round % 2;
@@ -57,8 +58,8 @@ TEST_CASE("a random trie has the scores and the gradient of its texts one at a t
     const at::Tensor d_scores = Draws()(stream.counts.sizes()).to(at::kDouble);
     const Decoder decoder(spec, model.base, {}, {.recomputed_layers = round % 11 % 3}, adapter);
     Decoder::Pass pass = decoder.forward(stream);
-    const at::Tensor scores = pass.scores();
-    decoder.backward(stream, std::move(pass), d_scores);
+    const at::Tensor scores = sums_of(pass, stream);
+    decoder.backward(stream, std::move(pass), through_sums(d_scores, stream));
     const at::Tensor gradient = model.trained().gradients().clone();
 
     model.trained().gradients().zero_();
@@ -73,9 +74,9 @@ TEST_CASE("a random trie has the scores and the gradient of its texts one at a t
         Decoder::Pass its_pass = plain.forward(own);
         const at::Tensor d_own = d_scores[row][column].repeat({1, 2});
         d_own[0][0] = column == 1 ? d_scores[row][0].item<double>() : 0;
-        expected[row][0] = its_pass.scores()[0][0];
-        expected[row][column++] = its_pass.scores()[0][1];
-        plain.backward(own, std::move(its_pass), d_own);
+        expected[row][0] = sums_of(its_pass, own)[0][0];
+        expected[row][column++] = sums_of(its_pass, own)[0][1];
+        plain.backward(own, std::move(its_pass), through_sums(d_own, own));
       }
     }
     CAPTURE(round);
@@ -83,6 +84,26 @@ TEST_CASE("a random trie has the scores and the gradient of its texts one at a t
     CHECK(stream.counts.ne(0).equal(expected.ne(0)));
     CHECK(error_of(gradient, model.trained().gradients()) < 1e-5);
   }
+}
+
+TEST_CASE("a loss by token gets each answer's own columns, also for the predictions that answers share") {
+  const std::vector<Encoded> tokens{{{5, 6}, {{7, 8, 9}, {7, 8, 10}}, 0, {{}, {.weights = {1, 0, 2}}}}};
+  std::vector<Example> examples = examples_of(tokens);
+  const std::vector<TokenColumns> first{{1, -1, -2}, {2, -1, -2}, {3, -1, -2}},
+      second{{10, -3, -4}, {20, -3, -4}, {30, -3, -4}};
+  examples[0].answers[0].columns = first;
+  examples[0].answers[1].columns = second;
+  const StreamTensors stream = unpadded_tensors({}, batch_of(examples), at::kCPU);
+  REQUIRE(stream.targets.equal(at::tensor({7, 8, 9, 10}, at::kLong)));
+
+  // The gradient of the sum of weight × advantage × log-prob.
+  const at::Tensor log_probs = at::tensor({-0.5F, -1.0F, -1.5F, -2.0F}).requires_grad_();
+  const TokenScores scores(log_probs, stream);
+  scores.sum_by_text(scores.values * stream.advantages).sum().backward();
+  CHECK(log_probs.grad().equal(at::tensor({1.0F + 10, 2.0F, 3.0F, 2 * 30.0F})));
+  CHECK(scores.sums()[0].equal(at::tensor({0.0, -3.0, -4.5})));
+  CHECK(scores.sum_by_text(stream.sampler_log_probs)[0].equal(at::tensor({0.0, -3.0, -9.0})));
+  CHECK(scores.sum_by_text(stream.reference_log_probs)[0].equal(at::tensor({0.0, -6.0, -12.0})));
 }
 
 TEST_CASE("a NaN in one privacy unit does not reach the next, though their texts begin alike") {

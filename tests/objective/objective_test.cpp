@@ -12,6 +12,14 @@
 namespace prefopt::test {
 namespace {
 
+/// The losses of a table of sums, and the gradient of that table.
+std::pair<Losses, at::Tensor> differentiate(const Objective& objective, const at::Tensor& sums,
+                                            const StreamTensors& stream) {
+  Losses losses = objective.loss_of_sums(sums.requires_grad_(), stream);
+  losses.loss.backward(stream.weights);
+  return {losses, sums.grad()};
+}
+
 /// One pair with a prompt of 3 tokens, answers of 4 and 5, and reference scores of -13 and -18.
 struct Pair {
   explicit Pair(const std::string& settings, const std::vector<double>& sums = {0, -12, -20}) {
@@ -29,11 +37,11 @@ struct Pair {
     const StreamTensors stream =
         unpadded_tensors({.score_prompt = objective.scores_prompt()}, batch, at::kCPU,
                          1.0 / static_cast<double>(objective.divisor(batch)));
-    const auto result = objective.differentiate(at::tensor(sums).unsqueeze(0), stream);
+    const auto [losses, d_sums] = differentiate(objective, at::tensor(sums).unsqueeze(0), stream);
     MetricSums totals(at::kCPU);
-    totals.add(result.losses, stream.weights);
+    totals.add(losses, stream.weights);
     metrics = totals.take();
-    gradient = result.d_scores[0];
+    gradient = d_sums[0];
   }
   [[nodiscard]] bool has(const std::string& name, double value) const {
     return std::abs(metrics.at(name).get<double>() - value) < 1e-6;
@@ -145,19 +153,20 @@ struct Step {
     }
     std::vector<Example> examples = examples_of(tokens);
     const Batch batch = batch_of(examples);
+    for (Example& example : examples) example.baseline = baseline;
     // Padding must change nothing.
     Shape shape = Collator().measure(batch);
     ++shape.examples;
     ++shape.answers;
     StreamTensors stream(shape, at::kCPU);
-    stream.fill(Collator().collate(batch), 1.0 / static_cast<double>(rows.size()), baseline);
+    stream.fill(Collator().collate(batch), 1.0 / static_cast<double>(rows.size()));
     const at::Tensor scores = stream.counts.new_zeros(stream.counts.sizes());
     for (int64_t index = 0; const Row& row : rows)
       std::ranges::copy(row.ratios, scores[index++].data_ptr<double>() + 1);
-    const auto result = objective.differentiate(scores, stream);
-    CHECK(result.d_scores.isfinite().all().item<bool>());
+    const auto [losses, d_sums] = differentiate(objective, scores, stream);
+    CHECK(d_sums.isfinite().all().item<bool>());
     MetricSums totals(at::kCPU);
-    totals.add(result.losses, stream.weights);
+    totals.add(losses, stream.weights);
     metrics = totals.take();
   }
   [[nodiscard]] bool has(const std::string& name, double value) const {

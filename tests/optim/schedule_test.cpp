@@ -17,7 +17,7 @@ TEST_CASE("the three schedules follow their formulas") {
       {"cosine", 0.2, {0, 0.5, 1, 0.8, 0.4}},
   }));
   TrainingConfig training = default_config().training;
-  training.lr_scheduler = shape;
+  training.lr_scheduler = parse_choice<LrScheduler>(shape).value_or(LrScheduler());
   training.min_lr_ratio = floor;
   training.warmup_ratio = 0.25;  // of five steps, rounded up
   const Schedule schedule(training, 5, 1e-6);

@@ -75,7 +75,7 @@ TEST_CASE("a run without privacy is named, and hides none of the private runs be
                  !ContainsSubstring("prefopt test "));
 }
 
-TEST_CASE("runs of format 1 count too, by their ledgers, their cards and their configs", "[slow]") {
+TEST_CASE("runs of format 1 count too, by their ledgers and their cards", "[slow]") {
   const Job plain, old, last;
   plain.complete(briefly() + Strings{"data.train=configs/data/short-answers.eval.jsonl"});
   old.complete(privately() + Strings{"model.path=" + (plain.folder / "model").string()});
@@ -84,7 +84,7 @@ TEST_CASE("runs of format 1 count too, by their ledgers, their cards and their c
            fs::copy_options::overwrite_existing);
   const std::string copy = exported(old, {});
   CHECK_THAT(last.complete(privately() + Strings{"model.path=" + copy,
-                                                 "model.reference=" + (old.folder / "model").string()}),
+                                                 "model.reference=" + (plain.folder / "model").string()}),
              ContainsSubstring("model, which prefopt trained without privacy"));
   check_no_total(last.folder, 2);
   CHECK_THAT(last.summary()["privacy"]["earlier_runs"].dump(), ContainsSubstring("1.2384941728772612"));
@@ -149,7 +149,7 @@ TEST_CASE("held-out rows may not be those of the private people", "[slow]") {
                                              with_users(job.scratch, held_out, 1000), held_out)});
 }
 
-TEST_CASE("a run that began with private rows in data.eval resumes, and evaluates them no more", "[slow]") {
+TEST_CASE("a resumed run is refused private rows in data.eval too, and told how to train on", "[slow]") {
   // The checkpoint knows only the count of private rows, so one of them can be swapped for a held-out one.
   const Job job;
   const std::string held_out = "configs/data/short-answers.eval.jsonl";
@@ -159,8 +159,8 @@ TEST_CASE("a run that began with private rows in data.eval resumes, and evaluate
   job.complete(settings);
   fs::remove(job.folder / "summary.json");
   job.scratch.write("rows.jsonl", json_lines(contents(held_out))[0].dump() + rows.substr(rows.find('\n')));
-  CHECK_THAT(job.complete(settings),
-             ContainsSubstring("is not evaluated any more") && !ContainsSubstring("evaluation at step"));
+  for (const char* words : {"is also among the private rows", "To train on from its weights"})
+    job.check_refused(settings, words);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <regex>
 
+#include "base/hash.h"
 #include "base/random.h"
 #include "base/unicode.h"
 #include "config/batch_size.h"
@@ -205,12 +206,18 @@ TEST_CASE("two private data sets of one size leave the same folder and log, but 
     auto& trace = traces.emplace_back(snapshot(job.folder));
     trace["log"] = prepared.out + prepared.err + outcome.out + outcome.err;
     for (auto& [name, content] : trace) {
+      // The statement has the digest of the noised weights, and the day.
+      content = replace_all(content, sha256_of_file(job.folder / "model/model.safetensors"), "DIGEST");
+      content = replace_all(content, job.summary().at("date").get<std::string>(), "DATE");
       content =
           name.ends_with(".safetensors") ? std::to_string(content.size())
           : name == "log" || name.ends_with("manifest.json")
               ? std::regex_replace(content, std::regex(R"re("(xxh128|checksum)": "\w+"| \([\d.]+ s\))re"), "")
               : content;
     }
+    CHECK_THAT(trace.at("model/README.md"),
+               ContainsSubstring("prefopt " PREFOPT_VERSION " made this statement on DATE") &&
+                   ContainsSubstring("model.safetensors (DIGEST)"));
     fs::remove_all(job.folder);
     CHECK_FALSE(fs::exists(job.scratch.path("cache")));
   }

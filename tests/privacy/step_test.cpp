@@ -95,9 +95,9 @@ TEST_CASE("without noise, every objective's update is that of clipping pair by p
   const Job rewarding;
   rewarding.complete({"objective.algo=reward", "training.max_steps=1", "data.eval=null"});
   for (const Algorithm& algorithm : kAlgorithms) {
-    if (algorithm.name == "kto") continue;  // It couples rows, and is refused.
-    Strings settings{"objective.algo=" + std::string(algorithm.name)};
-    if (algorithm.name == "exo_pair") settings.emplace_back("objective.label_smoothing=0.01");
+    if (algorithm.algo == Algo::kto) continue;  // It couples rows, and is refused.
+    Strings settings{fmt::format("objective.algo={}", algorithm.algo)};
+    if (algorithm.algo == Algo::exo_pair) settings.emplace_back("objective.label_smoothing=0.01");
     std::vector<Json> rows = own_rows(3);
     for (bool is_good = true; Json& row : rows) {
       if (algorithm.needs == Needs::thumbs)
@@ -105,7 +105,8 @@ TEST_CASE("without noise, every objective's update is that of clipping pair by p
                {"completion", row["chosen"]},
                {"label", std::exchange(is_good, !is_good)}};
     }
-    if (algorithm.name == "reward") settings.push_back("model.path=" + rewarding.folder.string() + "/model");
+    if (algorithm.algo == Algo::reward)
+      settings.push_back("model.path=" + rewarding.folder.string() + "/model");
     check_clipping(rows, {1, 1, 1}, settings, {{}});
   }
   for (const char* algo : {"objective.algo=dpo", "objective.algo=orpo", "objective.algo=sft"}) {

@@ -76,9 +76,9 @@ TEST_CASE("the ties before the first update are not drawn as an accuracy of 0") 
 
 TEST_CASE("users' text stays text in a page and a card") {
   const std::string hostile = "</td><script>a()</script>\"'`\n# &\x1b\xff";
-  std::vector runs{run_with(Json::object(), {{"device", hostile}, {"ranks", 1}})};
+  std::vector runs{run_with(Json::object(), {{"logged_warnings", {hostile}}})};
   runs[0].name = runs[0].config.model.path = hostile;
-  runs[0].summary["samples"].push_back({{"prompt", hostile}, {"before", hostile}, {"after", hostile}});
+  runs[0].summary.samples = {{hostile, hostile, hostile}};
   CHECK_THAT(model_card(runs[0]), ContainsSubstring("`` </td><script>a()</script>\"'`\\n# &\\x1b\\xff ``") &&
                                       !ContainsSubstring("\n# &"));
   if (GENERATE(false, true)) runs.push_back(run_with(Json::object()));
@@ -119,11 +119,11 @@ TEST_CASE("a character that a token leaves unfinished is held back") {
 }
 
 TEST_CASE("answers are measured by length, stopping, repeated 4-grams and their openings") {
-  const Json metrics = summarize_answers(std::vector<Generation>{{{1, 2, 1, 2, 1, 2, 1}, "", false},
-                                                                 {{1, 2, 1, 2, 9}, "", true},
-                                                                 {{9}, "", true},
-                                                                 {{1, 2, 9}, "", true}});
-  CHECK(metrics ==
+  const AnswerFigures figures = summarize_answers(std::vector<Generation>{{{1, 2, 1, 2, 1, 2, 1}, "", false},
+                                                                          {{1, 2, 1, 2, 9}, "", true},
+                                                                          {{9}, "", true},
+                                                                          {{1, 2, 9}, "", true}});
+  CHECK(to_stored(figures) ==
         Json{{"length", 4.0}, {"stop_share", 0.75}, {"repetition", 0.5 / 4}, {"same_opening", 0.5}});
 }
 

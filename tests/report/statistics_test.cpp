@@ -47,27 +47,28 @@ TEST_CASE("the win rate at equal length is the one that the judge would give the
   // The longer answer gains 2 in log-odds for each unit of tanh, and B's answers are mostly the longer.
   const double own_log_odds = GENERATE(-1.0, 0.0, 1.5);
   Random random(5, 0);
-  std::vector<Duel> duels(20'000);
+  std::vector<JudgedPair> pairs(20'000);
   double squares = 0;
-  for (Duel& duel : duels) squares += std::pow(duel.difference = 300 * random.uniform() - 80, 2) / 20'000;
-  for (Duel& duel : duels)
-    duel.win = random.uniform() <
-                       1 / (1 + std::exp(-own_log_odds - 2 * std::tanh(duel.difference / std::sqrt(squares))))
+  for (JudgedPair& pair : pairs)
+    squares += std::pow(pair.difference = 300 * random.uniform() - 80, 2) / 20'000;
+  for (JudgedPair& pair : pairs)
+    pair.win = random.uniform() <
+                       1 / (1 + std::exp(-own_log_odds - 2 * std::tanh(pair.difference / std::sqrt(squares))))
                    ? 1
                    : 0;
-  const auto [value, interval] = win_rate_at_equal_length(duels);
+  const auto [value, interval] = win_rate_at_equal_length(pairs);
   const double expected = 1 / (1 + std::exp(-own_log_odds));
   CHECK(std::abs(value - expected) < 0.015);
   CHECK(interval.high - interval.low < 0.03);
 }
 
 TEST_CASE("where length alone decides, the win rate at equal length is left open") {
-  std::vector<Duel> duels;
-  for (int index = 0; index < 200; ++index) duels.push_back({1, 50.0 + index});
-  const Interval interval = win_rate_at_equal_length(duels).interval;
+  std::vector<JudgedPair> pairs;
+  for (int index = 0; index < 200; ++index) pairs.push_back({1, 50.0 + index});
+  const Interval interval = win_rate_at_equal_length(pairs).interval;
   CHECK(interval.low < 0.2);
   CHECK(interval.high > 0.8);
-  CHECK(win_rate_at_equal_length(std::vector<Duel>(9, {0.5, 0})).value == 0.5);
+  CHECK(win_rate_at_equal_length(std::vector<JudgedPair>(9, {0.5, 0})).value == 0.5);
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace {
 
 void check_selftest_on(const std::string& device) {
   TrainingConfig training = default_config().training;
-  training.device = device;
+  training.device = parse_choice<Device>(device);
   std::ostringstream table;
   const bool passed = print_selftest(table, ops::Backend::choose(training), false);
   INFO(table.str());

@@ -57,7 +57,7 @@ struct Loaded {
     }
     return texts;
   }
-  [[nodiscard]] const Counts& counts() const { return data.train_reading.counts; }
+  [[nodiscard]] const Counts& counts() const { return data.train_report.counts; }
 
   Tokenizer tokenizer;
   Dataset data;

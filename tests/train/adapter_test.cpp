@@ -3,7 +3,7 @@
 #include "commands/export.h"
 #include "config/config_file.h"
 #include "model/peft_config.h"
-#include "run/policy.h"
+#include "run/inputs.h"
 #include "run/train.h"
 #include "support/tiny_model.h"
 
@@ -30,7 +30,7 @@ struct AdapterRun {
                                          "data.max_rows=8", "training.effective_batch_size=4"});
     overrides.insert(overrides.end(), more.begin(), more.end());
     Group alone;
-    summary = train(load_config(kTinyConfig, overrides), alone).value_or(Json());
+    summary = to_stored(train(load_config(kTinyConfig, overrides), alone));
     lines = json_lines(contents(scratch.path("metrics.jsonl")));
   }
   [[nodiscard]] at::Tensor factors() const { return factors_of(scratch.path("adapter")); }
@@ -91,20 +91,20 @@ TEST_CASE("a merged model scores as its adapter does, and evaluation drops nothi
   const double tuned = run.last("eval_logps/chosen");
   CHECK(std::abs(tuned - run.first("eval_logps/chosen")) > 0.1);
   const Scratch scratch;
-  export_folder({run.scratch.path(), scratch.path("merged"), true, "auto", {}});
-  export_folder({run.scratch.path("adapter"), scratch.path("copy/"), false, "auto", {}});
+  export_folder({run.scratch.path(), scratch.path("merged"), true, std::nullopt, {}});
+  export_folder({run.scratch.path("adapter"), scratch.path("copy/"), false, std::nullopt, {}});
   CHECK(std::abs(AdapterRun({"model.path=" + scratch.path("merged")}).first("eval_logps/chosen") - tuned) <
         1e-4);
   CHECK(std::abs(AdapterRun({"model.adapter=" + scratch.path("copy")}).first("eval_logps/chosen") - tuned) <
         1e-4);
 
-  CHECK_THAT(refusal([&] { export_folder({kTinyModel, scratch.path("merged"), false, "auto", {}}); }),
+  CHECK_THAT(refusal([&] { export_folder({kTinyModel, scratch.path("merged"), false, std::nullopt, {}}); }),
              ContainsSubstring("already exists"));
-  CHECK_THAT(refusal([&] { export_folder({kTinyModel, scratch.path("new"), true, "auto", {}}); }),
+  CHECK_THAT(refusal([&] { export_folder({kTinyModel, scratch.path("new"), true, std::nullopt, {}}); }),
              ContainsSubstring("have no effect"));
   CHECK_THAT(refusal([&] { const AdapterRun wrong({"model.path=" + scratch.path("copy")}); }),
              ContainsSubstring("is an adapter"));
-  export_folder({kTinyModel, scratch.path("half"), false, "bf16", {}});
+  export_folder({kTinyModel, scratch.path("half"), false, Dtype::bf16, {}});
   CHECK(Model(scratch.path("half"))
             .parameters.values()
             .equal(Model().parameters.values().to(at::kBFloat16).to(at::kFloat)));
@@ -122,10 +122,11 @@ TEST_CASE("an adapter keeps its template, and knows its base") {
 
   fs::copy_file(AdapterRun({}).scratch.path("model/model.safetensors"), base + "/model.safetensors",
                 fs::copy_options::overwrite_existing);
-  CHECK_THAT(
-      refusal([&] { export_folder({first.scratch.path("adapter"), scratch.path("out"), true, "auto", {}}); }),
-      ContainsSubstring("other weights"));
-  export_folder({first.scratch.path(), scratch.path("out"), true, "auto", base});
+  CHECK_THAT(refusal([&] {
+               export_folder({first.scratch.path("adapter"), scratch.path("out"), true, std::nullopt, {}});
+             }),
+             ContainsSubstring("other weights"));
+  export_folder({first.scratch.path(), scratch.path("out"), true, std::nullopt, base});
   CHECK_FALSE(read_json_object(scratch.path("out/config.json")).contains("auto_map"));
   CHECK_THAT(refusal([&] { const AdapterRun wrong({"model.adapter=" + first.scratch.path()}); }),
              ContainsSubstring("is a run's folder"));
@@ -188,7 +189,7 @@ TEST_CASE("an adapter that prefopt would misread is refused by name") {
 
 TEST_CASE("an adapter of format 1 still opens") {
   const Scratch scratch;
-  export_folder({"tests/fixtures/format-1/adapter", scratch.path(), true, "auto", {}});
+  export_folder({"tests/fixtures/format-1/adapter", scratch.path(), true, std::nullopt, {}});
   CHECK_FALSE(Model(scratch.path()).parameters.values().equal(Model().parameters.values()));
 }
 

@@ -23,7 +23,7 @@ struct Run {
                                          "data.eval=null", "output.log_steps=1"});
     overrides.insert(overrides.end(), more.begin(), more.end());
     Group alone;
-    summary = train(load_config(kTinyConfig, overrides), alone).value_or(Json());
+    summary = to_stored(train(load_config(kTinyConfig, overrides), alone));
     steps = json_lines(contents(scratch.path("run/metrics.jsonl")));
     update = update_of(scratch.path("run/model"));
   }

@@ -34,9 +34,9 @@ struct Tried final : Hook {
     std::vector<Example> examples = examples_of(tokens);
     for (Example& example : examples) example.unit = example.row;
     const Model model;
-    const bool is_full = config.distributed.shard == "full";
+    const bool is_full = config.distributed.shard == Shard::full;
     LoadedModel policy = model.to_train(
-        {group.rank(), group.size(), is_full || config.distributed.shard == "optimizer", is_full});
+        {group.rank(), group.size(), is_full || config.distributed.shard == Shard::optimizer, is_full});
     connect_shards(policy.base, group);
     const at::Tensor start_values = policy.base.values().clone();
     const bool is_private = config.privacy.is_enabled();
@@ -49,13 +49,14 @@ struct Tried final : Hook {
       if (group.leads()) ledger.emplace(scratch.path(kLedger), promise, 0);
       dp_sgd.emplace(promise, ledger ? &*ledger : nullptr, policy.base, ops::Kernels::cpu, group);
     }
-    Sampler sampler(examples, 8, false, 0);
+    SampledSteps source(std::make_unique<EpochSampler>(examples, 8, false, 0),
+                        {config.training, 3, learning_rate_of(config)}, 3);
     const Collator collator{{8, 8, 1000, group.size()}};
     Reference::Model start{{policy.decoder(), collator, group}};
-    Reference::score(start, sampler.first_uses(0, 3));
-    Trainer trainer(config,
-                    {.collator = collator, .steps = 3, .longest_stream = 76, .host_bytes = kMarkedCap},
-                    policy, sampler, group, std::move(dp_sgd));
+    Reference::score(start, source.known_steps().first_uses(0, 3));
+    Trainer trainer(config.training, Objective(config.objective),
+                    {.collator = collator, .longest_stream = 76, .host_bytes = kMarkedCap}, policy, source,
+                    group, std::move(dp_sgd));
     RunState state;
     std::vector<int64_t> counts(attempts);
     WatchedAllocator::refuses() = [&](size_t) {

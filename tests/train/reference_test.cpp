@@ -32,10 +32,10 @@ TEST_CASE("cached scores come back exactly or not at all") {
   const std::vector<Encoded> tokens = ranked();
   std::vector<Example> examples = examples_of(tokens);
   const Batch all = batch_of(examples);
-  const std::string key = score_cache_key("a", cut_into_rounds(all, 2));
-  CHECK(std::set{key, score_cache_key("b", cut_into_rounds(all, 2)),
-                 score_cache_key("a", cut_into_rounds(all, 3)),
-                 score_cache_key("a", cut_into_rounds(Collator().arrange(all), 2))}
+  const std::string key = score_cache_key("a", cut_into_batches(all, 2));
+  CHECK(std::set{key, score_cache_key("b", cut_into_batches(all, 2)),
+                 score_cache_key("a", cut_into_batches(all, 3)),
+                 score_cache_key("a", cut_into_batches(Collator().arrange(all), 2))}
             .size() == 4);
   CHECK_FALSE(find_cached_scores(key));
   const std::vector<double> scores{-0.1, -1e-300, -12345.678};
@@ -77,9 +77,10 @@ TEST_CASE("examples with any number of answers are scored, cached and checkpoint
   const auto score = [&](Group& group, const Decoder& with, const std::optional<fs::path>& saved = {}) {
     Dataset data;
     data.train = examples_of(tokens);
-    Sampler sampler(data.train, 2, false, 0);
+    EpochSampler sampler(data.train, 2, false, 0);
     RunState state;
-    Reference reference(data, sampler, 2, state, saved);
+    Reference reference(data, sampler, 2, state);
+    if (saved) reference.restore(*saved);
     if (!saved)
       reference.score_with({{with, {{2, 2, 100, group.size()}}, group}, "the tiny model"},
                            Reference::When::now);

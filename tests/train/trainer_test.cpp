@@ -23,12 +23,14 @@ struct Faulty final : Hook {
         load_config(kTinyConfig, std::vector<std::string>{"training.lr_scheduler=constant"});
     const LoadedModel policy = model.to_train({group.rank(), group.size(), sharded});
     model.parameters = policy.base;
-    Sampler sampler(examples, 1, false, 0);
+    SampledSteps source(std::make_unique<EpochSampler>(examples, 1, false, 0),
+                        {config.training, steps, learning_rate_of(config)}, steps);
     const Collator collator{{1, 1, 100, group.size()}};
     Reference::Model start{{policy.decoder(), collator, group}};
-    Reference::score(start, sampler.first_uses(0, steps));
+    Reference::score(start, source.known_steps().first_uses(0, steps));
     RunState state;
-    Trainer(config, {collator, steps}, policy, sampler, group).train(state, std::array<Hook*, 1>{this});
+    Trainer(config.training, Objective(config.objective), {collator}, policy, source, group)
+        .train(state, std::array<Hook*, 1>{this});
     return state;
   }
   RunState run(int64_t steps) {
@@ -37,7 +39,7 @@ struct Faulty final : Hook {
   }
 
   void on_finish() override { finished = true; }
-  void on_first_step() override { reference = examples[0].reference_logps[0]; }
+  void on_start() override { reference = examples[0].reference_logps[0]; }
   void on_step(const StepReport& report) override {
     if (report.skipped) skipped.insert(report.step);
     const bool spoil = spoiled.contains(report.step + 1);

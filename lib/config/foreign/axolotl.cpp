@@ -105,14 +105,14 @@ constexpr std::string_view kAxolotlEntryKeys =
     "path name split data_dir data_files revision type field_input ds_type trust_remote_code";
 
 /// Nothing if the rows are of a kind that prefopt does not train on.
-std::optional<Columns> columns_of_entry(const YAML::Node& entry, const std::string& algo) {
+std::optional<Columns> columns_of_entry(const YAML::Node& entry, std::optional<Algo> algo) {
   const bool has_own_type = entry.IsMap() && entry["type"].IsDefined() && entry["type"].IsMap();
   const std::string type = has_own_type ? "user_defined.default" : word_in(entry, "type");
   const auto* known =
       std::ranges::find_if(kAxolotlRowTypes, [&](const auto& each) { return type.ends_with(each.first); });
   if (known == kAxolotlRowTypes.end()) return std::nullopt;
   Columns named = columns().read(YAML::Load(std::string(known->second))).value_or(Columns());
-  const bool has_pairs = algo != "sft" && algo != "kto";
+  const bool has_pairs = algo != Algo::sft && algo != Algo::kto;
   if (!has_pairs) std::erase_if(named.names, [](const auto& each) { return each.first != Role::prompt; });
   const YAML::Node fields = has_own_type ? entry["type"] : entry;
   for (auto [key, role] : kAxolotlFields) {
@@ -184,7 +184,7 @@ void convert_axolotl_adapter(Translation& translation) {
   } else {
     translation.copy({kTargets, "lora.targets"});
   }
-  carry_dropout(translation, translation.config().objective.algo != "sft");
+  carry_dropout(translation, translation.config().objective.algo != Algo::sft);
   if (translation.flag("load_in_4bit", false)) {
     translation.take("quantize_moe_experts");  // prefopt always does.
     carry_4_bits(translation, "load_in_4bit");
@@ -207,9 +207,9 @@ void convert_axolotl_batch(Translation& translation) {
 }
 
 void convert_axolotl(Translation& translation) {
-  const bool gives_reward = translation.flag("reward_model", false);
-  const std::string objective = translation.word("rl", gives_reward ? "reward" : "sft");
-  carry_objective(translation, gives_reward ? "reward_model" : "rl", objective, kAxolotlObjectives);
+  const bool is_reward_model = translation.flag("reward_model", false);
+  const std::string objective = translation.word("rl", is_reward_model ? "reward" : "sft");
+  carry_objective(translation, is_reward_model ? "reward_model" : "rl", objective, kAxolotlObjectives);
   if (objective == "dpo" && translation.has("dpo_loss_type"))
     carry_dpo_losses(translation, "dpo_loss_type", "dpo_loss_weights");
   if (objective == "sft") translation.set("data.train_on", "all", "");

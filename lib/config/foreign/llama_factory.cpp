@@ -171,8 +171,8 @@ void convert_factory_adapter(Translation& translation) {
     if (const auto names = names_under(translation, key); !names.empty() && names[0] != "all")
       translation.set(ours, YAML::Node(names), key);
   }
-  const std::string& algo = translation.config().objective.algo;
-  carry_dropout(translation, algo != "sft" && algo != "reward");
+  const std::optional<Algo> algo = translation.config().objective.algo;
+  carry_dropout(translation, algo != Algo::sft && algo != Algo::reward);
   if (const double bits = translation.real("quantization_bit", 0); bits == 4) {
     translation.take("double_quantization");
     if (translation.word("quantization_method", "bnb") != "bnb")

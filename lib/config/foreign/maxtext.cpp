@@ -123,7 +123,7 @@ void convert_maxtext(Translation& translation) {
   if (const fs::path base = translation.word("base_config", "base.yml");
       base.filename() != "base.yml" && base.filename() != "dpo.yml")
     translation.lose("base_config", "that file is not read, and the defaults here are base.yml's");
-  const bool is_orpo = translation.config().objective.algo == "orpo";
+  const bool is_orpo = translation.config().objective.algo == Algo::orpo;
   const Rule beta{"dpo.dpo_beta dpo_beta", "objective.beta"};
   const Rule lambda{"dpo.orpo_lambda orpo_lambda", "objective.orpo_lambda"};
   translation.copy(is_orpo ? lambda : beta);

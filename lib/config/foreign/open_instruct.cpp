@@ -93,7 +93,7 @@ void convert_open_instruct(Translation& translation) {
   translation.copy({"loss_type dpo_loss_type", "objective.algo", is_old ? "dpo" : "dpo_norm"});
   translation.copy({"beta dpo_beta", "objective.beta", is_old ? "0.1" : "5"});
   constexpr std::string_view kRatio = "gamma_beta_ratio dpo_gamma_beta_ratio";
-  if (const ObjectiveConfig& objective = translation.config().objective; objective.algo == "simpo") {
+  if (const ObjectiveConfig& objective = translation.config().objective; objective.algo == Algo::simpo) {
     translation.set("objective.simpo_gamma",
                     fmt::format("{:.12g}", translation.real(kRatio, 0.3) * objective.beta.value_or(1)),
                     kRatio);
@@ -112,7 +112,7 @@ void convert_open_instruct(Translation& translation) {
   translation.copy({"warmup_ratio", "training.warmup_ratio", is_old ? "0.03" : "0.1"});
   if (!warms_up)
     translation.note("a constant schedule warms up here, as in dpo.py; in dpo_tune_cache.py it does not");
-  if (translation.config().training.lr_scheduler == "cosine")
+  if (translation.config().training.lr_scheduler == LrScheduler::cosine)
     translation.note(
         "the cosine falls to 0 here, as in dpo_tune_cache.py; for dpo.py's floor, set training.min_lr_ratio");
   constexpr std::string_view kClip = "max_grad_norm clip_grad_norm";

@@ -24,7 +24,7 @@ namespace {
 
 /// A judge gets every column of a prompt's row. Otherwise a column that no shape has a use for is left on the
 /// disk.
-bool is_loaded(const std::string& name, const Columns& columns) {
+bool is_loaded(const std::string& name, const WantedColumns& columns) {
   return columns.only_prompts || is_used_column(name, columns);
 }
 
@@ -169,7 +169,7 @@ class Converter {
 };
 
 /// Opens a file as a function that returns each batch in turn, then null. Skipped columns go into `unread`.
-std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, const Columns& columns,
+std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, const WantedColumns& columns,
                                     Json& unread) {
   BoundedPool& pool = BoundedPool::instance();
   const auto file = checked(arrow::io::ReadableFile::Open(path.string(), &pool));
@@ -262,7 +262,7 @@ class ArrowRecords final : public RecordReader {
   }
 
   std::string name_;
-  Columns columns_;
+  WantedColumns columns_;
   Json unread_ = Json::object();
   std::function<Batch()> next_batch_;
   Batch batch_;
@@ -274,7 +274,7 @@ class ArrowRecords final : public RecordReader {
 }  // namespace
 
 std::unique_ptr<RecordReader> read_arrow(const fs::path& path, const std::string& name, ArrowFormat format,
-                                         const Columns& columns) {
+                                         const WantedColumns& columns) {
   return std::make_unique<ArrowRecords>(path, name, format, columns);
 }
 

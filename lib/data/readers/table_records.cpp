@@ -91,7 +91,7 @@ Json row_of(const Cells& header, const Splitter& row) {
 
 class Table final : public RecordReader {
  public:
-  Table(std::unique_ptr<LineReader> lines, std::string name, const Columns& columns)
+  Table(std::unique_ptr<LineReader> lines, std::string name, const WantedColumns& columns)
       : lines_(std::move(lines)), name_(std::move(name)) {
     Cells widest;  // the names in the first line that has several
     int widest_line = 0;
@@ -206,7 +206,7 @@ class Table final : public RecordReader {
 
 }  // namespace
 
-bool is_table_header(const Cells& names, const Columns& columns) {
+bool is_table_header(const Cells& names, const WantedColumns& columns) {
   const auto known =
       std::ranges::count_if(names, [&](const std::string& name) { return is_used_column(name, columns); });
   return std::ranges::any_of(names, [&](const std::string& name) {
@@ -216,7 +216,7 @@ bool is_table_header(const Cells& names, const Columns& columns) {
   });
 }
 
-std::string advise_on_header(const Cells& names, const Columns& columns) {
+std::string advise_on_header(const Cells& names, const WantedColumns& columns) {
   Json row = Json::object();
   for (const std::string& column : names) row[to_utf8(column)] = "1";
   return columns.only_prompts
@@ -225,7 +225,7 @@ std::string advise_on_header(const Cells& names, const Columns& columns) {
 }
 
 std::unique_ptr<RecordReader> read_table(std::unique_ptr<LineReader> lines, const std::string& name,
-                                         const Columns& columns) {
+                                         const WantedColumns& columns) {
   return std::make_unique<Table>(std::move(lines), name, columns);
 }
 

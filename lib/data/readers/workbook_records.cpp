@@ -210,7 +210,7 @@ class Workbook {
 
 class WorkbookRecords final : public RecordReader {
  public:
-  WorkbookRecords(const fs::path& path, const Columns& columns) {
+  WorkbookRecords(const fs::path& path, const WantedColumns& columns) {
     std::vector<std::string> widest;
     std::string found;
     Workbook(path).for_sheets([&](const std::string& name, Sheet sheet) {
@@ -258,7 +258,7 @@ class WorkbookRecords final : public RecordReader {
 }  // namespace
 
 std::unique_ptr<RecordReader> read_workbook(const fs::path& path, const std::string& name,
-                                            const Columns& columns) {
+                                            const WantedColumns& columns) {
   return at_place(name, [&] { return std::make_unique<WorkbookRecords>(path, columns); });
 }
 

@@ -52,16 +52,18 @@ void Checkpointer::poll_within(double seconds, const TrainedState* trained) {
 }
 
 void Checkpointer::report() const {
-  report_so_far(folder_, {{"data", data_summary_},
-                          {"samples", state_.samples},
-                          {"logged_warnings", WarningLog::messages()},
-                          {"skipped_steps", state_.skipped_steps}});
+  Summary known;
+  known.data = data_summary_;
+  known.samples = state_.samples;
+  known.logged_warnings = WarningLog::messages();
+  known.skipped_steps = state_.skipped_steps;
+  report_so_far(folder_, known);
 }
 
 Manifest Checkpointer::make_manifest() const {
   Manifest manifest = manifest_;
   manifest.state = state_;
-  RunState::for_each_member(manifest.state, [&](const char* name, auto& value) {
+  RunState::for_each_field(manifest.state, [&](const char* name, auto& value) {
     if (!disclosure_.allows_state(name)) value = {};
   });
   manifest.warnings = WarningLog::messages();

@@ -33,6 +33,8 @@ class Checkpointer {
                const Reference& reference, Manifest manifest, Json data_summary,
                double seconds_between = kSecondsBetween);
 
+  [[nodiscard]] bool is_private() const { return is_private_; }
+
   /// Adds the digests of inputs that were read later, such as weights, to each checkpoint's.
   void add_inputs(const Json& digests) { manifest_.inputs.update(digests); }
 

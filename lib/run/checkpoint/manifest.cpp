@@ -16,8 +16,8 @@ constexpr const char* kKind = "prefopt checkpoint";
 
 std::string Manifest::text() const {
   Json content{{"format", kKind}, {"format_version", kCheckpointFormat}};
-  RunState::for_each_member(state, [&](const char* name, const auto& value) { content[name] = value; });
-  content.update(Json{{"choices", choices},
+  content.update(to_stored(state));
+  content.update(Json{{"choices", to_stored(choices)},
                       {"inputs", inputs},
                       {"model_commit", model_commit},
                       {"saved_type", saved_type},
@@ -33,18 +33,11 @@ std::string Manifest::text() const {
 
 Manifest Manifest::read(const fs::path& folder) {
   const fs::path path = folder / kManifest;
-  Json content = read_checksummed_json(path, kCheckpointFormat);
-  // Earlier releases wrote none of these.
-  content.emplace("samples", Json::array());
-  content.emplace("answers", Json::object());
-  content.emplace("best", Json::object());
-  content.emplace("has_stopped_early", false);
-  content.emplace("rounds", Json::array());
+  const Json content = read_checksummed_json(path, kCheckpointFormat);
   return in_json_file(path, [&] {
     Manifest manifest;
-    RunState::for_each_member(
-        manifest.state, [&]<class T>(const char* name, T& value) { value = content.at(name).get<T>(); });
-    manifest.choices = content.at("choices");
+    from_stored(content, manifest.state);
+    from_stored(content.at("choices"), manifest.choices);
     manifest.inputs = content.at("inputs");
     content.at("model_commit").get_to(manifest.model_commit);
     content.at("format_version").get_to(manifest.format);

@@ -6,11 +6,6 @@
 
 namespace prefopt {
 
-/// The key in Manifest::inputs of the version of the rules by which rows are read. A run that began
-/// under the first, which had no key, keeps the version 1.
-inline constexpr const char* kRowRules = "the rules of reading rows";
-inline constexpr int kCurrentRowRules = 3;
-
 inline constexpr int kCheckpointFormat = 2;
 inline constexpr const char* kManifest = "manifest.json";
 
@@ -33,8 +28,8 @@ struct Manifest {
   int format = kCheckpointFormat;
   RunState state;
   std::vector<std::string> warnings;  ///< the run's warnings so far
-  Json choices;                       ///< what `auto` stood for, and the ranks
-  Json inputs;                        ///< digests of what the run read, each under its description
+  RunChoices choices;
+  Json inputs;  ///< digests of what the run read, each under its description
   std::string model_commit;
   std::string saved_type;  ///< the type that `output.dtype` states, or else "fp32"
   Shapes shapes;           ///< the trained weights' unsharded shapes; none before the first step
@@ -49,11 +44,5 @@ struct Checkpoint {
 
 /// Whether a folder has a prefopt manifest, even a damaged one.
 bool has_manifest(const fs::path& folder);
-
-/// Whether a run has the ranks and the device of a checkpoint's `choices`, so that its other choices may
-/// stand.
-inline bool is_same_topology(const Json& choices, int ranks, bool on_gpu) {
-  return member(choices, "ranks") == ranks && (member(choices, "device") == "cuda") == on_gpu;
-}
 
 }  // namespace prefopt

@@ -69,12 +69,9 @@ std::optional<Checkpoint> find_checkpoint(const CheckpointDirectory& directory, 
 }
 
 Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, bool on_gpu) {
-  const Json& choices = checkpoint.manifest.choices;
+  const RunChoices& choices = checkpoint.manifest.choices;
   TrainingConfig& training = config.training;
-  config.privacy.is_resumed = true;
-  config.data.lets_template_drop =
-      !checkpoint.manifest.inputs.contains(kRowRules) || checkpoint.manifest.inputs[kRowRules] == 1;
-  const auto size = choices.at("effective_batch_size").get<int64_t>();
+  const int64_t size = choices.effective_batch_size;
   if (const int64_t asked = effective_batch_size(training, ranks); asked != size) {
     if (training.effective_batch_size) {
       throw InputError(
@@ -88,14 +85,13 @@ Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, b
     training.effective_batch_size = size;
     training.gradient_accumulation_steps.reset();
   }
-  if (training.precision == "auto") training.precision = choices.at("precision");
+  if (!training.precision) training.precision = choices.precision;
   if (!checkpoint.manifest.model_commit.empty()) config.model.revision = checkpoint.manifest.model_commit;
-  if (!is_same_topology(choices, ranks, on_gpu)) return config;
+  if (!choices.has_topology(ranks, on_gpu)) return config;
 
-  if (config.distributed.shard == "auto") config.distributed.shard = choices.at("shard");
+  if (!config.distributed.shard) config.distributed.shard = choices.shard;
   // More threads than cores would crawl.
-  if (!training.threads && choices.at("threads") <= usable_cores())
-    training.threads = choices.at("threads").get<int64_t>();
+  if (!training.threads && choices.threads <= usable_cores()) training.threads = choices.threads;
   return config;
 }
 

@@ -15,16 +15,14 @@ Json describe_starting_weights(const Inputs& inputs, const InputWeights& files);
 /// The digest of the weights of `model.reference`; empty if there is no such model.
 Json describe_reference_weights(const Inputs& inputs, const InputWeights& files);
 
-enum class InputMatch : uint8_t {
-  whole,
-  /// The rows are the same, but the checkpoint's run tokenised them differently, by the rules of format 1.
-  but_for_tokens,
-};
+/// The advice for a run that cannot resume from a checkpoint.
+std::string advise_on_new_start(const Checkpoint& checkpoint);
 
 /// Refuses inputs that are no longer what the checkpoint's run read. `described` is their describe_inputs().
-InputMatch require_same_inputs(const Checkpoint& checkpoint, Json described, const Config& config,
-                               const Inputs& inputs, const InputWeights& files);
-
+void require_same_inputs(const Checkpoint& checkpoint, Json described, const Inputs& inputs,
+                         const InputWeights& files);
+/// Whether a checkpoint's reference scores are of the rows that are held out now.
+bool has_same_held_out_rows(const Checkpoint& checkpoint, const Json& described);
 /// Refuses inputs that are no longer those of the finished run in a folder.
 void require_same_result(const fs::path& run, const Config& config, const Inputs& inputs,
                          const InputWeights& files);

@@ -130,7 +130,9 @@ void CheckpointWriter::write_manifest(const std::vector<Outcome>& outcomes) {
         throw RunError("rank 0 does not see all of {}", (folder_ / name).string());
     }
   }
-  write_file_atomically(folder_ / kManifest, manifest_.text());
+  // The checked answers quote held-out rows.
+  write_file_atomically(folder_ / kManifest, manifest_.text(),
+                        manifest_.state.answers.texts.empty() ? Readers::anyone : Readers::owner);
 }
 
 void CheckpointWriter::commit(int64_t keep) {

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/progress.h"
+#include "objective/held_out.h"
 #include "report/evaluation.h"
 #include "report/run_files.h"
 
@@ -15,7 +16,17 @@ double number_or_nan(const Json& object, const std::string& key) {
   return member(object, key).is_number() ? object[key].get<double>() : NAN;
 }
 
+std::string record_text(BestModel best) {
+  best.format_version = kRecordFormat;
+  best.path.reset();
+  return dump_json(to_stored(best), 2) + "\n";
+}
+
 }  // namespace
+
+void write_best_record(const fs::path& run, BestModel best) {
+  write_file_atomically(run / run_files::kBest / run_files::kBestRecord, record_text(std::move(best)));
+}
 
 void require_metric(const Config& config, Dataset& data, const Objective& objective) {
   if (!config.output.keep_best) return;
@@ -47,11 +58,12 @@ void BestHook::on_start() {
   if (config_.keeps_best()) {
     const fs::path record = folder_.path() / run_files::kBest / run_files::kBestRecord;
     if (trainer_.group().leads()) finish_replacing();
-    if (trainer_.group().leads() && fs::exists(record)) kept_ = read_json_object(record);
-    kept_ = trainer_.group().broadcast(kept_);
-    if (member(kept_, "format_version") > kRecordFormat)
+    const Json stored = trainer_.group().broadcast(
+        trainer_.group().leads() && fs::exists(record) ? read_json_object(record) : Json());
+    if (member(stored, "format_version") > kRecordFormat)
       throw InputError("{}: a later prefopt wrote this; upgrade prefopt", record.string());
-    if (kept_.is_null() && state_.best.contains("value"))
+    in_json_file(record, [&] { from_stored(stored, kept_); });
+    if (!kept_ && !std::isnan(state_.best.value))
       warn(
           fmt::format("{} is gone, so best/ gets the best of the evaluations from here on", record.string()));
   }
@@ -62,56 +74,45 @@ void BestHook::on_finish() {
   follow_evaluation();
   renew_ledger();
   allow_for_choice();
-  if (member(kept_, "step") == 0)
+  if (kept_ && kept_->step == 0)
     warn(fmt::format("no evaluation beat the starting model's {}, so best/ holds that model", metric_.name));
 }
 
 void BestHook::follow_evaluation() {
   const std::optional<int64_t>& patience = config_.training.early_stopping;
   const int64_t step = state_.step;
-  Json& best = state_.best;
-  if (!config_.keeps_best() || state_.evaluated_step != step || member(best, "seen") == step) return;
+  RunState::BestSoFar& best = state_.best;
+  if (!config_.keeps_best() || state_.evaluated_step != step || best.seen == step) return;
   const double value = number_or_nan(state_.latest_evaluation, metric_.name);
-  const bool is_best = metric_.beats(value, number_or_nan(best, "value"));
-  if (is_best) best["value"] = value;
-  const int64_t since = is_best ? 0 : member_or<int64_t>(best, "since", 0) + 1;
-  best.update(Json{{"since", since},
-                   {"seen", step},
-                   {"count", member_or<int64_t>(best, "count", 0) + (step > 0 ? 1 : 0)}});
-
+  const bool is_best = metric_.beats(value, best.value);
+  best = {is_best ? value : best.value, is_best ? 0 : best.since + 1, step, best.count + (step > 0 ? 1 : 0)};
   // A step that is taken again replaces its earlier self, so that the record agrees with the metrics.
-  const bool repeats = is_best && member(kept_, "step") == step;
-  if (config_.keeps_best() && (repeats || metric_.beats(value, number_or_nan(kept_, "value")))) keep(value);
+  const bool repeats = is_best && kept_ && kept_->step == step;
+  if (repeats || metric_.beats(value, kept_ ? kept_->value : NAN)) keep(value);
   renew_ledger();
 
-  if (!patience || since < *patience || trainer_.ends_run(step)) return;
+  if (!patience || best.since < *patience || trainer_.source().ends_run(step)) return;
   state_.has_stopped_early = true;
   notice(fmt::format("stopping early after step {}: {} has not improved in {}", step, metric_.name,
-                     counted(since, "evaluation")));
+                     counted(best.since, "evaluation")));
   checkpoints_.after_last_step();
 }
 
 void BestHook::keep(double value) {
-  kept_ = {{"format_version", kRecordFormat},
-           {"metric", metric_.name},
-           {"step", state_.step},
-           {"value", value},
-           {"metrics", state_.latest_evaluation}};
-  saving_.save_copy(folder_.path() / run_files::kNextBest,
-                    {{run_files::kBestRecord, dump_json(kept_, 2) + "\n"}});
+  kept_ = BestModel{
+      .metric = metric_.name, .step = state_.step, .value = value, .metrics = state_.latest_evaluation};
+  saving_.save_copy(folder_.path() / run_files::kNextBest, {{run_files::kBestRecord, record_text(*kept_)}});
   if (trainer_.group().leads()) finish_replacing();
   trainer_.group().wait_patiently();
   notice(fmt::format("step {} has the best {} so far, and is kept in best/", state_.step, metric_.name));
 }
 
 void BestHook::allow_for_choice() {
-  const int64_t count = member_or<int64_t>(state_.best, "count", 1);
-  if (kept_.is_null() || kept_.contains("chosen_from")) return;
-  kept_["metrics"] = as_best_of(kept_["metrics"], count);
-  kept_["chosen_from"] = count;
-  if (trainer_.group().leads())
-    write_file_atomically(folder_.path() / run_files::kBest / run_files::kBestRecord,
-                          dump_json(kept_, 2) + "\n");
+  if (!kept_ || kept_->chosen_from) return;
+  const int64_t count = std::max<int64_t>(state_.best.count, 1);
+  kept_->metrics = as_best_of(kept_->metrics, count);
+  kept_->chosen_from = count;
+  if (trainer_.group().leads()) write_best_record(folder_.path(), *kept_);
 }
 
 void BestHook::finish_replacing() const {
@@ -125,16 +126,16 @@ void BestHook::finish_replacing() const {
 }
 
 void BestHook::renew_ledger() const {
-  if (kept_.is_null() || !trainer_.group().leads()) return;
+  if (!kept_ || !trainer_.group().leads()) return;
   for (const auto& [name, content] : with_ledger({}, folder_.path()))
     write_file_atomically(folder_.path() / run_files::kBest / name, content);
 }
 
-Json BestHook::describe() const {
-  Json best = kept_;
-  if (best.is_null()) return best;
-  best.erase("format_version");
-  best["path"] = (folder_.path() / run_files::kBest).string();
+std::optional<BestModel> BestHook::describe() const {
+  std::optional<BestModel> best = kept_;
+  if (!best) return best;
+  best->format_version.reset();
+  best->path = folder_.path() / run_files::kBest;
   return best;
 }
 

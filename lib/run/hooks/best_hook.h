@@ -10,9 +10,11 @@ namespace prefopt {
 /// Refuses an `output.keep_best` that the run's evaluations will not have.
 void require_metric(const Config& config, Dataset& data, const Objective& objective);
 
+/// Replaces the record in a run's `best/`.
+void write_best_record(const fs::path& run, BestModel best);
+
 /// Follows each evaluation, for `output.keep_best` and `training.early_stopping`.
 ///
-/// RunState::best has the best `value` so far, the evaluations `since`, and the step that it has `seen` last.
 /// `best/` may be ahead of the checkpoint that a run resumes from, so it has a record of its own,
 /// `best.json`. Only a model that beats that record replaces it.
 class BestHook final : public Hook {
@@ -24,9 +26,8 @@ class BestHook final : public Hook {
   void on_step(const StepReport& /*report*/) override { follow_evaluation(); }
   void on_finish() override;
 
-  /// For the summary: the `metric`, and the `step`, `value`, `path` and `metrics` of `best/`. Null if there
-  /// is none.
-  [[nodiscard]] Json describe() const;
+  /// The model in `best/`, for the summary. Empty if there is none.
+  [[nodiscard]] std::optional<BestModel> describe() const;
 
  private:
   void follow_evaluation();
@@ -45,7 +46,7 @@ class BestHook final : public Hook {
   RunState& state_;
   const SavingHook& saving_;
   CheckpointHook& checkpoints_;
-  Json kept_;  ///< the record of `best/`, or null
+  std::optional<BestModel> kept_;  ///< the record of `best/`
 };
 
 }  // namespace prefopt

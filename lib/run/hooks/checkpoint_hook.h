@@ -7,38 +7,32 @@ namespace prefopt {
 /// Saves a checkpoint every `output.save_steps`, and polls the Checkpointer after every step.
 class CheckpointHook final : public Hook {
  public:
-  CheckpointHook(const Config& config, Checkpointer& checkpointer, TrainedState trained)
-      : every_(config.output.save_steps),
-        is_private_(config.privacy.is_enabled()),
-        checkpointer_(checkpointer),
-        trained_(std::move(trained)) {}
+  CheckpointHook(std::optional<int64_t> every, Checkpointer& checkpointer, TrainedState trained)
+      : every_(every), checkpointer_(checkpointer), trained_(std::move(trained)) {}
 
   [[nodiscard]] int64_t checkpoint_bytes() const {
     const int64_t buffers = 1 + std::ssize(trained_.optimizer.moments());
     return trained_.parameters.layout().parameter_count() * buffers * int64_t{sizeof(float)};
   }
-  /// Lets the run be saved or stopped in the middle of other work.
-  void poll() { checkpointer_.poll(&trained_); }
-
-  /// Saves before an online round, whose samples are of use only with these weights and inputs.
-  void before_round() { checkpointer_.save(&trained_, true); }
+  void on_pause() override { checkpointer_.poll(&trained_); }
+  void before_rollouts() override { checkpointer_.save(&trained_, true); }
   /// Saving the model and the last evaluation can still fail, and a private run could never take its steps
   /// again.
   void after_last_step() {
-    if (is_private_) checkpointer_.save(&trained_);
+    if (checkpointer_.is_private()) checkpointer_.save(&trained_);
     checkpointer_.poll_before_break(&trained_);
   }
 
   void on_step(const StepReport& report) override {
     if (report.diverged) return;
     if (every_ && report.step % *every_ == 0) checkpointer_.save(&trained_);
-    report.is_last ? after_last_step() : poll();
+    report.is_last ? after_last_step() : on_pause();
   }
   void on_out_of_memory() override { checkpointer_.save(&trained_); }
 
  private:
   std::optional<int64_t> every_;
-  bool is_private_;
+
   Checkpointer& checkpointer_;
   TrainedState trained_;
 };

@@ -12,7 +12,7 @@ namespace prefopt {
 /// online round, into the run's state. Does nothing without examples.
 class EvaluationHook final : public Hook {
  public:
-  /// `pause` is called between rounds, and may throw.
+  /// `pause` is called between batches, and may throw.
   EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const Trainer& trainer,
                  Reference& reference, RunState& state, Dataset& data, std::function<void()> pause);
 

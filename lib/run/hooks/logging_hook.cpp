@@ -8,11 +8,10 @@
 
 namespace prefopt {
 
-LoggingHook::LoggingHook(MetricsFile& file, const Config& config, const Trainer& trainer, RunState& state,
+LoggingHook::LoggingHook(MetricsFile& file, int64_t every, const Trainer& trainer, RunState& state,
                          const LoadedModel& policy)
     : file_(file),
-      every_(config.output.log_steps),
-      disclosure_(config.privacy.hides_data()),
+      every_(every),
       trainer_(trainer),
       state_(state),
       spec_(policy.spec),
@@ -24,9 +23,11 @@ void LoggingHook::on_start() {
   startup_seconds_ = process_age_seconds();
 }
 
-void LoggingHook::on_first_step() {
-  progress_.emplace("step", trainer_.last_step(),
-                    disclosure_.hides_data() ? Progress::Unit::untimed : Progress::Unit::count, state_.step);
+void LoggingHook::before_step() {
+  if (progress_) return;
+  progress_.emplace("step", trainer_.source().last_step(),
+                    file_.disclosure().hides_data() ? Progress::Unit::untimed : Progress::Unit::count,
+                    state_.step);
 }
 
 Json LoggingHook::line_of(const StepReport& step) const {
@@ -57,8 +58,8 @@ Json LoggingHook::line_of(const StepReport& step) const {
 
 void LoggingHook::on_step(const StepReport& report) {
   if (!trainer_.group().leads()) return;
-  const Json& line = state_.latest_line = disclosure_.metrics(line_of(report));
-  const bool ends_round = report.step == trainer_.last_step();
+  const Json& line = state_.latest_line = file_.disclosure().metrics(line_of(report));
+  const bool ends_round = report.step == trainer_.source().last_step();
   const bool logged = report.step % every_ == 0 || ends_round || report.skipped;
   if (logged) file_.append(line);
 

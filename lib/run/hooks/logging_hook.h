@@ -8,14 +8,14 @@
 
 namespace prefopt {
 
-/// Writes each logged step to `metrics.jsonl`, and shows the progress.
+/// Writes `every` so many steps to `metrics.jsonl`, and shows the progress.
 class LoggingHook final : public Hook {
  public:
-  LoggingHook(MetricsFile& file, const Config& config, const Trainer& trainer, RunState& state,
+  LoggingHook(MetricsFile& file, int64_t every, const Trainer& trainer, RunState& state,
               const LoadedModel& policy);
 
   void on_start() override;
-  void on_first_step() override;
+  void before_step() override;
   void on_step(const StepReport& report) override;
   void on_finish() override { progress_.reset(); }
 
@@ -29,7 +29,7 @@ class LoggingHook final : public Hook {
 
   MetricsFile& file_;
   int64_t every_;
-  Disclosure disclosure_;
+
   const Trainer& trainer_;
   RunState& state_;
   const ModelSpec& spec_;

@@ -33,44 +33,40 @@ SamplingHook::SamplingHook(const OutputConfig& output, const Inputs& inputs, Gen
       group_(group),
       state_(state),
       pause_(std::move(pause)),
-      checked_(
-          spread_over(inputs.data.eval, inputs.model.spec.head.gives_reward() ? 0 : output.check_prompts)) {}
+      checked_(spread_over(inputs.data.eval,
+                           inputs.model.spec.head.has_reward_head() ? 0 : output.check_prompts)) {}
 
 void SamplingHook::on_start() {
   // A resume may have other prompts, and the starting model is then gone.
-  const Json earlier = std::exchange(state_.samples, Json::array());
+  const std::vector<Sample> earlier = std::exchange(state_.samples, {});
   for (const std::string& prompt : output_.sample_prompts) {
-    const auto same = std::find_if(earlier.begin(), earlier.end(),
-                                   [&](const Json& sample) { return sample.at("prompt") == prompt; });
-    state_.samples.push_back(same != earlier.end() ? *same : Json{{"prompt", prompt}});
+    const auto same = std::ranges::find(earlier, prompt, &Sample::prompt);
+    state_.samples.push_back(same != earlier.end() ? *same : Sample{prompt});
   }
-  if (member(state_.answers, "prompts") != checked_.size() ||
-      member(state_.answers, "max_tokens") != output_.sample_max_tokens)
+  if (state_.answers.prompts != std::ssize(checked_) ||
+      state_.answers.max_tokens != output_.sample_max_tokens)
     describe_checked();
-  if (state_.step == 0) decode("before");
+  if (state_.step == 0) decode(Moment::before);
 }
 
 void SamplingHook::describe_checked() {
   constexpr int64_t kShownTokens = 64;
-  state_.answers = Json::object();
+  state_.answers = {};
   if (checked_.empty()) return;
-  Json texts;
+  std::vector<Sample> texts;
   std::vector<Generation> own;
   for (const Example* example : checked_) {
     const TokenSpan end = example->prompt.last(std::min(std::ssize(example->prompt), kShownTokens));
-    texts.push_back({{"prompt", (end.size() < example->prompt.size() ? "[…] " : "") +
-                                    to_utf8(inputs_.tokenizer.decode(end))}});
+    texts.push_back(
+        {(end.size() < example->prompt.size() ? "[…] " : "") + to_utf8(inputs_.tokenizer.decode(end))});
     const TokenSpan best = example->answers[0];
     const TokenSpan start = best.first(std::min(std::ssize(best), output_.sample_max_tokens));
     own.push_back({{start.begin(), start.end()}, "", start.size() == best.size()});
   }
-  state_.answers = {{"prompts", checked_.size()},
-                    {"max_tokens", output_.sample_max_tokens},
-                    {"held_out", summarize_answers(own)},
-                    {"texts", texts}};
+  state_.answers = {std::ssize(checked_), output_.sample_max_tokens, summarize_answers(own), texts};
 }
 
-void SamplingHook::decode(const char* moment) {
+void SamplingHook::decode(Moment moment) {
   std::vector<Prompt> prompts;
   for (const Tokens& tokens : inputs_.sample_prompts) prompts.push_back({tokens, output_.sample_max_tokens});
   for (const Example* example : checked_) prompts.push_back({example->prompt, output_.sample_max_tokens});
@@ -90,11 +86,12 @@ void SamplingHook::decode(const char* moment) {
   for (size_t index = 0; index < answers.size(); ++index) {
     const Generation& made = answers[index].at(0);
     const bool is_sample = index < state_.samples.size();
-    (is_sample ? state_.samples[index] : state_.answers["texts"][checked.size()])[moment] =
-        made.marked_text();
+    Sample& sample = is_sample ? state_.samples[index] : state_.answers.texts[checked.size()];
+    (moment == Moment::before ? sample.before : sample.after) = made.marked_text();
     if (!is_sample) checked.push_back(made);
   }
-  if (!checked.empty()) state_.answers[moment] = summarize_answers(checked);
+  if (!checked.empty())
+    (moment == Moment::before ? state_.answers.before : state_.answers.after) = summarize_answers(checked);
 }
 
 }  // namespace prefopt

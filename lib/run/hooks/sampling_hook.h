@@ -6,11 +6,7 @@
 
 namespace prefopt {
 
-/// Decodes greedily before the first step and after the last, into the run's state.
-///
-/// RunState::samples gets the answers to `output.sample_prompts`. RunState::answers gets those to a few
-/// held-out prompts under `texts`, and summarize_answers() of them as `before` and `after`. `held_out` is the
-/// same summary of those rows' own best answers.
+/// Decodes greedily before the first step and after the last, into RunState::samples and RunState::answers.
 class SamplingHook final : public Hook {
  public:
   /// `generator` decodes with the model that is trained.
@@ -18,11 +14,13 @@ class SamplingHook final : public Hook {
                RunState& state, std::function<void()> pause);
 
   void on_start() override;
-  void on_finish() override { decode("after"); }
+  void on_finish() override { decode(Moment::after); }
 
  private:
+  enum class Moment : uint8_t { before, after };
+
   void describe_checked();
-  void decode(const char* moment);
+  void decode(Moment moment);
 
   const OutputConfig& output_;
   const Inputs& inputs_;

@@ -19,8 +19,8 @@ Notes notes_of(const Config& config, const Inputs& inputs, const InputWeights& w
            inputs.model.spec.quantization == Quantization::to_nf4},
           runs,
           config.privacy.is_enabled(),
-          TextReading{inputs.as_chat, config.data.special_tokens,
-                      prompt_form(config, inputs.data, inputs.tokenizer), inputs.adapter.has_value()}};
+          PromptFormat{inputs.as_chat, config.data.special_tokens,
+                       prompt_form(config, inputs.data, inputs.tokenizer), inputs.adapter.has_value()}};
 }
 
 StoredType source_type(const Inputs& inputs, const InputWeights& weights) {
@@ -41,8 +41,8 @@ SavingHook::SavingHook(const Config& config, const RunFolder& folder, Group& gro
       inherited_(!policy.adapter && weights.model ? weights.model->inheritance(policy.base.layout())
                                                   : Inheritance()),
       notes_(notes_of(config, inputs, weights)),
-      is_stated_(config.output.dtype != "auto"),
-      type_(StoredType::named(config.output.dtype).value_or(source_type(inputs, weights))),
+      is_stated_(config.output.dtype.has_value()),
+      type_(StoredType::stated(config.output.dtype).value_or(source_type(inputs, weights))),
       checkpoint_files_(files_in(kFloat32)),
       files_(files_in(type_)) {}
 
@@ -136,7 +136,6 @@ void SavingHook::on_finish() {
     notice(fmt::format("saving in fp32, since {}", rounding.describe()));
     type_ = kFloat32;
     files_ = widened_files();
-    has_widened_ = true;
   }
   write(folder_.result_path(), files_, type_);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "optim/schedule.h"
-#include "run/policy.h"
+#include "run/inputs.h"
 #include "run/run_folder.h"
 #include "train/hook.h"
 #include "weights/rounding.h"
@@ -26,8 +26,6 @@ class SavingHook final : public Hook {
   [[nodiscard]] int64_t bytes_needed() const;
   /// Says before the training if AdamW can move a typical weight by less than a stated type resolves.
   void warn_of_rounding(const Schedule& schedule) const;
-  /// Whether the model was saved in float32 because its source's type would have rounded the training away.
-  [[nodiscard]] bool has_widened() const { return has_widened_; }
 
   /// Records where an adapter's base lies.
   void on_start() override;
@@ -54,7 +52,7 @@ class SavingHook final : public Hook {
   Inheritance inherited_;
   Notes notes_;
   bool is_stated_;
-  bool has_widened_ = false;
+
   StoredType type_;
   SmallFiles checkpoint_files_;
   SmallFiles files_;

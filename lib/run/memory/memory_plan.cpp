@@ -76,7 +76,7 @@ double slack_for(const TrainingConfig& training, bool on_gpu) {
 }  // namespace
 
 MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Hardware& hardware,
-                       const Json& earlier)
+                       const RunChoices* earlier)
     : memory_bytes(hardware.memory_bytes(config.training)),
       batch(derive_batch_size(config.training, hardware.on_gpu, hardware.ranks)),
       footprint_(workload.model, {hardware.type, hardware.on_gpu, config.training.fused_kernels},
@@ -107,14 +107,14 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
   }
 
   // Each way of sharding is slower than the one before, so `auto` stops at the first that leaves enough room.
-  const std::string& wanted = config.distributed.shard;
+  const std::optional<Shard> wanted = config.distributed.shard;
   for (const auto& [sharded, is_full] : {std::pair(false, false), {true, false}, {true, true}}) {
     sharding = {0, hardware.ranks, sharded, is_full};
-    if (hardware.ranks > 1 && wanted != "auto" && wanted != sharding.name()) continue;
+    if (hardware.ranks > 1 && wanted && wanted != sharding.mode()) continue;
     size_state(config, workload, hardware);
     choose_streams(config.training, hardware, earlier);
     const bool is_crowded = !sharded && standing_.total() - standing_.program > memory_bytes / 2;
-    if (hardware.ranks == 1 || wanted != "auto" || (!is_crowded && fits())) return;
+    if (hardware.ranks == 1 || wanted || (!is_crowded && fits())) return;
     if (sharded && obstacle_to_full_sharding(config) != nullptr) return;
   }
 }
@@ -182,7 +182,7 @@ void MemoryPlan::size_privacy(const Config& config, const Workload& workload, co
 }
 
 void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& hardware,
-                                const Json& earlier) {
+                                const RunChoices* earlier) {
   const auto room = static_cast<int64_t>(static_cast<double>(spare_bytes() - in_flight_bytes_) / slack_);
   const auto& stated_share = training.gradient_checkpointing;
   const MemoryOptions ample{stated_share ? ceil_fraction(*stated_share, layers_) : 0,
@@ -197,13 +197,13 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
   unpressed.shared_tokens = 0;
   const int64_t ample_tokens = unpressed.micro_tokens;
   const bool chooses_tokens = !training.micro_batch_tokens;
-  if (!earlier.is_null()) {
+  if (earlier != nullptr) {
     if (chooses_tokens) {
-      batch.micro_tokens = earlier.at("micro_batch_tokens");
-      batch.shared_tokens = member_or<int64_t>(earlier, "shared_tokens", 0);
+      batch.micro_tokens = earlier->micro_batch_tokens;
+      batch.shared_tokens = earlier->shared_tokens;
     }
     memory_options = {ample.recomputed_layers, ample.stream_bytes,
-                      member_or(earlier, "logits_bytes", ample.logits_bytes)};
+                      earlier->logits_bytes.value_or(ample.logits_bytes)};
     if (fits()) return;
   }
   batch = unpressed;

@@ -4,6 +4,7 @@
 #include "config/batch_size.h"
 #include "model/footprint.h"
 #include "params/partition.h"
+#include "report/run_results.h"
 #include "run/memory/workload.h"
 
 namespace prefopt {
@@ -30,9 +31,9 @@ struct MemoryParts {
 /// runs on one machine choose alike.
 class MemoryPlan {
  public:
-  /// `earlier` holds a checkpoint's choices, which stand if they still fit.
+  /// `earlier`, unless null, holds a checkpoint's choices, which stand if they still fit.
   MemoryPlan(const Config& config, const Workload& workload, const Hardware& hardware,
-             const Json& earlier = {});
+             const RunChoices* earlier = nullptr);
 
   /// The largest micro-batch that these settings allow.
   [[nodiscard]] Shape largest_stream() const { return largest_stream(true); }
@@ -60,7 +61,7 @@ class MemoryPlan {
   void add_trained(const Config& config, const Hardware& hardware, int64_t size, ShardSpec its_sharding);
   void size_privacy(const Config& config, const Workload& workload, const Hardware& hardware,
                     int64_t frozen_elements);
-  void choose_streams(const TrainingConfig& training, const Hardware& hardware, const Json& earlier);
+  void choose_streams(const TrainingConfig& training, const Hardware& hardware, const RunChoices* earlier);
   void choose_shared_tokens();
   /// With `or_alone`, an example that is longer than a micro-batch counts too.
   [[nodiscard]] Shape largest_stream(bool or_alone) const;

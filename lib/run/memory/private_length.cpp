@@ -8,12 +8,12 @@ int64_t private_length(Config config, Hardware hardware) {
   constexpr int64_t kLeastLength = 1024;
   // No row is read, so a tenth of the memory is left for them.
   hardware.present_bytes = hardware.memory_bytes(config.training) / 10 * 9 * hardware.sharers;
-  config.privacy.is_inspecting = true;
+
   config.data.train.clear();
   config.data.eval.clear();
   config.model.chat_template.reset();
   config.output.sample_prompts.clear();
-  Inputs inputs(config);
+  Inputs inputs(config, Intent::inspect);
   const int64_t step_size = effective_batch_size(config.training, hardware.ranks);
   int64_t& length = config.data.max_length = std::max<int64_t>(inputs.model.spec.max_positions, 2);
   for (; length / 2 >= kLeastLength && length / 2 > config.data.max_prompt_length; length /= 2) {

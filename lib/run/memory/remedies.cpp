@@ -39,7 +39,7 @@ struct Trial {
       changed.workload.adapt(new_adapter_spec(changed.config.lora, workload.model));
     choose_quantization(changed.workload.model, changed.config.model.quantization);
     if (!changed.config.model.reference) changed.workload.reference.reset();
-    if (changed.config.training.precision == "bf16") changed.hardware.type = at::kBFloat16;
+    if (changed.config.training.precision == Precision::bf16) changed.hardware.type = at::kBFloat16;
     return changed;
   }
   [[nodiscard]] MemoryPlan plan() const { return {config, workload, hardware}; }
@@ -57,9 +57,9 @@ Settings speed_settings(const Trial& run) {
                     {"training.fused_kernels", "true"},
                     {"training.compile_model", "false"},
                     {"training.padding", "auto"}};
-  const std::string& shard = run.config.distributed.shard;
-  if (run.hardware.ranks > 1 && shard == "none") settings.emplace_back("distributed.shard", "optimizer");
-  if (run.hardware.ranks > 1 && shard != "auto" && allows_full_sharding(run))
+  const std::optional<Shard> shard = run.config.distributed.shard;
+  if (run.hardware.ranks > 1 && shard == Shard::none) settings.emplace_back("distributed.shard", "optimizer");
+  if (run.hardware.ranks > 1 && shard && allows_full_sharding(run))
     settings.emplace_back("distributed.shard", "full");
   return settings;
 }
@@ -129,7 +129,7 @@ std::vector<std::string> find_remedies(const Config& config, const Workload& wor
   std::vector<std::string> remedies;
   const auto offer = [&](const Trial& trial) {
     const bool is_refused =
-        trial.config.distributed.shard == "full" && obstacle_to_full_sharding(trial.config) != nullptr;
+        trial.config.distributed.shard == Shard::full && obstacle_to_full_sharding(trial.config) != nullptr;
     const bool fits = !is_refused && trial.plan().fits();
     if (fits) remedies.push_back(fmt::to_string(fmt::join(trial.changes, " ")));
     return fits;

@@ -69,6 +69,31 @@ void Workload::survey_sharing(StepSampler& sampler, int64_t step_size, Collator 
   }
 }
 
+std::vector<int64_t> Workload::bound_rounds(const Dataset& data, int64_t step_size, bool shares_prefix) {
+  if (data.prompts.empty()) return {};
+  answers = data.answers_per_prompt;
+  std::vector<int64_t> lengths;
+  TokenSpan common = data.prompts[0].tokens;
+  for (const OnlinePrompt& prompt : data.prompts) {
+    const int64_t own = std::ssize(prompt.tokens), text = own + prompt.max_tokens;
+    // An answer's last token is only a target.
+    lengths.push_back((shares_prefix ? own : answers * own) + answers * (prompt.max_tokens - 1));
+    example_keys = std::max(example_keys, answers * (text - 1));
+    keys_per_token = std::clamp(divide_up(answers * (text - 1), lengths.back()), keys_per_token,
+                                BatchSize::kMostKeysPerToken);
+    longest_text = std::max(longest_text, text);
+    shortest_text = std::min(shortest_text, text);
+    data_bytes += kExampleBytes + (own + answers * prompt.max_tokens) * int64_t{sizeof(Token)};
+    common = common.first(std::ranges::mismatch(common, prompt.tokens).in1 - common.begin());
+  }
+  if (shares_prefix && step_size > 1) {
+    group_prefix = std::ssize(common);
+    group_tokens = std::min(Collator::kTokensPerRerun * group_prefix,
+                            group_prefix + step_size * (std::ranges::max(lengths) - group_prefix));
+  }
+  return lengths;
+}
+
 Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
     : model(inputs.model.spec), answers(is_sft(config.objective) ? 1 : 2) {
   if (inputs.adapter) adapt(*inputs.adapter);
@@ -88,12 +113,14 @@ Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
   }
   if (find_algorithm(config.objective.algo).needs == Needs::thumbs) answers = 1;
   const Collator collator{.share_prefix = config.training.share_prefix,
-                          .reads_reward = model.head.gives_reward(),
+                          .has_reward_head = model.head.has_reward_head(),
                           .least_trunk = least_trunk(config, model)};
-  Sampler sampler(data.train, step_size, config);
-  survey_sharing(sampler, step_size, collator);
-  std::vector<int64_t> lengths;
   shortest_text = config.data.max_length;
+  std::vector<int64_t> lengths = bound_rounds(data, step_size, collator.share_prefix);
+  if (!data.train.empty()) {
+    EpochSampler sampler(data.train, step_size, config.data, config.training.seed);
+    survey_sharing(sampler, step_size, collator);
+  }
   for (auto* examples : {&data.train, &data.eval}) {
     answers = std::max(answers, most_answers(*examples));
     for (Example& example : *examples) {

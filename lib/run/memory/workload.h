@@ -34,6 +34,9 @@ struct Workload {
 
   /// Finds what the examples of a step have in common, in the first few thousand.
   void survey_sharing(StepSampler& sampler, int64_t step_size, Collator collator);
+  /// Covers the largest examples that a round can make of the prompts. Returns the length of each one's
+  /// stream.
+  std::vector<int64_t> bound_rounds(const Dataset& data, int64_t step_size, bool shares_prefix);
   /// Makes it cover rows whose texts all have that length.
   void allow_texts_of(int64_t length);
   /// Takes the adapter's sizes from that one.

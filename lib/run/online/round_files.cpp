@@ -109,10 +109,7 @@ void RoundFile::save_unfinished(const Round& round) const {
 
 bool RoundFile::reopen_if_tied() const {
   Round round = is_finished() ? read() : Round();
-  const auto is_tied = [](const RoundEntry& entry) {
-    return std::ranges::min(entry.scores) == std::ranges::max(entry.scores);
-  };
-  if (round.empty() || !std::ranges::all_of(round, is_tied)) return false;
+  if (round.empty() || !std::ranges::all_of(round, &RoundEntry::is_tied)) return false;
   for (RoundEntry& entry : round) entry.scores.clear();
   save_unfinished(round);
   fs::remove(path_);

@@ -10,6 +10,8 @@ struct RoundEntry {
   std::vector<Generation> answers;  ///< by their sample's number; empty until they are sampled
   std::vector<double> scores;       ///< empty until they are judged
 
+  [[nodiscard]] bool is_tied() const { return std::ranges::min(scores) == std::ranges::max(scores); }
+
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(RoundEntry, answers, scores)
 };
 /// An entry for each prompt.

@@ -15,7 +15,7 @@ namespace prefopt::jinja {
 class Nesting {
  public:
   explicit Nesting(int& depth, int limit = kMaxNesting) : depth_(depth) {
-    if (depth_ >= limit) throw InputError("nested deeper than the limit of {}", limit);
+    if (depth_ >= limit) throw LimitExceeded("nested deeper than the limit of {}", limit);
     ++depth_;
   }
   Nesting(const Nesting&) = delete;

@@ -19,7 +19,7 @@ Expression node(Expression::Kind kind, std::string name, Operands operands) {
   for (const Expression& operand : operands)
     expression.height = std::max(expression.height, operand.height + 1);
   if (expression.height > kMaxHeight)
-    throw InputError("an expression is longer than the limit of {} operations", kMaxHeight);
+    throw LimitExceeded("an expression is longer than the limit of {} operations", kMaxHeight);
   expression.operands = std::move(operands);
   return expression;
 }

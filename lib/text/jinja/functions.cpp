@@ -17,7 +17,7 @@ Value range(const Arguments& arguments) {
   if (step == 0) throw InputError("the step of a range cannot be zero");
   List numbers;
   for (int64_t at = from_zero ? 0 : arguments.get(0).integer(); step > 0 ? at < stop : at > stop;) {
-    if (numbers.size() == kMaxRange) throw InputError("a range is longer than the limit of {}", kMaxRange);
+    if (numbers.size() == kMaxRange) throw LimitExceeded("a range is longer than the limit of {}", kMaxRange);
     numbers.emplace_back(at);
     if (__builtin_add_overflow(at, step, &at)) break;
   }

@@ -58,8 +58,9 @@ class Renderer {
     try {
       for (const auto& [name, value] : context.items()) globals_.variables[name] = Value::from_json(value);
       return capture(program, globals_);
-    } catch (const InputError& error) {
-      throw InputError("line {}: {}", line_, error.what());
+    } catch (InputError& error) {
+      error.add_place(fmt::format("line {}", line_));
+      throw;
     }
   }
 

@@ -20,7 +20,8 @@ Value item_at(const Items& items, int64_t index) {
 }  // namespace
 
 void check_size(size_t bytes) {
-  if (bytes > kMaxValueBytes) throw InputError("a value grew past the limit of {} MiB", kMaxValueBytes >> 20);
+  if (bytes > kMaxValueBytes)
+    throw LimitExceeded("a value grew past the limit of {} MiB", kMaxValueBytes >> 20);
 }
 
 Value::Value(std::string value) : weight_(value.size()) {
@@ -45,7 +46,7 @@ void Value::hold(const Value& child) {
   weight_ += sizeof(Value) + child.storable().weight_;
   depth_ = std::max(depth_, child.depth_ + 1);
   check_size(weight_);
-  if (depth_ > kMaxNesting) throw InputError("a value is nested deeper than the limit of {}", kMaxNesting);
+  if (depth_ > kMaxNesting) throw LimitExceeded("a value is nested deeper than the limit of {}", kMaxNesting);
 }
 
 Value Value::none() { return Value(Data(nullptr)); }

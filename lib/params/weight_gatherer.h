@@ -8,14 +8,14 @@ namespace prefopt {
 /// What moves fully sharded weights and gradients between the ranks, as the model sees it. Each call is a
 /// part of a collective. A rank may run any number of passes and abandon any, as long as every rank calls
 /// serve() before any other collective.
-class Traffic {
+class WeightGatherer {
  public:
   enum class Pass : uint8_t { none, forward, forward_and_backward };
 
-  Traffic() = default;
-  Traffic(const Traffic&) = delete;
-  Traffic& operator=(const Traffic&) = delete;
-  virtual ~Traffic() = default;
+  WeightGatherer() = default;
+  WeightGatherer(const WeightGatherer&) = delete;
+  WeightGatherer& operator=(const WeightGatherer&) = delete;
+  virtual ~WeightGatherer() = default;
 
   virtual void begin(Pass pass) = 0;
   /// Waits for the weights of the pass's next layer, which has that block. They stay until the next call.

@@ -1,4 +1,6 @@
-#include "batch/mismatches.h"
+#include "objective/kto.h"
+
+#include "device/profile.h"
 
 namespace prefopt {
 namespace {
@@ -44,6 +46,19 @@ Batch mismatches_of(BatchView examples) {
     if (example->mismatch != nullptr) mismatches.push_back(example->mismatch);
   }
   return mismatches;
+}
+
+void set_kl_baseline(BatchView examples, const ScoreFunction& score) {
+  const Phase phase("KL baseline");
+  const Batch mismatches = mismatches_of(examples);
+  const std::vector<ExampleScores> scores = score(mismatches);
+  double sum = 0;
+  for (size_t index = 0; index < mismatches.size(); ++index) {
+    for (size_t part = 0; const double reference : mismatches[index]->reference_logps)
+      sum += scores[index][++part] - reference;
+  }
+  for (Example* example : examples)
+    example->baseline = std::max(sum / static_cast<double>(mismatches.size()), 0.0);
 }
 
 }  // namespace prefopt

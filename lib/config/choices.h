@@ -1,0 +1,81 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+// The options that take one of a few words. `words_of` lists each enum's words, in the order of its values.
+namespace prefopt {
+
+// clang-format off
+enum class Algo : uint8_t {
+  dpo, orpo, sft, robust, hinge, ipo, dpo_norm, simpo, cpo, apo_zero, apo_down, exo_pair, nca_pair, bco_pair,
+  sppo_hard, discopop, listwise, kto, apo_zero_unpaired, reward,
+};
+constexpr auto words_of(Algo /*any*/) {
+  return std::array{
+      "dpo", "orpo", "sft", "robust", "hinge", "ipo", "dpo_norm", "simpo", "cpo", "apo_zero", "apo_down", "exo_pair",
+      "nca_pair", "bco_pair", "sppo_hard", "discopop", "listwise", "kto", "apo_zero_unpaired", "reward"};
+}
+// clang-format on
+
+enum class Quantize : uint8_t { none, nf4 };
+constexpr auto words_of(Quantize /*any*/) { return std::array{"none", "nf4"}; }
+
+enum class TrainOn : uint8_t { last, all };
+constexpr auto words_of(TrainOn /*any*/) { return std::array{"last", "all"}; }
+
+enum class OnBadRow : uint8_t { stop, skip };
+constexpr auto words_of(OnBadRow /*any*/) { return std::array{"stop", "skip"}; }
+
+/// What becomes of a special token's spelling within a row. With `by_form` it is text within a message, and a
+/// token in plain text.
+enum class SpecialTokens : uint8_t { parse, text, by_form };
+constexpr auto words_of(SpecialTokens /*any*/) { return std::array{"parse", "text", "auto"}; }
+
+enum class OptimizerKind : uint8_t { adamw, sgd };
+constexpr auto words_of(OptimizerKind /*any*/) { return std::array{"adamw", "sgd"}; }
+
+enum class LrScheduler : uint8_t { linear, cosine, constant };
+constexpr auto words_of(LrScheduler /*any*/) { return std::array{"linear", "cosine", "constant"}; }
+
+enum class Device : uint8_t { cpu, cuda };
+constexpr auto words_of(Device /*any*/) { return std::array{"cpu", "cuda"}; }
+
+enum class Precision : uint8_t { fp32, bf16 };
+constexpr auto words_of(Precision /*any*/) { return std::array{"fp32", "bf16"}; }
+
+/// How a stream's shape is chosen. It changes no result, since padding tokens belong to no example.
+enum class Padding : uint8_t { none, bucket, longest, max_length };
+constexpr auto words_of(Padding /*any*/) { return std::array{"none", "bucket", "longest", "max_length"}; }
+
+/// The stretch of online training that one schedule of the learning rate covers.
+enum class ScheduleSpan : uint8_t { run, round };
+constexpr auto words_of(ScheduleSpan /*any*/) { return std::array{"run", "round"}; }
+
+/// DDP, ZeRO-1 and ZeRO-3.
+enum class Shard : uint8_t { none, optimizer, full };
+constexpr auto words_of(Shard /*any*/) { return std::array{"none", "optimizer", "full"}; }
+
+enum class Dtype : uint8_t { fp32, bf16, fp16 };
+constexpr auto words_of(Dtype /*any*/) { return std::array{"fp32", "bf16", "fp16"}; }
+
+template <class T>
+concept Choice = requires(T value) { words_of(value); };
+
+/// A choice as a config spells it. fmt prints a choice through this function.
+template <Choice T>
+constexpr std::string_view format_as(T value) {
+  return words_of(value).at(static_cast<size_t>(value));
+}
+
+template <Choice T>
+constexpr std::optional<T> parse_choice(std::string_view word) {
+  const auto words = words_of(T());
+  const auto found = std::ranges::find(words, word);
+  return found == words.end() ? std::nullopt : std::optional(static_cast<T>(found - words.begin()));
+}
+
+}  // namespace prefopt
