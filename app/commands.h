@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "base/machine.h"
-#include "config/config_file.h"
-#include "config/value_types.h"
-#include "data/objective_choice.h"
+#include "base/os/machine.h"
+#include "config/options/config_file.h"
+#include "config/options/value_types.h"
+#include "data/dataset/objective_choice.h"
 #include "report/run_files.h"
-#include "run/recorded.h"
+#include "run/folder/recorded.h"
 
 namespace prefopt {
 

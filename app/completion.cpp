@@ -3,9 +3,9 @@
 #include <iostream>
 
 #include "base/embedded.h"
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "commands.h"
-#include "config/reference.h"
+#include "config/options/reference.h"
 
 namespace prefopt {
 namespace {

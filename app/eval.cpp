@@ -1,8 +1,8 @@
 #include <iostream>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "commands.h"
-#include "report/evaluation.h"
+#include "report/metrics/evaluation.h"
 #include "run/evaluate.h"
 
 namespace prefopt {

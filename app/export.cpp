@@ -3,7 +3,7 @@
 #include <iostream>
 #include <memory>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "commands.h"
 
 namespace prefopt {

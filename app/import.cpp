@@ -1,12 +1,12 @@
-#include "config/foreign/import.h"
+#include "config/import/import.h"
 
 #include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <iostream>
 
-#include "base/progress.h"
-#include "base/terminal.h"
+#include "base/console/progress.h"
+#include "base/console/terminal.h"
 #include "commands.h"
 
 namespace prefopt {

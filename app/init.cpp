@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "commands.h"
 #include "commands/starter.h"
 

@@ -1,12 +1,12 @@
 #include <iostream>
 #include <memory>
 
-#include "base/progress.h"
-#include "batch/sharing.h"
+#include "base/console/progress.h"
 #include "commands.h"
-#include "objective/objective.h"
-#include "report/inspection.h"
-#include "run/inputs.h"
+#include "data/batch/sharing.h"
+#include "report/findings/inspection.h"
+#include "run/inputs/inputs.h"
+#include "train/objective/objective.h"
 
 namespace prefopt {
 

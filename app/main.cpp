@@ -5,13 +5,13 @@
 #include <csignal>
 #include <iostream>
 
+#include "base/console/stop.h"
+#include "base/console/terminal.h"
 #include "base/error.h"
-#include "base/spelling.h"
-#include "base/stop.h"
-#include "base/terminal.h"
-#include "base/unicode.h"
+#include "base/text/spelling.h"
+#include "base/text/unicode.h"
 #include "commands.h"
-#include "dist/failure.h"
+#include "train/dist/failure.h"
 #include "version.h"
 
 namespace {

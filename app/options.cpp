@@ -1,7 +1,7 @@
 #include <iostream>
 
 #include "commands.h"
-#include "config/reference.h"
+#include "config/options/reference.h"
 
 namespace prefopt {
 

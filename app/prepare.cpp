@@ -1,9 +1,9 @@
 #include <iostream>
 #include <memory>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "commands.h"
-#include "run/start.h"
+#include "run/inputs/start.h"
 
 namespace prefopt {
 

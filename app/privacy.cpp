@@ -3,10 +3,10 @@
 #include <iostream>
 #include <memory>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "commands.h"
 #include "commands/privacy_query.h"
-#include "report/privacy_statement.h"
+#include "report/findings/privacy_statement.h"
 
 namespace prefopt {
 

@@ -2,13 +2,13 @@
 
 #include <iostream>
 
-#include "base/output_file.h"
-#include "base/progress.h"
-#include "base/unicode.h"
+#include "base/console/output_file.h"
+#include "base/console/progress.h"
+#include "base/text/unicode.h"
 #include "commands.h"
-#include "report/page.h"
+#include "report/findings/sweep.h"
+#include "report/pages/page.h"
 #include "report/run_files.h"
-#include "report/sweep.h"
 
 namespace prefopt {
 

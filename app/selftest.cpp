@@ -1,9 +1,9 @@
-#include "selftest/selftest.h"
+#include "train/selftest/selftest.h"
 
 #include <iostream>
 #include <memory>
 
-#include "base/stop.h"
+#include "base/console/stop.h"
 #include "commands.h"
 #include "config/limits.h"
 

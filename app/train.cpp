@@ -3,11 +3,11 @@
 #include <iostream>
 #include <memory>
 
-#include "base/stop.h"
-#include "base/unicode.h"
+#include "base/console/stop.h"
+#include "base/text/unicode.h"
 #include "commands.h"
-#include "dist/launch.h"
 #include "run/summary.h"
+#include "train/dist/launch.h"
 
 namespace prefopt {
 

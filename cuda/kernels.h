@@ -2,11 +2,11 @@
 
 #include <cstdint>
 
-#include "ops/adamw_step.h"
-#include "ops/dropout_mask.h"
-#include "ops/gate.h"
-#include "ops/kernel_records.h"
-#include "ops/quantized_codes.h"
+#include "model/ops/kernel_records.h"
+#include "model/ops/linear/dropout_mask.h"
+#include "model/ops/linear/quantized_codes.h"
+#include "model/ops/rowwise/gate.h"
+#include "model/ops/update/adamw_step.h"
 
 /// The CUDA kernels' launchers, on raw device pointers. Rows are contiguous unless a stride is given.
 /// Arithmetic is float32 whatever the storage. Each launches on the given stream, allocates nothing and never

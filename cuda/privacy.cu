@@ -1,4 +1,4 @@
-#include "base/chacha.h"
+#include "base/crypto/chacha.h"
 #include "cuda/lanes.cuh"
 
 namespace prefopt::cuda {

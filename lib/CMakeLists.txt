@@ -5,7 +5,7 @@ function(prefopt_sources variable)
 endfunction()
 
 # The folders that need no LibTorch, and so compile quickly.
-prefopt_sources(core_sources base config hub text data batch formats judge report track)
+prefopt_sources(core_sources base config data formats judge report)
 if(PREFOPT_CURL)
   list(FILTER core_sources EXCLUDE REGEX "/http_absent\\.cpp$")
 else()
@@ -21,12 +21,12 @@ if(PREFOPT_XLSX)
 else()
   list(FILTER core_sources EXCLUDE REGEX "/workbook_records\\.cpp$")
 endif()
-file(GLOB_RECURSE tokenising_sources CONFIGURE_DEPENDS base/* text/* data/*)
+file(GLOB_RECURSE tokenising_sources CONFIGURE_DEPENDS base/* data/*)
 add_custom_command(OUTPUT tokenising_version.h DEPENDS ${tokenising_sources} VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${tokenising_sources}" -DOUTPUT=tokenising_version.h
     -P ${PROJECT_SOURCE_DIR}/cmake/TokenisingVersion.cmake)
 file(GLOB embedded RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
-  report/page.css ../app/completion/* ../configs/quickstart.yaml ../configs/data/*)
+  report/pages/page.css ../app/completion/* ../configs/quickstart.yaml ../configs/data/*)
 list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE embedded_paths)
 add_custom_command(OUTPUT embedded.cpp DEPENDS ${embedded_paths} VERBATIM
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${embedded}" -DOUTPUT=embedded.cpp
@@ -43,13 +43,13 @@ target_link_libraries(prefopt_core
     ZLIB::ZLIB prefopt::xxhash prefopt::oniguruma prefopt::sentencepiece prefopt::sodium prefopt::utf8proc)
 target_precompile_headers(prefopt_core PRIVATE <nlohmann/json.hpp> <fmt/format.h> <fmt/ranges.h>)
 prefopt_group_by_folder(prefopt_core)
-set_source_files_properties(base/hash_avx2.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(base/crypto/hash_avx2.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(base/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+  set_source_files_properties(base/crypto/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
 
 # The vector kernels. Highway compiles each for several instruction sets, less those that would add nothing.
-prefopt_sources(kernel_sources ops/cpu)
+prefopt_sources(kernel_sources model/ops/cpu)
 list(FILTER kernel_sources EXCLUDE REGEX "/(attention_piece|gemm|runtime)\\.cpp$")
 add_library(prefopt_kernels STATIC ${kernel_sources})
 target_include_directories(prefopt_kernels PUBLIC .)
@@ -57,7 +57,7 @@ target_link_libraries(prefopt_kernels PUBLIC hwy::hwy)
 target_compile_definitions(prefopt_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-prefopt_sources(tensor_sources device params ops weights model objective optim dist privacy infer train selftest gguf run commands)
+prefopt_sources(tensor_sources model train saved run commands)
 list(REMOVE_ITEM tensor_sources ${kernel_sources})
 if(PREFOPT_CUDA)
   list(FILTER tensor_sources EXCLUDE REGEX "/(gpu|nccl)_absent\\.cpp$")
@@ -72,7 +72,7 @@ endif()
 add_library(prefopt_lib STATIC ${tensor_sources})
 prefopt_group_by_folder(prefopt_lib)
 foreach(header algorithm common/error context rendezvous/store transport/device)
-  file(CONFIGURE OUTPUT stand-ins/gloo/${header}.h CONTENT "#include \"dist/gloo_declarations.h\"\n")
+  file(CONFIGURE OUTPUT stand-ins/gloo/${header}.h CONTENT "#include \"train/dist/gloo_declarations.h\"\n")
 endforeach()
 target_include_directories(prefopt_lib PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand-ins)
 target_link_libraries(prefopt_lib PUBLIC prefopt_core prefopt_kernels prefopt_cuda torch OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -88,6 +88,6 @@ if(PREFOPT_CUDA)
 endif()
 target_precompile_headers(prefopt_lib PRIVATE
   <ATen/core/Tensor.h> <ATen/TensorOperators.h> <nlohmann/json.hpp> <fmt/format.h>)
-set_source_files_properties(ops/cpu/gemm.cpp PROPERTIES
+set_source_files_properties(model/ops/cpu/gemm.cpp PROPERTIES
   COMPILE_DEFINITIONS PREFOPT_ONEDNN_LIBRARY="$<$<BOOL:${ONEDNN_LIBRARY}>:${ONEDNN_LIBRARY}>"
   SKIP_PRECOMPILE_HEADERS ON)

@@ -2,19 +2,19 @@
 
 #include <set>
 
-#include "base/cache_files.h"
-#include "base/machine.h"
-#include "base/output_file.h"
-#include "base/progress.h"
-#include "base/stop.h"
-#include "base/unicode.h"
-#include "batch/sampler.h"
-#include "data/messages.h"
-#include "device/gpu.h"
-#include "infer/scoring.h"
-#include "report/comparison.h"
-#include "report/local_paths.h"
-#include "run/open_judge.h"
+#include "base/console/output_file.h"
+#include "base/console/progress.h"
+#include "base/console/stop.h"
+#include "base/os/cache_files.h"
+#include "base/os/machine.h"
+#include "base/text/unicode.h"
+#include "data/batch/sampler.h"
+#include "data/rows/messages.h"
+#include "model/device/gpu.h"
+#include "report/findings/local_paths.h"
+#include "report/pages/comparison.h"
+#include "run/inputs/open_judge.h"
+#include "train/infer/scoring.h"
 
 namespace prefopt {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <ATen/ops/zeros.h>
 
-#include "base/progress.h"
+#include "base/console/progress.h"
 #include "commands/export_files.h"
 #include "commands/merged_model.h"
-#include "run/base_location.h"
+#include "saved/base_location.h"
 
 namespace prefopt {
 namespace {

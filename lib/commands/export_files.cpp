@@ -1,9 +1,9 @@
 #include "commands/export_files.h"
 
-#include "base/progress.h"
-#include "base/versioned_json.h"
-#include "privacy/ledger.h"
-#include "report/model_card.h"
+#include "base/console/progress.h"
+#include "base/json/versioned_json.h"
+#include "report/pages/model_card.h"
+#include "train/privacy/ledger.h"
 
 namespace prefopt {
 

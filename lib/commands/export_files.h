@@ -1,6 +1,6 @@
 #pragma once
 
-#include "run/saved_model.h"
+#include "saved/saved_model.h"
 
 namespace prefopt {
 

@@ -4,10 +4,10 @@
 
 #include <set>
 
-#include "base/progress.h"
-#include "base/terminal.h"
-#include "base/unicode.h"
-#include "device/gpu.h"
+#include "base/console/progress.h"
+#include "base/console/terminal.h"
+#include "base/text/unicode.h"
+#include "model/device/gpu.h"
 
 namespace prefopt {
 namespace {

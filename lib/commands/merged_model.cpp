@@ -1,8 +1,8 @@
 #include "commands/merged_model.h"
 
-#include "base/progress.h"
-#include "model/quantization.h"
-#include "ops/dequantize.h"
+#include "base/console/progress.h"
+#include "model/families/quantization.h"
+#include "model/ops/linear/dequantize.h"
 
 namespace prefopt {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "commands/export.h"
-#include "run/saved_model.h"
-#include "weights/rounding.h"
+#include "model/weights/rounding.h"
+#include "saved/saved_model.h"
 
 namespace prefopt {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "base/quantities.h"
-#include "base/unicode.h"
-#include "batch/sampler.h"
-#include "batch/sharing.h"
-#include "config/value_types.h"
-#include "device/gpu.h"
-#include "run/memory/private_length.h"
-#include "run/memory/remedies.h"
+#include "base/text/unicode.h"
+#include "config/options/value_types.h"
+#include "data/batch/sampler.h"
+#include "data/batch/sharing.h"
+#include "model/device/gpu.h"
+#include "run/plan/private_length.h"
+#include "run/plan/remedies.h"
 #include "run/run_settings.h"
 
 namespace prefopt {

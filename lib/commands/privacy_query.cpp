@@ -2,13 +2,13 @@
 
 #include "base/quantities.h"
 #include "config/batch_size.h"
-#include "config/value_types.h"
-#include "privacy/accountant.h"
-#include "privacy/ledger.h"
-#include "privacy/renyi.h"
-#include "privacy/settings.h"
+#include "config/options/value_types.h"
 #include "report/run_files.h"
-#include "run/inputs.h"
+#include "run/inputs/inputs.h"
+#include "train/privacy/accountant.h"
+#include "train/privacy/ledger.h"
+#include "train/privacy/renyi.h"
+#include "train/privacy/settings.h"
 
 namespace prefopt {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "config/config.h"
-#include "privacy/lineage.h"
+#include "train/privacy/lineage.h"
 
 namespace prefopt {
 

@@ -1,7 +1,7 @@
 #include "commands/prompted_model.h"
 
-#include "base/progress.h"
-#include "data/prompts.h"
+#include "base/console/progress.h"
+#include "data/dataset/prompts.h"
 
 namespace prefopt {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "config/config_file.h"
-#include "data/prompt_row.h"
-#include "infer/generation.h"
-#include "run/saved_model.h"
+#include "config/options/config_file.h"
+#include "data/rows/prompt_row.h"
+#include "saved/saved_model.h"
+#include "train/infer/generation.h"
 
 namespace prefopt {
 

@@ -4,15 +4,15 @@
 
 #include <algorithm>
 
-#include "base/progress.h"
-#include "base/unicode.h"
-#include "batch/sampler.h"
+#include "base/console/progress.h"
+#include "base/text/unicode.h"
 #include "config/batch_size.h"
-#include "config/config_file.h"
-#include "data/data_warnings.h"
-#include "data/token_cache.h"
-#include "infer/scoring.h"
-#include "run/saved_model.h"
+#include "config/options/config_file.h"
+#include "data/batch/sampler.h"
+#include "data/dataset/data_warnings.h"
+#include "data/encode/token_cache.h"
+#include "saved/saved_model.h"
+#include "train/infer/scoring.h"
 
 namespace prefopt {
 namespace {

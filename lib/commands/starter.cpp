@@ -3,9 +3,9 @@
 #include <map>
 
 #include "base/embedded.h"
-#include "base/shell.h"
-#include "base/unicode.h"
-#include "config/reference.h"
+#include "base/text/shell.h"
+#include "base/text/unicode.h"
+#include "config/options/reference.h"
 
 namespace prefopt {
 namespace {

@@ -8,7 +8,7 @@
 
 namespace prefopt {
 
-// The loss functions, which objective/losses.cpp defines.
+// The loss functions, which train/objective/losses.cpp defines.
 struct Scores;
 struct LossSettings;
 struct Losses;

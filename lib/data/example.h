@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "text/token.h"
+#include "data/text/token.h"
 
 namespace prefopt {
 

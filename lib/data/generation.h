@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "base/json.h"
-#include "text/token.h"
+#include "base/json/json.h"
+#include "data/text/token.h"
 
 namespace prefopt {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <future>
 
-#include "base/progress.h"
+#include "base/console/progress.h"
 #include "formats/tensor_entry.h"
 
 namespace prefopt {

@@ -1,7 +1,7 @@
 #include "formats/pickle.h"
 
 #include "base/error.h"
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "formats/pickle_machine.h"
 
 namespace prefopt {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
-#include "base/json.h"
+#include "base/json/json.h"
 #include "formats/tensor_entry.h"
 
 namespace prefopt {

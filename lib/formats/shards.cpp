@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/json.h"
-#include "base/unicode.h"
+#include "base/json/json.h"
+#include "base/text/unicode.h"
 #include "formats/safetensors_header.h"
 
 namespace prefopt {

@@ -1,7 +1,7 @@
 #include "formats/tensor_entry.h"
 
 #include "base/error.h"
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 
 namespace prefopt {
 

@@ -1,8 +1,8 @@
-#include "base/progress.h"
-#include "base/stop.h"
-#include "base/subprocess.h"
-#include "base/unicode.h"
-#include "data/messages.h"
+#include "base/console/progress.h"
+#include "base/console/stop.h"
+#include "base/os/subprocess.h"
+#include "base/text/unicode.h"
+#include "data/rows/messages.h"
 #include "judge/judge.h"
 
 namespace prefopt {

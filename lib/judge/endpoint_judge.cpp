@@ -3,14 +3,14 @@
 #include <mutex>
 #include <thread>
 
-#include "base/machine.h"
+#include "base/console/progress.h"
+#include "base/console/stop.h"
+#include "base/os/machine.h"
 #include "base/parallel.h"
-#include "base/progress.h"
-#include "base/stop.h"
-#include "base/unicode.h"
-#include "config/judge_type.h"
-#include "data/messages.h"
-#include "hub/http.h"
+#include "base/text/unicode.h"
+#include "config/options/judge_type.h"
+#include "data/hub/http.h"
+#include "data/rows/messages.h"
 #include "judge/judge.h"
 
 namespace prefopt {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "data/generation.h"
-#include "data/prompt_row.h"
+#include "data/rows/prompt_row.h"
 
 namespace prefopt {
 

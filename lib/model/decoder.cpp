@@ -2,8 +2,8 @@
 
 #include <ATen/ops/tensor.h>
 
-#include "device/profile.h"
-#include "ops/matmul.h"
+#include "model/device/profile.h"
+#include "model/ops/linear/matmul.h"
 
 namespace prefopt {
 

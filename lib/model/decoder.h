@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "model/footprint.h"
+#include "model/ops/backend.h"
 #include "model/weight_store.h"
-#include "ops/backend.h"
 
 namespace prefopt {
 

@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
-#include "model/spec.h"
+#include "model/families/spec.h"
 
 namespace prefopt {
 namespace {

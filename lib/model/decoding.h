@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include "device/gpu.h"
-#include "ops/kv_cache.h"
-#include "ops/state_cache.h"
-#include "text/token.h"
+#include "data/text/token.h"
+#include "model/device/gpu.h"
+#include "model/ops/attention/kv_cache.h"
+#include "model/ops/recurrent/state_cache.h"
 
 // What decoding keeps between its passes, and what one pass consists of.
 namespace prefopt {

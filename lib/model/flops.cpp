@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "base/arithmetic.h"
-#include "batch/stream_builder.h"
+#include "data/batch/stream_builder.h"
 
 namespace prefopt {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/example.h"
-#include "model/spec.h"
+#include "model/families/spec.h"
 
 namespace prefopt {
 

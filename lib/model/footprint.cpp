@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "base/arithmetic.h"
-#include "model/quantization.h"
+#include "model/families/quantization.h"
 
 namespace prefopt {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "device/memory.h"
-#include "model/spec.h"
+#include "model/device/memory.h"
+#include "model/families/spec.h"
 
 namespace prefopt {
 

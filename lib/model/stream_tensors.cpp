@@ -8,7 +8,7 @@
 #include <cstring>
 #include <ranges>
 
-#include "ops/token_tree.h"
+#include "model/ops/recurrent/token_tree.h"
 
 namespace prefopt {
 namespace {

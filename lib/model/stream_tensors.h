@@ -4,9 +4,9 @@
 
 #include <vector>
 
-#include "batch/collator.h"
-#include "ops/attention.h"
-#include "ops/backend.h"
+#include "data/batch/collator.h"
+#include "model/ops/attention/attention.h"
+#include "model/ops/backend.h"
 
 namespace prefopt {
 

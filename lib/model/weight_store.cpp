@@ -1,6 +1,6 @@
 #include "model/weight_store.h"
 
-#include "base/hash.h"
+#include "base/crypto/hash.h"
 
 namespace prefopt {
 namespace {

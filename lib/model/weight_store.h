@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/adapter.h"
+#include "model/adapter/adapter.h"
 
 namespace prefopt {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "config/choices.h"
 
 // Structs that are stored as JSON objects. Such a record names each field and its key once, in

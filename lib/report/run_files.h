@@ -1,6 +1,6 @@
 #pragma once
 
-#include "config/config_file.h"
+#include "config/options/config_file.h"
 
 namespace prefopt {
 

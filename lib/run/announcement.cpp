@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "base/progress.h"
-#include "config/options.h"
-#include "device/gpu.h"
-#include "ops/cpu/gemm.h"
+#include "base/console/progress.h"
+#include "config/options/options.h"
+#include "model/device/gpu.h"
+#include "model/ops/cpu/gemm.h"
 
 namespace prefopt {
 namespace {

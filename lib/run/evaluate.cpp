@@ -2,18 +2,18 @@
 
 #include <fmt/ranges.h>
 
-#include "base/machine.h"
-#include "base/output_file.h"
-#include "base/progress.h"
-#include "batch/sampler.h"
-#include "device/gpu.h"
-#include "objective/held_out.h"
-#include "report/evaluation.h"
+#include "base/console/output_file.h"
+#include "base/console/progress.h"
+#include "base/os/machine.h"
+#include "data/batch/sampler.h"
+#include "model/device/gpu.h"
+#include "report/metrics/evaluation.h"
 #include "report/run_files.h"
 #include "run/checkpoint/same_inputs.h"
-#include "run/recorded.h"
+#include "run/folder/recorded.h"
 #include "run/run_settings.h"
-#include "run/saved_model.h"
+#include "saved/saved_model.h"
+#include "train/objective/held_out.h"
 #include "train/reference.h"
 
 namespace prefopt {

@@ -1,7 +1,7 @@
 #include "run/private_run.h"
 
-#include "base/progress.h"
-#include "report/privacy_statement.h"
+#include "base/console/progress.h"
+#include "report/findings/privacy_statement.h"
 
 namespace prefopt {
 

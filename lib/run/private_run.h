@@ -1,7 +1,7 @@
 #pragma once
 
-#include "dist/group.h"
-#include "privacy/ledger.h"
+#include "train/dist/group.h"
+#include "train/privacy/ledger.h"
 
 namespace prefopt {
 

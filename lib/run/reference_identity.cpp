@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
-#include "base/machine.h"
-#include "device/gpu.h"
-#include "ops/cpu/gemm.h"
+#include "base/crypto/hash.h"
+#include "base/os/machine.h"
+#include "model/device/gpu.h"
+#include "model/ops/cpu/gemm.h"
 
 namespace prefopt {
 namespace {

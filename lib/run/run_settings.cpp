@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "device/gpu.h"
+#include "model/device/gpu.h"
 #include "model/flops.h"
-#include "privacy/settings.h"
-#include "run/memory/remedies.h"
+#include "run/plan/remedies.h"
+#include "train/privacy/settings.h"
 
 namespace prefopt {
 namespace {

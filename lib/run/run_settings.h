@@ -2,13 +2,13 @@
 
 #include <cstdint>
 
-#include "batch/collator.h"
 #include "config/config.h"
-#include "dist/launch.h"
-#include "objective/objective.h"
-#include "ops/backend.h"
-#include "run/inputs.h"
-#include "run/memory/memory_plan.h"
+#include "data/batch/collator.h"
+#include "model/ops/backend.h"
+#include "run/inputs/inputs.h"
+#include "run/plan/memory_plan.h"
+#include "train/dist/launch.h"
+#include "train/objective/objective.h"
 
 namespace prefopt {
 

@@ -1,11 +1,11 @@
 #include "run/saved_evaluation.h"
 
-#include "base/progress.h"
-#include "device/gpu.h"
-#include "dist/failure.h"
+#include "base/console/progress.h"
+#include "model/device/gpu.h"
 #include "report/run_files.h"
 #include "run/evaluate.h"
 #include "run/hooks/best_hook.h"
+#include "train/dist/failure.h"
 
 namespace prefopt {
 namespace {

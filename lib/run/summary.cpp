@@ -6,20 +6,20 @@
 
 #include <ranges>
 
-#include "base/hash.h"
-#include "base/progress.h"
-#include "base/unicode.h"
-#include "device/profile.h"
-#include "dist/agreement.h"
-#include "report/answer_metrics.h"
+#include "base/console/progress.h"
+#include "base/crypto/hash.h"
+#include "base/text/unicode.h"
+#include "model/device/profile.h"
 #include "report/disclosure.h"
-#include "report/evaluation.h"
-#include "report/facts.h"
-#include "report/model_card.h"
-#include "report/page.h"
-#include "report/privacy_statement.h"
+#include "report/findings/facts.h"
+#include "report/findings/privacy_statement.h"
+#include "report/findings/warnings.h"
+#include "report/metrics/answer_metrics.h"
+#include "report/metrics/evaluation.h"
+#include "report/pages/model_card.h"
+#include "report/pages/page.h"
 #include "report/run_files.h"
-#include "report/warnings.h"
+#include "train/dist/agreement.h"
 
 namespace prefopt {
 namespace {

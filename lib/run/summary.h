@@ -1,7 +1,7 @@
 #pragma once
 
 #include "report/summary.h"
-#include "run/run_folder.h"
+#include "run/folder/run_folder.h"
 #include "run/run_settings.h"
 #include "train/trainer.h"
 

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "config/config.h"
-#include "dist/group.h"
 #include "report/summary.h"
+#include "train/dist/group.h"
 
 namespace prefopt {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "batch/balance.h"
-#include "device/memory.h"
-#include "device/profile.h"
-#include "ops/clipping.h"
-#include "ops/noise.h"
-#include "privacy/poisson_sampler.h"
+#include "data/batch/balance.h"
+#include "model/device/memory.h"
+#include "model/device/profile.h"
+#include "model/ops/update/clipping.h"
+#include "model/ops/update/noise.h"
+#include "train/privacy/poisson_sampler.h"
 
 namespace prefopt {
 namespace {

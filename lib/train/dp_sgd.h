@@ -1,11 +1,11 @@
 #pragma once
 
-#include "base/keystream.h"
-#include "batch/step_cutter.h"
-#include "dist/group.h"
-#include "ops/kernels.h"
-#include "params/parameters.h"
-#include "privacy/ledger.h"
+#include "base/crypto/keystream.h"
+#include "data/batch/step_cutter.h"
+#include "model/ops/kernels.h"
+#include "model/params/parameters.h"
+#include "train/dist/group.h"
+#include "train/privacy/ledger.h"
 
 namespace prefopt {
 

@@ -2,9 +2,9 @@
 
 #include <ranges>
 
-#include "base/progress.h"
-#include "device/gpu.h"
-#include "device/profile.h"
+#include "base/console/progress.h"
+#include "model/device/gpu.h"
+#include "model/device/profile.h"
 
 namespace prefopt {
 namespace {

@@ -3,8 +3,8 @@
 #include <functional>
 #include <map>
 
-#include "base/json.h"
-#include "batch/step_cutter.h"
+#include "base/json/json.h"
+#include "data/batch/step_cutter.h"
 #include "model/stream_tensors.h"
 
 namespace prefopt {

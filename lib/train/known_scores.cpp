@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "base/hash.h"
+#include "base/crypto/hash.h"
 
 namespace prefopt {
 

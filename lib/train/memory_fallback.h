@@ -1,6 +1,6 @@
 #pragma once
 
-#include "batch/step_cutter.h"
+#include "data/batch/step_cutter.h"
 #include "model/decoder.h"
 
 namespace prefopt {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/progress.h"
-#include "device/profile.h"
-#include "objective/kto.h"
+#include "base/console/progress.h"
+#include "model/device/profile.h"
 #include "train/known_scores.h"
+#include "train/objective/kto.h"
 #include "train/score_cache.h"
 
 namespace prefopt {

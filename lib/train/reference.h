@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "batch/sampler.h"
-#include "data/dataset.h"
-#include "infer/scoring.h"
+#include "data/batch/sampler.h"
+#include "data/dataset/dataset.h"
 #include "train/hook.h"
+#include "train/infer/scoring.h"
 #include "train/run_state.h"
 
 namespace prefopt {

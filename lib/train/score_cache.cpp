@@ -1,10 +1,10 @@
 #include "train/score_cache.h"
 
-#include "base/cache_files.h"
+#include "base/console/progress.h"
+#include "base/crypto/hash.h"
 #include "base/error.h"
-#include "base/hash.h"
-#include "base/machine.h"
-#include "base/progress.h"
+#include "base/os/cache_files.h"
+#include "base/os/machine.h"
 
 namespace prefopt {
 namespace {

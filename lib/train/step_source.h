@@ -1,11 +1,11 @@
 #pragma once
 
-#include "batch/collator.h"
-#include "batch/sampler.h"
-#include "dist/group.h"
+#include "data/batch/collator.h"
+#include "data/batch/sampler.h"
 #include "model/decoder.h"
-#include "optim/schedule.h"
+#include "train/dist/group.h"
 #include "train/hook.h"
+#include "train/optim/schedule.h"
 #include "train/run_state.h"
 
 namespace prefopt {

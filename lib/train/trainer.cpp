@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "device/profile.h"
+#include "model/device/profile.h"
 
 namespace prefopt {
 

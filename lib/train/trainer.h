@@ -3,15 +3,15 @@
 #include <span>
 
 #include "base/stopwatch.h"
-#include "batch/step_cutter.h"
-#include "dist/reducer.h"
+#include "data/batch/step_cutter.h"
 #include "model/loaded_model.h"
-#include "objective/metric_sums.h"
-#include "objective/objective.h"
-#include "optim/optimizer.h"
+#include "train/dist/reducer.h"
 #include "train/dp_sgd.h"
 #include "train/graphs.h"
 #include "train/memory_fallback.h"
+#include "train/objective/metric_sums.h"
+#include "train/objective/objective.h"
+#include "train/optim/optimizer.h"
 #include "train/step_source.h"
 
 namespace prefopt {

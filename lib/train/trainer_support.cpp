@@ -4,12 +4,12 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
-#include "base/progress.h"
+#include "base/console/progress.h"
 #include "base/random.h"
-#include "device/profile.h"
-#include "dist/agreement.h"
-#include "infer/scoring.h"
-#include "report/evaluation.h"
+#include "model/device/profile.h"
+#include "report/metrics/evaluation.h"
+#include "train/dist/agreement.h"
+#include "train/infer/scoring.h"
 #include "train/trainer.h"
 
 namespace prefopt {

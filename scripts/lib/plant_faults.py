@@ -43,7 +43,7 @@ FAULTS = {
         const_cast<double&>(weight_) = ratio(1, std::max<int64_t>(std::ssize(units), 1));""",
     ),
     "shuffling": (
-        "lib/privacy/poisson_sampler.cpp",
+        "lib/train/privacy/poisson_sampler.cpp",
         "return drawn;",
         """std::vector<int64_t> order(units);
         std::iota(order.begin(), order.end(), 0);

@@ -1,8 +1,8 @@
-#include "base/text_file.h"
+#include "base/os/text_file.h"
 
-#include "base/hash.h"
+#include "base/crypto/hash.h"
 #include "base/quantities.h"
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "support/files.h"
 
 namespace prefopt::test {

@@ -1,4 +1,4 @@
-#include "batch/balance.h"
+#include "data/batch/balance.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,8 +6,8 @@
 
 #include "base/arithmetic.h"
 #include "base/random.h"
-#include "batch/collator.h"
-#include "batch/sampler.h"
+#include "data/batch/collator.h"
+#include "data/batch/sampler.h"
 #include "support/loaded.h"
 
 namespace prefopt::test {

@@ -1,10 +1,10 @@
-#include "batch/shape.h"
+#include "data/stream/shape.h"
 
 #include "base/random.h"
-#include "batch/collator.h"
-#include "batch/sampler.h"
-#include "config/config_file.h"
-#include "data/dataset.h"
+#include "config/options/config_file.h"
+#include "data/batch/collator.h"
+#include "data/batch/sampler.h"
+#include "data/dataset/dataset.h"
 #include "support/files.h"
 
 namespace prefopt::test {

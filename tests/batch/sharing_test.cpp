@@ -1,13 +1,13 @@
 // What the examples of a step have in common.
 
-#include "batch/sharing.h"
+#include "data/batch/sharing.h"
 
 #include <algorithm>
 #include <set>
 
 #include "base/random.h"
-#include "batch/collator.h"
-#include "batch/sampler.h"
+#include "data/batch/collator.h"
+#include "data/batch/sampler.h"
 #include "support/files.h"
 #include "support/ranked.h"
 #include "support/tries.h"

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <set>
 
-#include "batch/collator.h"
-#include "batch/sampler.h"
-#include "data/truncation.h"
+#include "data/batch/collator.h"
+#include "data/batch/sampler.h"
+#include "data/encode/truncation.h"
 #include "support/files.h"
 
 namespace prefopt::test {

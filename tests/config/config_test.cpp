@@ -1,6 +1,6 @@
 #include "config/batch_size.h"
-#include "config/config_file.h"
-#include "config/options.h"
+#include "config/options/config_file.h"
+#include "config/options/options.h"
 #include "support/files.h"
 
 namespace prefopt::test {

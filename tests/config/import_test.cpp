@@ -1,9 +1,9 @@
-#include "config/foreign/import.h"
+#include "config/import/import.h"
 
 #include "base/random.h"
-#include "config/config_file.h"
-#include "config/foreign/dialect.h"
-#include "config/options.h"
+#include "config/import/dialect.h"
+#include "config/options/config_file.h"
+#include "config/options/options.h"
 #include "support/files.h"
 
 namespace prefopt::test {

@@ -3,12 +3,12 @@
 
 #include <numeric>
 
-#include "batch/sampler.h"
 #include "cuda/emulator.h"
 #include "cuda/meter.h"
+#include "data/batch/sampler.h"
+#include "model/families/quantization.h"
 #include "model/loaded_model.h"
-#include "model/quantization.h"
-#include "ops/sampling.h"
+#include "model/ops/head/sampling.h"
 #include "support/tiny_model.h"
 
 namespace prefopt::test {

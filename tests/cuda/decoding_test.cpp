@@ -3,11 +3,11 @@
 #include <numeric>
 
 #include "cuda/emulator.h"
-#include "infer/generation.h"
 #include "model/loaded_model.h"
 #include "support/families.h"
 #include "support/sampling.h"
 #include "support/tiny_model.h"
+#include "train/infer/generation.h"
 
 namespace prefopt::test {
 namespace {

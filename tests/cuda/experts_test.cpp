@@ -3,7 +3,7 @@
 #include <ATen/ops/tensor.h>
 
 #include "cuda/emulator.h"
-#include "ops/grouped_matmul.h"
+#include "model/ops/linear/grouped_matmul.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {

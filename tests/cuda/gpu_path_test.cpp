@@ -1,17 +1,17 @@
 // The library's GPU path on CPU tensors: its dispatch, the emulated kernels, the attention stand-ins and the
 // graphs.
 
-#include "batch/sampler.h"
 #include "cuda/emulator.h"
+#include "data/batch/sampler.h"
+#include "model/families/quantization.h"
 #include "model/loaded_model.h"
-#include "model/quantization.h"
-#include "selftest/selftest.h"
 #include "support/families.h"
 #include "support/one_text.h"
 #include "support/quantized.h"
 #include "support/recurrence.h"
 #include "support/sums.h"
 #include "support/tiny_model.h"
+#include "train/selftest/selftest.h"
 
 namespace prefopt::test {
 namespace {

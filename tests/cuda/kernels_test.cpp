@@ -11,14 +11,14 @@
 #include <cstdlib>
 
 #include "cuda/emulator.h"
-#include "ops/adamw.h"
-#include "ops/clipping.h"
-#include "ops/dropout.h"
-#include "ops/log_probs.h"
-#include "ops/noise.h"
-#include "ops/rms_norm.h"
-#include "ops/rope.h"
-#include "ops/swiglu.h"
+#include "model/ops/attention/rope.h"
+#include "model/ops/head/log_probs.h"
+#include "model/ops/linear/dropout.h"
+#include "model/ops/rowwise/rms_norm.h"
+#include "model/ops/rowwise/swiglu.h"
+#include "model/ops/update/adamw.h"
+#include "model/ops/update/clipping.h"
+#include "model/ops/update/noise.h"
 #include "support/tensors.h"
 
 /// LibTorch keeps what it allocates at start-up.

@@ -8,7 +8,7 @@
 
 #include "cuda/emulator.h"
 #include "cuda/kernels.h"
-#include "device/transfer.h"
+#include "model/device/transfer.h"
 #include "support/files.h"
 
 namespace prefopt::test {

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "base/random.h"
-#include "config/options.h"
-#include "data/objective_choice.h"
-#include "data/records.h"
+#include "config/options/options.h"
+#include "data/dataset/objective_choice.h"
+#include "data/readers/records.h"
 #include "support/loaded.h"
 
 namespace prefopt::test {

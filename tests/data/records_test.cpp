@@ -1,4 +1,4 @@
-#include "data/records.h"
+#include "data/readers/records.h"
 
 #include "base/random.h"
 #include "support/loaded.h"

@@ -4,7 +4,7 @@
 
 #include <regex>
 
-#include "base/progress.h"
+#include "base/console/progress.h"
 #include "base/random.h"
 #include "support/loaded.h"
 #include "support/templates.h"

@@ -3,10 +3,10 @@
 #include <regex>
 #include <sstream>
 
-#include "base/progress.h"
+#include "base/console/progress.h"
 #include "base/random.h"
-#include "base/unicode.h"
-#include "report/inspection.h"
+#include "base/text/unicode.h"
+#include "report/findings/inspection.h"
 #include "support/loaded.h"
 #include "support/templates.h"
 

@@ -1,6 +1,6 @@
 #include <fmt/ranges.h>
 
-#include "data/source_files.h"
+#include "data/sources/source_files.h"
 #include "support/loaded.h"
 #include "support/mock_hub.h"
 

@@ -1,6 +1,6 @@
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/random.h"
-#include "data/token_file.h"
+#include "data/encode/token_file.h"
 #include "support/loaded.h"
 
 namespace prefopt::test {

@@ -1,4 +1,4 @@
-#include "device/arena.h"
+#include "model/device/arena.h"
 
 #include <algorithm>
 #include <bit>

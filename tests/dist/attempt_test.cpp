@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "dist/world.h"
 #include "support/job.h"
+#include "train/dist/world.h"
 
 namespace prefopt::test {
 namespace {

@@ -1,8 +1,8 @@
 #include <cstdlib>
 
-#include "base/machine.h"
-#include "dist/backends.h"
-#include "dist/failure.h"
+#include "base/os/machine.h"
+#include "train/dist/backends.h"
+#include "train/dist/failure.h"
 
 namespace prefopt::test {
 namespace {

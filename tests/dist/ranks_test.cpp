@@ -6,12 +6,12 @@
 
 #include <cmath>
 
-#include "config/config_file.h"
-#include "dist/agreement.h"
-#include "dist/reducer.h"
+#include "config/options/config_file.h"
 #include "run/checkpoint/resume.h"
 #include "run/hooks/checkpoint_hook.h"
 #include "support/tiny_model.h"
+#include "train/dist/agreement.h"
+#include "train/dist/reducer.h"
 #include "train/graphs.h"
 
 namespace prefopt::test {

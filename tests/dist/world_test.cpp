@@ -1,4 +1,4 @@
-#include "dist/world.h"
+#include "train/dist/world.h"
 
 #include <unistd.h>
 

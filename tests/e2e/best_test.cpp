@@ -1,6 +1,6 @@
 // The best model, early stopping, held-out sources and the check of the answers.
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "support/job.h"
 
 namespace prefopt::test {

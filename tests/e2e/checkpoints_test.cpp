@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "base/random.h"
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "support/job.h"
 #include "support/mock_hub.h"
 

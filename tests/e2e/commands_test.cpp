@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cmath>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "support/files.h"
 #include "support/job.h"
 #include "support/mock_hub.h"

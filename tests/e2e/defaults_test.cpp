@@ -2,7 +2,7 @@
 
 #include <regex>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "support/job.h"
 #include "support/judges.h"
 

@@ -1,8 +1,8 @@
 #include <regex>
 
-#include "base/unicode.h"
-#include "config/config_file.h"
-#include "config/reference.h"
+#include "base/text/unicode.h"
+#include "config/options/config_file.h"
+#include "config/options/reference.h"
 #include "support/files.h"
 
 namespace prefopt::test {
@@ -95,18 +95,24 @@ TEST_CASE("the shipped configs are valid") {
 
 TEST_CASE("a folder of lib/ includes only from the folders above it on the architecture page") {
   const std::string page = contents("docs/architecture.md");
-  const auto place_of = [&](const std::string& folder) { return page.find("\n| `lib/" + folder + "` |"); };
-  const std::regex include(R"(#include "(\w+)/)");
+  // A file belongs to the nearest folder around it that the page lists.
+  const auto place_of = [&](fs::path path) {
+    size_t place = std::string::npos;
+    while (place == std::string::npos && (path = path.parent_path()).has_parent_path())
+      place = page.find("\n| `" + path.string() + "` |");
+    return place;
+  };
+  const std::regex include(R"re(#include "([\w/-]+/[\w.-]+)")re");
   int includes = 0;
   for (const fs::path& path : fs::recursive_directory_iterator("lib")) {
     if (fs::is_directory(path) || path.parent_path() == "lib") continue;
-    const size_t own = place_of(*std::next(path.begin()));
+    const size_t own = place_of(path);
     REQUIRE(own != std::string::npos);
     const std::string text = contents(path);
     for (std::sregex_iterator match(text.begin(), text.end(), include); match != std::sregex_iterator();
          ++match) {
       CAPTURE(path, match->str(1));
-      CHECK((match->str(1) == "cuda" || place_of(match->str(1)) <= own));
+      CHECK((match->str(1).starts_with("cuda/") || place_of("lib/" + match->str(1)) <= own));
       ++includes;
     }
   }

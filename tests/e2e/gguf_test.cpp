@@ -1,8 +1,8 @@
 // GGUF files in the real llama.cpp. tests/parity/test_gguf.py has every family and tokenizer, against
 // transformers.
 
+#include "data/text/tokenizer.h"
 #include "support/job.h"
-#include "text/tokenizer.h"
 
 namespace prefopt::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <deque>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "support/job.h"
 #include "support/mock_hub.h"
 

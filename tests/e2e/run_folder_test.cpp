@@ -5,7 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "base/shell.h"
+#include "base/text/shell.h"
 #include "support/job.h"
 
 namespace prefopt::test {

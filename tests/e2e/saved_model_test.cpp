@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "formats/safetensors_header.h"
 #include "support/job.h"
 

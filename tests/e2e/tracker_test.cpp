@@ -5,7 +5,7 @@
 #include <ranges>
 #include <set>
 
-#include "base/versioned_json.h"
+#include "base/json/versioned_json.h"
 #include "support/job.h"
 #include "support/loopback_server.h"
 

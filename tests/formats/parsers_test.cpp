@@ -1,5 +1,5 @@
 #include "base/random.h"
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "formats/pickle.h"
 #include "fuzz/targets.h"
 #include "support/files.h"

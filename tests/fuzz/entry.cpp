@@ -1,7 +1,7 @@
 // libFuzzer's way in. PREFOPT_FUZZ_TARGET names the target.
 
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "fuzz/targets.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -3,16 +3,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/unicode.h"
-#include "config/config_file.h"
+#include "base/text/unicode.h"
+#include "config/options/config_file.h"
 #include "data/readers/readers.h"
-#include "data/records.h"
-#include "data/row.h"
+#include "data/readers/records.h"
+#include "data/rows/row.h"
+#include "data/text/chat_template.h"
+#include "data/text/tokenizers/vocabulary.h"
 #include "formats/pickle.h"
 #include "formats/safetensors_header.h"
 #include "formats/shards.h"
-#include "text/chat_template.h"
-#include "text/vocabulary.h"
 
 namespace prefopt::test {
 namespace {

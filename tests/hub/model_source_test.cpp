@@ -1,4 +1,4 @@
-#include "hub/model_source.h"
+#include "data/hub/model_source.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "infer/generation.h"
+#include "train/infer/generation.h"
 
 #include "base/random.h"
 #include "support/families.h"

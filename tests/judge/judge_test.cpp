@@ -1,7 +1,7 @@
 #include "judge/judge.h"
 
-#include "config/config_file.h"
-#include "data/prompts.h"
+#include "config/options/config_file.h"
+#include "data/dataset/prompts.h"
 #include "support/loopback_server.h"
 #include "support/process.h"
 

@@ -2,7 +2,7 @@
 #include <ATen/ops/tensor.h>
 #include <catch2/generators/catch_generators_range.hpp>
 
-#include "batch/sampler.h"
+#include "data/batch/sampler.h"
 #include "model/decoder.h"
 #include "support/one_text.h"
 #include "support/sums.h"

@@ -1,7 +1,7 @@
 #include "model/footprint.h"
 
 #include "base/arithmetic.h"
-#include "batch/sampler.h"
+#include "data/batch/sampler.h"
 #include "model/decoder.h"
 #include "support/files.h"
 #include "support/sums.h"

@@ -1,4 +1,4 @@
-#include "batch/sampler.h"
+#include "data/batch/sampler.h"
 #include "model/decoder.h"
 #include "model/flops.h"
 #include "support/sums.h"

@@ -1,4 +1,4 @@
-#include "batch/sampler.h"
+#include "data/batch/sampler.h"
 #include "model/decoder.h"
 #include "support/families.h"
 #include "support/sums.h"

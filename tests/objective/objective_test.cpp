@@ -1,13 +1,13 @@
-#include "objective/objective.h"
+#include "train/objective/objective.h"
 
 #include <ATen/ops/tensor.h>
 
 #include <cmath>
 
-#include "batch/sampler.h"
-#include "config/config_file.h"
-#include "objective/metric_sums.h"
+#include "config/options/config_file.h"
+#include "data/batch/sampler.h"
 #include "support/tensors.h"
+#include "train/objective/metric_sums.h"
 
 namespace prefopt::test {
 namespace {

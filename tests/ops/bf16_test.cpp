@@ -4,12 +4,12 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <hwy/targets.h>
 
-#include "ops/adamw.h"
-#include "ops/cpu/kernels.h"
-#include "ops/dropout.h"
-#include "ops/matmul.h"
-#include "ops/rms_norm.h"
-#include "ops/rope.h"
+#include "model/ops/attention/rope.h"
+#include "model/ops/cpu/kernels.h"
+#include "model/ops/linear/dropout.h"
+#include "model/ops/linear/matmul.h"
+#include "model/ops/rowwise/rms_norm.h"
+#include "model/ops/update/adamw.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {

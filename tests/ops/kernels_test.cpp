@@ -12,12 +12,12 @@
 
 #include <cmath>
 
-#include "ops/adamw.h"
-#include "ops/dropout.h"
-#include "ops/log_probs.h"
-#include "ops/rms_norm.h"
-#include "ops/rope.h"
-#include "ops/swiglu.h"
+#include "model/ops/attention/rope.h"
+#include "model/ops/head/log_probs.h"
+#include "model/ops/linear/dropout.h"
+#include "model/ops/rowwise/rms_norm.h"
+#include "model/ops/rowwise/swiglu.h"
+#include "model/ops/update/adamw.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {

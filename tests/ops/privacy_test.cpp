@@ -6,8 +6,8 @@
 #include <numbers>
 #include <numeric>
 
-#include "ops/clipping.h"
-#include "ops/noise.h"
+#include "model/ops/update/clipping.h"
+#include "model/ops/update/noise.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {

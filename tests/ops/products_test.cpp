@@ -10,12 +10,12 @@
 #include <numeric>
 
 #include "base/random.h"
-#include "ops/attention.h"
-#include "ops/cpu/gemm.h"
-#include "ops/dropout.h"
-#include "ops/head.h"
-#include "ops/linear.h"
-#include "ops/matmul.h"
+#include "model/ops/attention/attention.h"
+#include "model/ops/cpu/gemm.h"
+#include "model/ops/head/head.h"
+#include "model/ops/linear/dropout.h"
+#include "model/ops/linear/linear.h"
+#include "model/ops/linear/matmul.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/tensor.h>
 
-#include "infer/sampling.h"
+#include "train/infer/sampling.h"
 
 namespace prefopt::test {
 namespace {

@@ -1,8 +1,8 @@
-#include "optim/schedule.h"
+#include "train/optim/schedule.h"
 
 #include <cmath>
 
-#include "config/config_file.h"
+#include "config/options/config_file.h"
 #include "support/files.h"
 
 namespace prefopt::test {

@@ -1,10 +1,10 @@
-#include "privacy/accountant.h"
+#include "train/privacy/accountant.h"
 
 #include <cmath>
 #include <numbers>
 
-#include "privacy/renyi.h"
 #include "support/process.h"
+#include "train/privacy/renyi.h"
 
 namespace prefopt::test {
 namespace {

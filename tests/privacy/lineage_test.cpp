@@ -1,8 +1,8 @@
 // What a private run says of the runs that it builds on.
 
-#include "base/unicode.h"
-#include "privacy/accountant.h"
+#include "base/text/unicode.h"
 #include "support/job.h"
+#include "train/privacy/accountant.h"
 
 namespace prefopt::test {
 namespace {

@@ -8,14 +8,14 @@
 #include <csignal>
 #include <regex>
 
-#include "base/hash.h"
+#include "base/crypto/hash.h"
 #include "base/random.h"
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "config/batch_size.h"
-#include "config/config_file.h"
-#include "privacy/accountant.h"
+#include "config/options/config_file.h"
 #include "support/job.h"
 #include "support/tensors.h"
+#include "train/privacy/accountant.h"
 
 namespace prefopt::test {
 namespace {

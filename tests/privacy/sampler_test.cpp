@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "config/config_file.h"
-#include "privacy/poisson_sampler.h"
+#include "config/options/config_file.h"
 #include "support/files.h"
+#include "train/privacy/poisson_sampler.h"
 
 namespace prefopt::test {
 namespace {

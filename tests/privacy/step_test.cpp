@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "base/random.h"
-#include "config/config_file.h"
 #include "config/objectives.h"
+#include "config/options/config_file.h"
 #include "run/train.h"
 #include "support/job.h"
 #include "support/tiny_model.h"

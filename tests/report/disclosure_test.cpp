@@ -1,7 +1,7 @@
 #include "report/disclosure.h"
 
-#include "base/progress.h"
-#include "report/metrics_file.h"
+#include "base/console/progress.h"
+#include "report/metrics/metrics_file.h"
 #include "support/files.h"
 
 namespace prefopt::test {

@@ -1,14 +1,14 @@
 #include <regex>
 
-#include "base/terminal.h"
-#include "base/unicode.h"
-#include "config/config_file.h"
-#include "report/answer_metrics.h"
-#include "report/chart.h"
-#include "report/model_card.h"
-#include "report/page.h"
-#include "report/sweep.h"
-#include "report/warnings.h"
+#include "base/console/terminal.h"
+#include "base/text/unicode.h"
+#include "config/options/config_file.h"
+#include "report/findings/sweep.h"
+#include "report/findings/warnings.h"
+#include "report/metrics/answer_metrics.h"
+#include "report/pages/chart.h"
+#include "report/pages/model_card.h"
+#include "report/pages/page.h"
 #include "support/files.h"
 
 namespace prefopt::test {

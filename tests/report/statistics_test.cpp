@@ -1,4 +1,4 @@
-#include "report/statistics.h"
+#include "report/metrics/statistics.h"
 
 #include <cmath>
 

@@ -1,9 +1,9 @@
-#include "selftest/selftest.h"
+#include "train/selftest/selftest.h"
 
 #include <sstream>
 
-#include "config/config_file.h"
-#include "device/gpu.h"
+#include "config/options/config_file.h"
+#include "model/device/gpu.h"
 #include "support/files.h"
 
 namespace prefopt::test {

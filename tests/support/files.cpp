@@ -9,7 +9,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "base/machine.h"
+#include "base/os/machine.h"
 
 namespace prefopt::test {
 

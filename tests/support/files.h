@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "base/files.h"
-#include "base/json.h"
+#include "base/json/json.h"
+#include "base/os/files.h"
 
 // Tests run from the repository's root.
 namespace prefopt::test {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/unicode.h"
-#include "config/config_file.h"
-#include "data/dataset.h"
+#include "base/text/unicode.h"
+#include "config/options/config_file.h"
+#include "data/dataset/dataset.h"
 #include "support/files.h"
 
 namespace prefopt::test {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 
 namespace prefopt::test {
 

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
 
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "support/files.h"
 
 namespace prefopt::test {

@@ -3,7 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include "base/arithmetic.h"
-#include "ops/dequantize.h"
+#include "model/ops/linear/dequantize.h"
 #include "support/tensors.h"
 
 namespace prefopt::test {

@@ -2,8 +2,8 @@
 
 #include <future>
 
-#include "dist/group.h"
 #include "support/files.h"
+#include "train/dist/group.h"
 
 namespace prefopt::test {
 

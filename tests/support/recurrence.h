@@ -6,9 +6,9 @@
 #include <ATen/ops/tensor.h>
 
 #include "base/random.h"
-#include "batch/segment.h"
-#include "ops/convolution.h"
-#include "ops/delta_rule.h"
+#include "data/stream/segment.h"
+#include "model/ops/recurrent/convolution.h"
+#include "model/ops/recurrent/delta_rule.h"
 #include "support/tensors.h"
 
 // The recurrent ops against autograd through their formulas, a token at a time in float64.

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/random.h"
-#include "ops/sampling.h"
+#include "model/ops/head/sampling.h"
 #include "support/tensors.h"
 
 // ops::pick_tokens() against its definition in float64.

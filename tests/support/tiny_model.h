@@ -1,8 +1,8 @@
 #pragma once
 
 #include "model/loaded_model.h"
+#include "model/weights/weight_files.h"
 #include "support/tensors.h"
-#include "weights/weight_files.h"
 
 namespace prefopt::test {
 

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <functional>
 
-#include "device/memory.h"
+#include "model/device/memory.h"
 
 namespace prefopt::test {
 

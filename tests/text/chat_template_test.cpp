@@ -1,4 +1,4 @@
-#include "text/chat_template.h"
+#include "data/text/chat_template.h"
 
 #include "base/random.h"
 #include "support/files.h"

@@ -1,9 +1,9 @@
-#include "text/tokenizer.h"
+#include "data/text/tokenizer.h"
 
 #include "base/random.h"
-#include "base/unicode.h"
+#include "base/text/unicode.h"
+#include "data/text/tokenizers/normalizer.h"
 #include "support/files.h"
-#include "text/normalizer.h"
 
 namespace prefopt::test {
 namespace {

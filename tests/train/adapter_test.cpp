@@ -1,9 +1,9 @@
 #include <cmath>
 
 #include "commands/export.h"
-#include "config/config_file.h"
-#include "model/peft_config.h"
-#include "run/inputs.h"
+#include "config/options/config_file.h"
+#include "model/adapter/peft_config.h"
+#include "run/inputs/inputs.h"
 #include "run/train.h"
 #include "support/tiny_model.h"
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "config/config_file.h"
-#include "device/gpu.h"
+#include "config/options/config_file.h"
+#include "model/device/gpu.h"
 #include "run/train.h"
 #include "support/tiny_model.h"
 

@@ -5,14 +5,14 @@
 
 #include <deque>
 
-#include "base/machine.h"
-#include "config/config_file.h"
-#include "dist/zero3.h"
+#include "base/os/machine.h"
+#include "config/options/config_file.h"
 #include "run/train.h"
 #include "support/job.h"
 #include "support/ranks.h"
 #include "support/tiny_model.h"
 #include "support/watched_allocator.h"
+#include "train/dist/zero3.h"
 #include "train/reference.h"
 #include "train/trainer.h"
 

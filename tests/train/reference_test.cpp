@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "support/one_text.h"
 #include "support/ranked.h"
 #include "support/ranks.h"

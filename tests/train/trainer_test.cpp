@@ -4,7 +4,7 @@
 #include <deque>
 #include <set>
 
-#include "config/config_file.h"
+#include "config/options/config_file.h"
 #include "run/run_settings.h"
 #include "support/ranks.h"
 #include "support/tiny_model.h"

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/tensor.h>
 
-#include "weights/stored_tensors.h"
+#include "model/weights/stored_tensors.h"
 
 namespace prefopt::test {
 namespace {

@@ -13,11 +13,11 @@
 
 #include <numeric>
 
-#include "base/json_builder.h"
-#include "base/unicode.h"
+#include "base/json/json_builder.h"
+#include "base/text/unicode.h"
 #include "data/readers/arrow_pool.h"
 #include "data/readers/readers.h"
-#include "data/shapes.h"
+#include "data/rows/shapes.h"
 
 namespace prefopt {
 namespace {

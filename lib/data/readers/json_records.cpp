@@ -1,4 +1,4 @@
-#include "base/unicode.h"
+#include "base/text/unicode.h"
 #include "data/readers/readers.h"
 
 namespace prefopt {

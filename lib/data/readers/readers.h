@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/text_file.h"
-#include "data/records.h"
+#include "base/os/text_file.h"
+#include "data/readers/records.h"
 
 namespace prefopt {
 

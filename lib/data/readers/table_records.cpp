@@ -5,9 +5,9 @@
 #include <span>
 
 #include "base/quantities.h"
-#include "base/unicode.h"
-#include "data/column_advice.h"
+#include "base/text/unicode.h"
 #include "data/readers/readers.h"
+#include "data/rows/column_advice.h"
 
 namespace prefopt {
 namespace {

@@ -8,9 +8,9 @@
 #include <chrono>
 #include <set>
 
-#include "base/unicode.h"
-#include "data/messages.h"
+#include "base/text/unicode.h"
 #include "data/readers/readers.h"
+#include "data/rows/messages.h"
 
 namespace prefopt {
 namespace {

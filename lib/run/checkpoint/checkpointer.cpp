@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "base/progress.h"
-#include "base/stop.h"
-#include "device/profile.h"
-#include "dist/agreement.h"
+#include "base/console/progress.h"
+#include "base/console/stop.h"
+#include "model/device/profile.h"
 #include "run/checkpoint/writer.h"
 #include "run/summary.h"
+#include "train/dist/agreement.h"
 
 namespace prefopt {
 

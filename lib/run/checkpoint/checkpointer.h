@@ -1,11 +1,11 @@
 #pragma once
 
 #include "base/stopwatch.h"
-#include "optim/optimizer.h"
 #include "report/disclosure.h"
-#include "run/checkpoint/manifest.h"
-#include "run/model_folder.h"
-#include "run/run_folder.h"
+#include "run/folder/run_folder.h"
+#include "saved/manifest.h"
+#include "saved/model_folder.h"
+#include "train/optim/optimizer.h"
 #include "train/reference.h"
 
 namespace prefopt {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/progress.h"
-#include "run/checkpoint/manifest.h"
+#include "base/console/progress.h"
+#include "saved/manifest.h"
 
 namespace prefopt {
 namespace {

@@ -1,10 +1,10 @@
 #include "run/checkpoint/resume.h"
 
-#include "base/progress.h"
+#include "base/console/progress.h"
 #include "config/batch_size.h"
+#include "model/weights/tensor_file.h"
+#include "model/weights/weight_files.h"
 #include "run/checkpoint/writer.h"
-#include "weights/tensor_file.h"
-#include "weights/weight_files.h"
 
 namespace prefopt {
 namespace {

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "config/config.h"
-#include "dist/group.h"
-#include "optim/optimizer.h"
 #include "run/checkpoint/directory.h"
-#include "run/checkpoint/manifest.h"
+#include "saved/manifest.h"
+#include "train/dist/group.h"
+#include "train/optim/optimizer.h"
 
 namespace prefopt {
 

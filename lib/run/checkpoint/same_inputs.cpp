@@ -1,10 +1,10 @@
 #include "run/checkpoint/same_inputs.h"
 
-#include "base/hash.h"
-#include "base/progress.h"
-#include "base/shell.h"
+#include "base/console/progress.h"
+#include "base/crypto/hash.h"
+#include "base/text/shell.h"
 #include "report/run_files.h"
-#include "run/recorded.h"
+#include "run/folder/recorded.h"
 
 namespace prefopt {
 namespace {

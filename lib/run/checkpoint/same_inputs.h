@@ -1,7 +1,7 @@
 #pragma once
 
-#include "run/checkpoint/manifest.h"
-#include "run/inputs.h"
+#include "run/inputs/inputs.h"
+#include "saved/manifest.h"
 
 namespace prefopt {
 

@@ -1,7 +1,7 @@
 #include "run/checkpoint/writer.h"
 
-#include "dist/reducer.h"
-#include "weights/tensor_file.h"
+#include "model/weights/tensor_file.h"
+#include "train/dist/reducer.h"
 
 namespace prefopt {
 namespace {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "base/hash.h"
-#include "dist/group.h"
-#include "params/parameters.h"
+#include "base/crypto/hash.h"
+#include "model/params/parameters.h"
+#include "model/weights/stored_form.h"
 #include "run/checkpoint/directory.h"
-#include "run/checkpoint/manifest.h"
-#include "weights/stored_form.h"
+#include "saved/manifest.h"
+#include "train/dist/group.h"
 
 namespace prefopt {
 

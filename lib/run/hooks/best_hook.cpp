@@ -2,10 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include "base/progress.h"
-#include "objective/held_out.h"
-#include "report/evaluation.h"
+#include "base/console/progress.h"
+#include "report/metrics/evaluation.h"
 #include "report/run_files.h"
+#include "train/objective/held_out.h"
 
 namespace prefopt {
 namespace {

@@ -1,9 +1,9 @@
 #include "run/hooks/evaluation_hook.h"
 
-#include "base/progress.h"
-#include "device/profile.h"
-#include "objective/held_out.h"
-#include "report/evaluation.h"
+#include "base/console/progress.h"
+#include "model/device/profile.h"
+#include "report/metrics/evaluation.h"
+#include "train/objective/held_out.h"
 
 namespace prefopt {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "report/metrics_file.h"
+#include "report/metrics/metrics_file.h"
 #include "train/reference.h"
 #include "train/trainer.h"
 

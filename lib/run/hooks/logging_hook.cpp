@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/arithmetic.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "model/flops.h"
 
 namespace prefopt {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "base/progress.h"
-#include "report/metrics_file.h"
+#include "base/console/progress.h"
+#include "report/metrics/metrics_file.h"
 #include "train/trainer.h"
 
 namespace prefopt {

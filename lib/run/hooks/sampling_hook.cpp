@@ -2,10 +2,10 @@
 
 #include <unordered_set>
 
-#include "base/progress.h"
-#include "base/unicode.h"
-#include "device/profile.h"
-#include "report/answer_metrics.h"
+#include "base/console/progress.h"
+#include "base/text/unicode.h"
+#include "model/device/profile.h"
+#include "report/metrics/answer_metrics.h"
 
 namespace prefopt {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "infer/generation.h"
-#include "run/inputs.h"
+#include "run/inputs/inputs.h"
+#include "train/infer/generation.h"
 #include "train/trainer.h"
 
 namespace prefopt {

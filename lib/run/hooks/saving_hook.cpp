@@ -4,10 +4,10 @@
 
 #include <cmath>
 
-#include "base/progress.h"
-#include "device/profile.h"
+#include "base/console/progress.h"
+#include "model/device/profile.h"
 #include "report/run_files.h"
-#include "run/base_location.h"
+#include "saved/base_location.h"
 
 namespace prefopt {
 namespace {

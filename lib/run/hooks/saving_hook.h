@@ -1,10 +1,10 @@
 #pragma once
 
-#include "optim/schedule.h"
-#include "run/inputs.h"
-#include "run/run_folder.h"
+#include "model/weights/rounding.h"
+#include "run/folder/run_folder.h"
+#include "run/inputs/inputs.h"
 #include "train/hook.h"
-#include "weights/rounding.h"
+#include "train/optim/schedule.h"
 
 namespace prefopt {
 

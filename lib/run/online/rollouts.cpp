@@ -3,10 +3,10 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
-#include "base/progress.h"
-#include "config/judge_type.h"
-#include "device/gpu.h"
-#include "device/profile.h"
+#include "base/console/progress.h"
+#include "config/options/judge_type.h"
+#include "model/device/gpu.h"
+#include "model/device/profile.h"
 
 namespace prefopt {
 

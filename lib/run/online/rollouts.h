@@ -1,6 +1,6 @@
 #pragma once
 
-#include "run/inputs.h"
+#include "run/inputs/inputs.h"
 #include "run/online/round_files.h"
 #include "train/step_source.h"
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "base/text_file.h"
+#include "base/os/text_file.h"
 #include "report/run_files.h"
 
 namespace prefopt {

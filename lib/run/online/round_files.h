@@ -1,7 +1,7 @@
 #pragma once
 
+#include "data/dataset/online_prompts.h"
 #include "data/generation.h"
-#include "data/online_prompts.h"
 
 namespace prefopt {
 

@@ -1,10 +1,10 @@
 #include "run/online/rounds.h"
 
 #include "base/arithmetic.h"
-#include "base/progress.h"
-#include "data/conversion.h"
-#include "device/profile.h"
-#include "report/answer_metrics.h"
+#include "base/console/progress.h"
+#include "data/encode/conversion.h"
+#include "model/device/profile.h"
+#include "report/metrics/answer_metrics.h"
 #include "train/reference.h"
 
 namespace prefopt {

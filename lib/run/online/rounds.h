@@ -1,8 +1,8 @@
 #pragma once
 
-#include "objective/objective.h"
-#include "report/metrics_file.h"
+#include "report/metrics/metrics_file.h"
 #include "run/online/rollouts.h"
+#include "train/objective/objective.h"
 #include "train/step_source.h"
 
 namespace prefopt {

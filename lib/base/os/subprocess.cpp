@@ -1,0 +1,133 @@
+#include "base/os/subprocess.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <sstream>
+#include <thread>
+
+#include "base/error.h"
+#include "base/os/files.h"
+#include "base/os/machine.h"
+
+namespace prefopt {
+namespace {
+
+/// Starts a program in the process group `group`, or in a new one if that is 0. Returns an error number, or
+/// 0.
+int spawn(std::vector<std::string> command, int input, int output, pid_t group, pid_t& started) {
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  sigset_t ignored;
+  ::sigemptyset(&ignored);
+  for (const int number : {SIGPIPE, SIGXFSZ}) ::sigaddset(&ignored, number);
+  ::posix_spawnattr_setsigdefault(&attributes, &ignored);
+  ::posix_spawnattr_setpgroup(&attributes, group);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
+  std::vector<char*> arguments;
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  const int cause = ::posix_spawnp(&started, arguments[0], &actions, &attributes, arguments.data(), environ);
+  ::posix_spawn_file_actions_destroy(&actions);
+  ::posix_spawnattr_destroy(&attributes);
+  return cause;
+}
+
+}  // namespace
+
+bool is_program(const std::string& name) {
+  const auto runs = [](const fs::path& path) {
+    std::error_code unreadable;
+    return fs::is_regular_file(path, unreadable) && ::access(path.c_str(), X_OK) == 0;
+  };
+  if (name.find('/') != std::string::npos) return runs(name);
+  std::istringstream folders(environment("PATH").value_or("/bin:/usr/bin"));
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (runs(fs::path(folder) / name)) return true;
+  }
+  return false;
+}
+
+Subprocess::Descriptor::~Descriptor() {
+  if (number >= 0) ::close(number);
+}
+
+Subprocess::Subprocess(std::vector<std::string> command, std::string_view input) {
+  const auto require = [&](bool succeeded, int cause) {
+    if (!succeeded) throw RunError("cannot start {}: {}", command[0], std::generic_category().message(cause));
+  };
+  // The input is a file, so neither side can block the other however much each writes.
+  input_.number = ::memfd_create("input", MFD_CLOEXEC);
+  for (size_t done = 0; done < input.size();) {
+    const ssize_t count =
+        ::pwrite(input_.number, &input[done], input.size() - done, static_cast<off_t>(done));
+    require(count > 0, errno);
+    done += count;
+  }
+  const auto open_pipe = [&](Descriptor& read, Descriptor& written) {
+    std::array<int, 2> ends{};
+    const bool has_pipe = ::pipe2(ends.data(), O_CLOEXEC) == 0;
+    require(has_pipe, errno);
+    std::tie(read.number, written.number) = std::pair(ends[0], ends[1]);
+  };
+  Descriptor printed, watched;
+  open_pipe(output_, printed);
+  open_pipe(watched, lifeline_);
+
+  std::signal(SIGCHLD, SIG_DFL);  // Where a parent left it ignored, children have no status.
+  int cause = spawn({"/bin/sh", "-c", "trap '' TERM INT HUP USR1; read -r line; kill -s KILL 0"},
+                    watched.number, STDERR_FILENO, 0, guard_);
+  require(cause == 0, cause);
+  cause = spawn(command, input_.number, printed.number, guard_, pid_);
+  if (cause != 0) kill_group();
+  require(cause == 0, cause);
+}
+
+Subprocess::~Subprocess() { kill_group(); }
+
+void Subprocess::kill_group() const {
+  // The guard has not been reaped, so its number still names this group.
+  ::kill(-guard_, SIGKILL);
+  for (const pid_t child : {guard_, pid_}) {
+    if (child > 0 && ::kill(child, SIGKILL) == 0) ::waitpid(child, nullptr, 0);
+  }
+}
+
+bool Subprocess::has_ended() {
+  siginfo_t outcome{};
+  if (::waitid(P_PID, pid_, &outcome, WEXITED | WNOHANG | WNOWAIT) != 0 || outcome.si_pid == 0) return false;
+  if (outcome.si_code != CLD_EXITED) {
+    failure_ = fmt::format("died of signal {} ({})", outcome.si_status, ::strsignal(outcome.si_status));
+  } else if (outcome.si_status != 0) {
+    failure_ = fmt::format("exited with status {}", outcome.si_status);
+  }
+  return true;
+}
+
+std::optional<std::string> Subprocess::read() {
+  constexpr int kWaitMilliseconds = 100;
+  // Its end is what counts, since a process that it started may keep the pipe open.
+  const bool had_ended = has_ended();
+  pollfd wanted{output_.number, POLLIN, 0};
+  const bool is_ready = ::poll(&wanted, 1, had_ended ? 0 : kWaitMilliseconds) > 0;
+  std::string piece(size_t{1} << 16, '\0');
+  piece.resize(is_ready ? std::max<ssize_t>(::read(output_.number, piece.data(), piece.size()), 0) : 0);
+  if (piece.empty() && had_ended) return std::nullopt;
+  if (piece.empty() && is_ready) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  return piece;
+}
+
+int64_t Subprocess::input_read() const { return ::lseek(input_.number, 0, SEEK_CUR); }
+
+}  // namespace prefopt

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "config/import/translation.h"
+
+// The keys of transformers' TrainingArguments, which TRL, LLaMA-Factory and in part Axolotl pass on.
+namespace prefopt::foreign {
+
+/// Those that carry over unchanged.
+inline constexpr auto kPlainArguments = std::to_array<Rule>({
+    {"adam_beta1", "training.adam_beta1"},
+    {"adam_beta2", "training.adam_beta2"},
+    {"adam_epsilon", "training.adam_epsilon"},
+    {"weight_decay", "training.weight_decay"},
+    {"max_grad_norm", "training.max_grad_norm"},
+    {"seed", "training.seed", "", "the same seed gives another order of the rows"},
+    {"activation_checkpointing gradient_checkpointing", "training.gradient_checkpointing"},
+    {"torch_compile", "training.compile_model"},
+    {"output_dir", "output.dir"},
+    {"logging_steps", "output.log_steps", "",
+     "a line has its own step's values, not their mean since the last line"},
+    {"save_steps", "output.save_steps"},
+    {"save_total_limit", "output.keep_checkpoints"},
+});
+
+/// Shell patterns of those that do not affect the result.
+inline constexpr std::string_view kIncidentalArguments =
+    "report_to run_name project trackio_* log_* logging_* disable_tqdm push_to_hub hub_* do_train do_eval "
+    "save_strategy save_only_model overwrite_output_dir per_device_eval_batch_size eval_on_start "
+    "eval_accumulation_steps dataloader_num_workers dataloader_pin_memory remove_unused_columns ddp_* fsdp* "
+    "deepspeed tf32 use_liger_kernel *_checkpointing_kwargs accelerator_config attn_implementation "
+    "trust_remote_code preprocessing_num_workers";
+
+/// Lists `resume_from_checkpoint` as not carried over.
+void note_checkpoint(Translation& translation);
+/// Lists the warm-up as not carried over, for a constant schedule.
+void lose_warmup(Translation& translation);
+/// Imports the length of the run, the schedule and the optimizer.
+void carry_schedule(Translation& translation);
+void carry_optimizer(Translation& translation, std::string_view names);
+void carry_precision(Translation& translation, bool bf16_by_default);
+/// The value of `eval_strategy`: "no", "false", "steps" or "epoch". Imports `eval_steps` too.
+std::string carry_evaluation(Translation& translation);
+/// Imports `load_best_model_at_end` and its metric.
+void carry_best_model(Translation& translation);
+/// Imports the stage of ZeRO that FSDP's keys state, or the name of a config of DeepSpeed or Accelerate.
+void carry_sharding(Translation& translation);
+
+}  // namespace prefopt::foreign

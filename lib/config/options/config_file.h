@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/os/files.h"
+#include "config/config.h"
+
+namespace prefopt {
+
+/// The version of the resolved config that a run saves. A config without one is read as the current version.
+inline constexpr int kConfigFormat = 2;
+
+/// A config with every option at its default.
+Config default_config();
+/// Sets a key from its value on a command line.
+void set_from_command_line(Config& config, const std::string& key, const std::string& value);
+
+/// Reads a YAML file, applies `KEY=VALUE` overrides in order, and checks the whole.
+Config load_config(const fs::path& path, std::span<const std::string> overrides = {});
+
+struct Option;
+/// YAML of the options, by section. `line_of` gives the text after a key, or "" to leave the key out.
+std::string to_yaml(const std::function<std::string(const Option&)>& line_of);
+
+/// Every option as YAML, with `auto` and `null` left as they are, so that it runs again anywhere. Only a
+/// command can ask to overwrite, so `output.overwrite` is false in it.
+std::string resolved_yaml(Config config, int format = kConfigFormat);
+/// The `format_version` of a config file.
+int format_of_config(const fs::path& path);
+
+/// Whether the file starts with resolved_yaml()'s heading, which a hand-written config lacks.
+bool is_resolved_config(const fs::path& path);
+
+/// Lists "key (was a, now b)" for each difference that changes a run's result on `ranks` ranks. An effective
+/// batch size of `accepted_size` never counts as a difference.
+std::vector<std::string> result_differences(const Config& earlier, const Config& now, int64_t ranks = 1,
+                                            std::optional<int64_t> accepted_size = {});
+
+}  // namespace prefopt

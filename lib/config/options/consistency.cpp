@@ -1,0 +1,255 @@
+#include "config/options/consistency.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "base/error.h"
+#include "base/text/unicode.h"
+#include "config/batch_size.h"
+#include "config/held_out_metric.h"
+#include "config/limits.h"
+#include "config/objectives.h"
+#include "config/options/data_types.h"
+#include "config/options/options.h"
+
+namespace prefopt {
+namespace {
+
+struct IdleCheck {
+  const Config& config;
+
+  void operator()(bool idle, const char* key, std::string_view why, std::string_view fix) const {
+    const Option& option = find_option(key);
+    if (idle && option.write(config) != option.default_value) {
+      throw InputError("{} has no effect {}; remove it, or {}", key, why, fix);
+    }
+  }
+};
+
+void refuse_idle_with(const Config& config, const ObjectiveConfig& objective) {
+  const IdleCheck refuse_if{config};
+  const Algorithm& algorithm = find_algorithm(objective.algo);
+  const std::string with_algo = fmt::format("with objective.algo {}", algorithm.algo);
+  constexpr std::string_view kUseDpo = "set objective.algo to one that has it, such as dpo";
+  refuse_if(algorithm.default_beta == 0, "objective.beta", with_algo,
+            objective.algo == Algo::orpo ? "use objective.orpo_lambda" : kUseDpo);
+  refuse_if(!algorithm.has_reference, "model.reference", with_algo, kUseDpo);
+  refuse_if(!algorithm.smooths_labels, "objective.label_smoothing", with_algo, kUseDpo);
+  // SFT is the NLL with a weight of 1, so a config that has that term can be switched to it.
+  refuse_if((is_sft(objective) && objective.sft_weight != 1) || algorithm.has_reward_head,
+            "objective.sft_weight", with_algo, kUseDpo);
+  refuse_if(!is_sft(objective) && config.data.train_on == TrainOn::all, "data.train_on", with_algo,
+            "set objective.algo to sft");
+  constexpr std::string_view kWrite = "train a model that writes answers";
+  refuse_if(algorithm.has_reward_head, "output.sample_prompts", with_algo, kWrite);
+  refuse_if(algorithm.has_reward_head && config.output.check_prompts > 0, "output.check_prompts", with_algo,
+            kWrite);
+  for (const Algorithm& other : kAlgorithms) {
+    for (const std::string_view key : other.own_keys) {
+      if (key.empty() || std::ranges::count(algorithm.own_keys, key) > 0) continue;
+      refuse_if(true, std::string(key).c_str(), with_algo,
+                fmt::format("set objective.algo to {}", other.algo));
+    }
+  }
+  if (objective.algo == Algo::exo_pair && objective.label_smoothing == 0)
+    throw InputError("objective.algo exo_pair needs objective.label_smoothing above 0; its paper has 0.001");
+  refuse_if(objective.algo == Algo::orpo && objective.orpo_lambda == 0, "objective.label_smoothing",
+            "with objective.orpo_lambda 0", "raise that");
+  refuse_if(!algorithm.has_nll && objective.sft_weight == 0 && objective.prompt_loss.value_or(false),
+            "objective.prompt_loss", with_algo, "set objective.sft_weight");
+}
+
+void refuse_idle_objective(const Config& config) {
+  ObjectiveConfig objective = config.objective;
+  // `auto` passes if the rows may pick an objective that fits. It is checked again once they have.
+  if (!objective.algo) {
+    for (const Algo algo : {Algo::sft, Algo::kto}) {
+      objective.algo = algo;
+      try {
+        refuse_idle_with(config, objective);
+        return;
+      } catch (const InputError&) {
+        objective.algo = Algo::dpo;
+      }
+    }
+  }
+  refuse_idle_with(config, objective);
+}
+
+void refuse_idle_lora(const Config& config) {
+  const IdleCheck refuse_if{config};
+  // With a rank, the section is compared with the adapter once that is open.
+  for (const char* key : {"lora.alpha", "lora.targets", "lora.rslora", "lora.modules_to_save"}) {
+    const std::string unset = fmt::format("override it with {}={}", key, find_option(key).default_value);
+    refuse_if(config.model.adapter && config.lora.rank == 0, key, "beside model.adapter, which has its own",
+              unset);
+  }
+  for (const char* key :
+       {"lora.alpha", "lora.targets", "lora.rslora", "lora.dropout", "lora.modules_to_save"}) {
+    refuse_if(!config.trains_adapter(), key, "without an adapter", "set lora.rank");
+  }
+  if (config.model.quantization == Quantize::nf4 && !config.trains_adapter())
+    throw InputError("model.quantization nf4 freezes the weights, so it needs an adapter; set lora.rank");
+}
+
+void check_columns(const Columns& columns, const Algorithm& algorithm, std::string_view key) {
+  const auto has = [&](Role role) { return columns.names.contains(role); };
+  std::multiset<std::string> names;
+  for (const auto& entry : columns.names) names.insert(entry.second.begin(), entry.second.end());
+  for (const Role role : {Role::chosen, Role::rejected}) {
+    if (!has(role) && !has(Role::a) && !has(Role::completion) && !has(Role::answers))
+      names.emplace(name_of(role));
+  }
+  for (const std::string& name : names) {
+    if (names.count(name) > 1)
+      throw InputError("{} uses \"{}\" twice; each part needs a column of its own", key, name);
+  }
+  if (has(Role::winner) && has(Role::chosen) && !has(Role::a))
+    throw InputError(
+        "{} names a winner, which picks between a and b; name the answers as a and b, in place of chosen and "
+        "rejected",
+        key);
+  if (has(Role::scores) && has(Role::ranks))
+    throw InputError("{} names both scores and ranks; keep one", key);
+  if (has(Role::margin) && !algorithm.takes_margins)
+    throw InputError(
+        "{} names a margin, which has no effect with objective.algo {}; remove it, or set objective.algo to "
+        "one that has margins, such as dpo or reward",
+        key, algorithm.algo);
+}
+
+void refuse_idle_settings(const Config& config) {
+  const IdleCheck refuse_if{config};
+  const TrainingConfig& training = config.training;
+  const DataConfig& data = config.data;
+  for (const char* key : {"training.adam_beta1", "training.adam_beta2", "training.adam_epsilon"}) {
+    refuse_if(training.optimizer != OptimizerKind::adamw, key, "with training.optimizer sgd",
+              "set training.optimizer to adamw");
+  }
+  refuse_if(training.lr_scheduler == LrScheduler::constant, "training.min_lr_ratio",
+            "with training.lr_scheduler constant", "set training.lr_scheduler to linear or cosine");
+  refuse_if(training.warmup_steps.has_value(), "training.warmup_ratio", "beside training.warmup_steps",
+            "remove that");
+  refuse_if(!data.eval.empty(), "data.eval_fraction", "beside data.eval", "set data.eval to null");
+  for (const char* key : {"output.eval_steps", "output.keep_best", "training.early_stopping"}) {
+    refuse_if(data.eval.empty() && data.eval_fraction == 0, key, "with nothing to evaluate",
+              "set data.eval or data.eval_fraction");
+  }
+  refuse_if(!config.output.eval_steps && !config.is_online(), "training.early_stopping",
+            "with no evaluation during training", "set output.eval_steps");
+  if (const HeldOutMetric metric(config); !HeldOutMetric::can_rank(metric.name)) {
+    throw InputError(
+        "output.keep_best cannot be \"{}\": expected one of eval_{}; for one source of data.eval, write "
+        "{}NAME/loss or the like",
+        excerpt(metric.name), fmt::join(HeldOutMetric::kKinds, ", eval_"), kSourceMetrics);
+  }
+}
+
+void check_online(const Config& config) {
+  for (const char* key :
+       {"online.samples", "online.rounds", "online.max_tokens", "online.temperature", "online.schedule"})
+    IdleCheck{config}(!config.is_online(), key, "without a judge", "set online.judge");
+  const auto refuse_if = [&](bool refused, std::string_view what, std::string_view why) {
+    if (refused && config.is_online())
+      throw InputError("{} cannot be used with online.judge, since {}", what, why);
+  };
+  refuse_if(
+      config.privacy.is_enabled(), "privacy.dp_enabled",
+      "the prompts and their answers would reach the judge and the run's folder, which ε does not cover; "
+      "remove one of the two");
+  refuse_if(has_reward_head(config.objective), "objective.algo reward",
+            "a reward model writes no answers; train it on the rounds/ of another run");
+  refuse_if(config.model.reference.has_value(), "model.reference",
+            "each round's reference is the model that sampled it; remove it");
+  refuse_if(config.data.eval_fraction > 0, "data.eval_fraction",
+            "prompts have no answers to evaluate; name judged rows in data.eval, or run `prefopt compare` "
+            "afterwards");
+  refuse_if(config.data.train_on == TrainOn::all, "data.train_on",
+            "only the sampled answers are trained on; remove it");
+  constexpr std::string_view kNoShapes =
+      "the shapes of a round's micro-batches are not known ahead; remove it";
+  refuse_if(config.training.compile_model, "training.compile_model", kNoShapes);
+  refuse_if(config.training.padding == Padding::bucket, "training.padding bucket", kNoShapes);
+}
+
+void check_sharding(const Config& config) {
+  if (const char* reason = obstacle_to_full_sharding(config);
+      reason != nullptr && config.distributed.shard == Shard::full)
+    throw InputError("distributed.shard cannot be full {}, or set distributed.shard to optimizer", reason);
+}
+
+void check_privacy(const Config& config) {
+  const PrivacyConfig& privacy = config.privacy;
+  for (const Option& option : options()) {
+    if (option.key.starts_with("privacy."))
+      IdleCheck{config}(!privacy.dp_enabled, option.key.c_str(), "without privacy.dp_enabled",
+                        "set that to true");
+  }
+  if (!privacy.is_enabled()) return;
+  if (privacy.epsilon && privacy.noise_multiplier)
+    throw InputError("privacy.epsilon and privacy.noise_multiplier each decide the other; remove one");
+  if (privacy.noise_multiplier.value_or(1) < kLeastNoise && !privacy.insecure_seed)
+    throw InputError(
+        "privacy.noise_multiplier below {} gives no privacy; raise it, or for a test set "
+        "privacy.insecure_seed",
+        kLeastNoise);
+  const auto refuse_if = [](bool refused, std::string_view what, std::string_view why) {
+    if (refused) throw InputError("{} cannot be used with privacy.dp_enabled, since {}", what, why);
+  };
+  const TrainingConfig& training = config.training;
+  refuse_if(find_algorithm(config.objective.algo).has_kl_baseline, "objective.algo kto",
+            "its baseline makes each row's gradient depend on the step's other rows; set objective.algo to "
+            "apo_zero_unpaired, which has none");
+  refuse_if(config.data.eval_fraction > 0, "data.eval_fraction",
+            "evaluation would publish what it finds in private rows; name public ones in data.eval");
+  refuse_if(!config.data.shuffle, "data.shuffle: false",
+            "ε holds only if each step draws its units at random; remove it");
+  refuse_if(config.data.group_by_prompt, "data.group_by_prompt",
+            "ε holds only if each step draws its units at random; remove it, or protect a prompt's rows "
+            "together with privacy.unit_column");
+  constexpr std::string_view kNoGraphs =
+      "the shapes of the units' gradients follow the secret draws; remove it";
+  refuse_if(training.compile_model, "training.compile_model", kNoGraphs);
+  refuse_if(training.padding.value_or(Padding::none) != Padding::none, "training.padding", kNoGraphs);
+  refuse_if(training.pad_across_ranks, "training.pad_across_ranks", kNoGraphs);
+  for (const Source& source : config.data.train) {
+    refuse_if(source.rows || source.fraction, "a training source's `rows` or `fraction`",
+              "one unit could then decide which others are in the sample; save the sample as a file");
+  }
+}
+
+}  // namespace
+
+void check_consistency(const Config& config) {
+  if (config.model.path.empty()) throw InputError("model.path is required: a model's folder or its hub id");
+  if (config.data.train.empty())
+    throw InputError("data.train is required: a file, a folder or a hub data set of training rows");
+  if (config.data.max_length != DataConfig::kAutoLength &&
+      config.data.max_prompt_length >= config.data.max_length) {
+    throw InputError("data.max_prompt_length leaves no room for an answer; set it below data.max_length, {}",
+                     config.data.max_length);
+  }
+  const Algorithm& algorithm = find_algorithm(config.objective.algo);
+  check_columns(config.data.columns, algorithm, "data.columns");
+  bool uses_default_columns = false;
+  for (const auto* sources : {&config.data.train, &config.data.eval}) {
+    for (const Source& source : *sources) {
+      if (source.columns) check_columns(*source.columns, algorithm, "`columns` of " + source.path);
+      uses_default_columns |= !source.columns;
+    }
+  }
+  IdleCheck{config}(!uses_default_columns, "data.columns", "when every source names its own columns",
+                    "remove theirs");
+  IdleCheck{config}(!config.output.mlflow, "output.mlflow_experiment", "without a server",
+                    "set output.mlflow");
+  refuse_idle_objective(config);
+  refuse_idle_lora(config);
+  check_sharding(config);
+  check_online(config);
+  refuse_idle_settings(config);
+  check_privacy(config);
+  check_batch_size(config.training);
+}
+
+}  // namespace prefopt

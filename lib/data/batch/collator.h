@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "config/batch_size.h"
+#include "data/example.h"
+#include "data/stream/shape.h"
+#include "data/stream/stream.h"
+
+namespace prefopt {
+
+/// Turns a step into streams. Only `score_prompt` and `has_reward_head` change a result.
+struct Collator {
+  /// A micro-batch grows, as far as BatchSize::shared_tokens allows, until it is this many times as long as
+  /// the prefix that the next would have to run again.
+  static constexpr int64_t kTokensPerRerun = 8;
+
+  BatchSize limits{};
+  bool share_prefix = true;
+  bool score_prompt = false;
+  Padding padding = Padding::none;
+  int64_t max_length = 0;  ///< the most tokens of a prompt and one answer, for Padding::max_length
+  double head_cost = 0;    ///< a scored token's cost in the head, relative to a token's in all the layers
+
+  /// Whether an answer's score is a reward, read at its last token, and not its tokens' summed log-prob.
+  bool has_reward_head = false;
+  int64_t least_trunk = 0;  ///< the fewest tokens of a Trunk; 0 where attention cannot take any
+
+  /// Roughly the arithmetic that the examples take, in tokens.
+  [[nodiscard]] int64_t cost(BatchView batch) const;
+  /// The examples by privacy unit, and then in the order of their texts, so that those that begin alike meet.
+  [[nodiscard]] Batch arrange(BatchView step) const;
+  /// Each rank's share of a step, arranged, and as even in cost as the step allows.
+  [[nodiscard]] std::vector<Batch> balance(BatchView step) const;
+
+  /// Consecutive micro-batches within the limits, cut where the least has to be run again. An example that is
+  /// too long for any runs alone.
+  [[nodiscard]] std::vector<BatchView> cut(BatchView step) const;
+  [[nodiscard]] Stream collate(BatchView batch, uint64_t salt = 0) const;
+  /// The shape of collate(batch), without building the stream.
+  [[nodiscard]] Shape measure(BatchView batch) const;
+  /// The shape of the padded batch that other trainers would run, by `padding`.
+  [[nodiscard]] Shape padded_shape(BatchView batch) const { return padded_shape(std::array{batch}); }
+  /// The smallest padded shape that holds each of several batches.
+  [[nodiscard]] Shape padded_shape(std::span<const BatchView> batches) const;
+};
+
+}  // namespace prefopt

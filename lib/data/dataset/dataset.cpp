@@ -1,0 +1,301 @@
+#include "data/dataset/dataset.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/console/progress.h"
+#include "base/quantities.h"
+#include "base/random.h"
+#include "base/text/unicode.h"
+#include "config/objectives.h"
+#include "data/dataset/data_warnings.h"
+#include "data/dataset/privacy_units.h"
+#include "data/dataset/split.h"
+#include "data/encode/token_cache.h"
+#include "data/readers/records.h"
+
+namespace prefopt {
+namespace {
+
+/// Keeps a seeded sample of the examples, in their order. With `is_trial`, not every row was read.
+template <class Item>
+void take_sample(const Source& source, Random random, bool is_trial, std::vector<Item>& examples,
+                 Counts& counts) {
+  if (source.rows > counts.rows && !is_trial)
+    throw InputError("{}: `rows` is {}, but it has only {}; lower it", source.path, source.rows.value_or(0),
+                     counts.rows);
+  // The thumbs that one row gives are drawn together.
+  uint64_t remaining = 0;
+  for (int64_t last = 0; const Item& example : examples)
+    remaining += std::exchange(last, example.row) != example.row ? 1 : 0;
+  const int64_t share = std::llround(source.fraction.value_or(1) * static_cast<double>(remaining));
+  uint64_t wanted = source.rows.value_or(std::max<int64_t>(share, 1));
+  if (wanted >= remaining) return;
+  std::vector<int64_t>& left_out = counts.dropped[Drop::not_sampled];
+  std::vector<Item> sample;
+  bool is_drawn = false;
+  for (int64_t last = 0; Item& example : examples) {
+    if (std::exchange(last, example.row) != example.row) {
+      is_drawn = random.below(remaining--) < wanted;
+      if (is_drawn) --wanted;
+      if (!is_drawn) left_out.push_back(example.row);
+    }
+    if (is_drawn) sample.push_back(std::move(example));
+  }
+  examples = std::move(sample);
+  for (auto& entry : counts.noted)
+    std::erase_if(entry.second, [&](int64_t row) { return std::ranges::binary_search(left_out, row); });
+}
+
+void refuse_if_empty(const char* key, const std::string& name, const EncodingReport& report,
+                     bool hides_data) {
+  const Counts& counts = report.counts;
+  if (counts.rows == 0) throw InputError("{}: {} has no rows", key, name);
+  // A few thumbs that share a prompt by chance do not make a set of thumbs one of pairs.
+  const bool are_thumbs =
+      !counts.has_kind([](const RowKind& kind) { return kind.feedback != Feedback::thumb; });
+  if (are_thumbs && counts.dropped.contains(Drop::no_rival) &&
+      std::ssize(counts.dropped.at(Drop::no_rival)) > counts.kept())
+    throw InputError(
+        "{}: {} has thumbs, and most of its prompts have only one answer, which cannot be ranked; set "
+        "objective.algo={}",
+        key, name, hides_data ? "apo_zero_unpaired" : "kto");
+  if (counts.kept() > 0) return;
+  if (!report.unjudged.empty() && counts.dropped.size() == 1) throw InputError("{}", report.unjudged);
+  throw InputError("{}: nothing is left to use of {}: {}; {}", key, name,
+                   hides_data ? "`prefopt inspect` tells why" : counts.describe(),
+                   hides_data ? "check the rows and data.max_length" : advise_on_drops(counts));
+}
+
+EncodingSettings settings_for(const Config& config, const Source& source, const Encoder& encoder,
+                              int64_t context, bool trains) {
+  const Algorithm& algorithm = find_algorithm(config.objective.algo);
+  EncodingSettings settings =
+      EncodingSettings::of(config.data, algorithm.needs, encoder.tokenizer(), context);
+  if (source.columns) settings.row.columns = *source.columns;
+  if (source.winner) settings.row.winner = *source.winner;
+  settings.is_private = trains && config.privacy.is_enabled();
+
+  settings.encoding.has_reward_head = algorithm.has_reward_head;
+  settings.encoding.pad = encoder.pad;
+  if (config.privacy.is_enabled()) settings.row.columns.unit = config.privacy.unit_column.value_or("");
+  return settings;
+}
+
+/// The kinds of unused column that stop a run. A judge gets all columns, so beside one only the prompt's
+/// matter.
+std::set<Hint> hints_that_matter(const Config& config, bool trains) {
+  if (trains && config.is_online()) return {Hint::prompt, Hint::unprinted};
+  std::set<Hint> hints{Hint::label, Hint::weight, Hint::prompt, Hint::answer, Hint::unprinted};
+  if (trains && config.privacy.is_enabled() && !config.privacy.unit_column) hints.insert(Hint::person);
+  return hints;
+}
+
+/// A source's file name without its extensions of format, with any subset and split. Sources that would have
+/// the same name also get their folder's, and then their number.
+std::vector<std::string> short_names(std::span<const Source> sources) {
+  const auto name_of = [](const Source& source, bool with_folder) {
+    const fs::path path = (fs::path(source.path) / "").parent_path();
+    fs::path file = path.filename();
+    if (file.extension() == ".gz") file = file.stem();
+    std::string name = (format_by_name(file.string()).empty() ? file : file.stem()).string();
+    if (with_folder && path.has_parent_path()) name.insert(0, path.parent_path().filename().string() + "-");
+    for (const auto& part : {source.subset, source.split})
+      name += part ? "-" + replace_all(*part, "/", "-") : "";
+    return name;
+  };
+  std::multiset<std::string> plain, placed;
+  for (const Source& source : sources) {
+    plain.insert(name_of(source, false));
+    placed.insert(name_of(source, true));
+  }
+  std::vector<std::string> names;
+  for (const Source& source : sources) {
+    const std::string name = name_of(source, false);
+    names.push_back(plain.count(name) == 1 ? name
+                    : placed.count(name_of(source, true)) == 1
+                        ? name_of(source, true)
+                        : fmt::format("{}-{}", name, names.size() + 1));
+  }
+  return names;
+}
+
+EncodedSource load_examples(const SourceFiles& files, const EncodingSettings& settings,
+                            const Encoder& encoder, int threads, bool is_online) {
+  try {
+    return load_tokens(files, settings, encoder, threads);
+  } catch (const InputError& error) {
+    if (!is_online) throw;
+    throw InputError("{} (data.eval needs judged answers; `prefopt compare` takes held-out prompts alone)",
+                     error.what());
+  }
+}
+
+/// Moves a source's examples or prompts to the end of `all`, and numbers their rows after `earlier_rows`.
+template <class Item>
+void append_rows(std::vector<Item>& all, std::vector<Item> items, int64_t earlier_rows) {
+  for (Item& item : items) item.row += earlier_rows;
+  if (all.empty()) {
+    all = std::move(items);
+  } else {
+    std::ranges::move(items, std::back_inserter(all));
+  }
+}
+
+SplitReport read_side(const Config& config, Purpose purpose, const Encoder& encoder, int threads,
+                      const LoadOptions& options, Dataset& data, PrivacyUnits& units) {
+  const DataConfig& stated = config.data;
+  const bool trains = purpose == Purpose::train;
+  const char* key = trains ? "data.train" : "data.eval";
+  const std::vector<Source>& sources = trains ? stated.train : stated.eval;
+  const std::vector<std::string> names = short_names(sources);
+  SplitReport reading;
+  for (const Source& source : sources) {
+    EncodingSettings settings = settings_for(config, source, encoder, data.max_length, trains);
+    settings.hides_data = trains && data.hides_data;
+    settings.row.refuses_media = options.refuses_media;
+    if (settings.max_rows) *settings.max_rows -= reading.counts.rows;
+    if (settings.max_rows == 0) break;
+    const SourceFiles files =
+        at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
+    if (data.hides_data) units.require_once(files, key);
+    const bool reads_prompts = trains && config.is_online();
+    std::vector<OnlinePrompt> prompts;
+    auto [tokens, report, from_cache] = while_reading(source.path, [&] {
+      if (!reads_prompts) return load_examples(files, settings, encoder, threads, config.is_online());
+      EncodedPrompts loaded = load_prompts(files, settings, config.online.max_tokens, encoder);
+      prompts = std::move(loaded.prompts);
+      // A round's SFT takes the best of its own samples, so the source's scores need no scale.
+      loaded.report.counts.findings.score_range.clear();
+      return EncodedSource{{{}, {}, {}, loaded.token_digest}, std::move(loaded.report)};
+    });
+    refuse_unapplied_feedback(source.path, settings, report.counts, hints_that_matter(config, trains));
+    if (!settings.hides_data) warn_of_rows(source.path, settings, report);
+    // `max_rows` may leave only a later source's first rows, too few to call that source empty.
+    if (!stated.max_rows || reading.counts.kept() == 0)
+      refuse_if_empty(key, source.path, report, settings.hides_data);
+    if (settings.is_private) units.add(report, tokens.examples, !settings.row.columns.unit.empty());
+    if (!trains && config.privacy.is_enabled() && !options.shows_private_rows) {
+      units.refuse_own_units(source.path, report);
+      if (data.hides_data) refuse_private_rows(source.path, tokens.examples, data.train);
+    }
+    const auto keep = [&, &counts = report.counts](auto& all, auto& items) {
+      take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(), items,
+                  counts);
+      append_rows(all, std::move(items), reading.counts.rows);
+    };
+    reads_prompts ? keep(data.prompts, prompts) : keep(trains ? data.train : data.eval, tokens.examples);
+    data.mappings.push_back(tokens.mapping);
+    reading.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
+                             tokens.token_digest, names[reading.parts.size()]});
+    reading.counts.append(report.counts);
+  }
+  if (trains) refuse_idle_columns(config, reading.counts, data.hides_data);
+  return reading;
+}
+
+}  // namespace
+
+std::string SplitReport::describe(bool list_rows) const {
+  std::string text = counts.describe(list_rows) + counts.describe_ignored();
+  for (const auto& [source, rows, kept, from_cache, digest, name] : parts) {
+    text += fmt::format("\n  {}from {}{}", parts.size() > 1 ? fmt::format("{} of {} ", kept, rows) : "",
+                        source, from_cache ? ", cached" : "");
+  }
+  return text;
+}
+
+Json SplitReport::summary() const {
+  Json json = counts.summary();
+  for (const auto& [source, rows, kept, from_cache, digest, name] : parts)
+    json["sources"].push_back({{"source", source}, {"rows", rows}, {"kept", kept}, {"cached", from_cache}});
+  return json;
+}
+
+int64_t Dataset::decided_length(const DataConfig& stated) const {
+  if (stated.max_length != DataConfig::kAutoLength || units > 0) return max_length;
+  int64_t longest = 2;
+  for (const OnlinePrompt& prompt : prompts)
+    longest = std::max(longest, std::ssize(prompt.tokens) + prompt.max_tokens);
+  for (const auto* examples : {&train, &eval}) {
+    for (const Example& example : *examples) longest = std::max(longest, example.longest_text());
+  }
+  return longest;
+}
+
+Conversations Dataset::trained_conversations() const {
+  std::vector<uint64_t> keys;
+  for (const OnlinePrompt& prompt : prompts) keys.push_back(prompt.conversation_key);
+  for (const Example& example : train) keys.push_back(example.conversation_key);
+  return Conversations(std::move(keys));
+}
+
+void Dataset::leave_out(const Conversations& trained) {
+  const std::vector<Example> found = trained.take_from(eval);
+  if (found.empty()) return;
+  if (eval.empty())
+    throw InputError(
+        "data.eval: every row is of a conversation that is trained on, so none is held out; name other rows, "
+        "or set data.eval=null and data.eval_fraction=0.1");
+  std::vector<int64_t> rows;
+  for (const Example& example : found) {
+    if (rows.empty() || rows.back() != example.row) rows.push_back(example.row);
+  }
+  notice(fmt::format("the evaluation leaves out {} whose conversation is trained on ({})",
+                     counted(std::ssize(rows), "row"), list_first_rows(rows)));
+  leaked.insert(leaked.end(), found.begin(), found.end());
+}
+
+std::string Dataset::describe(bool list_rows) const {
+  std::string text = hides_data ? fmt::format("train: {}; `prefopt inspect` shows what is dropped or cut",
+                                              counted(units, "private unit"))
+                                : "train: " + train_report.describe(list_rows);
+  if (eval_report) return text + "\neval: " + eval_report->describe(list_rows);
+  return eval.empty() ? text
+                      : fmt::format("{}\neval: {} of those rows, held out by prompt", text, eval.size());
+}
+
+Json Dataset::summary() const {
+  return {{"train_examples", training_rows()}, {"eval_examples", eval.size()},
+          {"eval_left_out", leaked.size()},    {"seconds", seconds},
+          {"train", train_report.summary()},   {"eval", eval_report ? eval_report->summary() : Json()}};
+}
+
+Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t context, int threads,
+                     const LoadOptions& options) {
+  const Stopwatch stopwatch;
+  Dataset data;
+  data.hides_data = config.privacy.hides_data() && !options.shows_private_rows;
+  data.max_length = config.data.max_length == DataConfig::kAutoLength ? context : config.data.max_length;
+  if (config.is_online())
+    data.answers_per_prompt =
+        find_algorithm(config.objective.algo).needs == Needs::ranking ? config.online.samples : 1;
+  PrivacyUnits units;
+  // Reading time depends on the private rows, so no progress is shown beyond this notice.
+  if (data.hides_data) notice("reading the private rows");
+  data.train_report = read_side(config, Purpose::train, encoder, threads, options, data, units);
+  data.units = units.count();
+  if (!config.data.eval.empty()) {
+    data.eval_report = read_side(config, Purpose::eval, encoder, threads, options, data, units);
+    // Which rows are evaluated is public, so it must not depend on private ones.
+    if (!data.hides_data) data.leave_out(data.trained_conversations());
+  } else if (config.data.eval_fraction > 0) {
+    data.eval = hold_out_by_prompt(data.train, config.data.eval_fraction, config.training.seed);
+    if (data.train_report.counts.has(Notation::whole_texts)) {
+      warn(
+          "these rows have no prompt column, so one prompt with answers that start differently may fall on "
+          "both sides of data.eval_fraction");
+    }
+  }
+  if (config.model.chat_template && !data.train_report.has_conversations() &&
+      !data.eval_report.value_or(SplitReport()).has_conversations()) {
+    throw InputError(
+        "model.chat_template has no effect, since no row is a conversation; remove it, or set data.as_chat");
+  }
+  if (find_algorithm(config.objective.algo).needs == Needs::thumbs && !data.hides_data && !config.is_online())
+    warn_of_imbalance(config.objective, data.train);
+  data.seconds = stopwatch.seconds();
+  return data;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "config/config.h"
+#include "data/dataset/online_prompts.h"
+#include "data/encode/conversations.h"
+#include "data/encode/encoder.h"
+#include "data/example.h"
+#include "data/rows/counts.h"
+
+namespace prefopt {
+
+/// The sources and row counts of the training data, or of the evaluation data.
+struct SplitReport {
+  struct Part {
+    std::string source;
+    int64_t rows;
+    int64_t kept;
+    bool from_cache;
+    std::string token_digest;
+    std::string name;  ///< a short one, which no other part has
+  };
+
+  Counts counts;
+  std::vector<Part> parts;
+
+  [[nodiscard]] bool has_conversations() const { return counts.has_kind(&RowKind::is_conversation); }
+  [[nodiscard]] std::string describe(bool list_rows) const;
+  [[nodiscard]] Json summary() const;
+};
+
+/// A run's training and evaluation examples, each in the order of their sources and files.
+struct Dataset {
+  std::vector<Example> train;
+  std::vector<Example> eval;
+  /// The prompts of `data.train`, in a run with `online.judge`. `train` then holds the current round's
+  /// examples.
+  std::vector<OnlinePrompt> prompts;
+  int64_t answers_per_prompt = 0;  ///< the most answers of an example that a round makes of a prompt
+  /// For KTO, what Example::mismatch points to.
+  std::vector<Example> train_mismatches;
+  std::vector<Example> eval_mismatches;
+  SplitReport train_report;                ///< includes the rows that `data.eval_fraction` moved to `eval`
+  std::optional<SplitReport> eval_report;  ///< set if `data.eval` is given
+  std::vector<Example>
+      leaked;  ///< the examples of `data.eval` that are left out, since their conversations are trained on
+  int64_t max_length = 0;   ///< what a text may have: `data.max_length`, or the model's context
+  double seconds = 0;       ///< the time that loading took
+  int64_t units = 0;        ///< privacy units, counted before any row is dropped
+  bool hides_data = false;  ///< if set, describe() tells only `units` of the training data
+  std::vector<std::shared_ptr<const char>> mappings;  ///< the memory that the examples point into
+
+  /// The number of training examples, or of prompts in a run with `online.judge`.
+  [[nodiscard]] int64_t training_rows() const {
+    return prompts.empty() ? std::ssize(train) : std::ssize(prompts);
+  }
+  [[nodiscard]] Conversations trained_conversations() const;
+  /// `data.max_length` for the work on these examples, where `auto` is their longest text.
+  [[nodiscard]] int64_t decided_length(const DataConfig& stated) const;
+  /// Moves the held-out examples of those conversations to `leaked`, and says so. Refuses if none would be
+  /// left.
+  void leave_out(const Conversations& trained);
+
+  /// What was read, dropped, cut and held out, for people.
+  [[nodiscard]] std::string describe(bool list_rows = false) const;
+  [[nodiscard]] Json summary() const;
+  /// A digest of the examples' tokens and order. Checkpoints store it, so no release may change it.
+  [[nodiscard]] std::string digest() const;
+};
+
+struct LoadOptions {
+  bool refuses_media = false;       ///< set for a model that reads images, whose rows must not lose theirs
+  bool shows_private_rows = false;  ///< set by `prefopt inspect`
+};
+
+/// Fetches, tokenises, samples and splits. Every row is checked here, before any training. `context` is the
+/// model's.
+Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t context, int threads,
+                     const LoadOptions& options = {});
+
+}  // namespace prefopt

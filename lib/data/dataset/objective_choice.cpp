@@ -1,0 +1,133 @@
+#include "data/dataset/objective_choice.h"
+
+#include <unordered_map>
+
+#include "base/console/progress.h"
+#include "base/parallel.h"
+#include "config/options/consistency.h"
+#include "data/readers/records.h"
+#include "data/rows/selection.h"
+#include "data/sources/source_files.h"
+
+namespace prefopt {
+namespace {
+
+/// Counts rows by their feedback, without tokenising them.
+class FeedbackSurvey {
+ public:
+  FeedbackSurvey(const DataConfig& data, int threads) : data_(data), threads_(threads) {}
+
+  /// Rows that cannot be read count for nothing, since loading them will say what is wrong.
+  void read(std::span<const Source> sources, Purpose purpose) {
+    for (const Source& source : sources) {
+      const RowOptions options{.columns = source.columns.value_or(data_.columns),
+                               .needs = Needs::every_answer,
+                               .thumbs = data_.thumbs,
+                               .ignored = data_.ignore_columns};
+      try {
+        if (is_settled() || is_pipe(expand_home(source.path))) continue;
+        for (const DataFile& file : find_files(source, purpose, HubSettings::from_environment()).files) {
+          if (!is_settled()) read_rows(*open_records(file.path(), file.name, options.columns), options);
+        }
+      } catch (const InputError&) {
+        continue;
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_empty() const { return rows_ == 0; }
+
+  /// The objective, and why it is not the usual one.
+  [[nodiscard]] std::pair<Algo, const char*> choice() const {
+    constexpr double kMostUnpaired = 0.05;
+    int64_t thumbs = 0, unpaired = 0;
+    for (const auto& [prompt, counts] : thumbs_) {
+      thumbs += counts[0] + counts[1];
+      unpaired += counts[0] == 0 || counts[1] == 0 ? counts[0] + counts[1] : 0;
+    }
+    const int64_t judged = ranked_ + rated_ + thumbs;
+    if (judged == 0 && unjudged_ > 0) return {Algo::sft, "the rows have no feedback"};
+    if (rated_ > 0 && data_.thumbs.has_scale()) return {Algo::kto, "data.thumbs makes thumbs of the ratings"};
+    if (static_cast<double>(unpaired) > kMostUnpaired * static_cast<double>(judged))
+      return {Algo::kto, "the thumbs do not form pairs"};
+    return {Algo::dpo, nullptr};
+  }
+
+ private:
+  /// A file that starts with so many pairs is not read to its end.
+  static constexpr int64_t kEnoughPairs = 1000;
+
+  struct Seen {
+    Record record;
+    std::optional<Feedback> feedback{};
+    uint64_t prompt = 0;
+    bool is_up = false;
+  };
+
+  [[nodiscard]] bool is_settled() const {
+    return (rows_ >= kEnoughPairs && ranked_ == rows_) || (data_.max_rows && rows_ >= data_.max_rows);
+  }
+
+  void read_rows(RecordReader& reader, const RowOptions& options) {
+    constexpr size_t kMostBytes = size_t{64} << 20;
+    for (std::vector<Seen> block; !is_settled(); block.clear()) {
+      const int64_t most = std::min(kEnoughPairs, data_.max_rows.value_or(INT64_MAX) - rows_);
+      for (size_t bytes = 0; std::ssize(block) < most && bytes < kMostBytes;
+           bytes += block.back().record.bytes) {
+        auto record = reader.next();
+        if (!record) break;
+        block.push_back({std::move(*record)});
+      }
+      if (block.empty()) return;
+      for_each_index(block.size(), threads_,
+                     [&](size_t index) { look_at(block[index], options, reader.has_text_cells()); });
+      for (const Seen& seen : block) count(seen);
+    }
+  }
+
+  static void look_at(Seen& seen, const RowOptions& options, bool text_cells) {
+    try {
+      const Row row = parse_row(seen.record.parse(), options, text_cells);
+      seen.feedback = row.kind.feedback;
+      if (row.kind.feedback != Feedback::thumb) return;
+      seen.prompt = rivals_key(row);
+      seen.is_up = row.scores.at(0) == 1;
+    } catch (const InputError&) {
+      seen.feedback.reset();
+    }
+  }
+
+  void count(const Seen& seen) {
+    ++rows_;
+    if (seen.feedback == Feedback::none) ++unjudged_;
+    if (seen.feedback == Feedback::rating) ++rated_;
+    if (seen.feedback == Feedback::pair || seen.feedback == Feedback::list) ++ranked_;
+    if (seen.feedback == Feedback::thumb) ++thumbs_[seen.prompt].at(seen.is_up ? 1 : 0);
+  }
+
+  const DataConfig& data_;
+  int threads_;
+  int64_t rows_ = 0;
+  int64_t unjudged_ = 0;
+  int64_t rated_ = 0;
+  int64_t ranked_ = 0;
+  std::unordered_map<uint64_t, std::array<int64_t, 2>> thumbs_;  ///< the downs and the ups of each prompt
+};
+
+}  // namespace
+
+void choose_objective(Config& config, int threads) {
+  if (config.objective.algo) return;
+  FeedbackSurvey survey(config.data, threads);
+  if (!config.privacy.is_enabled() && !config.is_online()) {
+    survey.read(config.data.train, Purpose::train);
+    // `prefopt eval` does not need the training rows to be there.
+    if (survey.is_empty()) survey.read(config.data.eval, Purpose::eval);
+  }
+  const auto [algo, reason] = survey.choice();
+  config.objective.algo = algo;
+  if (reason != nullptr) notice(fmt::format("objective.algo is {}, since {}", algo, reason));
+  check_consistency(config);
+}
+
+}  // namespace prefopt

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "data/encode/source_encoder.h"
+#include "data/rows/prompt_row.h"
+
+namespace prefopt {
+
+/// A prompt that every round samples answers to.
+struct OnlinePrompt {
+  int64_t row;
+  PromptRow stated;    ///< the whole row, as the judge sees it
+  Tokens tokens;       ///< the prompt, cut to `data.max_length`
+  int64_t max_tokens;  ///< the most tokens of an answer
+  uint64_t conversation_key;
+};
+
+/// The prompts of one source.
+struct EncodedPrompts {
+  std::vector<OnlinePrompt> prompts;
+  EncodingReport report;
+  std::string token_digest;
+};
+
+/// Reads and tokenises a source's prompts, and leaves room for answers of up to `max_tokens`.
+EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& settings, int64_t max_tokens,
+                            const Encoder& encoder);
+
+}  // namespace prefopt

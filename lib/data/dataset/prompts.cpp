@@ -1,0 +1,114 @@
+#include "data/dataset/prompts.h"
+
+#include "base/os/text_file.h"
+#include "base/text/unicode.h"
+#include "data/dataset/data_warnings.h"
+#include "data/readers/records.h"
+#include "data/rows/messages.h"
+#include "data/rows/prompt_boundary.h"
+
+namespace prefopt {
+namespace {
+
+constexpr size_t kMostPrompts = 100'000;
+
+void add_system(Row& row, const std::optional<std::string>& system) {
+  if (!system) return;
+  if (row.form != Row::Form::messages)
+    throw InputError("a system message needs a conversation; remove --system");
+  if (!has_role(row.prompt[0], "system"))
+    row.prompt.insert(row.prompt.begin(), make_message("system", *system));
+}
+
+PromptRow parse_prompt(Json object, const RowOptions& options, bool text_cells) {
+  PromptRow prompt = PromptRow::parse(std::move(object), options, text_cells);
+  const bool as_chat = options.as_chat;
+  if (const std::string cause = find_unused_columns(prompt.row.findings, options, {Hint::prompt});
+      !cause.empty())
+    throw InputError("{}", replace_all(replace_all(cause, "data.columns=", "--columns "),
+                                       "data.ignore_columns=", "--ignore-columns "));
+  if (prompt.row.form == Row::Form::messages && !as_chat)
+    throw InputError("this is a conversation, which needs the chat template; remove --raw");
+  return prompt;
+}
+
+}  // namespace
+
+Row make_prompt(const std::string& text, PromptForm form, const std::optional<std::string>& system) {
+  if (!is_utf8(text) || !is_utf8(system.value_or("")))
+    throw InputError("the prompt is not valid UTF-8; save or type it as that");
+  Row row;
+  row.prompt =
+      form == PromptForm::transcript ? fmt::format("{} {}{}", kHumanTurn, text, kAssistantTurn) : text;
+  if (form == PromptForm::chat) {
+    row.form = Row::Form::messages;
+    row.prompt = Json::array({make_message("user", text)});
+  }
+  add_system(row, system);
+  return row;
+}
+
+PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenizer& tokenizer) {
+  if (config.data.as_chat == true) return PromptForm::chat;
+  const Counts counts =
+      data.hides_data ? data.eval_report.value_or(SplitReport()).counts : data.train_report.counts;
+  const auto most =
+      std::ranges::max_element(counts.kinds, {}, [](const auto& entry) { return entry.second; });
+  if (most == counts.kinds.end() || most->first.is(Notation::token_ids))
+    return tokenizer.has_chat_template() ? PromptForm::chat : PromptForm::text;
+  if (most->first.is_conversation()) return PromptForm::chat;
+  return most->first.is(Notation::transcripts) ? PromptForm::transcript : PromptForm::text;
+}
+
+Row in_form(const PromptRow& prompt, PromptForm form) {
+  const Row& row = prompt.row;
+  if (form == PromptForm::chat || row.form != Row::Form::messages) return row;
+  if (form == PromptForm::text)
+    return prompt.as_written().is_string() ? make_prompt(prompt.as_written(), form) : row;
+  std::string text;
+  for (const Json& message : row.prompt) {
+    const std::string_view speaker = has_role(message, "user")        ? kHumanTurn
+                                     : has_role(message, "assistant") ? kAssistantTurn
+                                                                      : "";
+    text += fmt::format("{}{}{}", speaker, speaker.empty() ? "" : " ", content_of(message));
+  }
+  return make_prompt(text.append(kAssistantTurn), PromptForm::text);
+}
+
+std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
+                                    const std::optional<std::string>& system, const DataConfig& data) {
+  std::vector<PromptRow> prompts;
+  const auto add = [&](const std::string& place, const std::function<PromptRow()>& parse) {
+    if (prompts.size() == kMostPrompts)
+      throw InputError("{} has more than the limit of {} prompts; split it", name, kMostPrompts);
+    at_place(name + place, [&] { add_system(prompts.emplace_back(parse()).row, system); });
+  };
+  // A pipe can be opened only once, and its name tells nothing.
+  auto opened =
+      format_by_name(name).empty() ? std::make_unique<LineReader>(expand_home(name), kMaxRowBytes) : nullptr;
+  if (opened && !is_pipe(expand_home(name)) &&
+      (opened->first_bytes().starts_with("PK\x03\x04") || opened->first_bytes().starts_with("PAR1")))
+    opened.reset();
+  if (opened && !starts_as_json(*opened)) {
+    LineReader& lines = *opened;
+    while (const auto line = lines.next()) {
+      if (trim(*line).empty()) continue;
+      if (lines.take_invalid() || line->find('\0') != std::string::npos)
+        throw InputError("{}:{}: {}", name, lines.line_number(), kInvalidText);
+      add(fmt::format(":{}", lines.line_number()), [&] { return PromptRow{make_prompt(*line, form)}; });
+    }
+  } else {
+    RowOptions options{
+        .columns = data.columns, .as_chat = form == PromptForm::chat, .ignored = data.ignore_columns};
+    options.columns.only_prompts = true;
+    const auto records = opened ? open_text_records(std::move(opened), name, options.columns)
+                                : open_records(expand_home(name), name, options.columns);
+    while (const auto record = records->next()) {
+      add(record->place, [&] { return parse_prompt(record->parse(), options, records->has_text_cells()); });
+    }
+  }
+  if (prompts.empty()) throw InputError("{} has no prompts; write one on each line", name);
+  return prompts;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,45 @@
+#include "data/dataset/split.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/random.h"
+
+namespace prefopt {
+
+std::vector<Example> hold_out_by_prompt(std::vector<Example>& examples, double fraction, uint64_t seed) {
+  // A conversation is ranked by a seeded draw for one of its prompts, so the order of the rows does not
+  // matter.
+  std::unordered_map<uint64_t, uint64_t> least_prompts;
+  for (const Example& example : examples) {
+    uint64_t& least = least_prompts.try_emplace(example.conversation_key, example.prompt_key).first->second;
+    least = std::min(least, example.prompt_key);
+  }
+  const auto rank = [&](const Example& example) {
+    return Random(seed, least_prompts.at(example.conversation_key)).next();
+  };
+  std::map<uint64_t, int64_t> rows_by_rank;
+  for (const Example& example : examples) ++rows_by_rank[rank(example)];
+  if (rows_by_rank.size() < 2) {
+    throw InputError(
+        "data.eval_fraction splits by the user's first turn, and all rows have one prompt there; remove it, "
+        "or set data.eval");
+  }
+  const int64_t wanted = std::llround(fraction * static_cast<double>(examples.size()));
+  auto first_kept = rows_by_rank.begin();
+  int64_t held = 0;
+  do {
+    held += (first_kept++)->second;
+  } while (held < wanted && std::next(first_kept) != rows_by_rank.end());
+
+  const auto moved = std::ranges::stable_partition(
+      examples, [&](const Example& example) { return rank(example) >= first_kept->first; });
+  std::vector<Example> held_out(std::make_move_iterator(moved.begin()), std::make_move_iterator(moved.end()));
+  examples.erase(moved.begin(), moved.end());
+  return held_out;
+}
+
+}  // namespace prefopt

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "base/os/files.h"
+#include "data/example.h"
+#include "data/rows/row.h"
+
+// Which conversations a run is trained on, so that none of them passes for held out.
+namespace prefopt {
+
+/// A key for the user's first turn, or for all of a plain prompt. Spaces, case, the system prompt and the
+/// later turns do not change it.
+uint64_t conversation_key(const Row& row);
+
+/// A set of conversations' keys.
+class Conversations {
+ public:
+  explicit Conversations(std::vector<uint64_t> keys);
+  /// Reads what bytes() gave. A file that is absent holds none.
+  explicit Conversations(const fs::path& path);
+
+  [[nodiscard]] std::string bytes() const;
+  [[nodiscard]] bool contains(const Example& example) const;
+  /// Removes the examples of these conversations from `examples`, and returns them.
+  std::vector<Example> take_from(std::vector<Example>& examples) const;
+
+ private:
+  std::vector<uint64_t> keys_;  ///< sorted
+};
+
+}  // namespace prefopt

@@ -1,0 +1,148 @@
+#include "data/encode/conversion.h"
+
+#include <algorithm>
+
+#include "base/text/unicode.h"
+#include "data/encode/special_tokens.h"
+#include "data/encode/truncation.h"
+#include "data/rows/messages.h"
+#include "data/rows/prompt_boundary.h"
+#include "data/rows/selection.h"
+
+namespace prefopt {
+namespace {
+
+bool has_identical_answers(const Encoded& example) {
+  const Example view = example.view();
+  const auto answers = view.whole_answers();
+  const auto same_part = [](const Answer& one, const Answer& other) {
+    return std::ranges::equal(one, other) && std::ranges::equal(one.weights, other.weights);
+  };
+  return answers.size() > 1 && std::ranges::all_of(answers, [&](std::span<const Answer> parts) {
+           return std::ranges::equal(parts, answers[0], same_part);
+         });
+}
+
+/// Whether an answer holds a user's turn, as when two conversations diverge before their last turn.
+bool has_user_turn_in_answer(const Row& row) {
+  if (row.kind.is(Notation::transcripts)) {
+    return std::ranges::any_of(row.answers, [](const Json& answer) {
+      return answer.get_ref<const std::string&>().find(kHumanTurn) != std::string::npos;
+    });
+  }
+  const auto from_user = [](const Json& message) {
+    return has_role(message, "user") || has_role(message, "system");
+  };
+  return row.form == Row::Form::messages && std::ranges::any_of(row.answers, [&](const Json& answer) {
+           return std::ranges::any_of(answer, from_user);
+         });
+}
+
+void refuse_unknown_speaker(const Row& row) {
+  for (const Json& answer : row.answers) {
+    const Json& last = answer.empty() ? (row.prompt.empty() ? Json() : row.prompt.back()) : answer.back();
+    const bool is_known =
+        last.is_null() || std::ranges::any_of(std::array{"system", "developer", "user", "assistant", "tool",
+                                                         "environment", "ipython"},
+                                              [&](const char* role) { return has_role(last, role); });
+    if (!is_known &&
+        std::ranges::none_of(answer, [](const Json& message) { return has_role(message, "assistant"); }))
+      throw InputError(
+          "the answer's role is {}, and only the assistant's turns are scored; call that role \"assistant\"",
+          excerpt(dump_json(last["role"])));
+  }
+}
+
+bool scores_all_turns(const Row& row, const EncodingSettings& settings) {
+  const bool is_example = settings.row.needs == Needs::best_answer && row.kind.feedback == Feedback::none;
+  return settings.train_on ? settings.train_on == TrainOn::all
+                           : is_example && row.form == Row::Form::messages;
+}
+
+/// Notes what a user might expect of a row, and will not get with these settings.
+void note_surprises(const Row& row, const EncodingSettings& settings, const Tokenizer& tokenizer,
+                    RowFindings& findings) {
+  if (row.form == Row::Form::text && scores_all_turns(row, settings) && is_transcript(row.prompt))
+    throw UnusableTokenizer(
+        "data.train_on=all needs a transcript's turns as messages; set data.as_chat=true");
+  if (row.form != Row::Form::messages) return;
+  refuse_unknown_speaker(row);
+  if (spells_special_token(row, tokenizer)) findings.notes.insert(Note::special_token);
+  const bool could_score_more = settings.row.needs == Needs::best_answer &&
+                                !scores_all_turns(row, settings) && row.kind.feedback == Feedback::none;
+  if (could_score_more &&
+      std::ranges::any_of(row.prompt, [](const Json& message) { return weight_of(message) > 0; }))
+    findings.notes.insert(Note::earlier_answers);
+}
+
+/// Shortens an encoded row to the limits, as far as they allow that.
+std::optional<Drop> fit_length(Row& row, const EncodingSettings& settings, const Encoder& encoder,
+                               RowFindings& findings, Encoded& example) {
+  const Encoding& encoding = settings.encoding;
+  const Limits& limits = settings.limits;
+  std::optional<int64_t> prompt_limit = limits.prompt;
+  if (row.form == Row::Form::messages) {
+    const int64_t longest = example.view().longest_text();
+    const ChatFit fit = longest <= prompt_limit.value_or(limits.length)
+                            ? ChatFit::whole
+                            : fit_chat(row, longest, limits, encoder, encoding);
+    if (fit == ChatFit::frame_too_long) return Drop::frame_too_long;
+    if (fit == ChatFit::question_too_long) return Drop::too_long;
+    if (fit == ChatFit::cut) findings.notes.insert(Note::prompt_cut);
+    const bool has_moved_turns = scores_all_turns(row, settings) && score_all_turns(row);
+    if (fit == ChatFit::cut || has_moved_turns) {
+      const Encoded uncut = std::exchange(example, encoder.encode(row, encoding, findings));
+      example.prompt_key = uncut.prompt_key;
+      example.conversation_key = uncut.conversation_key;
+    }
+    prompt_limit = limits.length - 1;
+  }
+
+  const Cuts cuts = truncate(example, limits.length, prompt_limit, encoder.tokenizer().bos());
+  if (!limits.cuts_answers && (cuts.answer || (cuts.prompt && !limits.prompt))) return Drop::too_long;
+  if (cuts.prompt) findings.notes.insert(Note::prompt_cut);
+  if (cuts.answer) findings.notes.insert(Note::answer_cut);
+  return std::nullopt;
+}
+
+/// Encodes a row whose answers are selected, into `example`.
+std::optional<Drop> encode_row(Row row, const EncodingSettings& settings, const Encoder& encoder,
+                               RowFindings& findings, Encoded& example) {
+  const Encoding& encoding = settings.encoding;
+  const bool is_chat = row.form == Row::Form::messages;
+  const bool compares = settings.row.needs != Needs::every_answer;
+  const bool scores_all = scores_all_turns(row, settings);
+  note_surprises(row, settings, encoder.tokenizer(), findings);
+  if (!encoding.has_reward_head && !scores_all && has_user_turn_in_answer(row))
+    return Drop::user_turn_in_answer;
+  if (is_chat && std::ranges::any_of(row.answers, &Json::empty)) return Drop::no_answer;
+  example = encoder.encode(row, encoding, findings);
+  // A reward model needs no prompt, and may read an empty answer's reward at the prompt's last token.
+  const bool lacks_answer = std::ranges::any_of(example.answers, &Tokens::empty);
+  if (example.prompt.empty() && (!encoding.has_reward_head || lacks_answer || example.answers.empty()))
+    return Drop::no_prompt;
+  if (lacks_answer && !encoding.has_reward_head) return Drop::no_answer;
+  if (compares && has_identical_answers(example)) return Drop::identical_answers;
+
+  if (const auto drop = fit_length(row, settings, encoder, findings, example)) return drop;
+  const Example view = example.view();
+  if (!encoding.has_reward_head && std::ranges::count(view.answers, 0, &Answer::scored) > 0)
+    return Drop::no_answer;
+  return compares && has_identical_answers(example) ? std::optional(Drop::identical_after_cut) : std::nullopt;
+}
+
+}  // namespace
+
+Converted convert_row(Row row, const EncodingSettings& settings, const Encoder& encoder,
+                      RowFindings& findings) {
+  Selected selection = select_answers(std::move(row), settings.row, findings);
+  Converted converted{{}, selection.drop};
+  for (Row& selected : selection.rows) {
+    if (const auto drop =
+            encode_row(std::move(selected), settings, encoder, findings, converted.examples.emplace_back()))
+      return {{}, drop};
+  }
+  return converted;
+}
+
+}  // namespace prefopt

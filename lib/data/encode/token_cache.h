@@ -1,0 +1,21 @@
+#pragma once
+
+#include "data/encode/source_encoder.h"
+
+namespace prefopt {
+
+struct EncodedSource {
+  TokenFile file;
+  EncodingReport report;
+  bool from_cache = false;
+};
+
+/// A source's examples from the cache, or else tokenised and put there. The key covers the files' bytes, the
+/// tokenizer, the template, the settings and the code that tokenises.
+///
+/// Pipes, private rows and trials with `max_rows` are tokenised into memory, as is anything when the cache
+/// cannot be written.
+EncodedSource load_tokens(const SourceFiles& source, const EncodingSettings& settings, const Encoder& encoder,
+                          int threads);
+
+}  // namespace prefopt

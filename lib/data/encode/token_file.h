@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/crypto/hash.h"
+#include "base/json/json.h"
+#include "data/example.h"
+
+namespace prefopt {
+
+// One source's examples as a file that is mapped and never loaded: all tokens, an entry for each example,
+// notes in JSON, the sizes of those three with the format's version, and a checksum of it all.
+
+class TokenWriter {
+ public:
+  explicit TokenWriter(File& file) : file_(file) {}
+
+  void add(const Encoded& example, int64_t row);
+  void finish(const LargeJson& notes);
+
+ private:
+  void write(std::string_view bytes);
+
+  File& file_;
+  Digest checksum_;
+  std::string pending_;
+  std::string entries_;
+  int64_t entry_count_ = 0;
+  int64_t token_bytes_ = 0;
+};
+
+struct TokenFile {
+  std::shared_ptr<const char> mapping;  ///< the memory that the examples are views of
+  std::vector<Example> examples;
+  LargeJson notes;
+  std::string token_digest;  ///< a digest of the tokens alone, and so the same in every release
+};
+
+/// Maps a token file. Returns nothing if it is damaged or of another version.
+std::optional<TokenFile> open_token_file(const File& file);
+
+}  // namespace prefopt

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "data/encode/encoder.h"
+#include "data/example.h"
+
+namespace prefopt {
+
+struct Cuts {
+  bool prompt = false;
+  bool answer = false;
+};
+
+/// Cuts the prompt's start, keeping a `bos` that it starts with, and then each answer's end. With no
+/// `max_prompt_length`, the prompt is cut only on overflow, and not below half of `max_length`.
+Cuts truncate(Encoded& example, int64_t max_length, std::optional<int64_t> max_prompt_length,
+              std::optional<Token> bos);
+
+/// What a row must fit.
+struct Limits {
+  int64_t length = 0;
+  std::optional<int64_t> prompt{};
+  bool cuts_answers =
+      true;  ///< false if `data.max_length` is `auto`, when a row that cannot be whole is dropped
+};
+
+enum class ChatFit : uint8_t { whole, cut, frame_too_long, question_too_long };
+
+/// Shortens a conversation's prompt, whose longest text has `longest_text` tokens, to what the limits leave
+/// it. The oldest turns go first. Only a stated limit on the prompt then cuts the start of the longest texts.
+/// The system prompt, the tools and the template's frame always stay. Where answers may be cut, the prompt
+/// keeps half of the room beside those.
+ChatFit fit_chat(Row& row, int64_t longest_text, const Limits& limits, const Encoder& encoder,
+                 const Encoding& encoding);
+
+}  // namespace prefopt

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/os/files.h"
+#include "data/hub/snapshot.h"
+
+namespace prefopt {
+
+/// The files of a model, from a folder or from the hub.
+class ModelSource {
+ public:
+  /// `name` is a folder if one exists, and otherwise a hub id. `probe` is a file that the source must have.
+  ModelSource(std::string name, const std::string& revision, const HubSettings& settings,
+              const std::string& probe = "config.json");
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const fs::path& folder() const { return folder_; }
+  /// The hub commit of the model; empty for a local folder.
+  [[nodiscard]] std::string commit() const { return snapshot_ ? snapshot_->commit() : ""; }
+
+  /// The local path of a file, or nothing if the model has none of that name.
+  [[nodiscard]] std::optional<fs::path> find(const std::string& file) const;
+  [[nodiscard]] fs::path require(const std::string& file) const;
+  /// Whether the hub, which is out of reach, may have a file that find() did not find.
+  [[nodiscard]] bool may_lack(const std::string& file) const {
+    return snapshot_ && snapshot_->may_lack(file);
+  }
+  /// Why a file may be missing, as the end of a message.
+  [[nodiscard]] std::string missing_advice() const;
+
+ private:
+  std::string name_;
+  fs::path folder_;  ///< the user's folder, or the snapshot's
+  std::optional<Snapshot> snapshot_;
+};
+
+}  // namespace prefopt

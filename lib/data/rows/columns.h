@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/json/json.h"
+#include "config/config.h"
+#include "data/rows/counts.h"
+
+// Finding a row's cells by the names of their columns.
+namespace prefopt {
+
+/// Stands in a row for a cell that its reader did not load, since no shape has a use for its column.
+inline Json unread_cell() { return Json::binary({}); }
+
+/// The columns that a reader looks for: those that the user names, and those that the work at hand adds.
+struct WantedColumns : Columns {
+  WantedColumns(Columns named = {}) : Columns(std::move(named)) {}  // NOLINT(google-explicit-constructor)
+
+  std::string unit;           ///< `privacy.unit_column`
+  bool only_prompts = false;  ///< whether the rows need no answers
+};
+
+struct Cell {
+  std::string column;  ///< as the row spells it
+  const Json* value;
+  std::shared_ptr<const Json> owner{};  ///< of a value that does not lie in the row as it is
+};
+
+/// A row's cells. It remembers which are used, so that all the others can be named.
+class RowCells {
+ public:
+  /// With `are_text`, as in CSV, every cell is a string, and may hold anything else as JSON.
+  RowCells(const Json& object, bool are_text);
+
+  [[nodiscard]] const Json& object() const { return object_; }
+  [[nodiscard]] bool are_text() const { return are_text_; }
+
+  /// The cell at a name or a dotted path, whatever its case. A path goes through a list by a number, or else
+  /// through every item, and then gives a list. A null is absent.
+  [[nodiscard]] std::optional<Cell> find(std::string_view path) const;
+  /// Whether the row has that column, even with a null in it.
+  [[nodiscard]] bool has_column(std::string_view name) const;
+
+  void use(const std::string& column) { used_.insert(column); }
+  void release(const std::string& column) { used_.erase(column); }
+  /// Calls `visit` with the path and the value of each part of the row that is neither used nor null.
+  void for_each_unused(const std::function<void(const std::string&, const Json&)>& visit) const;
+
+ private:
+  void visit_unused(const std::string& path, const Json& value,
+                    const std::function<void(const std::string&, const Json&)>& visit) const;
+
+  const Json& object_;
+  bool are_text_;
+  /// Each column by its name in lower case.
+  std::multimap<std::string, Json::const_iterator, std::less<>> columns_;
+  std::set<std::string> used_;
+};
+
+/// A column's name as it is looked up: in lower case, with an underscore for each space or hyphen.
+std::string plain_name(std::string_view name);
+/// A string that holds a JSON list or object as that, and any other value as it is.
+Json unpacked(const Json& value);
+/// Whether a value is null, or a text or a list with nothing in it.
+bool is_blank(const Json& value);
+/// Whether a column is named as one of images, videos or sounds.
+bool is_media_column(std::string_view name);
+
+/// What the name of an ignored column suggests that it holds.
+Hint hint_of(std::string_view path);
+
+/// Whether a column is named as a measure of quality, and not as a choice between answers.
+bool names_rating(std::string_view path);
+/// Whether a column is named as the id of a person.
+bool names_person(std::string_view path);
+/// A row's column names as "a, b, c", for error messages.
+std::string column_names(const Json& object);
+
+/// The id of a row's privacy unit, read from `column`. Spellings of one id, such as 17 and 17.0, give the
+/// same result, since one person split into two units would be protected less.
+std::string unit_of(const Json& object, const std::string& column);
+
+}  // namespace prefopt

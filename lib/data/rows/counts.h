@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/json/json.h"
+#include "config/config.h"
+#include "data/rows/row_kind.h"
+
+namespace prefopt {
+
+/// Why a row is left out.
+enum class Drop : uint8_t {
+  malformed,
+  no_prompt,
+  no_answer,
+  identical_answers,
+  identical_after_cut,
+  user_turn_in_answer,
+  not_sampled,
+  tie,
+  no_rival,
+  thumbs_down,
+  not_best,
+  frame_too_long,
+  too_long,
+  no_feedback,
+  neutral,
+};
+
+/// What befell a row that is kept.
+enum class Note : uint8_t {
+  prompt_cut,
+  answer_cut,
+  special_token,  ///< a conversation's own text spells one
+  repeated_prompt,
+  earlier_reasoning,
+  earlier_answers,
+  later_turns,
+  unscored_answers,
+  middle_answers,
+  unprinted,  ///< the template drops a part of it, which only a judge allows
+};
+
+/// What an ignored column looks like.
+enum class Hint : uint8_t { none, person, label, weight, prompt, answer, unprinted };
+
+/// What reading rows found, besides their tokens.
+struct ColumnFindings {
+  std::map<std::string, Hint> ignored;      ///< the columns that were not used
+  std::set<Role> roles;                     ///< the roles that were found in a column
+  std::vector<std::string> prompt_columns;  ///< those of the first row that has any
+  /// The distinct `chat_template_kwargs` of the conversations, as JSON. Two are enough to tell that they
+  /// differ.
+  std::set<std::string> template_arguments;
+  std::set<double> numeric_thumbs;  ///< the numbers that were read as thumbs without `data.thumbs`
+  /// The lowest and the highest score of the answers that have one.
+  std::vector<double> score_range;
+
+  void ignore(const std::string& column, Hint hint);
+  void add_score(double score);
+  void add(const ColumnFindings& other);
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(ColumnFindings, ignored, roles, prompt_columns, template_arguments,
+                                 numeric_thumbs, score_range)
+};
+
+/// What reading one row found.
+struct RowFindings : ColumnFindings {
+  std::set<Note> notes;
+};
+
+/// The first few row numbers, as in "row 3, 7".
+std::string list_first_rows(std::span<const int64_t> rows);
+
+/// What became of the rows of one source.
+struct Counts {
+  int64_t rows = 0;
+  std::map<RowKind, int64_t> kinds;
+  std::map<Drop, std::vector<int64_t>> dropped;  ///< the numbers of the dropped rows, by cause
+  std::map<Note, std::vector<int64_t>> noted;
+  ColumnFindings findings;
+
+  /// Appends the counts of the rows that follow these.
+  void append(const Counts& later);
+
+  [[nodiscard]] int64_t kept() const;
+  [[nodiscard]] std::vector<int64_t> rows_with(Note note) const;
+  /// Whether any row's kind passes `test`.
+  template <class Test>
+  [[nodiscard]] bool has_kind(const Test& test) const {
+    return std::ranges::any_of(kinds, [&](const auto& entry) { return std::invoke(test, entry.first); });
+  }
+  /// Whether any row is written so, and was not turned into messages.
+  [[nodiscard]] bool has(Notation notation) const {
+    return has_kind([=](const RowKind& kind) { return kind.is(notation); });
+  }
+  /// The number of rows by RowKind::name().
+  [[nodiscard]] std::map<std::string, int64_t> by_name() const;
+  /// The counts on one line. `list_rows` adds a line for each kind of drop and note, with its first rows.
+  [[nodiscard]] std::string describe(bool list_rows = false) const;
+  /// A further line that names the ignored columns, or an empty string.
+  [[nodiscard]] std::string describe_ignored() const;
+  [[nodiscard]] Json summary() const;
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Counts, rows, kinds, dropped, noted, findings)
+};
+
+}  // namespace prefopt

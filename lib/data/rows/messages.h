@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "base/json/json.h"
+
+namespace prefopt {
+
+Json make_message(const std::string& role, const Json& content);
+
+/// Converts one message or several, as any known tool writes them, to a list of `{role, content}` with text
+/// content. Tool calls get OpenAI's form with parsed arguments, an assistant's turn has a `weight` unless
+/// that is 1, and nulls are removed. Other keys are kept.
+Json parse_messages(const Json& value);
+/// Converts a list of tools' definitions to OpenAI's form. A bare schema is left as it is unless `wraps`.
+Json parse_tools(const Json& value, bool wraps);
+/// `value` without the null members of its objects, at any depth.
+Json without_nulls(Json value);
+
+/// Parses a text that is plainly a serialised list of messages or, with `single`, one message.
+std::optional<Json> messages_in_text(std::string_view text, bool single);
+
+/// Whether a prompt is a run of "Human:" and "Assistant:" turns that ends where the assistant is to speak.
+bool is_transcript(const std::string& prompt);
+/// Parses a transcript. Text before the first turn is a system message; one speaker's adjacent turns merge.
+Json parse_transcript(const std::string& text);
+
+/// The text of a number that stands where text is expected.
+std::string number_as_text(const Json& number);
+
+/// Like as_number(), but a text may have a decimal comma.
+std::optional<double> as_written_number(const Json& value);
+
+/// A message without its metadata, such as a count of tokens.
+Json what_it_says(const Json& message);
+/// Whether two messages say the same, in any order of their keys.
+inline bool same_message(const Json& a, const Json& b) {
+  return a == b || LargeJson(what_it_says(a)) == LargeJson(what_it_says(b));
+}
+
+inline bool has_role(const Json& message, const char* role) { return message.at("role") == role; }
+inline const std::string& content_of(const Json& message) {
+  return message.at("content").get_ref<const std::string&>();
+}
+
+/// What the log-probs of a turn's tokens are multiplied by. Only the assistant's turns have any weight.
+inline double weight_of(const Json& message) {
+  return has_role(message, "assistant") ? member_or(message, "weight", 1.0) : 0;
+}
+
+/// The keys under which a message may hold the assistant's reasoning.
+inline constexpr std::array kReasoningKeys{"reasoning_content", "reasoning", "thinking"};
+inline constexpr std::string_view kEndOfReasoning = "</think>";
+
+/// A finite number, or a text that spells one.
+std::optional<double> as_number(const Json& value);
+
+}  // namespace prefopt

@@ -1,0 +1,37 @@
+#include "data/rows/prompt_row.h"
+
+#include "data/rows/messages.h"
+
+namespace prefopt {
+
+PromptRow PromptRow::parse(Json object, RowOptions options, bool text_cells) {
+  if (object.is_string()) object = Json{{"prompt", object}};
+  if (object.is_array()) object = Json{{"messages", object}};
+  if (!object.is_object())
+    throw InputError("found a JSON {}; expected an object or a text", object.type_name());
+  options.needs = Needs::prompt_only;
+  PromptRow prompt{parse_row(object, options, text_cells)};
+  Row& row = prompt.row;
+  if (row.prompt.empty() || row.lacks_prompt)
+    throw InputError("the row has no prompt; add one, or remove it");
+  row.answers.clear();
+  row.scores.clear();
+  for (const auto& [name, cell] : object.items()) {
+    if (!cell.is_binary()) prompt.columns[name] = cell;
+  }
+  return prompt;
+}
+
+Json PromptRow::as_written() const {
+  const bool was_text = !row.kind.is_written_as_messages();
+  const bool is_one_question =
+      row.form == Row::Form::messages && row.prompt.size() == 1 && has_role(row.prompt[0], "user");
+  return was_text && is_one_question ? row.prompt[0]["content"] : row.prompt;
+}
+
+std::string PromptRow::last_words() const {
+  const Json& words = row.form == Row::Form::messages ? member(row.prompt.back(), "content") : row.prompt;
+  return words.is_string() ? words.get<std::string>() : dump_json(words);
+}
+
+}  // namespace prefopt

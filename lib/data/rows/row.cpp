@@ -1,0 +1,473 @@
+// From a row's cells to its answers and its prompt.
+
+#include "data/rows/row.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text/unicode.h"
+#include "data/rows/column_advice.h"
+#include "data/rows/feedback.h"
+#include "data/rows/messages.h"
+#include "data/rows/prompt_boundary.h"
+#include "data/text/tokenizer.h"
+
+namespace prefopt {
+namespace {
+
+template <class Work>
+decltype(auto) at_column(const Cell& cell, Work&& work) {
+  return at_place(fmt::format("column \"{}\"", excerpt(cell.column)), std::forward<Work>(work));
+}
+
+void collect_texts(const Json& value, std::vector<std::string_view>& texts) {
+  if (value.is_string()) texts.push_back(trim(value.get_ref<const std::string&>()));
+  if (!value.is_structured()) return;
+  for (const auto& [key, item] : value.items()) {
+    if (key != "role" && key != "from" && key != "type") collect_texts(item, texts);
+  }
+}
+
+class RowReader : RoleReader {
+ public:
+  RowReader(const Json& object, const RowShape& its_shape, const RowOptions& its_options, bool text_cells)
+      : RoleReader(object, its_shape, its_options, text_cells) {
+    row_.kind.feedback = shape.feedback;
+    row_.facts.is_list = shape.feedback == Feedback::list || shape.feedback == Feedback::rating;
+    if (const auto unit = options.columns.unit.empty() ? std::nullopt : row_cells.find(options.columns.unit))
+      row_cells.use(unit->column);
+  }
+
+  Row read() && {
+    const std::vector<Cell> prompt = options.columns.no_prompt ? std::vector<Cell>() : take(Role::prompt);
+    if (const auto named = options.columns.names.find(Role::prompt);
+        prompt.empty() && named != options.columns.names.end()) {
+      if (row_cells.has_column(named->second[0]))
+        throw InputError("column \"{}\": found null; expected a string in quotes or a list of messages",
+                         named->second[0]);
+      throw InputError("no column \"{}\" (found: {}); name yours in data.columns", named->second[0],
+                       column_names(row_cells.object()));
+    }
+    read_answers(!prompt.empty());
+    row_.scores = read_feedback(*this, row_.answers.size());
+    note_feedback();
+    row_.kind.shape = shape.name;
+    if (shape.style == RowShape::Style::ids) {
+      row_.form = Row::Form::ids;
+      row_.kind.notation = Notation::token_ids;
+      row_.prompt = list_of_ids(prompt.at(0), structured(*prompt[0].value));
+    } else {
+      const bool is_alpaca = !prompt.empty() && !options.columns.names.contains(Role::prompt) &&
+                             to_lower(trim(prompt[0].column)) == "instruction";
+      if (is_alpaca && shape.name.empty()) row_.kind.shape = "Alpaca";
+      read_prompt(prompt, is_alpaca || shape.style == RowShape::Style::chat);
+    }
+
+    row_.facts.weight = read_number(Role::weight, 0).value_or(1);
+    row_.facts.margin = read_number(Role::margin, -kLargestFactor).value_or(0);
+    name_unused();
+    row_.findings.roles.merge(roles);
+    return std::move(row_);
+  }
+
+ private:
+  [[nodiscard]] Json structured(const Json& value) const {
+    return row_cells.are_text() ? unpacked(value) : value;
+  }
+
+  /// A string for text, and otherwise a list of messages.
+  Json content(const Json& value) {
+    if (value.contains("0") ||
+        (value.is_array() && value.size() > 1 && std::ranges::all_of(value, &Json::is_string)))
+      throw InputError(
+          "found many texts; write one object for each row, as pandas does with orient=\"records\"");
+    if (value.is_number()) return number_as_text(value);
+    if (!value.is_string() && !value.is_structured())
+      throw InputError("found {}; expected a string in quotes or a list of messages", dump_json(value));
+    const auto messages = value.is_string()
+                              ? messages_in_text(value.get_ref<const std::string&>(), row_cells.are_text())
+                              : std::make_optional(parse_messages(value));
+    if (!messages) return value;
+    const Json parsed = value.is_string() ? unpacked(value) : Json();
+    const Json& stated = value.is_string() ? parsed : value;
+    is_sharegpt_ |= (stated.is_array() && !stated.empty() ? stated[0] : stated).contains("from");
+    return *messages;
+  }
+
+  /// The content of one cell, or the texts of several joined by newlines.
+  Json content(const std::vector<Cell>& cells) {
+    if (cells.size() == 1) return at_column(cells[0], [&] { return content(*cells[0].value); });
+    std::string joined;
+    for (const Cell& cell : cells) {
+      const Json part = content(std::vector{cell});
+      if (!part.is_string())
+        throw InputError(
+            "column \"{}\": only texts can be joined; name the earlier messages as history in data.columns",
+            excerpt(cell.column));
+      joined += (joined.empty() || is_blank(part) ? "" : "\n") + part.get<std::string>();
+    }
+    return cells.empty() ? Json() : Json(joined);
+  }
+
+  static Json list_of_ids(const Cell& cell, Json list) {
+    if (!list.is_array() || !std::ranges::all_of(list, &Json::is_number_integer))
+      throw InputError("column \"{}\": expected a list of token ids", cell.column);
+    return list;
+  }
+
+  /// An answer of token ids, with what `inspect --json` wrote beside it. `index` picks one of a list's.
+  Json answer_of_ids(const Cell& cell, const Json& ids, std::optional<size_t> index = std::nullopt) {
+    const auto beside = [&](const char* ending) {
+      const auto other = row_cells.find(replace_all(to_lower(cell.column), "_ids", ending));
+      if (other) row_cells.use(other->column);
+      const Json value = other && !is_blank(*other->value) ? structured(*other->value) : Json();
+      return index && value.is_array() && *index < value.size() ? value[*index] : value;
+    };
+    Json parts = Json::array({{{"ids", ids}, {"weights", beside("_weights")}}});
+    for (const Json& part : beside("_parts")) parts.push_back(part);
+    const auto is_weight = [](const Json& each) {
+      return each.is_number() && each >= 0 && each <= kLargestFactor;
+    };
+    for (const Json& part : parts) {
+      const Json& weights = member(part, "weights");
+      const size_t count = list_of_ids(cell, member(part, "ids")).size();
+      if (!weights.empty() &&
+          (!weights.is_array() || weights.size() != count || !std::ranges::all_of(weights, is_weight)))
+        throw InputError("column \"{}\": its weights must be a number from 0 to 1e6 for each token id",
+                         cell.column);
+    }
+    return parts;
+  }
+
+  void read_list(const Cell& cell) {
+    const Json items = unpacked(*cell.value);
+    if (!items.is_array() || items.size() > kMostAnswers) {
+      throw InputError("column \"{}\": expected a list of at most {} answers", excerpt(cell.column),
+                       kMostAnswers);
+    }
+    for (const Json& item : items) {
+      const size_t index = row_.answers.size();
+      if (shape.style == RowShape::Style::ids) {
+        row_.answers.push_back(answer_of_ids(cell, item, index));
+      } else if (item.is_object() && !item.contains("role") && !item.contains("from") &&
+                 !item.contains("parts")) {
+        throw InputError(
+            "column \"{0}\": its items have the keys {1}; name the answers and their scores by paths, as in "
+            "data.columns={{answers: {0}.TEXT, scores: {0}.SCORE}}",
+            excerpt(cell.column), column_names(item));
+      } else {
+        row_.answers.push_back(at_column(cell, [&] {
+          return at_place(fmt::format("answer {}", index + 1), [&] { return content(item); });
+        }));
+      }
+    }
+  }
+
+  void read_answers(bool has_prompt) {
+    for (const auto& entry : shape.columns) {
+      const Role role = entry.first;
+      if (role == Role::answers) {
+        const std::vector<Cell> found = take(role);
+        for (const Cell& cell : found) {
+          if (found.size() > 1)
+            row_.answers.push_back(content(std::vector{cell}));
+          else
+            read_list(cell);
+        }
+      } else if (role == Role::rejected && options.needs == Needs::best_answer && has_prompt &&
+                 !is_text(role)) {
+        take(role);  // The prompt is known, so SFT has no use for it.
+      } else if (role == Role::chosen || role == Role::rejected || role == Role::a || role == Role::b ||
+                 role == Role::completion) {
+        const std::vector<Cell> found = take(role);
+        row_.answers.push_back(shape.style == RowShape::Style::ids
+                                   ? answer_of_ids(found[0], structured(*found[0].value))
+                                   : content(found));
+      }
+    }
+  }
+
+  void note_feedback() {
+    row_.has_scale = roles.contains(Role::score) || roles.contains(Role::scores);
+    for (const auto& score : row_.scores) {
+      if (score && row_.has_scale) row_.findings.add_score(*score);
+    }
+    if (numeric_thumb) row_.findings.numeric_thumbs.insert(*numeric_thumb);
+    // A round's file tells which of its samples stopped by themselves.
+    const auto stopped = shape.feedback == Feedback::list ? row_cells.find("sampled.stopped") : std::nullopt;
+    for (size_t index = 0; stopped && stopped->value->is_array() &&
+                           index < std::min(stopped->value->size(), row_.answers.size());
+         ++index) {
+      if ((*stopped->value)[index] == false && row_.answers[index].is_string())
+        row_.unfinished.insert(row_.answers[index].get<std::string>());
+    }
+  }
+
+  /// Whether a row of plain strings becomes a conversation.
+  [[nodiscard]] bool becomes_chat() const {
+    if (options.renderer == nullptr) return options.as_chat;
+    if (row_.prompt.is_string()) {
+      const auto& prompt = row_.prompt.get_ref<const std::string&>();
+      const auto is_whole = [&](const Json& answer) {
+        return answer.is_string() && options.renderer->is_rendered(answer.get_ref<const std::string&>()) &&
+               find_text(answer.get_ref<const std::string&>(), prompt) != std::string::npos;
+      };
+      return !options.renderer->is_rendered(prompt) && std::ranges::none_of(row_.answers, is_whole);
+    }
+    const Json first = row_.answers.empty() ? Json() : row_.answers[0];
+    const std::string whole = first.is_string() ? "\n\n" + first.get<std::string>() : "";
+    return whole.find(kAssistantTurn, whole.find(kHumanTurn)) != std::string::npos;
+  }
+
+  /// Whether a value could say which answers of a list without scores are the better ones.
+  [[nodiscard]] bool could_rank(const std::string& path, const Json& packed) const {
+    if (shape.feedback != Feedback::list || roles.contains(Role::scores) || roles.contains(Role::ranks))
+      return false;
+    const Json value = unpacked(packed);
+    const auto is_mark = [](const Json& each) { return each.is_boolean() || as_written_number(each); };
+    if (value.is_array()) return value.size() == row_.answers.size() && std::ranges::all_of(value, is_mark);
+    const std::string name = plain_name(path);
+    const auto number = as_number(value);
+    const bool numbers_rows = name == "id" || name == "index" || name == "idx" || name == "row";
+    return !numbers_rows && number >= 0 && number <= static_cast<double>(row_.answers.size()) &&
+           number == std::round(number.value_or(0));
+  }
+
+  [[nodiscard]] bool is_text(Role role) const {
+    return row_.answers.at(0).is_string() &&
+           cells_of(role, shape, row_cells, options.columns).at(0).value->is_string();
+  }
+
+  /// The earlier turns, from a list of messages or of pairs of a question and its answer.
+  std::optional<Json> read_history() {
+    const std::vector<Cell> found = cells_of(Role::history, shape, row_cells, options.columns);
+    const Json stated = found.empty() ? Json() : unpacked(*found[0].value);
+    if (found.empty() || (!stated.is_array() && !options.columns.names.contains(Role::history)))
+      return std::nullopt;
+    const auto cell = take_one(Role::history);
+    Json messages = Json::array();
+    if (!cell) return messages;
+    if (!stated.is_array())
+      throw InputError(
+          "column \"{}\": expected a list of messages, or of [question, answer] pairs; a text can join the "
+          "prompt as in data.columns={{prompt: [{}, prompt]}}",
+          excerpt(cell->column), excerpt(cell->column));
+    for (const Json& item : stated) {
+      const bool is_pair = item.is_array() && item.size() == 2 && !item[0].is_object();
+      for (const Json& message :
+           is_pair ? Json::array({make_message("user", item[0]), make_message("assistant", item[1])})
+                   : Json::array({item}))
+        messages.push_back(message);
+    }
+    return at_column(*cell, [&] { return parse_messages(messages); });
+  }
+
+  std::optional<std::string> read_system() {
+    std::vector<Cell> found = take(Role::system);
+    // A file may have a second name for it, and leave one of the two empty.
+    if (const auto other = row_cells.find("system_prompt"); other && found.size() == 1 &&
+                                                            is_blank(*found[0].value) &&
+                                                            !options.columns.names.contains(Role::system)) {
+      row_cells.use(other->column);
+      found = {*other};
+    }
+    if (found.empty())
+      return row_cells.has_column("system") && !row_cells.find("system") ? std::optional("") : std::nullopt;
+    const Json text = content(found);
+    if (!text.is_string() && text.size() != 1)
+      throw InputError("column \"{}\": expected a string", excerpt(found[0].column));
+    return text.is_string() ? text.get<std::string>() : content_of(text[0]);
+  }
+
+  void read_variables() {
+    const auto parsed = [&](const Cell& cell, Json::value_t type) {
+      Json value =
+          cell.value->is_string()
+              ? at_column(cell, [&] { return parse_json(cell.value->get_ref<const std::string&>()); })
+              : without_nulls(*cell.value);
+      if (!value.is_null() && value.type() != type)
+        throw InputError("column \"{}\": expected a JSON {}", excerpt(cell.column), Json(type).type_name());
+      return value.is_null() ? Json(type) : value;
+    };
+    if (const auto cell = row_cells.find("chat_template_kwargs")) {
+      row_cells.use(cell->column);
+      if (!is_blank(*cell->value)) row_.variables = parsed(*cell, Json::value_t::object);
+    }
+    Json arguments = row_.variables;
+    arguments.erase("tools");
+    row_.findings.template_arguments = {arguments.empty() ? "{}" : LargeJson(arguments).dump()};
+    if (const auto cell = take_one(Role::tools)) {
+      const bool wraps = is_sharegpt_ || cell->column == "functions";
+      const Json stated = parsed(*cell, Json::value_t::array);
+      Json tools = at_column(*cell, [&] { return parse_tools(stated, wraps); });
+      if (!tools.empty()) row_.variables["tools"] = std::move(tools);
+    }
+  }
+
+  /// Refuses a row with an unused prompt-like column, or the answers' common start would train as the prompt.
+  void refuse_unused_prompt() const {
+    const std::vector<std::string> candidates = find_prompt_columns(row_cells);
+    const auto is_held = [&](const std::string& column) {
+      const auto cell = row_cells.find(column);
+      return !cell || holds(*cell->value);
+    };
+    if (std::ranges::all_of(candidates, is_held)) return;
+    throw InputError("no column \"prompt\" (found: {}); name it as in {}{}", column_names(row_cells.object()),
+                     columns_setting(options.columns, {{Role::prompt, candidates}}),
+                     row_.kind.feedback == Feedback::pair && shape.name.empty()
+                         ? ", or set data.columns=[chosen, rejected] if the answers hold it"
+                         : "");
+  }
+
+  /// Refuses a system prompt or a history beside whole texts.
+  [[noreturn]] void refuse_lone_frame() const {
+    for (const char* column : {"prompt", "instruction", "question"}) {
+      if (row_cells.has_column(column))
+        throw InputError("column \"{}\": found null; expected a string in quotes or a list of messages",
+                         column);
+    }
+    throw InputError(
+        "a system column needs messages or a prompt column; name one in data.columns, or set data.as_chat");
+  }
+
+  void refuse_empty_prompt(const std::vector<Cell>& cells) const {
+    if (!row_.prompt.is_string() || !is_blank(row_.prompt) || options.needs == Needs::prompt_only) return;
+    throw InputError("column \"{}\": the prompt is empty; fill it in{}", excerpt(cells[0].column),
+                     row_cells.are_text() ? ", since a sheet saves merged cells as empty ones"
+                                          : ", or set data.as_chat=false if the answers need none");
+  }
+
+  void read_prompt(const std::vector<Cell>& cells, bool is_chat) {
+    row_.prompt = content(cells);
+    for (const Cell& cell : cells) {
+      if (row_.prompt.is_string()) row_.findings.prompt_columns.push_back(cell.column);
+    }
+
+    const std::optional<std::string> system = read_system();
+    const std::optional<Json> history = read_history();
+    const bool is_text = std::ranges::all_of(row_.answers, &Json::is_string);
+    if (cells.empty() && row_.answers.empty())
+      throw InputError("no column \"prompt\" with a text (found: {}); fill it, or call yours that",
+                       column_names(row_cells.object()));
+    if (cells.empty() && !is_text && !std::ranges::all_of(row_.answers, &Json::is_array))
+      throw InputError("one answer is text and the other is messages; write both the same way");
+    const bool has_frame = system || history;
+    const bool as_chat = becomes_chat();
+    if (row_cells.are_text() || as_chat) refuse_empty_prompt(cells);
+    if (!is_text || row_.prompt.is_array() || (!cells.empty() && (is_chat || (has_frame && !as_chat)))) {
+      settle_conversation(row_, options.needs);
+    } else if ((!system.value_or("").empty() || !history.value_or(Json()).empty()) && !as_chat) {
+      refuse_lone_frame();
+    } else {
+      if (cells.empty() && !options.columns.no_prompt) refuse_unused_prompt();
+      settle_text(row_, options.needs, as_chat);
+    }
+    if (row_.form == Row::Form::messages) {
+      add_frame(row_, system.value_or(""), history.value_or(Json::array()));
+      read_variables();
+    }
+    release_passed_over(cells);
+  }
+
+  /// Whole texts or conversations beside a prompt column may have another prompt than it.
+  void release_passed_over(const std::vector<Cell>& cells) {
+    if (row_.kind.as_chat || row_.kind.is(Notation::text) || row_.kind.is(Notation::messages)) return;
+    for (const Cell& cell : cells) {
+      if (!holds(*cell.value)) row_cells.release(cell.column);
+    }
+  }
+
+  /// Whether every text of a value is also in the row's prompt or answers.
+  [[nodiscard]] bool holds(const Json& value) const {
+    std::vector<std::string_view> own;
+    collect_texts(row_.prompt, own);
+    for (const Json& answer : row_.answers) collect_texts(answer, own);
+    std::vector<std::string_view> texts;
+    const Json inner = unpacked(value);
+    collect_texts(inner, texts);
+    constexpr size_t kMostCompared = 100;
+    texts.resize(std::min(texts.size(), kMostCompared));
+    return !value.is_binary() && std::ranges::all_of(texts, [&](std::string_view text) {
+      return std::ranges::any_of(
+          own, [&](std::string_view each) { return find_text(each, text) != std::string_view::npos; });
+    });
+  }
+
+  /// Whether the row's own feedback already covers a column that looks like a label.
+  [[nodiscard]] bool is_covered_label(const std::string& path) const {
+    // A tool's own winner sums up its other judgements, but for one of safety.
+    if (!shape.winner.empty())
+      return !path.starts_with("safer") || options.columns.names.contains(Role::winner);
+    // A rating beside a pair, a winner or a thumb is what that judgement was made from.
+    return (shape.feedback == Feedback::pair || shape.feedback == Feedback::thumb) && names_rating(path);
+  }
+
+  /// What an unused column may be. `comparisons` counts down, since each reads the whole row.
+  Hint hint_for(const std::string& path, const Json& value, int& comparisons) const {
+    if (could_rank(path, value)) return Hint::label;
+    const Hint hint = is_blank(value) ? Hint::none : hint_of(path);
+    // What describes one of several answers is not a part of their common prompt or judgement.
+    const bool is_of_an_answer = path.starts_with("completions.") && shape.style == RowShape::Style::chat;
+    const bool is_harmless = hint == Hint::none || is_of_an_answer ||
+                             (hint == Hint::label && is_covered_label(path)) ||
+                             (hint == Hint::prompt && --comparisons >= 0 && holds(value));
+    if (!is_harmless) return hint;
+    return names_person(path) ? Hint::person : Hint::none;
+  }
+
+  void name_unused() {
+    int comparisons = 20;
+    const std::function<void(const std::string&, const Json&)> name = [&](const std::string& path,
+                                                                          const Json& value) {
+      // An object is named by its keys where one of those is what the user should name.
+      const auto judges = [](const auto& item) { return hint_of(item.key()) == Hint::label; };
+      if (const auto items = value.items();
+          value.is_object() && std::any_of(items.begin(), items.end(), judges)) {
+        for (const auto& [key, inner] : items) {
+          if (!inner.is_null()) name(path + "." + key, inner);
+        }
+        return;
+      }
+      if (is_blank(value) && is_used_column(path, options.columns)) return;
+      if (options.refuses_media && !is_blank(value) && is_media_column(path)) {
+        throw InputError(
+            "the column \"{}\" holds an image, a video or a sound, and only this model's text tower is "
+            "trained; "
+            "leave out such rows with data.on_bad_row=skip",
+            excerpt(path));
+      }
+      if (!path.empty()) row_.findings.ignore(excerpt(path), hint_for(path, value, comparisons));
+    };
+    row_cells.for_each_unused(name);
+  }
+
+  bool is_sharegpt_ = false;
+  Row row_;
+};
+
+}  // namespace
+
+Row parse_row(const Json& object, const RowOptions& options, bool text_cells) {
+  if (object.is_array() && !object.empty() && (object[0].contains("role") || object[0].contains("from")))
+    return parse_row({{"messages", object}}, options, text_cells);
+  if (!object.is_object())
+    throw InputError("found a JSON {}; expected a JSON object for each row", object.type_name());
+  // An ignored column must not give the row its shape either.
+  for (const auto& [column, value] : object.items()) {
+    if (std::ranges::none_of(options.ignored,
+                             [&](const std::string& name) { return plain_name(name) == plain_name(column); }))
+      continue;
+    Json rest = object;
+    rest.erase(column);
+    Row row = parse_row(rest, options, text_cells);
+    row.findings.ignore(excerpt(column), Hint::none);
+    return row;
+  }
+  const RowShape& shape = find_shape(RowCells(object, text_cells), options);
+  if (shape.rewrite == nullptr) return RowReader(object, shape, options, text_cells).read();
+  Json rewritten = object;
+  shape.rewrite(rewritten);
+  return RowReader(rewritten, shape, options, text_cells).read();
+}
+
+}  // namespace prefopt

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "data/stream/segment.h"
+#include "data/stream/shape.h"
+
+// A stream's tree as the calls of varlen attention on a GPU, which wants each sequence's keys in one piece.
+namespace prefopt {
+
+/// A long prefix that consecutive sequences have in common. All their queries attend to one copy of its keys,
+/// in a call of its own.
+struct Trunk {
+  int64_t first_sequence;
+  int64_t sequences;
+  int64_t length;
+
+  bool operator==(const Trunk&) const = default;
+};
+
+/// The trunks of `least_length` or more that save the most copies, as one pass finds them. None if that is 0.
+std::vector<Trunk> find_trunks(std::span<const Sequence> sequences, int64_t least_length);
+/// The sizes of a Shape that attention decides.
+Shape attention_shape(std::span<const Sequence> sequences, std::span<const Trunk> trunks);
+
+/// One call of varlen attention, whose queries are all the stream's tokens. `Numbers` is a list or a tensor.
+template <class Numbers>
+struct VarlenCall {
+  Numbers query_offsets;  ///< each entry's first query, and last their end
+  Numbers key_offsets;    ///< the same, into `key_tokens`
+  Numbers key_tokens;     ///< each key's place in the stream, or one past the last place for no key
+};
+
+template <class Numbers>
+struct Packing {
+  /// Causal, with an entry for each sequence.
+  VarlenCall<Numbers> own;
+  /// Not causal. It has an entry for each trunk, and one with a key of zeros for each gap before or after
+  /// one.
+  VarlenCall<Numbers> trunks;
+  Numbers has_trunk;  ///< for each token, 1 or 0
+  /// Where each token's key was copied to, counting on from the keys of `own` into those of `trunks`.
+  Numbers copies;
+  Numbers copy_offsets;  ///< each token's start in `copies`, and last their end
+};
+
+/// Packs sequences that cover all of `shape`'s tokens. The length of each list depends on `shape` alone.
+Packing<std::vector<int64_t>> pack(std::span<const Sequence> sequences, std::span<const Trunk> trunks,
+                                   const Shape& shape);
+/// The lengths of those lists.
+Packing<int64_t> packed_sizes(const Shape& shape);
+
+/// Calls `visit` with each list of the packings in turn.
+template <class Visit, class... Packings>
+void for_each_list(const Visit& visit, Packings&&... packings) {
+  visit(packings.own.query_offsets...);
+  visit(packings.own.key_offsets...);
+  visit(packings.own.key_tokens...);
+  visit(packings.trunks.query_offsets...);
+  visit(packings.trunks.key_offsets...);
+  visit(packings.trunks.key_tokens...);
+  visit(packings.has_trunk...);
+  visit(packings.copies...);
+  visit(packings.copy_offsets...);
+}
+
+}  // namespace prefopt

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "data/hub/model_source.h"
+#include "data/text/chat_template.h"
+#include "data/text/tokenizers/vocabulary.h"
+
+namespace prefopt {
+
+/// The folder of a model's chat templates other than the default.
+inline constexpr const char* kAdditionalTemplates = "additional_chat_templates";
+
+/// A model's vocabulary, special tokens and chat template.
+class Tokenizer {
+ public:
+  /// `template_file` replaces the source's chat template.
+  explicit Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file = std::nullopt);
+
+  /// Tokenises `text`, recognising special tokens and adding none. See Vocabulary::encode() for `escape`.
+  [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape = {}) const {
+    return vocabulary_->encode(text, escape);
+  }
+  /// Tokenises plain text, with the tokenizer's leading special tokens, such as the BOS, exactly once.
+  [[nodiscard]] Tokens encode_with_prefix(std::string_view text, std::string_view escape = {}) const;
+  /// Decodes tokens to text, special tokens included.
+  [[nodiscard]] std::string decode(std::span<const Token> tokens) const;
+
+  /// Decodes the start of a turn. The space that SentencePiece puts before any text is not a part of it.
+  [[nodiscard]] std::string decode_turn(std::span<const Token> tokens) const;
+
+  [[nodiscard]] const Tokens& suffix() const { return vocabulary_->suffix; }
+  [[nodiscard]] std::optional<Token> bos() const { return special_id("bos_token"); }
+  [[nodiscard]] std::optional<Token> eos() const { return special_id("eos_token"); }
+  [[nodiscard]] std::optional<Token> pad() const { return special_id("pad_token"); }
+  [[nodiscard]] const AddedTokens& special_tokens() const { return vocabulary_->special_tokens; }
+  /// The added token with which the chat template ends the assistant's turn, if there is one.
+  [[nodiscard]] std::optional<Token> end_of_turn() const;
+  /// The tokens that a model learns to end its answers with: the EOS and the end of a turn.
+  [[nodiscard]] Tokens answer_endings() const;
+
+  [[nodiscard]] bool has_chat_template() const { return templates_.standard.has_value(); }
+  /// Parses the template; throws an InputError if there is none. Text rows never need it.
+  [[nodiscard]] ChatTemplate chat_template(std::time_t now) const;
+
+  /// Makes the members of `arguments` the template's own defaults, so that any tool that loads the files has
+  /// them.
+  void set_template_defaults(const Json& arguments);
+  /// Whether plain text has been through the chat template already. A special token within it proves nothing,
+  /// since a user may have typed that.
+  [[nodiscard]] bool is_rendered(std::string_view text) const;
+
+  /// The files, as name to content, that make a saved model load with this tokenizer and template.
+  [[nodiscard]] const std::map<std::string, std::string>& files() const { return files_; }
+
+ private:
+  [[nodiscard]] std::optional<Token> special_id(const std::string& role) const;
+  void read_vocabulary(const ModelSource& source, const Json& config, const Json& token_map);
+  void read_templates(const ModelSource& source, const Json& config,
+                      const std::optional<fs::path>& template_file);
+  void read_additional_templates(const ModelSource& source);
+  [[nodiscard]] std::string find_turn_opener() const;
+
+  std::string name_;
+
+  std::unique_ptr<Vocabulary> vocabulary_;
+  Json special_tokens_ = Json::object();  ///< maps a role, such as "eos_token", to its text
+  TemplateSources templates_;
+  std::string turn_opener_;  ///< what the template puts between the user's text and the answer
+  std::map<std::string, std::string> files_;
+};
+
+inline bool has_tokenizer(const ModelSource& source) {
+  return source.find("tokenizer.json") || source.find("tokenizer.model");
+}
+
+}  // namespace prefopt

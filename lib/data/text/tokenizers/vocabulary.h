@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json/json.h"
+#include "data/text/tokenizers/added_tokens.h"
+
+namespace prefopt {
+
+/// Text to ids and back, as one of the two file formats defines it. Safe to use from several threads.
+class Vocabulary {
+ public:
+  Vocabulary() = default;
+  Vocabulary(const Vocabulary&) = delete;
+  Vocabulary& operator=(const Vocabulary&) = delete;
+  virtual ~Vocabulary() = default;
+
+  /// Tokenises valid UTF-8, recognising special tokens and adding none. A non-empty `escape` is removed
+  /// wherever it occurs, and a token's spelling right after it stays plain text.
+  [[nodiscard]] virtual Tokens encode(std::string_view text, std::string_view escape) const = 0;
+  /// The bytes of a token, which may be only part of a character.
+  [[nodiscard]] virtual std::string bytes_of(Token id) const = 0;
+  [[nodiscard]] virtual std::optional<Token> find(const std::string& token) const = 0;
+  [[nodiscard]] virtual bool is_added(Token id) const = 0;
+
+  /// The special tokens that the tokenizer puts around a plain text.
+  Tokens prefix;
+  Tokens suffix;
+  /// All the added tokens that are special.
+  AddedTokens special_tokens;
+};
+
+/// The added tokens that the files beside a vocabulary state.
+struct ConfiguredTokens {
+  std::vector<AddedToken> listed;  ///< tokens that are given with ids, in id order
+  std::vector<std::string> named;  ///< special tokens that are given by their text alone
+};
+
+/// Reads a `tokenizer.json`. As in transformers, a configured token that it lacks takes the next free id.
+std::unique_ptr<Vocabulary> read_tokenizer_json(const fs::path& path,
+                                                const ConfiguredTokens& configured = {});
+
+/// Reads a `tokenizer.model`, which lists no special tokens. `config` is `tokenizer_config.json`.
+std::unique_ptr<Vocabulary> read_sentencepiece(const fs::path& path, const Json& config,
+                                               const ConfiguredTokens& configured);
+
+/// Reads one entry of `added_tokens` or `added_tokens_decoder`.
+template <class Document>
+AddedToken read_added_token(const Document& entry, Token id) {
+  return {entry.at("content").template get<std::string>(),
+          id,
+          member_or(entry, "single_word", false),
+          member_or(entry, "lstrip", false),
+          member_or(entry, "rstrip", false),
+          member_or(entry, "special", false),
+          member_or(entry, "normalized", false)};
+}
+
+}  // namespace prefopt

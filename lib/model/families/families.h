@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/json/json.h"
+#include "model/params/naming.h"
+
+namespace prefopt {
+
+/// A family's differences from llama.
+struct Family {
+  /// Where the RMSNorms of a layer's two branches stand.
+  enum class Norms : uint8_t { before, after, both };
+  /// What an RMSNorm of queries and keys, before RoPE, is taken over.
+  enum class QueryKeyNorm : uint8_t { none, head, projection };
+  enum class Bias : uint8_t {
+    none,
+    query_key_value,
+    attention,  ///< attention has biases if `attention_bias` is set
+    any,        ///< as `attention`, and the MLP has biases if `mlp_bias` is set
+  };
+  /// The layers that have a window, unless `layer_types` lists them.
+  enum class Sliding : uint8_t {
+    none,
+    all,
+    switched,     ///< all, if `use_sliding_window`
+    upper,        ///< layers from `max_window_layers` on, if `use_sliding_window`
+    unrotated,    ///< layers without RoPE, if `use_sliding_window`
+    interleaved,  ///< all layers but each `sliding_window_pattern`th; they have a RoPE of their own
+  };
+  /// The fields that a config has beyond llama's, and the parts that come with them.
+  enum class Style : uint8_t {
+    llama,
+    gemma3,   ///< norms that multiply by `1 + w`, scaled embeddings, and `query_pre_attn_scalar`
+    gemma4,   ///< scaled embeddings, normed values, shared keys, inputs for each layer, and capped logits
+    granite,  ///< multipliers of the embedding, the branches, the scores and the logits
+    qwen3_5,  ///< norms that multiply by `1 + w`, gated attention, and gated DeltaNet in most layers
+  };
+  /// What follows attention.
+  enum class FeedForward : uint8_t {
+    mlp,
+    qwen3_experts,    ///< experts, but for the layers that the config exempts
+    qwen3_5_experts,  ///< experts, and a shared one behind a gate
+    granite_experts,
+    granite_shared,  ///< a shared MLP, and any experts beside it
+    gemma4,          ///< an MLP, and any experts beside it with norms of their own
+  };
+
+  std::string_view model_type;
+  std::string_view class_prefix;  ///< of transformers' classes: "Llama" for LlamaForCausalLM
+  Norms norms = Norms::before;
+  QueryKeyNorm query_key_norm = QueryKeyNorm::none;
+  Bias bias = Bias::none;
+  Sliding sliding = Sliding::none;
+  Style style = Style::llama;
+  FeedForward feed_forward = FeedForward::mlp;
+  bool fused = false;  ///< the files hold `qkv_proj` and `gate_up_proj`
+  bool partial_rope = false;
+  /// The values that transformers assumes for keys that a config leaves out, as JSON, if not llama's.
+  std::string_view defaults = "{}";
+  std::string_view other_defaults = "{}";  ///< where a variant of a family differs in those
+  /// That of its class for sequence classification, or empty if transformers has none.
+  std::string_view reward_class_prefix = class_prefix;
+
+  [[nodiscard]] bool is_gemma() const { return style == Style::gemma3 || style == Style::gemma4; }
+};
+
+/// What a `config.json` describes: a language model, alone or as the text tower of a multimodal one.
+struct Architecture {
+  const Family* family = nullptr;
+  std::string model_type;         ///< as the config states it
+  std::string prefix = "model.";  ///< starts the names of all the language model's parameters but the head
+  Naming naming{};
+  std::string reward_class{};
+  bool transformers_has_reward_class = true;
+
+  [[nodiscard]] bool is_multimodal() const { return naming.has_towers; }
+};
+
+/// Refuses an unsupported model, and says why.
+Architecture find_architecture(const Json& config);
+
+/// The part of a config that describes the language model: its `text_config`, or else all of it.
+const Json& text_config(const Json& config);
+Json& text_config(Json& config);
+
+/// Whether a `config.json` is that of a reward model.
+bool is_reward_model(const Json& config);
+
+/// text_config(), with what the rest of the config says of the language model, and with the family's value
+/// for each key that it lacks.
+Json with_defaults(const Family& family, const Json& config);
+
+}  // namespace prefopt

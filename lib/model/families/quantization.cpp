@@ -1,0 +1,101 @@
+#include "model/families/quantization.h"
+
+#include <algorithm>
+
+#include "base/text/unicode.h"
+#include "model/adapter/adapter.h"
+#include "model/families/config_fields.h"
+
+namespace prefopt {
+namespace {
+
+/// `format` for each projection that is under none of the `skipped` modules.
+QuantizedFormats formats_of_projections(const ModelSpec& spec, QuantizedFormat format,
+                                        const Json& skipped = {}) {
+  QuantizedFormats formats;
+  for (const AdapterSpec::Module& module : adaptable_modules(spec)) {
+    const auto holds_it = [&](const Json& name) {
+      return name.is_string() &&
+             ("." + module.name + ".").find("." + name.get<std::string>() + ".") != std::string::npos;
+    };
+    if (std::ranges::any_of(skipped, holds_it)) continue;
+    // Each expert's gate and up projections are quantised apart, as they are where they are modules.
+    format.matrices =
+        module.experts == 0 ? 1 : module.experts * (module.name.ends_with("gate_up_proj") ? 2 : 1);
+    formats[module.weight] = format;
+  }
+  return formats;
+}
+
+}  // namespace
+
+void parse_quantization(ModelSpec& spec, const Json& config) {
+  const Json& stated =
+      member(config.contains("quantization_config") ? config : text_config(config), "quantization_config");
+  if (stated.is_null()) return;
+  const auto method =
+      member_or<std::string>(stated, "quant_method", stated.contains("load_in_4bit") ? "bitsandbytes" : "");
+  if (method == "bitsandbytes" && member_or(stated, "load_in_4bit", false)) {
+    spec.quantization = Quantization::stored_in_4_bits;
+    spec.formats =
+        formats_of_projections(spec, {.is_nested = member_or(stated, "bnb_4bit_use_double_quant", false)},
+                               member(stated, "llm_int8_skip_modules"));
+  } else if (method == "fp8") {
+    const Json sides = stated.value("weight_block_size", Json{128, 128});
+    if (!sides.is_null()) {
+      const Json tile{{"weight_block_size", sides.at(0)}, {"weight_block_size[1]", sides.at(1)}};
+      spec.naming.fp8_tile = {size_field(tile, "weight_block_size", kMaxWidth),
+                              size_field(tile, "weight_block_size[1]", kMaxWidth)};
+    }
+    const auto [rows, columns] = spec.naming.fp8_tile;
+    spec.quantization = Quantization::stored_in_fp8;
+    spec.formats = formats_of_projections(
+        spec, {8, columns > 0 ? columns : kMaxWidth, rows > 0 ? rows : kMaxWidth, false},
+        member(stated, "modules_to_not_convert"));
+  } else {
+    throw InputError(
+        "this \"quantization_config\" ({}) is not supported (supported: bitsandbytes in 4 bits, fp8); use "
+        "the model "
+        "without quantisation, with model.quantization=nf4",
+        excerpt(method == "bitsandbytes" ? "bitsandbytes in 8 bits"
+                : method.empty()         ? stated.dump()
+                                         : method));
+  }
+}
+
+void choose_quantization(ModelSpec& spec, std::optional<Quantize> choice) {
+  if (choice == Quantize::none) {
+    spec.quantization = Quantization::none;
+    spec.formats.clear();
+  } else if (choice == Quantize::nf4 && spec.quantization != Quantization::stored_in_4_bits) {
+    spec.quantization = Quantization::to_nf4;
+    spec.formats = formats_of_projections(spec, {});
+  }
+}
+
+ModelSpec with_stored_formats(ModelSpec spec, const QuantizedFormats& stored) {
+  if (spec.quantization == Quantization::none || spec.quantization == Quantization::to_nf4) return spec;
+  spec.formats.clear();
+  for (const AdapterSpec::Module& module : adaptable_modules(spec)) {
+    if (const auto found = stored.find(module.weight); found != stored.end()) spec.formats.insert(*found);
+  }
+  return spec;
+}
+
+int64_t largest_decoded(const ModelSpec& spec, const Execution& execution) {
+  if (spec.formats.empty()) return 0;
+  // The CUDA kernel decodes all experts of a projection at once. On a CPU several threads each decode one.
+  constexpr int64_t kThreadsAtOnce = 4;
+  int64_t largest = 0;
+  for (const Block& block : spec.blocks) {
+    for (const ProjectionSpec& projection : block.projections()) {
+      const int64_t matrices = projection.experts == 0          ? 1
+                               : execution.takes_cuda_kernels() ? projection.experts
+                                                                : kThreadsAtOnce;
+      largest = std::max(largest, matrices * projection.inputs * projection.outputs());
+    }
+  }
+  return largest;
+}
+
+}  // namespace prefopt

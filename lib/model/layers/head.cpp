@@ -1,0 +1,78 @@
+#include "model/layers/head.h"
+
+#include <ATen/ops/constant_pad_nd.h>
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "model/ops/dispatch.h"
+#include "model/ops/head/log_probs.h"
+
+namespace prefopt {
+
+Head::Head(Block& block, const Spec& spec)
+    : spec_(spec),
+      outputs_(has_reward_head() ? 1 : spec.vocabulary),
+      norm_(block, spec.prefix + "norm", spec.hidden, spec.norm),
+      weight_(spec.kind == Kind::tied_language
+                  ? block.add_tied_tensor(spec.prefix + "embed_tokens.weight")
+                  : block.add_tensor(has_reward_head() ? kRewardHead : kHead, {outputs_, spec.hidden},
+                                     Parameter::Kind::matrix)) {}
+
+Head::Pass Head::forward(const Residual& residual, const StreamTensors& stream, const BlockContext& block,
+                         int64_t logits_bytes) const {
+  const ops::Normed last = norm_.add_and_apply({residual.stream.index_select(0, stream.scored_tokens),
+                                                residual.branch.index_select(0, stream.scored_tokens)},
+                                               block);
+  Pass pass{{}, last.sum, {}, {}};
+  pass.predictions =
+      has_reward_head()
+          ? (pass.normed = last.normed.to(at::kFloat)).mv(block[weight_].value[0].to(at::kFloat))
+          : pass.logits
+                .emplace(block.stream.kernels, scaled(last.normed), block[weight_], stream.targets,
+                         logits_bytes, spec_.logit_cap)
+                .log_probs();
+  return pass;
+}
+
+at::Tensor Head::backward(const at::Tensor& d_predictions, Pass pass, const StreamTensors& stream,
+                          const BlockContext& block) const {
+  // 1. Any softmax, the projection and the norm, to [scored, hidden].
+  const Weight& weight = block[weight_];
+  if (!pass.logits && weight.gradient.defined()) weight.gradient[0].addmv_(pass.normed.t(), d_predictions);
+  const at::Tensor d_normed =
+      pass.logits ? scaled(std::move(*pass.logits).backward(d_predictions))
+                  : d_predictions.unsqueeze(1).mul(weight.value).to(weight.value.scalar_type());
+  const at::Tensor d_scored = ops::widen(norm_.backward(d_normed, pass.input, block));
+
+  // 2. The choice of tokens, to [tokens, hidden]. The token before a branch has a term for each way on.
+  return d_scored.new_zeros({stream.shape.tokens, spec_.hidden})
+      .index_add_(0, stream.scored_tokens, d_scored)
+      .to(d_normed.scalar_type());
+}
+
+at::Tensor Head::next_logits(const Residual& residual, const at::Tensor& tokens,
+                             const BlockContext& block) const {
+  const ops::Normed last = norm_.add_and_apply(
+      {residual.stream.index_select(0, tokens), residual.branch.index_select(0, tokens)}, block);
+  return ops::cap_logits(ops::linear(block.stream.kernels, scaled(last.normed), {block[weight_], {}}),
+                         spec_.logit_cap);
+}
+
+int64_t Head::peak_bytes(const Shape& shape, const Execution& execution, int64_t logits_bytes) const {
+  constexpr int64_t kWide = Execution::kFloatBytes;
+  constexpr int64_t kTermBytes = 80;
+  const int64_t element = execution.element_bytes();
+  const int64_t per_token = round_up(outputs_, ops::HeadPass::kVocabularyMultiple) * element;
+  const int64_t plain_copies = execution.fused                ? (execution.widens() ? 1 : 0)
+                               : execution.type == at::kFloat ? 2
+                                                              : 3;
+  const int64_t chunk = std::min(std::max<int64_t>(logits_bytes / per_token, 1), shape.scored);
+  const int64_t capped =
+      spec_.logit_cap > 0 && !execution.takes_cuda_kernels() ? 2 * outputs_ * kWide / ops::kCappedParts : 0;
+  return chunk * (per_token + capped + plain_copies * outputs_ * kWide) +
+         (shape.tokens + 3 * shape.scored) * spec_.hidden * element + shape.terms * kTermBytes +
+         (execution.widens() ? weight_macs() * kWide : 0);
+}
+
+}  // namespace prefopt

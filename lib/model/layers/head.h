@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+
+#include "model/layers/norm.h"
+#include "model/ops/head/head.h"
+#include "model/stream_tensors.h"
+
+namespace prefopt {
+
+/// The final norm and the last projection. A language model's head gives the log-prob of each prediction. A
+/// reward model's gives one number at each text's last token.
+class Head {
+ public:
+  struct Pass {
+    at::Tensor predictions;               ///< float32 [scored]
+    at::Tensor input;                     ///< [scored, hidden], before the norm
+    at::Tensor normed;                    ///< [scored, hidden], in a reward model
+    std::optional<ops::HeadPass> logits;  ///< in a language model
+  };
+  enum class Kind : uint8_t { language, tied_language, reward };
+
+  struct Spec {
+    Kind kind = Kind::language;
+    int64_t vocabulary = 0;
+    int64_t hidden = 0;
+    NormSpec norm{};
+    std::string prefix{};  ///< of the norm's name, and of the embedding's, whose matrix a tied head uses
+    double logit_scale = 1;
+    double logit_cap = 0;  ///< as ops::HeadPass takes it
+  };
+
+  Head() = default;
+  Head(Block& block, const Spec& spec);
+
+  [[nodiscard]] bool has_reward_head() const { return spec_.kind == Kind::reward; }
+  [[nodiscard]] TensorId weight() const { return weight_; }
+  [[nodiscard]] int64_t outputs() const { return outputs_; }
+
+  /// Only the scored tokens go through the head, with at most `logits_bytes` of logits at a time.
+  [[nodiscard]] Pass forward(const Residual& residual, const StreamTensors& stream, const BlockContext& block,
+                             int64_t logits_bytes) const;
+  /// Turns the gradient of the predictions into the gradient of the residual stream, [tokens, hidden].
+  [[nodiscard]] at::Tensor backward(const at::Tensor& d_predictions, Pass pass, const StreamTensors& stream,
+                                    const BlockContext& block) const;
+  /// The logits of the token after each of some `tokens` of `residual`: [tokens, vocabulary].
+  [[nodiscard]] at::Tensor next_logits(const Residual& residual, const at::Tensor& tokens,
+                                       const BlockContext& block) const;
+
+  /// The most memory that a stream's forward and backward take in the head.
+  [[nodiscard]] int64_t peak_bytes(const Shape& shape, const Execution& execution,
+                                   int64_t logits_bytes) const;
+  /// The multiply-adds of one scored token, in the forward pass.
+  [[nodiscard]] int64_t weight_macs() const { return outputs_ * spec_.hidden; }
+
+ private:
+  /// Scales the projection's input, or its gradient, in place. That is cheaper than scaling the logits.
+  [[nodiscard]] at::Tensor scaled(const at::Tensor& rows) const {
+    return spec_.logit_scale == 1 ? rows : rows.mul_(spec_.logit_scale);
+  }
+
+  Spec spec_;
+  int64_t outputs_ = 0;
+  Norm norm_;
+  TensorId weight_{};
+};
+
+}  // namespace prefopt

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+
+#include "model/layers/sublayer.h"
+#include "model/ops/linear/experts.h"
+#include "model/ops/rowwise/gate.h"
+
+namespace prefopt {
+
+struct ExpertsSpec {
+  int64_t hidden;
+  int64_t intermediate;
+  ops::Gate gate;
+  int64_t count;
+  int64_t active;               ///< the experts of one token
+  bool renormalises;            ///< whether a token's shares of its experts sum to 1
+  std::string prefix;           ///< of the module "experts"
+  std::string router;           ///< the name of the router's matrix
+  std::string expert_scales{};  ///< the name of any factors on each expert's share
+};
+
+/// A router, and the gated MLPs that it sends each token to. The choices depend on a token alone, so there is
+/// no limit on an expert's tokens, and no balancing loss.
+class RoutedExperts {
+ public:
+  struct Saved {
+    at::Tensor probabilities;  ///< [tokens, experts]; where they are renormalised, zero but for the choices
+    ops::Routing routing;
+    at::Tensor gate_up;  ///< [rows, 2 * intermediate]
+    ops::Bottlenecks gate_up_bottlenecks{};
+    ops::Bottlenecks down_bottlenecks{};
+  };
+  struct Gradients {
+    at::Tensor x;
+    at::Tensor router_x;
+  };
+
+  RoutedExperts(Block& block, const ExpertsSpec& spec);
+
+  /// Routes by `router_x`, and runs the first projection on `x`.
+  [[nodiscard]] Saved begin(const at::Tensor& x, const at::Tensor& router_x, const BlockContext& block) const;
+  /// The rest of the forward pass, to [tokens, hidden].
+  [[nodiscard]] at::Tensor finish(Saved& saved, const BlockContext& block) const;
+  [[nodiscard]] Gradients backward(const at::Tensor& d_out, const at::Tensor& x, const at::Tensor& router_x,
+                                   Saved saved, const BlockContext& block) const;
+
+  /// These three are as Sublayer's.
+  [[nodiscard]] int64_t saved_elements() const;
+  [[nodiscard]] int64_t scratch_bytes(const Execution& execution) const;
+  [[nodiscard]] int64_t weight_macs() const;
+
+ private:
+  /// What each chosen expert's output is multiplied by: [tokens, active].
+  [[nodiscard]] at::Tensor shares(const Saved& saved, const BlockContext& block) const;
+  /// From the gradient of shares() to that of the router's logits.
+  [[nodiscard]] at::Tensor shares_backward(const at::Tensor& d_shares, const Saved& saved,
+                                           const BlockContext& block) const;
+
+  ExpertsSpec spec_;
+  TensorId router_;
+  std::optional<TensorId> expert_scales_;
+  ProjectionId gate_up_{};
+  ProjectionId down_{};
+};
+
+}  // namespace prefopt

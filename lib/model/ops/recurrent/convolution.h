@@ -1,0 +1,19 @@
+#pragma once
+
+#include "model/ops/recurrent/token_tree.h"
+#include "model/params/parameters.h"
+
+namespace prefopt::ops {
+
+/// SiLU of a causal depthwise convolution along the tree: a token's last tap reads itself, and the earlier
+/// taps its ancestors. `x` is [tokens, channels], and may be some columns of a wider matrix. `weight` is
+/// [channels, 1, taps], and `previous` is as in a TokenTree.
+at::Tensor convolution(Kernels kernels, const at::Tensor& x, const at::Tensor& weight,
+                       const at::Tensor& previous);
+
+/// Writes the gradient of `x` to `d_x`, which may be some columns too, and adds the weight's to its sink. A
+/// token before a branch gets the sum over all ways on.
+void convolution_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x, const Weight& weight,
+                          const TokenTree& tree, const at::Tensor& d_x);
+
+}  // namespace prefopt::ops

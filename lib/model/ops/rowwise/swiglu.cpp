@@ -1,0 +1,97 @@
+#include "model/ops/rowwise/swiglu.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+
+#include "model/ops/cpu/kernels.h"
+#include "model/ops/cpu/launch.h"
+
+namespace prefopt::ops {
+namespace {
+
+at::Tensor opening(const at::Tensor& gate, Gate form) {
+  return (gate * (form.linear + form.cubic * gate * gate)).sigmoid();
+}
+
+at::Tensor plain_swiglu(const at::Tensor& gate_up, Gate form) {
+  const auto halves = widen(gate_up).chunk(2, 1);
+  return (halves[0] * opening(halves[0], form) * halves[1]).to(gate_up.scalar_type());
+}
+
+void plain_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+  const auto halves = widen(gate_up).chunk(2, 1);
+  const at::Tensor& gate = halves[0];
+  const at::Tensor sigmoid = opening(gate, form);
+  const at::Tensor steepness = form.linear + 3 * form.cubic * gate * gate;
+  gate_up.copy_(at::cat(
+      {d_out * halves[1] * sigmoid * (1 + gate * (1 - sigmoid) * steepness), d_out * gate * sigmoid}, 1));
+}
+
+at::Tensor cpu_swiglu(const at::Tensor& gate_up, Gate form) {
+  const int64_t width = gate_up.size(1) / 2;
+  at::Tensor out = gate_up.new_empty({gate_up.size(0), width});
+  const cpu::WideRows inputs(gate_up), outputs(out);
+  cpu::for_each(out.size(0), width, [&](int64_t row) {
+    const cpu::WideRow input = inputs.read(row), output = outputs.blank(row);
+    cpu::swiglu(input.data(), input.data() + width, width, form, output.data());
+    output.store();
+  });
+  return out;
+}
+
+void cpu_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+  const int64_t width = d_out.size(1);
+  const cpu::WideRows gradients(d_out), inputs(gate_up);
+  cpu::for_each(d_out.size(0), width, [&](int64_t row) {
+    const cpu::WideRow upstream = gradients.read(row), input = inputs.read(row);
+    cpu::swiglu_backward(upstream.data(), width, form, input.data(), input.data() + width);
+    input.store();
+  });
+}
+
+at::Tensor cuda_swiglu(const at::Tensor& gate_up, Gate form) {
+  at::Tensor out = gate_up.new_empty({gate_up.size(0), gate_up.size(1) / 2});
+  cuda::swiglu(context_of(out), raw(gate_up), out.size(0), out.size(1), form, raw(out));
+  return out;
+}
+
+void cuda_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+  cuda::swiglu_backward(context_of(d_out), raw(d_out), d_out.size(0), d_out.size(1), form, raw(gate_up));
+}
+
+}  // namespace
+
+at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up, Gate form) {
+  const TimedOp timed("SwiGLU");
+  return choose(kernels, gate_up, plain_swiglu, cpu_swiglu, cuda_swiglu)(gate_up, form);
+}
+
+void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
+  const TimedOp timed("SwiGLU");
+  choose(kernels, gate_up, plain_swiglu_backward, cpu_swiglu_backward, cuda_swiglu_backward)(d_out, gate_up,
+                                                                                             form);
+}
+
+at::Tensor scaled_swiglu(Kernels kernels, const at::Tensor& gate_up, const at::Tensor& scales, Gate form) {
+  const TimedOp timed("SwiGLU");
+  if (kernels != Kernels::cuda) return swiglu(kernels, gate_up, form).mul_(scales.unsqueeze(1));
+  at::Tensor out = gate_up.new_empty({gate_up.size(0), gate_up.size(1) / 2});
+  cuda::swiglu(context_of(out), raw(gate_up), out.size(0), out.size(1), form, raw(out), raw<float>(scales));
+  return out;
+}
+
+at::Tensor scaled_swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up,
+                                  const at::Tensor& scales, Gate form) {
+  const TimedOp timed("SwiGLU");
+  if (kernels != Kernels::cuda) {
+    at::Tensor d_scales = swiglu(kernels, gate_up, form).mul_(d_out).sum(1, false, scales.scalar_type());
+    swiglu_backward(kernels, d_out.mul_(scales.unsqueeze(1)), gate_up, form);
+    return d_scales;
+  }
+  at::Tensor d_scales = scales.new_empty(scales.sizes());
+  cuda::swiglu_backward(context_of(d_out), raw(d_out), d_out.size(0), d_out.size(1), form, raw(gate_up),
+                        raw<float>(scales), raw<float>(d_scales));
+  return d_scales;
+}
+
+}  // namespace prefopt::ops

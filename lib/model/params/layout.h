@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/params/naming.h"
+#include "model/params/quantized.h"
+
+namespace prefopt {
+
+/// One tensor of a model, under its Hugging Face name, and its place in the flat buffers.
+struct Parameter {
+  enum class Kind : uint8_t {
+    matrix,
+    norm,
+    bias,
+    scale,   ///< numbers that are neither of those two, and so decay as a matrix does
+    buffer,  ///< a constant, which is never trained
+  };
+
+  std::string name;
+  std::vector<int64_t> shape;  ///< of one or more dimensions
+  Kind kind;
+  int64_t offset = 0;
+  bool starts_at_one = false;               ///< in random weights, whatever its kind
+  std::optional<QuantizedFormat> format{};  ///< how it is held in memory, if it is frozen and quantised
+
+  /// The elements under one index of the first dimension, along which parameters are joined and sharded.
+  [[nodiscard]] int64_t row_size() const {
+    return std::accumulate(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies());
+  }
+  [[nodiscard]] int64_t size() const { return shape[0] * row_size(); }
+};
+
+/// Each group of parameters, and each rank's slice, starts at a multiple of this many elements.
+inline constexpr int64_t kAlignment = 64;
+
+/// Elements `[begin, begin + size)` of a flat buffer.
+struct Span {
+  int64_t begin;
+  int64_t size;
+  bool decays;  ///< whether weight decay applies
+};
+
+/// Where every parameter lies. It holds no memory, so a model can be sized and its files checked without one.
+class Layout {
+ public:
+  Layout() = default;
+  explicit Layout(Naming naming) : naming_(std::move(naming)) {}
+
+  /// Puts the parameters that are added from now on into that block. Blocks come in order, and may be empty.
+  void begin_block(size_t block) { block_offsets_.resize(block + 1, size_); }
+  /// Adds parameters that differ only in their first dimension, with no gap, so that they form one tensor.
+  void add_joined(std::vector<Parameter> parts);
+
+  /// The same parameters for a buffer of elements of that size, in which those of `formats` take only the
+  /// room of their codes, and each block is a multiple of `block_multiple` elements.
+  [[nodiscard]] Layout placed(const QuantizedFormats& formats, int64_t element_bytes,
+                              int64_t block_multiple = kAlignment) const;
+
+  [[nodiscard]] size_t blocks() const { return block_offsets_.size(); }
+  [[nodiscard]] const std::vector<Parameter>& parameters() const { return parameters_; }
+  [[nodiscard]] const Naming& naming() const { return naming_; }
+  /// The parameter of that name, or null.
+  [[nodiscard]] const Parameter* find(const std::string& name) const;
+  /// Where a block starts in the flat buffers.
+  [[nodiscard]] int64_t block_offset(size_t block) const {
+    return block < block_offsets_.size() ? block_offsets_[block] : size_;
+  }
+  [[nodiscard]] int64_t block_size(size_t block) const {
+    return block_offset(block + 1) - block_offset(block);
+  }
+  /// The size of the largest block between the first and the last.
+  [[nodiscard]] int64_t largest_layer() const;
+  /// The elements of a flat buffer, with the gaps that align each group.
+  [[nodiscard]] int64_t size() const { return size_; }
+  /// The elements of all parameters, without the gaps.
+  [[nodiscard]] int64_t parameter_count() const;
+  /// The stretches `[begin, end)` between the gaps and the buffers.
+  [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> filled() const;
+  /// The whole buffer, cut where weight decay starts or stops applying.
+  [[nodiscard]] std::vector<Span> spans() const;
+
+ private:
+  Naming naming_;
+  std::vector<Parameter> parameters_;
+  std::map<std::string, size_t> places_;  ///< each name's index in `parameters_`
+  std::vector<size_t> group_ends_;        ///< in `parameters_`
+  std::vector<int64_t> block_offsets_;
+  int64_t size_ = 0;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/os/files.h"
+#include "formats/tensor_entry.h"
+
+namespace prefopt {
+
+/// The tensors in the zip archive that `torch.save` writes, found without running its pickle.
+TensorEntries read_torch_archive(const File& file);
+
+}  // namespace prefopt

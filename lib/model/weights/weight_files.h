@@ -1,0 +1,78 @@
+#pragma once
+
+#include <string>
+
+#include "data/hub/model_source.h"
+#include "formats/safetensors_writer.h"
+#include "formats/shards.h"
+#include "model/params/parameters.h"
+#include "model/weights/stored_form.h"
+#include "model/weights/stored_tensors.h"
+#include "model/weights/tensor_file.h"
+
+namespace prefopt {
+
+/// A source's weights: safetensors if it has them and else PyTorch's own format, in one file or in the shards
+/// that an index names.
+class WeightFiles {
+ public:
+  /// Fetches and opens the files, and checks that they and the layout have the same tensors.
+  WeightFiles(const ModelSource& source, const Layout& layout, Weights kind = Weights::model);
+
+  /// The type that most of the weights are stored in.
+  [[nodiscard]] StoredType type() const { return type_; }
+
+  /// Whether the files have a parameter. They have all, but a language model's files lack a reward head.
+  [[nodiscard]] bool holds(const Parameter& parameter) const { return forms_.contains(parameter.name); }
+  /// The formats of the parameters that are stored quantised.
+  [[nodiscard]] QuantizedFormats formats() const;
+  /// It reads from these files, which must outlive it.
+  [[nodiscard]] Inheritance inheritance(const Layout& layout) const;
+
+  /// Reads one parameter into a contiguous tensor of any type, a piece at a time. A quantised one is decoded.
+  void read(const Parameter& parameter, const at::Tensor& into) const;
+  /// Reads every parameter that the files hold. Calls `pause`, which may throw, after each one.
+  void read_all(const Parameters& parameters, const std::function<void()>& pause = {}) const;
+  /// A digest of every value, whatever the files' format, their shards and their type. It is quick for the
+  /// tensors that have been read, and reads the others.
+  [[nodiscard]] std::string digest(const Layout& layout) const;
+  /// The seconds spent on hashing so far.
+  [[nodiscard]] double digest_seconds() const { return digest_seconds_; }
+  /// A digest of only the start of each tensor, which checkpoints and adapters of format 1 have for digest().
+  [[nodiscard]] std::string fingerprint(const Layout& layout) const;
+
+ private:
+  /// The one format of all a parameter's tensors, if they have one.
+  [[nodiscard]] std::optional<QuantizedFormat> format_of(const std::string& parameter) const;
+  /// Calls `read` with each tensor of a parameter, and with any digest that still needs its values.
+  void for_tensors(const Parameter& parameter,
+                   const std::function<void(const TensorInfo&, ValueDigest*)>& read) const;
+  /// Fills `forms_` and `stored_head_`.
+  void find_forms(const Layout& layout);
+  /// Refuses a tensor of another shape, one that has no place, and one that is missing. Fills `carried_`.
+  void match(const Layout& layout, const std::string& source, std::string_view advice);
+
+  StoredTensors stored_;
+  std::map<std::string, StoredForm> forms_;  ///< by parameter
+  std::vector<TensorInfo> carried_;
+  std::string embedding_;
+  std::string stored_head_;    ///< a language model's head that the files hold, and the layout has not
+  bool head_is_tied_ = false;  ///< whether that head must equal the embedding
+  StoredType type_ = kFloat32;
+  mutable std::map<std::string, std::string> digests_;  ///< the digests of the parameters that have been read
+  mutable double digest_seconds_ = 0;
+};
+
+/// Converts a sharded tensor's elements from `begin` on into a flat tensor, a piece at a time.
+void read_from_shards(const Shards& shards, const std::string& name, const StoredType& type, int64_t begin,
+                      const at::Tensor& into);
+
+/// Supplies a parameter's values. Each is asked for once, in order, so that only one need exist at a time.
+using TensorSupply = std::function<at::Tensor(const Parameter&)>;
+
+/// Writes one safetensors file, or shards with an index for a model above `shard_bytes`.
+void save_weights(const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
+                  const fs::path& folder, int64_t shard_bytes = kShardBytes,
+                  const Inheritance& inherited = {});
+
+}  // namespace prefopt

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <ostream>
+
+#include "data/dataset/dataset.h"
+#include "data/text/tokenizer.h"
+
+namespace prefopt {
+
+/// Prints the first `rows` training examples as the model sees them, then length percentiles and what was
+/// dropped or cut.
+void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& tokenizer, size_t rows,
+                      const Algorithm& algorithm, bool prompt_scored);
+
+/// The same for the prompts of a run with `online.judge`.
+void print_prompts(std::ostream& out, const Dataset& data, const Tokenizer& tokenizer, size_t rows);
+
+/// Prints a line of JSON with the token ids of each kept training row, in file order.
+void print_token_ids(std::ostream& out, const Dataset& data, const Algorithm& algorithm);
+
+}  // namespace prefopt

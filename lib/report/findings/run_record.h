@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "base/json/json.h"
+#include "config/config.h"
+#include "report/summary.h"
+
+namespace prefopt {
+
+struct Point {
+  double step;
+  double value;
+};
+using Series = std::vector<Point>;
+
+/// A run's config, summary and metrics, as read from its folder. The run need not have finished.
+struct RunRecord {
+  /// Reads the metrics. `its_summary` has no `steps`, and may be empty, for a run that has not finished.
+  RunRecord(const fs::path& folder, Config its_config, const Json& its_summary);
+  /// Reads the config, the summary and the metrics from a run's folder.
+  static RunRecord read(const std::string& folder);
+
+  [[nodiscard]] bool is_finished() const { return summary.steps.has_value(); }
+  /// A metric's finite values. Empty if the run has none.
+  [[nodiscard]] const Series& series(const std::string& metric) const;
+  /// The number at a JSON pointer into Summary::data, or NaN.
+  [[nodiscard]] double data_count(const std::string& pointer) const;
+  /// The run as it was at the step that `best/` holds.
+  [[nodiscard]] RunRecord as_of_best() const;
+
+  std::string name;
+  Config config;
+  Summary summary;
+  int64_t last_step = 0;
+  Json first_evaluation = Json::object();  ///< the evaluation at step 0
+  Json last_evaluation = Json::object();   ///< the latest evaluation after step 0
+  /// The evaluation that is best by `output.keep_best`, or else by the loss.
+  Json best_evaluation = Json::object();
+  int64_t unread_lines = 0;
+
+ private:
+  std::map<std::string, Series> series_;
+};
+
+/// Reads several runs. Runs whose folders have the same name are named by their paths.
+std::vector<RunRecord> read_runs(const std::vector<std::string>& folders);
+
+}  // namespace prefopt

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+
+#include "base/json/json.h"
+
+namespace prefopt {
+
+/// The calls of MLflow's REST API that a run needs. Each throws a RunError if the server fails or refuses.
+class MlflowClient {
+ public:
+  /// The server takes at most so many in one request.
+  static constexpr size_t kMostParams = 100;
+  static constexpr size_t kMostMetrics = 1000;
+
+  /// `is_abandoned` breaks a request off. The credentials come from MLflow's own variables.
+  MlflowClient(std::string url, std::function<bool()> is_abandoned);
+
+  /// The server's address, with no slash at its end.
+  [[nodiscard]] const std::string& url() const { return url_; }
+
+  /// Creates a run, and its experiment if there is none of that name. Returns the run's id.
+  [[nodiscard]] std::string create_run(const std::string& experiment, const std::string& name,
+                                       int64_t time) const;
+  /// `kind` is "params" or "metrics".
+  void log_batch(const std::string& run, const char* kind, const Json& entries) const;
+  /// `status` is RUNNING, FINISHED, KILLED or FAILED.
+  void set_status(const std::string& run, const std::string& status, int64_t time) const;
+
+ private:
+  /// A POST, or a GET if `body` is null. Returns null if the server's error code is `expected_error`.
+  Json call(const std::string& method, const Json& body, std::string_view expected_error = "") const;
+  [[nodiscard]] std::string experiment_id(const std::string& name) const;
+
+  std::string url_;
+  std::function<bool()> is_abandoned_;
+  std::string token_;
+  std::string user_;
+  std::string password_;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "config/config.h"
+#include "data/dataset/dataset.h"
+#include "judge/judge.h"
+#include "model/families/quantization.h"
+#include "saved/loader.h"
+#include "saved/model_folder.h"
+#include "train/infer/generation.h"
+
+namespace prefopt {
+
+/// What a command reads a run's inputs for.
+enum class Intent : uint8_t {
+  start,
+  resume,   ///< skips the checks of the starting model's history, which held when the run began
+  inspect,  ///< shows private rows
+};
+
+/// All that a run reads but the weights, checked.
+struct Inputs {
+  explicit Inputs(const Config& config, Intent its_intent = Intent::start);
+
+  /// Refuses another model unless each token id in the data means the same to it.
+  void require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const;
+
+  /// A generator that decodes with the run's tokenizer and stop tokens, in `bytes` of memory.
+  [[nodiscard]] Generator generator(const Decoder& decoder, int64_t bytes) const {
+    return {decoder, tokenizer, model.stop_tokens(tokenizer.answer_endings()), bytes};
+  }
+
+  Intent intent;
+  ModelFolder model;
+  std::optional<AdapterFolder> starting_adapter;
+  std::optional<AdapterSpec> adapter;  ///< the adapter that is trained, whether new or not
+  std::optional<ModelFolder> reference;
+  Lineage lineage;  ///< the runs behind the model, the starting adapter and the reference
+  Tokenizer tokenizer;
+  Encoder encoder;
+  std::optional<bool> as_chat;  ///< `data.as_chat`, or what the starting model was trained with
+  Dataset data;
+  std::unique_ptr<Judge> judge;  ///< null without `online.judge`
+  std::vector<Tokens> sample_prompts;
+};
+
+/// The run's weight files, fetched and checked but not yet read. Each is absent where the run has none.
+struct InputWeights {
+  InputWeights(const Config& config, const Inputs& inputs);
+
+  /// The model that the run starts from, with the adapter that it trains. `pause` is called between tensors.
+  [[nodiscard]] ModelRecipe starting_model(const Inputs& inputs,
+                                           const std::function<void()>& pause = {}) const;
+  /// The model of `model.reference`, if the run has one.
+  [[nodiscard]] std::optional<ModelRecipe> other_reference(const Inputs& inputs,
+                                                           const std::function<void()>& pause = {}) const;
+  /// The digest of `model`. Call it after the model is loaded, or the files are read twice.
+  [[nodiscard]] std::string base_digest(const ModelSpec& spec) const {
+    return model ? model->digest(spec.layout()) : random_name;
+  }
+
+  std::optional<WeightFiles> model;
+  std::optional<WeightFiles> adapter;
+  std::optional<WeightFiles> reference;
+
+  std::string random_name;  ///< stands for the digest of random weights
+
+ private:
+  /// Reads `model`, or draws the random weights that stand for it. Refuses a starting adapter that was
+  /// trained on other weights.
+  void read_model(const Inputs& inputs, Parameters& into, const std::function<void()>& pause) const;
+
+  int64_t seed_;
+};
+
+}  // namespace prefopt

@@ -1,0 +1,170 @@
+#include "run/plan/remedies.h"
+
+#include <fmt/ranges.h>
+
+#include <bit>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/quantities.h"
+#include "config/limits.h"
+#include "config/options/consistency.h"
+#include "config/options/options.h"
+#include "model/families/quantization.h"
+#include "run/plan/memory_plan.h"
+
+namespace prefopt {
+namespace {
+
+using Settings = std::vector<std::pair<std::string, std::string>>;
+
+/// A run with some of its settings changed.
+struct Trial {
+  Config config;
+  Workload workload;
+  Hardware hardware;
+  std::vector<std::string> changes{};
+
+  [[nodiscard]] Trial with(const Settings& settings) const {
+    Trial changed = *this;
+    for (const auto& [key, value] : settings) {
+      const Option& option = find_option(key);
+      option.read(changed.config, YAML::Load(value));
+      if (option.write(changed.config) == option.write(config)) continue;
+      const std::string start = key + "=";
+      std::erase_if(changed.changes, [&](const std::string& earlier) { return earlier.starts_with(start); });
+      changed.changes.push_back(start + value);
+    }
+    if (changed.config.lora.rank != config.lora.rank)
+      changed.workload.adapt(new_adapter_spec(changed.config.lora, workload.model));
+    choose_quantization(changed.workload.model, changed.config.model.quantization);
+    if (!changed.config.model.reference) changed.workload.reference.reset();
+    if (changed.config.training.precision == Precision::bf16) changed.hardware.type = at::kBFloat16;
+    return changed;
+  }
+  [[nodiscard]] MemoryPlan plan() const { return {config, workload, hardware}; }
+};
+
+/// Whether ZeRO-3 could run, once graphs are switched off.
+bool allows_full_sharding(const Trial& run) {
+  return obstacle_to_full_sharding(run.with({{"training.compile_model", "false"}}).config) == nullptr;
+}
+
+/// The settings that change only speed, with values that leave the memory plan free to choose.
+Settings speed_settings(const Trial& run) {
+  Settings settings{{"training.gradient_checkpointing", "auto"},
+                    {"training.micro_batch_tokens", "auto"},
+                    {"training.fused_kernels", "true"},
+                    {"training.compile_model", "false"},
+                    {"training.padding", "auto"}};
+  const std::optional<Shard> shard = run.config.distributed.shard;
+  if (run.hardware.ranks > 1 && shard == Shard::none) settings.emplace_back("distributed.shard", "optimizer");
+  if (run.hardware.ranks > 1 && shard && allows_full_sharding(run))
+    settings.emplace_back("distributed.shard", "full");
+  return settings;
+}
+
+/// The settings that save memory but change the result, by kind, the mildest of each first.
+std::vector<std::vector<Settings>> result_changing_settings(const Trial& run) {
+  constexpr int64_t kShortest = 64;
+  const Config& config = run.config;
+  std::vector<Settings> lengths;
+  for (int64_t length = run.workload.longest_text / 2;
+       length >= kShortest && length > config.data.max_prompt_length; length /= 2)
+    lengths.push_back({{"data.max_length", std::to_string(length)}});
+  std::vector<Settings> adapters;
+  if (!config.model.adapter && (config.lora.rank == 0 || config.lora.rank > 16)) {
+    adapters.push_back({{"lora.rank", "16"}});
+    for (const Settings& length : lengths) adapters.push_back({adapters[0][0], length[0]});
+  }
+  std::vector<std::vector<Settings>> kinds{lengths, adapters};
+  if (run.workload.model.formats.empty() || run.workload.model.quantization == Quantization::stored_in_fp8) {
+    Settings quantized{{"model.quantization", "nf4"}};
+    if (!config.trains_adapter()) quantized.insert(quantized.begin(), {"lora.rank", "16"});
+    kinds.push_back({quantized});
+  }
+  // A CPU runs bf16 slower than float32.
+  if (run.hardware.on_gpu) kinds.push_back({{{"training.precision", "bf16"}}});
+  if (config.model.reference) kinds.push_back({{{"model.reference", "null"}}});
+  return kinds;
+}
+
+/// The run with a higher `training.memory_limit` that fits, found in rounds as the memory plan changes too.
+std::optional<Trial> with_higher_limit(const Trial& run) {
+  constexpr int64_t kMega = 1'000'000;
+  for (Trial trial = run;
+       trial.config.training.memory_limit.value_or(kUnlimitedBytes) < run.hardware.present_bytes;) {
+    if (trial.plan().most_bytes() > run.hardware.present_bytes / run.hardware.sharers) break;
+    const int64_t megabytes =
+        round_up(divide_up(trial.plan().most_bytes() * run.hardware.sharers, kMega), 10);
+    trial = run.with({{"training.memory_limit", fmt::format("{}MB", megabytes)}});
+    if (trial.plan().fits()) return trial;
+  }
+  return std::nullopt;
+}
+
+/// The remedy of more GPUs with that sharding, at the same effective batch size. Nothing if no count fits.
+std::optional<std::string> with_more_ranks(const Trial& run, const char* shard) {
+  Settings settings{{"distributed.shard", shard}};
+  if (run.config.training.gradient_accumulation_steps) {
+    settings.emplace_back("training.effective_batch_size", std::to_string(run.plan().batch.effective));
+    settings.emplace_back("training.gradient_accumulation_steps", "auto");
+  }
+  Trial trial = run.with(settings);
+  for (auto ranks = std::bit_ceil(static_cast<unsigned>(run.hardware.ranks) + 1);
+       run.hardware.on_gpu && std::cmp_less_equal(ranks, kMostLocalRanks); ranks *= 2) {
+    trial.hardware.ranks = static_cast<int>(ranks);
+    if (trial.plan().fits())
+      return fmt::format("{} ranks{}{}", trial.hardware.ranks, trial.changes.empty() ? "" : ", with ",
+                         fmt::join(trial.changes, " "));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> find_remedies(const Config& config, const Workload& workload,
+                                       const Hardware& hardware) {
+  const Trial stated{config, workload, hardware};
+  std::vector<std::string> remedies;
+  const auto offer = [&](const Trial& trial) {
+    const bool is_refused =
+        trial.config.distributed.shard == Shard::full && obstacle_to_full_sharding(trial.config) != nullptr;
+    const bool fits = !is_refused && trial.plan().fits();
+    if (fits) remedies.push_back(fmt::to_string(fmt::join(trial.changes, " ")));
+    return fits;
+  };
+  for (const auto& setting : speed_settings(stated)) offer(stated.with({setting}));
+  const Trial freed = stated.with(speed_settings(stated));
+  const bool speed_suffices = !remedies.empty() || offer(freed);
+  if (const auto higher = with_higher_limit(stated)) offer(*higher);
+  if (speed_suffices) return remedies;
+  if (const auto more = with_more_ranks(freed, "optimizer")) remedies.push_back(*more);
+  if (const auto more = allows_full_sharding(freed) ? with_more_ranks(freed, "full") : std::nullopt)
+    remedies.push_back(*more);
+  for (const std::vector<Settings>& kind : result_changing_settings(freed)) {
+    for (const Settings& settings : kind) {
+      if (offer(freed.with(settings))) break;
+    }
+  }
+  return remedies;
+}
+
+std::string describe_remedies(const std::vector<std::string>& remedies) {
+  if (remedies.empty()) return "no setting makes it fit, so use a smaller model or more memory";
+  return fmt::format("it would fit with any one of:\n  {}", fmt::join(remedies, "\n  "));
+}
+
+std::string describe_shortage(const Config& config, const Workload& workload, const Hardware& hardware) {
+  const MemoryPlan plan(config, workload, hardware);
+  const MemoryParts parts = plan.parts(plan.largest_stream());
+  return fmt::format(
+      "this run needs {}{}, which is {} more than the {} that it may use; the weights, gradients and "
+      "optimizer take {}; {}",
+      format_bytes(parts.total()), hardware.ranks > 1 ? " on each rank" : "",
+      format_bytes(parts.total() - plan.memory_bytes), format_bytes(plan.memory_bytes),
+      format_bytes(parts.weights + parts.gradients + parts.optimizer),
+      describe_remedies(find_remedies(config, workload, hardware)));
+}
+
+}  // namespace prefopt

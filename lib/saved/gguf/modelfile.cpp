@@ -1,0 +1,45 @@
+#include "saved/gguf/modelfile.h"
+
+#include "base/console/progress.h"
+#include "base/text/unicode.h"
+#include "saved/gguf/chat_form.h"
+
+namespace prefopt::gguf {
+namespace {
+
+/// A Modelfile has no escapes.
+bool can_be_quoted(const std::string& text) {
+  return !text.empty() && printable(text) == text && text.find_first_of("\"\n") == std::string::npos;
+}
+
+}  // namespace
+
+std::string modelfile_heading(const std::string& file_name) {
+  if (!can_be_quoted(file_name))
+    throw InputError("a Modelfile cannot name \"{}\"; choose a name without quotes or control characters",
+                     excerpt(file_name));
+  return fmt::format("# Written by prefopt, for `ollama create`.\nFROM \"./{}\"\n", file_name);
+}
+
+std::string modelfile(const std::string& file_name, const Tokenizer& tokenizer, TokenSpan stops,
+                      const Json& generation) {
+  std::string text = modelfile_heading(file_name);
+  for (const Token stop : stops) {
+    if (const std::string word = tokenizer.decode(Tokens{stop}); can_be_quoted(word))
+      text += fmt::format("PARAMETER stop \"{}\"\n", word);
+  }
+  // Ollama's own default is 1.1, under which the model answers otherwise than it was evaluated.
+  text += fmt::format("PARAMETER repeat_penalty {}\n", member_or(generation, "repetition_penalty", 1.0));
+  for (const char* key : {"temperature", "top_k", "top_p", "min_p"}) {
+    if (const Json& value = member(generation, key);
+        value.is_number() && member(generation, "do_sample") == true)
+      text += fmt::format("PARAMETER {} {}\n", key, value.get<double>());
+  }
+  if (const auto form = go_template(tokenizer)) return text + fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", *form);
+  warn(
+      "the chat template has no form that prefopt can write for Ollama, which will guess one; add a TEMPLATE "
+      "to the Modelfile");
+  return text;
+}
+
+}  // namespace prefopt::gguf

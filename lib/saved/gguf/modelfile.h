@@ -1,0 +1,14 @@
+#pragma once
+
+#include "data/text/tokenizer.h"
+
+namespace prefopt::gguf {
+
+/// How a Modelfile from prefopt starts, for the GGUF file of that name.
+std::string modelfile_heading(const std::string& file_name);
+
+/// Ollama's Modelfile for a GGUF file beside it. `generation` is the model's `generation_config.json`.
+std::string modelfile(const std::string& file_name, const Tokenizer& tokenizer, TokenSpan stops,
+                      const Json& generation);
+
+}  // namespace prefopt::gguf

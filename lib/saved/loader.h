@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+
+#include "model/loaded_model.h"
+#include "model/weights/weight_files.h"
+#include "train/dist/group.h"
+
+// The one place where a model and its adapter get their memory and their weights.
+namespace prefopt {
+
+/// A model that is ready to be loaded.
+struct ModelRecipe {
+  using Reader = std::function<void(Parameters&)>;
+
+  ModelSpec spec;
+  const WeightFiles* files =
+      nullptr;         ///< decide which projections stay quantised; null for shards and random weights
+  Reader read_base{};  ///< empty if a checkpoint is going to overwrite the weights
+  std::optional<AdapterSpec> adapter{};
+  Reader read_adapter{};  ///< empty for a new adapter, which is drawn from `seed`
+  uint64_t seed = 0;
+};
+
+/// Where a model is loaded, and what for.
+struct Placement {
+  ops::Backend backend;
+  Parameters::Use use = Parameters::Use::frozen;  ///< with an adapter, only that is trained
+  ShardSpec sharding{};
+  Group* group = nullptr;  ///< needed under ZeRO-3
+};
+
+LoadedModel load_model(const ModelRecipe& recipe, const Placement& placement);
+
+}  // namespace prefopt

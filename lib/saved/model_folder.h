@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/json/json.h"
+#include "data/hub/model_source.h"
+#include "model/adapter/adapter.h"
+#include "model/weights/weight_files.h"
+#include "saved/provenance.h"
+
+namespace prefopt {
+
+/// A model's files and what its config says. No weights are fetched.
+struct ModelFolder {
+  /// `max_length` is as for parse_model_spec().
+  ModelFolder(const std::string& name, const std::string& revision, int64_t max_length);
+
+  /// Makes a language model's config that of a reward model, whose head its files lack. Does nothing to a
+  /// reward model.
+  void make_reward_model(int64_t max_length);
+  /// Picks longrope's factors for texts of up to that length.
+  void fit_rope(int64_t max_length) { spec.ropes = parse_model_spec(config, max_length).ropes; }
+  /// Refuses a folder whose reward head lies in another trainer's file, which would otherwise go unused.
+  void refuse_value_head() const;
+  /// Refuses a reward model, since it writes no text and gives no log-probs.
+  void require_language_model() const;
+  /// Refuses the files of a reward model that lack its head.
+  void require_head(const WeightFiles& weights) const;
+
+  /// The model's `generation_config.json`, or an empty object if it has none.
+  [[nodiscard]] Json generation_config() const;
+  /// The tokens at which transformers stops decoding, and then any other `endings` of the training answers.
+  [[nodiscard]] Tokens stop_tokens(TokenSpan endings = {}) const;
+
+  ModelSource source;
+  Json config;  ///< `config.json` as it is
+  ModelSpec spec;
+  bool has_new_head = false;  ///< set by make_reward_model()
+};
+
+/// A PEFT adapter's files and what its config says. No weights are fetched.
+struct AdapterFolder {
+  explicit AdapterFolder(const std::string& name);
+
+  [[nodiscard]] AdapterSpec spec_for(const ModelSpec& model) const;
+
+  /// Whether the adapter suits these base weights. False only if prefopt trained it on other weights.
+  [[nodiscard]] bool fits(const WeightFiles& weights, const Layout& layout) const;
+
+  ModelSource source;
+  Json config;
+  BaseIdentity base;
+};
+
+/// The contents of small files, by file name.
+using SmallFiles = std::map<std::string, std::string>;
+
+/// `files` plus the `privacy.json` of `folder`, if it has one, so that the ledger travels with the weights.
+SmallFiles with_ledger(SmallFiles files, const fs::path& folder);
+
+/// The files of a model folder that transformers loads, except the weights.
+SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type,
+                       TokenSpan endings = {});
+/// The files of an adapter folder that PEFT loads, except the weights.
+SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files);
+
+/// Fills `partial` and renames it to `folder`, so that the folder is whole or absent.
+void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
+                  const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
+                  const Inheritance& inherited = {});
+
+}  // namespace prefopt

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "data/generation.h"
+#include "data/text/tokenizer.h"
+#include "model/decoder.h"
+#include "train/dist/group.h"
+#include "train/infer/sampling.h"
+
+namespace prefopt {
+
+/// A prompt to continue.
+struct Prompt {
+  TokenSpan tokens;  ///< must not be empty
+  int64_t max_tokens;
+  uint64_t repeat = 0;   ///< see count_repeats()
+  bool is_chat = false;  ///< whether the answer is a turn of its own, and does not continue a text
+};
+
+/// Numbers the prompts that have the same tokens, so that each of them gets other samples.
+void count_repeats(std::span<Prompt> prompts);
+
+/// Continues many prompts at once, by continuous batching. A prompt runs once, and all its samples share its
+/// rows of the KV cache. The random draws of an answer depend only on the seed, its prompt and its number.
+struct Generator {
+  static constexpr int64_t default_batch_size(bool on_gpu) { return on_gpu ? 256 : 32; }
+
+  /// Answers are numbered `prompt * samples + sample`, and end in any order.
+  struct Listener {
+    std::function<void(int64_t number, Generation made, double seconds)> on_answer;
+    std::function<void(int64_t number, Token token)> on_token{};  ///< hears of all but stop tokens
+    std::function<bool()> is_interrupted{};  ///< asked before each pass; true abandons the remaining answers
+  };
+
+  void operator()(std::span<const Prompt> prompts, const Listener& listener) const;
+
+  /// A collective, in which the ranks split the prompts. Every rank gets each prompt's samples, or none for a
+  /// prompt that was abandoned. A rank that runs out of memory halves its batch. Any other RunError is thrown
+  /// on every rank. With `may_stop`, a request to stop abandons the remaining prompts.
+  [[nodiscard]] std::vector<std::vector<Generation>> on_ranks(std::span<const Prompt> prompts, Group& group,
+                                                              bool may_stop) const;
+
+  const Decoder& decoder;
+  const Tokenizer& tokenizer;
+  Tokens stop_tokens;
+  /// The memory beside the weights. The batch shrinks to stay within it, as far as to one answer.
+  int64_t bytes;
+  Sampling sampling{};
+  int64_t samples = 1;
+  int64_t batch_size = default_batch_size(decoder.backend().on_gpu());
+};
+
+}  // namespace prefopt

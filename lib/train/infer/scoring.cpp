@@ -1,0 +1,87 @@
+#include "train/infer/scoring.h"
+
+#include <unordered_map>
+
+#include "base/arithmetic.h"
+#include "base/console/progress.h"
+#include "data/batch/sampler.h"
+#include "model/device/memory.h"
+#include "model/token_scores.h"
+
+namespace prefopt {
+namespace {
+
+using ScoresByExample = std::unordered_map<const Example*, ExampleScores>;
+
+void remember(ScoresByExample& known, BatchView examples, std::vector<ExampleScores> scores) {
+  for (size_t index = 0; const Example* example : examples) known[example] = std::move(scores.at(index++));
+}
+
+std::vector<ExampleScores> in_order_of(BatchView examples, const ScoresByExample& known) {
+  std::vector<ExampleScores> scores;
+  for (const Example* example : examples) scores.push_back(known.at(example));
+  return scores;
+}
+
+}  // namespace
+
+std::vector<Batch> Scorer::batches_of(BatchView examples) const {
+  // Enough that no rank idles, and that a small step does not make for short streams.
+  const int64_t size = std::max(collator_.limits.effective, 8 * int64_t{group_.size()});
+  return cut_into_batches(collator_.arrange(examples), round_up(size, group_.size()));
+}
+
+void Scorer::score_micro_batch(BatchView batch, std::vector<at::Tensor>& tables) {
+  size_t most = batch.size();
+  const auto score_the_rest = [&] {
+    while (!batch.empty()) {
+      const BatchView piece = batch.first(std::min(most, batch.size()));
+      const StreamTensors stream = unpadded_tensors(collator_, piece, decoder_.device());
+      tables.push_back(TokenScores(decoder_.predict(stream), stream).sums());
+      batch = batch.subspan(piece.size());
+    }
+  };
+  const auto halve = [&] {
+    if ((most = std::min(most, batch.size()) / 2) == 0) return false;
+    warn("scoring ran out of memory, and goes on in smaller pieces");
+    ++splits_;
+    return true;
+  };
+  if (!shrink_to_fit([&] { return fits_in_memory(score_the_rest); }, halve)) throw std::bad_alloc();
+}
+
+std::vector<ExampleScores> Scorer::score_share(BatchView share) {
+  // All micro-batches are queued before the host waits for the first.
+  std::vector<at::Tensor> tables;
+  for (const BatchView batch : collator_.cut(share)) score_micro_batch(batch, tables);
+  decoder_.serve_other_ranks();
+  std::vector<ExampleScores> scores;
+  for (const at::Tensor& table : tables) {
+    for (const at::Tensor& row : table.cpu().unbind()) {
+      const size_t count = 1 + share[scores.size()]->answers.size();
+      scores.emplace_back(row.data_ptr<double>(), row.data_ptr<double>() + count);
+    }
+  }
+  return scores;
+}
+
+std::vector<ExampleScores> Scorer::score_batch(BatchView batch) {
+  const std::vector<Batch> shares = collator_.balance(batch);
+  ScoresByExample known;
+  for (size_t rank = 0; auto& scores : group_.all_gather(score_share(shares[group_.rank()])))
+    remember(known, shares[rank++], std::move(scores));
+  return in_order_of(batch, known);
+}
+
+std::vector<ExampleScores> Scorer::score_all(BatchView examples) {
+  Progress progress("evaluating", std::ssize(examples));
+  ScoresByExample known;
+  for (const Batch& batch : batches_of(examples)) {
+    if (!known.empty()) pause();
+    remember(known, batch, score_batch(batch));
+    progress.advance_to(std::ssize(known));
+  }
+  return in_order_of(examples, known);
+}
+
+}  // namespace prefopt

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+
+#include "base/json/json.h"
+#include "model/decoder.h"
+#include "train/dist/group.h"
+
+namespace prefopt {
+
+/// One example's summed log-probs: its prompt's, and then each answer's.
+using ExampleScores = std::vector<double>;
+/// Scores some examples with a model, and returns their scores in order.
+using ScoreFunction = std::function<std::vector<ExampleScores>(BatchView)>;
+
+/// Scores examples without gradients, in batches. Each batch is balanced over the ranks as a step is, and
+/// every rank learns all of its results.
+class Scorer {
+ public:
+  /// Every rank calls `pause` between batches. It may throw.
+  Scorer(
+      Decoder decoder, const Collator& collator, Group& group, std::function<void()> pause = [] {})
+      : decoder_(std::move(decoder)), collator_(collator), group_(group), pause_(std::move(pause)) {}
+
+  [[nodiscard]] const Collator& collator() const { return collator_; }
+  [[nodiscard]] Group& group() const { return group_; }
+  void pause() const { pause_(); }
+  /// How often this rank has run out of memory and halved a micro-batch, which changes the scores' last bits.
+  [[nodiscard]] int64_t splits() const { return splits_; }
+
+  /// Cuts examples into batches of about a step's size.
+  [[nodiscard]] std::vector<Batch> batches_of(BatchView examples) const;
+  /// The scores of one batch's examples, in order.
+  std::vector<ExampleScores> score_batch(BatchView batch);
+  /// The scores of any number of examples, in order, with the progress shown.
+  std::vector<ExampleScores> score_all(BatchView examples);
+
+ private:
+  /// Appends a micro-batch's table of scores, or several smaller ones where it runs out of memory.
+  void score_micro_batch(BatchView batch, std::vector<at::Tensor>& tables);
+  std::vector<ExampleScores> score_share(BatchView share);
+
+  Decoder decoder_;
+  Collator collator_;
+  Group& group_;
+  std::function<void()> pause_;
+  int64_t splits_ = 0;
+};
+
+}  // namespace prefopt
