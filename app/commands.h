@@ -36,7 +36,7 @@ struct ConfigArguments {
     return config;
   }
 
-  /// The same with the objective chosen, which may read the rows.
+  /// Loads the config and resolves `objective.algo: auto`, which may read the rows.
   [[nodiscard]] Config load() const {
     Config config = load_as_stated();
     choose_objective(config, usable_cores());

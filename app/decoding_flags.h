@@ -5,10 +5,10 @@
 
 namespace prefopt {
 
-/// The flags that `generate` and `compare` share. `request` must outlive the command.
+/// Declares the flags that `generate` and `compare` share. `request` must outlive the command.
 inline void add_decoding_flags(CLI::App& command, DecodingRequest& request) {
   constexpr int64_t kMostSamples = 4096;
-  // One text at a time, since CLI11 would read a list's "[a, b]" as two.
+  // Take one text at a time, since CLI11 would split "[a, b]" in two for a list option.
   command
       .add_option_function<std::string>(
           "--prompt", [&request](const std::string& text) { request.prompts.push_back(text); },

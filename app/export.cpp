@@ -22,8 +22,7 @@ void add_export_command(CLI::App& app) {
   add_choice(
       command, "--dtype", request->dtype,
       "The type of the weights. Auto is the source's; with --merge it is the base model's, or fp32 where "
-      "that would round "
-      "much of the training away");
+      "that would round much of the training away");
   command
       .add_option("--gguf", request->gguf,
                   "Write one merged file of this type for llama.cpp, and a Modelfile for Ollama beside it")

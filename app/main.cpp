@@ -54,7 +54,7 @@ std::string describe_unknown_command(const CLI::App& app, std::string_view typed
                                                                : "`prefopt --help` lists them");
 }
 
-/// CLI11 wraps at words, but to 95 columns, so a narrower terminal would break the lines again within words.
+/// Fits the help to the terminal. CLI11 wraps at 95 columns, so a narrower terminal would break words.
 void fit_help_to_terminal(CLI::FormatterBase& formatter) {
   const auto columns =
       static_cast<size_t>(std::clamp<int64_t>(prefopt::terminal_columns(STDOUT_FILENO, 80), 60, 110));
@@ -101,7 +101,7 @@ int run(int argc, char** argv) {
     std::cerr << app.help();
     return kWrongInput;
   }
-  // A reader that has seen enough, such as `head`, is no failure.
+  // A reader that closes the pipe early, such as `head`, is not a failure.
   return std::cout.flush() || errno == EPIPE ? 0 : fail({kFailed, "cannot write to standard output"});
 }
 

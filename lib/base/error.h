@@ -9,7 +9,7 @@
 
 namespace prefopt {
 
-/// The command, the config or an input is wrong: exit status 2. The message says what, where and what to do.
+/// A wrong command, config or input: exit status 2. The message says what, where and what to do.
 class InputError : public std::runtime_error {
  public:
   template <class... Args>
@@ -22,13 +22,13 @@ class InputError : public std::runtime_error {
   }
 };
 
-/// An input needs more work or memory than a stated limit allows.
+/// An input that needs more work or memory than a stated limit allows.
 class LimitExceeded : public InputError {
  public:
   using InputError::InputError;
 };
 
-/// The inputs were accepted but the run cannot go on: exit status 1.
+/// A failure after the inputs were accepted: exit status 1.
 class RunError : public std::runtime_error {
  public:
   template <class... Args>
@@ -36,13 +36,12 @@ class RunError : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-/// Standard output is closed, as when `head` has seen enough, so the command ends early.
+/// Ends a command early when standard output is closed, as by `head`.
 struct OutputClosed : std::exception {
   int cause = errno;
 };
 
-/// Runs `work`, and puts `place` in front of the message of an InputError that it throws. The error keeps its
-/// type.
+/// Runs `work`, and prefixes `place` to the message of any InputError, which keeps its type.
 template <class Work>
 decltype(auto) at_place(std::string_view place, Work&& work) {
   try {

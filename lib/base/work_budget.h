@@ -8,7 +8,7 @@ namespace prefopt {
 /// may do on this thread while the object lives.
 class WorkBudget {
  public:
-  /// `who` names the program in the error message, as in "the template".
+  /// Allows `steps` steps. `who` names the program in the error message, as in "the template".
   WorkBudget(const char* who, int64_t steps);
   WorkBudget(const WorkBudget&) = delete;
   WorkBudget& operator=(const WorkBudget&) = delete;
@@ -17,7 +17,7 @@ class WorkBudget {
   /// The number of bytes read or copied that count as one step.
   static constexpr int64_t kBytesPerStep = 64;
 
-  /// Throws an InputError once this thread's allowance is used up. Does nothing if the thread has none.
+  /// Charges this thread's budget, if it has one. Throws LimitExceeded once the budget is used up.
   static void spend_bytes(uint64_t bytes);
   static void spend_steps(uint64_t steps) { spend_bytes(steps * kBytesPerStep); }
 

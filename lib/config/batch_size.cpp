@@ -37,12 +37,12 @@ int64_t BatchSize::even_pairs() const { return std::min(micro_pairs, divide_up(e
 int64_t BatchSize::accumulation_steps() const { return divide_up(effective, even_pairs() * ranks); }
 
 std::string BatchSize::describe() const {
-  const int64_t round = even_pairs() * ranks;
+  const int64_t per_micro_step = even_pairs() * ranks;
   std::string arithmetic = ranks > 1 ? fmt::format(" over {} ranks", ranks) : "";
-  if (round <= effective && even_pairs() < effective) {
+  if (per_micro_step <= effective && even_pairs() < effective) {
     arithmetic = fmt::format(" = batch_size {} × gradient_accumulation_steps {}{}", even_pairs(),
-                             effective / round, times_ranks(ranks));
-    if (effective % round != 0) arithmetic += fmt::format(" + {}", effective % round);
+                             effective / per_micro_step, times_ranks(ranks));
+    if (effective % per_micro_step != 0) arithmetic += fmt::format(" + {}", effective % per_micro_step);
   }
   return fmt::format(
       "effective batch size {}{}, in micro-batches of up to {}{}", effective, arithmetic,

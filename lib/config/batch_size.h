@@ -12,7 +12,7 @@ namespace prefopt {
 struct BatchSize {
   static constexpr int64_t kNoLimit = int64_t{1} << 40;
   static constexpr int64_t kMostKeysPerToken = 8;
-  /// This keeps flash attention's launches within CUDA's limit on a grid.
+  /// The most sequences in a micro-batch, which keeps flash attention within CUDA's limit on a grid.
   static constexpr int64_t kMostSequences = 32'768;
 
   int64_t effective;
@@ -21,10 +21,10 @@ struct BatchSize {
   int64_t ranks = 1;
   /// The token limit of a micro-batch whose rows share a long prefix, if it exceeds `micro_tokens`.
   int64_t shared_tokens = 0;
-  /// Varlen attention copies a prefix's keys for each text that follows it. So a micro-batch's keys are
-  /// limited too: to this multiple of most_tokens().
+  /// The limit on a micro-batch's keys, as a multiple of most_tokens(). Keys can outnumber tokens, because
+  /// varlen attention copies a prefix's keys for each text that follows it.
   int64_t keys_per_token = kMostKeysPerToken;
-  /// Flash attention takes memory for each sequence. So a micro-batch has one for this many of most_tokens().
+  /// The divisor that turns most_tokens() into a limit on sequences, each of which costs attention memory.
   int64_t tokens_per_sequence = 1;
 
   [[nodiscard]] int64_t most_tokens() const { return std::max(micro_tokens, shared_tokens); }
@@ -35,7 +35,7 @@ struct BatchSize {
   [[nodiscard]] int64_t even_pairs() const;
   /// The fewest micro-batches of a rank in a full step; the limit on tokens can add more.
   [[nodiscard]] int64_t accumulation_steps() const;
-  /// How the effective batch size comes about, in words.
+  /// Describes how the effective batch size is made up.
   [[nodiscard]] std::string describe() const;
 
   bool operator==(const BatchSize&) const = default;

@@ -30,8 +30,7 @@ constexpr auto words_of(TrainOn /*any*/) { return std::array{"last", "all"}; }
 enum class OnBadRow : uint8_t { stop, skip };
 constexpr auto words_of(OnBadRow /*any*/) { return std::array{"stop", "skip"}; }
 
-/// What becomes of a special token's spelling within a row. With `by_form` it is text within a message, and a
-/// token in plain text.
+/// The treatment of a special token's spelling in a row. `by_form` is `text` in a message, else `parse`.
 enum class SpecialTokens : uint8_t { parse, text, by_form };
 constexpr auto words_of(SpecialTokens /*any*/) { return std::array{"parse", "text", "auto"}; }
 
@@ -47,15 +46,15 @@ constexpr auto words_of(Device /*any*/) { return std::array{"cpu", "cuda"}; }
 enum class Precision : uint8_t { fp32, bf16 };
 constexpr auto words_of(Precision /*any*/) { return std::array{"fp32", "bf16"}; }
 
-/// How a stream's shape is chosen. It changes no result, since padding tokens belong to no example.
+/// The way a stream is padded. It changes no result, since padding tokens belong to no example.
 enum class Padding : uint8_t { none, bucket, longest, max_length };
 constexpr auto words_of(Padding /*any*/) { return std::array{"none", "bucket", "longest", "max_length"}; }
 
-/// The stretch of online training that one schedule of the learning rate covers.
+/// The part of online training that one learning-rate schedule covers.
 enum class ScheduleSpan : uint8_t { run, round };
 constexpr auto words_of(ScheduleSpan /*any*/) { return std::array{"run", "round"}; }
 
-/// DDP, ZeRO-1 and ZeRO-3.
+/// The sharding mode: DDP, ZeRO-1 or ZeRO-3.
 enum class Shard : uint8_t { none, optimizer, full };
 constexpr auto words_of(Shard /*any*/) { return std::array{"none", "optimizer", "full"}; }
 

@@ -10,8 +10,8 @@
 
 namespace prefopt {
 
-// The values of a config. Keys, defaults, ranges and help are declared in options.cpp. An empty optional
-// stands for `auto` or `null`.
+// The values of a config. An empty optional stands for `auto` or `null`. Keys, defaults, ranges and help are
+// declared in options/options.cpp.
 
 struct ModelConfig {
   std::string path;
@@ -33,7 +33,7 @@ struct LoraConfig {
   std::vector<std::string> modules_to_save{};
 };
 
-/// What a column is to its row.
+/// The role of a column in its row.
 enum class Role : uint8_t {
   prompt,
   chosen,
@@ -56,7 +56,7 @@ enum class Role : uint8_t {
 
 /// The user's names for the columns. A role that is not named is recognised from the row.
 struct Columns {
-  /// A name may be a dotted path. The texts of several names are joined by newlines.
+  /// The columns of each role. A name may be a dotted path. The texts of several are joined by newlines.
   std::map<Role, std::vector<std::string>> names;
 
   bool no_prompt = false;  ///< set by `[chosen, rejected]`: no prompt column is looked for
@@ -71,7 +71,7 @@ struct WinnerValues {
   [[nodiscard]] bool empty() const { return a.empty() && b.empty() && tie.empty(); }
 };
 
-/// Which labels or scores are a thumbs-up, and which a thumbs-down.
+/// The labels or scores that count as a thumbs-up and as a thumbs-down.
 struct Thumbs {
   std::vector<std::string> up{};
   std::vector<std::string> down{};
@@ -164,7 +164,7 @@ struct TrainingConfig {
   std::optional<int64_t> early_stopping{};
 };
 
-/// What scores a model's answers: a reward model, a command or a chat endpoint.
+/// The judge of a model's answers: a reward model, a command or a chat endpoint.
 struct JudgeConfig {
   static constexpr double kDefaultTimeout = 600;
 

@@ -8,7 +8,7 @@
 
 namespace prefopt {
 
-/// The start of the metrics of one source of `data.eval`, as in `eval_sources/NAME/loss`.
+/// The prefix of the metrics of one source of `data.eval`, as in `eval_sources/NAME/loss`.
 inline constexpr std::string_view kSourceMetrics = "eval_sources/";
 
 /// The metric by which a run's best step is chosen.
@@ -27,7 +27,7 @@ struct HeldOutMetric {
     return std::ranges::count(kKinds, name.substr(start + 1)) > 0;
   }
 
-  /// A tie does not beat, so the earliest of equal steps is the best.
+  /// Whether `value` is strictly better than `best`. So the earliest of equal steps stays the best.
   [[nodiscard]] bool beats(double value, double best) const {
     return std::isfinite(value) &&
            (std::isnan(best) || (name.ends_with("loss") ? value < best : value > best));

@@ -17,7 +17,7 @@ LossFunction dpo_loss, orpo_loss, sft_loss, robust_loss, hinge_loss, ipo_loss, d
     cpo_loss, apo_zero_loss, apo_down_loss, exo_pair_loss, nca_pair_loss, bco_pair_loss, sppo_hard_loss,
     discopop_loss, listwise_loss, kto_loss, reward_loss;
 
-/// Which answers of a row are wanted.
+/// The answers of a row that an objective or a command needs.
 enum class Needs : uint8_t {
   ranking,       ///< two or more, of which one is better than another
   best_answer,   ///< the best one, or the one with a thumbs-up
@@ -26,22 +26,21 @@ enum class Needs : uint8_t {
   prompt_only,   ///< none, for `prefopt generate`
 };
 
-/// All that the options, the data and the loop need to know of an `objective.algo`.
+/// The traits of an `objective.algo` that the options, the data and the loop depend on.
 struct Algorithm {
-  /// What a step's summed loss is divided by.
+  /// The count that a step's summed loss is divided by.
   enum class Divisor : uint8_t { examples, scored_tokens };
 
   Algo algo{};
   Needs needs = Needs::ranking;
   Divisor divisor = Divisor::examples;
-  double default_beta = 0;  ///< 0 where it has no beta
+  double default_beta = 0;  ///< 0 for an objective without a beta
   bool has_reference = false;
   bool smooths_labels = false;
   bool takes_margins = false;
   bool has_nll = false;
-  bool prompt_loss = false;  ///< the default of `objective.prompt_loss`
-  bool has_kl_baseline =
-      false;  ///< whether each step estimates the policy's KL first, which couples its rows
+  bool prompt_loss = false;      ///< the default of `objective.prompt_loss`
+  bool has_kl_baseline = false;  ///< whether a step first estimates the policy's KL, which couples its rows
   bool has_reward_head = false;
   std::array<std::string_view, 2> own_keys{};  ///< the options that most objectives do not have
 };
@@ -92,7 +91,7 @@ inline constexpr auto kAlgorithms = []() consteval {
   return algorithms;
 }();
 
-/// The place of an objective in the table. `auto` counts as DPO until the rows have decided it.
+/// The index of an objective in the table. `auto` counts as DPO until the rows have decided it.
 inline size_t objective_index(std::optional<Algo> algo) {
   return std::ranges::find(kAlgorithms, algo.value_or(Algo::dpo), &Algorithm::algo) - kAlgorithms.begin();
 }

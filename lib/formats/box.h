@@ -20,24 +20,24 @@ struct Box {
   [[nodiscard]] std::string describe() const;
 };
 
-/// Where the elements of a box that is not empty lie in its tensor, as the longest contiguous runs.
+/// The longest contiguous runs that a non-empty box occupies in its tensor.
 ///
-/// The box and the tensor are both row-major, so they order the box's elements alike. Those within any range
-/// of the tensor are therefore one range of the box's own storage, however short the runs are.
+/// The box and the tensor are both row-major, so they order the box's elements alike. So the box's elements
+/// within any range of the tensor are one range of the box's own storage, however short the runs are.
 class Runs {
  public:
   Runs(const Box& box, const Extents& shape);
 
   /// The length of each run, in elements.
   [[nodiscard]] int64_t length() const { return length_; }
-  /// How many of the box's elements come before the tensor's element `flat`.
+  /// The number of the box's elements that come before the tensor's element `flat`.
   [[nodiscard]] int64_t count_before(int64_t flat) const;
 
   /// Calls `visit(flat, count)` for each run, or part of one, among the box's elements `[first, last)`.
   template <class Visit>
   void for_each(int64_t first, int64_t last, Visit visit) const {
     for (int64_t done = first; done < last;) {
-      // The runs along the innermost axis are evenly spaced, so a place is worked out once for all of them.
+      // The runs along the innermost axis are evenly spaced, so start_of() is called once for all of them.
       const int64_t run = done / length_;
       int64_t start = start_of(run);
       int64_t skipped = done % length_;
@@ -64,7 +64,7 @@ class Runs {
   std::vector<Axis> axes_;  ///< the axes that number the runs, innermost first; at least one
 };
 
-/// How boxes within a tensor fill it.
+/// The gaps and overlaps of a tensor's boxes.
 struct Coverage {
   std::optional<Box> gap;  ///< the first block that no box holds
   bool overlaps = false;   ///< whether boxes overlap; reliable only if there is no gap

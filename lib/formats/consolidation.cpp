@@ -11,10 +11,10 @@ namespace prefopt {
 
 void write_consolidated(const Shards& shards, const fs::path& folder, const FileSplit& split,
                         int64_t window_bytes) {
-  // The widest type first, so that every tensor is aligned for a reader that maps the file.
+  // Put the widest type first, so that every tensor is aligned for a reader that maps the file.
   std::vector<TensorInfo> tensors = shards.tensors();
   std::ranges::stable_sort(tensors, std::greater(),
-                           [](const TensorInfo& head) { return element_bytes(head.dtype); });
+                           [](const TensorInfo& tensor) { return element_bytes(tensor.dtype); });
   int64_t total = 0;
   for (const TensorInfo& tensor : tensors) total += tensor.bytes();
   Progress progress("consolidating", total, Progress::Unit::bytes);

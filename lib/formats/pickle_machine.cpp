@@ -21,7 +21,7 @@ class Machine {
 
   Pickle run() && {
     for (char opcode = take(1)[0]; opcode != '.'; opcode = take(1)[0]) {
-      if (push_atom(opcode) || build(opcode) || shuffle(opcode)) continue;
+      if (push_atom(opcode) || build(opcode) || manage_stack(opcode)) continue;
       throw InputError("the pickle opcode 0x{:02x} is not one that a state dict needs",
                        static_cast<unsigned char>(opcode));
     }
@@ -172,7 +172,7 @@ class Machine {
     return true;
   }
 
-  bool shuffle(char opcode) {
+  bool manage_stack(char opcode) {
     switch (opcode) {
       case '\x80':  // PROTO
       case '\x95':  // FRAME

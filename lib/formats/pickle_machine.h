@@ -7,8 +7,7 @@
 
 namespace prefopt {
 
-/// A pickle's objects as inert data. They refer to each other by index, so that cycles and depth cost
-/// nothing.
+/// A pickle's objects as inert data. They refer to each other by index, so cycles and depth are harmless.
 struct Pickle {
   enum class Kind : uint8_t {
     other,       ///< None, a boolean or a float
@@ -31,7 +30,7 @@ struct Pickle {
   size_t root = 0;
 };
 
-/// Runs the opcodes of protocols 2 to 5 that build such data, and refuses the others. A call of
+/// Runs the opcodes of protocols 2 to 5 that build plain data, and refuses the others. A call of
 /// `collections.OrderedDict` gives a dict; no other call is made.
 Pickle unpickle(std::string_view bytes);
 

@@ -12,7 +12,7 @@ namespace prefopt {
 
 inline constexpr int64_t kShardBytes = 5'000'000'000;
 
-/// What a header says of a tensor that is yet to be written.
+/// The name, type and shape of a tensor that is to be written.
 struct TensorInfo {
   std::string name;
   std::string dtype;  ///< as safetensors spells it
@@ -32,15 +32,14 @@ enum class Weights : uint8_t { model, adapter };
 std::string safetensors_name(Weights kind);
 inline constexpr const char* kIndexEnding = ".index.json";
 
-/// How tensors are spread over the files of a Hugging Face folder. PEFT reads an adapter from one file only.
+/// The split of tensors over the files of a Hugging Face folder. PEFT reads an adapter from one file only.
 struct FileSplit {
   Weights kind = Weights::model;
   int64_t most_bytes = kShardBytes;  ///< a larger tensor has a file to itself
   bool always_index = false;         ///< write an index even for a model that fits one file
 };
 
-/// Writes and syncs the files, and their index. `append` is called for each tensor in order, and adds its
-/// bytes to the file.
+/// Writes and syncs the files and their index. `append` writes each tensor's bytes, in order.
 void write_weight_files(const fs::path& folder, std::span<const TensorInfo> tensors, const FileSplit& split,
                         const std::function<void(File& file, size_t tensor)>& append);
 

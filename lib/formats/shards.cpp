@@ -12,7 +12,7 @@
 namespace prefopt {
 namespace {
 
-constexpr const char* kPlaces = "DCP_SHARDING_INFO";
+constexpr const char* kShardingInfo = "DCP_SHARDING_INFO";
 constexpr const char* kOffsets = "saved_offsets";
 constexpr size_t kMostDimensions = 32;
 constexpr int64_t kMostElements = int64_t{1} << 56;
@@ -31,18 +31,18 @@ std::vector<fs::path> safetensors_in(const fs::path& folder) {
   return paths;
 }
 
-Extents offsets_of(const LargeJson& places, const std::string& name) {
-  const LargeJson& stated = member(member(places, name), kOffsets);
+Extents offsets_of(const LargeJson& sharding, const std::string& name) {
+  const LargeJson& stated = member(member(sharding, name), kOffsets);
   const auto is_offset = [](const LargeJson& number) {
     return number.is_number_unsigned() && number < kMostElements;
   };
   if (!stated.is_array() || !std::ranges::all_of(stated, is_offset))
-    throw InputError("{} does not say where {} starts; save the shards again", kPlaces, excerpt(name));
+    throw InputError("{} does not say where {} starts; save the shards again", kShardingInfo, excerpt(name));
   return stated.get<Extents>();
 }
 
-/// The least shape that holds the boxes, which have `dimensions` each.
-Extents reach_of(std::span<const Box> boxes, size_t dimensions) {
+/// The smallest shape that holds all the boxes, each of which has `dimensions` dimensions.
+Extents bounding_shape(std::span<const Box> boxes, size_t dimensions) {
   Extents shape(dimensions);
   for (const Box& box : boxes) {
     for (size_t index = 0; index < dimensions; ++index)
@@ -58,13 +58,13 @@ std::string shard_name(int64_t rank) {
 }
 
 std::string shard_header(std::span<const TensorInfo> pieces, std::span<const int64_t> first_rows) {
-  LargeJson places = LargeJson::object();
+  LargeJson sharding = LargeJson::object();
   for (size_t index = 0; index < pieces.size(); ++index) {
     Extents offsets(pieces[index].shape.size());
     offsets.at(0) = first_rows[index];
-    places[pieces[index].name][kOffsets] = offsets;
+    sharding[pieces[index].name][kOffsets] = offsets;
   }
-  return safetensors_header(pieces, {{"DCP_VERSION", "1.0"}, {kPlaces, places.dump()}});
+  return safetensors_header(pieces, {{"DCP_VERSION", "1.0"}, {kShardingInfo, sharding.dump()}});
 }
 
 bool has_shards(const fs::path& folder) {
@@ -89,11 +89,11 @@ void Shards::add(const File& file) {
   LargeJson metadata;
   const TensorEntries entries = read_safetensors_header(file, &metadata);
   in_json_file(file.path(), [&] {
-    const auto text = member_or<std::string>(metadata, kPlaces, "");
-    const auto places =
-        text.empty() ? LargeJson() : at_place(kPlaces, [&] { return parse_json<LargeJson>(text); });
+    const auto text = member_or<std::string>(metadata, kShardingInfo, "");
+    const auto sharding =
+        text.empty() ? LargeJson() : at_place(kShardingInfo, [&] { return parse_json<LargeJson>(text); });
     for (const auto& [name, entry] : entries) {
-      Box box{text.empty() ? Extents(entry.shape.size()) : offsets_of(places, name), entry.shape};
+      Box box{text.empty() ? Extents(entry.shape.size()) : offsets_of(sharding, name), entry.shape};
       if (box.sizes.size() > kMostDimensions)
         throw InputError("{} has more than {} dimensions", excerpt(name), kMostDimensions);
       if (box.is_empty()) box.offsets.resize(box.sizes.size());
@@ -101,9 +101,9 @@ void Shards::add(const File& file) {
         throw InputError("{} has the shape {}, and cannot start at {}; save the shards again", excerpt(name),
                          box.sizes, box.offsets);
       Tensor& tensor = tensors_.try_emplace(name, TensorInfo{name, entry.dtype, {}}).first->second;
-      if (entry.dtype != tensor.head.dtype) {
+      if (entry.dtype != tensor.info.dtype) {
         throw InputError("{} is {} here, and {} in {}; the shards are not of one save", excerpt(name),
-                         entry.dtype, tensor.head.dtype, tensor.pieces[0].file->path().string());
+                         entry.dtype, tensor.info.dtype, tensor.pieces[0].file->path().string());
       }
       tensor.pieces.push_back({&file, entry.begin});
       tensor.boxes.push_back(std::move(box));
@@ -112,7 +112,7 @@ void Shards::add(const File& file) {
 }
 
 void Shards::assemble(Tensor& tensor, const Extents* known) {
-  // An empty piece says nothing of the shape, unless there is no other: PyTorch puts it where it pleases.
+  // Ignore empty pieces unless all are empty, since PyTorch gives them arbitrary offsets.
   std::vector<Box> boxes = tensor.boxes;
   if (!std::ranges::all_of(boxes, &Box::is_empty)) std::erase_if(boxes, std::mem_fn(&Box::is_empty));
   const size_t dimensions = boxes[0].sizes.size();
@@ -121,11 +121,11 @@ void Shards::assemble(Tensor& tensor, const Extents* known) {
       throw InputError("its pieces have the shapes {} and {}; the shards are not of one save", boxes[0].sizes,
                        box.sizes);
   }
-  const Extents reach = reach_of(boxes, dimensions);
+  const Extents reach = bounding_shape(boxes, dimensions);
   if (known != nullptr && !std::ranges::equal(reach, *known, std::less_equal()))
     throw InputError("its pieces reach {}, but its shape is {}; the shards are of another model", reach,
                      *known);
-  const Extents& shape = tensor.head.shape = known != nullptr ? *known : reach;
+  const Extents& shape = tensor.info.shape = known != nullptr ? *known : reach;
   int64_t elements = 1;
   for (const int64_t extent : shape) {
     if (__builtin_mul_overflow(elements, extent, &elements) || elements > kMostElements)
@@ -139,24 +139,24 @@ void Shards::assemble(Tensor& tensor, const Extents* known) {
 }
 
 std::vector<TensorInfo> Shards::tensors() const {
-  std::vector<TensorInfo> heads;
-  for (const auto& entry : tensors_) heads.push_back(entry.second.head);
-  return heads;
+  std::vector<TensorInfo> infos;
+  for (const auto& entry : tensors_) infos.push_back(entry.second.info);
+  return infos;
 }
 
 const TensorInfo* Shards::find(const std::string& name) const {
   const auto found = tensors_.find(name);
-  return found == tensors_.end() ? nullptr : &found->second.head;
+  return found == tensors_.end() ? nullptr : &found->second.info;
 }
 
 void Shards::read(const std::string& name, int64_t begin, int64_t end, char* into) const {
   const Tensor& tensor = tensors_.at(name);
-  const int64_t width = element_bytes(tensor.head.dtype);
+  const int64_t width = element_bytes(tensor.info.dtype);
   std::vector<bool> filled(tensor.overlaps ? end - begin : 0);
   std::string staged;
   for (size_t index = 0; index < tensor.pieces.size(); ++index) {
     if (tensor.boxes[index].is_empty()) continue;
-    const Runs runs(tensor.boxes[index], tensor.head.shape);
+    const Runs runs(tensor.boxes[index], tensor.info.shape);
     const int64_t first = runs.count_before(begin);
     const int64_t last = runs.count_before(end);
     if (first == last) continue;

@@ -6,9 +6,8 @@
 #include "formats/box.h"
 #include "formats/safetensors_writer.h"
 
-// Sharded safetensors as PyTorch's HuggingFaceStorageWriter lays them out: each file holds boxes of tensors,
-// and its metadata says where each box starts. Neither a tensor's whole shape nor the count of files is
-// stored.
+// Sharded safetensors as PyTorch's HuggingFaceStorageWriter writes them. A file holds boxes of tensors, and
+// its metadata says where each starts. Neither a tensor's whole shape nor the number of files is stored.
 namespace prefopt {
 
 /// Whole shapes by tensor name.
@@ -33,8 +32,8 @@ class Shards {
   [[nodiscard]] const TensorInfo* find(const std::string& name) const;
   [[nodiscard]] int64_t file_count() const { return std::ssize(files_); }
 
-  /// Copies a tensor's elements `[begin, end)`, with one read for each piece that has some of them. It needs
-  /// as much memory again. Refuses pieces that overlap there and differ.
+  /// Copies a tensor's elements `[begin, end)`, with one read for each piece that has some of them. It may
+  /// allocate a buffer of that size. Refuses pieces that overlap in that range and differ.
   void read(const std::string& name, int64_t begin, int64_t end, char* into) const;
 
  private:
@@ -43,7 +42,7 @@ class Shards {
     int64_t first_byte;
   };
   struct Tensor {
-    TensorInfo head;
+    TensorInfo info;
     std::vector<Piece> pieces{};
     std::vector<Box> boxes{};  ///< the box of each piece
     bool overlaps = false;

@@ -7,7 +7,7 @@
 
 namespace prefopt {
 
-/// Where a tensor lies in a file, and how.
+/// The position and layout of a tensor in a file.
 struct TensorEntry {
   std::string dtype;  ///< as safetensors spells it
   std::vector<int64_t> shape;

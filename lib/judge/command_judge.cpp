@@ -8,7 +8,7 @@
 namespace prefopt {
 namespace {
 
-/// The numbers in a program's output, which arrives in pieces.
+/// Parses the scores in a program's output, which arrives in pieces.
 class PrintedScores {
  public:
   PrintedScores(std::string name, size_t expected) : name_(std::move(name)), expected_(expected) {}
@@ -72,7 +72,7 @@ class CommandJudge final : public Judge {
       if (!group.prompt->columns.empty()) line["columns"] = group.prompt->columns;
       for (size_t index = 0; const std::string& answer : group.answers) {
         line["finish_reason"] = group.cut.contains(index++) ? "length" : "stop";
-        line["answer"] = answer;  // It comes last, so that a script can cut it out with sed.
+        line["answer"] = answer;  // The answer comes last, so that a script can cut it out with sed.
         input += dump_json(line) + "\n";
         ++count;
       }
@@ -87,7 +87,7 @@ class CommandJudge final : public Judge {
   }
 
  private:
-  /// Empty if the run is asked to stop.
+  /// Runs the program and returns its `count` scores, or none if the run is asked to stop.
   [[nodiscard]] std::vector<double> run(std::string_view input, size_t count) const {
     Progress progress("judging", static_cast<int64_t>(count));
     Subprocess program(command_, input);

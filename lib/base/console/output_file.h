@@ -13,7 +13,7 @@ class OutputFile {
 
   /// Writes the file atomically, unless it is a pipe or a device.
   void write(std::string_view content) const;
-  /// The same, but an earlier file that differs is kept under a numbered name.
+  /// Writes the file, and first moves an earlier file that differs to a numbered name.
   void write_and_keep_earlier(std::string_view content) const;
 
  private:

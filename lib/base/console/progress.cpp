@@ -31,7 +31,7 @@ std::atomic<const Waiting*> newest_wait = nullptr;
 std::mutex warnings_mutex;
 std::optional<std::vector<std::string>> kept_warnings;
 
-/// A log that cannot be written must not end a run, so the result is dropped.
+/// Writes to standard error. A failure is ignored, since a broken log must not end a run.
 void show_always(std::string_view text) {
   static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
   since_output = Stopwatch();
@@ -143,7 +143,7 @@ Waiting::Waiting(std::string label)
         std::condition_variable_any woken;
         while (!woken.wait_for(lock, stop, std::chrono::milliseconds(250),
                                [&] { return stop.stop_requested(); })) {
-          // Work that takes under a second is not what the user waits for.
+          // Work that takes under a second is not worth a line.
           if (newest_wait != this || since_start.seconds() < 1 ||
               since_output.load().seconds() < kSecondsBetweenLines)
             continue;

@@ -15,7 +15,7 @@ namespace prefopt {
 void notice(std::string_view message);
 /// Writes "warning: ...", which a WarningLog keeps.
 void warn(std::string_view message);
-/// Writes a warning that no WarningLog keeps, since a run's report finds the same from its figures.
+/// Writes a warning that no WarningLog keeps, for cases that a run's report derives from its metrics.
 void warn_in_passing(std::string_view message);
 /// Writes "error: ...", which is never silenced.
 void show_error(std::string_view message);
@@ -23,8 +23,8 @@ void show_error(std::string_view message);
 void silence_notices();
 bool notices_are_silenced();
 
-/// While one lives, notices, warnings and progress are dropped, since they might tell of a private run's
-/// rows. So a line that someone adds to that work stays hidden, unless it is a public_notice().
+/// Drops notices, warnings and progress while it lives, since they might reveal a private run's rows.
+/// Only errors and public_notice() get through, so a newly added line is hidden by default.
 class WithheldLog {
  public:
   explicit WithheldLog(bool withholds);
@@ -35,10 +35,10 @@ class WithheldLog {
  private:
   int count_;
 };
-/// A notice that depends on nothing private, and so passes a WithheldLog.
+/// Writes a notice that depends on nothing private, even under a WithheldLog.
 void public_notice(std::string_view message);
 
-/// Keeps each distinct warning of the process while it lives. There is one at a time.
+/// Keeps each distinct warning of the process while it lives. Only one may exist at a time.
 class WarningLog {
  public:
   WarningLog();
@@ -55,17 +55,17 @@ class WarningLog {
 /// A task's progress on standard error: a bar redrawn in place on a terminal, and plain lines anywhere else.
 class Progress {
  public:
-  /// `untimed` is a count with no estimate of the time left.
+  /// The unit of the total. `untimed` is a count with no estimate of the time left.
   enum class Unit : uint8_t { count, bytes, untimed };
 
-  /// `done` is what an earlier attempt finished, and does not count towards the rate.
+  /// Starts at `done`, the work of an earlier attempt, which does not count towards the rate.
   Progress(std::string label, int64_t total, Unit unit = Unit::count, int64_t done = 0);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   /// Takes the bar off the screen.
   ~Progress();
 
-  /// In a log this writes a line every four seconds at most.
+  /// Updates the progress. In a log, it writes a line every four seconds at most.
   void advance_to(int64_t done);
   /// Shows `detail` beside the bar. In a log this writes a line only if `log` is set.
   void report(int64_t done, std::string_view detail, bool log);
@@ -79,7 +79,7 @@ class Progress {
   Stopwatch since_shown_;
 };
 
-/// Says every four seconds what is going on, for work that cannot count its progress. It keeps quiet when
+/// Prints a label every four seconds, for work that cannot count its progress. It stays quiet when
 /// something else was just shown, or while a newer Waiting lives.
 class Waiting {
  public:

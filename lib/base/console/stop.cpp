@@ -12,7 +12,7 @@ namespace {
 std::atomic<bool> deferred = false;
 std::atomic<bool> requested = false;
 
-void say(std::string_view line) {
+void signal_safe_notice(std::string_view line) {
   const int saved = errno;
   for (const std::string_view part : {line, std::string_view("\n")}) {
     if (notices_are_silenced() || ::write(STDERR_FILENO, part.data(), part.size()) < 0) break;
@@ -22,10 +22,11 @@ void say(std::string_view line) {
 
 void on_signal(int /*number*/) {
   if (!deferred) {
-    say(kStoppedEarly);
+    signal_safe_notice(kStoppedEarly);
     ::_exit(kStopped);
   }
-  if (!requested.exchange(true)) say("asked to stop: finishing this step and saving; a second Ctrl-C kills");
+  if (!requested.exchange(true))
+    signal_safe_notice("asked to stop: finishing this step and saving; a second Ctrl-C kills");
 }
 
 }  // namespace

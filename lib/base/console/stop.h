@@ -12,7 +12,7 @@ inline constexpr int kWrongInput = 2;
 /// The exit status of a stopped run (EX_TEMPFAIL): the same command resumes it.
 inline constexpr int kStopped = 75;
 
-/// The run was asked to stop, and has saved all that it did.
+/// Thrown when a run was asked to stop and has saved its work.
 class Stopped : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

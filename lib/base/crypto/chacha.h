@@ -21,14 +21,14 @@ inline constexpr double kUniformStep = 0x1p-53;
 /// ChaCha20's rounds (RFC 8439), for where libsodium cannot run: in GPU kernels and on whole tensors.
 namespace prefopt::chacha {
 
-// "expand 32-byte k"
+// The words of the ASCII text "expand 32-byte k".
 inline constexpr uint32_t kConstant0 = 0x61707865;
 inline constexpr uint32_t kConstant1 = 0x3320646E;
 inline constexpr uint32_t kConstant2 = 0x79622D32;
 inline constexpr uint32_t kConstant3 = 0x6B206574;
 
 template <class Word>
-PREFOPT_ON_DEVICE void stir(Word& sum, const Word& term, Word& rotated, int bits) {
+PREFOPT_ON_DEVICE void add_xor_rotate(Word& sum, const Word& term, Word& rotated, int bits) {
   sum = sum + term;
   rotated = rotated ^ sum;
   rotated = (rotated << bits) | (rotated >> (32 - bits));
@@ -36,10 +36,10 @@ PREFOPT_ON_DEVICE void stir(Word& sum, const Word& term, Word& rotated, int bits
 
 template <class Word>
 PREFOPT_ON_DEVICE void quarter_round(Word& a, Word& b, Word& c, Word& d) {
-  stir(a, b, d, 16);
-  stir(c, d, b, 12);
-  stir(a, b, d, 8);
-  stir(c, d, b, 7);
+  add_xor_rotate(a, b, d, 16);
+  add_xor_rotate(c, d, b, 12);
+  add_xor_rotate(a, b, d, 8);
+  add_xor_rotate(c, d, b, 7);
 }
 
 /// Runs the 20 rounds on sixteen words, in place. The caller adds the input words to get the block.

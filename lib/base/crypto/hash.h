@@ -35,7 +35,7 @@ class Digest {
   std::shared_ptr<XXH3_state_s> state_;
 };
 
-/// The Digest of some bytes.
+/// The hexadecimal Digest of `bytes`.
 std::string digest_of(std::string_view bytes);
 
 }  // namespace prefopt

@@ -12,8 +12,7 @@ namespace {
 
 constexpr size_t kMaxJsonFileBytes = size_t{256} << 20;
 
-/// `text` with null for each `NaN` and `Infinity` outside its strings. Python writes those, and JSON has
-/// neither.
+/// Replaces `NaN` and `Infinity` outside strings with null. Python writes them, but JSON has neither.
 std::string without_non_finite(std::string_view text) {
   std::string standard;
   bool is_quoted = false;

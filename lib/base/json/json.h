@@ -16,7 +16,7 @@ using Json = nlohmann::ordered_json;
 using LargeJson = nlohmann::json;
 
 inline constexpr int kMaxJsonDepth = 64;
-inline constexpr int kMaxJsonKeys = 20'000;  ///< in one object of a `Json`
+inline constexpr int kMaxJsonKeys = 20'000;  ///< the most keys in one object of a `Json`
 /// The most values in one document, other than a row. The largest tokenizers have about two million.
 inline constexpr int kMaxJsonValues = 5'000'000;
 
@@ -55,7 +55,7 @@ T member_or(const Document& object, const std::string& key, T fallback) {
   return value.template get<T>();
 }
 
-/// Like at_place(), for code that walks a file's JSON: a missing or mistyped member is an InputError too.
+/// Runs `work` on a file's JSON, like at_place(). A missing or mistyped member becomes an InputError.
 template <class Work>
 decltype(auto) in_json_file(const fs::path& path, Work&& work) {
   try {

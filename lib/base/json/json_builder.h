@@ -14,7 +14,7 @@ using JsonMembers = std::vector<std::pair<std::string, Json>>;
 Json make_object(JsonMembers members);
 
 struct JsonRules {
-  int most_keys;  ///< of one object
+  int most_keys;  ///< the most keys in one object
   bool is_row;    ///< whether the top-level numbers become strings, as they are spelled
 };
 

@@ -10,7 +10,7 @@
 namespace prefopt {
 namespace {
 
-void sweep(const fs::path& folder, const fs::path& extension) {
+void evict_old_entries(const fs::path& folder, const fs::path& extension) {
   using namespace std::chrono_literals;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
@@ -22,13 +22,13 @@ void sweep(const fs::path& folder, const fs::path& extension) {
   }
 }
 
-/// Keeps an entry's folder private, and sweeps it. A scan for each of many sources would take quadratic time.
-void look_after(const fs::path& entry) {
+/// Makes an entry's folder private and evicts old entries, once: a scan per entry would take quadratic time.
+void tidy_folder_once(const fs::path& entry) {
   static std::set<fs::path> seen;
   std::error_code ignored;
   if (!fs::is_directory(entry.parent_path(), ignored) || !seen.insert(entry.parent_path()).second) return;
   fs::permissions(entry.parent_path(), fs::perms::owner_all, ignored);
-  sweep(entry.parent_path(), entry.extension());
+  evict_old_entries(entry.parent_path(), entry.extension());
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ bool use_cache_entry(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored) || ::access(path.c_str(), R_OK) != 0) return false;
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
-  look_after(path);
+  tidy_folder_once(path);
   return true;
 }
 
@@ -45,7 +45,7 @@ PartialEntry::PartialEntry(const fs::path& whole)
     : path(fmt::format("{}.{:08x}.partial", whole.string(), std::random_device()())) {
   std::error_code ignored;
   fs::create_directories(whole.parent_path(), ignored);
-  look_after(whole);
+  tidy_folder_once(whole);
 }
 
 PartialEntry::~PartialEntry() { ::unlink(path.c_str()); }

@@ -10,9 +10,8 @@ bool use_cache_entry(const fs::path& path);
 
 /// A cache entry that is being written, under a temporary name. It is removed unless it was renamed.
 struct PartialEntry {
-  /// Creates the entry's folder, for its owner alone. A process's first entry there also evicts entries of
-  /// this kind unused for a month, and partial files of killed runs. A run that has mapped an evicted entry
-  /// can still read it.
+  /// Creates the entry's folder, for its owner alone. The first use of a folder also evicts entries unused
+  /// for a month, and partial files of killed runs. A run that has mapped an evicted entry can still read it.
   explicit PartialEntry(const fs::path& whole);
   PartialEntry(const PartialEntry&) = delete;
   PartialEntry& operator=(const PartialEntry&) = delete;

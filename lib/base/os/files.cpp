@@ -16,20 +16,20 @@
 namespace prefopt {
 namespace {
 
-std::string reason() { return std::generic_category().message(errno); }
+std::string errno_text() { return std::generic_category().message(errno); }
 
 [[noreturn]] void cannot_read(const fs::path& path) {
   const char* advice = errno == ENOENT ? "; check the path, which is relative to the working directory" : "";
   if (errno == EISDIR) throw InputError("{}: is a folder; name a file", path.string());
-  throw InputError("{}: cannot read: {}{}", path.string(), reason(), advice);
+  throw InputError("{}: cannot read: {}{}", path.string(), errno_text(), advice);
 }
 
 [[noreturn]] void cannot_write(const fs::path& path) {
-  throw RunError("{}: cannot write: {}", path.string(), reason());
+  throw RunError("{}: cannot write: {}", path.string(), errno_text());
 }
 
 template <class Call>
-ssize_t uninterrupted(Call call) {
+ssize_t retry_on_eintr(Call call) {
   ssize_t result = call();
   while (result < 0 && errno == EINTR) result = call();
   return result;
@@ -78,7 +78,7 @@ bool File::is_at_its_path() const {
 
 void File::read_at(int64_t offset, void* into, int64_t bytes) const {
   for (int64_t done = 0; done < bytes;) {
-    const ssize_t count = uninterrupted(
+    const ssize_t count = retry_on_eintr(
         [&] { return ::pread(descriptor_, static_cast<char*>(into) + done, bytes - done, offset + done); });
     if (count < 0) cannot_read(path_);
     if (count == 0) throw InputError("{}: the file ends early, at byte {}", path_.string(), offset + done);
@@ -87,7 +87,7 @@ void File::read_at(int64_t offset, void* into, int64_t bytes) const {
 }
 
 int64_t File::read_some(void* into, int64_t bytes) {
-  const ssize_t count = uninterrupted([&] { return ::read(descriptor_, into, bytes); });
+  const ssize_t count = retry_on_eintr([&] { return ::read(descriptor_, into, bytes); });
   if (count < 0) cannot_read(path_);
   return count;
 }
@@ -101,7 +101,7 @@ std::shared_ptr<const char> File::map() const {
 
 void File::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = uninterrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    const ssize_t count = retry_on_eintr([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
     if (count < 0) cannot_write(path_);
     bytes.remove_prefix(count);
     unflushed_ += count;
@@ -139,12 +139,12 @@ void publish(const fs::path& finished, const fs::path& path) {
 }
 
 void write_file_atomically(const fs::path& path, std::string_view bytes, Readers readers) {
-  const fs::path beside = partial_path(path);
+  const fs::path partial_file = partial_path(path);
   try {
-    write_file(beside, bytes, readers);
-    publish(beside, path);
+    write_file(partial_file, bytes, readers);
+    publish(partial_file, path);
   } catch (const RunError&) {
-    ::unlink(beside.c_str());
+    ::unlink(partial_file.c_str());
     throw;
   }
 }
@@ -167,7 +167,7 @@ std::string why_unwritable(const fs::path& folder) {
   fs::path nearest = fs::absolute(folder);
   while (!fs::exists(nearest)) nearest = nearest.parent_path();
   if (!fs::is_directory(nearest)) return nearest.string() + " is a file";
-  return ::access(nearest.c_str(), W_OK | X_OK) != 0 ? reason() : "";
+  return ::access(nearest.c_str(), W_OK | X_OK) != 0 ? errno_text() : "";
 }
 
 fs::path claim_new_folder(const std::string& name) {

@@ -11,7 +11,7 @@ namespace prefopt {
 
 namespace fs = std::filesystem;
 
-/// Who may read a new file. `anyone` leaves that to the umask.
+/// The permissions of a new file. `anyone` leaves them to the umask.
 enum class Readers : uint8_t { anyone, owner };
 
 /// An open file. A failure to read is an InputError and a failure to write a RunError; both name the path.
@@ -69,7 +69,7 @@ void write_folder_atomically(const fs::path& partial, const fs::path& folder,
 
 /// The absolute path for a new output folder. Refuses a path that exists, unless it is an empty folder.
 fs::path claim_new_folder(const std::string& name);
-/// Why `folder` cannot be created or written to; empty if it can.
+/// The reason why `folder` cannot be created or written to; empty if it can.
 std::string why_unwritable(const fs::path& folder);
 
 /// A temporary name beside `path`, unique to this process.

@@ -22,7 +22,7 @@ std::string affinity_name();
 int usable_cores();
 /// The machine's memory less a tenth for the system, or the cgroup's limit where that is lower.
 int64_t usable_memory_bytes();
-/// The part of that which is free now, or can be freed, such as the page cache.
+/// The usable memory that is free now or can be freed, such as the page cache.
 int64_t available_memory_bytes();
 /// The largest resident size that this process has had.
 int64_t peak_memory_bytes();

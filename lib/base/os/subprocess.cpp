@@ -20,8 +20,7 @@
 namespace prefopt {
 namespace {
 
-/// Starts a program in the process group `group`, or in a new one if that is 0. Returns an error number, or
-/// 0.
+/// Starts a program in the process group `group`, or in a new one if that is 0. Returns an errno, or 0.
 int spawn(std::vector<std::string> command, int input, int output, pid_t group, pid_t& started) {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
@@ -83,13 +82,13 @@ Subprocess::Subprocess(std::vector<std::string> command, std::string_view input)
   };
   Descriptor printed, watched;
   open_pipe(output_, printed);
-  open_pipe(watched, lifeline_);
+  open_pipe(watched, watchdog_pipe_);
 
-  std::signal(SIGCHLD, SIG_DFL);  // Where a parent left it ignored, children have no status.
+  std::signal(SIGCHLD, SIG_DFL);  // An inherited SIG_IGN would discard the exit status.
   int cause = spawn({"/bin/sh", "-c", "trap '' TERM INT HUP USR1; read -r line; kill -s KILL 0"},
-                    watched.number, STDERR_FILENO, 0, guard_);
+                    watched.number, STDERR_FILENO, 0, watchdog_);
   require(cause == 0, cause);
-  cause = spawn(command, input_.number, printed.number, guard_, pid_);
+  cause = spawn(command, input_.number, printed.number, watchdog_, pid_);
   if (cause != 0) kill_group();
   require(cause == 0, cause);
 }
@@ -97,9 +96,9 @@ Subprocess::Subprocess(std::vector<std::string> command, std::string_view input)
 Subprocess::~Subprocess() { kill_group(); }
 
 void Subprocess::kill_group() const {
-  // The guard has not been reaped, so its number still names this group.
-  ::kill(-guard_, SIGKILL);
-  for (const pid_t child : {guard_, pid_}) {
+  // The watchdog has not been reaped, so its pid still names this group.
+  ::kill(-watchdog_, SIGKILL);
+  for (const pid_t child : {watchdog_, pid_}) {
     if (child > 0 && ::kill(child, SIGKILL) == 0) ::waitpid(child, nullptr, 0);
   }
 }
@@ -117,7 +116,7 @@ bool Subprocess::has_ended() {
 
 std::optional<std::string> Subprocess::read() {
   constexpr int kWaitMilliseconds = 100;
-  // Its end is what counts, since a process that it started may keep the pipe open.
+  // Wait for the program's exit and not for EOF, since a process that it started may keep the pipe open.
   const bool had_ended = has_ended();
   pollfd wanted{output_.number, POLLIN, 0};
   const bool is_ready = ::poll(&wanted, 1, had_ended ? 0 : kWaitMilliseconds) > 0;

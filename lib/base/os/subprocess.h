@@ -15,18 +15,17 @@ bool is_program(const std::string& name);
 /// or when this process dies. The program's standard error is this process's.
 class Subprocess {
  public:
-  /// `input` is all of its standard input. Throws a RunError if it cannot be started.
+  /// Starts the program with `input` as all of its standard input. Throws a RunError if it cannot.
   Subprocess(std::vector<std::string> command, std::string_view input);
   Subprocess(const Subprocess&) = delete;
   Subprocess& operator=(const Subprocess&) = delete;
   ~Subprocess();
 
-  /// Waits for up to a tenth of a second, and returns what it has printed. Nothing once it has ended and all
-  /// has been read.
+  /// Waits up to 0.1 s and returns new output. Returns nothing once the program has ended and all is read.
   std::optional<std::string> read();
-  /// The bytes of the input that it has read.
+  /// The number of input bytes that the program has read.
   [[nodiscard]] int64_t input_read() const;
-  /// After its end: how it failed, such as "exited with status 3", or an empty string.
+  /// The way the program failed, such as "exited with status 3". Empty while it runs, or if it succeeded.
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
  private:
@@ -44,8 +43,8 @@ class Subprocess {
 
   Descriptor input_;
   Descriptor output_;
-  Descriptor lifeline_;  ///< a pipe to the guard, which closes when this process ends in any way
-  pid_t guard_ = 0;      ///< the leader of the group, which kills it when `lifeline_` closes
+  Descriptor watchdog_pipe_;  ///< a pipe to the watchdog, which closes however this process ends
+  pid_t watchdog_ = 0;        ///< the group's leader, which kills the group when that pipe closes
   pid_t pid_ = 0;
   std::string failure_;
 };

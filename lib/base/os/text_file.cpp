@@ -51,7 +51,7 @@ std::optional<std::string> LineReader::next() {
     throw InputError("{}:{}: the line is longer than the limit of {} MiB", path_.string(), line_number_,
                      max_line_bytes_ >> 20);
   }
-  // On any line, since joining files with `cat` keeps each one's mark.
+  // Strip a byte order mark on any line, since joining files with `cat` keeps each one's mark.
   if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
   return line;
 }

@@ -10,7 +10,7 @@
 
 namespace prefopt {
 
-/// What an error says of a line for which LineReader::take_invalid() is true.
+/// The error message for a line for which LineReader::take_invalid() is true.
 inline constexpr const char* kInvalidText = "not valid UTF-8; save the file as UTF-8";
 
 /// Reads a text file line by line, as people save it: gzipped or not, in an encoding that TextDecoder reads,
@@ -20,7 +20,7 @@ class LineReader {
   LineReader(fs::path path, size_t max_line_bytes);
 
   std::optional<std::string> next();
-  /// For lines of any length: appends more of the present line, or the start of the next. False at the end.
+  /// Appends the next part of a line, for reading lines of any length. Returns false at the end of the file.
   bool append_part(std::string& text);
   /// Whether any text that was returned since the last call had bytes that could not be decoded.
   bool take_invalid() { return std::exchange(has_invalid_, false); }
@@ -50,7 +50,7 @@ class LineReader {
   bool has_invalid_ = false;
 };
 
-/// A whole file by LineReader's rules, with "\n" for each line ending. Refuses one that is not valid text.
+/// Reads a whole file as LineReader does, with "\n" for each line ending. Refuses invalid text.
 std::string read_text(const fs::path& path, size_t max_bytes);
 
 }  // namespace prefopt

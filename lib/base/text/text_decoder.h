@@ -9,13 +9,13 @@ namespace prefopt {
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-/// The one place where a file's bytes become text. They are UTF-8, unless a byte order mark says UTF-16.
+/// Decodes a file's bytes to text. They are UTF-8, unless a byte order mark says UTF-16.
 class TextDecoder {
  public:
   /// Valid UTF-8, with a question mark in place of each character that could not be decoded.
   struct Text {
     std::string text;
-    std::deque<size_t> invalid;  ///< where those replacements are
+    std::deque<size_t> invalid;  ///< the offsets of those question marks
   };
 
   explicit TextDecoder(std::string_view first_bytes);
@@ -23,7 +23,7 @@ class TextDecoder {
   TextDecoder& operator=(const TextDecoder&) = delete;
   ~TextDecoder() { ::iconv_close(converter_); }
 
-  /// Decodes the file's next bytes, which may end within a character. No bytes stand for the end of the file.
+  /// Decodes the file's next bytes, which may end within a character. Empty `bytes` mark the end of the file.
   Text decode(std::string_view bytes);
 
  private:

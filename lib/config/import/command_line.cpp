@@ -23,16 +23,16 @@ bool is_assignment(const std::string& word) {
 }
 
 /// Splits a script into commands and words as a shell does, as far as launch scripts need.
-class Splitter {
+class ShellLexer {
  public:
-  explicit Splitter(std::string_view script) : rest_(script) {
+  explicit ShellLexer(std::string_view script) : rest_(script) {
     while (!rest_.empty()) take(pop());
     if (quote_ != 0) throw InputError("a quote is not closed; close it");
     end_command();
   }
 
   std::vector<Words> commands{1};
-  std::set<std::string> doubtful;  ///< variables that were used after being set in several ways
+  std::set<std::string> ambiguous_variables;  ///< variables that were used after being set in several ways
 
  private:
   char pop() {
@@ -97,7 +97,7 @@ class Splitter {
     const auto known = written.starts_with('(') || !is_plain ? variables_.end() : variables_.find(name);
     if (known != variables_.end() && !(needs_text && known->second.empty())) {
       add(known->second);
-      if (reassigned_.contains(name)) doubtful.insert(name);
+      if (reassigned_.contains(name)) ambiguous_variables.insert(name);
     } else {
       add(has_default && !written.starts_with('(') ? std::string(operation.substr(1))
                                                    : "$" + std::string(written));
@@ -176,7 +176,7 @@ Settings settings_of(std::span<const std::string> words) {
 }  // namespace
 
 Settings parse_command_line(std::string_view script) {
-  const Splitter split(script);
+  const ShellLexer split(script);
   const std::vector<Words>& commands = split.commands;
   const auto count_settings = [](const Words& words) {
     return std::ranges::count_if(words, [&](const std::string& word) {
@@ -208,7 +208,7 @@ Settings parse_command_line(std::string_view script) {
   if (std::ranges::count_if(commands, [&](const Words& words) { return 2 * count_settings(words) > most; }) >
       1)
     settings.remarks.emplace_back("the script's other long commands; this is the one with the most settings");
-  for (const std::string& name : split.doubtful)
+  for (const std::string& name : split.ambiguous_variables)
     settings.remarks.push_back(
         fmt::format("the script's conditions; {} has the last value that it is given", excerpt(name)));
   return settings;

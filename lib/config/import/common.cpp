@@ -20,7 +20,7 @@ Source source_named(const std::string& name, const std::string& split, const std
                        fs::exists(name, unreadable);
   Source source;
   source.path = is_path ? name : "hf://datasets/" + name;
-  // A split's first part, as in "train[:20%]" or "train[:500]".
+  // Parse a leading slice of the split, as in "train[:20%]" or "train[:500]".
   const size_t slice = split.find("[:");
   const bool is_share = split.ends_with("%]");
   const std::string amount = slice == std::string::npos || !split.ends_with(']')
@@ -71,9 +71,9 @@ std::string word_in(const YAML::Node& map, const char* key) {
   return value.IsDefined() && value.IsScalar() ? value.Scalar() : "";
 }
 
-void carry_batch(Translation& translation, std::string_view per_device, double its_default,
-                 std::string_view accumulation, double default_accumulation) {
-  const double size = translation.real(per_device, its_default);
+void import_batch(Translation& translation, std::string_view per_device, double their_default,
+                  std::string_view accumulation, double default_accumulation) {
+  const double size = translation.real(per_device, their_default);
   const double steps = translation.real(accumulation, default_accumulation);
   const double ranks =
       translation.real("num_processes nproc_per_node", 0) * translation.real("nnodes num_nodes", 1);
@@ -104,16 +104,16 @@ void carry_batch(Translation& translation, std::string_view per_device, double i
   }
 }
 
-bool carry_scheduler(Translation& translation, std::string_view names, const std::string& its_default) {
-  const std::string name = translation.word(names, its_default);
+bool import_scheduler(Translation& translation, std::string_view names, const std::string& their_default) {
+  const std::string name = translation.word(names, their_default);
   const std::map<std::string, std::string> renamed{{"constant_with_warmup", "constant"},
                                                    {"cosine_with_min_lr", "cosine"}};
   translation.set("training.lr_scheduler", renamed.contains(name) ? renamed.at(name) : name, names);
   return name != "constant";
 }
 
-void carry_objective(Translation& translation, std::string_view names, const std::string& stated,
-                     std::span<const ObjectiveRules> known) {
+void import_objective(Translation& translation, std::string_view names, const std::string& stated,
+                      std::span<const ObjectiveRules> known) {
   const auto found = std::ranges::find(known, stated, &ObjectiveRules::theirs);
   if (found == known.end()) {
     throw InputError("{} trains with {}, which prefopt does not have (it has {}); choose one of those",
@@ -126,8 +126,8 @@ void carry_objective(Translation& translation, std::string_view names, const std
   }
 }
 
-std::string carry_dpo_losses(Translation& translation, std::string_view losses_key,
-                             std::string_view weights_key) {
+std::string import_dpo_losses(Translation& translation, std::string_view losses_key,
+                              std::string_view weights_key) {
   std::vector<std::string> losses = words_of(translation.take(losses_key));
   if (losses.empty()) losses = {"sigmoid"};
   const std::vector<std::string> weights = words_of(translation.take(weights_key));
@@ -142,28 +142,28 @@ std::string carry_dpo_losses(Translation& translation, std::string_view losses_k
   } else if (losses.size() > 1) {
     translation.lose(losses_key, "prefopt adds only `sft` to another loss, and takes the first");
   }
-  if (number({}).read(YAML::Node(weight_of(main))) != 1)
+  if (number_in(weight_of(main)) != 1)
     translation.lose(weights_key, "the preference loss always has a weight of 1");
   return losses[main];
 }
 
-void carry_dropout(Translation& translation, bool is_disabled, std::string_view its_default) {
+void import_dropout(Translation& translation, bool is_disabled, std::string_view their_default) {
   if (!is_disabled) {
-    translation.copy({"lora_dropout", "lora.dropout", its_default});
+    translation.copy({"lora_dropout", "lora.dropout", their_default});
   } else if (translation.real("lora_dropout", 0) != 0) {
-    translation.pass_over(
-        "lora_dropout", "TRL's disable_dropout, which is on, turns it off too; lora.dropout would apply it");
+    translation.ignore("lora_dropout",
+                       "TRL's disable_dropout, which is on, turns it off too; lora.dropout would apply it");
   }
 }
 
-void carry_4_bits(Translation& translation, std::string_view names, std::string_view type_key) {
+void import_nf4(Translation& translation, std::string_view names, std::string_view type_key) {
   translation.set("model.quantization", "nf4", names);
   if (translation.word(type_key, "nf4") != "nf4") translation.lose(type_key, "prefopt quantises to NF4");
   translation.note(
       "prefopt's NF4 always quantises its scales too, which bitsandbytes calls double quantisation");
 }
 
-void carry_positive(Translation& translation, std::string_view ours, std::string_view names) {
+void import_positive(Translation& translation, std::string_view ours, std::string_view names) {
   if (const double count = translation.real(names, 0); count > 0) translation.set(ours, count, names);
 }
 

@@ -2,7 +2,7 @@
 
 #include "config/import/translation.h"
 
-// What the trainers that build on Hugging Face's libraries have in common.
+// Conversions shared by the trainers that build on Hugging Face's libraries.
 namespace prefopt::foreign {
 
 /// Whether a split is cut or joined, as in "train[10:]" or "train+test".
@@ -23,12 +23,15 @@ std::vector<std::string> words_of(const YAML::Node& node);
 /// A map's member as text; empty if it is absent or not a scalar.
 std::string word_in(const YAML::Node& map, const char* key);
 
+/// Parses a number that is not negative.
+inline std::optional<double> number_in(const std::string& word) { return number({}).read(YAML::Node(word)); }
+
 /// Imports the batch size: per-device size × accumulation steps × ranks, if a launcher's settings give them.
-void carry_batch(Translation& translation, std::string_view per_device, double its_default,
-                 std::string_view accumulation, double default_accumulation = 1);
+void import_batch(Translation& translation, std::string_view per_device, double their_default,
+                  std::string_view accumulation, double default_accumulation = 1);
 
 /// Imports a transformers learning-rate scheduler. Returns whether it warms up.
-bool carry_scheduler(Translation& translation, std::string_view names, const std::string& its_default);
+bool import_scheduler(Translation& translation, std::string_view names, const std::string& their_default);
 
 /// One of another trainer's objectives.
 struct ObjectiveRules {
@@ -38,20 +41,20 @@ struct ObjectiveRules {
 };
 
 /// Imports the objective `stated`, which is the value of `names`. Refuses one that is not `known`.
-void carry_objective(Translation& translation, std::string_view names, const std::string& stated,
-                     std::span<const ObjectiveRules> known);
+void import_objective(Translation& translation, std::string_view names, const std::string& stated,
+                      std::span<const ObjectiveRules> known);
 
 /// Imports the losses of TRL's DPO trainer, and their weights. Returns the first that is not SFT.
-std::string carry_dpo_losses(Translation& translation, std::string_view losses_key,
-                             std::string_view weights_key);
+std::string import_dpo_losses(Translation& translation, std::string_view losses_key,
+                              std::string_view weights_key);
 
 /// Imports LoRA's dropout, unless the trainer turns all dropout off.
-void carry_dropout(Translation& translation, bool is_disabled, std::string_view its_default = "");
+void import_dropout(Translation& translation, bool is_disabled, std::string_view their_default = "");
 
-/// Sets NF4 for the key `names`. `type_key` is that of the choice between NF4 and FP4.
-void carry_4_bits(Translation& translation, std::string_view names, std::string_view type_key = "");
+/// Imports 4-bit loading from the key `names`. `type_key` is the key that chooses between NF4 and FP4.
+void import_nf4(Translation& translation, std::string_view names, std::string_view type_key = "");
 
 /// Imports a count, unless it is 0 or less, which means unset.
-void carry_positive(Translation& translation, std::string_view ours, std::string_view names);
+void import_positive(Translation& translation, std::string_view ours, std::string_view names);
 
 }  // namespace prefopt::foreign

@@ -20,7 +20,7 @@ std::vector<std::string> split_names(std::string_view names) {
 
 std::optional<std::string> explain_key(const std::string& key) {
   // The foreign key may stand in any prefopt section or in none, and may be followed by a map's keys.
-  const auto is_it = [&](const std::string& name) {
+  const auto matches = [&](const std::string& name) {
     return name_of(name) == name_of(key) || name == section_of(key);
   };
   std::vector<std::string_view> owners;
@@ -30,7 +30,7 @@ std::optional<std::string> explain_key(const std::string& key) {
                            .first(dialect.has_training_arguments ? kPlainArguments.size() : 0);
     for (const std::span<const Rule> rules : {dialect.copied, plain, dialect.converted}) {
       const auto rule = std::ranges::find_if(
-          rules, [&](const Rule& each) { return std::ranges::any_of(split_names(each.theirs), is_it); });
+          rules, [&](const Rule& each) { return std::ranges::any_of(split_names(each.theirs), matches); });
       if (rule == rules.end()) continue;
       if (first == nullptr) first = &*rule;
       if (rule->ours == first->ours) owners.push_back(dialect.name);

@@ -19,7 +19,7 @@ struct Rule {
   std::string_view difference{};     ///< how the two keys differ in meaning
 };
 
-/// How another trainer's settings become prefopt's.
+/// The rules that translate another trainer's settings into prefopt's.
 struct Dialect {
   std::string_view id;
   std::string_view name;
@@ -28,10 +28,9 @@ struct Dialect {
   /// Space-separated shell patterns of the keys that do not affect the result.
   std::string_view incidental;
   void (*convert)(Translation&);
-  /// Keys that only this trainer has. If there are any, a file is read as its own when it has one, and only
-  /// then.
-  std::string_view telltales{};
-  bool has_training_arguments = false;  ///< it passes transformers' own on, whose tables then count too
+  /// Keys that only this trainer has. If any are listed, a file is detected as this trainer's by them alone.
+  std::string_view marker_keys{};
+  bool has_training_arguments = false;  ///< whether it also takes transformers' TrainingArguments
 };
 
 Dialect trl();

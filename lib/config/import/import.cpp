@@ -37,7 +37,7 @@ void refuse_unsupported_trainer(const ImportRequest& request, const Translation&
     }
   }
   const std::span<const std::string> unknown = best.unknown_keys();
-  if (!best.dialect.telltales.empty() || 2 * unknown.size() <= best.settings.keys.size()) return;
+  if (!best.dialect.marker_keys.empty() || 2 * unknown.size() <= best.settings.keys.size()) return;
   std::vector<std::string> shown;
   for (const std::string& key : unknown.first(std::min<size_t>(unknown.size(), 5)))
     shown.push_back(excerpt(key));
@@ -50,9 +50,9 @@ void refuse_unsupported_trainer(const ImportRequest& request, const Translation&
 void refuse_other_programs(const ImportRequest& request, const Settings& settings) {
   for (const std::string& word : split_names(to_lower(settings.program))) {
     const std::string name = fs::path(word).stem();
-    const auto is_it = [&](const char* other) { return name.starts_with(other); };
+    const auto matches = [&](const char* other) { return name.starts_with(other); };
     const bool is_program = word.ends_with(".py") || word == name;
-    if (is_program && std::ranges::any_of(std::array{"grpo", "ppo", "rloo", "finetune"}, is_it))
+    if (is_program && std::ranges::any_of(std::array{"grpo", "ppo", "rloo", "finetune"}, matches))
       throw InputError(
           "{} runs {}, whose settings prefopt does not translate; name a script for DPO, KTO, SFT or a "
           "reward model",
@@ -94,16 +94,16 @@ Imported import_config(const ImportRequest& request) {
   const bool is_guess = from.empty();
   for (const Dialect& dialect : dialects()) {
     const auto is_stated = [&](const std::string& key) { return settings.values.contains(key); };
-    if (from.empty() && std::ranges::any_of(split_names(dialect.telltales), is_stated)) from = dialect.id;
+    if (from.empty() && std::ranges::any_of(split_names(dialect.marker_keys), is_stated)) from = dialect.id;
   }
   if ((from.empty() || from == maxtext().id) && inherit_maxtext_dpo(settings)) from = maxtext().id;
 
   std::unique_ptr<Translation> best;
   for (const Dialect& dialect : dialects()) {
-    if (from.empty() ? !dialect.telltales.empty() : from != dialect.id) continue;
-    auto reading = std::make_unique<Translation>(dialect, settings, request.file, request.trainer);
-    if (reading->carries_any() && (!best || reading->unknown_keys().size() < best->unknown_keys().size()))
-      best = std::move(reading);
+    if (from.empty() ? !dialect.marker_keys.empty() : from != dialect.id) continue;
+    auto candidate = std::make_unique<Translation>(dialect, settings, request.file, request.trainer);
+    if (candidate->carries_any() && (!best || candidate->unknown_keys().size() < best->unknown_keys().size()))
+      best = std::move(candidate);
   }
   if (!best) {
     throw InputError("{} has no setting that prefopt knows from {}; check that it is a config for training",

@@ -18,8 +18,7 @@ struct Imported {
   std::map<std::string, std::string> changes;  ///< the lost keys that change the result, each with the reason
 };
 
-/// Refuses a translation that would train something else than its source, unless `dropped` names each key
-/// that makes it so.
+/// Refuses a translation that changes what is trained, unless `dropped` names every key that causes it.
 void require_same_meaning(const ImportRequest& request, const Imported& imported,
                           const std::vector<std::string>& dropped);
 

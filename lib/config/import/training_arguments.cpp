@@ -5,7 +5,7 @@
 
 namespace prefopt::foreign {
 
-void note_checkpoint(Translation& translation) {
+void lose_checkpoint(Translation& translation) {
   constexpr std::string_view kKey = "resume_from_checkpoint";
   if (const YAML::Node value = translation.take(kKey); !value.IsNull() && boolean().read(value) != false)
     translation.lose(
@@ -13,25 +13,25 @@ void note_checkpoint(Translation& translation) {
         "prefopt resumes only its own runs; to start from its weights, set model.path or model.adapter");
 }
 
-void lose_warmup(Translation& translation) {
+void ignore_warmup(Translation& translation) {
   for (const char* key : {"warmup_steps", "warmup_ratio"})
-    translation.pass_over(key, "transformers' constant schedule does not warm up; prefopt's would");
+    translation.ignore(key, "transformers' constant schedule does not warm up; prefopt's would");
 }
 
-void carry_schedule(Translation& translation) {
-  carry_positive(translation, "training.max_steps", "max_steps");
+void import_schedule(Translation& translation) {
+  import_positive(translation, "training.max_steps", "max_steps");
   translation.copy(
       {"num_train_epochs", "training.epochs", translation.config().training.max_steps ? "" : "3"});
   const double warmup = translation.real("warmup_steps", 0);
-  if (!carry_scheduler(translation, "lr_scheduler_type", "linear")) {
-    lose_warmup(translation);
+  if (!import_scheduler(translation, "lr_scheduler_type", "linear")) {
+    ignore_warmup(translation);
   } else if (warmup > 0) {
     translation.set(warmup < 1 ? "training.warmup_ratio" : "training.warmup_steps", warmup, "warmup_steps");
   } else {
     translation.copy({"warmup_ratio", "training.warmup_ratio"});
   }
   const YAML::Node floor = translation.take("lr_scheduler_kwargs");
-  const auto least = number({}).read(YAML::Node(word_in(floor, "min_lr")));
+  const auto least = number_in(word_in(floor, "min_lr"));
   if (!word_in(floor, "min_lr_rate").empty()) {
     translation.set("training.min_lr_ratio", word_in(floor, "min_lr_rate"), "lr_scheduler_kwargs");
   } else if (least) {
@@ -41,10 +41,10 @@ void carry_schedule(Translation& translation) {
   } else if (floor.size() > 0) {
     translation.lose("lr_scheduler_kwargs", "prefopt takes only min_lr and min_lr_rate");
   }
-  carry_optimizer(translation, "optim");
+  import_optimizer(translation, "optim");
 }
 
-void carry_optimizer(Translation& translation, std::string_view names) {
+void import_optimizer(Translation& translation, std::string_view names) {
   const std::string optimizer = translation.word(names, "adamw");
   const bool is_adamw = optimizer.find("adamw") != std::string::npos;
   translation.set("training.optimizer", is_adamw ? "adamw" : optimizer, names);
@@ -52,10 +52,10 @@ void carry_optimizer(Translation& translation, std::string_view names) {
     translation.note("prefopt keeps AdamW's moments in 32 bits");
 }
 
-void carry_precision(Translation& translation, bool bf16_by_default) {
+void import_precision(Translation& translation, bool bf16_by_default) {
   if (translation.flag("use_cpu", false)) translation.set("training.device", "cpu", "use_cpu");
   if (translation.flag("fp16", false)) {
-    translation.pass_over("fp16", "prefopt computes in bf16 on a GPU, and in fp32 on a CPU");
+    translation.ignore("fp16", "prefopt computes in bf16 on a GPU, and in fp32 on a CPU");
   } else if (translation.word("bf16") != "auto" && !translation.flag("bf16", bf16_by_default)) {
     translation.set("training.precision", "fp32", "bf16");
   } else if (translation.has("bf16")) {
@@ -66,21 +66,21 @@ void carry_precision(Translation& translation, bool bf16_by_default) {
         "dtype: prefopt's trained weights are always float32, so no small update is rounded away");
 }
 
-std::string carry_evaluation(Translation& translation) {
+std::string import_evaluation(Translation& translation) {
   std::string strategy =
       translation.take("eval_strategy evaluation_strategy", one_of({"no", "false", "steps", "epoch"}), "no");
   if (strategy == "steps") {
     translation.copy(
         {translation.has("eval_steps") ? "eval_steps" : "logging_steps", "output.eval_steps", "10"});
   } else {
-    translation.pass_over("eval_steps", "it is read only if eval_strategy is steps");
+    translation.ignore("eval_steps", "it is read only if eval_strategy is steps");
   }
   if (strategy == "epoch")
     translation.note("prefopt evaluates before and after training; set output.eval_steps for more");
   return strategy;
 }
 
-void carry_best_model(Translation& translation) {
+void import_best_model(Translation& translation) {
   constexpr std::string_view kMetric = "metric_for_best_model";
   if (!translation.flag("load_best_model_at_end", false)) return;
   std::string metric = translation.word(kMetric, "loss");
@@ -93,8 +93,8 @@ void carry_best_model(Translation& translation) {
   translation.note("the best model is kept in the run's best/, and the run's own result stays the last");
 }
 
-void carry_sharding(Translation& translation) {
-  constexpr auto kSigns = std::to_array<std::pair<std::string_view, std::string_view>>({
+void import_sharding(Translation& translation) {
+  constexpr auto kShardMarkers = std::to_array<std::pair<std::string_view, std::string_view>>({
       {"none", "no_shard"},
       {"optimizer", "zero1 zero2 _z1 _z2 stage1 stage2 shard_grad_op"},
       {"full", "zero3 _z3 stage3 full_shard hybrid_shard fsdp"},
@@ -106,9 +106,9 @@ void carry_sharding(Translation& translation) {
     // Any setting of FSDP turns it on, and then it shards all unless it says otherwise.
     std::string words = key.starts_with("fsdp") && boolean().read(value) != false ? "fsdp" : "";
     for (const std::string& word : words_of(value)) words += " " + to_lower(word);
-    const auto is_there = [&](const std::string& sign) { return words.find(sign) != std::string::npos; };
-    for (const auto& [shard, signs] : kSigns) {
-      if (std::ranges::none_of(split_names(signs), is_there)) continue;
+    const auto is_there = [&](const std::string& marker) { return words.find(marker) != std::string::npos; };
+    for (const auto& [shard, markers] : kShardMarkers) {
+      if (std::ranges::none_of(split_names(markers), is_there)) continue;
       translation.take(key);
       translation.set("distributed.shard", shard, key);
       return;

@@ -5,7 +5,7 @@
 // The keys of transformers' TrainingArguments, which TRL, LLaMA-Factory and in part Axolotl pass on.
 namespace prefopt::foreign {
 
-/// Those that carry over unchanged.
+/// The TrainingArguments that carry over unchanged.
 inline constexpr auto kPlainArguments = std::to_array<Rule>({
     {"adam_beta1", "training.adam_beta1"},
     {"adam_beta2", "training.adam_beta2"},
@@ -22,7 +22,7 @@ inline constexpr auto kPlainArguments = std::to_array<Rule>({
     {"save_total_limit", "output.keep_checkpoints"},
 });
 
-/// Shell patterns of those that do not affect the result.
+/// Shell patterns of the TrainingArguments that do not affect the result.
 inline constexpr std::string_view kIncidentalArguments =
     "report_to run_name project trackio_* log_* logging_* disable_tqdm push_to_hub hub_* do_train do_eval "
     "save_strategy save_only_model overwrite_output_dir per_device_eval_batch_size eval_on_start "
@@ -31,18 +31,18 @@ inline constexpr std::string_view kIncidentalArguments =
     "trust_remote_code preprocessing_num_workers";
 
 /// Lists `resume_from_checkpoint` as not carried over.
-void note_checkpoint(Translation& translation);
+void lose_checkpoint(Translation& translation);
 /// Lists the warm-up as not carried over, for a constant schedule.
-void lose_warmup(Translation& translation);
+void ignore_warmup(Translation& translation);
 /// Imports the length of the run, the schedule and the optimizer.
-void carry_schedule(Translation& translation);
-void carry_optimizer(Translation& translation, std::string_view names);
-void carry_precision(Translation& translation, bool bf16_by_default);
-/// The value of `eval_strategy`: "no", "false", "steps" or "epoch". Imports `eval_steps` too.
-std::string carry_evaluation(Translation& translation);
+void import_schedule(Translation& translation);
+void import_optimizer(Translation& translation, std::string_view names);
+void import_precision(Translation& translation, bool bf16_by_default);
+/// Imports `eval_steps`, and returns the value of `eval_strategy`: "no", "false", "steps" or "epoch".
+std::string import_evaluation(Translation& translation);
 /// Imports `load_best_model_at_end` and its metric.
-void carry_best_model(Translation& translation);
-/// Imports the stage of ZeRO that FSDP's keys state, or the name of a config of DeepSpeed or Accelerate.
-void carry_sharding(Translation& translation);
+void import_best_model(Translation& translation);
+/// Imports the ZeRO stage from FSDP's keys, or from the file name of a DeepSpeed or Accelerate config.
+void import_sharding(Translation& translation);
 
 }  // namespace prefopt::foreign

@@ -16,8 +16,12 @@ bool matches_any(const std::vector<std::string>& patterns, const std::string& te
       patterns, [&](const std::string& pattern) { return ::fnmatch(pattern.c_str(), text.c_str(), 0) == 0; });
 }
 
-/// A value for a message, which ends up in a config that users share. So secrets are hidden. Maps and lists
-/// are elided, since YAML's aliases can make them endless.
+bool is_blank(const YAML::Node& value) {
+  return is_unset(value, "null") || (value.IsScalar() && value.Scalar().empty());
+}
+
+/// Formats a value for a message. Secrets are hidden, since the message ends up in a config that users
+/// share. Maps and lists are elided, since YAML's aliases can make them endless.
 std::string shown(const std::string& key, const YAML::Node& value) {
   if (!value.IsScalar()) return value.IsMap() ? "{…}" : "[…]";
   const bool is_secret =
@@ -35,33 +39,31 @@ Translation::Translation(const Dialect& its_dialect, const Settings& its_setting
       file(std::move(its_file)),
       trainer(std::move(its_trainer)) {
   for (const Rule& rule : dialect.copied) copy(rule);
-  for (const Rule& rule : kPlainArguments) {
-    if (dialect.has_training_arguments) copy(rule);
+  if (dialect.has_training_arguments) {
+    for (const Rule& rule : kPlainArguments) copy(rule);
+    lose_checkpoint(*this);
   }
-  if (dialect.has_training_arguments) note_checkpoint(*this);
   dialect.convert(*this);
-  drop_idle_settings();
-  account_for_the_rest();
+  drop_inconsistent_settings();
+  classify_unread_keys();
 }
 
 bool Translation::has_variable(const YAML::Node& node) {
   return node.IsScalar() && node.Scalar().find('$') != std::string::npos;
 }
 
-std::string Translation::spelling(std::string_view names) const {
+std::string Translation::stated_name(std::string_view names) const {
   for (const std::string& name : split_names(names)) {
     const auto found = settings.values.find(name);
-    if (found == settings.values.end()) continue;
-    const YAML::Node& value = found->second;
-    if (!is_unset(value, "null") && !(value.IsScalar() && value.Scalar().empty())) return name;
+    if (found != settings.values.end() && !is_blank(found->second)) return name;
   }
   return "";
 }
 
 YAML::Node Translation::take(std::string_view names) {
-  const std::string name = spelling(names);
+  const std::string name = stated_name(names);
   for (const std::string& each : split_names(names)) {
-    if (each != name && has(each)) pass_over(each, name + " is stated too, and is taken instead");
+    if (each != name && has(each)) ignore(each, name + " is stated too, and is taken instead");
     read_.insert(each);
   }
   return name.empty() ? YAML::Node() : settings.values.at(name);
@@ -87,7 +89,7 @@ void Translation::copy(const Rule& rule) {
   if (stated.IsNull() && rule.their_default.empty()) return;
   set(rule.ours, stated.IsNull() ? YAML::Load(std::string(rule.their_default)) : stated, rule.theirs);
   if (!stated.IsNull() && !rule.difference.empty())
-    note(fmt::format("{}: {}", spelling(rule.theirs), rule.difference));
+    note(fmt::format("{}: {}", stated_name(rule.theirs), rule.difference));
 }
 
 void Translation::set(std::string_view ours, const YAML::Node& value, std::string_view names) {
@@ -101,7 +103,7 @@ void Translation::set(std::string_view ours, const YAML::Node& value, std::strin
     lose(names, error.what());
     return;
   }
-  const std::string origin = spelling(names);
+  const std::string origin = stated_name(names);
   carries_any_ |= !origin.empty();
   origins_[option.key] = lost_.contains(origin) ? "" : origin;
   if (names.empty()) origins_[option.key] = option.key;
@@ -111,11 +113,11 @@ void Translation::set(std::string_view ours, const YAML::Node& value, std::strin
 
 void Translation::lose(std::string_view names, std::string_view why) {
   for (const std::string& name : split_names(names)) read_.insert(name);
-  if (const std::string name = spelling(names); !name.empty()) lost_.emplace(name, why);
+  if (const std::string name = stated_name(names); !name.empty()) lost_.emplace(name, why);
 }
 
-void Translation::pass_over(std::string_view names, std::string_view why) {
-  if (!is_lost(names)) harmless_.insert(spelling(names));
+void Translation::ignore(std::string_view names, std::string_view why) {
+  if (!is_lost(names)) harmless_.insert(stated_name(names));
   lose(names, why);
 }
 
@@ -125,7 +127,7 @@ std::map<std::string, std::string> Translation::changes() const {
   return changing;
 }
 
-void Translation::drop_idle_settings() {
+void Translation::drop_inconsistent_settings() {
   while (true) {
     Config whole = config_;
     if (whole.model.path.empty()) whole.model.path = ".";
@@ -142,9 +144,9 @@ void Translation::drop_idle_settings() {
       }
       const Option& option = find_option(origin->first);
       const bool is_default = option.write(config_) == option.default_value;
-      const bool is_idle = message.find(" has no effect ") != std::string::npos;
+      const bool has_no_effect = message.find(" has no effect ") != std::string::npos;
       if (!is_default)
-        (this->*(is_idle ? &Translation::pass_over : &Translation::lose))(
+        (this->*(has_no_effect ? &Translation::ignore : &Translation::lose))(
             origin->second, message.substr(0, message.find(';')));
       option.read(config_, YAML::Load(option.default_value));
       origins_.erase(origin);
@@ -152,7 +154,7 @@ void Translation::drop_idle_settings() {
   }
 }
 
-void Translation::account_for_the_rest() {
+void Translation::classify_unread_keys() {
   const std::vector<std::string> patterns = split_names(
       fmt::format("{} {}", dialect.incidental, dialect.has_training_arguments ? kIncidentalArguments : ""));
   for (const std::string& key : settings.keys) {
@@ -162,9 +164,8 @@ void Translation::account_for_the_rest() {
       continue;
     }
     unknown_keys_.push_back(key);
-    if (const YAML::Node& value = settings.values.at(key); is_unset(value, "null") ||
-                                                           boolean().read(value) == false ||
-                                                           (value.IsScalar() && value.Scalar().empty())) {
+    if (const YAML::Node& value = settings.values.at(key);
+        is_blank(value) || boolean().read(value) == false) {
       switched_off_.push_back(excerpt(key));
     } else {
       lost_.emplace(key, "prefopt has no such setting");

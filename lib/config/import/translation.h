@@ -14,13 +14,13 @@ namespace prefopt::foreign {
 /// carried over, is listed with the reason why not, or does not affect the result.
 class Translation {
  public:
-  /// `its_trainer` names the TRL trainer. If it is empty, the name `its_file` may hint at the trainer.
+  /// Translates the settings. `its_trainer` names the TRL trainer; if it is empty, the file's name may hint.
   Translation(const Dialect& its_dialect, const Settings& its_settings, std::string its_file,
               std::string its_trainer);
 
   // The interface for dialects. `names` are a key's spellings, as in Rule::theirs.
 
-  [[nodiscard]] bool has(std::string_view names) const { return !spelling(names).empty(); }
+  [[nodiscard]] bool has(std::string_view names) const { return !stated_name(names).empty(); }
   /// Returns a key's value, or null if it is absent, and marks the key as read.
   YAML::Node take(std::string_view names);
   /// Takes a key's value as `type`. A value of another type is listed as not carried over.
@@ -46,11 +46,11 @@ class Translation {
   void set(std::string_view ours, const T& value, std::string_view names) {
     set(ours, YAML::Node(fmt::to_string(value)), names);
   }
-  /// Lists a key as not carried over, if the file states it, where that leaves the result as it would be.
-  void pass_over(std::string_view names, std::string_view why);
-  /// Lists a key as not carried over, if the file states it. That changes the result.
+  /// Lists a stated key as not carried over, for a key whose loss does not change the result.
+  void ignore(std::string_view names, std::string_view why);
+  /// Lists a stated key as not carried over, for a key whose loss changes the result.
   void lose(std::string_view names, std::string_view why);
-  [[nodiscard]] bool is_lost(std::string_view names) const { return lost_.contains(spelling(names)); }
+  [[nodiscard]] bool is_lost(std::string_view names) const { return lost_.contains(stated_name(names)); }
   /// Records a setting that the user must add.
   void require(std::string text) { missing_.push_back(std::move(text)); }
   /// Records a difference in meaning between the two trainers.
@@ -73,21 +73,21 @@ class Translation {
   const Settings& settings;
   const std::string file;
   const std::string trainer;
-  bool is_trainer_unknown = false;  ///< set if neither `trainer` nor the file tells which of TRL's it is for
+  bool is_trainer_unknown = false;  ///< set if neither `trainer` nor the file identifies the TRL trainer
 
  private:
   static bool has_variable(const YAML::Node& node);
   /// The first of `names` that is stated and not null; empty if there is none.
-  [[nodiscard]] std::string spelling(std::string_view names) const;
+  [[nodiscard]] std::string stated_name(std::string_view names) const;
   void refuse(std::string_view names, const YAML::Node& value, std::string_view expected);
-  void account_for_the_rest();
-  void drop_idle_settings();
+  void classify_unread_keys();
+  void drop_inconsistent_settings();
 
   Config config_ = default_config();
   std::map<std::string, std::string> origins_;  ///< our key to its foreign key; empty for a default
   std::set<std::string> read_;
   std::map<std::string, std::string> lost_;  ///< foreign key to why it was not carried over
-  std::set<std::string> harmless_;           ///< those of `lost_` that do not change the result
+  std::set<std::string> harmless_;           ///< the keys of `lost_` that do not change the result
   std::vector<std::string> notes_;
   std::vector<std::string> missing_;
   std::vector<std::string> incidental_;

@@ -37,7 +37,7 @@ bool is_section(const std::string& name) {
                              [&](const Option& option) { return option.key.starts_with(name + "."); });
 }
 
-/// Returns the file's format.
+/// Applies a YAML file's keys to `config`, and returns the file's `format_version`.
 int apply_file(Config& config, const fs::path& path) {
   int format = kConfigFormat;
   std::map<std::string, int> lines;

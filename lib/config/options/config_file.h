@@ -24,8 +24,8 @@ struct Option;
 /// YAML of the options, by section. `line_of` gives the text after a key, or "" to leave the key out.
 std::string to_yaml(const std::function<std::string(const Option&)>& line_of);
 
-/// Every option as YAML, with `auto` and `null` left as they are, so that it runs again anywhere. Only a
-/// command can ask to overwrite, so `output.overwrite` is false in it.
+/// Writes every option as YAML. `auto` and `null` are kept, so that the config runs again anywhere.
+/// `output.overwrite` is written as false, since only a command may ask to overwrite.
 std::string resolved_yaml(Config config, int format = kConfigFormat);
 /// The `format_version` of a config file.
 int format_of_config(const fs::path& path);

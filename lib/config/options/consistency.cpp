@@ -16,19 +16,19 @@
 namespace prefopt {
 namespace {
 
-struct IdleCheck {
+struct NoEffectCheck {
   const Config& config;
 
-  void operator()(bool idle, const char* key, std::string_view why, std::string_view fix) const {
+  void operator()(bool has_no_effect, const char* key, std::string_view why, std::string_view fix) const {
     const Option& option = find_option(key);
-    if (idle && option.write(config) != option.default_value) {
+    if (has_no_effect && option.write(config) != option.default_value) {
       throw InputError("{} has no effect {}; remove it, or {}", key, why, fix);
     }
   }
 };
 
-void refuse_idle_with(const Config& config, const ObjectiveConfig& objective) {
-  const IdleCheck refuse_if{config};
+void check_objective_options(const Config& config, const ObjectiveConfig& objective) {
+  const NoEffectCheck refuse_if{config};
   const Algorithm& algorithm = find_algorithm(objective.algo);
   const std::string with_algo = fmt::format("with objective.algo {}", algorithm.algo);
   constexpr std::string_view kUseDpo = "set objective.algo to one that has it, such as dpo";
@@ -60,25 +60,25 @@ void refuse_idle_with(const Config& config, const ObjectiveConfig& objective) {
             "objective.prompt_loss", with_algo, "set objective.sft_weight");
 }
 
-void refuse_idle_objective(const Config& config) {
+void check_objective(const Config& config) {
   ObjectiveConfig objective = config.objective;
   // `auto` passes if the rows may pick an objective that fits. It is checked again once they have.
   if (!objective.algo) {
     for (const Algo algo : {Algo::sft, Algo::kto}) {
       objective.algo = algo;
       try {
-        refuse_idle_with(config, objective);
+        check_objective_options(config, objective);
         return;
       } catch (const InputError&) {
         objective.algo = Algo::dpo;
       }
     }
   }
-  refuse_idle_with(config, objective);
+  check_objective_options(config, objective);
 }
 
-void refuse_idle_lora(const Config& config) {
-  const IdleCheck refuse_if{config};
+void check_lora(const Config& config) {
+  const NoEffectCheck refuse_if{config};
   // With a rank, the section is compared with the adapter once that is open.
   for (const char* key : {"lora.alpha", "lora.targets", "lora.rslora", "lora.modules_to_save"}) {
     const std::string unset = fmt::format("override it with {}={}", key, find_option(key).default_value);
@@ -119,8 +119,8 @@ void check_columns(const Columns& columns, const Algorithm& algorithm, std::stri
         key, algorithm.algo);
 }
 
-void refuse_idle_settings(const Config& config) {
-  const IdleCheck refuse_if{config};
+void check_training_options(const Config& config) {
+  const NoEffectCheck refuse_if{config};
   const TrainingConfig& training = config.training;
   const DataConfig& data = config.data;
   for (const char* key : {"training.adam_beta1", "training.adam_beta2", "training.adam_epsilon"}) {
@@ -149,7 +149,7 @@ void refuse_idle_settings(const Config& config) {
 void check_online(const Config& config) {
   for (const char* key :
        {"online.samples", "online.rounds", "online.max_tokens", "online.temperature", "online.schedule"})
-    IdleCheck{config}(!config.is_online(), key, "without a judge", "set online.judge");
+    NoEffectCheck{config}(!config.is_online(), key, "without a judge", "set online.judge");
   const auto refuse_if = [&](bool refused, std::string_view what, std::string_view why) {
     if (refused && config.is_online())
       throw InputError("{} cannot be used with online.judge, since {}", what, why);
@@ -183,8 +183,8 @@ void check_privacy(const Config& config) {
   const PrivacyConfig& privacy = config.privacy;
   for (const Option& option : options()) {
     if (option.key.starts_with("privacy."))
-      IdleCheck{config}(!privacy.dp_enabled, option.key.c_str(), "without privacy.dp_enabled",
-                        "set that to true");
+      NoEffectCheck{config}(!privacy.dp_enabled, option.key.c_str(), "without privacy.dp_enabled",
+                            "set that to true");
   }
   if (!privacy.is_enabled()) return;
   if (privacy.epsilon && privacy.noise_multiplier)
@@ -239,15 +239,15 @@ void check_consistency(const Config& config) {
       uses_default_columns |= !source.columns;
     }
   }
-  IdleCheck{config}(!uses_default_columns, "data.columns", "when every source names its own columns",
-                    "remove theirs");
-  IdleCheck{config}(!config.output.mlflow, "output.mlflow_experiment", "without a server",
-                    "set output.mlflow");
-  refuse_idle_objective(config);
-  refuse_idle_lora(config);
+  NoEffectCheck{config}(!uses_default_columns, "data.columns", "when every source names its own columns",
+                        "remove theirs");
+  NoEffectCheck{config}(!config.output.mlflow, "output.mlflow_experiment", "without a server",
+                        "set output.mlflow");
+  check_objective(config);
+  check_lora(config);
   check_sharding(config);
   check_online(config);
-  refuse_idle_settings(config);
+  check_training_options(config);
   check_privacy(config);
   check_batch_size(config.training);
 }

@@ -4,7 +4,7 @@
 
 namespace prefopt {
 
-/// Why ZeRO-3 cannot run a config, and what would allow it. Null if it can.
+/// The reason why ZeRO-3 cannot run a config, with the fix. Null if it can.
 inline const char* obstacle_to_full_sharding(const Config& config) {
   if (config.training.compile_model)
     return "with training.compile_model, since a CUDA graph cannot hold the collectives of each layer; "
@@ -15,7 +15,7 @@ inline const char* obstacle_to_full_sharding(const Config& config) {
   return nullptr;
 }
 
-/// Checks what no single option can: required keys, contradictions, and settings that could not take effect.
+/// Checks the config as a whole: required keys, contradictions, and settings that would have no effect.
 void check_consistency(const Config& config);
 
 }  // namespace prefopt

@@ -119,7 +119,7 @@ std::string write_thumbs(const Thumbs& values) {
   return write_map(entries);
 }
 
-/// A template's variable. Only a scalar without quotes can be a boolean or a number.
+/// Reads a chat template's variable. Only a scalar without quotes can be a boolean or a number.
 Json read_argument(const YAML::Node& node, int& values_left) {
   if (--values_left < 0) throw InputError("it has too many values; put long ones into the template itself");
   if (node.IsNull()) return {};

@@ -2,14 +2,13 @@
 
 #include "config/config.h"
 
-// A resolved config of format 1 is from before some defaults changed. Its run keeps the settings that it had.
+// Format 1 of the resolved config has different defaults. A run saved in that format keeps its settings.
 namespace prefopt {
 
-/// States what format 1 implied without a key for it.
+/// Sets the options that format 1 implies and has no key for.
 void migrate_format_1(Config& config);
 
-/// Gives each option that `config` leaves at a changed default the old default, if the run `recorded` had
-/// that.
+/// Restores format 1's default of each option that `config` leaves unset, if the run `recorded` used it.
 void keep_old_defaults(Config& config, const Config& recorded);
 
 }  // namespace prefopt

@@ -154,7 +154,7 @@ void declare_training(const Section<TrainingConfig>& option) {
          "The most pairs in a micro-batch. Auto fills `micro_batch_tokens`.", kIncidental);
   option("gradient_accumulation_steps", &T::gradient_accumulation_steps, "auto", unset_or("auto", integer(1)),
          "Micro-batches of `batch_size` that each rank runs in a step.", kIncidental);
-  // This key alone is incidental: runs are compared by the size that the three batch keys give together.
+  // This key is incidental by itself: runs are compared by the size that the three batch keys give together.
   option("effective_batch_size", &T::effective_batch_size, "null", unset_or("null", integer(1)),
          "Pairs in a step, over all ranks. Default: `batch_size` × `gradient_accumulation_steps` × ranks if "
          "both keys are given, else 32.",

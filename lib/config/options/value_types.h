@@ -14,7 +14,7 @@
 
 namespace prefopt {
 
-/// How values of one kind are read from YAML, written back and described.
+/// A type of option value, with the functions that read it from YAML and write it back.
 template <class T>
 struct ValueType {
   std::string description;                                  ///< completes "expected ..."
@@ -49,7 +49,7 @@ ValueType<std::string> one_of(const std::vector<std::string>& words);
 ValueType<std::vector<std::string>> text_list();
 /// The type of a text or a list of texts; null is the empty list.
 ValueType<std::vector<std::string>> texts();
-/// Like texts(), but a command line's `[a, b]` is a list, and not one text.
+/// The type of a list of names. It reads like texts(), but a command-line value is always parsed as YAML.
 ValueType<std::vector<std::string>> names();
 /// The type of a name or a list of names. The word given as `all` reads as an empty list.
 ValueType<std::vector<std::string>> names_or(const std::string& all);
@@ -70,7 +70,7 @@ ValueType<T> choice() {
           [](T value) { return std::string(format_as(value)); }};
 }
 
-/// The type of such an enum, or of `auto`, which reads as an empty optional.
+/// The type of an enum of config/choices.h or `auto`, which reads as an empty optional.
 template <Choice T>
 ValueType<std::optional<T>> choice_or_auto() {
   std::vector<std::string> words{"auto"};

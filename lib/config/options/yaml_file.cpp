@@ -12,7 +12,7 @@ namespace prefopt {
 namespace {
 
 /// Checks the parser's events before any node is built, and throws if the tree would be endless or too large.
-class YamlScreen final : public YAML::EventHandler {
+class YamlLimitCheck final : public YAML::EventHandler {
  public:
   void OnDocumentStart(const YAML::Mark& mark) override {
     // yaml-cpp starts empty documents for ever at a token that can start none.
@@ -71,7 +71,7 @@ class YamlScreen final : public YAML::EventHandler {
 std::vector<YAML::Node> parse_yaml_documents(const std::string& text) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  for (YamlScreen screen; parser.HandleNextDocument(screen);) {
+  for (YamlLimitCheck check; parser.HandleNextDocument(check);) {
   }
   std::vector<YAML::Node> documents = YAML::LoadAll(text);
   std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
@@ -94,8 +94,8 @@ std::string_view advice_on_yaml(std::string_view text) {
 }
 
 YAML::Node parse_yaml_map(const std::string& content, const fs::path& path) {
-  for (const char* misplaced :
-       {":\u00A0", "\n\u00A0"}) {  // No-break spaces are invisible, and come with text copied from the web.
+  // No-break spaces are invisible, and come with text copied from the web.
+  for (const char* misplaced : {":\u00A0", "\n\u00A0"}) {
     const size_t at = content.find(misplaced);
     if (at == std::string::npos) continue;
     throw InputError("{}:{}: a no-break space stands where YAML needs a plain one; type the space again",

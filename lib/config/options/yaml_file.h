@@ -12,7 +12,7 @@ inline constexpr size_t kMaxConfigBytes = size_t{1} << 20;
 /// follows the value, or if aliases make the value endless or larger than 8 MiB.
 YAML::Node parse_yaml(const std::string& text);
 
-/// The one document of the file at `path`, which must be a map or empty.
+/// Parses `content`, which must be one YAML map or empty. `path` names the file in errors.
 YAML::Node parse_yaml_map(const std::string& content, const fs::path& path);
 
 /// The likely fix for YAML that does not parse, to append to an error message; empty if there is none.

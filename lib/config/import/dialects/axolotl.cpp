@@ -39,12 +39,10 @@ constexpr auto kAxolotlConverted = std::to_array<Rule>({
 constexpr std::string_view kAxolotlIncidental =
     "wandb_* use_wandb *swanlab* *otel_* comet_* use_comet *mlflow* use_tensorboard dataset_prepared_path "
     "dataset_num_proc dataset_processes model_type tokenizer_type strict *_attention liger_* "
-    "cut_cross_entropy "
-    "lora_*_kernel fused_attn_kernel use_kernels use_*moe experts_implementation flex_attn_* "
-    "*_hybrid_attn_impl "
-    "pad_to_sequence_len eval_sample_packing eval_batch_size saves_per_epoch save_first_step auto_resume_* "
-    "activation_offloading low_cpu_mem_usage loss_watchdog_* dp_*_size *_parallel_size num_labels "
-    "skip_prepare_dataset shuffle_merged_datasets";
+    "cut_cross_entropy lora_*_kernel fused_attn_kernel use_kernels use_*moe experts_implementation "
+    "flex_attn_* *_hybrid_attn_impl pad_to_sequence_len eval_sample_packing eval_batch_size saves_per_epoch "
+    "save_first_step auto_resume_* activation_offloading low_cpu_mem_usage loss_watchdog_* dp_*_size "
+    "*_parallel_size num_labels skip_prepare_dataset shuffle_merged_datasets";
 
 constexpr Rule kAxolotlBeta{"rl_beta dpo_beta", "objective.beta", "0.1"};
 constexpr auto kAxolotlObjectives = std::to_array<ObjectiveRules>({
@@ -67,8 +65,7 @@ constexpr auto kAxolotlObjectives = std::to_array<ObjectiveRules>({
        {"kto_undesirable_weight", "objective.undesirable_weight"}}}},
 });
 
-/// The columns of a data set's `type`, by the end of that name. They are empty where prefopt finds them
-/// itself.
+/// The columns for each suffix of a data set's `type`. They are empty where prefopt detects them itself.
 constexpr auto kAxolotlRowTypes = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"bradley_terry.chat_template", "{prompt: input}"},
     {"chat_template.argilla", ""},
@@ -104,7 +101,7 @@ constexpr auto kAxolotlFields = std::to_array<std::pair<const char*, Role>>({
 constexpr std::string_view kAxolotlEntryKeys =
     "path name split data_dir data_files revision type field_input ds_type trust_remote_code";
 
-/// Nothing if the rows are of a kind that prefopt does not train on.
+/// The columns of a data set's entry, or nothing if prefopt does not train on its kind of rows.
 std::optional<Columns> columns_of_entry(const YAML::Node& entry, std::optional<Algo> algo) {
   const bool has_own_type = entry.IsMap() && entry["type"].IsDefined() && entry["type"].IsMap();
   const std::string type = has_own_type ? "user_defined.default" : word_in(entry, "type");
@@ -184,22 +181,23 @@ void convert_axolotl_adapter(Translation& translation) {
   } else {
     translation.copy({kTargets, "lora.targets"});
   }
-  carry_dropout(translation, translation.config().objective.algo != Algo::sft);
+  import_dropout(translation, translation.config().objective.algo != Algo::sft);
   if (translation.flag("load_in_4bit", false)) {
-    translation.take("quantize_moe_experts");  // prefopt always does.
-    carry_4_bits(translation, "load_in_4bit");
+    translation.take("quantize_moe_experts");  // prefopt always quantises the experts.
+    import_nf4(translation, "load_in_4bit");
   }
 }
 
-/// Without an accumulation, Axolotl derives one from `batch_size`, which is then a device's share of a step.
+/// Imports the batch size. If no accumulation is set, Axolotl derives it from `batch_size`, which is then
+/// one device's share of a step.
 void convert_axolotl_batch(Translation& translation) {
   constexpr std::string_view kAccumulation = "gradient_accumulation_steps";
   const bool derives = translation.has("batch_size") && !translation.has(kAccumulation);
   const double steps =
       derives ? std::floor(translation.real("batch_size", 1) / translation.real("micro_batch_size", 1)) : 1;
-  carry_batch(translation, "micro_batch_size", 1, kAccumulation, steps);
+  import_batch(translation, "micro_batch_size", 1, kAccumulation, steps);
   if (!derives) {
-    translation.pass_over("batch_size", "gradient_accumulation_steps is stated too, and is taken instead");
+    translation.ignore("batch_size", "gradient_accumulation_steps is stated too, and is taken instead");
   } else if (!translation.config().training.effective_batch_size &&
              !translation.is_lost("micro_batch_size")) {
     translation.set("training.gradient_accumulation_steps", steps, "batch_size");
@@ -209,9 +207,9 @@ void convert_axolotl_batch(Translation& translation) {
 void convert_axolotl(Translation& translation) {
   const bool is_reward_model = translation.flag("reward_model", false);
   const std::string objective = translation.word("rl", is_reward_model ? "reward" : "sft");
-  carry_objective(translation, is_reward_model ? "reward_model" : "rl", objective, kAxolotlObjectives);
+  import_objective(translation, is_reward_model ? "reward_model" : "rl", objective, kAxolotlObjectives);
   if (objective == "dpo" && translation.has("dpo_loss_type"))
-    carry_dpo_losses(translation, "dpo_loss_type", "dpo_loss_weights");
+    import_dpo_losses(translation, "dpo_loss_type", "dpo_loss_weights");
   if (objective == "sft") translation.set("data.train_on", "all", "");
   convert_axolotl_adapter(translation);
 
@@ -219,12 +217,12 @@ void convert_axolotl(Translation& translation) {
   convert_axolotl_sources(translation, "test_datasets", "data.eval");
   translation.set("data.as_chat", true, "");
   if (translation.word("chat_template", "tokenizer_default") != "tokenizer_default")
-    translation.pass_over("chat_template",
-                          "prefopt takes the tokenizer's, unless model.chat_template names a file");
+    translation.ignore("chat_template",
+                       "prefopt takes the tokenizer's, unless model.chat_template names a file");
   translation.lose("special_tokens", "prefopt keeps the tokenizer as it is, and needs no pad token");
-  translation.pass_over("eot_tokens", "prefopt finds the end of a turn in the template");
+  translation.ignore("eot_tokens", "prefopt finds the end of a turn in the template");
   if (translation.real("evals_per_epoch", 0) > 1)
-    translation.pass_over("evals_per_epoch", "output.eval_steps counts steps");
+    translation.ignore("evals_per_epoch", "output.eval_steps counts steps");
   if (translation.flag("sample_packing", false))
     translation.note(
         "sample_packing: Axolotl's batch counts packs, and prefopt's rows; raise the batch by the rows in a "
@@ -238,16 +236,16 @@ void convert_axolotl(Translation& translation) {
     translation.lose("plugins", "prefopt has none");
 
   convert_axolotl_batch(translation);
-  if (carry_scheduler(translation, "lr_scheduler", "cosine")) {
+  if (import_scheduler(translation, "lr_scheduler", "cosine")) {
     translation.copy(translation.has("warmup_steps") ? Rule{"warmup_steps", "training.warmup_steps"}
                                                      : Rule{"warmup_ratio", "training.warmup_ratio", "0.03"});
   } else {
-    lose_warmup(translation);
+    ignore_warmup(translation);
   }
-  carry_optimizer(translation, "optimizer");
-  carry_precision(translation, true);
-  carry_best_model(translation);
-  carry_sharding(translation);
+  import_optimizer(translation, "optimizer");
+  import_precision(translation, true);
+  import_best_model(translation);
+  import_sharding(translation);
 }
 
 }  // namespace

@@ -33,8 +33,7 @@ constexpr auto kFactoryConverted = std::to_array<Rule>({
 
 constexpr std::string_view kFactoryIncidental =
     "plot_loss overwrite_cache tokenized_path cache_dir flash_attn enable_liger_kernel use_unsloth* "
-    "*swanlab* "
-    "preprocessing_batch_size include_* ray_* *_max_pixels disable_gradient_checkpointing";
+    "*swanlab* preprocessing_batch_size include_* ray_* *_max_pixels disable_gradient_checkpointing";
 
 constexpr Rule kFactoryBeta{"pref_beta", "objective.beta", "0.1"};
 constexpr Rule kFactoryNll{"pref_ftx", "objective.sft_weight"};
@@ -58,7 +57,7 @@ constexpr auto kFactoryObjectives = std::to_array<ObjectiveRules>({
        {"kto_rejected_weight", "objective.undesirable_weight"}}}},
 });
 
-/// A key's names, which are a list or are joined by commas.
+/// Takes a key's value as names, from a list or from comma-separated text.
 std::vector<std::string> names_under(Translation& translation, std::string_view key) {
   const YAML::Node node = translation.take(key);
   std::vector<std::string> names =
@@ -67,7 +66,8 @@ std::vector<std::string> names_under(Translation& translation, std::string_view 
   return names;
 }
 
-/// LLaMA-Factory looks from the working directory, which is most often a folder above the config.
+/// Finds `dataset_info.json` from the working directory, or else from a folder above the config, where
+/// LLaMA-Factory is usually run.
 std::optional<fs::path> find_dataset_info(const std::string& config, const std::string& folder) {
   fs::path wanted = expand_home(folder) / "dataset_info.json";
   std::error_code unreadable;
@@ -101,7 +101,7 @@ Columns columns_of_info(const Json& entry) {
   return named;
 }
 
-/// Throws an InputError that says why a data set cannot be imported.
+/// The Source for an entry of `dataset_info.json`. Throws an InputError if it cannot be imported.
 Source source_of_info(const Json& info, const std::string& name, const fs::path& folder) {
   const Json& entry = member(info, name);
   if (!entry.is_object()) throw InputError("dataset_info.json has no \"{}\"", excerpt(name));
@@ -172,12 +172,12 @@ void convert_factory_adapter(Translation& translation) {
       translation.set(ours, YAML::Node(names), key);
   }
   const std::optional<Algo> algo = translation.config().objective.algo;
-  carry_dropout(translation, algo != Algo::sft && algo != Algo::reward);
+  import_dropout(translation, algo != Algo::sft && algo != Algo::reward);
   if (const double bits = translation.real("quantization_bit", 0); bits == 4) {
     translation.take("double_quantization");
     if (translation.word("quantization_method", "bnb") != "bnb")
       translation.lose("quantization_method", "prefopt quantises as bitsandbytes does");
-    carry_4_bits(translation, "quantization_bit", "quantization_type");
+    import_nf4(translation, "quantization_bit", "quantization_type");
   } else if (bits != 0) {
     translation.lose("quantization_bit", "prefopt quantises only to 4 bits");
   }
@@ -185,8 +185,8 @@ void convert_factory_adapter(Translation& translation) {
 
 void convert_llama_factory(Translation& translation) {
   const std::string stage = translation.word("stage", "sft");
-  carry_objective(translation, translation.has("pref_loss") && stage == "dpo" ? "pref_loss" : "stage",
-                  stage == "dpo" ? translation.word("pref_loss", "sigmoid") : stage, kFactoryObjectives);
+  import_objective(translation, translation.has("pref_loss") && stage == "dpo" ? "pref_loss" : "stage",
+                   stage == "dpo" ? translation.word("pref_loss", "sigmoid") : stage, kFactoryObjectives);
   if (stage == "sft")
     translation.set("data.train_on", translation.flag("mask_history", false) ? "last" : "all",
                     "mask_history");
@@ -200,14 +200,14 @@ void convert_llama_factory(Translation& translation) {
   convert_factory_sources(translation, "dataset", "data.train");
   convert_factory_sources(translation, "eval_dataset", "data.eval");
   translation.set("data.as_chat", true, "");
-  translation.pass_over("template", "prefopt takes the tokenizer's, unless model.chat_template names a file");
+  translation.ignore("template", "prefopt takes the tokenizer's, unless model.chat_template names a file");
 
-  carry_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
-  carry_schedule(translation);
-  carry_precision(translation, translation.flag("pure_bf16", false));
-  carry_evaluation(translation);
-  carry_best_model(translation);
-  carry_sharding(translation);
+  import_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
+  import_schedule(translation);
+  import_precision(translation, translation.flag("pure_bf16", false));
+  import_evaluation(translation);
+  import_best_model(translation);
+  import_sharding(translation);
 }
 
 }  // namespace

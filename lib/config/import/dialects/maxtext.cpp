@@ -70,8 +70,8 @@ void convert_model(Translation& translation) {
     translation.note(
         "model_name is only an architecture; check that model.path has the weights that you mean");
   } else {
-    translation.pass_over("model_name",
-                          "it names an architecture, and prefopt needs a Hugging Face model's weights");
+    translation.ignore("model_name",
+                       "it names an architecture, and prefopt needs a Hugging Face model's weights");
   }
   translation.lose(
       "load_parameters_path",
@@ -109,10 +109,10 @@ void convert_data(Translation& translation) {
   if (const auto own = columns().read(stated);
       !stated.IsNull() && own && columns().write(*own) != columns().write(translation.config().data.columns))
     eval.columns = own;
-  if (eval.path.empty()) translation.pass_over("hf_eval_split", "the file names no data set");
+  if (eval.path.empty()) translation.ignore("hf_eval_split", "the file names no data set");
   if (evaluates && !eval.path.empty())
     set_sources(translation, "data.eval", {eval}, "hf_eval_files hf_eval_split");
-  carry_positive(translation, "output.eval_steps", "eval_interval");
+  import_positive(translation, "output.eval_steps", "eval_interval");
   translation.lose(
       "eval_steps",
       "it counts an evaluation's batches, and prefopt evaluates all of data.eval, or a source's `rows`; "
@@ -127,15 +127,15 @@ void convert_maxtext(Translation& translation) {
   const Rule beta{"dpo.dpo_beta dpo_beta", "objective.beta"};
   const Rule lambda{"dpo.orpo_lambda orpo_lambda", "objective.orpo_lambda"};
   translation.copy(is_orpo ? lambda : beta);
-  translation.pass_over((is_orpo ? beta : lambda).theirs, "this objective does not have it");
+  translation.ignore((is_orpo ? beta : lambda).theirs, "this objective does not have it");
   if (!is_orpo && translation.has("dpo_beta"))
     translation.note(
         "dpo_beta: the MaxText that had it outside a `dpo:` section multiplied by it twice; square it to "
         "match that");
   convert_model(translation);
   convert_data(translation);
-  carry_batch(translation, "per_device_batch_size", 12, "gradient_accumulation_steps");
-  carry_positive(translation, "training.max_steps", "steps");
+  import_batch(translation, "per_device_batch_size", 12, "gradient_accumulation_steps");
+  import_positive(translation, "training.max_steps", "steps");
   translation.copy({"num_epoch", "training.epochs"});
   if (translation.config().training.max_steps)
     translation.note(
@@ -145,7 +145,7 @@ void convert_maxtext(Translation& translation) {
     translation.lose("learning_rate_schedule_steps", "prefopt's schedule always spans the run");
   const fs::path folder = translation.word("base_output_directory", "runs");
   const bool is_remote = folder.string().find("://") != std::string::npos;
-  if (is_remote) translation.pass_over("base_output_directory", "output.dir is a local folder");
+  if (is_remote) translation.ignore("base_output_directory", "output.dir is a local folder");
   if (const std::string run = translation.word("run_name"); !run.empty()) {
     translation.set("output.dir", ((is_remote ? "runs" : folder) / run).string(), "run_name");
   } else if (!is_remote && translation.has("base_output_directory")) {
@@ -173,10 +173,8 @@ bool inherit_maxtext_dpo(Settings& settings) {
       "MaxText's dpo.yml; its settings of August 2026 stand for those that are not stated");
   const YAML::Node inherited = YAML::Load(
       "{per_device_batch_size: 2, steps: 10, max_target_length: 512, eval_interval: 5, model_name: "
-      "qwen3-0.6b,"
-      " hf_path: Anthropic/hh-rlhf, train_data_columns: [chosen, rejected], eval_data_columns: [chosen, "
-      "rejected],"
-      " hf_eval_split: test, gradient_clipping_threshold: 10, learning_rate: 5.0e-7}");
+      "qwen3-0.6b, hf_path: Anthropic/hh-rlhf, train_data_columns: [chosen, rejected], eval_data_columns: "
+      "[chosen, rejected], hf_eval_split: test, gradient_clipping_threshold: 10, learning_rate: 5.0e-7}");
   for (const auto& entry : inherited) {
     if (!settings.values.contains(entry.first.Scalar())) settings.put(entry.first.Scalar(), entry.second);
   }

@@ -99,16 +99,16 @@ void convert_open_instruct(Translation& translation) {
                     kRatio);
     translation.note("objective.simpo_gamma is gamma_beta_ratio times beta");
   } else {
-    translation.pass_over(kRatio, "only simpo has it");
+    translation.ignore(kRatio, "only simpo has it");
   }
   convert_mixer_list(translation);
   translation.lose(
       "chat_template_name",
       "it names one of open-instruct's own templates; save that as a file for model.chat_template");
 
-  carry_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
+  import_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
   translation.copy({"num_epochs num_train_epochs", "training.epochs", is_old ? "2" : "1"});
-  const bool warms_up = carry_scheduler(translation, "lr_scheduler_type", "linear");
+  const bool warms_up = import_scheduler(translation, "lr_scheduler_type", "linear");
   translation.copy({"warmup_ratio", "training.warmup_ratio", is_old ? "0.03" : "0.1"});
   if (!warms_up)
     translation.note("a constant schedule warms up here, as in dpo.py; in dpo_tune_cache.py it does not");
@@ -129,14 +129,14 @@ void convert_open_instruct(Translation& translation) {
     if (adapts) {
       translation.copy(rule);
     } else {
-      translation.pass_over(rule.theirs, "open-instruct ignores it without use_lora");
+      translation.ignore(rule.theirs, "open-instruct ignores it without use_lora");
     }
   }
-  if (adapts && translation.flag("use_qlora", false)) carry_4_bits(translation, "use_qlora");
+  if (adapts && translation.flag("use_qlora", false)) import_nf4(translation, "use_qlora");
   if (const double stage = translation.real("zero_stage", 0); stage > 0) {
     translation.set("distributed.shard", stage == 3 ? "full" : "optimizer", "zero_stage");
   } else {
-    carry_sharding(translation);
+    import_sharding(translation);
   }
 }
 

@@ -28,18 +28,18 @@ constexpr std::string_view kSynthesizerIncidental =
     "data.max_holdout data.random_state";
 
 void convert_privacy(Translation& translation) {
-  constexpr auto kOfPrivacy = std::to_array<Rule>({
+  constexpr auto kPrivacyRules = std::to_array<Rule>({
       {"privacy.epsilon", "privacy.epsilon"},
       {"privacy.delta", "privacy.delta"},
       {"privacy.per_sample_max_grad_norm", "privacy.per_sample_max_grad_norm"},
       {"data.group_training_examples_by", "privacy.unit_column"},
   });
   if (!translation.config().privacy.is_enabled()) {
-    for (const Rule& rule : kOfPrivacy)
-      translation.pass_over(rule.theirs, "privacy.dp_enabled is not true, so this run is not private");
+    for (const Rule& rule : kPrivacyRules)
+      translation.ignore(rule.theirs, "privacy.dp_enabled is not true, so this run is not private");
     return;
   }
-  for (const Rule& rule : kOfPrivacy) translation.copy(rule);
+  for (const Rule& rule : kPrivacyRules) translation.copy(rule);
   if (!translation.config().privacy.delta)
     translation.note(
         "privacy.delta: auto is n^-1.2 for n records there; here n counts units, and it is at most 1e-5");
@@ -68,11 +68,11 @@ void convert_safe_synthesizer(Translation& translation) {
   } else {
     translation.copy({kRate, kRate});
   }
-  if (carry_scheduler(translation, "training.lr_scheduler", "cosine")) {
+  if (import_scheduler(translation, "training.lr_scheduler", "cosine")) {
     translation.copy({"training.warmup_ratio", "training.warmup_ratio", "0.05"});
   } else {
-    translation.pass_over("training.warmup_ratio",
-                          "transformers' constant schedule does not warm up; prefopt's would");
+    translation.ignore("training.warmup_ratio",
+                       "transformers' constant schedule does not warm up; prefopt's would");
   }
   // Safe Synthesizer trains on one device.
   const double size = translation.real("training.batch_size", 1);
@@ -90,13 +90,13 @@ void convert_safe_synthesizer(Translation& translation) {
   if (config.data.eval_fraction > 0) {
     translation.copy({"training.validation_steps", "output.eval_steps", "15"});
   } else {
-    translation.pass_over("training.validation_steps",
-                          "there is nothing to evaluate; set data.eval, and then output.eval_steps");
+    translation.ignore("training.validation_steps",
+                       "there is nothing to evaluate; set data.eval, and then output.eval_steps");
   }
   translation.lose("replace_pii", "prefopt trains on the rows as they are, so replace personal data before");
   if (translation.flag("training.quantize_model", false)) {
     if (translation.real("training.quantization_bits", 8) == 4) {
-      carry_4_bits(translation, "training.quantize_model");
+      import_nf4(translation, "training.quantize_model");
     } else {
       translation.lose("training.quantize_model",
                        "prefopt quantises only to 4 bits, with model.quantization");

@@ -55,8 +55,7 @@ std::set<std::string> words_of_name(std::string name) {
   return {words.begin(), words.end()};
 }
 
-/// The TRL trainer, which the YAML does not name. Empty if nothing tells, since an ORPO config can look just
-/// like a DPO one.
+/// Guesses the TRL trainer, which the YAML does not name. Empty if unclear: ORPO can look just like DPO.
 std::string guess_trainer(const Translation& translation) {
   const std::string loss =
       translation.has("loss_type") ? translation.settings.values.at("loss_type").Scalar() : "";
@@ -98,13 +97,13 @@ std::string choose_trainer(Translation& translation) {
 }
 
 void convert_dpo(Translation& translation) {
-  const std::string loss = carry_dpo_losses(translation, "loss_type", "loss_weights");
+  const std::string loss = import_dpo_losses(translation, "loss_type", "loss_weights");
   translation.copy({"rpo_alpha", "objective.sft_weight"});
   translation.copy({"beta", "objective.beta", loss == "sigmoid_norm" ? "0.1" : ""});
   if (loss == "robust" || loss == "exo_pair") {
     translation.copy({"label_smoothing", "objective.label_smoothing"});
   } else if (translation.real("label_smoothing", 0) != 0) {
-    translation.pass_over(
+    translation.ignore(
         "label_smoothing",
         "TRL 1.20 ignores it with this loss; older ones applied it, as objective.label_smoothing does");
   }
@@ -135,23 +134,19 @@ void convert_objective(Translation& translation, const std::string& trainer) {
                              {"undesirable_weight", "objective.undesirable_weight"}})
       translation.copy(rule);
   }
-  if (trainer == "reward") {
+  if (trainer == "reward" || trainer == "orpo" || trainer == "sft")
     translation.set("objective.algo", trainer, "");
-    translation.copy({"center_rewards_coefficient", "objective.center_rewards"});
-  }
+  if (trainer == "reward") translation.copy({"center_rewards_coefficient", "objective.center_rewards"});
   if (trainer == "orpo") {
-    translation.set("objective.algo", trainer, "");
     translation.copy({"beta", "objective.orpo_lambda", "", "ORPO's is objective.orpo_lambda here"});
     translation.note(
         "ORPO's NLL is a mean over each pair's own tokens here, and over a micro-batch's in TRL");
   }
   if (trainer == "sft") {
-    translation.set("objective.algo", trainer, "");
     if (!translation.word("loss_type", "nll").ends_with("nll"))
       translation.lose("loss_type", "prefopt's SFT has only the NLL");
     if (!translation.flag("completion_only_loss", true))
       translation.set("objective.prompt_loss", true, "completion_only_loss");
-    translation.take("assistant_only_loss");
     if (!translation.flag("assistant_only_loss", false))
       translation.note(
           "prefopt's SFT scores the assistant's turns, where TRL scores all of a `messages` row; "
@@ -162,7 +157,7 @@ void convert_objective(Translation& translation, const std::string& trainer) {
 void convert_lora(Translation& translation, const std::string& trainer) {
   if (!translation.flag("use_peft", false)) {
     for (const char* key : {"lora_r", "lora_alpha", "lora_dropout", "lora_target_modules", "use_rslora"})
-      translation.pass_over(key, "TRL ignores it without use_peft");
+      translation.ignore(key, "TRL ignores it without use_peft");
     return;
   }
   translation.copy({"lora_r", "lora.rank", "16"});
@@ -170,10 +165,10 @@ void convert_lora(Translation& translation, const std::string& trainer) {
   translation.copy({"lora_target_modules", "lora.targets", "[q_proj, v_proj]"});
   translation.copy({"use_rslora", "lora.rslora"});
   translation.copy({"lora_modules_to_save", "lora.modules_to_save"});
-  carry_dropout(translation, translation.flag("disable_dropout", trainer != "sft"), "0.05");
+  import_dropout(translation, translation.flag("disable_dropout", trainer != "sft"), "0.05");
   if (!translation.flag("load_in_4bit", false)) return;
   translation.take("use_bnb_nested_quant");
-  carry_4_bits(translation, "load_in_4bit", "bnb_4bit_quant_type");
+  import_nf4(translation, "load_in_4bit", "bnb_4bit_quant_type");
 }
 
 void convert_rate(Translation& translation, const std::string& trainer) {
@@ -195,12 +190,12 @@ void convert_trl(Translation& translation) {
   if (!translation.settings.values.contains("max_length") && !translation.has("max_seq_length"))
     translation.set("data.max_length", 1024, "max_length");
   translation.set("data.as_chat", false, "as_chat");
-  carry_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
+  import_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
   convert_rate(translation, trainer);
-  carry_schedule(translation);
-  carry_precision(translation, true);
-  carry_best_model(translation);
-  carry_sharding(translation);
+  import_schedule(translation);
+  import_precision(translation, true);
+  import_best_model(translation);
+  import_sharding(translation);
 }
 
 }  // namespace

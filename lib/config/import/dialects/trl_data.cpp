@@ -6,10 +6,8 @@
 namespace prefopt::foreign {
 namespace {
 
-std::optional<double> number_in(const std::string& word) { return number({}).read(YAML::Node(word)); }
-
 /// Sets the fraction of a source's rows that the handbook's recipe states. Returns false for a share of 0.
-bool take_share(Translation& translation, Source& source, const std::string& stated) {
+bool apply_share(Translation& translation, Source& source, const std::string& stated) {
   const std::optional<double> share = stated.empty() ? 1 : number_in(stated);
   if (share > 0 && share < 1) source.fraction = share;
   if (share == 0) translation.note(fmt::format("{} has a share of 0, and is left out", source.path));
@@ -21,11 +19,8 @@ bool take_share(Translation& translation, Source& source, const std::string& sta
 }
 
 void convert_list(Translation& translation, const YAML::Node& list, std::string_view key) {
+  if (!list.IsDefined() || !list.IsSequence()) return translation.lose(key, "expected a list of data sets");
   std::vector<Source> all;
-  if (!list.IsDefined() || !list.IsSequence()) {
-    translation.lose(key, "expected a list of data sets");
-    return;
-  }
   for (const YAML::Node& entry : list)
     std::ranges::move(sources_of(translation, entry), std::back_inserter(all));
   set_sources(translation, "data.train", all, key);
@@ -47,7 +42,7 @@ void convert_mixer(Translation& translation) {
     for (const std::string& split : splits) {
       const bool trains = split.find("train") != std::string::npos;
       Source source = source_named(mixer[2 * index], split, index < subsets.size() ? subsets[index] : "");
-      if (!trains || take_share(translation, source, mixer[2 * index + 1]))
+      if (!trains || apply_share(translation, source, mixer[2 * index + 1]))
         (trains ? train : eval).push_back(source);
     }
   }
@@ -67,7 +62,7 @@ std::vector<Source> sources_of(Translation& translation, const YAML::Node& entry
   Source source =
       source_named(either("path", "id"), split.empty() ? "train" : split, either("name", "config"));
   if (const std::string folder = word_in(entry, "data_dir"); !folder.empty()) source.path += "/" + folder;
-  if (!take_share(translation, source, word_in(entry, "weight"))) return {};
+  if (!apply_share(translation, source, word_in(entry, "weight"))) return {};
   if (entry.IsMap() && entry["columns"].IsDefined())
     translation.note(
         "a data set's `columns` only selects there, and is left out; data.columns names their roles here");
@@ -97,7 +92,7 @@ std::vector<Source> sources_of(Translation& translation, const YAML::Node& entry
 }
 
 void convert_trl_data(Translation& translation) {
-  const std::string strategy = carry_evaluation(translation);
+  const std::string strategy = import_evaluation(translation);
   const bool evaluates = strategy == "steps" || strategy == "epoch" || translation.flag("do_eval", false);
   const Rule held_out{"test_split_size", "data.eval_fraction", "", "prefopt splits by prompt, not by row"};
   if (translation.has("datasets")) {
