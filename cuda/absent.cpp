@@ -1,4 +1,4 @@
-// Takes the kernels' place in a build without CUDA, which refuses a GPU before it could call any.
+// Stubs of the kernels for a build without CUDA. Such a build refuses a GPU before it could call one.
 
 #include <stdexcept>
 

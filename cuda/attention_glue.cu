@@ -5,7 +5,7 @@
 namespace prefopt::cuda {
 namespace {
 
-/// Which of a row's heads of `width` an element is in. 64-bit division is slow.
+/// Returns the head that an element of a row is in. It divides in 32 bits, since 64-bit division is slow.
 __device__ int64_t head_at(int64_t element, int64_t width) {
   return static_cast<uint32_t>(element) / static_cast<uint32_t>(width);
 }
@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       half % kPack<T> == 0 && width % kPack<T> == 0 && heads.stored_width % kPack<T> == 0 &&
       aligned(own.query, own.key, own.value, trunks.query, trunks.key, trunks.value, cos, sin, d_qkv);
   for (int64_t row = blockIdx.x; row < heads.tokens; row += gridDim.x) {
-    // Each element that RoPE pairs is written by the thread of the pair's low one.
+    // RoPE pairs a low element with a high one. The thread of the low element writes both.
     for_lanes<T>(this_block(), 0, all * width, packable, [&](auto span) {
       using Span = decltype(span);
       const int64_t head = head_at(span.at, width);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kPiece = Piece<float>::kSize;
-/// A lane's pieces of all its query heads. So a wider head leaves room for fewer of them.
+/// The pieces of queries that a lane holds, over all its heads. So it holds fewer heads when they are wider.
 constexpr int kOwnPieces = 4;
 
 template <class T, int kPieces>

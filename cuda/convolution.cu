@@ -3,8 +3,7 @@
 namespace prefopt::cuda {
 namespace {
 
-/// Covers the channels with a block's threads. `wide` has the rows of `x`, and `dense` rows of the channels
-/// alone.
+/// Covers the channels with a block's threads. `wide` is strided like `x`, and `dense` is contiguous.
 template <class T, class Dense, class Body>
 __device__ void for_channels(const Convolution& shape, const T* wide, const Dense* dense, const Body& body) {
   const bool packable =
@@ -72,7 +71,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   }
 }
 
-/// Adds the terms of a token and its descendants, of which those `n` levels down read by the tap `kTap + n`.
+/// Adds the terms of a token and its descendants. One `n` levels down reads the token by the tap `kTap + n`.
 template <int kTap, int kCount>
 __device__ void add_readers(const Convolution& shape, Lanes<kCount> lanes, const float* d_sums, int64_t token,
                             Floats<kCount>& sums) {

@@ -3,9 +3,9 @@
 //
 // With A the decayed state, e the error, and G the gradient of the state, the backward is three such scans:
 //
-//     backward, by columns:   G += q d_out^T      d_update = G^T k             G = decay (G - beta k
-//     d_update^T) backward, by rows:      the same G, which gives   d_k  = beta G e forward, by rows: the
-//     state, which gives    d_k -= beta A d_update       d_q = S d_out
+//     backward, by columns:  G += q d_out^T,  d_update = G^T k,  G = decay (G - beta k d_update^T)
+//     backward, by rows:     the same G, which gives d_k = beta G e
+//     forward, by rows:      the state S, which gives d_k -= beta A d_update and d_q = S d_out
 //
 // So no state is stored but at the ends of segments.
 
@@ -97,7 +97,7 @@ struct State {
       sums[column] = scale * reduce_lanes(sums[column], kTeam, Add());
     return sums;
   }
-  /// The same for only the column that this thread writes, which takes a third of the shuffles.
+  /// Like products(), but only for the column that this thread writes. That takes a third of the shuffles.
   __device__ float written_product(Rows rows) {
     Columns sums = own_products(rows);
     const auto trade = [](float low, float high, int distance) {
@@ -128,7 +128,7 @@ struct State {
   float inverse = 1;
 };
 
-/// Of every two threads, the first writes one column of a result.
+/// Writes one column of a result for every two threads. The first of the two does the writing.
 template <class T>
 __device__ void write_column(float value, int width, T* result) {
   const auto column = static_cast<int>(threadIdx.x / 2);
@@ -187,7 +187,7 @@ struct Tokens {
     __syncthreads();
   }
 
-  /// `place` numbers the token's head among those of all tokens.
+  /// Takes the state through one token. `place` is the index of the token's head among all tokens' heads.
   __device__ void step(const DeltaRule& rule, const DeltaArrays& arrays, int token, int64_t place,
                        State& state) {
     const float beta = betas[token];
@@ -269,8 +269,8 @@ struct Progress {
     if (threadIdx.x == 0) atomicAdd(counters + 1 + state, 1);
   }
 
-  int*
-      counters;  ///< the tasks taken, and then whether each state is stored; null if no segment needs another
+  /// The number of tasks taken, and then whether each state is stored. Null if no segment needs another.
+  int* counters;
 };
 
 // Loads in float32 take more registers than a second resident block would leave.
@@ -284,7 +284,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 1 : kRe
   for (int64_t turn = blockIdx.x; turn < int64_t{rule.segment_count} * rule.value_heads; turn += gridDim.x) {
     const int task = progress.take_task(turn), head = task % rule.value_heads;
     const ops::DeltaSegment& listed = rule.segments[task / rule.value_heads];
-    const int64_t number = Work::kIsBackward ? listed.backward_turn : listed.forward_turn;
+    const int64_t number = Work::kIsBackward ? listed.backward_order : listed.forward_order;
     const ops::DeltaSegment& segment = rule.segments[number];
     if (segment.length == 0) continue;
 
@@ -356,8 +356,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   }
 }
 
-/// A token's decay scales all that is read from then on, and undoes that for all that is written. So its
-/// gradient is the sum of the terms of its subtree. A warp takes one head of one segment.
+/// Computes the gradient of each log-decay. A decay scales all later reads and cancels for all later writes,
+/// so its gradient sums the terms of its subtree. A warp takes one head of one segment.
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     sum_decay_terms(DeltaRule rule, const float* terms, float* d_log_decay) {
   const int64_t lane = threadIdx.x % kWarp;

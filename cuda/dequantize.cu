@@ -16,13 +16,13 @@ __device__ float scale_at(const ops::QuantizedCodes& matrix, int64_t place) {
          *matrix.offset;
 }
 
-/// The code at `index` in some bytes, of which `byte` is the one that holds it.
+/// Extracts the code at `index` from the byte that holds it.
 template <int kBits>
 __device__ uint32_t code_in(uint32_t byte, int64_t index) {
   return kBits == 8 ? byte & 255 : (index % 2 == 0 ? byte >> 4 : byte) & 15;
 }
 
-/// A thread decodes 16 bytes of codes at a time, where those have one scale. The rest goes value by value.
+/// Decodes 16 bytes of codes at a time in each thread where they share a scale, and the rest one by one.
 template <class T, int kBits>
 __device__ void decode_matrix(ThreadGroup grid, const ops::QuantizedCodes& matrix, Floats<1 << kBits>& book,
                               T* out) {
@@ -52,7 +52,7 @@ __device__ void decode_matrix(ThreadGroup grid, const ops::QuantizedCodes& matri
                        scale_at(matrix, place));
 }
 
-/// The matrix that lies so many bytes after `matrix`.
+/// Returns the matrix that is stored `bytes` after `matrix`.
 __device__ ops::QuantizedCodes moved_by(ops::QuantizedCodes matrix, int64_t bytes) {
   const int64_t floats = bytes / static_cast<int64_t>(sizeof(float));
   matrix.book += floats;
@@ -65,7 +65,7 @@ __device__ ops::QuantizedCodes moved_by(ops::QuantizedCodes matrix, int64_t byte
   return matrix;
 }
 
-/// `each` blocks share a matrix.
+/// Decodes a run of matrices, with `each` blocks for one matrix.
 template <class T, int kBits>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     decode(ops::QuantizedCodes first, MatrixRun run, uint32_t each, T* out) {

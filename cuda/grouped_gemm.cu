@@ -21,7 +21,7 @@ struct Tiling {
   static constexpr int kColumns = kItsColumns;
   static constexpr int kWarpsAcross = kItsWarpsAcross;
   static constexpr int kStages = kItsStages;
-  static constexpr int kBlocks = kItsBlocks;  ///< that must fit a multiprocessor together
+  static constexpr int kBlocks = kItsBlocks;  ///< the blocks that must fit a multiprocessor together
   // The squares of one warp.
   static constexpr int kDown = kRows / kSquare / (kThreads / kWarp / kWarpsAcross);
   static constexpr int kAcross = kColumns / kSquare / kWarpsAcross;
@@ -51,12 +51,12 @@ struct Stage {
 
   /// The packs of each line are permuted, so that eight lines' packs of one column lie in different banks.
   __device__ T* element(int line, int along) {
-    const int twist = kPacks >= 8 ? line % 8 : line / (8 / kPacks) % kPacks;
-    return &values[line * kLength + (along ^ (twist * kPack<T>))];
+    const int swizzle = kPacks >= 8 ? line % 8 : line / (8 / kPacks) % kPacks;
+    return &values[line * kLength + (along ^ (swizzle * kPack<T>))];
   }
   __device__ T* at(int side, int depth) { return kAlongDepth ? element(side, depth) : element(depth, side); }
 
-  /// Starts to load the factor from `depth` on. What lies outside it becomes zero.
+  /// Starts to load the factor from `depth` on. Elements outside the factor become zero.
   __device__ void load(const Factor<T>& factor, int depth) {
     const T* const first = factor.first + (kAlongDepth ? depth : depth * factor.stride);
     const int lines = kAlongDepth ? factor.side : factor.depth - depth;
@@ -79,8 +79,7 @@ struct Stage {
     }
   }
 
-  /// A square as four 8x8 matrices: both halves of the side at the first half of the depth, then at the
-  /// second.
+  /// Loads a square as four 8x8 matrices: both halves of the side for each half of the depth in turn.
   __device__ Fragment square(int side, int depth) {
     const int lane = static_cast<int>(threadIdx.x % kWarp);
     side += lane & 8;
@@ -91,7 +90,7 @@ struct Stage {
   alignas(kPackBytes) Array<T, kLines * kLength> values;
 };
 
-/// A lane's sums of one square: those of multiply_add(), for the left and the right half.
+/// A lane's sums of one square, laid out as in multiply_add(), for the left and the right half.
 using SquareSums = Array<Floats<4>, 2>;
 
 /// A warp's part of a tile.
@@ -230,9 +229,8 @@ __device__ T* element_of(const StridedMatrices& matrices, int64_t group, int64_t
          column * matrices.column_stride;
 }
 
-/// The groups divide the rows. The rows of tiles are numbered so that a group's start at its first row
-/// divided by a tile's, plus its own number. That leaves each enough of them, and needs no sum over the other
-/// groups.
+/// Multiplies groups that divide the rows. A group's first row of tiles has the number `first row / tile rows
+/// + group`. That leaves each group enough tiles, and needs no prefix sum.
 template <class T, class Tiles, bool kRightAlongDepth>
 __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
     multiply_rows(GroupedGemm gemm, int tiles, int across) {
@@ -260,7 +258,7 @@ __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
   }
 }
 
-/// The groups divide the depth, and each has a result of its own.
+/// Multiplies groups that divide the depth. Each group has a result of its own.
 template <class T, class Tiles>
 __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
     multiply_depths(GroupedGemm gemm, int each, int across) {

@@ -23,8 +23,7 @@ struct Context {
 /// The major number of the current GPU's compute capability.
 int compute_capability();
 
-/// Writes `x + branch` to `sum`, and the RMSNorm of the stored sum to `normed`. If `branch` is null, `sum` is
-/// not written.
+/// Writes `x + branch` to `sum` unless `branch` is null, and the RMSNorm of the stored sum to `normed`.
 void add_rms_norm(Context context, const void* x, const void* branch, const void* weight, int64_t rows,
                   int64_t width, float epsilon, float offset, void* sum, void* normed);
 /// The number of partial sums of the norm weight's gradient. Atomics would not be deterministic.
@@ -35,7 +34,7 @@ void add_rms_norm_backward(Context context, const void* d_normed, const void* d_
                            const void* weight, int64_t rows, int64_t width, float epsilon, float offset,
                            void* d_sum, float* d_weight_partials);
 
-/// Each token has `heads` neighbouring heads of `width`, and starts `stride` elements after the last token.
+/// The layout of heads in memory. Each token has `heads` adjacent heads, and tokens lie `stride` apart.
 struct HeadLayout {
   int64_t tokens;
   int64_t stride;
@@ -64,7 +63,7 @@ void merge_attention(Context context, AttentionResult own, AttentionResult trunk
                      int64_t tokens, int64_t heads, int64_t width, void* out, float* log_sums,
                      float* trunk_log_sums);
 
-/// What the backward of one such call yields: [tokens or gathered keys, heads, stored width].
+/// The gradients from one call of varlen attention. Each is [tokens or gathered keys, heads, stored width].
 struct AttentionGradients {
   const void* query;
   const void* key;
@@ -75,8 +74,8 @@ struct GatheredHeads {
   int64_t query;
   int64_t key_value;
   int64_t width;
-  int64_t stored_width;  ///< with the zeros that widen a head
-  int64_t own_keys;      ///< copies from this number on are the trunks'
+  int64_t stored_width;  ///< the width of a head with its zero padding
+  int64_t own_keys;      ///< the keys of the first call; later copies are the trunks'
   const int64_t* copies;
   const int64_t* copy_offsets;
 };
@@ -90,13 +89,12 @@ void join_attention_gradients(Context context, AttentionGradients own, Attention
 /// has a factor for each row.
 void swiglu(Context context, const void* gate_up, int64_t rows, int64_t width, ops::Gate form, void* out,
             const float* scales = nullptr);
-/// Overwrites `gate_up` with its gradient, and writes that of any `scales`.
+/// Overwrites `gate_up` with its gradient. If `scales` is given, writes their gradient to `d_scales`.
 void swiglu_backward(Context context, const void* d_out, int64_t rows, int64_t width, ops::Gate form,
                      void* gate_up, const float* scales = nullptr, float* d_scales = nullptr);
 
 inline constexpr int kWidestGatedHead = 128;
-/// The inputs of ops::gated_norm(). The layout is that of `gate` and of its gradient; other arrays are
-/// contiguous.
+/// The inputs of ops::gated_norm(). `layout` is for `gate` and its gradient. Other arrays are contiguous.
 struct GatedNorm {
   HeadLayout layout;
   const void* x;
@@ -106,20 +104,20 @@ struct GatedNorm {
 };
 void gated_norm(Context context, GatedNorm norm, void* out);
 int64_t gated_norm_partials(HeadLayout layout);
-/// Overwrites `gradient`, that of the output, with that of `x`. `d_weight_partials` may be null, and is
-/// otherwise [gated_norm_partials(), width].
+/// Replaces the output's gradient in `gradient` with the gradient of `x`. `d_weight_partials` is null or
+/// [gated_norm_partials(), width].
 void gated_norm_backward(Context context, GatedNorm norm, void* gradient, void* d_gate,
                          float* d_weight_partials);
 
 inline constexpr int kMostTaps = 8;
-/// The tokens behind each partial sum of the gradient of a convolution's weights.
+/// The number of tokens in each partial sum of a convolution's weight gradient.
 inline constexpr int64_t kConvolutionRows = 32;
 
-/// A convolution along a tree. The last three are those of ops::TokenTree.
+/// A convolution along a tree. The last three members come from an ops::TokenTree.
 struct Convolution {
   int64_t tokens;
   int64_t channels;
-  int64_t stride;  ///< between the rows of `x`, and of its gradient
+  int64_t stride;  ///< the row stride of `x` and of its gradient
   int64_t taps;
   const float* weights;  ///< [taps, channels], from the tap that reads the token itself
   const int64_t* previous;
@@ -128,8 +126,8 @@ struct Convolution {
 };
 /// The kernel of ops::convolution().
 void convolution(Context context, Convolution shape, const void* x, void* out);
-/// `d_sums`, [tokens, channels], is scratch. Overwrites `d_weight_partials`, unless it is null. It has a
-/// [taps, channels] for each kConvolutionRows tokens.
+/// The backward of convolution(). `d_sums` is scratch of [tokens, channels]. Unless `d_weight_partials` is
+/// null, it gets one [taps, channels] for each kConvolutionRows tokens.
 void convolution_backward(Context context, Convolution shape, const void* d_out, const void* x, float* d_sums,
                           void* d_x, float* d_weight_partials);
 
@@ -151,7 +149,7 @@ struct DeltaRule {
   const ops::DeltaSegment* segments;
   int segment_count;
 };
-/// What the scans read and write. Each is [tokens, value heads, width] unless it says otherwise.
+/// The arrays that the scans read and write. Each is [tokens, value heads, width] unless it says otherwise.
 struct DeltaArrays {
   float* states;  ///< [any, value heads, kDeltaStateSize]
   void* out;      ///< the output, or in the backward its gradient
@@ -160,7 +158,7 @@ struct DeltaArrays {
   float* d_updates = nullptr;
   float* d_queries = nullptr;
   float* d_writes = nullptr;     ///< the gradient of the keys where they write the state
-  float* d_reads = nullptr;      ///< the same where they read it
+  float* d_reads = nullptr;      ///< the gradient of the keys where they read the state
   float* decay_terms = nullptr;  ///< [value heads, tokens]
 };
 struct DeltaGradients {
@@ -168,10 +166,10 @@ struct DeltaGradients {
   float* log_decay;
   float* beta;
 };
-/// `counters` has 1 + segments * value heads zeros. It may be null if no segment starts from the state that
-/// another one stores.
+/// The kernel of ops::delta_rule(). `counters` holds 1 + segments * value heads zeros. It may be null if no
+/// segment starts from the state that another one stores.
 void delta_rule(Context context, const DeltaRule& rule, const DeltaArrays& arrays, int* counters);
-/// `counters` has three times as many zeros.
+/// The backward of delta_rule(). `counters` holds three times as many zeros as in the forward.
 void delta_rule_backward(Context context, const DeltaRule& rule, const DeltaArrays& arrays, int* counters,
                          const DeltaGradients& gradients);
 
@@ -185,7 +183,7 @@ struct StridedMatrices {
 /// `out = scale * left @ right`, or `out += scale * left @ right`, for each group.
 struct GroupedGemm {
   int groups;
-  const int* offsets;  ///< where each group starts, and last where they end
+  const int* offsets;  ///< the start of each group, and then the end of the last
   int rows;
   int columns;
   int depth;
@@ -195,10 +193,10 @@ struct GroupedGemm {
   float scale;
   bool accumulates;
 };
-/// The groups divide the rows, and each has its own `right`. The rows of `left` are contiguous, and so are
-/// either the rows or the columns of `right`.
+/// Multiplies groups that divide the rows, each by its own `right`. The rows of `left` are contiguous, and so
+/// are either the rows or the columns of `right`.
 void multiply_grouped_rows(Context context, const GroupedGemm& gemm);
-/// The groups divide the depth, and each has its own `out`, which is float32. The columns of `left` and the
+/// Multiplies groups that divide the depth, each into its own float32 `out`. The columns of `left` and the
 /// rows of `right` are contiguous. An empty group's result is not written.
 void multiply_grouped_depths(Context context, const GroupedGemm& gemm);
 
@@ -235,8 +233,7 @@ struct MatrixRun {
   const int* offsets = nullptr;
   int64_t per_group = 1;
 };
-/// The kernel of ops::dequantize(). It writes the matrices one below the other. The codes must be aligned to
-/// 16 bytes.
+/// The kernel of ops::dequantize(). It stacks the matrices in `out`. The codes must be 16-byte aligned.
 void dequantize(Context context, ops::QuantizedCodes first, MatrixRun run, void* out);
 
 void dropout(Context context, const void* x, const int64_t* dropout_keys, int64_t rows, int64_t width,
@@ -255,8 +252,7 @@ int64_t square_partials(int64_t size);
 /// Leaves the sum of squares as square_partials(size) partial sums.
 void sum_of_squares(void* stream, const float* values, int64_t size, double* partials);
 
-/// Clips, updates the master weights and moments, and zeroes the gradient. `copy`, unless null, gets the new
-/// weights.
+/// Clips, updates the master weights and moments, and zeroes the gradient. Any `copy` gets the new weights.
 void adamw(Context context, float* weight, float* gradient, float* first, float* second, void* copy,
            int64_t size, const ops::AdamWStep& step);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the kernels share: 16-byte loads and stores with a scalar tail, and reductions over a block.
+// Code that the kernels share: 16-byte loads and stores with a scalar tail, and reductions over a block.
 
 #include "cuda/launch.cuh"
 

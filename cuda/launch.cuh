@@ -1,6 +1,6 @@
 #pragma once
 
-// How a kernel is started. The tests compile the same kernels for the host, with an emulator in place of the
+// The launch of a kernel. The tests compile the same kernels for the host, with an emulator in place of the
 // runtime. So kernels use no library of their own, no inline PTX but that of tensor_cores.cuh, and only
 // one-dimensional grids and blocks.
 #ifdef PREFOPT_EMULATE_CUDA

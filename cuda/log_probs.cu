@@ -14,8 +14,8 @@ __device__ void for_logits(const T* row, int64_t width, const Body& body) {
   for_lanes<T>(this_block(), lead, width, true, body);
 }
 
-/// `tanh(logit / cap)`. Its absolute error is that of one rounding, which is all that a logit needs.
-__device__ float squashed(float logit, float cap) { return 2 * sigmoid(logit * (2 / cap)) - 1; }
+/// Computes `tanh(logit / cap)`. The absolute error is one rounding, which is exact enough for a logit.
+__device__ float tanh_over_cap(float logit, float cap) { return 2 * sigmoid(logit * (2 / cap)) - 1; }
 
 /// Computes log-probs by an online softmax: each thread keeps a running maximum and sum of exponentials.
 template <class T>
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     float sum = 0;
     for_logits(scores, width, [&](auto lanes) {
       auto values = lanes.load(scores);
-      for (int i = 0; i < lanes.kSize && cap > 0; ++i) values[i] = cap * squashed(values[i], cap);
+      for (int i = 0; i < lanes.kSize && cap > 0; ++i) values[i] = cap * tanh_over_cap(values[i], cap);
       const float before = largest;
       for (int i = 0; i < lanes.kSize; ++i) largest = fmaxf(largest, values[i]);
       sum *= expf(before - largest);
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     if (threadIdx.x != 0) continue;
     log_sums[row] = log_sum;
     const auto logit = static_cast<float>(scores[targets[row]]);
-    of_targets[row] = (cap > 0 ? cap * squashed(logit, cap) : logit) - log_sum;
+    of_targets[row] = (cap > 0 ? cap * tanh_over_cap(logit, cap) : logit) - log_sum;
   }
 }
 
@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       for (int i = 0; i < lanes.kSize; ++i) {
         float factor = upstream;
         if (cap > 0) {
-          const float unit = squashed(values[i], cap);
+          const float unit = tanh_over_cap(values[i], cap);
           factor *= 1 - unit * unit;
           values[i] = cap * unit;
         }

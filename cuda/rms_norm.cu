@@ -3,8 +3,7 @@
 namespace prefopt::cuda {
 namespace {
 
-/// Up to this width a block sums the weight's gradient in shared memory, and beyond it in its row of the
-/// partials.
+/// The widest row whose weight gradient is summed in shared memory. Wider rows are summed in the partials.
 constexpr int kSharedWidth = 8192;
 /// A row of up to this width goes to a warp, or to a part of one. A whole block would mostly idle on it.
 constexpr int kNarrowWidth = kSharedWidth / (kThreads / kWarp);
@@ -26,7 +25,7 @@ struct NormRows {
   }
 
   [[nodiscard]] __host__ __device__ int in_block() const { return kThreads / team; }
-  /// Where a row starts in the strided arrays. The division is of 32 bits, since one of 64 is slow.
+  /// Returns a row's offset in the strided arrays. It divides in 32 bits, since 64-bit division is slow.
   [[nodiscard]] __device__ int64_t start_of(int64_t row) const {
     const uint32_t token = static_cast<uint32_t>(row) / heads;
     return token * stride + (row - int64_t{token} * heads) * width;

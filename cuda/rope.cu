@@ -12,8 +12,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
     // The low halves of all heads form one span, since one head alone would leave most of a block idle.
     for_lanes<T>(this_block(), 0, heads * half, packable, [&](auto span) {
-      const uint32_t head =
-          static_cast<uint32_t>(span.at) / static_cast<uint32_t>(half);  // 64-bit division is slow
+      // 64-bit division is slow.
+      const uint32_t head = static_cast<uint32_t>(span.at) / static_cast<uint32_t>(half);
       const decltype(span) lanes{span.at - head * half};
       T* low = qkv + row * width + head_width * head;
       auto a = lanes.load(low);

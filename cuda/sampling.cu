@@ -25,7 +25,7 @@ struct LogitRow {
     return ((bits >> 31) != 0 ? ~bits : bits | 0x8000'0000U) >> (32 - kKeyBits);
   }
   __device__ Weight weight_of(float logit) const {
-    return static_cast<Weight>(kFullWeight * __expf((logit - largest) * sharpness));
+    return static_cast<Weight>(kFullWeight * __expf((logit - largest) * inv_temperature));
   }
 
   /// Calls `body` with each token of a range that falls to this thread, and its logit.
@@ -45,8 +45,7 @@ struct LogitRow {
     return reduce_block(total, Add());
   }
 
-  /// The first token at which the running sum of `weigh` exceeds `target`. Each warp sums a part of the
-  /// range.
+  /// Finds the first token where the running sum of `weigh` exceeds `target`. Each warp sums one part.
   template <class Weigh>
   __device__ int first_beyond(Weight target, const Weigh& weigh) const {
     __shared__ Array<Weight, kWays> sums;
@@ -89,17 +88,17 @@ struct LogitRow {
 
   const T* logits;
   int width;
-  float sharpness;  ///< the inverse of the temperature
+  float inv_temperature;
   float largest = -FLT_MAX;
 };
 
-/// The whole number below a share of `total`, and below `total` itself.
+/// Returns `share * total`, rounded down and at most `total - 1`.
 __device__ Weight share_of(Weight total, double share) {
   const auto part = static_cast<Weight>(share * static_cast<double>(total));
   return part < total ? part : total - 1;
 }
 
-/// Draws from the nucleus: the likeliest tokens that reach `top_p`. Of equally likely ones, the first count.
+/// Draws from the nucleus: the likeliest tokens that reach `top_p`. Ties go to the lower token id.
 template <class T>
 __device__ int draw_from_nucleus(const LogitRow<T>& row, Weight total, double top_p, double uniform) {
   const Weight needed = share_of(total, top_p) + 1;
@@ -118,10 +117,10 @@ __device__ int draw_from_nucleus(const LogitRow<T>& row, Weight total, double to
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    pick(const T* logits, int64_t width, const ops::Draw* draws, int64_t count, float sharpness,
+    pick(const T* logits, int64_t width, const ops::Draw* draws, int64_t count, float inv_temperature,
          bool is_greedy, double top_p, ops::PickedToken* picked) {
   for (int64_t index = blockIdx.x; index < count; index += gridDim.x) {
-    LogitRow<T> row{logits + draws[index].row * width, static_cast<int>(width), sharpness};
+    LogitRow<T> row{logits + draws[index].row * width, static_cast<int>(width), inv_temperature};
     float largest = -FLT_MAX;
     row.for_each(this_block(), 0, width, [&](int, float logit) {
       largest = fabsf(logit) <= FLT_MAX ? fmaxf(largest, logit) : INFINITY;
@@ -143,7 +142,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       token = row.first_beyond(share_of(total, draws[index].uniform), weigh);
     }
     if (threadIdx.x > 0) continue;
-    picked[index] = {token, (static_cast<float>(row.logits[token]) - row.largest) * sharpness -
+    picked[index] = {token, (static_cast<float>(row.logits[token]) - row.largest) * inv_temperature -
                                 logf(static_cast<float>(total) / kFullWeight)};
   }
 }
@@ -152,9 +151,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 void pick_tokens(Context context, const void* logits, int64_t width, const ops::Draw* draws, int64_t count,
                  double temperature, double top_p, ops::PickedToken* picked) {
-  const double sharpness = temperature == 0 ? 1 : std::min<double>(1 / temperature, FLT_MAX);
-  launch(context, pick<float>, pick<Bf16>, count, logits, width, draws, count, sharpness, temperature == 0,
-         top_p, picked);
+  const double inv_temperature = temperature == 0 ? 1 : std::min<double>(1 / temperature, FLT_MAX);
+  launch(context, pick<float>, pick<Bf16>, count, logits, width, draws, count, inv_temperature,
+         temperature == 0, top_p, picked);
 }
 
 }  // namespace prefopt::cuda

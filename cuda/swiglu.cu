@@ -3,12 +3,12 @@
 namespace prefopt::cuda {
 namespace {
 
-__device__ float opening(float x, ops::Gate form) {
+__device__ float gate_sigmoid(float x, ops::Gate form) {
   return sigmoid(x * (static_cast<float>(form.linear) + static_cast<float>(form.cubic) * x * x));
 }
 
 /// The derivative of the sigmoid's argument.
-__device__ float steepness(float x, ops::Gate form) {
+__device__ float inner_slope(float x, ops::Gate form) {
   return static_cast<float>(form.linear) + 3 * static_cast<float>(form.cubic) * x * x;
 }
 
@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     for_lanes<T>(threads, 0, width, aligned(gates, gates + width, results), [&](auto lanes) {
       auto gate = lanes.load(gates);
       auto up = lanes.load(gates + width);
-      for (int i = 0; i < lanes.kSize; ++i) up[i] *= gate[i] * opening(gate[i], form) * scale;
+      for (int i = 0; i < lanes.kSize; ++i) up[i] *= gate[i] * gate_sigmoid(gate[i], form) * scale;
       lanes.store(up, results);
     });
   });
@@ -52,8 +52,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       auto up = lanes.load(gates + width);
       auto upstream = lanes.load(d_results);
       for (int i = 0; i < lanes.kSize; ++i) {
-        const float open = opening(gate[i], form), opened = upstream[i] * open;
-        const float d_gate = opened * scale * up[i] * (1 + gate[i] * (1 - open) * steepness(gate[i], form));
+        const float open = gate_sigmoid(gate[i], form), opened = upstream[i] * open;
+        const float d_gate = opened * scale * up[i] * (1 + gate[i] * (1 - open) * inner_slope(gate[i], form));
         d_scale += opened * gate[i] * up[i];
         up[i] = opened * scale * gate[i];
         gate[i] = d_gate;
@@ -67,7 +67,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   });
 }
 
-/// A narrow row would leave most of a block idle.
+/// Returns the threads that share a row. A narrow row gets a warp, since most of a block would idle on it.
 int team_for(int64_t width) { return width < int64_t{kThreads} * kPack<Bf16> ? kWarp : kThreads; }
 
 }  // namespace

@@ -20,8 +20,8 @@ char* page_from(char* address) {
 
 /// Maps whole pages, at `wanted` if that address is free. Returns null if the system refuses.
 char* map_pages(char* wanted, size_t bytes) {
-  const size_t ample = bytes + Arena::kPage;
-  void* memory = ::mmap(wanted, ample, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const size_t padded = bytes + Arena::kPage;
+  void* memory = ::mmap(wanted, padded, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return nullptr;
   char* const begin = page_from(static_cast<char*>(memory));
   const size_t before = begin - static_cast<char*>(memory);
@@ -49,8 +49,8 @@ bool Arena::grow_for(size_t bytes, size_t most_mapped) {
   constexpr uintptr_t kFirstAddress = uintptr_t{1} << 45;
   char* const wanted = top_ != nullptr ? top_ : std::bit_cast<char*>(kFirstAddress);
   const auto last = std::ranges::find(free_, top_, [](const auto& hole) { return hole.first + hole.second; });
-  for (const size_t at_hand : {last != free_.end() ? last->second : 0, size_t{0}}) {
-    const size_t more = round_up(static_cast<int64_t>(bytes - at_hand), kPage);
+  for (const size_t reusable : {last != free_.end() ? last->second : 0, size_t{0}}) {
+    const size_t more = round_up(static_cast<int64_t>(bytes - reusable), kPage);
     char* const begin = mapped_ + more <= most_mapped ? map_pages(wanted, more) : nullptr;
     if (begin == nullptr) return false;
     if (begin == wanted || more >= bytes) {

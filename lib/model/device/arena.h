@@ -19,7 +19,7 @@ class Arena {
   Arena() = default;
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
-  /// Every block must have been given back.
+  /// Unmaps the pages. Every block must have been freed before.
   ~Arena() { release_pages(); }
 
   /// Allocates a block. Returns null if the system refuses, or if the arena would outgrow `most_mapped`.

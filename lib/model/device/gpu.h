@@ -4,11 +4,10 @@
 #include <functional>
 #include <string>
 
-/// All that prefopt asks of the CUDA runtime. gpu_cuda.cpp implements it in a CUDA build, and gpu_absent.cpp
-/// otherwise.
+/// The interface to the CUDA runtime. gpu_cuda.cpp implements it, or gpu_absent.cpp in a build without CUDA.
 namespace prefopt::gpu {
 
-/// Why this build cannot use the GPU of that index; empty if it can.
+/// Returns the reason why this build cannot use the GPU of that index, or an empty string if it can.
 std::string unavailable_reason(int index = 0);
 
 /// The number of visible GPUs; 0 if this build can use none.
@@ -34,8 +33,8 @@ int64_t free_bytes();
 void limit_bytes(int64_t bytes);
 int64_t peak_bytes();
 
-/// Records the device work of `body`, without running it, as a CUDA graph, and returns what replays it. All
-/// graphs share one memory pool, so what one leaves there is gone after another's replay.
+/// Records the device work of `body` as a CUDA graph, without running it. Returns a function that replays it.
+/// All graphs share one memory pool, so a replay overwrites what other graphs left there.
 std::function<void()> capture(const std::function<void()>& body);
 
 /// A function like capture().
@@ -43,8 +42,8 @@ using Recorder = std::function<std::function<void()>(const std::function<void()>
 /// A recorder whose graphs have a pool of their own, and are destroyed with it. Only one may live at a time.
 Recorder transient_recorder();
 
-/// Whether cuBLAS must compute each bf16 sum in one piece. It otherwise splits the sums of small GEMMs, so
-/// that a row's rounding depends on the number of rows.
-void keep_sums_whole(bool is_required);
+/// Sets whether cuBLAS must compute each bf16 sum in one piece. By default it splits the sums of small GEMMs
+/// (split-K), so that a row's rounding depends on the number of rows.
+void forbid_split_k(bool is_forbidden);
 
 }  // namespace prefopt::gpu

@@ -18,7 +18,7 @@ void* current_stream() { return nullptr; }
 void try_synchronize() noexcept {}
 void begin_range(const char* /*name*/) {}
 void end_range() {}
-void keep_sums_whole(bool /*is_required*/) {}
+void forbid_split_k(bool /*is_forbidden*/) {}
 
 void start(int /*index*/) { absent(); }
 std::string name() { absent(); }

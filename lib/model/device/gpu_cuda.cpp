@@ -127,22 +127,22 @@ Recorder transient_recorder() {
     delete ended;
   });
   return [set](const std::function<void()>& body) {
-    // These graphs are captured on a stream of their own, so that their end frees no other's workspace.
+    // These graphs have their own capture stream, so that destroying them frees no other graph's workspace.
     static const c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool();
     const c10::cuda::CUDAStreamGuard guard(stream);
     return set->record(body);
   };
 }
 
-void keep_sums_whole(bool is_required) {
-  // Only cuBLASLt can be told, and LibTorch warns that choosing it is experimental.
+void forbid_split_k(bool is_forbidden) {
+  // Only cuBLASLt has this switch, and LibTorch warns that choosing cuBLASLt is experimental.
   struct : c10::WarningHandler {
     void process(const c10::Warning& /*warning*/) override {}
   } silence;
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
-  at::globalContext().setBlasPreferredBackend(is_required ? at::BlasBackend::Cublaslt
-                                                          : at::BlasBackend::Cublas);
-  at::globalContext().setAllowBF16ReductionCuBLAS(false, !is_required);
+  at::globalContext().setBlasPreferredBackend(is_forbidden ? at::BlasBackend::Cublaslt
+                                                           : at::BlasBackend::Cublas);
+  at::globalContext().setAllowBF16ReductionCuBLAS(false, !is_forbidden);
 }
 
 }  // namespace prefopt::gpu

@@ -13,7 +13,7 @@ namespace {
 
 thread_local std::optional<int64_t> cap;
 
-/// Never destroyed, since LibTorch frees tensors of its own after main() returns.
+/// Returns the process's arena. It is never destroyed, since LibTorch frees tensors after main() returns.
 Arena& arena() {
   static Arena& one = *new Arena;
   return one;
@@ -58,11 +58,11 @@ std::optional<int64_t> HostMemoryCap::innermost() { return cap; }
 bool is_out_of_memory(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return true;
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return true;
-  // From the CUDA runtime itself, as when it loads a kernel or instantiates a graph.
+  // The CUDA runtime can fail to allocate too, as when it loads a kernel or instantiates a graph.
   constexpr int kCudaErrorMemoryAllocation = 2;
   if (const auto* accelerator = dynamic_cast<const c10::AcceleratorError*>(&error))
     return accelerator->get_error_code() == kCudaErrorMemoryAllocation;
-  // LibTorch gives these no type of their own.
+  // LibTorch has no exception type for the remaining cases, so they are known by their messages.
   const auto* other = dynamic_cast<const c10::Error*>(&error);
   return other != nullptr && (other->msg().find("can't allocate memory") != std::string::npos ||
                               other->msg().find("CUBLAS_STATUS_ALLOC_FAILED") != std::string::npos);

@@ -11,11 +11,11 @@ namespace prefopt {
 
 inline constexpr int64_t kUnlimitedBytes = std::numeric_limits<int64_t>::max();
 
-/// From here on, LibTorch's large tensors on the host come from an Arena.
+/// Makes LibTorch allocate its large host tensors from an Arena from now on.
 void allocate_from_arena();
 
-/// While it lives, an allocation of this thread fails where it would grow the arena beyond `bytes`. Linux
-/// itself would grant it, and later kill the process.
+/// A scoped limit on host memory. An allocation of this thread fails if it would grow the arena beyond
+/// `bytes`. Linux itself would grant the allocation, and later kill the process.
 class HostMemoryCap {
  public:
   explicit HostMemoryCap(int64_t bytes);
@@ -33,8 +33,7 @@ class HostMemoryCap {
 /// Whether an error is a failed allocation, on the host or on a GPU.
 bool is_out_of_memory(const std::exception& error);
 
-/// Runs `work`. If that runs out of memory, this empties the GPU's cache and returns false. Any other error
-/// passes through.
+/// Runs `work`. If it runs out of memory, empties the GPU's cache and returns false. Other errors propagate.
 template <class Work>
 [[nodiscard]] bool fits_in_memory(const Work& work) {
   try {

@@ -22,7 +22,7 @@ void Profile::wait_for_device() const {
   if (on_gpu_) gpu::try_synchronize();
 }
 
-Profile::Stretch Profile::switch_to(Stretch next) {
+Profile::OpenPhase Profile::switch_to(OpenPhase next) {
   wait_for_device();
   const double seconds = std::exchange(in_phase_, {}).seconds();
   if (!phase_.name.empty()) phases_[phase_.name].seconds += seconds;
@@ -56,10 +56,10 @@ Json Profile::summary() const {
 Phase::Phase(const char* name, Kind kind) {
   gpu::begin_range(name);
   if (active == nullptr) return;
-  const Profile::Stretch& now = active->phase_;
+  const Profile::OpenPhase& now = active->phase_;
   const bool stays_aside = !now.name.empty() && !now.trains && kind == Kind::training;
   if (!stays_aside) ++active->phases_[name].calls;
-  outer_ = active->switch_to(stays_aside ? now : Profile::Stretch{name, kind == Kind::training});
+  outer_ = active->switch_to(stays_aside ? now : Profile::OpenPhase{name, kind == Kind::training});
 }
 
 Phase::~Phase() {

@@ -30,18 +30,18 @@ class Profile {
     int64_t calls = 0;
     double operations = 0;
   };
-  struct Stretch {
+  struct OpenPhase {
     std::string_view name;
     bool trains = false;
   };
 
   void wait_for_device() const;
-  /// Books the time so far to the present phase, starts `next`, and returns the phase that ended.
-  Stretch switch_to(Stretch next);
+  /// Adds the elapsed time to the current phase, starts `next`, and returns the phase that ended.
+  OpenPhase switch_to(OpenPhase next);
 
   bool on_gpu_;
   bool in_op_ = false;
-  Stretch phase_;
+  OpenPhase phase_;
   Stopwatch in_phase_;
   double training_seconds_ = 0;
   std::map<std::string_view, Total> phases_;
@@ -61,7 +61,7 @@ class Phase {
   ~Phase();
 
  private:
-  Profile::Stretch outer_;
+  Profile::OpenPhase outer_;
 };
 
 /// Marks a scope as one call of an op, unless it is within another. `name` must be a literal.

@@ -4,16 +4,16 @@
 
 #include <span>
 
-// Copies between the host and the device, in the midst of a model's work.
+// Copies between the host and the device while a model runs.
 namespace prefopt {
 
-/// Lists that reach the device in one copy, for which the host does not wait.
+/// A batch of lists that reach the device in one asynchronous copy.
 class Upload {
  public:
   /// Each list starts at a multiple of this many bytes.
   static constexpr int64_t kAlignment = 16;
 
-  /// `buffer` is bytes on the device, and must have room for all lists.
+  /// Takes a byte tensor on the device, which must have room for all the lists.
   explicit Upload(at::Tensor buffer);
 
   /// Returns the list's place in the buffer, which holds it once send() has been called. Integers keep their
@@ -43,8 +43,8 @@ at::Tensor upload(const std::vector<T>& list, const at::Tensor& neighbour) {
   return sent;
 }
 
-/// A copy on the host, for which the host waits. A model's work waits for the device only here. LibTorch's
-/// observers see it as the call kDownload, even where the tensor is on the CPU already.
+/// Copies a tensor to the host and waits for it. This is the only place where a model waits for the device.
+/// LibTorch's observers see a call named kDownload, even if the tensor is on the CPU already.
 at::Tensor download(const at::Tensor& tensor);
 inline constexpr const char* kDownload = "prefopt::download";
 

@@ -19,9 +19,9 @@ struct Backend {
   /// Resolves `device`, `precision` and `fused_kernels`, and starts the rank's GPU. Refuses a device that
   /// cannot be used.
   static Backend choose(const TrainingConfig& training, int local_rank = 0);
-  /// Whether choose() would take a GPU, or refuse for want of one.
+  /// Whether choose() would use a GPU, or fail because none is usable.
   static bool wants_gpu(const TrainingConfig& training);
-  /// `training.precision`, with `auto` decided.
+  /// Returns the type for `training.precision`, with `auto` decided.
   static at::ScalarType type_for(const TrainingConfig& training, bool on_gpu);
 
   [[nodiscard]] bool on_gpu() const { return options.device().is_cuda(); }
@@ -33,14 +33,14 @@ struct Backend {
   /// The bytes of the device's memory that a run may use.
   [[nodiscard]] int64_t usable_bytes() const;
   [[nodiscard]] int64_t peak_bytes() const;
-  /// The operations per second that MFU is a share of: a known GPU's rating, or else a measured GEMM's.
+  /// The peak FLOP/s that MFU is measured against: a known GPU's rating, or else a timed GEMM's rate.
   [[nodiscard]] double peak_flops() const;
 };
 
 /// The peak operations per second on a GPU's data sheet, or nothing for an unknown GPU.
 std::optional<double> rated_flops(const std::string& gpu_name, at::ScalarType type);
 
-/// `training.threads`, with `auto` decided for `ranks` ranks that share the same cores.
+/// Returns `training.threads`, with `auto` decided for `ranks` ranks that share the same cores.
 int thread_count(const TrainingConfig& training, int ranks = 1);
 
 /// Sets up the threads and the device of a process that works alone.

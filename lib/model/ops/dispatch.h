@@ -9,10 +9,10 @@
 #include "model/device/profile.h"
 #include "model/ops/kernels.h"
 
-// What every op's plain version and dispatch need.
+// Functions that every op's plain version and dispatch share.
 namespace prefopt::ops {
 
-/// The elements that a plain version takes at a time, or its temporaries would be as large as the model.
+/// The elements that a plain version takes at a time, so that its temporaries stay small.
 inline constexpr int64_t kPlainPiece = 1 << 22;
 
 /// The type to compute in for a tensor: float32 at least, whatever the storage.

@@ -11,9 +11,9 @@ struct DeltaSegment {
   int64_t length = 0;
   int64_t source = -1;  ///< the stored state that it starts from; in a tree, its parent's number
   int64_t target = -1;  ///< where its last state is stored; in a tree, its own number if it has children
-  /// The segment that is started at this record's turn. The longest way that is left goes first.
-  int64_t forward_turn = 0;
-  int64_t backward_turn = 0;
+  /// The segment to run at this record's index in each direction. The longest remaining path goes first.
+  int64_t forward_order = 0;
+  int64_t backward_order = 0;
   int64_t first_child = -1;
   int64_t next_sibling = -1;
   int64_t subtree_end = 0;  ///< the token after its last descendant

@@ -4,10 +4,10 @@
 
 namespace prefopt::ops {
 
-/// Which back end an op takes.
+/// The back end that runs an op.
 enum class Kernels : uint8_t {
   plain,  ///< ordinary ATen calls, on any device and in any floating type: the op's definition
-  cpu,    ///< the vector kernels, which are float32; bf16 goes through the plain versions
+  cpu,    ///< the vector kernels, which compute in float32; float64 goes through the plain versions
   cuda,   ///< the kernels of cuda/
 };
 

@@ -19,7 +19,7 @@ struct Heads {
   double scale = 1 / std::sqrt(width);  ///< multiplies the scores
   int64_t window = 0;                   ///< how many positions a query sees, its own included; 0 for all
 
-  /// Whether a GPU runs them by flash attention, and not by the memory-efficient kernel.
+  /// Whether a GPU runs these heads with flash attention, and not with the memory-efficient kernel.
   [[nodiscard]] bool take_flash(at::ScalarType type) const { return type != at::kFloat && width <= 256; }
 
   auto operator<=>(const Heads&) const = default;
@@ -27,7 +27,7 @@ struct Heads {
 
 struct Attended {
   at::Tensor out;                ///< [tokens, query heads * width]
-  std::vector<at::Tensor> kept;  ///< what else the kernel's backward needs
+  std::vector<at::Tensor> kept;  ///< the other tensors that the kernel's backward needs
 };
 
 /// Causal grouped-query attention over the sequences of one stream. It is made once and serves every layer

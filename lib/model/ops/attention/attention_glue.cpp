@@ -69,11 +69,11 @@ at::Tensor cuda_join(const AttentionOperands& own, const AttentionOperands& trun
                                   .own_keys = own.key.size(0),
                                   .copies = raw<int64_t>(packing.copies),
                                   .copy_offsets = raw<int64_t>(packing.copy_offsets)};
-  const Angles turns = angles != nullptr ? *angles : Angles();
+  const Angles rotation = angles != nullptr ? *angles : Angles();
   at::Tensor d_qkv = own.query.new_empty({heads.tokens, (heads.query + 2 * heads.key_value) * width});
   cuda::join_attention_gradients(context_of(d_qkv), pointers(own), pointers(trunks), heads,
-                                 angles != nullptr ? turns.cos.size(1) : 0, raw<float>(turns.cos),
-                                 raw<float>(turns.sin), raw(d_qkv));
+                                 angles != nullptr ? rotation.cos.size(1) : 0, raw<float>(rotation.cos),
+                                 raw<float>(rotation.sin), raw(d_qkv));
   return d_qkv;
 }
 

@@ -3,7 +3,7 @@
 #include "data/stream/packing.h"
 #include "model/ops/attention/rope.h"
 
-// What joins the results of a stream's two calls of varlen attention, on a GPU.
+// Ops that join the results of a stream's two calls of varlen attention on a GPU.
 namespace prefopt::ops {
 
 /// The result of one call.
@@ -15,12 +15,11 @@ struct PartialAttention {
 struct MergedAttention {
   at::Tensor out;
   at::Tensor log_sums;
-  /// As `log_sums`, but infinite for a token with no trunk. So the trunks' backward gives it no gradient.
+  /// A copy of `log_sums` that is infinite for a token with no trunk, so the trunks give it no gradient.
   at::Tensor trunk_log_sums;
 };
 
-/// Attention over the keys of both calls, for the tokens where `has_trunk` is 1, and otherwise over their
-/// own.
+/// Merges the two calls for the tokens where `has_trunk` is 1. The other tokens keep their `own` result.
 MergedAttention merge_attention(Kernels kernels, const PartialAttention& own, const PartialAttention& trunks,
                                 const at::Tensor& has_trunk);
 
@@ -31,8 +30,8 @@ struct AttentionOperands {
   at::Tensor value;
 };
 
-/// The gradient of `qkv`: each token's sum over both calls and over all the copies of its key, taken back
-/// through RoPE unless `angles` is null. It keeps the first `width` of each head. `trunks` may be undefined.
+/// Returns the gradient of `qkv`, summed over both calls and over all copies of each key. It undoes RoPE
+/// unless `angles` is null, and keeps the first `width` values of each head. `trunks` may be undefined.
 at::Tensor join_attention_gradients(Kernels kernels, const AttentionOperands& own,
                                     const AttentionOperands& trunks, const Packing<at::Tensor>& packing,
                                     int64_t width, const Angles* angles);

@@ -102,7 +102,7 @@ void CachedAttention::list(std::vector<CachedPiece> pieces, Upload& lists) {
   listed_.tokens = lists.add(tokens);
   listed_.query_offsets = lists.add(query_offsets);
   listed_.key_offsets = lists.add(key_offsets);
-  listed_.places = lists.add(places);  // It is the last, since its length changes from pass to pass.
+  listed_.places = lists.add(places);  // This list goes last, since its length varies between passes.
 }
 
 void CachedAttention::attend_listed(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
@@ -134,7 +134,7 @@ void CachedAttention::attend_in_place(const at::Tensor& qkv, const Heads& heads,
   const float* const rows = raw<float>(cache);
   const int64_t stride = cache.size(1);
   const int64_t group = heads.query / heads.key_value;
-  cpu::for_each_in_turn(std::ssize(in_place_) * heads.key_value, [&](int64_t task) {
+  cpu::for_each_dynamic(std::ssize(in_place_) * heads.key_value, [&](int64_t task) {
     const CachedPiece& piece = in_place_[task / heads.key_value];
     const int64_t column = task % heads.key_value * heads.width;
     const int64_t length = std::ssize(piece.places);

@@ -7,9 +7,9 @@
 
 namespace prefopt::ops {
 
-/// One text's new tokens in a decoding pass, which runs those of several texts one after the other.
+/// One text's new tokens in a decoding pass. A pass lays the pieces of several texts end to end.
 struct CachedPiece {
-  int64_t begin;  ///< the first of them, among the pass's tokens
+  int64_t begin;  ///< the index of the first new token among the pass's tokens
   int64_t count;
   /// The KV cache's row for each token of the text, up to the last new one. Texts may share their first rows.
   std::span<const int64_t> places;
@@ -18,14 +18,14 @@ struct CachedPiece {
 /// Attention of a pass's tokens to their own texts in a KV cache. It is made once and serves every layer.
 ///
 /// The fused kernels read the cache in place for single tokens. On a GPU, all longer pieces share one call of
-/// flash attention where that takes the heads, and otherwise they too go through the fused kernel.
+/// flash attention if it supports the heads. Otherwise they go through the fused kernel too.
 class CachedAttention {
  public:
   /// The plain version gathers this many keys at a time, or one text's if that has more.
   static constexpr int64_t kMostGathered = 32'768;
 
-  /// `options` has the device and the type of the cache. The lists that the device needs go into `lists`. If
-  /// all pieces are single tokens, where each list starts depends only on their number.
+  /// Plans a pass. `options` has the cache's device and type, and `lists` gets the lists that the device
+  /// needs. If all pieces are single tokens, each list's offset depends only on the number of pieces.
   CachedAttention(Kernels kernels, std::span<const CachedPiece> pieces, const at::TensorOptions& options,
                   Upload& lists);
 
@@ -36,11 +36,11 @@ class CachedAttention {
  private:
   /// Pieces with equally many new tokens, whose keys are gathered and padded to one length.
   struct Gathered {
-    at::Tensor tokens;     ///< [texts * new tokens]: among the pass's
+    at::Tensor tokens;     ///< [texts * new tokens]: indices among the pass's tokens
     at::Tensor places;     ///< [texts * keys]
     at::Tensor distances;  ///< [texts, new tokens, keys]: a query's position less a key's
   };
-  /// The pieces as the CUDA kernel and flash attention take them. Those of several tokens are listed first.
+  /// The pieces as the CUDA kernel and flash attention take them. Pieces of several tokens come first.
   struct Listed {
     at::Tensor queries;  ///< a CachedQuery for each token
     at::Tensor places;

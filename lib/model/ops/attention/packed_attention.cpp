@@ -1,7 +1,7 @@
-// Queries stay where they are. Each sequence's keys and values are gathered, and the causal mask is aligned
-// bottom right. A trunk's are gathered once, for a second call, and the two results are merged by their
-// log-sum-exps. Given the merged output and sums, each call's backward yields its exact share of the
-// gradient. These operators have no CPU kernels; the tests register strict stand-ins.
+// Varlen attention on a GPU. Each sequence's keys and values are gathered, and the causal mask is aligned
+// bottom right. A trunk's keys and values are gathered once, for a second call, and the two results are
+// merged by their log-sum-exps. Given the merged output and sums, each call's backward yields its exact share
+// of the gradient. These operators have no CPU kernels, so the tests register strict stand-ins.
 
 #include <ATen/ops/_efficient_attention_backward.h>
 #include <ATen/ops/_efficient_attention_forward.h>
@@ -23,7 +23,7 @@ constexpr int64_t kCausalFromBottomRight = 2;
 
 using Operands = AttentionOperands;
 
-/// One call, as the operators take it.
+/// One call of varlen attention, as LibTorch's operators take it.
 struct Call {
   Call(const VarlenCall<at::Tensor>& call, int64_t tokens, int64_t its_longest_queries,
        int64_t its_longest_keys, bool causal)
@@ -39,7 +39,7 @@ struct Call {
   at::Tensor query_offsets;
   at::Tensor key_offsets;
   at::Tensor gathered;
-  at::Tensor is_zero;  ///< in the trunks' call, whether a key stands for none
+  at::Tensor is_zero;  ///< in the trunks' call, marks the keys that are padding
   int64_t longest_queries;
   int64_t longest_keys;
   bool is_causal;
@@ -62,16 +62,16 @@ class PackedAttention final : public Attention {
     own_keys_ = packing.own.key_offsets.sub(packing.own.query_offsets).index_select(0, ends).add_(rows);
   }
 
-  /// It keeps the log-sum-exps, two tensors that the operator's backward wants, and with trunks their sums.
+  /// Keeps the log-sum-exps, two tensors for the operator's backward, and the trunks' log-sum-exps if any.
   [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
     const TimedOp timed("attention");
     const bool is_flash = heads_.take_flash(qkv.scalar_type());
     TORCH_CHECK(!trunks_ || (is_flash && !slides_), "trunks need flash attention, and no window");
     Attended attended = is_flash ? flash_forward(qkv, own_) : efficient_forward(operands(qkv, own_));
     if (trunks_) {
-      const Attended far = flash_forward(qkv, *trunks_);
+      const Attended trunk = flash_forward(qkv, *trunks_);
       const MergedAttention merged = merge_attention(kernels_, {attended.out, attended.kept[0]},
-                                                     {far.out, far.kept[0]}, packing_.has_trunk);
+                                                     {trunk.out, trunk.kept[0]}, packing_.has_trunk);
       attended = {merged.out, {merged.log_sums, attended.kept[1], attended.kept[2], merged.trunk_log_sums}};
     }
     attended.out = attended.out.slice(2, 0, heads_.width).flatten(1).contiguous();
@@ -98,12 +98,12 @@ class PackedAttention final : public Attention {
     const Operands own = heads_.take_flash(qkv.scalar_type())
                              ? flash_backward(upstream, qkv, by_heads, attended.kept[0], own_)
                              : efficient_backward(upstream, operands(qkv, own_), by_heads);
-    const Operands far =
+    const Operands trunk =
         trunks_ ? flash_backward(upstream, qkv, by_heads, attended.kept[3], *trunks_) : Operands();
-    return join_attention_gradients(kernels_, own, far, packing_, heads_.width, angles);
+    return join_attention_gradients(kernels_, own, trunk, packing_, heads_.width, angles);
   }
 
-  /// Zeros widen a head to what the kernels take, and change no score.
+  /// Splits rows into heads, and pads each with zeros to a width that the kernels take. No score changes.
   [[nodiscard]] at::Tensor by_head(const at::Tensor& rows) const {
     const at::Tensor heads = rows.unflatten(1, {-1, heads_.width});
     const int64_t extra = (kHeadAlignment - heads_.width % kHeadAlignment) % kHeadAlignment;
@@ -118,8 +118,7 @@ class PackedAttention final : public Attention {
             key_values.slice(1, heads_.key_value)};
   }
 
-  /// Told of one query at most, flash attention takes every sequence to have exactly one, empty ones
-  /// included.
+  /// Returns at least 2. Given 1, flash attention assumes one query in every sequence, even an empty one.
   static int64_t flash_longest_queries(const Call& call) {
     return std::max<int64_t>(call.longest_queries, 2);
   }
@@ -148,7 +147,7 @@ class PackedAttention final : public Attention {
     return {query, key, value};
   }
 
-  /// The memory-efficient kernel wants a batch of one, and a key head for each query head.
+  /// Repeats each key head for its query heads, in a batch of one, as the memory-efficient kernel requires.
   [[nodiscard]] at::Tensor ungrouped(const at::Tensor& keys) const {
     return keys.unsqueeze(2)
         .expand({-1, -1, heads_.query / heads_.key_value, -1})
@@ -160,8 +159,8 @@ class PackedAttention final : public Attention {
     return d_keys[0].unflatten(1, {heads_.key_value, -1}).sum(2);
   }
 
-  // The memory-efficient backward masks a window as if each sequence had as many queries as keys. So where a
-  // window cuts in it gets just that: queries of zeros for the prefix, whose results are dropped.
+  // The memory-efficient backward masks a window as if each sequence had as many queries as keys. So when the
+  // window slides, the prefix gets queries of zeros, whose results are dropped.
   [[nodiscard]] at::Tensor spread(const at::Tensor& rows) const {
     if (!slides_) return rows.unsqueeze(0);
     return rows.new_zeros({shape_.keys, rows.size(1), rows.size(2)})
@@ -198,7 +197,7 @@ class PackedAttention final : public Attention {
   Call own_;
   std::optional<Call> trunks_;
   bool slides_;
-  at::Tensor own_keys_;  ///< where it slides: each row's place among the gathered keys
+  at::Tensor own_keys_;  ///< each row's place among the gathered keys, if the window slides
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "model/ops/attention/attention.h"
+#include "model/ops/attention/attention_glue.h"
 #include "model/ops/dispatch.h"
 
 namespace prefopt::ops {
@@ -15,20 +16,12 @@ at::Tensor heads_first(const at::Tensor& tensor, TokenRange range) {
   return tensor.narrow(0, range.begin, range.length).transpose(0, 1).unsqueeze(0);
 }
 
-/// Views of `qkv` or of its gradient, each [rows, heads, width].
-struct Parts {
-  Parts(const at::Tensor& qkv, const Heads& heads) {
-    const auto split = qkv.unflatten(1, {-1, heads.width})
-                           .split_with_sizes({heads.query, heads.key_value, heads.key_value}, 1);
-    query = split[0];
-    key = split[1];
-    value = split[2];
-  }
-
-  at::Tensor query;
-  at::Tensor key;
-  at::Tensor value;
-};
+/// Splits `qkv` or its gradient into views, each [rows, heads, width].
+AttentionOperands split_qkv(const at::Tensor& qkv, const Heads& heads) {
+  const auto split = qkv.unflatten(1, {-1, heads.width})
+                         .split_with_sizes({heads.query, heads.key_value, heads.key_value}, 1);
+  return {split[0], split[1], split[2]};
+}
 
 // The kernel's causal mask is aligned top left, and a mask of our own would be quadratic in size. So a
 // sequence attends to itself and to each range of its prefix in separate calls, which are merged by their
@@ -43,7 +36,7 @@ struct Block {
   bool merges;   ///< whether an earlier block has the same queries
 };
 
-/// Where a window cuts in, a mask is needed after all, and queries go in tiles so that it stays small.
+/// Cuts the sequences into calls. A sliding window needs a mask, so its queries go in tiles to keep it small.
 std::vector<Block> cut_into_blocks(const std::vector<Sequence>& sequences, int64_t window) {
   constexpr int64_t kTileQueries = 256;
   std::vector<Block> blocks;
@@ -79,7 +72,7 @@ class SequenceAttention final : public Attention {
 
   [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
     const TimedOp timed("attention");
-    const Parts in(widen(qkv), heads_);
+    const AttentionOperands in = split_qkv(widen(qkv), heads_);
     const at::Tensor out = in.query.new_empty(in.query.sizes());
     const at::Tensor log_sums = out.new_empty({out.size(0), out.size(1)});
     for (const Block& block : blocks_) {
@@ -102,7 +95,7 @@ class SequenceAttention final : public Attention {
                                     const Attended& attended) const override {
     const TimedOp timed("attention");
     const at::Tensor d_qkv = qkv.new_zeros(qkv.sizes(), wide_type(qkv));
-    const Parts in(widen(qkv), heads_), d_in(d_qkv, heads_);
+    const AttentionOperands in = split_qkv(widen(qkv), heads_), d_in = split_qkv(d_qkv, heads_);
     const at::Tensor upstream = widen(d_out).view_as(in.query);
     const at::Tensor out = widen(attended.out).view_as(in.query);
     for (const Block& block : blocks_) {
@@ -119,7 +112,7 @@ class SequenceAttention final : public Attention {
   }
 
  private:
-  /// Whether the kernel's own causal mask serves, or else the one to add to the scores, if any is needed.
+  /// Returns whether to use the kernel's causal mask, and the mask to add to the scores if one is needed.
   [[nodiscard]] std::pair<bool, std::optional<at::Tensor>> masking(const Block& block,
                                                                    const at::Tensor& like) const {
     const bool within_window = heads_.window == 0 || block.lead + block.queries.length <= heads_.window;

@@ -21,7 +21,7 @@ class TiledAttention final : public Attention {
     const int64_t rows = qkv.size(0);
     const Attended attended{qkv.new_empty({rows, heads_.query * heads_.width}),
                             {qkv.new_empty({heads_.query, rows})}};
-    cpu::for_each_in_turn(pieces() * heads_.query, [&](int64_t task) {
+    cpu::for_each_dynamic(pieces() * heads_.query, [&](int64_t task) {
       cpu::attend(head_of(task / heads_.query, task % heads_.query, qkv, attended));
     });
     return {attended.out.to(stored_qkv.scalar_type()), attended.kept};
@@ -46,7 +46,7 @@ class TiledAttention final : public Attention {
     const auto partial_of = [&](int64_t part, int64_t head, int64_t piece) {
       return partials[(part * heads_.query + head) * first_keys_.back() + first_keys_[piece]];
     };
-    cpu::for_each_in_turn(pieces() * heads_.query, [&](int64_t task) {
+    cpu::for_each_dynamic(pieces() * heads_.query, [&](int64_t task) {
       const int64_t piece = task / heads_.query;
       const int64_t head = task % heads_.query;
       cpu::attend_backward(head_of(piece, head, qkv, attended), upstream[0] + head * width,
@@ -55,7 +55,7 @@ class TiledAttention final : public Attention {
     });
 
     d_qkv.slice(1, heads_.query * width).zero_();
-    cpu::for_each_in_turn(2 * heads_.key_value, [&](int64_t column) {
+    cpu::for_each_dynamic(2 * heads_.key_value, [&](int64_t column) {
       const int64_t first_head = column % heads_.key_value * group_size();
       for (int64_t piece = 0; piece < pieces(); ++piece) {
         for (int64_t key = 0; const int64_t token : plan_.pieces[piece].key_tokens) {
@@ -93,7 +93,7 @@ class TiledAttention final : public Attention {
   }
 
   cpu::AttentionPlan plan_;
-  std::vector<int64_t> first_keys_{0};  ///< the keys of the pieces before each, and last of all of them
+  std::vector<int64_t> first_keys_{0};  ///< the offset of each piece's keys, and then the total
 };
 
 }  // namespace

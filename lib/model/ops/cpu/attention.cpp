@@ -51,7 +51,7 @@ struct Tile {
     }
   }
 
-  /// `scores[key][query]` for a block of keys, with minus infinity where the query cannot see the key.
+  /// Computes `scores[key][query]` for a block of keys. A key that the query cannot see gets minus infinity.
   void score(const Floats& keys, int64_t first, int64_t size, const Floats& queries, Floats& scores) const {
     constexpr float kHidden = -std::numeric_limits<float>::infinity();
     multiply({scores.data(), &keys[first * head.width], head.width, 1, queries.data(), size, head.width,
@@ -73,7 +73,7 @@ struct Tile {
   int64_t row;
   int64_t count;
   int64_t last_position;
-  std::vector<TokenRange> blocks;  ///< of the piece's keys
+  std::vector<TokenRange> blocks;  ///< ranges of the piece's keys
 };
 
 /// Turns a block's scores into weights relative to the largest so far, and rescales what came before.

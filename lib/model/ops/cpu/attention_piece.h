@@ -11,13 +11,13 @@ namespace prefopt::ops::cpu {
 /// The queries that the attention kernels take at a time: two of the widest vectors.
 inline constexpr int64_t kQueryTile = 32;
 
-/// Consecutive tokens of one tree, whatever its branches: the queries of one call of the attention kernel.
+/// The queries of one call of the attention kernel: consecutive tokens of one tree, across its branches.
 struct AttentionPiece {
-  /// Up to kQueryTile of them.
+  /// Up to kQueryTile consecutive queries.
   struct Tile {
     TokenRange queries;
-    int64_t last_position;           ///< the highest position of any of them
-    std::vector<TokenRange> keys{};  ///< the parts of `key_tokens` that any of them sees
+    int64_t last_position;           ///< the highest position of any query
+    std::vector<TokenRange> keys{};  ///< the parts of `key_tokens` that any query sees
   };
 
   std::vector<int64_t> key_tokens;  ///< the ancestors of its first token, and then its own tokens
@@ -32,7 +32,7 @@ struct AttentionPlan {
 
   std::vector<int64_t> positions;
   std::vector<int64_t> ends;  ///< for each token, one past its last descendant
-  /// The most expensive first. They have at most twice as many keys as the stream has tokens.
+  /// The pieces, the most expensive first. Together they have at most two keys for each token of the stream.
   std::vector<AttentionPiece> pieces;
 };
 

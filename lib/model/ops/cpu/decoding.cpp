@@ -61,7 +61,7 @@ HWY_NOINLINE HWY_FLATTEN void dot_tile(const DotProducts& work, int64_t token, i
 }
 
 void multiply_by_dots(const DotProducts& work, int64_t first_output, int64_t end_output) {
-  constexpr int64_t kBlockTokens = 36;  // They stay in cache while the weights pass.
+  constexpr int64_t kBlockTokens = 36;  // This many tokens stay in cache while the weights stream by.
   for (int64_t first = 0; first < work.tokens; first += kBlockTokens) {
     const int64_t end = std::min(first + kBlockTokens, work.tokens);
     for (int64_t output = first_output; output < end_output; output += kTileOutputs) {

@@ -1,5 +1,5 @@
 // The chunked delta rule, one head at a time, on matrices that stay in cache.
-// model/ops/recurrent/chunked_delta_rule.cpp has the formulas, under the same names.
+// lib/model/ops/recurrent/chunked_delta_rule.cpp has the formulas, under the same names.
 
 #include <algorithm>
 #include <array>
@@ -34,12 +34,12 @@ struct Matrix {
 
 enum class Into : uint8_t { set, add };
 
-/// `a @ b`, for the first `rows` of `a` and the first `depth` of `b`.
+/// Computes `a @ b` for the first `rows` of `a` and the first `depth` of `b`.
 void product(Into into, Matrix& out, const Matrix& a, const Matrix& b, int64_t rows, int64_t depth) {
   multiply({out[0], a[0], a.stride, 1, b[0], rows, depth, b.stride, into == Into::add});
 }
 
-/// `a^T @ b`, for the first `depth` rows of both.
+/// Computes `a^T @ b` for the first `depth` rows of both.
 void transposed_product(Into into, Matrix& out, const Matrix& a, const Matrix& b, int64_t rows,
                         int64_t depth) {
   multiply({out[0], a[0], 1, a.stride, b[0], rows, depth, b.stride, into == Into::add});
@@ -95,7 +95,7 @@ struct ChunkForward {
     }
   }
 
-  /// `a @ state`, where an empty state is zero.
+  /// Computes `a @ state`. An empty state counts as zero.
   void read_state(Matrix& out, const Matrix& a, const Matrix& state) const {
     product(Into::set, out, a, state.values.empty() ? out : state, count, state.values.empty() ? 0 : keys);
   }
@@ -140,7 +140,7 @@ struct ChunkForward {
   Matrix updates{kChunkTokens, values};
 };
 
-/// The last chunk that starts from each one, or -1.
+/// Returns each chunk's last child, or -1 for a leaf.
 std::vector<int64_t> last_children(std::span<const DeltaChunk> chunks) {
   std::vector<int64_t> last(chunks.size(), -1);
   for (int64_t index = 1; index < std::ssize(chunks); ++index) last[chunks[index].parent] = index;
@@ -176,7 +176,7 @@ void delta_forward(const DeltaHead& head, float* out) {
 struct ChunkBackward : ChunkForward {
   using ChunkForward::ChunkForward;
 
-  /// Through the outputs, the last state and the substitution, to the values and the betas.
+  /// Backpropagates through the outputs, the last state and the substitution, to the values and the betas.
   void to_values(const DeltaChunk& chunk, const Matrix& errors, int64_t first, const Matrix& d_end,
                  const float* d_out, const DeltaOperands& gradients) {
     for (int64_t row = 0; row < count; ++row) {
@@ -197,14 +197,14 @@ struct ChunkBackward : ChunkForward {
     }
   }
 
-  /// `a @ state^T`, with each row times its factor. The state's transpose is in `state_columns`.
+  /// Computes `a @ state^T`, with each row times its factor. The state's transpose is in `state_columns`.
   template <class Factor>
   void read_back(Matrix& out, const Matrix& a, const Matrix& state, const Factor& factor) {
     product(Into::set, out, a, state_columns, count, state.values.empty() ? 0 : values);
     for (int64_t row = 0; row < count; ++row) set_scaled(out[row], factor(row), out[row], keys);
   }
 
-  /// To the queries, the keys and the decays.
+  /// Backpropagates to the queries, the keys and the decays.
   void to_keys(const DeltaChunk& chunk, const Matrix& start, const Matrix& d_end,
                const DeltaOperands& gradients) {
     transpose(updates, count, update_columns);
@@ -263,8 +263,7 @@ void delta_backward(const DeltaHead& head, const float* d_out, const DeltaOperan
   const int64_t first_token = head.chunks.front().begin;
   const std::vector<int64_t> last = last_children(head.chunks);
 
-  // 1. Forward again, since undoing a decay is unstable. It keeps the errors, and each state that is gone on
-  // from.
+  // 1. Run the forward again, since undoing a decay is unstable. Keep the errors and every parent's state.
   Matrix errors(head.chunks.back().begin + head.chunks.back().length - first_token, work.values);
   std::vector<Matrix> ends(head.chunks.size() + 1);
   for (int64_t index = 0; const DeltaChunk& chunk : head.chunks) {
@@ -274,7 +273,7 @@ void delta_backward(const DeltaHead& head, const float* d_out, const DeltaOperan
     ++index;
   }
 
-  // 2. Backward from the last chunk, so that a state's gradient is whole before its chunk's turn.
+  // 2. Go backward from the last chunk, so that a state's gradient is complete before it is used.
   std::vector<Matrix> d_ends(ends.size());
   for (size_t index = head.chunks.size(); index-- > 0; ends.pop_back(), d_ends.pop_back()) {
     const DeltaChunk& chunk = head.chunks[index];

@@ -9,7 +9,7 @@
 namespace prefopt::ops::cpu {
 namespace {
 
-/// `dnnl_sgemm` or `dnnl_gemm_bf16bf16f32`, which are row-major and return 0 on success.
+/// The type of `dnnl_sgemm` and `dnnl_gemm_bf16bf16f32`, which are row-major and return 0 on success.
 using Gemm = int (*)(char order_a, char order_b, int64_t m, int64_t n, int64_t k, float alpha, const void* a,
                      int64_t leading_a, const void* b, int64_t leading_b, float beta, float* c,
                      int64_t leading_c);
@@ -21,8 +21,8 @@ constexpr const char* kBf16Gemm = "dnnl_gemm_bf16bf16f32";
 /// five times slower.
 void* open_onednn() {
   if (std::string_view(PREFOPT_ONEDNN_LIBRARY).empty()) return nullptr;
-  if (::dlsym(RTLD_DEFAULT, "__asan_init") != nullptr)
-    return nullptr;  // AddressSanitizer aborts on RTLD_DEEPBIND.
+  // AddressSanitizer aborts on RTLD_DEEPBIND.
+  if (::dlsym(RTLD_DEFAULT, "__asan_init") != nullptr) return nullptr;
   // An installed binary has oneDNN in the lib/ beside its bin/.
   std::error_code unknown;
   const fs::path beside = fs::read_symlink("/proc/self/exe", unknown).parent_path().parent_path() / "lib" /
@@ -46,7 +46,7 @@ Function find_function(const char* name) {
   return onednn() != nullptr ? reinterpret_cast<Function>(::dlsym(onednn(), name)) : nullptr;
 }
 
-/// A matrix as BLAS describes it. The stride of an extent of 1 says nothing.
+/// A matrix as BLAS describes it. The stride of a dimension of size 1 is ignored.
 struct Storage {
   explicit Storage(const at::Tensor& matrix) {
     const int inner = matrix.size(1) == 1 || matrix.stride(1) == 1 ? 1 : 0;

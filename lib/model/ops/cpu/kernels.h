@@ -15,13 +15,13 @@ namespace prefopt::ops::cpu {
 
 using Bf16Bits = uint16_t;
 void widen_bf16(const Bf16Bits* values, int64_t size, float* out);
-/// `out = values`, or `out += values`, rounded to the nearest.
+/// Computes `out = values`, or `out += values`, rounded to the nearest bf16.
 void round_to_bf16(const float* values, int64_t size, bool accumulate, Bf16Bits* out);
 
-/// `branch` may be null, and then `sum` is not written.
+/// Writes `x + branch` to `sum` unless `branch` is null, and the RMSNorm of the sum to `normed`.
 void add_rms_norm(const float* x, const float* branch, const float* weight, int64_t width, float epsilon,
                   float offset, float* sum, float* normed);
-/// `d_residual` may be null, and `d_sum` may be `d_normed`. Adds to `d_weight`.
+/// Writes `d_sum` and adds to `d_weight`. `d_residual` may be null, and `d_sum` may alias `d_normed`.
 void add_rms_norm_backward(const float* d_normed, const float* d_residual, const float* sum,
                            const float* weight, int64_t width, float epsilon, float offset, float* d_sum,
                            float* d_weight);
@@ -39,10 +39,10 @@ struct AttentionHead {
   const float* query;
   const float* key;
   const float* value;
-  int64_t stride;  ///< between the rows of `query`, `key`, `value` and the query's gradient
+  int64_t stride;  ///< the row stride of `query`, `key`, `value` and the query's gradient
   float* out;
-  int64_t out_stride;  ///< between the rows of `out`, and of its gradient
-  float* log_sums;     ///< one for each row
+  int64_t out_stride;  ///< the row stride of `out` and of its gradient
+  float* log_sums;     ///< the log-sum-exp of each row
   int64_t width;
   int64_t window;
   float scale;
@@ -53,8 +53,8 @@ struct AttentionHead {
 };
 
 void attend(const AttentionHead& head);
-/// `d_keys` and `d_values` are this call's alone. Each has a row for every key, of the head's width rounded
-/// up to kQueryTile.
+/// The backward of attend(). No other call may share `d_keys` or `d_values`. Each has a row for every key, as
+/// wide as the head rounded up to kQueryTile.
 void attend_backward(const AttentionHead& head, const float* d_out, float* d_query, float* d_keys,
                      float* d_values);
 
@@ -63,7 +63,7 @@ struct CachedQuery {
   const float* queries;
   const float* keys;
   const float* values;
-  int64_t stride;                   ///< between the cache's rows
+  int64_t stride;                   ///< the row stride of the cache
   std::span<const int64_t> places;  ///< the rows that the token sees
   int64_t heads;
   int64_t width;
@@ -73,7 +73,7 @@ struct CachedQuery {
 
 void attend_to_cache(const CachedQuery& query);
 
-/// `out = scale * x @ weight^T`, or `out += scale * x @ weight^T`, for row-major matrices.
+/// The operands of `out = scale * x @ weight^T`, or `out += scale * x @ weight^T`. All are row-major.
 struct DotProducts {
   float* out;
   int64_t out_stride;
@@ -88,7 +88,7 @@ struct DotProducts {
   bool accumulate;
 };
 
-/// The outputs that one call of dot_products() takes, unless it has the last.
+/// The number of outputs in one call of dot_products(). The last call may have fewer.
 inline constexpr int64_t kDotOutputs = 48;
 void dot_products(const DotProducts& work, int64_t first_output, int64_t end_output);
 
@@ -97,9 +97,9 @@ inline constexpr int64_t kMostTaps = 8;
 /// Some neighbouring channels of a convolution. Each pointer is to the first of them.
 struct ConvolutionSlab {
   const float* x;
-  int64_t x_stride;      ///< between the rows of `x`, and of its gradient
+  int64_t x_stride;      ///< the row stride of `x` and of its gradient
   const float* weights;  ///< a row for each tap, from the one that reads the token itself
-  int64_t stride;        ///< between the rows of the weights and of the output, and of their gradients
+  int64_t stride;        ///< the row stride of the weights, the output and their gradients
   int64_t taps;
   int64_t channels;
   const int64_t* previous;
@@ -118,8 +118,7 @@ struct DeltaChunk {
   int64_t parent;  ///< an index among the chunks of its tree, or -1
 };
 
-/// The inputs of one value head of the delta rule, or their gradients. Each points into the stream's first
-/// row.
+/// The inputs of one value head of the delta rule, or their gradients, as pointers into the first row.
 struct DeltaOperands {
   float* query;
   float* key;
@@ -131,7 +130,7 @@ struct DeltaOperands {
 /// One value head on one tree of a stream.
 struct DeltaHead {
   DeltaOperands in;
-  int64_t stride;       ///< between the rows of queries, keys and values
+  int64_t stride;       ///< the row stride of the queries, keys and values
   int64_t value_heads;  ///< a row has this many decays, betas and outputs
   int64_t key_width;
   int64_t value_width;
@@ -152,13 +151,13 @@ float log_sum_exp(const float* logits, int64_t width);
 void scaled_softmax(float* logits, int64_t width, float log_sum, float scale);
 
 double sum_of_squares(const float* values, int64_t size);
-/// Leaves `gradient` zero.
+/// Applies one AdamW step, and zeroes `gradient`.
 void adamw(float* weight, float* gradient, float* first, float* second, int64_t size, const AdamWStep& step);
 
 /// Adds `factor * unit` to `sum` if the factor is above 0, and zeroes `unit`.
 void add_and_zero(float* sum, float* unit, int64_t size, float factor);
 inline constexpr int64_t kNoiseWords = 2048;
-/// On up to kNoiseWords values. `words` has that many, however few the values are.
+/// Adds Gaussian noise to at most kNoiseWords values. `words` must hold kNoiseWords even for fewer values.
 void add_normals(float* values, int64_t size, const uint64_t* words, double deviation);
 
 }  // namespace prefopt::ops::cpu

@@ -30,8 +30,7 @@ class Rows {
   int64_t stride_ = 0;
 };
 
-/// Some neighbouring elements of a float32 or bf16 tensor, as floats. Those in bf16 are a copy, which store()
-/// writes back.
+/// Adjacent elements of a float32 or bf16 tensor, as floats. For bf16 it is a copy that store() writes back.
 class WideRow {
  public:
   explicit WideRow(float* values) : data_(values) {}
@@ -56,8 +55,7 @@ class WideRow {
   float* data_;
 };
 
-/// The rows of a float32 or bf16 matrix, which may be some columns of a wider one. An undefined tensor's rows
-/// are null.
+/// The rows of a float32 or bf16 matrix, which may be a column slice. An undefined tensor's rows are null.
 class WideRows {
  public:
   /// With a `width`, each stored row counts as several of that width, such as its heads.
@@ -88,27 +86,25 @@ class WideRows {
   int64_t parts_ = 1;
 };
 
-/// Calls `body` with each index below `count` on ATen's threads. `cost` is the elements that one call
-/// touches.
+/// Calls `body` with each index below `count`, on ATen's threads. One call touches `cost` elements.
 template <class Body>
 void for_each(int64_t count, int64_t cost, const Body& body) {
-  constexpr int64_t kWorthAThread = 16384;
-  at::parallel_for(0, count, std::max<int64_t>(kWorthAThread / cost, 1), [&](int64_t begin, int64_t end) {
+  constexpr int64_t kGrainSize = 16384;
+  at::parallel_for(0, count, std::max<int64_t>(kGrainSize / cost, 1), [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) body(index);
   });
 }
 
-/// A parallel loop for calls of unequal cost, the most expensive first: a free thread takes the next index.
+/// A parallel loop with dynamic scheduling, for calls of unequal cost. The most expensive should come first.
 template <class Body>
-void for_each_in_turn(int64_t count, const Body& body) {
+void for_each_dynamic(int64_t count, const Body& body) {
   std::atomic<int64_t> next = 0;
   at::parallel_for(0, count, 1, [&](int64_t /*begin*/, int64_t /*end*/) {
     for (int64_t index = next++; index < count; index = next++) body(index);
   });
 }
 
-/// The unit of work of a thread on a flat buffer. It is fixed, so that a sum does not depend on the thread
-/// count.
+/// The elements in one task on a flat buffer. It is fixed, so that sums do not depend on the thread count.
 inline constexpr int64_t kBlock = 1 << 16;
 
 /// Calls `body` in parallel with the start and the size of each kBlock elements of a flat buffer.

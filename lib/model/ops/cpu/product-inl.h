@@ -14,8 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace prefopt::ops::cpu::HWY_NAMESPACE {
 
-/// `out = a @ b`, or `out += a @ b`. `b` and `out` are dense, with a multiple of two vectors' lanes as
-/// `columns`.
+/// The operands of `out = a @ b` or `out += a @ b`. `b` and `out` are dense, and `columns` is a multiple of
+/// two vectors' lanes.
 struct Product {
   float* out;
   const float* a;

@@ -14,21 +14,21 @@ HWY_INLINE Vector quadratic(Vector x, double constant, double factor) {
   return hn::MulAdd(hn::Mul(x, all(static_cast<float>(factor))), x, all(static_cast<float>(constant)));
 }
 
-HWY_INLINE Vector opening(Vector x, Gate form) {
+HWY_INLINE Vector gate_sigmoid(Vector x, Gate form) {
   return sigmoid(hn::Mul(x, quadratic(x, form.linear, form.cubic)));
 }
 
 void gate_forward(const float* gate, const float* up, int64_t width, Gate form, float* out) {
   for_lanes(width, [&](auto lanes) HWY_ATTR {
     const Vector g = lanes.load(gate);
-    lanes.store(hn::Mul(hn::Mul(g, opening(g, form)), lanes.load(up)), out);
+    lanes.store(hn::Mul(hn::Mul(g, gate_sigmoid(g, form)), lanes.load(up)), out);
   });
 }
 
 void gate_backward(const float* d_out, int64_t width, Gate form, float* gate, float* up) {
   for_lanes(width, [&](auto lanes) HWY_ATTR {
     const Vector g = lanes.load(gate);
-    const Vector s = opening(g, form);
+    const Vector s = gate_sigmoid(g, form);
     const Vector upstream = hn::Mul(lanes.load(d_out), s);
     const Vector slope =
         hn::MulAdd(hn::Mul(g, hn::Sub(all(1), s)), quadratic(g, form.linear, 3 * form.cubic), all(1));

@@ -1,4 +1,4 @@
-// What the CPU kernels share. Highway includes this once for each instruction set, hence the guard's form.
+// Code shared by the CPU kernels. Highway includes it once for each instruction set, hence the odd guard.
 #if defined(PREFOPT_OPS_CPU_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef PREFOPT_OPS_CPU_VECTORS_INL_H
 #undef PREFOPT_OPS_CPU_VECTORS_INL_H
@@ -48,7 +48,7 @@ HWY_INLINE void for_lanes(int64_t size, const Body& body) {
   if (at < size) body(Lanes<false>{at, static_cast<size_t>(size - at)});
 }
 
-/// `exp(x)` that keeps a NaN. Highway's own gives 0 for one, which would hide a broken step.
+/// Computes `exp(x)`, and keeps a NaN. Highway's own gives 0 for a NaN, which would hide a broken step.
 HWY_INLINE Vector exponential(Vector x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(Tag(), hn::Min(x, all(88))));
 }

@@ -58,7 +58,7 @@ void cpu_log_probs_backward(const at::Tensor& d_log_probs, const at::Tensor& log
   });
 }
 
-/// Calls `body` with some rows of `logits` at a time, and with what takes the same rows of another tensor.
+/// Calls `body` with each slice of rows of `logits`, and a function that slices another tensor the same way.
 template <class Body>
 void for_capped_parts(const at::Tensor& logits, double cap, const Body& body) {
   const int64_t step = divide_up(logits.size(0), cap > 0 ? kCappedParts : 1);

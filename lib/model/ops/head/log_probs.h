@@ -20,12 +20,12 @@ LogProbs log_probs(Kernels kernels, const at::Tensor& logits, const at::Tensor& 
 void log_probs_backward(Kernels kernels, const at::Tensor& d_log_probs, const at::Tensor& logits,
                         const at::Tensor& targets, const at::Tensor& log_sums, double cap = 0);
 
-/// Applies such a cap in place.
+/// Turns each logit into `cap * tanh(logit / cap)` in place, if `cap` is above 0.
 inline at::Tensor cap_logits(const at::Tensor& logits, double cap) {
   return cap > 0 ? logits.div_(cap).tanh_().mul_(cap) : logits;
 }
 
-/// Without the CUDA kernel, capped logits are copied, in this many parts one after the other.
+/// The number of slices in which capped logits are copied, one at a time. The CUDA kernel needs no copy.
 inline constexpr int64_t kCappedParts = 8;
 
 }  // namespace prefopt::ops

@@ -66,7 +66,7 @@ std::vector<PickedToken> pick_tokens(Kernels kernels, const at::Tensor& logits,
     return picked;
   }
   const at::Tensor on_host = download(logits).to(at::kFloat);
-  cpu::for_each_in_turn(std::ssize(draws), [&](int64_t index) {
+  cpu::for_each_dynamic(std::ssize(draws), [&](int64_t index) {
     picked[index] = pick_on_host({raw<float>(on_host) + draws[index].row * width, static_cast<size_t>(width)},
                                  draws[index].uniform, temperature, top_p);
   });

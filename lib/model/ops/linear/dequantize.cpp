@@ -12,7 +12,7 @@ at::Tensor look_up(const at::Tensor& book, const at::Tensor& codes) {
   return book.index_select(0, codes.to(at::kInt));
 }
 
-/// Each entry along `dimension` so many times, and the first `size` of those.
+/// Repeats each entry `times` times along `dimension`, and keeps the first `size` entries.
 at::Tensor repeated(const at::Tensor& scales, int64_t times, int64_t dimension, int64_t size) {
   return scales.repeat_interleave(times, dimension).narrow(dimension, 0, size);
 }

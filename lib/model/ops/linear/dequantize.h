@@ -11,11 +11,11 @@ namespace prefopt::ops {
 /// Decodes a matrix in float32, and stores it in the contiguous `out`, which may be bf16.
 void dequantize(Kernels kernels, const QuantizedMatrix& matrix, const at::Tensor& out);
 
-/// Some rows of a weight that is not dense throughout.
+/// A range of rows of a weight that is quantised in whole or in part.
 using WeightPart = std::variant<at::Tensor, QuantizedMatrix>;
 
 int64_t rows_in(std::span<const WeightPart> parts);
-/// The parts one below the other, in scratch of the type and on the device of `like`.
+/// Decodes the parts and stacks them, in a new tensor with the type and device of `like`.
 at::Tensor decode_weight(Kernels kernels, std::span<const WeightPart> parts, const at::Tensor& like);
 /// The weights of experts as [experts, out, in], by one launch of the CUDA kernel. `parts` are the matrices
 /// of one parameter, and `first_rows` is Routing's. The weights of an expert without rows are left unwritten.

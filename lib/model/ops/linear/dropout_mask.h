@@ -4,7 +4,7 @@
 
 namespace prefopt::ops {
 
-/// Which elements one module drops. Nothing is stored: in 32-bit arithmetic, an element is kept if
+/// The dropout mask of one module. It is never stored: in 32-bit arithmetic, an element is kept if
 ///
 ///     scramble(scramble(token's key + module * kStride) + column * kStride) >= threshold
 ///

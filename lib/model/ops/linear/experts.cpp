@@ -9,10 +9,10 @@ namespace {
 
 enum class Direction : uint8_t { forward, backward };
 
-/// Multiplies by the experts' own weights, without LoRA. A quantised expert is decoded only if it has rows:
-/// by the CUDA kernel all of them at once, and otherwise each just before its GEMM.
-at::Tensor through_weights(Kernels kernels, const at::Tensor& x, const Projection& projection,
-                           const Routing& routing, Direction direction) {
+/// Multiplies by the experts' own weights, without LoRA. A quantised expert is decoded only if it has rows.
+/// The CUDA kernel decodes all experts at once. Otherwise each is decoded just before its GEMM.
+at::Tensor apply_weights(Kernels kernels, const at::Tensor& x, const Projection& projection,
+                         const Routing& routing, Direction direction) {
   const auto oriented = [&](const at::Tensor& weight) {
     return direction == Direction::forward ? weight.mT() : weight;
   };
@@ -32,7 +32,7 @@ at::Tensor through_weights(Kernels kernels, const at::Tensor& x, const Projectio
   return out;
 }
 
-/// The factors of a projection of experts, for model/ops/linear/low_rank.h.
+/// The factors of a projection of experts, as low_rank.h takes them.
 struct ExpertFactors {
   Kernels kernels;
   const LowRank& update;
@@ -60,7 +60,7 @@ struct ExpertFactors {
 
 at::Tensor expert_linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
                          const Routing& routing, Bottlenecks* kept) {
-  at::Tensor out = through_weights(kernels, x, projection, routing, Direction::forward);
+  at::Tensor out = apply_weights(kernels, x, projection, routing, Direction::forward);
   for (const LowRank& update : projection.updates) {
     const at::Tensor bottleneck = low_rank::forward(ExpertFactors{kernels, update, routing}, x, out, true);
     if (kept != nullptr) kept->push_back(bottleneck);
@@ -73,7 +73,7 @@ at::Tensor expert_linear_backward(Kernels kernels, const at::Tensor& d_out, cons
                                   const Bottlenecks& kept) {
   if (projection.weight.gradient.defined())
     add_grouped_gradients(kernels, projection.weight.gradient, d_out, x, routing);
-  at::Tensor d_x = through_weights(kernels, d_out, projection, routing, Direction::backward);
+  at::Tensor d_x = apply_weights(kernels, d_out, projection, routing, Direction::backward);
   for (size_t index = 0; index < projection.updates.size(); ++index) {
     low_rank::backward(ExpertFactors{kernels, projection.updates[index], routing}, d_out, x,
                        kept.empty() ? at::Tensor() : kept[index], d_x, true);

@@ -16,7 +16,7 @@ at::Tensor expert_linear_backward(Kernels kernels, const at::Tensor& d_out, cons
                                   const Projection& projection, const Routing& routing,
                                   const Bottlenecks& kept = {});
 
-/// A view of such an up factor, or of its gradient, as [experts, out, rank].
+/// Views the experts' LoRA up factor, or its gradient, as [experts, out, rank].
 inline at::Tensor up_by_expert(const at::Tensor& up, int64_t experts) {
   return up.unflatten(1, {-1, experts}).permute({2, 0, 1});
 }

@@ -64,12 +64,12 @@ void for_experts(Kernels kernels, const at::Tensor& x, const Routing& routing, i
   std::ranges::stable_sort(groups, std::greater(), &ExpertRows::count);
   // Small GEMMs run faster side by side than each on all threads, unless one would keep the others waiting.
   auto small = groups.begin();
-  const bool shares_out =
+  const bool runs_parallel =
       kernels == Kernels::cpu && (x.scalar_type() == at::kFloat || cpu::has_native_bf16());
-  for (; small != groups.end() && (!shares_out || 2 * small->count * at::get_num_threads() > x.size(0));
+  for (; small != groups.end() && (!runs_parallel || 2 * small->count * at::get_num_threads() > x.size(0));
        ++small)
     body(*small);
-  cpu::for_each_in_turn(groups.end() - small, [&](int64_t index) { body(small[index]); });
+  cpu::for_each_dynamic(groups.end() - small, [&](int64_t index) { body(small[index]); });
 }
 
 void grouped_matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& x,

@@ -21,11 +21,11 @@ struct ExpertRows {
 void for_experts(Kernels kernels, const at::Tensor& x, const Routing& routing, int64_t macs,
                  const std::function<void(const ExpertRows&)>& body);
 
-/// matmul_into() for each expert's rows of `x`. `matrices` is [experts, in, out], and may be transposed.
+/// Runs matmul_into() on each expert's rows of `x`. `matrices` is [experts, in, out], and may be transposed.
 void grouped_matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& x,
                          const at::Tensor& matrices, const Routing& routing, bool accumulate,
                          double scale = 1);
-/// The same into a new tensor, which lets LibTorch's kernels for Hopper and Blackwell take a large product.
+/// Like grouped_matmul_into(), but into a new tensor. So LibTorch's Hopper and Blackwell kernels can run it.
 at::Tensor grouped_matmul(Kernels kernels, const at::Tensor& x, const at::Tensor& matrices,
                           const Routing& routing);
 

@@ -18,7 +18,7 @@ at::Tensor weight_for(Kernels kernels, const Projection& projection, const at::T
   return projection.parts.empty() ? projection.weight.value : decode_weight(kernels, projection.parts, x);
 }
 
-/// The factors of a dense projection, for model/ops/linear/low_rank.h.
+/// The factors of a dense projection, as low_rank.h takes them.
 struct DenseFactors {
   Kernels kernels;
   const LowRank& update;
@@ -45,9 +45,8 @@ at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projec
   at::Tensor out = x.new_empty(
       {x.size(0), projection.parts.empty() ? projection.weight.value.size(0) : rows_in(projection.parts)});
   const bool biased = projection.bias.value.defined();
-  // LoRA's thin GEMMs are memory-bound. So they come first and only write, where they cover the output, and
-  // the large GEMM adds to their results. In bf16 that also rounds the sum once, so a small update is not
-  // lost.
+  // LoRA's thin GEMMs are memory-bound, so they run first, and only write if they cover the output. The large
+  // GEMM adds to their results. In bf16 that rounds the sum once, so a small update is not lost.
   int64_t adapted_outputs = 0;
   for (const LowRank& update : projection.updates) {
     for (const LowRank::Up& up : update.ups) adapted_outputs += up.weight.value.size(0);

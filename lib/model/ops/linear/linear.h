@@ -31,15 +31,14 @@ struct Projection {
   Weight weight;  ///< [out, in]
   Weight bias;    ///< [out], or undefined
   std::vector<LowRank> updates{};
-  /// The weight, where any of it is quantised. `weight` is undefined then.
+  /// The weight's parts, if any of it is quantised. `weight` is undefined then.
   std::vector<WeightPart> parts{};
 };
 
 /// LoRA's `scale * dropout(x) @ down^T` for each update of a projection: [tokens, modules * rank].
 using Bottlenecks = std::vector<at::Tensor>;
 
-/// Projects [tokens, in] to [tokens, out]. Without `dropout_keys`, nothing is dropped. `kept`, unless null,
-/// gets the bottlenecks.
+/// Projects [tokens, in] to [tokens, out]. Dropout needs `dropout_keys`. Any `kept` gets the bottlenecks.
 at::Tensor linear(Kernels kernels, const at::Tensor& x, const Projection& projection,
                   const at::Tensor& dropout_keys = {}, Bottlenecks* kept = nullptr);
 

@@ -2,8 +2,7 @@
 
 #include "model/ops/linear/linear.h"
 
-// LoRA's arithmetic, for dense projections and for experts alike. `Factors` says how rows meet the factors.
-// It has:
+// LoRA's arithmetic, for dense projections and for experts alike. A `Factors` type provides:
 // - `update`: the LowRank;
 // - `down` and `up(module)`: the factors, as matrices or as a stack of one matrix for each expert;
 // - `multiply(out, x, matrix, accumulate, scale)`, like matmul_into();
@@ -50,7 +49,7 @@ void backward(const Factors& factors, const at::Tensor& d_out, const at::Tensor&
   const at::Tensor d_out_by_unit = units.arrange(d_out);
   const at::Tensor bottleneck = units.arrange_masked(kept.defined() ? kept : bottleneck_of(factors, input));
 
-  // 1. Each up factor, back to the gradient of `input @ down^T`.
+  // 1. Backpropagate through each up factor, to the gradient of `input @ down^T`.
   const at::Tensor d_product = input.new_empty({input.size(0), factors.down.size(-2)});
   for (size_t module = 0; module < update.ups.size(); ++module) {
     factors.multiply(ranks_of(d_product, update, module), outputs_of(d_out, update, module),
@@ -59,7 +58,7 @@ void backward(const Factors& factors, const at::Tensor& d_out, const at::Tensor&
                             ranks_of(bottleneck, update, module));
   }
 
-  // 2. All the down factors at once.
+  // 2. Backpropagate through all the down factors at once.
   factors.add_down_gradient(units.arrange_masked(d_product), units.arrange(input));
   factors.multiply(d_input, d_product, factors.down, accumulate, 1);
 }

@@ -13,7 +13,6 @@
 #include "model/ops/dispatch.h"
 
 namespace prefopt::ops {
-
 namespace {
 
 thread_local bool is_batch_invariant = false;
@@ -34,11 +33,11 @@ void multiply_by_dots(const at::Tensor& out, const at::Tensor& x, const at::Tens
   const auto multiply_part = [&](int64_t part) {
     cpu::dot_products(work, part * cpu::kDotOutputs, std::min((part + 1) * cpu::kDotOutputs, work.outputs));
   };
-  // One token is bound by memory, where long stretches read best. Several gain more from even turns.
+  // One token is memory-bound, so split statically. For several, schedule dynamically.
   const int64_t parts = divide_up(work.outputs, cpu::kDotOutputs);
-  constexpr int64_t kWorthTurns = 1 << 20;
-  if (work.tokens > 1 && work.outputs * x.numel() > kWorthTurns) {
-    cpu::for_each_in_turn(parts, multiply_part);
+  constexpr int64_t kLeastDynamicWork = 1 << 20;
+  if (work.tokens > 1 && work.outputs * x.numel() > kLeastDynamicWork) {
+    cpu::for_each_dynamic(parts, multiply_part);
   } else {
     cpu::for_each(parts, cpu::kDotOutputs * x.numel(), multiply_part);
   }
@@ -69,9 +68,9 @@ void multiply_native_bf16(const at::Tensor& out, const at::Tensor& a, const at::
 }  // namespace
 
 BatchInvariance::BatchInvariance() : outer_(std::exchange(is_batch_invariant, true)) {
-  gpu::keep_sums_whole(true);
+  gpu::forbid_split_k(true);
 }
-BatchInvariance::~BatchInvariance() { gpu::keep_sums_whole(is_batch_invariant = outer_); }
+BatchInvariance::~BatchInvariance() { gpu::forbid_split_k(is_batch_invariant = outer_); }
 
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                  bool accumulate, double scale) {

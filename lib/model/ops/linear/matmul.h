@@ -6,14 +6,14 @@
 
 namespace prefopt::ops {
 
-/// `out = scale * a @ b`, or `out += scale * a @ b`. Each is row-major and may be some columns of a wider
-/// matrix; `a` and `b` may also be transposed. `out` may be float32 where they are bf16.
+/// Computes `out = scale * a @ b`, or `out += scale * a @ b`. Each matrix is row-major and may be a column
+/// slice. `a` and `b` may also be transposed. `out` may be float32 when they are bf16.
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                  bool accumulate, double scale = 1);
 
-/// While one lives, projections in float32 on the CPU and in bf16 on a GPU are batch invariant: a token's
-/// result has the same bits whatever other tokens are multiplied with it. The CPU's kernel reads the weights
-/// where they lie, which for few tokens is also faster than a library's packing of them.
+/// A scope in which float32 projections on the CPU and bf16 projections on a GPU are batch invariant. A
+/// token's result then has the same bits whatever else is in the batch. The CPU's kernel reads the weights in
+/// place, which for few tokens is also faster than a library that packs them.
 class BatchInvariance {
  public:
   BatchInvariance();
@@ -25,7 +25,7 @@ class BatchInvariance {
   bool outer_;
 };
 
-/// `sums += a @ b` for each matrix along the first dimension, in one call on a GPU. `sums` is float32.
+/// Computes `sums += a @ b` for a batch of matrices, in one call on a GPU. `sums` is float32.
 void add_batched_products(const at::Tensor& sums, const at::Tensor& a, const at::Tensor& b);
 
 /// The operations per second of a large GEMM on a device, measured in about a tenth of a second.

@@ -9,11 +9,11 @@
 
 namespace prefopt::ops {
 
-/// Which tokens of a stream belong to each privacy unit, and the products that give per-sample gradients.
+/// The tokens of each privacy unit in a stream, and the products that give per-sample gradients.
 ///
 /// The CPU runs one GEMM for each unit. A GPU would spend longer on launching those than on running them, so
 /// there the units are padded to one length and share one batched GEMM. A unit is padded with a token of its
-/// own, so that not even a value that is not finite can reach another's gradient.
+/// own, so that not even a NaN or an infinity can reach another unit's gradient.
 class UnitTokens {
  public:
   /// Units are batched only if padding multiplies their tokens by at most this factor.

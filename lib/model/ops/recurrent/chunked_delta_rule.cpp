@@ -28,8 +28,8 @@ at::Tensor invert_unit_lower(const at::Tensor& below) {
 /// The part of the rule, or of its backward, that passes from chunk to chunk. Each chunk takes a state S,
 /// adds `reads @ S` to its `rows`, and yields `decay * S + writes^T @ rows`.
 struct StateScan {
-  /// Forward, a chunk takes its parent's entry of `states`, and yields its own. Backward, it takes its own,
-  /// and adds what it yields and its `extra` to its parent's.
+  /// Runs the scan, backward if `extra` is given. Forward, a chunk reads its parent's entry of `states` and
+  /// writes its own. Backward, it reads its own, and adds its result and its `extra` to its parent's.
   void run(const at::Tensor& extra = {}) const {
     const int64_t chunks = rows.size(0);
     for (int64_t turn = 0; turn < chunks; ++turn) {
@@ -47,7 +47,7 @@ struct StateScan {
   }
 
   at::Tensor reads;    ///< [chunks, heads, chunk size, key width]
-  at::Tensor writes;   ///< the same
+  at::Tensor writes;   ///< [chunks, heads, chunk size, key width]
   at::Tensor decays;   ///< [chunks, heads, 1, 1]
   at::Tensor parents;  ///< [chunks]
   at::Tensor rows;     ///< [chunks, heads, chunk size, value width]
@@ -66,7 +66,7 @@ struct ChunkedPass {
     value = by_chunk(parts[2], heads.value);
     beta = by_chunk(in.beta, heads.value);
     const at::Tensor log_decay = by_chunk(in.log_decay, heads.value);
-    // Each stretch has its own sum: a difference of two long sums would round a short one away.
+    // Each range is summed on its own, since a difference of two long sums would round a short one away.
     decay = log_decay.expand({-1, -1, -1, log_decay.size(2)}).tril(-1).cumsum_(2).exp_().tril_();
     from_start = log_decay.cumsum(2).exp_();
     to_end = decay.select(2, -1).unsqueeze(3);
@@ -91,7 +91,7 @@ struct ChunkedPass {
     return key.new_zeros({key.size(0) + 1, heads.value, heads.key_width, heads.value_width});
   }
 
-  /// From [tokens, count * width], with each of the `count` heads repeated for its value heads.
+  /// Cuts [tokens, count * width] into chunks, and repeats each of the `count` heads for its value heads.
   [[nodiscard]] at::Tensor by_chunk(const at::Tensor& rows, int64_t count) const {
     return widen(with_zero_row(rows).index_select(0, tree.chunk_tokens.view(-1)))
         .view({tree.chunk_tokens.size(0), tree.chunk_tokens.size(1), count, 1, -1})
@@ -101,7 +101,7 @@ struct ChunkedPass {
         .flatten(1, 2);
   }
 
-  /// The reverse, which sums over the repeats.
+  /// Undoes by_chunk(), and sums over the repeated heads.
   [[nodiscard]] at::Tensor by_token(const at::Tensor& chunked, int64_t count) const {
     const at::Tensor summed = count == heads.value ? chunked : chunked.unflatten(1, {count, -1}).sum(2);
     return summed.transpose(1, 2).reshape({tree.chunk_tokens.numel(), -1}).index_select(0, tree.places);
@@ -135,7 +135,7 @@ DeltaInputs chunked_delta_rule_backward(const at::Tensor& d_out, const DeltaInpu
   const at::Tensor& updates = pass.scan.rows;
   const at::Tensor upstream = pass.by_chunk(d_out, heads.value);
 
-  // 1. From the last chunk to the first: the gradients of the updates, and of the states at the chunks' ends.
+  // 1. Scan backward for the gradients of the updates, and of the states at the chunks' ends.
   const StateScan back{pass.scan.writes,
                        pass.scan.reads,
                        pass.scan.decays,
@@ -145,14 +145,14 @@ DeltaInputs chunked_delta_rule_backward(const at::Tensor& d_out, const DeltaInpu
   back.run((pass.query * pass.from_start).mT().matmul(upstream));
   const at::Tensor d_ends = back.states.slice(0, 0, -1);
 
-  // 2. Through the triangular system, to the betas and the values.
+  // 2. Backpropagate through the triangular system, to the betas and the values.
   const at::Tensor d_value = pass.inverse.mT().matmul(back.rows);
   const at::Tensor d_beta = row_products(
       d_value,
       pass.value.sub(pass.key.matmul(pass.starts).mul_(pass.from_start)).sub_(pass.overlap.matmul(updates)));
   d_value.mul_(pass.beta);
 
-  // 3. To the queries, and to the keys where they read the state and where they write it.
+  // 3. Backpropagate to the queries, and to the keys where they read the state and where they write it.
   const at::Tensor d_scores = upstream.matmul(updates.mT()).mul_(pass.decay);
   const at::Tensor d_overlap = d_value.matmul(updates.mT()).mul_(pass.decay).tril_(-1).neg_();
   const at::Tensor d_query =
@@ -164,7 +164,7 @@ DeltaInputs chunked_delta_rule_backward(const at::Tensor& d_out, const DeltaInpu
                                    row_products(pass.starts, d_ends).sum(2, true) * pass.scan.decays;
   d_writing.add_(d_scores.mT().matmul(pass.query)).add_(d_overlap.mT().matmul(pass.key));
 
-  // 4. A token's decay scales all that is read from then on, and undoes that for all that is written.
+  // 4. Backpropagate to the decays. A token's decay scales all later reads, and cancels for all later writes.
   const at::Tensor d_sums = row_products(pass.query, d_query) + row_products(pass.key, d_reading - d_writing);
   return {at::cat({pass.by_token(d_query, heads.key), pass.by_token(d_reading.add_(d_writing), heads.key),
                    pass.by_token(d_value, heads.value)},

@@ -11,8 +11,8 @@ namespace prefopt::ops {
 at::Tensor convolution(Kernels kernels, const at::Tensor& x, const at::Tensor& weight,
                        const at::Tensor& previous);
 
-/// Writes the gradient of `x` to `d_x`, which may be some columns too, and adds the weight's to its sink. A
-/// token before a branch gets the sum over all ways on.
+/// Writes the gradient of `x` to `d_x`, which may be a column slice, and adds the weight's to its sink. A
+/// token before a fork gets the sum over all its branches.
 void convolution_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& x, const Weight& weight,
                           const TokenTree& tree, const at::Tensor& d_x);
 

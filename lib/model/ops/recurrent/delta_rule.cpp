@@ -38,14 +38,14 @@ cpu::DeltaOperands operands_of_head(const DeltaInputs& in, const DeltaHeads& hea
           raw<float>(in.log_decay) + head, raw<float>(in.beta) + head};
 }
 
-/// Calls `body` with each value head on each root's tree. The heads that share a key head take turns.
+/// Calls `body` with each value head on each root's tree. Heads that share a key head run one after another.
 template <class Body>
 void for_delta_heads(const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree,
                      const Body& body) {
   const auto roots = chunks_by_root(tree);
   const DeltaInputs wide{widen(in.qkv), in.log_decay, in.beta};
   const int64_t group = heads.value / heads.key;
-  cpu::for_each_in_turn(std::ssize(roots) * heads.key, [&](int64_t task) {
+  cpu::for_each_dynamic(std::ssize(roots) * heads.key, [&](int64_t task) {
     const int64_t first = task % heads.key * group;
     for (int64_t head = first; head < first + group; ++head) {
       body(head, cpu::DeltaHead{operands_of_head(wide, heads, head), heads.qkv(), heads.value,
@@ -72,7 +72,7 @@ cuda::DeltaRule describe_rule(const DeltaInputs& in, const DeltaHeads& heads, co
           static_cast<int>(records.size())};
 }
 
-/// What the CUDA kernel's segments pass on to each other, in so many scans.
+/// The states and counters that the CUDA kernel's segments pass to each other, for `scans` scans.
 struct SegmentScratch {
   SegmentScratch(const cuda::DeltaRule& rule, int64_t scans, const at::Tensor& like)
       : states(like.new_empty({rule.segment_count, rule.value_heads, cuda::kDeltaStateSize}, at::kFloat)),

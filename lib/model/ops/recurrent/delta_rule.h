@@ -9,8 +9,8 @@
 //     A = exp(log_decay) S     error = value - A^T key     S = A + beta key error^T     out = S^T query
 namespace prefopt::ops {
 
-/// A token's `qkv` holds its queries and its keys, by key head, and then its values. Neighbouring value heads
-/// share a key head.
+/// The heads of the delta rule. A token's `qkv` holds its queries and its keys, by key head, and then its
+/// values. Neighbouring value heads share a key head.
 struct DeltaHeads {
   int64_t key;
   int64_t value;
@@ -20,15 +20,15 @@ struct DeltaHeads {
   [[nodiscard]] int64_t keys() const { return key * key_width; }
   [[nodiscard]] int64_t values() const { return value * value_width; }
   [[nodiscard]] int64_t qkv() const { return 2 * keys() + values(); }
-  /// Whether the CUDA kernel takes them. Wider heads run by the plain version.
+  /// Whether the CUDA kernel supports these heads. Wider heads run the plain version.
   [[nodiscard]] bool suit_cuda() const { return std::max(key_width, value_width) <= cuda::kWidestDeltaHead; }
 };
 
-/// The inputs, or their gradients.
+/// The inputs of the delta rule, or their gradients.
 struct DeltaInputs {
   at::Tensor qkv;
   at::Tensor log_decay;  ///< [tokens, value heads], in float32 at least
-  at::Tensor beta;       ///< the same
+  at::Tensor beta;       ///< [tokens, value heads], in float32 at least
 };
 
 /// Returns [tokens, value heads * value width]. The CUDA kernel also leaves each token's error, in float32,
@@ -42,14 +42,15 @@ DeltaInputs delta_rule_backward(Kernels kernels, const at::Tensor& d_out, const 
 
 /// The floats that hold all heads' states of one text.
 int64_t delta_state_size(Kernels kernels, const DeltaHeads& heads);
-/// The rule for the next tokens of several texts. Each is a segment that continues one row of `states`, and
-/// leaves its last state in the same row or in one that no other segment reads. `on_device` has their bytes.
+/// Runs the rule on the next tokens of several texts. Each text is a segment that continues one row of
+/// `states`. Its last state goes to the same row, or to one that no other segment reads. `on_device` holds
+/// the segments' bytes.
 at::Tensor continue_delta_rule(Kernels kernels, const DeltaInputs& in, const DeltaHeads& heads,
                                std::span<const DeltaSegment> segments, const at::Tensor& on_device,
                                const at::Tensor& states);
 
-/// The rule as GEMMs over all chunks at once, which is its plain version. For a TokenTree::chain(), `state`
-/// may hold the states from before it, and then gets those after it.
+/// The plain version, which runs GEMMs over all chunks at once. For a TokenTree::chain(), `state` may hold
+/// the initial states, and then gets the final ones.
 at::Tensor chunked_delta_rule(const DeltaInputs& in, const DeltaHeads& heads, const TokenTree& tree,
                               const at::Tensor& state = {});
 DeltaInputs chunked_delta_rule_backward(const at::Tensor& d_out, const DeltaInputs& in,

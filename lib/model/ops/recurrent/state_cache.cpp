@@ -21,7 +21,7 @@ CachedRecurrence::CachedRecurrence(Kernels kernels, std::vector<DeltaSegment> te
     for (int64_t input = 0; input < earlier; ++input) latest.push_back(place_of(text.length + input));
     sources.push_back(text.source);
     targets.push_back(text.target);
-    text.forward_turn = number++;
+    text.forward_order = number++;
   }
   segments_ = lists.add(texts_);
   sources_ = lists.add(sources);

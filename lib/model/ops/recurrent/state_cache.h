@@ -13,10 +13,10 @@ class CachedRecurrence {
   /// to. The lists that the device needs go into `lists`.
   CachedRecurrence(Kernels kernels, std::vector<DeltaSegment> texts, int64_t taps, Upload& lists);
 
-  /// ops::convolution(). `recent` is [rows, taps - 1, channels], with each text's last inputs.
+  /// Runs ops::convolution(). `recent` is [rows, taps - 1, channels], with each text's last inputs.
   [[nodiscard]] at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight,
                                        const at::Tensor& recent) const;
-  /// ops::delta_rule(). `states` is [rows, delta_state_size()].
+  /// Runs ops::delta_rule(). `states` is [rows, delta_state_size()].
   [[nodiscard]] at::Tensor delta_rule(const DeltaInputs& in, const DeltaHeads& heads,
                                       const at::Tensor& states) const {
     return continue_delta_rule(kernels_, in, heads, texts_, segments_, states);
@@ -28,7 +28,7 @@ class CachedRecurrence {
   at::Tensor segments_;
   at::Tensor sources_;
   at::Tensor targets_;
-  // One convolution runs on all texts' recent inputs, followed by the new ones. These two are places there.
+  // One convolution runs on all texts' recent inputs and then the new ones. The next two lists index those.
   at::Tensor previous_;
   at::Tensor latest_;  ///< the inputs that are the recent ones after the pass
 };

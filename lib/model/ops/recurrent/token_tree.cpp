@@ -11,16 +11,15 @@
 #include "model/device/transfer.h"
 
 namespace prefopt::ops {
-
 namespace {
 
-/// Writes the segments' numbers into one field of their records, by falling `lengths`.
-void take_turns(std::vector<DeltaSegment>& segments, const std::vector<int64_t>& lengths,
-                int64_t DeltaSegment::* turn) {
+/// Sorts the segments' numbers by falling `lengths`, and writes that order into one field of the records.
+void write_run_order(std::vector<DeltaSegment>& segments, const std::vector<int64_t>& lengths,
+                     int64_t DeltaSegment::* field) {
   std::vector<int64_t> order(segments.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int64_t number) { return lengths[number]; });
-  for (size_t index = 0; index < order.size(); ++index) segments[index].*turn = order[index];
+  for (size_t index = 0; index < order.size(); ++index) segments[index].*field = order[index];
 }
 
 }  // namespace
@@ -54,8 +53,8 @@ std::vector<DeltaSegment> delta_segments(std::span<const int64_t> previous, int6
   }
   for (const DeltaSegment& segment : segments)
     depths.push_back(segment.length + (segment.source < 0 ? 0 : depths[segment.source]));
-  take_turns(segments, heights, &DeltaSegment::forward_turn);
-  take_turns(segments, depths, &DeltaSegment::backward_turn);
+  write_run_order(segments, heights, &DeltaSegment::forward_order);
+  write_run_order(segments, depths, &DeltaSegment::backward_order);
   return segments;
 }
 

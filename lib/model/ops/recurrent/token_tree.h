@@ -9,15 +9,15 @@
 
 namespace prefopt::ops {
 
-/// A tree has fewer than two segments for each of its leaves, which `sequences` is at least the number of.
+/// An upper bound on a tree's segments. It has under two for each leaf, and at most `sequences` leaves.
 constexpr int64_t most_segments(int64_t sequences) { return 2 * sequences - 1; }
 /// The segments of a tree that is listed depth first, and then empty ones up to most_segments().
 std::vector<DeltaSegment> delta_segments(std::span<const int64_t> previous, int64_t sequences);
 
-/// A stream's tree as recurrent layers take it. Its sizes depend on the
-/// stream's shape alone. The number of tokens stands for no token, and the number of chunks for no chunk.
+/// A stream's tree as recurrent layers take it. Its sizes depend only on the stream's shape. An index equal
+/// to the number of tokens means no token, and one equal to the number of chunks means no chunk.
 struct TokenTree {
-  /// A chunk of the CPU's kernel stays in cache, and the others' feed batched GEMMs.
+  /// The tokens in a chunk. The CPU kernel's chunks stay in cache, and larger ones suit batched GEMMs.
   static constexpr int64_t chunk_size_for(Kernels kernels) { return kernels == Kernels::cpu ? 32 : 64; }
 
   /// `its_segments` has the bytes of delta_segments(). The rest is worked out on the device.
@@ -38,7 +38,7 @@ struct TokenTree {
   at::Tensor places;         ///< [tokens]: each token's place in `chunk_tokens`
 };
 
-/// `rows` with one more of zeros, which is what no token reads.
+/// Appends a row of zeros, which the index for "no token" reads.
 at::Tensor with_zero_row(const at::Tensor& rows);
 
 }  // namespace prefopt::ops

@@ -12,8 +12,8 @@ namespace prefopt::ops {
 at::Tensor gated_norm(Kernels kernels, const at::Tensor& x, const at::Tensor& gate, const at::Tensor& weight,
                       double epsilon);
 
-/// Overwrites `gradient`, that of the result, with that of `x`. Writes the gate's to `d_gate`, which is laid
-/// out as `gate` is, and adds the weight's to its sink, if it has one.
+/// Replaces the result's gradient in `gradient` with the gradient of `x`. Writes the gate's gradient to
+/// `d_gate`, which is laid out like `gate`. Adds the weight's gradient to its sink, if it has one.
 void gated_norm_backward(Kernels kernels, const at::Tensor& gradient, const at::Tensor& x,
                          const at::Tensor& gate, const Weight& weight, double epsilon,
                          const at::Tensor& d_gate);

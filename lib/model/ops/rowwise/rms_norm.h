@@ -12,12 +12,12 @@ struct Normed {
   at::Tensor normed;  ///< [tokens, width]: the RMSNorm of `sum`
 };
 
-/// `x + branch`, and its RMSNorm times `offset + weight`. With an undefined `branch` the sum is `x` itself.
+/// Returns `x + branch`, and its RMSNorm times `offset + weight`. Without a `branch` the sum is `x` itself.
 Normed add_rms_norm(Kernels kernels, const at::Tensor& x, const at::Tensor& branch, const at::Tensor& weight,
                     double epsilon, float offset = 0);
 
-/// The gradient of the sum, which is that of `x` and of `branch` alike. `d_residual`, which may be undefined,
-/// is what reaches the sum past the norm. Adds the weight's gradient to its sink, if it has one.
+/// Returns the gradient of the sum, and so of both `x` and `branch`. `d_residual` is the gradient that
+/// bypasses the norm, and may be undefined. Adds the weight's gradient to its sink, if it has one.
 at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, const at::Tensor& d_residual,
                                  const at::Tensor& sum, const Weight& weight, double epsilon,
                                  float offset = 0);
@@ -27,8 +27,8 @@ at::Tensor add_rms_norm_backward(Kernels kernels, const at::Tensor& d_normed, co
 at::Tensor head_norm(Kernels kernels, const at::Tensor& values, const at::Tensor& weight, double epsilon,
                      float offset = 0);
 
-/// Overwrites `gradient`, that of head_norm()'s result, with the gradient of `input`, which head_norm()
-/// returned. Adds the weight's gradient to its sink, if it has one.
+/// Replaces the gradient of head_norm()'s result, in `gradient`, with the gradient of its input. `input` is
+/// the tensor that head_norm() returned. Adds the weight's gradient to its sink, if it has one.
 void head_norm_backward(Kernels kernels, const at::Tensor& gradient, const at::Tensor& input,
                         const Weight& weight, double epsilon, float offset = 0);
 

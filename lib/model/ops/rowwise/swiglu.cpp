@@ -9,22 +9,22 @@
 namespace prefopt::ops {
 namespace {
 
-at::Tensor opening(const at::Tensor& gate, Gate form) {
+at::Tensor gate_sigmoid(const at::Tensor& gate, Gate form) {
   return (gate * (form.linear + form.cubic * gate * gate)).sigmoid();
 }
 
 at::Tensor plain_swiglu(const at::Tensor& gate_up, Gate form) {
   const auto halves = widen(gate_up).chunk(2, 1);
-  return (halves[0] * opening(halves[0], form) * halves[1]).to(gate_up.scalar_type());
+  return (halves[0] * gate_sigmoid(halves[0], form) * halves[1]).to(gate_up.scalar_type());
 }
 
 void plain_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
   const auto halves = widen(gate_up).chunk(2, 1);
   const at::Tensor& gate = halves[0];
-  const at::Tensor sigmoid = opening(gate, form);
-  const at::Tensor steepness = form.linear + 3 * form.cubic * gate * gate;
+  const at::Tensor sigmoid = gate_sigmoid(gate, form);
+  const at::Tensor inner_slope = form.linear + 3 * form.cubic * gate * gate;
   gate_up.copy_(at::cat(
-      {d_out * halves[1] * sigmoid * (1 + gate * (1 - sigmoid) * steepness), d_out * gate * sigmoid}, 1));
+      {d_out * halves[1] * sigmoid * (1 + gate * (1 - sigmoid) * inner_slope), d_out * gate * sigmoid}, 1));
 }
 
 at::Tensor cpu_swiglu(const at::Tensor& gate_up, Gate form) {

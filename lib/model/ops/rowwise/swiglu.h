@@ -7,13 +7,13 @@
 
 namespace prefopt::ops {
 
-/// `activation(gate) * up`, [tokens, width], from the two side by side, [tokens, 2 * width].
+/// Computes `activation(gate) * up`, [tokens, width], from `gate_up`, which is [tokens, 2 * width].
 at::Tensor swiglu(Kernels kernels, const at::Tensor& gate_up, Gate form = {});
 
 /// Overwrites `gate_up` with its gradient.
 void swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up, Gate form = {});
 
-/// The same, with each row times its entry of `scales`, which is [rows] in float32 at least.
+/// Like swiglu(), but multiplies each row by its entry of `scales`, which is [rows] in float32 at least.
 at::Tensor scaled_swiglu(Kernels kernels, const at::Tensor& gate_up, const at::Tensor& scales, Gate form);
 /// Returns the gradient of `scales`, and may overwrite `d_out` too.
 at::Tensor scaled_swiglu_backward(Kernels kernels, const at::Tensor& d_out, const at::Tensor& gate_up,

@@ -7,12 +7,10 @@
 
 namespace prefopt::ops {
 
-/// Adds Gaussian noise to a flat buffer. Its elements take the keystream's words in order, from `first_block`
-/// on.
+/// Adds Gaussian noise to a flat buffer. The elements use the keystream in order, from `first_block` on.
 ///
-/// Each two words give two uniforms of 53 bits, `u` in (0, 1] and `v` in [0, 1), and so by Box and Muller the
-/// two normals `sqrt(-2 ln u)` times `cos 2πv` and `sin 2πv`. All that is in float64, and the sum is rounded
-/// once.
+/// Two words give two 53-bit uniforms, `u` in (0, 1] and `v` in [0, 1). Box-Muller turns them into
+/// `sqrt(-2 ln u)` times `cos 2πv` and `sin 2πv`. The arithmetic is float64, and the sum is rounded once.
 void add_noise(Kernels kernels, const at::Tensor& values, const Keystream& stream, uint64_t first_block,
                double deviation);
 
