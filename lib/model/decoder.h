@@ -9,12 +9,12 @@
 
 namespace prefopt {
 
-/// Runs a model: from a stream to its predictions' log-probs and back to the parameters' gradients, or from
-/// texts to their next logits. No autograd graph is built, since each part has its backward written out. Only
-/// the plain version of a mixture of experts waits for the device or depends on a tensor's values.
+/// Runs a model: forward and backward on a stream, or one decoding pass on several texts. No autograd graph
+/// is built, since each part has its own backward. Nothing waits for the device or branches on a tensor's
+/// values, except the plain version of a mixture of experts.
 class Decoder {
  public:
-  /// What one stream's forward pass keeps for its backward.
+  /// The activations that a stream's forward pass keeps for its backward.
   struct Pass {
     StreamContext context;
     std::vector<Layer::Activations> layers;
@@ -22,7 +22,7 @@ class Decoder {
 
     [[nodiscard]] const at::Tensor& predictions() const { return head.predictions; }
   };
-  /// Hears of a block once the backward has added all that it will to that block and the later ones.
+  /// A callback for the moment when the backward has finished a block and all later ones.
   using BlockDone = std::function<void(size_t block)>;
 
   /// `adapter` may be null.
@@ -36,31 +36,32 @@ class Decoder {
 
   /// Whether the weights are fully sharded, so that each pass is a collective.
   [[nodiscard]] bool is_sharded() const { return weights_.gatherer() != nullptr; }
-  /// Every rank calls this after its passes, however many it ran or abandoned. See WeightGatherer::serve().
+  /// Takes part in the other ranks' remaining passes. Every rank must call this after its own passes, however
+  /// many it ran or abandoned.
   void serve_other_ranks() const {
     if (is_sharded()) weights_.gatherer()->serve();
   }
 
-  /// A stream's predictions, with no dropout and with nothing kept for a backward.
+  /// Returns a stream's predictions, without dropout and without keeping activations.
   [[nodiscard]] at::Tensor predict(const StreamTensors& stream) const {
     return run(stream, false).predictions();
   }
   [[nodiscard]] Pass forward(const StreamTensors& stream) const;
-  /// Adds to the parameters' gradients, and tells `block_done` of each layer's block, last to first.
+  /// Adds to the parameters' gradients, and calls `block_done` for each layer's block, last to first.
   void backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_predictions,
                 const BlockDone& block_done = {}) const;
 
   /// Runs the next tokens of several texts in one pass. Returns the logits of the token after each text:
   /// [texts, vocabulary]. The next pass may overwrite them.
   [[nodiscard]] at::Tensor next_logits(std::span<const Continuation> texts, DecodingCache& cache) const;
-  /// The memory of decoding, in passes of up to so many tokens.
+  /// The memory that decoding takes, in passes of up to `tokens` tokens.
   [[nodiscard]] DecodingBytes decoding_bytes(int64_t tokens) const;
 
  private:
   [[nodiscard]] Execution execution() const {
     return {backend_.type(), backend_.on_gpu(), backend_.kernels != ops::Kernels::plain};
   }
-  /// A context that has only what depends on the positions.
+  /// Returns a context with only the RoPE angles and the query scales filled in.
   [[nodiscard]] StreamContext context_at(const at::Tensor& positions) const;
   [[nodiscard]] BlockContext borrow(size_t block, const StreamContext& context) const {
     return {context, weights_.acquire(block)};

@@ -10,8 +10,7 @@
 namespace prefopt {
 namespace {
 
-/// Makes the cache's buffer large enough for the lists of a pass. Graphs that read an earlier one are
-/// dropped.
+/// Grows the cache's index buffer to fit a pass. Growing drops the graphs, which read the old buffer.
 void reserve_lists(DecodingCache& cache, std::span<const ops::CachedPiece> pieces, int64_t taps,
                    at::Device device) {
   constexpr int64_t kWordsOfToken = 8, kWordsOfText = 16, kWordsOfPass = 64;
@@ -51,20 +50,21 @@ DecodingPass::DecodingPass(std::span<const Continuation> texts, const ModelSpec&
   std::vector<int64_t> ids, its_positions, lasts;
   std::vector<ops::CachedPiece> pieces;
   std::vector<ops::DeltaSegment> segments;
-  const auto add = [&](const DecodedText& text, TokenSpan news) {
-    const size_t length = text.length + news.size();
-    TORCH_CHECK(!news.empty() && length <= text.places.size(), "a text has no place for its next tokens");
-    pieces.push_back({std::ssize(ids), std::ssize(news), std::span(text.places).first(length)});
-    segments.push_back({std::ssize(ids), std::ssize(news),
+  const auto add = [&](const DecodedText& text, TokenSpan new_tokens) {
+    const size_t length = text.length + new_tokens.size();
+    TORCH_CHECK(!new_tokens.empty() && length <= text.places.size(),
+                "a text has no place for its next tokens");
+    pieces.push_back({std::ssize(ids), std::ssize(new_tokens), std::span(text.places).first(length)});
+    segments.push_back({std::ssize(ids), std::ssize(new_tokens),
                         text.length == 0 ? cache.zero_state() : text.last_state, text.own_state});
-    ids.insert(ids.end(), news.begin(), news.end());
+    ids.insert(ids.end(), new_tokens.begin(), new_tokens.end());
     for (int64_t position = text.length; its_positions.size() < ids.size(); ++position)
       its_positions.push_back(position);
     lasts.push_back(std::ssize(ids) - 1);
   };
-  for (const auto& [text, news] : texts) {
-    add(*text, news);
-    text->length += std::ssize(news);
+  for (const auto& [text, new_tokens] : texts) {
+    add(*text, new_tokens);
+    text->length += std::ssize(new_tokens);
     text->last_state = text->own_state;
   }
   const DecodedText padding{{cache.spare_row()}, cache.spare_state()};

@@ -15,7 +15,7 @@ Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t 
                          divide_up(bottleneck_size, spec.layer_count()) * execution.element_bytes();
     kept_before_.push_back(kept_before_.back() + kept);
     most_kept_ = std::max(most_kept_, kept);
-    // While a sublayer is at work, those after it in its layer hold nothing.
+    // While a sublayer runs, the later sublayers of its layer hold nothing.
     for (int64_t later = 0; const Layer::Branch& branch : std::views::reverse(layer.branches)) {
       ScratchBytes scratch = branch.sublayer->scratch_bytes(execution);
       scratch.per_token = std::max<int64_t>(scratch.per_token - later, 0);
@@ -23,22 +23,22 @@ Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t 
       later += branch.sublayer->saved_elements() * execution.element_bytes();
     }
   }
-  // A cross_layer has a value, and a gradient in float32.
-  relayed_ = spec.relayed_elements * (execution.element_bytes() + Execution::kFloatBytes);
+  // A CrossLayerState has a value, and a gradient in float32.
+  cross_layer_ = spec.cross_layer_elements * (execution.element_bytes() + Execution::kFloatBytes);
   const ProjectionSpec widest = spec.widest_projection();
   if (execution.widens()) weight_copies_ = widest.inputs * widest.outputs() * Execution::kFloatBytes;
-  // The plain version of decoding also holds the codes and the scales as tensors of the same size.
+  // Plain dequantisation also holds the codes and the scales as tensors of the weight's size.
   weight_copies_ += largest_decoded(spec, execution) *
                     (execution.element_bytes() + (execution.fused ? 0 : 2 * Execution::kFloatBytes));
-  bound_ =
-      relayed_ + (layers() + 8) * (most_kept_ + hidden_) + 4 * spec.vocabulary * execution.element_bytes();
+  bound_ = cross_layer_ + (layers() + 8) * (most_kept_ + hidden_) +
+           4 * spec.vocabulary * execution.element_bytes();
   for (const auto& [per_token, per_key, per_sequence, per_padded_key] : scratch_)
     bound_ += per_token + BatchSize::kMostKeysPerToken * per_key + per_sequence +
               BatchSize::kMostSequences * per_padded_key;
 }
 
 int64_t Footprint::working_bytes(const Shape& shape) const {
-  // Every estimate comes through here before it multiplies, so none overflows.
+  // Every estimate passes this check before it multiplies, so none overflows.
   constexpr int64_t kMostBytes = 100'000'000'000'000'000;
   if (shape.tokens > kMostBytes / bound_) {
     throw InputError(
@@ -50,14 +50,14 @@ int64_t Footprint::working_bytes(const Shape& shape) const {
   for (const auto& [per_token, per_key, per_sequence, per_padded_key] : scratch_)
     scratch = std::max(scratch, shape.tokens * per_token + (shape.keys + shape.trunk_keys) * per_key +
                                     shape.sequences * (per_sequence + shape.longest_keys * per_padded_key));
-  // Around a sublayer, its input and output live too, and their gradients.
+  // A sublayer's input and output are also alive, with their gradients.
   return shape.tokens * 4 * hidden_ + weight_copies_ + scratch;
 }
 
 Footprint::Bytes Footprint::of_pass(const Shape& shape, int64_t recomputed, int64_t logits_bytes) const {
   const int64_t working = working_bytes(shape);
   const int64_t kept =
-      shape.tokens * (relayed_ + recomputed * hidden_ + kept_before_.back() - kept_before_[recomputed]);
+      shape.tokens * (cross_layer_ + recomputed * hidden_ + kept_before_.back() - kept_before_[recomputed]);
   // The kept layers are freed before any is recomputed.
   const int64_t in_layers = kept + working + (recomputed == layers() ? shape.tokens * most_kept_ : 0);
   const int64_t head = head_.peak_bytes(shape, execution_, logits_bytes);
@@ -74,7 +74,7 @@ int64_t Footprint::recomputed_layers(const Shape& shape, const MemoryOptions& op
 Footprint::Bytes Footprint::of_scoring(const Shape& shape, int64_t logits_bytes) const {
   const int64_t working = working_bytes(shape);
   const int64_t head = head_.peak_bytes(shape, execution_, logits_bytes);
-  return {std::max<int64_t>(shape.tokens * (relayed_ + most_kept_) + working - head, 0), head};
+  return {std::max<int64_t>(shape.tokens * (cross_layer_ + most_kept_) + working - head, 0), head};
 }
 
 }  // namespace prefopt

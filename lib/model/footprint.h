@@ -5,22 +5,21 @@
 
 namespace prefopt {
 
-/// How a decoder trades arithmetic for memory.
+/// The settings with which a decoder trades arithmetic for memory.
 struct MemoryOptions {
-  /// On a GPU each chunk of logits also reads and writes the head's whole gradient, so chunks are longer
-  /// there.
+  /// The preferred size of the logits buffer. It is larger on a GPU, where each chunk of logits also reads
+  /// and writes the head's whole gradient.
   static constexpr int64_t ample_logits_bytes(bool on_gpu) { return int64_t{on_gpu ? 2048 : 256} << 20; }
   static constexpr int64_t kLeastLogitsBytes = int64_t{8} << 20;
 
   /// Gradient checkpointing: this many layers, from the first, keep only their input. No result changes.
   int64_t recomputed_layers = 0;
-  /// A stream that would take more than this has as many more of its layers recomputed as it needs.
+  /// The memory limit of one stream. Above it, more layers are recomputed until the stream fits.
   int64_t stream_bytes = kUnlimitedBytes;
   int64_t logits_bytes = ample_logits_bytes(false);
 };
 
-/// The memory that one stream takes on its way through a model and back, summed from what the model's parts
-/// declare.
+/// Estimates the memory of one stream's forward and backward pass from what the model's parts declare.
 class Footprint {
  public:
   /// The memory of the layers and of the head, at the moment when their sum is largest.
@@ -43,7 +42,7 @@ class Footprint {
  private:
   [[nodiscard]] int64_t layers() const { return std::ssize(kept_before_) - 1; }
   [[nodiscard]] Bytes of_pass(const Shape& shape, int64_t recomputed, int64_t logits_bytes) const;
-  /// The bytes that live only while one layer is at work.
+  /// The bytes that are needed only while one layer runs.
   [[nodiscard]] int64_t working_bytes(const Shape& shape) const;
 
   Execution execution_;
@@ -52,10 +51,10 @@ class Footprint {
   int64_t weight_copies_ = 0;  ///< the bytes of the largest weight's copies, decoded or in float32
   // Bytes for each token.
   int64_t hidden_;
-  int64_t relayed_ = 0;
-  std::vector<int64_t> kept_before_{0};  ///< what the layers before each one keep, and last what all keep
+  int64_t cross_layer_ = 0;
+  std::vector<int64_t> kept_before_{0};  ///< prefix sums of the bytes that the layers keep
   int64_t most_kept_ = 0;                ///< the most that one layer keeps
-  int64_t bound_;                        ///< more than any estimate
+  int64_t bound_;                        ///< an upper bound on any estimate
 };
 
 }  // namespace prefopt

@@ -6,19 +6,19 @@ namespace prefopt {
 
 /// A model on a device: room for its weights, and for its LoRA adapter if it has one.
 struct LoadedModel {
-  /// With `training`, the adapter gets gradients, or else all the weights do. Without it the model is only
-  /// run.
+  /// Allocates a model. With `training`, the adapter gets gradients if there is one, and otherwise all the
+  /// weights do. Without `training`, the base weights are frozen.
   LoadedModel(ModelSpec its_spec, const std::optional<AdapterSpec>& its_adapter,
               const ops::Backend& its_backend, std::optional<ShardSpec> training = std::nullopt)
       : LoadedModel(std::move(its_spec), its_backend,
                     training && !its_adapter ? Parameters::Use::trained : Parameters::Use::frozen,
                     training.value_or(ShardSpec())) {
-    // An adapter is small, so it is at most under ZeRO-1.
+    // An adapter is small, so it is never sharded beyond ZeRO-1.
     ShardSpec sharding = training.value_or(ShardSpec());
     sharding.is_full = false;
     if (its_adapter) adapter.emplace(*its_adapter, backend.options, sharding);
   }
-  /// A model with no adapter. Frozen weights are sharded only by ZeRO-3.
+  /// Allocates a model with no adapter. Frozen weights are sharded only by ZeRO-3.
   LoadedModel(ModelSpec its_spec, const ops::Backend& its_backend, Parameters::Use use, ShardSpec sharding)
       : spec(std::move(its_spec)),
         backend(its_backend),

@@ -29,7 +29,7 @@ class Staging {
     T* const begin = host_.data_ptr<T>() + view.storage_offset();
     std::fill(std::ranges::copy(values, begin).out, begin + view.numel(), padding);
   }
-  /// LibTorch keeps pinned memory from being reused until the copy has run.
+  /// Starts the copy. LibTorch keeps pinned memory from being reused until the copy has run.
   void send() const { buffer_.copy_(host_, true); }
 
  private:
@@ -37,7 +37,7 @@ class Staging {
   at::Tensor host_;
 };
 
-/// Lays out a value for each of a stream's cells in rows of `columns`, with `absent` after a short example's.
+/// Lays out one value per cell as a table with a row for each example. Short rows are padded with `absent`.
 template <class T>
 std::vector<T> as_table(const Stream& stream, const std::vector<T>& values, int64_t columns, T absent) {
   std::vector<T> table(stream.examples() * columns, absent);
@@ -49,7 +49,7 @@ std::vector<T> as_table(const Stream& stream, const std::vector<T>& values, int6
   return table;
 }
 
-/// The entry of that table which each term is added to.
+/// Returns the entry of the score table that each term is added to.
 std::vector<int64_t> cells_in_table(const Stream& stream, int64_t columns) {
   std::vector<int64_t> entries;
   for (int64_t example = 0; const int64_t cell : stream.cells) {

@@ -18,8 +18,8 @@ class StreamTensors {
  public:
   StreamTensors(const Shape& shape, at::Device device);
 
-  /// Pads a stream that the shape holds, and copies it in without waiting for the device. `weight` multiplies
-  /// each example's loss. An empty stream leaves only padding.
+  /// Pads a stream to the shape, and copies it in without waiting for the device. `weight` multiplies each
+  /// example's loss. An empty stream leaves only padding.
   void fill(const Stream& stream, double weight);
   /// The sizes and strides of every tensor, which are all that a CUDA graph depends on.
   [[nodiscard]] std::string describe() const;
@@ -29,8 +29,8 @@ class StreamTensors {
                                                           const ops::Heads& heads) const;
 
   Shape shape;
-  std::vector<Sequence> sequences;  ///< on the host, with the padding's
-  /// Where the stream holds several privacy units, the number of consecutive tokens of each.
+  std::vector<Sequence> sequences;  ///< on the host; includes the sequences of padding
+  /// The number of consecutive tokens of each privacy unit, if the stream holds several.
   std::vector<int64_t> unit_tokens;
 
   at::Tensor tokens;         ///< [tokens]
@@ -49,8 +49,8 @@ class StreamTensors {
   at::Tensor reference_log_probs;
   Packing<at::Tensor> packing;
 
-  /// float64 [examples, columns]: the scored tokens. It is 0 where an example has fewer answers, and 1 for an
-  /// example of padding, so that its means are finite.
+  /// The number of scored tokens, as float64 [examples, columns]. It is 0 where an example has fewer answers,
+  /// and 1 for an example of padding, so that its means are finite.
   at::Tensor counts;
   at::Tensor references;   ///< float64 [examples, columns]
   at::Tensor labels;       ///< float64 [examples, columns], by `owners`; NaN where there is no answer
@@ -64,7 +64,7 @@ class StreamTensors {
   at::Tensor reals_;
 };
 
-/// A batch's stream with no padding.
+/// Returns a batch's stream on the device, with no padding.
 StreamTensors unpadded_tensors(const Collator& collator, BatchView batch, at::Device device,
                                double weight = 1);
 

@@ -4,15 +4,13 @@
 
 namespace prefopt {
 
-/// The policy's score of each scored token of each text in a micro-batch. Autograd can differentiate through
-/// it.
+/// The policy's differentiable score for each scored token of each text in a micro-batch.
 struct TokenScores {
-  /// `predictions` is the head's output. Texts that begin alike each get a copy of the predictions that they
-  /// share.
+  /// `predictions` is the head's output. Texts with a shared prefix each get a copy of its predictions.
   TokenScores(const at::Tensor& predictions, const StreamTensors& its_stream)
       : stream(its_stream), values(predictions.to(at::kDouble).index_select(0, stream.predictions)) {}
 
-  /// Adds up one value for each token, times the token's weight. The result is float64 [examples, columns].
+  /// Sums `by_token` over each text, weighted by the token weights. Returns float64 [examples, columns].
   [[nodiscard]] at::Tensor sum_by_text(const at::Tensor& by_token) const {
     const int64_t cells = stream.counts.numel();
     return stream.counts.new_zeros({cells + 1})
@@ -23,7 +21,7 @@ struct TokenScores {
   /// Each text's summed log-prob, or its reward.
   [[nodiscard]] at::Tensor sums() const { return sum_by_text(values); }
 
-  const StreamTensors& stream;  ///< has the tokens' columns, in the order of `values`
+  const StreamTensors& stream;  ///< holds the per-token columns, in the order of `values`
   at::Tensor values;            ///< float64 [terms]
 };
 

@@ -7,8 +7,8 @@ namespace {
 
 using AdaptedModules = std::map<std::string, const AdapterSpec::Module*>;
 
-/// One update for all of a projection's adapted modules. With dropout each has its own mask, and so its own
-/// update.
+/// Returns one update for all of a projection's adapted modules. With dropout, each module needs its own
+/// mask, and so gets its own update.
 std::vector<ops::LowRank> lora_updates(const Adapter& adapter, const AdaptedModules& adapted,
                                        const std::string& prefix, const ProjectionSpec& projection) {
   const double dropout = adapter.spec.dropout;

@@ -5,15 +5,14 @@
 namespace prefopt {
 
 /// Lends a model's weights a block at a time. Nothing else in the forward or backward pass knows where they
-/// live or how they are stored. Under ZeRO-3 a layer's lease is good until the next layer's, and otherwise it
-/// costs nothing.
+/// live or how they are stored. Under ZeRO-3 a layer's lease is valid until the next layer is borrowed.
+/// Otherwise a lease costs nothing.
 class WeightStore {
  public:
   /// `adapter` may be null.
   WeightStore(const ModelSpec& spec, const Parameters& base, const Adapter* adapter);
 
-  /// Announces that the layers will be borrowed from first to last, and with a backward then from last to
-  /// first.
+  /// Announces a pass. A forward borrows the layers first to last, and a backward then last to first.
   void begin(WeightGatherer::Pass pass) const {
     if (gatherer_) gatherer_->begin(pass);
   }
@@ -22,7 +21,7 @@ class WeightStore {
     if (gatherer_ && block > 0 && block + 1 < blocks_.size()) gatherer_->advance(block);
     return blocks_[block];
   }
-  /// Null unless the weights are fully sharded.
+  /// The ZeRO-3 gatherer. Null unless the weights are fully sharded.
   [[nodiscard]] WeightGatherer* gatherer() const { return gatherer_.get(); }
 
  private:

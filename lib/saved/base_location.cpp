@@ -34,7 +34,7 @@ void remember_base(const ModelSource& base, const std::string& digest) {
       publish(partial.path, entry);
     }
   } catch (const RunError&) {
-    return;  // Without the cache, --base names it.
+    return;  // Without the cache, the user names the base with --base.
   }
 }
 

@@ -14,18 +14,18 @@ struct ModelRecipe {
   using Reader = std::function<void(Parameters&)>;
 
   ModelSpec spec;
-  const WeightFiles* files =
-      nullptr;         ///< decide which projections stay quantised; null for shards and random weights
+  /// The files, which decide the projections that stay quantised. Null for shards and random weights.
+  const WeightFiles* files = nullptr;
   Reader read_base{};  ///< empty if a checkpoint is going to overwrite the weights
   std::optional<AdapterSpec> adapter{};
   Reader read_adapter{};  ///< empty for a new adapter, which is drawn from `seed`
   uint64_t seed = 0;
 };
 
-/// Where a model is loaded, and what for.
+/// The device, use and sharding that a model is loaded with.
 struct Placement {
   ops::Backend backend;
-  Parameters::Use use = Parameters::Use::frozen;  ///< with an adapter, only that is trained
+  Parameters::Use use = Parameters::Use::frozen;  ///< with an adapter, only the adapter is trained
   ShardSpec sharding{};
   Group* group = nullptr;  ///< needed under ZeRO-3
 };

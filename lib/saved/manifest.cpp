@@ -41,7 +41,7 @@ Manifest Manifest::read(const fs::path& folder) {
     manifest.inputs = content.at("inputs");
     content.at("model_commit").get_to(manifest.model_commit);
     content.at("format_version").get_to(manifest.format);
-    // Format 1 does not tell a type that was stated from one that would round the training away unasked.
+    // Format 1 does not record whether the user chose the type, so use fp32, which loses no training.
     manifest.saved_type = manifest.format > 1 ? content.at("saved_type") : "fp32";
     if (manifest.format > 1) content.at("warnings").get_to(manifest.warnings);
     content.at("shapes").get_to(manifest.shapes);

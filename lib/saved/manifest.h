@@ -9,7 +9,7 @@ namespace prefopt {
 inline constexpr int kCheckpointFormat = 2;
 inline constexpr const char* kManifest = "manifest.json";
 
-/// What a checkpoint holds. It is written last, and a checkpoint without one does not count.
+/// The list of a checkpoint's contents. It is written last, and a checkpoint without one does not count.
 struct Manifest {
   struct StoredFile {
     int64_t bytes;
@@ -24,7 +24,7 @@ struct Manifest {
   /// Reads one of `files`, and throws an InputError if it is not as it was written.
   void verify(const fs::path& folder, const std::string& name) const;
 
-  /// The format's version. Format 1 has no warnings, and its `inputs` see only the start of each tensor.
+  /// The format's version. Format 1 has no warnings, and its `inputs` hash only the start of each tensor.
   int format = kCheckpointFormat;
   RunState state;
   std::vector<std::string> warnings;  ///< the run's warnings so far

@@ -51,8 +51,7 @@ void ModelFolder::refuse_value_head() const {
     if (!source.find(name)) continue;
     throw InputError(
         "{} has its reward head in LLaMA-Factory's {}, which prefopt does not read; save it as a "
-        "transformers classifier with one label, "
-        "or move that file away to train a new head",
+        "transformers classifier with one label, or move that file away to train a new head",
         source.name(), name);
   }
 }

@@ -11,13 +11,12 @@
 
 namespace prefopt {
 
-/// A model's files and what its config says. No weights are fetched.
+/// A model's files and its parsed config. No weights are fetched.
 struct ModelFolder {
-  /// `max_length` is as for parse_model_spec().
+  /// See parse_model_spec() for `max_length`.
   ModelFolder(const std::string& name, const std::string& revision, int64_t max_length);
 
-  /// Makes a language model's config that of a reward model, whose head its files lack. Does nothing to a
-  /// reward model.
+  /// Turns a language model's config into a reward model's, with a new head. Leaves a reward model as it is.
   void make_reward_model(int64_t max_length);
   /// Picks longrope's factors for texts of up to that length.
   void fit_rope(int64_t max_length) { spec.ropes = parse_model_spec(config, max_length).ropes; }
@@ -39,7 +38,7 @@ struct ModelFolder {
   bool has_new_head = false;  ///< set by make_reward_model()
 };
 
-/// A PEFT adapter's files and what its config says. No weights are fetched.
+/// A PEFT adapter's files and its config. No weights are fetched.
 struct AdapterFolder {
   explicit AdapterFolder(const std::string& name);
 
@@ -56,7 +55,7 @@ struct AdapterFolder {
 /// The contents of small files, by file name.
 using SmallFiles = std::map<std::string, std::string>;
 
-/// `files` plus the `privacy.json` of `folder`, if it has one, so that the ledger travels with the weights.
+/// Adds the `privacy.json` of `folder`, if it has one, to `files`, so that the ledger stays with the weights.
 SmallFiles with_ledger(SmallFiles files, const fs::path& folder);
 
 /// The files of a model folder that transformers loads, except the weights.

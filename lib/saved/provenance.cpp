@@ -19,7 +19,7 @@ bool lies_in_run(const fs::path& folder) {
 
 constexpr auto kPromptForms = std::to_array<std::string_view>({"text", "transcript", "chat"});
 
-PromptFormat parse_reading(const Json& stored) {
+PromptFormat parse_prompt_format(const Json& stored) {
   const auto special = parse_choice<SpecialTokens>(stored.at("special_tokens").get<std::string>());
   const auto* form = std::ranges::find(kPromptForms, stored.at("prompt_form").get<std::string>());
   if (!special || form == kPromptForms.end())
@@ -53,7 +53,7 @@ Notes Notes::read(const ModelSource& source) {
     notes.base.was_nf4 = !quantization.empty();
     notes.needs_ledger = member_or(stored, "needs_ledger", false);
     notes.needs_fp32 = member_or(stored, "needs_fp32", false);
-    if (stored.contains("reading")) notes.reading = parse_reading(stored["reading"]);
+    if (stored.contains("reading")) notes.reading = parse_prompt_format(stored["reading"]);
     if (stored.contains("runs")) notes.runs.emplace(stored["runs"]);
     return notes;
   });

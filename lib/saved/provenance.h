@@ -4,31 +4,31 @@
 #include "data/hub/model_source.h"
 #include "train/privacy/lineage.h"
 
-// What the folder of a model or an adapter tells of how its weights came about.
+// The record, in the folder of a model or an adapter, of how its weights were trained.
 namespace prefopt {
 
 /// The file of prefopt's own notes. The configs of transformers and PEFT take no key of ours.
 inline constexpr const char* kNotes = "prefopt.json";
 inline constexpr int kNotesFormat = 2;
 
-/// Identifies an adapter's base model. Both fields are empty if the base is unknown.
+/// Identifies an adapter's base model. Both digests are empty if the base is unknown.
 struct BaseIdentity {
   std::string digest;         ///< WeightFiles::digest()
   std::string fingerprint{};  ///< WeightFiles::fingerprint(), which format 1 has instead
   bool was_nf4 = false;       ///< whether the run quantised those weights
 };
 
-/// How a model was given text in its training, and so expects it.
+/// The form in which a model was given text in training, and so expects it.
 struct PromptFormat {
-  /// For a model that prefopt saved without these settings, from the config of its run or else as they were
-  /// by default.
+  /// Returns the format of a model that was saved without one: from its run's config, or else the defaults
+  /// that applied to such models.
   static PromptFormat of_earlier_model(const std::optional<fs::path>& run);
 
   std::optional<bool> as_chat{};
   SpecialTokens special_tokens = SpecialTokens::by_form;
   PromptForm form = PromptForm::chat;
-  bool pads_as_base = false;  ///< whether a reward adapter takes its padding token from the base's config,
-                              ///< and not from its tokenizer
+  /// Whether a reward adapter takes its padding token from the base's config, instead of its own tokenizer.
+  bool pads_as_base = false;
 };
 
 /// The contents of `prefopt.json`.
@@ -52,8 +52,8 @@ Json read_ledger(const ModelSource& source);
 /// Every prefopt run behind a source's weights, as far as its files tell. Files of format 1 tell only of
 /// their own run.
 Lineage lineage_of(const ModelSource& source);
-/// Like lineage_of(), for work that promises no privacy. Files that cannot be read give a warning, and count
-/// as one run that was not private.
+/// Returns lineage_of(), for work that promises no privacy. Files that cannot be read give a warning, and
+/// count as one run that was not private.
 Lineage lineage_if_readable(const ModelSource& source);
 
 }  // namespace prefopt

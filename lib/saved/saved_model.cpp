@@ -17,7 +17,7 @@ namespace {
 std::string result_of(const std::string& name) {
   const fs::path folder = expand_home(name);
   if (has_manifest(folder) && !has_shards(folder))
-    ShardFolder{folder};  // NOLINT(bugprone-unused-raii): says why not
+    ShardFolder{folder};  // NOLINT(bugprone-unused-raii): throws the reason
   if (!is_run_folder(folder)) return name;
   if (const fs::path record = folder / run_files::kBest / run_files::kBestRecord; fs::exists(record)) {
     notice(fmt::format("{} stands for its best/, from step {}", name,

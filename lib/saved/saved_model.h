@@ -20,7 +20,7 @@ class StoredWeights {
   /// The ordinary weight files; absent if the weights are in shards.
   [[nodiscard]] const std::optional<WeightFiles>& files() const { return files_; }
 
-  /// It reads from these weights, which must outlive it.
+  /// Returns the data that a saved model keeps from these weights. This object must outlive the result.
   [[nodiscard]] Inheritance inheritance(const Layout& layout) const;
 
   /// Reads one parameter, in float32.
@@ -41,10 +41,10 @@ class StoredWeights {
 /// The folder of the run that a model, an adapter or a checkpoint lies in, if it lies in one.
 std::optional<fs::path> run_folder_of(const fs::path& model);
 
-/// What a user may name as a model: a run, a checkpoint, a model, or an adapter, which names its base. No
-/// weights are fetched.
+/// A model as a user may name it: a run, a checkpoint, a model, or an adapter with its base. No weights are
+/// fetched.
 struct SavedModel {
-  /// `base` replaces the base model that an adapter names. `max_length` is as for parse_model_spec().
+  /// `base` replaces the base model that an adapter names. See parse_model_spec() for `max_length`.
   SavedModel(const std::string& name, const std::optional<std::string>& base, int64_t max_length = 0);
 
   /// The folder that was named, or the run's result.
@@ -57,14 +57,13 @@ struct SavedModel {
 
   /// Refuses a language model.
   void require_reward_model() const;
-  /// How rows are read for it by default: none is cut unless the model cannot take it, and they become tokens
-  /// as they did in its training.
+  /// Returns the default data settings: rows are tokenised as in training, and cut only to the model's limit.
   [[nodiscard]] DataConfig data_config() const;
-  /// How a reward model's rows become examples, with all their answers.
+  /// Returns the settings that encode rows for a reward model, with all their answers.
   [[nodiscard]] EncodingSettings scoring_settings(const DataConfig& data, const Tokenizer& tokenizer) const;
-  /// `hardware` with a precision of `auto` decided as fp32, if bf16 would round its training away.
+  /// Returns `hardware` with an `auto` precision set to fp32, if bf16 would round the model's training away.
   [[nodiscard]] TrainingConfig with_precision(TrainingConfig hardware) const;
-  /// Its spec for scoring these examples, whose longest text picks longrope's factors.
+  /// Returns the spec for scoring these examples, whose longest text picks longrope's factors.
   [[nodiscard]] ModelSpec spec_for(std::span<const Example> examples) const;
 
   std::string source;

@@ -5,8 +5,8 @@
 
 namespace prefopt {
 
-/// A folder of sharded weights, ours or PyTorch's, checked against all that it tells of itself: a manifest's
-/// shapes and checksums, or else the shapes that a `config.json` implies.
+/// A folder of sharded weights from prefopt or PyTorch. It is checked against the shapes and checksums of its
+/// manifest, or else against the shapes that its `config.json` implies.
 class ShardFolder {
  public:
   explicit ShardFolder(const fs::path& folder);
@@ -22,7 +22,7 @@ class ShardFolder {
 };
 
 /// Writes the shards' tensors whole into a new folder, as Hugging Face safetensors with an index, beside
-/// copies of the config and tokenizer files. Returns what was written, for people.
+/// copies of the config and tokenizer files. Returns a summary for the user.
 std::string consolidate(const std::string& shards, const std::string& out,
                         int64_t most_file_bytes = kShardBytes);
 

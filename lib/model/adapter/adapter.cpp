@@ -16,7 +16,7 @@ namespace prefopt {
 namespace {
 
 Layout lay_out_factors(const AdapterSpec& spec, bool joins) {
-  // An adapter of a text tower may be from the model's text-only class, or from transformers 4.
+  // A text tower's adapter may come from the model's text-only class, or from transformers 4.
   constexpr const char* kTower = ".model.language_model.";
   Layout layout(Naming{.accepted = {{kTower, ".model."}, {kTower, ".language_model.model."}}});
   const auto add_copies = [&](bool of_embedding) {
@@ -54,8 +54,8 @@ std::vector<std::string> target_names(const ModelSpec& model) {
   return names;
 }
 
-/// Whether one of `lora.targets` names a module. The experts' gate and up projections are one module, which
-/// the two names reach together.
+/// Whether `target` names the module. The experts' gate and up projections are one module, so `targets` must
+/// list both.
 bool is_named(const AdapterSpec::Module& module, const std::string& target,
               const std::vector<std::string>& targets) {
   const auto lists = [&](const char* name) { return std::ranges::count(targets, name) > 0; };
@@ -65,10 +65,10 @@ bool is_named(const AdapterSpec::Module& module, const std::string& target,
          (names_half && module.name.ends_with("experts.gate_up_proj"));
 }
 
-/// The keys with which PEFT selects the modules that `targets` name.
+/// Returns the PEFT config keys that select the modules named by `targets`.
 Json selection_of(const std::vector<std::string>& targets, const ModelSpec& model) {
   if (!model.is_multimodal() && !model.has_experts) return {{"target_modules", targets}};
-  // In PEFT a short name would also reach a vision tower, or stand for experts at another rank.
+  // Use full names: in PEFT a short name would also match a vision tower, or experts at another rank.
   Json selection{{"target_modules", Json::array()}};
   for (const AdapterSpec::Module& module : adaptable_modules(model)) {
     if (std::ranges::any_of(targets,

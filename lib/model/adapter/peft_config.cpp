@@ -84,8 +84,7 @@ void refuse_unimplemented_adapter(const Json& config) {
     refuse("task_type");
 }
 
-/// Refuses factors of experts that older tools laid out otherwise. With square matrices, their shapes would
-/// not tell.
+/// Refuses expert factors in an older tool's layout. With square matrices, no shape check would notice.
 void refuse_other_expert_layouts(const Json& config, const AdapterSpec& adapter, const ModelSpec& model) {
   constexpr const char* kAdvice =
       "merge it with the versions of PEFT and transformers that wrote it, and name the result in model.path";
@@ -104,12 +103,12 @@ void refuse_other_expert_layouts(const Json& config, const AdapterSpec& adapter,
 std::vector<AdapterSpec::Copy> parse_copies(const Json& config, const ModelSpec& model) {
   std::vector<std::string> names;
   for (const Json& name : member(config, "modules_to_save")) {
-    // PEFT lists the heads of all kinds of classifier, and TRL's configs a language model's head too.
+    // PEFT lists the heads of all kinds of classifier, and TRL's configs also list `lm_head`.
     if (!model.head.has_reward_head() ||
         (name != "classifier" && name != "pre_classifier" && name != "lm_head"))
       names.push_back(name.get<std::string>());
   }
-  // PEFT saves a copy that is tied under both names.
+  // PEFT saves a tied copy under both names.
   if (!names.empty() && model.tied && !model.head.has_reward_head() &&
       member_or(config, "ensure_weight_tying", false))
     names.insert(names.end(), {"embed_tokens", "lm_head"});

@@ -9,13 +9,13 @@ bool is_reward_adapter(const Json& config);
 
 inline constexpr const char* kAdapterConfig = "adapter_config.json";
 
-/// The projections that PEFT would adapt, given the keys of AdapterSpec::selection.
+/// Returns the modules that PEFT would adapt, given the keys of AdapterSpec::selection.
 std::vector<AdapterSpec::Module> select_modules(const Json& selection, const ModelSpec& model);
 
-/// Reads an `adapter_config.json`. Refuses what changes the maths and is not implemented.
+/// Reads an `adapter_config.json`. Refuses an unimplemented key that changes the maths.
 AdapterSpec parse_peft_config(const Json& config, const ModelSpec& model);
 
-/// The contents of an `adapter_config.json`. `revision` may be empty.
+/// Returns the contents of an `adapter_config.json`. `revision` may be empty.
 Json peft_config(const AdapterSpec& adapter, const std::string& base_model, const std::string& revision);
 
 }  // namespace prefopt

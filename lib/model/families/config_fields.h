@@ -4,13 +4,13 @@
 
 #include "base/json/json.h"
 
-// Reading the sizes in a model's `config.json`.
+// Checked readers for the numbers in a model's `config.json`.
 namespace prefopt {
 
 inline constexpr int64_t kMaxWidth = 1 << 20;
 inline constexpr int64_t kMaxCount = 1 << 12;
 
-/// A whole number from 1 to `limit`. Without a fallback it is required.
+/// Reads a whole number from 1 to `limit`. The key is required unless there is a fallback.
 inline int64_t size_field(const Json& config, const char* key, int64_t limit,
                           std::optional<int64_t> fallback = std::nullopt) {
   if (!fallback && member(config, key).is_null())
@@ -20,12 +20,12 @@ inline int64_t size_field(const Json& config, const char* key, int64_t limit,
   return value;
 }
 
-/// The same for the size of a part that a model may lack. It is 0 then.
+/// Reads the size of an optional part, which is 0 if the model lacks that part.
 inline int64_t size_or_zero(const Json& config, const char* key, int64_t limit) {
   return member_or<int64_t>(config, key, 0) == 0 ? 0 : size_field(config, key, limit);
 }
 
-/// A number above 0.
+/// Reads a number above 0.
 inline double factor_field(const Json& config, const char* key, double fallback = 1) {
   const double value = member_or(config, key, fallback);
   if (value <= 0) throw InputError("\"{}\" is {}; expected a number above 0", key, value);

@@ -57,7 +57,7 @@ constexpr Family kGranite{.model_type = "granite",
                           .style = Style::granite,
                           .reward_class_prefix = ""};
 
-/// A family that differs from `base` only in these, and for which transformers has no reward class.
+/// Returns `base` with these fields replaced. transformers has no reward class for any variant.
 constexpr Family variant_of(Family base, std::string_view model_type, std::string_view class_prefix,
                             FeedForward feed_forward, std::string_view other_defaults) {
   base.model_type = model_type;
@@ -165,13 +165,13 @@ constexpr std::array<Family, 19> kFamilies{{
                    "hidden_size_per_layer_input": 0})"),
 }};
 
-/// A multimodal model, whose text tower is of one of those families.
+/// A multimodal model, whose text tower belongs to one of kFamilies.
 struct Multimodal {
   std::string_view model_type;
   std::string_view class_prefix;
   std::array<std::string_view, 2> text_types;  ///< the first is assumed if the config states none
   bool has_reward_class = false;
-  bool nests_whole_model = false;  ///< whether its files have the head too under "language_model."
+  bool nests_whole_model = false;  ///< whether the files also put the head under "language_model."
 };
 
 constexpr std::array<Multimodal, 7> kMultimodal{{
@@ -209,15 +209,15 @@ const Family& family_of_tower(const Multimodal& multimodal, const Json& config) 
   return family_of_type(type);
 }
 
-/// Refuses what a config key gives away, where the family has no such part.
+/// Refuses a config with a key that implies a part which the family does not have.
 void refuse_other_kinds(const Json& config, const Architecture& architecture) {
-  struct Sign {
+  struct Marker {
     const char* key;
     const char* kind;
     bool is_supported = false;
   };
   const bool has_experts = architecture.family->feed_forward != FeedForward::mlp;
-  const std::array<Sign, 9> signs{{
+  const std::array<Marker, 9> markers{{
       {"quantization", "is quantised"},
       {"num_local_experts", "is a mixture of experts", has_experts},
       {"num_experts", "is a mixture of experts", has_experts},
@@ -228,7 +228,7 @@ void refuse_other_kinds(const Json& config, const Architecture& architecture) {
       {"attn_logit_softcapping", "caps its attention scores"},
       {"final_logit_softcapping", "caps its logits", architecture.family->style == Style::gemma4},
   }};
-  for (const auto& [key, kind, is_supported] : signs) {
+  for (const auto& [key, kind, is_supported] : markers) {
     if (is_supported || (member(config, key).is_null() && member(text_config(config), key).is_null()))
       continue;
     throw InputError("this {} model {} (\"{}\"), which is not supported; use one that {}",
@@ -257,7 +257,7 @@ void refuse_other_classes(const Json& config, const Architecture& architecture,
         "this classifier has {} labels, and a reward model has one; use a model with one, or a language "
         "model",
         count);
-  // Phi-3's configs still name the copy of the class that they shipped before transformers had it.
+  // Phi-3's configs name their own copy of a class that transformers also has.
   if (const Json& own = member(member(config, "auto_map"), "AutoModelForCausalLM");
       !own.is_null() && !(architecture.family->fused && is_own_class(own))) {
     throw InputError("\"auto_map\" says that the model needs Python code of its own, which is not supported");
@@ -276,8 +276,7 @@ Naming naming_of(const Family& family, const Multimodal* multimodal) {
                         {"moe.router.weight", "moe.router.layer.weight"}};
   }
   if (family.style == Style::qwen3_5) {
-    // A text model may have the files of a multimodal one, and either may have a head for speculative
-    // decoding.
+    // A text model may ship a multimodal model's files, and either may have a speculative decoding head.
     if (multimodal == nullptr) naming.accepted = {{"model.", kTowerPrefix}};
     naming.unused = {"mtp.", "model.visual."};
   }

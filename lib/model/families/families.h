@@ -10,21 +10,21 @@ namespace prefopt {
 
 /// A family's differences from llama.
 struct Family {
-  /// Where the RMSNorms of a layer's two branches stand.
+  /// The position of the RMSNorms around a layer's two branches.
   enum class Norms : uint8_t { before, after, both };
-  /// What an RMSNorm of queries and keys, before RoPE, is taken over.
+  /// The extent of the RMSNorm that is applied to queries and keys before RoPE.
   enum class QueryKeyNorm : uint8_t { none, head, projection };
   enum class Bias : uint8_t {
     none,
     query_key_value,
     attention,  ///< attention has biases if `attention_bias` is set
-    any,        ///< as `attention`, and the MLP has biases if `mlp_bias` is set
+    any,        ///< like `attention`, and the MLP has biases if `mlp_bias` is set
   };
   /// The layers that have a window, unless `layer_types` lists them.
   enum class Sliding : uint8_t {
     none,
     all,
-    switched,     ///< all, if `use_sliding_window`
+    switched,     ///< all layers, if `use_sliding_window`
     upper,        ///< layers from `max_window_layers` on, if `use_sliding_window`
     unrotated,    ///< layers without RoPE, if `use_sliding_window`
     interleaved,  ///< all layers but each `sliding_window_pattern`th; they have a RoPE of their own
@@ -37,10 +37,10 @@ struct Family {
     granite,  ///< multipliers of the embedding, the branches, the scores and the logits
     qwen3_5,  ///< norms that multiply by `1 + w`, gated attention, and gated DeltaNet in most layers
   };
-  /// What follows attention.
+  /// The sublayer that follows attention.
   enum class FeedForward : uint8_t {
     mlp,
-    qwen3_experts,    ///< experts, but for the layers that the config exempts
+    qwen3_experts,    ///< experts, except in the layers that the config exempts
     qwen3_5_experts,  ///< experts, and a shared one behind a gate
     granite_experts,
     granite_shared,  ///< a shared MLP, and any experts beside it
@@ -48,7 +48,7 @@ struct Family {
   };
 
   std::string_view model_type;
-  std::string_view class_prefix;  ///< of transformers' classes: "Llama" for LlamaForCausalLM
+  std::string_view class_prefix;  ///< the start of transformers' class names: "Llama" for LlamaForCausalLM
   Norms norms = Norms::before;
   QueryKeyNorm query_key_norm = QueryKeyNorm::none;
   Bias bias = Bias::none;
@@ -57,16 +57,16 @@ struct Family {
   FeedForward feed_forward = FeedForward::mlp;
   bool fused = false;  ///< the files hold `qkv_proj` and `gate_up_proj`
   bool partial_rope = false;
-  /// The values that transformers assumes for keys that a config leaves out, as JSON, if not llama's.
+  /// transformers' defaults for keys that a config leaves out, as JSON. Only those that differ from llama's.
   std::string_view defaults = "{}";
-  std::string_view other_defaults = "{}";  ///< where a variant of a family differs in those
-  /// That of its class for sequence classification, or empty if transformers has none.
+  std::string_view other_defaults = "{}";  ///< a variant's overrides of `defaults`
+  /// The start of the name of the sequence classification class, or empty if transformers has none.
   std::string_view reward_class_prefix = class_prefix;
 
   [[nodiscard]] bool is_gemma() const { return style == Style::gemma3 || style == Style::gemma4; }
 };
 
-/// What a `config.json` describes: a language model, alone or as the text tower of a multimodal one.
+/// The kind of model in a `config.json`: a language model, alone or as a multimodal model's text tower.
 struct Architecture {
   const Family* family = nullptr;
   std::string model_type;         ///< as the config states it
@@ -78,7 +78,7 @@ struct Architecture {
   [[nodiscard]] bool is_multimodal() const { return naming.has_towers; }
 };
 
-/// Refuses an unsupported model, and says why.
+/// Identifies a config's architecture. Refuses an unsupported model, and says why.
 Architecture find_architecture(const Json& config);
 
 /// The part of a config that describes the language model: its `text_config`, or else all of it.
@@ -88,8 +88,7 @@ Json& text_config(Json& config);
 /// Whether a `config.json` is that of a reward model.
 bool is_reward_model(const Json& config);
 
-/// text_config(), with what the rest of the config says of the language model, and with the family's value
-/// for each key that it lacks.
+/// Returns text_config() merged with the top-level keys that apply to it, and with the family's defaults.
 Json with_defaults(const Family& family, const Json& config);
 
 }  // namespace prefopt

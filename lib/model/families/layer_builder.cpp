@@ -32,7 +32,7 @@ class LayerBuilder {
         max_length_(max_length),
         gate_(parse_gate(family_, config)) {}
 
-  /// Parameters are declared in the order of their use, which a braced list keeps.
+  /// Adds one layer. Parameters must be declared in the order of use, which a braced list preserves.
   void add(const LayerKind& kind) {
     using Norms = Family::Norms;
     const int64_t number = model_.layer_count();
@@ -100,8 +100,8 @@ class LayerBuilder {
                        .norms_values = family_.style == Style::gemma4};
     if (kind.borrows_keys || kind.lends_keys)
       spec.cross_layer = kind.slides ? CrossLayerState::Id::sliding_keys : CrossLayerState::Id::full_keys;
-    if (kind.lends_keys) model_.relayed_elements += 2 * kind.heads.key_value * kind.heads.width;
-    // Published files keep what such a layer would have made its keys and values with.
+    if (kind.lends_keys) model_.cross_layer_elements += 2 * kind.heads.key_value * kind.heads.width;
+    // Published files still hold the key and value weights of a layer that borrows its keys.
     for (const char* start : {"self_attn.k_", "self_attn.v_"}) {
       if (kind.borrows_keys) model_.naming.unused.push_back(block.prefix() + start);
     }
@@ -180,7 +180,7 @@ class LayerBuilder {
   const Json& config_;
   int64_t max_length_;
   ops::Gate gate_;
-  std::map<std::pair<bool, int64_t>, size_t> ropes_;  ///< by whether a layer slides, and its heads' width
+  std::map<std::pair<bool, int64_t>, size_t> ropes_;  ///< keyed by sliding window and head width
 };
 
 }  // namespace

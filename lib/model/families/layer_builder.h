@@ -4,8 +4,8 @@
 
 namespace prefopt {
 
-/// Adds to a model the layers that its config describes, with their blocks and all that they share. `config`
-/// is from with_defaults(), and `max_length` is as for parse_model_spec().
+/// Adds the layers that a config describes to `model`, with their blocks and shared RoPEs. `config` comes
+/// from with_defaults(). See parse_model_spec() for `max_length`.
 void add_layers(ModelSpec& model, const Json& config, int64_t max_length);
 
 }  // namespace prefopt

@@ -39,7 +39,7 @@ bool has_window(const Family& family, const Json& config) {
          (is_always_on || member_or(config, "use_sliding_window", false));
 }
 
-/// A layer's entry of `layer_types`, or what the family implies where the config has no such list.
+/// Returns a layer's entry in `layer_types`, or the family's default if the config has no such list.
 Json layer_type(const Family& family, const Json& config, int64_t layer) {
   using Sliding = Family::Sliding;
   const bool is_granite_4 = family.feed_forward == Family::FeedForward::granite_shared;
@@ -55,7 +55,7 @@ Json layer_type(const Family& family, const Json& config, int64_t layer) {
   return slides ? "sliding_attention" : "full_attention";
 }
 
-/// The keys that give a layer of Gemma 4 other heads than the config's own.
+/// Returns the config keys that override the heads of one Gemma 4 layer.
 Json own_head_fields(const Json& config, int64_t layer, bool slides) {
   if (!config.contains("per_layer_config")) {
     if (slides) return Json::object();
@@ -99,7 +99,7 @@ ops::Heads parse_heads(const Family& family, const Json& config, int64_t layer, 
   return heads;
 }
 
-/// Has each of the last `count` layers borrow from the last layer of its type before them.
+/// Makes each of the last `count` layers borrow keys and values from the last earlier layer of its type.
 void share_keys(std::vector<LayerKind>& kinds, int64_t count) {
   auto own = std::views::reverse(std::span(kinds).first(kinds.size() - count));
   for (LayerKind& kind : std::span(kinds).last(count)) {
@@ -131,8 +131,7 @@ std::vector<LayerKind> parse_layer_kinds(const Family& family, const Json& confi
     if (!is_recurrent && !slides && type != "full_attention") {
       throw InputError(
           "\"layer_types\": {} is not supported (supported: full_attention, sliding_attention in a model "
-          "with a "
-          "window, and linear_attention in Qwen3.5)",
+          "with a window, and linear_attention in Qwen3.5)",
           excerpt(type.dump()));
     }
     kinds.push_back({.is_recurrent = is_recurrent,

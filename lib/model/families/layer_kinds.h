@@ -6,9 +6,9 @@
 
 namespace prefopt {
 
-/// How one layer mixes tokens, where the layers of a model may differ.
+/// The traits of attention that may differ between a model's layers.
 struct LayerKind {
-  bool is_recurrent = false;  ///< gated DeltaNet, in which case the others say nothing
+  bool is_recurrent = false;  ///< gated DeltaNet, for which the other fields do not apply
   bool slides = false;
   bool rotates = true;
   bool borrows_keys = false;
@@ -16,10 +16,10 @@ struct LayerKind {
   ops::Heads heads{0, 0, 1};
 };
 
-/// `config` is from with_defaults().
+/// Returns the kind of each layer. `config` comes from with_defaults().
 std::vector<LayerKind> parse_layer_kinds(const Family& family, const Json& config);
 
-/// The one of two keys under which transformers reads the number of experts from such a config.
+/// Returns the config key from which transformers reads the number of experts.
 const char* expert_count_key(const Family& family, const Json& config);
 
 }  // namespace prefopt

@@ -9,7 +9,7 @@
 namespace prefopt {
 namespace {
 
-/// `format` for each projection that is under none of the `skipped` modules.
+/// Gives `format` to each projection that is not under one of the `skipped` modules.
 QuantizedFormats formats_of_projections(const ModelSpec& spec, QuantizedFormat format,
                                         const Json& skipped = {}) {
   QuantizedFormats formats;
@@ -19,7 +19,7 @@ QuantizedFormats formats_of_projections(const ModelSpec& spec, QuantizedFormat f
              ("." + module.name + ".").find("." + name.get<std::string>() + ".") != std::string::npos;
     };
     if (std::ranges::any_of(skipped, holds_it)) continue;
-    // Each expert's gate and up projections are quantised apart, as they are where they are modules.
+    // Each expert's gate and up projections are quantised separately, as if they were modules.
     format.matrices =
         module.experts == 0 ? 1 : module.experts * (module.name.ends_with("gate_up_proj") ? 2 : 1);
     formats[module.weight] = format;
@@ -55,8 +55,7 @@ void parse_quantization(ModelSpec& spec, const Json& config) {
   } else {
     throw InputError(
         "this \"quantization_config\" ({}) is not supported (supported: bitsandbytes in 4 bits, fp8); use "
-        "the model "
-        "without quantisation, with model.quantization=nf4",
+        "the model without quantisation, with model.quantization=nf4",
         excerpt(method == "bitsandbytes" ? "bitsandbytes in 8 bits"
                 : method.empty()         ? stated.dump()
                                          : method));

@@ -5,14 +5,13 @@
 
 namespace prefopt {
 
-/// Reads `quantization_config`, and gives the spec the formats that it implies. Refuses other methods than
-/// bitsandbytes' 4 bits and FP8.
+/// Sets the spec's formats from `quantization_config`. Refuses all methods but bitsandbytes' 4 bits and FP8.
 void parse_quantization(ModelSpec& spec, const Json& config);
 
 /// Applies `model.quantization`. NF4 leaves a model that is stored in 4 bits as it is.
 void choose_quantization(ModelSpec& spec, std::optional<Quantize> choice);
 
-/// The spec with the formats that its files really have, if it takes them as they are stored. Only
+/// Returns the spec with the formats that its files really have, if it keeps the stored quantisation. Only
 /// projections stay quantised.
 ModelSpec with_stored_formats(ModelSpec spec, const QuantizedFormats& stored);
 

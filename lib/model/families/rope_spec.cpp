@@ -8,13 +8,12 @@
 #include <numbers>
 
 #include "base/text/unicode.h"
-#include "model/families/rope_parameters.h"
 
 namespace prefopt {
 namespace {
 
-/// Llama 3's factor on a frequency. It slows the waves that are long against the original context, keeps the
-/// short ones, and blends between.
+/// Llama 3's factor on a frequency. It scales down wavelengths that are long compared with the original
+/// context, keeps short ones, and interpolates between them.
 double llama3_scale(double frequency, const Json& parameters) {
   const double low = rope_number(parameters, "low_freq_factor");
   const double high = rope_number(parameters, "high_freq_factor");
@@ -24,7 +23,7 @@ double llama3_scale(double frequency, const Json& parameters) {
   return kept + (1 - kept) / rope_number(parameters, "factor");
 }
 
-/// YaRN's factor on a frequency. It slows long waves, keeps short ones, and blends by the pair's index.
+/// YaRN's factor on a frequency. It scales down low ones, keeps high ones, and interpolates by pair index.
 double yarn_scale(int64_t pair, int64_t rotated, const Json& parameters) {
   const auto pair_that_turns = [&](const char* key, double fallback) {
     const double turns = member_or(parameters, key, 0.0) > 0 ? rope_number(parameters, key) : fallback;
@@ -51,7 +50,7 @@ double longrope_scale(int64_t pair, int64_t rotated, const Json& parameters, boo
   return 1 / factors[pair].get<double>();
 }
 
-/// What yarn and longrope multiply cos and sin by.
+/// The factor by which yarn and longrope multiply cos and sin.
 double attention_factor(const std::string& type, const Json& parameters) {
   if (type != "yarn" && type != "longrope") return 1;
   const double growth = std::log(std::max(rope_number(parameters, "factor"), 1.0));
@@ -65,6 +64,46 @@ double attention_factor(const std::string& type, const Json& parameters) {
 }
 
 }  // namespace
+
+double rope_number(const Json& parameters, const char* key, double fallback) {
+  const double value = member_or(parameters, key, fallback);
+  if (value <= 0) throw InputError("RoPE needs a positive \"{}\"", key);
+  return value;
+}
+
+Json rope_parameters(const Family& family, const Json& config, bool sliding) {
+  const Json& scaling = member(config, "rope_scaling");
+  const Json& stated = member(config, "rope_parameters");
+  const bool by_layer = family.sliding == Family::Sliding::interleaved;
+  Json parameters = scaling.empty() ? stated : scaling;
+  if (by_layer) {
+    if (!std::ranges::all_of(stated, [](const Json& value) { return value.is_object() || value.is_null(); }))
+      throw InputError("\"rope_parameters\" of {} must be given for each layer type", family.model_type);
+    parameters = member(stated, sliding ? "sliding_attention" : "full_attention");
+    if (!sliding && !scaling.empty()) parameters.update(scaling);
+  }
+  if (parameters.is_null()) parameters = Json::object();
+  if (!parameters.is_object() || std::ranges::any_of(parameters, &Json::is_object))
+    throw InputError("the RoPE parameters {} are not supported", excerpt(parameters.dump()));
+
+  const auto assume = [&](const char* key, const Json& value) {
+    if (member(parameters, key).is_null()) parameters[key] = value;
+  };
+  assume("rope_type", member_or<std::string>(parameters, "type", "default"));
+  assume("rope_theta",
+         member(config,
+                sliding && family.style == Family::Style::gemma3 ? "rope_local_base_freq" : "rope_theta"));
+  assume("partial_rotary_factor", member_or(config, "partial_rotary_factor", 1.0));
+  if (!by_layer && !member(config, kOriginalPositions).is_null())
+    parameters[kOriginalPositions] = config[kOriginalPositions];
+  assume(kOriginalPositions, member(config, "max_position_embeddings"));
+  Json& type = parameters["rope_type"];
+  if (family.fused && (type == "su" || type == "yarn")) type = "longrope";  // Phi-3's old names for it
+  if (type == "yarn" || type == "longrope")
+    assume("factor",
+           rope_number(config, "max_position_embeddings") / rope_number(parameters, kOriginalPositions));
+  return parameters;
+}
 
 RopeSpec parse_rope(const Family& family, const Json& config, bool sliding, int64_t head_width,
                     int64_t max_length) {
@@ -95,7 +134,7 @@ RopeSpec parse_rope(const Family& family, const Json& config, bool sliding, int6
         std::llround(std::clamp(rope_number(parameters, kOriginalPositions), 1.0, 1e18));
   }
   for (int64_t pair = 0; pair < rotated / 2; ++pair) {
-    // In float32 like transformers: a position multiplies any difference in rounding.
+    // Use float32 like transformers, since the position multiplies any difference in rounding.
     double frequency = 1 / std::pow(theta, static_cast<float>(2 * pair) / static_cast<float>(rotated));
     if (type == "linear") frequency /= rope_number(parameters, "factor");
     if (type == "proportional")

@@ -11,7 +11,7 @@
 namespace prefopt {
 namespace {
 
-/// Fields that change the maths, with the one value of each, besides null, that the decoder implements.
+/// Refuses a field that changes the maths, unless it is null or has the one value that is implemented.
 void refuse_unimplemented(const Family& family, const Json& config) {
   Json implemented{{"attention_dropout", 0},    {"resid_pdrop", 0},  {"embd_pdrop", 0},
                    {"rope_interleaved", false}, {"is_causal", true}, {"use_bidirectional_attention", false}};
@@ -45,12 +45,12 @@ void add_embedding(ModelSpec& spec, const Json& config) {
   const int64_t rows = size_field(config, "vocab_size_per_layer_input", kMaxVocabulary);
   if (rows < spec.vocabulary)
     throw InputError("a \"vocab_size_per_layer_input\" below \"vocab_size\" is not supported");
-  spec.relayed_elements = size_field(config, "num_hidden_layers", kMaxCount) * width;
-  const TensorId table = block.add_tensor("embed_tokens_per_layer.weight", {rows, spec.relayed_elements},
+  spec.cross_layer_elements = size_field(config, "num_hidden_layers", kMaxCount) * width;
+  const TensorId table = block.add_tensor("embed_tokens_per_layer.weight", {rows, spec.cross_layer_elements},
                                           Parameter::Kind::matrix);
   embedding.per_layer = {
       {table, std::sqrt(width), embedding.padding_token},
-      block.add_projection({{{"per_layer_model_projection", spec.relayed_elements}}, spec.hidden}),
+      block.add_projection({{{"per_layer_model_projection", spec.cross_layer_elements}}, spec.hidden}),
       Norm(block, "per_layer_projection_norm", width, spec.norm),
       width};
 }

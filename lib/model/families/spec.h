@@ -13,7 +13,7 @@
 
 namespace prefopt {
 
-/// Why a model's projections are quantised in memory.
+/// The reason that a model's projections are quantised in memory.
 enum class Quantization : uint8_t { none, to_nf4, stored_in_4_bits, stored_in_fp8 };
 
 /// A model without its weights, as its `config.json` describes it.
@@ -27,15 +27,15 @@ struct ModelSpec : Architecture {
   Embedding embedding;
   std::vector<Layer> layers;
   Head head;
-  /// The parameters of those parts: the embedding's block, then each layer's, then the head's.
+  /// The parameter declarations: the embedding's block, then each layer's, then the head's.
   std::vector<Block> blocks;
 
-  // What the layers share, and the decoder prepares once for each stream.
+  // The layers share the following, which the decoder prepares once for each stream.
   std::vector<RopeSpec> ropes;
   std::set<ops::Heads> attention_heads;
-  int64_t relayed_elements = 0;  ///< of one token, in all the Relays
+  int64_t cross_layer_elements = 0;  ///< one token's elements in all CrossLayerStates
   bool is_recurrent = false;
-  ops::DeltaHeads delta_heads{};  ///< those of the recurrent layers
+  ops::DeltaHeads delta_heads{};  ///< the heads of the recurrent layers
   int64_t convolution_taps = 0;
   bool has_experts = false;
 
@@ -47,18 +47,18 @@ struct ModelSpec : Architecture {
   std::optional<Token> eos;
 
   [[nodiscard]] int64_t layer_count() const { return std::ssize(layers); }
-  /// "model.layers.3."
+  /// The start of the names of a layer's parameters, such as "model.layers.3."
   [[nodiscard]] std::string layer_prefix(int64_t layer) const {
     return fmt::format("{}layers.{}.", prefix, layer);
   }
-  /// Every parameter, in the order of use.
+  /// The layout of every parameter, in the order of use.
   [[nodiscard]] Layout layout() const;
   /// The projection with the most outputs and inputs.
   [[nodiscard]] ProjectionSpec widest_projection() const;
 };
 
-/// Refuses a family, or a field that changes the maths, that the decoder does not implement. `max_length` is
-/// the longest sequence that the model will be given.
+/// Parses a `config.json`. Refuses a family, or a field that changes the maths, that is not implemented.
+/// `max_length` is the longest sequence that the model will be given.
 ModelSpec parse_model_spec(const Json& stated, int64_t max_length = 0);
 
 }  // namespace prefopt

@@ -25,7 +25,7 @@ using Lease = std::shared_ptr<const BlockWeights>;
 struct CrossLayerState {
   enum class Id : uint8_t { per_layer_inputs, full_keys, sliding_keys };
 
-  /// The sum of its readers' gradients so far, in float32 at least.
+  /// The sum of the readers' gradients so far, in float32 or wider.
   [[nodiscard]] const at::Tensor& sum() {
     if (!gradient.defined())
       gradient = value.new_zeros(value.sizes(), c10::promoteTypes(value.scalar_type(), at::kFloat));
@@ -36,7 +36,7 @@ struct CrossLayerState {
   at::Tensor gradient;
 };
 
-/// What all blocks share in their work on one stream.
+/// The state that all blocks share while they run one stream.
 struct StreamContext {
   ops::Kernels kernels;
   std::vector<ops::Angles> angles{};  ///< for each of ModelSpec::ropes
@@ -45,10 +45,10 @@ struct StreamContext {
   ops::UnitTokens units{};
   at::Tensor query_scales{};             ///< [tokens, 1], in a model whose queries grow with the position
   std::optional<ops::TokenTree> tree{};  ///< in a model with recurrent layers
-  mutable std::map<CrossLayerState::Id, CrossLayerState> relays{};
+  mutable std::map<CrossLayerState::Id, CrossLayerState> cross_layer{};
 };
 
-/// What the parts of one block work with: the stream, and the block's weights.
+/// The inputs of one block's parts: the stream's context and the block's weights.
 struct BlockContext {
   const StreamContext& stream;
   Lease weights;
@@ -60,7 +60,7 @@ struct BlockContext {
     return weights->projections[static_cast<size_t>(id)];
   }
 
-  /// ops::linear() through one of the block's projections.
+  /// Runs ops::linear() with one of the block's projections.
   [[nodiscard]] at::Tensor linear(ProjectionId id, const at::Tensor& x,
                                   ops::Bottlenecks* kept = nullptr) const {
     return ops::linear(stream.kernels, x, (*this)[id], stream.dropout_keys, kept);
@@ -70,14 +70,14 @@ struct BlockContext {
     return ops::linear_backward(stream.kernels, d_out, x, (*this)[id], stream.dropout_keys, kept,
                                 stream.units);
   }
-  /// The tree, which only a model with recurrent layers has.
+  /// The stream's tree, which only a model with recurrent layers has.
   [[nodiscard]] const ops::TokenTree& tree() const {
     if (!stream.tree) throw std::logic_error("a recurrent layer needs its stream's tree");
     return *stream.tree;
   }
 };
 
-/// How the ops are run, which decides the memory that they take.
+/// The type, device and kernels that the ops run with, which decide their memory.
 struct Execution {
   static constexpr int64_t kFloatBytes = sizeof(float);
 

@@ -9,7 +9,7 @@
 namespace prefopt {
 namespace {
 
-/// Scales each head to a length of `length`. An L2 norm is an RMSNorm with other constants.
+/// Returns a norm that scales each head to `length`. An L2 norm is an RMSNorm with other constants.
 Norm l2_norm(int64_t width, double length) {
   constexpr double kEpsilon = 1e-6;
   return {width, {kEpsilon / static_cast<double>(width), static_cast<float>(length / std::sqrt(width))}};
@@ -18,9 +18,9 @@ Norm l2_norm(int64_t width, double length) {
 }  // namespace
 
 struct DeltaNet::Saved {
-  at::Tensor projected;  ///< all from here to the delta rule is cheap, so it is recomputed
-  at::Tensor out;        ///< the delta rule's
-  at::Tensor errors;     ///< the delta rule's, where its kernel keeps them
+  at::Tensor projected;  ///< the steps from here to the delta rule are cheap, so they are recomputed
+  at::Tensor out;        ///< the delta rule's output
+  at::Tensor errors;     ///< the delta rule's errors, if its kernel keeps them
   ops::Bottlenecks in_bottlenecks;
   ops::Bottlenecks out_bottlenecks;
 };
@@ -42,7 +42,7 @@ struct DeltaNet::Prepared {
   ops::DeltaInputs inputs;
   at::Tensor queries_before_norm;
   at::Tensor keys_before_norm;
-  at::Tensor step;  ///< with its bias
+  at::Tensor step;  ///< the time step with its bias, before the softplus
   at::Tensor rate;  ///< [value heads], below zero
 };
 
@@ -62,6 +62,11 @@ DeltaNet::DeltaNet(Block& block, const DeltaNetSpec& spec)
       out_norm_(
           block.add_tensor("linear_attn.norm.weight", {spec.heads.value_width}, Parameter::Kind::norm, true)),
       out_(block.add_projection({{{"linear_attn.out_proj", spec.hidden}}, spec.heads.values()})) {}
+
+at::Tensor DeltaNet::convolve(const Columns& projected, const BlockContext& block) const {
+  return ops::convolution(block.stream.kernels, projected.qkv, block[convolution_].value,
+                          block.tree().previous);
+}
 
 DeltaNet::Prepared DeltaNet::prepare(at::Tensor mixed, const Columns& projected,
                                      const BlockContext& block) const {
@@ -88,12 +93,8 @@ at::Tensor DeltaNet::forward(const at::Tensor& x, const BlockContext& block, std
   Saved& kept = saved.emplace<Saved>(Saved());
   kept.projected = block.linear(in_, x, &kept.in_bottlenecks);
   const Columns projected(kept.projected, spec_.heads);
-  kept.out = ops::delta_rule(
-      kernels,
-      prepare(ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree().previous),
-              projected, block)
-          .inputs,
-      spec_.heads, block.tree(), &kept.errors);
+  kept.out = ops::delta_rule(kernels, prepare(convolve(projected, block), projected, block).inputs,
+                             spec_.heads, block.tree(), &kept.errors);
   if (output == Output::unused) return {};
   return block.linear(out_, gated(kept.out, projected, block), &kept.out_bottlenecks);
 }
@@ -112,10 +113,8 @@ at::Tensor DeltaNet::backward(const at::Tensor& d_out, const at::Tensor& x, std:
   ops::gated_norm_backward(kernels, d_recurrence, std::exchange(kept.out, {}), projected.gate,
                            block[out_norm_], spec_.epsilon, d_projected.gate);
 
-  // 2. The delta rule. A shared prefix's state gets the sum over all that follows it.
-  const Prepared prepared =
-      prepare(ops::convolution(kernels, projected.qkv, block[convolution_].value, block.tree().previous),
-              projected, block);
+  // 2. The delta rule. A shared prefix's state sums the gradients of all its continuations.
+  const Prepared prepared = prepare(convolve(projected, block), projected, block);
   const ops::DeltaInputs& inputs = prepared.inputs;
   const ops::DeltaInputs d_inputs = ops::delta_rule_backward(kernels, std::exchange(d_recurrence, {}), inputs,
                                                              heads, block.tree(), std::move(kept.errors));
@@ -196,7 +195,7 @@ ScratchBytes DeltaNet::scratch_bytes(const Execution& execution) const {
     const int64_t states = 2 * state / ops::TokenTree::chunk_size_for(ops::Kernels::cpu);
     return {around + (states + (execution.widens() ? 4 * heads.qkv() : 0)) * kWide};
   }
-  // All chunks are at work at once, each with three states, and a branch may leave two chunks nearly empty.
+  // All chunks run at once, each with three states, and a branch may leave two chunks nearly empty.
   constexpr int64_t kChunk = ops::TokenTree::chunk_size_for(ops::Kernels::plain);
   const int64_t chunked =
       heads.value * (8 * heads.key_width + 4 * heads.value_width + 6 * kChunk + 3 * state / kChunk) * kWide;

@@ -9,7 +9,7 @@ namespace prefopt {
 struct DeltaNetSpec {
   int64_t hidden;
   ops::DeltaHeads heads;
-  int64_t taps;  ///< of the convolution
+  int64_t taps;  ///< the convolution's kernel size
   double epsilon;
 };
 
@@ -37,7 +37,8 @@ class DeltaNet final : public Sublayer {
   struct Columns;
   struct Prepared;
 
-  /// From the convolution's output to the inputs of the delta rule.
+  [[nodiscard]] at::Tensor convolve(const Columns& projected, const BlockContext& block) const;
+  /// Turns the convolution's output into the inputs of the delta rule.
   [[nodiscard]] Prepared prepare(at::Tensor mixed, const Columns& projected, const BlockContext& block) const;
   [[nodiscard]] at::Tensor gated(const at::Tensor& out, const Columns& projected,
                                  const BlockContext& block) const;

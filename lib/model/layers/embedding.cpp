@@ -6,7 +6,7 @@
 namespace prefopt {
 namespace {
 
-/// Each of the two terms of a layer's input is multiplied by this.
+/// The factor on each of the two terms of a per-layer input.
 constexpr double kShareOfEachTerm = 1 / std::numbers::sqrt2;
 
 /// The projected term before its norm: [tokens * layers, width].
@@ -35,7 +35,7 @@ Residual Embedding::forward(const at::Tensor& tokens, const BlockContext& block)
   const at::Tensor rows = look_up(tokens, block);
   if (per_layer) {
     const at::Tensor projected = per_layer->norm.apply(project_for_layers(*per_layer, rows, block), block);
-    block.stream.relays[CrossLayerState::Id::per_layer_inputs].value =
+    block.stream.cross_layer[CrossLayerState::Id::per_layer_inputs].value =
         projected.view({rows.size(0), -1})
             .add_(per_layer->table.look_up(tokens, block))
             .mul_(kShareOfEachTerm);
@@ -46,9 +46,10 @@ Residual Embedding::forward(const at::Tensor& tokens, const BlockContext& block)
 void Embedding::backward_from(const at::Tensor& d_stream, const at::Tensor& tokens,
                               const BlockContext& block) const {
   if (per_layer) {
-    const at::Tensor d_term = std::exchange(block.stream.relays.at(CrossLayerState::Id::per_layer_inputs), {})
-                                  .gradient.mul_(kShareOfEachTerm)
-                                  .to(d_stream.scalar_type());
+    const at::Tensor d_term =
+        std::exchange(block.stream.cross_layer.at(CrossLayerState::Id::per_layer_inputs), {})
+            .gradient.mul_(kShareOfEachTerm)
+            .to(d_stream.scalar_type());
     const at::Tensor rows = look_up(tokens, block);
     const at::Tensor d_projected = per_layer->norm.backward(
         d_term.view({-1, per_layer->width}), project_for_layers(*per_layer, rows, block), block);

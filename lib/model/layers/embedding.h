@@ -14,7 +14,7 @@ struct EmbeddingTable {
 
   TensorId weight{};
   double scale = 1;
-  /// As in transformers, looking up the padding token gives its row no gradient.
+  /// The padding token, whose row gets no gradient, as in transformers.
   std::optional<int64_t> padding_token{};
 };
 
@@ -23,14 +23,13 @@ struct PerLayerEmbedding {
   EmbeddingTable table;
   ProjectionId projection;
   Norm norm;
-  int64_t width;  ///< of one layer's input
+  int64_t width;  ///< the width of one layer's input
 };
 
-/// From token ids to the start of the residual stream. It leaves any inputs for each layer in their
-/// CrossLayerState.
+/// Turns token ids into the start of the residual stream. Per-layer inputs go to their CrossLayerState.
 struct Embedding : EmbeddingTable {
   [[nodiscard]] Residual forward(const at::Tensor& tokens, const BlockContext& block) const;
-  /// It may overwrite `d_stream`.
+  /// Runs the backward of forward(). It may overwrite `d_stream`.
   void backward_from(const at::Tensor& d_stream, const at::Tensor& tokens, const BlockContext& block) const;
 
   std::optional<PerLayerEmbedding> per_layer{};

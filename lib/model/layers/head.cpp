@@ -1,7 +1,5 @@
 #include "model/layers/head.h"
 
-#include <ATen/ops/constant_pad_nd.h>
-
 #include <algorithm>
 
 #include "base/arithmetic.h"
@@ -45,7 +43,7 @@ at::Tensor Head::backward(const at::Tensor& d_predictions, Pass pass, const Stre
                   : d_predictions.unsqueeze(1).mul(weight.value).to(weight.value.scalar_type());
   const at::Tensor d_scored = ops::widen(norm_.backward(d_normed, pass.input, block));
 
-  // 2. The choice of tokens, to [tokens, hidden]. The token before a branch has a term for each way on.
+  // 2. The gather of scored tokens, to [tokens, hidden]. A token before a fork sums a term for each branch.
   return d_scored.new_zeros({stream.shape.tokens, spec_.hidden})
       .index_add_(0, stream.scored_tokens, d_scored)
       .to(d_normed.scalar_type());

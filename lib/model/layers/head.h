@@ -25,9 +25,9 @@ class Head {
     int64_t vocabulary = 0;
     int64_t hidden = 0;
     NormSpec norm{};
-    std::string prefix{};  ///< of the norm's name, and of the embedding's, whose matrix a tied head uses
+    std::string prefix{};  ///< the start of the names of the norm and of a tied head's embedding
     double logit_scale = 1;
-    double logit_cap = 0;  ///< as ops::HeadPass takes it
+    double logit_cap = 0;  ///< the soft cap on the logits; 0 for none
   };
 
   Head() = default;
@@ -37,13 +37,13 @@ class Head {
   [[nodiscard]] TensorId weight() const { return weight_; }
   [[nodiscard]] int64_t outputs() const { return outputs_; }
 
-  /// Only the scored tokens go through the head, with at most `logits_bytes` of logits at a time.
+  /// Runs the scored tokens through the head, with at most `logits_bytes` of logits at a time.
   [[nodiscard]] Pass forward(const Residual& residual, const StreamTensors& stream, const BlockContext& block,
                              int64_t logits_bytes) const;
   /// Turns the gradient of the predictions into the gradient of the residual stream, [tokens, hidden].
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_predictions, Pass pass, const StreamTensors& stream,
                                     const BlockContext& block) const;
-  /// The logits of the token after each of some `tokens` of `residual`: [tokens, vocabulary].
+  /// Returns the next-token logits at the rows `tokens` of `residual`: [tokens, vocabulary].
   [[nodiscard]] at::Tensor next_logits(const Residual& residual, const at::Tensor& tokens,
                                        const BlockContext& block) const;
 

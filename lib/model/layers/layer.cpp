@@ -33,8 +33,8 @@ at::Tensor Layer::backward(at::Tensor d_stream, Activations kept, const BlockCon
   for (size_t index = branches.size(); index-- > 0; kept.pop_back()) {
     const auto& [before, sublayer, after] = branches[index];
     BranchActivations& own = kept.back();
-    // Back through the norm after the sublayer, the sublayer, and the norm before it. The last also adds the
-    // gradient that passes the branch along the residual stream.
+    // Go back through the post-norm, the sublayer and the pre-norm. The pre-norm's backward also adds the
+    // gradient of the residual connection.
     const at::Tensor d_out =
         after.backward(branch_scale == 1 ? d_stream : d_stream.mul(branch_scale), own.output, block);
     const at::Tensor d_normed =

@@ -14,11 +14,11 @@ struct Layer {
     Norm after;
   };
 
-  /// What a branch keeps for its backward. Norms are cheap, so their outputs are recomputed.
+  /// The activations that a branch keeps for its backward. Norms are cheap, so their outputs are recomputed.
   struct BranchActivations {
     at::Tensor input;  ///< the residual stream, [tokens, hidden]
     std::any saved{};
-    at::Tensor output{};  ///< the sublayer's, where a norm follows it
+    at::Tensor output{};  ///< the sublayer's output, if a norm follows it
   };
   using Activations = std::vector<BranchActivations>;
 

@@ -1,14 +1,12 @@
 #include "model/layers/mixture.h"
 
-#include "model/ops/dispatch.h"
-
 namespace prefopt {
 
 struct Mixture::Saved {
   RoutedExperts::Saved experts;
   std::any shared{};
-  at::Tensor opening{};     ///< [tokens, 1]: the sigmoid of the shared expert's gate
-  at::Tensor shared_out{};  ///< before that gate
+  at::Tensor gate{};        ///< [tokens, 1]: the sigmoid of the shared expert's gate
+  at::Tensor shared_out{};  ///< the shared expert's output before the gate
   ops::Bottlenecks gate_bottlenecks{};
 };
 
@@ -26,11 +24,11 @@ at::Tensor Mixture::forward(const at::Tensor& x, const BlockContext& block, std:
   if (!shared_) return out;
   const at::Tensor shared = shared_->forward(x, block, kept.shared, shared_gate_ ? Output::needed : output);
   if (shared_gate_) {
-    kept.opening = block.linear(*shared_gate_, x, &kept.gate_bottlenecks).sigmoid_();
+    kept.gate = block.linear(*shared_gate_, x, &kept.gate_bottlenecks).sigmoid_();
     kept.shared_out = shared;
   }
   if (output == Output::unused) return {};
-  return shared_gate_ ? out.addcmul_(shared, kept.opening) : out.add_(shared);
+  return shared_gate_ ? out.addcmul_(shared, kept.gate) : out.add_(shared);
 }
 
 at::Tensor Mixture::backward(const at::Tensor& d_out, const at::Tensor& x, std::any saved,
@@ -39,9 +37,9 @@ at::Tensor Mixture::backward(const at::Tensor& d_out, const at::Tensor& x, std::
   const RoutedExperts::Gradients routed = experts_.backward(d_out, x, x, std::move(kept.experts), block);
   at::Tensor d_x = routed.x.add_(routed.router_x);
   if (!shared_) return d_x;
-  const at::Tensor d_shared = shared_gate_ ? d_out.mul(kept.opening) : d_out;
+  const at::Tensor d_shared = shared_gate_ ? d_out.mul(kept.gate) : d_out;
   if (shared_gate_) {
-    const at::Tensor d_gate = d_shared.mul(kept.shared_out).sum(1, true).mul_(kept.opening.neg().add_(1));
+    const at::Tensor d_gate = d_shared.mul(kept.shared_out).sum(1, true).mul_(kept.gate.neg().add_(1));
     d_x.add_(block.linear_backward(*shared_gate_, d_gate, x, kept.gate_bottlenecks));
   }
   return d_x.add_(shared_->backward(d_shared, x, std::move(kept.shared), block));

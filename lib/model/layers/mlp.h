@@ -16,7 +16,7 @@ struct MlpSpec {
   std::string down = "down_proj";
 };
 
-/// The scratch of a gated activation and its backward, for each of its outputs.
+/// The scratch bytes of a gated activation and its backward, for each output element.
 int64_t gating_bytes(const Execution& execution);
 
 /// A gated MLP: SwiGLU, or GeGLU.

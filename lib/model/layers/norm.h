@@ -16,7 +16,7 @@ struct NormSpec {
   float offset = 0;  ///< added to the weights
 };
 
-/// An RMSNorm, or the absence of one, which lets its input through.
+/// An RMSNorm. A default-constructed Norm is the identity.
 class Norm {
  public:
   Norm() = default;
@@ -41,7 +41,7 @@ class Norm {
     return add_and_apply({x, {}}, block).normed;
   }
 
-  /// The gradient of the norm's input `sum`, plus `d_residual` if that is defined.
+  /// Returns the gradient of the norm's input `sum`, plus `d_residual` if that is defined.
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_normed, const at::Tensor& sum,
                                     const BlockContext& block, const at::Tensor& d_residual = {}) const {
     if (!exists_) return d_residual.defined() ? d_normed.add(d_residual) : d_normed;

@@ -21,7 +21,7 @@ PerLayerInput::PerLayerInput(Block& block, const PerLayerInputSpec& spec)
 at::Tensor PerLayerInput::forward(const at::Tensor& x, const BlockContext& block, std::any& saved,
                                   Output /*output*/) const {
   Saved& kept = saved.emplace<Saved>(Saved());
-  const at::Tensor input = own_part(block.stream.relays.at(CrossLayerState::Id::per_layer_inputs).value);
+  const at::Tensor input = own_part(block.stream.cross_layer.at(CrossLayerState::Id::per_layer_inputs).value);
   kept.gate_and_input = at::cat({block.linear(gate_, x, &kept.gate_bottlenecks), input}, 1);
   return block.linear(out_, ops::swiglu(block.stream.kernels, kept.gate_and_input, spec_.gate),
                       &kept.out_bottlenecks);
@@ -35,7 +35,7 @@ at::Tensor PerLayerInput::backward(const at::Tensor& d_out, const at::Tensor& x,
       block.linear_backward(out_, d_out, ops::swiglu(kernels, both, spec_.gate), out_bottlenecks);
   ops::swiglu_backward(kernels, d_gated, both, spec_.gate);
   const auto gradients = both.chunk(2, 1);
-  own_part(block.stream.relays.at(CrossLayerState::Id::per_layer_inputs).sum()).copy_(gradients[1]);
+  own_part(block.stream.cross_layer.at(CrossLayerState::Id::per_layer_inputs).sum()).copy_(gradients[1]);
   return block.linear_backward(gate_, gradients[0], x, gate_bottlenecks);
 }
 

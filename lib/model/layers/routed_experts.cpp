@@ -34,17 +34,17 @@ RoutedExperts::Saved RoutedExperts::begin(const at::Tensor& x, const at::Tensor&
   return saved;
 }
 
-at::Tensor RoutedExperts::shares(const Saved& saved, const BlockContext& block) const {
+at::Tensor RoutedExperts::routing_weights(const Saved& saved, const BlockContext& block) const {
   const at::Tensor& probabilities = saved.probabilities;
   return (expert_scales_ ? probabilities.mul(block[*expert_scales_].value) : probabilities)
       .gather(1, saved.routing.choices());
 }
 
-at::Tensor RoutedExperts::shares_backward(const at::Tensor& d_shares, const Saved& saved,
-                                          const BlockContext& block) const {
+at::Tensor RoutedExperts::routing_weights_backward(const at::Tensor& d_weights, const Saved& saved,
+                                                   const BlockContext& block) const {
   const at::Tensor& probabilities = saved.probabilities;
   at::Tensor terms = probabilities.new_zeros(probabilities.sizes())
-                         .scatter_(1, saved.routing.choices(), d_shares)
+                         .scatter_(1, saved.routing.choices(), d_weights)
                          .mul_(probabilities);
   if (expert_scales_) {
     const Weight& scales = block[*expert_scales_];
@@ -54,12 +54,12 @@ at::Tensor RoutedExperts::shares_backward(const at::Tensor& d_shares, const Save
   return terms.sub_(probabilities.mul(terms.sum(1, true)));
 }
 
-// A share multiplies the activation, not the expert's output. So its gradient needs no output to be kept.
+// The routing weight multiplies the activation, so its gradient does not need the expert's output.
 at::Tensor RoutedExperts::finish(Saved& saved, const BlockContext& block) const {
   const ops::Kernels kernels = block.stream.kernels;
   const ops::Routing& routing = saved.routing;
   const at::Tensor gated =
-      ops::scaled_swiglu(kernels, saved.gate_up, routing.by_row(shares(saved, block)), spec_.gate);
+      ops::scaled_swiglu(kernels, saved.gate_up, routing.by_row(routing_weights(saved, block)), spec_.gate);
   return routing.collect(ops::expert_linear(kernels, gated, block[down_], routing, &saved.down_bottlenecks));
 }
 
@@ -70,18 +70,18 @@ RoutedExperts::Gradients RoutedExperts::backward(const at::Tensor& d_out, const 
   const ops::Routing& routing = saved.routing;
 
   // 1. The down projections: [tokens, hidden] to [rows, intermediate].
-  const at::Tensor row_shares = routing.by_row(shares(saved, block));
+  const at::Tensor row_weights = routing.by_row(routing_weights(saved, block));
   at::Tensor d_gated = ops::expert_linear_backward(
-      kernels, routing.spread(d_out), ops::scaled_swiglu(kernels, saved.gate_up, row_shares, spec_.gate),
+      kernels, routing.spread(d_out), ops::scaled_swiglu(kernels, saved.gate_up, row_weights, spec_.gate),
       block[down_], routing, saved.down_bottlenecks);
 
   // 2. The activation, whose gradient overwrites the saved tensor.
   const at::Tensor d_gate_up = std::move(saved.gate_up);
-  const at::Tensor d_shares = routing.by_choice(
-      ops::scaled_swiglu_backward(kernels, std::exchange(d_gated, {}), d_gate_up, row_shares, spec_.gate));
+  const at::Tensor d_weights = routing.by_choice(
+      ops::scaled_swiglu_backward(kernels, std::exchange(d_gated, {}), d_gate_up, row_weights, spec_.gate));
 
   // 3. The softmax and the router, and the gate and up projections, each to [tokens, hidden].
-  const at::Tensor d_logits = shares_backward(d_shares, saved, block).to(x.scalar_type());
+  const at::Tensor d_logits = routing_weights_backward(d_weights, saved, block).to(x.scalar_type());
   const at::Tensor d_router_x = ops::linear_backward(kernels, d_logits, router_x, {block[router_], {}});
   return {routing.collect(ops::expert_linear_backward(kernels, d_gate_up, routing.spread(x), block[gate_up_],
                                                       routing, saved.gate_up_bottlenecks)),
@@ -89,7 +89,7 @@ RoutedExperts::Gradients RoutedExperts::backward(const at::Tensor& d_out, const 
 }
 
 int64_t RoutedExperts::saved_elements() const {
-  // The probabilities and the four lists of rows are wider than an element of bf16.
+  // The probabilities and the four index lists have wider elements than bf16.
   return 2 * spec_.count + spec_.active * (2 * spec_.intermediate + 16);
 }
 

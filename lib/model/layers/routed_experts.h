@@ -13,11 +13,11 @@ struct ExpertsSpec {
   int64_t intermediate;
   ops::Gate gate;
   int64_t count;
-  int64_t active;               ///< the experts of one token
-  bool renormalises;            ///< whether a token's shares of its experts sum to 1
-  std::string prefix;           ///< of the module "experts"
+  int64_t active;               ///< the number of experts that a token goes through
+  bool renormalises;            ///< whether a token's routing weights sum to 1
+  std::string prefix;           ///< the start of the name of the module "experts"
   std::string router;           ///< the name of the router's matrix
-  std::string expert_scales{};  ///< the name of any factors on each expert's share
+  std::string expert_scales{};  ///< the name of the per-expert factors on the routing weights, if any
 };
 
 /// A router, and the gated MLPs that it sends each token to. The choices depend on a token alone, so there is
@@ -25,7 +25,7 @@ struct ExpertsSpec {
 class RoutedExperts {
  public:
   struct Saved {
-    at::Tensor probabilities;  ///< [tokens, experts]; where they are renormalised, zero but for the choices
+    at::Tensor probabilities;  ///< [tokens, experts]; if renormalised, zero for experts not chosen
     ops::Routing routing;
     at::Tensor gate_up;  ///< [rows, 2 * intermediate]
     ops::Bottlenecks gate_up_bottlenecks{};
@@ -40,22 +40,22 @@ class RoutedExperts {
 
   /// Routes by `router_x`, and runs the first projection on `x`.
   [[nodiscard]] Saved begin(const at::Tensor& x, const at::Tensor& router_x, const BlockContext& block) const;
-  /// The rest of the forward pass, to [tokens, hidden].
+  /// Runs the rest of the forward pass, to [tokens, hidden].
   [[nodiscard]] at::Tensor finish(Saved& saved, const BlockContext& block) const;
   [[nodiscard]] Gradients backward(const at::Tensor& d_out, const at::Tensor& x, const at::Tensor& router_x,
                                    Saved saved, const BlockContext& block) const;
 
-  /// These three are as Sublayer's.
+  /// The next three have the meanings that Sublayer gives them.
   [[nodiscard]] int64_t saved_elements() const;
   [[nodiscard]] int64_t scratch_bytes(const Execution& execution) const;
   [[nodiscard]] int64_t weight_macs() const;
 
  private:
-  /// What each chosen expert's output is multiplied by: [tokens, active].
-  [[nodiscard]] at::Tensor shares(const Saved& saved, const BlockContext& block) const;
-  /// From the gradient of shares() to that of the router's logits.
-  [[nodiscard]] at::Tensor shares_backward(const at::Tensor& d_shares, const Saved& saved,
-                                           const BlockContext& block) const;
+  /// Returns the factor on each chosen expert's output: [tokens, active].
+  [[nodiscard]] at::Tensor routing_weights(const Saved& saved, const BlockContext& block) const;
+  /// Turns the gradient of the routing weights into the gradient of the router's logits.
+  [[nodiscard]] at::Tensor routing_weights_backward(const at::Tensor& d_weights, const Saved& saved,
+                                                    const BlockContext& block) const;
 
   ExpertsSpec spec_;
   TensorId router_;

@@ -10,13 +10,11 @@ namespace prefopt {
 using Projected = AttentionSpec::Projected;
 
 struct SelfAttention::Saved {
-  /// Attention's output as the last projection reads it.
-  [[nodiscard]] at::Tensor gated(const at::Tensor& out) const {
-    return opening.defined() ? out.mul(opening) : out;
-  }
+  /// Applies any gate to attention's output.
+  [[nodiscard]] at::Tensor gated(const at::Tensor& out) const { return gate.defined() ? out.mul(gate) : out; }
 
-  at::Tensor qkv;      ///< [tokens, queries + 2 * keys], after the norms and RoPE
-  at::Tensor opening;  ///< the sigmoid of any gate
+  at::Tensor qkv;   ///< [tokens, queries + 2 * keys], after the norms and RoPE
+  at::Tensor gate;  ///< the sigmoid of the output gate; undefined without one
   at::Tensor queries_before_norm;
   at::Tensor keys_before_norm;
   at::Tensor values_before_norm;
@@ -52,12 +50,12 @@ void SelfAttention::unpack(const at::Tensor& projected, const BlockContext& bloc
   if (spec_.projected == Projected::gated) {
     const at::Tensor pairs = projected.narrow(1, 0, 2 * queries_).unflatten(1, {-1, 2, spec_.heads.width});
     kept.qkv = at::cat({pairs.select(2, 0).flatten(1), projected.slice(1, 2 * queries_)}, 1);
-    kept.opening = pairs.select(2, 1).sigmoid().flatten(1);
+    kept.gate = pairs.select(2, 1).sigmoid().flatten(1);
   } else if (spec_.projected == Projected::query_key) {
     kept.qkv = at::cat({projected, projected.slice(1, queries_)}, 1);
   } else {
     kept.qkv = borrows() && spec_.cross_layer
-                   ? at::cat({projected, block.stream.relays.at(*spec_.cross_layer).value}, 1)
+                   ? at::cat({projected, block.stream.cross_layer.at(*spec_.cross_layer).value}, 1)
                    : projected;
   }
 }
@@ -87,7 +85,7 @@ SelfAttention::Saved SelfAttention::project(const at::Tensor& x, const BlockCont
               block.stream.angles[*spec_.rope]);
   }
   if (spec_.cross_layer && !borrows())
-    block.stream.relays[*spec_.cross_layer].value = kept.qkv.slice(1, queries_).contiguous();
+    block.stream.cross_layer[*spec_.cross_layer].value = kept.qkv.slice(1, queries_).contiguous();
   return kept;
 }
 
@@ -107,18 +105,19 @@ at::Tensor SelfAttention::backward(const at::Tensor& d_out, const at::Tensor& x,
   const at::Tensor d_attended =
       block.linear_backward(out_, d_out, kept.gated(kept.attended.out), kept.out_bottlenecks);
   at::Tensor d_gate;
-  if (kept.opening.defined())
-    d_gate = kept.opening.neg().add_(1).mul_(d_attended.mul_(kept.opening)).mul_(kept.attended.out);
+  if (kept.gate.defined())
+    d_gate = kept.gate.neg().add_(1).mul_(d_attended.mul_(kept.gate)).mul_(kept.attended.out);
 
-  // 2. Attention and RoPE, to [tokens, queries + 2 * keys]. A shared prefix gets the sum over all that
-  // follows it, and shared keys and values the sum over all their layers, which have one RoPE.
+  // 2. Attention and RoPE, to [tokens, queries + 2 * keys]. A shared prefix sums the gradients of its
+  // continuations. Shared keys and values sum those of their layers, which all have the same RoPE.
   const ops::Attention& attention = *block.stream.attention.at(spec_.heads);
   const at::Tensor d_qkv =
       spec_.rope ? attention.backward_through_rope(block.stream.kernels, d_attended, kept.qkv, kept.attended,
                                                    block.stream.angles[*spec_.rope])
                  : attention.backward(d_attended, kept.qkv, kept.attended);
   if (spec_.cross_layer) {
-    const at::Tensor& sum = block.stream.relays.at(*spec_.cross_layer).sum().add_(d_qkv.slice(1, queries_));
+    const at::Tensor& sum =
+        block.stream.cross_layer.at(*spec_.cross_layer).sum().add_(d_qkv.slice(1, queries_));
     if (!borrows()) d_qkv.slice(1, queries_).copy_(sum);
   }
 

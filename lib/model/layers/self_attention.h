@@ -9,11 +9,11 @@
 namespace prefopt {
 
 struct AttentionSpec {
-  /// What the input projection yields.
+  /// The outputs of the input projection.
   enum class Projected : uint8_t {
     query_key_value,
-    fused,      ///< the same, from one `qkv_proj`
-    gated,      ///< the same, with a gate after each head's query, whose sigmoid multiplies the head's output
+    fused,      ///< queries, keys and values from one `qkv_proj`
+    gated,      ///< each head's query is followed by a gate, whose sigmoid multiplies the head's output
     query_key,  ///< the keys before their norm are the values too
     query,      ///< the keys and values are an earlier layer's
   };
@@ -27,7 +27,7 @@ struct AttentionSpec {
   bool qkv_bias;
   bool out_bias;
   bool norms_values = false;
-  /// Where it leaves its keys and values for later layers, or takes them from.
+  /// The state in which the layer leaves its keys and values for later layers, or from which it reads them.
   std::optional<CrossLayerState::Id> cross_layer{};
 };
 
@@ -52,11 +52,11 @@ class SelfAttention final : public Sublayer {
  private:
   struct Saved;
 
-  /// The work before attention itself: the projection, the norms and RoPE.
+  /// Runs the steps before attention itself: the projection, the norms and RoPE.
   [[nodiscard]] Saved project(const at::Tensor& x, const BlockContext& block) const;
   /// Lays out the projection's output as queries, keys and values, and sets any gate aside.
   void unpack(const at::Tensor& projected, const BlockContext& block, Saved& kept) const;
-  /// The backward of unpack(). It may overwrite `d_qkv`.
+  /// Runs the backward of unpack(). It may overwrite `d_qkv`.
   [[nodiscard]] at::Tensor pack_gradient(const at::Tensor& d_qkv, const at::Tensor& d_gate) const;
   [[nodiscard]] bool borrows() const { return spec_.projected == AttentionSpec::Projected::query; }
 

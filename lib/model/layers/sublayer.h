@@ -7,7 +7,7 @@
 
 namespace prefopt {
 
-/// The bytes that live only while a sublayer is at work.
+/// The bytes that are needed only while a sublayer runs.
 struct ScratchBytes {
   int64_t per_token = 0;
   int64_t per_key = 0;
@@ -22,7 +22,7 @@ struct ScratchBytes {
 /// Layer has the norms and the residual stream around it.
 class Sublayer {
  public:
-  /// A forward pass that is only recomputed for the backward may leave out the work that yields the output.
+  /// Whether the output is needed. A forward pass that is only recomputed for the backward may skip it.
   enum class Output : uint8_t { needed, unused };
 
   Sublayer() = default;
@@ -36,7 +36,7 @@ class Sublayer {
   /// Returns the gradient of `x`, and adds to the parameters' gradients.
   [[nodiscard]] virtual at::Tensor backward(const at::Tensor& d_out, const at::Tensor& x, std::any saved,
                                             const BlockContext& block) const = 0;
-  /// Runs the next tokens of several texts. By default a sublayer knows nothing of the earlier ones.
+  /// Runs the next tokens of several texts. The default suits a sublayer that needs no cache.
   [[nodiscard]] virtual at::Tensor decode(const at::Tensor& x, const BlockContext& block,
                                           const DecodingPass& /*pass*/) const {
     std::any saved;
@@ -45,7 +45,7 @@ class Sublayer {
 
   /// The elements that forward() saves for each token, apart from LoRA's bottlenecks.
   [[nodiscard]] virtual int64_t saved_elements() const = 0;
-  /// The bytes that it saves besides, in some executions only.
+  /// The additional bytes that forward() saves for each token with some kernels.
   [[nodiscard]] virtual int64_t extra_saved_bytes(const Execution& /*execution*/) const { return 0; }
   [[nodiscard]] virtual ScratchBytes scratch_bytes(const Execution& execution) const = 0;
   [[nodiscard]] virtual DecodingBytes decoding_bytes(const Execution& /*execution*/) const { return {}; }

@@ -10,7 +10,7 @@ void Layout::add_joined(std::vector<Parameter> parts) {
   for (Parameter& part : parts) {
     part.offset = size_;
     size_ += part.size();
-    places_.emplace(part.name, parameters_.size());
+    indices_.emplace(part.name, parameters_.size());
     parameters_.push_back(std::move(part));
   }
   group_ends_.push_back(parameters_.size());
@@ -40,8 +40,8 @@ Layout Layout::placed(const QuantizedFormats& formats, int64_t element_bytes, in
 }
 
 const Parameter* Layout::find(const std::string& name) const {
-  const auto found = places_.find(name);
-  return found == places_.end() ? nullptr : &parameters_[found->second];
+  const auto found = indices_.find(name);
+  return found == indices_.end() ? nullptr : &parameters_[found->second];
 }
 
 int64_t Layout::largest_layer() const {

@@ -19,16 +19,16 @@ struct Parameter {
     matrix,
     norm,
     bias,
-    scale,   ///< numbers that are neither of those two, and so decay as a matrix does
+    scale,   ///< a vector that is neither a norm nor a bias, and so has weight decay
     buffer,  ///< a constant, which is never trained
   };
 
   std::string name;
-  std::vector<int64_t> shape;  ///< of one or more dimensions
+  std::vector<int64_t> shape;  ///< at least one dimension
   Kind kind;
   int64_t offset = 0;
-  bool starts_at_one = false;               ///< in random weights, whatever its kind
-  std::optional<QuantizedFormat> format{};  ///< how it is held in memory, if it is frozen and quantised
+  bool starts_at_one = false;               ///< whether random initialisation fills it with ones
+  std::optional<QuantizedFormat> format{};  ///< the format in memory, if frozen and quantised
 
   /// The elements under one index of the first dimension, along which parameters are joined and sharded.
   [[nodiscard]] int64_t row_size() const {
@@ -47,7 +47,7 @@ struct Span {
   bool decays;  ///< whether weight decay applies
 };
 
-/// Where every parameter lies. It holds no memory, so a model can be sized and its files checked without one.
+/// The offset of every parameter. It holds no weights, so a model can be sized and its files checked first.
 class Layout {
  public:
   Layout() = default;
@@ -58,8 +58,8 @@ class Layout {
   /// Adds parameters that differ only in their first dimension, with no gap, so that they form one tensor.
   void add_joined(std::vector<Parameter> parts);
 
-  /// The same parameters for a buffer of elements of that size, in which those of `formats` take only the
-  /// room of their codes, and each block is a multiple of `block_multiple` elements.
+  /// Returns this layout for elements of `element_bytes`. Parameters in `formats` take only the room of their
+  /// codes, and each block is padded to a multiple of `block_multiple` elements.
   [[nodiscard]] Layout placed(const QuantizedFormats& formats, int64_t element_bytes,
                               int64_t block_multiple = kAlignment) const;
 
@@ -68,7 +68,7 @@ class Layout {
   [[nodiscard]] const Naming& naming() const { return naming_; }
   /// The parameter of that name, or null.
   [[nodiscard]] const Parameter* find(const std::string& name) const;
-  /// Where a block starts in the flat buffers.
+  /// The offset of a block in the flat buffers.
   [[nodiscard]] int64_t block_offset(size_t block) const {
     return block < block_offsets_.size() ? block_offsets_[block] : size_;
   }
@@ -81,7 +81,7 @@ class Layout {
   [[nodiscard]] int64_t size() const { return size_; }
   /// The elements of all parameters, without the gaps.
   [[nodiscard]] int64_t parameter_count() const;
-  /// The stretches `[begin, end)` between the gaps and the buffers.
+  /// The ranges `[begin, end)` that hold parameters, without the gaps and those of Kind::buffer.
   [[nodiscard]] std::vector<std::pair<int64_t, int64_t>> filled() const;
   /// The whole buffer, cut where weight decay starts or stops applying.
   [[nodiscard]] std::vector<Span> spans() const;
@@ -89,8 +89,8 @@ class Layout {
  private:
   Naming naming_;
   std::vector<Parameter> parameters_;
-  std::map<std::string, size_t> places_;  ///< each name's index in `parameters_`
-  std::vector<size_t> group_ends_;        ///< in `parameters_`
+  std::map<std::string, size_t> indices_;  ///< each name's index in `parameters_`
+  std::vector<size_t> group_ends_;         ///< each joined group's end in `parameters_`
   std::vector<int64_t> block_offsets_;
   int64_t size_ = 0;
 };

@@ -99,7 +99,7 @@ void Parameters::assign(const Parameter& parameter,
     assign_codes(parameter, quantize_nf4(*parameter.format, values));
     return;
   }
-  // A whole parameter is filled where it lies if it can be, since it may be a large share of the memory.
+  // Fill the parameter in place if possible, since it may take a large share of the memory.
   at::Tensor filled;
   if (partition_.is_whole(values_)) {
     filled = master(parameter);
@@ -145,7 +145,7 @@ void Parameters::randomize(double deviation, uint64_t seed, double neutral_norm)
   for (const Parameter& parameter : layout_.parameters()) {
     assign(parameter, [&](const at::Tensor& value) {
       if (parameter.kind == Parameter::Kind::matrix) {
-        // They are drawn on the CPU for any device, and in place where that gives the same values.
+        // Values are drawn on the CPU for any device, and in place where that gives the same values.
         const bool is_in_place = value.is_cpu() && value.scalar_type() == at::kFloat;
         value.copy_((is_in_place ? value : at::empty(parameter.shape)).normal_(0, deviation, generator));
       } else if (parameter.starts_at_one) {

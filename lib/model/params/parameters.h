@@ -12,7 +12,7 @@
 
 namespace prefopt {
 
-/// A buffer of zeros. On the CPU it takes memory only once it is written.
+/// Allocates a buffer of zeros. On the CPU it takes memory only once it is written.
 at::Tensor flat_zeros(int64_t size, const at::TensorOptions& options);
 
 /// A weight as an op sees it: its value, and the sink that its gradient is added into in place.
@@ -36,11 +36,11 @@ class Parameters {
   /// Frozen weights are held once, in the compute type, and have no gradients.
   enum class Use : uint8_t { trained, frozen };
 
-  /// Under ZeRO-3, where a block's whole weights and gradients lie while it is used. The first and the last
-  /// block are resident, and the layers between take turns in two slots.
+  /// The buffers for a block's gathered weights and gradients under ZeRO-3. The first and the last block are
+  /// resident, and the layers between them alternate between two slots.
   struct Window {
     at::Tensor weights;
-    at::Tensor gradients;  ///< undefined if they are frozen
+    at::Tensor gradients;  ///< undefined for frozen weights
   };
 
   /// Only frozen parameters may have `formats`.
@@ -60,7 +60,7 @@ class Parameters {
   /// A window for each block under ZeRO-3, and otherwise none.
   [[nodiscard]] const std::vector<Window>& windows() const { return windows_; }
   [[nodiscard]] bool is_resident(size_t block) const { return block == 0 || block + 1 == windows_.size(); }
-  /// What fills the windows. Null without them.
+  /// Gathers each layer's weights under ZeRO-3. Null in other modes.
   [[nodiscard]] const std::shared_ptr<WeightGatherer>& gatherer() const { return gatherer_; }
   void set_gatherer(std::shared_ptr<WeightGatherer> gatherer) { gatherer_ = std::move(gatherer); }
 
@@ -70,8 +70,8 @@ class Parameters {
   /// The per-sample gradients, [units, flat]; undefined before enable_per_sample_gradients().
   [[nodiscard]] const at::Tensor& per_sample_gradients() const { return per_sample_gradients_; }
 
-  /// Sets one parameter, by having `fill` write a contiguous tensor of its shape. It is quantised if it has a
-  /// format.
+  /// Sets one parameter. `fill` writes a contiguous tensor of its shape, which is quantised if the parameter
+  /// has a format.
   void assign(const Parameter& parameter, const std::function<void(const at::Tensor&)>& fill) const;
   /// Sets a quantised parameter to the bytes of its matrices.
   void assign_codes(const Parameter& parameter, const at::Tensor& bytes) const;
@@ -91,7 +91,7 @@ class Parameters {
   void open_windows();
   /// The block that holds an element.
   [[nodiscard]] size_t block_at(int64_t element) const;
-  /// Some elements of one block, where the forward and the backward find them.
+  /// Returns views of a range within one block, in the buffers that the forward and the backward use.
   [[nodiscard]] Window view_of(int64_t begin, int64_t size) const;
   /// Copies flat values that start at `begin` to all the buffers that hold any of them.
   void place(int64_t begin, const at::Tensor& flat) const;

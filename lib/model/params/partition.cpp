@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "model/params/layout.h"
 
 namespace prefopt {
 namespace {
 
-/// Enough buckets to overlap with the backward, and none longer than a network needs to reach its full rate.
+/// There are enough buckets to overlap with the backward, each no longer than a network needs for full rate.
 constexpr int64_t kFewestBuckets = 8;
 constexpr int64_t kLongestBucket = int64_t{1} << 24;
 

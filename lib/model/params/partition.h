@@ -19,7 +19,7 @@ struct ShardSpec {
   [[nodiscard]] Shard mode() const {
     return is_full ? Shard::full : sharded ? Shard::optimizer : Shard::none;
   }
-  /// What each block's elements must be a multiple of.
+  /// The number that each block's size must be a multiple of.
   [[nodiscard]] int64_t block_multiple() const { return (is_full ? ranks : 1) * kAlignment; }
 };
 
@@ -30,7 +30,7 @@ struct Slice {
   int64_t own;
 };
 
-/// How a flat buffer is cut into the buckets that collectives work on, and which rank owns what.
+/// The division of a flat buffer into buckets for collectives, and into the slices that the ranks own.
 ///
 /// Under ZeRO-1 a rank owns an equal slice of every bucket, so that each bucket can be reduce-scattered as
 /// soon as the backward has passed it. A rank's shard is its slices, one after the other. Under DDP every
@@ -53,7 +53,7 @@ class Partition {
   [[nodiscard]] std::vector<Slice> owned(int64_t begin, int64_t end) const {
     return owned(begin, end, sharding_.rank);
   }
-  /// How many of the elements before `end` a rank owns.
+  /// The number of elements before `end` that a rank owns.
   [[nodiscard]] int64_t owned_before(int64_t end, int rank) const;
 
   [[nodiscard]] bool is_whole(const at::Tensor& buffer) const { return buffer.numel() == size_; }

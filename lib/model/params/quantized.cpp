@@ -60,9 +60,9 @@ constexpr float kLeastScale = 1.2e-38F;
 
 at::Tensor midpoints(const at::Tensor& ends) { return ends.slice(0, 0, -1).add(ends.slice(0, 1)).div(2); }
 
-/// 0, 1, and for each `i` up to 6, plus and minus 10^(i - 6) times the midpoints of 2^i equal parts of [0.1,
-/// 1].
-at::Tensor dynamic_book() {
+/// Returns bitsandbytes' dynamic codebook. It holds 0, 1, and for each `i` from 0 to 6, plus and minus 10^(i
+/// - 6) times the midpoints of 2^i equal parts of [0.1, 1].
+at::Tensor dynamic_codebook() {
   std::vector<at::Tensor> parts{at::tensor({0.0F, 1.0F})};
   for (int exponent = 0; exponent <= 6; ++exponent) {
     const at::Tensor part =
@@ -72,8 +72,7 @@ at::Tensor dynamic_book() {
   return std::get<0>(at::cat(parts).sort());
 }
 
-/// Writes the codes of up to a block of values, and returns the largest magnitude. A tie takes the lower
-/// code.
+/// Writes the codes of one block, and returns its largest magnitude. A tie takes the lower code.
 float quantize_block(const float* values, int64_t count, uint8_t* codes) {
   std::array<float, kNf4Block> scaled{};
   std::copy_n(values, count, scaled.begin());
@@ -106,7 +105,7 @@ void quantize_matrix(const float* values, const QuantizedMatrix& into) {
   into.book.copy_(at::tensor(at::ArrayRef(kNf4)));
 
   // The mean is summed in order and in float64, so that no thread count changes a code.
-  static const at::Tensor book = dynamic_book();
+  static const at::Tensor book = dynamic_codebook();
   into.scale_book.copy_(book);
   into.offset.fill_(std::accumulate(magnitudes, magnitudes + largest.numel(), 0.0) /
                     static_cast<double>(largest.numel()));

@@ -5,9 +5,9 @@
 
 namespace prefopt {
 
-/// What moves fully sharded weights and gradients between the ranks, as the model sees it. Each call is a
-/// part of a collective. A rank may run any number of passes and abandon any, as long as every rank calls
-/// serve() before any other collective.
+/// The interface through which the model gathers weights and reduces gradients under ZeRO-3. Each call is
+/// part of a collective. A rank may run or abandon any number of passes, as long as every rank calls serve()
+/// before any other collective.
 class WeightGatherer {
  public:
   enum class Pass : uint8_t { none, forward, forward_and_backward };
@@ -18,14 +18,14 @@ class WeightGatherer {
   virtual ~WeightGatherer() = default;
 
   virtual void begin(Pass pass) = 0;
-  /// Waits for the weights of the pass's next layer, which has that block. They stay until the next call.
+  /// Waits for the weights of `block`, the pass's next layer. They stay valid until the next call.
   virtual void advance(size_t block) = 0;
   /// Takes part in the other ranks' passes until none has any more.
   virtual void serve() = 0;
 
-  /// After a step's passes: adds the gradients of the embedding and the head to the shards.
+  /// Adds the gradients of the embedding and the head to the shards. Call it after a step's passes.
   virtual void reduce_resident() = 0;
-  /// After the shards have changed: gathers the embedding and the head, and forgets any layers.
+  /// Gathers the embedding and the head, and drops any gathered layers. Call it after the shards change.
   virtual void gather_resident() = 0;
 };
 

@@ -9,8 +9,7 @@ bool holds_experts(std::string_view name) {
   return name.ends_with(".experts.gate_up_proj") || name.ends_with(".experts.down_proj");
 }
 
-/// The first `experts` experts of "...experts.gate_up_proj" or "...experts.down_proj", as modules of their
-/// own.
+/// Splits "...experts.gate_up_proj" or "...experts.down_proj" into modules for the first `experts` experts.
 StoredForm by_expert(const std::string& name, const Parameter& parameter, int64_t experts) {
   const std::string start = name.substr(0, name.rfind('.'));
   const auto modules =

@@ -92,7 +92,7 @@ void StoredTensors::add_fp8(const std::string& name, const std::array<int64_t, 2
   tensor.dtype = "BF16";
   claim(name + kFp8Scales,
         tiles * element_bytes(file_of(name + kFp8Scales).entries().at(name + kFp8Scales).dtype));
-  // Only FP8 kernels round their inputs, so their scales are of no use.
+  // Only FP8 kernels quantise activations, so the activation scales are dropped.
   tensors_.erase(name.ends_with(".weight") ? name.substr(0, name.rfind('.')) + ".activation_scale"
                                            : name + "_activation_scale");
   quantized_[name] = {format};
@@ -149,7 +149,7 @@ at::Tensor StoredTensors::read_codes(const std::string& name, ValueDigest* diges
   if (!is_finite)
     throw InputError("{}: {} holds a NaN or an infinity; use a copy of the model that is not damaged",
                      file_of(name).path().string(), name);
-  // A digest takes the bits of bf16 as they are.
+  // View the bytes as bf16, which a digest hashes unchanged.
   if (digest != nullptr) digest->add(bytes.view(at::kBFloat16));
   return bytes;
 }

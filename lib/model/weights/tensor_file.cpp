@@ -33,7 +33,7 @@ void refuse_lfs_pointer(const File& file) {
 }  // namespace
 
 bool all_finite(const at::Tensor& values) {
-  const auto [low, high] = values.aminmax();  // Both ends, because a NaN wins either.
+  const auto [low, high] = values.aminmax();  // A NaN propagates to both results.
   return std::isfinite(low.item<double>()) && std::isfinite(high.item<double>());
 }
 

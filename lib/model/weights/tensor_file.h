@@ -47,7 +47,7 @@ class TensorFile {
   /// The values also go to `digest`, if there is one, while they are in the processor's cache.
   void read(const std::string& name, const at::Tensor& into, ValueDigest* digest = nullptr) const;
   void add_to_digest(const std::string& name, ValueDigest& digest) const;
-  /// Hands on the bytes of a tensor of any type, a piece at a time.
+  /// Passes the bytes of a tensor of any type to `take`, a piece at a time.
   void copy(const std::string& name, const std::function<void(std::string_view)>& take) const;
   /// A tensor's first few values, flat and in float32.
   [[nodiscard]] at::Tensor sample(const std::string& name) const;
@@ -55,8 +55,7 @@ class TensorFile {
   [[nodiscard]] bool holds(const std::string& name, const at::Tensor& values) const;
 
  private:
-  /// Calls `take` with each flat piece of the first `count` values as they are stored, and its place among
-  /// them.
+  /// Calls `take` with each flat piece of the first `count` stored values, and with the piece's offset.
   void for_pieces(const std::string& name, int64_t count,
                   const std::function<void(const at::Tensor& stored, int64_t first)>& take) const;
 
@@ -64,7 +63,7 @@ class TensorFile {
   TensorEntries entries_;
 };
 
-/// Tensors pass to and from files in pieces of this size, so that no conversion holds a second whole one.
+/// The size of the pieces in which tensors are read and written, so that no conversion copies a whole one.
 inline constexpr int64_t kPieceElements = 1 << 20;
 
 /// The bytes of a contiguous tensor on the CPU.

@@ -5,7 +5,7 @@
 
 namespace prefopt {
 
-/// The tensors in the zip archive that `torch.save` writes, found without running its pickle.
+/// Lists the tensors in the zip archive that `torch.save` writes, without running its pickle.
 TensorEntries read_torch_archive(const File& file);
 
 }  // namespace prefopt

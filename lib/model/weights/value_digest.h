@@ -10,7 +10,7 @@ namespace prefopt {
 /// adapters store it, so it must never change.
 class ValueDigest {
  public:
-  /// The values are hashed in runs of this many, on all threads.
+  /// The number of values in a run. Runs are hashed in parallel.
   static constexpr int64_t kRunElements = 1 << 16;
 
   /// Takes the next values, flat and on the CPU. All but the last piece must hold whole runs.

@@ -43,8 +43,7 @@ std::vector<TensorFile> open_files(const ModelSource& source, Weights kind) {
 
 constexpr const char* kMergeWithPeft = "merge it with PEFT, and name the result in model.path";
 
-/// Names the cause if a tensor that has no place is of a kind of adapter or quantisation that prefopt does
-/// not read.
+/// Refuses an unexpected tensor with a specific message, if it shows an unsupported adapter or quantisation.
 void refuse_foreign_tensor(const std::string& path, const std::string& name,
                            const std::vector<int64_t>& shape) {
   if (name.ends_with(".weight_scale") || name.ends_with(".input_scale"))
@@ -252,7 +251,7 @@ void save_weights(const Layout& layout, const TensorSupply& values, Weights kind
                   const fs::path& folder, int64_t shard_bytes, const Inheritance& inherited) {
   const Waiting waiting("writing the weights");
   std::vector<TensorInfo> heads;
-  std::vector<std::pair<const Parameter*, int64_t>> origins;  // each head's parameter, and its start in that
+  std::vector<std::pair<const Parameter*, int64_t>> origins;  // each tensor's parameter and offset in it
   for (const Parameter& parameter : layout.parameters()) {
     const auto known = inherited.forms.find(parameter.name);
     const StoredForm form =

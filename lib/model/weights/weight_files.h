@@ -12,8 +12,8 @@
 
 namespace prefopt {
 
-/// A source's weights: safetensors if it has them and else PyTorch's own format, in one file or in the shards
-/// that an index names.
+/// A source's weight files: safetensors if it has them, and otherwise PyTorch's own format. They are one
+/// file, or the shards that an index names.
 class WeightFiles {
  public:
   /// Fetches and opens the files, and checks that they and the layout have the same tensors.
@@ -22,27 +22,27 @@ class WeightFiles {
   /// The type that most of the weights are stored in.
   [[nodiscard]] StoredType type() const { return type_; }
 
-  /// Whether the files have a parameter. They have all, but a language model's files lack a reward head.
+  /// Whether the files hold a parameter. Only a reward head may be missing, in a language model's files.
   [[nodiscard]] bool holds(const Parameter& parameter) const { return forms_.contains(parameter.name); }
   /// The formats of the parameters that are stored quantised.
   [[nodiscard]] QuantizedFormats formats() const;
-  /// It reads from these files, which must outlive it.
+  /// Returns the data that a saved model keeps from these files. This object must outlive the result.
   [[nodiscard]] Inheritance inheritance(const Layout& layout) const;
 
   /// Reads one parameter into a contiguous tensor of any type, a piece at a time. A quantised one is decoded.
   void read(const Parameter& parameter, const at::Tensor& into) const;
   /// Reads every parameter that the files hold. Calls `pause`, which may throw, after each one.
   void read_all(const Parameters& parameters, const std::function<void()>& pause = {}) const;
-  /// A digest of every value, whatever the files' format, their shards and their type. It is quick for the
-  /// tensors that have been read, and reads the others.
+  /// Returns a digest of every value, which does not depend on the files' format, shards or type. It reads
+  /// only the tensors that have not been read yet.
   [[nodiscard]] std::string digest(const Layout& layout) const;
   /// The seconds spent on hashing so far.
   [[nodiscard]] double digest_seconds() const { return digest_seconds_; }
-  /// A digest of only the start of each tensor, which checkpoints and adapters of format 1 have for digest().
+  /// Returns a digest of the start of each tensor. Checkpoints and adapters of format 1 store this instead.
   [[nodiscard]] std::string fingerprint(const Layout& layout) const;
 
  private:
-  /// The one format of all a parameter's tensors, if they have one.
+  /// Returns the quantised format that all of a parameter's tensors share, if there is one.
   [[nodiscard]] std::optional<QuantizedFormat> format_of(const std::string& parameter) const;
   /// Calls `read` with each tensor of a parameter, and with any digest that still needs its values.
   void for_tensors(const Parameter& parameter,
@@ -56,8 +56,8 @@ class WeightFiles {
   std::map<std::string, StoredForm> forms_;  ///< by parameter
   std::vector<TensorInfo> carried_;
   std::string embedding_;
-  std::string stored_head_;    ///< a language model's head that the files hold, and the layout has not
-  bool head_is_tied_ = false;  ///< whether that head must equal the embedding
+  std::string stored_head_;    ///< the name of a stored language head that the layout lacks
+  bool head_is_tied_ = false;  ///< whether the stored head must equal the embedding
   StoredType type_ = kFloat32;
   mutable std::map<std::string, std::string> digests_;  ///< the digests of the parameters that have been read
   mutable double digest_seconds_ = 0;

@@ -7,7 +7,6 @@
 
 #include "base/console/progress.h"
 #include "model/families/layer_kinds.h"
-#include "model/families/rope_parameters.h"
 
 namespace prefopt::gguf {
 namespace {
@@ -15,13 +14,13 @@ namespace {
 using Biases = Target::Biases;
 
 constexpr Target like_llama(std::string_view name) {
-  return {.name = name, .biases = Biases::any, .pairs_neighbours = true, .takes_rope_divisors = true};
+  return {.name = name, .biases = Biases::any, .interleaves_rope = true, .takes_rope_divisors = true};
 }
 
-/// By the `model_type` of the language model. tests/parity/test_gguf.py checks each in llama.cpp.
+/// The targets, by the language model's `model_type`. tests/parity/test_gguf.py checks each in llama.cpp.
 const std::map<std::string_view, Target>& targets() {
   constexpr Target kOlmo{
-      .name = "olmo2", .has_square_heads = true, .has_windows = true, .needs_own_head = true};
+      .name = "olmo2", .heads_span_hidden = true, .has_windows = true, .needs_own_head = true};
   static const std::map<std::string_view, Target> all{
       {"llama", like_llama("llama")},
       {"mistral", like_llama("llama")},
@@ -29,8 +28,8 @@ const std::map<std::string_view, Target>& targets() {
       {"granite", like_llama("granite")},
       {"granitemoe", like_llama("granitemoe")},
       {"granitemoehybrid", like_llama("granite")},
-      {"smollm3", {.name = "smollm3", .pairs_neighbours = true}},
-      {"qwen2", {.name = "qwen2", .biases = Biases::query_key_value, .has_square_heads = true}},
+      {"smollm3", {.name = "smollm3", .interleaves_rope = true}},
+      {"qwen2", {.name = "qwen2", .biases = Biases::query_key_value, .heads_span_hidden = true}},
       {"qwen3", {.name = "qwen3"}},
       {"qwen3_vl_text", {.name = "qwen3"}},
       {"qwen3_moe", {.name = "qwen3moe"}},
@@ -39,7 +38,7 @@ const std::map<std::string_view, Target>& targets() {
       {"olmo2", kOlmo},
       {"olmo3", kOlmo},
       {"gemma3_text", {.name = "gemma3", .has_windows = true}},
-      {"phi3", {.name = "phi3", .has_square_heads = true}},
+      {"phi3", {.name = "phi3", .heads_span_hidden = true}},
   };
   return all;
 }
@@ -56,9 +55,9 @@ Target target_for(const ModelSpec& spec) {
   return found->second;
 }
 
-class Describer {
+class DescriptionBuilder {
  public:
-  Describer(const ModelSpec& spec, const Json& stated)
+  DescriptionBuilder(const ModelSpec& spec, const Json& stated)
       : spec_(spec),
         family_(*spec.family),
         model_{target_for(spec)},
@@ -91,7 +90,7 @@ class Describer {
   void number(std::string_view key, double value) { set(key, static_cast<float>(value)); }
   [[nodiscard]] int64_t field(const char* key) const { return member_or<int64_t>(config_, key, 0); }
 
-  /// The n for which all but each n-th layer have a trait, which is the only pattern that llama.cpp knows.
+  /// Returns the n for which every layer except each n-th has `trait`. llama.cpp knows no other pattern.
   int64_t period_of(bool LayerKind::* trait, const char* name) const {
     const int64_t period = std::ranges::find(kinds_, false, trait) - kinds_.begin() + 1;
     for (int64_t place = 1; const LayerKind& kind : kinds_) {
@@ -104,7 +103,7 @@ class Describer {
     const ops::Heads& heads = model_.heads = kinds_[0].heads;
     const bool has_biases =
         family_.bias >= Family::Bias::attention && member_or(config_, "attention_bias", false);
-    if ((model_.target.has_square_heads || has_biases) && heads.query * heads.width != spec_.hidden)
+    if ((model_.target.heads_span_hidden || has_biases) && heads.query * heads.width != spec_.hidden)
       refuse("a \"head_dim\" that is not the hidden size over the number of heads");
     count("attention.head_count", heads.query);
     count("attention.head_count_kv", heads.key_value);
@@ -171,7 +170,7 @@ class Describer {
       refuse(fmt::format("RoPE of the type \"{}\"", type));
     }
 
-    // A text's three positions are equal, so any sections serve that leave no pair out.
+    // For text the three M-RoPE positions are equal, so any sections that cover all pairs will do.
     if (family_.style == Style::qwen3_5)
       set("rope.dimension_sections", std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
     constexpr int64_t kSmolLm3Period = 4;
@@ -226,17 +225,16 @@ class Describer {
   }
 
   void add_delta_net() {
-    model_.delta_key_heads = field("linear_num_key_heads");
-    model_.delta_value_heads = field("linear_num_value_heads");
-    model_.delta_width = field("linear_value_head_dim");
-    if (model_.delta_width != field("linear_key_head_dim"))
-      refuse("DeltaNet keys and values of different widths");
+    const int64_t key_heads = field("linear_num_key_heads");
+    const int64_t value_heads = field("linear_num_value_heads");
+    const int64_t width = field("linear_value_head_dim");
+    if (width != field("linear_key_head_dim")) refuse("DeltaNet keys and values of different widths");
     count("full_attention_interval", period_of(&LayerKind::is_recurrent, "layers with attention"));
     count("ssm.conv_kernel", field("linear_conv_kernel_dim"));
-    count("ssm.state_size", model_.delta_width);
-    count("ssm.group_count", model_.delta_key_heads);
-    count("ssm.time_step_rank", model_.delta_value_heads);
-    count("ssm.inner_size", model_.delta_value_heads * model_.delta_width);
+    count("ssm.state_size", width);
+    count("ssm.group_count", key_heads);
+    count("ssm.time_step_rank", value_heads);
+    count("ssm.inner_size", value_heads * width);
   }
 
   const ModelSpec& spec_;
@@ -248,13 +246,14 @@ class Describer {
 
 }  // namespace
 
-Description describe(const ModelSpec& spec, const Json& stated) { return Describer(spec, stated).run(); }
+Description describe(const ModelSpec& spec, const Json& stated) {
+  return DescriptionBuilder(spec, stated).run();
+}
 
 void refuse(const std::string& feature) {
   throw InputError(
       "this model has {}, which llama.cpp would not run as it was trained; export it without --gguf, and "
-      "serve "
-      "it with transformers or vLLM",
+      "serve it with transformers or vLLM",
       feature);
 }
 

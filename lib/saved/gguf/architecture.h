@@ -5,33 +5,29 @@
 
 namespace prefopt::gguf {
 
-/// What llama.cpp can run under one value of `general.architecture`.
+/// The features that llama.cpp supports under one value of `general.architecture`.
 struct Target {
   enum class Biases : uint8_t { none, query_key_value, any };
 
   std::string_view name;
   Biases biases = Biases::none;
-  bool pairs_neighbours =
-      false;  ///< RoPE turns a head's values 2j and 2j + 1 together, and not j and j + d/2
-  bool takes_rope_divisors = false;  ///< it reads the tensor `rope_freqs`
-  bool has_square_heads = false;     ///< the query heads together are as wide as the hidden state
+  bool interleaves_rope = false;     ///< RoPE pairs values 2j and 2j + 1, instead of j and j + d/2
+  bool takes_rope_divisors = false;  ///< llama.cpp reads the tensor `rope_freqs`
+  bool heads_span_hidden = false;    ///< the query heads together are as wide as the hidden state
   bool has_windows = false;
-  bool needs_own_head = false;  ///< even where it equals the embedding
+  bool needs_own_head = false;  ///< the head is written even if it is tied to the embedding
 };
 
-/// A model in llama.cpp's terms, but for its weights and its vocabulary.
+/// A model in llama.cpp's terms, without its weights and its vocabulary.
 struct Description {
   Target target;
   Metadata metadata{};
   std::vector<Tensor> constants{};  ///< tensors that follow from the config
   ops::Heads heads{0, 0, 1};
-  int64_t delta_key_heads = 0;  ///< of gated DeltaNet
-  int64_t delta_value_heads = 0;
-  int64_t delta_width = 0;
-  double query_factor = 1;  ///< makes up for a scale of the scores that the file cannot state
+  double query_factor = 1;  ///< compensates for an attention scale that the file cannot state
 };
 
-/// Refuses a model that llama.cpp would not run as prefopt does. `stated` is its `config.json`.
+/// Describes a model, and refuses one that llama.cpp would run differently. `stated` is its `config.json`.
 Description describe(const ModelSpec& spec, const Json& stated);
 
 /// Throws the InputError for a model with a `feature` that has no GGUF form.

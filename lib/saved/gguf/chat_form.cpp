@@ -10,9 +10,9 @@ constexpr std::string_view kSystemText = "System0text";
 std::string user_text(int turn) { return fmt::format("User{}text", turn); }
 std::string answer_text(int turn) { return fmt::format("Answer{}text", turn); }
 
-/// What a template prints around the messages of a conversation. The system message is within it.
+/// The text that a chat template prints around the messages of a conversation, including the system message.
 struct ChatForm {
-  /// Reads it from a conversation of three user turns.
+  /// Extracts the form from a rendered conversation of three user turns.
   static std::optional<ChatForm> read(const std::string& chat) {
     std::vector<std::string> gaps;
     size_t from = 0;
@@ -34,7 +34,7 @@ struct ChatForm {
     return chat + ending;
   }
 
-  // What precedes a user's text, by its place among them. Mistral puts the system message before the last.
+  // The text before a user's message, by its position. Mistral puts the system message before the last.
   std::string before_first;
   std::string before_middle;
   std::string before_last;
@@ -57,7 +57,7 @@ std::optional<ChatForm> form_of(const Tokenizer& tokenizer, bool has_system) {
   return form;
 }
 
-/// Go's actions that print `text`. A JSON string is also one of Go.
+/// Returns the Go template actions that print `text`. A JSON string is also a valid Go string.
 std::string go_text(const std::string& text) {
   const std::string action = fmt::format("{{{{ {} }}}}", dump_json(text));
   return replace_all(action, kSystemText, R"(" }}{{ $.System }}{{ ")");
@@ -111,7 +111,7 @@ std::optional<std::string> go_template(const Tokenizer& tokenizer) {
   if (!tokenizer.has_chat_template()) return "{{ .Prompt }}";
   const std::optional<ChatForm> plain = form_of(tokenizer, false);
   if (!plain) return std::nullopt;
-  if (sample_chat(tokenizer, 1, true).empty()) return go_messages(*plain);  // It takes no system message.
+  if (sample_chat(tokenizer, 1, true).empty()) return go_messages(*plain);  // No system role is supported.
   const std::optional<ChatForm> with_system = form_of(tokenizer, true);
   if (!with_system) return std::nullopt;
   return fmt::format("{{{{- if .System }}}}\n{}\n{{{{- else }}}}\n{}\n{{{{- end }}}}",

@@ -7,7 +7,7 @@
 namespace prefopt::gguf {
 namespace {
 
-/// A Modelfile has no escapes.
+/// Whether `text` can stand in quotes in a Modelfile, which has no escapes.
 bool can_be_quoted(const std::string& text) {
   return !text.empty() && printable(text) == text && text.find_first_of("\"\n") == std::string::npos;
 }
@@ -28,7 +28,7 @@ std::string modelfile(const std::string& file_name, const Tokenizer& tokenizer, 
     if (const std::string word = tokenizer.decode(Tokens{stop}); can_be_quoted(word))
       text += fmt::format("PARAMETER stop \"{}\"\n", word);
   }
-  // Ollama's own default is 1.1, under which the model answers otherwise than it was evaluated.
+  // Ollama's default penalty is 1.1, which would change the answers from those that were evaluated.
   text += fmt::format("PARAMETER repeat_penalty {}\n", member_or(generation, "repetition_penalty", 1.0));
   for (const char* key : {"temperature", "top_k", "top_p", "min_p"}) {
     if (const Json& value = member(generation, key);

@@ -4,7 +4,7 @@
 
 namespace prefopt::gguf {
 
-/// How a Modelfile from prefopt starts, for the GGUF file of that name.
+/// Returns the first lines of the Modelfile that prefopt writes for the GGUF file `file_name`.
 std::string modelfile_heading(const std::string& file_name);
 
 /// Ollama's Modelfile for a GGUF file beside it. `generation` is the model's `generation_config.json`.

@@ -46,7 +46,7 @@ const std::map<std::string, std::vector<std::string>>& layer_names() {
   return names;
 }
 
-/// Swaps the two sizes that `dimension` is cut into, between an outer count and an inner width.
+/// Splits `dimension` into [outer, first, second, inner], and swaps `first` and `second`.
 at::Tensor interleave(const at::Tensor& values, int64_t dimension, int64_t first, int64_t second,
                       int64_t inner) {
   return values.unflatten(dimension, {-1, first, second, inner})
@@ -54,15 +54,13 @@ at::Tensor interleave(const at::Tensor& values, int64_t dimension, int64_t first
       .flatten(dimension, dimension + 3);
 }
 
-/// llama.cpp repeats DeltaNet's key heads as a whole, where transformers repeats each. So the value heads,
-/// which end `dimension`, go from grouped to tiled.
-at::Tensor tile_value_heads(at::Tensor values, const std::string& module, const Description& model) {
+/// Reorders DeltaNet's value heads, which come last in their dimension, from grouped to tiled. llama.cpp
+/// repeats the key heads as a whole, whereas transformers repeats each head.
+at::Tensor tile_value_heads(at::Tensor values, const std::string& module, const ops::DeltaHeads& heads) {
   const int64_t dimension = module.ends_with("out_proj") ? 1 : 0;
-  const int64_t heads = model.delta_value_heads;
-  const int64_t width = values.size(dimension) == heads ? 1 : model.delta_width;
-  const at::Tensor part = values.slice(dimension, values.size(dimension) - heads * width);
-  part.copy_(
-      interleave(part, dimension, model.delta_key_heads, heads / model.delta_key_heads, width).clone());
+  const int64_t width = values.size(dimension) == heads.value ? 1 : heads.value_width;
+  const at::Tensor part = values.slice(dimension, values.size(dimension) - heads.value * width);
+  part.copy_(interleave(part, dimension, heads.key, heads.value / heads.key, width).clone());
   return values;
 }
 
@@ -72,13 +70,13 @@ at::Tensor arrange(at::Tensor values, const std::string& module, const ModelSpec
   if (module.ends_with("norm")) values.add_(spec.norm.offset);
   if (module == "self_attn.q_norm") values.mul_(model.query_factor);
   if (module == "linear_attn.A_log") values.exp_().neg_();
-  if (module.starts_with("linear_attn.")) return tile_value_heads(values, module, model);
-  if (model.target.pairs_neighbours && (module == "self_attn.q_proj" || module == "self_attn.k_proj"))
+  if (module.starts_with("linear_attn.")) return tile_value_heads(values, module, spec.delta_heads);
+  if (model.target.interleaves_rope && (module == "self_attn.q_proj" || module == "self_attn.k_proj"))
     return interleave(values, 0, 2, model.heads.width / 2, 1);
   return values;
 }
 
-/// A parameter's name in its parts.
+/// A parameter's name, split into its module and its layer.
 struct SplitName {
   SplitName(const std::string& name, const ModelSpec& spec)
       : module(name.starts_with(spec.prefix) ? name.substr(spec.prefix.size()) : name),
@@ -103,7 +101,7 @@ std::vector<std::string> gguf_names(const SplitName& name, const ModelSpec& spec
   if (name.layer.empty()) return {name.module == "norm" ? "output_norm.weight" : "output.weight"};
   if (name.is_bias && name.module != "linear_attn.dt_bias" && target.biases == Target::Biases::none)
     refuse("biases in its projections");
-  // Where a layer has only norms before its branches, this one is the second branch's.
+  // In a layer with only pre-norms, `post_attention_layernorm` is the norm before the MLP.
   const bool is_second_norm = name.module == "post_attention_layernorm" &&
                               spec.family->norms == Family::Norms::before &&
                               spec.family->style != Family::Style::qwen3_5;

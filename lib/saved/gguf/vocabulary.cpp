@@ -15,16 +15,16 @@ enum TokenType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnuse
 constexpr std::string_view kSpaceMark = "▁";
 
 /// A byte-level pre-tokeniser that is built into llama.cpp. tests/parity/test_gguf.py checks each there.
-struct Splitter {
+struct Pretokenizer {
   const char* name;
-  std::string_view steps;  ///< as steps_of() gives them
+  std::string_view steps;  ///< the normalisers and pre-tokenisers, as steps_of() describes them
   bool ignores_merges = false;
 };
 
 constexpr std::string_view kLlama3Steps =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+, bytes)";
 
-constexpr std::array<Splitter, 8> kSplitters{{
+constexpr std::array<Pretokenizer, 8> kPretokenizers{{
     {"gpt-2", "words, bytes"},
     {"smollm", "digits, words, bytes"},
     {"llama-bpe", kLlama3Steps, true},
@@ -51,7 +51,7 @@ constexpr std::array<Splitter, 8> kSplitters{{
       fault);
 }
 
-/// What one normaliser or pre-tokeniser does, in words; empty if it changes nothing that matters here.
+/// Describes one normaliser or pre-tokeniser in words. Returns an empty string if it does not matter here.
 std::string step_of(const LargeJson& part) {
   std::string type = part.at("type");
   const LargeJson& pattern = member(part, "pattern");
@@ -96,7 +96,7 @@ std::vector<std::string> merges_of(const LargeJson& model, const char* separator
   return merges;
 }
 
-/// llama.cpp takes no white space into a token, which matters where the template has some beside one.
+/// Refuses a token that strips white space which the template puts beside it. llama.cpp does not strip.
 void refuse_stripping(const LargeJson& spec, const Tokenizer& tokenizer) {
   const std::string chat = sample_chat(tokenizer, 2, false) + sample_chat(tokenizer, 2, true);
   for (const LargeJson& entry : member(spec, "added_tokens")) {
@@ -121,7 +121,7 @@ void add_tokens(Metadata& keys, const LargeJson& spec, const Tokenizer& tokenize
   }
   std::vector<bool> is_added(size);
   for (const LargeJson& entry : member(spec, "added_tokens")) {
-    // llama.cpp would print the marks of an added token, so merges must make such a one.
+    // llama.cpp would print an added token's space marks, so such a token must come from merges.
     const bool has_mark =
         has_marks && entry.at("content").get<std::string>().find(kSpaceMark) != std::string::npos;
     if (const int64_t id = entry.at("id"); id < size) is_added[id] = !has_mark;
@@ -148,13 +148,13 @@ void add_tokens(Metadata& keys, const LargeJson& spec, const Tokenizer& tokenize
 }
 
 void add_byte_level(Metadata& keys, const LargeJson& model, const std::string& steps) {
-  const auto* splitter = std::ranges::find_if(kSplitters, [&](const Splitter& each) {
+  const auto* pretokenizer = std::ranges::find_if(kPretokenizers, [&](const Pretokenizer& each) {
     return each.steps == steps && each.ignores_merges == member_or(model, "ignore_merges", false);
   });
-  if (splitter == kSplitters.end())
+  if (pretokenizer == kPretokenizers.end())
     refuse_tokenizer(fmt::format("splits text in a way that has not been checked ({})", excerpt(steps)));
   keys["tokenizer.ggml.model"] = std::string("gpt2");
-  keys["tokenizer.ggml.pre"] = std::string(splitter->name);
+  keys["tokenizer.ggml.pre"] = std::string(pretokenizer->name);
   keys["tokenizer.ggml.merges"] = merges_of(model, " ");
 }
 
@@ -169,7 +169,7 @@ void add_sentencepiece(Metadata& keys, const LargeJson& model, const std::string
   } else if (!marks_starts && steps != "mark spaces") {
     refuse_tokenizer(fmt::format("splits text in a way that has not been checked ({})", excerpt(steps)));
   }
-  // It merges the pair whose result has the highest score. A token that no merge makes has the lowest.
+  // llama.cpp merges the pair whose result scores highest. A token that no merge makes scores lowest.
   const std::vector<std::string> merged = merges_of(model, "");
   std::vector<float> scores(size, -static_cast<float>(merged.size()));
   for (size_t rank = merged.size(); rank-- > 0;) {

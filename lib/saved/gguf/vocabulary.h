@@ -5,8 +5,8 @@
 
 namespace prefopt::gguf {
 
-/// The `tokenizer.*` keys for a model with `size` rows of embeddings, which ends its answers with `stops`.
-/// Refuses a tokenizer whose ids llama.cpp would not give.
+/// Returns the `tokenizer.*` keys for a model with `size` rows of embeddings and the stop tokens `stops`.
+/// Refuses a tokenizer for which llama.cpp would give other ids.
 Metadata describe_vocabulary(const Tokenizer& tokenizer, int64_t size, TokenSpan stops);
 
 }  // namespace prefopt::gguf

@@ -17,7 +17,7 @@ struct Tensor {
   std::string name;
   std::vector<int64_t> shape;          ///< outermost first, as in LibTorch
   std::function<at::Tensor()> values;  ///< in float32
-  bool stays_f32 = false;              ///< whatever the file's type, since llama.cpp reads it in no other
+  bool stays_f32 = false;              ///< whether llama.cpp reads it only in float32
 };
 
 /// Writes a GGUF file, and holds one tensor at a time. `type` is `f32`, `f16`, `bf16` or `q8_0`. The file is

@@ -46,7 +46,7 @@ struct KeySetter {
   const char* key;
 };
 
-/// All that precedes the tensors' data.
+/// Returns the bytes that precede the tensors' data.
 std::string header_of(const Metadata& metadata, const std::vector<Tensor>& tensors, const FileType& type) {
   const gguf_context_ptr header(gguf_init_empty());
   for (const auto& [key, value] : metadata) std::visit(KeySetter{header.get(), key.c_str()}, value);
