@@ -7,9 +7,8 @@
 namespace prefopt {
 namespace {
 
-// Each key below is a function of the config, the machine, the count of units, the public rows of
-// `data.eval`, the ledger or the noised weights. A key that ends in an underscore stands for all that start
-// with it.
+// Each key below depends only on the config, the machine, the number of units, the public rows of
+// `data.eval`, the ledger or the noised weights. A key that ends in an underscore is a prefix.
 
 constexpr auto kPublicMetrics =
     std::to_array<std::string_view>({"step", "epoch", "learning_rate", "privacy/epsilon", "eval_"});

@@ -11,9 +11,9 @@ class Disclosure {
   explicit Disclosure(bool hides_data) : hides_data_(hides_data) {}
 
   [[nodiscard]] bool hides_data() const { return hides_data_; }
-  /// What may be written of a line of `metrics.jsonl`.
+  /// Keeps the keys of a line of `metrics.jsonl` that may be written.
   [[nodiscard]] Json metrics(const Json& line) const;
-  /// What may be written of a run's summary, whether whole or so far.
+  /// Keeps the keys of a whole or partial summary that may be written.
   [[nodiscard]] Json summary(const Json& summary) const;
   /// Whether a checkpoint may hold the member of RunState that has this name.
   [[nodiscard]] bool allows_state(std::string_view name) const;

@@ -7,9 +7,8 @@
 #include "base/json/json.h"
 #include "config/choices.h"
 
-// Structs that are stored as JSON objects. Such a record names each field and its key once, in
-// `for_each_field`. An empty optional and a null Json are left out when it is written, and a key that is
-// absent keeps its field's default.
+// A record is a struct that is stored as a JSON object. It lists its fields and keys in `for_each_field`.
+// Empty optionals and null Json values are not written. An absent key leaves its field at the default.
 namespace prefopt {
 
 /// An optional field that is written as null when it is empty.

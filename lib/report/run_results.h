@@ -2,13 +2,13 @@
 
 #include "report/record.h"
 
-// What a run finds as it goes. Its checkpoints and its summary both store these records.
+// The results that a run collects. Its checkpoints and its summary both store these records.
 namespace prefopt {
 
 /// A line of `metrics.jsonl`: numbers by name. The objective decides which names there are.
 using Metrics = Json;
 
-/// The figures of some answers that need no judge.
+/// Statistics of a set of answers, computed without a judge.
 struct AnswerFigures {
   double length = NAN;        ///< the mean number of tokens, with any stop token
   double stop_share = NAN;    ///< the share that end by themselves
@@ -98,7 +98,7 @@ struct BestModel {
   }
 };
 
-/// What each `auto` setting of a run stands for.
+/// The values that a run chose for its `auto` settings.
 struct RunChoices {
   int64_t effective_batch_size = 0;
   int64_t batch_size = 0;
@@ -114,7 +114,7 @@ struct RunChoices {
   int64_t recomputed_layers = 0;
   std::optional<int64_t> logits_bytes{};
 
-  /// Whether a run has these ranks and this device, so that the other choices may stand.
+  /// Whether the choices were made for this number of ranks and this device, and so can be reused.
   [[nodiscard]] bool has_topology(int its_ranks, bool on_gpu) const {
     return ranks == its_ranks && (device == Device::cuda) == on_gpu;
   }

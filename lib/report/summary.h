@@ -6,8 +6,7 @@
 
 namespace prefopt {
 
-/// The contents of `summary.json`. A figure is empty if a private run hides it, or if the run has not
-/// finished.
+/// The contents of `summary.json`. A figure is empty if a private run hides it, or the run is unfinished.
 struct Summary {
   struct Versions {
     std::string prefopt{};
@@ -61,10 +60,9 @@ struct Summary {
   Json inputs;   ///< the digests of what the run read
   Json origin;   ///< read_origin()
   OrNull<int64_t> resumed_from_step;
-  Json privacy;                     ///< Ledger::report()
-  std::optional<std::string> date;  ///< the day on which a private run ended
-  std::optional<std::map<std::string, std::string>>
-      weights_sha256;  ///< of a private run's weight files, by name
+  Json privacy;                                                      ///< Ledger::report()
+  std::optional<std::string> date;                                   ///< the day on which a private run ended
+  std::optional<std::map<std::string, std::string>> weights_sha256;  ///< a private run's digests, by file
   std::vector<std::string> logged_warnings;
   std::optional<std::string> config_sha256;
   std::optional<std::string> report;

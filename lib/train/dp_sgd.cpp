@@ -86,7 +86,7 @@ StepShare DpSgd::cut(BatchView step, const Collator& collator) const {
 
 void DpSgd::clip(const MicroBatch& batch) const {
   const Phase phase("clip and noise");
-  const HostMemoryCap lifted(kUnlimitedBytes);  // Smaller pieces would not make it take less.
+  const HostMemoryCap lifted(kUnlimitedBytes);  // Smaller micro-batches would not need less here.
   for (int64_t unit = 0; unit < batch.finished_units; ++unit)
     ops::clip_and_add(kernels_, parameters_.gradients(), parameters_.per_sample_gradients()[unit],
                       settings_.clip_norm, weight_);
@@ -94,9 +94,9 @@ void DpSgd::clip(const MicroBatch& batch) const {
 
 void DpSgd::add_noise(int64_t step) const {
   const Phase phase("clip and noise");
-  const HostMemoryCap lifted(kUnlimitedBytes);  // Smaller pieces would not make it take less.
-  // Each rank noises its own stretch of the buffer before the ranks sum, so the total has each coordinate's
-  // noise once. A coordinate takes the keystream's word of its own number, so no word is used twice.
+  const HostMemoryCap lifted(kUnlimitedBytes);  // Smaller micro-batches would not need less here.
+  // Each rank noises its own range of the buffer before the ranks sum, so each coordinate is noised once.
+  // Coordinate i takes word i of the keystream, so no word is used twice.
   const Layout& layout = parameters_.layout();
   const auto start_of = [&](int rank) { return layout.size() / kAlignment * rank / ranks_ * kAlignment; };
   const double deviation = settings_.spending.noise_multiplier * settings_.clip_norm * weight_;

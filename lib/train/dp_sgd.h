@@ -9,23 +9,23 @@
 
 namespace prefopt {
 
-/// What DP-SGD adds to a step: each privacy unit's gradient is clipped as a whole, the clipped gradients are
-/// summed and noised once, and the sum is divided by the fixed batch size.
+/// The parts of a step that DP-SGD adds. Each privacy unit's gradient is clipped as a whole. The clipped
+/// gradients are summed, noised once, and divided by the fixed batch size.
 ///
 /// The backward writes per-sample gradients, one for each unit of a micro-batch. With LoRA there is room for
 /// several. With every weight trained there is room for one, so a micro-batch holds one unit.
 class DpSgd {
  public:
-  /// Only the first rank has a `ledger`.
+  /// `ledger` is null on all ranks but rank 0.
   DpSgd(const PrivacySettings& settings, Ledger* ledger, const Parameters& parameters, ops::Kernels kernels,
         const Group& group);
 
   [[nodiscard]] bool hides_data() const { return !settings_.insecure_seed; }
 
-  /// Counts a step in the ledger, once however often it is tried. No rank has the step's sum before the first
-  /// has added its term, so this precedes every release.
+  /// Counts a step in the ledger, once however often it is tried. No rank has the step's sum before rank 0
+  /// has added its term, so the step is counted before anything is released.
   void spend_budget();
-  /// This rank's units, in micro-batches. Only a unit that is alone in them may span several.
+  /// Cuts this rank's units into micro-batches. A unit that spans several micro-batches has them to itself.
   [[nodiscard]] StepShare cut(BatchView step, const Collator& collator) const;
   /// Clips the gradients of the units that end with that micro-batch, and adds them to the step's gradient.
   void clip(const MicroBatch& batch) const;
@@ -46,7 +46,7 @@ class DpSgd {
   int rank_;
   int ranks_;
   Keystream::Key key_;
-  double weight_;  ///< what each unit's clipped gradient is multiplied by
+  double weight_;  ///< the factor of each unit's clipped gradient
   double epsilon_ = 0;
 };
 

@@ -29,11 +29,11 @@ Graphs::Graphs(bool is_enabled, const StepCutter& cutter, at::Device device)
 
 void Graphs::capture(Work work) {
   work_ = std::move(work);
-  // The phases keep the names that released summaries have for them.
+  // The phases' names are stored in summaries, so they must not change.
   const Phase phase("building plans", Phase::Kind::aside);
   if (graphs_.empty()) return;
   // Every warm-up comes before any capture, since a warm-up cannot use the graphs' memory pool. The largest
-  // shape is first, so that the others find room in what it leaves.
+  // shape goes first, so that the others reuse its memory.
   Progress progress("building graphs", 2 * count());
   for (int64_t done = 0; const auto stage : {&Graphs::warm_up, &Graphs::record}) {
     for (auto& entry : std::views::reverse(graphs_)) {
@@ -76,7 +76,7 @@ Graphs::Graph& Graphs::add(const Shape& shape) {
 }
 
 void Graphs::warm_up(Graph& graph) const {
-  // Libraries set themselves up in a first run, and may not while they are captured. It runs on padding
+  // Libraries initialise on their first run, which is not allowed during capture. The warm-up runs on padding
   // alone, which adds nothing to a gradient or a sum.
   graph.inputs.fill({}, 0);
   if (device_.is_cuda()) graph.run();

@@ -9,8 +9,8 @@
 
 namespace prefopt {
 
-/// `training.compile_model`: for each shape, static input buffers and a CUDA graph of a micro-batch's work on
-/// them. The CPU runs the same work through the same buffers, without capture.
+/// The CUDA graphs of `training.compile_model`. Each shape has static input buffers and a graph of a
+/// micro-batch's work on them. The CPU runs the same work through the same buffers, without capture.
 class Graphs {
  public:
   using Work = std::function<void(const StreamTensors&)>;
@@ -18,8 +18,8 @@ class Graphs {
   /// A graph is never destroyed, so their number is bounded. Further shapes run without a graph.
   static constexpr size_t kMostGraphs = 512;
 
-  /// Allocates the buffers of the shapes that are known ahead. One rank alone adds others as they come; among
-  /// several, the rest would be waiting in a collective meanwhile.
+  /// Allocates the buffers of the shapes that are known ahead. A single rank adds other shapes as they come.
+  /// Several ranks do not, since a capture would keep the others waiting in a collective.
   Graphs(bool is_enabled, const StepCutter& cutter, at::Device device);
 
   /// Captures `work` on every shape's buffers, and keeps it for later shapes.

@@ -5,7 +5,7 @@
 
 namespace prefopt {
 
-/// What one step did, over all ranks.
+/// The results of one step, over all ranks.
 struct StepReport {
   int64_t step = 0;  ///< from 1
   BatchView examples{};
@@ -41,9 +41,9 @@ class Hook {
   virtual void on_finish() {}
   /// Called now and then during long work between two steps, when the run can be saved or stopped.
   virtual void on_pause() {}
-  /// Called before the policy writes samples to train on, which are of use only with its present weights.
+  /// Called before the policy generates rollouts, which are valid only for its current weights.
   virtual void before_rollouts() {}
-  /// Called before the run fails for want of memory, with the weights as the last step left them.
+  /// Called before the run fails for lack of memory, with the weights as the last step left them.
   virtual void on_out_of_memory() {}
 };
 

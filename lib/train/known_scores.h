@@ -7,13 +7,13 @@
 
 namespace prefopt {
 
-/// The reference's score of each distinct prompt and answer that one pass has met, so that it scores none
-/// twice. Two privacy units share nothing.
+/// The reference's score of each distinct prompt and answer in one pass, so that none is scored twice. Scores
+/// are not shared between privacy units.
 class KnownScores {
  public:
-  /// Remembers a scored example's texts. The first score of a text stands.
+  /// Remembers a scored example's texts. A text keeps its first score.
   void learn(const Example& example);
-  /// Copies of the examples, each with only its answers that are neither known nor earlier in `batch`.
+  /// Copies the examples, keeping only the answers that are neither known nor repeated earlier in `batch`.
   [[nodiscard]] std::vector<Example> unknown_in(BatchView batch) const;
   /// Sets an example's `reference_logps`, all of which must be known.
   void fill(Example& example) const;

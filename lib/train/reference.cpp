@@ -21,8 +21,8 @@ void record(BatchView examples, std::span<const ExampleScores> scores) {
   }
 }
 
-/// The batches with their examples' mismatches, which share their prompts. The first batch's come after it,
-/// so that it runs just as the first step will.
+/// Adds their examples' mismatches to the batches, since they share prompts. The first batch's mismatches get
+/// a batch of their own, so that the first batch runs exactly as the first step will.
 std::vector<Batch> with_mismatches(std::span<const Batch> batches) {
   std::vector<Batch> all;
   for (const Batch& batch : batches) {

@@ -18,7 +18,7 @@ class Reference final : public Hook {
   /// The model that gives the scores.
   struct Model {
     Scorer scorer;
-    /// A digest of all that decides the bits of its scores, to cache them under. Empty to cache none.
+    /// The cache identity: a digest of all that determines the scores' bits. Empty to cache nothing.
     std::string identity{};
   };
   enum class When : uint8_t {
@@ -26,9 +26,9 @@ class Reference final : public Hook {
     at_start  ///< for the starting policy: held-out rows in the first evaluation, and the rest in on_start()
   };
 
-  /// Scores the examples and their mismatches that have no scores yet. Where the collator shares, a text is
-  /// scored once, except that the first batch runs just as the first step will, so that its rewards are
-  /// exactly zero. `after_batch` replaces the scorer's pause.
+  /// Scores the examples and mismatches that have no scores yet. With prefix sharing, each text is scored
+  /// once. The first batch always runs exactly as the first step will, so that the step's rewards are zero.
+  /// `after_batch` replaces the scorer's pause.
   static void score(Model& model, std::span<const Batch> own_batches,
                     const std::function<void()>& after_batch = {});
 

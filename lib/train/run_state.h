@@ -4,11 +4,10 @@
 
 namespace prefopt {
 
-/// How far a run has come. This is all that a resume needs besides the weights, the moments and the
-/// reference's scores, since the order of the data, the dropout and the learning rate are functions of the
-/// step.
+/// The progress of a run. A resume needs only this, the weights, the moments and the reference's scores,
+/// since the data's order, the dropout and the learning rate are functions of the step.
 struct RunState {
-  /// The course of the metric that picks the best model.
+  /// The state of the metric that picks the best model.
   struct BestSoFar {
     double value = NAN;
     int64_t since = 0;  ///< the evaluations since the best one

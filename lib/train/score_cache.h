@@ -11,7 +11,7 @@
 // bits depend on what shared its stream, and a run must give the same bits with the cache as without.
 namespace prefopt {
 
-/// The cache key of a pass. `scorer` names all that decides the scores but the examples and their order.
+/// The cache key of a pass. `scorer` identifies all that determines the scores, apart from the batches.
 std::string score_cache_key(const std::string& scorer, std::span<const Batch> batches);
 
 /// The scores cached under `key`, or nothing if the entry is missing or damaged.

@@ -10,7 +10,7 @@
 
 namespace prefopt {
 
-/// The model in training, as a source of steps may use it between two steps.
+/// The policy, as a step source may use it between two steps.
 struct Policy {
   const Decoder& decoder;
   const Collator& collator;
@@ -21,8 +21,7 @@ struct Policy {
   void pause() const { std::ranges::for_each(hooks, &Hook::on_pause); }
 };
 
-/// Where the training loop gets its steps: from epochs, from Poisson draws, or from rounds of the policy's
-/// own samples. Steps count from 1.
+/// The source of the training steps: epochs, Poisson draws or online rounds. Steps count from 1.
 class StepSource {
  public:
   StepSource() = default;
@@ -30,8 +29,7 @@ class StepSource {
   StepSource& operator=(const StepSource&) = delete;
   virtual ~StepSource() = default;
 
-  /// The examples of the step after `state.step`, or nothing if the run has no more steps. It is a
-  /// collective.
+  /// A collective. Returns the examples of the step after `state.step`, or nothing at the run's end.
   virtual std::optional<Batch> next(const Policy& policy, RunState& state) = 0;
   /// The steps that are known before the run starts. The length buckets are fitted to these, and the
   /// reference scores them ahead.

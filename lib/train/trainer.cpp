@@ -44,8 +44,7 @@ void Trainer::train(RunState& state, Hooks hooks) {
       return share;
     };
     const auto reduce = [&] {
-      // 4. Sum the gradients and the metrics over the ranks. Under ZeRO-3, slower ranks still need this one's
-      // weights.
+      // 4. Sum the gradients and metrics over the ranks. Under ZeRO-3, slower ranks still need our weights.
       decoder_.serve_other_ranks();
       reducer_.finish();
       group_.all_reduce(sums_.sums()).wait();

@@ -19,7 +19,7 @@ namespace prefopt {
 /// The training loop, for every objective, with or without privacy, on one rank or many.
 class Trainer {
  public:
-  /// What the run has decided beyond its config.
+  /// The settings that the run decides beyond its config.
   struct Settings {
     Collator collator;
     MemoryOptions memory{};
@@ -32,11 +32,10 @@ class Trainer {
           const LoadedModel& model, StepSource& source, Group& group,
           std::optional<DpSgd> dp_sgd = std::nullopt);
 
-  /// Has `read` restore this rank's slices of the weights and the optimizer's state, and gathers the weights.
+  /// Calls `read` to restore this rank's slices of the weights and the moments, and gathers the weights.
   void resume(const std::function<void(Optimizer&)>& read);
-  /// Trains from `state` until the source has no more steps, unless a hook stops it early. Three skipped
-  /// steps in a row, or a run of nothing else, are a RunError. A step that runs out of memory on any rank is
-  /// done again by all.
+  /// Trains from `state` until the source ends or a hook stops the run. Throws a RunError if three steps in a
+  /// row, or all steps, are skipped. A step that runs out of memory on any rank is repeated by all.
   void train(RunState& state, Hooks hooks);
 
   [[nodiscard]] Group& group() const { return group_; }
@@ -45,7 +44,6 @@ class Trainer {
   [[nodiscard]] const Decoder& decoder() const { return decoder_; }
   [[nodiscard]] const Objective& objective() const { return objective_; }
   [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
-
   [[nodiscard]] const Graphs& graphs() const { return graphs_; }
   [[nodiscard]] int64_t memory_retries() const { return fallback_.retries(); }
 
@@ -54,22 +52,22 @@ class Trainer {
   struct Step {
     int64_t number;
     Batch examples;
-    double weight;  ///< what each example's loss is multiplied by
+    double weight;  ///< the factor of each example's loss
     Stopwatch stopwatch{};
   };
 
   // trainer.cpp has the algorithm, and trainer_support.cpp the details that it calls.
 
-  /// A collective. Has the objective prepare a step, and counts the step in any privacy ledger.
+  /// A collective. Lets the objective prepare a step, and counts the step in any privacy ledger.
   Step begin(int64_t number, Batch examples);
-  /// A micro-batch on the device: in its graph's buffers, if its shape has a graph.
+  /// Copies a micro-batch to the device, into its graph's buffers if its shape has a graph.
   StreamTensors load(const MicroBatch& batch, const Step& step);
-  /// Has `accumulate` add this rank's term of the gradient, and `reduce` sum the terms. If any rank runs out
-  /// of memory, all still join every collective, and then all do the step again in smaller pieces.
+  /// Calls `accumulate` to add this rank's term of the gradient, and `reduce` to sum the terms. If any rank
+  /// runs out of memory, all still join every collective, and then repeat the step in smaller pieces.
   StepReport retry_on_out_of_memory(const Step& step, Hooks hooks,
                                     const std::function<StepShare()>& accumulate,
                                     const std::function<void()>& reduce);
-  /// The report that every rank works out alike from all ranks' figures. Nothing if any had no `share`.
+  /// Gathers all ranks' figures into one report. Empty if any rank ran out of memory, and so has no `share`.
   std::optional<StepReport> gather_report(const Step& step, const std::optional<StepShare>& share,
                                           double waited_seconds);
   /// Completes the report after the update, and advances `state`.
@@ -79,14 +77,12 @@ class Trainer {
   Group& group_;
   StepSource& source_;
   uint64_t seed_;
-
   int64_t host_bytes_;
   StepCutter cutter_;
   Decoder decoder_;
   Objective objective_;
   MetricSums sums_;
   Optimizer optimizer_;
-
   Reducer reducer_;
   Graphs graphs_;
   MemoryFallback fallback_;

@@ -1,4 +1,4 @@
-// What Trainer::train() leaves to others: set-up, loading a micro-batch, retrying and reporting.
+// The details that Trainer::train() calls: set-up, loading a micro-batch, retrying and reporting.
 
 #include <algorithm>
 #include <cmath>
@@ -17,15 +17,15 @@ namespace {
 
 constexpr int64_t kMostSkipsInARow = 3;
 
-/// What one rank knows of a step, and the others do not.
+/// One rank's figures for a step, which all ranks gather.
 struct RankFigures {
   bool has_fitted;
-  double gradient_norm;  ///< of the slices that this rank owns
-  int64_t computed_tokens;
-  int64_t padding_tokens;
+  double gradient_norm;  ///< the norm of the slices that this rank owns
   int64_t cost;
   int64_t peak_bytes;
   double wait_seconds;
+  int64_t computed_tokens = 0;
+  int64_t padding_tokens = 0;
 };
 
 }  // namespace
@@ -42,7 +42,6 @@ Trainer::Trainer(const TrainingConfig& training, const Objective& objective, con
       objective_(objective),
       sums_(decoder_.device()),
       optimizer_(training, model.trained(), model.backend.kernels, dp_sgd.has_value()),
-
       reducer_(group, model.trained()),
       graphs_(training.compile_model, cutter_, decoder_.device()),
       fallback_(settings.longest_stream),
@@ -119,12 +118,7 @@ std::optional<StepReport> Trainer::gather_report(const Step& step, const std::op
   if (dp_sgd_) report.metrics = dp_sgd_->metrics(std::move(report.metrics), step.examples);
 
   const StepShare done = share.value_or(StepShare());
-  RankFigures own{share.has_value(),
-                  norm.item<double>(),
-                  0,
-                  0,
-                  done.cost,
-                  decoder_.backend().peak_bytes(),
+  RankFigures own{share.has_value(), norm.item<double>(), done.cost, decoder_.backend().peak_bytes(),
                   group_.waited_seconds() - waited_seconds};
   for (const MicroBatch& batch : done.batches) {
     own.computed_tokens += batch.shape.tokens;
@@ -145,7 +139,7 @@ std::optional<StepReport> Trainer::gather_report(const Step& step, const std::op
   if (!reducer_.is_sharded()) report.gradient_norm = ranks[0].gradient_norm;
   if (cost > 0)
     report.imbalance = ratio(std::ranges::max(ranks, {}, &RankFigures::cost).cost * group_.size(), cost) - 1;
-  // Skipping a private step would tell of its rows. DpSgd leaves out a unit that is not finite.
+  // Skipping a private step would leak facts about its rows. DpSgd leaves out a unit that is not finite.
   report.skipped = !dp_sgd_ && !(std::isfinite(report.gradient_norm) &&
                                  std::isfinite(report.metrics["loss"].get<double>()));
   return report;

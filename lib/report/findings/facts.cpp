@@ -101,10 +101,10 @@ FactList describe_settings(const RunRecord& run) {
 
 Table tabulate(std::span<const FactList> columns) {
   Table table;
-  for (size_t column = 1; const FactList& findings : columns) {
-    // A label that is new goes after the one that it follows in its own list.
+  for (size_t column = 1; const FactList& facts : columns) {
+    // A new label goes after the label that precedes it in its own list.
     auto next = table.begin();
-    for (const auto& [label, value] : findings) {
+    for (const auto& [label, value] : facts) {
       auto row = std::ranges::find(table, label, [](const auto& cells) { return cells[0]; });
       if (row == table.end()) row = table.emplace(next, columns.size() + 1);
       row->front() = label;

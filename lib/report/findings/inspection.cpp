@@ -18,7 +18,7 @@ std::string name_of_answer(const Example& example, size_t index, double label, c
                                : kAnswerNames.at(index);
 }
 
-/// A prompt and one part of an answer, with each scored stretch in brackets, after any weight other than 1.
+/// Decodes a prompt and one part of an answer. Scored spans are in brackets, with any weight other than 1.
 std::string bracketed(const Example& example, const Answer& part, const Tokenizer& tokenizer,
                       bool prompt_scored) {
   Tokens tokens(example.prompt.begin(), example.prompt.end());
@@ -53,7 +53,7 @@ void print_example(std::ostream& out, const Example& example, const Tokenizer& t
   }
 }
 
-/// Adds an answer's ids to a line, and any weights and further parts. With `is_list`, each goes into a list.
+/// Adds an answer's ids to a line, with any weights and later parts. With `is_list`, each goes into a list.
 void add_ids(Json& line, const std::string& name, std::span<const Answer> parts, bool is_list,
              bool has_marks) {
   const auto put = [&](const char* ending, Json value) {
@@ -65,10 +65,10 @@ void add_ids(Json& line, const std::string& name, std::span<const Answer> parts,
   put("_ids", TokenSpan(parts[0]));
   if (!has_marks) return;
   put("_weights", parts[0].weights);
-  Json further = Json::array();
+  Json later_parts = Json::array();
   for (const Answer& part : parts.subspan(1))
-    further.push_back({{"ids", TokenSpan(part)}, {"weights", part.weights}});
-  put("_parts", std::move(further));
+    later_parts.push_back({{"ids", TokenSpan(part)}, {"weights", part.weights}});
+  put("_parts", std::move(later_parts));
 }
 
 void print_lengths(std::ostream& out, const std::vector<Example>& examples) {

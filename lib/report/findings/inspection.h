@@ -7,12 +7,11 @@
 
 namespace prefopt {
 
-/// Prints the first `rows` training examples as the model sees them, then length percentiles and what was
-/// dropped or cut.
+/// Prints the first `rows` examples as the model sees them, length percentiles, and what was dropped or cut.
 void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& tokenizer, size_t rows,
                       const Algorithm& algorithm, bool prompt_scored);
 
-/// The same for the prompts of a run with `online.judge`.
+/// Prints the first `rows` prompts of an online run, and what was dropped or cut.
 void print_prompts(std::ostream& out, const Dataset& data, const Tokenizer& tokenizer, size_t rows);
 
 /// Prints a line of JSON with the token ids of each kept training row, in file order.

@@ -12,7 +12,7 @@ bool starts_like_a_path(std::string_view word) {
   });
 }
 
-/// False for a hub id, and for a name with no folder in it.
+/// Whether `name` is a local path. A hub id is not, nor is a name without a folder.
 bool is_local_path(const std::string& name) {
   std::error_code absent;
   return name.find('/') != std::string::npos && (starts_like_a_path(name) || fs::exists(name, absent));
@@ -51,7 +51,7 @@ Json ledger_without_local_paths(Json ledger) {
 }
 
 RunRecord without_local_paths(RunRecord run) {
-  std::map<std::string, std::string, std::greater<>> cuts;  // A path comes before those that it starts with.
+  std::map<std::string, std::string, std::greater<>> cuts;  // Each path sorts before its prefixes.
   const auto cut = [&](std::string& name) {
     if (!is_local_path(name)) return;
     std::string& part = cuts[name] = last_part_of(name);

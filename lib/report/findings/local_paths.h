@@ -2,23 +2,23 @@
 
 #include "report/findings/run_record.h"
 
-// A model card is published, so it tells nothing of the machine that it was written on.
+// A model card is published, so it must reveal nothing about the machine that wrote it.
 namespace prefopt {
 
-/// A path's last part, or its last two where the last is one that every run has.
+/// A path's last part. For a run's `model`, `adapter` or `best` folder, the run's name comes before it.
 std::string last_part_of(const std::string& name);
 /// The last part of a local path. A hub id stays whole.
 std::string published_path(const std::string& name);
 /// A judge without its command's arguments, which may hold keys.
 JudgeConfig without_secrets(JudgeConfig judge);
 
-/// A run with each file and folder that it names cut to its last part, and without its judge's address.
+/// Cuts each path that a run names to its last part, and hides the judge's address.
 RunRecord without_local_paths(RunRecord run);
 
-/// A ledger with the names of its earlier runs cut likewise.
+/// Cuts the paths that name a ledger's earlier runs to their last parts.
 Json ledger_without_local_paths(Json ledger);
 
-/// A message with each word that is a path cut to its last part.
+/// Cuts each path in a message to its last part.
 std::string without_local_paths(const std::string& message);
 
 }  // namespace prefopt

@@ -26,9 +26,9 @@ std::string describe_promise(const Json& ledger, const std::string& unit) {
                                           : fmt::format("{:.2g}", std::exp(epsilon));
   return fmt::format(
       "Whatever anyone does with the weights, adding or removing {} makes no outcome more than {} times as "
-      "likely (e to the power of ε = {:.4g}), apart from "
-      "an added chance of δ = {:.3g}. A lower ε is a stronger promise. It limits what can be learnt about "
-      "one unit of the data, and not what the model learns from many units together.",
+      "likely (e to the power of ε = {:.4g}), apart from an added chance of δ = {:.3g}. A lower ε is a "
+      "stronger promise. It limits what can be learnt about one unit of the data, and not what the model "
+      "learns from many units together.",
       unit == "row" ? "any one row" : "all the rows of any one " + unit.substr(unit.find("one ") + 4), factor,
       epsilon, number_in(ledger, "delta"));
 }

@@ -14,8 +14,7 @@ std::string describe_epsilon(const Json& ledger);
 /// Paragraphs on the unit, what ε promises, the earlier runs, and what the promise assumes.
 std::vector<std::string> privacy_statement(const Json& ledger);
 
-/// A sentence that ties a run's statement to a day, a version and the weight files. Empty if the summary has
-/// none.
+/// A sentence with the statement's date, prefopt's version and the weights' digests. Empty if unknown.
 std::string describe_signature(const Summary& summary);
 
 /// The privacy unit in words: "each row" or "all rows with one user_id".

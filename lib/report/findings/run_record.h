@@ -16,12 +16,15 @@ using Series = std::vector<Point>;
 
 /// A run's config, summary and metrics, as read from its folder. The run need not have finished.
 struct RunRecord {
-  /// Reads the metrics. `its_summary` has no `steps`, and may be empty, for a run that has not finished.
+  /// Reads the metrics. For an unfinished run, `its_summary` has no `steps` and may be empty.
   RunRecord(const fs::path& folder, Config its_config, const Json& its_summary);
   /// Reads the config, the summary and the metrics from a run's folder.
   static RunRecord read(const std::string& folder);
 
   [[nodiscard]] bool is_finished() const { return summary.steps.has_value(); }
+  [[nodiscard]] const Json& latest_evaluation() const {
+    return last_evaluation.empty() ? first_evaluation : last_evaluation;
+  }
   /// A metric's finite values. Empty if the run has none.
   [[nodiscard]] const Series& series(const std::string& metric) const;
   /// The number at a JSON pointer into Summary::data, or NaN.

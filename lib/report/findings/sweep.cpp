@@ -29,13 +29,13 @@ bool have_same_rows(std::span<const RunRecord* const> runs) {
          (!is_drawn || agree_on(runs, {"training.seed"}));
 }
 
-/// The metric and its name in words. Neither an accuracy nor SFT's loss depends on β.
-std::optional<std::pair<std::string, std::string>> common_measure(std::span<const RunRecord* const> runs) {
+/// Picks a metric that compares across the runs, and its label. Accuracies and SFT's loss do not depend on β.
+std::optional<std::pair<std::string, std::string>> common_metric(std::span<const RunRecord* const> runs) {
   const auto all_have = [&](const char* metric) {
     return std::ranges::all_of(
         runs, [&](const RunRecord* run) { return member(run->last_evaluation, metric).is_number(); });
   };
-  // A reward is relative to the reference, and objectives without one define it otherwise.
+  // Rewards compare only between runs with the same objective and the same reference.
   const bool have_one_reward =
       agree_on(runs, {"objective.algo", "model.path", "model.adapter", "model.reference"});
   if (have_one_reward && all_have("eval_rewards/accuracies"))
@@ -52,24 +52,23 @@ std::optional<std::pair<std::string, std::string>> common_measure(std::span<cons
 }  // namespace
 
 std::string describe_best_run(std::span<const RunRecord> runs) {
-  constexpr const char* kOfLosses =
+  constexpr const char* kLossNote =
       "Losses and reward margins scale with β and the objective, so they do not compare across runs that "
       "differ in those.";
+  const auto no_best = [&](std::string_view reason) {
+    return fmt::format("No run is named the best, since {}. {}", reason, kLossNote);
+  };
   std::vector<const RunRecord*> evaluated;
   for (const RunRecord& run : runs) {
     if (member(run.last_evaluation, "eval_loss").is_number()) evaluated.push_back(&run);
   }
-  if (evaluated.size() < 2)
-    return fmt::format("No run is named the best, since fewer than two have held-out results. {}", kOfLosses);
-  if (!have_same_rows(evaluated))
-    return fmt::format("No run is named the best, since they held out different rows. {}", kOfLosses);
-  const auto measure = common_measure(evaluated);
-  if (!measure)
-    return fmt::format("No run is named the best, since they have no measure in common. {}", kOfLosses);
+  if (evaluated.size() < 2) return no_best("fewer than two have held-out results");
+  if (!have_same_rows(evaluated)) return no_best("they held out different rows");
+  const auto measure = common_metric(evaluated);
+  if (!measure) return no_best("they have no measure in common");
   std::erase_if(evaluated, [](const RunRecord* run) { return has_collapsed(*run); });
-  if (evaluated.empty())
-    return fmt::format("No run is named the best, since all have collapsed. {}", kOfLosses);
-  // Among equals, the order of the arguments must decide nothing.
+  if (evaluated.empty()) return no_best("all have collapsed");
+  // Sort by name, so that the order of the arguments does not break ties.
   std::ranges::sort(evaluated, {}, &RunRecord::name);
   const std::string& metric = measure->first;
   const auto value = [&](const RunRecord* run, const char* ending = "") {
@@ -91,7 +90,7 @@ std::string describe_best_run(std::span<const RunRecord> runs) {
       close.empty()
           ? ""
           : fmt::format(" Within that interval, and so not clearly worse: {}.", fmt::join(close, ", ")),
-      kOfLosses);
+      kLossNote);
 }
 
 }  // namespace prefopt

@@ -4,8 +4,7 @@
 
 namespace prefopt {
 
-/// A few sentences that name the best of several runs, by a held-out measure that compares across their
-/// settings.
+/// Names the best run in a few sentences, by a held-out metric that compares across the runs' settings.
 std::string describe_best_run(std::span<const RunRecord> runs);
 
 }  // namespace prefopt

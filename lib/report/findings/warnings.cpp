@@ -18,7 +18,7 @@ double mean_of(std::span<const Point> points) {
   return points.empty() ? NAN : sum / static_cast<double>(points.size());
 }
 
-/// The chosen answers' log-prob before and after: on held-out rows if there are any, else on the last steps.
+/// The chosen answers' log-prob before and after training. Without held-out rows, training steps give it.
 std::pair<double, double> chosen_logps(const RunRecord& run) {
   if (const Series& held_out = run.series("eval_logps/chosen"); held_out.size() > 1)
     return {held_out.front().value, held_out.back().value};
@@ -28,7 +28,7 @@ std::pair<double, double> chosen_logps(const RunRecord& run) {
   const ObjectiveConfig& objective = run.config.objective;
   if (find_algorithm(objective.algo).has_reference)
     return {after - mean_of(rewards.last((rewards.size() + 4) / 5)) / beta_of(objective), after};
-  // Without a reference model, the first steps' rows stand in, and it takes some steps to average out noise.
+  // Without a reference, the first steps give the starting value. Too few steps would be too noisy.
   return {logps.size() < 20 ? NAN : mean_of(logps.first(logps.size() / 5)), after};
 }
 
@@ -54,12 +54,10 @@ void check_loss(const RunRecord& run, Warnings& warnings) {
       best.value, best.step, losses.back().value, losses.back().step,
       run.config.keeps_best() ? "Use the model in best/, or lower training.learning_rate."
                               : "That earlier model was not kept, which output.keep_best=eval_loss would "
-                                "do. Or train for fewer steps, or "
-                                "lower training.learning_rate."));
+                                "do. Or train for fewer steps, or lower training.learning_rate."));
 }
 
-/// Compares the answers to a few held-out prompts with those before training, and with those rows' own
-/// answers.
+/// Compares the answers to held-out prompts with those before training, and with the rows' own answers.
 void check_answers(const RunRecord& run, Warnings& warnings) {
   constexpr double kClearChange = 0.25;
   constexpr int64_t kLeastPrompts = 8;
@@ -84,7 +82,7 @@ void check_answers(const RunRecord& run, Warnings& warnings) {
           "The answers are collapsing into one, as more of them begin alike");
 }
 
-/// The same, from the first online round to the latest.
+/// Compares the samples of the latest online round with those of the first.
 void check_rounds(const RunRecord& run, Warnings& warnings) {
   const auto warn_if = [&](const char* metric, double worse, std::string_view what) {
     const Series& values = run.series(metric);
@@ -98,7 +96,8 @@ void check_rounds(const RunRecord& run, Warnings& warnings) {
   warn_if("online/repetition", 1, "The samples repeat themselves more");
 }
 
-/// It follows the checks that advise a lower rate, and advises a higher one only if none of them has warned.
+/// Checks the held-out accuracy. Call it after the checks that advise a lower learning rate, since it advises
+/// a higher one only if they found nothing.
 void check_accuracy(const RunRecord& run, Warnings& warnings) {
   const bool is_overtrained = !warnings.empty() || run.summary.skipped_steps > 0;
   const std::string_view advice = is_overtrained
@@ -128,17 +127,13 @@ void check_accuracy(const RunRecord& run, Warnings& warnings) {
                     prefers_long ? "longer" : "shorter", percent(baseline)));
   }
   if (value("label_accuracy_low") <= value("baseline/commoner_label")) {
-    warnings.push_back(
-        fmt::format("The held-out label accuracy, {} ({:.1f} to {:.1f}), is not clearly above always picking "
-                    "the commoner label, at {}. {}",
-                    percent(value("label_accuracy")), 100 * value("label_accuracy_low"),
-                    100 * value("label_accuracy_high"), percent(value("baseline/commoner_label")), advice));
+    warnings.push_back(fmt::format(
+        "The held-out label accuracy, {}, is not clearly above always picking the commoner label, at {}. {}",
+        percent_with_interval(value, "label_accuracy"), percent(value("baseline/commoner_label")), advice));
   }
   if (value("rewards/accuracies_low") <= 0.5) {
-    warnings.push_back(
-        fmt::format("The held-out reward accuracy, {} ({:.1f} to {:.1f}), is not clearly above chance. {}",
-                    percent(value("rewards/accuracies")), 100 * value("rewards/accuracies_low"),
-                    100 * value("rewards/accuracies_high"), advice));
+    warnings.push_back(fmt::format("The held-out reward accuracy, {}, is not clearly above chance. {}",
+                                   percent_with_interval(value, "rewards/accuracies"), advice));
   } else if (value("rewards/accuracies") <= baseline && baseline < 0.9) {
     warnings.push_back(fmt::format(
         "The held-out reward accuracy, {}, is no better than always picking the {} answer, at {}. Train on "
@@ -159,12 +154,11 @@ void check_data(const RunRecord& run, Warnings& warnings) {
                       "that says where to stop. Raise data.max_length.",
                       percent(cut), rows));
     }
-    if (const double dropped =
-            1 - (count("kept") + count("dropped/not_sampled") + std::fmax(count("dropped/not_best"), 0) +
-                 std::fmax(count("dropped/thumbs_down"), 0) + std::fmax(count("dropped/no_feedback"), 0) +
-                 std::fmax(count("dropped/neutral"), 0)) /
-                    count("rows");
-        dropped > kMany) {
+    double intended = count("kept") + count("dropped/not_sampled");
+    for (const char* name :
+         {"dropped/not_best", "dropped/thumbs_down", "dropped/no_feedback", "dropped/neutral"})
+      intended += std::fmax(count(name), 0);
+    if (const double dropped = 1 - intended / count("rows"); dropped > kMany) {
       warnings.push_back(fmt::format(
           "{} of the {} rows were dropped. `prefopt inspect` tells which, and why.", percent(dropped), rows));
     }

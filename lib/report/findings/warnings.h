@@ -7,8 +7,7 @@ namespace prefopt {
 /// Whether the run's log-probs or answers show that its model has lost its fluency.
 bool has_collapsed(const RunRecord& run);
 
-/// Warnings of the known failure modes of preference tuning that the run shows, each with what to do about
-/// it, followed by the warnings of its log.
+/// Warns of each known failure mode that the run shows, with advice. The run's logged warnings follow.
 std::vector<std::string> find_warnings(const RunRecord& run);
 
 }  // namespace prefopt

@@ -40,15 +40,15 @@ AnswerFigures summarize_answers(std::span<const Generation> answers) {
 FactList describe_answers(const Json& metrics) {
   if (!metrics.contains("length")) return {};
   const auto value = [&](const char* name) { return member_or<double>(metrics, name, NAN); };
-  FactList findings{{"tokens in an answer", fmt::format("{:.1f}", value("length"))},
-                    {"answers that stop", percent(value("stop_share"))},
-                    {"repeated 4-grams", percent(value("repetition"))},
-                    {"answers that begin alike", percent(value("same_opening"))}};
+  FactList facts{{"tokens in an answer", fmt::format("{:.1f}", value("length"))},
+                 {"answers that stop", percent(value("stop_share"))},
+                 {"repeated 4-grams", percent(value("repetition"))},
+                 {"answers that begin alike", percent(value("same_opening"))}};
   if (metrics.contains("score")) {
-    findings.emplace_back("the judge's score", fmt::format("{:.3g} ({:.3g} to {:.3g})", value("score"),
-                                                           value("score_low"), value("score_high")));
+    facts.emplace_back("the judge's score", fmt::format("{:.3g} ({:.3g} to {:.3g})", value("score"),
+                                                        value("score_low"), value("score_high")));
   }
-  return findings;
+  return facts;
 }
 
 }  // namespace prefopt

@@ -7,7 +7,7 @@
 namespace prefopt {
 
 AnswerFigures summarize_answers(std::span<const Generation> answers);
-/// The figures in words. `metrics` is a stored AnswerFigures, with any judge's score beside it.
+/// Labels and formats the figures. `metrics` is a stored AnswerFigures, which may also hold a judge's score.
 FactList describe_answers(const Json& metrics);
 
 }  // namespace prefopt

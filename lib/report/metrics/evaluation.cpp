@@ -16,20 +16,19 @@ constexpr std::array<std::pair<const char*, const char*>, 3> kAccuracies{
      {"preference_accuracy", "preference accuracy"},
      {"label_accuracy", "label accuracy"}}};
 
-/// Over a row's untied pairs, the mean of 1 where the better answer is the longer, and -1 where it is the
-/// shorter.
-double length_edge(const Example& example) {
+/// The mean over a row's untied pairs of 1 if the better answer is longer, and -1 if it is shorter.
+double length_bias(const Example& example) {
   const auto answers = example.whole_answers();
-  int64_t edge = 0;
+  int64_t bias = 0;
   int64_t pairs = 0;
   for (const auto& better : answers) {
     for (const auto& worse : answers) {
       if (!(better[0].label > worse[0].label)) continue;
-      edge += std::clamp<int64_t>(scored_tokens(better) - scored_tokens(worse), -1, 1);
+      bias += std::clamp<int64_t>(scored_tokens(better) - scored_tokens(worse), -1, 1);
       ++pairs;
     }
   }
-  return ratio(edge, pairs);
+  return ratio(bias, pairs);
 }
 
 /// The values of a metric, from the results that have it.
@@ -59,14 +58,14 @@ void add_interval(Json& metrics, const std::string& key, BatchView examples,
 void add_length_baselines(Json& metrics, const std::string& key, BatchView examples,
                           const std::vector<double>& wins) {
   std::array<Cluster, 2> by_side;
-  double edges = 0;
+  double total_bias = 0;
   for (size_t index = 0; index < examples.size(); ++index) {
-    const double edge = length_edge(*examples[index]);
-    edges += edge;
-    // A list whose pairs differ in this belongs to neither side.
-    if (std::abs(edge) != 1) continue;
-    by_side.at(edge > 0 ? 0 : 1).wins += wins[index];
-    ++by_side.at(edge > 0 ? 0 : 1).pairs;
+    const double bias = length_bias(*examples[index]);
+    total_bias += bias;
+    // A list counts for a side only if all of its pairs agree on it.
+    if (std::abs(bias) != 1) continue;
+    by_side.at(bias > 0 ? 0 : 1).wins += wins[index];
+    ++by_side.at(bias > 0 ? 0 : 1).pairs;
   }
   for (size_t index = 0; const std::string side : {"longer", "shorter"}) {
     const auto& [its_wins, pairs] = by_side.at(index++);
@@ -74,17 +73,12 @@ void add_length_baselines(Json& metrics, const std::string& key, BatchView examp
     metrics["eval_data/chosen_" + side] = pairs;
   }
   // Between answers of equal length, a baseline that picks by length can only toss a coin.
-  const double edge = edges / static_cast<double>(2 * examples.size());
-  metrics["eval_baseline/longer"] = 0.5 + edge;
-  metrics["eval_baseline/shorter"] = 0.5 - edge;
+  const double bias = total_bias / static_cast<double>(2 * examples.size());
+  metrics["eval_baseline/longer"] = 0.5 + bias;
+  metrics["eval_baseline/shorter"] = 0.5 - bias;
 }
 
-std::string text_of(std::span<const Answer> parts, const Tokenizer& tokenizer) {
-  return tokenizer.decode(parts.back());
-}
-
-}  // namespace
-
+/// The `eval_` metrics. The summed loss is divided by `divisor`. Undefined metrics are left out.
 Json summarize_evaluation(BatchView examples, std::span<const Json> results, int64_t divisor) {
   Json metrics;
   for (const Json& result : results) {
@@ -116,6 +110,8 @@ Json summarize_evaluation(BatchView examples, std::span<const Json> results, int
   }
   return metrics;
 }
+
+}  // namespace
 
 Json summarize_held_out(Dataset& data, std::span<const Json> results,
                         const std::function<int64_t(BatchView)>& divisor) {
@@ -175,10 +171,10 @@ std::string list_pairs(BatchView examples, std::span<const Json> results, const 
     line["prompt"] = tokenizer.decode(example->prompt);
     for (size_t side = 0; side < answers.size(); ++side) {
       if (is_list) {
-        line["answers"].push_back(text_of(answers[side], tokenizer));
+        line["answers"].push_back(tokenizer.decode(answers[side].back()));
         line["scores"].push_back(answers[side][0].label);
       } else {
-        line[kSides.at(side)] = text_of(answers[side], tokenizer);
+        line[kSides.at(side)] = tokenizer.decode(answers[side].back());
       }
     }
     if (line.contains("label_accuracy")) line["label"] = example->answers[0].label > 0;
@@ -189,23 +185,27 @@ std::string list_pairs(BatchView examples, std::span<const Json> results, const 
 
 std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
+std::string percent_with_interval(const std::function<double(std::string)>& value, const std::string& name) {
+  return fmt::format("{} ({:.1f} to {:.1f})", percent(value(name)), 100 * value(name + "_low"),
+                     100 * value(name + "_high"));
+}
+
 std::string describe_accuracy(const Json& metrics, const std::string& name) {
   const auto value = [&](const std::string& its) { return member_or<double>(metrics, "eval_" + its, NAN); };
   // Where the model is its reference, every pair is a tie.
   const bool all_tie =
       name != "preference_accuracy" && value("rewards/chosen") == 0 && value("rewards/rejected") == 0;
   if (all_tie || !metrics.contains("eval_" + name)) return "";
-  if (!metrics.contains("eval_" + name + "_low")) return percent(value(name));
-  return fmt::format("{} ({:.1f} to {:.1f})", percent(value(name)), 100 * value(name + "_low"),
-                     100 * value(name + "_high"));
+  return metrics.contains("eval_" + name + "_low") ? percent_with_interval(value, name)
+                                                   : percent(value(name));
 }
 
 FactList describe_evaluation(const Json& metrics) {
   const auto has = [&](const std::string& name) { return metrics.contains("eval_" + name); };
   const auto value = [&](const std::string& name) { return member_or<double>(metrics, "eval_" + name, NAN); };
-  FactList findings;
+  FactList facts;
   const auto add = [&](std::string_view label, const std::string& name, const std::string& text) {
-    if (has(name)) findings.emplace_back(label, text);
+    if (has(name)) facts.emplace_back(label, text);
   };
   add("loss", "loss", fmt::format("{:.4f}", value("loss")));
   for (const auto& [key, label] : kAccuracies) {
@@ -233,7 +233,7 @@ FactList describe_evaluation(const Json& metrics) {
   add("held-out rows", "data/rows",
       fmt::format("{:.0f}", value("data/rows")) +
           (has("data/prompts") ? ", of " + counted(std::llround(value("data/prompts")), "prompt") : ""));
-  return findings;
+  return facts;
 }
 
 Json as_best_of(Json metrics, int64_t count) {

@@ -6,12 +6,7 @@
 // Summaries of the held-out examples' results. Each result is an object with a `loss` and metrics.
 namespace prefopt {
 
-/// The `eval_` metrics. The summed loss is divided by `divisor`. An undefined metric, such as the accuracy on
-/// no pairs, is left out.
-Json summarize_evaluation(BatchView examples, std::span<const Json> results, int64_t divisor);
-
-/// The `eval_` metrics of all held-out examples. With several sources, each one's follow as
-/// `eval_sources/NAME/`.
+/// The `eval_` metrics of all held-out examples. Several sources also get theirs, as `eval_sources/NAME/`.
 Json summarize_held_out(Dataset& data, std::span<const Json> results,
                         const std::function<int64_t(BatchView)>& divisor);
 /// Each source's name with its metrics, which are named as the pooled ones are.
@@ -20,7 +15,7 @@ SourceMetrics split_by_source(const Json& metrics);
 /// The metrics of the source with that name, or an empty object.
 Json of_source(const SourceMetrics& sources, const std::string& name);
 
-/// Thumbs have no pairs, so their `rewards/margins` is the difference of the two kinds' mean rewards.
+/// Adds `rewards/margins` for thumbs, which have no pairs: the mean reward of up minus that of down.
 void add_margin_of_thumbs(Json& metrics, const std::string& prefix = "");
 
 inline constexpr std::string_view kPairsSignature = "{\"row\":";
@@ -30,14 +25,15 @@ std::string list_pairs(BatchView examples, std::span<const Json> results, const 
 /// Pairs of a label and a value, for display.
 using FactList = std::vector<std::pair<std::string, std::string>>;
 FactList describe_evaluation(const Json& metrics);
-/// An accuracy with its interval, such as "61.0% (55.2 to 66.5)". `name` is the metric's, without "eval_".
-/// Empty if it is absent or means nothing.
+/// Formats the metric "eval_" + `name` with its interval. Empty if it is absent, or if every pair is a tie.
 std::string describe_accuracy(const Json& metrics, const std::string& name);
 
 /// A share as a percentage, such as "61.0%".
 std::string percent(double share);
+/// Formats the share `name` with its interval, as in "61.0% (55.2 to 66.5)". `value` looks up a metric.
+std::string percent_with_interval(const std::function<double(std::string)>& value, const std::string& name);
 
-/// Held-out metrics with their intervals widened, for a step that was chosen among `count` on the same rows.
+/// Widens the metrics' intervals, for a step that was chosen as the best of `count` on the same rows.
 Json as_best_of(Json metrics, int64_t count);
 
 }  // namespace prefopt

@@ -7,15 +7,13 @@
 
 namespace prefopt {
 
-/// A run's `metrics.jsonl`, and the same for TensorBoard. Each line reaches both at once; a value that is not
-/// finite is written as null.
+/// Writes a run's metrics to `metrics.jsonl` and to TensorBoard. A value that is not finite becomes null.
 class MetricsFile {
  public:
   MetricsFile(fs::path folder, Disclosure disclosure) : folder_(std::move(folder)), disclosure_(disclosure) {}
 
-  /// Opens the file, and keeps its lines of the steps up to `step` and of the evaluations up to
-  /// `evaluated_step`, and of the first `rounds`. Only the first rank calls this, and so the others drop
-  /// every line.
+  /// Opens the file, and drops the steps after `step`, the evaluations after `evaluated_step` and the rounds
+  /// after `rounds`. Only rank 0 calls this, so other ranks write nothing.
   void open(int64_t step, int64_t evaluated_step, int64_t rounds = 0);
   [[nodiscard]] const Disclosure& disclosure() const { return disclosure_; }
   /// Writes as much of a line as the run may disclose.
@@ -28,8 +26,8 @@ class MetricsFile {
   std::optional<EventFile> events_;
 };
 
-/// Calls `take` with each line of a metrics file, if it exists. Returns how many lines could not be read: a
-/// kill may have torn the last, and a crash of the machine may have left anything after it.
+/// Calls `take` with each line of a metrics file, if the file exists. Returns the number of unreadable lines,
+/// which a kill or a crash may leave at the end.
 int64_t read_metrics(const fs::path& path, const std::function<void(const Json&)>& take);
 
 }  // namespace prefopt

@@ -7,18 +7,18 @@
 #include <numeric>
 
 namespace prefopt {
-
 namespace {
 
 constexpr double kZ = 1.959963984540054;
 
 double logistic(double logit) { return 1 / (1 + std::exp(-logit)); }
 
-/// `pull` is z² divided by the sample's size.
-Interval wilson_around(double share, double pull) {
-  const double centre = (share + pull / 2) / (1 + pull);
-  const double reach = std::sqrt(pull * share * (1 - share) + pull * pull / 4) / (1 + pull);
-  return {std::clamp(centre - reach, 0.0, share), std::clamp(centre + reach, share, 1.0)};
+/// The Wilson interval of a share. `shrinkage` is z² divided by the sample size.
+Interval wilson_around(double share, double shrinkage) {
+  const double centre = (share + shrinkage / 2) / (1 + shrinkage);
+  const double half_width =
+      std::sqrt(shrinkage * share * (1 - share) + shrinkage * shrinkage / 4) / (1 + shrinkage);
+  return {std::clamp(centre - half_width, 0.0, share), std::clamp(centre + half_width, share, 1.0)};
 }
 
 }  // namespace
@@ -40,10 +40,10 @@ Interval best_of_interval(double share, Interval plain, int64_t count) {
   if (count <= 1) return plain;
   double z = kZ;
   for (int bit = 2; bit > -30; --bit) {
-    const double further = z + std::ldexp(1, bit);
-    if (std::erfc(further / std::numbers::sqrt2) > 0.05 / static_cast<double>(count)) z = further;
+    const double candidate = z + std::ldexp(1, bit);
+    if (std::erfc(candidate / std::numbers::sqrt2) > 0.05 / static_cast<double>(count)) z = candidate;
   }
-  // An end of a Wilson interval lies z of its own deviations from the share, which gives the sample's size.
+  // Recover the sample size from one end of the interval, which lies z standard errors from the share.
   const double end = share > 0.5 ? plain.low : plain.high;
   return wilson_around(share, std::pow((share - end) * z / kZ, 2) / (end * (1 - end)));
 }
@@ -53,8 +53,8 @@ Interval mean_interval(std::span<const double> values) {
   const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
   double squares = 0;
   for (const double value : values) squares += (value - mean) * (value - mean);
-  const double reach = kZ * std::sqrt(squares / (count - 1) / count);
-  return {mean - reach, mean + reach};
+  const double half_width = kZ * std::sqrt(squares / (count - 1) / count);
+  return {mean - half_width, mean + half_width};
 }
 
 Estimate win_rate_at_equal_length(std::span<const JudgedPair> pairs) {
@@ -87,8 +87,8 @@ Estimate win_rate_at_equal_length(std::span<const JudgedPair> pairs) {
     slope += move[1] / damping;
     variance = hessian[2] / determinant;
   }
-  const double reach = kZ * std::sqrt(variance);
-  return {logistic(intercept), {logistic(intercept - reach), logistic(intercept + reach)}};
+  const double half_width = kZ * std::sqrt(variance);
+  return {logistic(intercept), {logistic(intercept - half_width), logistic(intercept + half_width)}};
 }
 
 double quantile(std::vector<double> values, double fraction) {

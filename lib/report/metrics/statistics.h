@@ -8,7 +8,7 @@ namespace prefopt {
 
 /// The wins among pairs that are not independent of each other, such as those of one prompt.
 struct Cluster {
-  double wins = 0;  ///< a list counts as one pair, and wins the share of its own pairs
+  double wins = 0;  ///< a ranked list adds the share of its pairs that are ordered correctly
   int64_t pairs = 0;
 };
 
@@ -22,18 +22,17 @@ struct Interval {
 /// clusters if they show no spread at all.
 Interval wilson_interval(std::span<const Cluster> clusters);
 
-/// A share's Wilson interval, widened for its being the best of `count` that were tried on the same rows, by
-/// Bonferroni's bound.
+/// Widens a Wilson interval by the Bonferroni correction, for the best of `count` tries on the same rows.
 Interval best_of_interval(double share, Interval plain, int64_t count);
 
 /// A 95% interval for the mean of independent values, by the normal approximation. One value gives NaNs.
 Interval mean_interval(std::span<const double> values);
 
-/// One group between two answers.
+/// The judge's verdict on two answers.
 struct JudgedPair {
   double win;         ///< 1, 0, or 0.5 for a tie
-  double difference;  ///< of the two lengths
-  double weight = 1;  ///< the pairs of one prompt have a weight of 1 together
+  double difference;  ///< the difference of the two answers' lengths
+  double weight = 1;  ///< the weights of one prompt's pairs sum to 1
 };
 struct Estimate {
   double value;

@@ -59,16 +59,16 @@ struct Axis {
   }
 };
 
-Series thinned(Series points) {
+Series downsampled(Series points) {
   constexpr size_t kMostPoints = 300;
   std::erase_if(points, [](const Point& point) {
     const bool is_drawable = std::abs(point.value) < 1e100 && std::abs(point.step) < 1e15;  // false for NaN
     return !is_drawable;
   });
-  const size_t stretch = (points.size() + kMostPoints - 1) / kMostPoints;
+  const size_t stride = (points.size() + kMostPoints - 1) / kMostPoints;
   Series means;
-  for (size_t first = 0; first < points.size(); first += stretch) {
-    const auto part = std::span(points).subspan(first, std::min(stretch, points.size() - first));
+  for (size_t first = 0; first < points.size(); first += stride) {
+    const auto part = std::span(points).subspan(first, std::min(stride, points.size() - first));
     const auto count = static_cast<double>(part.size());
     Point& mean = means.emplace_back();
     for (const auto& [step, value] : part) mean = {mean.step + step / count, mean.value + value / count};
@@ -140,14 +140,13 @@ struct Canvas {
 std::string Chart::svg() const {
   std::vector<Line> drawn;
   Canvas canvas{{}, {}, unit};
-  for (const Line& line : lines) {
-    Series points = thinned(line.points);
-    for (const auto& [step, value] : points) {
+  for (Line line : lines) {
+    line.points = downsampled(std::move(line.points));
+    for (const auto& [step, value] : line.points) {
       canvas.steps.include(step);
       canvas.values.include(value);
     }
-    if (!points.empty())
-      drawn.push_back({std::move(points), line.colour, line.style, line.dashes, line.best});
+    if (!line.points.empty()) drawn.push_back(std::move(line));
   }
   if (drawn.empty()) return "";
   canvas.steps.include(unit == "step" ? 0 : 1);

@@ -23,7 +23,7 @@ struct Chart {
     std::string label;
   };
 
-  /// The chart as inline SVG; empty with no points. A long line is averaged in stretches to bound the size.
+  /// The chart as inline SVG, or empty if it has no points. A long line is downsampled by averaging.
   [[nodiscard]] std::string svg() const;
 
   std::string title;

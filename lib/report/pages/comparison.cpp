@@ -27,7 +27,7 @@ void add_estimate(Json& figures, const std::string& name, const Estimate& estima
                       {name + "_high", estimate.interval.high}});
 }
 
-/// The mean of a value of each judged pair's scores, with an interval by prompt.
+/// The mean of `value_of` over the judged pairs, with an interval that is clustered by prompt.
 Estimate mean_by_prompt(const Comparison& comparison,
                         const std::function<double(const std::vector<double>&)>& value_of) {
   std::vector<Cluster> clusters(comparison.prompts.size());
@@ -74,13 +74,9 @@ Table table_of_sides(const Json& figures) {
   return tabulate(std::array{describe_answers(figures["a"]), describe_answers(figures["b"])});
 }
 
-/// The figures that set B against A.
+/// The figures that compare B with A.
 Table table_of_contrast(const Json& figures) {
   const auto value = [&](const std::string& name) { return member_or<double>(figures, name, NAN); };
-  const auto share = [&](const std::string& name) {
-    return fmt::format("{} ({:.1f} to {:.1f})", percent(value(name)), 100 * value(name + "_low"),
-                       100 * value(name + "_high"));
-  };
   Table table{{"KL of B from A", figures["kl"].is_null()
                                      ? "unknown, since their tokenizers differ"
                                      : fmt::format("{:.3g} nats an answer, {:.3g} a token", value("kl"),
@@ -88,8 +84,8 @@ Table table_of_contrast(const Json& figures) {
   if (!figures.contains("win_rate")) return table;
   table.push_back({"B's wins, ties and losses",
                    fmt::format("{}, {} and {}", value("wins"), value("ties"), value("losses"))});
-  table.push_back({"B's win rate", share("win_rate")});
-  table.push_back({"the same at equal length", share("win_rate_equal_length")});
+  table.push_back({"B's win rate", percent_with_interval(value, "win_rate")});
+  table.push_back({"the same at equal length", percent_with_interval(value, "win_rate_equal_length")});
   if (figures.contains("score_difference"))
     table.push_back(
         {"B's score less A's", fmt::format("{:+.3g} ({:.3g} to {:.3g})", value("score_difference"),

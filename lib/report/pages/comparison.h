@@ -9,25 +9,25 @@ inline constexpr std::string_view kComparisonSignature =
     "<!doctype html>\n<!-- A comparison by prefopt. -->\n";
 inline constexpr std::string_view kAnswersSignature = "{\"pair\":";
 
-/// Two models' answers to the same prompts, which `prefopt compare` sets against each other.
+/// Two models' answers to the same prompts, for `prefopt compare`.
 struct Comparison {
   struct Side {
     std::string model;
     std::vector<Generation> answers{};  ///< each prompt's samples in turn
   };
 
-  /// The figures of each side under `a` and `b`, the KL, and once all is judged B's win rates.
+  /// Each model's figures under `a` and `b`, and the KL. B's win rates are added once all pairs are judged.
   [[nodiscard]] Json summary() const;
-  /// The same for people.
+  /// The summary as text for the terminal.
   [[nodiscard]] std::string describe() const;
-  /// The figures, and then the answers side by side.
+  /// An HTML page with the summary, and the answers side by side.
   [[nodiscard]] std::string page() const;
   /// A line of JSON for each pair of answers.
   [[nodiscard]] std::string lines() const;
 
   std::span<const PromptRow> prompts;
   std::array<Side, 2> sides;
-  /// For one sample of B for each prompt, its log-prob under B less that under A. Empty if A cannot score it.
+  /// The log-prob under B minus that under A, for one sample of B per prompt. Empty if A cannot score it.
   std::vector<double> log_ratios{};
   int64_t scored_tokens = 0;
   /// For each pair of answers, the judge's scores of A's and B's; empty for a pair that is not judged.

@@ -18,7 +18,7 @@ using Cells = std::vector<std::string>;
 
 /// An HTML table. `headings` are HTML already. With `is_labelled`, each row starts with a label cell.
 std::string table_html(const Cells& headings, const Table& rows, bool is_labelled = true);
-/// A section with a heading, or nothing if `content` is empty. All three are HTML already.
+/// A section with a heading, or nothing if `content` is empty. All three arguments are HTML already.
 std::string section(std::string_view title, std::string_view hint, std::string_view content);
 /// A whole page, which has no script and loads nothing. `title` and `body` are HTML already.
 std::string html_page(std::string_view signature, std::string_view title, std::string_view body);

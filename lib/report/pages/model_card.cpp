@@ -19,10 +19,10 @@ namespace {
 constexpr std::string_view kOwnTag = "\ntags: [prefopt, ";
 constexpr std::string_view kPrivacyHeading = "\n## Privacy\n";
 constexpr std::string_view kDataHeading = "\n## Data\n";
-constexpr std::string_view kOfAdapter = "\nlibrary_name: peft\n";
-constexpr std::string_view kOfModel = "\nlibrary_name: transformers\n";
+constexpr std::string_view kPeftLibrary = "\nlibrary_name: peft\n";
+constexpr std::string_view kTransformersLibrary = "\nlibrary_name: transformers\n";
 
-/// Users' text as a code span, in which Markdown and HTML mean nothing.
+/// Wraps a user's text in a code span, so that Markdown and HTML in it have no effect.
 std::string code(std::string_view text) {
   std::string fence = "`";
   while (text.find(fence) != std::string_view::npos) fence += '`';
@@ -30,7 +30,7 @@ std::string code(std::string_view text) {
                      replace_all(printable(text), "\n", "\\n"));
 }
 
-/// A sentence that may quote users' text, as Markdown that shows it letter for letter.
+/// Escapes a sentence that may quote a user's text, so that Markdown shows it literally.
 std::string prose(const std::string& text) {
   std::string escaped;
   for (const char c : replace_all(printable(without_local_paths(text)), "\n", " ")) {
@@ -47,17 +47,19 @@ std::string privacy_section(const Json& ledger) {
   return text;
 }
 
+bool has_only_private_ancestors(const Json& ledger) {
+  return std::ranges::all_of(member(ledger, "earlier_runs"),
+                             [](const Json& earlier) { return member(earlier, "private") == true; });
+}
+
 std::string front_matter(const RunRecord& run) {
   const Config& config = run.config;
   std::string text =
-      fmt::format("---{}pipeline_tag: text-{}", config.trains_adapter() ? kOfAdapter : kOfModel,
+      fmt::format("---{}pipeline_tag: text-{}", config.trains_adapter() ? kPeftLibrary : kTransformersLibrary,
                   has_reward_head(config.objective) ? "classification" : "generation");
   // The tag says that all of prefopt's training of these weights was private.
   const Json& ledger = run.summary.privacy;
-  const bool is_private = member(ledger, "private") == true &&
-                          std::ranges::all_of(member(ledger, "earlier_runs"), [](const Json& earlier) {
-                            return member(earlier, "private") == true;
-                          });
+  const bool is_private = member(ledger, "private") == true && has_only_private_ancestors(ledger);
   text += fmt::format("{}{}{}]\n", kOwnTag, find_algorithm(config.objective.algo).algo,
                       is_private ? ", differential-privacy" : "");
   std::set<std::string> sets;
@@ -82,8 +84,8 @@ std::string model_card(const RunRecord& record) {
   std::string card =
       fmt::format("{}\n# {}\n\nTuned from {} with prefopt {}. The base model's licence applies.\n\n",
                   front_matter(run), code(run.name), code(run.config.model.path), PREFOPT_VERSION);
-  const auto add_list = [&](const FactList& findings) {
-    for (const auto& [label, value] : findings) card += fmt::format("- {}: {}\n", label, code(value));
+  const auto add_list = [&](const FactList& facts) {
+    for (const auto& [label, value] : facts) card += fmt::format("- {}: {}\n", label, code(value));
   };
   add_list(describe_run(run));
   if (const auto& commit = run.summary.versions.model_commit) add_list({{"base model's commit", *commit}});
@@ -122,7 +124,9 @@ std::optional<std::string> read_own_card(const fs::path& folder) {
   return read_text(path, kMaxCardBytes);
 }
 
-std::string card_after_merge(const std::string& card) { return replace_all(card, kOfAdapter, kOfModel); }
+std::string card_after_merge(const std::string& card) {
+  return replace_all(card, kPeftLibrary, kTransformersLibrary);
+}
 
 std::string card_with_warning(std::string card, const std::string& warning) {
   const size_t after_results = std::min({card.find(kPrivacyHeading), card.find(kDataHeading), card.size()});
@@ -130,9 +134,7 @@ std::string card_with_warning(std::string card, const std::string& warning) {
 }
 
 std::string card_with_privacy(std::string card, const Json& ledger) {
-  if (std::ranges::any_of(member(ledger, "earlier_runs"),
-                          [](const Json& earlier) { return member(earlier, "private") != true; }))
-    card = replace_all(card, ", differential-privacy]\n", "]\n");
+  if (!has_only_private_ancestors(ledger)) card = replace_all(card, ", differential-privacy]\n", "]\n");
   if (const size_t line = card.find("\n- privacy: "); line != std::string::npos)
     card.replace(line, card.find('\n', line + 1) - line, "\n- privacy: " + code(describe_epsilon(ledger)));
   const size_t begin = std::min({card.find(kPrivacyHeading), card.find(kDataHeading), card.size()});

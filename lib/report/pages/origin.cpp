@@ -7,8 +7,7 @@
 namespace prefopt {
 namespace {
 
-/// The YAML between the two lines of dashes that a card starts with. A card is optional, so one that cannot
-/// be fetched or read counts as none.
+/// A model card's YAML front matter. A card is optional, so one that cannot be read counts as empty.
 YAML::Node front_matter_of(const ModelSource& source) {
   try {
     const auto path = source.find(kModelCard);
@@ -46,7 +45,7 @@ Json read_origin(const ModelSource& model, const ModelSource* adapter) {
         origin[key] = texts.size() == 1 ? Json(texts[0]) : Json(texts);
     };
     for (const char* key : {"license", "license_name", "license_link"}) inherit(key);
-    // The hub refuses a card whose base is not one of its ids, so a folder stands for its own base.
+    // The hub refuses a card whose base is not a hub id, so a local folder passes on its own base.
     const bool is_on_hub = !source->commit().empty();
     if (source == &model && is_on_hub) {
       origin["base_model"] = model.name();

@@ -5,9 +5,8 @@
 
 namespace prefopt {
 
-/// What a model card inherits from the model and the adapter that its run starts from, under the keys of the
-/// front matter: `base_model`, `license`, `license_name`, `license_link` and `datasets`. Each is absent if it
-/// is unknown. `adapter` may be null.
+/// Reads the front matter that a run's card inherits from its starting model and `adapter`, which may be
+/// null. The keys are `base_model`, `license`, `license_name`, `license_link` and `datasets`, where known.
 Json read_origin(const ModelSource& model, const ModelSource* adapter);
 
 }  // namespace prefopt

@@ -31,8 +31,7 @@ std::string by_run(Runs runs, const std::function<FactList(const RunRecord&)>& d
   return table.empty() ? "" : table_html(headings, table);
 }
 
-/// The held-out figures that `choose` takes from an evaluation: one run's before and after, or several runs'
-/// last.
+/// A table of the metrics that `choose` picks: before and after for one run, or the last for several runs.
 std::string evaluations_html(Runs runs, const std::function<Json(const Json&)>& choose) {
   const auto describe = [&](const Json& evaluation) { return describe_evaluation(choose(evaluation)); };
   if (runs.size() > 1)
@@ -52,8 +51,7 @@ std::string evaluations_html(Runs runs, const std::function<Json(const Json&)>& 
 std::string sources_html(Runs runs) {
   Cells names;
   for (const RunRecord& run : runs) {
-    for (const auto& source :
-         split_by_source(run.last_evaluation.empty() ? run.first_evaluation : run.last_evaluation)) {
+    for (const auto& source : split_by_source(run.latest_evaluation())) {
       if (std::ranges::count(names, source.first) == 0) names.push_back(source.first);
     }
   }
@@ -68,7 +66,7 @@ std::string sources_html(Runs runs) {
   return html.empty() ? "" : fmt::format("<div class=\"beside even\">\n{}</div>\n", html);
 }
 
-/// The figures of the answers to a few held-out prompts, and for one run those answers.
+/// The figures of the answers to a few held-out prompts. For a single run, the answers are shown too.
 std::string answers_html(Runs runs) {
   const auto describe = [](const RunRecord& run, const char* moment) {
     return describe_answers(member(to_stored(run.summary.answers), moment));

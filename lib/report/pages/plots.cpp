@@ -40,8 +40,8 @@ constexpr auto kRoundPlots = std::to_array<Plot>({
     {"Prompts with a better answer", "online/untied_share", Plot::Range::share},
 });
 
-/// A run's line. The colours are Okabe and Ito's, which colour-blind readers can tell apart, less the two
-/// that vanish on white or on black. Neighbouring runs also differ in their dashes.
+/// A run's line. The colours are Okabe and Ito's palette for colour-blind readers, without the two that
+/// vanish on white or black. Neighbouring runs also differ in their dashes.
 Chart::Line line_of(size_t run, Series points, Chart::Line::Style style) {
   constexpr std::array kColours{"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"};
   constexpr std::array kDashes{"", "7 3", "2 2", "9 2 2 2", "4 4"};
@@ -51,8 +51,7 @@ Chart::Line line_of(size_t run, Series points, Chart::Line::Style style) {
 /// The accuracy of the better length baseline (always longer or always shorter), if all runs agree on it.
 std::vector<Chart::Level> baseline_of(std::span<const RunRecord> runs) {
   const auto share_of_longer = [](const RunRecord& run) -> const Json& {
-    return member(run.last_evaluation.empty() ? run.first_evaluation : run.last_evaluation,
-                  "eval_baseline/longer");
+    return member(run.latest_evaluation(), "eval_baseline/longer");
   };
   const Json& longer = share_of_longer(runs[0]);
   const auto agrees = [&](const RunRecord& run) { return share_of_longer(run) == longer; };
@@ -74,8 +73,8 @@ Chart chart_by_step(std::span<const RunRecord> runs, const Plot& plot) {
   if (chart.is_share) chart.levels = baseline_of(runs);
   for (size_t index = 0; const RunRecord& run : runs) {
     const auto add = [&](Series points, Chart::Line::Style style) {
-      // While the model is its reference, as at the start of each round, every pair is a tie. A warm-up has a
-      // rate of 0 in its first step.
+      // Every pair is a tie while the policy equals the reference, as at the start of each round. That lasts
+      // two steps, since a warm-up's first step has a learning rate of 0.
       const auto is_all_ties = [&](const Point& point) {
         const auto has_just_begun = [&](const Point& round) {
           return point.step > round.step && point.step <= round.step + 2;

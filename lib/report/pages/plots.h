@@ -8,7 +8,7 @@ namespace prefopt {
 std::string step_plots_html(std::span<const RunRecord> runs);
 std::string round_plots_html(std::span<const RunRecord> runs);
 
-/// A run's name after a piece of its line.
+/// A legend entry: a sample of the run's line, and then its name.
 std::string name_html(std::span<const RunRecord> runs, size_t index);
 
 }  // namespace prefopt

@@ -80,8 +80,8 @@ std::string MlflowClient::experiment_id(const std::string& name) const {
   const std::string look_up = "experiments/get-by-name?experiment_name=" + url_escape(name);
   Json found = call(look_up, nullptr, "RESOURCE_DOES_NOT_EXIST");
   if (found.is_null()) {
-    call("experiments/create", {{"name", name}},
-         "RESOURCE_ALREADY_EXISTS");  // Another run of a sweep may be first.
+    // Another run of a sweep may create the experiment first.
+    call("experiments/create", {{"name", name}}, "RESOURCE_ALREADY_EXISTS");
     found = call(look_up, nullptr);
   }
   return id_in(found, "/experiment/experiment_id");

@@ -9,11 +9,11 @@ namespace prefopt {
 /// The calls of MLflow's REST API that a run needs. Each throws a RunError if the server fails or refuses.
 class MlflowClient {
  public:
-  /// The server takes at most so many in one request.
+  /// The server's limits for one request.
   static constexpr size_t kMostParams = 100;
   static constexpr size_t kMostMetrics = 1000;
 
-  /// `is_abandoned` breaks a request off. The credentials come from MLflow's own variables.
+  /// A request is cancelled once `is_abandoned` is true. Credentials come from MLFLOW_ variables.
   MlflowClient(std::string url, std::function<bool()> is_abandoned);
 
   /// The server's address, with no slash at its end.
@@ -22,9 +22,9 @@ class MlflowClient {
   /// Creates a run, and its experiment if there is none of that name. Returns the run's id.
   [[nodiscard]] std::string create_run(const std::string& experiment, const std::string& name,
                                        int64_t time) const;
-  /// `kind` is "params" or "metrics".
+  /// Sends a batch of entries. `kind` is "params" or "metrics".
   void log_batch(const std::string& run, const char* kind, const Json& entries) const;
-  /// `status` is RUNNING, FINISHED, KILLED or FAILED.
+  /// Sets a run's status to RUNNING, FINISHED, KILLED or FAILED.
   void set_status(const std::string& run, const std::string& status, int64_t time) const;
 
  private:

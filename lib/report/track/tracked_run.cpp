@@ -16,11 +16,11 @@ namespace {
 
 constexpr int kTrackerFormat = 1;
 
-/// A name of the characters that every MLflow server takes.
+/// A metric's name in the characters that every MLflow server accepts.
 std::string metric_key(const std::string& name) {
   constexpr size_t kLongestKey = 250;
   const auto is_refused = [](unsigned char c) { return std::isalnum(c) == 0 && c != '/' && c != '-'; };
-  // Names in another script would all become underscores, so each keeps a digest of its own.
+  // Non-ASCII names would all become underscores, so a digest keeps them apart.
   std::string key;
   for (const auto part : std::views::split(name, '/')) {
     std::string own(part.begin(), part.end());
@@ -77,7 +77,7 @@ void TrackedRun::update(const std::string& status) {
   save();
 }
 
-/// MLflow refuses to change a parameter, so a resume leaves them as they were at the start.
+/// Sends the settings once. MLflow refuses to change a parameter, so a resumed run keeps the first values.
 void TrackedRun::send_settings() {
   constexpr size_t kLongestValue = 500;
   Json batch = Json::array();
@@ -106,7 +106,7 @@ void TrackedRun::send_metrics() {
     read_bytes_ = bytes;
     if (std::exchange(state_["sent"], sent) != sent) save();
   };
-  // A line without its end is still being written.
+  // A line without its newline is still being written.
   for (std::string text; std::getline(file, text) && !file.eof();) {
     bytes += std::ssize(text) + 1;
     const Json line = Json::parse(text, nullptr, false);

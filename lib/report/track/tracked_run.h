@@ -5,13 +5,12 @@
 
 namespace prefopt {
 
-/// A run's copy on an MLflow server. A file in the run's folder says which it is and how much it has, so that
-/// a later process carries on with it.
+/// A run's copy on an MLflow server. A file in the run's folder holds its id and what was sent, for a resume.
 class TrackedRun {
  public:
   TrackedRun(Config config, fs::path folder, std::function<bool()> is_abandoned);
 
-  /// Sends all that the server lacks, and then the status. After a RunError it may be called again.
+  /// Sends all that the server lacks, and then the status. The call may be repeated after a RunError.
   void update(const std::string& status);
 
  private:
@@ -23,8 +22,8 @@ class TrackedRun {
   fs::path folder_;
   MlflowClient client_;
   Json state_;
-  int64_t read_bytes_ = 0;  ///< of `metrics.jsonl`
-  int64_t time_ = 0;        ///< of the current update, in milliseconds
+  int64_t read_bytes_ = 0;  ///< the bytes of `metrics.jsonl` that are sent
+  int64_t time_ = 0;        ///< the time of the current update, in milliseconds
 };
 
 }  // namespace prefopt

@@ -16,16 +16,16 @@ class Tracker {
   void start();
   /// Sends the rest and the status, for ten seconds at most. Does nothing before start().
   void finish(const std::string& status);
-  /// Sends what the server lacks of a finished run, for as long as that takes.
+  /// Sends what the server lacks of a finished run, with no time limit.
   void catch_up();
 
  private:
-  /// Returns why it failed; empty if it did not.
+  /// Updates the server. Returns the error message, or an empty string on success.
   std::string try_to_update(const std::string& status);
   void follow(const std::stop_token& stop);
 
   std::string url_;
-  /// The times at which its lines arrived would tell of a private run's rows, so all are sent at its end.
+  /// Whether all is sent at the end. In a private run, the lines' timing would leak facts about its rows.
   bool waits_for_the_end_;
   bool has_started_ = false;
   std::atomic<std::chrono::steady_clock::time_point> deadline_ = std::chrono::steady_clock::time_point::max();

@@ -4,8 +4,8 @@
 
 namespace prefopt {
 
-/// Checks that `facts`, a JSON object, is the same on every rank. If it is not, every rank throws an
-/// InputError that names a rank which differs from the most, and the first fact in which it does.
+/// Checks that the JSON object `facts` is the same on every rank. If not, every rank throws an InputError
+/// that names a rank that differs from the majority, and the first differing key.
 void require_agreement(Group& group, const Json& facts);
 
 /// A collective. Adds every rank's warnings to every rank's WarningLog.

@@ -8,11 +8,10 @@
 
 namespace prefopt {
 
-/// Numbers the attempts that meet at torchrun's store, so that none reads the keys of an earlier one. The
-/// agents' own counts of restarts cannot serve, since each agent counts only some of them.
+/// Numbers the attempts that meet at torchrun's store, so that none reads an earlier attempt's keys. The
+/// agents' restart counts cannot be used, since each agent counts only some restarts.
 ///
-/// Rank 0 takes the next number. Every other rank takes a ticket that no earlier attempt can have had, and
-/// rank 0 answers each ticket with that number.
+/// Rank 0 takes the next number. Every other rank takes a fresh ticket, and rank 0 answers with the number.
 class Attempt {
  public:
   /// Rank 0 returns at once, and answers from a thread until all have come. The others wait for their answer.

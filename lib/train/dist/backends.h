@@ -5,8 +5,7 @@
 
 #include "train/dist/world.h"
 
-// The two c10d backends. Each function returns once the ranks are connected, so that a wrong network fails at
-// the start.
+// The two c10d backends. Connecting waits for all ranks, so that a wrong network fails at the start.
 namespace prefopt {
 
 /// The timeout of Gloo and NCCL, which is long so that it never fires. The Watchdog times the collectives,

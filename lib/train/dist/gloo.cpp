@@ -16,7 +16,7 @@ c10::intrusive_ptr<c10d::Backend> connect_gloo(const c10::intrusive_ptr<c10d::St
   } else {
     options = Gloo::Options::create_default(kLibraryTimeout);  // by GLOO_SOCKET_IFNAME, or the host's name
   }
-  // Gloo greets on standard output, which is for results.
+  // Gloo prints a greeting to standard output, which is reserved for results.
   std::cout.setstate(std::ios::failbit);
   auto backend = c10::make_intrusive<Gloo>(store, world.rank, world.size, options);
   std::cout.clear();

@@ -4,9 +4,8 @@
 #include <string>
 #include <vector>
 
-// LibTorch holds Gloo's code, but does not ship the headers that ProcessGroupGloo.hpp includes. The build
-// sends those includes here. Only what that header's inline code names is declared, and none of that code is
-// used.
+// LibTorch has Gloo's code, but not the headers that ProcessGroupGloo.hpp includes. The build redirects those
+// includes here. This file declares only the names in that header's inline code, which is never used.
 namespace gloo {
 
 class Context {

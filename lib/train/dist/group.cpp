@@ -47,23 +47,23 @@ Store connect_store(World world, double timeout_seconds) {
   return store;
 }
 
-/// The watchdog is not there yet to time this. c10d takes twice its timeout to give up, and never does where
-/// the port is open and no one answers.
+/// Connects to the store under its own timeout, since the watchdog does not exist yet. c10d takes twice its
+/// timeout to give up, and never gives up if the port is open but silent.
 Stores open_stores(const World& world, double timeout_seconds) {
   const Waiting waiting(fmt::format("waiting for the other ranks at {}:{}", world.host, world.port));
   std::future<Stores> opened = std::async(std::launch::async, [&] {
-    World guest = world;
-    guest.hosts_store = false;
+    World client = world;
+    client.hosts_store = false;
     Stores stores;
     std::string prefix = world.key_prefix;
     if (world.uses_agent_store)
-      prefix = std::to_string(stores.attempt.emplace(connect_store(guest, timeout_seconds), world).number());
+      prefix = std::to_string(stores.attempt.emplace(connect_store(client, timeout_seconds), world).number());
     const auto open = [&](const World& as, const char* use) -> Store {
       return c10::make_intrusive<c10d::PrefixStore>(fmt::format("prefopt/{}/{}", prefix, use),
                                                     connect_store(as, timeout_seconds));
     };
     stores.collectives = open(world, "collectives");
-    stores.watchdog = open(guest, "watchdog");
+    stores.watchdog = open(client, "watchdog");
     return stores;
   });
   std::string cause = fmt::format("no answer within distributed.timeout_seconds, {}", timeout_seconds);
@@ -79,14 +79,14 @@ Stores open_stores(const World& world, double timeout_seconds) {
                          world.hosts_store ? "listen at" : "reach rank 0 at", world.host, world.port, cause,
                          world.hosts_store ? "export another MASTER_PORT"
                                            : "check that it was started, and MASTER_ADDR and MASTER_PORT"));
-  ::_exit(kFailed);  // The thread cannot be called back.
+  ::_exit(kFailed);  // The connecting thread cannot be cancelled.
 }
 
-/// A value travels behind its length. A step's values fit in this many bytes, and so in one collective.
+/// The size of a frame on the first try. A step's values fit in it, and so take one collective.
 constexpr int64_t kFirstTry = 256;
 constexpr int64_t kLengthBytes = sizeof(int64_t);
 
-/// The length and then the bytes, cut or padded to `size`.
+/// Builds a frame: the length and then the bytes, cut or padded to `size`.
 at::Tensor frame(const std::vector<uint8_t>& bytes, int64_t size, at::Device device) {
   const at::Tensor framed = at::zeros({size}, at::kByte);
   const int64_t length = std::ssize(bytes);
@@ -96,8 +96,8 @@ at::Tensor frame(const std::vector<uint8_t>& bytes, int64_t size, at::Device dev
   return framed.to(device);
 }
 
-/// Runs `send`, which takes a size and returns a row of that size for each frame, a second time if a frame
-/// was cut. Returns the frames' contents.
+/// Returns the frames' contents. `send` takes a frame size and returns one row per frame. It is called again
+/// with a larger size if a frame was cut.
 template <class Send>
 std::vector<std::vector<uint8_t>> receive_frames(Send send) {
   at::Tensor frames = send(kFirstTry);
@@ -128,12 +128,12 @@ struct Group::Connection {
     return {kFailed, fmt::format("{} ({})", what, Failure::of(error).on_one_line())};
   }
 
-  /// An error that NCCL met in the background, while the main thread may be stuck behind the collective.
+  /// Finds an error that NCCL met in the background, while the main thread may be stuck in the collective.
   std::optional<Failure> find_error() {
     if (!is_connected || !device.is_cuda() || backend->getError() == c10d::ErrorType::SUCCESS)
       return std::nullopt;
     try {
-      // The error is the communicator's, so any of its collectives tells it.
+      // The error belongs to the communicator, so any of its collectives reports it.
       const std::lock_guard lock(latest_mutex);
       if (latest && latest->isCompleted() && latest->exception()) std::rethrow_exception(latest->exception());
     } catch (const std::exception& error) {
@@ -142,7 +142,7 @@ struct Group::Connection {
     return Failure{kFailed, fmt::format("{}; NCCL_DEBUG=WARN tells why", kCollectiveFailed)};
   }
 
-  /// A c10d error usually means that another rank died.
+  /// Runs `call`, and ends every rank if it fails. A c10d error usually means that another rank died.
   template <class Call>
   void guarded(const char* what, Call call) {
     try {
@@ -177,8 +177,8 @@ struct Group::Connection {
     waited_seconds += stopwatch.seconds();
   }
 
-  /// Makes later work wait for the collectives up to that number. NCCL's wait only orders the streams, so
-  /// there the watchdog's timeout runs on until the host waits too.
+  /// Makes later work wait for the collectives up to `number`. NCCL's wait only orders the streams, so on a
+  /// GPU the watchdog's timeout keeps running until the host waits too.
   void order_after(int64_t number) {
     guarded(kCollectiveFailed, [&] {
       while (begun - std::ssize(pending) < number) wait_for_oldest();
@@ -216,7 +216,7 @@ void Collective::wait() const {
   if (group_ != nullptr) group_->connection_->wait(number_);
 }
 
-void Collective::precede_later_work() const {
+void Collective::wait_on_device() const {
   if (group_ != nullptr) group_->connection_->order_after(number_);
 }
 
@@ -225,7 +225,7 @@ Group::~Group() = default;
 
 void Group::join(double timeout_seconds) {
   configure_nccl(world_);  // The environment may change only before any thread reads it.
-  // c10d tells of each refused or lost connection with a stack trace. NCCL's errors are worth showing.
+  // c10d logs a stack trace for each refused or lost connection. NCCL's later errors are worth showing.
   const bool quiet = !environment("TORCH_CPP_LOG_LEVEL");
   if (quiet) FLAGS_caffe2_log_level = c10::GLOG_FATAL;
   connection_ = std::make_unique<Connection>(world_, open_stores(world_, timeout_seconds), timeout_seconds);

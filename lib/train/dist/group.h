@@ -14,15 +14,15 @@ namespace prefopt {
 
 class Group;
 
-/// A collective that runs beside later work. Its tensors must be left alone until it has been waited for.
+/// An asynchronous collective. Its tensors must be left alone until it has been waited for.
 class [[nodiscard]] Collective {
  public:
   /// A collective that is already done.
   Collective() = default;
   /// Returns once this collective is done, and all that began before it.
   void wait() const;
-  /// Like wait(), but on a GPU only the device waits. A wait() for a later collective must follow soon.
-  void precede_later_work() const;
+  /// Waits on the device only, if that is a GPU. A wait() for a later collective must follow soon.
+  void wait_on_device() const;
 
  private:
   friend class Group;
@@ -45,18 +45,18 @@ class Group {
 
   /// Meets the other ranks. From here on the process ends through finish() or fail().
   void join(double timeout_seconds);
-  /// Readies the collectives, for tensors on that device, and runs each of them once.
+  /// Connects the backend for tensors on `device`, and runs each collective once.
   void connect(at::Device device);
   void finish();
   /// Ends every rank's process.
   [[noreturn]] void fail(const Failure& failure);
-  /// From here on a request to stop only sets stop_requested(), and the caller acts on it.
+  /// Defers stopping to the caller: a later request to stop only sets stop_requested().
   void defer_stops();
 
   [[nodiscard]] const World& world() const { return world_; }
   [[nodiscard]] int rank() const { return world_.rank; }
   [[nodiscard]] int size() const { return world_.size; }
-  /// Rank 0 speaks for all, and writes what there is only one of.
+  /// Whether this is rank 0, which prints the log and writes the shared files.
   [[nodiscard]] bool leads() const { return world_.rank == 0; }
   /// "NCCL" or "Gloo"; empty in a process that is alone.
   [[nodiscard]] std::string backend_name() const;

@@ -12,10 +12,10 @@ namespace prefopt {
 namespace {
 
 /// Where a rank runs.
-struct Seat {
+struct RankLocation {
   std::string host;
   std::string cores;
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Seat, host, cores)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(RankLocation, host, cores)
 };
 
 }  // namespace
@@ -61,9 +61,9 @@ void run_on_ranks(const Config& config, const std::function<void(Group&)>& work,
 }
 
 Neighbours count_neighbours(Group& group) {
-  const Seat own{host_name(), affinity_name()};
+  const RankLocation own{host_name(), affinity_name()};
   Neighbours neighbours{};
-  for (const Seat& other : group.all_gather(own)) {
+  for (const RankLocation& other : group.all_gather(own)) {
     neighbours.on_machine += other.host == own.host ? 1 : 0;
     neighbours.on_cores += other.host == own.host && other.cores == own.cores ? 1 : 0;
   }

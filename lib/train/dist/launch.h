@@ -7,7 +7,7 @@
 
 namespace prefopt {
 
-/// `distributed.processes`, with `auto` decided.
+/// The number of ranks to start: `distributed.processes`, or for `auto` one per GPU and at least one.
 int count_local_ranks(const Config& config);
 
 /// Runs `work` as one of the ranks that a launcher started. With no launcher, it starts

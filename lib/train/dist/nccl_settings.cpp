@@ -5,9 +5,8 @@
 namespace prefopt {
 
 void configure_nccl(const World& world) {
-  // c10d's own threads would end the process with SIGABRT, a minute after an error. They would also leave a
-  // request for a dump in torchrun's store, which aborts every restart. torchrun sets the first of these
-  // to 1.
+  // c10d's own threads would abort the process a minute after an error. They would also leave a dump request
+  // in torchrun's store, which aborts every restart. torchrun sets the first variable to 1.
   for (const char* name : {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "TORCH_NCCL_RETHROW_CUDA_ERRORS",
                            "TORCH_NCCL_ENABLE_MONITORING", "TORCH_NCCL_DUMP_ON_TIMEOUT"})
     ::setenv(name, "0", 1);

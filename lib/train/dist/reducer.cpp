@@ -65,7 +65,7 @@ at::Tensor take_rows(Group& group, const Partition& partition, const at::Tensor&
   const auto start_of = [&](int rank) { return parameter.offset + first_rows[rank] * parameter.row_size(); };
   if (partition.is_whole(buffer)) return buffer.slice(0, start_of(self), start_of(self + 1));
 
-  // A shard is in the buffer's order, so what it holds of any rows is one range of it.
+  // A shard keeps the buffer's order, so its part of any range of rows is contiguous.
   const auto count = [&](int owner, int taker) {
     return partition.owned_before(start_of(taker + 1), owner) -
            partition.owned_before(start_of(taker), owner);

@@ -5,19 +5,18 @@
 
 namespace prefopt {
 
-/// Sums the ranks' gradients once in a step, a bucket at a time from the last to the first, and keeps their
-/// weights equal. DDP all-reduces each bucket. ZeRO-1 reduce-scatters it, and all-gathers the updated
-/// weights. Under ZeRO-3 the layers are reduced in every backward, and only the embedding and the head are
-/// left.
+/// Sums the ranks' gradients once per step, from the last bucket to the first, and keeps their weights equal.
+/// DDP all-reduces each bucket. ZeRO-1 reduce-scatters it, and all-gathers the updated weights. ZeRO-3
+/// reduces the layers in every backward, which leaves only the embedding and the head.
 class Reducer {
  public:
   Reducer(Group& group, const Parameters& parameters);
 
-  /// For a step's last backward: starts to reduce the buckets that lie wholly in that block and later ones.
+  /// Starts to reduce the buckets that lie wholly in `block` and later ones. Only for a step's last backward.
   void block_done(size_t block);
-  /// Reduces the remaining buckets, which for an idle rank are all, and waits.
+  /// Reduces the remaining buckets, and waits. On an idle rank, all buckets remain.
   void finish();
-  /// After the update: gives every rank the slices that the others have updated.
+  /// Gives every rank the slices that the other ranks have updated.
   void all_gather_weights();
 
   [[nodiscard]] bool is_sharded() const { return partition_.sharding().sharded; }
@@ -34,8 +33,8 @@ class Reducer {
   Collective latest_;
 };
 
-/// A rank's rows of a parameter, flat, from a buffer that is whole or sharded. Rank r gets the rows from
-/// `first_rows[r]` to `first_rows[r + 1]`. It is a collective, in which each element moves once at most.
+/// A collective. Returns this rank's rows of a parameter, flattened, from a whole or sharded buffer. Rank r
+/// gets the rows from `first_rows[r]` to `first_rows[r + 1]`. Each element moves at most once.
 at::Tensor take_rows(Group& group, const Partition& partition, const at::Tensor& buffer,
                      const Parameter& parameter, std::span<const int64_t> first_rows);
 

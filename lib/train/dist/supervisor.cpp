@@ -80,7 +80,7 @@ class Ranks {
         status_ = 128 + SIGINT;
         send(SIGKILL);
       } else if (number > 0 && number != SIGCHLD) {
-        send(SIGUSR1);  // Not SIGINT: a terminal has sent them one, and a second would kill.
+        send(SIGUSR1);  // The terminal has sent them SIGINT already, and a second would kill them.
       }
       reap();
       const double grace = status_ == 0 || status_ == kStopped ? kSecondsAfterSuccess : kSecondsAfterFailure;
@@ -123,7 +123,7 @@ void supervise_ranks(int processes) {
   sigset_t signals;
   ::sigemptyset(&signals);
   ::sigaddset(&signals, SIGCHLD);
-  std::signal(SIGCHLD, SIG_DFL);  // Where a parent left it ignored, children have no status.
+  std::signal(SIGCHLD, SIG_DFL);  // If SIGCHLD stays ignored, children leave no exit status.
   for (const int number : stop_signals()) ::sigaddset(&signals, number);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::exit(Ranks(processes).wait(signals));

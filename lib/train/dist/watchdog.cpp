@@ -42,8 +42,8 @@ Watchdog::Watchdog(World world, c10::intrusive_ptr<c10d::Store> store, double ti
       limit_(timeout_ - (kTicksToListen + kTicksToLeave + 3) * tick_),
       abort_(std::move(abort)),
       find_error_(std::move(find_error)),
-      talker_([this] { talk(); }),
-      timer_([this] { keep_time(); }) {}
+      heartbeat_([this] { run_heartbeat(); }),
+      store_watcher_([this] { watch_store(); }) {}
 
 Watchdog::~Watchdog() {
   if (!finished_) fail({kFailed, "a rank left before the others had finished"});
@@ -54,26 +54,26 @@ void Watchdog::fail(Failure failure, bool blames_peer) {
     const std::lock_guard lock(mutex_);
     report_ = Report{std::move(failure), blames_peer};
   }
-  news_.notify_all();
+  wake_up_.notify_all();
   while (true) ::pause();
 }
 
 void Watchdog::finish() {
   begin_collective();
   finishing_ = true;
-  news_.notify_all();
-  talker_.join();
-  timer_.join();
+  wake_up_.notify_all();
+  heartbeat_.join();
+  store_watcher_.join();
 }
 
 double Watchdog::pause() {
   const Stopwatch stopwatch;
   std::unique_lock lock(mutex_);
-  news_.wait_for(lock, Seconds(finishing_ ? tick_ / 10 : tick_));
+  wake_up_.wait_for(lock, Seconds(finishing_ ? tick_ / 10 : tick_));
   return std::min(stopwatch.seconds(), 10 * tick_);
 }
 
-void Watchdog::keep_time() {
+void Watchdog::watch_store() {
   double unanswered = 0;
   for (int64_t seen = -1; !finished_;) {
     const double passed = pause();
@@ -82,10 +82,10 @@ void Watchdog::keep_time() {
   }
 }
 
-void Watchdog::talk() {
+void Watchdog::run_heartbeat() {
   try {
     watch();
-    say_goodbye();
+    leave_store();
     finished_ = true;
   } catch (const std::exception&) {
     exit_without_store();
@@ -97,7 +97,7 @@ void Watchdog::watch() {
   double waited = 0;
   int64_t heard = -1;
   int64_t begun = 0;
-  for (int64_t untold = 1; !finishing_ || store_->add(kDone, std::exchange(untold, 0)) < world_.size;) {
+  for (int64_t increment = 1; !finishing_ || store_->add(kDone, std::exchange(increment, 0)) < world_.size;) {
     const Stopwatch stopwatch;
     beat();
     std::unique_lock lock(mutex_);
@@ -118,14 +118,14 @@ void Watchdog::watch() {
     pause();
     const double passed = std::min(stopwatch.seconds(), 10 * tick_);
     silent = std::exchange(heard, latest) == latest ? silent + passed : 0;
-    waited =
-        std::exchange(begun, begun_.load()) == begun_ && begun > ended_ && !patient_ ? waited + passed : 0;
+    waited = std::exchange(begun, begun_.load()) == begun_ && begun > ended_ && !timeout_suspended_
+                 ? waited + passed
+                 : 0;
   }
 }
 
 void Watchdog::share_stop_request() {
-  // A rank that works alone while the others wait, as the first does for a judge, must hear of their signals
-  // too.
+  // A rank that works alone, as rank 0 does with a judge, must also learn of the waiting ranks' signals.
   if (stop_requested()) {
     store_->set(kStopRequest, "1");
   } else if (store_->check({kStopRequest})) {
@@ -184,25 +184,25 @@ void Watchdog::end_all(const Failure& ours) {
   std::getline(first, failure.message, '\0');
   if (reporter != 0 && failure.status != kStopped)
     failure.message += fmt::format(" (reported by rank {})", reporter);
-  // Supervised ranks share one terminal, where once is enough.
+  // Supervised ranks share one terminal, so only one of them shows the failure.
   const std::lock_guard lock(exiting_);
   if (!world_.is_supervised() || world_.rank == (failure.status == kStopped ? 0 : reporter)) failure.show();
-  // From here on nothing may hold the process up, be it the store or the backend.
-  std::promise<void> tidy;
+  // Clean up in another thread, so that neither the store nor the backend can block the exit.
+  std::promise<void> cleaned_up;
   std::thread([&] {
     try {
-      say_goodbye();
+      leave_store();
       abort_();
     } catch (const std::exception&) {
       ::_exit(failure.status);
     }
-    tidy.set_value();
+    cleaned_up.set_value();
   }).detach();
-  tidy.get_future().wait_for(Seconds(kTicksToLeave * tick_));
+  cleaned_up.get_future().wait_for(Seconds(kTicksToLeave * tick_));
   ::_exit(failure.status);
 }
 
-void Watchdog::say_goodbye() {
+void Watchdog::leave_store() {
   const Stopwatch stopwatch;
   for (int64_t left = store_->add(kLeft, 1);
        world_.hosts_store && left < world_.size && stopwatch.seconds() < limit_ / 2;) {

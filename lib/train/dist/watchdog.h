@@ -20,8 +20,8 @@ namespace prefopt {
 /// Time in which the whole job was suspended does not count.
 class Watchdog {
  public:
-  /// `store` is a connection that nothing else uses. `abort` is given a moment before the process ends.
-  /// `find_error` is polled for a failure of the backend that no call has thrown.
+  /// `store` is a connection that nothing else uses. `abort` gets a short time to run before the process
+  /// ends. `find_error` is polled for a backend failure that no call has thrown.
   Watchdog(World world, c10::intrusive_ptr<c10d::Store> store, double timeout_seconds,
            std::function<void()> abort, std::function<std::optional<Failure>()> find_error);
   Watchdog(const Watchdog&) = delete;
@@ -31,9 +31,9 @@ class Watchdog {
   /// Starts the timeout anew. It runs until end_collectives().
   void begin_collective() { ++begun_; }
   void end_collectives() { ended_ = begun_.load(); }
-  /// While the watchdog is patient, collectives have no timeout, and only a stopped heartbeat is a failure.
-  void suspend_timeout(bool patient) { patient_ = patient; }
-  /// Until this is called, a request to stop any rank ends them all at once.
+  /// Turns the collectives' timeout off or on. While it is off, only a stopped heartbeat is a failure.
+  void suspend_timeout(bool suspended) { timeout_suspended_ = suspended; }
+  /// Leaves requests to stop to the caller. Before this call, a request to any rank ends all ranks at once.
   void leave_stops_to_caller() { ends_on_stop_ = false; }
 
   /// Ends every rank. With `blames_peer`, first looks for a rank that is gone.
@@ -51,11 +51,11 @@ class Watchdog {
     bool blames_peer;
   };
 
-  void talk();
-  void keep_time();
+  void run_heartbeat();
+  void watch_store();
   /// Beats and listens for failures until all ranks have finished.
   void watch();
-  /// Sleeps for a tick, or less if there is news. Returns the seconds slept, capped at ten ticks.
+  /// Sleeps for a tick, or until woken. Returns the seconds slept, capped at ten ticks.
   double pause();
   void beat();
   void share_stop_request();
@@ -64,7 +64,7 @@ class Watchdog {
   std::string find_culprits(bool timed_out);
   /// Ends this process with the failure that reached the store first, which may be `ours`.
   [[noreturn]] void end_all(const Failure& ours);
-  void say_goodbye();
+  void leave_store();
   [[noreturn]] void exit_without_store();
 
   World world_;
@@ -78,16 +78,16 @@ class Watchdog {
   std::atomic<int64_t> begun_ = 0;
   std::atomic<int64_t> ended_ = 0;
   std::atomic<int64_t> beats_ = 0;
-  std::atomic<bool> patient_ = false;
+  std::atomic<bool> timeout_suspended_ = false;
   std::atomic<bool> ends_on_stop_ = true;
   std::atomic<bool> finishing_ = false;
   std::atomic<bool> finished_ = false;
   std::mutex mutex_;
-  std::condition_variable news_;
+  std::condition_variable wake_up_;
   std::optional<Report> report_;  ///< this rank's own failure; guarded by `mutex_`
   std::mutex exiting_;
-  std::thread talker_;
-  std::thread timer_;
+  std::thread heartbeat_;
+  std::thread store_watcher_;
 };
 
 }  // namespace prefopt

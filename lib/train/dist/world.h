@@ -37,8 +37,8 @@ inline constexpr int kMostRanks = 65536;
 
 using Environment = std::function<std::optional<std::string>(const char*)>;
 
-/// Reads the variables of torchrun, Open MPI or srun, in that order: an inner launcher inherits an outer's. A
-/// SLURM step of one task or an interactive shell is no launch, so the process may start its own ranks.
+/// Reads the variables of torchrun, Open MPI or srun, in that order, since an inner launcher inherits an
+/// outer one's. In a one-task SLURM step or an interactive shell, the process may start its own ranks.
 World detect_world(const Environment& variable = environment);
 
 /// The first host of a SLURM node list: "lx15" for "lx[15,18,32-33],gpu7".

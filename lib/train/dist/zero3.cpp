@@ -41,7 +41,7 @@ class Zero3 final : public WeightGatherer {
     Collective gather;
   };
 
-  /// A pass's turns are the layers from first to last, and with a backward then from last to first.
+  /// The block of a turn. A pass takes the layers from first to last, and its backward from last to first.
   [[nodiscard]] size_t block_of(size_t turn) const { return turn < layers_ ? turn + 1 : 2 * layers_ - turn; }
   [[nodiscard]] Slice own_slice(size_t block) const {
     const Layout& layout = parameters_.layout();
@@ -72,7 +72,7 @@ class Zero3 final : public WeightGatherer {
     const TimedOp timed("gathering and scattering");
     const size_t block = block_of(turn_);
     prefetch(block);
-    slots_[block % 2].gather.precede_later_work();
+    slots_[block % 2].gather.wait_on_device();
     // The scatter of two turns ago ends here, and so frees this layer's slot for gradients.
     end_turn();
     if (++turn_ < turns_) prefetch(block_of(turn_));
@@ -101,7 +101,7 @@ class Zero3 final : public WeightGatherer {
     if (!scatter_) return;
     const auto [block, collective] = *scatter_;
     scatter_.reset();
-    collective.precede_later_work();
+    collective.wait_on_device();
     parameters_.partition().view(parameters_.gradients(), own_slice(block)).add_(own_gradients(block));
     parameters_.windows()[block].gradients.zero_();
   }

@@ -5,12 +5,11 @@
 
 namespace prefopt {
 
-/// Gives fully sharded parameters their WeightGatherer over the group, which must outlive them. Does nothing
-/// to others.
+/// Gives ZeRO-3 parameters their WeightGatherer, and leaves others alone. `group` must outlive them.
 ///
 /// A layer's weights are all-gathered while the layer before it runs, and its gradients are reduce-scattered
-/// while the next one's backward runs. The ranks vote before each pass. One that has no pass, or abandons its
-/// own, still calls each collective of the others', and adds zeros.
+/// while the next backward runs. The ranks vote before each pass. A rank that has no pass, or abandons its
+/// own, still joins every collective and adds zeros.
 void connect_shards(Parameters& parameters, Group& group);
 
 }  // namespace prefopt

@@ -12,10 +12,10 @@
 namespace prefopt {
 namespace {
 
-/// An answer's last token is never run, so it needs no row.
+/// The KV cache rows that an answer may need. Its last token is never run, so that takes no row.
 int64_t rows_of_answer(const Prompt& prompt) { return prompt.max_tokens - 1; }
 
-/// How many answers run at once, the rows of their KV cache, and the tokens of prompts in a pass.
+/// The limits of one call: the concurrent answers, the KV cache's rows, and the prompt tokens in a pass.
 struct Capacity {
   Capacity(const Generator& generator, std::span<const Prompt> prompts) {
     const bool takes_cuda_kernels = generator.decoder.backend().kernels == ops::Kernels::cuda;
@@ -93,12 +93,12 @@ class Scheduler {
 
  private:
   struct OpenPrompt {
-    Prompt stated;
+    Prompt request;
     DecodedText text;
     int64_t unfinished;           ///< its samples that have not ended
     std::vector<Random> randoms;  ///< one for each sample
-    /// Each sample's first token, once all of the prompt has run. So its logits need not be kept.
-    std::vector<Generation> openings;
+    /// Each sample's first token, drawn once the whole prompt has run, so that its logits need not be kept.
+    std::vector<Generation> first_tokens;
   };
   struct OpenAnswer {
     int64_t number;
@@ -111,10 +111,10 @@ class Scheduler {
   };
 
   std::shared_ptr<OpenPrompt> open_prompt(const Prompt& prompt) {
-    const uint64_t of_tokens = fingerprint(std::as_bytes(prompt.tokens));
+    const uint64_t prompt_hash = fingerprint(std::as_bytes(prompt.tokens));
     std::vector<Random> randoms;
     for (int64_t sample = 0; sample < generator_.samples; ++sample) {
-      const std::array key{of_tokens, prompt.repeat, static_cast<uint64_t>(sample)};
+      const std::array key{prompt_hash, prompt.repeat, static_cast<uint64_t>(sample)};
       randoms.emplace_back(generator_.sampling.seed,
                            Random::kDecoding + fingerprint(std::as_bytes(std::span(key))) % Random::kRange);
     }
@@ -126,7 +126,7 @@ class Scheduler {
                    {}});
   }
 
-  /// Starts the next answers. Each gets all the rows that it could need, so none is ever put back.
+  /// Starts the next answers. Each reserves all the rows that it could need, so none is ever preempted.
   void admit() {
     const int64_t samples = generator_.samples;
     for (; next_ < std::ssize(prompts_) * samples && std::ssize(answers_) < capacity_.answers; ++next_) {
@@ -143,10 +143,10 @@ class Scheduler {
   void run_pass() {
     std::vector<Continuation> texts;
     std::vector<ops::Draw> draws;
-    std::vector<Generation*> takers;
+    std::vector<Generation*> outputs;
     const auto draw_for = [&](Generation& made, Random& random) {
       draws.push_back({std::ssize(texts) - 1, random.uniform()});
-      takers.push_back(&made);
+      outputs.push_back(&made);
     };
     int64_t room = capacity_.prompt_tokens, room_for_keys = room + capacity_.longest;
     for (const OpenPrompt* previous = nullptr; OpenAnswer& answer : answers_) {
@@ -155,23 +155,23 @@ class Scheduler {
         texts.push_back({&answer.text, std::span(answer.made.tokens).last(1)});
         draw_for(answer.made, prompt.randoms[answer.number % generator_.samples]);
       }
-      if (std::exchange(previous, &prompt) == &prompt || !prompt.openings.empty()) continue;
-      const TokenSpan left = prompt.stated.tokens.subspan(prompt.text.length);
+      if (std::exchange(previous, &prompt) == &prompt || !prompt.first_tokens.empty()) continue;
+      const TokenSpan left = prompt.request.tokens.subspan(prompt.text.length);
       const int64_t count = std::min(std::ssize(left), capacity_.piece_tokens);
       if (count > room || prompt.text.length + count > room_for_keys) continue;
       room -= count;
       room_for_keys -= prompt.text.length + count;
       texts.push_back({&prompt.text, left.first(count)});
       if (count < std::ssize(left)) continue;
-      prompt.openings.resize(generator_.samples);
-      for (size_t sample = 0; Generation& opening : prompt.openings)
-        draw_for(opening, prompt.randoms[sample++]);
+      prompt.first_tokens.resize(generator_.samples);
+      for (size_t sample = 0; Generation& first_token : prompt.first_tokens)
+        draw_for(first_token, prompt.randoms[sample++]);
     }
-    if (!texts.empty()) pick(generator_.decoder.next_logits(texts, cache_), draws, takers);
+    if (!texts.empty()) pick(generator_.decoder.next_logits(texts, cache_), draws, outputs);
   }
 
   void pick(const at::Tensor& logits, const std::vector<ops::Draw>& draws,
-            std::span<Generation* const> takers) const {
+            std::span<Generation* const> outputs) const {
     if (draws.empty()) return;
     const Sampling& sampling = generator_.sampling;
     for (size_t index = 0;
@@ -179,8 +179,8 @@ class Scheduler {
                                                       sampling.temperature, sampling.top_p)) {
       if (std::isnan(log_prob))
         throw RunError("the model's logits are not finite; its training may have diverged");
-      takers[index]->tokens.push_back(id);
-      takers[index++]->log_probs.push_back(log_prob);
+      outputs[index]->tokens.push_back(id);
+      outputs[index++]->log_probs.push_back(log_prob);
     }
   }
 
@@ -188,11 +188,11 @@ class Scheduler {
   void begin_answers() {
     for (OpenAnswer& answer : answers_) {
       OpenPrompt& prompt = *answer.prompt;
-      if (!answer.made.tokens.empty() || prompt.openings.empty()) continue;
+      if (!answer.made.tokens.empty() || prompt.first_tokens.empty()) continue;
       answer.text = prompt.text;
       answer.text.places.insert(answer.text.places.end(), answer.rows.begin(), answer.rows.end());
       answer.text.own_state = answer.state;
-      answer.made = std::move(prompt.openings[answer.number % generator_.samples]);
+      answer.made = std::move(prompt.first_tokens[answer.number % generator_.samples]);
     }
   }
 
@@ -203,20 +203,20 @@ class Scheduler {
       made.has_stopped = !tokens.empty() && std::ranges::count(generator_.stop_tokens, tokens.back()) > 0;
       if (!tokens.empty() && !made.has_stopped && listener_.on_token)
         listener_.on_token(answer.number, tokens.back());
-      if (!made.has_stopped && std::ssize(tokens) < answer.prompt->stated.max_tokens) {
+      if (!made.has_stopped && std::ssize(tokens) < answer.prompt->request.max_tokens) {
         answers_.push_back(std::move(answer));
         continue;
       }
-      const bool is_chat = answer.prompt->stated.is_chat;
+      const bool is_chat = answer.prompt->request.is_chat;
       free_rows_.give_back(answer.rows);
       free_states_.give_back({answer.state});
       if (--answer.prompt->unfinished == 0) {
         free_rows_.give_back(answer.prompt->text.places);
         free_states_.give_back({answer.prompt->text.own_state});
       }
-      const TokenSpan said = tokens.first(tokens.size() - (made.has_stopped ? 1 : 0));
+      const TokenSpan content = tokens.first(tokens.size() - (made.has_stopped ? 1 : 0));
       made.text =
-          to_utf8(is_chat ? generator_.tokenizer.decode_turn(said) : generator_.tokenizer.decode(said));
+          to_utf8(is_chat ? generator_.tokenizer.decode_turn(content) : generator_.tokenizer.decode(content));
       listener_.on_answer(answer.number, std::move(made), answer.stopwatch.seconds());
     }
   }

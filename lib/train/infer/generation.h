@@ -16,7 +16,7 @@ struct Prompt {
   bool is_chat = false;  ///< whether the answer is a turn of its own, and does not continue a text
 };
 
-/// Numbers the prompts that have the same tokens, so that each of them gets other samples.
+/// Numbers the prompts that have the same tokens, so that each of them gets different samples.
 void count_repeats(std::span<Prompt> prompts);
 
 /// Continues many prompts at once, by continuous batching. A prompt runs once, and all its samples share its
@@ -27,7 +27,7 @@ struct Generator {
   /// Answers are numbered `prompt * samples + sample`, and end in any order.
   struct Listener {
     std::function<void(int64_t number, Generation made, double seconds)> on_answer;
-    std::function<void(int64_t number, Token token)> on_token{};  ///< hears of all but stop tokens
+    std::function<void(int64_t number, Token token)> on_token{};  ///< not called for stop tokens
     std::function<bool()> is_interrupted{};  ///< asked before each pass; true abandons the remaining answers
   };
 
@@ -42,7 +42,7 @@ struct Generator {
   const Decoder& decoder;
   const Tokenizer& tokenizer;
   Tokens stop_tokens;
-  /// The memory beside the weights. The batch shrinks to stay within it, as far as to one answer.
+  /// The memory available beside the weights. The batch shrinks to fit it, down to one answer.
   int64_t bytes;
   Sampling sampling{};
   int64_t samples = 1;

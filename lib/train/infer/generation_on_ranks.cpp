@@ -24,12 +24,11 @@ RankAnswers answer_share(Generator generator, std::span<const Prompt> prompts, b
   RankAnswers own{{prompts.size(), std::vector<Generation>(samples)}};
   const auto answer_the_rest = [&] {
     const auto first = std::ranges::find_if_not(own.by_prompt, is_whole) - own.by_prompt.begin();
-    generator(prompts.subspan(first), {.on_answer =
-                                           [&](int64_t number, Generation made, double /*seconds*/) {
-                                             own.by_prompt[first + number / samples][number % samples] =
-                                                 std::move(made);
-                                           },
-                                       .is_interrupted = [&] { return may_stop && stop_requested(); }});
+    const auto keep = [&](int64_t number, Generation made, double /*seconds*/) {
+      own.by_prompt[first + number / samples][number % samples] = std::move(made);
+    };
+    generator(prompts.subspan(first),
+              {.on_answer = keep, .is_interrupted = [&] { return may_stop && stop_requested(); }});
   };
   const auto halve = [&] {
     generator.bytes /= 2;

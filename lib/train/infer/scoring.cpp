@@ -26,7 +26,7 @@ std::vector<ExampleScores> in_order_of(BatchView examples, const ScoresByExample
 }  // namespace
 
 std::vector<Batch> Scorer::batches_of(BatchView examples) const {
-  // Enough that no rank idles, and that a small step does not make for short streams.
+  // A batch is large enough to keep every rank busy, and to give long streams even if steps are small.
   const int64_t size = std::max(collator_.limits.effective, 8 * int64_t{group_.size()});
   return cut_into_batches(collator_.arrange(examples), round_up(size, group_.size()));
 }

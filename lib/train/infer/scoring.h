@@ -2,7 +2,6 @@
 
 #include <functional>
 
-#include "base/json/json.h"
 #include "model/decoder.h"
 #include "train/dist/group.h"
 
@@ -17,7 +16,7 @@ using ScoreFunction = std::function<std::vector<ExampleScores>(BatchView)>;
 /// every rank learns all of its results.
 class Scorer {
  public:
-  /// Every rank calls `pause` between batches. It may throw.
+  /// Every rank calls `pause` between batches, and `pause` may throw.
   Scorer(
       Decoder decoder, const Collator& collator, Group& group, std::function<void()> pause = [] {})
       : decoder_(std::move(decoder)), collator_(collator), group_(group), pause_(std::move(pause)) {}

@@ -23,7 +23,7 @@ Example mismatch(const Example& own, const Example& other, int64_t max_length) {
 std::vector<Example> make_mismatches(std::span<const Batch> steps, int64_t max_length) {
   std::vector<Example> mismatches;
   for (const Batch& step : steps) {
-    // The first time round only finds the partner of the step's first example.
+    // The first lap only finds the partner of the step's first example.
     const Example* partner = nullptr;
     for (size_t index = 1; index < 2 * step.size(); ++index) {
       const Example& own = *step[index % step.size()];

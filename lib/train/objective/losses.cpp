@@ -10,8 +10,7 @@
 namespace prefopt {
 namespace {
 
-/// The cross-entropy of "chosen wins" at these logits, with a label that is wrong with probability
-/// `smoothing`.
+/// The cross-entropy of "chosen wins" at these logits. The label is wrong with probability `smoothing`.
 at::Tensor preference_loss(const at::Tensor& logits, double smoothing) {
   return -(1 - smoothing) * at::log_sigmoid(logits) - smoothing * at::log_sigmoid(-logits);
 }
@@ -35,7 +34,7 @@ Sides reference_rewards(const Scores& scores, const LossSettings& settings) {
   return Sides{scores.chosen.log_ratio(), scores.rejected.log_ratio()}.times(settings.beta);
 }
 
-/// By how much the chosen reward exceeds the rejected one and the row's margin.
+/// The chosen reward minus the rejected reward, minus the row's margin.
 at::Tensor reward_margin(const Scores& scores, const LossSettings& settings) {
   return reference_rewards(scores, settings).margin() - scores.margin;
 }
@@ -171,7 +170,7 @@ Losses sppo_hard_loss(const Scores& scores, const LossSettings& settings) {
 Losses discopop_loss(const Scores& scores, const LossSettings& settings) {
   constexpr double kTemperature = 0.05;
   const at::Tensor margin = reward_margin(scores, settings);
-  // In logs, since exp(-margin) overflows long before its share of the blend has vanished.
+  // Work in logs, since exp(-margin) overflows long before its share of the blend has vanished.
   const at::Tensor exponential = (at::log_sigmoid(margin / kTemperature) - margin).exp();
   return report_as_dpo(exponential - (-margin / kTemperature).sigmoid() * at::log_sigmoid(margin), scores,
                        settings);
@@ -210,7 +209,7 @@ Losses reward_loss(const Scores& scores, const LossSettings& settings) {
                         rewards);
 }
 
-/// The negative log-likelihood, summed over tokens. A step divides it by its count of them.
+/// The negative log-likelihood, summed over tokens. A step divides it by its number of scored tokens.
 Losses sft_loss(const Scores& scores, const LossSettings& /*settings*/) {
   return {-(scores.prompt.sum + scores.chosen.sum), {{"logps/chosen", scores.chosen.sum}}};
 }

@@ -9,7 +9,7 @@
 
 namespace prefopt {
 
-/// A prompt or an answer, for each entry of Scores, in float64.
+/// The float64 scores of a prompt or an answer, for each entry of Scores.
 struct Scored {
   at::Tensor sum;        ///< the sum of its tokens' log-probs, or a reward model's score
   at::Tensor tokens;     ///< the number of its scored tokens
@@ -19,19 +19,17 @@ struct Scored {
   [[nodiscard]] at::Tensor log_ratio() const { return sum.sub(reference); }
 };
 
-/// What a loss function sees of a micro-batch. An objective that ranks has an entry for each ordered pair of
-/// an example's answers, [examples, answers, answers]. The others have one for each example, [examples].
+/// The input of a loss function, for one micro-batch. A ranking objective has an entry for each ordered pair
+/// of an example's answers, [examples, answers, answers]. Other objectives have one entry per example.
 struct Scores {
   Scored prompt;  ///< zeros unless `objective.prompt_loss` is on
   Scored chosen;  ///< the first answer of a pair, or the only answer
   Scored rejected{};
-  at::Tensor
-      is_better{};        ///< whether `chosen` beats `rejected`, or has a thumbs-up. Other pairs do not count
-  at::Tensor margin{};    ///< by how much the row wants `chosen` to win
-  at::Tensor baseline{};  ///< KTO's estimate of the KL
+  at::Tensor is_better{};  ///< whether `chosen` has a thumbs-up or beats `rejected`; other pairs do not count
+  at::Tensor margin{};     ///< by how much the row wants `chosen` to win
+  at::Tensor baseline{};   ///< KTO's estimate of the KL
 
-  /// The negative log-likelihood of the chosen text, as a mean over its own tokens, so that no micro-batch
-  /// can change it.
+  /// The chosen text's negative log-likelihood, averaged over its own tokens and not over a micro-batch.
   [[nodiscard]] at::Tensor nll() const {
     return prompt.sum.add(chosen.sum).neg().div(prompt.tokens.add(chosen.tokens));
   }
@@ -45,7 +43,7 @@ struct LossSettings {
 struct Metric {
   std::string name;
   at::Tensor values;
-  at::Tensor applies{};  ///< to which examples; undefined if to all
+  at::Tensor applies{};  ///< a mask of the examples that have this metric; undefined if all do
 };
 
 /// A loss function's result. Each tensor has the shape of the Scores, or else a value for each example.

@@ -6,7 +6,7 @@
 namespace prefopt {
 namespace {
 
-/// Applies `work` to each tensor of a Scored, with the value that stands for no answer there.
+/// Applies `work` to each tensor of a Scored. `work` also gets the value for an absent answer.
 template <class Work>
 Scored transformed(const Scored& scored, const Work& work) {
   return {work(scored.sum, 0), work(scored.tokens, 1), work(scored.reference, 0)};
@@ -60,8 +60,7 @@ void Objective::add_held_out_texts(Dataset& data) const {
 }
 
 void Objective::add_training_texts(Dataset& data, EpochSampler& sampler) const {
-  // A row keeps its partner of the first epoch, so that the reference can score all the mismatches
-  // beforehand.
+  // A row keeps its partner of the first epoch, so that the reference can score all mismatches in advance.
   if (algorithm_.has_kl_baseline)
     data.train_mismatches =
         make_mismatches(sampler.first_uses(0, sampler.steps_per_epoch()), data.max_length);

@@ -26,10 +26,9 @@ class Objective {
 
   /// Refuses steps that are too small for this objective.
   void check_step_size(int64_t step_size) const;
-  /// Adds the texts that the objective scores beside the held-out examples. Call it before the reference is
-  /// scored.
+  /// Adds the extra texts that evaluation scores, such as KTO's mismatches. Call it before any scoring.
   void add_held_out_texts(Dataset& data) const;
-  /// Adds such texts for the training examples, which `sampler` draws.
+  /// Adds the extra texts for the training examples, which `sampler` draws.
   void add_training_texts(Dataset& data, EpochSampler& sampler) const;
 
   /// Works out what depends on all the examples of a step, before the step is cut. `score` runs the policy.
@@ -40,7 +39,7 @@ class Objective {
   /// the mean over the row's own tokens.
   void weigh_rows_alone(const StreamTensors& stream) const;
 
-  /// Each example's loss and metrics. Every objective so far sums an answer's tokens first.
+  /// Each example's loss and metrics. Every objective sums an answer's tokens first.
   [[nodiscard]] Losses loss(const TokenScores& scores) const {
     return loss_of_sums(scores.sums(), scores.stream);
   }

@@ -22,8 +22,7 @@ Optimizer::Optimizer(const TrainingConfig& training, const Parameters& parameter
 
 int64_t Optimizer::state_bytes(const TrainingConfig& training, at::ScalarType arithmetic,
                                const Partition& partition) {
-  const int64_t whole =
-      arithmetic == at::kFloat ? 4 + 4 : 4 + 2;  // the gradients, and what the arithmetic reads
+  const int64_t whole = arithmetic == at::kFloat ? 4 + 4 : 4 + 2;  // the gradients and the working weights
   const int64_t sharded =
       (arithmetic == at::kFloat ? 0 : 4) + (training.optimizer == OptimizerKind::adamw ? 8 : 0);
   return whole * partition.size() + sharded * partition.shard_size();
@@ -70,7 +69,5 @@ void Optimizer::step(double learning_rate, double gradient_norm) {
     }
   }
 }
-
-void Optimizer::skip() { parameters_.gradients().zero_(); }
 
 }  // namespace prefopt

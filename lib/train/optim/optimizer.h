@@ -26,7 +26,7 @@ class Optimizer {
   /// Updates the weights and zeroes the gradient. `gradient_norm` is the global norm, and must be finite.
   void step(double learning_rate, double gradient_norm);
   /// Zeroes the gradient, and leaves the weights and the state as if the step had never been.
-  void skip();
+  void skip() { parameters_.gradients().zero_(); }
 
   /// This rank's shard of each of AdamW's moments, under the name that PyTorch gives it. Empty for SGD.
   [[nodiscard]] std::vector<std::pair<std::string, at::Tensor>> moments() const;

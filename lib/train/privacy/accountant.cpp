@@ -10,7 +10,7 @@ namespace prefopt {
 namespace {
 
 constexpr double kSpacing = 1e-4;
-/// Losses that spread over more than this many spacings, as for an ε of 50 and more, get a coarser grid.
+/// The largest grid. Losses that need more points, as at an ε of 50 or more, get a coarser spacing.
 constexpr double kMostPoints = 1 << 21;
 constexpr double kCoarsePoints = 1 << 18;
 
@@ -20,19 +20,19 @@ struct Probe {
   double excess;  ///< log(ε / target)
 };
 
-/// Narrows a bracket whose `quiet` end is over the target and whose `loud` end is not, and returns the
-/// latter. It cuts where the line between them crosses, or in the middle when one end has stood still.
+/// Narrows a bracket whose `low` noise exceeds the target ε and whose `high` noise meets it, and returns the
+/// high end. It takes secant steps, and bisects when one end stops moving.
 template <class Measure>
-Probe narrow(Probe quiet, Probe loud, double tolerance, const Measure& measure) {
-  for (int same_side = 0; loud.excess < -tolerance && loud.log_noise - quiet.log_noise > tolerance / 100;) {
-    const double crossing = (quiet.excess + tolerance / 2) / (quiet.excess - loud.excess);
+Probe narrow(Probe low, Probe high, double tolerance, const Measure& measure) {
+  for (int same_side = 0; high.excess < -tolerance && high.log_noise - low.log_noise > tolerance / 100;) {
+    const double crossing = (low.excess + tolerance / 2) / (low.excess - high.excess);
     const double share = std::abs(same_side) < 3 && crossing > 0 && crossing < 1 ? crossing : 0.5;
-    const Probe next = measure(std::lerp(quiet.log_noise, loud.log_noise, share));
+    const Probe next = measure(std::lerp(low.log_noise, high.log_noise, share));
     const int side = next.excess > 0 ? 1 : -1;
     same_side = same_side * side > 0 && share != 0.5 ? same_side + side : side;
-    (side > 0 ? quiet : loud) = next;
+    (side > 0 ? low : high) = next;
   }
-  return loud;
+  return high;
 }
 
 /// Finds the log σ that meets the target: walks from `start` in growing strides to a bracket, and narrows it.
@@ -58,15 +58,15 @@ double Accountant::loss_epsilon(const std::vector<GaussianSteps>& history) {
     if (span / spacing > kMostPoints)
       spacing *= std::exp2(std::ceil(std::log2(span / spacing / kCoarsePoints)));
   };
-  for (const GaussianSteps& spending : history) widen_for(LossDistribution::span_of(spending));
+  for (const GaussianSteps& mechanism : history) widen_for(LossDistribution::span_of(mechanism));
   for (int attempt = 0; attempt < 3; ++attempt) {
     std::array<std::vector<LossDistribution::Repeated>, 2> directions;
-    for (const GaussianSteps& spending : history) {
+    for (const GaussianSteps& mechanism : history) {
       const auto [entry, is_new] =
-          distributions_.try_emplace({spending.sample_rate, spending.noise_multiplier, spacing});
-      if (is_new) entry->second = LossDistribution::of(spending, spacing);
+          distributions_.try_emplace({mechanism.sample_rate, mechanism.noise_multiplier, spacing});
+      if (is_new) entry->second = LossDistribution::of(mechanism, spacing);
       for (const size_t direction : {0, 1})
-        directions[direction].push_back({&entry->second[direction], spending.steps});
+        directions[direction].push_back({&entry->second[direction], mechanism.steps});
     }
     const double tried = spacing;
     for (const auto& parts : directions) {
@@ -81,10 +81,10 @@ double Accountant::loss_epsilon(const std::vector<GaussianSteps>& history) {
 }
 
 Accountant::Bound Accountant::bound(std::vector<GaussianSteps> history) {
-  std::erase_if(history, [](const GaussianSteps& spending) { return spending.steps == 0; });
+  std::erase_if(history, [](const GaussianSteps& mechanism) { return mechanism.steps == 0; });
   if (history.empty()) return {0, "pld"};
   if (std::ranges::any_of(
-          history, [](const GaussianSteps& spending) { return spending.noise_multiplier < kLeastNoise; }))
+          history, [](const GaussianSteps& mechanism) { return mechanism.noise_multiplier < kLeastNoise; }))
     return {INFINITY, "none"};
   const double by_loss = loss_epsilon(history);
   return std::isfinite(by_loss) ? Bound{by_loss, "pld"} : Bound{renyi_epsilon(history, delta_), "rdp"};

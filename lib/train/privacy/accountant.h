@@ -6,8 +6,7 @@
 
 namespace prefopt {
 
-/// Upper bounds on ε at one δ. It keeps each mechanism's distribution, so that asking again for more steps is
-/// quick.
+/// Computes upper bounds on ε at one δ. Each mechanism's distribution is cached for later calls.
 class Accountant {
  public:
   struct Bound {
@@ -27,8 +26,7 @@ class Accountant {
   std::map<std::array<double, 3>, std::array<LossDistribution, 2>> distributions_;  ///< by q, σ and spacing
 };
 
-/// The noise multiplier whose ε is at most `target`, and within a ten-thousandth of it. Refuses a target that
-/// none reaches.
+/// Finds the noise multiplier whose ε is at most `target`, and within 0.01% of it. Throws if there is none.
 double calibrate_noise(double sample_rate, int64_t steps, double delta, double target);
 
 }  // namespace prefopt

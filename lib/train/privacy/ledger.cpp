@@ -12,7 +12,6 @@ namespace {
 
 constexpr const char* kElsewhere =
     "choose another output.dir, and remember that each run on the same rows spends an ε of its own";
-
 constexpr const char* kRestore =
     "put back the file as the run left it (a checkpoint's copy lacks the later steps)";
 
@@ -22,8 +21,8 @@ Json read_report(const fs::path& path) {
                           fmt::format("what was spent here is unknown; {}, or {}", kRestore, kElsewhere));
 }
 
-/// A new ledger's id. It is not random, so that all that a private run writes besides its weights can be
-/// shown not to depend on its rows.
+/// A new ledger's id. The id is not random, so that a test can show that a private run's files, apart from
+/// the weights, do not depend on its rows.
 std::string make_id(const fs::path& path, const Json& settings) {
   return digest_of(dump_json({fs::weakly_canonical(fs::absolute(path)).string(), settings}));
 }
@@ -91,8 +90,8 @@ Ledger::Ledger(fs::path path, PrivacySettings settings, int64_t steps_taken, Lin
   // The starting model's folder may have lost its ledger since the run began.
   if (steps_taken > 0)
     earlier_.add(in_json_file(path_, [&] { return Lineage(member(report_, "earlier_runs")); }));
-  earlier_.remove(
-      id_);  // A run that starts from an export of this folder's has those steps in its own history.
+  // A run that starts from this folder's own export already has those steps in its history.
+  earlier_.remove(id_);
   if (steps_spent() < steps_taken) {
     throw InputError(
         "{} counts {}, but the checkpoint has taken {}, so what was spent here is unknown; {}, or {}",

@@ -10,9 +10,9 @@ namespace prefopt {
 inline constexpr const char* kLedger = "privacy.json";
 inline constexpr int kLedgerFormat = 2;
 
-/// `privacy.json`: every noisy step that was ever begun in a run's folder, and their ε. Steps that a kill
-/// lost stay in it, since someone may have seen them, and so do those of a run that was overwritten. Its
-/// `total_epsilon` also counts the private runs that the starting weights and the reference came from.
+/// The file `privacy.json`, with every noisy step that was ever begun in a run's folder, and their ε. Steps
+/// of a killed or overwritten run stay counted, since someone may have seen them. `total_epsilon` also counts
+/// the private runs that the starting weights and the reference came from.
 class Ledger {
  public:
   /// Reads the ledger's file, and changes nothing. Refuses a file that is damaged, that counts fewer steps
@@ -29,8 +29,8 @@ class Ledger {
   [[nodiscard]] std::optional<double> final_total();
   [[nodiscard]] const Lineage& earlier() const { return earlier_; }
 
-  /// Records steps on disk, and returns a bound on ε so far. The bound is exact for the first steps and
-  /// the last. Between them it is the ε of at most a two-hundredth more steps.
+  /// Records steps on disk, and returns a bound on ε so far. The bound is exact for the first steps and the
+  /// last. In between, it is the ε of at most 0.5% more steps.
   double spend(int64_t steps = 1);
   /// The contents of `privacy.json`.
   [[nodiscard]] const Json& report() const { return report_; }
@@ -54,7 +54,7 @@ class Ledger {
   bool has_written_ = false;
 };
 
-/// Reads a ledger. `if_damaged` ends the error for a damaged one, with what follows and what to do.
+/// Reads a ledger. The error for a damaged one ends with `if_damaged`: the consequence, and what to do.
 Json read_ledger_file(const fs::path& path, std::string_view if_damaged);
 
 /// The run that wrote the ledger at `path`, with no name.

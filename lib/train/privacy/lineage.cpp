@@ -13,7 +13,7 @@ constexpr size_t kMostEntries = 1000;
 
 int64_t total_steps(const std::vector<GaussianSteps>& history) {
   int64_t count = 0;
-  for (const GaussianSteps& spending : history) count += spending.steps;
+  for (const GaussianSteps& mechanism : history) count += mechanism.steps;
   return count;
 }
 

@@ -24,13 +24,13 @@ constexpr double kTailShare = 1e-5;
 double order_at(int index) { return std::exp2(0.75 * index - 7); }
 
 /// The x at which privacy_loss() equals `loss`.
-double place_of(const GaussianSteps& spending, double loss) {
-  const double rate = spending.sample_rate;
+double inverse_privacy_loss(const GaussianSteps& mechanism, double loss) {
+  const double rate = mechanism.sample_rate;
   const double rest = loss > 0 ? std::log1p((rate - 1) * std::exp(-loss)) + loss - std::log(rate) : 0;
   const double near_zero = std::expm1(std::min(loss, 1.0)) / rate;
   if (rate < 1 && near_zero <= -1) return -std::numeric_limits<double>::infinity();
   const double exponent = rate == 1 ? loss : loss < 1 ? std::log1p(near_zero) : rest;
-  return spending.noise_multiplier * spending.noise_multiplier * exponent + 0.5;
+  return mechanism.noise_multiplier * mechanism.noise_multiplier * exponent + 0.5;
 }
 
 /// A normal distribution's mass on each side of a place, each exact where it is small.
@@ -63,17 +63,17 @@ void multiply_by_power(const at::Tensor& spectrum, const at::Tensor& other, int6
 
 }  // namespace
 
-double privacy_loss(const GaussianSteps& spending, double x) {
-  const double rate = spending.sample_rate;
-  const double exponent = (x - 0.5) / (spending.noise_multiplier * spending.noise_multiplier);
+double privacy_loss(const GaussianSteps& mechanism, double x) {
+  const double rate = mechanism.sample_rate;
+  const double exponent = (x - 0.5) / (mechanism.noise_multiplier * mechanism.noise_multiplier);
   if (rate == 1) return exponent;
   return exponent < 1 ? std::log1p(rate * std::expm1(exponent))
                       : exponent + std::log(rate + (1 - rate) * std::exp(-exponent));
 }
 
-double LossDistribution::span_of(const GaussianSteps& spending) {
-  const double reach = kReach * spending.noise_multiplier;
-  return privacy_loss(spending, 1 + reach) - privacy_loss(spending, -reach);
+double LossDistribution::span_of(const GaussianSteps& mechanism) {
+  const double reach = kReach * mechanism.noise_multiplier;
+  return privacy_loss(mechanism, 1 + reach) - privacy_loss(mechanism, -reach);
 }
 
 void LossDistribution::connect(size_t index, double mass, double other) {
@@ -85,11 +85,11 @@ void LossDistribution::connect(size_t index, double mass, double other) {
   masses_[index + 1] += upper;
 }
 
-std::array<LossDistribution, 2> LossDistribution::of(const GaussianSteps& spending, double spacing) {
-  const double rate = spending.sample_rate;
-  const double sigma = spending.noise_multiplier;
-  const auto first = static_cast<int64_t>(std::floor(privacy_loss(spending, -kReach * sigma) / spacing));
-  const auto last = static_cast<int64_t>(std::ceil(privacy_loss(spending, 1 + kReach * sigma) / spacing));
+std::array<LossDistribution, 2> LossDistribution::of(const GaussianSteps& mechanism, double spacing) {
+  const double rate = mechanism.sample_rate;
+  const double sigma = mechanism.noise_multiplier;
+  const auto first = static_cast<int64_t>(std::floor(privacy_loss(mechanism, -kReach * sigma) / spacing));
+  const auto last = static_cast<int64_t>(std::ceil(privacy_loss(mechanism, 1 + kReach * sigma) / spacing));
   // Adding a unit swaps P and Q, which mirrors the loss.
   std::array<LossDistribution, 2> both;
   auto& [removed, added] = both;
@@ -99,7 +99,7 @@ std::array<LossDistribution, 2> LossDistribution::of(const GaussianSteps& spendi
   removed.masses_ = added.masses_ = std::vector<double>(last - first + 1);
 
   const auto tails_at = [&](int64_t point) {
-    const double x = place_of(spending, static_cast<double>(point) * spacing);
+    const double x = inverse_privacy_loss(mechanism, static_cast<double>(point) * spacing);
     return std::pair{Tails(x / sigma), Tails((x - 1) / sigma)};
   };
   auto [without, with] = tails_at(first);
@@ -158,25 +158,25 @@ double LossDistribution::epsilon(std::span<const Repeated> parts, double delta) 
   const auto size = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(high - low + 2)));
   const auto wrapped = [&](int64_t point) { return point & (size - 1); };
 
-  // What lies above the window wraps round to its bottom, so it is counted here. So is the FFT's rounding,
-  // which a power multiplies.
-  double certain = kTailShare * delta + 1e-15;
+  // The mass above the window wraps around to its bottom, so it is added to δ here. So is the FFT's rounding
+  // error, which grows with the power.
+  double fixed_delta = kTailShare * delta + 1e-15;
   const at::Tensor spectrum = at::ones({size / 2 + 1}, at::kComplexDouble);
   for (const auto& [step, count] : parts) {
-    certain += static_cast<double>(count) * (step->infinite_mass_ + 2e-16);
+    fixed_delta += static_cast<double>(count) * (step->infinite_mass_ + 2e-16);
     const at::Tensor padded = at::zeros({size}, at::kDouble);
     auto* const data = padded.data_ptr<double>();
     for (int64_t point = step->first_; const double mass : step->masses_) data[wrapped(point++)] += mass;
     multiply_by_power(spectrum, at::fft_rfft(padded).contiguous(), count);
   }
-  if (certain > delta / 2) return INFINITY;
+  if (fixed_delta > delta / 2) return INFINITY;
   const at::Tensor composed = at::fft_irfft(spectrum, size).contiguous();
   const auto* const masses = composed.data_ptr<double>();
 
-  // δ(ε) = certain + Σ mass · (1 - exp(ε - loss)), over the losses above ε. It grows as ε goes down.
+  // δ(ε) = fixed_delta + Σ mass · (1 - exp(ε - loss)), over the losses above ε. It grows as ε goes down.
   const double spacing = parts[0].step->spacing_;
   const double decay = std::exp(-spacing);
-  double above = certain;
+  double above = fixed_delta;
   double discounted = 0;
   for (int64_t point = high; point > std::max<int64_t>(low, 0); --point) {
     above += masses[wrapped(point)];

@@ -8,21 +8,19 @@
 
 namespace prefopt {
 
-/// log(P(x) / Q(x)) for one step, where Q = N(0, σ²) is without a unit and P = (1 - q) Q + q N(1, σ²) is with
-/// it.
-double privacy_loss(const GaussianSteps& spending, double x);
+/// One step's log(P(x) / Q(x)). Q = N(0, σ²) is without a unit, and P = (1 - q) Q + q N(1, σ²) is with it.
+double privacy_loss(const GaussianSteps& mechanism, double x);
 
-/// The privacy loss of one step in one direction, on the multiples of a spacing.
+/// The privacy loss distribution of one step in one direction, on a grid with a fixed spacing.
 ///
-/// The mass between two neighbouring points is split between them so that its weight under both P and Q stays
-/// the same ("connect the dots", Doroshenko et al. 2022). That can only overstate δ at any ε, also after
-/// composing.
+/// The mass between two grid points is split between them so that its weight under both P and Q is kept
+/// ("connect the dots", Doroshenko et al. 2022). That can only overstate δ at any ε, even after composition.
 class LossDistribution {
  public:
   /// One step's two distributions: for removing a unit, and for adding one.
-  static std::array<LossDistribution, 2> of(const GaussianSteps& spending, double spacing);
+  static std::array<LossDistribution, 2> of(const GaussianSteps& mechanism, double spacing);
   /// The distance from the least to the greatest loss that of() would hold.
-  static double span_of(const GaussianSteps& spending);
+  static double span_of(const GaussianSteps& mechanism);
 
   struct Repeated {
     const LossDistribution* step;
@@ -44,7 +42,7 @@ class LossDistribution {
   int64_t first_ = 0;  ///< the least point, in spacings
   std::vector<double> masses_;
   double infinite_mass_ = 0;
-  /// log E[exp(λ · loss)] for each order λ of Chernoff's bound, and the same for -λ.
+  /// log E[exp(λ · loss)] for each order λ of Chernoff's bound, and then for each -λ.
   std::array<std::array<double, kOrders>, 2> log_moments_{};
 };
 

@@ -6,8 +6,7 @@
 
 namespace prefopt {
 
-/// Steps of the Poisson-subsampled Gaussian mechanism, with neighbours that differ by adding or removing a
-/// unit.
+/// Steps of the Poisson-subsampled Gaussian mechanism. Neighbouring data sets differ by one added unit.
 struct GaussianSteps {
   double sample_rate;
   double noise_multiplier;

@@ -9,9 +9,8 @@ namespace {
 /// Draws the units of `steps` steps, counted from 0. The gaps between a unit's draws are geometric, so this
 /// takes one random number for each unit and one for each draw.
 PoissonSampler::Draws draw_window(const Keystream& stream, int64_t units, int64_t steps, double rate) {
-  // A window is at most an epoch, in which every run of misses has a chance of over 1/e. So rounding moves a
-  // step's chance by a few units of the last place, and with this margin no unit is likelier than was
-  // accounted for.
+  // A window is at most an epoch, so every run of misses has a chance above 1/e, and rounding moves a step's
+  // chance by only a few ulps. This margin keeps every unit's chance at or below the accounted rate.
   const double log_miss = std::log1p(-(rate - 0x1p-46));
   constexpr int64_t kChunk = 1 << 12;
   std::vector<uint64_t> words(kChunk);

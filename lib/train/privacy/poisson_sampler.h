@@ -10,8 +10,8 @@ namespace prefopt {
 /// A secret key, or one derived from `privacy.insecure_seed` if that is set. It is never saved.
 Keystream::Key make_key(const PrivacySettings& settings, std::string_view purpose, int rank);
 
-/// Poisson sampling: each step draws each unit with the sample rate, on the first rank, from its secret key.
-/// Every method that draws is a collective.
+/// Draws each unit into each step with the sample rate. Rank 0 draws from its secret key, so every method
+/// that draws is a collective.
 class PoissonSampler final : public StepSampler {
  public:
   /// Sorted pairs of a step and a unit that it draws.
@@ -20,7 +20,7 @@ class PoissonSampler final : public StepSampler {
   /// A unit whose rows were all dropped has no example, and is drawn like any other.
   PoissonSampler(std::span<Example> examples, const PrivacySettings& settings, Group& group);
 
-  /// The examples that a step draws, with each unit's next to each other. The batch may be empty.
+  /// The examples that a step draws, grouped by unit. The batch may be empty.
   Batch step(int64_t number) override;
   [[nodiscard]] double epoch_at(int64_t number) const override { return static_cast<double>(number) * rate_; }
   std::vector<Batch> first_uses(int64_t done, int64_t last) override;

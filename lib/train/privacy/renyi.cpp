@@ -12,14 +12,14 @@ namespace {
 
 /// log E[(P/Q)^order] under Q = N(0, σ²). The integrand is analytic in a strip of half-width πσ², so the
 /// trapezoid rule at this spacing is exact to rounding, for any real order.
-double log_moment(const GaussianSteps& spending, double order) {
+double log_moment(const GaussianSteps& mechanism, double order) {
   constexpr double kReach = 12;
-  const double sigma = spending.noise_multiplier;
+  const double sigma = mechanism.noise_multiplier;
   const double spacing = std::min(sigma / 4, sigma * sigma / 2);
   std::vector<double> logs(static_cast<size_t>((order + 2 * kReach * sigma) / spacing));
   for (size_t index = 0; index < logs.size(); ++index) {
     const double x = static_cast<double>(index) * spacing - kReach * sigma;
-    logs[index] = order * privacy_loss(spending, x) - x * x / (2 * sigma * sigma);
+    logs[index] = order * privacy_loss(mechanism, x) - x * x / (2 * sigma * sigma);
   }
   const double top = std::ranges::max(logs);
   double sum = 0;
@@ -42,8 +42,8 @@ double renyi_epsilon(std::span<const GaussianSteps> history, double delta) {
   for (double order = 1.1; order < kLastOrder;
        order = next_order(order)) {  // NOLINT(bugprone-float-loop-counter)
     double divergence = 0;
-    for (const GaussianSteps& spending : history)
-      divergence += static_cast<double>(spending.steps) * log_moment(spending, order) / (order - 1);
+    for (const GaussianSteps& mechanism : history)
+      divergence += static_cast<double>(mechanism.steps) * log_moment(mechanism, order) / (order - 1);
     const double epsilon = divergence + std::log1p(-1 / order) - std::log(delta * order) / (order - 1);
     if (epsilon >= best) break;
     best = epsilon;

@@ -8,7 +8,7 @@
 
 namespace prefopt {
 
-/// What a private run promises. All of it is public.
+/// The parameters of a private run's guarantee. All of them are public.
 struct PrivacySettings {
   /// Refuses a batch that is larger than the data, and a δ that would allow leaking a unit outright. Leaves
   /// the noise at 0 if it is yet to be found.

@@ -11,8 +11,7 @@
 
 namespace prefopt::selftest {
 
-/// Seeded inputs for one back end. All are values that bf16 holds, so every back end starts from the same
-/// numbers.
+/// Seeded inputs for one backend. All values are exact in bf16, so every backend gets the same numbers.
 class Inputs {
  public:
   explicit Inputs(const ops::Backend& backend);
@@ -32,7 +31,7 @@ class Inputs {
 /// Work that is ready to run, any number of times.
 struct Trial {
   std::function<std::vector<at::Tensor>()> run;
-  /// The least that the work reads and writes, in arrays of rows x width; 0 if it is not memory-bound.
+  /// The minimum memory traffic, in arrays of rows x width; 0 if the work is not memory-bound.
   double stored_arrays = 0;
   double float_arrays = 0;
 };
@@ -51,8 +50,7 @@ std::vector<Check> stream_checks(bool compile);
 /// The checks of sampling, and of decoding a small model through its KV cache.
 std::vector<Check> decoding_checks();
 Check recurrent_decoding_check();
-/// The checks of what only some models run: those with quantised weights, with gated DeltaNet, and with
-/// experts.
+/// The checks that only some models need: for quantised weights, gated DeltaNet and experts.
 std::vector<Check> quantization_checks();
 std::vector<Check> recurrence_checks();
 std::vector<Check> expert_checks();

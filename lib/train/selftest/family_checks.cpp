@@ -13,7 +13,7 @@
 namespace prefopt::selftest {
 namespace {
 
-/// A prompt shorter than a convolution, a fork of three ways, of which one forks again, and a second root.
+/// A tree with a prompt shorter than the convolution, three branches of which one forks, and a second root.
 ops::TokenTree forked_tree(const Inputs& in, int64_t rows) {
   const int64_t longest = 5 * rows + 31;
   const std::vector<Sequence> sequences = sequences_of(std::vector<Segment>{{0, 2},
@@ -105,8 +105,7 @@ Trial routed_projection(Inputs& in, int64_t rows, int64_t width) {
   }};
 }
 
-/// Experts in NF4. The same weights also go through our kernel's large tiles, which some GPUs leave to
-/// LibTorch.
+/// Checks experts in NF4. The weights also run through the large tiles, which some GPUs leave to LibTorch.
 Trial quantized_experts(Inputs& in, int64_t rows, int64_t width) {
   constexpr int64_t kOutputs = 144;
   const QuantizedFormat format{.matrices = 2 * kExperts};
@@ -128,7 +127,7 @@ Trial quantized_experts(Inputs& in, int64_t rows, int64_t width) {
 }
 
 /// Decodes NF4 that was made on the CPU, and then some of the same bytes as codes of 8 bits in tiles.
-Trial decoding(Inputs& in, int64_t rows, int64_t width) {
+Trial dequantization(Inputs& in, int64_t rows, int64_t width) {
   const QuantizedFormat nf4, tiled{.bits = 8, .block = 32, .tile_rows = 3, .is_nested = false};
   const at::Tensor bytes = quantize_nf4(nf4, in.floats({rows, width}).cpu()).to(in.backend.options.device());
   const QuantizedMatrix nibbles(nf4, rows, width, bytes);
@@ -145,7 +144,7 @@ Trial decoding(Inputs& in, int64_t rows, int64_t width) {
 
 }  // namespace
 
-std::vector<Check> quantization_checks() { return {{"dequantising", decoding}}; }
+std::vector<Check> quantization_checks() { return {{"dequantising", dequantization}}; }
 
 std::vector<Check> recurrence_checks() {
   return {{"convolution", tree_convolution},

@@ -146,8 +146,7 @@ Trial adamw(Inputs& in, int64_t rows, int64_t width) {
   const ops::AdamWState state{in.floats({size}), in.floats({size}), in.floats({size}),
                               in.floats({size}).abs().add(1), mixed ? in.stored({size}) : at::Tensor()};
   return {[kernels = in.backend.kernels, state, mixed] {
-            ops::adamw(kernels, state,
-                       {0.5, 0.7, 0.9, 0.99, 2, 0.9, 0.01});  // a step that no rounding could hide
+            ops::adamw(kernels, state, {0.5, 0.7, 0.9, 0.99, 2, 0.9, 0.01});  // too large to round away
             return Tensors{state.weight, state.gradient, state.first, state.second,
                            mixed ? state.copy : state.weight};
           },

@@ -23,8 +23,7 @@ struct Size {
   int64_t rows;
   int64_t width;
 };
-/// The sizes to check: whole 16-byte packs, then sizes that leave tails, then one that spans attention's
-/// blocks. The quick self-test takes the first two.
+/// The sizes to check: whole 16-byte packs, sizes that leave tails, and several attention blocks.
 constexpr std::array<Size, 3> kSizes{{{8, 128}, {7, 301}, {331, 4096}}};
 constexpr size_t kQuickSizes = 2;
 
@@ -32,7 +31,7 @@ double tolerance(const Check& check, const ops::Backend& backend) {
   return backend.type() == at::kFloat ? 1e-4 : check.bf16_limit;
 }
 
-/// Without a model, it includes the checks that only some families need.
+/// The checks that `model` needs, or those of every family if it is null.
 std::vector<Check> all_checks(bool compile, const ModelSpec* model = nullptr) {
   std::vector<Check> checks = selftest::kernel_checks();
   const auto add = [&](std::vector<Check> more) { std::ranges::move(more, std::back_inserter(checks)); };
@@ -76,8 +75,7 @@ double seconds_per_run(const ops::Backend& backend, const std::function<void()>&
   return timed(kRuns);
 }
 
-/// The bytes that a kernel must move each second, as a share of a plain copy's. The arrays are larger than
-/// any cache.
+/// Measures a kernel's bandwidth as a share of a plain copy's, on arrays that are larger than any cache.
 std::string measure_bandwidth(const Check& check, const ops::Backend& backend) {
   selftest::Inputs inputs(backend);
   inputs.is_timed = true;
@@ -108,7 +106,7 @@ bool print_outcome(std::ostream& out, const Check& check, const ops::Backend& ba
   }
 }
 
-/// What is wrong with a check in its quick form; empty if nothing is.
+/// Runs a check at the quick sizes. Returns a description of its fault, or an empty string if it passes.
 std::string find_fault(const Check& check, const ops::Backend& backend) {
   try {
     const double error = measure_error(check, backend, std::span(kSizes).first(kQuickSizes));
@@ -128,7 +126,7 @@ bool print_checks(std::ostream& out, ops::Backend backend, const std::vector<Che
   for (const at::ScalarType type : {at::kBFloat16, at::kFloat}) {
     backend.options = backend.options.dtype(type);
     for (const Check& check : checks) {
-      // The name is out before the check runs, so that the log of a crash or a hang ends with it.
+      // Print the name first, so that the log of a crash or a hang ends with it.
       out << fmt::format("{:<26}{:<6}", check.name, backend.precision()) << std::flush;
       all_agree &= print_outcome(out, check, backend, bandwidth);
       out << '\n' << std::flush;

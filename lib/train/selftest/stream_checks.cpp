@@ -47,9 +47,9 @@ Trial attend(Inputs& in, int64_t rows, const ops::Heads& heads) {
   }};
 }
 
-/// Attention and RoPE's backward on a padded trie, in which two groups of pairs each have a long common
-/// prefix.
-Trial attend_to_trie(Inputs& in, int64_t rows, const ops::Heads& heads) {
+/// Checks attention and RoPE's backward on a padded trie, where two groups of pairs each share a long prefix.
+Trial trie_attention(Inputs& in, int64_t rows, int64_t width) {
+  const ops::Heads heads{.query = 4, .key_value = 2, .width = width % 64 == 0 ? 64 : 10};
   std::vector<Encoded> tokens;
   for (const Token root : {1, 2}) {
     for (Encoded& pair : make_pairs(rows / 2)) {
@@ -79,10 +79,6 @@ Trial attend_to_trie(Inputs& in, int64_t rows, const ops::Heads& heads) {
   }};
 }
 
-Trial trie_attention(Inputs& in, int64_t rows, int64_t width) {
-  return attend_to_trie(in, rows, {.query = 4, .key_value = 2, .width = width % 64 == 0 ? 64 : 10});
-}
-
 template <bool kSlides>
 Trial attention(Inputs& in, int64_t rows, int64_t width) {
   return attend(
@@ -100,9 +96,8 @@ struct LossRecorder final : Hook {
   std::vector<double> losses;
 };
 
-/// Two steps of SGD, each of two micro-batches, so that a graph is replayed on other streams and other
-/// weights. The model is a llama, or else a gemma, which differs from it the most, under an adapter with
-/// dropout.
+/// Runs two SGD steps of two micro-batches each, so that a graph is replayed on new streams and new weights.
+/// The model is a Llama. With `adapted` it is a Gemma, the most different family, under LoRA with dropout.
 Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile, bool adapted) {
   const ModelSpec spec = parse_model_spec({{"model_type", adapted ? "gemma3_text" : "llama"},
                                            {"head_dim", 16},
@@ -123,7 +118,6 @@ Tensors train_briefly(const ops::Backend& backend, int64_t rows, bool compile, b
   const at::Tensor start = model.trained().values().clone();
   Config config = default_config();
   config.training.optimizer = OptimizerKind::sgd;
-
   config.training.lr_scheduler = LrScheduler::constant;
   config.training.warmup_steps = 0;
   config.training.compile_model = compile;
