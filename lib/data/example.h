@@ -12,14 +12,14 @@ namespace prefopt {
 /// The most answers in one list. A loss looks at every pair of them.
 inline constexpr size_t kMostAnswers = 256;
 
-/// What a loss by token knows of one token, besides its weight and its log-prob under the policy.
+/// The inputs of a per-token loss for one token, besides its weight and its log-prob under the policy.
 struct TokenColumns {
   float advantage = 0;
   float sampler_log_prob = 0;
   float reference_log_prob = 0;
 };
 
-/// The tokens that follow a prompt, and what the loss makes of them.
+/// The tokens that follow a prompt, with their weights and their label.
 struct Answer : TokenSpan {
   // NOLINTNEXTLINE(google-explicit-constructor): plain tokens are an answer that is scored whole
   Answer(TokenSpan tokens = {}, std::span<const float> its_weights = {})
@@ -27,24 +27,24 @@ struct Answer : TokenSpan {
         weights(its_weights),
         scored(std::ssize(tokens) - std::ranges::count(weights, 0.0F)) {}
 
-  /// What each token's log-prob is multiplied by: 0 for a user's or a tool's token. Empty if all are 1.
+  /// The factor on each token's log-prob: 0 for a user's or a tool's token. Empty if all are 1.
   std::span<const float> weights;
   std::span<const TokenColumns> columns;  ///< one for each token, or empty if all are 0
   int64_t scored;                         ///< the number of tokens whose weight is not 0
   double label = 0;                       ///< higher is better. A thumbs-up is 1, and a thumbs-down 0
-  /// Whether this is a further part of the answer before it. A later turn needs a part of its own if the
-  /// template renders the earlier turns anew for it.
+  /// Whether this is another part of the previous answer. A later turn needs a part of its own if the
+  /// template renders the earlier turns differently for it.
   bool continues = false;
 };
 
-/// What a row says of all its answers together.
+/// The properties of a row that apply to all of its answers.
 struct RowFacts {
   double weight = 1;
   double margin = 0;
   bool is_list = false;  ///< whether the answers came as a list, even if there are only two
 };
 
-/// A prompt with any number of answers, the best first. The tokens lie elsewhere: in a run, in a mapped file.
+/// A prompt with any number of answers, the best first. It only points to its tokens, usually in a file.
 struct Example {
   TokenSpan prompt;
   std::vector<Answer> answers;
@@ -93,7 +93,7 @@ inline int64_t most_answers(std::span<const Example> examples) {
   return most;
 }
 
-/// What an Answer has besides its tokens, in a form that owns it.
+/// The fields of an Answer other than its tokens, in a form that owns them.
 struct AnswerMarks {
   std::vector<float> weights{};
   double label = 0;
@@ -102,17 +102,17 @@ struct AnswerMarks {
   bool operator==(const AnswerMarks&) const = default;
 };
 
-/// An example that owns its tokens, as a row is encoded.
+/// An example that owns its tokens, as the Encoder returns it.
 struct Encoded {
   Tokens prompt;
   std::vector<Tokens> answers;
   uint64_t prompt_key = 0;
-  /// One for each of `answers`. Without any, the answers are scored whole, and each beats the next.
+  /// The marks of each answer. If it is empty, the answers are scored whole, and each beats the next.
   std::vector<AnswerMarks> marks{};
   RowFacts facts{};
   uint64_t conversation_key = 0;
 
-  /// A view, which this must outlive.
+  /// An Example that points into this object, which must outlive it.
   [[nodiscard]] Example view(int64_t row = 0) const {
     Example example{.prompt = prompt,
                     .answers = {},

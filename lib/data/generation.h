@@ -9,7 +9,7 @@ namespace prefopt {
 
 /// An answer that a model wrote.
 struct Generation {
-  Tokens tokens;       ///< with any final stop token
+  Tokens tokens;       ///< the tokens, including any final stop token
   std::string text{};  ///< valid UTF-8, without the stop token
   bool has_stopped = false;
   /// Each token's log-prob, after any temperature and before top-p. They are not stored.

@@ -11,36 +11,35 @@ struct Bin {
   int64_t cost = 0;
 };
 
-/// Some of a bin's items, by their places in it, in falling order.
-struct Offer {
+/// A subset of a bin's items, given by their indices in the bin in descending order.
+struct Subset {
   std::vector<size_t> places;
   int64_t cost;
 };
 
-/// None of the items, each one, and for a small bin each two, cheapest first. A large bin is evened out by
-/// single items.
-std::vector<Offer> offers_of(const Bin& bin, std::span<const int64_t> costs) {
+/// Lists the subsets of up to one item, or of up to two for a small bin, cheapest first.
+std::vector<Subset> subsets_of(const Bin& bin, std::span<const int64_t> costs) {
   constexpr size_t kSmallBin = 12;
-  std::vector<Offer> offers{{{}, 0}};
+  std::vector<Subset> subsets{{{}, 0}};
   for (size_t first = 0; first < bin.items.size(); ++first) {
     const int64_t cost = costs[bin.items[first]];
-    offers.push_back({{first}, cost});
+    subsets.push_back({{first}, cost});
     for (size_t second = 0; second < first && bin.items.size() <= kSmallBin; ++second)
-      offers.push_back({{first, second}, cost + costs[bin.items[second]]});
+      subsets.push_back({{first, second}, cost + costs[bin.items[second]]});
   }
-  std::ranges::stable_sort(offers, {}, &Offer::cost);
-  return offers;
+  std::ranges::stable_sort(subsets, {}, &Subset::cost);
+  return subsets;
 }
 
-/// Makes the trade that brings the two closest together. False if none brings them closer.
-bool trade(Bin& heavy, Bin& light, std::span<const int64_t> costs) {
+/// Swaps the subsets that bring two bins' costs closest. Returns false if no swap helps.
+bool swap_items(Bin& heavy, Bin& light, std::span<const int64_t> costs) {
   const int64_t gap = heavy.cost - light.cost;
-  const std::vector<Offer> given = offers_of(heavy, costs);
-  const std::vector<Offer> taken = offers_of(light, costs);
-  std::pair<const Offer*, const Offer*> best{};
+  const std::vector<Subset> given = subsets_of(heavy, costs);
+  const std::vector<Subset> taken = subsets_of(light, costs);
+  std::pair<const Subset*, const Subset*> best{};
   int64_t least = gap;
-  for (const Offer& give : given) {
-    const auto near = std::ranges::lower_bound(taken, give.cost - gap / 2, {}, &Offer::cost);
+  for (const Subset& give : given) {
+    const auto near = std::ranges::lower_bound(taken, give.cost - gap / 2, {}, &Subset::cost);
     for (auto take = near - (near == taken.begin() ? 0 : 1); take != taken.end() && take <= near; ++take) {
       if (const int64_t left = std::abs(gap - 2 * (give.cost - take->cost)); left < least) {
         least = left;
@@ -49,22 +48,21 @@ bool trade(Bin& heavy, Bin& light, std::span<const int64_t> costs) {
     }
   }
   if (best.first == nullptr) return false;
-  const auto pass = [](Bin& from, Bin& to, const Offer& offer) {
-    for (const size_t place : offer.places) {
+  const auto pass = [](Bin& from, Bin& to, const Subset& subset) {
+    for (const size_t place : subset.places) {
       to.items.push_back(from.items[place]);
       from.items.erase(from.items.begin() + static_cast<ptrdiff_t>(place));
     }
-    from.cost -= offer.cost;
-    to.cost += offer.cost;
+    from.cost -= subset.cost;
+    to.cost += subset.cost;
   };
   pass(heavy, light, *best.first);
   pass(light, heavy, *best.second);
   return true;
 }
 
-/// Few items may be balanced better than any trade between two bins finds. This tries every assignment that
-/// could be, up to a fixed effort.
-struct Search {
+/// An exhaustive search with a fixed effort. For few items, it can beat any swap between two bins.
+struct AssignmentSearch {
   void place(size_t depth) {
     if (depth == order.size()) {
       best = bins;
@@ -95,7 +93,7 @@ struct Search {
 }  // namespace
 
 std::vector<int> balance_by_cost(std::span<const int64_t> costs, int ranks) {
-  // The most expensive first, each to the lightest bin.
+  // Give each item to the lightest bin, the most expensive item first.
   std::vector<size_t> order(costs.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](size_t item) { return costs[item]; });
@@ -106,18 +104,18 @@ std::vector<int> balance_by_cost(std::span<const int64_t> costs, int ranks) {
     lightest.cost += costs[item];
   }
 
-  // Then the heaviest trades with the lightest that it can, until it is within a hundredth of even.
+  // Then swap between the heaviest bin and the lightest that helps, until it is within 1% of the mean.
   const int64_t total = std::accumulate(costs.begin(), costs.end(), int64_t{0});
-  for (bool traded = true; traded;) {
+  for (bool swapped = true; swapped;) {
     std::ranges::stable_sort(bins, std::greater(), &Bin::cost);
-    traded =
-        100 * bins[0].cost * ranks > 101 * total &&
-        std::any_of(bins.rbegin(), bins.rend() - 1, [&](Bin& light) { return trade(bins[0], light, costs); });
+    swapped = 100 * bins[0].cost * ranks > 101 * total &&
+              std::any_of(bins.rbegin(), bins.rend() - 1,
+                          [&](Bin& light) { return swap_items(bins[0], light, costs); });
   }
 
   constexpr size_t kMostSearched = 64;
   if (100 * bins[0].cost * ranks > 105 * total && bins[0].items.size() > 1 && costs.size() <= kMostSearched) {
-    Search{costs, order, bins}.place(0);
+    AssignmentSearch{costs, order, bins}.place(0);
     std::ranges::stable_sort(bins, std::greater(), &Bin::cost);
   }
 

@@ -6,8 +6,8 @@
 
 namespace prefopt {
 
-/// The rank of each item, such that the heaviest rank's cost is near the least possible. A function of its
-/// arguments alone, so every rank works out the same. Rank 0's share is the heaviest.
+/// Assigns each item to a rank, so that the highest cost of a rank is near its minimum. The result is
+/// deterministic, so all ranks agree on it. Rank 0 gets the heaviest share.
 std::vector<int> balance_by_cost(std::span<const int64_t> costs, int ranks);
 
 }  // namespace prefopt

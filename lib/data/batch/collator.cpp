@@ -10,7 +10,7 @@
 namespace prefopt {
 namespace {
 
-/// How many examples from the start of `step` fit a micro-batch in which each text is padded.
+/// Counts the examples from the start of `step` that fit a micro-batch of padded texts.
 int64_t count_padded(const Collator& collator, BatchView step) {
   int64_t longest = collator.padding == Padding::max_length ? collator.max_length : 0;
   int64_t answers = 0;
@@ -27,17 +27,17 @@ int64_t count_padded(const Collator& collator, BatchView step) {
 struct Cut {
   int64_t examples = 0;
   int64_t rerun = 0;  ///< the tokens before it that the next example needs again
-  double waste = 0;   ///< what the cut costs, relative to the tokens before it
+  double waste = 0;   ///< the cut's cost, relative to the tokens before it
 };
 
-/// How many times too many keys or sequences a stream has for varlen attention.
+/// The factor by which a stream exceeds the limit on varlen attention's keys or sequences.
 double excess_of(const Shape& shape, const BatchSize& limits) {
   return std::max(ratio(shape.keys + shape.trunk_keys,
                         limits.keys_per_token * std::max(limits.most_tokens(), shape.tokens)),
                   ratio(shape.sequences, limits.most_sequences()));
 }
 
-/// How many examples from the start of `step` to run as one trie.
+/// Counts the examples from the start of `step` that should run as one trie.
 int64_t count_by_tokens(const Collator& collator, BatchView step) {
   // Examples that add no tokens still add terms.
   constexpr int64_t kTermsPerToken = 64;
@@ -57,7 +57,7 @@ int64_t count_by_tokens(const Collator& collator, BatchView step) {
     const bool overflows = builder.tokens() > std::max(before, most) ||
                            builder.terms() / kTermsPerToken > std::max(before, most);
     if (count == limits.micro_pairs || overflows) return best.examples;
-    // A shape takes a walk over the whole trie, so it is looked at only when the examples have doubled.
+    // Computing a shape walks the whole trie, so do it only when the number of examples has doubled.
     if (count >= 32 && std::has_single_bit(static_cast<uint64_t>(count)) &&
         excess_of(builder.shape(), limits) > 1)
       return best.examples;
@@ -84,7 +84,7 @@ int64_t Collator::cost(BatchView batch) const {
 Batch Collator::arrange(BatchView step) const {
   Batch arranged(step.begin(), step.end());
   if (!share_prefix) return arranged;
-  // The order of the bytes keeps common prefixes together as that of the ids would, and is faster.
+  // Sorting by bytes groups common prefixes as sorting by ids would, and is faster.
   std::ranges::stable_sort(arranged, {}, [](const Example* example) {
     return std::tuple(example->unit, bytes_in(example->prompt), bytes_in(example->answers[0]));
   });
@@ -122,8 +122,8 @@ Shape Collator::padded_shape(std::span<const BatchView> batches) const {
     length = max_length;
     examples = std::clamp<int64_t>(limits.micro_tokens / (answers * length), 1, limits.even_pairs());
   }
-  // Every position goes through the head there. Each real sequence may need one of padding, and a prefix's
-  // keys again.
+  // In a padded batch, every position goes through the head. Each real sequence may need a sequence of
+  // padding, and another copy of its prefix's keys.
   const int64_t texts = examples * answers;
   return {.tokens = texts * length,
           .scored = texts * length,

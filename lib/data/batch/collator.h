@@ -13,8 +13,8 @@ namespace prefopt {
 
 /// Turns a step into streams. Only `score_prompt` and `has_reward_head` change a result.
 struct Collator {
-  /// A micro-batch grows, as far as BatchSize::shared_tokens allows, until it is this many times as long as
-  /// the prefix that the next would have to run again.
+  /// The target ratio of a micro-batch's length to the prefix that the next one must run again. A micro-batch
+  /// grows towards it as far as BatchSize::shared_tokens allows.
   static constexpr int64_t kTokensPerRerun = 8;
 
   BatchSize limits{};
@@ -28,15 +28,15 @@ struct Collator {
   bool has_reward_head = false;
   int64_t least_trunk = 0;  ///< the fewest tokens of a Trunk; 0 where attention cannot take any
 
-  /// Roughly the arithmetic that the examples take, in tokens.
+  /// Estimates the compute that the examples need, in tokens.
   [[nodiscard]] int64_t cost(BatchView batch) const;
-  /// The examples by privacy unit, and then in the order of their texts, so that those that begin alike meet.
+  /// Sorts the examples by privacy unit and then by text, so that common prefixes are adjacent.
   [[nodiscard]] Batch arrange(BatchView step) const;
-  /// Each rank's share of a step, arranged, and as even in cost as the step allows.
+  /// Splits a step into a sorted share for each rank, with costs as equal as possible.
   [[nodiscard]] std::vector<Batch> balance(BatchView step) const;
 
-  /// Consecutive micro-batches within the limits, cut where the least has to be run again. An example that is
-  /// too long for any runs alone.
+  /// Cuts a step into micro-batches within the limits, at the places where the fewest tokens must be run
+  /// again. An example that exceeds the limits runs alone.
   [[nodiscard]] std::vector<BatchView> cut(BatchView step) const;
   [[nodiscard]] Stream collate(BatchView batch, uint64_t salt = 0) const;
   /// The shape of collate(batch), without building the stream.

@@ -17,24 +17,24 @@ int64_t common_prefix(const Collator& collator, BatchView arranged) {
   return std::ranges::mismatch(first, arranged.back()->prompt).in1 - first.begin();
 }
 
-/// Runs of examples that have much in common, and so go to one rank.
-struct Families {
+/// Groups of consecutive examples that share a long prefix. Each group goes to one rank.
+struct PrefixGroups {
   std::vector<BatchView> examples;
-  std::vector<int64_t> costs;  ///< without the common prefix
-  bool splits_one = false;     ///< whether a family was cut, for taking over half of a rank's share
+  std::vector<int64_t> costs;  ///< each group's cost, without the common prefix
+  bool has_split = false;      ///< whether a group was split for exceeding half of a rank's share
 };
 
-Families find_families(const Collator& collator, BatchView arranged) {
-  Families families;
+PrefixGroups find_prefix_groups(const Collator& collator, BatchView arranged) {
+  PrefixGroups groups;
   if (pads_each_text(collator.padding)) {
     for (size_t index = 0; index < arranged.size(); ++index)
-      families.examples.push_back(arranged.subspan(index, 1));
-    families.costs.assign(arranged.size(), 1);
-    return families;
+      groups.examples.push_back(arranged.subspan(index, 1));
+    groups.costs.assign(arranged.size(), 1);
+    return groups;
   }
   const int64_t common = common_prefix(collator, arranged);
   const int64_t most = (collator.cost(arranged) - common) / (2 * collator.limits.ranks);
-  for (; !arranged.empty(); arranged = arranged.subspan(families.examples.back().size())) {
+  for (; !arranged.empty(); arranged = arranged.subspan(groups.examples.back().size())) {
     StreamBuilder builder(collator);
     builder.add(*arranged[0]);
     int64_t cost = builder.cost() - common;
@@ -44,18 +44,18 @@ Families find_families(const Collator& collator, BatchView arranged) {
       const int64_t shared = builder.add(*arranged[count]) - common;
       if (shared <= 0 || Collator::kTokensPerRerun * shared < shared + builder.tokens() - before) break;
       if (builder.cost() - common > most) {
-        families.splits_one = true;
+        groups.has_split = true;
         break;
       }
       cost = builder.cost() - common;
     }
-    families.examples.push_back(arranged.first(count));
-    families.costs.push_back(cost);
+    groups.examples.push_back(arranged.first(count));
+    groups.costs.push_back(cost);
   }
-  return families;
+  return groups;
 }
 
-/// Gives each rank one stretch of the step, so that a prefix is run again only where two stretches meet.
+/// Gives each rank a contiguous range of the step, so that a prefix is run again only at a boundary.
 std::vector<Batch> share_in_order(const Collator& collator, BatchView arranged) {
   std::vector<int64_t> reruns;
   std::vector<int64_t> totals{0};
@@ -63,7 +63,7 @@ std::vector<Batch> share_in_order(const Collator& collator, BatchView arranged) 
     reruns.push_back(builder.add(*example));
     totals.push_back(builder.cost());
   }
-  const auto stretches_within = [&](int64_t most) {
+  const auto ranges_within = [&](int64_t most) {
     std::vector<int64_t> ends{0};
     while (ends.back() < std::ssize(arranged) && std::ssize(ends) <= collator.limits.ranks) {
       const int64_t begin = ends.back();
@@ -75,12 +75,12 @@ std::vector<Batch> share_in_order(const Collator& collator, BatchView arranged) 
   int64_t most = totals.back();
   for (int64_t least = 0; least < most;) {
     const int64_t middle = std::midpoint(least, most);
-    if (stretches_within(middle).back() == std::ssize(arranged))
+    if (ranges_within(middle).back() == std::ssize(arranged))
       most = middle;
     else
       least = middle + 1;
   }
-  const std::vector<int64_t> ends = stretches_within(most);
+  const std::vector<int64_t> ends = ranges_within(most);
   std::vector<Batch> shares(collator.limits.ranks);
   for (size_t rank = 0; rank + 1 < ends.size(); ++rank)
     shares[rank].assign(arranged.begin() + ends[rank], arranged.begin() + ends[rank + 1]);
@@ -100,11 +100,11 @@ std::vector<Batch> Collator::balance(BatchView step) const {
   if (limits.ranks == 1) return {arranged};
   std::vector<Batch> shares(limits.ranks);
   if (arranged.empty()) return shares;
-  const Families families = find_families(*this, arranged);
-  for (size_t index = 0; const int rank : balance_by_cost(families.costs, static_cast<int>(limits.ranks)))
-    std::ranges::copy(families.examples[index++], std::back_inserter(shares[rank]));
-  if (!families.splits_one) return shares;
-  // The parts of a family were costed as if they shared nothing, and may be scattered over the ranks.
+  const PrefixGroups groups = find_prefix_groups(*this, arranged);
+  for (size_t index = 0; const int rank : balance_by_cost(groups.costs, static_cast<int>(limits.ranks)))
+    std::ranges::copy(groups.examples[index++], std::back_inserter(shares[rank]));
+  if (!groups.has_split) return shares;
+  // The parts of a split group were costed as if they shared nothing, and may lie on different ranks.
   std::vector<Batch> in_order = share_in_order(*this, arranged);
   return heaviest_cost(*this, in_order) < heaviest_cost(*this, shares) ? in_order : shares;
 }

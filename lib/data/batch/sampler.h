@@ -8,7 +8,7 @@
 
 namespace prefopt {
 
-/// Which examples make each step. Steps count from 1.
+/// Chooses the examples of each step. Steps count from 1.
 class StepSampler {
  public:
   StepSampler() = default;
@@ -23,20 +23,20 @@ class StepSampler {
   virtual std::vector<Batch> first_uses(int64_t done, int64_t last) = 0;
 };
 
-/// Epochs over the examples: a function of the seed and the step's number alone.
+/// Samples in epochs. A step's examples depend only on the seed and the step's number.
 class EpochSampler final : public StepSampler {
  public:
-  /// With `by_prompt`, the examples of one prompt follow the first of them, and are shuffled as one.
+  /// Makes a sampler. With `by_prompt`, a prompt's examples stay together and are shuffled as one.
   EpochSampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed,
                bool by_prompt = false);
   EpochSampler(std::span<Example> examples, int64_t step_size, const DataConfig& data, uint64_t seed)
       : EpochSampler(examples, step_size, data.shuffle, seed, data.group_by_prompt) {}
 
-  /// The steps of an epoch, of which the last may be short.
+  /// The number of steps in an epoch. The last step may be short.
   [[nodiscard]] int64_t steps_per_epoch() const;
   Batch step(int64_t number) override;
   [[nodiscard]] double epoch_at(int64_t number) const override;
-  /// The first epoch's own steps, so that the first step's rewards are exactly zero.
+  /// Returns the first epoch's steps as they are, so that the first step's rewards are exactly zero.
   std::vector<Batch> first_uses(int64_t done, int64_t last) override;
 
  private:
@@ -51,9 +51,9 @@ class EpochSampler final : public StepSampler {
   Batch order_;  ///< the order of the examples in `epoch_`
 };
 
-/// Every example, in order.
+/// A batch of all the examples, in order.
 Batch batch_of(std::span<Example> examples);
-/// Moves the examples of each prompt up to the first of them, and returns each prompt's.
+/// Makes each prompt's examples adjacent, in order of first appearance, and returns the groups.
 std::vector<BatchView> group_by_prompt(Batch& examples);
 /// Cuts examples into consecutive batches of `size`, of which the last may be short.
 std::vector<Batch> cut_into_batches(BatchView examples, int64_t size);

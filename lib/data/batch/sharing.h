@@ -8,7 +8,7 @@
 
 namespace prefopt {
 
-/// How much of a run's first steps is shared.
+/// The tokens that prefix sharing saves in a run's first steps.
 struct Sharing {
   static constexpr int64_t kSurveyedExamples = 4096;
 
@@ -25,7 +25,7 @@ struct Sharing {
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(Sharing, steps, tokens_alone, tokens_run)
 };
 
-/// The most that one epoch's steps can share, which is when each runs whole on one rank.
+/// Measures the most sharing possible in one epoch, which is when each step runs whole on one rank.
 Sharing sharing_in_whole_steps(const Config& config, std::span<Example> examples);
 
 }  // namespace prefopt

@@ -6,8 +6,7 @@
 namespace prefopt {
 namespace {
 
-/// The buckets are fitted to this many micro-batches at most. A later one that no bucket holds runs at its
-/// own shape.
+/// The most micro-batches that the buckets are fitted to. One that fits no bucket runs at its own shape.
 constexpr size_t kMostSurveyed = 1'000'000;
 
 Shape common_shape(const std::vector<Shape>& streams) {

@@ -9,8 +9,8 @@ namespace prefopt {
 
 /// The examples of one forward and backward pass.
 struct MicroBatch {
-  Batch examples;  ///< empty where a rank runs only padding, beside the other ranks' work
-  Shape shape;     ///< with any padding
+  Batch examples;  ///< empty if this rank runs only padding while other ranks work
+  Shape shape;     ///< the shape, including any padding
   int64_t padding_tokens = 0;
   bool finishes_gradient = false;  ///< whether nothing is added to this rank's gradient after this pass
   /// In a private run, the number of tokens of each privacy unit, if the micro-batch has several.
@@ -21,13 +21,13 @@ struct MicroBatch {
 /// One rank's part of a step.
 struct StepShare {
   std::vector<MicroBatch> batches;
-  int64_t cost = 0;  ///< as Collator::cost() counts it
+  int64_t cost = 0;  ///< the share's Collator::cost()
 };
 
 /// Cuts each step into this rank's micro-batches, and picks their shapes.
 class StepCutter {
  public:
-  /// With Padding::bucket, this fits the length buckets to the sampler's first `steps` steps.
+  /// Makes a cutter. With Padding::bucket, it fits the length buckets to the first `steps` steps.
   StepCutter(const Collator& collator, StepSampler& sampler, int64_t steps, int rank, bool pad_across_ranks);
 
   [[nodiscard]] const Collator& collator() const { return collator_; }

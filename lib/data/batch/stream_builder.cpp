@@ -60,7 +60,7 @@ int64_t StreamBuilder::add(const Example& example) {
   unit_ = example.unit;
   ++shape_.examples;
   shape_.answers = std::max(shape_.answers, std::ssize(example.answers));
-  if (!only_measures_) add_marks(example);
+  if (!only_measures_) add_loss_inputs(example);
   return std::min(found, earlier);
 }
 
@@ -91,7 +91,7 @@ void StreamBuilder::add_term(int64_t predicted, int64_t input, Token target, dou
   stream_.cells.push_back(cell);
 }
 
-void StreamBuilder::add_marks(const Example& example) {
+void StreamBuilder::add_loss_inputs(const Example& example) {
   const int64_t first_cell = stream_.first_cells.back();
   const int64_t end_cell = stream_.first_cells.emplace_back(first_cell + 1 + std::ssize(example.answers));
   stream_.references.resize(end_cell);
@@ -132,8 +132,7 @@ Stream StreamBuilder::build(uint64_t salt) && {
   stream_.trunks = find_trunks(sequences_of(stream_.segments), collator_.least_trunk);
 
   std::vector<int64_t> place_of(trie_.size());
-  std::vector<std::pair<uint64_t, int64_t>>
-      ends;  // the hash and the length of the text up to each edge's end
+  std::vector<std::pair<uint64_t, int64_t>> ends;  // the text's hash and length at each edge's end
   for (const auto& [tokens, first_number, parent] : edges) {
     auto [hash, position] = parent == Segment::kNoParent ? std::pair(salt, int64_t{0}) : ends[parent];
     for (int64_t number = first_number; const Token token : tokens) {

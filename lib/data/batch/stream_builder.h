@@ -5,26 +5,25 @@
 
 namespace prefopt {
 
-/// A micro-batch as it grows: the trie of its texts, and the predictions that they score. Two privacy units
-/// share nothing, and a unit's consecutive examples have consecutive tokens.
+/// Builds a micro-batch's trie of texts and its predictions, an example at a time. Two privacy units share no
+/// tokens, and a unit's consecutive examples have consecutive tokens.
 class StreamBuilder {
  public:
-  /// With `only_measures`, it keeps too little for build().
+  /// Starts with the examples of `first`. With `only_measures`, build() must not be called.
   explicit StreamBuilder(const Collator& collator, BatchView first = {}, bool only_measures = true)
       : collator_(collator), only_measures_(only_measures) {
     for (const Example* example : first) add(*example);
   }
 
-  /// Returns how many of the example's tokens were there already.
+  /// Adds an example, and returns how many of its tokens were in the trie already.
   int64_t add(const Example& example);
 
-  /// The tokens that are run. For log-probs, a text's last token is only a target, unless another text goes
-  /// on.
+  /// The number of tokens to run. For log-probs, a leaf of the trie is only a target, and is not run.
   [[nodiscard]] int64_t tokens() const {
     return trie_.size() - (collator_.has_reward_head ? 0 : trie_.leaves());
   }
   [[nodiscard]] int64_t terms() const { return shape_.terms; }
-  /// As Collator::cost() counts it for texts that are not padded.
+  /// The Collator::cost() of the examples so far, for texts that are not padded.
   [[nodiscard]] int64_t cost() const;
   [[nodiscard]] std::vector<Sequence> sequences() const;
   [[nodiscard]] Shape shape() const;
@@ -33,21 +32,20 @@ class StreamBuilder {
  private:
   using Path = std::span<const TokenRange>;
 
-  /// Scores the tokens of `answer`, whose numbers are `path`. `before` is the number of the token before
-  /// them.
+  /// Scores the tokens of `answer`. `path` has their numbers in the trie, and `before` the previous token's.
   void score(const Answer& answer, int64_t before, Path path, int64_t cell);
   /// Adds to `cell` the prediction that the token numbered `predicted` stands for.
   void add_term(int64_t predicted, int64_t input, Token target, double weight, int64_t cell,
                 const TokenColumns& columns = {});
-  /// Adds what the loss needs to know of an example besides its scores.
-  void add_marks(const Example& example);
+  /// Adds the loss's other inputs for an example, such as its labels, weight and reference log-probs.
+  void add_loss_inputs(const Example& example);
 
   const Collator& collator_;
   bool only_measures_;
   TokenTrie trie_;
   TokenTrie::Place root_ = 0;
   int64_t unit_ = 0;
-  std::vector<int64_t> prediction_of_;  ///< for each token of the trie, or -1
+  std::vector<int64_t> prediction_of_;  ///< the prediction of each token of the trie, or -1
   std::vector<TokenRange> path_;
   Shape shape_;
   Stream stream_;  ///< until build(), its `scored_tokens` are numbers in the trie

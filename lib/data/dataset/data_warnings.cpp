@@ -12,7 +12,7 @@
 namespace prefopt {
 namespace {
 
-/// How to use a column that looks like a part of the prompt.
+/// Advises how to use a column that looks like a part of the prompt.
 std::string advise_on_prompt(const ColumnFindings& findings, const std::vector<std::string>& unused,
                              Columns columns) {
   // An input follows its instruction, and anything else leads up to the question.
@@ -27,7 +27,7 @@ std::string advise_on_prompt(const ColumnFindings& findings, const std::vector<s
              : "to use it, name it as prompt, system, history or tools in data.columns";
 }
 
-/// What an unused column may be, and how to use it.
+/// Explains what an unused column may be, and how to use it.
 std::string explain_hint(Hint hint, const ColumnFindings& findings, const std::vector<std::string>& unused,
                          const Columns& columns) {
   switch (hint) {
@@ -182,7 +182,7 @@ std::string advise_on_drops(const Counts& counts) {
   }
 }
 
-void refuse_idle_columns(const Config& config, const Counts& counts, bool hides_data) {
+void refuse_unused_roles(const Config& config, const Counts& counts, bool hides_data) {
   const std::set<Role>& found = counts.findings.roles;
   const auto is_found = [&](Role role) {
     const bool is_answer = role == Role::chosen || role == Role::completion;

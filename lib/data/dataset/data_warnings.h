@@ -2,16 +2,14 @@
 
 #include "data/encode/source_encoder.h"
 
-// What a user should hear about the rows before any training.
+// Warnings and errors about the rows, which come before any training.
 namespace prefopt {
 
-/// What is wrong with the unused columns that look like one of `hints`, and how to use or ignore them. Empty
-/// if there are none.
+/// Describes the unused columns that look like one of `hints`, with advice. Empty if there are none.
 std::string find_unused_columns(const ColumnFindings& findings, const RowOptions& options,
                                 const std::set<Hint>& hints);
 
-/// Refuses a source with feedback, or a part of the prompt, that these settings would not apply as it was
-/// meant.
+/// Refuses a source whose feedback or prompt columns these settings would ignore or misread.
 void refuse_unapplied_feedback(const std::string& source, const EncodingSettings& settings,
                                const Counts& counts, const std::set<Hint>& hints);
 
@@ -20,10 +18,10 @@ void warn_of_rows(const std::string& source, const EncodingSettings& settings, c
 /// Warns if one kind of thumb outweighs the other.
 void warn_of_imbalance(const ObjectiveConfig& objective, std::span<const Example> thumbs);
 
-/// What to do about the commonest cause for which rows were dropped.
+/// Gives advice on the most common cause of dropped rows.
 std::string advise_on_drops(const Counts& counts);
 
 /// Refuses a name in `data.columns`, or a `data.winner`, that none of the training rows has a use for.
-void refuse_idle_columns(const Config& config, const Counts& counts, bool hides_data);
+void refuse_unused_roles(const Config& config, const Counts& counts, bool hides_data);
 
 }  // namespace prefopt

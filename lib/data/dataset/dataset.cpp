@@ -82,8 +82,7 @@ EncodingSettings settings_for(const Config& config, const Source& source, const 
   return settings;
 }
 
-/// The kinds of unused column that stop a run. A judge gets all columns, so beside one only the prompt's
-/// matter.
+/// The kinds of unused column that stop a run. A judge gets all columns, so online only the prompt's count.
 std::set<Hint> hints_that_matter(const Config& config, bool trains) {
   if (trains && config.is_online()) return {Hint::prompt, Hint::unprinted};
   std::set<Hint> hints{Hint::label, Hint::weight, Hint::prompt, Hint::answer, Hint::unprinted};
@@ -91,8 +90,8 @@ std::set<Hint> hints_that_matter(const Config& config, bool trains) {
   return hints;
 }
 
-/// A source's file name without its extensions of format, with any subset and split. Sources that would have
-/// the same name also get their folder's, and then their number.
+/// Names each source by its file name, without the format's extensions, and by any subset and split. Equal
+/// names are told apart by their folder's name, or else by their number.
 std::vector<std::string> short_names(std::span<const Source> sources) {
   const auto name_of = [](const Source& source, bool with_folder) {
     const fs::path path = (fs::path(source.path) / "").parent_path();
@@ -142,19 +141,19 @@ void append_rows(std::vector<Item>& all, std::vector<Item> items, int64_t earlie
   }
 }
 
-SplitReport read_side(const Config& config, Purpose purpose, const Encoder& encoder, int threads,
-                      const LoadOptions& options, Dataset& data, PrivacyUnits& units) {
+SplitReport read_split(const Config& config, Purpose purpose, const Encoder& encoder, int threads,
+                       const LoadOptions& options, Dataset& data, PrivacyUnits& units) {
   const DataConfig& stated = config.data;
   const bool trains = purpose == Purpose::train;
   const char* key = trains ? "data.train" : "data.eval";
   const std::vector<Source>& sources = trains ? stated.train : stated.eval;
   const std::vector<std::string> names = short_names(sources);
-  SplitReport reading;
+  SplitReport split_report;
   for (const Source& source : sources) {
     EncodingSettings settings = settings_for(config, source, encoder, data.max_length, trains);
     settings.hides_data = trains && data.hides_data;
     settings.row.refuses_media = options.refuses_media;
-    if (settings.max_rows) *settings.max_rows -= reading.counts.rows;
+    if (settings.max_rows) *settings.max_rows -= split_report.counts.rows;
     if (settings.max_rows == 0) break;
     const SourceFiles files =
         at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
@@ -172,26 +171,26 @@ SplitReport read_side(const Config& config, Purpose purpose, const Encoder& enco
     refuse_unapplied_feedback(source.path, settings, report.counts, hints_that_matter(config, trains));
     if (!settings.hides_data) warn_of_rows(source.path, settings, report);
     // `max_rows` may leave only a later source's first rows, too few to call that source empty.
-    if (!stated.max_rows || reading.counts.kept() == 0)
+    if (!stated.max_rows || split_report.counts.kept() == 0)
       refuse_if_empty(key, source.path, report, settings.hides_data);
     if (settings.is_private) units.add(report, tokens.examples, !settings.row.columns.unit.empty());
     if (!trains && config.privacy.is_enabled() && !options.shows_private_rows) {
-      units.refuse_own_units(source.path, report);
+      units.refuse_private_units(source.path, report);
       if (data.hides_data) refuse_private_rows(source.path, tokens.examples, data.train);
     }
     const auto keep = [&, &counts = report.counts](auto& all, auto& items) {
       take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(), items,
                   counts);
-      append_rows(all, std::move(items), reading.counts.rows);
+      append_rows(all, std::move(items), split_report.counts.rows);
     };
     reads_prompts ? keep(data.prompts, prompts) : keep(trains ? data.train : data.eval, tokens.examples);
     data.mappings.push_back(tokens.mapping);
-    reading.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
-                             tokens.token_digest, names[reading.parts.size()]});
-    reading.counts.append(report.counts);
+    split_report.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
+                                  tokens.token_digest, names[split_report.parts.size()]});
+    split_report.counts.append(report.counts);
   }
-  if (trains) refuse_idle_columns(config, reading.counts, data.hides_data);
-  return reading;
+  if (trains) refuse_unused_roles(config, split_report.counts, data.hides_data);
+  return split_report;
 }
 
 }  // namespace
@@ -273,10 +272,10 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t conte
   PrivacyUnits units;
   // Reading time depends on the private rows, so no progress is shown beyond this notice.
   if (data.hides_data) notice("reading the private rows");
-  data.train_report = read_side(config, Purpose::train, encoder, threads, options, data, units);
+  data.train_report = read_split(config, Purpose::train, encoder, threads, options, data, units);
   data.units = units.count();
   if (!config.data.eval.empty()) {
-    data.eval_report = read_side(config, Purpose::eval, encoder, threads, options, data, units);
+    data.eval_report = read_split(config, Purpose::eval, encoder, threads, options, data, units);
     // Which rows are evaluated is public, so it must not depend on private ones.
     if (!data.hides_data) data.leave_out(data.trained_conversations());
   } else if (config.data.eval_fraction > 0) {

@@ -21,7 +21,7 @@ struct SplitReport {
     int64_t kept;
     bool from_cache;
     std::string token_digest;
-    std::string name;  ///< a short one, which no other part has
+    std::string name;  ///< a short name that no other part has
   };
 
   Counts counts;
@@ -36,21 +36,19 @@ struct SplitReport {
 struct Dataset {
   std::vector<Example> train;
   std::vector<Example> eval;
-  /// The prompts of `data.train`, in a run with `online.judge`. `train` then holds the current round's
-  /// examples.
+  /// The prompts of `data.train` in a run with `online.judge`. `train` then holds one round's examples.
   std::vector<OnlinePrompt> prompts;
-  int64_t answers_per_prompt = 0;  ///< the most answers of an example that a round makes of a prompt
-  /// For KTO, what Example::mismatch points to.
+  int64_t answers_per_prompt = 0;  ///< the most answers in an example that a round makes from a prompt
+  /// The mismatched pairs of prompt and answer for KTO's baseline. Example::mismatch points to them.
   std::vector<Example> train_mismatches;
   std::vector<Example> eval_mismatches;
   SplitReport train_report;                ///< includes the rows that `data.eval_fraction` moved to `eval`
   std::optional<SplitReport> eval_report;  ///< set if `data.eval` is given
-  std::vector<Example>
-      leaked;  ///< the examples of `data.eval` that are left out, since their conversations are trained on
-  int64_t max_length = 0;   ///< what a text may have: `data.max_length`, or the model's context
-  double seconds = 0;       ///< the time that loading took
-  int64_t units = 0;        ///< privacy units, counted before any row is dropped
-  bool hides_data = false;  ///< if set, describe() tells only `units` of the training data
+  std::vector<Example> leaked;  ///< examples removed from `eval`, as their conversations are trained on
+  int64_t max_length = 0;       ///< the limit on a text: `data.max_length`, or the model's context
+  double seconds = 0;           ///< the time that loading took
+  int64_t units = 0;            ///< privacy units, counted before any row is dropped
+  bool hides_data = false;      ///< if set, describe() tells only `units` of the training data
   std::vector<std::shared_ptr<const char>> mappings;  ///< the memory that the examples point into
 
   /// The number of training examples, or of prompts in a run with `online.judge`.
@@ -58,13 +56,12 @@ struct Dataset {
     return prompts.empty() ? std::ssize(train) : std::ssize(prompts);
   }
   [[nodiscard]] Conversations trained_conversations() const;
-  /// `data.max_length` for the work on these examples, where `auto` is their longest text.
+  /// The effective `data.max_length`. For `auto` in a run that is not private, it is the longest text's.
   [[nodiscard]] int64_t decided_length(const DataConfig& stated) const;
-  /// Moves the held-out examples of those conversations to `leaked`, and says so. Refuses if none would be
-  /// left.
+  /// Moves the held-out examples of `trained` to `leaked`, with a notice. Throws if none would be left.
   void leave_out(const Conversations& trained);
 
-  /// What was read, dropped, cut and held out, for people.
+  /// Describes the rows that were read, dropped, cut and held out.
   [[nodiscard]] std::string describe(bool list_rows = false) const;
   [[nodiscard]] Json summary() const;
   /// A digest of the examples' tokens and order. Checkpoints store it, so no release may change it.
@@ -76,8 +73,7 @@ struct LoadOptions {
   bool shows_private_rows = false;  ///< set by `prefopt inspect`
 };
 
-/// Fetches, tokenises, samples and splits. Every row is checked here, before any training. `context` is the
-/// model's.
+/// Fetches, checks, tokenises, samples and splits all rows. `context` is the model's context length.
 Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t context, int threads,
                      const LoadOptions& options = {});
 

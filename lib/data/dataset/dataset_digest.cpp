@@ -8,7 +8,7 @@
 namespace prefopt {
 namespace {
 
-/// Adds what the digest takes of every row. `lengths` has the length of each answer.
+/// Adds a row's number and lengths to the digest. `lengths` has the length of each answer.
 void add_row(Digest& digest, int64_t row, size_t prompt_length, std::span<const int64_t> lengths) {
   digest.add_field(fmt::format("{} {} {} {}", row, prompt_length, lengths[0],
                                std::reduce(lengths.begin(), lengths.end())));
@@ -37,7 +37,7 @@ void add_examples(Digest& digest, std::span<const Example> examples, bool has_un
   }
 }
 
-/// A prompt counts with the room for its answers, each of which has the label 0.
+/// Adds each prompt as an example whose answers have `max_tokens` tokens and the label 0.
 void add_prompts(Digest& digest, std::span<const OnlinePrompt> prompts, int64_t answers) {
   digest.add_field(std::to_string(prompts.size()));
   for (const OnlinePrompt& prompt : prompts) {

@@ -17,7 +17,7 @@ class FeedbackSurvey {
  public:
   FeedbackSurvey(const DataConfig& data, int threads) : data_(data), threads_(threads) {}
 
-  /// Rows that cannot be read count for nothing, since loading them will say what is wrong.
+  /// Counts the sources' rows. Errors are ignored here, since loading the rows will report them.
   void read(std::span<const Source> sources, Purpose purpose) {
     for (const Source& source : sources) {
       const RowOptions options{.columns = source.columns.value_or(data_.columns),
@@ -37,7 +37,7 @@ class FeedbackSurvey {
 
   [[nodiscard]] bool is_empty() const { return rows_ == 0; }
 
-  /// The objective, and why it is not the usual one.
+  /// The chosen objective, with a reason unless it is DPO.
   [[nodiscard]] std::pair<Algo, const char*> choice() const {
     constexpr double kMostUnpaired = 0.05;
     int64_t thumbs = 0, unpaired = 0;
@@ -54,10 +54,10 @@ class FeedbackSurvey {
   }
 
  private:
-  /// A file that starts with so many pairs is not read to its end.
+  /// The number of leading pairs after which the rest of the rows are not read.
   static constexpr int64_t kEnoughPairs = 1000;
 
-  struct Seen {
+  struct SurveyedRow {
     Record record;
     std::optional<Feedback> feedback{};
     uint64_t prompt = 0;
@@ -70,7 +70,7 @@ class FeedbackSurvey {
 
   void read_rows(RecordReader& reader, const RowOptions& options) {
     constexpr size_t kMostBytes = size_t{64} << 20;
-    for (std::vector<Seen> block; !is_settled(); block.clear()) {
+    for (std::vector<SurveyedRow> block; !is_settled(); block.clear()) {
       const int64_t most = std::min(kEnoughPairs, data_.max_rows.value_or(INT64_MAX) - rows_);
       for (size_t bytes = 0; std::ssize(block) < most && bytes < kMostBytes;
            bytes += block.back().record.bytes) {
@@ -80,24 +80,24 @@ class FeedbackSurvey {
       }
       if (block.empty()) return;
       for_each_index(block.size(), threads_,
-                     [&](size_t index) { look_at(block[index], options, reader.has_text_cells()); });
-      for (const Seen& seen : block) count(seen);
+                     [&](size_t index) { classify(block[index], options, reader.has_text_cells()); });
+      for (const SurveyedRow& seen : block) count(seen);
     }
   }
 
-  static void look_at(Seen& seen, const RowOptions& options, bool text_cells) {
+  static void classify(SurveyedRow& seen, const RowOptions& options, bool text_cells) {
     try {
       const Row row = parse_row(seen.record.parse(), options, text_cells);
       seen.feedback = row.kind.feedback;
       if (row.kind.feedback != Feedback::thumb) return;
-      seen.prompt = rivals_key(row);
+      seen.prompt = answer_group_key(row);
       seen.is_up = row.scores.at(0) == 1;
     } catch (const InputError&) {
       seen.feedback.reset();
     }
   }
 
-  void count(const Seen& seen) {
+  void count(const SurveyedRow& seen) {
     ++rows_;
     if (seen.feedback == Feedback::none) ++unjudged_;
     if (seen.feedback == Feedback::rating) ++rated_;

@@ -48,7 +48,7 @@ void PrivacyUnits::require_once(const SourceFiles& source, const char* key) {
   }
 }
 
-void PrivacyUnits::refuse_own_units(const std::string& source, const EncodingReport& report) const {
+void PrivacyUnits::refuse_private_units(const std::string& source, const EncodingReport& report) const {
   for (const auto& [row, key] : report.units) {
     if (numbers_.contains(key))
       refuse_held_out(source, row, "has an id in privacy.unit_column that the private rows have too");

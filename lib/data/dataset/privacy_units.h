@@ -9,7 +9,7 @@
 
 namespace prefopt {
 
-/// Numbers the privacy units over all of the training sources, and keeps them out of the held-out rows, whose
+/// Numbers the privacy units over all training sources. It also keeps them out of the held-out rows, whose
 /// results are published without noise.
 class PrivacyUnits {
  public:
@@ -17,7 +17,7 @@ class PrivacyUnits {
   /// Refuses a file that is read twice: each row would be two units, or both private and public.
   void require_once(const SourceFiles& source, const char* key);
   /// Refuses a held-out source that has a row with the id of one of the units.
-  void refuse_own_units(const std::string& source, const EncodingReport& report) const;
+  void refuse_private_units(const std::string& source, const EncodingReport& report) const;
 
   [[nodiscard]] int64_t count() const { return count_; }
 

@@ -14,12 +14,11 @@ Row make_prompt(const std::string& text, PromptForm form, const std::optional<st
 /// The prompt form of most of a run's rows. Private rows are not consulted.
 PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenizer& tokenizer);
 
-/// A conversation as a model that was trained on prompts of that form expects it. Plain text can hold only
-/// one question.
+/// Converts a conversation to the given form. Plain text can hold only one question.
 Row in_form(const PromptRow& prompt, PromptForm form);
 
 /// Reads a prompt from each non-blank line or, for a data file, from each row. `system` is the default system
-/// message. Of `data`, only the names of the columns are used.
+/// message. `data` supplies only the names of the columns.
 std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
                                     const std::optional<std::string>& system, const DataConfig& data);
 

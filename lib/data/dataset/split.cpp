@@ -11,8 +11,7 @@
 namespace prefopt {
 
 std::vector<Example> hold_out_by_prompt(std::vector<Example>& examples, double fraction, uint64_t seed) {
-  // A conversation is ranked by a seeded draw for one of its prompts, so the order of the rows does not
-  // matter.
+  // Rank each conversation by a seeded hash of one of its prompts, so that row order does not matter.
   std::unordered_map<uint64_t, uint64_t> least_prompts;
   for (const Example& example : examples) {
     uint64_t& least = least_prompts.try_emplace(example.conversation_key, example.prompt_key).first->second;

@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/text/unicode.h"
 #include "data/rows/messages.h"
-#include "data/rows/prompt_boundary.h"
 
 namespace prefopt {
 namespace {

@@ -4,7 +4,7 @@
 #include "data/example.h"
 #include "data/rows/row.h"
 
-// Which conversations a run is trained on, so that none of them passes for held out.
+// Tracks the conversations that a run trains on, so that none of them counts as held out.
 namespace prefopt {
 
 /// A key for the user's first turn, or for all of a plain prompt. Spaces, case, the system prompt and the
@@ -15,7 +15,7 @@ uint64_t conversation_key(const Row& row);
 class Conversations {
  public:
   explicit Conversations(std::vector<uint64_t> keys);
-  /// Reads what bytes() gave. A file that is absent holds none.
+  /// Reads a file that holds the result of bytes(). A missing file gives an empty set.
   explicit Conversations(const fs::path& path);
 
   [[nodiscard]] std::string bytes() const;

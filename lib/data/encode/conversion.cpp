@@ -41,11 +41,7 @@ bool has_user_turn_in_answer(const Row& row) {
 void refuse_unknown_speaker(const Row& row) {
   for (const Json& answer : row.answers) {
     const Json& last = answer.empty() ? (row.prompt.empty() ? Json() : row.prompt.back()) : answer.back();
-    const bool is_known =
-        last.is_null() || std::ranges::any_of(std::array{"system", "developer", "user", "assistant", "tool",
-                                                         "environment", "ipython"},
-                                              [&](const char* role) { return has_role(last, role); });
-    if (!is_known &&
+    if (!last.is_null() && !has_known_role(last) &&
         std::ranges::none_of(answer, [](const Json& message) { return has_role(message, "assistant"); }))
       throw InputError(
           "the answer's role is {}, and only the assistant's turns are scored; call that role \"assistant\"",
@@ -59,9 +55,9 @@ bool scores_all_turns(const Row& row, const EncodingSettings& settings) {
                            : is_example && row.form == Row::Form::messages;
 }
 
-/// Notes what a user might expect of a row, and will not get with these settings.
-void note_surprises(const Row& row, const EncodingSettings& settings, const Tokenizer& tokenizer,
-                    RowFindings& findings) {
+/// Notes the parts of a row that these settings treat unexpectedly, and refuses those that cannot work.
+void check_row(const Row& row, const EncodingSettings& settings, const Tokenizer& tokenizer,
+               RowFindings& findings) {
   if (row.form == Row::Form::text && scores_all_turns(row, settings) && is_transcript(row.prompt))
     throw UnusableTokenizer(
         "data.train_on=all needs a transcript's turns as messages; set data.as_chat=true");
@@ -112,7 +108,7 @@ std::optional<Drop> encode_row(Row row, const EncodingSettings& settings, const 
   const bool is_chat = row.form == Row::Form::messages;
   const bool compares = settings.row.needs != Needs::every_answer;
   const bool scores_all = scores_all_turns(row, settings);
-  note_surprises(row, settings, encoder.tokenizer(), findings);
+  check_row(row, settings, encoder.tokenizer(), findings);
   if (!encoding.has_reward_head && !scores_all && has_user_turn_in_answer(row))
     return Drop::user_turn_in_answer;
   if (is_chat && std::ranges::any_of(row.answers, &Json::empty)) return Drop::no_answer;

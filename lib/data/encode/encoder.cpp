@@ -15,8 +15,8 @@ size_t common_length(const Tokens& one, const Tokens& other) {
   return std::ranges::mismatch(one, other).in1 - one.begin();
 }
 
-/// Cuts the prompt to the prefix that all the whole texts in `answers` share, and that has no scored token,
-/// and strips it from each. Weights that are all 1 are dropped.
+/// Sets the prompt to the unscored prefix that all the whole texts in `answers` share, and strips it from
+/// each of them. Weights that are all 1 are dropped.
 void split_off_prompt(Encoded& example) {
   size_t length = example.prompt.size();
   for (size_t index = 0; index < example.answers.size(); ++index) {
@@ -47,8 +47,8 @@ struct Turn {
   float weight;
 };
 
-/// Adds an answer as few whole texts as its turns allow: a turn extends the text before it, if that text is
-/// just how its own history is rendered.
+/// Adds an answer in as few parts as possible. A turn extends the previous part if that part is a prefix of
+/// the turn's rendered history.
 void add_answer(Encoded& example, std::vector<Turn> turns, double label) {
   if (turns.empty()) turns.push_back({example.prompt, example.prompt.size(), 0});
   for (bool is_first = true; Turn& turn : turns) {
@@ -110,10 +110,8 @@ Encoded Encoder::encode(const Row& row, const Encoding& encoding, RowFindings& f
     for (AnswerMarks& marks : example.marks) marks.weights.clear();
   }
   // The key hashes the prompt's text: a token that spans the boundary makes its ids depend on the answers.
-  const bool is_one_question =
-      row.form == Row::Form::messages && row.prompt.size() == 1 && has_role(row.prompt[0], "user");
   const std::string prompt =
-      LargeJson(is_one_question ? member(row.prompt[0], "content") : row.prompt).dump();
+      LargeJson(row.is_one_question() ? member(row.prompt[0], "content") : row.prompt).dump();
   example.prompt_key = fingerprint(std::as_bytes(std::span(prompt)));
   example.conversation_key = conversation_key(row);
   example.facts = row.facts;
@@ -200,8 +198,8 @@ Encoded Encoder::encode_messages(const Row& row, const Encoding& encoding, std::
       chat, row, {escape.empty() ? eos_text_ : "", encoding.has_reward_head, encoding.lets_template_drop},
       findings);
   example.prompt = tokenizer_.encode(rendered.prompt, escape);
-  // The answers' first turns all start where the first of them does, so that a token which spans the boundary
-  // for one is scored for all.
+  // All answers' first turns start at the earliest of their starts. So a token that spans the boundary in one
+  // answer is scored in all.
   size_t opening = example.prompt.size();
   std::vector<std::vector<Turn>> answers;
   for (const std::vector<RenderedTurn>& texts : rendered.answers) {

@@ -11,7 +11,7 @@
 
 namespace prefopt {
 
-/// The tokenizer cannot encode any row of this form. Skipping bad rows would only hide that.
+/// The error for a tokenizer that can encode no row of some form. Skipping bad rows would only hide it.
 class UnusableTokenizer : public InputError {
  public:
   using InputError::InputError;
@@ -21,7 +21,7 @@ class UnusableTokenizer : public InputError {
 struct Encoding {
   SpecialTokens special_tokens = SpecialTokens::parse;
   bool has_reward_head = false;     ///< whether each answer is one text, of which only the end is read
-  std::optional<Token> pad{};       ///< a reward is read at the last token that is not this one
+  std::optional<Token> pad{};       ///< the padding token; a reward is read at the last other token
   bool lets_template_drop = false;  ///< whether a part that the template does not print is allowed
 };
 
@@ -42,18 +42,17 @@ class Encoder {
   void describe_to(Digest& digest) const;
 
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
-  /// Takes up a change of the tokenizer's template.
+  /// Discards the parsed template, so that a change to the tokenizer's template takes effect.
   void reload_template() { chat_template_.reset(); }
 
-  /// The token that a reward model is trained to take for padding. It starts as the tokenizer's, or else the
-  /// EOS.
+  /// The padding token of a reward model. The default is the tokenizer's, or else the EOS.
   std::optional<Token> pad;
 
  private:
   [[nodiscard]] Encoded encode_text(const Row& row, std::string_view escape) const;
   [[nodiscard]] Encoded encode_messages(const Row& row, const Encoding& encoding, std::string_view escape,
                                         RowFindings& findings) const;
-  /// A conversation in which no message ends in the EOS, which the template adds.
+  /// Removes a trailing EOS from the assistant's messages, since the template adds one.
   [[nodiscard]] Row without_endings(Row row) const;
   [[nodiscard]] Encoded copy_ids(const Row& row) const;
   [[nodiscard]] const ChatTemplate& chat_template() const;

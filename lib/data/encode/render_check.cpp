@@ -8,7 +8,7 @@
 namespace prefopt {
 namespace {
 
-/// Starts every mark. Digits pass through a template's filters as they are.
+/// The start of every mark. Digits pass through a template's filters unchanged.
 constexpr std::string_view kMarkStart = "9160378255014";
 constexpr size_t kMarkDigits = 8;
 

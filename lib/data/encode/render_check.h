@@ -4,11 +4,11 @@
 
 #include "data/rows/counts.h"
 
-// Whether a template prints all that it is given. The messages are rendered once more with a mark in each of
-// their pieces, so the check holds however the template trims, escapes or moves them.
+// Checks that a template prints all of its input. The messages are rendered again with a mark in each piece,
+// so the check works however the template trims, escapes or moves them.
 namespace prefopt {
 
-/// The template leaves out a part of a row. The message advises another template.
+/// The error for a template that leaves out a part of a row. Its message advises another template.
 class DroppedByTemplate : public InputError {
  public:
   using InputError::InputError;
@@ -16,9 +16,8 @@ class DroppedByTemplate : public InputError {
 
 using Render = std::function<std::string(const Json& messages, const Json& variables)>;
 
-/// Checks the messages from `first` on, and with `first` at 0 the tools too. Throws DroppedByTemplate for a
-/// piece that is not printed. The reasoning of the messages before `first_answer`, and the tools, are only
-/// remarked on.
+/// Checks the messages from `first` on, and the tools too if `first` is 0. Throws DroppedByTemplate for a
+/// piece that is not printed. Missing tools, or reasoning before `first_answer`, only go into `findings`.
 void check_render(const Render& render, Json messages, Json variables, size_t first, size_t first_answer,
                   RowFindings& findings);
 

@@ -10,20 +10,17 @@
 namespace prefopt {
 namespace {
 
-/// Each scored turn is rendered with all that precedes it, so the work grows with the square of a row's
-/// turns.
+/// The limit on a row's rendered text. Each scored turn repeats its history, so the work is quadratic.
 constexpr size_t kMostRenderedBytes = size_t{128} << 20;
 
-/// The points on which templates differ in what they expect. A row is rendered in the first dialect that
-/// loses nothing.
+/// One way of passing messages to a template. A row is rendered in the first dialect that loses nothing.
 struct Dialect {
-  bool null_content = false;    ///< a turn of tool calls alone has a null content, and not an empty one
-  bool text_arguments = false;  ///< a call's arguments are serialised
-  bool hides_reasoning =
-      false;  ///< the template is not shown where a scored turn's reasoning ends, so it cannot strip it
+  bool null_content = false;     ///< a turn of tool calls alone has a null content, and not an empty one
+  bool text_arguments = false;   ///< a call's arguments are serialised
+  bool hides_reasoning = false;  ///< a scored turn's </think> is masked, so the template cannot strip it
 };
 
-/// Digits that the render does not hold, to find a place in it by.
+/// A string of digits that does not occur in `render`, for marking a position.
 std::string marker_for(const std::string& render) {
   return std::to_string(fingerprint(std::as_bytes(std::span(render))));
 }
@@ -68,7 +65,7 @@ class Renderer {
   RowFindings findings;
 
  private:
-  /// A message in the words that this template knows.
+  /// Converts a message to the roles and keys that this template knows.
   Json adapted(Json message) {
     for (const auto& [special, usual] :
          {std::pair{"developer", "system"}, {"environment", "tool"}, {"ipython", "tool"}}) {
@@ -147,8 +144,7 @@ class Renderer {
     return text;
   }
 
-  /// Where the text of a message ends in `text`, the render of `messages`. It is found by rendering again
-  /// with a marker there.
+  /// Finds where a message's content ends in `text`, the rendered `messages`, by rendering with a marker.
   size_t end_of(size_t index, const std::string& text, Json messages, bool for_generation) {
     const std::string marker = marker_for(text);
     messages[index]["content"] = content_of(messages[index]) + marker;
@@ -161,7 +157,7 @@ class Renderer {
           "another template in model.chat_template",
           index + 1, excerpt(dump_json(messages[index]["role"])));
     }
-    // All that precedes the marker is as in `text`, but for white space that a template trims.
+    // The text before the marker matches `text`, except for white space that a template trims.
     return text.ends_with(again.substr(at + marker.size()))
                ? text.size() - (again.size() - at - marker.size())
                : std::ranges::mismatch(text, again).in1 - text.begin();
@@ -189,7 +185,7 @@ class Renderer {
     return context.substr(0, end_of(index, context, history, true)) + whole.substr(begin);
   }
 
-  /// The prompt with the start of the assistant's turn, and no ending.
+  /// Renders the prompt and the start of the assistant's turn, without the turn's ending.
   std::string with_start_of_turn(const Json& prompt, const std::string& context, const std::string& start) {
     const std::string marker = marker_for(context);
     const std::string whole = with_turn(prompt, context, make_message("assistant", start + marker));

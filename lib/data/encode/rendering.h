@@ -3,7 +3,7 @@
 #include "data/rows/row.h"
 #include "data/text/chat_template.h"
 
-// A conversation through the chat template, with nothing lost on the way.
+// Renders a conversation with the chat template, and checks that nothing is lost.
 namespace prefopt {
 
 /// A turn that is scored, as two texts. Its tokens are those that `whole` adds to `context`.
@@ -21,8 +21,7 @@ struct RenderedRow {
 
 struct Rendering {
   std::string eos;  ///< the spelling of the EOS, so that a message which ends in it gets only one
-  /// If set, each answer is one text, as `apply_chat_template` renders a finished conversation for a reward
-  /// model.
+  /// Whether each answer is rendered as one finished conversation, as a reward model needs.
   bool is_whole = false;
   bool lets_template_drop = false;
 };

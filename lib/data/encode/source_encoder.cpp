@@ -14,16 +14,15 @@
 namespace prefopt {
 namespace {
 
-/// Rows are read in blocks of about this size for each thread.
+/// The approximate size of a block of rows, for each thread.
 constexpr size_t kBlockBytes = size_t{1} << 20;
-constexpr size_t kMostSkipsShown = 5;
 
-/// One record on its way to becoming examples, or a list that is made of several records.
-struct Work {
+/// A record that is being converted to examples, or a list that is made of several records.
+struct PendingRow {
   Record record;
 
   std::optional<Row> row{};        ///< kept only while it waits for the other answers to its prompt
-  std::vector<int64_t> numbers{};  ///< of its rows
+  std::vector<int64_t> numbers{};  ///< the numbers of its rows
   Converted converted{};
   RowFindings findings{};
   std::optional<RowKind> kind{};
@@ -58,7 +57,7 @@ class SourceEncoder {
           "one; name it as in data.columns={{prompt: q, chosen: a, rejected: b}}",
           source.files.front().name, promptless_columns_, promptless_rows_, counted(counts_.rows, "row"));
     }
-    return {std::move(counts_), std::move(skipped_), std::move(units_), std::move(unjudged_)};
+    return std::move(report_);
   }
 
  private:
@@ -69,10 +68,10 @@ class SourceEncoder {
   void read_file(const DataFile& file) {
     const auto reader = open_records(file.path(), file.name, settings_.row.columns);
     text_cells_ = reader->has_text_cells();
-    std::vector<Work> block;
+    std::vector<PendingRow> block;
     size_t bytes = 0;
     while (auto record = has_room(std::ssize(block)) ? reader->next() : std::nullopt) {
-      bytes += record->bytes + sizeof(Work);
+      bytes += record->bytes + sizeof(PendingRow);
       block.push_back({std::move(*record)});
       if (bytes < kBlockBytes * threads_) continue;
       take_block(file.name, std::exchange(block, {}));
@@ -81,53 +80,53 @@ class SourceEncoder {
     take_block(file.name, std::move(block));
   }
 
-  /// Runs `step` on each of a block, on all threads, and keeps any error with the work that it belongs to.
-  void for_each_work(std::span<Work> block, const std::function<void(Work&)>& step) const {
-    // Rows after one that will stop the run are left alone: each might take a template's whole allowance.
+  /// Runs `step` on a block's rows in parallel, and stores any error in the row that caused it.
+  void for_each_pending(std::span<PendingRow> block, const std::function<void(PendingRow&)>& step) const {
+    // Skip the rows after one that will stop the run, since each might use a template's whole budget.
     std::atomic<size_t> stop = block.size();
     for_each_index(block.size(), threads_, [&](size_t index) {
-      Work& work = block[index];
+      PendingRow& pending = block[index];
       try {
-        if (index < stop) step(work);
+        if (index < stop) step(pending);
       } catch (const NoFeedback& error) {
-        work.converted = {{}, Drop::no_feedback};
-        work.error = error.what();
+        pending.converted = {{}, Drop::no_feedback};
+        pending.error = error.what();
       } catch (const InputError& error) {
-        work.converted = {{}, Drop::malformed};
-        work.row.reset();
-        work.error = error.what();
-        work.fatal |= dynamic_cast<const UnusableTokenizer*>(&error) != nullptr;
-        for (size_t seen = stop; (work.fatal || !settings_.skips_bad_rows) && index < seen;)
+        pending.converted = {{}, Drop::malformed};
+        pending.row.reset();
+        pending.error = error.what();
+        pending.fatal |= dynamic_cast<const UnusableTokenizer*>(&error) != nullptr;
+        for (size_t seen = stop; (pending.fatal || !settings_.skips_bad_rows) && index < seen;)
           stop.compare_exchange_weak(seen, index);
       }
     });
   }
 
-  void take_block(const std::string& name, std::vector<Work> block) {
-    for_each_work(block, [&](Work& work) { convert(work); });
-    for (Work& work : block) {
-      work.record.place.insert(0, name);
-      take(work);
+  void take_block(const std::string& name, std::vector<PendingRow> block) {
+    for_each_pending(block, [&](PendingRow& pending) { convert(pending); });
+    for (PendingRow& pending : block) {
+      pending.record.place.insert(0, name);
+      take(pending);
     }
     if (since_notice_.seconds() < 4 || settings_.hides_data) return;
     notice(fmt::format("{}: {} tokenised", name, counted(counts_.rows, "row")));
     since_notice_ = {};
   }
 
-  /// Replaces each list that has more answers than a loss takes by several.
-  void deal_long_lists() {
-    std::vector<Work> dealt;
-    for (Work& list : lists_) {
+  /// Splits each list that has more than kMostAnswers answers into several.
+  void split_long_lists() {
+    std::vector<PendingRow> parts;
+    for (PendingRow& list : lists_) {
       if (!list.row || list.numbers.size() <= kMostAnswers || settings_.row.needs != Needs::ranking) continue;
       Row& whole = *list.row;
-      const auto hands = deal_answers(whole);
+      const auto splits = split_answers(whole);
       const std::vector<Json> answers = std::exchange(whole.answers, {});
       const auto scores = std::exchange(whole.scores, {});
       const std::vector<int64_t> numbers = std::exchange(list.numbers, {});
-      for (const std::vector<size_t>& hand : hands) {
-        Work& part = dealt.emplace_back(list);
+      for (const std::vector<size_t>& indices : splits) {
+        PendingRow& part = parts.emplace_back(list);
         Row& row = part.row.emplace(whole);
-        for (const size_t index : hand) {
+        for (const size_t index : indices) {
           row.answers.push_back(answers[index]);
           row.scores.push_back(scores[index]);
           part.numbers.push_back(numbers[index]);
@@ -135,31 +134,31 @@ class SourceEncoder {
         std::ranges::sort(part.numbers);
       }
     }
-    std::erase_if(lists_, [](const Work& list) { return list.numbers.empty(); });
-    std::ranges::move(dealt, std::back_inserter(lists_));
+    std::erase_if(lists_, [](const PendingRow& list) { return list.numbers.empty(); });
+    std::ranges::move(parts, std::back_inserter(lists_));
   }
 
-  /// Converts the lists whose answers stood in rows of their own, now that each is whole.
+  /// Converts the lists that were grouped from rows of one answer each. Call it after the last row.
   void take_lists() {
     constexpr size_t kListsAtOnce = 256;
-    deal_long_lists();
+    split_long_lists();
     for (size_t first = 0; first < lists_.size(); first += kListsAtOnce) {
-      const std::span<Work> block =
+      const std::span<PendingRow> block =
           std::span(lists_).subspan(first, std::min(kListsAtOnce, lists_.size() - first));
-      for_each_work(block, [&](Work& work) {
-        Row row = std::exchange(work.row, {}).value_or(Row());
+      for_each_pending(block, [&](PendingRow& pending) {
+        Row row = std::exchange(pending.row, {}).value_or(Row());
         if (settings_.row.needs == Needs::best_answer)
-          std::swap(work.numbers[0], work.numbers[put_best_first(row)]);
-        work.converted = convert_row(std::move(row), settings_, encoder_, work.findings);
+          std::swap(pending.numbers[0], pending.numbers[put_best_first(row)]);
+        pending.converted = convert_row(std::move(row), settings_, encoder_, pending.findings);
       });
-      for (Work& work : block) {
-        if (settings_.row.needs == Needs::best_answer && !work.converted.drop) {
+      for (PendingRow& pending : block) {
+        if (settings_.row.needs == Needs::best_answer && !pending.converted.drop) {
           std::vector<int64_t>& dropped = counts_.dropped[Drop::not_best];
-          dropped.insert(dropped.end(), work.numbers.begin() + 1, work.numbers.end());
-          work.numbers.resize(1);
+          dropped.insert(dropped.end(), pending.numbers.begin() + 1, pending.numbers.end());
+          pending.numbers.resize(1);
         }
-        finish(work);
-        work = {};
+        finish(pending);
+        pending = {};
       }
     }
     std::erase_if(counts_.dropped, [](const auto& entry) { return entry.second.empty(); });
@@ -167,106 +166,104 @@ class SourceEncoder {
     for (auto& entry : counts_.noted) std::ranges::sort(entry.second);
   }
 
-  void find_unit(const Json& object, Work& work) const {
+  void find_unit(const Json& object, PendingRow& pending) const {
     const std::string& column = settings_.row.columns.unit;
     if (column.empty()) return;
     try {
       const std::string id = unit_of(object, column);
-      work.unit = fingerprint(std::as_bytes(std::span(id)));
+      pending.unit = fingerprint(std::as_bytes(std::span(id)));
     } catch (const InputError&) {
       if (!settings_.is_private) return;  // A public row needs no unit.
-      work.fatal = true;                  // Skipping such rows would hide a wrong column name.
+      pending.fatal = true;               // Skipping such rows would hide a wrong column name.
       throw;
     }
   }
 
-  void convert(Work& work) const {
-    const Json object = work.record.parse();
-    if (object.is_object()) find_unit(object, work);
+  void convert(PendingRow& pending) const {
+    const Json object = pending.record.parse();
+    if (object.is_object()) find_unit(object, pending);
     Row row = parse_row(object, settings_.row, text_cells_);
     const bool has_spare_column = !row.findings.ignored.empty() || settings_.row.needs == Needs::best_answer;
-    if (row.lacks_prompt && has_spare_column) work.columns_beside = column_names(object);
-    work.kind = row.kind;
-    work.findings = std::exchange(row.findings, {});
-    if (!awaits_rivals(row, settings_.row)) {
-      work.converted = convert_row(std::move(row), settings_, encoder_, work.findings);
-    } else if (settings_.is_private && !work.unit) {
-      work.fatal = true;
+    if (row.lacks_prompt && has_spare_column) pending.columns_beside = column_names(object);
+    pending.kind = row.kind;
+    pending.findings = std::exchange(row.findings, {});
+    if (!needs_grouping(row, settings_.row)) {
+      pending.converted = convert_row(std::move(row), settings_, encoder_, pending.findings);
+    } else if (settings_.is_private && !pending.unit) {
+      pending.fatal = true;
       throw InputError(
           "the rows of one prompt form a list, so a row alone cannot be the unit of privacy; name a column "
           "in privacy.unit_column, "
           "such as the user's id or the prompt{}",
           row.kind.feedback == Feedback::thumb ? ", or set objective.algo=apo_zero_unpaired" : "");
     } else {
-      work.row = std::move(row);
+      pending.row = std::move(row);
     }
   }
 
   /// Treats a row with no prompt column as malformed if other rows have one, and not as a whole text.
-  void check_prompt_column(Work& work) {
+  void check_prompt_column(PendingRow& pending) {
     constexpr const char* kCause = "no column \"prompt\", which other rows have";
     const auto has_text_prompt = [](const RowKind& kind) { return kind.notation == Notation::text; };
-    if (!work.kind) return;
-    if (has_text_prompt(*work.kind) && !first_whole_text_.empty())
+    if (!pending.kind) return;
+    if (has_text_prompt(*pending.kind) && !first_whole_text_.empty())
       throw InputError("{}: {}; add it, or keep such rows in a source of their own", first_whole_text_,
                        kCause);
-    if (!work.kind->is(Notation::whole_texts) || work.converted.drop) return;
+    if (!pending.kind->is(Notation::whole_texts) || pending.converted.drop) return;
     if (counts_.has_kind(has_text_prompt)) {
-      work.converted = {{}, Drop::malformed};
-      work.error = kCause;
-      work.fatal = settings_.is_private;
+      pending.converted = {{}, Drop::malformed};
+      pending.error = kCause;
+      pending.fatal = settings_.is_private;
     } else if (first_whole_text_.empty()) {
-      first_whole_text_ = work.record.place;
+      first_whole_text_ = pending.record.place;
     }
   }
 
-  void take(Work& work) {
-    work.numbers = {++counts_.rows};
-    check_prompt_column(work);
-    if (work.unit) units_.emplace_back(counts_.rows, *work.unit);
-    if (work.converted.drop != Drop::malformed && work.kind) ++counts_.kinds[*work.kind];
-    if (!work.columns_beside.empty()) {
+  void take(PendingRow& pending) {
+    pending.numbers = {++counts_.rows};
+    check_prompt_column(pending);
+    if (pending.unit) report_.units.emplace_back(counts_.rows, *pending.unit);
+    if (pending.converted.drop != Drop::malformed && pending.kind) ++counts_.kinds[*pending.kind];
+    if (!pending.columns_beside.empty()) {
       ++promptless_rows_;
-      promptless_columns_ = std::move(work.columns_beside);
+      promptless_columns_ = std::move(pending.columns_beside);
     }
-    if (!work.row) {
-      finish(work);
+    if (!pending.row) {
+      finish(pending);
       return;
     }
     // Two units never share a list.
-    counts_.findings.add(std::exchange<ColumnFindings>(work.findings, {}));
+    counts_.findings.add(std::exchange<ColumnFindings>(pending.findings, {}));
     const auto [place, is_new] =
-        open_lists_.try_emplace({rivals_key(*work.row), work.unit.value_or(0)}, lists_.size());
+        open_lists_.try_emplace({answer_group_key(*pending.row), pending.unit.value_or(0)}, lists_.size());
     if (is_new) {
-      work.record.parse = {};
-      lists_.push_back(std::move(work));
-    } else if (Work& list = lists_[place->second]; list.row) {
-      add_rival(*list.row, std::move(*work.row));
+      pending.record.parse = {};
+      lists_.push_back(std::move(pending));
+    } else if (PendingRow& list = lists_[place->second]; list.row) {
+      add_to_list(*list.row, std::move(*pending.row));
       list.numbers.push_back(counts_.rows);
     }
   }
 
-  void finish(const Work& work) {
-    const auto& [examples, drop] = work.converted;
+  void finish(const PendingRow& pending) {
+    const auto& [examples, drop] = pending.converted;
     if (drop == Drop::malformed) {
-      const std::string message = fmt::format("{}: {}", work.record.place, work.error);
-      if (work.fatal) throw RedactedError("{}", message);
+      const std::string message = fmt::format("{}: {}", pending.record.place, pending.error);
+      if (pending.fatal) throw RedactedError("{}", message);
       if (!settings_.skips_bad_rows && settings_.hides_data)
-        throw RedactedError("{}: this row cannot be used; {}", work.record.place, kWithheld);
-      if (!settings_.skips_bad_rows)
-        throw InputError("{}{}", message,
-                         work.numbers[0] == 1 ? "" : " (data.on_bad_row=skip leaves such rows out)");
-      if (skipped_.size() < kMostSkipsShown && !settings_.hides_data) skipped_.push_back(message);
+        throw RedactedError("{}: this row cannot be used; {}", pending.record.place, kWithheld);
+      report_.handle_bad_row(message, pending.numbers[0], settings_);
     }
-    if (drop == Drop::no_feedback && unjudged_.empty() && !work.error.empty() && !settings_.hides_data)
-      unjudged_ = fmt::format("{}: {}", work.record.place, work.error);
-    counts_.findings.add(work.findings);
+    if (drop == Drop::no_feedback && report_.unjudged.empty() && !pending.error.empty() &&
+        !settings_.hides_data)
+      report_.unjudged = fmt::format("{}: {}", pending.record.place, pending.error);
+    counts_.findings.add(pending.findings);
     if (drop) {
-      std::ranges::copy(work.numbers, std::back_inserter(counts_.dropped[*drop]));
+      std::ranges::copy(pending.numbers, std::back_inserter(counts_.dropped[*drop]));
       return;
     }
-    for (const Note note : work.findings.notes) counts_.noted[note].push_back(work.numbers[0]);
-    for (const Encoded& example : examples) out_.add(example, work.numbers[0]);
+    for (const Note note : pending.findings.notes) counts_.noted[note].push_back(pending.numbers[0]);
+    for (const Encoded& example : examples) out_.add(example, pending.numbers[0]);
   }
 
   const EncodingSettings& settings_;
@@ -274,14 +271,12 @@ class SourceEncoder {
   int threads_;
   TokenWriter& out_;
   bool text_cells_ = false;
-  Counts counts_;
-  std::vector<std::string> skipped_;
-  std::vector<std::pair<int64_t, uint64_t>> units_;
-  std::string unjudged_;
+  EncodingReport report_;
+  Counts& counts_ = report_.counts;
   int64_t promptless_rows_ = 0;
   std::string promptless_columns_;
   std::string first_whole_text_;  ///< the place of the first row with no prompt column
-  std::vector<Work> lists_;
+  std::vector<PendingRow> lists_;
   /// The place in `lists_` of the list of each prompt and privacy unit.
   std::map<std::pair<uint64_t, uint64_t>, size_t> open_lists_;
   Stopwatch since_notice_;
@@ -319,6 +314,14 @@ void EncodingSettings::describe_to(Digest& digest) const {
       dump_json({winner_values().write(winner), rows.value_or(0), length, prompt_length.value_or(0), cuts}));
   digest.add_field(dump_json({skips, never_cached, hidden, special, has_reward_head, pad.value_or(-1),
                               lets_drop, turns ? format_as(*turns) : "auto"}));
+}
+
+void EncodingReport::handle_bad_row(const std::string& message, int64_t row,
+                                    const EncodingSettings& settings) {
+  constexpr size_t kMostShown = 5;
+  if (!settings.skips_bad_rows)
+    throw InputError("{}{}", message, row == 1 ? "" : " (data.on_bad_row=skip leaves such rows out)");
+  if (skipped.size() < kMostShown && !settings.hides_data) skipped.push_back(message);
 }
 
 EncodingReport encode_source(const SourceFiles& source, const EncodingSettings& settings,

@@ -21,25 +21,27 @@ struct EncodingSettings {
   Encoding encoding{};
   std::optional<TrainOn> train_on = TrainOn::last;
 
-  /// The settings for reading rows with these options. `context` is the model's.
+  /// The settings for reading rows with these options. `context` is the model's context length.
   static EncodingSettings of(const DataConfig& data, Needs needs, const Tokenizer& tokenizer,
                              int64_t context);
   void describe_to(Digest& digest) const;
 };
 
-/// What became of a source's rows.
+/// The outcome of reading a source's rows.
 struct EncodingReport {
   Counts counts;
   std::vector<std::string> skipped;  ///< the place and cause of the first few malformed rows
   /// The row number and unit fingerprint of each row that can be parsed; empty without a unit column.
   std::vector<std::pair<int64_t, uint64_t>> units;
-  std::string unjudged;  ///< the place and the advice for the first row that has no feedback
+  std::string unjudged;  ///< the place of the first row that has no feedback, with advice
+
+  /// Throws for the malformed row number `row`, or records its `message` if the settings skip such rows.
+  void handle_bad_row(const std::string& message, int64_t row, const EncodingSettings& settings);
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(EncodingReport, counts, skipped, units, unjudged)
 };
 
-/// Reads the files as a stream, and on all threads checks, encodes and truncates each row. Adds those that
-/// are kept to `out`, in order.
+/// Streams the files, and checks, encodes and truncates rows in parallel. Adds kept rows to `out` in order.
 EncodingReport encode_source(const SourceFiles& source, const EncodingSettings& settings,
                              const Encoder& encoder, int threads, TokenWriter& out);
 

@@ -45,8 +45,8 @@ bool spells_special_token(const Row& row, const Tokenizer& tokenizer) {
 }
 
 std::string escape_for(const Row& row) {
-  // Digits pass through a template's filters and any normaliser, and no row can hold its own digest. The
-  // first is the only 9, so no digits of the text before it can make a match start early.
+  // Digits pass through a template's filters and any normaliser, and no row can hold its own digest. Only the
+  // first digit is a 9, so digits in the preceding text cannot make a match start early.
   const std::string whole = dump_json({row.prompt, row.answers, row.variables});
   return fmt::format("9{:022o}", fingerprint(std::as_bytes(std::span(whole))));
 }

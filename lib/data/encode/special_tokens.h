@@ -9,10 +9,10 @@ namespace prefopt {
 /// Whether any text of the row spells a special token, other than an EOS at the very end of an answer.
 bool spells_special_token(const Row& row, const Tokenizer& tokenizer);
 
-/// An escape for Tokenizer::encode() that the row's own text does not hold.
+/// An escape string for Tokenizer::encode() that does not occur in the row.
 std::string escape_for(const Row& row);
 
-/// The conversation with `escape` before each spelling of a special token.
+/// Puts `escape` before each spelling of a special token in a conversation.
 Row with_escapes(Row row, const Tokenizer& tokenizer, std::string_view escape);
 
 }  // namespace prefopt

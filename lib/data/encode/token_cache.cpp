@@ -73,8 +73,8 @@ EncodedSource load_tokens(const SourceFiles& source, const EncodingSettings& set
       fill(file, key);
       file.sync();
       EncodedSource entry = reopened(File(partial.path, File::Mode::read), key);
-      if (key_of(source, settings, encoder) == key)
-        publish(partial.path, path);  // unless the files changed meanwhile
+      // The files may have changed while they were read.
+      if (key_of(source, settings, encoder) == key) publish(partial.path, path);
       return entry;
     } catch (const RunError& error) {
       warn(fmt::format(

@@ -10,8 +10,8 @@ struct EncodedSource {
   bool from_cache = false;
 };
 
-/// A source's examples from the cache, or else tokenised and put there. The key covers the files' bytes, the
-/// tokenizer, the template, the settings and the code that tokenises.
+/// Loads a source's examples from the cache, or tokenises and caches them. The key covers the files' bytes,
+/// the tokenizer, the template, the settings and the code that tokenises.
 ///
 /// Pipes, private rows and trials with `max_rows` are tokenised into memory, as is anything when the cache
 /// cannot be written.

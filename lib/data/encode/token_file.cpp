@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kTokenFormat = 4;
 
-/// Each entry is followed by an AnswerEntry for each of its answers, and each of those by any weights.
+/// An example's header. An AnswerEntry follows for each answer, each followed by any weights.
 struct Entry {
   int64_t row;
   uint64_t prompt_key;
@@ -81,7 +81,7 @@ std::optional<TokenFile> open_token_file(const File& file) {
   Footer footer{};
   file.read_at(body_bytes, &footer, sizeof footer);
   if (footer.token_bytes < 0 || footer.token_bytes > body_bytes) return std::nullopt;
-  // By reading, since going through the mapping would leave the whole file resident.
+  // Read the file for the checksum, since going through the mapping would leave all of it resident.
   Digest checksum;
   checksum.add_bytes(file, footer.token_bytes);
   TokenFile opened{file.map(), {}, {}, checksum.hex()};

@@ -9,8 +9,8 @@
 
 namespace prefopt {
 
-// One source's examples as a file that is mapped and never loaded: all tokens, an entry for each example,
-// notes in JSON, the sizes of those three with the format's version, and a checksum of it all.
+// A token file holds one source's examples, and is memory-mapped. In order, it has all tokens, an entry for
+// each example, notes in JSON, a footer with those three sizes and the format's version, and a checksum.
 
 class TokenWriter {
  public:

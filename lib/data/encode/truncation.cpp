@@ -10,8 +10,8 @@ namespace {
 
 bool is_system(const Json& message) { return has_role(message, "system") || has_role(message, "developer"); }
 
-/// The highest number up to `most` that passes `fits`, which 0 does. It is sought from below, so that the
-/// work follows what fits and not what the row has.
+/// Finds the highest number up to `most` that passes `fits`, assuming that 0 does. The search doubles from
+/// below, so its cost depends on the result and not on the row's length.
 template <class Fits>
 size_t most_that_fits(size_t first_step, size_t most, const Fits& fits) {
   size_t low = 0;
@@ -24,8 +24,8 @@ size_t most_that_fits(size_t first_step, size_t most, const Fits& fits) {
   return low;
 }
 
-/// A prompt with a choice of its turns. An exchange starts with a turn of the user. A step is a turn of the
-/// assistant after the user's last, with the tools' results that follow it.
+/// A prompt from which old turns can be dropped, an exchange or a step at a time. An exchange starts with a
+/// user's turn. A step is an assistant's turn after the last user's turn, with its tool results.
 class History {
  public:
   explicit History(const Json& messages) : messages_(messages) {
@@ -43,7 +43,7 @@ class History {
     if (starts_.empty() || starts_[0] < question_) starts_.insert(starts_.begin(), question_);
   }
 
-  /// How many steps and exchanges can be left out.
+  /// The number of steps and exchanges that can be left out.
   [[nodiscard]] size_t optional_count() const { return starts_.size() - 1; }
 
   /// The system prompt, the user's last turn, the latest step, and the latest `count` of the others.
@@ -59,11 +59,10 @@ class History {
   const Json& messages_;
   size_t frame_ = 0;  ///< the count of leading system messages
   size_t question_ = 0;
-  std::vector<size_t> starts_;  ///< of the steps and the exchanges, latest first
+  std::vector<size_t> starts_;  ///< the first message of each step and exchange, latest first
 };
 
-/// The messages with at most `bytes` of the end of each text but the system's. A text starts at a word where
-/// the script has any.
+/// Cuts each message but the system's to its last `bytes`, at a word boundary if the text has spaces.
 Json with_ends_of_texts(Json messages, size_t bytes) {
   constexpr size_t kLongestWord = 40;
   for (Json& message : messages) {

@@ -17,20 +17,19 @@ struct Cuts {
 Cuts truncate(Encoded& example, int64_t max_length, std::optional<int64_t> max_prompt_length,
               std::optional<Token> bos);
 
-/// What a row must fit.
+/// The limits on a row's length, in tokens.
 struct Limits {
   int64_t length = 0;
   std::optional<int64_t> prompt{};
-  bool cuts_answers =
-      true;  ///< false if `data.max_length` is `auto`, when a row that cannot be whole is dropped
+  bool cuts_answers = true;  ///< false if `data.max_length` is `auto`; a row that is too long is then dropped
 };
 
 enum class ChatFit : uint8_t { whole, cut, frame_too_long, question_too_long };
 
-/// Shortens a conversation's prompt, whose longest text has `longest_text` tokens, to what the limits leave
-/// it. The oldest turns go first. Only a stated limit on the prompt then cuts the start of the longest texts.
-/// The system prompt, the tools and the template's frame always stay. Where answers may be cut, the prompt
-/// keeps half of the room beside those.
+/// Shortens a conversation's prompt to fit the limits. `longest_text` counts the prompt and the longest
+/// answer. The oldest turns go first. After that, only an explicit limit on the prompt cuts the start of the
+/// longest messages. The system prompt, the tools and the template's own text always stay. If answers may be
+/// cut, the prompt keeps half of the remaining room.
 ChatFit fit_chat(Row& row, int64_t longest_text, const Limits& limits, const Encoder& encoder,
                  const Encoding& encoding);
 

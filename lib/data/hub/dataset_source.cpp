@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kListingFormat = 1;
 
-/// Where a commit's file list is cached. The snapshot's own folder holds only the files downloaded so far.
+/// The path of a commit's cached file list. The snapshot's folder holds only the files downloaded so far.
 fs::path listing_path(const HubSettings& settings, const std::string& id, const std::string& commit) {
   return repository_cache(settings, "datasets/" + id) / ".prefopt-listings" / (commit + ".json");
 }
@@ -48,13 +48,13 @@ std::vector<std::string> names_in_snapshot(const fs::path& folder) {
 
 Snapshot::Resolver resolver(const HubSettings& settings, const std::string& id, const std::string& revision,
                             std::vector<std::string>& names, bool& is_listed) {
-  const auto find_commit = [&](const HubClient& client, bool patient) {
-    const std::vector<std::string> listed = client.list_files(revision, patient);
+  const auto find_commit = [&](const HubClient& client, bool may_retry) {
+    const std::vector<std::string> listed = client.list_files(revision, may_retry);
     for (const std::string& name : listed) {
       if (!stays_inside(name))
         throw InputError("{}: the file name \"{}\" leads outside its folder", id, excerpt(name));
     }
-    const auto first = listed.empty() ? std::nullopt : client.look_up(revision, listed[0], patient).file;
+    const auto first = listed.empty() ? std::nullopt : client.look_up(revision, listed[0], may_retry).file;
     if (!first) throw InputError("the data set {} has no files at revision {}; check the name", id, revision);
     if (const fs::path path = listing_path(settings, id, first->commit); read_listing(path) != listed)
       write_listing(path, listed);

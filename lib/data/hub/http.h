@@ -25,13 +25,13 @@ struct HttpResponse {
 struct HttpRequest {
   std::string url;
   std::string bearer_token;
-  int64_t first_byte = 0;       ///< above 0, asks for a range
+  int64_t first_byte = 0;       ///< the start of the requested range; 0 for the whole body
   int64_t silence_seconds = 0;  ///< the timeout while no bytes arrive
   /// Receives the body of a 2xx reply in pieces, and may throw. If unset, the request is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> receive;
-  std::string json{};                    ///< if it is not empty, the request is a POST of this
-  std::function<bool()> is_abandoned{};  ///< asked about once a second; true breaks the transfer off
-  std::string user{};                    ///< for basic authentication, if there is no bearer token
+  std::string json{};                    ///< the body of a POST; empty for other methods
+  std::function<bool()> is_abandoned{};  ///< polled about once a second; true aborts the transfer
+  std::string user{};                    ///< the user for basic authentication, if there is no bearer token
   std::string password{};
 };
 

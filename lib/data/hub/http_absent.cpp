@@ -14,7 +14,7 @@ HttpResponse send(const HttpRequest& request) {
 bool same_origin(const std::string& a, const std::string& b) { return a == b; }
 std::string url_escape(const std::string& text) { return text; }
 
-/// Never called, since this build downloads nothing.
+/// This function is never called, since this build downloads nothing.
 bool matches_etag(const fs::path& /*path*/, const std::string& /*etag*/) { return false; }
 
 }  // namespace prefopt

@@ -73,8 +73,8 @@ int on_progress(void* context, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_o
 }
 
 void use_certificate_variables(CURL* curl) {
-  for (const char* name :
-       {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {  // the last one set wins
+  // The last variable that is set wins.
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
     if (const auto bundle = environment(name)) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
   }
   if (const auto folder = environment("SSL_CERT_DIR"))

@@ -139,8 +139,7 @@ HttpResponse HubClient::follow_redirects(HttpRequest request) const {
       request.bearer_token.clear();
       if (HttpResponse anonymous = send(request); anonymous.status != 401) response = std::move(anonymous);
     }
-    // A large file's redirect describes the file itself; the storage behind it knows neither commit nor
-    // checksum.
+    // A large file's redirect has its metadata. The storage behind it knows neither commit nor checksum.
     const bool described = !request.receive && !response.header("x-linked-size").empty();
     if (response.location.empty() || described) return response;
     request.url = response.location;
@@ -186,16 +185,16 @@ void HubClient::refuse(const HttpResponse& response, const std::string& revision
                        response.status == 403 ? "the permissions of HF_TOKEN, " : "");
 }
 
-HttpResponse HubClient::with_retries(const std::function<HttpResponse()>& attempt, bool patient) const {
+HttpResponse HubClient::with_retries(const std::function<HttpResponse()>& attempt, bool may_retry) const {
   HttpResponse response = attempt();
   for (int failures = 1; is_transient(response); ++failures) {
-    back_off(response, failures, patient ? settings_.attempts : 1);
+    back_off(response, failures, may_retry ? settings_.attempts : 1);
     response = attempt();
   }
   return response;
 }
 
-std::vector<std::string> HubClient::list_files(const std::string& revision, bool patient) const {
+std::vector<std::string> HubClient::list_files(const std::string& revision, bool may_retry) const {
   constexpr size_t kMaxPageBytes = size_t{64} << 20;
   constexpr size_t kMaxPages = 1000;
   const auto not_a_hub = [&](std::string_view why) {
@@ -217,7 +216,7 @@ std::vector<std::string> HubClient::list_files(const std::string& revision, bool
           body.clear();
           return follow_redirects({url, "", 0, settings_.download_timeout_seconds, receive});
         },
-        patient);
+        may_retry);
     if (response.status >= 400) refuse(response, revision);
     const auto page = files_in_page(body);
     if (!page) throw not_a_hub("a page is not a list of files");
@@ -227,12 +226,12 @@ std::vector<std::string> HubClient::list_files(const std::string& revision, bool
   return names;
 }
 
-Lookup HubClient::look_up(const std::string& revision, const std::string& name, bool patient) const {
+Lookup HubClient::look_up(const std::string& revision, const std::string& name, bool may_retry) const {
   HttpRequest request;
   request.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, url_escape(revision),
                             replace_all(url_escape(name), "%2F", "/"));
   request.silence_seconds = settings_.lookup_timeout_seconds;
-  const HttpResponse response = with_retries([&] { return follow_redirects(request); }, patient);
+  const HttpResponse response = with_retries([&] { return follow_redirects(request); }, may_retry);
   const std::string code = response.header("x-error-code");
   if (response.status == 404 && (code.empty() || code == "EntryNotFound"))
     return {std::nullopt, !code.empty()};

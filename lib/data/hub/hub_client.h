@@ -25,13 +25,13 @@ struct HubSettings {
   static HubSettings from_environment();
 };
 
-/// The hub gave no answer, as opposed to a refusal.
+/// The error for a hub that gave no usable answer, as opposed to a refusal.
 class HubUnreachable : public InputError {
  public:
   using InputError::InputError;
 };
 
-/// The hub is unreachable for a transient cause: no connection, a server error or a rate limit.
+/// The error for a transient failure: no connection, a server error or a rate limit.
 class TransientError : public HubUnreachable {
  public:
   using HubUnreachable::HubUnreachable;
@@ -46,8 +46,7 @@ struct RemoteFile {
 
 struct Lookup {
   std::optional<RemoteFile> file;
-  bool surely_absent =
-      false;  ///< the hub itself said so; a bare 404 may be a mirror's or a proxy's transient error
+  bool surely_absent = false;  ///< the hub itself said so; a bare 404 may be a proxy's transient error
 };
 
 /// Talks to the hub about one repository: redirects, retries, resumption and the meaning of its errors.
@@ -55,11 +54,11 @@ class HubClient {
  public:
   HubClient(HubSettings settings, std::string repository);
 
-  /// Asks the hub for a file's metadata. Retries only if `patient` is set.
+  /// Asks the hub for a file's metadata. Retries only if `may_retry` is set.
   [[nodiscard]] Lookup look_up(const std::string& revision, const std::string& name,
-                               bool patient = true) const;
+                               bool may_retry = true) const;
   /// The names of all of a data set's files.
-  [[nodiscard]] std::vector<std::string> list_files(const std::string& revision, bool patient) const;
+  [[nodiscard]] std::vector<std::string> list_files(const std::string& revision, bool may_retry) const;
   /// Completes the file at `partial`, keeping the bytes that it has, and checks its size and checksum.
   void download(const RemoteFile& remote, const std::string& name, const fs::path& partial) const;
 
@@ -69,7 +68,7 @@ class HubClient {
                               const fs::path& partial) const;
   [[nodiscard]] HttpResponse follow_redirects(HttpRequest request) const;
   /// Retries `attempt` while it fails with a transient error.
-  HttpResponse with_retries(const std::function<HttpResponse()>& attempt, bool patient) const;
+  HttpResponse with_retries(const std::function<HttpResponse()>& attempt, bool may_retry) const;
   /// Sleeps before the next attempt, or throws if `failures` has reached `attempts`.
   void back_off(const HttpResponse& response, int failures, int attempts) const;
   [[noreturn]] void refuse(const HttpResponse& response, const std::string& revision) const;

@@ -18,14 +18,13 @@ ModelSource::ModelSource(std::string name, const std::string& revision, const Hu
   if (fs::exists(status)) throw InputError("{} is a file; name the folder that holds {}", name_, probe);
   if (!is_hub_id(name_))
     throw InputError("{}: no such folder, and it is not a hub id such as org/name", name_);
-  const auto find_commit = [&](const HubClient& client, bool patient) {
-    if (const auto remote = client.look_up(revision, probe, patient).file) return remote->commit;
+  const auto find_commit = [&](const HubClient& client, bool may_retry) {
+    if (const auto remote = client.look_up(revision, probe, may_retry).file) return remote->commit;
     throw HubUnreachable("{} is not a folder here, and {} has no {} for it at revision {}; check the name",
                          name_, settings.endpoint, probe, revision);
   };
-  snapshot_.emplace(name_, revision, settings, Snapshot::Resolver{find_commit, [&](const fs::path& folder) {
-                                                                    return fs::exists(folder / probe);
-                                                                  }});
+  const auto is_usable = [&](const fs::path& folder) { return fs::exists(folder / probe); };
+  snapshot_.emplace(name_, revision, settings, Snapshot::Resolver{find_commit, is_usable});
   folder_ = snapshot_->folder();
 }
 

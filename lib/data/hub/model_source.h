@@ -11,7 +11,7 @@ namespace prefopt {
 /// The files of a model, from a folder or from the hub.
 class ModelSource {
  public:
-  /// `name` is a folder if one exists, and otherwise a hub id. `probe` is a file that the source must have.
+  /// Opens the folder `name` if it exists, and otherwise that hub id. The source must have the file `probe`.
   ModelSource(std::string name, const std::string& revision, const HubSettings& settings,
               const std::string& probe = "config.json");
 
@@ -27,7 +27,7 @@ class ModelSource {
   [[nodiscard]] bool may_lack(const std::string& file) const {
     return snapshot_ && snapshot_->may_lack(file);
   }
-  /// Why a file may be missing, as the end of a message.
+  /// Advice on a missing file, for the end of an error message.
   [[nodiscard]] std::string missing_advice() const;
 
  private:

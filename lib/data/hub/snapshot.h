@@ -13,13 +13,13 @@ class Snapshot {
  public:
   /// The steps of resolving a revision that differ between a model and a data set.
   struct Resolver {
-    /// Asks the hub for the revision's commit. Retries only if `patient` is set.
-    std::function<std::string(const HubClient& client, bool patient)> find_commit;
+    /// Asks the hub for the revision's commit. Retries only if `may_retry` is set.
+    std::function<std::string(const HubClient& client, bool may_retry)> find_commit;
     /// Whether a snapshot's folder is complete enough to use offline.
     std::function<bool(const fs::path& folder)> is_usable;
   };
 
-  /// `repository` is "org/name", or "datasets/org/name".
+  /// Resolves `revision` to a commit. `repository` is "org/name" or "datasets/org/name".
   Snapshot(std::string repository, const std::string& revision, const HubSettings& settings,
            const Resolver& resolver);
 
@@ -32,9 +32,8 @@ class Snapshot {
     return !is_online() && !fs::exists(folder() / file) && !fs::exists(no_exist_marker(file));
   }
 
-  /// Downloads a file into folder(), if the hub is reachable and has it. If a transient error made the
-  /// snapshot fall back to a cached commit, it goes offline only after the first missing file has used up its
-  /// retries.
+  /// Downloads a file into folder(), if the hub is reachable and has it. After a transient error forced the
+  /// use of a cached commit, the snapshot goes offline once a missing file has used up its retries.
   void fetch(const std::string& file) const;
 
  private:

@@ -22,8 +22,7 @@
 namespace prefopt {
 namespace {
 
-/// A judge gets every column of a prompt's row. Otherwise a column that no shape has a use for is left on the
-/// disk.
+/// Whether a column is decoded. A judge gets all of a prompt's columns, and other runs only the usable ones.
 bool is_loaded(const std::string& name, const WantedColumns& columns) {
   return columns.only_prompts || is_used_column(name, columns);
 }

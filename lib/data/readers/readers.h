@@ -5,39 +5,37 @@
 
 namespace prefopt {
 
-// A reader for each format. `name` is the file's, for messages.
+// The readers of each format. `name` is the file's name, for messages.
 
-/// The record that `lines` has just been read to the end of. If its bytes were not text, parsing says so, and
-/// adds `advice`.
+/// Checks the record just read from `lines`. If it was not valid text, its parse() throws with `advice`.
 inline Record text_record(LineReader& lines, Record record, const char* advice = "") {
   if (lines.take_invalid())
     record.parse = [advice]() -> Json { throw InputError("{}{}", kInvalidText, advice); };
   return record;
 }
 
-/// One object on each line.
+/// Reads JSONL, which has one object on each line.
 std::unique_ptr<RecordReader> read_json_lines(std::unique_ptr<LineReader> lines);
-/// An array of objects, or objects one after another, laid out in any way.
+/// Reads an array of objects, or objects one after another, with any line breaks.
 std::unique_ptr<RecordReader> read_json_values(std::unique_ptr<LineReader> lines, const std::string& name);
-/// CSV, with commas, semicolons, tabs or bars.
+/// Reads CSV that is delimited by commas, semicolons, tabs or bars.
 std::unique_ptr<RecordReader> read_table(std::unique_ptr<LineReader> lines, const std::string& name,
                                          const WantedColumns& columns);
 
-/// A table's header must be among so many first rows that are not empty.
+/// The number of leading non-empty rows that are searched for a table's header.
 inline constexpr int kMostTitleLines = 20;
 inline constexpr size_t kMaxColumns = 2000;
-/// Whether `names` are a table's header. A lone known name may be a title's word, unless that column is
-/// enough.
+/// Whether `names` are a table's header. One known name counts only if that column is enough for a row.
 bool is_table_header(const std::vector<std::string>& names, const WantedColumns& columns);
-/// What to do about a table that has no such header. `names` are those of its likeliest row.
+/// Gives advice on a table that has no known header. `names` are the cells of its likeliest row.
 std::string advise_on_header(const std::vector<std::string>& names, const WantedColumns& columns);
 
-/// An Excel workbook, of which one visible sheet must have a header.
+/// Reads an Excel workbook. Exactly one of its visible sheets must have a header.
 std::unique_ptr<RecordReader> read_workbook(const fs::path& path, const std::string& name,
                                             const WantedColumns& columns);
 
 enum class ArrowFormat : uint8_t { parquet, file, stream };
-/// Columns that no row shape uses are not decoded, and read as null.
+/// Reads Parquet or Arrow. Columns that no row shape uses are not decoded, and read as unread_cell().
 std::unique_ptr<RecordReader> read_arrow(const fs::path& path, const std::string& name, ArrowFormat format,
                                          const WantedColumns& columns);
 

@@ -31,8 +31,8 @@ void refuse_other_formats(const std::string& name, std::string_view start) {
 
 std::string format_by_name(std::string_view name) {
   std::string lower = to_lower(name);
-  for (const std::string_view packed :
-       {".gz", ".zst", ".bz2", ".xz"}) {  // The last three are listed to be refused, not skipped.
+  // Only gzip is read. The others are listed so that such files are refused, and not skipped.
+  for (const std::string_view packed : {".gz", ".zst", ".bz2", ".xz"}) {
     if (lower.ends_with(packed)) lower.resize(lower.size() - packed.size());
   }
   const std::string ending = fs::path(lower).extension();

@@ -15,12 +15,12 @@ inline constexpr size_t kMaxRowBytes = size_t{16} << 20;
 
 /// One row of a file, found but not yet parsed, so that parsing can run on any thread.
 struct Record {
-  std::string place;  ///< follows the file's name in a message: ":12"
+  std::string place;  ///< the text after the file's name in a message, such as ":12"
   size_t bytes;
   std::function<Json()> parse;  ///< throws an InputError for a malformed row
 };
 
-/// Reads one file as a stream of rows. It throws only where the rows that follow cannot be found either.
+/// Reads one file as a stream of rows. It throws only if an error also hides the rows that follow.
 class RecordReader {
  public:
   RecordReader() = default;
@@ -37,11 +37,11 @@ class RecordReader {
 /// settles a doubt. `columns` tell a table's header from the titles above it.
 std::unique_ptr<RecordReader> open_records(const fs::path& path, const std::string& name,
                                            const WantedColumns& columns);
-/// Like open_records(), for the text formats only.
+/// Opens a file as open_records() does, for the text formats only.
 std::unique_ptr<RecordReader> open_text_records(const fs::path& path, const std::string& name,
                                                 const WantedColumns& columns);
 
-/// The same for lines that are open already.
+/// Opens rows in a text format from a LineReader that is open already.
 std::unique_ptr<RecordReader> open_text_records(std::unique_ptr<LineReader> lines, const std::string& name,
                                                 const WantedColumns& columns);
 /// Whether a file that is about to be read starts as JSON rows do.

@@ -1,5 +1,5 @@
-// Excel's workbooks, which are zip archives of XML. FreeXL is not used, since it drops inline strings, the
-// results of text formulas, and all but the last run of a cell that has mixed formatting.
+// Reads Excel workbooks, which are zip archives of XML. FreeXL is not used, since it drops inline strings,
+// the results of text formulas, and all but the last run of a cell that has mixed formatting.
 
 #include <pugixml.hpp>
 #include <zip.h>
@@ -93,7 +93,7 @@ class Workbook {
   }
 
  private:
-  /// Counts bytes that were unpacked or copied. A small file can stand for very many.
+  /// Counts unpacked or copied bytes against a limit, since a small file can expand enormously.
   void spend(size_t bytes) {
     constexpr size_t kMostBytes = size_t{1} << 30;
     if (bytes > kMostBytes - spent_)
@@ -205,7 +205,7 @@ class Workbook {
   size_t spent_ = 0;
   pugi::xml_document book_;
   std::vector<std::string> strings_;
-  std::vector<bool> shows_date_;  ///< for each style of a cell
+  std::vector<bool> shows_date_;  ///< whether each cell style shows a date
 };
 
 class WorkbookRecords final : public RecordReader {

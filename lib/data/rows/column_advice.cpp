@@ -13,7 +13,7 @@ namespace {
 
 using Names = std::map<Role, std::vector<std::string>>;
 
-/// The columns of a row and those of its objects, as dotted paths. A row of very many has only its first.
+/// The dotted paths of a row's columns and nested members. A very wide row gives only its first ones.
 std::vector<std::string> paths_in(const Json& object, int depth = 2) {
   constexpr size_t kMostPaths = 200;
   std::vector<std::string> paths;
@@ -39,7 +39,7 @@ bool suggests_answer(std::string_view path) {
 }
 
 /// Two columns whose names differ only in a last "a" and "b", or in two successive digits.
-std::vector<std::string> find_rivals(const std::vector<std::string>& paths) {
+std::vector<std::string> find_answer_pair(const std::vector<std::string>& paths) {
   for (const std::string& first : paths) {
     if (first.empty() || std::string_view("aA01").find(first.back()) == std::string_view::npos) continue;
     std::string second = first;
@@ -55,9 +55,7 @@ std::string advise_on_missing(const RowCells& cells, const std::string& name) {
     if (value.is_array() && !value.empty() && value[0].contains(name))
       return fmt::format("the rows are inside \"{}\"; make that list the whole file", excerpt(key));
   }
-  if (cells.has_column(name))
-    return fmt::format("column \"{}\": found null; expected a string in quotes or a list of messages",
-                       excerpt(name));
+  if (cells.has_column(name)) return fmt::format("column \"{}\": {}", excerpt(name), kFoundNull);
   return "";
 }
 
@@ -65,7 +63,7 @@ std::string lacks(const RowCells& cells, const std::string& name) {
   return fmt::format("no column \"{}\" (found: {})", excerpt(name), column_names(cells.object()));
 }
 
-/// What is wrong with a column that the user has named, if anything.
+/// Explains what is wrong with a column that the user has named. Empty if nothing is.
 std::string advise_on_named(const RowCells& cells, const Names& named) {
   // In a log that mixes shapes, the row's own answer says which of the named columns it should have.
   if (const auto answer = named.find(Role::completion);
@@ -89,7 +87,7 @@ std::string advise_on_named(const RowCells& cells, const Names& named) {
   return "";
 }
 
-/// What is wrong with a row whose columns have usual names, if that is plain.
+/// Explains what is wrong with a row whose columns have standard names. Empty if the cause is unclear.
 std::string advise_on_known(const RowCells& cells) {
   for (const char* column : {"completion", "response", "output"}) {
     if (cells.has_column(column) && !cells.find(column)) return advise_on_missing(cells, column);
@@ -187,15 +185,16 @@ std::string advise_on_columns(const RowCells& cells, const RowOptions& options) 
       !prompts.empty() && cells_of(Role::prompt, any, cells, options.columns).empty())
     names[Role::prompt] = prompts;
 
-  const std::vector<std::string> rivals = named.contains(Role::a) && named.contains(Role::b)
-                                              ? std::vector{named.at(Role::a)[0], named.at(Role::b)[0]}
-                                              : find_rivals(paths);
-  if (!rivals.empty()) {
+  const std::vector<std::string> candidates = named.contains(Role::a) && named.contains(Role::b)
+                                                  ? std::vector{named.at(Role::a)[0], named.at(Role::b)[0]}
+                                                  : find_answer_pair(paths);
+  if (!candidates.empty()) {
     if (const auto winner = cells.find("winner");
         cells.has_column("winner") && (!winner || is_blank(*winner->value)))
       return "column \"winner\" is empty, so the row has no feedback; fill it in, or remove the row";
-    names.insert(
-        {{Role::a, {rivals[0]}}, {Role::b, {rivals[1]}}, {Role::winner, {label.empty() ? "NAME" : label}}});
+    names.insert({{Role::a, {candidates[0]}},
+                  {Role::b, {candidates[1]}},
+                  {Role::winner, {label.empty() ? "NAME" : label}}});
     return fmt::format("{}; for two answers and a column that picks the better, set {}",
                        lacks(cells, missing), columns_setting(options.columns, names));
   }

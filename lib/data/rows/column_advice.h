@@ -2,11 +2,11 @@
 
 #include "data/rows/shapes.h"
 
-// What to tell a user whose columns are not recognised. Followed as it stands, each piece of advice reads the
-// rows rightly, so none guesses which of two answers is the better.
+// Advice for a user whose columns are not recognised. Following it literally must read the rows correctly, so
+// it never guesses which of two answers is better.
 namespace prefopt {
 
-/// Why a row has no shape, and what to name.
+/// Explains why a row matches no shape, and which columns to name.
 std::string advise_on_columns(const RowCells& cells, const RowOptions& options);
 
 /// Whether a column that looks like a part of the prompt may hold text of the user's turn.
@@ -17,6 +17,7 @@ std::vector<std::string> find_prompt_columns(const RowCells& cells);
 /// The setting `data.columns={...}` with the user's names and those of `added`.
 std::string columns_setting(const Columns& columns, const std::map<Role, std::vector<std::string>>& added);
 
+inline constexpr const char* kFoundNull = "found null; expected a string in quotes or a list of messages";
 inline constexpr const char* kOnlyPrompts =
     "if these are prompts without answers, set online.judge to train on the model's own answers";
 

@@ -19,7 +19,7 @@ std::optional<size_t> as_index(std::string_view step) {
   return stop == end && fault == std::errc() ? std::optional(index) : std::nullopt;
 }
 
-/// What lies at `path` within `value`, or null. `spelling` becomes the path as the row spells it.
+/// The value at `path` within `packed`, or null. Sets `spelling` to the path as the row spells it.
 Json follow(const Json& packed, std::string_view path, std::string& spelling) {
   const Json parsed = packed.is_string() ? unpacked(packed) : Json();
   const Json& value = packed.is_string() ? parsed : packed;
@@ -147,7 +147,7 @@ Hint hint_of(std::string_view path) {
   if (has_any({"winner", "better", "safer", "preferred", "preference", "vote", "votes", "thumb", "thumbs",
                "verdict"}))
     return Hint::label;
-  // These describe another column, as "prompt_id" and "score_chosen" do.
+  // These words describe another column, as in "prompt_id" and "score_chosen".
   if (has_any({"id", "ids", "chosen", "rejected", "model", "len", "length", "tokens", "source", "name",
                "type", "count", "ratio", "time", "parallel"}))
     return Hint::none;
@@ -155,7 +155,7 @@ Hint hint_of(std::string_view path) {
                "ranking", "reward", "rewards", "feedback", "choice",   "stars",   "liked", "kto",
                "grade",   "grades", "correct", "accepted", "approved", "helpful"}))
     return Hint::label;
-  // These tell how the answers or the labels were made, as "generation_prompt" does.
+  // These words tell how the answers or the labels were made, as in "generation_prompt".
   if (has_any({"generation", "labelling", "labeling", "judge"})) return Hint::none;
   if (has_any({"calls", "call", "reasoning", "thinking"})) return Hint::answer;
   if (has_any({"weight", "weights", "margin", "mask", "train", "trainable"})) return Hint::weight;

@@ -10,10 +10,10 @@
 // Finding a row's cells by the names of their columns.
 namespace prefopt {
 
-/// Stands in a row for a cell that its reader did not load, since no shape has a use for its column.
+/// The placeholder for a cell that the reader did not load, since no shape uses its column.
 inline Json unread_cell() { return Json::binary({}); }
 
-/// The columns that a reader looks for: those that the user names, and those that the work at hand adds.
+/// The columns that a reader looks for: the user's names, and any that the run needs besides.
 struct WantedColumns : Columns {
   WantedColumns(Columns named = {}) : Columns(std::move(named)) {}  // NOLINT(google-explicit-constructor)
 
@@ -22,22 +22,22 @@ struct WantedColumns : Columns {
 };
 
 struct Cell {
-  std::string column;  ///< as the row spells it
+  std::string column;  ///< the column's name as the row spells it
   const Json* value;
-  std::shared_ptr<const Json> owner{};  ///< of a value that does not lie in the row as it is
+  std::shared_ptr<const Json> owner{};  ///< owns `value` if that is not stored in the row itself
 };
 
-/// A row's cells. It remembers which are used, so that all the others can be named.
+/// A row's cells, with a record of which are used, so that the unused ones can be reported.
 class RowCells {
  public:
-  /// With `are_text`, as in CSV, every cell is a string, and may hold anything else as JSON.
+  /// Indexes a row. With `are_text`, as in CSV, every cell is a string that may hold other values as JSON.
   RowCells(const Json& object, bool are_text);
 
   [[nodiscard]] const Json& object() const { return object_; }
   [[nodiscard]] bool are_text() const { return are_text_; }
 
-  /// The cell at a name or a dotted path, whatever its case. A path goes through a list by a number, or else
-  /// through every item, and then gives a list. A null is absent.
+  /// Finds the cell at a name or a dotted path, ignoring case. A number in the path indexes a list. Any other
+  /// step applies to each of a list's items, and gives a list. A null counts as absent.
   [[nodiscard]] std::optional<Cell> find(std::string_view path) const;
   /// Whether the row has that column, even with a null in it.
   [[nodiscard]] bool has_column(std::string_view name) const;
@@ -60,14 +60,14 @@ class RowCells {
 
 /// A column's name as it is looked up: in lower case, with an underscore for each space or hyphen.
 std::string plain_name(std::string_view name);
-/// A string that holds a JSON list or object as that, and any other value as it is.
+/// Parses a string that holds a JSON list or object. Returns any other value unchanged.
 Json unpacked(const Json& value);
 /// Whether a value is null, or a text or a list with nothing in it.
 bool is_blank(const Json& value);
 /// Whether a column is named as one of images, videos or sounds.
 bool is_media_column(std::string_view name);
 
-/// What the name of an ignored column suggests that it holds.
+/// Guesses from an ignored column's name what it holds.
 Hint hint_of(std::string_view path);
 
 /// Whether a column is named as a measure of quality, and not as a choice between answers.

@@ -56,7 +56,7 @@ std::vector<std::string> names_of(const std::map<std::string, Hint>& ignored) {
 }  // namespace
 
 void ColumnFindings::ignore(const std::string& column, Hint hint) {
-  // Columns that look important still find room when the others have filled theirs.
+  // Columns with a hint have a higher limit, so that unimportant ones cannot crowd them out.
   const size_t most = hint == Hint::none ? 100 : 200;
   Hint& known = ignored[ignored.size() < most || ignored.contains(column) ? column : "(others)"];
   known = std::max(known, hint);

@@ -13,7 +13,7 @@
 
 namespace prefopt {
 
-/// Why a row is left out.
+/// The reason why a row is left out.
 enum class Drop : uint8_t {
   malformed,
   no_prompt,
@@ -32,30 +32,29 @@ enum class Drop : uint8_t {
   neutral,
 };
 
-/// What befell a row that is kept.
+/// A remark on a row that is kept.
 enum class Note : uint8_t {
   prompt_cut,
   answer_cut,
-  special_token,  ///< a conversation's own text spells one
+  special_token,  ///< a conversation's own text spells a special token
   repeated_prompt,
   earlier_reasoning,
   earlier_answers,
   later_turns,
   unscored_answers,
   middle_answers,
-  unprinted,  ///< the template drops a part of it, which only a judge allows
+  unprinted,  ///< the template drops a part of the row, which only a judge allows
 };
 
-/// What an ignored column looks like.
+/// The likely content of an ignored column.
 enum class Hint : uint8_t { none, person, label, weight, prompt, answer, unprinted };
 
-/// What reading rows found, besides their tokens.
+/// The facts about columns that are collected while rows are read.
 struct ColumnFindings {
   std::map<std::string, Hint> ignored;      ///< the columns that were not used
   std::set<Role> roles;                     ///< the roles that were found in a column
-  std::vector<std::string> prompt_columns;  ///< those of the first row that has any
-  /// The distinct `chat_template_kwargs` of the conversations, as JSON. Two are enough to tell that they
-  /// differ.
+  std::vector<std::string> prompt_columns;  ///< the prompt's columns in the first row that has any
+  /// Up to two distinct `chat_template_kwargs` as JSON, which is enough to tell that the rows differ.
   std::set<std::string> template_arguments;
   std::set<double> numeric_thumbs;  ///< the numbers that were read as thumbs without `data.thumbs`
   /// The lowest and the highest score of the answers that have one.
@@ -69,7 +68,7 @@ struct ColumnFindings {
                                  numeric_thumbs, score_range)
 };
 
-/// What reading one row found.
+/// The findings and notes of one row.
 struct RowFindings : ColumnFindings {
   std::set<Note> notes;
 };
@@ -77,7 +76,7 @@ struct RowFindings : ColumnFindings {
 /// The first few row numbers, as in "row 3, 7".
 std::string list_first_rows(std::span<const int64_t> rows);
 
-/// What became of the rows of one source.
+/// The counts of one source's rows: their kinds, and those that were dropped or have a note.
 struct Counts {
   int64_t rows = 0;
   std::map<RowKind, int64_t> kinds;
@@ -95,7 +94,7 @@ struct Counts {
   [[nodiscard]] bool has_kind(const Test& test) const {
     return std::ranges::any_of(kinds, [&](const auto& entry) { return std::invoke(test, entry.first); });
   }
-  /// Whether any row is written so, and was not turned into messages.
+  /// Whether any row has that notation, and was not turned into messages.
   [[nodiscard]] bool has(Notation notation) const {
     return has_kind([=](const RowKind& kind) { return kind.is(notation); });
   }
@@ -103,7 +102,7 @@ struct Counts {
   [[nodiscard]] std::map<std::string, int64_t> by_name() const;
   /// The counts on one line. `list_rows` adds a line for each kind of drop and note, with its first rows.
   [[nodiscard]] std::string describe(bool list_rows = false) const;
-  /// A further line that names the ignored columns, or an empty string.
+  /// An extra line that names the ignored columns, or an empty string.
   [[nodiscard]] std::string describe_ignored() const;
   [[nodiscard]] Json summary() const;
 

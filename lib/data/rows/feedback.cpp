@@ -19,7 +19,7 @@ bool is_unscored(const Json& value) {
 
 bool is_one_of(const Json& value, const std::vector<std::string>& words) {
   const auto number = as_number(value);
-  const std::string word = plain_name(value.is_string() ? value.get<std::string>() : dump_json(value));
+  const std::string word = plain_name(json_as_text(value));
   return std::ranges::any_of(words, [&](const std::string& each) {
     return number ? as_number(each) == number : plain_name(each) == word;
   });
@@ -49,7 +49,7 @@ AnswerScores read_winner(RoleReader& reader, const Cell& cell) {
   WinnerValues values =
       is_own && has_own_answers && !reader.shape.winner.empty() ? reader.shape.winner : usual_outcomes(a, b);
   if (!reader.options.winner.empty()) values = reader.options.winner;
-  const std::string word = cell.value->is_string() ? cell.value->get<std::string>() : dump_json(*cell.value);
+  const std::string word = json_as_text(*cell.value);
   const auto is_among = [&](const std::vector<std::string>& words) { return is_one_of(*cell.value, words); };
   if (is_among(values.a) || is_among(values.b) || is_among(values.tie)) {
     return {is_among(values.b) ? 0 : 1, is_among(values.a) ? 0 : 1};
@@ -84,7 +84,7 @@ AnswerScores read_scores(const std::vector<Cell>& cells, size_t answers, double 
   return scores;
 }
 
-/// A list without scores is in order of preference. One whose scores are only missing is not.
+/// Refuses a list whose score column is empty. Only a list without that column is in order of preference.
 void refuse_empty_scores(const RoleReader& reader, Role role) {
   const auto named = reader.options.columns.names.find(role);
   const bool is_named = named != reader.options.columns.names.end();
@@ -105,7 +105,7 @@ std::optional<double> read_rating(RoleReader& reader) {
   return number && role == Role::ranks ? 0 - *number : number;
 }
 
-/// 1 or 0, or nothing for a label that `data.thumbs` calls neither.
+/// Reads a thumb as 1 or 0. Returns nothing for a label that `data.thumbs` calls neither.
 std::optional<double> read_thumb(RoleReader& reader, const Cell& cell) {
   const Thumbs& thumbs = reader.options.thumbs;
   const auto number = as_written_number(*cell.value);

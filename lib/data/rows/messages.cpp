@@ -11,8 +11,7 @@
 namespace prefopt {
 namespace {
 
-/// The usual names of the roles, and what templates call them. `call` is a turn that holds tool calls as
-/// JSON.
+/// The usual names of the roles, each with its name in templates. `call` is a turn of tool calls as JSON.
 constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"user", "user"},
     {"human", "user"},
@@ -38,7 +37,7 @@ constexpr auto kRoles = std::to_array<std::pair<std::string_view, std::string_vi
     {"ipython", "ipython"},
 });
 
-/// The first of those members that is not null, which is also removed.
+/// Removes and returns the first of the members `keys` that is not null.
 Json take(Json& object, std::initializer_list<const char*> keys) {
   for (const char* key : keys) {
     if (member(object, key).is_null()) continue;
@@ -49,11 +48,7 @@ Json take(Json& object, std::initializer_list<const char*> keys) {
   return nullptr;
 }
 
-std::string as_text(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : dump_json(value);
-}
-
-/// Arguments as an object, however often they were serialised. A model's own broken JSON stays text.
+/// Parses a call's arguments, even if they were serialised twice. A model's own broken JSON stays text.
 Json parse_arguments(Json arguments) {
   if (!arguments.is_string()) return arguments.is_null() ? Json::object() : arguments;
   try {
@@ -108,7 +103,7 @@ void add_part(Json& message, Json part, Json& results) {
              response.is_object()) {
     results.push_back(without_nulls({{"role", "tool"},
                                      {"name", member(response, "name")},
-                                     {"content", as_text(member(response, "response"))}}));
+                                     {"content", json_as_text(member(response, "response"))}}));
   } else if (type == "tool_result" && member(part, "content").is_string()) {
     results.push_back(without_nulls(
         {{"role", "tool"}, {"tool_call_id", member(part, "tool_use_id")}, {"content", part["content"]}}));
@@ -144,7 +139,7 @@ double take_weight(Json& message) {
   return weight;
 }
 
-/// A turn whose whole content is tool calls joins the assistant's turn before it, as parallel calls do.
+/// Adds a turn of tool calls alone. It joins the assistant's previous turn, as parallel calls do.
 void add_call_turn(Json& messages, Json message, Json calls) {
   if (calls.is_string()) {
     const std::string text = calls;
@@ -161,8 +156,8 @@ void add_call_turn(Json& messages, Json message, Json calls) {
 }
 
 void add_message(Json& messages, const Json& value) {
-  if (value.size() == 2 && value.contains("human") &&
-      value.contains("assistant")) {  // an exchange, as ms-swift has it
+  // ms-swift writes an exchange as one object.
+  if (value.size() == 2 && value.contains("human") && value.contains("assistant")) {
     add_message(messages, make_message("user", value["human"]));
     add_message(messages, make_message("assistant", value["assistant"]));
     return;
@@ -194,7 +189,7 @@ void add_message(Json& messages, const Json& value) {
   } else if (content.is_number()) {
     message["content"] = number_as_text(content);
   } else if (content.is_string() || (role == "tool" && !content.is_null())) {
-    message["content"] = as_text(content);
+    message["content"] = json_as_text(content);
   } else if (!content.is_null() || !says_more) {
     throw InputError("the content is {}; expected text", excerpt(dump_json(content)));
   }
@@ -206,6 +201,15 @@ void add_message(Json& messages, const Json& value) {
 
 Json make_message(const std::string& role, const Json& content) {
   return {{"role", role}, {"content", content}};
+}
+
+bool has_known_role(const Json& message) {
+  constexpr std::array kKnown{"system", "developer", "user", "assistant", "tool", "environment", "ipython"};
+  return std::ranges::any_of(kKnown, [&](const char* role) { return has_role(message, role); });
+}
+
+std::string json_as_text(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : dump_json(value);
 }
 
 Json without_nulls(Json value) {
@@ -286,12 +290,7 @@ std::optional<Json> messages_in_text(std::string_view text, bool single) {
     const Json& opening = stated.is_array() ? stated[0] : stated;
     if (!opening.contains("role") && !opening.contains("from")) return std::nullopt;
     Json messages = parse_messages(stated);
-    const bool plain = std::ranges::all_of(messages, [](const Json& message) {
-      return has_role(message, "user") || has_role(message, "assistant") || has_role(message, "system") ||
-             has_role(message, "tool") || has_role(message, "developer") ||
-             has_role(message, "environment") || has_role(message, "ipython");
-    });
-    return plain ? std::optional(std::move(messages)) : std::nullopt;
+    return std::ranges::all_of(messages, has_known_role) ? std::optional(std::move(messages)) : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;  // Other JSON, or invalid JSON, is ordinary text.
   }

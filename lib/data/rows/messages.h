@@ -16,7 +16,7 @@ Json make_message(const std::string& role, const Json& content);
 Json parse_messages(const Json& value);
 /// Converts a list of tools' definitions to OpenAI's form. A bare schema is left as it is unless `wraps`.
 Json parse_tools(const Json& value, bool wraps);
-/// `value` without the null members of its objects, at any depth.
+/// Removes the null members of objects, at any depth.
 Json without_nulls(Json value);
 
 /// Parses a text that is plainly a serialised list of messages or, with `single`, one message.
@@ -27,10 +27,12 @@ bool is_transcript(const std::string& prompt);
 /// Parses a transcript. Text before the first turn is a system message; one speaker's adjacent turns merge.
 Json parse_transcript(const std::string& text);
 
+/// The content of a string, or any other value as JSON.
+std::string json_as_text(const Json& value);
 /// The text of a number that stands where text is expected.
 std::string number_as_text(const Json& number);
 
-/// Like as_number(), but a text may have a decimal comma.
+/// Reads a number as as_number() does, and also accepts a decimal comma.
 std::optional<double> as_written_number(const Json& value);
 
 /// A message without its metadata, such as a count of tokens.
@@ -41,11 +43,12 @@ inline bool same_message(const Json& a, const Json& b) {
 }
 
 inline bool has_role(const Json& message, const char* role) { return message.at("role") == role; }
+bool has_known_role(const Json& message);
 inline const std::string& content_of(const Json& message) {
   return message.at("content").get_ref<const std::string&>();
 }
 
-/// What the log-probs of a turn's tokens are multiplied by. Only the assistant's turns have any weight.
+/// The factor on the log-probs of a turn's tokens. Only the assistant's turns have any weight.
 inline double weight_of(const Json& message) {
   return has_role(message, "assistant") ? member_or(message, "weight", 1.0) : 0;
 }

@@ -17,8 +17,8 @@ std::string_view common_start(const std::vector<Json>& texts) {
   return common;
 }
 
-/// The length of the prompt in whole texts' common start. In a transcript it ends after the last
-/// "\n\nAssistant:"; in other text, before the last white space, so that no word is cut.
+/// The length of the prompt within the answers' common prefix. In a transcript it ends after the last
+/// "\n\nAssistant:". In other text it ends before the last white space, so that no word is cut.
 size_t prompt_bytes(std::string_view common) {
   if (const size_t turn = common.rfind(kAssistantTurn); turn != std::string_view::npos)
     return turn + kAssistantTurn.size();
@@ -52,8 +52,8 @@ void find_text_prompt(Row& row) {
       text_of(row.prompt).ends_with(kAssistantTurn) ? Notation::transcripts : Notation::whole_texts;
 }
 
-/// Uses the prompt once if it stands in its column and again in each answer: at their start, or within the
-/// frame of a template. A single word may well start an answer by chance, and a chat's answer may quote.
+/// Removes the prompt from the answers if each repeats it, at its start or after a template's prefix. A
+/// single word does not count, since it may match by chance, and a chat's answer may quote its prompt.
 void drop_repeated_prompt(Row& row, bool as_chat) {
   const std::string prompt = row.prompt;
   const std::string_view common = common_start(row.answers);
@@ -72,7 +72,7 @@ void drop_repeated_prompt(Row& row, bool as_chat) {
   row.findings.notes.insert(Note::repeated_prompt);
 }
 
-bool is_users(const Json& message) { return has_role(message, "user"); }
+bool is_user_turn(const Json& message) { return has_role(message, "user"); }
 
 void move_messages_to_prompt(Row& row, size_t count) {
   const auto end = static_cast<ptrdiff_t>(count);
@@ -97,13 +97,13 @@ void find_last_answer(Row& row, Needs needs) {
                    messages.end());
   }
   size_t begin = end == 0 ? messages.size() : end - 1;
-  const auto last_question = std::find_if(messages.rbegin(), messages.rend(), is_users);
+  const auto last_question = std::find_if(messages.rbegin(), messages.rend(), is_user_turn);
   if (end > 0 && needs != Needs::best_answer && last_question != messages.rend())
     begin = messages.rend() - last_question;
   move_messages_to_prompt(row, begin);
 }
 
-/// The prompt of several whole conversations is the leading messages that they share, leaving each its last.
+/// Moves the leading messages that all conversations share to the prompt. Each keeps its last message.
 void find_common_messages(Row& row) {
   const auto all_share = [&](size_t index) {
     return std::ranges::all_of(row.answers, [&](const Json& answer) {
@@ -115,8 +115,7 @@ void find_common_messages(Row& row) {
   move_messages_to_prompt(row, count);
 }
 
-/// A prompt that ends within the assistant's turn has begun each answer, unless that turn is an answer
-/// itself.
+/// Treats an assistant's turn that ends the prompt as each answer's prefill, unless it equals an answer.
 void take_prefill(Row& row) {
   if (row.prompt.size() < 2 || !has_role(row.prompt.back(), "assistant") || row.prompt.back().size() > 2)
     return;
@@ -132,7 +131,7 @@ void take_prefill(Row& row) {
 
 }  // namespace
 
-void settle_conversation(Row& row, Needs needs) {
+void normalize_conversation(Row& row, Needs needs) {
   row.form = Row::Form::messages;
   for (Json& answer : row.answers) {
     if (answer.is_string()) answer = Json::array({make_message("assistant", answer)});
@@ -141,7 +140,7 @@ void settle_conversation(Row& row, Needs needs) {
   }
   // UltraFeedback has a prompt column beside whole conversations, which hold the prompt again.
   const bool whole = !row.answers.empty() && std::ranges::all_of(row.answers, [](const Json& answer) {
-    return !has_role(answer[0], "assistant") && std::ranges::any_of(answer, is_users);
+    return !has_role(answer[0], "assistant") && std::ranges::any_of(answer, is_user_turn);
   });
   if (whole && row.prompt.size() > 1 && has_role(row.prompt[0], "system") &&
       same_message(row.prompt[1], row.answers[0][0])) {
@@ -161,7 +160,7 @@ void settle_conversation(Row& row, Needs needs) {
   }
 }
 
-void settle_text(Row& row, Needs needs, bool as_chat) {
+void normalize_text_row(Row& row, Needs needs, bool as_chat) {
   row.kind.notation = Notation::text;
   if (!row.answers.empty()) {
     // A transcript holds its own prompt, whatever part of it stands in a column.
@@ -184,12 +183,12 @@ void settle_text(Row& row, Needs needs, bool as_chat) {
     for (Json& answer : row.answers) answer = parse_transcript(prompt + text_of(answer));
     row.prompt = nullptr;
   }
-  settle_conversation(row, needs);
+  normalize_conversation(row, needs);
   row.kind.notation = written;
   row.kind.as_chat = true;
 }
 
-void add_frame(Row& row, const std::string& system, const Json& history) {
+void prepend_context(Row& row, const std::string& system, const Json& history) {
   const bool has_system = !row.prompt.empty() && has_role(row.prompt[0], "system");
   row.prompt.insert(row.prompt.begin() + (has_system ? 1 : 0), history.begin(), history.end());
   if (system.empty()) return;
@@ -202,7 +201,7 @@ void add_frame(Row& row, const std::string& system, const Json& history) {
 
 bool score_all_turns(Row& row) {
   const auto first =
-      std::find_if(std::find_if(row.prompt.begin(), row.prompt.end(), is_users), row.prompt.end(),
+      std::find_if(std::find_if(row.prompt.begin(), row.prompt.end(), is_user_turn), row.prompt.end(),
                    [](const Json& message) { return weight_of(message) > 0; });
   if (first == row.prompt.end()) return false;
   Json& answer = row.answers.at(0);

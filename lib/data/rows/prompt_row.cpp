@@ -24,14 +24,11 @@ PromptRow PromptRow::parse(Json object, RowOptions options, bool text_cells) {
 
 Json PromptRow::as_written() const {
   const bool was_text = !row.kind.is_written_as_messages();
-  const bool is_one_question =
-      row.form == Row::Form::messages && row.prompt.size() == 1 && has_role(row.prompt[0], "user");
-  return was_text && is_one_question ? row.prompt[0]["content"] : row.prompt;
+  return was_text && row.is_one_question() ? row.prompt[0]["content"] : row.prompt;
 }
 
 std::string PromptRow::last_words() const {
-  const Json& words = row.form == Row::Form::messages ? member(row.prompt.back(), "content") : row.prompt;
-  return words.is_string() ? words.get<std::string>() : dump_json(words);
+  return json_as_text(row.form == Row::Form::messages ? member(row.prompt.back(), "content") : row.prompt);
 }
 
 }  // namespace prefopt

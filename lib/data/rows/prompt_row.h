@@ -6,13 +6,12 @@ namespace prefopt {
 
 /// A prompt that a model is to answer.
 struct PromptRow {
-  /// Takes the prompt from a row of preference data, of SFT data, or with a prompt alone. `options.needs` is
-  /// not used.
+  /// Takes the prompt from a preference row, an SFT row or a lone prompt. Ignores `options.needs`.
   static PromptRow parse(Json object, RowOptions options, bool text_cells);
 
   /// The prompt as its row gave it: a text, or a list of messages.
   [[nodiscard]] Json as_written() const;
-  /// The text of its last message, or all of a plain prompt, for display.
+  /// The text of the prompt's last message, or all of a plain prompt, for display.
   [[nodiscard]] std::string last_words() const;
 
   Row row;

@@ -6,7 +6,7 @@
 
 namespace prefopt {
 
-/// A row's cells by their roles in its shape. What it hands out counts as used.
+/// Reads a row's cells by their roles in its shape, and marks them as used.
 struct RoleReader {
   /// The largest weight or margin.
   static constexpr double kLargestFactor = 1e6;
@@ -25,7 +25,7 @@ struct RoleReader {
   const RowShape& shape;
   const RowOptions& options;
   std::optional<double> numeric_thumb;  ///< a number that was read as a thumb without `data.thumbs`
-  std::set<Role> roles;                 ///< those that were found
+  std::set<Role> roles;                 ///< the roles that were found
 };
 
 }  // namespace prefopt

@@ -1,4 +1,4 @@
-// From a row's cells to its answers and its prompt.
+// Converts a row's cells to its prompt and its answers.
 
 #include "data/rows/row.h"
 
@@ -43,8 +43,7 @@ class RowReader : RoleReader {
     if (const auto named = options.columns.names.find(Role::prompt);
         prompt.empty() && named != options.columns.names.end()) {
       if (row_cells.has_column(named->second[0]))
-        throw InputError("column \"{}\": found null; expected a string in quotes or a list of messages",
-                         named->second[0]);
+        throw InputError("column \"{}\": {}", named->second[0], kFoundNull);
       throw InputError("no column \"{}\" (found: {}); name yours in data.columns", named->second[0],
                        column_names(row_cells.object()));
     }
@@ -75,7 +74,7 @@ class RowReader : RoleReader {
     return row_cells.are_text() ? unpacked(value) : value;
   }
 
-  /// A string for text, and otherwise a list of messages.
+  /// Reads a value as a string if it is text, and otherwise as a list of messages.
   Json content(const Json& value) {
     if (value.contains("0") ||
         (value.is_array() && value.size() > 1 && std::ranges::all_of(value, &Json::is_string)))
@@ -304,7 +303,7 @@ class RowReader : RoleReader {
     }
   }
 
-  /// Refuses a row with an unused prompt-like column, or the answers' common start would train as the prompt.
+  /// Refuses a row with an unused prompt-like column, lest the answers' common start become the prompt.
   void refuse_unused_prompt() const {
     const std::vector<std::string> candidates = find_prompt_columns(row_cells);
     const auto is_held = [&](const std::string& column) {
@@ -320,11 +319,9 @@ class RowReader : RoleReader {
   }
 
   /// Refuses a system prompt or a history beside whole texts.
-  [[noreturn]] void refuse_lone_frame() const {
+  [[noreturn]] void refuse_context_without_prompt() const {
     for (const char* column : {"prompt", "instruction", "question"}) {
-      if (row_cells.has_column(column))
-        throw InputError("column \"{}\": found null; expected a string in quotes or a list of messages",
-                         column);
+      if (row_cells.has_column(column)) throw InputError("column \"{}\": {}", column, kFoundNull);
     }
     throw InputError(
         "a system column needs messages or a prompt column; name one in data.columns, or set data.as_chat");
@@ -351,26 +348,26 @@ class RowReader : RoleReader {
                        column_names(row_cells.object()));
     if (cells.empty() && !is_text && !std::ranges::all_of(row_.answers, &Json::is_array))
       throw InputError("one answer is text and the other is messages; write both the same way");
-    const bool has_frame = system || history;
+    const bool has_context = system || history;
     const bool as_chat = becomes_chat();
     if (row_cells.are_text() || as_chat) refuse_empty_prompt(cells);
-    if (!is_text || row_.prompt.is_array() || (!cells.empty() && (is_chat || (has_frame && !as_chat)))) {
-      settle_conversation(row_, options.needs);
+    if (!is_text || row_.prompt.is_array() || (!cells.empty() && (is_chat || (has_context && !as_chat)))) {
+      normalize_conversation(row_, options.needs);
     } else if ((!system.value_or("").empty() || !history.value_or(Json()).empty()) && !as_chat) {
-      refuse_lone_frame();
+      refuse_context_without_prompt();
     } else {
       if (cells.empty() && !options.columns.no_prompt) refuse_unused_prompt();
-      settle_text(row_, options.needs, as_chat);
+      normalize_text_row(row_, options.needs, as_chat);
     }
     if (row_.form == Row::Form::messages) {
-      add_frame(row_, system.value_or(""), history.value_or(Json::array()));
+      prepend_context(row_, system.value_or(""), history.value_or(Json::array()));
       read_variables();
     }
-    release_passed_over(cells);
+    release_unused_prompt(cells);
   }
 
-  /// Whole texts or conversations beside a prompt column may have another prompt than it.
-  void release_passed_over(const std::vector<Cell>& cells) {
+  /// Marks a prompt column as unused if whole texts or conversations supplied a different prompt.
+  void release_unused_prompt(const std::vector<Cell>& cells) {
     if (row_.kind.as_chat || row_.kind.is(Notation::text) || row_.kind.is(Notation::messages)) return;
     for (const Cell& cell : cells) {
       if (!holds(*cell.value)) row_cells.release(cell.column);
@@ -402,11 +399,11 @@ class RowReader : RoleReader {
     return (shape.feedback == Feedback::pair || shape.feedback == Feedback::thumb) && names_rating(path);
   }
 
-  /// What an unused column may be. `comparisons` counts down, since each reads the whole row.
+  /// Guesses what an unused column holds. `comparisons` limits the checks that read the whole row.
   Hint hint_for(const std::string& path, const Json& value, int& comparisons) const {
     if (could_rank(path, value)) return Hint::label;
     const Hint hint = is_blank(value) ? Hint::none : hint_of(path);
-    // What describes one of several answers is not a part of their common prompt or judgement.
+    // A field of one answer is not a part of the common prompt or judgement.
     const bool is_of_an_answer = path.starts_with("completions.") && shape.style == RowShape::Style::chat;
     const bool is_harmless = hint == Hint::none || is_of_an_answer ||
                              (hint == Hint::label && is_covered_label(path)) ||
@@ -419,7 +416,7 @@ class RowReader : RoleReader {
     int comparisons = 20;
     const std::function<void(const std::string&, const Json&)> name = [&](const std::string& path,
                                                                           const Json& value) {
-      // An object is named by its keys where one of those is what the user should name.
+      // Report an object's keys one by one if any of them looks like a label.
       const auto judges = [](const auto& item) { return hint_of(item.key()) == Hint::label; };
       if (const auto items = value.items();
           value.is_object() && std::any_of(items.begin(), items.end(), judges)) {

@@ -6,7 +6,7 @@
 
 namespace prefopt {
 
-/// What a row says of its answers.
+/// The kind of feedback that a row has on its answers.
 enum class Feedback : uint8_t {
   none,    ///< one answer, to imitate
   pair,    ///< one answer is better than the other, or they tie
@@ -15,8 +15,7 @@ enum class Feedback : uint8_t {
   rating,  ///< one answer with a score. The rows of one prompt form a list
 };
 
-/// How a file writes a row's prompt and answers. In the "whole" forms and in a transcript, each answer holds
-/// the prompt.
+/// The way a file writes a row. In the "whole" forms and in a transcript, each answer holds the prompt.
 enum class Notation : uint8_t { text, whole_texts, transcripts, messages, whole_conversations, token_ids };
 
 /// The kind of row that was recognised.
@@ -26,7 +25,7 @@ struct RowKind {
   bool as_chat = false;  ///< whether plain text was turned into messages
   Feedback feedback = Feedback::none;
 
-  /// Whether the row is written so, and was not turned into messages.
+  /// Whether the row has that notation, and was not turned into messages.
   [[nodiscard]] bool is(Notation other) const { return notation == other && !as_chat; }
   [[nodiscard]] bool is_written_as_messages() const {
     return notation == Notation::messages || notation == Notation::whole_conversations;

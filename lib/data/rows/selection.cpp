@@ -52,7 +52,7 @@ Selected as_thumbs(Row row, std::span<Scored> answers,
 
 }  // namespace
 
-bool awaits_rivals(const Row& row, const RowOptions& options) {
+bool needs_grouping(const Row& row, const RowOptions& options) {
   const Needs needs = options.needs;
   if (needs == Needs::every_answer || (needs == Needs::thumbs && row.has_scale && options.thumbs.has_scale()))
     return false;
@@ -60,7 +60,7 @@ bool awaits_rivals(const Row& row, const RowOptions& options) {
          (row.kind.feedback == Feedback::thumb && needs == Needs::ranking);
 }
 
-uint64_t rivals_key(const Row& row) {
+uint64_t answer_group_key(const Row& row) {
   Json prompt = row.prompt;
   for (size_t index = 0; row.form == Row::Form::messages && index < prompt.size(); ++index)
     prompt[index] = what_it_says(prompt[index]);
@@ -68,7 +68,7 @@ uint64_t rivals_key(const Row& row) {
   return fingerprint(std::as_bytes(std::span(text)));
 }
 
-void add_rival(Row& list, Row row) {
+void add_to_list(Row& list, Row row) {
   list.facts.is_list = true;
   list.answers.push_back(std::move(row.answers.at(0)));
   list.scores.push_back(row.scores.at(0));
@@ -88,14 +88,14 @@ size_t put_best_first(Row& list) {
   return best;
 }
 
-std::vector<std::vector<size_t>> deal_answers(const Row& list) {
+std::vector<std::vector<size_t>> split_answers(const Row& list) {
   std::vector<size_t> order(list.answers.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {},
                     [&](size_t index) { return std::tie(list.scores[index], list.answers[index]); });
-  std::vector<std::vector<size_t>> hands((order.size() + kMostAnswers - 1) / kMostAnswers);
-  for (size_t turn = 0; const size_t index : order) hands[turn++ % hands.size()].push_back(index);
-  return hands;
+  std::vector<std::vector<size_t>> parts((order.size() + kMostAnswers - 1) / kMostAnswers);
+  for (size_t turn = 0; const size_t index : order) parts[turn++ % parts.size()].push_back(index);
+  return parts;
 }
 
 Selected select_answers(Row row, const RowOptions& options, RowFindings& findings) {

@@ -11,7 +11,7 @@ namespace {
 
 using Style = RowShape::Style;
 
-/// ms-swift's rejected answer replaces all that follows the last turn of the user or of a tool.
+/// Expands ms-swift's rejected answer, which replaces all that follows the last user's or tool's turn.
 void rewrite_swift(Json& object) {
   Json rejected = unpacked(member(object, "rejected_response"));
   Json whole = unpacked(member(object, "messages"));
@@ -27,7 +27,7 @@ void rewrite_swift(Json& object) {
   object["rejected_response"] = std::move(whole);
 }
 
-/// Kaggle's copy of Chatbot Arena has a list of texts for each side, and a column for each outcome.
+/// Converts Kaggle's Chatbot Arena, which has a list of texts for each side and a column for each outcome.
 void rewrite_kaggle(Json& object) {
   const Json prompts = unpacked(member(object, "prompt"));
   for (const char* side : {"response_a", "response_b"}) {
@@ -48,7 +48,7 @@ void rewrite_kaggle(Json& object) {
   object.erase("winner_tie");
 }
 
-/// HelpSteer 2 marks the later turns within its prompt.
+/// Splits a HelpSteer 2 prompt into messages, at the marks that start its later turns.
 void rewrite_helpsteer(Json& object) {
   constexpr std::string_view kMark = "\n<extra_id_1>";
   const auto prompt = member(object, "prompt").is_string() ? object["prompt"].get<std::string>() : "";
@@ -172,8 +172,8 @@ bool suits(Role role, const Cell& cell, const RowShape& shape, const RowCells& c
                              : role != Role::score || as_written_number(value).has_value();
 }
 
-/// Whether only the user's names give a row one of a tool's columns. They may pick another column of that
-/// tool's rows, but do not make a row that tool's.
+/// Whether a row matches a tool's shape only through the user's names. Those may pick another column in that
+/// tool's rows, but must not make other rows count as that tool's.
 bool only_resembles(const RowShape& shape, const RowCells& cells, const Columns& columns) {
   const auto is_present = [&](std::string_view name) { return cells.find(name).has_value(); };
   return shape.style == Style::chat && std::ranges::any_of(shape.columns, [&](const auto& entry) {

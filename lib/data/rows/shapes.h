@@ -11,14 +11,14 @@ namespace prefopt {
 
 class Tokenizer;
 
-/// A row has answers and no feedback on them. That is ordinary in a log, so the row is dropped and counted.
+/// The error for answers without feedback. That is common in a log, so the row is dropped and counted.
 class NoFeedback : public InputError {
  public:
   using InputError::InputError;
 };
 
 struct RowShape {
-  /// How its texts are written. `chat` is for tools that always put their strings through a chat template.
+  /// The way a shape writes its texts. `chat` is for tools that always apply a chat template to strings.
   enum class Style : uint8_t { any, chat, ids };
 
   std::string_view name;  ///< empty for prefopt's own pairs and SFT rows
@@ -27,7 +27,7 @@ struct RowShape {
   /// The columns that a row must have, by the names that each may have.
   std::map<Role, std::vector<std::string_view>> columns;
   WinnerValues winner{};
-  /// Rewrites the cells that a tool has a notation of its own for.
+  /// Converts the cells that a tool writes in a notation of its own.
   void (*rewrite)(Json& object) = nullptr;
 };
 
@@ -38,14 +38,14 @@ struct RowOptions {
   bool as_chat = false;
   WinnerValues winner{};
   bool refuses_media = false;  ///< whether a column of images is an error
-  /// Set if `as_chat` is `auto`. Text that this has rendered stays text, and so does a row without a prompt.
+  /// The tokenizer, if `data.as_chat` is `auto`. Already rendered text, or a row with no prompt, stays text.
   const Tokenizer* renderer = nullptr;
   Thumbs thumbs{};
   std::vector<std::string> ignored{};  ///< `data.ignore_columns`
 };
 
-/// The first shape whose columns the row has, where the user's names stand in for the shape's. Throws an
-/// InputError that says what to name if there is none.
+/// Finds the first shape whose columns the row has. The user's names replace the shape's. If there is none,
+/// it throws an InputError that says which columns to name.
 const RowShape& find_shape(const RowCells& cells, const RowOptions& options);
 
 /// The cells of a role: by the user's names, or else the shape's, or else the usual ones. There are several

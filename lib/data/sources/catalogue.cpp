@@ -29,8 +29,7 @@ std::string keys_of(const Map& map) {
 }
 
 FileNames data_files(FileNames names) {
-  std::erase_if(names,
-                [](const std::string& name) { return format_by_name(name).empty() || is_side_file(name); });
+  std::erase_if(names, std::not_fn(is_data_file));
   return names;
 }
 
@@ -284,6 +283,8 @@ bool is_side_file(const std::string& name) {
          (own.starts_with("cache-") && own.ends_with(".arrow")) || name.starts_with('.') ||
          name.find("/.") != std::string::npos;
 }
+
+bool is_data_file(const std::string& name) { return !format_by_name(name).empty() && !is_side_file(name); }
 
 Selection select_files(const Listing& listing, const Source& source, Purpose purpose) {
   std::string subset;

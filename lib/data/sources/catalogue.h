@@ -20,8 +20,10 @@ Selection select_files(const Listing& listing, const Source& source, Purpose pur
 
 /// Whether a file of a data set holds no rows of its own: a card, metadata, or a cache of `Dataset.map`.
 bool is_side_file(const std::string& name);
+/// Whether a file has the name of a known format, and is not a side file.
+bool is_data_file(const std::string& name);
 
-/// Like select_files(), for the hub's Parquet branch, whose files are named "subset/split/0000.parquet".
+/// Selects files from the hub's Parquet branch, where they are named "subset/split/0000.parquet".
 Selection select_converted(const Listing& listing, const Source& source, Purpose purpose);
 
 }  // namespace prefopt

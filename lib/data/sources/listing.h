@@ -10,7 +10,7 @@ namespace prefopt {
 
 /// The files under a folder, local or on the hub.
 struct Listing {
-  std::vector<std::string> names;  ///< relative, and sorted
+  std::vector<std::string> names;  ///< the relative paths, sorted
   std::function<fs::path(const std::string& name)> locate;
 
   [[nodiscard]] bool has(const std::string& name) const;

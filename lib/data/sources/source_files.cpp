@@ -4,7 +4,6 @@
 
 #include "base/quantities.h"
 #include "data/hub/dataset_source.h"
-#include "data/readers/records.h"
 #include "data/sources/hub_path.h"
 
 namespace prefopt {
@@ -54,10 +53,7 @@ SourceFiles find_on_hub(const Source& source, Purpose purpose, const HubSettings
   if (folder.names.empty()) throw InputError("the data set has no file or folder \"{}\"", path);
   if (revision == kParquetBranch)
     return files_of(source, folder, select_converted(folder, source, purpose), prefix / path);
-  const auto is_rows = [](const std::string& name) {
-    return !format_by_name(name).empty() && !is_side_file(name);
-  };
-  if (!all.matching("*.py").empty() && std::ranges::none_of(all.names, is_rows)) {
+  if (!all.matching("*.py").empty() && std::ranges::none_of(all.names, is_data_file)) {
     throw InputError(
         "this data set is a Python script, which is never run; the hub's copy as Parquet, if it has one, is "
         "{}@~parquet",

@@ -16,8 +16,7 @@ struct SourceFiles {
   std::vector<DataFile> files;
 };
 
-/// The files of a source, sorted by name: a file, a glob, a folder or
-/// `hf://datasets/org/name[@revision][/path]`.
+/// Lists a source's files by name. A source is a file, glob, folder or `hf://datasets/org/name[@rev][/path]`.
 SourceFiles find_files(const Source& source, Purpose purpose, const HubSettings& hub);
 
 }  // namespace prefopt

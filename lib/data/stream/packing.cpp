@@ -45,7 +45,7 @@ void list_copies(Packing<List>& packing, int64_t tokens) {
 
 std::vector<Trunk> find_trunks(std::span<const Sequence> sequences, int64_t least_length) {
   if (least_length == 0) return {};
-  // Depth first, what consecutive sequences have in common is the shortest of their prefixes.
+  // In depth-first order, the common prefix of consecutive sequences is the shortest of their prefixes.
   List prefixes;
   for (const Sequence& sequence : sequences) prefixes.push_back(sequence.prefix_length());
   const int64_t count = std::ssize(prefixes);

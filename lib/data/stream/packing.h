@@ -6,7 +6,7 @@
 #include "data/stream/segment.h"
 #include "data/stream/shape.h"
 
-// A stream's tree as the calls of varlen attention on a GPU, which wants each sequence's keys in one piece.
+// Packs a stream's tree into calls of varlen attention on a GPU, which needs contiguous keys.
 namespace prefopt {
 
 /// A long prefix that consecutive sequences have in common. All their queries attend to one copy of its keys,
@@ -19,7 +19,7 @@ struct Trunk {
   bool operator==(const Trunk&) const = default;
 };
 
-/// The trunks of `least_length` or more that save the most copies, as one pass finds them. None if that is 0.
+/// Greedily finds the trunks of at least `least_length` that save the most copies. A length of 0 finds none.
 std::vector<Trunk> find_trunks(std::span<const Sequence> sequences, int64_t least_length);
 /// The sizes of a Shape that attention decides.
 Shape attention_shape(std::span<const Sequence> sequences, std::span<const Trunk> trunks);
@@ -27,28 +27,27 @@ Shape attention_shape(std::span<const Sequence> sequences, std::span<const Trunk
 /// One call of varlen attention, whose queries are all the stream's tokens. `Numbers` is a list or a tensor.
 template <class Numbers>
 struct VarlenCall {
-  Numbers query_offsets;  ///< each entry's first query, and last their end
-  Numbers key_offsets;    ///< the same, into `key_tokens`
+  Numbers query_offsets;  ///< each entry's first query, followed by the end of the last
+  Numbers key_offsets;    ///< each entry's start in `key_tokens`, followed by the end of the last
   Numbers key_tokens;     ///< each key's place in the stream, or one past the last place for no key
 };
 
 template <class Numbers>
 struct Packing {
-  /// Causal, with an entry for each sequence.
+  /// The causal call, with an entry for each sequence.
   VarlenCall<Numbers> own;
-  /// Not causal. It has an entry for each trunk, and one with a key of zeros for each gap before or after
-  /// one.
+  /// The non-causal call. It has an entry for each trunk, and one with a zero key for each gap around them.
   VarlenCall<Numbers> trunks;
-  Numbers has_trunk;  ///< for each token, 1 or 0
-  /// Where each token's key was copied to, counting on from the keys of `own` into those of `trunks`.
+  Numbers has_trunk;  ///< 1 for each token whose sequence has a trunk, and otherwise 0
+  /// The indices of the copies of each token's key, in the keys of `own` followed by those of `trunks`.
   Numbers copies;
-  Numbers copy_offsets;  ///< each token's start in `copies`, and last their end
+  Numbers copy_offsets;  ///< each token's start in `copies`, followed by the end of the last
 };
 
 /// Packs sequences that cover all of `shape`'s tokens. The length of each list depends on `shape` alone.
 Packing<std::vector<int64_t>> pack(std::span<const Sequence> sequences, std::span<const Trunk> trunks,
                                    const Shape& shape);
-/// The lengths of those lists.
+/// The lengths of the lists that pack() returns.
 Packing<int64_t> packed_sizes(const Shape& shape);
 
 /// Calls `visit` with each list of the packings in turn.

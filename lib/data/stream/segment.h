@@ -31,7 +31,7 @@ struct TokenRange {
 struct Sequence {
   int64_t begin;
   int64_t length;
-  std::vector<TokenRange> prefix{};  ///< in the order of the text
+  std::vector<TokenRange> prefix{};  ///< the prefix's ranges, in the order of the text
 
   [[nodiscard]] int64_t prefix_length() const;
   /// The place in the stream of each key from position `first` on: the prefix's tokens, and then its own.
@@ -44,8 +44,7 @@ struct Sequence {
 /// parent's sequence, so that their common keys are read once.
 std::vector<Sequence> sequences_of(std::span<const Segment> segments);
 
-/// For each token of the sequences, the place of the one before it in its text, or the number of tokens if it
-/// is the first.
+/// The index of each token's predecessor in its text. A text's first token gets the number of tokens.
 std::vector<int64_t> previous_tokens(std::span<const Sequence> sequences);
 
 }  // namespace prefopt

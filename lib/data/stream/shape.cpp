@@ -8,15 +8,15 @@
 namespace prefopt {
 namespace {
 
-/// Length buckets are multiples of this, which suits a GPU's GEMMs and keeps the search small.
-constexpr int64_t kGrain = 8;
+/// The multiple that length buckets are rounded to. It suits a GPU's GEMMs and keeps the search small.
+constexpr int64_t kLengthMultiple = 8;
 
 constexpr std::array kSizes{&Shape::tokens,    &Shape::scored,          &Shape::keys,
                             &Shape::sequences, &Shape::longest_queries, &Shape::longest_keys,
                             &Shape::examples,  &Shape::answers,         &Shape::terms,
                             &Shape::trunks,    &Shape::trunk_keys,      &Shape::longest_trunk};
 
-int64_t rounded(int64_t tokens) { return round_up(tokens, kGrain); }
+int64_t rounded(int64_t tokens) { return round_up(tokens, kLengthMultiple); }
 
 void grow(Shape& shape, const Shape& other) {
   for (const auto size : kSizes) shape.*size = std::max(shape.*size, other.*size);
@@ -26,7 +26,7 @@ void grow(Shape& shape, const Shape& other) {
 struct Group {
   int64_t tokens;
   int64_t scored;
-  size_t end;  ///< how many streams lie in it and in the shorter groups
+  size_t end;  ///< the number of streams in this group and the shorter ones
 };
 
 }  // namespace
@@ -72,8 +72,7 @@ std::vector<Shape> fit_length_buckets(std::vector<Shape> streams, double head_co
     ++groups.back().end;
   }
 
-  // best[r][g]: the cheapest way to hold the groups up to g on at most r buckets, and where its last bucket
-  // starts.
+  // best[r][g] is the cheapest way to hold the groups up to g in r buckets at most, with its last cut.
   struct Choice {
     double cost = std::numeric_limits<double>::infinity();
     size_t after = 0;

@@ -10,7 +10,7 @@
 
 namespace prefopt {
 
-/// `training.padding`, with `auto` decided.
+/// The value of `training.padding`, with `auto` resolved.
 Padding choose_padding(const TrainingConfig& training);
 
 /// Whether every text is padded to one length, as other trainers do.
@@ -34,8 +34,7 @@ struct Shape {
   int64_t longest_trunk = 0;
 
   void add_sequence(int64_t queries, int64_t its_keys);
-  /// This stream with sequences of padding that fill it to `target`'s tokens, none longer than `target`
-  /// allows.
+  /// This shape, filled to `target`'s tokens with sequences of padding no longer than `target` allows.
   [[nodiscard]] Shape padded_to(const Shape& target) const;
   /// Whether a stream of the shape `bare`, padded, can run in buffers of this one.
   [[nodiscard]] bool holds(const Shape& bare) const;
@@ -43,7 +42,7 @@ struct Shape {
   auto operator<=>(const Shape&) const = default;
 };
 
-/// A shape that holds each of `streams`, and padding alone.
+/// A shape that holds each of `streams`, and also a stream of padding alone.
 Shape enclosing(std::span<const Shape> streams);
 
 inline constexpr size_t kMostBuckets = 16;

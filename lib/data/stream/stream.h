@@ -20,34 +20,34 @@ namespace prefopt {
 struct Stream {
   std::vector<int64_t> tokens;
   std::vector<int64_t> positions;
-  /// 32 bits that decide a token's dropout: a hash of the step's salt and of the text up to that token. So
-  /// neither its place in the stream, nor its neighbours, nor whether it is shared can change its mask.
+  /// Each token's 32-bit dropout key: a hash of the step's salt and of the text up to that token. So its mask
+  /// does not depend on its place in the stream, its neighbours, or whether it is shared.
   std::vector<int64_t> dropout_keys;
   std::vector<Segment> segments;
-  std::vector<Trunk> trunks;  ///< among sequences_of(segments)
+  std::vector<Trunk> trunks;  ///< the trunks of sequences_of(segments)
 
-  // One entry for each distinct prediction. The token before a branch makes one for each way on.
+  // One entry for each distinct prediction. The token before a fork makes one for each branch.
   std::vector<int64_t> scored_tokens;  ///< the place of the token that predicts
   std::vector<int64_t> targets;        ///< the id that it should predict
 
   // One entry for each term of a score. Texts that begin alike have terms of the same predictions.
   std::vector<int64_t> predictions;
-  std::vector<double> token_weights;  ///< what the prediction's log-prob is multiplied by
+  std::vector<double> token_weights;  ///< the factor on the prediction's log-prob
   std::vector<TokenColumns> token_columns;
   std::vector<int64_t> cells;  ///< the cell that it is added to
 
   // One entry for each cell.
   std::vector<double> counts;      ///< the number of its scored tokens
   std::vector<double> references;  ///< its score under the reference, or 0
-  /// The column of the answer that it is a part of. The prompt's is 0, and the answers' count from 1.
+  /// The column of the answer that the cell belongs to. The prompt's is 0, and answers count from 1.
   std::vector<int64_t> owners;
-  std::vector<double> labels;  ///< of the answer whose column this is, or NaN if there is no such answer
+  std::vector<double> labels;  ///< the label of the answer in this column, or NaN if there is none
 
   // One entry for each example.
   std::vector<double> row_weights;
   std::vector<double> margins;
   std::vector<double> baselines;
-  std::vector<int64_t> first_cells{0};  ///< each example's first cell, and last the number of cells
+  std::vector<int64_t> first_cells{0};  ///< each example's first cell, followed by the number of cells
 
   [[nodiscard]] int64_t examples() const { return std::ssize(first_cells) - 1; }
 };

@@ -31,17 +31,17 @@ class TokenTrie {
   [[nodiscard]] int64_t size() const { return size_; }
   /// The number of tokens that no other token follows.
   [[nodiscard]] int64_t leaves() const { return leaves_; }
-  /// The trees in the order of their roots, and siblings in the order of their ids. No edge is empty.
+  /// Lists the edges depth first: trees in the order of their roots, siblings by id. No edge is empty.
   [[nodiscard]] std::vector<Edge> depth_first(bool with_leaves) const;
 
  private:
   struct Node {
-    TokenSpan tokens{};  ///< those that lead here from the parent
+    TokenSpan tokens{};  ///< the tokens on the edge from the parent
     int64_t first_number = 0;
     std::map<Token, Place> children{};
   };
 
-  /// Puts a new node after the first `length` tokens of that one, and returns it.
+  /// Splits the edge into `place` after `length` tokens, and returns the new node.
   Place split(Place place, int64_t length);
 
   std::vector<Node> nodes_;

@@ -23,7 +23,7 @@ struct TemplateSources {
 /// Renders conversations as transformers' `apply_chat_template` does. Safe to use from several threads.
 class ChatTemplate {
  public:
-  /// `now` is the moment that templates which print the date see, so that one run has one date.
+  /// Parses the templates. They see `now` as the current time, so that one run has one date.
   ChatTemplate(const TemplateSources& sources, Json special_tokens, std::time_t now);
 
   /// Renders a conversation. The object `variables` holds `tools` and a row's `chat_template_kwargs`.
@@ -32,9 +32,9 @@ class ChatTemplate {
 
   /// A value as a template's `tojson` prints it.
   static std::string to_json(const Json& value);
-  /// Whether the template's source has that word, without which it cannot treat a role or a key by its name.
+  /// Whether the template's source contains `word`. If not, it cannot handle a role or key of that name.
   [[nodiscard]] bool mentions(std::string_view word) const;
-  /// Whether it has the word as a key, after a dot or in quotes, and not only in its prose.
+  /// Whether the template uses `key` after a dot or in quotes, and not only in its prose.
   [[nodiscard]] bool reads_key(std::string_view key) const { return keys_.contains(key); }
 
  private:

@@ -91,8 +91,7 @@ Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& t
     : name_(source.name()) {
   Json config = read_if_present(source, "tokenizer_config.json");
   const Json token_map = read_if_present(source, "special_tokens_map.json");
-  // As in transformers, the legacy special_tokens_map.json wins only over a config that has no
-  // `added_tokens_decoder`.
+  // The legacy special_tokens_map.json wins only without `added_tokens_decoder`, as in transformers.
   const bool map_wins = !config.contains("added_tokens_decoder");
   for (const Json* file : {map_wins ? &config : &token_map, map_wins ? &token_map : &config}) {
     for (const auto& [role, entry] : file->items()) {

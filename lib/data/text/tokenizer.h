@@ -18,7 +18,7 @@ inline constexpr const char* kAdditionalTemplates = "additional_chat_templates";
 /// A model's vocabulary, special tokens and chat template.
 class Tokenizer {
  public:
-  /// `template_file` replaces the source's chat template.
+  /// Loads a model's tokenizer. `template_file` replaces its chat template.
   explicit Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file = std::nullopt);
 
   /// Tokenises `text`, recognising special tokens and adding none. See Vocabulary::encode() for `escape`.
@@ -47,8 +47,7 @@ class Tokenizer {
   /// Parses the template; throws an InputError if there is none. Text rows never need it.
   [[nodiscard]] ChatTemplate chat_template(std::time_t now) const;
 
-  /// Makes the members of `arguments` the template's own defaults, so that any tool that loads the files has
-  /// them.
+  /// Writes `arguments` into the template as defaults, so that any tool that loads the files has them.
   void set_template_defaults(const Json& arguments);
   /// Whether plain text has been through the chat template already. A special token within it proves nothing,
   /// since a user may have typed that.
@@ -70,7 +69,7 @@ class Tokenizer {
   std::unique_ptr<Vocabulary> vocabulary_;
   Json special_tokens_ = Json::object();  ///< maps a role, such as "eos_token", to its text
   TemplateSources templates_;
-  std::string turn_opener_;  ///< what the template puts between the user's text and the answer
+  std::string turn_opener_;  ///< the template's text between the user's message and the answer
   std::map<std::string, std::string> files_;
 };
 

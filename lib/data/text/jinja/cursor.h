@@ -11,7 +11,7 @@
 
 namespace prefopt::jinja {
 
-/// Counts one level of recursion for as long as it lives, and refuses one too many.
+/// Counts one level of recursion during its lifetime, and throws if that exceeds the limit.
 class Nesting {
  public:
   explicit Nesting(int& depth, int limit = kMaxNesting) : depth_(depth) {

@@ -112,8 +112,8 @@ class Lexer {
       while (is_digit(peek(end))) ++end;
     };
     digits();
-    const bool is_index =
-        lexemes_.back().kind == Lexeme::Kind::symbol && lexemes_.back().text == ".";  // pair.0.1
+    // A number after a dot is an index, as in `pair.0.1`.
+    const bool is_index = lexemes_.back().kind == Lexeme::Kind::symbol && lexemes_.back().text == ".";
     if (!is_index && peek(end) == '.' && is_digit(peek(end + 1))) {
       ++end;
       digits();

@@ -11,7 +11,7 @@ namespace {
 
 using Kind = Value::Kind;
 
-/// Python counts the four separator controls as white space too.
+/// Whether Python counts `code` as white space, which includes the four separator controls.
 bool is_python_space(char32_t code) { return is_space(code) || (code >= 0x1C && code <= 0x1F); }
 
 std::string_view strip(std::string_view text, const Value& characters, bool left, bool right) {

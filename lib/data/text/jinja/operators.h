@@ -11,7 +11,7 @@ Value apply_operator(std::string_view symbol, const Value& left, const Value& ri
 
 bool less_than(const Value& left, const Value& right);
 
-/// `value[start:stop:step]` of a list or a string; a bound that is none is left out.
+/// Evaluates `value[start:stop:step]` for a list or a string. A bound that is none is left out.
 Value slice(const Value& value, const Value& start, const Value& stop, const Value& step);
 
 }  // namespace prefopt::jinja

@@ -255,7 +255,7 @@ class Renderer {
 
   Scope globals_;
   std::time_t now_;
-  WorkBudget allowance_{"the template", kMaxSteps};
+  WorkBudget budget_{"the template", kMaxSteps};
   int depth_ = 0;
   int expression_depth_ = 0;
   int line_ = 1;

@@ -143,7 +143,7 @@ Value Value::at(const Value& key) const {
 }
 
 bool Value::operator==(const Value& other) const {
-  // Every search goes through here, so none of them can take long unnoticed.
+  // Every search compares values, so charging the budget here bounds them all.
   constexpr size_t kComparisonBytes = 16;
   WorkBudget::spend_bytes(kComparisonBytes + (is(Kind::string) && weight_ == other.weight_ ? weight_ : 0));
   if (is_integral() && other.is_integral()) return integer() == other.integer();

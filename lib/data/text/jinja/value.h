@@ -75,11 +75,11 @@ class Value {
   [[nodiscard]] const Statement& macro() const;
 
   [[nodiscard]] bool truthy() const;
-  /// What a `for` visits: a list's items, a dict's keys or a string's characters.
+  /// The items that a `for` visits: a list's items, a dict's keys or a string's characters.
   [[nodiscard]] List items() const;
-  /// `value[key]`, undefined if there is none.
+  /// Evaluates `value[key]`. The result is undefined if there is no such item.
   [[nodiscard]] Value at(const Value& key) const;
-  /// This value, to be stored in another. Refuses a namespace, which could then form a cycle.
+  /// Returns this value for storing in another. Refuses a namespace, which could then form a cycle.
   [[nodiscard]] const Value& storable() const;
 
   bool operator==(const Value& other) const;

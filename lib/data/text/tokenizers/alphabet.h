@@ -7,7 +7,7 @@ namespace prefopt {
 
 // The two ways in which vocabularies spell text.
 
-/// What sentencepiece-style vocabularies write for a space.
+/// The character that sentencepiece-style vocabularies write for a space.
 inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
 
 /// Spells bytes in GPT-2's byte-level alphabet, which has one printable character for each byte.

@@ -15,7 +15,7 @@ namespace prefopt {
 /// An id read from a tokenizer's file, checked against kMaxVocabulary.
 Token checked_token(const LargeJson& id);
 
-/// The byte-pair `model` of a `tokenizer.json`: a word to tokens.
+/// The byte-pair `model` of a `tokenizer.json`, which turns a word into tokens.
 class Bpe {
  public:
   explicit Bpe(const LargeJson& spec);

@@ -63,8 +63,8 @@ Rewrite make_rewrite(const LargeJson& spec) {
     return [pattern = Pattern::from_json(spec.at("pattern")),
             content = spec.at("content").get<std::string>()](const std::string& text, size_t most_bytes) {
       std::string replaced;
-      for (const auto& [stretch, matched] : pattern.cut(text))
-        check_growth(replaced.append(matched ? content : stretch).size(), most_bytes);
+      for (const auto& [piece, matched] : pattern.cut(text))
+        check_growth(replaced.append(matched ? content : piece).size(), most_bytes);
       return replaced;
     };
   }

@@ -9,7 +9,7 @@
 
 namespace prefopt {
 
-/// The `normalizer` of a `tokenizer.json`: text to text.
+/// The `normalizer` of a `tokenizer.json`, which rewrites text before it is split.
 class Normalizer {
  public:
   /// One normalising step. It throws an InputError rather than build more than `most_bytes`.

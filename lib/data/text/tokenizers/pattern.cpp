@@ -20,7 +20,7 @@ std::string describe(int code, OnigErrorInfo* info = nullptr) {
 
 /// Searches, and charges backtracking to the WorkBudget. Oniguruma does not report how often it backtracked,
 /// so a search that hits its retry limit restarts with four times the limit, which is charged first.
-int search_within_allowance(OnigRegex regex, std::string_view text, size_t from, OnigRegion* region) {
+int search_within_budget(OnigRegex regex, std::string_view text, size_t from, OnigRegion* region) {
   thread_local const std::unique_ptr<OnigMatchParam, void (*)(OnigMatchParam*)> limits(onig_new_match_param(),
                                                                                        onig_free_match_param);
   constexpr uint64_t kFreeRetries = 256;
@@ -61,17 +61,17 @@ Pattern Pattern::from_json(const LargeJson& spec) {
   return pattern;
 }
 
-std::vector<Pattern::Stretch> Pattern::cut(std::string_view text) const {
+std::vector<Pattern::Part> Pattern::cut(std::string_view text) const {
   const auto release = [](OnigRegion* region) { onig_region_free(region, 1); };
   const std::unique_ptr<OnigRegion, decltype(release)> region(regex_ ? onig_region_new() : nullptr);
   WorkBudget::spend_steps(text.size());
-  std::vector<Stretch> stretches;
+  std::vector<Part> parts;
   size_t taken = 0;
   for (size_t from = 0; from < text.size();) {
     size_t begin = 0;
     size_t end = 0;
     if (regex_) {
-      const int found = search_within_allowance(regex_.get(), text, from, region.get());
+      const int found = search_within_budget(regex_.get(), text, from, region.get());
       if (found == ONIG_MISMATCH) break;
       if (found < 0)
         throw InputError("the tokenizer's regular expression gave up on this text: {}", describe(found));
@@ -82,13 +82,13 @@ std::vector<Pattern::Stretch> Pattern::cut(std::string_view text) const {
       if (begin == std::string_view::npos) break;
       end = begin + literal_.size();
     }
-    if (begin > taken) stretches.push_back({text.substr(taken, begin - taken), false});
-    if (end > begin) stretches.push_back({text.substr(begin, end - begin), true});
+    if (begin > taken) parts.push_back({text.substr(taken, begin - taken), false});
+    if (end > begin) parts.push_back({text.substr(begin, end - begin), true});
     taken = end;
     from = end > begin || end == text.size() ? end : end + first_character(text.substr(end)).bytes;
   }
-  if (taken < text.size()) stretches.push_back({text.substr(taken), false});
-  return stretches;
+  if (taken < text.size()) parts.push_back({text.substr(taken), false});
+  return parts;
 }
 
 }  // namespace prefopt

@@ -14,7 +14,7 @@ namespace prefopt {
 /// A literal string, or a regular expression in Oniguruma's dialect, which `tokenizer.json` files use.
 class Pattern {
  public:
-  struct Stretch {
+  struct Part {
     std::string_view text;
     bool matched;
   };
@@ -24,7 +24,7 @@ class Pattern {
   static Pattern from_json(const LargeJson& spec);
 
   /// Cuts valid UTF-8 into the matches and what lies between them. Safe to call from several threads.
-  [[nodiscard]] std::vector<Stretch> cut(std::string_view text) const;
+  [[nodiscard]] std::vector<Part> cut(std::string_view text) const;
 
  private:
   std::string literal_;

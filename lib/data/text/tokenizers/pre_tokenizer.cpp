@@ -14,21 +14,21 @@ namespace {
 using Words = PreTokenizer::Words;
 using Step = PreTokenizer::Step;
 
-/// What becomes of a delimiter.
+/// The way a split treats its delimiter.
 enum class Delimiter : uint8_t { removed, isolated, merged_with_previous, merged_with_next, contiguous };
 
 Step split_step(Pattern pattern, Delimiter rule, bool invert = false) {
   return [=, pattern = std::move(pattern)](const std::string& word, bool, Words& words) {
     bool first = true;
     bool previous = false;
-    for (const auto& [stretch, matched] : pattern.cut(word)) {
+    for (const auto& [piece, matched] : pattern.cut(word)) {
       const bool delimiter = matched != invert;
       if (rule == Delimiter::removed && delimiter) continue;
       const bool joins = (rule == Delimiter::merged_with_previous && delimiter && !previous) ||
                          (rule == Delimiter::merged_with_next && previous && !delimiter) ||
                          (rule == Delimiter::contiguous && delimiter == previous);
       if (first || !joins) words.emplace_back();
-      words.back() += stretch;
+      words.back() += piece;
       first = false;
       previous = delimiter;
     }

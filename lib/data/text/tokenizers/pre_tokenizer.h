@@ -8,7 +8,7 @@
 
 namespace prefopt {
 
-/// The `pre_tokenizer` of a `tokenizer.json`: text to the words within which tokens merge.
+/// The `pre_tokenizer` of a `tokenizer.json`, which splits text into the words within which tokens merge.
 class PreTokenizer {
  public:
   using Words = std::vector<std::string>;

@@ -1,7 +1,6 @@
 #include <sentencepiece_processor.h>
 
 #include <algorithm>
-#include <map>
 
 #include "base/text/unicode.h"
 #include "data/text/tokenizers/alphabet.h"
@@ -11,7 +10,7 @@ namespace prefopt {
 namespace {
 
 /// A private-use character, with which no piece merges.
-constexpr std::string_view kLead = "\xF4\x8F\xBF\xBD";
+constexpr std::string_view kSentinel = "\xF4\x8F\xBF\xBD";
 
 class SentencePieceVocabulary final : public Vocabulary {
  public:
@@ -21,7 +20,7 @@ class SentencePieceVocabulary final : public Vocabulary {
     if (!processor_.Load(path.string()).ok()) {
       throw InputError("not a sentencepiece model; copy it again, or use the model's tokenizer.json");
     }
-    lead_tokens_ = processor_.EncodeAsIds(kLead).size();
+    sentinel_tokens_ = processor_.EncodeAsIds(kSentinel).size();
     for (const std::string& name : configured.named) {
       if (const auto id = find_piece(name)) add({.content = name, .id = *id, .special = true});
     }
@@ -37,28 +36,27 @@ class SentencePieceVocabulary final : public Vocabulary {
         tokens.push_back(*id);
         continue;
       }
-      // sentencepiece puts a space before every text. Where none is wanted, kLead takes it and is dropped.
+      // sentencepiece puts a space before every text. Where none is wanted, kSentinel takes it and is
+      // dropped.
       const bool spaced = part.data() == text.data() ? space_at_start_ : space_after_tokens_;
       const auto ids =
-          processor_.EncodeAsIds(std::string(spaced ? "" : kLead).append(replace_all(part, escape, "")));
-      const auto dropped = static_cast<ptrdiff_t>(spaced ? 0 : std::min(lead_tokens_, ids.size()));
+          processor_.EncodeAsIds(std::string(spaced ? "" : kSentinel).append(replace_all(part, escape, "")));
+      const auto dropped = static_cast<ptrdiff_t>(spaced ? 0 : std::min(sentinel_tokens_, ids.size()));
       tokens.insert(tokens.end(), ids.begin() + dropped, ids.end());
     }
     return tokens;
   }
 
   [[nodiscard]] std::string bytes_of(Token id) const override {
-    if (const auto added = added_contents_.find(id); added != added_contents_.end()) return added->second;
+    if (const auto added = added_contents.find(id); added != added_contents.end()) return added->second;
     return id < processor_.GetPieceSize() ? from_piece(processor_.IdToPiece(id)) : "";
   }
 
   [[nodiscard]] std::optional<Token> find(const std::string& token) const override {
     const auto added =
-        std::ranges::find_if(added_contents_, [&](const auto& entry) { return entry.second == token; });
-    return added != added_contents_.end() ? added->first : find_piece(token);
+        std::ranges::find_if(added_contents, [&](const auto& entry) { return entry.second == token; });
+    return added != added_contents.end() ? added->first : find_piece(token);
   }
-
-  [[nodiscard]] bool is_added(Token id) const override { return added_contents_.contains(id); }
 
  private:
   [[nodiscard]] std::optional<Token> find_piece(const std::string& piece) const {
@@ -67,17 +65,16 @@ class SentencePieceVocabulary final : public Vocabulary {
   }
 
   void add(const AddedToken& token) {
-    added_contents_[token.id] = token.content;
+    added_contents[token.id] = token.content;
     added_.add(token);
     if (token.special) special_tokens.add(token);
   }
 
   sentencepiece::SentencePieceProcessor processor_;
   AddedTokens added_;
-  std::map<Token, std::string> added_contents_;
   bool space_at_start_;
   bool space_after_tokens_;
-  size_t lead_tokens_ = 0;
+  size_t sentinel_tokens_ = 0;
 };
 
 }  // namespace

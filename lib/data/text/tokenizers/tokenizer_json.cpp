@@ -23,7 +23,7 @@ class JsonVocabulary final : public Vocabulary {
     std::map<std::string, AddedToken> added;
     const auto list = [&](const AddedToken& token) {
       added_ids_[token.content] = token.id;
-      added_contents_[token.id] = token.content;
+      added_contents[token.id] = token.content;
       next_id = std::max(next_id, token.id + 1);
       added[token.content] = token;
     };
@@ -49,7 +49,7 @@ class JsonVocabulary final : public Vocabulary {
 
   [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape) const override {
     // Real tokenizers take about ten steps for a byte.
-    const WorkBudget allowance("tokenizer.json", 50'000'000 + 200 * std::ssize(text));
+    const WorkBudget budget("tokenizer.json", 50'000'000 + 200 * std::ssize(text));
     Tokens tokens;
     for (const auto& [raw, id] : raw_tokens_.split(text, escape)) {
       if (id) {
@@ -62,7 +62,7 @@ class JsonVocabulary final : public Vocabulary {
   }
 
   [[nodiscard]] std::string bytes_of(Token id) const override {
-    if (const auto added = added_contents_.find(id); added != added_contents_.end()) return added->second;
+    if (const auto added = added_contents.find(id); added != added_contents.end()) return added->second;
     return pre_tokenizer_.is_byte_level() ? from_byte_alphabet(bpe_.piece(id)) : from_piece(bpe_.piece(id));
   }
 
@@ -70,8 +70,6 @@ class JsonVocabulary final : public Vocabulary {
     const auto added = added_ids_.find(token);
     return added != added_ids_.end() ? added->second : bpe_.find(token);
   }
-
-  [[nodiscard]] bool is_added(Token id) const override { return added_contents_.contains(id); }
 
  private:
   void encode_normalized(std::string_view text, bool at_start, std::string_view escape,
@@ -90,7 +88,7 @@ class JsonVocabulary final : public Vocabulary {
 
   void add_post_processor(const LargeJson& spec) {
     const auto type = spec.at("type").get<std::string>();
-    if (type == "ByteLevel") return;  // It only adjusts offsets.
+    if (type == "ByteLevel") return;  // ByteLevel only adjusts offsets.
     if (type != "TemplateProcessing") {
       throw InputError("the post-processor {} is not supported (supported: TemplateProcessing, ByteLevel)",
                        type);
@@ -116,7 +114,6 @@ class JsonVocabulary final : public Vocabulary {
   AddedTokens raw_tokens_;
   AddedTokens normalized_tokens_;
   std::map<std::string, Token> added_ids_;
-  std::map<Token, std::string> added_contents_;
 };
 
 }  // namespace

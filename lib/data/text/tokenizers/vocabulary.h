@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,7 +12,7 @@
 
 namespace prefopt {
 
-/// Text to ids and back, as one of the two file formats defines it. Safe to use from several threads.
+/// Converts text to ids and back, by one of the two file formats. Safe to use from several threads.
 class Vocabulary {
  public:
   Vocabulary() = default;
@@ -25,13 +26,13 @@ class Vocabulary {
   /// The bytes of a token, which may be only part of a character.
   [[nodiscard]] virtual std::string bytes_of(Token id) const = 0;
   [[nodiscard]] virtual std::optional<Token> find(const std::string& token) const = 0;
-  [[nodiscard]] virtual bool is_added(Token id) const = 0;
+  [[nodiscard]] bool is_added(Token id) const { return added_contents.contains(id); }
 
   /// The special tokens that the tokenizer puts around a plain text.
   Tokens prefix;
   Tokens suffix;
-  /// All the added tokens that are special.
-  AddedTokens special_tokens;
+  AddedTokens special_tokens;                   ///< the added tokens that are special
+  std::map<Token, std::string> added_contents;  ///< the text of each added token
 };
 
 /// The added tokens that the files beside a vocabulary state.
