@@ -19,9 +19,9 @@
 namespace prefopt {
 namespace {
 
-using Speakers = std::array<const PromptedModel*, 2>;
+using ModelPair = std::array<const PromptedModel*, 2>;
 
-/// Each prompt once, whatever its spaces and case. A copy would narrow the intervals, and tell nothing new.
+/// Removes duplicate prompts, ignoring spaces and case. A duplicate would narrow the intervals falsely.
 std::vector<PromptRow> distinct(std::vector<PromptRow> prompts) {
   std::set<std::string> seen;
   const auto copies = std::erase_if(prompts, [&](const PromptRow& prompt) {
@@ -47,8 +47,7 @@ std::optional<JudgeConfig> parse_judge(const CompareRequest& request) {
   });
 }
 
-/// How the answers were made and judged. A judge's arguments and address may hold a key, so they are left
-/// out.
+/// Describes the decoding and the judge. It omits the judge's arguments and address, which may hold a key.
 std::string describe_method(const DecodingRequest& request, const std::optional<JudgeConfig>& judge) {
   const Sampling& sampling = request.sampling;
   const std::string decoding = sampling.temperature == 0
@@ -73,22 +72,22 @@ bool share_tokens(const PromptedModel& a, const PromptedModel& b) {
 }
 
 /// A model's log-prob of one answer to each of its prompts.
-std::vector<double> log_probs_of(const PromptedModel& speaker, const LoadedModel& frozen,
+std::vector<double> log_probs_of(const PromptedModel& prompted, const LoadedModel& frozen,
                                  std::span<const Generation> answers, const TrainingConfig& hardware) {
   std::vector<Encoded> encoded;
-  for (const Generation& made : answers) encoded.push_back({speaker.prompts[encoded.size()], {made.tokens}});
+  for (const Generation& generation : answers)
+    encoded.push_back({prompted.prompts[encoded.size()], {generation.tokens}});
   std::vector<Example> examples = examples_of(encoded);
   Group alone;
-  Scorer scorer(frozen.decoder_as(speaker.saved.spec_for(examples)),
+  Scorer scorer(frozen.decoder_as(prompted.saved.spec_for(examples)),
                 {.limits = scoring_batch_size(hardware, frozen.backend.on_gpu())}, alone);
   std::vector<double> log_probs;
   for (const ExampleScores& scores : scorer.score_all(batch_of(examples))) log_probs.push_back(scores[1]);
   return log_probs;
 }
 
-/// One sample of B's own distribution for each prompt, which the KL is a mean over. Greedy answers are no
-/// such thing.
-std::vector<Generation> samples_for_kl(const PromptedModel& speaker, const LoadedModel& frozen,
+/// Returns one sample of model B's own distribution for each prompt. Greedy answers cannot estimate the KL.
+std::vector<Generation> samples_for_kl(const PromptedModel& prompted, const LoadedModel& frozen,
                                        DecodingRequest request, std::span<const Generation> answers) {
   if (request.sampling.temperature == 1 && request.sampling.top_p == 1) {
     std::vector<Generation> firsts;
@@ -97,12 +96,12 @@ std::vector<Generation> samples_for_kl(const PromptedModel& speaker, const Loade
   }
   request.sampling = {1, 1, request.sampling.seed};
   request.samples = 1;
-  return speaker.answer_all(frozen, request, "sampling for the KL");
+  return prompted.answer_all(frozen, request, "sampling for the KL");
 }
 
-void decode_both(const Speakers& speakers, const CompareRequest& request, const ops::Backend& backend,
+void decode_both(const ModelPair& models, const CompareRequest& request, const ops::Backend& backend,
                  Comparison& comparison) {
-  const auto& [a, b] = speakers;
+  const auto& [a, b] = models;
   const SavedWeights weights_of_a(a->saved), weights_of_b(b->saved);
   std::vector<Generation> samples;
   {
@@ -124,15 +123,15 @@ void decode_both(const Speakers& speakers, const CompareRequest& request, const 
 /// settings, and the size and time of each of the models' files.
 class UnjudgedAnswers {
  public:
-  UnjudgedAnswers(const Speakers& speakers, const CompareRequest& request, const ops::Backend& backend) {
+  UnjudgedAnswers(const ModelPair& models, const CompareRequest& request, const ops::Backend& backend) {
     Digest key;
     key.add_field(
         dump_json({PREFOPT_VERSION, request.max_tokens, request.samples, request.sampling.temperature,
                    request.sampling.top_p, request.sampling.seed, format_as(backend.precision())}));
-    for (const PromptedModel* speaker : speakers) {
-      for (const Tokens& prompt : speaker->prompts) key.add_field(bytes_in(prompt));
+    for (const PromptedModel* prompted : models) {
+      for (const Tokens& prompt : prompted->prompts) key.add_field(bytes_in(prompt));
       for (const fs::path& folder :
-           {speaker->saved.own_source().folder(), speaker->saved.model.source.folder()}) {
+           {prompted->saved.own_source().folder(), prompted->saved.model.source.folder()}) {
         std::error_code unreadable;
         for (const fs::path& path : std::set<fs::path>(fs::directory_iterator(folder), {})) {
           if (path.extension() == ".html" || path.extension() == ".jsonl" ||
@@ -161,7 +160,7 @@ class UnjudgedAnswers {
     return true;
   }
 
-  /// False if the cache cannot be written.
+  /// Stores the answers. Returns false if the cache cannot be written.
   [[nodiscard]] bool keep(const Comparison& comparison) const {
     const Json stored{{"answers", {comparison.sides[0].answers, comparison.sides[1].answers}},
                       {"log_ratios", comparison.log_ratios},
@@ -222,22 +221,16 @@ void compare(const CompareRequest& request, std::ostream& out) {
   std::optional<OutputFile> answers_file;
   if (request.answers_file) answers_file.emplace(*request.answers_file, kAnswersSignature);
   const PromptedModel a(request.models[0], request, prompts), b(request.models[1], request, prompts);
-  if (request.base && !a.saved.adapter && !b.saved.adapter)
-    throw InputError("--base has no effect without an adapter; remove it");
-  const ops::Backend backend =
-      ops::start_alone((b.saved.needs_fp32 ? b : a).saved.with_precision(request.hardware));
+  const ops::Backend backend = request.start_backend(a.saved, b.saved);
   const std::optional<JudgeConfig> stated_judge = parse_judge(request);
-  const std::unique_ptr<Judge> judge =
-      stated_judge ? at_place("--judge",
-                              [&] {
-                                std::unique_ptr<Judge> opened = open_judge(*stated_judge, request.hardware);
-                                opened->prepare(prompts[0]);
-                                return opened;
-                              })
-                   : nullptr;
+  std::unique_ptr<Judge> judge;
+  if (stated_judge) {
+    judge = at_place("--judge", [&] { return open_judge(*stated_judge, request.hardware); });
+    at_place("--judge", [&] { judge->prepare(prompts[0]); });
+  }
 
-  for (const PromptedModel* speaker : {&a, &b})
-    static_cast<void>(SavedWeights(speaker->saved));  // fetches them
+  for (const PromptedModel* prompted : {&a, &b})
+    static_cast<void>(SavedWeights(prompted->saved));  // fetches the weights
   Comparison comparison{prompts, {{{a.name}, {b.name}}}};
   comparison.method = describe_method(request, stated_judge);
   const UnjudgedAnswers unjudged({&a, &b}, request, backend);

@@ -14,8 +14,8 @@ struct CompareRequest : DecodingRequest {
   bool json = false;
 };
 
-/// Has two models answer the prompts, with one in memory at a time, and then any judge score their answers.
-/// Writes the page, and prints the figures.
+/// Decodes the prompts with two models, one in memory at a time, and has any judge score the answers. Writes
+/// the page, and prints the figures.
 void compare(const CompareRequest& request, std::ostream& out);
 
 }  // namespace prefopt

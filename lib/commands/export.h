@@ -22,7 +22,8 @@ struct ExportRequest {
 /// tensor of the model at a time. Returns a message that says what was written.
 std::string export_folder(const ExportRequest& request);
 
-/// The same for one GGUF file of that type, with any adapter merged, and a Modelfile for Ollama beside it.
+/// Writes one GGUF file of that type, with any adapter merged, and a Modelfile for Ollama beside it. Returns
+/// a message that says what was written.
 std::string export_gguf(const ExportRequest& request, const std::string& type);
 
 }  // namespace prefopt

@@ -14,8 +14,7 @@ ExportFiles::ExportFiles(const SavedModel& saved, bool merges) {
   if (has_tokenizer(saved.tokenizer_source())) {
     const Tokenizer tokenizer(saved.tokenizer_source());
     files = tokenizer.files();
-    // A model that prefopt did not train keeps the stop tokens and the tokenizer's class that its makers
-    // gave it.
+    // A model that prefopt did not train keeps its own stop tokens and tokenizer class.
     if (merges ? saved.has_own_tokenizer() : !runs.runs().empty()) {
       endings = tokenizer.answer_endings();
     } else if (const auto config = saved.tokenizer_source().find("tokenizer_config.json")) {
@@ -28,7 +27,7 @@ ExportFiles::ExportFiles(const SavedModel& saved, bool merges) {
 
   notes_ = {saved.adapter && !merges ? saved.adapter->base : BaseIdentity(), runs, false, saved.reading,
             saved.needs_fp32};
-  if (files.contains(kLedger)) update_ledger(source, notes_);
+  if (files.contains(kLedger)) update_ledger(source);
   if (!runs.runs().empty() || (saved.adapter && !merges)) files[kNotes] = notes_.text();
 }
 
@@ -50,7 +49,7 @@ void ExportFiles::warn_of_rounding(const StoredType& held, const StoredType& wri
                   held.in_option, written.in_option));
 }
 
-void ExportFiles::update_ledger(const ModelSource& source, Notes& notes) {
+void ExportFiles::update_ledger(const ModelSource& source) {
   const fs::path path = source.folder() / kLedger;
   Json stored;
   try {
@@ -60,8 +59,8 @@ void ExportFiles::update_ledger(const ModelSource& source, Notes& notes) {
   }
   const Lineage earlier = runs.earlier();
   const Json ledger = in_json_file(path, [&] { return with_earlier_runs(stored, path, earlier); });
-  notes.needs_ledger = ledger.contains("id");
-  if (notes.needs_ledger) notes.runs = earlier;
+  notes_.needs_ledger = ledger.contains("id");
+  if (notes_.needs_ledger) notes_.runs = earlier;
   if (ledger == stored) return;
   files[kLedger] = dump_checksummed_json(ledger);
   if (files.contains(kModelCard)) files[kModelCard] = card_with_privacy(files[kModelCard], ledger);

@@ -21,7 +21,7 @@ struct ExportFiles {
 
  private:
   /// Adds to the ledger and the model card any earlier runs that the ledger's own run did not know of.
-  void update_ledger(const ModelSource& source, Notes& notes);
+  void update_ledger(const ModelSource& source);
 
   Notes notes_;
 };

@@ -26,7 +26,7 @@ fs::path claim_gguf_file(const std::string& name) {
   return path;
 }
 
-/// `Modelfile`, which `ollama create` reads by default, unless another model has that name.
+/// Chooses `Modelfile`, which `ollama create` reads by default, unless another model has that name.
 fs::path modelfile_beside(const fs::path& gguf, const std::string& heading) {
   const fs::path usual = gguf.parent_path() / "Modelfile";
   const bool is_free = !fs::exists(usual) || (fs::is_regular_file(usual) &&

@@ -12,17 +12,16 @@
 namespace prefopt {
 namespace {
 
-Json describe_answer(const PromptedModel& speaker, size_t prompt, const Generation& made, double seconds) {
-  return {{"model", speaker.name},
-          {"text", made.text},
-          {"token_ids", made.tokens},
-          {"prompt_ids", speaker.prompts[prompt]},
-          {"finish_reason", made.has_stopped ? "stop" : "length"},
+Json describe_answer(const PromptedModel& prompted, size_t prompt, const Generation& answer, double seconds) {
+  return {{"model", prompted.name},
+          {"text", answer.text},
+          {"token_ids", answer.tokens},
+          {"prompt_ids", prompted.prompts[prompt]},
+          {"finish_reason", answer.has_stopped ? "stop" : "length"},
           {"seconds", seconds}};
 }
 
-/// Writes the answers in the order of their numbers, for people or as JSON. For people, one model's earliest
-/// unfinished answer is streamed.
+/// Prints the answers in order, as text or JSON. A single model's text is streamed.
 class Printer {
  public:
   Printer(const GenerateRequest& request, std::span<const PromptRow> prompts, std::ostream& out)
@@ -30,19 +29,19 @@ class Printer {
 
   [[nodiscard]] bool streams() const { return !request_.json && !request_.compare; }
   void add_text(int64_t number, std::string_view text) {
-    waiting_[number].text += text;
+    pending_[number].text += text;
     flush();
   }
-  /// With two models, `answer` has the second's under "compare".
+  /// Ends an answer. With two models, `answer` has the second model's under "compare".
   void finish(int64_t number, Json answer) {
-    waiting_[number].answer = std::move(answer);
+    pending_[number].answer = std::move(answer);
     flush();
   }
 
  private:
-  struct Waiting {
-    std::string text;  ///< what has not been shown yet
-    Json answer;       ///< null until it has ended
+  struct PendingAnswer {
+    std::string text;  ///< the text that has not been shown yet
+    Json answer;       ///< null until the answer has ended
     bool has_heading = false;
   };
 
@@ -51,8 +50,8 @@ class Printer {
   }
 
   void flush() {
-    for (; waiting_.contains(next_); waiting_.erase(next_++)) {
-      auto& [text, answer, has_heading] = waiting_[next_];
+    for (; pending_.contains(next_); pending_.erase(next_++)) {
+      auto& [text, answer, has_heading] = pending_[next_];
       if (!std::exchange(has_heading, true)) send_heading();
       const size_t whole = text.size() - (answer.is_null() ? unfinished_bytes(text) : 0);
       send(printable(std::string_view(text).substr(0, whole)));
@@ -94,7 +93,7 @@ class Printer {
   const GenerateRequest& request_;
   std::span<const PromptRow> prompts_;
   std::ostream& out_;
-  std::map<int64_t, Waiting> waiting_;
+  std::map<int64_t, PendingAnswer> pending_;
   int64_t next_ = 0;
 };
 
@@ -105,16 +104,13 @@ void generate(const GenerateRequest& request, std::ostream& out) {
   const PromptedModel first(request.model, request, prompts);
   std::optional<PromptedModel> second;
   if (request.compare) second.emplace(*request.compare, request, prompts);
-  if (request.base && !first.saved.adapter && !(second && second->saved.adapter))
-    throw InputError("--base has no effect without an adapter; remove it");
-  const ops::Backend backend = ops::start_alone(
-      (second && second->saved.needs_fp32 ? *second : first).saved.with_precision(request.hardware));
+  const ops::Backend backend = request.start_backend(first.saved, second ? second->saved : first.saved);
   const SavedWeights first_weights(first.saved);
   Printer printer(request, prompts, out);
 
   if (!second) {
-    Generator::Listener listener{[&](int64_t number, const Generation& made, double seconds) {
-      printer.finish(number, describe_answer(first, number / request.samples, made, seconds));
+    Generator::Listener listener{[&](int64_t number, const Generation& answer, double seconds) {
+      printer.finish(number, describe_answer(first, number / request.samples, answer, seconds));
     }};
     if (printer.streams())
       listener.on_token = [&, begun = std::set<int64_t>()](int64_t number, Token id) mutable {
@@ -130,15 +126,15 @@ void generate(const GenerateRequest& request, std::ostream& out) {
   {
     Progress progress("decoding with " + first.name, std::ssize(prompts) * request.samples);
     first.answer(first_weights.load(backend), request,
-                 {[&](int64_t number, const Generation& made, double seconds) {
-                   answers[number] = describe_answer(first, number / request.samples, made, seconds);
+                 {[&](int64_t number, const Generation& answer, double seconds) {
+                   answers[number] = describe_answer(first, number / request.samples, answer, seconds);
                    progress.advance_to(std::ssize(answers));
                  }});
   }
   gpu::release_cache();
   second->answer(
-      second_weights.load(backend), request, {[&](int64_t number, const Generation& made, double seconds) {
-        answers[number]["compare"] = describe_answer(*second, number / request.samples, made, seconds);
+      second_weights.load(backend), request, {[&](int64_t number, const Generation& answer, double seconds) {
+        answers[number]["compare"] = describe_answer(*second, number / request.samples, answer, seconds);
         printer.finish(number, std::move(answers[number]));
       }});
 }

@@ -41,7 +41,7 @@ MergedModel::MergedModel(const SavedModel& saved, bool into_original)
 
 ModelFolder MergedModel::folder_of(const SavedModel& saved) {
   ModelFolder result = saved.model;
-  // A copy of the embedding or of the head is no longer the other's equal.
+  // A trained copy of the embedding or of the head unties the two.
   if (saved.adapter_spec && !saved.adapter_spec->copies.empty() && result.spec.tied &&
       !result.spec.head.has_reward_head()) {
     result.config["tie_word_embeddings"] = false;

@@ -24,12 +24,12 @@ class MergedModel {
 
   /// Reads one parameter of that model, in float32.
   at::Tensor operator()(const Parameter& parameter) const;
-  /// What a narrow type would do to the adapter's update. It also refuses a base that has changed.
+  /// Measures how much of the adapter's update a narrow type would round away. Refuses a changed base.
   [[nodiscard]] Rounding check(const StoredType& type) const;
   [[nodiscard]] const StoredWeights& base() const { return weights_.model; }
 
  private:
-  /// A model's tensor plus the adapter's update. Undefined if it stays as it is.
+  /// Returns a base tensor plus the adapter's update, or an undefined tensor if nothing changes it.
   at::Tensor merge(const Parameter& parameter, Rounding* rounding = nullptr) const;
 
   SavedWeights weights_;

@@ -34,9 +34,9 @@ Hardware hardware_for(const PlanQuery& query, const Config& config) {
   return hardware_of(ops::Backend::choose(training), ranks, ranks);
 }
 
-/// The shape of the run's micro-batch that takes the most memory. The first few steps fill a micro-batch as
-/// far as any step does, so later only an example that runs alone can take more. A private run's draws are
-/// secret, so ordinary batches stand in.
+/// Finds the shape of the micro-batch that takes the most memory. The first few steps fill a micro-batch as
+/// far as any step does, so after them only single examples are checked. A private run's draws are secret, so
+/// ordinary batches stand in for them.
 Shape heaviest_stream(const Config& config, EpochSampler& sampler, const MemoryPlan& plan, Collator collator,
                       int64_t steps) {
   constexpr int64_t kSurveyedSteps = 64;

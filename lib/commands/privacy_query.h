@@ -6,7 +6,7 @@
 
 namespace prefopt {
 
-/// `prefopt privacy`: a question for the accountant, with either the noise or the target.
+/// The flags of `prefopt privacy`, with either the noise multiplier or the target ε.
 struct PrivacyQuery {
   /// Takes what is not yet given from a private run's config, and reads its data to count the units.
   void complete_from(const Config& config);
@@ -22,8 +22,7 @@ struct PrivacyQuery {
   std::string unit;
 };
 
-/// The ledger of a run, a checkpoint, a model or an adapter, with a total over all the runs that its folders
-/// tell of.
+/// Reads the ledger of a run, a checkpoint, a model or an adapter, with a total over all its earlier runs.
 Json ledger_of_folder(const std::string& name);
 
 /// Formats PrivacyQuery::answer() for people.

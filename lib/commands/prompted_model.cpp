@@ -6,7 +6,7 @@
 namespace prefopt {
 namespace {
 
-/// Where each run of prompts ends that have the same RoPE. A prompt's length picks longrope's factors.
+/// Returns the end of each run of prompts with the same RoPE. A prompt's length picks longrope's factors.
 std::vector<size_t> ends_of_equal_rope(const Json& config, std::span<const Prompt> prompts) {
   std::map<size_t, bool> known;
   const auto is_long = [&](const Prompt& prompt) {
@@ -42,6 +42,12 @@ std::vector<PromptRow> DecodingRequest::read() const {
   return rows;
 }
 
+ops::Backend DecodingRequest::start_backend(const SavedModel& first, const SavedModel& second) const {
+  if (base && !first.adapter && !second.adapter)
+    throw InputError("--base has no effect without an adapter; remove it");
+  return ops::start_alone((second.needs_fp32 ? second : first).with_precision(hardware));
+}
+
 PromptedModel::PromptedModel(const std::string& its_name, const DecodingRequest& request,
                              std::span<const PromptRow> rows)
     : name(its_name), saved(its_name, request.base), tokenizer(saved.tokenizer_source()) {
@@ -71,7 +77,7 @@ PromptedModel::PromptedModel(const std::string& its_name, const DecodingRequest&
 
 void PromptedModel::answer(const LoadedModel& frozen, const DecodingRequest& request,
                            const Generator::Listener& listener) const {
-  // A GPU's usable bytes are those that are free, beside the weights. The host's are all that it has.
+  // A GPU's usable bytes already exclude the weights. The host's do not.
   const auto weights = static_cast<int64_t>(frozen.backend.on_gpu() ? 0 : frozen.base.working().nbytes());
   const int64_t bytes = (frozen.backend.usable_bytes() - weights) / 2;
   // An answer's rows are reserved when it starts, so a limit that stands for "no limit" must be lowered.
@@ -89,8 +95,8 @@ void PromptedModel::answer(const LoadedModel& frozen, const DecodingRequest& req
 
   for (size_t first = 0; const size_t end : ends_of_equal_rope(saved.model.config, all)) {
     const int64_t earlier = static_cast<int64_t>(first) * request.samples;
-    Generator::Listener own{[&](int64_t number, Generation made, double seconds) {
-      listener.on_answer(earlier + number, std::move(made), seconds);
+    Generator::Listener own{[&](int64_t number, Generation generation, double seconds) {
+      listener.on_answer(earlier + number, std::move(generation), seconds);
     }};
     if (listener.on_token)
       own.on_token = [&](int64_t number, Token token) { listener.on_token(earlier + number, token); };
@@ -108,8 +114,8 @@ std::vector<Generation> PromptedModel::answer_all(const LoadedModel& frozen, con
   std::vector<Generation> answers(prompts.size() * request.samples);
   Progress progress(label, std::ssize(answers));
   int64_t done = 0;
-  answer(frozen, request, {[&](int64_t number, Generation made, double /*seconds*/) {
-           answers[number] = std::move(made);
+  answer(frozen, request, {[&](int64_t number, Generation generation, double /*seconds*/) {
+           answers[number] = std::move(generation);
            progress.advance_to(++done);
          }});
   return answers;

@@ -7,10 +7,12 @@
 
 namespace prefopt {
 
-/// What `generate` and `compare` are told about the prompts and their decoding.
+/// The flags of `generate` and `compare` for the prompts and their decoding.
 struct DecodingRequest {
   /// Reads the prompts, and refuses flags that would have no effect.
   [[nodiscard]] std::vector<PromptRow> read() const;
+  /// Starts a backend whose precision suits both models. Refuses `--base` if neither is an adapter.
+  [[nodiscard]] ops::Backend start_backend(const SavedModel& first, const SavedModel& second) const;
 
   std::optional<std::string> base;  ///< the base of whichever model is an adapter
   std::vector<std::string> prompts;
@@ -32,7 +34,7 @@ struct PromptedModel {
   /// Decodes the samples of every prompt with the model's loaded weights.
   void answer(const LoadedModel& frozen, const DecodingRequest& request,
               const Generator::Listener& listener) const;
-  /// The same, with the progress shown. Returns the answers in order.
+  /// Decodes like answer(), shows the progress, and returns the answers in order.
   [[nodiscard]] std::vector<Generation> answer_all(const LoadedModel& frozen, const DecodingRequest& request,
                                                    const std::string& label) const;
 

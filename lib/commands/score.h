@@ -11,8 +11,7 @@ struct ScoreRequest {
   std::string model;
   std::string file;
   std::optional<std::string> base;
-  std::vector<std::string>
-      overrides;  ///< KEY=VALUE, for the keys that say how rows are read and where they run
+  std::vector<std::string> overrides;  ///< KEY=VALUE, for the keys of the data and the hardware
   bool json = false;
 };
 

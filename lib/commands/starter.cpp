@@ -24,8 +24,8 @@ std::string write_starter(const std::string& folder) {
     if (!is_utf8(stated.string()))
       throw InputError("{} is not UTF-8, as a config is; name another folder", stated.string());
     std::string_view quickstart = embedded_file("configs/quickstart.yaml");
-    quickstart.remove_prefix(quickstart.find("\n\n") +
-                             1);  // Its heading tells how to run it in the repository.
+    // The heading is dropped, since it tells how to run the config in the repository.
+    quickstart.remove_prefix(quickstart.find("\n\n") + 1);
     std::map<std::string, std::string> files{
         {kConfig,
          fmt::format("# yaml-language-server: $schema={}\n# Teaches a small chat model to answer briefly. "

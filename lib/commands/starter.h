@@ -5,7 +5,7 @@
 namespace prefopt {
 
 /// Writes the quickstart's config, its rows and the config's schema into a folder, and replaces nothing.
-/// Returns what to do next, for people.
+/// Returns a message that says what to do next.
 std::string write_starter(const std::string& folder);
 
 }  // namespace prefopt

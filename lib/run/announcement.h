@@ -5,7 +5,7 @@
 
 namespace prefopt {
 
-/// Tells what is about to be trained, and how.
+/// Logs the model, the memory plan, the data and the schedule. Refuses a one-step run with a warm-up.
 void announce(const Config& config, const Inputs& inputs, const RunSettings& settings,
               const Trainer& trainer);
 

@@ -20,7 +20,7 @@ namespace prefopt {
 namespace {
 
 /// Runs loaded models over the held-out rows, within `training.memory_limit`.
-struct Bench {
+struct ScoringRunner {
   void run(const LoadedModel& frozen, const std::function<void(Scorer)>& work) const {
     int64_t room = kUnlimitedBytes;
     if (const auto& limit = config.training.memory_limit) {
@@ -43,25 +43,22 @@ struct Bench {
   int64_t program_bytes = peak_memory_bytes();
 };
 
-/// Scores with `model.reference`, or else with the model that training starts from.
-/// `recorded` has the digests that the run itself was trained against, if it is to be the same reference.
-void score_starting_model(const Bench& bench, const Inputs& inputs, BatchView examples,
+/// Scores with `model.reference`, or else with the model that training starts from. The weights must match
+/// the digests in `recorded`, unless that is empty.
+void score_starting_model(const ScoringRunner& runner, const Inputs& inputs, BatchView examples,
                           const Json& recorded) {
-  const InputWeights files(bench.config, inputs);
+  const InputWeights files(runner.config, inputs);
   ModelRecipe recipe = files.other_reference(inputs).value_or(files.starting_model(inputs));
   if (!recipe.read_adapter) recipe.adapter.reset();  // A new adapter changes nothing.
-  const LoadedModel frozen = load_model(recipe, {bench.backend});
-  if (const std::string changed =
-          recorded.empty()
-              ? ""
-              : first_changed(recorded, files.reference ? describe_reference_weights(inputs, files)
-                                                        : describe_starting_weights(inputs, files));
-      !changed.empty())
+  const LoadedModel frozen = load_model(recipe, {runner.backend});
+  const auto describe = files.reference ? describe_reference_weights : describe_starting_weights;
+  const std::string changed = recorded.empty() ? "" : first_changed(recorded, describe(inputs, files));
+  if (!changed.empty())
     throw InputError(
         "the run's reference has changed since it was trained ({}), so its rewards would be others; put back "
         "those weights, or name a copy of them in model.reference",
         changed);
-  bench.run(frozen, [&](Scorer scorer) {
+  runner.run(frozen, [&](Scorer scorer) {
     Reference::Model model{std::move(scorer)};
     Reference::score(model, model.scorer.batches_of(examples));
   });
@@ -73,39 +70,39 @@ std::string model_to_evaluate(const Config& config, const EvaluateRequest& reque
   throw InputError("{} holds no run; train it first, or name a model with --model", config.output.dir);
 }
 
-/// What an evaluation has in common with the model's run.
-struct Likeness {
+/// The settings that an evaluation shares with the run that trained the model.
+struct RunMatch {
   bool has_same_start = false;
   bool has_same_rows = false;
 };
 
-/// Overrides that were given to `train` are easily forgotten here.
-Likeness compare_with_run(const Config& config, const fs::path& run) {
+/// Compares the config with the run's, since overrides that were given to `train` are easily forgotten.
+RunMatch compare_with_run(const Config& config, const fs::path& run) {
   const fs::path its_config = run / run_files::kConfig;
   const std::vector<std::string> differences = result_differences(load_config(its_config), config);
-  const auto those_of = [&](std::initializer_list<const char*> starts) {
+  const auto differences_in = [&](std::initializer_list<const char*> starts) {
     std::vector<std::string> found;
     for (const char* start : starts)
       std::ranges::copy_if(differences, std::back_inserter(found),
                            [&](const std::string& each) { return each.starts_with(start); });
     return fmt::to_string(fmt::join(found, ", "));
   };
-  if (const std::string split =
-          those_of({"data.train", "data.eval", "data.max_", "data.columns", "data.winner", "training.seed"});
+  if (const std::string split = differences_in(
+          {"data.train", "data.eval", "data.max_", "data.columns", "data.winner", "training.seed"});
       config.data.eval.empty() && !split.empty()) {
     throw InputError(
         "the run held out other rows, so these may have been trained on: {}; evaluate {} instead, or name "
         "rows in data.eval",
         split, its_config.string());
   }
-  if (const std::string measure = those_of({"model.", "objective."}); !measure.empty())
+  if (const std::string measure = differences_in({"model.", "objective."}); !measure.empty())
     warn(fmt::format("the run had other settings than this evaluation: {}; {} has its own", measure,
                      its_config.string()));
-  return {those_of({"model."}).empty(), those_of({"data.eval"}).empty()};
+  return {differences_in({"model."}).empty(), differences_in({"data.eval"}).empty()};
 }
 
-/// With held-out rows of their own, the training rows are not needed, and may be large or gone. Private ones
-/// that may be there are still read, so that none can pass for a public one.
+/// Drops the training sources if `data.eval` is set, since they may be large or gone. Private sources that
+/// may still exist are kept, so that no private row is evaluated as a public one.
 void drop_training_rows(Config& config) {
   if (config.data.eval.empty()) return;
   std::erase_if(config.data.train, [&](const Source& source) {
@@ -129,7 +126,7 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   if (!has_reward_head(config.objective)) saved.model.require_language_model();
   if (has_reward_head(config.objective)) saved.require_reward_model();
   const auto run = run_folder_of(expand_home(saved.source));
-  const Likeness likeness = run ? compare_with_run(config, *run) : Likeness();
+  const RunMatch match = run ? compare_with_run(config, *run) : RunMatch();
   config.training = saved.with_precision(config.training);
   drop_training_rows(config);
   config.online.judge.reset();
@@ -141,31 +138,31 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   saved.model.fit_rope(config.data.max_length);
   at_place("--model", [&] { inputs.require_same_tokens(saved.tokenizer_source(), saved.model.spec); });
   const SavedWeights weights(saved);
-  const auto& reading = inputs.data.eval_report;
-  notice(reading ? "eval: " + reading->describe(false) : inputs.data.describe());
+  const auto& report = inputs.data.eval_report;
+  notice(report ? "eval: " + report->describe(false) : inputs.data.describe());
 
   const Objective objective(config.objective);
   const Batch examples = batch_of(inputs.data.eval);
   objective.add_held_out_texts(inputs.data);
-  // The three sizes of a step must agree only on the ranks that train.
+  // The batch size, the accumulation and the effective batch size need to agree only in training.
   config.training.gradient_accumulation_steps.reset();
-  const Bench bench{config, backend,
-                    make_collator(config, saved.model.spec,
-                                  scoring_batch_size(config.training, backend.on_gpu()), objective)};
+  const ScoringRunner runner{config, backend,
+                             make_collator(config, saved.model.spec,
+                                           scoring_batch_size(config.training, backend.on_gpu()), objective)};
   if (objective.needs_reference())
-    score_starting_model(bench, inputs, examples,
-                         run && likeness.has_same_start ? recorded_inputs(*run) : Json());
+    score_starting_model(runner, inputs, examples,
+                         run && match.has_same_start ? recorded_inputs(*run) : Json());
   gpu::release_cache();
 
   const LoadedModel frozen = weights.load(backend);
   std::vector<Json> results;
-  bench.run(frozen, [&](Scorer scorer) { results = evaluate_examples(objective, examples, scorer); });
+  runner.run(frozen, [&](Scorer scorer) { results = evaluate_examples(objective, examples, scorer); });
   if (pairs_file) pairs_file->write(list_pairs(examples, results, inputs.tokenizer));
   Json answer{{"model", saved.source}, {"algo", format_as(find_algorithm(config.objective.algo).algo)}};
   answer.update(
       summarize_held_out(inputs.data, results, [&](BatchView part) { return objective.divisor(part); }));
   const fs::path best = expand_home(saved.source) / run_files::kBestRecord;
-  return likeness.has_same_rows && fs::exists(best)
+  return match.has_same_rows && fs::exists(best)
              ? as_best_of(answer, member_or<int64_t>(read_json_object(best), "chosen_from", 1))
              : answer;
 }

@@ -49,8 +49,7 @@ void PrivateRun::announce() {
     } else if (run.unit != settings.unit_name()) {
       warn(
           fmt::format("this run builds on {}, whose ε is for {}, so no total ε covers rows that both were "
-                      "trained on; give "
-                      "both the same privacy.unit_column",
+                      "trained on; give both the same privacy.unit_column",
                       run.name, each_unit(run.unit)));
     }
   }

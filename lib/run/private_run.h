@@ -5,21 +5,20 @@
 
 namespace prefopt {
 
-/// A private run's promise and its budget, the same on every rank.
+/// A private run's settings and budget.
 struct PrivateRun {
-  /// A collective. Calibrates the noise and reads the folder's ledger, on the first rank. Changes no file.
+  /// Calibrates the noise and reads the ledger on the first rank. Changes no file. It is a collective.
   PrivateRun(PrivacySettings its_settings, const fs::path& ledger_path, int64_t steps_taken,
              const Lineage& earlier, Group& group);
 
-  /// Tells σ, q, δ and ε, and warns if the run will end early, is not private, or builds on training that
-  /// was not.
+  /// Logs σ, q, δ and ε. Warns if the run will end early, is not private, or builds on a non-private run.
   void announce();
-  /// After early stopping. The data decided where the run stopped, so ε holds only for all the planned steps.
+  /// Spends the steps that early stopping left out, since the data decided where the run stopped.
   void spend_remaining_steps();
 
   PrivacySettings settings;
   std::optional<Ledger> ledger;  ///< present on the first rank only
-  int64_t last_step;             ///< earlier than the settings ask if lost steps have spent the budget
+  int64_t last_step;             ///< comes early if lost steps have spent part of the budget
 };
 
 }  // namespace prefopt

@@ -13,7 +13,7 @@
 namespace prefopt {
 namespace {
 
-/// The binary and the processor, or null if the binary may be run but not read.
+/// Describes the binary and the processor. Returns null if the binary is not readable.
 Json describe_machine(const RunSettings& settings) {
   const fs::path path = "/proc/self/exe";
   if (::access(path.c_str(), R_OK) != 0) return {};

@@ -47,7 +47,6 @@ RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backen
                          const RunChoices* earlier)
     : backend(its_backend),
       threads(ops::thread_count(config.training, neighbours.on_cores)),
-
       memory(plan_memory(config, inputs, hardware_of(backend, group.size(), neighbours.on_machine), group,
                          earlier)),
       collator(make_collator(config, inputs.model.spec, memory.batch, objective)),

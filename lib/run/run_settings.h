@@ -12,20 +12,19 @@
 
 namespace prefopt {
 
-/// How a run will use its machines: what the config leaves open, decided alike on every rank.
+/// The settings that the config leaves open, decided in the same way on every rank.
 struct RunSettings {
-  /// A collective. `earlier` holds the choices() of the checkpoint that is resumed, if any. Refuses a run
-  /// that does not fit.
+  /// Plans the memory, and refuses a run that does not fit. `earlier` holds the choices() of the resumed
+  /// checkpoint, or is null. It is a collective.
   RunSettings(const Config& config, Inputs& inputs, const ops::Backend& its_backend,
               const Objective& objective, Group& group, const Neighbours& neighbours,
               const RunChoices* earlier);
 
-  /// What each `auto` setting stands for, as the summary and the checkpoints store it.
+  /// The value of each `auto` setting, as the summary and the checkpoints store it.
   [[nodiscard]] RunChoices choices() const;
 
   ops::Backend backend;
   int threads;
-
   MemoryPlan memory;
   Collator collator;
   ShardSpec sharding;

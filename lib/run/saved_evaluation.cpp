@@ -10,14 +10,14 @@
 namespace prefopt {
 namespace {
 
-/// A saved model's held-out metrics in fp32. Nothing if it does not need fp32, or cannot be evaluated.
+/// Evaluates a saved model in fp32. Returns nothing if it does not need fp32, or cannot be evaluated.
 std::optional<Metrics> evaluate_in_fp32(Config config, const fs::path& model) {
   config.training.precision = Precision::fp32;
   config.training.memory_limit.reset();
   try {
     if (!Notes::read(ModelSource(model, "main", {})).needs_fp32) return std::nullopt;
-    const auto is_spent = [](const Source& source) { return is_pipe(expand_home(source.path)); };
-    if (std::ranges::any_of(config.data.train, is_spent) || std::ranges::any_of(config.data.eval, is_spent))
+    const auto is_piped = [](const Source& source) { return is_pipe(expand_home(source.path)); };
+    if (std::ranges::any_of(config.data.train, is_piped) || std::ranges::any_of(config.data.eval, is_piped))
       throw RunError("a pipe cannot be read again");
     notice(fmt::format("evaluating the saved {}/ in fp32", model.filename().string()));
     gpu::release_cache();
@@ -42,9 +42,8 @@ void evaluate_saved_models(const RunFolder& folder, double epoch, Summary& summa
     File(folder.path() / run_files::kMetrics, File::Mode::append).write(dump_json(*line) + "\n");
   }
   std::optional<BestModel>& best = summary.best;
-  if (const auto line =
-          best ? evaluate_in_fp32(folder.config(), folder.path() / run_files::kBest) : std::nullopt;
-      line && best) {
+  if (!best) return;
+  if (const auto line = evaluate_in_fp32(folder.config(), folder.path() / run_files::kBest)) {
     best->metrics = *line;
     best->value = member_or<double>(*line, best->metric, NAN);
     write_best_record(folder.path(), *best);

@@ -5,9 +5,8 @@
 
 namespace prefopt {
 
-/// A bf16 run evaluates its weights rounded to bf16. Where it has saved them in fp32, because that rounding
-/// undoes much of the training, this replaces its figures with those of the saved model. It does the same for
-/// `best/`. Only the first rank calls it.
+/// Replaces the metrics of the result and of `best/` with fp32 ones, if they had to be saved in fp32. A bf16
+/// run evaluates rounded weights, which can hide much of the training. Only the first rank calls it.
 void evaluate_saved_models(const RunFolder& folder, double epoch, Summary& summary);
 
 }  // namespace prefopt

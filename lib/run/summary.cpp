@@ -36,7 +36,7 @@ bool try_to_write(const fs::path& path, const std::function<std::string()>& cont
   }
 }
 
-/// The main held-out figures, on lines that start with `rows`.
+/// Formats the main held-out metrics. Each line starts with `rows`.
 std::string describe_held_out(std::string_view rows, const Json& first, const Json& last) {
   std::string text;
   for (const std::string name : {"loss", "preference_accuracy"}) {
@@ -74,8 +74,8 @@ std::string describe_sample(const Sample& sample) {
   return text;
 }
 
-/// Ties a private run's statement to today and to the weights in a folder.
-void sign(Summary& summary, const fs::path& folder) {
+/// Adds today's date and the SHA-256 of the folder's weights to a private run's summary.
+void add_date_and_digests(Summary& summary, const fs::path& folder) {
   if (summary.privacy.is_null()) return;
   summary.date = fmt::format("{:%F}", std::chrono::system_clock::now());
   summary.weights_sha256.emplace();
@@ -136,17 +136,17 @@ Summary finish_run(const RunFolder& folder, Group& group, const Summary& whole) 
   summary.logged_warnings = WarningLog::messages();
   summary.config_sha256 = sha256_of_file(folder.path() / run_files::kConfig);
   try_to_write(folder.result_path() / kModelCard, [&] {
-    sign(summary, folder.result_path());
+    add_date_and_digests(summary, folder.result_path());
     return model_card(record);
   });
   if (summary.best)
     try_to_write(folder.path() / run_files::kBest / kModelCard, [&] {
       RunRecord best = record.as_of_best();
-      sign(best.summary, folder.path() / run_files::kBest);
+      add_date_and_digests(best.summary, folder.path() / run_files::kBest);
       return model_card(best);
     });
-  const Readers readers =
-      summary.answers ? Readers::owner : Readers::anyone;  // The checked answers quote rows.
+  // The checked answers quote held-out rows.
+  const Readers readers = summary.answers ? Readers::owner : Readers::anyone;
   const fs::path report = folder.path() / run_files::kReport;
   if (try_to_write(report, [&] { return report_page({&record, 1}); }, readers))
     summary.report = report.string();

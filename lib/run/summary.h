@@ -7,18 +7,18 @@
 
 namespace prefopt {
 
-/// The part of a run's summary that its inputs, its trainer and its state tell, before Disclosure.
+/// Builds a summary from a run's inputs, trainer and state. Disclosure has not been applied to it.
 Summary make_summary(const Inputs& inputs, const RunSettings& settings, const Trainer& trainer,
                      const LoadedModel& policy, const RunState& state, const fs::path& result);
 
-/// A collective. Writes the model's card, the report, and last `summary.json`, whose presence marks the run
-/// as finished. Returns the summary as it was written.
+/// Writes the model card, the report, and last `summary.json`, which marks the run as finished. Returns the
+/// summary as it was written. It is a collective.
 Summary finish_run(const RunFolder& folder, Group& group, const Summary& whole);
 
-/// Writes the report from what is `known` of the summary, if the run has the folder. Never throws.
+/// Writes the report from a partial summary, if this rank owns the folder. Never throws.
 void report_so_far(const RunFolder& folder, const Summary& known);
 
-/// A summary's results, for people.
+/// Formats a summary's results for the terminal.
 std::string describe_summary(const Summary& summary);
 
 }  // namespace prefopt

@@ -35,9 +35,9 @@
 namespace prefopt {
 namespace {
 
-/// The run's own work at the start and the end of the training.
-struct RunHook final : Hook {
-  RunHook(std::function<void()> its_start, std::function<void()> its_finish)
+/// A hook that calls one function at the start of training, and another at its end.
+struct CallbackHook final : Hook {
+  CallbackHook(std::function<void()> its_start, std::function<void()> its_finish)
       : start(std::move(its_start)), finish(std::move(its_finish)) {}
   void on_start() override { start(); }
   void on_finish() override { finish(); }
@@ -46,8 +46,8 @@ struct RunHook final : Hook {
   std::function<void()> finish;
 };
 
-/// One attempt at a run. Its members are built in the order of their use: the constructor reads and checks
-/// every input and decides every setting, and loads no weights.
+/// One attempt at a run. Its members are built in the order of their use. The constructor checks every input
+/// and decides every setting, but loads no weights.
 class Run {
  public:
   /// `tracker` may be null.
@@ -93,9 +93,9 @@ class Run {
       if (privacy_ && privacy_->ledger) summary.privacy = privacy_->ledger->report();
       return finish_run(folder_, group_, summary);
     } catch (const std::exception& error) {
-      folder_.require_own();  // Whatever failed, that would be the cause.
+      folder_.require_own();  // If the folder is gone, report that as the cause.
       checkpointer_.report();
-      // LibTorch tells how much it wanted, and so how long the rows are.
+      // LibTorch's message has the size of the allocation, which reveals how long the rows are.
       if (config_.privacy.hides_data() && is_out_of_memory(error)) throw std::bad_alloc();
       throw;
     }
@@ -140,14 +140,14 @@ class Run {
     std::ranges::for_each(resumed_->manifest.warnings, WarningLog::add);
     folder_.resume_from(resumed_->manifest.state.step);
     RunState state = resumed_->manifest.state;
-    // Rounds in which the judge preferred no answer are held again, since it may have been mended.
+    // Rounds in which all answers tied are judged again, since the judge may have been fixed.
     const auto is_tied = [](const RoundResult& round) { return round.untied_share == 0; };
     if (state.step == 0 && std::ranges::all_of(state.rounds, is_tied)) state.rounds.clear();
     return state;
   }
 
-  /// Reads the reference's scores from the checkpoint. Returns whether it has all of them. A private run
-  /// stores none.
+  /// Reads the reference's scores from the checkpoint. Returns false if the checkpoint has none, as in a
+  /// private run, or if its held-out scores are of other rows.
   bool restore_scores() {
     if (!resumed_ || resumed_->manifest.references.empty()) return false;
     const bool has_held_out = has_same_held_out_rows(*resumed_, digests_);
@@ -193,7 +193,6 @@ class Run {
   [[nodiscard]] Manifest make_manifest() const {
     Manifest manifest;
     manifest.inputs = digests_;
-
     manifest.model_commit = inputs().model.source.commit();
     manifest.choices = settings_.choices();
     return manifest;
@@ -203,8 +202,7 @@ class Run {
     return objective_.needs_reference() && (state_.step == 0 || !has_saved_scores_);
   }
 
-  /// Checks the digests of some weights against the other ranks' and the checkpoint's, and keeps them for
-  /// later checkpoints.
+  /// Checks weight digests against the other ranks and the checkpoint, and records them.
   Json check_weights(Json digests) {
     group_.wait_patiently();  // for a rank with a slower disk
     require_agreement(group_, digests);
@@ -214,7 +212,7 @@ class Run {
     return digests;
   }
 
-  /// Hands the reference a model to score with. `adapter` may be null.
+  /// Scores the reference with `model`, now or at the start of training. `adapter` may be null.
   void score_reference(const ModelFolder& folder, const LoadedModel& model, const Adapter* adapter,
                        const Json& digests, Reference::When when) {
     std::string identity;
@@ -229,7 +227,7 @@ class Run {
     reference_.score_with({{std::move(decoder), settings_.collator, group_, pause()}, identity}, when);
   }
 
-  /// `model.reference` is scored and freed before the policy is loaded, so two models are never held at once.
+  /// Scores `model.reference` and frees it before the policy is loaded, so two models are never held at once.
   void score_with_other_model() {
     const std::optional<ModelFolder>& folder = inputs().reference;
     const std::optional<ModelRecipe> recipe = files().other_reference(inputs(), pause());
@@ -245,7 +243,7 @@ class Run {
       score_reference(*folder, other, nullptr, digests, Reference::When::now);
     }
     gpu::release_cache();
-    checkpointer_.poll_before_break(nullptr);
+    checkpointer_.poll_before_long_work(nullptr);
   }
 
   LoadedModel load_policy(bool will_restore) {
@@ -301,8 +299,8 @@ class Run {
     CheckpointHook checkpoints(config_.output.save_steps, checkpointer_,
                                {policy.trained(), trainer.optimizer(), saving.checkpoint_files(),
                                 saving.widest_type(), saving.inherited()});
-    // Only here does the folder change, so a run that fails to build its graphs leaves an earlier run whole.
-    RunHook own(
+    // The folder is claimed this late so that a failure to capture the graphs leaves an earlier run intact.
+    CallbackHook own(
         [&] {
           folder_.claim(saving.bytes_needed());
           group_.defer_stops();
@@ -321,12 +319,12 @@ class Run {
     SamplingHook sampling(config_.output, inputs(),
                           inputs().generator(trainer.decoder(), settings_.memory.decoding_bytes()), group_,
                           state_, poll);
-    RunHook tracking(
+    CallbackHook tracking(
         [&] {
           if (tracker_ != nullptr) tracker_->start();
         },
         [] {});
-    // Saving comes before evaluation, so that a slow evaluation holds up no result.
+    // Saving comes before evaluation, so that a slow evaluation does not delay the saved model.
     trainer.train(state_, std::to_array<Hook*>({&own, &logging, &tracking, &checkpoints, &saving, &evaluation,
                                                 &best, &sampling, &reference_}));
 
@@ -339,14 +337,14 @@ class Run {
     return summary;
   }
 
-  /// Stores the keys of the training conversations, so that no later evaluation takes them for held out.
+  /// Stores the keys of the training conversations, so that a later evaluation can leave them out.
   void record_conversations() const {
     if (!group_.leads() || config_.privacy.is_enabled()) return;
     write_file_atomically(folder_.path() / run_files::kConversations, trained_conversations_.bytes(),
                           Readers::owner);
   }
 
-  /// Says what is about to be trained, and warns of all that can be known before the first step.
+  /// Logs the run's setup, and gives every warning that is known before the first step.
   void announce_start(const Trainer& trainer, const SavingHook& saving, const CheckpointHook& checkpoints) {
     announce(config_, inputs(), settings_, trainer);
     if (privacy_) privacy_->announce();
@@ -384,12 +382,13 @@ class Run {
 /// Decides the `auto` settings that the run's config records, since they define its result.
 void decide_open_settings(Config& config, Group& group) {
   if (!config.objective.algo)
-    in_turns(group, config, [&] { choose_objective(config, ops::thread_count(config.training)); });
+    run_local_leader_first(group, config,
+                           [&] { choose_objective(config, ops::thread_count(config.training)); });
   if (!config.privacy.is_enabled() || config.data.max_length != DataConfig::kAutoLength) return;
   const Hardware hardware = hardware_of(ops::Backend::choose(config.training, group.world().local_rank),
                                         group.size(), count_neighbours(group).on_machine);
   int64_t length = 0;
-  in_turns(group, config, [&] { length = private_length(config, hardware); });
+  run_local_leader_first(group, config, [&] { length = private_length(config, hardware); });
   config.data.max_length = std::ranges::min(group.all_gather(length));
 }
 

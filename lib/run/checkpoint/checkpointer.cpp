@@ -80,7 +80,7 @@ void Checkpointer::save(const TrainedState* trained, bool even_at_start) {
   folder_.claim(0);
   folder_.require_own();
   folder_.sync_metrics();
-  gather_warnings(group_);  // No rank writes before the first has found the folder its own.
+  gather_warnings(group_);  // Also keeps the other ranks waiting until the first has checked the folder.
   Manifest manifest = make_manifest();
   if (trained != nullptr) manifest.saved_type = trained->saved_type.in_option;
   CheckpointWriter writer(folder_.checkpoints(), group_, std::move(manifest));
@@ -98,7 +98,7 @@ void Checkpointer::save(const TrainedState* trained, bool even_at_start) {
   writer.commit(output_.keep_checkpoints);
   notice(fmt::format("checkpoint: {} ({:.1f} s)", folder_.checkpoints().path(state_.step).string(),
                      since_saved_.seconds()));
-  // The report reads all the metrics, which at every checkpoint of a long run would take quadratic time.
+  // The report reads all the metrics, so writing it at every checkpoint would take quadratic time.
   if (report_seconds_ < 0.02 || since_reported_.seconds() > 20 * report_seconds_) {
     since_reported_ = {};
     report();

@@ -10,11 +10,11 @@
 
 namespace prefopt {
 
-/// What a checkpoint holds once the first step is taken. Until then it has only the reference's scores.
+/// The state that a checkpoint holds after the first step. Before that, it has only the reference's scores.
 struct TrainedState {
   const Parameters& parameters;
   const Optimizer& optimizer;
-  SmallFiles files;  ///< the files that make a model or an adapter of the weights
+  SmallFiles files;  ///< the config and other files that go with the weights
   StoredType saved_type;
   Inheritance inherited{};
 };
@@ -27,31 +27,30 @@ class Checkpointer {
   static constexpr double kSecondsBetween = 30 * 60;
   static constexpr double kSecondsWorthSaving = 5 * 60;
 
-  /// `manifest` has what is the same in every checkpoint of the run, and `data_summary` is
-  /// Dataset::summary().
+  /// `manifest` has the fields that all the run's checkpoints share. `data_summary` is Dataset::summary().
   Checkpointer(const Config& config, RunFolder& folder, Group& group, const RunState& state,
                const Reference& reference, Manifest manifest, Json data_summary,
                double seconds_between = kSecondsBetween);
 
   [[nodiscard]] bool is_private() const { return is_private_; }
 
-  /// Adds the digests of inputs that were read later, such as weights, to each checkpoint's.
+  /// Adds the digests of inputs that were read later, such as weights, to every later manifest.
   void add_inputs(const Json& digests) { manifest_.inputs.update(digests); }
 
-  /// Saves if the clock says so. If any rank has been asked to stop, saves and throws Stopped.
+  /// Saves if enough time has passed. If any rank has been asked to stop, saves and throws Stopped.
   void poll(const TrainedState* trained) {
     poll_within(!output_.save_steps || state_.step == 0 ? seconds_between_ : INFINITY, trained);
   }
-  /// A poll() before a long stretch without one, which is worth a checkpoint sooner.
-  void poll_before_break(const TrainedState* trained) { poll_within(kSecondsWorthSaving, trained); }
-  /// Saves, unless the last checkpoint holds all that this one would. Before any progress, it saves only
-  /// `even_at_start`.
+  /// Polls with a shorter interval, before long work that cannot be interrupted.
+  void poll_before_long_work(const TrainedState* trained) { poll_within(kSecondsWorthSaving, trained); }
+  /// Saves, unless nothing has changed since the last checkpoint. Before any progress, it saves only if
+  /// `even_at_start` is set.
   void save(const TrainedState* trained, bool even_at_start = false);
-  /// Brings the report up to date, as a checkpoint does unless that would take over a twentieth of the time.
+  /// Updates the report. save() does this too, unless it would take over 5% of the run's time.
   void report() const;
 
  private:
-  /// The step, and before the first step the number of scored examples.
+  /// Returns the step and, before the first step, the number of scored examples.
   [[nodiscard]] std::pair<int64_t, int64_t> progress() const;
   [[nodiscard]] Manifest make_manifest() const;
   void poll_within(double seconds, const TrainedState* trained);

@@ -29,15 +29,15 @@ std::vector<int64_t> steps_with_ending(const fs::path& folder, std::string_view 
   return steps;
 }
 
-/// Removes a folder, or only warns: NFS keeps a file that someone has open, and the next commit tries again.
+/// Removes a folder. A failure is only a warning: NFS keeps open files, and the next commit tries again.
 void discard(const fs::path& folder) {
   std::error_code error;
   fs::remove_all(folder, error);
   if (error) warn(fmt::format("cannot remove {} yet: {}", folder.string(), error.message()));
 }
 
-/// Replaces a checkpoint with a newer one of the same step. No rename replaces a folder, so the files move in
-/// under names of their own, and the manifest's rename makes the switch.
+/// Replaces a checkpoint with a newer one of the same step. A rename cannot replace a folder, so the new
+/// files move in under their own names, and renaming the manifest makes the switch.
 void move_into(const fs::path& partial, const fs::path& existing) {
   const Manifest older = Manifest::read(existing);
   const Manifest newer = Manifest::read(partial);

@@ -6,7 +6,7 @@
 
 namespace prefopt {
 
-/// A run's `checkpoints/`. Only what is named as a checkpoint is ever touched there.
+/// A run's `checkpoints/`. Entries that are not named like checkpoints are never touched.
 class CheckpointDirectory {
  public:
   explicit CheckpointDirectory(fs::path folder) : folder_(std::move(folder)) {}

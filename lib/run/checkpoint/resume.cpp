@@ -90,7 +90,7 @@ Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, b
   if (!choices.has_topology(ranks, on_gpu)) return config;
 
   if (!config.distributed.shard) config.distributed.shard = choices.shard;
-  // More threads than cores would crawl.
+  // More threads than cores would be very slow.
   if (!training.threads && choices.threads <= usable_cores()) training.threads = choices.threads;
   return config;
 }

@@ -1,6 +1,5 @@
 #include "run/checkpoint/same_inputs.h"
 
-#include "base/console/progress.h"
 #include "base/crypto/hash.h"
 #include "base/text/shell.h"
 #include "report/run_files.h"
@@ -9,16 +8,16 @@
 namespace prefopt {
 namespace {
 
-constexpr const char* kOfWeights = "the model's weights";
-constexpr const char* kOfTokens = "the data, as tokens";
-constexpr const char* kOfLeftOut = "the held-out rows that are trained on";
-constexpr const char* kOfAdapter = "model.adapter";
-constexpr const char* kOfReference = "model.reference";
+constexpr const char* kWeightsKey = "the model's weights";
+constexpr const char* kTokensKey = "the data, as tokens";
+constexpr const char* kLeftOutKey = "the held-out rows that are trained on";
+constexpr const char* kAdapterKey = "model.adapter";
+constexpr const char* kReferenceKey = "model.reference";
 
 Json describe_tokens(const Dataset& data) {
-  // Of private rows, only the count of units may be stored.
-  Json facts{{kOfTokens, data.hides_data ? fmt::format("{} units", data.units) : data.digest()}};
-  if (!data.leaked.empty()) facts[kOfLeftOut] = data.leaked.size();
+  // For private rows, only the count of units may be stored.
+  Json facts{{kTokensKey, data.hides_data ? fmt::format("{} units", data.units) : data.digest()}};
+  if (!data.leaked.empty()) facts[kLeftOutKey] = data.leaked.size();
   if (data.hides_data && data.eval_report) {
     for (const SplitReport::Part& part : data.eval_report->parts)
       facts["data.eval"].push_back(part.token_digest);
@@ -29,11 +28,11 @@ Json describe_tokens(const Dataset& data) {
 /// The weights' fingerprints, which format 1 has in place of their digests.
 Json describe_fingerprints(const Inputs& inputs, const InputWeights& files) {
   Json facts{
-      {kOfWeights, files.model ? files.model->fingerprint(inputs.model.spec.layout()) : files.random_name}};
+      {kWeightsKey, files.model ? files.model->fingerprint(inputs.model.spec.layout()) : files.random_name}};
   if (files.adapter && inputs.adapter)
-    facts[kOfAdapter] = files.adapter->fingerprint(inputs.adapter->layout_by_module());
+    facts[kAdapterKey] = files.adapter->fingerprint(inputs.adapter->layout_by_module());
   if (files.reference && inputs.reference)
-    facts[kOfReference] = files.reference->fingerprint(inputs.reference->spec.layout());
+    facts[kReferenceKey] = files.reference->fingerprint(inputs.reference->spec.layout());
   return facts;
 }
 
@@ -54,16 +53,16 @@ Json describe_inputs(const Inputs& inputs) {
 }
 
 Json describe_starting_weights(const Inputs& inputs, const InputWeights& files) {
-  Json facts{{kOfWeights, files.base_digest(inputs.model.spec)}};
+  Json facts{{kWeightsKey, files.base_digest(inputs.model.spec)}};
   if (files.adapter && inputs.adapter)
-    facts[kOfAdapter] = files.adapter->digest(inputs.adapter->layout_by_module());
+    facts[kAdapterKey] = files.adapter->digest(inputs.adapter->layout_by_module());
   return facts;
 }
 
 Json describe_reference_weights(const Inputs& inputs, const InputWeights& files) {
   Json facts = Json::object();
   if (files.reference && inputs.reference)
-    facts[kOfReference] = files.reference->digest(inputs.reference->spec.layout());
+    facts[kReferenceKey] = files.reference->digest(inputs.reference->spec.layout());
   return facts;
 }
 
@@ -74,7 +73,7 @@ void require_same_result(const fs::path& run, const Config& config, const Inputs
   digests.update(describe_reference_weights(inputs, files));
   const Json recorded = recorded_inputs(run);
   std::string changed = first_changed(recorded, digests);
-  // Of private rows no digest may be kept, so only their files' times can tell.
+  // No digest of private rows may be stored, so their files' modification times are compared instead.
   for (const Source& source :
        recorded.empty() || inputs.data.hides_data ? config.data.train : std::vector<Source>()) {
     std::error_code absent;
@@ -109,7 +108,7 @@ void require_same_inputs(const Checkpoint& checkpoint, Json described, const Inp
 }
 
 bool has_same_held_out_rows(const Checkpoint& checkpoint, const Json& described) {
-  return member(checkpoint.manifest.inputs, kOfLeftOut) == member(described, kOfLeftOut);
+  return member(checkpoint.manifest.inputs, kLeftOutKey) == member(described, kLeftOutKey);
 }
 
 }  // namespace prefopt

@@ -5,8 +5,8 @@
 
 namespace prefopt {
 
-// Digests of what a run reads, each under its description. Ranks compare them, and so does a resume. Weights
-// are hashed as they are loaded, so theirs come later than the others.
+// Digests of a run's inputs, keyed by their descriptions. The ranks compare them, and so does a resume.
+// Weights are hashed as they are loaded, so their digests come later than the others.
 
 /// The digests of the data and of the model's config.
 Json describe_inputs(const Inputs& inputs);
@@ -18,16 +18,16 @@ Json describe_reference_weights(const Inputs& inputs, const InputWeights& files)
 /// The advice for a run that cannot resume from a checkpoint.
 std::string advise_on_new_start(const Checkpoint& checkpoint);
 
-/// Refuses inputs that are no longer what the checkpoint's run read. `described` is their describe_inputs().
+/// Refuses inputs that have changed since the checkpoint. `described` comes from describe_inputs().
 void require_same_inputs(const Checkpoint& checkpoint, Json described, const Inputs& inputs,
                          const InputWeights& files);
 /// Whether a checkpoint's reference scores are of the rows that are held out now.
 bool has_same_held_out_rows(const Checkpoint& checkpoint, const Json& described);
-/// Refuses inputs that are no longer those of the finished run in a folder.
+/// Refuses inputs that have changed since the run in a folder finished.
 void require_same_result(const fs::path& run, const Config& config, const Inputs& inputs,
                          const InputWeights& files);
 
-/// Refuses weights whose digests differ from a checkpoint's. A checkpoint from before loading has none.
+/// Refuses weights that differ from a checkpoint's. A checkpoint from before loading has no digests.
 void require_same_weights(const Checkpoint& checkpoint, const Json& described);
 
 }  // namespace prefopt

@@ -9,8 +9,8 @@
 
 namespace prefopt {
 
-/// Writes one checkpoint, with every rank. A rank that cannot write goes on with the collectives, so that all
-/// learn of it in commit().
+/// Writes one checkpoint from all ranks. A rank that fails to write still joins the collectives, so that
+/// every rank learns of the failure in commit().
 class CheckpointWriter {
  public:
   CheckpointWriter(const CheckpointDirectory& directory, Group& group, Manifest manifest);
@@ -20,7 +20,7 @@ class CheckpointWriter {
   /// Writes the optimizer's moments, as "<parameter>.<name>".
   void add_moments(const Parameters& parameters,
                    const std::vector<std::pair<std::string, at::Tensor>>& moments);
-  /// Writes from this rank alone any tensors that the model carries, so that a checkpoint is a whole model.
+  /// Writes the model's untrained tensors from this rank alone, so that a checkpoint is a whole model.
   void add_carried(const Inheritance& inherited);
   /// Writes a file from this rank alone.
   void add_file(const std::string& name, std::string_view content);
@@ -29,7 +29,7 @@ class CheckpointWriter {
   void commit(int64_t keep);
 
  private:
-  /// What one rank has written, and what went wrong if anything did.
+  /// The files that one rank has written, and its first error, if any.
   struct Outcome {
     std::map<std::string, Manifest::StoredFile> files;
     std::string problem;
@@ -42,7 +42,7 @@ class CheckpointWriter {
   void open(const std::string& name);
   void write(std::string_view bytes);
   void close(const std::string& name);
-  /// Runs `work` unless something has failed, and notes what it throws.
+  /// Runs `work` unless an earlier write has failed, and records any error that it throws.
   void attempt(const std::function<void()>& work);
   void write_manifest(const std::vector<Outcome>& outcomes);
 

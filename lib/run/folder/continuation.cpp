@@ -24,7 +24,7 @@ std::string remaining_length(const TrainingConfig& done, const TrainingConfig& w
   return epochs > 0 ? fmt::format("training.epochs={:.6g}", epochs) : "";
 }
 
-/// The starting model as `model.reference` names it. That takes no revision, so a pinned one is a cache path.
+/// Names the starting model for `model.reference`. That takes no revision, so a pinned model is a cache path.
 std::string starting_model(const ModelConfig& model, const Json& summary) {
   if (model.revision == "main") return model.path;
   return repository_cache(HubSettings::from_environment(), model.path) / "snapshots" /
@@ -49,8 +49,7 @@ std::string command_to_train_further(const fs::path& folder, const Config& wante
   };
   if (!wanted.training.max_steps) reset("training.max_steps");
   reset("output.overwrite");
-  // The same seed would repeat the batches that were trained on. Another would also change a split or a
-  // sample.
+  // The same seed would repeat the trained batches, but a new one would change any split or sample.
   const auto is_sampled = [](const Source& source) { return source.rows || source.fraction; };
   const bool may_reseed = done.data.shuffle && done.data.eval_fraction == 0 &&
                           std::ranges::none_of(done.data.train, is_sampled) &&

@@ -7,8 +7,8 @@
 
 namespace prefopt {
 
-/// A sentence with the command that trains a finished run's result further, against the same reference. Empty
-/// unless `wanted` differs from the run in `folder` only by being longer.
+/// Returns advice with the command that trains a finished run's result further, against the same reference.
+/// The result is empty unless `wanted` differs from the run in `folder` only by being longer.
 std::string command_to_train_further(const fs::path& folder, const Config& wanted,
                                      std::span<const std::string> differences, const Json& summary);
 

@@ -14,7 +14,7 @@ void keep_recorded_settings(Config& config) {
     if (config.output.overwrite || !is_run_folder(folder)) return;
     const Config recorded = load_config(folder / run_files::kConfig);
     if (format_of_config(folder / run_files::kConfig) == 1) keep_old_defaults(config, recorded);
-    // The memory that is free decided this, and may differ now.
+    // This length was chosen from the free memory, which may differ now.
     if (config.privacy.is_enabled() && recorded.privacy.is_enabled() &&
         config.data.max_length == DataConfig::kAutoLength)
       config.data.max_length = recorded.data.max_length;

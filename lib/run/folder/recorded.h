@@ -4,17 +4,16 @@
 #include "base/os/files.h"
 #include "config/config.h"
 
-// What a run's folder remembers of the settings and the inputs that it began with.
+// The settings and inputs that a run's folder recorded when the run began.
 namespace prefopt {
 
-/// Gives the defaults of `config` the values that the run in its folder had for them, where they would come
-/// out otherwise today.
+/// Sets the defaults of `config` to the values that the run in its folder began with, where they differ.
 void keep_recorded_settings(Config& config);
 
-/// The digests of what a run read, each under its description. Empty if the run kept none.
+/// The digests of a run's inputs, keyed by their descriptions. Empty if the run kept none.
 Json recorded_inputs(const fs::path& run);
 
-/// The first of `digests` that `recorded` has with another value, or an empty string.
+/// Returns the first key whose value differs between `recorded` and `digests`, or an empty string.
 std::string first_changed(const Json& recorded, const Json& digests);
 
 }  // namespace prefopt

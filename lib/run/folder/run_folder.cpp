@@ -26,8 +26,8 @@ constexpr const char* kLock = ".lock";
 constexpr const char* kJob = ".job";  ///< the id of the job that last overwrote the folder
 constexpr const char* kPartialModel = "model.partial";
 
-/// With optional_results(), the only entries of a run's folder that are ever removed. The summary goes first,
-/// so that a half-cleared folder is never taken for finished.
+/// The only entries of a run's folder that are ever removed, besides optional_results(). The summary is
+/// removed first, so that a half-cleared folder is never taken for a finished one.
 constexpr auto kResults =
     std::to_array<std::string_view>({kSummary, kCheckpoints, kMetrics, kModel, kAdapter, kPartialModel,
                                      kReport, kTensorBoard, kConversations, kBasePath});
@@ -40,7 +40,7 @@ std::vector<std::string_view> optional_results(const Config& config) {
   return names;
 }
 
-/// Those of the run that a folder holds.
+/// The optional entries of the run that a folder holds.
 std::vector<std::string_view> optional_results(const fs::path& folder) {
   try {
     if (is_run_folder(folder)) return optional_results(load_config(folder / kConfig));
@@ -50,15 +50,25 @@ std::vector<std::string_view> optional_results(const fs::path& folder) {
   return {};
 }
 
-/// Refuses a folder that is no run's, if a run would replace something in it.
+/// All the entries that belong to the run in a folder, with the summary first.
+std::vector<std::string_view> all_results(const fs::path& folder) {
+  std::vector<std::string_view> names(kResults.begin(), kResults.end());
+  std::ranges::copy(optional_results(folder), std::back_inserter(names));
+  return names;
+}
+
+void refuse_to_replace(const fs::path& path) {
+  if (!fs::exists(fs::symlink_status(path))) return;
+  throw InputError("output.dir: {} is not from a prefopt run, and is never replaced; choose another folder",
+                   path.string());
+}
+
+/// Refuses a folder that holds no run, if a run would replace something in it.
 void refuse_results_in(const fs::path& folder, bool has_checkpoints) {
   std::vector<std::string_view> names{kConfig, kReplaced};
   std::ranges::copy(kResults, std::back_inserter(names));
   for (const std::string_view name : names) {
-    if (name == kCheckpoints && !has_checkpoints) continue;
-    if (!fs::exists(fs::symlink_status(folder / name))) continue;
-    throw InputError("output.dir: {} is not from a prefopt run, and is never replaced; choose another folder",
-                     (folder / name).string());
+    if (name != kCheckpoints || has_checkpoints) refuse_to_replace(folder / name);
   }
 }
 
@@ -86,7 +96,7 @@ RunFolder::RunFolder(const Config& config, Group& group)
       checkpoints_(path_ / kCheckpoints) {
   try {
     if (group.leads()) {
-      owned_ = fs::exists(path_ / kLock);
+      had_lock_file_ = fs::exists(path_ / kLock);
       state_ = examine();
     }
     if (group.leads() && !is_finished()) {
@@ -99,7 +109,7 @@ RunFolder::RunFolder(const Config& config, Group& group)
             "another output.dir",
             path_.string());
       }
-      if (state_ != State::empty || owned_) lock();
+      if (state_ != State::empty || had_lock_file_) lock();
     }
   } catch (const fs::filesystem_error& error) {
     unwritable(error.code().message());
@@ -108,9 +118,9 @@ RunFolder::RunFolder(const Config& config, Group& group)
 }
 
 RunFolder::State RunFolder::examine() const {
-  // A copy of a run's config does not make a folder a run's, but with a checkpoint beside it, it does.
+  // A config alone does not make this a run's folder. It also needs a lock file or a checkpoint.
   const bool has_checkpoints = !checkpoints_.steps().empty();
-  if (!(owned_ || has_checkpoints) || !is_run_folder(path_)) {
+  if (!(had_lock_file_ || has_checkpoints) || !is_run_folder(path_)) {
     refuse_results_in(path_, has_checkpoints);
     return State::empty;
   }
@@ -157,10 +167,7 @@ RunFolder::State RunFolder::examine() const {
 void RunFolder::refuse_users_entries() const {
   const std::vector<std::string_view> earlier = optional_results(path_);
   for (const std::string_view name : optional_results(config_)) {
-    if (std::ranges::count(earlier, name) == 0 && fs::exists(fs::symlink_status(path_ / name)))
-      throw InputError(
-          "output.dir: {} is not from a prefopt run, and is never replaced; choose another folder",
-          (path_ / name).string());
+    if (std::ranges::count(earlier, name) == 0) refuse_to_replace(path_ / name);
   }
 }
 
@@ -174,8 +181,7 @@ void RunFolder::refuse_inputs_inside() const {
   }
   if (const auto& judge = config_.online.judge; judge && !judge->url)
     inputs.push_back(judge->model.value_or(model.path));
-  std::vector<std::string_view> removed = optional_results(path_);
-  std::ranges::copy(kResults, std::back_inserter(removed));
+  std::vector<std::string_view> removed = all_results(path_);
   removed.emplace_back(kReplaced);
   for (const std::string& input : inputs) {
     const fs::path path = expand_home(input);
@@ -221,15 +227,12 @@ void RunFolder::unwritable(std::string_view cause) const {
 
 void RunFolder::set_aside_finished_run() const {
   const fs::path aside = path_ / kReplaced;
-  // The config is copied last, so a folder without it was left by a process that died while it moved the
-  // rest.
+  // The config is copied last, so a folder without it was left by a process that died during the move.
   const bool is_half_moved = fs::exists(aside) && !fs::exists(aside / kConfig);
   if (!fs::exists(path_ / kSummary) && !is_half_moved) return;
   if (!is_half_moved) fs::remove_all(aside);
   fs::create_directories(aside);
-  std::vector<std::string_view> names(kResults.begin(), kResults.end());
-  std::ranges::copy(optional_results(path_), std::back_inserter(names));
-  for (const std::string_view name : names) {
+  for (const std::string_view name : all_results(path_)) {
     if (name != kCheckpoints && fs::exists(fs::symlink_status(path_ / name)))
       fs::rename(path_ / name, aside / name);
   }
@@ -247,7 +250,7 @@ void RunFolder::take(int64_t bytes_needed) {
     throw InputError("{} was removed or replaced while this run was loading; run the command again",
                      path_.string());
   fs::create_directories(path_);
-  owned_ = fs::exists(path_ / kLock);
+  had_lock_file_ = fs::exists(path_ / kLock);
   const bool was_locked = lock_.has_value();
   lock();
   // Another run may have come and gone while this one was loading.
@@ -282,8 +285,7 @@ void RunFolder::take(int64_t bytes_needed) {
 
 bool RunFolder::is_own() const {
   std::error_code unreadable;
-  // A cleaner of stale locks may have removed the lock alone, which matters only if another run has made a
-  // new one.
+  // A cleaner of stale locks may have removed the lock. That matters only if another run made a new one.
   return directory_ && directory_->is_at_its_path() && fs::exists(path_ / kConfig, unreadable) &&
          ((lock_ && lock_->is_at_its_path()) || !fs::exists(path_ / kLock, unreadable));
 }
@@ -292,8 +294,7 @@ void RunFolder::require_own() const {
   if (!directory_ || is_own()) return;
   throw RunError(
       "output.dir: {} was removed or moved during the run, which stops here and writes nothing more; if it "
-      "was moved, "
-      "name its new place in output.dir to resume from its last checkpoint",
+      "was moved, name its new place in output.dir to resume from its last checkpoint",
       path_.string());
 }
 

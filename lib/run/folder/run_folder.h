@@ -9,27 +9,26 @@
 
 namespace prefopt {
 
-/// A run's folder, which the first rank looks after. Nothing in it changes before claim(), so bad input
-/// leaves an earlier run as it was.
+/// A run's folder, which the first rank manages. Nothing in it changes before claim(), so bad input leaves an
+/// earlier run as it was.
 class RunFolder {
  public:
-  /// A collective. Refuses a folder that is in use, cannot be written, or holds another config's run.
+  /// Refuses a folder that is in use, is not writable, or holds another config's run. It is a collective.
   RunFolder(const Config& config, Group& group);
 
-  /// Whether this very run has finished here.
+  /// Whether a run with this config has finished here.
   [[nodiscard]] bool is_finished() const { return state_ == State::finished; }
-  /// Whether this very run has begun here, so that the checkpoints are its own.
+  /// Whether a run with this config has begun here, so that its checkpoints can be used.
   [[nodiscard]] bool may_resume() const { return state_ == State::unfinished; }
   /// Makes claim() keep the metrics, and the checkpoints up to `step`.
   void resume_from(int64_t step) { resumed_step_ = step; }
 
-  /// A collective. The first call takes the folder, clears what an earlier run left, and saves the config.
-  /// Every call refuses a disk with less than `bytes_needed` free, so that this is found before the training.
+  /// Claims the folder. The first call locks it, clears what an earlier run left, and saves the config. Every
+  /// call refuses a disk with less than `bytes_needed` free. It is a collective.
   void claim(int64_t bytes_needed);
-  /// Whether this rank has taken the folder, and still has it.
+  /// Whether this rank has claimed the folder, and still owns it.
   [[nodiscard]] bool is_own() const;
-  /// Throws a RunError if the folder that this rank took was removed or moved. Another run may be there by
-  /// now.
+  /// Throws a RunError if the claimed folder was removed or moved, since another run may be there by now.
   void require_own() const;
   /// Warns if the checkpoints may not fit on the disk. It does not refuse, since a short run writes none.
   void warn_of_space(int64_t result_bytes, int64_t checkpoint_bytes) const;
@@ -67,7 +66,7 @@ class RunFolder {
   CheckpointDirectory checkpoints_;
   std::optional<int64_t> resumed_step_;
   bool claimed_ = false;
-  bool owned_ = false;  ///< whether some run had made its lock file here
+  bool had_lock_file_ = false;  ///< whether some run had already made its lock file here
   State state_ = State::empty;
   std::optional<File> lock_;
   std::optional<File> directory_;  ///< the open folder, once this rank has taken it for this run

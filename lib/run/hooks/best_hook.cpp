@@ -30,7 +30,7 @@ void write_best_record(const fs::path& run, BestModel best) {
 
 void require_metric(const Config& config, Dataset& data, const Objective& objective) {
   if (!config.output.keep_best) return;
-  // Which metrics there are does not depend on the scores.
+  // The metrics' names do not depend on the scores, so dummy scores are enough.
   std::vector<ExampleScores> scores;
   for (const Example& example : data.eval) scores.emplace_back(1 + example.answers.size(), -1.0);
   const Json metrics = summarize_held_out(data, evaluate_scores(objective, batch_of(data.eval), scores),
@@ -73,7 +73,7 @@ void BestHook::on_start() {
 void BestHook::on_finish() {
   follow_evaluation();
   renew_ledger();
-  allow_for_choice();
+  widen_intervals();
   if (kept_ && kept_->step == 0)
     warn(fmt::format("no evaluation beat the starting model's {}, so best/ holds that model", metric_.name));
 }
@@ -86,7 +86,7 @@ void BestHook::follow_evaluation() {
   const double value = number_or_nan(state_.latest_evaluation, metric_.name);
   const bool is_best = metric_.beats(value, best.value);
   best = {is_best ? value : best.value, is_best ? 0 : best.since + 1, step, best.count + (step > 0 ? 1 : 0)};
-  // A step that is taken again replaces its earlier self, so that the record agrees with the metrics.
+  // A step that is repeated after a resume replaces its first result, so the record matches the metrics.
   const bool repeats = is_best && kept_ && kept_->step == step;
   if (repeats || metric_.beats(value, kept_ ? kept_->value : NAN)) keep(value);
   renew_ledger();
@@ -107,7 +107,7 @@ void BestHook::keep(double value) {
   notice(fmt::format("step {} has the best {} so far, and is kept in best/", state_.step, metric_.name));
 }
 
-void BestHook::allow_for_choice() {
+void BestHook::widen_intervals() {
   if (!kept_ || kept_->chosen_from) return;
   const int64_t count = std::max<int64_t>(state_.best.count, 1);
   kept_->metrics = as_best_of(kept_->metrics, count);

@@ -13,7 +13,7 @@ void require_metric(const Config& config, Dataset& data, const Objective& object
 /// Replaces the record in a run's `best/`.
 void write_best_record(const fs::path& run, BestModel best);
 
-/// Follows each evaluation, for `output.keep_best` and `training.early_stopping`.
+/// Checks each evaluation for `output.keep_best` and `training.early_stopping`.
 ///
 /// `best/` may be ahead of the checkpoint that a run resumes from, so it has a record of its own,
 /// `best.json`. Only a model that beats that record replaces it.
@@ -26,17 +26,17 @@ class BestHook final : public Hook {
   void on_step(const StepReport& /*report*/) override { follow_evaluation(); }
   void on_finish() override;
 
-  /// The model in `best/`, for the summary. Empty if there is none.
+  /// Describes the model in `best/` for the summary. Empty if there is none.
   [[nodiscard]] std::optional<BestModel> describe() const;
 
  private:
   void follow_evaluation();
   void keep(double value);
-  /// Widens the kept intervals, since the step was chosen on the same rows.
-  void allow_for_choice();
-  /// A killed run may have left the new folder whole, but not yet in place.
+  /// Widens the best model's confidence intervals, since its step was chosen on the same rows.
+  void widen_intervals();
+  /// Moves a complete new best model into `best/`. A killed run may have left one behind.
   void finish_replacing() const;
-  /// Which model is kept depends on every step so far, so its ledger counts them all.
+  /// Copies the current ledger into `best/`, since the choice of that model depends on every step so far.
   void renew_ledger() const;
 
   const Config& config_;

@@ -16,11 +16,11 @@ class CheckpointHook final : public Hook {
   }
   void on_pause() override { checkpointer_.poll(&trained_); }
   void before_rollouts() override { checkpointer_.save(&trained_, true); }
-  /// Saving the model and the last evaluation can still fail, and a private run could never take its steps
-  /// again.
+  /// Always saves a private run, since the final save or evaluation can still fail, and its budget does not
+  /// allow the steps to be repeated. Other runs save only if it is worth the time.
   void after_last_step() {
     if (checkpointer_.is_private()) checkpointer_.save(&trained_);
-    checkpointer_.poll_before_break(&trained_);
+    checkpointer_.poll_before_long_work(&trained_);
   }
 
   void on_step(const StepReport& report) override {
@@ -32,7 +32,6 @@ class CheckpointHook final : public Hook {
 
  private:
   std::optional<int64_t> every_;
-
   Checkpointer& checkpointer_;
   TrainedState trained_;
 };

@@ -8,15 +8,15 @@
 
 namespace prefopt {
 
-/// Evaluates before the first step, after the last, and every `output.eval_steps` between, and after each
-/// online round, into the run's state. Does nothing without examples.
+/// Evaluates before the first step, every `output.eval_steps`, after each online round and after the last
+/// step. Stores the results in the run's state. Does nothing without held-out examples.
 class EvaluationHook final : public Hook {
  public:
   /// `pause` is called between batches, and may throw.
   EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const Trainer& trainer,
                  Reference& reference, RunState& state, Dataset& data, std::function<void()> pause);
 
-  /// A checkpoint comes before its step's evaluation, so a resume may owe one.
+  /// Runs any evaluation that is due. A checkpoint precedes its step's evaluation, so a resume may owe one.
   void on_start() override { run_if_due(); }
   void on_step(const StepReport& /*report*/) override { run_if_due(); }
   void on_finish() override { run(); }

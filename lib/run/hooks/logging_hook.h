@@ -8,7 +8,7 @@
 
 namespace prefopt {
 
-/// Writes `every` so many steps to `metrics.jsonl`, and shows the progress.
+/// Writes a line to `metrics.jsonl` every `output.log_steps`, and shows the progress.
 class LoggingHook final : public Hook {
  public:
   LoggingHook(MetricsFile& file, int64_t every, const Trainer& trainer, RunState& state,
@@ -19,7 +19,7 @@ class LoggingHook final : public Hook {
   void on_step(const StepReport& report) override;
   void on_finish() override { progress_.reset(); }
 
-  /// The operations per second, of all ranks, that MFU is a share of.
+  /// The peak FLOP/s of all ranks together, which is the denominator of MFU.
   [[nodiscard]] double peak_flops() const { return peak_flops_; }
   /// The age of the process when it was ready to work.
   [[nodiscard]] double startup_seconds() const { return startup_seconds_; }
@@ -29,7 +29,6 @@ class LoggingHook final : public Hook {
 
   MetricsFile& file_;
   int64_t every_;
-
   const Trainer& trainer_;
   RunState& state_;
   const ModelSpec& spec_;

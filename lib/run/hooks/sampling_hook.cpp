@@ -10,7 +10,7 @@
 namespace prefopt {
 namespace {
 
-/// Up to `count` examples with different prompts, spread evenly over the rows.
+/// Picks up to `count` examples with different prompts, spread evenly over the rows.
 std::vector<const Example*> spread_over(std::span<const Example> examples, size_t count) {
   std::unordered_set<uint64_t> seen;
   std::vector<const Example*> distinct;
@@ -37,7 +37,7 @@ SamplingHook::SamplingHook(const OutputConfig& output, const Inputs& inputs, Gen
                            inputs.model.spec.head.has_reward_head() ? 0 : output.check_prompts)) {}
 
 void SamplingHook::on_start() {
-  // A resume may have other prompts, and the starting model is then gone.
+  // A resumed run may have new prompts. They get no answer from before training, since that model is gone.
   const std::vector<Sample> earlier = std::exchange(state_.samples, {});
   for (const std::string& prompt : output_.sample_prompts) {
     const auto same = std::ranges::find(earlier, prompt, &Sample::prompt);
@@ -45,11 +45,11 @@ void SamplingHook::on_start() {
   }
   if (state_.answers.prompts != std::ssize(checked_) ||
       state_.answers.max_tokens != output_.sample_max_tokens)
-    describe_checked();
+    reset_checked_answers();
   if (state_.step == 0) decode(Moment::before);
 }
 
-void SamplingHook::describe_checked() {
+void SamplingHook::reset_checked_answers() {
   constexpr int64_t kShownTokens = 64;
   state_.answers = {};
   if (checked_.empty()) return;
@@ -77,18 +77,18 @@ void SamplingHook::decode(Moment moment) {
     const Waiting waiting("decoding the samples");
     answers = generator_.on_ranks(prompts, group_, state_.step == 0);
   } catch (const RunError& error) {
-    warn(fmt::format("the samples were not decoded: {}", error.what()));  // No sample is worth the run.
+    warn(fmt::format("the samples were not decoded: {}", error.what()));  // This must not fail the run.
     return;
   }
   if (state_.step == 0) pause_();
 
   std::vector<Generation> checked;
   for (size_t index = 0; index < answers.size(); ++index) {
-    const Generation& made = answers[index].at(0);
+    const Generation& generation = answers[index].at(0);
     const bool is_sample = index < state_.samples.size();
     Sample& sample = is_sample ? state_.samples[index] : state_.answers.texts[checked.size()];
-    (moment == Moment::before ? sample.before : sample.after) = made.marked_text();
-    if (!is_sample) checked.push_back(made);
+    (moment == Moment::before ? sample.before : sample.after) = generation.marked_text();
+    if (!is_sample) checked.push_back(generation);
   }
   if (!checked.empty())
     (moment == Moment::before ? state_.answers.before : state_.answers.after) = summarize_answers(checked);

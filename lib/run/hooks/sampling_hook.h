@@ -19,7 +19,7 @@ class SamplingHook final : public Hook {
  private:
   enum class Moment : uint8_t { before, after };
 
-  void describe_checked();
+  void reset_checked_answers();
   void decode(Moment moment);
 
   const OutputConfig& output_;

@@ -77,7 +77,7 @@ int64_t SavingHook::bytes_needed() const {
   int64_t bytes =
       policy_.trained().layout().size() * static_cast<int64_t>(c10::elementSize(widest_type().scalar));
   for (const auto& file : files_) bytes += std::ssize(file.second);
-  // A new best/ is written beside the old one, and the result beside the last.
+  // A new best/ is written beside the old one, and the result beside the final best/.
   return (folder_.config().keeps_best() ? 2 : 1) * (bytes + inherited_.carried_bytes());
 }
 
@@ -86,7 +86,7 @@ void SavingHook::warn_of_rounding(const Schedule& schedule) const {
   const at::Tensor& values = policy_.trained().values();
   const double typical = values.norm().item<double>() / std::sqrt(values.numel());
   const bool is_bf16 = type_.scalar == at::kBFloat16;
-  // An adapter's update starts at zero, where only fp16 runs out of digits.
+  // An adapter's update starts at zero, where only fp16 loses precision.
   const double half_spacing =
       policy_.adapter ? (is_bf16 ? 0 : 0x1p-22) : typical * (is_bf16 ? 0x1p-9 : 0x1p-12);
   // A step moves a weight by about the rate at most.
@@ -98,7 +98,7 @@ void SavingHook::warn_of_rounding(const Schedule& schedule) const {
                   reach, type_.in_option));
 }
 
-at::Tensor SavingHook::whole(const Parameter& parameter) const {
+at::Tensor SavingHook::gather(const Parameter& parameter) const {
   std::vector<int64_t> first_rows(group_.size() + 1, parameter.shape[0]);
   first_rows[0] = 0;
   return take_rows(group_, policy_.trained().partition(), policy_.trained().values(), parameter, first_rows);
@@ -108,7 +108,7 @@ Rounding SavingHook::measure_rounding() const {
   const Waiting waiting("measuring what rounding would do to the weights");
   Rounding rounding(type_);
   for (const Parameter& parameter : policy_.trained().layout().parameters()) {
-    const at::Tensor trained = whole(parameter);
+    const at::Tensor trained = gather(parameter);
     // A new adapter's update is in its up factors, which start at zero.
     if (!group_.leads() || (start_ ? !start_->holds(parameter) : !parameter.name.ends_with(kUpFactor)))
       continue;
@@ -117,7 +117,7 @@ Rounding SavingHook::measure_rounding() const {
       if (start_) start_->read(parameter, start);
       rounding.add(trained, start);
     } catch (const InputError&) {
-      rounding.give_up();  // Their file has changed since it was loaded, which must not cost the run.
+      rounding.give_up();  // The starting weights' file has changed, which must not fail the run.
     }
   }
   group_.wait_patiently();
@@ -154,12 +154,12 @@ void SavingHook::write(const fs::path& path, const SmallFiles& files, const Stor
     folder_.require_own();
     const auto values = [&](const Parameter& parameter) {
       folder_.require_own();
-      return whole(parameter);
+      return gather(parameter);
     };
     write_folder(folder_.partial_result_path(), path, with_ledger(files, folder_.path()), layout, values,
                  policy_.adapter ? Weights::adapter : Weights::model, type, inherited_);
   } else {
-    for (const Parameter& parameter : layout.parameters()) static_cast<void>(whole(parameter));
+    for (const Parameter& parameter : layout.parameters()) static_cast<void>(gather(parameter));
   }
   group_.wait_patiently();
 }

@@ -8,51 +8,49 @@
 
 namespace prefopt {
 
-/// After the last step, saves a folder that transformers, or for an adapter PEFT, loads as it is.
+/// Saves the result after the last step, as a folder that transformers or PEFT loads as it is.
 class SavingHook final : public Hook {
  public:
-  /// Reads or holds open all that it will copy, so that nothing but the disk can fail after the training.
+  /// Reads or opens every file that it will copy, so that only the disk can fail after training.
   SavingHook(const Config& config, const RunFolder& folder, Group& group, const Inputs& inputs,
              const InputWeights& weights, const LoadedModel& policy);
 
   /// The files beside the float32 weights of a checkpoint.
   [[nodiscard]] const SmallFiles& checkpoint_files() const { return checkpoint_files_; }
-  /// What the saved model takes over from the starting one. An adapter takes nothing.
+  /// The tensors and names that the saved model takes over from the starting one. Empty for an adapter.
   [[nodiscard]] const Inheritance& inherited() const { return inherited_; }
-  /// The type that `output.dtype` states, or else float32, which `auto` may come to.
+  /// The widest type that may be saved: the stated `output.dtype`, or float32 for `auto`.
   [[nodiscard]] StoredType widest_type() const { return is_stated_ ? type_ : kFloat32; }
   /// The type that was saved, on the first rank.
   [[nodiscard]] StoredType saved_type() const { return type_; }
   [[nodiscard]] int64_t bytes_needed() const;
-  /// Says before the training if AdamW can move a typical weight by less than a stated type resolves.
+  /// Warns before training if AdamW's total update would be rounded away in the stated type.
   void warn_of_rounding(const Schedule& schedule) const;
 
-  /// Records where an adapter's base lies.
+  /// Records the path of an adapter's base model.
   void on_start() override;
   void on_finish() override;
-  /// A collective. Saves the weights as they are now into a new folder, with some `more` files.
+  /// Saves the current weights and the files in `more` to a new folder. It is a collective.
   void save_copy(const fs::path& path, const SmallFiles& more) const;
 
  private:
   [[nodiscard]] SmallFiles files_in(const StoredType& type) const;
   [[nodiscard]] SmallFiles widened_files() const;
-  /// A collective, which brings sharded master weights to the first rank.
-  [[nodiscard]] at::Tensor whole(const Parameter& parameter) const;
-  /// A collective, which measures what `type_` would round away. Only the first rank has the result.
+  /// Gathers a parameter's master weights on the first rank. It is a collective.
+  [[nodiscard]] at::Tensor gather(const Parameter& parameter) const;
+  /// Measures how much `type_` would round away. It is a collective, and only the first rank has the result.
   [[nodiscard]] Rounding measure_rounding() const;
-  /// A collective.
+  /// Writes the weights and the files as one folder. It is a collective.
   void write(const fs::path& path, const SmallFiles& files, const StoredType& type) const;
 
   const RunFolder& folder_;
   Group& group_;
   const Inputs& inputs_;
   const LoadedModel& policy_;
-  const std::optional<WeightFiles>&
-      start_;  ///< the trained weights before training; absent if they were drawn
+  const std::optional<WeightFiles>& start_;  ///< the starting weights; absent if they were random
   Inheritance inherited_;
   Notes notes_;
   bool is_stated_;
-
   StoredType type_;
   SmallFiles checkpoint_files_;
   SmallFiles files_;

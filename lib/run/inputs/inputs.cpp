@@ -11,7 +11,6 @@
 #include "config/objectives.h"
 #include "data/dataset/prompts.h"
 #include "model/adapter/peft_config.h"
-#include "model/families/quantization.h"
 #include "model/ops/backend.h"
 #include "report/run_files.h"
 #include "run/inputs/open_judge.h"
@@ -58,8 +57,7 @@ void apply_quantization(const Config& config, Inputs& inputs) {
   if (spec.quantization != Quantization::none && !inputs.adapter) {
     throw InputError(
         "{} is quantised, so only an adapter can be trained; set lora.rank, or set model.quantization=none "
-        "to "
-        "train all the weights from their decoded values",
+        "to train all the weights from their decoded values",
         inputs.model.source.name());
   }
   if (is_stored && config.model.random_weights)
@@ -171,13 +169,13 @@ Json common_template_arguments(const Dataset& data, const Tokenizer& tokenizer) 
   return taken;
 }
 
-/// `data.as_chat`, where `auto` follows a starting model that was trained without its template.
+/// Resolves `data.as_chat`. `auto` becomes false if the starting model was trained without its template.
 std::optional<bool> as_chat_for(const DataConfig& data, const ModelSource& start) {
   try {
     const std::optional<PromptFormat> reading = data.as_chat ? std::nullopt : Notes::read(start).reading;
     return reading && reading->as_chat == false ? reading->as_chat : data.as_chat;
   } catch (const InputError&) {
-    return data.as_chat;  // The lineage has told of the damage.
+    return data.as_chat;  // The lineage has already warned of the damaged file.
   }
 }
 
@@ -197,8 +195,7 @@ Dataset read_data(Config config, const Inputs& inputs) {
   });
 }
 
-/// Refuses private rows that a run before this one was trained on without privacy, since no ε would hold for
-/// them.
+/// Refuses private rows that an earlier run trained on without privacy, since no ε would hold for them.
 void refuse_rows_trained_openly(const Config& config, const Inputs& inputs) {
   if (!config.privacy.hides_data() || inputs.intent != Intent::start) return;
   for (const auto& name : {std::optional(config.model.path), config.model.adapter, config.model.reference}) {
@@ -330,13 +327,13 @@ void InputWeights::read_model(const Inputs& inputs, Parameters& into,
   }
   if (const auto& start = inputs.starting_adapter) {
     const std::string stated = start->base.digest + start->base.fingerprint;
-    // A run that has begun is held to its own checkpoint's weights instead.
+    // A resumed run is checked against its checkpoint's digests instead.
     if (inputs.intent != Intent::resume &&
         (model ? !start->fits(*model, into.layout()) : !stated.empty() && stated != random_name))
       throw InputError(
           "model.adapter was trained on other weights than those of model.path; name its own base there. To "
-          "put it on these all the same, "
-          "train from the result of `prefopt export ADAPTER OUT --merge --base MODEL`");
+          "put it on these all the same, train from the result of `prefopt export ADAPTER OUT --merge --base "
+          "MODEL`");
   }
 }
 

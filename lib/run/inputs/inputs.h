@@ -10,14 +10,14 @@
 
 namespace prefopt {
 
-/// What a command reads a run's inputs for.
+/// The purpose for which a command reads a run's inputs.
 enum class Intent : uint8_t {
   start,
   resume,   ///< skips the checks of the starting model's history, which held when the run began
   inspect,  ///< shows private rows
 };
 
-/// All that a run reads but the weights, checked.
+/// A run's checked inputs, apart from the weights.
 struct Inputs {
   explicit Inputs(const Config& config, Intent its_intent = Intent::start);
 
@@ -61,7 +61,6 @@ struct InputWeights {
   std::optional<WeightFiles> model;
   std::optional<WeightFiles> adapter;
   std::optional<WeightFiles> reference;
-
   std::string random_name;  ///< stands for the digest of random weights
 
  private:

@@ -20,7 +20,7 @@ class RewardJudge final : public Judge {
         saved_(name, std::nullopt),
         tokenizer_(saved_.tokenizer_source()),
         encoder_(tokenizer_, saved_.model.spec.vocabulary, saved_.model.spec.eos),
-        reading_(saved_.data_config()) {
+        data_config_(saved_.data_config()) {
     saved_.require_reward_model();
     hardware_.gradient_accumulation_steps.reset();
     if (!hardware_.precision) hardware_ = saved_.with_precision(hardware_);
@@ -65,13 +65,13 @@ class RewardJudge final : public Judge {
   }
 
  private:
-  /// Equal answers get one score, so that rounding cannot break their tie.
+  /// Gives equal answers the same score, so that rounding cannot break their tie.
   static void take_scores(AnswerGroup& group, std::span<const double> rewards) {
     for (const std::string& answer : group.answers)
       group.scores.push_back(rewards[std::ranges::find(group.answers, answer) - group.answers.begin()]);
   }
 
-  /// The group in the reward model's own tokens, as `prefopt score` would read it.
+  /// Encodes a group in the reward model's own tokens, as `prefopt score` would.
   [[nodiscard]] Encoded encode(const AnswerGroup& group) const {
     // The judge gets the prompt in the form of its own training, which may not be the policy's.
     Row row = in_form(*group.prompt, saved_.reading.form);
@@ -85,9 +85,9 @@ class RewardJudge final : public Judge {
     for (const std::string& answer : group.answers)
       row.answers.push_back(is_chat ? Json::array({make_message("assistant", answer)}) : Json(answer));
     row.scores.resize(row.answers.size());
-    EncodingSettings settings = saved_.scoring_settings(reading_, tokenizer_);
-    settings.encoding.lets_template_drop =
-        true;  // An answer may look like reasoning, which a template may hide.
+    EncodingSettings settings = saved_.scoring_settings(data_config_, tokenizer_);
+    // An answer may look like reasoning, which a template may hide.
+    settings.encoding.lets_template_drop = true;
     RowFindings findings;
     Converted converted = at_place("the judge " + saved_.source,
                                    [&] { return convert_row(row, settings, encoder_, findings); });
@@ -102,7 +102,7 @@ class RewardJudge final : public Judge {
   SavedModel saved_;
   Tokenizer tokenizer_;
   Encoder encoder_;
-  DataConfig reading_;
+  DataConfig data_config_;
 };
 
 }  // namespace

@@ -31,7 +31,7 @@ LoadedInputs::LoadedInputs(const Config& config, Intent intent)
     at_place("online.judge", [&] { inputs.judge->prepare(inputs.data.prompts.at(0).stated); });
 }
 
-void in_turns(Group& group, const Config& config, const std::function<void()>& work) {
+void run_local_leader_first(Group& group, const Config& config, const std::function<void()>& work) {
   for (const bool is_first_turn : {true, false}) {
     if ((group.world().local_rank == 0) == is_first_turn) work();
     std::optional<Waiting> waiting;
@@ -43,12 +43,12 @@ void in_turns(Group& group, const Config& config, const std::function<void()>& w
 
 std::unique_ptr<LoadedInputs> load_inputs(const Config& config, Intent intent, Group& group) {
   std::unique_ptr<LoadedInputs> loaded;
-  in_turns(group, config, [&] { loaded = std::make_unique<LoadedInputs>(config, intent); });
+  run_local_leader_first(group, config, [&] { loaded = std::make_unique<LoadedInputs>(config, intent); });
   return loaded;
 }
 
 void require_same_private_rows(Group& group, const Dataset& data) {
-  // A digest must not reach the log, so each is shown only as the first rank that has the same.
+  // A digest must not reach the log, so each is replaced by the first rank that has the same one.
   const std::vector<std::string> digests = group.all_gather(data.digest());
   const auto first_alike = std::ranges::find(digests, digests[group.rank()]) - digests.begin();
   require_agreement(group, {{"the data, as tokens", fmt::format("the rows of rank {}", first_alike)}});

@@ -12,7 +12,7 @@
 namespace prefopt {
 namespace {
 
-/// For each row of a matrix, whether it is next to zero beside the median row.
+/// Returns a mask of the matrix's rows that are nearly zero compared with the median row.
 at::Tensor find_empty_rows(const at::Tensor& matrix) {
   std::vector<at::Tensor> parts;
   for (const at::Tensor& rows : matrix.split(std::max<int64_t>(kPieceElements / matrix.size(1), 1)))
@@ -47,15 +47,13 @@ void check_endings(const Config& config, const Inputs& inputs, bool has_begun) {
   if (is_chat && !ending && !has_begun) {
     throw InputError(
         "the model would never stop, since the chat template ends the assistant's turn with no special "
-        "token; "
-        "name a template in model.chat_template that ends it with {{{{ eos_token }}}}");
+        "token; name a template in model.chat_template that ends it with {{{{ eos_token }}}}");
   }
   if (!ending || !inputs.adapter || std::ranges::count(inputs.model.stop_tokens(), *ending) > 0) return;
   warn(
       fmt::format("answers end in {}, at which the base model does not stop, and PEFT takes the stop tokens "
-                  "from the base; pass "
-                  "eos_token_id={} when you generate with the adapter, or use the model of `prefopt export "
-                  "--merge`, which has it",
+                  "from the base; pass eos_token_id={} when you generate with the adapter, or use the model "
+                  "of `prefopt export --merge`, which has it",
                   excerpt(tokenizer.decode({&*ending, 1})), *ending));
 }
 
@@ -79,12 +77,9 @@ void check_untrained_tokens(const Inputs& inputs, const LoadedModel& policy, boo
   if (names.empty()) return;
   constexpr size_t kMostShown = 5;
   const std::string cause = fmt::format(
-      "the answers have tokens whose rows in the base model's embedding or head are zero ({}{}), "
-      "and LoRA does not train "
-      "those rows, so the model cannot learn them; set lora.modules_to_save=[embed_tokens, "
-      "lm_head] or lora.rank=0, or start "
-      "from a model that knows "
-      "them, such as the instruct version",
+      "the answers have tokens whose rows in the base model's embedding or head are zero ({}{}), and LoRA "
+      "does not train those rows, so the model cannot learn them; set lora.modules_to_save=[embed_tokens, "
+      "lm_head] or lora.rank=0, or start from a model that knows them, such as the instruct version",
       fmt::join(std::span(names).first(std::min(names.size(), kMostShown)), ", "),
       names.size() > kMostShown ? ", ..." : "");
   if (cannot_stop && !has_begun) throw InputError("the model would never stop: {}", cause);

@@ -2,7 +2,7 @@
 
 #include "run/inputs/inputs.h"
 
-// Tokens that would leave a trained model unable to do what it was trained for.
+// Checks for tokens that the trained model could not learn, or could not stop at.
 namespace prefopt {
 
 /// Refuses a new run whose model could not learn to stop, and warns if PEFT would not stop its adapter.

@@ -11,7 +11,7 @@
 namespace prefopt {
 
 RoundFile Rollouts::file_of(int64_t number) const {
-  // A judge that only gets more time is the same judge.
+  // The timeout and the parallelism do not affect the scores, so the judge's digest leaves them out.
   JudgeConfig judge = config_.online.judge.value_or(JudgeConfig());
   judge.timeout_seconds.reset();
   judge.parallel.reset();
@@ -37,7 +37,7 @@ Round Rollouts::collect(int64_t number, const Policy& policy) const {
 }
 
 void Rollouts::sample(int64_t number, const Policy& policy, Round& round) const {
-  // Between two savings, each rank refills its batch this often, so that the batch is seldom half empty.
+  // Each rank decodes this many batches between two writes of the file, so its batch is seldom half empty.
   constexpr int64_t kBatchesAtOnce = 16;
   const Phase phase("sampling", Phase::Kind::aside);
   std::vector<Prompt> prompts;
@@ -112,7 +112,7 @@ void Rollouts::judge(const RoundFile& file, const Policy& policy, Round& round) 
       if (!entry.scores.empty()) continue;
       unjudged.push_back(&entry);
       AnswerGroup& group = groups.emplace_back(AnswerGroup{&prompt, {}});
-      for (const Generation& made : entry.answers) group.add(made);
+      for (const Generation& generation : entry.answers) group.add(generation);
     }
     return groups;
   };

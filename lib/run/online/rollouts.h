@@ -6,8 +6,8 @@
 
 namespace prefopt {
 
-/// Has the policy answer a run's prompts, and the judge score those answers. All progress is kept in the
-/// rounds' files, so that a resumed run repeats none of it. A method that takes a Policy is a collective.
+/// Samples the policy's answers to a run's prompts, and has the judge score them. All progress is kept in the
+/// rounds' files, so a resumed run repeats none of it. A method that takes a Policy is a collective.
 class Rollouts {
  public:
   /// `decoding_bytes` is the memory that decoding may take.
@@ -15,12 +15,12 @@ class Rollouts {
       : config_(config), inputs_(inputs), run_(std::move(run)), decoding_bytes_(decoding_bytes) {}
 
   [[nodiscard]] RoundFile file_of(int64_t number) const;
-  /// Has a finished round in which all answers tie judged again, since the judge may have been mended.
+  /// Reopens a finished round in which all answers tie, since the judge may have been fixed.
   void reopen_if_tied(int64_t number) const;
-  /// A round's answers with their scores. Samples and judges those that its file lacks.
+  /// Returns a round's answers with their scores. Samples and judges any that its file lacks.
   [[nodiscard]] Round collect(int64_t number, const Policy& policy) const;
-  /// A round's mean score. A relative judge's scores always average a half, so there it is the win rate over
-  /// the first round.
+  /// Returns a round's mean score. A relative judge's scores always average 0.5, so for such a judge it
+  /// returns the win rate against the first round.
   [[nodiscard]] double score_of(int64_t number, const Round& round, const Policy& policy) const;
 
  private:
@@ -28,8 +28,8 @@ class Rollouts {
 
   void sample(int64_t number, const Policy& policy, Round& round) const;
   void judge(const RoundFile& file, const Policy& policy, Round& round) const;
-  /// The first rank scores the groups that `gather` returns, while the others wait. It gives them to `keep`,
-  /// also if the judge fails or the run is asked to stop.
+  /// Scores the groups from `gather` on the first rank, while the others wait. Passes them to `keep`, even if
+  /// the judge fails or the run is asked to stop.
   void judge_groups(const Policy& policy, const std::function<Groups()>& gather,
                     const std::function<void(Groups&)>& keep) const;
 

@@ -67,8 +67,8 @@ void RoundFile::read_line(const Json& line, Round& round) const {
                                      sampled.at("stopped").at(place)};
     if (is_judged) entry.scores[numbers[place]] = line.at("scores").at(place);
   }
-  if (numbers.size() < 2 ||
-      std::ranges::any_of(entry.answers, [](const Generation& made) { return made.tokens.empty(); }))
+  const auto is_missing = [](const Generation& answer) { return answer.tokens.empty(); };
+  if (numbers.size() < 2 || std::ranges::any_of(entry.answers, is_missing))
     throw InputError("it lacks a sample");
   round[found - prompts_.begin()] = std::move(entry);
 }

@@ -7,7 +7,7 @@ namespace prefopt {
 
 /// One prompt's samples in a round.
 struct RoundEntry {
-  std::vector<Generation> answers;  ///< by their sample's number; empty until they are sampled
+  std::vector<Generation> answers;  ///< in the order of sampling; empty until they are sampled
   std::vector<double> scores;       ///< empty until they are judged
 
   [[nodiscard]] bool is_tied() const { return std::ranges::min(scores) == std::ranges::max(scores); }
@@ -17,24 +17,24 @@ struct RoundEntry {
 /// An entry for each prompt.
 using Round = std::vector<RoundEntry>;
 
-/// A round's file in a run's `rounds/`, which only the first rank touches. `NN.jsonl` is a ranked list, whose
-/// column `sampled` has the token ids. Until all is judged, the same lines gather in `NN.unjudged`.
+/// A round's file in `rounds/`, which only the first rank touches. Each line of `NN.jsonl` is a ranked list,
+/// with the token ids in `sampled`. Until the round is judged, the lines are in `NN.unjudged`.
 class RoundFile {
  public:
-  /// `judge` names the judge, so that another one's scores of an unfinished round are not used.
+  /// `judge` identifies the judge. An unfinished round's scores from any other judge are ignored.
   RoundFile(const fs::path& run, int64_t number, std::span<const OnlinePrompt> prompts, std::string judge);
 
   [[nodiscard]] bool is_finished() const { return fs::exists(path_); }
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] const fs::path& unjudged_path() const { return unjudged_; }
 
-  /// Refuses a finished file that is damaged. Of an unfinished one it takes the lines that are whole.
+  /// Reads the round. Refuses a finished file that is damaged, but takes an unfinished one's intact lines.
   [[nodiscard]] Round read() const;
   /// Adds the entries of these prompts to the unfinished file.
   void append(const Round& round, std::span<const size_t> prompts) const;
   /// Replaces the unfinished file.
   void save_unfinished(const Round& round) const;
-  /// Makes a finished round in which all answers tie one that waits for its judge again. False for any other.
+  /// Marks a finished round as unjudged if all its answers tie. Returns whether it did.
   [[nodiscard]] bool reopen_if_tied() const;
   void finish(const Round& round) const;
 

@@ -10,7 +10,7 @@
 namespace prefopt {
 namespace {
 
-/// A ranked list of the very ids that were sampled. Their text might be tokenised otherwise.
+/// Makes a ranked list from the sampled token ids, since their text might tokenise differently.
 Row list_of(const OnlinePrompt& prompt, const RoundEntry& entry) {
   Row row;
   row.form = Row::Form::ids;
@@ -18,8 +18,8 @@ Row list_of(const OnlinePrompt& prompt, const RoundEntry& entry) {
   row.kind.feedback = Feedback::list;
   row.facts = prompt.stated.row.facts;
   row.facts.is_list = true;
-  for (const Generation& made : entry.answers)
-    row.answers.push_back(Json::array({Json{{"ids", made.tokens}}}));
+  for (const Generation& generation : entry.answers)
+    row.answers.push_back(Json::array({Json{{"ids", generation.tokens}}}));
   row.scores.assign(entry.scores.begin(), entry.scores.end());
   return row;
 }
@@ -95,7 +95,7 @@ void Rounds::load(const Round& round) {
   encoded_.clear();
   for (size_t index = 0; const RoundEntry& entry : round) {
     const OnlinePrompt& prompt = data.prompts[index++];
-    // Where all answers tie, not even SFT has a best one to learn.
+    // If all answers tie, even SFT has no best one to learn.
     if (entry.is_tied()) continue;
     RowFindings findings;
     Converted converted = convert_row(list_of(prompt, entry), settings, inputs_.encoder, findings);

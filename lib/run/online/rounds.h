@@ -7,13 +7,13 @@
 
 namespace prefopt {
 
-/// The steps of a run with `online.judge`. Whenever a round has no step left, the policy as it is writes the
-/// next round's answers, and the judge scores them. That policy is the round's reference too, so no second
-/// model is held. Within a round, the steps are drawn as in a run on that round's examples alone.
+/// The steps of a run with `online.judge`. When a round has no step left, the current policy samples the next
+/// round's answers, and the judge scores them. That policy is also the round's reference, so no second model
+/// is held. Within a round, the steps are drawn as in a run on that round's examples alone.
 class Rounds final : public StepSource {
  public:
-  /// A collective. Loads the latest round of `state` from the run's folder. Each round's examples become
-  /// `inputs.data.train`.
+  /// Loads the latest round of `state` from the run's folder. Each round's examples become
+  /// `inputs.data.train`. It is a collective.
   Rounds(const Config& config, Inputs& inputs, Rollouts rollouts, int64_t step_size, MetricsFile& metrics,
          const RunState& state, Group& group);
 
@@ -27,7 +27,7 @@ class Rounds final : public StepSource {
 
  private:
   [[nodiscard]] bool is_last_round() const { return current_.number >= config_.online.rounds; }
-  /// The steps of the current round. It has none if the judge preferred no answer to another.
+  /// The number of steps in the current round. It is 0 if all the round's answers tie.
   [[nodiscard]] int64_t steps() const;
   void begin_next_round(const Policy& policy, RunState& state);
   /// Makes a judged round's answers the training examples.

@@ -13,7 +13,7 @@
 namespace prefopt {
 namespace {
 
-constexpr int64_t kWide = sizeof(float);
+constexpr int64_t kFp32Bytes = sizeof(float);
 constexpr int64_t kTokensPerSequence = 32;
 
 int64_t element_bytes(const Hardware& hardware) {
@@ -52,8 +52,8 @@ struct HeldElements {
   int64_t largest_quantized = 0;
 };
 
-/// The tokens of a stream that give each of a mixture's experts enough rows for a GPU. With fewer, its GEMMs
-/// take about as long, since they are bound by reading the weights.
+/// The stream length that gives each expert enough rows to keep a GPU busy. With fewer rows, the GEMMs take
+/// about as long, since they are bound by reading the weights.
 int64_t tokens_to_fill_experts(const ModelSpec& spec) {
   constexpr int64_t kRowsOfExpert = 512;
   int64_t tokens = 0;
@@ -92,7 +92,7 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
   const int64_t text =
       padding == Padding::max_length ? max_length : std::min(workload.longest_text, max_length);
   longest_text_ = text;
-  if (hardware.on_gpu) filling_tokens_ = tokens_to_fill_experts(workload.model);
+  if (hardware.on_gpu) least_expert_tokens_ = tokens_to_fill_experts(workload.model);
   example_tokens_ = workload.answers * text;
   if (!pads_each_text(padding)) example_tokens_ = std::min(example_tokens_, workload.example_tokens);
   step_tokens_ = batch.micro_pairs * example_tokens_;
@@ -113,7 +113,7 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
     if (hardware.ranks > 1 && wanted && wanted != sharding.mode()) continue;
     size_state(config, workload, hardware);
     choose_streams(config.training, hardware, earlier);
-    const bool is_crowded = !sharded && standing_.total() - standing_.program > memory_bytes / 2;
+    const bool is_crowded = !sharded && fixed_.total() - fixed_.program > memory_bytes / 2;
     if (hardware.ranks == 1 || wanted || (!is_crowded && fits())) return;
     if (sharded && obstacle_to_full_sharding(config) != nullptr) return;
   }
@@ -125,12 +125,12 @@ void MemoryPlan::add_trained(const Config& config, const Hardware& hardware, int
   constexpr int64_t kPlainBytesForEach = 24;
   const int64_t element = element_bytes(hardware);
   const Partition partition(size, its_sharding);
-  standing_.weights += element * partition.size();
-  standing_.gradients += kWide * partition.size();
-  standing_.optimizer += Optimizer::state_bytes(config.training, hardware.type, partition) -
-                         (element + kWide) * partition.size();
+  fixed_.weights += element * partition.size();
+  fixed_.gradients += kFp32Bytes * partition.size();
+  fixed_.optimizer += Optimizer::state_bytes(config.training, hardware.type, partition) -
+                      (element + kFp32Bytes) * partition.size();
   if (its_sharding.sharded && !hardware.on_gpu)
-    in_flight_bytes_ += kBucketsInFlight * kWide * partition.bucket_size();
+    in_flight_bytes_ += kBucketsInFlight * kFp32Bytes * partition.bucket_size();
   if (!config.training.fused_kernels)
     between_passes_bytes_ = kPlainBytesForEach * std::min(partition.size(), ops::kPlainPiece);
 }
@@ -139,46 +139,46 @@ void MemoryPlan::size_state(const Config& config, const Workload& workload, cons
   const int64_t element = element_bytes(hardware);
   const bool adapts = workload.adapter_size > 0;
   const HeldElements held(workload.model, element, sharding);
-  standing_ = {.program = program_bytes(workload, hardware.on_gpu)};
+  fixed_ = {.program = program_bytes(workload, hardware.on_gpu)};
   in_flight_bytes_ = between_passes_bytes_ = 0;
   if (adapts) {
     add_trained(config, hardware, workload.adapter_size, {0, hardware.ranks, sharding.sharded});
-    standing_.weights += element * held.own;
+    fixed_.weights += element * held.own;
   } else {
     // Under ZeRO-3, a rank's shard is all that its optimizer sees.
     add_trained(config, hardware, held.own, sharding.is_full ? ShardSpec() : sharding);
-    standing_.gradients += kWide * held.windows;
+    fixed_.gradients += kFp32Bytes * held.windows;
   }
-  standing_.weights += element * (held.windows + workload.judge_size);
+  fixed_.weights += element * (held.windows + workload.judge_size);
   if (workload.reference) {
     const HeldElements other(*workload.reference, element, sharding);
     reference_bytes_ = element * (other.own + other.windows);
   }
   // Gloo copies the layer that it gathers, and the one that it scatters.
-  if (!hardware.on_gpu) in_flight_bytes_ += held.layer * (element + (adapts ? 0 : kWide));
+  if (!hardware.on_gpu) in_flight_bytes_ += held.layer * (element + (adapts ? 0 : kFp32Bytes));
   // The first rank receives a tensor to save, and then puts its slices in order.
   if (sharding.is_full && !adapts)
-    between_passes_bytes_ = std::max(between_passes_bytes_, 2 * kWide * held.largest_tensor);
+    between_passes_bytes_ = std::max(between_passes_bytes_, 2 * kFp32Bytes * held.largest_tensor);
   if (!hardware.on_gpu)
-    between_passes_bytes_ = std::max(between_passes_bytes_, kWide * held.largest_quantized);
+    between_passes_bytes_ = std::max(between_passes_bytes_, kFp32Bytes * held.largest_quantized);
   if (config.privacy.is_enabled()) size_privacy(config, workload, hardware, held.whole);
 }
 
 void MemoryPlan::size_privacy(const Config& config, const Workload& workload, const Hardware& hardware,
                               int64_t frozen_elements) {
-  // An adapter's sinks take up to a fifth of what the frozen weights do, or what is small on any machine.
+  // Per-sample gradients may take a fifth of the frozen weights' memory, or 64 MiB if that is more.
   const int64_t ample = std::max(frozen_elements * element_bytes(hardware) / 5, int64_t{64} << 20);
   const int64_t room = std::min(ample, spare_bytes() / 4);
   per_sample_slots =
-      workload.keeps_units_apart ? std::clamp<int64_t>(room / standing_.gradients, 1, batch.micro_pairs) : 1;
-  standing_.privacy = per_sample_slots * standing_.gradients;
+      workload.keeps_units_apart ? std::clamp<int64_t>(room / fixed_.gradients, 1, batch.micro_pairs) : 1;
+  fixed_.privacy = per_sample_slots * fixed_.gradients;
   step_tokens_ = whole_step_tokens_;
   if (!config.privacy.unit_column) step_tokens_ = std::min(step_tokens_, per_sample_slots * example_tokens_);
   if (!hardware.on_gpu || per_sample_slots == 1) return;
   // The padded copies of the widest projection's input and output, for the units' batched GEMMs.
   const ProjectionSpec widest = workload.model.widest_projection();
-  standing_.privacy += ops::UnitTokens::kMostPadding * std::min(step_tokens_, batch.micro_tokens) *
-                       (widest.inputs + widest.outputs()) * element_bytes(hardware);
+  fixed_.privacy += ops::UnitTokens::kMostPadding * std::min(step_tokens_, batch.micro_tokens) *
+                    (widest.inputs + widest.outputs()) * element_bytes(hardware);
 }
 
 void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& hardware,
@@ -192,10 +192,10 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
     batch.keys_per_token = keys_per_token_;
     batch.tokens_per_sequence = kTokensPerSequence;
   }
-  BatchSize unpressed = batch;
-  unpressed.micro_tokens = derive_batch_size(training, hardware.on_gpu, hardware.ranks).micro_tokens;
-  unpressed.shared_tokens = 0;
-  const int64_t ample_tokens = unpressed.micro_tokens;
+  BatchSize unconstrained = batch;
+  unconstrained.micro_tokens = derive_batch_size(training, hardware.on_gpu, hardware.ranks).micro_tokens;
+  unconstrained.shared_tokens = 0;
+  const int64_t ample_tokens = unconstrained.micro_tokens;
   const bool chooses_tokens = !training.micro_batch_tokens;
   if (earlier != nullptr) {
     if (chooses_tokens) {
@@ -206,7 +206,7 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
                       earlier->logits_bytes.value_or(ample.logits_bytes)};
     if (fits()) return;
   }
-  batch = unpressed;
+  batch = unconstrained;
   memory_options = ample;
 
   const auto recomputes = [&] {
@@ -216,7 +216,8 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
   };
   // Streams of down to a quarter of the ample length cost less time than recomputing does, unless they starve
   // a mixture's experts.
-  while (chooses_tokens && batch.micro_tokens > std::max(ample_tokens / 4, filling_tokens_) && recomputes())
+  while (chooses_tokens && batch.micro_tokens > std::max(ample_tokens / 4, least_expert_tokens_) &&
+         recomputes())
     batch.micro_tokens -= ample_tokens / 8;
   while (memory_options.logits_bytes > MemoryOptions::kLeastLogitsBytes &&
          (!fits() || (memory_options.logits_bytes > room / 3 && recomputes())))
@@ -227,8 +228,8 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
   if (chooses_tokens) choose_shared_tokens();
 }
 
-/// A longer stream runs a shared prefix less often, but may have to recompute layers. This takes the length
-/// with the least arithmetic for each token beyond the prefix.
+/// Chooses the stream length with the least arithmetic for each token beyond the shared prefix. A longer
+/// stream runs that prefix less often, but may have to recompute layers.
 void MemoryPlan::choose_shared_tokens() {
   constexpr int64_t kTried = 32;
   const int64_t least = batch.micro_tokens;
@@ -245,15 +246,15 @@ void MemoryPlan::choose_shared_tokens() {
   batch.shared_tokens = best.second;
 }
 
-Shape MemoryPlan::largest_stream(bool or_alone) const {
+Shape MemoryPlan::largest_stream(bool with_long_example) const {
   const int64_t limit = batch.most_tokens();
-  int64_t tokens = std::max(std::min(limit, step_tokens_), or_alone ? example_tokens_ : 0);
+  int64_t tokens = std::max(std::min(limit, step_tokens_), with_long_example ? example_tokens_ : 0);
   if (least_padded_tokens_ > 0)
     tokens = std::clamp<int64_t>(limit / least_padded_tokens_, 1, batch.even_pairs()) * example_tokens_;
   const int64_t keys = std::min(batch.keys_per_token * limit, answers_ * step_tokens_);
   return {.tokens = tokens,
           .scored = tokens,
-          .keys = std::max({2 * tokens, keys, or_alone ? example_keys_ : 0}),
+          .keys = std::max({2 * tokens, keys, with_long_example ? example_keys_ : 0}),
           .sequences = std::min(batch.micro_pairs * answers_, std::max(batch.most_sequences(), answers_)),
           .longest_keys = std::min(longest_text_, tokens)};
 }
@@ -272,11 +273,11 @@ MemoryParts MemoryPlan::parts(const Shape& shape) const {
     parts.activations = std::max(with_slack(stream.activations), between_passes_bytes_ - parts.head);
     return parts;
   };
-  MemoryParts training = with_stream(standing_, footprint_.of_training(shape, memory_options));
+  MemoryParts training = with_stream(fixed_, footprint_.of_training(shape, memory_options));
   training.gradients += in_flight_bytes_;
   if (!reference_) return training;
-  // It is gone before the policy is loaded.
-  const MemoryParts scoring = with_stream({.weights = reference_bytes_, .program = standing_.program},
+  // The reference model is freed before the policy is loaded.
+  const MemoryParts scoring = with_stream({.weights = reference_bytes_, .program = fixed_.program},
                                           reference_->of_scoring(shape, memory_options.logits_bytes));
   return scoring.total() > training.total() ? scoring : training;
 }

@@ -26,12 +26,12 @@ struct MemoryParts {
                                                 privacy, program)
 };
 
-/// What the `auto` settings stand for on some hardware: the fastest choice with which the largest possible
-/// micro-batch fits, or else the one that takes the least. It is a function of its arguments alone, so two
+/// The values of the `auto` settings on some hardware. It takes the fastest choice with which the largest
+/// micro-batch fits, or else the one that needs the least memory. It depends only on its arguments, so two
 /// runs on one machine choose alike.
 class MemoryPlan {
  public:
-  /// `earlier`, unless null, holds a checkpoint's choices, which stand if they still fit.
+  /// `earlier` holds a checkpoint's choices, which are kept if they still fit. It may be null.
   MemoryPlan(const Config& config, const Workload& workload, const Hardware& hardware,
              const RunChoices* earlier = nullptr);
 
@@ -44,47 +44,47 @@ class MemoryPlan {
   [[nodiscard]] MemoryParts parts(const Shape& shape) const;
   [[nodiscard]] int64_t most_bytes() const { return parts(largest_stream()).total(); }
   [[nodiscard]] bool fits() const { return most_bytes() <= memory_bytes; }
-  /// What the weights, the optimizer and the program leave for all other tensors.
-  [[nodiscard]] int64_t spare_bytes() const { return memory_bytes - standing_.total(); }
-  /// What decoding may take between two steps: the room of the largest micro-batch.
+  /// The memory that the weights, the optimizer and the program leave for all other tensors.
+  [[nodiscard]] int64_t spare_bytes() const { return memory_bytes - fixed_.total(); }
+  /// The memory that decoding may take between two steps, which is that of the largest micro-batch.
   [[nodiscard]] int64_t decoding_bytes() const;
 
   int64_t memory_bytes;
   BatchSize batch;
-  ShardSpec sharding;            ///< of the first rank
+  ShardSpec sharding;            ///< the first rank's sharding
   int64_t per_sample_slots = 0;  ///< in a private run, how many per-sample gradients one backward yields
   MemoryOptions memory_options;
 
  private:
   void size_state(const Config& config, const Workload& workload, const Hardware& hardware);
-  /// Adds what the ranks hold of some trained parameters, of `size` elements.
+  /// Adds the weights, gradients and optimizer state of `size` trained elements.
   void add_trained(const Config& config, const Hardware& hardware, int64_t size, ShardSpec its_sharding);
   void size_privacy(const Config& config, const Workload& workload, const Hardware& hardware,
                     int64_t frozen_elements);
   void choose_streams(const TrainingConfig& training, const Hardware& hardware, const RunChoices* earlier);
   void choose_shared_tokens();
-  /// With `or_alone`, an example that is longer than a micro-batch counts too.
-  [[nodiscard]] Shape largest_stream(bool or_alone) const;
+  /// With `with_long_example`, an example that exceeds the micro-batch limit counts too.
+  [[nodiscard]] Shape largest_stream(bool with_long_example) const;
   [[nodiscard]] int64_t with_slack(int64_t bytes) const;
 
   Footprint footprint_;
   int64_t layers_;
   int64_t example_tokens_ = 0;  ///< the longest example's stream, with any padding
   int64_t longest_text_ = 0;
-  int64_t filling_tokens_ = 0;  ///< on a GPU, the shortest stream that keeps a mixture's experts busy
+  int64_t least_expert_tokens_ = 0;  ///< on a GPU, the shortest stream that keeps a mixture's experts busy
   int64_t whole_step_tokens_ = 0;
-  int64_t step_tokens_ = 0;  ///< the most of those that one micro-batch could have
+  int64_t step_tokens_ = 0;  ///< the most tokens that one micro-batch could have
   int64_t group_tokens_ = 0;
   int64_t group_prefix_;
   int64_t keys_per_token_;
   int64_t example_keys_;
   int64_t answers_;  ///< the most answers of one example
-  /// The shortest example's tokens, where one rank's count of examples is padded to another's length; else 0.
+  /// The shortest example's tokens if micro-batches are padded across ranks, and otherwise 0.
   int64_t least_padded_tokens_ = 0;
-  /// What is taken between the passes: by the plain ops on the flat buffers, and to load or save one tensor.
+  /// The scratch memory between passes: for plain ops on the flat buffers, and to load or save one tensor.
   int64_t between_passes_bytes_ = 0;
   double slack_ = 1;             ///< a factor for the gaps between tensors
-  MemoryParts standing_;         ///< the memory that does not depend on the streams
+  MemoryParts fixed_;            ///< the memory that does not depend on the streams
   int64_t in_flight_bytes_ = 0;  ///< Gloo's copies of the buckets
   std::optional<Footprint> reference_;
   int64_t reference_bytes_ = 0;

@@ -7,8 +7,7 @@ namespace prefopt {
 int64_t private_length(Config config, Hardware hardware) {
   constexpr int64_t kLeastLength = 1024;
   // No row is read, so a tenth of the memory is left for them.
-  hardware.present_bytes = hardware.memory_bytes(config.training) / 10 * 9 * hardware.sharers;
-
+  hardware.present_bytes = hardware.memory_bytes(config.training) / 10 * 9 * hardware.ranks_per_memory;
   config.data.train.clear();
   config.data.eval.clear();
   config.model.chat_template.reset();

@@ -4,8 +4,8 @@
 
 namespace prefopt {
 
-/// `data.max_length` for a private run that leaves it at `auto`, and whose plan must not depend on its rows.
-/// It is the model's context, halved until the memory plan fits.
+/// Chooses `data.max_length` for a private run, without reading its rows. The result is the model's context,
+/// halved until the memory plan fits.
 int64_t private_length(Config config, Hardware hardware);
 
 }  // namespace prefopt

@@ -19,14 +19,14 @@ namespace {
 using Settings = std::vector<std::pair<std::string, std::string>>;
 
 /// A run with some of its settings changed.
-struct Trial {
+struct RunVariant {
   Config config;
   Workload workload;
   Hardware hardware;
   std::vector<std::string> changes{};
 
-  [[nodiscard]] Trial with(const Settings& settings) const {
-    Trial changed = *this;
+  [[nodiscard]] RunVariant with(const Settings& settings) const {
+    RunVariant changed = *this;
     for (const auto& [key, value] : settings) {
       const Option& option = find_option(key);
       option.read(changed.config, YAML::Load(value));
@@ -46,12 +46,12 @@ struct Trial {
 };
 
 /// Whether ZeRO-3 could run, once graphs are switched off.
-bool allows_full_sharding(const Trial& run) {
+bool allows_full_sharding(const RunVariant& run) {
   return obstacle_to_full_sharding(run.with({{"training.compile_model", "false"}}).config) == nullptr;
 }
 
 /// The settings that change only speed, with values that leave the memory plan free to choose.
-Settings speed_settings(const Trial& run) {
+Settings speed_settings(const RunVariant& run) {
   Settings settings{{"training.gradient_checkpointing", "auto"},
                     {"training.micro_batch_tokens", "auto"},
                     {"training.fused_kernels", "true"},
@@ -65,7 +65,7 @@ Settings speed_settings(const Trial& run) {
 }
 
 /// The settings that save memory but change the result, by kind, the mildest of each first.
-std::vector<std::vector<Settings>> result_changing_settings(const Trial& run) {
+std::vector<std::vector<Settings>> result_changing_settings(const RunVariant& run) {
   constexpr int64_t kShortest = 64;
   const Config& config = run.config;
   std::vector<Settings> lengths;
@@ -89,34 +89,34 @@ std::vector<std::vector<Settings>> result_changing_settings(const Trial& run) {
   return kinds;
 }
 
-/// The run with a higher `training.memory_limit` that fits, found in rounds as the memory plan changes too.
-std::optional<Trial> with_higher_limit(const Trial& run) {
+/// Finds a higher `training.memory_limit` that fits. It iterates, since the plan changes with the limit.
+std::optional<RunVariant> with_higher_limit(const RunVariant& run) {
   constexpr int64_t kMega = 1'000'000;
-  for (Trial trial = run;
-       trial.config.training.memory_limit.value_or(kUnlimitedBytes) < run.hardware.present_bytes;) {
-    if (trial.plan().most_bytes() > run.hardware.present_bytes / run.hardware.sharers) break;
+  for (RunVariant variant = run;
+       variant.config.training.memory_limit.value_or(kUnlimitedBytes) < run.hardware.present_bytes;) {
+    if (variant.plan().most_bytes() > run.hardware.present_bytes / run.hardware.ranks_per_memory) break;
     const int64_t megabytes =
-        round_up(divide_up(trial.plan().most_bytes() * run.hardware.sharers, kMega), 10);
-    trial = run.with({{"training.memory_limit", fmt::format("{}MB", megabytes)}});
-    if (trial.plan().fits()) return trial;
+        round_up(divide_up(variant.plan().most_bytes() * run.hardware.ranks_per_memory, kMega), 10);
+    variant = run.with({{"training.memory_limit", fmt::format("{}MB", megabytes)}});
+    if (variant.plan().fits()) return variant;
   }
   return std::nullopt;
 }
 
-/// The remedy of more GPUs with that sharding, at the same effective batch size. Nothing if no count fits.
-std::optional<std::string> with_more_ranks(const Trial& run, const char* shard) {
+/// Finds a count of GPUs that fits with this sharding and the same effective batch size, if there is one.
+std::optional<std::string> with_more_ranks(const RunVariant& run, const char* shard) {
   Settings settings{{"distributed.shard", shard}};
   if (run.config.training.gradient_accumulation_steps) {
     settings.emplace_back("training.effective_batch_size", std::to_string(run.plan().batch.effective));
     settings.emplace_back("training.gradient_accumulation_steps", "auto");
   }
-  Trial trial = run.with(settings);
+  RunVariant variant = run.with(settings);
   for (auto ranks = std::bit_ceil(static_cast<unsigned>(run.hardware.ranks) + 1);
        run.hardware.on_gpu && std::cmp_less_equal(ranks, kMostLocalRanks); ranks *= 2) {
-    trial.hardware.ranks = static_cast<int>(ranks);
-    if (trial.plan().fits())
-      return fmt::format("{} ranks{}{}", trial.hardware.ranks, trial.changes.empty() ? "" : ", with ",
-                         fmt::join(trial.changes, " "));
+    variant.hardware.ranks = static_cast<int>(ranks);
+    if (variant.plan().fits())
+      return fmt::format("{} ranks{}{}", variant.hardware.ranks, variant.changes.empty() ? "" : ", with ",
+                         fmt::join(variant.changes, " "));
   }
   return std::nullopt;
 }
@@ -125,17 +125,17 @@ std::optional<std::string> with_more_ranks(const Trial& run, const char* shard) 
 
 std::vector<std::string> find_remedies(const Config& config, const Workload& workload,
                                        const Hardware& hardware) {
-  const Trial stated{config, workload, hardware};
+  const RunVariant stated{config, workload, hardware};
   std::vector<std::string> remedies;
-  const auto offer = [&](const Trial& trial) {
-    const bool is_refused =
-        trial.config.distributed.shard == Shard::full && obstacle_to_full_sharding(trial.config) != nullptr;
-    const bool fits = !is_refused && trial.plan().fits();
-    if (fits) remedies.push_back(fmt::to_string(fmt::join(trial.changes, " ")));
+  const auto offer = [&](const RunVariant& variant) {
+    const bool is_refused = variant.config.distributed.shard == Shard::full &&
+                            obstacle_to_full_sharding(variant.config) != nullptr;
+    const bool fits = !is_refused && variant.plan().fits();
+    if (fits) remedies.push_back(fmt::to_string(fmt::join(variant.changes, " ")));
     return fits;
   };
   for (const auto& setting : speed_settings(stated)) offer(stated.with({setting}));
-  const Trial freed = stated.with(speed_settings(stated));
+  const RunVariant freed = stated.with(speed_settings(stated));
   const bool speed_suffices = !remedies.empty() || offer(freed);
   if (const auto higher = with_higher_limit(stated)) offer(*higher);
   if (speed_suffices) return remedies;

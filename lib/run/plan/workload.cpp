@@ -13,7 +13,7 @@
 namespace prefopt {
 namespace {
 
-/// An Example with what it points to, its scores, and its places in the sampler and in KnownScores.
+/// The bytes of an Example with its buffers, its scores, and its entries in the sampler and in KnownScores.
 constexpr int64_t kExampleBytes = 400;
 
 }  // namespace
@@ -32,7 +32,7 @@ int64_t least_trunk(const Config& config, const ModelSpec& spec) {
 }
 
 int64_t Hardware::memory_bytes(const TrainingConfig& training) const {
-  return std::min(present_bytes, training.memory_limit.value_or(kUnlimitedBytes)) / sharers;
+  return std::min(present_bytes, training.memory_limit.value_or(kUnlimitedBytes)) / ranks_per_memory;
 }
 
 void Workload::adapt(const AdapterSpec& adapter) {

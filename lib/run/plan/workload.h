@@ -12,34 +12,33 @@
 
 namespace prefopt {
 
-/// What each rank has to run on.
+/// The hardware of each rank.
 struct Hardware {
   bool on_gpu = false;
   at::ScalarType type = at::kFloat;  ///< the type of the arithmetic
   int ranks = 1;
-  int sharers = 1;            ///< the ranks that share one memory: on a CPU, a machine's ranks
-  int64_t present_bytes = 0;  ///< how much of that memory a run may take, unless it is told to take less
+  int ranks_per_memory = 1;   ///< the ranks that share one memory: on a CPU, a machine's ranks
+  int64_t present_bytes = 0;  ///< the usable size of that memory, before `training.memory_limit`
 
   /// The memory that one rank may take.
   [[nodiscard]] int64_t memory_bytes(const TrainingConfig& training) const;
 };
 
-/// Collator::least_trunk. The CPU's attention copies no keys, so there even a short prefix counts once.
+/// Chooses Collator::least_trunk. The CPU's attention copies no keys, so there a trunk may be short.
 int64_t least_trunk(const Config& config, const ModelSpec& spec);
 
-/// All that a run's memory depends on besides its config and its hardware. What a private run decides is
-/// public, so its workload holds bounds, and nothing of the rows.
+/// The sizes that a run's memory depends on, besides its config and its hardware. A private run's choices are
+/// public, so its workload holds only bounds that do not depend on the rows.
 struct Workload {
   Workload(const Config& config, Inputs& inputs, int64_t step_size);
 
-  /// Finds what the examples of a step have in common, in the first few thousand.
+  /// Measures the prefixes that a step's examples share, over the first few thousand examples.
   void survey_sharing(StepSampler& sampler, int64_t step_size, Collator collator);
-  /// Covers the largest examples that a round can make of the prompts. Returns the length of each one's
-  /// stream.
+  /// Raises the bounds to the largest examples that an online round can make. Returns their stream lengths.
   std::vector<int64_t> bound_rounds(const Dataset& data, int64_t step_size, bool shares_prefix);
-  /// Makes it cover rows whose texts all have that length.
+  /// Sets the bounds for rows whose texts all have this length.
   void allow_texts_of(int64_t length);
-  /// Takes the adapter's sizes from that one.
+  /// Takes the sizes of an adapter.
   void adapt(const AdapterSpec& adapter);
 
   ModelSpec model;
@@ -55,7 +54,7 @@ struct Workload {
   int64_t shortest_text = 1;
   int64_t example_tokens = 0;  ///< the longest stream of one example
   int64_t example_keys = 0;    ///< the most keys that attention gathers for one example
-  /// The longest stream that a shared prefix calls for, were there no limit; 0 if no examples share much.
+  /// The longest stream of examples that share a prefix, with no token limit. 0 if no examples share much.
   int64_t group_tokens = 0;
   int64_t group_prefix = 0;    ///< the prefix that each part of that stream would run, if it were cut
   int64_t keys_per_token = 2;  ///< Shape::keys over Shape::tokens, at its highest in the first steps
