@@ -37,7 +37,10 @@ void add_inspect_command(CLI::App& app) {
     } else {
       print_inspection(std::cout, inputs.data, inputs.tokenizer, arguments->rows,
                        find_algorithm(config.objective.algo), Objective(config.objective).scores_prompt());
-      std::cout << sharing_in_whole_steps(config, inputs.data.train).describe() << '\n';
+      std::cout << sharing_in_whole_steps(config.training, config.data, inputs.data.train,
+                                          inputs.model.spec.head.fit({}))
+                       .describe()
+                << '\n';
     }
   });
 }

@@ -20,7 +20,7 @@ void add_train_command(CLI::App& app) {
   command.callback([arguments, profile] {
     handle_stop_signals();
     const Config config = arguments->load_as_stated();
-    run_on_ranks(config, [&](Group& group) {
+    run_on_ranks(config.distributed, config.training, [&](Group& group) {
       const auto summary = train(config, group, profile->as<bool>());
       if (!group.leads()) return;
       std::cout << printable(summary

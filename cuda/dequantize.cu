@@ -12,7 +12,7 @@ __device__ float scale_at(const ops::QuantizedCodes& matrix, int64_t place) {
   }
   const int64_t block = place / matrix.block;
   if (matrix.scale_codes == nullptr) return matrix.scales[block];
-  return matrix.scale_book[matrix.scale_codes[block]] * matrix.scales[block / matrix.nested_block] +
+  return matrix.scale_codebook[matrix.scale_codes[block]] * matrix.scales[block / matrix.nested_block] +
          *matrix.offset;
 }
 
@@ -59,7 +59,7 @@ __device__ ops::QuantizedCodes moved_by(ops::QuantizedCodes matrix, int64_t byte
   matrix.codes += bytes;
   matrix.scales += floats;
   if (matrix.scale_codes == nullptr) return matrix;
-  matrix.scale_book += floats;
+  matrix.scale_codebook += floats;
   matrix.scale_codes += bytes;
   matrix.offset += floats;
   return matrix;

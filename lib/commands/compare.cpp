@@ -28,7 +28,8 @@ std::vector<PromptRow> distinct(std::vector<PromptRow> prompts) {
     Json said = prompt.row.form == Row::Form::messages ? Json::array() : prompt.row.prompt;
     for (size_t index = 0; said.is_array() && index < prompt.row.prompt.size(); ++index) {
       const Json& item = prompt.row.prompt[index];
-      if (item.is_object()) said.emplace_back(what_it_says(item))["content"] = fold_text(content_of(item));
+      if (item.is_object())
+        said.emplace_back(without_metadata(item))["content"] = fold_text(content_of(item));
     }
     if (said.is_string()) said = fold_text(said.get_ref<const std::string&>());
     return !seen.insert(dump_json({said, prompt.row.variables, prompt.row.prefill})).second;

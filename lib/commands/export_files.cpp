@@ -25,7 +25,7 @@ ExportFiles::ExportFiles(const SavedModel& saved, bool merges) {
   if (const auto card = read_own_card(source.folder()))
     files[kModelCard] = merges ? card_after_merge(*card) : *card;
 
-  notes_ = {saved.adapter && !merges ? saved.adapter->base : BaseIdentity(), runs, false, saved.reading,
+  notes_ = {saved.adapter && !merges ? saved.adapter->base : BaseIdentity(), runs, false, saved.prompt_format,
             saved.needs_fp32};
   if (files.contains(kLedger)) update_ledger(source);
   if (!runs.runs().empty() || (saved.adapter && !merges)) files[kNotes] = notes_.text();

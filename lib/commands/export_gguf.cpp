@@ -74,8 +74,8 @@ std::string export_gguf(const ExportRequest& request, const std::string& type) {
   gguf::write(out, metadata, tensors, type);
   return fmt::format(
       "wrote the {}model in {} to {}\nto serve it: llama-server -m {}\nor: ollama create NAME -f {}\n",
-      saved.adapter ? "merged " : "", type, request.out, shell_word(out.string()),
-      shell_word(modelfile.string()));
+      saved.adapter ? "merged " : "", type, request.out, shell_quote(out.string()),
+      shell_quote(modelfile.string()));
 }
 
 }  // namespace prefopt

@@ -64,14 +64,15 @@ class Printer {
   void send_heading() const {
     const int64_t samples = request_.samples;
     if (request_.json || (prompts_.size() == 1 && samples == 1 && !request_.compare)) return;
-    send(fmt::format("{}> {}{}\n", next_ > 0 ? "\n" : "", printable(prompts_[next_ / samples].last_words()),
+    send(fmt::format("{}> {}{}\n", next_ > 0 ? "\n" : "",
+                     printable(prompts_[next_ / samples].last_message_text()),
                      samples > 1 ? fmt::format(" (sample {})", next_ % samples) : ""));
   }
 
   void send_ending(const Json& answer) const {
     const Json& other = member(answer, "compare");
     if (request_.json) {
-      Json line{{"prompt", prompts_[next_ / request_.samples].last_words()},
+      Json line{{"prompt", prompts_[next_ / request_.samples].last_message_text()},
                 {"sample", next_ % request_.samples}};
       line.update(answer);
       send(dump_json(line) + "\n");

@@ -8,7 +8,7 @@ namespace prefopt {
 
 SavedModel open_for_export(const ExportRequest& request) {
   SavedModel saved(request.source, request.base);
-  if (!saved.model.spec.head.has_reward_head()) saved.model.refuse_value_head();
+  saved.model.refuse_value_head();
   if (!request.quantization) return saved;
   if (!saved.adapter)
     throw InputError("{} is a whole model, so --quantization has no effect; remove it", saved.source);

@@ -17,7 +17,7 @@ namespace {
 
 Hardware hardware_for(const PlanQuery& query, const Config& config) {
   const TrainingConfig& training = config.training;
-  const int ranks = query.ranks ? *query.ranks : count_local_ranks(config);
+  const int ranks = query.ranks ? *query.ranks : count_local_ranks(config.distributed, config.training);
   const bool on_gpu = ops::Backend::wants_gpu(training);
   const at::ScalarType type = ops::Backend::type_for(training, on_gpu);
   if (query.memory) {
@@ -114,14 +114,16 @@ Json PlanQuery::answer(Config config) const {
 std::string describe_plan(const Json& answer) {
   const auto count = [&](const char* key) { return answer.at(key).get<int64_t>(); };
   const auto word = [&](const char* key) { return answer.at(key).get<std::string>(); };
+  const auto shard = parse_choice<Shard>(word("shard"));
   std::string text = fmt::format(
       "{} of {}\n{} in {} on {}{}\n{}\nthe heaviest micro-batch has {}, and recomputes {} of {}"
       "\n\nestimated peak memory{}\n",
       counted(count("steps"), "step"), word("arithmetic"), counted(count("ranks"), "rank"), word("precision"),
-      word("device") == "cpu" ? "the CPU (training.device=cuda plans for a GPU)" : "GPUs",
-      word("shard") == "none"   ? ""
-      : word("shard") == "full" ? ", fully sharded"
-                                : ", with the optimizer sharded",
+      parse_choice<Device>(word("device")) == Device::cpu ? "the CPU (training.device=cuda plans for a GPU)"
+                                                          : "GPUs",
+      shard == Shard::none   ? ""
+      : shard == Shard::full ? ", fully sharded"
+                             : ", with the optimizer sharded",
       answer.at("sharing").get<Sharing>().describe(), counted(count("stream_tokens"), "token"),
       count("recomputed_layers"), counted(count("layers"), "layer"),
       count("ranks") == 1 ? "" : " of each rank");

@@ -45,7 +45,7 @@ std::vector<PromptRow> DecodingRequest::read() const {
 ops::Backend DecodingRequest::start_backend(const SavedModel& first, const SavedModel& second) const {
   if (base && !first.adapter && !second.adapter)
     throw InputError("--base has no effect without an adapter; remove it");
-  return ops::start_alone((second.needs_fp32 ? second : first).with_precision(hardware));
+  return ops::start_single_process((second.needs_fp32 ? second : first).with_precision(hardware));
 }
 
 PromptedModel::PromptedModel(const std::string& its_name, const DecodingRequest& request,
@@ -55,13 +55,13 @@ PromptedModel::PromptedModel(const std::string& its_name, const DecodingRequest&
   const ModelSpec& spec = saved.model.spec;
   const Encoder encoder(tokenizer, spec.vocabulary);
   for (const PromptRow& each : rows) {
-    const Row row = in_form(each, saved.reading.form);
+    const Row row = in_form(each, saved.prompt_format.form);
     are_chats.push_back(row.form == Row::Form::messages);
     if (are_chats.back() && !tokenizer.has_chat_template())
       throw InputError("{} has no chat template; add --raw to have it continue plain text", name);
     at_place(fmt::format("prompt {}", prompts.size() + 1), [&] {
       const int64_t length =
-          std::ssize(prompts.emplace_back(encoder.encode_prompt(row, {saved.reading.special_tokens})));
+          std::ssize(prompts.emplace_back(encoder.encode_prompt(row, {saved.prompt_format.special_tokens})));
       if (length > spec.max_positions)
         throw InputError("it has {} tokens, and {} was made for {}; shorten it", length, name,
                          spec.max_positions);

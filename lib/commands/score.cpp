@@ -64,7 +64,7 @@ EncodedSource read_rows(const std::string& file, const Config& config, const Sav
 
 void score(const ScoreRequest& request, std::ostream& out) {
   const SavedModel saved(request.model, request.base);
-  saved.require_reward_model();
+  saved.model.require_reward_model();
   if (request.base && !saved.adapter) throw InputError("--base has no effect without an adapter; remove it");
   const Config config = config_for(request, saved);
   const Tokenizer tokenizer(saved.tokenizer_source());
@@ -72,13 +72,12 @@ void score(const ScoreRequest& request, std::ostream& out) {
   EncodedSource rows = read_rows(request.file, config, saved, Encoder(tokenizer, spec.vocabulary, spec.eos));
   const Batch examples = batch_of(rows.file.examples);
 
-  const ops::Backend backend = ops::start_alone(saved.with_precision(config.training));
+  const ops::Backend backend = ops::start_single_process(saved.with_precision(config.training));
   const SavedWeights weights(saved);
   const LoadedModel frozen = weights.load(backend);
   Group alone;
   Scorer scorer(frozen.decoder_as(saved.spec_for(rows.file.examples)),
-                {.limits = scoring_batch_size(config.training, backend.on_gpu()), .has_reward_head = true},
-                alone);
+                {.limits = scoring_batch_size(config.training, backend.on_gpu())}, alone);
 
   // A row that was dropped has no rewards.
   int64_t printed = 0;

@@ -48,7 +48,7 @@ std::string write_starter(const std::string& folder) {
     const fs::path config = is_here ? fs::path(kConfig) : root / kConfig;
     return fmt::format(
         "wrote {}, its schema for editors, and sample rows in data/; to train on them:\n  prefopt train {}\n",
-        config.string(), shell_word(config.string()));
+        config.string(), shell_quote(config.string()));
   } catch (const fs::filesystem_error& error) {
     throw InputError("cannot write to {} ({}); name another folder", folder, error.code().message());
   }

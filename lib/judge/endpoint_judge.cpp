@@ -117,8 +117,8 @@ class EndpointJudge final : public Judge {
     for_each_index(groups.size(), static_cast<int>(config_.parallel.value_or(kDefaultParallel)), judge_group);
     for (const AnswerGroup& group : groups) {
       if (!group.refusal.empty())
-        warn_in_passing(fmt::format("no verdict for \"{}\": {}",
-                                    printable(excerpt(group.prompt->last_words())), group.refusal));
+        warn_unrecorded(fmt::format("no verdict for \"{}\": {}",
+                                    printable(excerpt(group.prompt->last_message_text())), group.refusal));
     }
     if (declined > 0)
       warn(fmt::format("the judge gave no verdict on {} of {}, which are left out", declined.load(),

@@ -30,6 +30,7 @@ class Decoder {
           const MemoryOptions& memory_options = {}, const Adapter* adapter = nullptr);
 
   [[nodiscard]] const ops::Backend& backend() const { return backend_; }
+  [[nodiscard]] const Head& head() const { return spec_.head; }
   [[nodiscard]] at::Device device() const { return backend_.options.device(); }
   [[nodiscard]] const MemoryOptions& memory_options() const { return memory_options_; }
   void set_memory_options(const MemoryOptions& options) { memory_options_ = options; }

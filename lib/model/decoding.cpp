@@ -74,7 +74,7 @@ DecodingPass::DecodingPass(std::span<const Continuation> texts, const ModelSpec&
   const bool reads_in_place = std::ranges::all_of(
       spec.attention_heads, [](const ops::Heads& heads) { return heads.width <= cuda::kWidestCachedHead; });
   has_fixed_shape = kernels == ops::Kernels::cuda && ids.size() == pieces.size() && reads_in_place &&
-                    spec.delta_heads.suit_cuda();
+                    spec.delta_heads.fit_cuda_kernel();
 
   reserve_lists(cache, pieces, spec.convolution_taps, options.device());
   Upload lists(cache.lists);

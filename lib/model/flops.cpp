@@ -28,7 +28,7 @@ double training_flops(const ModelSpec& spec, BatchView batch, bool score_prompt,
     return static_cast<double>(
         sum_over_sublayers(spec, [&](const Sublayer& sublayer) { return sublayer.mixing_macs(length); }));
   };
-  const Collator collator{.score_prompt = score_prompt, .has_reward_head = spec.head.has_reward_head()};
+  const Collator collator = spec.head.fit({.score_prompt = score_prompt});
   const StreamBuilder builder(collator, collator.arrange(batch));
   const Shape shape = builder.shape();
   double mixing = 0;

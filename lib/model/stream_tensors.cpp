@@ -146,9 +146,27 @@ std::string StreamTensors::describe() const {
   const auto add = [&](const at::Tensor& tensor) {
     text += fmt::format(" {}/{}", fmt::join(tensor.sizes(), "x"), fmt::join(tensor.strides(), "x"));
   };
-  for (const at::Tensor* tensor : {&tokens, &positions, &previous, &segments, &dropout_keys, &scored_tokens,
-                                   &targets, &predictions, &cells, &owners, &token_weights, &counts,
-                                   &references, &labels, &weights, &row_weights, &margins, &baselines})
+  for (const at::Tensor* tensor : {&tokens,
+                                   &positions,
+                                   &previous,
+                                   &segments,
+                                   &dropout_keys,
+                                   &scored_tokens,
+                                   &targets,
+                                   &predictions,
+                                   &cells,
+                                   &owners,
+                                   &token_weights,
+                                   &advantages,
+                                   &sampler_log_probs,
+                                   &reference_log_probs,
+                                   &counts,
+                                   &references,
+                                   &labels,
+                                   &weights,
+                                   &row_weights,
+                                   &margins,
+                                   &baselines})
     add(*tensor);
   for_each_list(add, packing);
   return text;

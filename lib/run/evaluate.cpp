@@ -79,12 +79,12 @@ struct RunMatch {
 /// Compares the config with the run's, since overrides that were given to `train` are easily forgotten.
 RunMatch compare_with_run(const Config& config, const fs::path& run) {
   const fs::path its_config = run / run_files::kConfig;
-  const std::vector<std::string> differences = result_differences(load_config(its_config), config);
+  const std::vector<Difference> differences = result_differences(load_config(its_config), config);
   const auto differences_in = [&](std::initializer_list<const char*> starts) {
-    std::vector<std::string> found;
+    std::vector<Difference> found;
     for (const char* start : starts)
       std::ranges::copy_if(differences, std::back_inserter(found),
-                           [&](const std::string& each) { return each.starts_with(start); });
+                           [&](const Difference& each) { return each.key.starts_with(start); });
     return fmt::to_string(fmt::join(found, ", "));
   };
   if (const std::string split = differences_in(
@@ -123,14 +123,13 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   if (request.pairs_file) pairs_file.emplace(*request.pairs_file, kPairsSignature);
   SavedModel saved(model_to_evaluate(config, request), request.base, config.data.max_length);
   if (request.base && !saved.adapter) throw InputError("--base has no effect without an adapter; remove it");
-  if (!has_reward_head(config.objective)) saved.model.require_language_model();
-  if (has_reward_head(config.objective)) saved.require_reward_model();
+  saved.model.require_head_for(config.objective);
   const auto run = run_folder_of(expand_home(saved.source));
   const RunMatch match = run ? compare_with_run(config, *run) : RunMatch();
   config.training = saved.with_precision(config.training);
   drop_training_rows(config);
   config.online.judge.reset();
-  const ops::Backend backend = ops::start_alone(config.training);
+  const ops::Backend backend = ops::start_single_process(config.training);
 
   Inputs inputs(config);
   if (run) inputs.data.leave_out(Conversations(*run / run_files::kConversations));
@@ -163,7 +162,7 @@ Json evaluate(Config config, const EvaluateRequest& request) {
       summarize_held_out(inputs.data, results, [&](BatchView part) { return objective.divisor(part); }));
   const fs::path best = expand_home(saved.source) / run_files::kBestRecord;
   return match.has_same_rows && fs::exists(best)
-             ? as_best_of(answer, member_or<int64_t>(read_json_object(best), "chosen_from", 1))
+             ? widen_for_best_of(answer, member_or<int64_t>(read_json_object(best), "chosen_from", 1))
              : answer;
 }
 

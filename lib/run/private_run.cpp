@@ -28,8 +28,8 @@ void PrivateRun::announce() {
   notice(fmt::format(
       "privacy: ε = {:.4g} at δ = {:.3g} for {}; noise multiplier σ = {:.4g}, sample rate q = {:.4g} "
       "({} of {}), clipping norm {}",
-      ledger->final_epsilon(), settings.delta, each_unit(settings.unit_name()), noise, rate, settings.batch,
-      settings.units, settings.clip_norm));
+      ledger->final_epsilon(), settings.delta, describe_unit(settings.unit_name()), noise, rate,
+      settings.batch, settings.units, settings.clip_norm));
   if (const int64_t lost = ledger->steps_spent() + ledger->steps_left() - last_step; lost > 0) {
     warn(fmt::format(
         "ε also counts {} in this folder, lost or overwritten{}", counted(lost, "earlier step"),
@@ -50,7 +50,7 @@ void PrivateRun::announce() {
       warn(
           fmt::format("this run builds on {}, whose ε is for {}, so no total ε covers rows that both were "
                       "trained on; give both the same privacy.unit_column",
-                      run.name, each_unit(run.unit)));
+                      run.name, describe_unit(run.unit)));
     }
   }
   if (settings.insecure_seed)

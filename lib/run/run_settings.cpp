@@ -32,14 +32,13 @@ Hardware hardware_of(const ops::Backend& backend, int ranks, int local_ranks) {
 
 Collator make_collator(const Config& config, const ModelSpec& spec, const BatchSize& batch,
                        const Objective& objective) {
-  return {batch,
-          config.training.share_prefix,
-          objective.scores_prompt(),
-          choose_padding(config.training),
-          config.data.max_length,
-          head_cost(spec),
-          spec.head.has_reward_head(),
-          least_trunk(config, spec)};
+  return spec.head.fit({.limits = batch,
+                        .share_prefix = config.training.share_prefix,
+                        .score_prompt = objective.scores_prompt(),
+                        .padding = choose_padding(config.training),
+                        .max_length = config.data.max_length,
+                        .head_cost = head_cost(spec),
+                        .least_trunk = least_trunk(config, spec)});
 }
 
 RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backend& its_backend,

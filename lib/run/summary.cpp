@@ -191,7 +191,7 @@ std::string describe_summary(const Summary& summary) {
   text += describe_held_out("held-out", summary.initial_metrics, summary.final_metrics);
   const auto first = split_by_source(summary.initial_metrics);
   for (const auto& [name, last] : split_by_source(summary.final_metrics))
-    text += describe_held_out(fmt::format("  {}:", name), of_source(first, name), last);
+    text += describe_held_out(fmt::format("  {}:", name), metrics_of_source(first, name), last);
   if (summary.answers) text += describe_checked_answers(*summary.answers);
   if (!summary.profile.is_null()) text += describe_profile(summary.profile);
   return text;

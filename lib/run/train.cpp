@@ -86,7 +86,7 @@ class Run {
       Summary summary = train_policy(profile);
       if (group_.leads() && backend_.type() != at::kFloat && !inputs().data.eval.empty())
         evaluate_saved_models(folder_, source_->epoch_at(state_.step), summary);
-      group_.wait_patiently();
+      group_.barrier_without_timeout();
       summary.inputs = digests_;
       summary.origin = origin;
       if (resumed_) summary.resumed_from_step = resumed_->manifest.state.step;
@@ -117,12 +117,11 @@ class Run {
   }
 
   std::unique_ptr<LoadedInputs> load_checked_inputs() {
+    if (!resumed_ || resumed_->manifest.state.step == 0) return load_inputs(config_, Intent::start, group_);
     try {
-      return load_inputs(config_, resumed_ ? Intent::resume : Intent::start, group_);
+      return load_inputs(config_, Intent::resume, group_);
     } catch (const InputError& error) {
-      if (!resumed_ || resumed_->manifest.state.step == 0) throw;
-      throw InputError("{}\nIf {} cannot be resumed so, {}", error.what(), resumed_->path.string(),
-                       advise_on_new_start(*resumed_));
+      throw InputError("{}\nThe checkpoint is as it was. {}", error.what(), advise_on_training_on(*resumed_));
     }
   }
 
@@ -204,7 +203,7 @@ class Run {
 
   /// Checks weight digests against the other ranks and the checkpoint, and records them.
   Json check_weights(Json digests) {
-    group_.wait_patiently();  // for a rank with a slower disk
+    group_.barrier_without_timeout();  // for a rank with a slower disk
     require_agreement(group_, digests);
     if (resumed_) require_same_weights(*resumed_, digests);
     checkpointer_.add_inputs(digests);
@@ -262,7 +261,7 @@ class Run {
     const auto digest_seconds = [&] { return files().model ? files().model->digest_seconds() : 0; };
     const double load_seconds = loading.seconds() - digest_seconds();
     const Json digests = check_weights(describe_starting_weights(inputs(), files()));
-    check_endings(config_, inputs(), state_.step > 0);
+    check_endings(config_.data, inputs(), state_.step > 0);
     check_untrained_tokens(inputs(), policy, state_.step > 0);
     if (is_reference) {
       // A new adapter changes nothing yet, so the reference leaves it out.
@@ -413,10 +412,12 @@ std::optional<Summary> train(Config stated, Group& group, bool profiles) {
   }
   try {
     Summary summary = Run(stated, folder, group, tracker.get()).train(profiles);
-    if (tracker) tracker->finish("FINISHED");
+    if (tracker) tracker->finish(RunStatus::finished);
     return summary;
   } catch (const std::exception& error) {
-    if (tracker) tracker->finish(dynamic_cast<const Stopped*>(&error) != nullptr ? "KILLED" : "FAILED");
+    if (tracker)
+      tracker->finish(dynamic_cast<const Stopped*>(&error) != nullptr ? RunStatus::killed
+                                                                      : RunStatus::failed);
     throw;
   }
 }

@@ -35,35 +35,6 @@ ModelFolder::ModelFolder(const std::string& name, const std::string& revision, i
       spec(in_json_file(source.folder() / "config.json",
                         [&] { return parse_model_spec(config, max_length); })) {}
 
-void ModelFolder::make_reward_model(int64_t max_length) {
-  if (spec.head.has_reward_head()) return;
-  refuse_value_head();
-  config.erase("num_labels");
-  config.update(Json{{"architectures", {spec.reward_class}},
-                     {"id2label", {{"0", "LABEL_0"}}},
-                     {"label2id", {{"LABEL_0", 0}}}});
-  spec = parse_model_spec(config, max_length);
-  has_new_head = true;
-}
-
-void ModelFolder::refuse_value_head() const {
-  for (const char* name : {"value_head.safetensors", "value_head.bin"}) {
-    if (!source.find(name)) continue;
-    throw InputError(
-        "{} has its reward head in LLaMA-Factory's {}, which prefopt does not read; save it as a "
-        "transformers classifier with one label, or move that file away to train a new head",
-        source.name(), name);
-  }
-}
-
-void ModelFolder::require_language_model() const {
-  if (spec.head.has_reward_head())
-    throw InputError(
-        "{} is a reward model, which scores answers and writes none; use `prefopt score`, or "
-        "objective.algo=reward",
-        source.name());
-}
-
 void ModelFolder::require_head(const WeightFiles& weights) const {
   const Layout layout = spec.layout();
   if (!has_new_head && !weights.holds(layout.parameters().back()))
@@ -152,7 +123,7 @@ SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, Sm
 
 void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
                   const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
-                  const Inheritance& inherited) {
+                  const SourceTensors& inherited) {
   write_folder_atomically(partial, folder, [&] {
     for (const auto& [name, content] : files) {
       fs::create_directories((partial / name).parent_path());

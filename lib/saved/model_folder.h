@@ -24,6 +24,15 @@ struct ModelFolder {
   void refuse_value_head() const;
   /// Refuses a reward model, since it writes no text and gives no log-probs.
   void require_language_model() const;
+  void require_reward_model() const;
+  /// Refuses a model whose head is not the kind that an objective trains.
+  void require_head_for(const ObjectiveConfig& objective) const;
+  /// Gives the model the head that an objective trains, or refuses it.
+  void fit_head(const ObjectiveConfig& objective, int64_t max_length);
+  /// transformers reads a reward at the last token that is not padding. This gives a reward model the
+  /// encoder's padding token, or with `keeps_own` the other way round, since PEFT takes that token from an
+  /// adapter's base.
+  void agree_on_padding(Encoder& encoder, bool keeps_own);
   /// Refuses the files of a reward model that lack its head.
   void require_head(const WeightFiles& weights) const;
 
@@ -67,6 +76,6 @@ SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, Sm
 /// Fills `partial` and renames it to `folder`, so that the folder is whole or absent.
 void write_folder(const fs::path& partial, const fs::path& folder, const SmallFiles& files,
                   const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
-                  const Inheritance& inherited = {});
+                  const SourceTensors& inherited = {});
 
 }  // namespace prefopt

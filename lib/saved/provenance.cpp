@@ -53,7 +53,7 @@ Notes Notes::read(const ModelSource& source) {
     notes.base.was_nf4 = !quantization.empty();
     notes.needs_ledger = member_or(stored, "needs_ledger", false);
     notes.needs_fp32 = member_or(stored, "needs_fp32", false);
-    if (stored.contains("reading")) notes.reading = parse_prompt_format(stored["reading"]);
+    if (stored.contains("reading")) notes.prompt_format = parse_prompt_format(stored["reading"]);
     if (stored.contains("runs")) notes.runs.emplace(stored["runs"]);
     return notes;
   });
@@ -66,11 +66,11 @@ std::string Notes::text() const {
   if (base.was_nf4) stored["base_quantization"] = "nf4";
   if (needs_ledger) stored["needs_ledger"] = true;
   if (needs_fp32) stored["needs_fp32"] = true;
-  if (reading) {
-    stored["reading"] = {{"as_chat", reading->as_chat ? Json(*reading->as_chat) : Json()},
-                         {"special_tokens", format_as(reading->special_tokens)},
-                         {"prompt_form", kPromptForms.at(static_cast<size_t>(reading->form))},
-                         {"pads_as_base", reading->pads_as_base}};
+  if (prompt_format) {
+    stored["reading"] = {{"as_chat", prompt_format->as_chat ? Json(*prompt_format->as_chat) : Json()},
+                         {"special_tokens", format_as(prompt_format->special_tokens)},
+                         {"prompt_form", kPromptForms.at(static_cast<size_t>(prompt_format->form))},
+                         {"pads_as_base", prompt_format->pads_as_base}};
   }
   stored["runs"] = runs.value_or(Lineage()).json();
   return dump_json(stored, 2) + "\n";

@@ -42,7 +42,7 @@ struct Notes {
   /// in format 1.
   std::optional<Lineage> runs;
   bool needs_ledger = false;  ///< whether `runs` leaves out a private run that only the ledger tells of
-  std::optional<PromptFormat> reading{};
+  std::optional<PromptFormat> prompt_format{};
   bool needs_fp32 = false;  ///< whether rounding the weights to bf16 would undo much of their training
 };
 

@@ -79,10 +79,10 @@ StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, We
     type_ = StoredType::named(manifest->saved_type).value_or(type_);
 }
 
-Inheritance StoredWeights::inheritance(const Layout& layout) const {
-  if (!shards_) return files_ ? files_->inheritance(layout) : Inheritance();
+SourceTensors StoredWeights::inheritance(const Layout& layout) const {
+  if (!shards_) return files_ ? files_->inheritance(layout) : SourceTensors();
   const Shards& shards = shards_->shards();
-  Inheritance inherited{.copy = [&shards](const TensorInfo& tensor, const ByteSink& take) {
+  SourceTensors inherited{.copy = [&shards](const TensorInfo& tensor, const ByteSink& take) {
     for (int64_t begin = 0; begin < tensor.elements(); begin += kPieceElements) {
       const int64_t count = std::min(kPieceElements, tensor.elements() - begin);
       std::string piece(count * element_bytes(tensor.dtype), '\0');
@@ -135,37 +135,28 @@ SavedModel::SavedModel(const std::string& name, const std::optional<std::string>
       base_is_named(base.has_value()) {
   const Notes notes = Notes::read(own_source());
   const auto run = run_folder_of(expand_home(source));
-  reading = notes.reading       ? *notes.reading
-            : run || notes.runs ? PromptFormat::of_earlier_model(run)
-                                : PromptFormat();
+  prompt_format = notes.prompt_format ? *notes.prompt_format
+                  : run || notes.runs ? PromptFormat::of_earlier_model(run)
+                                      : PromptFormat();
   needs_fp32 = notes.needs_fp32;
   if (adapter && is_reward_adapter(adapter->config)) {
     model.make_reward_model(max_length);
     // TRL's adapters have their padding token only in their tokenizer.
-    if (!reading.pads_as_base && has_tokenizer(tokenizer_source())) {
+    if (!prompt_format.pads_as_base && has_tokenizer(tokenizer_source())) {
       const Tokenizer tokenizer(tokenizer_source());
-      if (const auto pad = Encoder(tokenizer, model.spec.vocabulary, model.spec.eos).pad)
-        text_config(model.config)["pad_token_id"] = *pad;
+      Encoder encoder(tokenizer, model.spec.vocabulary, model.spec.eos);
+      model.agree_on_padding(encoder, false);
     }
   }
   if (adapter && adapter->base.was_nf4) choose_quantization(model.spec, Quantize::nf4);
   if (adapter) adapter_spec = adapter->spec_for(model.spec);
 }
 
-void SavedModel::require_reward_model() const {
-  if (model.spec.head.has_reward_head()) return;
-  model.refuse_value_head();
-  throw InputError(
-      "{} is a language model, which gives no rewards; train a reward model from it with "
-      "objective.algo=reward",
-      source);
-}
-
 DataConfig SavedModel::data_config() const {
   DataConfig data = default_config().data;
   data.max_length = std::max<int64_t>(model.spec.max_positions, 2);
-  data.as_chat = reading.as_chat;
-  data.special_tokens = reading.special_tokens;
+  data.as_chat = prompt_format.as_chat;
+  data.special_tokens = prompt_format.special_tokens;
   return data;
 }
 

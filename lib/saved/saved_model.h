@@ -21,7 +21,7 @@ class StoredWeights {
   [[nodiscard]] const std::optional<WeightFiles>& files() const { return files_; }
 
   /// Returns the data that a saved model keeps from these weights. This object must outlive the result.
-  [[nodiscard]] Inheritance inheritance(const Layout& layout) const;
+  [[nodiscard]] SourceTensors inheritance(const Layout& layout) const;
 
   /// Reads one parameter, in float32.
   at::Tensor operator()(const Parameter& parameter) const;
@@ -55,8 +55,6 @@ struct SavedModel {
     return has_own_tokenizer() ? own_source() : model.source;
   }
 
-  /// Refuses a language model.
-  void require_reward_model() const;
   /// Returns the default data settings: rows are tokenised as in training, and cut only to the model's limit.
   [[nodiscard]] DataConfig data_config() const;
   /// Returns the settings that encode rows for a reward model, with all their answers.
@@ -71,7 +69,7 @@ struct SavedModel {
   ModelFolder model;
   std::optional<AdapterSpec> adapter_spec;
   bool base_is_named;
-  PromptFormat reading;
+  PromptFormat prompt_format;
   bool needs_fp32 = false;
 };
 

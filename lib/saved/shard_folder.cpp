@@ -19,7 +19,7 @@ template <class Work>
 decltype(auto) unless_damaged(Work work) {
   try {
     return work();
-  } catch (const LaterFormat&) {
+  } catch (const NewerFormatError&) {
     throw;
   } catch (const InputError& error) {
     throw InputError("the checkpoint is damaged ({}); name an earlier one", error.what());

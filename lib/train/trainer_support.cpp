@@ -159,7 +159,7 @@ void Trainer::record(const Step& step, StepReport& report, RunState& state, doub
   state.skips_in_a_row = report.skipped ? state.skips_in_a_row + 1 : 0;
   report.diverged = state.skips_in_a_row >= std::min(kMostSkipsInARow, source_.last_step());
   if (report.skipped)
-    warn_in_passing(fmt::format("step {} was skipped: its loss or gradient is not finite", state.step));
+    warn_unrecorded(fmt::format("step {} was skipped: its loss or gradient is not finite", state.step));
 }
 
 void Trainer::stop_if_diverged(const StepReport& report, const RunState& state) {

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "config/batch_size.h"
 #include "config/options/config_file.h"
 #include "config/options/options.h"
@@ -162,9 +164,10 @@ TEST_CASE("runs differ only by what changes their result") {
   CHECK(result_differences(load(""),
                            load("training: {batch_size: 4, gradient_accumulation_steps: 8, threads: 1}"))
             .empty());
-  CHECK(result_differences(load(""),
-                           load("training: {seed: 1, batch_size: 4, gradient_accumulation_steps: 2}")) ==
-        Overrides{"training.seed (was 42, now 1)", "training.effective_batch_size (was 32, now 8)"});
+  const auto differences = result_differences(
+      load(""), load("training: {seed: 1, batch_size: 4, gradient_accumulation_steps: 2}"));
+  CHECK(fmt::to_string(fmt::join(differences, ", ")) ==
+        "training.seed (was 42, now 1), training.effective_batch_size (was 32, now 8)");
 }
 
 TEST_CASE("nothing that is typed in an override is dropped") {

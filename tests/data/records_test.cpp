@@ -150,6 +150,13 @@ TEST_CASE(
              ContainsSubstring("cut: the file is cut off or damaged"));
 }
 
+TEST_CASE("a Parquet file's column of user ids is read") {
+  if (PREFOPT_PARQUET == 0) SKIP("this build has no Arrow");
+  CHECK(load_tiny({"data.train=tests/fixtures/tables/users.parquet", "privacy.dp_enabled=true",
+                   "privacy.unit_column=user_id"})
+            .units == 4);
+}
+
 TEST_CASE("bytes that are not text spoil only the row that holds them") {
   const std::string good = R"({"prompt": "a", "chosen": " b", "rejected": " c"})";
   const std::string bad = replace_all(good, " b", "caf\xE9");

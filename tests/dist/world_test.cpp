@@ -25,7 +25,7 @@ Variables under_srun() {
 TEST_CASE("srun's ranks meet on its first node, at a port of that step's own") {
   const World world = detect(under_srun());
   CHECK(std::tuple(world.launcher, world.rank, world.local_rank, world.size, world.host) ==
-        std::tuple("srun", 9, 1, 16, "lx15"));
+        std::tuple(Launcher::srun, 9, 1, 16, "lx15"));
   CHECK_FALSE((world.hosts_store || world.is_restart));
   CHECK(detect({{"SLURM_PROCID", "0"}}, under_srun()).port == world.port);
   CHECK(detect({{"SLURM_JOB_ID", "78"}}, under_srun()).port != world.port);
@@ -36,19 +36,19 @@ TEST_CASE("srun's ranks meet on its first node, at a port of that step's own") {
 }
 
 TEST_CASE("a batch script and salloc's shell are not ranks") {
-  CHECK(detect({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}).launcher.empty());
-  CHECK(detect({{"SLURM_STEP_ID", "4294967290"}}, under_srun()).launcher.empty());
+  CHECK(detect({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}).launcher == Launcher::none);
+  CHECK(detect({{"SLURM_STEP_ID", "4294967290"}}, under_srun()).launcher == Launcher::none);
 }
 
 TEST_CASE("srun's interactive shell and a step of one task are no launch") {
   const Variables shell{{"SLURM_PROCID", "0"}, {"SLURM_PTY_PORT", "4000"}};
-  CHECK(detect(shell, under_srun()).launcher.empty());
+  CHECK(detect(shell, under_srun()).launcher == Launcher::none);
   Variables task = shell;
   task["SLURM_TASK_PID"] = std::to_string(::getpid());
-  CHECK(detect(task, under_srun()).launcher == "srun");
+  CHECK(detect(task, under_srun()).launcher == Launcher::srun);
   const World alone = detect(
       {{"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}, {"SLURM_RESTART_COUNT", "1"}}, under_srun());
-  CHECK((alone.launcher.empty() && alone.is_restart && alone.job_id == "77"));
+  CHECK((alone.launcher == Launcher::none && alone.is_restart && alone.job_id == "77"));
 }
 
 TEST_CASE("an inner launcher wins over srun") {
@@ -61,7 +61,7 @@ TEST_CASE("an inner launcher wins over srun") {
                            {"TORCHELASTIC_RESTART_COUNT", "0"}};
   const World world = detect(torchrun, under_srun());
   CHECK(std::tuple(world.launcher, world.size, world.host, world.port, world.hosts_store) ==
-        std::tuple("torchrun", 4, "a", 5, false));
+        std::tuple(Launcher::torchrun, 4, "a", 5, false));
   CHECK(world.uses_agent_store);
   CHECK(detect({{"TORCHELASTIC_RESTART_COUNT", "1"}}, torchrun).key_prefix == world.key_prefix);
   CHECK(detect({{"TORCHELASTIC_USE_AGENT_STORE", "False"}}, torchrun).hosts_store);
@@ -70,7 +70,7 @@ TEST_CASE("an inner launcher wins over srun") {
                          {"OMPI_COMM_WORLD_LOCAL_RANK", "3"},
                          {"OMPI_COMM_WORLD_SIZE", "4"},
                          {"OMPI_COMM_WORLD_LOCAL_SIZE", "4"}};
-  CHECK(detect(mpirun, under_srun()).launcher == "mpirun");
+  CHECK(detect(mpirun, under_srun()).launcher == Launcher::mpirun);
   CHECK(detect(mpirun).is_one_machine());
   CHECK_THAT(refusal([&] { detect({{"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}}, mpirun); }),
              ContainsSubstring("export MASTER_ADDR"));

@@ -72,6 +72,16 @@ TEST_CASE("the KL is the mean log-ratio of B's own samples, also when the answer
   CHECK_FALSE(figures.contains("win_rate"));
 }
 
+TEST_CASE("equal scores of 0 or 1 give a difference with no width, and not the interval of a share") {
+  const Duo duo;
+  const Outcome outcome = duo.compare(
+      with_base() + Strings{"--judge", script_judge(duo.scratch, "while read -r line; do echo 1; done")});
+  CAPTURE(outcome.err);
+  const Json figures = parse_json(outcome.out);
+  for (const char* key : {"score_difference", "score_difference_low", "score_difference_high"})
+    CHECK(figures.at(key) == 0);
+}
+
 TEST_CASE("a model ties with itself") {
   Duo duo;
   duo.other = kTinyModel;

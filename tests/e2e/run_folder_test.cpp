@@ -14,7 +14,7 @@ namespace {
 /// With `prefopt` standing for the binary.
 int run_in_shell(const std::string& command) {
   const std::string script =
-      fmt::format("prefopt() {{ {} \"$@\"; }}; {}", shell_word(binary_path()), command);
+      fmt::format("prefopt() {{ {} \"$@\"; }}; {}", shell_quote(binary_path()), command);
   // NOLINTNEXTLINE(bugprone-command-processor): the tests are of the shell's redirections
   return std::system(script.c_str());
 }
@@ -41,7 +41,7 @@ TEST_CASE("a run whose folder is removed stops at once, and leaves a new run's f
 TEST_CASE("with its standard descriptors closed, a run writes no log into its files and exits 0") {
   const Job job;
   CHECK(run_in_shell(fmt::format("prefopt train {} training.max_steps=2 {} <&- >&- 2>&-", kTinyConfig,
-                                 shell_word("output.dir=" + job.folder.string()))) == 0);
+                                 shell_quote("output.dir=" + job.folder.string()))) == 0);
   for (const auto& file : snapshot(job.folder)) CHECK(file.second.find("step 1/2") == std::string::npos);
   CHECK(job.summary()["steps"] == 2);
 }

@@ -165,6 +165,7 @@ def record_tables() -> None:
     )
     rows.to_parquet(folder / "rows.parquet", batch_size=3)
     pyarrow.feather.write_feather(rows.data.table, folder / "rows.arrow", chunksize=5)
+    rows.add_column("user_id", [7, 7, 7, 8, 9, 9, 10, 10]).to_parquet(folder / "users.parquet")
 
 
 def record_shards() -> None:

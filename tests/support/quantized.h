@@ -23,7 +23,7 @@ inline at::Tensor decoded_by_formula(const QuantizedMatrix& matrix) {
     const double scale =
         !format.is_nested
             ? scales[block]
-            : double{matrix.scale_book.data_ptr<float>()[matrix.scale_codes.data_ptr<uint8_t>()[block]]} *
+            : double{matrix.scale_codebook.data_ptr<float>()[matrix.scale_codes.data_ptr<uint8_t>()[block]]} *
                       scales[block / 256] +
                   *matrix.offset.data_ptr<float>();
     values.data_ptr<double>()[at] = book[code] * scale;
@@ -42,7 +42,7 @@ inline void check_decoding(ops::Kernels kernels) {
       const at::Tensor bytes =
           draws({QuantizedMatrix::bytes_for(format, rows, columns)}).mul(1000).to(at::kInt).to(at::kByte);
       const QuantizedMatrix matrix(format, rows, columns, bytes);
-      for (const at::Tensor& part : {matrix.book, matrix.scales, matrix.scale_book, matrix.offset}) {
+      for (const at::Tensor& part : {matrix.book, matrix.scales, matrix.scale_codebook, matrix.offset}) {
         if (part.defined()) part.copy_(draws(part.sizes()));
       }
       const at::Tensor expected = decoded_by_formula(matrix);

@@ -15,7 +15,7 @@ inline std::vector<std::string> errors_on_ranks(int ranks, const std::function<v
   std::vector<std::future<std::string>> threads;
   for (int rank = 0; rank < ranks; ++rank) {
     threads.push_back(std::async(std::launch::async, [&, rank] {
-      Group group({"test", rank, rank, ranks, kLoopback, port, rank == 0, listener});
+      Group group({Launcher::torchrun, rank, rank, ranks, kLoopback, port, rank == 0, listener});
       group.join(60);
       group.connect(at::kCPU);
       std::string message;

@@ -33,7 +33,7 @@ TEST_CASE("NF4 has bitsandbytes' codes") {
   CHECK(ours.codes.equal(theirs.codes));
   CHECK(ours.book.equal(theirs.book));
   CHECK(ours.scale_codes.equal(theirs.scale_codes));
-  CHECK(ours.scale_book.equal(theirs.scale_book));
+  CHECK(ours.scale_codebook.equal(theirs.scale_codebook));
   CHECK(error_of(ours.scales, theirs.scales) < 2e-7);
   CHECK(error_of(ours.offset, theirs.offset) < 2e-7);
 }

@@ -57,11 +57,11 @@ void show_error(std::string_view message) {
 void notice(std::string_view message) { show(line_of("", message)); }
 
 void warn(std::string_view message) {
-  warn_in_passing(message);
+  warn_unrecorded(message);
   if (withheld_logs == 0) WarningLog::add(printable(message));
 }
 
-void warn_in_passing(std::string_view message) {
+void warn_unrecorded(std::string_view message) {
   show(line_of(coloured("warning: ", Colour::yellow, STDERR_FILENO), message));
 }
 

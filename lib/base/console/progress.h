@@ -16,7 +16,7 @@ void notice(std::string_view message);
 /// Writes "warning: ...", which a WarningLog keeps.
 void warn(std::string_view message);
 /// Writes a warning that no WarningLog keeps, for cases that a run's report derives from its metrics.
-void warn_in_passing(std::string_view message);
+void warn_unrecorded(std::string_view message);
 /// Writes "error: ...", which is never silenced.
 void show_error(std::string_view message);
 /// Silences all but errors. Every rank but the first calls it, since it would only repeat the first.

@@ -13,8 +13,8 @@ Json read_checksummed_json(const fs::path& path, int latest) {
   if (!fs::exists(path)) throw InputError("{} is missing", path.string());
   Json content = read_json_object(path, kMaxJsonValues);  // A manifest has a key for each tensor.
   if (const Json& version = member(content, "format_version"); version.is_number() && version > latest) {
-    throw LaterFormat("{} has the format {}, and this prefopt reads up to {}; upgrade prefopt", path.string(),
-                      version.dump(), latest);
+    throw NewerFormatError("{} has the format {}, and this prefopt reads up to {}; upgrade prefopt",
+                           path.string(), version.dump(), latest);
   }
   const Json checksum = member(content, "checksum");
   content.erase("checksum");

@@ -6,14 +6,14 @@
 namespace prefopt {
 
 /// Thrown for an intact file whose format is newer than this release can read.
-class LaterFormat : public InputError {
+class NewerFormatError : public InputError {
  public:
   using InputError::InputError;
 };
 
 /// Serialises `content` with a checksum. It covers the values and not the bytes, so line endings may change.
 std::string dump_checksummed_json(Json content);
-/// Reads and verifies a file that dump_checksummed_json() wrote. Throws LaterFormat for a version above
+/// Reads and verifies a file that dump_checksummed_json() wrote. Throws NewerFormatError for a version above
 /// `latest`, and an InputError if the file is missing or damaged.
 Json read_checksummed_json(const fs::path& path, int latest);
 

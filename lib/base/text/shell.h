@@ -9,7 +9,7 @@
 namespace prefopt {
 
 /// Quotes `word` for a shell, for a command that a message suggests.
-inline std::string shell_word(const std::string& word) {
+inline std::string shell_quote(const std::string& word) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
            std::string_view("/._-=").find(static_cast<char>(c)) != std::string_view::npos;

@@ -81,7 +81,7 @@ void require_same_meaning(const ImportRequest& request, const Imported& imported
   throw InputError(
       "{} has settings that prefopt cannot carry over, so the config could train something else:\n{}to "
       "translate the rest all the same, add --drop {}",
-      request.file, causes, shell_word(fmt::to_string(fmt::join(keys, ","))));
+      request.file, causes, shell_quote(fmt::to_string(fmt::join(keys, ","))));
 }
 
 Imported import_config(const ImportRequest& request) {

@@ -171,11 +171,11 @@ bool is_resolved_config(const fs::path& path) {
   return fs::is_regular_file(path) && LineReader(path, kMaxConfigBytes).next() == kResolvedHeading;
 }
 
-std::vector<std::string> result_differences(const Config& earlier, const Config& now, int64_t ranks,
-                                            std::optional<int64_t> accepted_size) {
-  std::vector<std::string> differences;
-  const auto compare = [&](std::string_view key, const auto& was, const auto& is) {
-    if (was != is) differences.push_back(fmt::format("{} (was {}, now {})", key, was, is));
+std::vector<Difference> result_differences(const Config& earlier, const Config& now, int64_t ranks,
+                                           std::optional<int64_t> accepted_size) {
+  std::vector<Difference> differences;
+  const auto compare = [&](const std::string& key, const auto& was, const auto& is) {
+    if (was != is) differences.push_back({key, fmt::to_string(was), fmt::to_string(is)});
   };
   for (const Option& option : options()) {
     if (option.effect == Option::Effect::result)

@@ -33,9 +33,19 @@ int format_of_config(const fs::path& path);
 /// Whether the file starts with resolved_yaml()'s heading, which a hand-written config lacks.
 bool is_resolved_config(const fs::path& path);
 
-/// Lists "key (was a, now b)" for each difference that changes a run's result on `ranks` ranks. An effective
-/// batch size of `accepted_size` never counts as a difference.
-std::vector<std::string> result_differences(const Config& earlier, const Config& now, int64_t ranks = 1,
-                                            std::optional<int64_t> accepted_size = {});
+/// An option that has different values in two configs.
+struct Difference {
+  std::string key;
+  std::string was;
+  std::string now;
+};
+inline std::string format_as(const Difference& each) {
+  return each.key + " (was " + each.was + ", now " + each.now + ")";
+}
+
+/// Lists the differences that change a run's result on `ranks` ranks. An effective batch size of
+/// `accepted_size` never counts as a difference.
+std::vector<Difference> result_differences(const Config& earlier, const Config& now, int64_t ranks = 1,
+                                           std::optional<int64_t> accepted_size = {});
 
 }  // namespace prefopt

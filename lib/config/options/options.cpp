@@ -282,8 +282,8 @@ void declare_distributed(const Section<DistributedConfig>& option) {
          kIncidental);
   option("shard", &D::shard, "auto", choice_or_auto<Shard>(),
          "`none` is DDP. `optimizer` is ZeRO-1, which shards the master weights and the moments over the "
-         "ranks. `full` is ZeRO-3, which also shards the weights and the gradients. Auto picks ZeRO-1 where "
-         "the state would not leave half of the memory free, and each only where nothing less fits.",
+         "ranks. `full` is ZeRO-3, which also shards the weights and the gradients. Auto picks the first of "
+         "the three that fits, but skips DDP if its state would take over half of the memory.",
          kIncidental);
   option("timeout_seconds", &D::timeout_seconds, "600.0", number({.low = 1, .high = 86400}),
          "The longest that a rank waits for another, before all stop.", kIncidental);

@@ -2,16 +2,16 @@
 
 #include "base/arithmetic.h"
 #include "base/quantities.h"
-#include "config/objectives.h"
 
 namespace prefopt {
 
 Sharing::Sharing(const Collator& collator, StepSampler& sampler, int64_t most_steps) {
+  Collator unshared = collator;
+  unshared.share_prefix = false;
   for (int64_t examples = 0; steps < most_steps && examples < kSurveyedExamples;) {
     const Batch step = sampler.step(++steps);
     examples += std::ssize(step);
-    for (const Example* example : step)
-      tokens_alone += example->tokens() - (collator.has_reward_head ? 0 : std::ssize(example->answers));
+    tokens_alone += unshared.measure(step).tokens;
     for (const Batch& share : collator.balance(step)) {
       for (const BatchView batch : collator.cut(share)) tokens_run += collator.measure(batch).tokens;
     }
@@ -25,12 +25,12 @@ std::string Sharing::describe() const {
                      steps == 1 ? "step" : counted(steps, "step"), tokens_run, tokens_alone);
 }
 
-Sharing sharing_in_whole_steps(const Config& config, std::span<Example> examples) {
-  const int64_t size = effective_batch_size(config.training, 1);
-  EpochSampler sampler(examples, size, config.data, config.training.seed);
-  const Collator collator{.limits = {size, size, BatchSize::kNoLimit},
-                          .share_prefix = config.training.share_prefix,
-                          .has_reward_head = find_algorithm(config.objective.algo).has_reward_head};
+Sharing sharing_in_whole_steps(const TrainingConfig& training, const DataConfig& data,
+                               std::span<Example> examples, Collator collator) {
+  const int64_t size = effective_batch_size(training, 1);
+  EpochSampler sampler(examples, size, data, training.seed);
+  collator.limits = {size, size, BatchSize::kNoLimit};
+  collator.share_prefix = training.share_prefix;
   return {collator, sampler, sampler.steps_per_epoch()};
 }
 

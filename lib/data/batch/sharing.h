@@ -26,6 +26,7 @@ struct Sharing {
 };
 
 /// Measures the most sharing possible in one epoch, which is when each step runs whole on one rank.
-Sharing sharing_in_whole_steps(const Config& config, std::span<Example> examples);
+Sharing sharing_in_whole_steps(const TrainingConfig& training, const DataConfig& data,
+                               std::span<Example> examples, Collator collator = {});
 
 }  // namespace prefopt

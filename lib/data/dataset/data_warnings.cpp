@@ -182,7 +182,8 @@ std::string advise_on_drops(const Counts& counts) {
   }
 }
 
-void refuse_unused_roles(const Config& config, const Counts& counts, bool hides_data) {
+void refuse_unused_roles(const DataConfig& data, const ObjectiveConfig& objective, const Counts& counts,
+                         bool hides_data) {
   const std::set<Role>& found = counts.findings.roles;
   const auto is_found = [&](Role role) {
     const bool is_answer = role == Role::chosen || role == Role::completion;
@@ -190,19 +191,19 @@ void refuse_unused_roles(const Config& config, const Counts& counts, bool hides_
                      : found.contains(role);
   };
   const auto complain = [&](const std::string& message) {
-    if (!config.data.max_rows) throw InputError("{}", message);
+    if (!data.max_rows) throw InputError("{}", message);
     if (!hides_data) warn(message);  // A trial's few rows may lack what later ones have.
   };
-  for (const Source& source : config.data.train) {
-    const Columns columns = source.columns.value_or(config.data.columns);
+  for (const Source& source : data.train) {
+    const Columns columns = source.columns.value_or(data.columns);
     for (const auto& [role, names] : columns.names) {
-      if (is_found(role) || (role == Role::rejected && is_sft(config.objective))) continue;
+      if (is_found(role) || (role == Role::rejected && is_sft(objective))) continue;
       complain(
           fmt::format("data.columns names \"{}\" as {}, which no training row has, or has a use for; check "
                       "the name, or remove it",
                       excerpt(names[0]), name_of(role)));
     }
-    if (!source.winner.value_or(config.data.winner).empty() && !found.contains(Role::winner))
+    if (!source.winner.value_or(data.winner).empty() && !found.contains(Role::winner))
       complain(
           "data.winner has no effect, since no training row has a winner; name a, b and winner in "
           "data.columns, or remove it");

@@ -97,7 +97,7 @@ std::vector<std::string> short_names(std::span<const Source> sources) {
     const fs::path path = (fs::path(source.path) / "").parent_path();
     fs::path file = path.filename();
     if (file.extension() == ".gz") file = file.stem();
-    std::string name = (format_by_name(file.string()).empty() ? file : file.stem()).string();
+    std::string name = (format_by_name(file.string()) ? file.stem() : file).string();
     if (with_folder && path.has_parent_path()) name.insert(0, path.parent_path().filename().string() + "-");
     for (const auto& part : {source.subset, source.split})
       name += part ? "-" + replace_all(*part, "/", "-") : "";
@@ -189,7 +189,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                                   tokens.token_digest, names[split_report.parts.size()]});
     split_report.counts.append(report.counts);
   }
-  if (trains) refuse_unused_roles(config, split_report.counts, data.hides_data);
+  if (trains) refuse_unused_roles(config.data, config.objective, split_report.counts, data.hides_data);
   return split_report;
 }
 

@@ -56,6 +56,11 @@ struct Dataset {
     return prompts.empty() ? std::ssize(train) : std::ssize(prompts);
   }
   [[nodiscard]] Conversations trained_conversations() const;
+  /// The counts that may decide something public: those of the training rows, or if they are hidden the
+  /// held-out ones.
+  [[nodiscard]] Counts public_counts() const {
+    return hides_data ? eval_report.value_or(SplitReport()).counts : train_report.counts;
+  }
   /// The effective `data.max_length`. For `auto` in a run that is not private, it is the longest text's.
   [[nodiscard]] int64_t decided_length(const DataConfig& stated) const;
   /// Moves the held-out examples of `trained` to `leaked`, with a notice. Throws if none would be left.

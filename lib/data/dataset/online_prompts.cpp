@@ -40,7 +40,7 @@ EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& s
     PromptRow stated = PromptRow::parse(record.parse(), settings.row, text_cells);
     if (stated.row.form == Row::Form::ids)
       throw InputError("a judge reads texts, and this row has token ids; give its prompt");
-    if (stated.row.prompt.size() == 1 && trim(stated.last_words()).empty())
+    if (stated.row.prompt.size() == 1 && trim(stated.last_message_text()).empty())
       throw InputError("the prompt is empty; fill it, or remove the row");
     RowFindings findings = std::exchange(stated.row.findings, {});
     std::optional<Encoded> encoded = encode_and_cut(stated.row, settings, max_tokens, encoder, findings);

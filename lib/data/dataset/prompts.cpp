@@ -48,10 +48,9 @@ Row make_prompt(const std::string& text, PromptForm form, const std::optional<st
   return row;
 }
 
-PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenizer& tokenizer) {
-  if (config.data.as_chat == true) return PromptForm::chat;
-  const Counts counts =
-      data.hides_data ? data.eval_report.value_or(SplitReport()).counts : data.train_report.counts;
+PromptForm prompt_form(const DataConfig& stated, const Dataset& data, const Tokenizer& tokenizer) {
+  if (stated.as_chat == true) return PromptForm::chat;
+  const Counts counts = data.public_counts();
   const auto most =
       std::ranges::max_element(counts.kinds, {}, [](const auto& entry) { return entry.second; });
   if (most == counts.kinds.end() || most->first.is(Notation::token_ids))
@@ -85,7 +84,7 @@ std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
   };
   // A pipe can be opened only once, and its name tells nothing.
   auto opened =
-      format_by_name(name).empty() ? std::make_unique<LineReader>(expand_home(name), kMaxRowBytes) : nullptr;
+      format_by_name(name) ? nullptr : std::make_unique<LineReader>(expand_home(name), kMaxRowBytes);
   if (opened && !is_pipe(expand_home(name)) &&
       (opened->first_bytes().starts_with("PK\x03\x04") || opened->first_bytes().starts_with("PAR1")))
     opened.reset();

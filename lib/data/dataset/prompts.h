@@ -12,7 +12,7 @@ enum class PromptForm : uint8_t { text, transcript, chat };
 Row make_prompt(const std::string& text, PromptForm form, const std::optional<std::string>& system = {});
 
 /// The prompt form of most of a run's rows. Private rows are not consulted.
-PromptForm prompt_form(const Config& config, const Dataset& data, const Tokenizer& tokenizer);
+PromptForm prompt_form(const DataConfig& stated, const Dataset& data, const Tokenizer& tokenizer);
 
 /// Converts a conversation to the given form. Plain text can hold only one question.
 Row in_form(const PromptRow& prompt, PromptForm form);

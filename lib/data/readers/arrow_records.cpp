@@ -216,7 +216,7 @@ std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, co
 
 class ArrowRecords final : public RecordReader {
  public:
-  ArrowRecords(const fs::path& path, std::string name, ArrowFormat format, Columns columns)
+  ArrowRecords(const fs::path& path, std::string name, ArrowFormat format, WantedColumns columns)
       : name_(std::move(name)), columns_(std::move(columns)) {
     guarded([&] { next_batch_ = open_batches(path, format, columns_, unread_); });
   }

@@ -29,16 +29,17 @@ void refuse_other_formats(const std::string& name, std::string_view start) {
 
 }  // namespace
 
-std::string format_by_name(std::string_view name) {
+std::optional<FileFormat> format_by_name(std::string_view name) {
   std::string lower = to_lower(name);
   // Only gzip is read. The others are listed so that such files are refused, and not skipped.
   for (const std::string_view packed : {".gz", ".zst", ".bz2", ".xz"}) {
     if (lower.ends_with(packed)) lower.resize(lower.size() - packed.size());
   }
   const std::string ending = fs::path(lower).extension();
-  if (ending == ".json" || ending == ".jsonl" || ending == ".ndjson") return "json";
-  if (ending == ".csv" || ending == ".tsv") return "csv";
-  return ending == ".parquet" || ending == ".arrow" ? ending.substr(1) : "";
+  if (ending == ".json" || ending == ".jsonl" || ending == ".ndjson") return FileFormat::json;
+  if (ending == ".csv" || ending == ".tsv") return FileFormat::csv;
+  if (ending == ".parquet") return FileFormat::parquet;
+  return ending == ".arrow" ? std::optional(FileFormat::arrow) : std::nullopt;
 }
 
 bool starts_as_json(const LineReader& lines) {
@@ -59,7 +60,7 @@ std::unique_ptr<RecordReader> open_text_records(std::unique_ptr<LineReader> line
   if (lines->peek().substr(0, 4).find('\0') != std::string_view::npos)
     throw InputError("{}: the file starts with zero bytes, so it is not UTF-8 text; save it as UTF-8", name);
   const std::string_view start = trim_start(lines->peek());
-  if (!starts_as_json(*lines) && !start.empty() && format_by_name(name) != "json")
+  if (!starts_as_json(*lines) && !start.empty() && format_by_name(name) != FileFormat::json)
     return read_table(std::move(lines), name, columns);
   const std::string_view first_line = trim(start.substr(0, start.find_first_of("\r\n")));
   // Each line may be one conversation. An array of rows has no message as its first item.
@@ -84,10 +85,11 @@ std::unique_ptr<RecordReader> open_records(const fs::path& path, const std::stri
     if (magic == "ARROW1") return read_arrow(path, name, ArrowFormat::file, columns);
     if (magic.starts_with("\xFF\xFF\xFF\xFF")) return read_arrow(path, name, ArrowFormat::stream, columns);
   }
-  if (const std::string format = format_by_name(name);
-      fs::exists(path) && (format == "parquet" || format == "arrow")) {
+  if (const auto format = format_by_name(name);
+      fs::exists(path) && (format == FileFormat::parquet || format == FileFormat::arrow)) {
     refuse_other_formats(name, ByteReader(path).next());
-    throw InputError("{}: the file does not start as {} files do; copy or download it again", name, format);
+    throw InputError("{}: the file does not start as {} files do; copy or download it again", name,
+                     format == FileFormat::parquet ? "parquet" : "arrow");
   }
   return open_text_records(path, name, columns);
 }

@@ -47,7 +47,8 @@ std::unique_ptr<RecordReader> open_text_records(std::unique_ptr<LineReader> line
 /// Whether a file that is about to be read starts as JSON rows do.
 bool starts_as_json(const LineReader& lines);
 
-/// The format that a file's name implies: "json", "csv", "parquet", "arrow", or empty.
-std::string format_by_name(std::string_view name);
+enum class FileFormat : uint8_t { json, csv, parquet, arrow };
+/// The format that a file's name implies, if any.
+std::optional<FileFormat> format_by_name(std::string_view name);
 
 }  // namespace prefopt

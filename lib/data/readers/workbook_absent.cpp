@@ -5,7 +5,7 @@
 namespace prefopt {
 
 std::unique_ptr<RecordReader> read_workbook(const fs::path& /*path*/, const std::string& name,
-                                            const Columns& /*columns*/) {
+                                            const WantedColumns& /*columns*/) {
   throw InputError(
       "{}: this is a zip archive or a workbook, and this build reads neither; unpack it, or save it as CSV",
       name);

@@ -203,7 +203,7 @@ std::string unit_of(const Json& object, const std::string& column) {
   // Tools write these for a missing value. Such a row's owner is unknown, and may have other rows.
   constexpr std::array<std::string_view, 8> kGaps{"",    "null", "none", "nan",
                                                   "n/a", "#n/a", "inf",  "infinity"};
-  if (value.is_structured() || std::ranges::count(kGaps, to_lower(id)) > 0 ||
+  if (value.is_structured() || value.is_binary() || std::ranges::count(kGaps, to_lower(id)) > 0 ||
       (id.starts_with('#') && id.ends_with('!')))
     throw InputError("column \"{}\", which is privacy.unit_column, must hold an id: a text or a number",
                      column);

@@ -265,7 +265,7 @@ std::optional<double> as_written_number(const Json& value) {
   return as_number(is_decimal ? Json(replace_all(text, ",", ".")) : value);
 }
 
-Json what_it_says(const Json& message) {
+Json without_metadata(const Json& message) {
   Json said = Json::object();
   for (const auto& [key, value] : message.items()) {
     const bool is_said =

@@ -36,10 +36,10 @@ std::string number_as_text(const Json& number);
 std::optional<double> as_written_number(const Json& value);
 
 /// A message without its metadata, such as a count of tokens.
-Json what_it_says(const Json& message);
+Json without_metadata(const Json& message);
 /// Whether two messages say the same, in any order of their keys.
 inline bool same_message(const Json& a, const Json& b) {
-  return a == b || LargeJson(what_it_says(a)) == LargeJson(what_it_says(b));
+  return a == b || LargeJson(without_metadata(a)) == LargeJson(without_metadata(b));
 }
 
 inline bool has_role(const Json& message, const char* role) { return message.at("role") == role; }

@@ -27,7 +27,7 @@ Json PromptRow::as_written() const {
   return was_text && row.is_one_question() ? row.prompt[0]["content"] : row.prompt;
 }
 
-std::string PromptRow::last_words() const {
+std::string PromptRow::last_message_text() const {
   return json_as_text(row.form == Row::Form::messages ? member(row.prompt.back(), "content") : row.prompt);
 }
 

@@ -12,7 +12,7 @@ struct PromptRow {
   /// The prompt as its row gave it: a text, or a list of messages.
   [[nodiscard]] Json as_written() const;
   /// The text of the prompt's last message, or all of a plain prompt, for display.
-  [[nodiscard]] std::string last_words() const;
+  [[nodiscard]] std::string last_message_text() const;
 
   Row row;
   Json columns = Json::object();  ///< all of the row's cells, for a judge

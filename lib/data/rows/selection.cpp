@@ -63,7 +63,7 @@ bool needs_grouping(const Row& row, const RowOptions& options) {
 uint64_t answer_group_key(const Row& row) {
   Json prompt = row.prompt;
   for (size_t index = 0; row.form == Row::Form::messages && index < prompt.size(); ++index)
-    prompt[index] = what_it_says(prompt[index]);
+    prompt[index] = without_metadata(prompt[index]);
   const std::string text = LargeJson(Json{prompt, row.variables, row.prefill, row.kind.feedback}).dump();
   return fingerprint(std::as_bytes(std::span(text)));
 }

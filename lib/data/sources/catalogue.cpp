@@ -284,7 +284,7 @@ bool is_side_file(const std::string& name) {
          name.find("/.") != std::string::npos;
 }
 
-bool is_data_file(const std::string& name) { return !format_by_name(name).empty() && !is_side_file(name); }
+bool is_data_file(const std::string& name) { return format_by_name(name) && !is_side_file(name); }
 
 Selection select_files(const Listing& listing, const Source& source, Purpose purpose) {
   std::string subset;

@@ -44,7 +44,7 @@ class DeltaNet final : public Sublayer {
                                  const BlockContext& block) const;
   [[nodiscard]] int64_t projected_width() const;
   [[nodiscard]] bool takes_cuda_kernel(const Execution& execution) const {
-    return execution.takes_cuda_kernels() && spec_.heads.suit_cuda();
+    return execution.takes_cuda_kernels() && spec_.heads.fit_cuda_kernel();
   }
 
   DeltaNetSpec spec_;

@@ -34,6 +34,11 @@ class Head {
   Head(Block& block, const Spec& spec);
 
   [[nodiscard]] bool has_reward_head() const { return spec_.kind == Kind::reward; }
+  /// `collator`, set to give this head the tokens that it reads.
+  [[nodiscard]] Collator fit(Collator collator) const {
+    collator.has_reward_head = has_reward_head();
+    return collator;
+  }
   [[nodiscard]] TensorId weight() const { return weight_; }
   [[nodiscard]] int64_t outputs() const { return outputs_; }
 

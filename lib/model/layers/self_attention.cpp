@@ -175,9 +175,9 @@ ScratchBytes SelfAttention::scratch_bytes(const Execution& execution) const {
   // attention gives those sums 128 more tokens for each sequence. The memory-efficient kernel pads every
   // sequence's sums to the longest, and adds a block each for its queries, its keys and its values.
   constexpr int64_t kBlock = 128;
-  const bool is_flash = spec_.heads.take_flash(execution.type);
+  const bool is_flash = spec_.heads.uses_flash(execution.type);
   return {.per_token = gradients + queries_ * (2 * element + kWide),
-          .per_key = ((spec_.heads.take_flash(at::kBFloat16) ? 2 : 4) * queries_ + 6 * keys_) * element +
+          .per_key = ((spec_.heads.uses_flash(at::kBFloat16) ? 2 : 4) * queries_ + 6 * keys_) * element +
                      (execution.fused ? 0 : 2 * keys_ * kWide),
           .per_sequence = (is_flash ? 1 : 3) * kBlock * queries_ * kWide,
           .per_padded_key = is_flash ? 0 : queries_ * kWide};

@@ -88,7 +88,7 @@ std::optional<double> rated_flops(const std::string& gpu_name, at::ScalarType ty
   return std::nullopt;
 }
 
-Backend start_alone(const TrainingConfig& training) {
+Backend start_single_process(const TrainingConfig& training) {
   cpu::configure(thread_count(training));
   return Backend::choose(training);
 }

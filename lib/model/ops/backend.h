@@ -44,6 +44,6 @@ std::optional<double> rated_flops(const std::string& gpu_name, at::ScalarType ty
 int thread_count(const TrainingConfig& training, int ranks = 1);
 
 /// Sets up the threads and the device of a process that works alone.
-Backend start_alone(const TrainingConfig& training);
+Backend start_single_process(const TrainingConfig& training);
 
 }  // namespace prefopt::ops

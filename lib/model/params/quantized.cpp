@@ -106,7 +106,7 @@ void quantize_matrix(const float* values, const QuantizedMatrix& into) {
 
   // The mean is summed in order and in float64, so that no thread count changes a code.
   static const at::Tensor book = dynamic_codebook();
-  into.scale_book.copy_(book);
+  into.scale_codebook.copy_(book);
   into.offset.fill_(std::accumulate(magnitudes, magnitudes + largest.numel(), 0.0) /
                     static_cast<double>(largest.numel()));
   const int64_t padding = into.scales.numel() * QuantizedFormat::kNestedBlock - largest.numel();
@@ -128,7 +128,7 @@ int64_t QuantizedMatrix::bytes_for(const QuantizedFormat& format, int64_t rows, 
 QuantizedMatrix::QuantizedMatrix(const QuantizedFormat& its_format, int64_t its_rows, int64_t its_columns,
                                  const at::Tensor& bytes)
     : format(its_format), rows(its_rows), columns(its_columns) {
-  const std::array parts{&book, &codes, &scales, &scale_book, &scale_codes, &offset};
+  const std::array parts{&book, &codes, &scales, &scale_codebook, &scale_codes, &offset};
   for (int64_t index = 0, begin = 0; const int64_t size : part_bytes(format, rows, columns)) {
     at::Tensor* const part = parts[index++];
     if (size > 0)

@@ -38,10 +38,11 @@ struct QuantizedMatrix {
   at::Tensor book;    ///< the codebook, float32 [2^bits]
   at::Tensor codes;   ///< bytes; with 4 bits, the high nibble is the first code
   at::Tensor scales;  ///< float32: for each block, or if nested for each kNestedBlock blocks
-  // If nested, a block's scale is `scale_book[scale_codes[block]] * scales[block / kNestedBlock] + offset`.
-  at::Tensor scale_book;   ///< float32 [256]
-  at::Tensor scale_codes;  ///< a byte for each block
-  at::Tensor offset;       ///< float32 [1]
+  // If nested, a block's scale is `scale_codebook[scale_codes[block]] * scales[block / kNestedBlock] +
+  // offset`.
+  at::Tensor scale_codebook;  ///< float32 [256]
+  at::Tensor scale_codes;     ///< a byte for each block
+  at::Tensor offset;          ///< float32 [1]
 };
 
 /// Returns views of the matrices in a quantised parameter's bytes.

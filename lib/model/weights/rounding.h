@@ -14,7 +14,7 @@ class Rounding {
   void add(const at::Tensor& trained, const at::Tensor& start);
 
   /// Notes a tensor whose starting values are unknown. From then on the error counts as large.
-  void give_up() { is_known_ = false; }
+  void mark_unknown() { is_known_ = false; }
 
   /// Whether the rounding error's norm, over all tensors, is above a quarter of the update's norm.
   [[nodiscard]] bool is_large() const { return !is_known_ || error() > 0.25; }

@@ -47,7 +47,7 @@ bool has_one_form(const Naming& naming, const Parameter& parameter) {
   return naming.spellings(parameter.name).size() == 1 && !holds_experts(parameter.name);
 }
 
-int64_t Inheritance::carried_bytes() const {
+int64_t SourceTensors::carried_bytes() const {
   int64_t bytes = 0;
   for (const TensorInfo& tensor : carried) bytes += tensor.bytes();
   return bytes;

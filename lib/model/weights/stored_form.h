@@ -23,7 +23,7 @@ bool has_one_form(const Naming& naming, const Parameter& parameter);
 using ByteSink = std::function<void(std::string_view)>;
 
 /// The tensor names and the extra tensors that a saved model keeps from the files that it was loaded from.
-struct Inheritance {
+struct SourceTensors {
   [[nodiscard]] int64_t carried_bytes() const;
 
   std::map<std::string, StoredForm> forms{};  ///< by parameter; others get their published form

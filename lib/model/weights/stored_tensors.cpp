@@ -140,9 +140,9 @@ at::Tensor StoredTensors::read_codes(const std::string& name, ValueDigest* diges
     matrix.codes.copy_(codes[index]);
     matrix.scales.copy_(scales.view({format.matrices, -1})[index++]);
     if (!format.is_nested) continue;
-    is_finite &=
-        all_finite(matrix.scale_book.copy_(bytes_of_tensor(name + ".nested_quant_map").view(at::kFloat))) &&
-        std::isfinite(offset);
+    is_finite &= all_finite(matrix.scale_codebook.copy_(
+                     bytes_of_tensor(name + ".nested_quant_map").view(at::kFloat))) &&
+                 std::isfinite(offset);
     matrix.scale_codes.copy_(bytes_of_tensor(name + ".absmax"));
     matrix.offset.fill_(offset);
   }

@@ -133,10 +133,10 @@ void WeightFiles::match(const Layout& layout, const std::string& source, std::st
   }
 }
 
-Inheritance WeightFiles::inheritance(const Layout& layout) const {
-  Inheritance inherited{.carried = carried_, .copy = [this](const TensorInfo& tensor, const ByteSink& take) {
-                          stored_.copy(tensor.name, take);
-                        }};
+SourceTensors WeightFiles::inheritance(const Layout& layout) const {
+  SourceTensors inherited{
+      .carried = carried_,
+      .copy = [this](const TensorInfo& tensor, const ByteSink& take) { stored_.copy(tensor.name, take); }};
   for (const Parameter& parameter : layout.parameters()) {
     if (!holds(parameter) || forms_.at(parameter.name)[0].name == stored_head_) continue;
     TensorInfo& first = (inherited.forms[parameter.name] = forms_.at(parameter.name))[0];
@@ -248,7 +248,7 @@ void read_from_shards(const Shards& shards, const std::string& name, const Store
 }
 
 void save_weights(const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
-                  const fs::path& folder, int64_t shard_bytes, const Inheritance& inherited) {
+                  const fs::path& folder, int64_t shard_bytes, const SourceTensors& inherited) {
   const Waiting waiting("writing the weights");
   std::vector<TensorInfo> heads;
   std::vector<std::pair<const Parameter*, int64_t>> origins;  // each tensor's parameter and offset in it

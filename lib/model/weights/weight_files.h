@@ -27,7 +27,7 @@ class WeightFiles {
   /// The formats of the parameters that are stored quantised.
   [[nodiscard]] QuantizedFormats formats() const;
   /// Returns the data that a saved model keeps from these files. This object must outlive the result.
-  [[nodiscard]] Inheritance inheritance(const Layout& layout) const;
+  [[nodiscard]] SourceTensors inheritance(const Layout& layout) const;
 
   /// Reads one parameter into a contiguous tensor of any type, a piece at a time. A quantised one is decoded.
   void read(const Parameter& parameter, const at::Tensor& into) const;
@@ -73,6 +73,6 @@ using TensorSupply = std::function<at::Tensor(const Parameter&)>;
 /// Writes one safetensors file, or shards with an index for a model above `shard_bytes`.
 void save_weights(const Layout& layout, const TensorSupply& values, Weights kind, const StoredType& type,
                   const fs::path& folder, int64_t shard_bytes = kShardBytes,
-                  const Inheritance& inherited = {});
+                  const SourceTensors& inherited = {});
 
 }  // namespace prefopt

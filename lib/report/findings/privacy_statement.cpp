@@ -46,13 +46,13 @@ std::string describe_signature(const Summary& summary) {
       summary.versions.prefopt, *summary.date, fmt::join(files, ", "));
 }
 
-std::string each_unit(const std::string& unit) { return (unit == "row" ? "each " : "all ") + unit; }
+std::string describe_unit(const std::string& unit) { return (unit == "row" ? "each " : "all ") + unit; }
 
 std::string describe_epsilon(const Json& ledger) {
   if (member(ledger, "private") != true) return "none, since privacy.insecure_seed is set";
   std::string text =
       fmt::format("ε = {:.4g} at δ = {:.3g} for {}", number_in(ledger, "epsilon"), number_in(ledger, "delta"),
-                  each_unit(member_or<std::string>(ledger, "unit", "row")));
+                  describe_unit(member_or<std::string>(ledger, "unit", "row")));
   if (!earlier_names(ledger, true).empty()) {
     const double total = number_in(ledger, "total_epsilon");
     text += std::isnan(total)

@@ -18,6 +18,6 @@ std::vector<std::string> privacy_statement(const Json& ledger);
 std::string describe_signature(const Summary& summary);
 
 /// The privacy unit in words: "each row" or "all rows with one user_id".
-std::string each_unit(const std::string& unit);
+std::string describe_unit(const std::string& unit);
 
 }  // namespace prefopt

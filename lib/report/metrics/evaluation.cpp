@@ -143,7 +143,7 @@ SourceMetrics split_by_source(const Json& metrics) {
   return sources;
 }
 
-Json of_source(const SourceMetrics& sources, const std::string& name) {
+Json metrics_of_source(const SourceMetrics& sources, const std::string& name) {
   for (const auto& [its_name, own] : sources) {
     if (its_name == name) return own;
   }
@@ -236,7 +236,7 @@ FactList describe_evaluation(const Json& metrics) {
   return facts;
 }
 
-Json as_best_of(Json metrics, int64_t count) {
+Json widen_for_best_of(Json metrics, int64_t count) {
   const Json plain = metrics;
   for (const auto& [key, share] : plain.items()) {
     const Json &low = member(plain, key + "_low"), &high = member(plain, key + "_high");

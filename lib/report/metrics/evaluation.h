@@ -13,7 +13,7 @@ Json summarize_held_out(Dataset& data, std::span<const Json> results,
 using SourceMetrics = std::vector<std::pair<std::string, Json>>;
 SourceMetrics split_by_source(const Json& metrics);
 /// The metrics of the source with that name, or an empty object.
-Json of_source(const SourceMetrics& sources, const std::string& name);
+Json metrics_of_source(const SourceMetrics& sources, const std::string& name);
 
 /// Adds `rewards/margins` for thumbs, which have no pairs: the mean reward of up minus that of down.
 void add_margin_of_thumbs(Json& metrics, const std::string& prefix = "");
@@ -34,6 +34,6 @@ std::string percent(double share);
 std::string percent_with_interval(const std::function<double(std::string)>& value, const std::string& name);
 
 /// Widens the metrics' intervals, for a step that was chosen as the best of `count` on the same rows.
-Json as_best_of(Json metrics, int64_t count);
+Json widen_for_best_of(Json metrics, int64_t count);
 
 }  // namespace prefopt

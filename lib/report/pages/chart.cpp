@@ -139,7 +139,7 @@ struct Canvas {
 
 std::string Chart::svg() const {
   std::vector<Line> drawn;
-  Canvas canvas{{}, {}, unit};
+  Canvas canvas{{}, {}, is_by_round ? "round" : "step"};
   for (Line line : lines) {
     line.points = downsampled(std::move(line.points));
     for (const auto& [step, value] : line.points) {
@@ -149,7 +149,7 @@ std::string Chart::svg() const {
     if (!line.points.empty()) drawn.push_back(std::move(line));
   }
   if (drawn.empty()) return "";
-  canvas.steps.include(unit == "step" ? 0 : 1);
+  canvas.steps.include(is_by_round ? 1 : 0);
   canvas.steps.choose_tick();
   canvas.steps.tick = std::max(canvas.steps.tick, 1.0);
   if (from_zero) canvas.values.include(0);
@@ -164,7 +164,7 @@ std::string Chart::svg() const {
   constexpr double kLegendHeight = 16;
   std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{} by {}">{})", kWidth,
                                 kHeight + kLegendHeight * static_cast<double>(levels.size()),
-                                escape_html(title), unit, canvas.grid());
+                                escape_html(title), canvas.unit, canvas.grid());
   for (double y = kHeight - 6; const auto& [value, label] : levels) {
     y += kLegendHeight;
     svg += canvas.rule(value, "level") +

@@ -31,7 +31,7 @@ struct Chart {
   std::vector<Level> levels{};
   bool from_zero = false;
   bool is_share = false;  ///< whether the axis must stay within 0 and 1
-  std::string unit = "step";
+  bool is_by_round = false;
 };
 
 }  // namespace prefopt

@@ -29,10 +29,11 @@ void add_estimate(Json& figures, const std::string& name, const Estimate& estima
 
 /// The mean of `value_of` over the judged pairs, with an interval that is clustered by prompt.
 Estimate mean_by_prompt(const Comparison& comparison,
-                        const std::function<double(const std::vector<double>&)>& value_of) {
+                        const std::function<double(const std::vector<double>&)>& value_of,
+                        bool may_be_shares = true) {
   std::vector<Cluster> clusters(comparison.prompts.size());
   Cluster all;
-  bool are_shares = true;
+  bool are_shares = may_be_shares;
   for (size_t pair = 0; pair < comparison.scores.size(); ++pair) {
     if (comparison.scores[pair].empty()) continue;
     const double value = value_of(comparison.scores[pair]);
@@ -67,7 +68,7 @@ void add_verdict(const Comparison& comparison, Json& figures) {
     add_estimate(figures[kSideKeys.at(side)], "score",
                  mean_by_prompt(comparison, [&](const auto& scores) { return scores[side]; }));
   add_estimate(figures, "score_difference",
-               mean_by_prompt(comparison, [](const auto& scores) { return scores[1] - scores[0]; }));
+               mean_by_prompt(comparison, [](const auto& scores) { return scores[1] - scores[0]; }, false));
 }
 
 Table table_of_sides(const Json& figures) {
@@ -157,7 +158,7 @@ std::string Comparison::page() const {
   for (size_t pair = 0; pair < sides[0].answers.size(); ++pair) {
     if (pair % samples == 0)
       answers += fmt::format("{}<h3>{}</h3><table><tbody>\n", earlier_turns_html(prompts[pair / samples].row),
-                             escape_html(prompts[pair / samples].last_words()));
+                             escape_html(prompts[pair / samples].last_message_text()));
     const bool is_judged = pair < scores.size() && !scores[pair].empty();
     answers += "<tr>";
     for (size_t side = 0; side < sides.size(); ++side) {

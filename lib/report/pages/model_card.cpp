@@ -101,7 +101,7 @@ std::string model_card(const RunRecord& record) {
   for (const auto& [name, last] : split_by_source(run.last_evaluation)) {
     card += fmt::format("\nOn {} alone.\n\n| | before | after |\n|---|---|---|\n", code(name));
     for (const auto& row :
-         tabulate(std::array{describe_evaluation(of_source(first, name)), describe_evaluation(last)}))
+         tabulate(std::array{describe_evaluation(metrics_of_source(first, name)), describe_evaluation(last)}))
       card += fmt::format("| {} |\n", fmt::join(row, " | "));
   }
   for (const std::string& warning : find_warnings(run)) card += fmt::format("\n> {}\n", prose(warning));

@@ -60,7 +60,7 @@ std::string sources_html(Runs runs) {
   for (const std::string& name : names) {
     html += section(escape_html(name) + " alone", "", evaluations_html(runs, [&](const Json& evaluation) {
                       if (!split.contains(&evaluation)) split[&evaluation] = split_by_source(evaluation);
-                      return of_source(split[&evaluation], name);
+                      return metrics_of_source(split[&evaluation], name);
                     }));
   }
   return html.empty() ? "" : fmt::format("<div class=\"beside even\">\n{}</div>\n", html);

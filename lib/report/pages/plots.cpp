@@ -99,7 +99,7 @@ Chart chart_by_step(std::span<const RunRecord> runs, const Plot& plot) {
 
 Chart chart_by_round(std::span<const RunRecord> runs, const Plot& plot) {
   Chart chart = empty_chart(plot);
-  chart.unit = "round";
+  chart.is_by_round = true;
   for (const RunRecord& run : runs) {
     Series points = run.series(plot.metric);
     for (double round = 1; Point& point : points) point.step = round++;

@@ -101,9 +101,9 @@ void MlflowClient::log_batch(const std::string& run, const char* kind, const Jso
   call("runs/log-batch", {{"run_id", run}, {kind, entries}});
 }
 
-void MlflowClient::set_status(const std::string& run, const std::string& status, int64_t time) const {
-  Json update{{"run_id", run}, {"status", status}};
-  if (status != "RUNNING") update["end_time"] = time;
+void MlflowClient::set_status(const std::string& run, RunStatus status, int64_t time) const {
+  Json update{{"run_id", run}, {"status", format_as(status)}};
+  if (status != RunStatus::running) update["end_time"] = time;
   call("runs/update", update);
 }
 

@@ -3,8 +3,12 @@
 #include <functional>
 
 #include "base/json/json.h"
+#include "config/choices.h"
 
 namespace prefopt {
+
+enum class RunStatus : uint8_t { running, finished, killed, failed };
+constexpr auto words_of(RunStatus /*any*/) { return std::array{"RUNNING", "FINISHED", "KILLED", "FAILED"}; }
 
 /// The calls of MLflow's REST API that a run needs. Each throws a RunError if the server fails or refuses.
 class MlflowClient {
@@ -24,8 +28,7 @@ class MlflowClient {
                                        int64_t time) const;
   /// Sends a batch of entries. `kind` is "params" or "metrics".
   void log_batch(const std::string& run, const char* kind, const Json& entries) const;
-  /// Sets a run's status to RUNNING, FINISHED, KILLED or FAILED.
-  void set_status(const std::string& run, const std::string& status, int64_t time) const;
+  void set_status(const std::string& run, RunStatus status, int64_t time) const;
 
  private:
   /// A POST, or a GET if `body` is null. Returns null if the server's error code is `expected_error`.

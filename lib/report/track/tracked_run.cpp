@@ -51,7 +51,7 @@ void TrackedRun::save() const {
   write_file_atomically(folder_ / run_files::kTracker, dump_checksummed_json(state_));
 }
 
-void TrackedRun::update(const std::string& status) {
+void TrackedRun::update(RunStatus status) {
   namespace chrono = std::chrono;
   time_ = chrono::duration_cast<chrono::milliseconds>(chrono::system_clock::now().time_since_epoch()).count();
   const OutputConfig& output = config_.output;
@@ -61,19 +61,15 @@ void TrackedRun::update(const std::string& status) {
   if (member(state_, "place") != place) {
     const std::string name = fs::weakly_canonical(folder_ / run_files::kConfig).parent_path().filename();
     const std::string id = client_.create_run(output.mlflow_experiment, name, time_);
-    state_ = {{"format_version", kTrackerFormat},
-              {"place", place},
-              {"run_id", id},
-              {"status", "RUNNING"},
-              {"has_settings", false},
-              {"sent", Json::object()}};
+    state_ = {{"format_version", kTrackerFormat},        {"place", place},        {"run_id", id},
+              {"status", format_as(RunStatus::running)}, {"has_settings", false}, {"sent", Json::object()}};
     save();
   }
   if (state_["has_settings"] != true) send_settings();
   send_metrics();
-  if (state_["status"] == status) return;
+  if (state_["status"] == format_as(status)) return;
   client_.set_status(state_["run_id"], status, time_);
-  state_["status"] = status;
+  state_["status"] = format_as(status);
   save();
 }
 

@@ -11,7 +11,7 @@ class TrackedRun {
   TrackedRun(Config config, fs::path folder, std::function<bool()> is_abandoned);
 
   /// Sends all that the server lacks, and then the status. The call may be repeated after a RunError.
-  void update(const std::string& status);
+  void update(RunStatus status);
 
  private:
   void send_settings();

@@ -11,7 +11,7 @@ Tracker::Tracker(const Config& config, const fs::path& folder)
       waits_for_the_end_(config.privacy.hides_data()),
       run_(config, folder, [this] { return std::chrono::steady_clock::now() > deadline_.load(); }) {}
 
-std::string Tracker::try_to_update(const std::string& status) {
+std::string Tracker::try_to_update(RunStatus status) {
   try {
     run_.update(status);
     return "";
@@ -31,9 +31,9 @@ void Tracker::follow(const std::stop_token& stop) {
   std::condition_variable_any stopped;
   std::chrono::seconds interval = kInterval;
   for (bool has_warned = false; !stop.stop_requested();) {
-    const std::string failure = try_to_update("RUNNING");
+    const std::string failure = try_to_update(RunStatus::running);
     if (!failure.empty() && !stop.stop_requested() && !std::exchange(has_warned, true))
-      warn_in_passing(
+      warn_unrecorded(
           fmt::format("cannot send to MLflow at {} ({}); the run goes on, and keeps trying", url_, failure));
     interval = failure.empty() ? kInterval : std::min(2 * interval, kLongestInterval);
     std::unique_lock lock(mutex);
@@ -41,20 +41,20 @@ void Tracker::follow(const std::stop_token& stop) {
   }
 }
 
-void Tracker::finish(const std::string& status) {
+void Tracker::finish(RunStatus status) {
   constexpr std::chrono::seconds kPatience(10);
-  if (!has_started_ || (waits_for_the_end_ && status != "FINISHED")) return;
+  if (!has_started_ || (waits_for_the_end_ && status != RunStatus::finished)) return;
   deadline_ = std::chrono::steady_clock::now() + kPatience;
   thread_ = {};
   if (const std::string failure = try_to_update(status); !failure.empty())
-    warn_in_passing(
+    warn_unrecorded(
         fmt::format("MLflow at {} lacks a part of this run ({}); the same command sends it", url_, failure));
 }
 
 void Tracker::catch_up() {
   const Waiting waiting("sending the run to MLflow");
-  if (const std::string failure = try_to_update("FINISHED"); !failure.empty())
-    warn_in_passing(
+  if (const std::string failure = try_to_update(RunStatus::finished); !failure.empty())
+    warn_unrecorded(
         fmt::format("cannot send to MLflow at {} ({}); the same command tries again", url_, failure));
 }
 

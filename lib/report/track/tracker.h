@@ -15,13 +15,13 @@ class Tracker {
   /// Starts to follow the metrics, once the run has claimed its folder.
   void start();
   /// Sends the rest and the status, for ten seconds at most. Does nothing before start().
-  void finish(const std::string& status);
+  void finish(RunStatus status);
   /// Sends what the server lacks of a finished run, with no time limit.
   void catch_up();
 
  private:
   /// Updates the server. Returns the error message, or an empty string on success.
-  std::string try_to_update(const std::string& status);
+  std::string try_to_update(RunStatus status);
   void follow(const std::stop_token& stop);
 
   std::string url_;

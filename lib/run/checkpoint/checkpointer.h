@@ -16,7 +16,7 @@ struct TrainedState {
   const Optimizer& optimizer;
   SmallFiles files;  ///< the config and other files that go with the weights
   StoredType saved_type;
-  Inheritance inherited{};
+  SourceTensors inherited{};
 };
 
 /// Writes a checkpoint when one is due, and when the run is asked to stop. Every method that may write one is

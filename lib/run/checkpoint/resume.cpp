@@ -21,7 +21,7 @@ std::string find_damage(Checkpoint& checkpoint, int64_t step, const Group& group
       if (turn++ % group.size() == group.rank()) checkpoint.manifest.verify(checkpoint.path, entry.first);
     }
     return "";
-  } catch (const LaterFormat&) {
+  } catch (const NewerFormatError&) {
     throw;
   } catch (const InputError& error) {
     return error.what();

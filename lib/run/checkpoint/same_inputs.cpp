@@ -39,8 +39,11 @@ Json describe_fingerprints(const Inputs& inputs, const InputWeights& files) {
 void refuse_difference(const Checkpoint& checkpoint, const Json& facts) {
   const std::string difference = first_changed(checkpoint.manifest.inputs, facts);
   if (difference.empty()) return;
-  throw InputError("{} was written with other contents of {}; put back what the run began with, or {}",
-                   checkpoint.path.string(), difference, advise_on_new_start(checkpoint));
+  throw InputError(
+      "{} was written with other contents of {}; put back what the run began with, or set "
+      "output.overwrite=true to start the run again{}",
+      checkpoint.path.string(), difference,
+      checkpoint.manifest.state.step > 0 ? ". " + advise_on_training_on(checkpoint) : "");
 }
 
 }  // namespace
@@ -93,12 +96,10 @@ void require_same_weights(const Checkpoint& checkpoint, const Json& described) {
   if (checkpoint.manifest.format > 1) refuse_difference(checkpoint, described);
 }
 
-std::string advise_on_new_start(const Checkpoint& checkpoint) {
-  const std::string again = "set output.overwrite=true to start the run again";
-  if (checkpoint.manifest.state.step == 0) return again;
+std::string advise_on_training_on(const Checkpoint& checkpoint) {
   return fmt::format(
-      "{}. To train on from its weights, run `prefopt export {} NEW`, and start a new run from NEW", again,
-      shell_word(checkpoint.path.string()));
+      "To train on from its weights, run `prefopt export {} NEW`, and start a new run from NEW",
+      shell_quote(checkpoint.path.string()));
 }
 
 void require_same_inputs(const Checkpoint& checkpoint, Json described, const Inputs& inputs,

@@ -16,7 +16,7 @@ Json describe_starting_weights(const Inputs& inputs, const InputWeights& files);
 Json describe_reference_weights(const Inputs& inputs, const InputWeights& files);
 
 /// The advice for a run that cannot resume from a checkpoint.
-std::string advise_on_new_start(const Checkpoint& checkpoint);
+std::string advise_on_training_on(const Checkpoint& checkpoint);
 
 /// Refuses inputs that have changed since the checkpoint. `described` comes from describe_inputs().
 void require_same_inputs(const Checkpoint& checkpoint, Json described, const Inputs& inputs,

@@ -104,7 +104,7 @@ void CheckpointWriter::add_weights(const Parameters& parameters) {
   add_shard(shard_name(group_.rank()), parameters, {{"", parameters.values()}}, true);
 }
 
-void CheckpointWriter::add_carried(const Inheritance& inherited) {
+void CheckpointWriter::add_carried(const SourceTensors& inherited) {
   constexpr const char* kName = "carried.safetensors";
   if (inherited.carried.empty()) return;
   open(kName);

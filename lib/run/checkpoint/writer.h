@@ -21,7 +21,7 @@ class CheckpointWriter {
   void add_moments(const Parameters& parameters,
                    const std::vector<std::pair<std::string, at::Tensor>>& moments);
   /// Writes the model's untrained tensors from this rank alone, so that a checkpoint is a whole model.
-  void add_carried(const Inheritance& inherited);
+  void add_carried(const SourceTensors& inherited);
   /// Writes a file from this rank alone.
   void add_file(const std::string& name, std::string_view content);
 

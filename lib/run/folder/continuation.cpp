@@ -34,9 +34,9 @@ std::string starting_model(const ModelConfig& model, const Json& summary) {
 }  // namespace
 
 std::string command_to_train_further(const fs::path& folder, const Config& wanted,
-                                     std::span<const std::string> differences, const Json& summary) {
-  const bool is_only_longer = std::ranges::all_of(differences, [](const std::string& difference) {
-    return difference.starts_with("training.epochs ") || difference.starts_with("training.max_steps ");
+                                     std::span<const Difference> differences, const Json& summary) {
+  const bool is_only_longer = std::ranges::all_of(differences, [](const Difference& each) {
+    return each.key == "training.epochs" || each.key == "training.max_steps";
   });
   const Config done = load_config(folder / run_files::kConfig);
   const std::string length = remaining_length(done.training, wanted.training, summary);
@@ -68,7 +68,7 @@ std::string command_to_train_further(const fs::path& folder, const Config& wante
   if (has_reference && !done.model.reference && !lacks_folder)
     words.push_back("model.reference=" + starting_model(done.model, summary));
   words.push_back(fmt::format("output.dir={}-further", (folder / "").parent_path().string()));
-  std::ranges::transform(words, words.begin(), shell_word);
+  std::ranges::transform(words, words.begin(), shell_quote);
   return fmt::format(
       "This trains its result further{}, with a new schedule and optimizer state, and the rows {}: {}",
       lacks_folder    ? ", against itself unless model.reference names the model that it started as"

@@ -138,7 +138,7 @@ RunFolder::State RunFolder::examine() const {
   const int64_t accepted_size = has_checkpoints && !is_ended
                                     ? effective_batch_size(config_.training, group_.size())
                                     : member_or<int64_t>(summary, "effective_batch_size", 0);
-  std::vector<std::string> differences;
+  std::vector<Difference> differences;
   try {
     Config earlier = load_config(path_ / kConfig);
     // A judge that failed must be replaceable, or its round's samples would be lost.
@@ -322,7 +322,7 @@ void RunFolder::claim(int64_t bytes_needed) {
     unwritable(error.what());
   }
   if (!is_first) return;
-  group_.wait_patiently();
+  group_.barrier_without_timeout();
   require_shared();
   group_.barrier();
 }

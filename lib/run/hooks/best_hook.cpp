@@ -103,14 +103,14 @@ void BestHook::keep(double value) {
       .metric = metric_.name, .step = state_.step, .value = value, .metrics = state_.latest_evaluation};
   saving_.save_copy(folder_.path() / run_files::kNextBest, {{run_files::kBestRecord, record_text(*kept_)}});
   if (trainer_.group().leads()) finish_replacing();
-  trainer_.group().wait_patiently();
+  trainer_.group().barrier_without_timeout();
   notice(fmt::format("step {} has the best {} so far, and is kept in best/", state_.step, metric_.name));
 }
 
 void BestHook::widen_intervals() {
   if (!kept_ || kept_->chosen_from) return;
   const int64_t count = std::max<int64_t>(state_.best.count, 1);
-  kept_->metrics = as_best_of(kept_->metrics, count);
+  kept_->metrics = widen_for_best_of(kept_->metrics, count);
   kept_->chosen_from = count;
   if (trainer_.group().leads()) write_best_record(folder_.path(), *kept_);
 }

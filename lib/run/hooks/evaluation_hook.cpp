@@ -41,7 +41,7 @@ void EvaluationHook::run() {
     // Before the first step every reward may be zero.
     const Json& value = member(state_.latest_evaluation, "eval_" + name);
     if (value.is_number() &&
-        (step > 0 || objective.has_reward_head() || name == "loss" || name == "preference_accuracy"))
+        (step > 0 || name == "loss" || !describe_accuracy(state_.latest_evaluation, name).empty()))
       text += fmt::format("  {} {:.4f}", name, value.get<double>());
   }
   state_.evaluated_step = step;

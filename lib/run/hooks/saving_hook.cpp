@@ -20,7 +20,7 @@ Notes notes_of(const Config& config, const Inputs& inputs, const InputWeights& w
           runs,
           config.privacy.is_enabled(),
           PromptFormat{inputs.as_chat, config.data.special_tokens,
-                       prompt_form(config, inputs.data, inputs.tokenizer), inputs.adapter.has_value()}};
+                       prompt_form(config.data, inputs.data, inputs.tokenizer), inputs.adapter.has_value()}};
 }
 
 StoredType source_type(const Inputs& inputs, const InputWeights& weights) {
@@ -39,7 +39,7 @@ SavingHook::SavingHook(const Config& config, const RunFolder& folder, Group& gro
       policy_(policy),
       start_(policy.adapter ? weights.adapter : weights.model),
       inherited_(!policy.adapter && weights.model ? weights.model->inheritance(policy.base.layout())
-                                                  : Inheritance()),
+                                                  : SourceTensors()),
       notes_(notes_of(config, inputs, weights)),
       is_stated_(config.output.dtype.has_value()),
       type_(StoredType::stated(config.output.dtype).value_or(source_type(inputs, weights))),
@@ -92,7 +92,7 @@ void SavingHook::warn_of_rounding(const Schedule& schedule) const {
   // A step moves a weight by about the rate at most.
   const double reach = schedule.peak * static_cast<double>(schedule.steps);
   if (reach == 0 || reach >= half_spacing) return;
-  warn_in_passing(
+  warn_unrecorded(
       fmt::format("this run moves a weight by about {:.0e} at most, which saving in {} mostly rounds away; "
                   "set output.dtype=fp32",
                   reach, type_.in_option));
@@ -117,10 +117,10 @@ Rounding SavingHook::measure_rounding() const {
       if (start_) start_->read(parameter, start);
       rounding.add(trained, start);
     } catch (const InputError&) {
-      rounding.give_up();  // The starting weights' file has changed, which must not fail the run.
+      rounding.mark_unknown();  // The starting weights' file has changed, which must not fail the run.
     }
   }
-  group_.wait_patiently();
+  group_.barrier_without_timeout();
   return rounding;
 }
 
@@ -161,7 +161,7 @@ void SavingHook::write(const fs::path& path, const SmallFiles& files, const Stor
   } else {
     for (const Parameter& parameter : layout.parameters()) static_cast<void>(gather(parameter));
   }
-  group_.wait_patiently();
+  group_.barrier_without_timeout();
 }
 
 }  // namespace prefopt

@@ -18,7 +18,7 @@ class SavingHook final : public Hook {
   /// The files beside the float32 weights of a checkpoint.
   [[nodiscard]] const SmallFiles& checkpoint_files() const { return checkpoint_files_; }
   /// The tensors and names that the saved model takes over from the starting one. Empty for an adapter.
-  [[nodiscard]] const Inheritance& inherited() const { return inherited_; }
+  [[nodiscard]] const SourceTensors& inherited() const { return inherited_; }
   /// The widest type that may be saved: the stated `output.dtype`, or float32 for `auto`.
   [[nodiscard]] StoredType widest_type() const { return is_stated_ ? type_ : kFloat32; }
   /// The type that was saved, on the first rank.
@@ -48,7 +48,7 @@ class SavingHook final : public Hook {
   const Inputs& inputs_;
   const LoadedModel& policy_;
   const std::optional<WeightFiles>& start_;  ///< the starting weights; absent if they were random
-  Inheritance inherited_;
+  SourceTensors inherited_;
   Notes notes_;
   bool is_stated_;
   StoredType type_;

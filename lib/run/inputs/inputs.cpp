@@ -8,7 +8,6 @@
 #include "base/console/progress.h"
 #include "base/random.h"
 #include "base/text/unicode.h"
-#include "config/objectives.h"
 #include "data/dataset/prompts.h"
 #include "model/adapter/peft_config.h"
 #include "model/ops/backend.h"
@@ -22,14 +21,7 @@ namespace {
 
 ModelFolder open_model(const Config& config) {
   ModelFolder model(config.model.path, config.model.revision, config.data.max_length);
-  if (has_reward_head(config.objective)) {
-    model.make_reward_model(config.data.max_length);
-    if (!model.spec.transformers_has_reward_class)
-      warn(fmt::format("transformers has no class for a reward model of {}; `prefopt score` runs it",
-                       model.spec.model_type));
-  } else {
-    model.require_language_model();
-  }
+  model.fit_head(config.objective, config.data.max_length);
   if (config.training.compile_model && model.spec.has_experts && !config.training.fused_kernels) {
     throw InputError(
         "this is a mixture of experts, whose plain GEMMs change their sizes with the routing, so no CUDA "
@@ -172,24 +164,20 @@ Json common_template_arguments(const Dataset& data, const Tokenizer& tokenizer) 
 /// Resolves `data.as_chat`. `auto` becomes false if the starting model was trained without its template.
 std::optional<bool> as_chat_for(const DataConfig& data, const ModelSource& start) {
   try {
-    const std::optional<PromptFormat> reading = data.as_chat ? std::nullopt : Notes::read(start).reading;
+    const std::optional<PromptFormat> reading =
+        data.as_chat ? std::nullopt : Notes::read(start).prompt_format;
     return reading && reading->as_chat == false ? reading->as_chat : data.as_chat;
   } catch (const InputError&) {
     return data.as_chat;  // The lineage has already warned of the damaged file.
   }
 }
 
-Dataset read_data(Config config, const Inputs& inputs) {
+Dataset read_data(Config config, Inputs& inputs) {
   const ModelSpec& spec = inputs.model.spec;
   config.data.as_chat = inputs.as_chat;
-  Encoder encoder(inputs.tokenizer, spec.vocabulary, spec.eos);
-  // transformers reads a reward at the last token that is not padding, and PEFT takes that token from the
-  // base.
-  if (const Json& pad = member(text_config(inputs.model.config), "pad_token_id");
-      inputs.adapter && spec.head.has_reward_head())
-    encoder.pad = pad.is_number_integer() ? std::optional(pad.get<Token>()) : std::nullopt;
+  inputs.model.agree_on_padding(inputs.encoder, inputs.adapter.has_value());
   return while_reading("the data", [&] {
-    return load_dataset(config, encoder, std::max<int64_t>(spec.max_positions, 2),
+    return load_dataset(config, inputs.encoder, std::max<int64_t>(spec.max_positions, 2),
                         ops::thread_count(config.training),
                         {spec.is_multimodal(), inputs.intent == Intent::inspect});
   });
@@ -229,8 +217,7 @@ Inputs::Inputs(const Config& config, Intent its_intent)
       data(read_data(config, *this)) {
   if (const auto& stated = config.online.judge)
     judge = at_place("online.judge", [&] { return open_judge(*stated, config.training); });
-  if (encoder.pad && model.spec.head.has_reward_head() && !adapter)
-    text_config(model.config)["pad_token_id"] = *encoder.pad;
+
   tokenizer.set_template_defaults(common_template_arguments(data, tokenizer));
   encoder.reload_template();
   model.fit_rope(data.decided_length(config.data));
@@ -241,7 +228,7 @@ Inputs::Inputs(const Config& config, Intent its_intent)
   if (reference)
     at_place("model.reference", [&, &other = *reference] { require_same_tokens(other.source, other.spec); });
   if (!config.output.sample_prompts.empty()) {
-    const PromptForm form = prompt_form(config, data, tokenizer);
+    const PromptForm form = prompt_form(config.data, data, tokenizer);
     for (const std::string& text : config.output.sample_prompts)
       sample_prompts.push_back(at_place("output.sample_prompts", [&] {
         return encoder.encode_prompt(make_prompt(text, form), {config.data.special_tokens});

@@ -21,7 +21,7 @@ class RewardJudge final : public Judge {
         tokenizer_(saved_.tokenizer_source()),
         encoder_(tokenizer_, saved_.model.spec.vocabulary, saved_.model.spec.eos),
         data_config_(saved_.data_config()) {
-    saved_.require_reward_model();
+    saved_.model.require_reward_model();
     hardware_.gradient_accumulation_steps.reset();
     if (!hardware_.precision) hardware_ = saved_.with_precision(hardware_);
   }
@@ -49,8 +49,7 @@ class RewardJudge final : public Judge {
     const LoadedModel frozen = SavedWeights(saved_).load(backend);
     Group alone;
     Scorer scorer(frozen.decoder_as(saved_.spec_for(examples)),
-                  {.limits = scoring_batch_size(hardware_, backend.on_gpu()), .has_reward_head = true},
-                  alone);
+                  {.limits = scoring_batch_size(hardware_, backend.on_gpu())}, alone);
     Progress progress("judging", std::ssize(groups));
     int64_t done = 0;
     for (const Batch& batch : cut_into_batches(batch_of(examples), scorer.collator().limits.effective)) {
@@ -74,9 +73,10 @@ class RewardJudge final : public Judge {
   /// Encodes a group in the reward model's own tokens, as `prefopt score` would.
   [[nodiscard]] Encoded encode(const AnswerGroup& group) const {
     // The judge gets the prompt in the form of its own training, which may not be the policy's.
-    Row row = in_form(*group.prompt, saved_.reading.form);
-    if (row.form == Row::Form::text && saved_.reading.as_chat.value_or(tokenizer_.has_chat_template()) &&
-        saved_.reading.form == PromptForm::chat &&
+    Row row = in_form(*group.prompt, saved_.prompt_format.form);
+    if (row.form == Row::Form::text &&
+        saved_.prompt_format.as_chat.value_or(tokenizer_.has_chat_template()) &&
+        saved_.prompt_format.form == PromptForm::chat &&
         !tokenizer_.is_rendered(row.prompt.get_ref<const std::string&>()))
       row = PromptRow::parse(row.prompt, {.columns = {}, .as_chat = true}, false).row;
     const bool is_chat = row.form == Row::Form::messages;
@@ -94,7 +94,7 @@ class RewardJudge final : public Judge {
     if (converted.drop)
       throw InputError(
           "the judge {} cannot read the answers to \"{}\" in its {} positions; use shorter prompts",
-          saved_.source, excerpt(group.prompt->last_words()), settings.limits.length);
+          saved_.source, excerpt(group.prompt->last_message_text()), settings.limits.length);
     return std::move(converted.examples[0]);
   }
 

@@ -37,7 +37,7 @@ void run_local_leader_first(Group& group, const Config& config, const std::funct
     std::optional<Waiting> waiting;
     if (group.size() > 1 && !config.privacy.hides_data())
       waiting.emplace("waiting for the other ranks to read their inputs");
-    group.wait_patiently();
+    group.barrier_without_timeout();
   }
 }
 

@@ -39,10 +39,10 @@ std::set<Token> scored_tokens(const Inputs& inputs) {
 
 }  // namespace
 
-void check_endings(const Config& config, const Inputs& inputs, bool has_begun) {
+void check_endings(const DataConfig& stated, const Inputs& inputs, bool has_begun) {
   if (inputs.model.spec.head.has_reward_head()) return;
   const Tokenizer& tokenizer = inputs.tokenizer;
-  const bool is_chat = prompt_form(config, inputs.data, tokenizer) == PromptForm::chat;
+  const bool is_chat = prompt_form(stated, inputs.data, tokenizer) == PromptForm::chat;
   const std::optional<Token> ending = is_chat ? tokenizer.end_of_turn() : tokenizer.eos();
   if (is_chat && !ending && !has_begun) {
     throw InputError(

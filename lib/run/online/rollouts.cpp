@@ -93,7 +93,7 @@ void Rollouts::judge_groups(const Policy& policy, const std::function<Groups()>&
     keep(groups);
     gpu::release_cache();
   }
-  policy.group.wait_patiently();
+  policy.group.barrier_without_timeout();
   policy.pause();
   if (failure = policy.group.broadcast(failure); failure.empty()) return;
   throw RunError(

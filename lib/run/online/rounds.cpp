@@ -104,9 +104,9 @@ void Rounds::load(const Round& round) {
   data.train = examples_of(encoded_);
   data.train_mismatches.clear();
   sampler_.reset();
-  if (!encoded_.empty())
-    objective_.add_training_texts(
-        data, sampler_.emplace(data.train, step_size_, config_.data, config_.training.seed));
+  if (encoded_.empty()) return;
+  sampler_ = std::make_unique<EpochSampler>(data.train, step_size_, config_.data, config_.training.seed);
+  objective_.add_training_texts(data, *sampler_);
 }
 
 void Rounds::score_reference(const Policy& policy, RunState& state) {

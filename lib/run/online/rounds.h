@@ -40,9 +40,9 @@ class Rounds final : public StepSource {
   Rollouts rollouts_;
   int64_t step_size_;
   MetricsFile& metrics_;
-  RoundResult current_;                  ///< has the number 0 before the first round
-  std::vector<Encoded> encoded_;         ///< the tokens that the examples point into
-  std::optional<EpochSampler> sampler_;  ///< empty while there are no examples
+  RoundResult current_;                    ///< has the number 0 before the first round
+  std::vector<Encoded> encoded_;           ///< the tokens that the examples point into
+  std::unique_ptr<EpochSampler> sampler_;  ///< null while there are no examples
   EpochSampler none_{{}, 1, false, 0};
 };
 

@@ -25,7 +25,7 @@ int64_t least_trunk(const Config& config, const ModelSpec& spec) {
   if (pads_each_text(choose_padding(training))) return 0;
   if (!ops::Backend::wants_gpu(training)) return kWorthListing;
   const bool takes_trunks = std::ranges::all_of(spec.attention_heads, [&](const ops::Heads& heads) {
-    return heads.take_flash(ops::Backend::type_for(training, true)) &&
+    return heads.uses_flash(ops::Backend::type_for(training, true)) &&
            (heads.window == 0 || heads.window >= 2 * config.data.max_length);
   });
   return takes_trunks ? kWorthACall : 0;
@@ -112,9 +112,8 @@ Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
     return;
   }
   if (find_algorithm(config.objective.algo).needs == Needs::thumbs) answers = 1;
-  const Collator collator{.share_prefix = config.training.share_prefix,
-                          .has_reward_head = model.head.has_reward_head(),
-                          .least_trunk = least_trunk(config, model)};
+  const Collator collator = model.head.fit(
+      {.share_prefix = config.training.share_prefix, .least_trunk = least_trunk(config, model)});
   shortest_text = config.data.max_length;
   std::vector<int64_t> lengths = bound_rounds(data, step_size, collator.share_prefix);
   if (!data.train.empty()) {

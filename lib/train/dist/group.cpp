@@ -352,7 +352,7 @@ void Group::barrier() {
   if (connection_) all_gather_bytes({});
 }
 
-void Group::wait_patiently() {
+void Group::barrier_without_timeout() {
   if (!connection_) return;
   connection_->watchdog.suspend_timeout(true);
   barrier();

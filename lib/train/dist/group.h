@@ -93,7 +93,7 @@ class Group {
 
   void barrier();
   /// A barrier that waits for the other ranks for as long as they are alive, without the timeout.
-  void wait_patiently();
+  void barrier_without_timeout();
 
  private:
   friend class Collective;

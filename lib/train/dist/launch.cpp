@@ -20,9 +20,9 @@ struct RankLocation {
 
 }  // namespace
 
-int count_local_ranks(const Config& config) {
-  const int gpus = config.training.device == Device::cpu ? 0 : gpu::count();
-  const auto processes = static_cast<int>(config.distributed.processes.value_or(std::max(gpus, 1)));
+int count_local_ranks(const DistributedConfig& distributed, const TrainingConfig& training) {
+  const int gpus = training.device == Device::cpu ? 0 : gpu::count();
+  const auto processes = static_cast<int>(distributed.processes.value_or(std::max(gpus, 1)));
   if (gpus > 0 && processes > gpus) {
     throw InputError(
         "distributed.processes is {}, but {} GPU{} visible, and each rank needs its own; lower it", processes,
@@ -31,14 +31,15 @@ int count_local_ranks(const Config& config) {
   return processes;
 }
 
-void run_on_ranks(const Config& config, const std::function<void(Group&)>& work, bool always_connect) {
+void run_on_ranks(const DistributedConfig& distributed, const TrainingConfig& training,
+                  const std::function<void(Group&)>& work, bool always_connect) {
   Group group(detect_world());
   const World& world = group.world();
   if (!group.leads()) silence_notices();
-  if (world.launcher.empty()) {
-    if (const int processes = count_local_ranks(config); processes > 1 || always_connect)
+  if (world.launcher == Launcher::none) {
+    if (const int processes = count_local_ranks(distributed, training); processes > 1 || always_connect)
       supervise_ranks(processes);
-  } else if (config.distributed.processes.value_or(world.size) != world.size) {
+  } else if (distributed.processes.value_or(world.size) != world.size) {
     notice(fmt::format("distributed.processes is ignored under {}, which started {}", world.launcher,
                        world.size));
   }
@@ -47,9 +48,9 @@ void run_on_ranks(const Config& config, const std::function<void(Group&)>& work,
     return;
   }
 
-  group.join(config.distributed.timeout_seconds);
+  group.join(distributed.timeout_seconds);
   try {
-    group.connect(ops::Backend::choose(config.training, world.local_rank).options.device());
+    group.connect(ops::Backend::choose(training, world.local_rank).options.device());
     work(group);
     group.finish();
   } catch (const Stopped&) {

@@ -28,7 +28,7 @@ struct Variables {
                      stated.empty() ? "not set" : "\"" + excerpt(stated) + "\"", low, high);
   }
 
-  [[nodiscard]] World place(const char* launcher, const char* rank, const char* local_rank,
+  [[nodiscard]] World place(Launcher launcher, const char* rank, const char* local_rank,
                             const char* size) const {
     World world{launcher};
     world.size = number(size, 1, kMostRanks);
@@ -71,17 +71,18 @@ World detect_world(const Environment& variable) {
   World world;
   if (variable("RANK") && variable("WORLD_SIZE")) {
     const bool is_own = variable(kListenerVariable).has_value();
-    world = in.place(is_own ? "prefopt" : "torchrun", "RANK", "LOCAL_RANK", "WORLD_SIZE");
+    world = in.place(is_own ? Launcher::prefopt : Launcher::torchrun, "RANK", "LOCAL_RANK", "WORLD_SIZE");
     if (is_own) world.listener = in.number(kListenerVariable, 0, 1 << 20);
     world.uses_agent_store = !is_own && in.text("TORCHELASTIC_USE_AGENT_STORE") == "True";
     world.hosts_store &= !world.uses_agent_store;
   } else if (variable("OMPI_COMM_WORLD_SIZE")) {
-    world = in.place("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE");
+    world = in.place(Launcher::mpirun, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
+                     "OMPI_COMM_WORLD_SIZE");
     if (in.text("OMPI_COMM_WORLD_LOCAL_SIZE") == in.text("OMPI_COMM_WORLD_SIZE")) world.host = kLoopback;
     world.key_prefix = in.text("PMIX_NAMESPACE") + "." + in.text("OMPI_MCA_ess_base_jobid");
     world.port = port_of_launch(world.key_prefix);
   } else if (in.in_slurm_step() && !in.in_slurm_shell() && in.text("SLURM_STEP_NUM_TASKS") != "1") {
-    world = in.place("srun", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS");
+    world = in.place(Launcher::srun, "SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS");
     const std::string nodes = in.text("SLURM_STEP_NODELIST");
     world.host = first_host(nodes) == nodes ? kLoopback : first_host(nodes);
     // Each task of an array has a job id of its own.
@@ -98,7 +99,7 @@ World detect_world(const Environment& variable) {
     throw InputError(
         "{} started {} ranks, and they do not know where to meet; export MASTER_ADDR with rank 0's "
         "host name{}",
-        world.launcher, world.size, world.launcher == "mpirun" ? ", and pass it on with -x" : "");
+        world.launcher, world.size, world.launcher == Launcher::mpirun ? ", and pass it on with -x" : "");
   }
   if (variable("MASTER_PORT") || world.port == 0) world.port = in.number("MASTER_PORT", 1, 65535);
   return world;

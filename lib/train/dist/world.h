@@ -5,12 +5,19 @@
 #include <string>
 
 #include "base/os/machine.h"
+#include "config/choices.h"
 
 namespace prefopt {
 
+/// The program that started the ranks. It is `none` if the process is alone.
+enum class Launcher : uint8_t { none, prefopt, torchrun, mpirun, srun };
+constexpr auto words_of(Launcher /*any*/) {
+  return std::array{"none", "prefopt", "torchrun", "mpirun", "srun"};
+}
+
 /// A process's place in a launch, and where the ranks meet.
 struct World {
-  std::string launcher;  ///< the launcher's name; empty if the process is alone
+  Launcher launcher = Launcher::none;
   int rank = 0;
   int local_rank = 0;  ///< the rank among those on the same machine
   int size = 1;
@@ -25,7 +32,7 @@ struct World {
   /// Whether the store is torchrun's, which outlives a restart of the ranks and keeps their keys.
   bool uses_agent_store = false;
 
-  [[nodiscard]] bool is_supervised() const { return launcher == "prefopt"; }
+  [[nodiscard]] bool is_supervised() const { return launcher == Launcher::prefopt; }
   /// Whether the ranks meet on loopback, and so open no port to the network.
   [[nodiscard]] bool is_one_machine() const { return host == "localhost" || host.starts_with("127."); }
 };

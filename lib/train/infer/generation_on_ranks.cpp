@@ -52,7 +52,7 @@ std::vector<std::vector<Generation>> Generator::on_ranks(std::span<const Prompt>
   for (size_t index = group.rank(); index < prompts.size(); index += ranks) share.push_back(prompts[index]);
   const RankAnswers own = answer_share(*this, share, may_stop);
   decoder.serve_other_ranks();
-  group.wait_patiently();
+  group.barrier_without_timeout();
 
   std::vector<RankAnswers> all = group.all_gather(own);
   for (const RankAnswers& rank : all) {

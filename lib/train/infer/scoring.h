@@ -19,7 +19,10 @@ class Scorer {
   /// Every rank calls `pause` between batches, and `pause` may throw.
   Scorer(
       Decoder decoder, const Collator& collator, Group& group, std::function<void()> pause = [] {})
-      : decoder_(std::move(decoder)), collator_(collator), group_(group), pause_(std::move(pause)) {}
+      : decoder_(std::move(decoder)),
+        collator_(decoder_.head().fit(collator)),
+        group_(group),
+        pause_(std::move(pause)) {}
 
   [[nodiscard]] const Collator& collator() const { return collator_; }
   [[nodiscard]] Group& group() const { return group_; }

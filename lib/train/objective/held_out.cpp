@@ -8,8 +8,7 @@ std::vector<Json> evaluate_scores(const Objective& objective, BatchView examples
   int64_t answers = 1;
   for (const Example* example : examples) answers = std::max(answers, std::ssize(example->answers));
   const int64_t at_once = std::clamp<int64_t>((1 << 16) / (answers * answers), 1, 64);
-  const Collator collator{.score_prompt = objective.scores_prompt(),
-                          .has_reward_head = objective.has_reward_head()};
+  const Collator collator = objective.collator();
   std::vector<Json> results;
   for (const Batch& batch : cut_into_batches(examples, at_once)) {
     const StreamTensors stream = unpadded_tensors(collator, batch, at::kCPU);

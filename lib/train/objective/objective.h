@@ -20,7 +20,10 @@ class Objective {
   explicit Objective(const ObjectiveConfig& config);
 
   [[nodiscard]] bool needs_reference() const { return algorithm_.has_reference; }
-  [[nodiscard]] bool has_reward_head() const { return algorithm_.has_reward_head; }
+  /// A collator with only the settings that decide which tokens are scored.
+  [[nodiscard]] Collator collator() const {
+    return {.score_prompt = scores_prompt_, .has_reward_head = algorithm_.has_reward_head};
+  }
   [[nodiscard]] bool scores_prompt() const { return scores_prompt_; }
   [[nodiscard]] double beta() const { return beta_of(config_); }
 

@@ -46,7 +46,7 @@ std::optional<double> total_epsilon(Accountant& accountant, const Lineage& earli
 Json read_ledger_file(const fs::path& path, std::string_view if_damaged) {
   try {
     return read_checksummed_json(path, kLedgerFormat);
-  } catch (const LaterFormat&) {
+  } catch (const NewerFormatError&) {
     throw;
   } catch (const InputError& error) {
     throw InputError("the privacy ledger is damaged ({}), so {}", error.what(), if_damaged);

@@ -149,7 +149,8 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
 
 void run_selftest(std::ostream& out, Config config, SelftestChoices choices) {
   const bool on_cpu = config.training.device == Device::cpu || gpu::count() == 0;
-  if (on_cpu && choices.collectives && !config.distributed.processes && detect_world().launcher.empty())
+  if (on_cpu && choices.collectives && !config.distributed.processes &&
+      detect_world().launcher == Launcher::none)
     config.distributed.processes = 2;
   const auto check = [&](Group& group) {
     std::ostream nowhere(nullptr);
@@ -170,7 +171,7 @@ void run_selftest(std::ostream& out, Config config, SelftestChoices choices) {
     if (!collectives_agree)
       throw RunError("a collective gave a wrong result; check the network, and train on one rank meanwhile");
   };
-  run_on_ranks(config, check, choices.collectives);
+  run_on_ranks(config.distributed, config.training, check, choices.collectives);
 }
 
 void check_kernels(const ops::Backend& backend, bool compile, const ModelSpec& model) {

@@ -20,7 +20,7 @@ struct Heads {
   int64_t window = 0;                   ///< how many positions a query sees, its own included; 0 for all
 
   /// Whether a GPU runs these heads with flash attention, and not with the memory-efficient kernel.
-  [[nodiscard]] bool take_flash(at::ScalarType type) const { return type != at::kFloat && width <= 256; }
+  [[nodiscard]] bool uses_flash(at::ScalarType type) const { return type != at::kFloat && width <= 256; }
 
   auto operator<=>(const Heads&) const = default;
 };
@@ -61,7 +61,7 @@ std::unique_ptr<Attention> tiled_attention(const std::vector<Sequence>& sequence
 /// The plain version of attention: LibTorch's flash kernel on each sequence in turn, in float32 at least.
 std::unique_ptr<Attention> sequence_attention(const std::vector<Sequence>& sequences, Heads heads);
 
-/// Varlen attention on a GPU: flash attention or the memory-efficient kernel, by Heads::take_flash(). The
+/// Varlen attention on a GPU: flash attention or the memory-efficient kernel, by Heads::uses_flash(). The
 /// packing is device data, so that one captured graph serves any stream of its shape. Only flash attention
 /// takes trunks, and only where no window cuts in.
 std::unique_ptr<Attention> packed_attention(Kernels kernels, const Packing<at::Tensor>& packing,

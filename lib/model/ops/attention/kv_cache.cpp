@@ -108,7 +108,7 @@ void CachedAttention::list(std::vector<CachedPiece> pieces, Upload& lists) {
 void CachedAttention::attend_listed(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
                                     const at::Tensor& out) const {
   std::span queries = records_in<const CachedQuery>(listed_.queries);
-  if (listed_.keys > 0 && heads.take_flash(qkv.scalar_type()) && heads.width % 8 == 0) {
+  if (listed_.keys > 0 && heads.uses_flash(qkv.scalar_type()) && heads.width % 8 == 0) {
     const auto by_head = [&](const at::Tensor& rows) { return rows.unflatten(1, {-1, heads.width}); };
     const auto seen = by_head(cache.index_select(0, listed_.places.narrow(0, 0, listed_.keys))).chunk(2, 1);
     const bool slides = heads.window > 0 && listed_.longest_keys > heads.window;

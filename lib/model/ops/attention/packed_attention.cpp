@@ -65,7 +65,7 @@ class PackedAttention final : public Attention {
   /// Keeps the log-sum-exps, two tensors for the operator's backward, and the trunks' log-sum-exps if any.
   [[nodiscard]] Attended forward(const at::Tensor& qkv) const override {
     const TimedOp timed("attention");
-    const bool is_flash = heads_.take_flash(qkv.scalar_type());
+    const bool is_flash = heads_.uses_flash(qkv.scalar_type());
     TORCH_CHECK(!trunks_ || (is_flash && !slides_), "trunks need flash attention, and no window");
     Attended attended = is_flash ? flash_forward(qkv, own_) : efficient_forward(operands(qkv, own_));
     if (trunks_) {
@@ -95,7 +95,7 @@ class PackedAttention final : public Attention {
     const TimedOp timed("attention");
     const at::Tensor upstream = by_head(d_out);
     const Attended by_heads{by_head(attended.out), attended.kept};
-    const Operands own = heads_.take_flash(qkv.scalar_type())
+    const Operands own = heads_.uses_flash(qkv.scalar_type())
                              ? flash_backward(upstream, qkv, by_heads, attended.kept[0], own_)
                              : efficient_backward(upstream, operands(qkv, own_), by_heads);
     const Operands trunk =

@@ -42,7 +42,7 @@ HWY_INLINE void decode_nibbles(const uint8_t* codes, int64_t count, const float*
 void decode_blocks(const QuantizedCodes& matrix, int64_t begin, int64_t size, float* out) {
   for (int64_t done = 0, block = begin / matrix.block; done < size; done += matrix.block, ++block) {
     const float scale = matrix.scale_codes == nullptr ? matrix.scales[block]
-                                                      : matrix.scale_book[matrix.scale_codes[block]] *
+                                                      : matrix.scale_codebook[matrix.scale_codes[block]] *
                                                                 matrix.scales[block / matrix.nested_block] +
                                                             *matrix.offset;
     decode_nibbles(matrix.codes + (begin + done) / 2, std::min(matrix.block, size - done), matrix.book, scale,

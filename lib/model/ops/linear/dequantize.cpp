@@ -29,7 +29,7 @@ void plain_dequantize(const QuantizedMatrix& matrix, const at::Tensor& out) {
   }
   at::Tensor scales = matrix.scales;
   if (format.is_nested) {
-    scales = look_up(matrix.scale_book, matrix.scale_codes)
+    scales = look_up(matrix.scale_codebook, matrix.scale_codes)
                  .mul_(repeated(scales, QuantizedFormat::kNestedBlock, 0, matrix.scale_codes.numel()))
                  .add_(matrix.offset);
   }
@@ -48,7 +48,7 @@ QuantizedCodes codes_of(const QuantizedMatrix& matrix) {
           raw<float>(matrix.book),
           raw<uint8_t>(matrix.codes),
           raw<float>(matrix.scales),
-          raw<float>(matrix.scale_book),
+          raw<float>(matrix.scale_codebook),
           raw<uint8_t>(matrix.scale_codes),
           raw<float>(matrix.offset)};
 }

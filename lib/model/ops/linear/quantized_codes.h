@@ -14,7 +14,7 @@ struct QuantizedCodes {
   const float* book;
   const uint8_t* codes;
   const float* scales;
-  const float* scale_book;  ///< null, like the next two, unless the scales are nested
+  const float* scale_codebook;  ///< null, like the next two, unless the scales are nested
   const uint8_t* scale_codes;
   const float* offset;
 };

@@ -55,7 +55,7 @@ void for_delta_heads(const DeltaInputs& in, const DeltaHeads& heads, const Token
 }
 
 bool takes_cuda_kernel(Kernels kernels, const DeltaHeads& heads) {
-  return kernels == Kernels::cuda && heads.suit_cuda();
+  return kernels == Kernels::cuda && heads.fit_cuda_kernel();
 }
 
 cuda::DeltaRule describe_rule(const DeltaInputs& in, const DeltaHeads& heads, const at::Tensor& segments) {

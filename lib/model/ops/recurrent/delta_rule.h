@@ -21,7 +21,9 @@ struct DeltaHeads {
   [[nodiscard]] int64_t values() const { return value * value_width; }
   [[nodiscard]] int64_t qkv() const { return 2 * keys() + values(); }
   /// Whether the CUDA kernel supports these heads. Wider heads run the plain version.
-  [[nodiscard]] bool suit_cuda() const { return std::max(key_width, value_width) <= cuda::kWidestDeltaHead; }
+  [[nodiscard]] bool fit_cuda_kernel() const {
+    return std::max(key_width, value_width) <= cuda::kWidestDeltaHead;
+  }
 };
 
 /// The inputs of the delta rule, or their gradients.
