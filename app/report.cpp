@@ -31,9 +31,11 @@ void add_report_command(CLI::App& app) {
     const std::vector<RunRecord> runs = read_runs(folders);
     const std::string out =
         stated.value_or(fs::path(folders.size() == 1 ? folders[0] : "") / run_files::kReport);
+    const bool quotes_rows = runs.size() == 1 && runs[0].summary.answers;
     OutputFile(out, kPageSignature)
         .write(at_place(fmt::format("the files of {}", fmt::join(folders, ", ")),
-                        [&] { return report_page(runs); }));
+                        [&] { return report_page(runs); }),
+               quotes_rows ? Readers::owner : Readers::anyone);
     if (out == "/dev/stdout") return;
     if (runs.size() > 1) notice(describe_best_run(runs));
     std::cout << printable(fmt::format("wrote {}\n", out));

@@ -121,7 +121,8 @@ class Run {
     try {
       return load_inputs(config_, Intent::resume, group_);
     } catch (const InputError& error) {
-      throw InputError("{}\nThe checkpoint is as it was. {}", error.what(), advise_on_training_on(*resumed_));
+      throw InputError("{}\nThe checkpoint is as it was, and resumes once this is mended. {}", error.what(),
+                       advise_on_training_on(*resumed_));
     }
   }
 

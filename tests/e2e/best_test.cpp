@@ -136,6 +136,9 @@ TEST_CASE("files that quote held-out rows are for their owner alone") {
   for (const char* name :
        {"report.html", "summary.json", "checkpoints/step-000001/manifest.json", "conversations.keys"})
     CHECK(fs::status(job.folder / name).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+  REQUIRE(run_prefopt({"report", job.folder}).status == 0);
+  CHECK(fs::status(job.folder / "report.html").permissions() ==
+        (fs::perms::owner_read | fs::perms::owner_write));
 }
 
 TEST_CASE("each held-out source is reported as it would be alone") {

@@ -55,6 +55,23 @@ TEST_CASE("a model and its export are prompted as the model was trained") {
           trained);
 }
 
+TEST_CASE("a model is prompted as most of its rows were, whatever their feedback") {
+  const auto turn = [](const char* role, const std::string& text) {
+    return Json::array({Json{{"role", role}, {"content", text}}});
+  };
+  std::string rows = plain_pairs(3);
+  for (int index = 0; index < 4; ++index) {
+    Json row{{"prompt", turn("user", fmt::format("Chat {}", index))}};
+    row[index < 2 ? "completion" : "chosen"] = turn("assistant", "Yes.");
+    if (index >= 2) row["rejected"] = turn("assistant", "No.");
+    rows += row.dump() + "\n";
+  }
+  const Job job;
+  job.complete(one_step() + Strings{"objective.algo=sft", "data.as_chat=false",
+                                    "data.train=" + job.scratch.write("rows.jsonl", rows)});
+  CHECK(read_json_object(job.folder / "model/prefopt.json")["reading"]["prompt_form"] == "chat");
+}
+
 TEST_CASE("a reward model scores alike once it has left its run") {
   const Job job;
   const std::string rows = job.scratch.write("rows.jsonl", plain_pairs(8));

@@ -159,8 +159,10 @@ TEST_CASE("a run that is stopped while it samples, judges or trains resumes to t
 TEST_CASE("a judge ends with a run that is killed, and when any rank is asked to stop") {
   const Job job;
   const bool kills = GENERATE(true, false);
+  const char* wrapper = GENERATE("", "exec timeout 600 ");  // `timeout` makes itself a group's leader.
   const std::string script =
-      fmt::format("sleep 600 & echo $! > '{}'; echo judging now >&2; wait", job.scratch.path("pid"));
+      fmt::format("{}sh -c 'sleep 600 & echo $! > \"$0\"; echo judging now >&2; wait' '{}'", wrapper,
+                  job.scratch.path("pid"));
   Process run(job.command(online(job, script) +
                           Strings{kills ? "distributed.processes=1" : "distributed.processes=2"}));
   run.await("judging now");

@@ -26,11 +26,11 @@ OutputFile::OutputFile(const std::string& name, std::string_view signature)
     throw InputError("{} exists, and is not an earlier result of this command; name another file", name);
 }
 
-void OutputFile::write(std::string_view content) const {
+void OutputFile::write(std::string_view content, Readers readers) const {
   if (is_stream_) {
     File(path_, File::Mode::append).write(content);
   } else {
-    write_file_atomically(path_, content);
+    write_file_atomically(path_, content, readers);
   }
 }
 

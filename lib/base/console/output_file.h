@@ -12,7 +12,7 @@ class OutputFile {
   OutputFile(const std::string& name, std::string_view signature);
 
   /// Writes the file atomically, unless it is a pipe or a device.
-  void write(std::string_view content) const;
+  void write(std::string_view content, Readers readers = Readers::anyone) const;
   /// Writes the file, and first moves an earlier file that differs to a numbered name.
   void write_and_keep_earlier(std::string_view content) const;
 

@@ -19,7 +19,7 @@ class TreeBuilder {
     return spells_numbers() ? add(spelling) : add(value);
   }
   bool string(std::string& value) { return add(value); }
-  static bool binary(typename Document::binary_t& /*value*/) { return false; }
+  static bool binary(Document::binary_t& /*value*/) { return false; }
   bool key(std::string& name) {
     auto& members = open_.back().members;
     if (std::ssize(members) == rules_.most_keys)
@@ -50,7 +50,7 @@ class TreeBuilder {
   /// An object or an array that has not ended yet.
   struct Container {
     std::vector<std::pair<std::string, Document>> members;
-    typename Document::array_t items;
+    Document::array_t items;
   };
 
   [[nodiscard]] bool spells_numbers() const { return rules_.is_row && open_.size() == 2; }

@@ -20,8 +20,8 @@
 namespace prefopt {
 namespace {
 
-/// Starts a program in the process group `group`, or in a new one if that is 0. Returns an errno, or 0.
-int spawn(std::vector<std::string> command, int input, int output, pid_t group, pid_t& started) {
+/// Starts a program as the leader of a new process group. Returns an errno, or 0.
+int spawn(std::vector<std::string> command, int input, int output, pid_t& started) {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
@@ -32,7 +32,7 @@ int spawn(std::vector<std::string> command, int input, int output, pid_t group, 
   ::sigemptyset(&ignored);
   for (const int number : {SIGPIPE, SIGXFSZ}) ::sigaddset(&ignored, number);
   ::posix_spawnattr_setsigdefault(&attributes, &ignored);
-  ::posix_spawnattr_setpgroup(&attributes, group);
+  ::posix_spawnattr_setpgroup(&attributes, 0);
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
   std::vector<char*> arguments;
   for (std::string& word : command) arguments.push_back(word.data());
@@ -85,10 +85,11 @@ Subprocess::Subprocess(std::vector<std::string> command, std::string_view input)
   open_pipe(watched, watchdog_pipe_);
 
   std::signal(SIGCHLD, SIG_DFL);  // An inherited SIG_IGN would discard the exit status.
-  int cause = spawn({"/bin/sh", "-c", "trap '' TERM INT HUP USR1; read -r line; kill -s KILL 0"},
-                    watched.number, STDERR_FILENO, 0, watchdog_);
+  int cause = spawn(command, input_.number, printed.number, pid_);
   require(cause == 0, cause);
-  cause = spawn(command, input_.number, printed.number, watchdog_, pid_);
+  cause = spawn(
+      {"/bin/sh", "-c", fmt::format("trap '' TERM INT HUP USR1; read -r line; kill -s KILL -- -{}", pid_)},
+      watched.number, STDERR_FILENO, watchdog_);
   if (cause != 0) kill_group();
   require(cause == 0, cause);
 }
@@ -96,8 +97,8 @@ Subprocess::Subprocess(std::vector<std::string> command, std::string_view input)
 Subprocess::~Subprocess() { kill_group(); }
 
 void Subprocess::kill_group() const {
-  // The watchdog has not been reaped, so its pid still names this group.
-  ::kill(-watchdog_, SIGKILL);
+  // The program has not been reaped, so its pid still names its group.
+  ::kill(-pid_, SIGKILL);
   for (const pid_t child : {watchdog_, pid_}) {
     if (child > 0 && ::kill(child, SIGKILL) == 0) ::waitpid(child, nullptr, 0);
   }

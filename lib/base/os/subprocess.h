@@ -44,7 +44,7 @@ class Subprocess {
   Descriptor input_;
   Descriptor output_;
   Descriptor watchdog_pipe_;  ///< a pipe to the watchdog, which closes however this process ends
-  pid_t watchdog_ = 0;        ///< the group's leader, which kills the group when that pipe closes
+  pid_t watchdog_ = 0;        ///< a shell that kills the program's group when that pipe closes
   pid_t pid_ = 0;
   std::string failure_;
 };

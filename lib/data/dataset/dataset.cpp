@@ -130,6 +130,17 @@ EncodedSource load_examples(const SourceFiles& files, const EncodingSettings& se
   }
 }
 
+/// Loads an online source into `prompts`. The result has its report and digest, but no examples.
+EncodedSource load_online_prompts(const SourceFiles& files, const EncodingSettings& settings,
+                                  int64_t max_tokens, const Encoder& encoder,
+                                  std::vector<OnlinePrompt>& prompts) {
+  EncodedPrompts loaded = load_prompts(files, settings, max_tokens, encoder);
+  prompts = std::move(loaded.prompts);
+  // A round's SFT takes the best of its own samples, so the source's scores need no scale.
+  loaded.report.counts.findings.score_range.clear();
+  return {{{}, {}, {}, loaded.token_digest}, std::move(loaded.report)};
+}
+
 /// Moves a source's examples or prompts to the end of `all`, and numbers their rows after `earlier_rows`.
 template <class Item>
 void append_rows(std::vector<Item>& all, std::vector<Item> items, int64_t earlier_rows) {
@@ -147,26 +158,24 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
   const bool trains = purpose == Purpose::train;
   const char* key = trains ? "data.train" : "data.eval";
   const std::vector<Source>& sources = trains ? stated.train : stated.eval;
+  std::vector<Example>& examples = trains ? data.train : data.eval;
   const std::vector<std::string> names = short_names(sources);
+  const bool reads_prompts = trains && config.is_online();
   SplitReport split_report;
   for (const Source& source : sources) {
     EncodingSettings settings = settings_for(config, source, encoder, data.max_length, trains);
-    settings.hides_data = trains && data.hides_data;
+    settings.hides_data = settings.is_private && data.hides_data;
     settings.row.refuses_media = options.refuses_media;
     if (settings.max_rows) *settings.max_rows -= split_report.counts.rows;
     if (settings.max_rows == 0) break;
     const SourceFiles files =
         at_place(key, [&] { return find_files(source, purpose, HubSettings::from_environment()); });
     if (data.hides_data) units.require_once(files, key);
-    const bool reads_prompts = trains && config.is_online();
+
     std::vector<OnlinePrompt> prompts;
     auto [tokens, report, from_cache] = while_reading(source.path, [&] {
-      if (!reads_prompts) return load_examples(files, settings, encoder, threads, config.is_online());
-      EncodedPrompts loaded = load_prompts(files, settings, config.online.max_tokens, encoder);
-      prompts = std::move(loaded.prompts);
-      // A round's SFT takes the best of its own samples, so the source's scores need no scale.
-      loaded.report.counts.findings.score_range.clear();
-      return EncodedSource{{{}, {}, {}, loaded.token_digest}, std::move(loaded.report)};
+      return reads_prompts ? load_online_prompts(files, settings, config.online.max_tokens, encoder, prompts)
+                           : load_examples(files, settings, encoder, threads, config.is_online());
     });
     refuse_unapplied_feedback(source.path, settings, report.counts, hints_that_matter(config, trains));
     if (!settings.hides_data) warn_of_rows(source.path, settings, report);
@@ -183,7 +192,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                   counts);
       append_rows(all, std::move(items), split_report.counts.rows);
     };
-    reads_prompts ? keep(data.prompts, prompts) : keep(trains ? data.train : data.eval, tokens.examples);
+    reads_prompts ? keep(data.prompts, prompts) : keep(examples, tokens.examples);
     data.mappings.push_back(tokens.mapping);
     split_report.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
                                   tokens.token_digest, names[split_report.parts.size()]});

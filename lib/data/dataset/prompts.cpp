@@ -50,13 +50,13 @@ Row make_prompt(const std::string& text, PromptForm form, const std::optional<st
 
 PromptForm prompt_form(const DataConfig& stated, const Dataset& data, const Tokenizer& tokenizer) {
   if (stated.as_chat == true) return PromptForm::chat;
-  const Counts counts = data.public_counts();
-  const auto most =
-      std::ranges::max_element(counts.kinds, {}, [](const auto& entry) { return entry.second; });
-  if (most == counts.kinds.end() || most->first.is(Notation::token_ids))
-    return tokenizer.has_chat_template() ? PromptForm::chat : PromptForm::text;
-  if (most->first.is_conversation()) return PromptForm::chat;
-  return most->first.is(Notation::transcripts) ? PromptForm::transcript : PromptForm::text;
+  const PromptForm usual = tokenizer.has_chat_template() ? PromptForm::chat : PromptForm::text;
+  std::map<PromptForm, int64_t, std::greater<>> rows{{usual, 0}};  // A tie goes to the chat.
+  for (const auto& [kind, count] : data.public_counts().kinds) {
+    const PromptForm plain = kind.is(Notation::transcripts) ? PromptForm::transcript : PromptForm::text;
+    rows[kind.is(Notation::token_ids) ? usual : kind.is_conversation() ? PromptForm::chat : plain] += count;
+  }
+  return std::ranges::max_element(rows, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
 Row in_form(const PromptRow& prompt, PromptForm form) {

@@ -98,7 +98,7 @@ void require_same_weights(const Checkpoint& checkpoint, const Json& described) {
 
 std::string advise_on_training_on(const Checkpoint& checkpoint) {
   return fmt::format(
-      "To train on from its weights, run `prefopt export {} NEW`, and start a new run from NEW",
+      "To train on from its weights instead, run `prefopt export {} NEW`, and start a new run from NEW",
       shell_quote(checkpoint.path.string()));
 }
 

@@ -15,8 +15,8 @@ namespace {
 
 class RewardJudge final : public Judge {
  public:
-  RewardJudge(const std::string& name, TrainingConfig hardware)
-      : hardware_(std::move(hardware)),
+  RewardJudge(const std::string& name, const TrainingConfig& hardware)
+      : hardware_(hardware),
         saved_(name, std::nullopt),
         tokenizer_(saved_.tokenizer_source()),
         encoder_(tokenizer_, saved_.model.spec.vocabulary, saved_.model.spec.eos),

@@ -42,7 +42,8 @@ void Scorer::score_micro_batch(BatchView batch, std::vector<at::Tensor>& tables)
     }
   };
   const auto halve = [&] {
-    if ((most = std::min(most, batch.size()) / 2) == 0) return false;
+    most = std::min(most, batch.size()) / 2;
+    if (most == 0) return false;
     warn("scoring ran out of memory, and goes on in smaller pieces");
     ++splits_;
     return true;

@@ -51,6 +51,7 @@ Batch mismatches_of(BatchView examples) {
 void set_kl_baseline(BatchView examples, const ScoreFunction& score) {
   const Phase phase("KL baseline");
   const Batch mismatches = mismatches_of(examples);
+  if (mismatches.empty()) return;
   const std::vector<ExampleScores> scores = score(mismatches);
   double sum = 0;
   for (size_t index = 0; index < mismatches.size(); ++index) {
