@@ -156,9 +156,9 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                        const LoadOptions& options, Dataset& data, PrivacyUnits& units) {
   const DataConfig& stated = config.data;
   const bool trains = purpose == Purpose::train;
-  const char* key = trains ? "data.train" : "data.eval";
-  const std::vector<Source>& sources = trains ? stated.train : stated.eval;
-  std::vector<Example>& examples = trains ? data.train : data.eval;
+  const auto [key, sources, examples] = trains
+                                            ? std::tuple("data.train", std::span(stated.train), &data.train)
+                                            : std::tuple("data.eval", std::span(stated.eval), &data.eval);
   const std::vector<std::string> names = short_names(sources);
   const bool reads_prompts = trains && config.is_online();
   SplitReport split_report;
@@ -192,7 +192,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                   counts);
       append_rows(all, std::move(items), split_report.counts.rows);
     };
-    reads_prompts ? keep(data.prompts, prompts) : keep(examples, tokens.examples);
+    reads_prompts ? keep(data.prompts, prompts) : keep(*examples, tokens.examples);
     data.mappings.push_back(tokens.mapping);
     split_report.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
                                   tokens.token_digest, names[split_report.parts.size()]});
