@@ -38,6 +38,21 @@ std::vector<PromptRow> distinct(std::vector<PromptRow> prompts) {
   return prompts;
 }
 
+/// Removes the prompts that either model was trained on, if a judge is to rate the answers.
+std::vector<PromptRow> held_out(std::vector<PromptRow> prompts, const CompareRequest& request) {
+  if (!request.judge) return prompts;
+  Conversations trained = conversations_behind(request.models[0]);
+  trained.add(conversations_behind(request.models[1]));
+  const auto count = std::erase_if(
+      prompts, [&](const PromptRow& prompt) { return trained.contains(conversation_key(prompt.row)); });
+  if (prompts.empty())
+    throw InputError(
+        "one of the models was trained on every prompt, so a win rate would flatter it; name other prompts, "
+        "or to judge these anyway, compare the result of `prefopt export`");
+  if (count > 0) notice(fmt::format("{} of the prompts were trained on, and are left out", count));
+  return prompts;
+}
+
 std::optional<JudgeConfig> parse_judge(const CompareRequest& request) {
   if (!request.judge) return std::nullopt;
   return at_place("--judge", [&] {
@@ -214,7 +229,7 @@ std::string judge_pairs(Judge& judge, int64_t samples, Comparison& comparison) {
 }  // namespace
 
 void compare(const CompareRequest& request, std::ostream& out) {
-  const std::vector<PromptRow> prompts = distinct(request.read());
+  const std::vector<PromptRow> prompts = held_out(distinct(request.read()), request);
   if (request.answers_file && fs::weakly_canonical(expand_home(*request.answers_file)) ==
                                   fs::weakly_canonical(expand_home(request.page)))
     throw InputError("--answers and the page are both {}; name two files", request.page);

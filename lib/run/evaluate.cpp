@@ -91,8 +91,8 @@ RunMatch compare_with_run(const Config& config, const fs::path& run) {
           {"data.train", "data.eval", "data.max_", "data.columns", "data.winner", "training.seed"});
       config.data.eval.empty() && !split.empty()) {
     throw InputError(
-        "the run held out other rows, so these may have been trained on: {}; evaluate {} instead, or name "
-        "rows in data.eval",
+        "the run held out other rows, so these may have been trained on: {}; name rows in data.eval with "
+        "data.eval_fraction=0, or evaluate {} on any that it held out",
         split, its_config.string());
   }
   if (const std::string measure = differences_in({"model.", "objective."}); !measure.empty())
@@ -131,8 +131,10 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   config.online.judge.reset();
   const ops::Backend backend = ops::start_single_process(config.training);
 
-  Inputs inputs(config);
-  if (run) inputs.data.leave_out(Conversations(*run / run_files::kConversations));
+  Inputs inputs(config, Intent::evaluate);
+  inputs.data.leave_out(conversations_behind(saved.source),
+                        "name other rows in data.eval, or to score these anyway, pass the result of `prefopt "
+                        "export` as --model");
   config.data.max_length = inputs.data.decided_length(config.data);
   saved.model.fit_rope(config.data.max_length);
   at_place("--model", [&] { inputs.require_same_tokens(saved.tokenizer_source(), saved.model.spec); });

@@ -337,11 +337,12 @@ class Run {
     return summary;
   }
 
-  /// Stores the keys of the training conversations, so that a later evaluation can leave them out.
+  /// Stores the keys of all conversations behind the model, so that a later evaluation can leave them out.
   void record_conversations() const {
     if (!group_.leads() || config_.privacy.is_enabled()) return;
-    write_file_atomically(folder_.path() / run_files::kConversations, trained_conversations_.bytes(),
-                          Readers::owner);
+    Conversations all = inputs().data.trained_conversations();
+    all.add(inputs().earlier_conversations);
+    write_file_atomically(folder_.path() / run_files::kConversations, all.bytes(), Readers::owner);
   }
 
   /// Logs the run's setup, and gives every warning that is known before the first step.
@@ -367,7 +368,7 @@ class Run {
   const Neighbours neighbours_;
   const std::unique_ptr<LoadedInputs> loaded_;
   Json digests_;
-  const Conversations trained_conversations_ = inputs().data.trained_conversations();
+
   RunState state_;
   const Objective objective_;
   const RunSettings settings_;

@@ -67,6 +67,11 @@ std::optional<fs::path> run_folder_of(const fs::path& model) {
   return fs::exists(model) && is_run_folder(run) ? std::optional(run) : std::nullopt;
 }
 
+Conversations conversations_behind(const std::string& model) {
+  const auto run = run_folder_of(expand_home(model));
+  return run ? Conversations(*run / run_files::kConversations) : Conversations();
+}
+
 StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, Weights kind)
     : embedding_(layout.naming().embedding) {
   if (!has_shards(source.folder())) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/encode/conversations.h"
 #include "data/encode/source_encoder.h"
 #include "data/text/tokenizer.h"
 #include "model/loaded_model.h"
@@ -40,6 +41,9 @@ class StoredWeights {
 
 /// The folder of the run that a model, an adapter or a checkpoint lies in, if it lies in one.
 std::optional<fs::path> run_folder_of(const fs::path& model);
+
+/// The conversations that a model and its earlier stages were trained on. Empty unless it lies in its run.
+Conversations conversations_behind(const std::string& model);
 
 /// A model as a user may name it: a run, a checkpoint, a model, or an adapter with its base. No weights are
 /// fetched.

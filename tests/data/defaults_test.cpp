@@ -222,6 +222,54 @@ TEST_CASE("a workbook's cells read as a spreadsheet shows them") {
       {"Prompt": "When?", "Completion": "2024-02-29", "Label": ""}])"));
 }
 
+TEST_CASE("an error in a workbook's cell is not an answer") {
+  if (PREFOPT_XLSX == 0) SKIP("this build reads no workbooks");
+  CHECK_THAT(refusal([] { load_tiny({"data.train=tests/fixtures/tables/error-cell.xlsx"}); }),
+             ContainsSubstring("row 2: column \"chosen\": found null"));
+}
+
+TEST_CASE("a thumb that is stored as a class's number is read by the class's name") {
+  if (PREFOPT_PARQUET == 0) SKIP("this build has no Arrow");
+  const std::string name = GENERATE("class-labels.parquet", "class-labels");
+  const Dataset data = load_tiny({"objective.algo=kto", "data.train=tests/fixtures/tables/" + name});
+  REQUIRE(data.train.size() == 2);
+  CHECK(data.train[0].answers[0].label == 1);  // The file has 0, which it calls "good".
+  CHECK(data.train[1].answers[0].label == 0);
+}
+
+TEST_CASE("SFT stops at a column that rejects an answer, whatever its name and its file's format") {
+  const auto cause = [](const std::string& cells) {
+    return refusal(
+        [&] { Loaded(R"({"prompt": "Q", "completion": "No.", )" + cells + "}", {"objective.algo=sft"}); });
+  };
+  for (const char* cells : {R"("status": "rejected")", R"("x": "Dislike")", R"("upvotes": 0)"})
+    CHECK_THAT(cause(cells), ContainsSubstring("may be a label"));
+  CHECK_NOTHROW(
+      Loaded(R"({"prompt": "Q", "completion": "negative", "mood": "negative", "is_long": false, "n": 0})",
+             {"objective.algo=sft"}));
+  if (PREFOPT_PARQUET == 0) SKIP("this build has no Arrow");
+  CHECK_THAT(
+      refusal([] { load_tiny({"objective.algo=sft", "data.train=tests/fixtures/tables/status.parquet"}); }),
+      ContainsSubstring("may be a label"));
+}
+
+TEST_CASE("feedback on the last message can be named") {
+  Json answer = said("assistant", "No.");
+  answer["feedback"] = "thumbs_down";
+  const Loaded loaded(Json{{"messages", {said("user", "Q"), answer}}}.dump(),
+                      {"objective.algo=kto", "data.columns={label: messages.feedback}"});
+  CHECK(loaded.data.train.at(0).answers[0].label == 0);
+}
+
+TEST_CASE("a list that Python has printed is named as the cause") {
+  CHECK_THAT(refusal([] { Loaded(R"({"prompt": "Q", "answers": "['a', 'b']", "scores": "[5, 1]"})", {}); }),
+             ContainsSubstring("json.dumps"));
+}
+
+TEST_CASE("spellings of one person's id are one unit") {
+  CHECK(unit_of({{"email", " Ann@x.example"}}, "email") == unit_of({{"email", "ann@X.example"}}, "email"));
+}
+
 TEST_CASE("neither the order of the rows nor their metadata decides what is trained on") {
   const std::string algo = GENERATE("dpo", "sft");
   Strings lines;

@@ -72,6 +72,45 @@ TEST_CASE("a model is prompted as most of its rows were, whatever their feedback
   CHECK(read_json_object(job.folder / "model/prefopt.json")["reading"]["prompt_form"] == "chat");
 }
 
+TEST_CASE("rows that an earlier stage trained on are not held out") {
+  const Job first, second, third;
+  const auto rows = [&](int count) {
+    return first.scratch.write(fmt::format("{}.jsonl", count), plain_pairs(count));
+  };
+  first.complete(one_step() + Strings{"objective.algo=sft", "data.train=" + rows(4)});
+  const std::string start = "model.path=" + (first.folder / "model").string();
+  check_exits_2(second.command({start, "data.train=" + rows(4), "data.eval=null", "data.eval_fraction=0.5"}),
+                "the run that this one starts from");
+
+  second.complete(one_step() + Strings{start});
+  third.complete(
+      {"training.max_steps=1", "model.path=" + (second.folder / "model").string(), "data.eval=" + rows(6)});
+  CHECK(read_json_object(third.folder / "summary.json")["data"]["eval_left_out"] == 4);
+  CHECK(first_line_of({"eval", third.folder})["eval_data/rows"] == 2);
+
+  const Strings compare{"compare",
+                        first.folder,
+                        third.folder,
+                        "--max-tokens",
+                        "2",
+                        "-o",
+                        third.scratch.path("page.html"),
+                        "--judge",
+                        script_judge(third.scratch, kCountsE),
+                        "--prompts"};
+  check_exits_2(compare + Strings{rows(4)}, "was trained on every prompt");
+  CHECK_THAT(run_prefopt(compare + Strings{rows(6)}).err,
+             ContainsSubstring("4 of the prompts were trained on"));
+}
+
+TEST_CASE("a card does not pass off its best step as the saved one") {
+  const Job job;
+  const Json flipped{{"prompt", "Another question"}, {"chosen", "No."}, {"rejected", "Yes."}};
+  job.complete({"training.max_steps=2", "data.train=" + job.scratch.write("rows.jsonl", plain_pairs(8)),
+                "data.eval=" + job.scratch.write("flipped.jsonl", flipped.dump())});
+  CHECK_THAT(contents(job.folder / "model/README.md"), ContainsSubstring("0, by eval_loss; not kept"));
+}
+
 TEST_CASE("a reward model scores alike once it has left its run") {
   const Job job;
   const std::string rows = job.scratch.write("rows.jsonl", plain_pairs(8));

@@ -58,6 +58,10 @@ def make_model(folder: Path, dtype: torch.dtype = torch.float32, shard: str = "5
     for name, parameter in [*model.named_parameters(), *model.named_buffers()]:
         if (parameter.ndim == 1 and parameter.requires_grad) or name.endswith("layer_scalar"):
             parameter.data += 0.2 * torch.randn_like(parameter)
+    # The padding token's row starts at zero. A tied head is trained there, and needs that row to end an answer.
+    embedding = model.get_input_embeddings()
+    if embedding.padding_idx is not None and embedding.weight is model.get_output_embeddings().weight:
+        embedding.weight.data[embedding.padding_idx].normal_(0, 0.1)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
     return folder
 

@@ -166,6 +166,11 @@ def record_tables() -> None:
     rows.to_parquet(folder / "rows.parquet", batch_size=3)
     pyarrow.feather.write_feather(rows.data.table, folder / "rows.arrow", chunksize=5)
     rows.add_column("user_id", [7, 7, 7, 8, 9, 9, 10, 10]).to_parquet(folder / "users.parquet")
+    thumbs = datasets.Dataset.from_dict({"prompt": ["Q", "Q"], "completion": ["Yes.", "No."], "label": [0, 1]})
+    labelled = thumbs.cast_column("label", datasets.ClassLabel(names=["good", "bad"]))
+    labelled.to_parquet(folder / "class-labels.parquet")
+    labelled.save_to_disk(folder / "class-labels")
+    thumbs.remove_columns("label").add_column("status", ["accepted", "rejected"]).to_parquet(folder / "status.parquet")
 
 
 def record_shards() -> None:

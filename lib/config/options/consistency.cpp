@@ -131,7 +131,8 @@ void check_training_options(const Config& config) {
             "with training.lr_scheduler constant", "set training.lr_scheduler to linear or cosine");
   refuse_if(training.warmup_steps.has_value(), "training.warmup_ratio", "beside training.warmup_steps",
             "remove that");
-  refuse_if(!data.eval.empty(), "data.eval_fraction", "beside data.eval", "set data.eval to null");
+  refuse_if(!data.eval.empty(), "data.eval_fraction", "beside data.eval",
+            "set data.eval_fraction=0 or data.eval=null");
   for (const char* key : {"output.eval_steps", "output.keep_best", "training.early_stopping"}) {
     refuse_if(data.eval.empty() && data.eval_fraction == 0, key, "with nothing to evaluate",
               "set data.eval or data.eval_fraction");

@@ -64,11 +64,19 @@ std::string find_unused_columns(const ColumnFindings& findings, const RowOptions
       return name == "*" || (plain_name(column) + ".").starts_with(plain_name(name) + ".");
     });
   };
+  // A message's field is listed as ignored since no template prints it, even if it is the row's feedback.
+  const auto is_feedback = [&](const std::string& column) {
+    return column.starts_with("messages.") &&
+           std::ranges::any_of(options.columns.names, [&](const auto& entry) {
+             return (entry.first == Role::label || entry.first == Role::score) &&
+                    entry.second[0].ends_with(column.substr(column.rfind('.')));
+           });
+  };
   std::vector<std::string> causes, all = options.ignored;
   for (const Hint hint : hints) {
     std::vector<std::string> unused;
     for (const auto& [column, its_hint] : findings.ignored) {
-      if (its_hint == hint && !is_ignored(column)) unused.push_back(column);
+      if (its_hint == hint && !is_ignored(column) && !is_feedback(column)) unused.push_back(column);
     }
     if (unused.empty()) continue;
     all.insert(all.end(), unused.begin(), unused.end());

@@ -234,17 +234,17 @@ int64_t Dataset::decided_length(const DataConfig& stated) const {
 Conversations Dataset::trained_conversations() const {
   std::vector<uint64_t> keys;
   for (const OnlinePrompt& prompt : prompts) keys.push_back(prompt.conversation_key);
-  for (const Example& example : train) keys.push_back(example.conversation_key);
+  for (const Example& example : std::span(train).first(prompts.empty() ? train.size() : 0))
+    keys.push_back(example.conversation_key);
   return Conversations(std::move(keys));
 }
 
-void Dataset::leave_out(const Conversations& trained) {
+void Dataset::leave_out(const Conversations& trained, std::string_view advice) {
   const std::vector<Example> found = trained.take_from(eval);
   if (found.empty()) return;
   if (eval.empty())
-    throw InputError(
-        "data.eval: every row is of a conversation that is trained on, so none is held out; name other rows, "
-        "or set data.eval=null and data.eval_fraction=0.1");
+    throw InputError("{}: every row is of a conversation that is trained on, so none is held out; {}",
+                     eval_report ? "data.eval" : "data.eval_fraction", advice);
   std::vector<int64_t> rows;
   for (const Example& example : found) {
     if (rows.empty() || rows.back() != example.row) rows.push_back(example.row);
@@ -252,6 +252,7 @@ void Dataset::leave_out(const Conversations& trained) {
   notice(fmt::format("the evaluation leaves out {} whose conversation is trained on ({})",
                      counted(std::ssize(rows), "row"), list_first_rows(rows)));
   leaked.insert(leaked.end(), found.begin(), found.end());
+  std::ranges::stable_sort(leaked, {}, &Example::row);
 }
 
 std::string Dataset::describe(bool list_rows) const {
@@ -286,7 +287,9 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t conte
   if (!config.data.eval.empty()) {
     data.eval_report = read_split(config, Purpose::eval, encoder, threads, options, data, units);
     // Which rows are evaluated is public, so it must not depend on private ones.
-    if (!data.hides_data) data.leave_out(data.trained_conversations());
+    if (!data.hides_data)
+      data.leave_out(data.trained_conversations(),
+                     "name other rows, or set data.eval=null and data.eval_fraction=0.1");
   } else if (config.data.eval_fraction > 0) {
     data.eval = hold_out_by_prompt(data.train, config.data.eval_fraction, config.training.seed);
     if (data.train_report.counts.has(Notation::whole_texts)) {

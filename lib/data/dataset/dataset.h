@@ -63,8 +63,9 @@ struct Dataset {
   }
   /// The effective `data.max_length`. For `auto` in a run that is not private, it is the longest text's.
   [[nodiscard]] int64_t decided_length(const DataConfig& stated) const;
-  /// Moves the held-out examples of `trained` to `leaked`, with a notice. Throws if none would be left.
-  void leave_out(const Conversations& trained);
+  /// Moves the held-out examples of `trained` to `leaked`, with a notice. If none would be left, it
+  /// throws with `advice`.
+  void leave_out(const Conversations& trained, std::string_view advice);
 
   /// Describes the rows that were read, dropped, cut and held out.
   [[nodiscard]] std::string describe(bool list_rows = false) const;

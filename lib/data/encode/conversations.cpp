@@ -50,13 +50,17 @@ std::string Conversations::bytes() const {
   return std::string(kConversationsHeading).append(bytes_in(std::span(keys_)));
 }
 
-bool Conversations::contains(const Example& example) const {
-  return std::ranges::binary_search(keys_, example.conversation_key);
+void Conversations::add(const Conversations& other) {
+  std::vector<uint64_t> both;
+  std::ranges::set_union(keys_, other.keys_, std::back_inserter(both));
+  keys_ = std::move(both);
 }
 
+bool Conversations::contains(uint64_t key) const { return std::ranges::binary_search(keys_, key); }
+
 std::vector<Example> Conversations::take_from(std::vector<Example>& examples) const {
-  const auto own =
-      std::ranges::stable_partition(examples, [&](const Example& example) { return !contains(example); });
+  const auto own = std::ranges::stable_partition(
+      examples, [&](const Example& example) { return !contains(example.conversation_key); });
   std::vector<Example> taken(std::make_move_iterator(own.begin()), std::make_move_iterator(own.end()));
   examples.erase(own.begin(), own.end());
   return taken;

@@ -14,12 +14,14 @@ uint64_t conversation_key(const Row& row);
 /// A set of conversations' keys.
 class Conversations {
  public:
+  Conversations() = default;
   explicit Conversations(std::vector<uint64_t> keys);
   /// Reads a file that holds the result of bytes(). A missing file gives an empty set.
   explicit Conversations(const fs::path& path);
 
   [[nodiscard]] std::string bytes() const;
-  [[nodiscard]] bool contains(const Example& example) const;
+  void add(const Conversations& other);
+  [[nodiscard]] bool contains(uint64_t key) const;
   /// Removes the examples of these conversations from `examples`, and returns them.
   std::vector<Example> take_from(std::vector<Example>& examples) const;
 

@@ -5,6 +5,7 @@
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
 #include <arrow/util/byte_size.h>
+#include <arrow/util/key_value_metadata.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
 #include <parquet/file_reader.h>
@@ -25,6 +26,23 @@ namespace {
 /// Whether a column is decoded. A judge gets all of a prompt's columns, and other runs only the usable ones.
 bool is_loaded(const std::string& name, const WantedColumns& columns) {
   return columns.only_prompts || is_used_column(name, columns);
+}
+
+/// Whether a column of strings is short enough to hold a word of feedback, and so is read whatever its name.
+bool holds_words(int64_t bytes, int64_t rows) { return bytes <= 4096 + 32 * rows; }
+
+/// The names of 0 and 1 in each column of thumbs that `datasets` has stored as a ClassLabel.
+Json class_names_in(const arrow::Schema& schema, const WantedColumns& columns) {
+  Json named = Json::object();
+  const int index =
+      schema.metadata() && !columns.only_prompts ? schema.metadata()->FindKey("huggingface") : -1;
+  if (index < 0) return named;
+  const Json notes = unpacked(schema.metadata()->value(index));
+  for (const auto& [column, feature] : member(member(notes, "info"), "features").items()) {
+    const Json& names = member(feature, "names");
+    if (names.is_array() && names.size() == 2 && is_label_column(column, columns)) named[column] = names;
+  }
+  return named;
 }
 
 using Batch = std::shared_ptr<arrow::RecordBatch>;
@@ -202,7 +220,13 @@ std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, co
   std::vector<int> leaves;
   for (int leaf = 0; leaf < metadata->num_columns(); ++leaf) {
     const std::string name = metadata->schema()->GetColumnRoot(leaf)->name();
-    if (is_loaded(name, columns))
+    int64_t bytes = 0;
+    for (int group = 0; group < metadata->num_row_groups() && !is_loaded(name, columns); ++group)
+      bytes += std::clamp<int64_t>(metadata->RowGroup(group)->ColumnChunk(leaf)->total_uncompressed_size(), 0,
+                                   INT32_MAX);
+    const parquet::schema::Node& root = *metadata->schema()->GetColumnRoot(leaf);
+    if (is_loaded(name, columns) ||
+        (root.logical_type()->is_string() && holds_words(bytes, metadata->num_rows())))
       leaves.push_back(leaf);
     else
       unread[name] = unread_cell();
@@ -225,6 +249,8 @@ class ArrowRecords final : public RecordReader {
     while (!batch_ || index_ == batch_->num_rows()) {
       guarded([&] {
         batch_ = next_batch_();
+        if (batch_ && !class_names_)
+          class_names_ = std::make_shared<const Json>(class_names_in(*batch_->schema(), columns_));
         if (batch_) drop_unused();
       });
       if (!batch_) return std::nullopt;
@@ -232,8 +258,13 @@ class ArrowRecords final : public RecordReader {
       row_bytes_ = arrow::util::TotalBufferSize(*batch_) / std::max<int64_t>(batch_->num_rows(), 1);
     }
     return Record{fmt::format(": row {}", ++rows_), row_bytes_,
-                  [batch = batch_, index = index_++, unread = unread_] {
-                    return Converter().row(*batch, index, unread);
+                  [batch = batch_, index = index_++, unread = unread_, class_names = class_names_] {
+                    Json row = Converter().row(*batch, index, unread);
+                    for (const auto& [column, names] : class_names->items()) {
+                      if (const Json& code = member(row, column); code == 0 || code == 1)
+                        row[column] = names[code.get<size_t>()];
+                    }
+                    return row;
                   }};
   }
 
@@ -241,7 +272,10 @@ class ArrowRecords final : public RecordReader {
   void drop_unused() {
     std::vector<int> used;
     for (int column = 0; column < batch_->num_columns(); ++column) {
-      if (is_loaded(batch_->column_name(column), columns_))
+      const arrow::Array& cells = *batch_->column(column);
+      const bool is_text = arrow::is_string(cells.type_id()) || cells.type_id() == arrow::Type::DICTIONARY;
+      if (is_loaded(batch_->column_name(column), columns_) ||
+          (is_text && holds_words(arrow::util::TotalBufferSize(cells), cells.length())))
         used.push_back(column);
       else
         unread_[batch_->column_name(column)] = unread_cell();
@@ -263,6 +297,7 @@ class ArrowRecords final : public RecordReader {
   std::string name_;
   WantedColumns columns_;
   Json unread_ = Json::object();
+  std::shared_ptr<const Json> class_names_;
   std::function<Batch()> next_batch_;
   Batch batch_;
   int64_t index_ = 0;

@@ -18,6 +18,10 @@ namespace {
 /// A sheet's rows that have any text, by their numbers.
 using Sheet = std::map<int64_t, std::vector<std::string>>;
 
+/// Stands for a cell that holds an error, such as #N/A, which is read as null. XML cannot hold this
+/// character.
+constexpr const char* kErrorCell = "\x01";
+
 /// Calls `visit` with each child of that name, whatever prefix its namespace has.
 void for_elements(pugi::xml_node parent, std::string_view name,
                   const std::function<void(pugi::xml_node)>& visit) {
@@ -153,6 +157,7 @@ class Workbook {
     if (type == "s" && value.as_ullong() >= strings_.size())
       throw InputError("its strings are damaged; copy or save the workbook again");
     if (type == "s") return strings_[value.as_ullong()];
+    if (type == "e") return kErrorCell;
     if (type == "b") return value.as_bool() ? "true" : "false";
     const auto number = type.empty() || type == "n" ? as_number(value.get()) : std::nullopt;
     if (!number) return without_escapes(value.get());
@@ -245,7 +250,9 @@ class WorkbookRecords final : public RecordReader {
     size_t bytes = 0;
     for (size_t column = 0; column < header_.size(); ++column) {
       bytes += row.mapped()[column].size();
-      if (!header_[column].empty()) object[header_[column]] = std::move(row.mapped()[column]);
+      std::string& text = row.mapped()[column];
+      if (!header_[column].empty())
+        object[header_[column]] = text == kErrorCell ? Json() : Json(std::move(text));
     }
     return Record{fmt::format(": row {}", row.key()), bytes, [object = std::move(object)] { return object; }};
   }

@@ -93,6 +93,14 @@ std::string advise_on_known(const RowCells& cells) {
     if (cells.has_column(column) && !cells.find(column)) return advise_on_missing(cells, column);
   }
 
+  for (const auto& [column, value] : cells.object().items()) {
+    if (value.is_string() && value.get_ref<const std::string&>().starts_with("['") &&
+        is_answer_column(column, {}))
+      return fmt::format(
+          "column \"{}\": this is a list as Python prints it; write it with json.dumps, or use JSONL or "
+          "Parquet",
+          excerpt(column));
+  }
   if (cells.has_column("completions") && cells.has_column("labels"))
     return "these are the steps of one answer with a label each, which prefopt has no objective for; join "
            "the steps into a completion with one label";

@@ -174,6 +174,13 @@ bool names_rating(std::string_view path) {
       [&](const char* word) { return words.contains(word); });
 }
 
+bool names_reaction(std::string_view path) {
+  const std::set<std::string> words = words_in(path);
+  return std::ranges::any_of(
+      std::array{"upvotes", "downvotes", "likes", "dislikes", "csat", "satisfaction", "flagged"},
+      [&](const char* word) { return words.contains(word); });
+}
+
 bool names_person(std::string_view path) {
   std::set<std::string> words = words_in(path);
   for (const char* kind : {"id", "uuid", "name", "hash", "key", "number"}) words.erase(kind);
@@ -199,11 +206,11 @@ std::string unit_of(const Json& object, const std::string& column) {
     throw InputError("no column \"{}\"; name the one with the users' ids in privacy.unit_column", column);
   const Json value = cell ? *cell->value : Json();
   static const Normalizer compatible(LargeJson{{"type", "NFKC"}});
-  std::string id(trim(compatible(value.is_string() ? value.get<std::string>() : value.dump())));
+  std::string id = to_lower(trim(compatible(value.is_string() ? value.get<std::string>() : value.dump())));
   // Tools write these for a missing value. Such a row's owner is unknown, and may have other rows.
   constexpr std::array<std::string_view, 8> kGaps{"",    "null", "none", "nan",
                                                   "n/a", "#n/a", "inf",  "infinity"};
-  if (value.is_structured() || value.is_binary() || std::ranges::count(kGaps, to_lower(id)) > 0 ||
+  if (value.is_structured() || value.is_binary() || std::ranges::count(kGaps, id) > 0 ||
       (id.starts_with('#') && id.ends_with('!')))
     throw InputError("column \"{}\", which is privacy.unit_column, must hold an id: a text or a number",
                      column);

@@ -72,13 +72,15 @@ Hint hint_of(std::string_view path);
 
 /// Whether a column is named as a measure of quality, and not as a choice between answers.
 bool names_rating(std::string_view path);
+/// Whether a column is named as readers' reactions, such as upvotes.
+bool names_reaction(std::string_view path);
 /// Whether a column is named as the id of a person.
 bool names_person(std::string_view path);
 /// A row's column names as "a, b, c", for error messages.
 std::string column_names(const Json& object);
 
-/// The id of a row's privacy unit, read from `column`. Spellings of one id, such as 17 and 17.0, give the
-/// same result, since one person split into two units would be protected less.
+/// The id of a row's privacy unit, read from `column`. Spellings of one id, such as 17 and 17.0 or Ann and
+/// ann, give the same result, since one person split into two units would be protected less.
 std::string unit_of(const Json& object, const std::string& column);
 
 }  // namespace prefopt

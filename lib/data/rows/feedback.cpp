@@ -107,6 +107,11 @@ std::optional<double> read_rating(RoleReader& reader) {
 
 /// Reads a thumb as 1 or 0. Returns nothing for a label that `data.thumbs` calls neither.
 std::optional<double> read_thumb(RoleReader& reader, const Cell& cell) {
+  if (cell.value->is_array())
+    throw InputError(
+        "column \"{}\": found several labels, and a row has one; write a row for each judged answer, which "
+        "ends with it",
+        excerpt(cell.column));
   const Thumbs& thumbs = reader.options.thumbs;
   const auto number = as_written_number(*cell.value);
   const bool is_stated = thumbs.has_scale() && (number || !thumbs.up.empty());

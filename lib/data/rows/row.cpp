@@ -399,9 +399,19 @@ class RowReader : RoleReader {
     return (shape.feedback == Feedback::pair || shape.feedback == Feedback::thumb) && names_rating(path);
   }
 
+  /// Whether a column beside an answer without feedback may say that the answer is bad.
+  [[nodiscard]] bool could_reject(const std::string& path, const Json& value) const {
+    if (shape.feedback != Feedback::none || options.needs != Needs::best_answer || is_blank(value))
+      return false;
+    if (names_reaction(path)) return true;
+    const std::string word =
+        value.is_string() ? plain_name(excerpt(value.get_ref<const std::string&>())) : "";
+    return as_thumb(word) == false && word != "false" && word != "no" && !as_number(value) && !holds(value);
+  }
+
   /// Guesses what an unused column holds. `comparisons` limits the checks that read the whole row.
   Hint hint_for(const std::string& path, const Json& value, int& comparisons) const {
-    if (could_rank(path, value)) return Hint::label;
+    if (could_rank(path, value) || could_reject(path, value)) return Hint::label;
     const Hint hint = is_blank(value) ? Hint::none : hint_of(path);
     // A field of one answer is not a part of the common prompt or judgement.
     const bool is_of_an_answer = path.starts_with("completions.") && shape.style == RowShape::Style::chat;

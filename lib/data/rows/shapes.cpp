@@ -237,6 +237,21 @@ bool leads_to(std::string_view path, const std::string& column) {
   return (plain_name(path) + ".").starts_with(column + ".");
 }
 
+bool may_have_role(std::string_view name, Role wanted, const Columns& columns) {
+  const std::string plain = plain_name(name);
+  return any_name(columns,
+                  [&](Role role, std::string_view path) { return role == wanted && leads_to(path, plain); });
+}
+
+/// Narrows a list with a value for each turn to the last turn's, if no other turn has one.
+Cell of_last_turn(Cell cell) {
+  const Json& turns = *cell.value;
+  if (turns.is_array() && !turns.empty() &&
+      std::all_of(turns.begin(), turns.end() - 1, std::mem_fn(&Json::is_null)))
+    cell.value = &turns.back();
+  return cell;
+}
+
 }  // namespace
 
 std::optional<bool> as_thumb(const Json& value) {
@@ -254,6 +269,10 @@ std::optional<bool> as_thumb(const Json& value) {
                                                                     {"👍", "👎"},
                                                                     {"good", "bad"},
                                                                     {"positive", "negative"},
+                                                                    {"pos", "neg"},
+                                                                    {"accepted", "rejected"},
+                                                                    {"pass", "fail"},
+                                                                    {"correct", "incorrect"},
                                                                     {"like", "dislike"},
                                                                     {"liked", "disliked"},
                                                                     {"upvote", "downvote"},
@@ -270,7 +289,9 @@ std::vector<Cell> cells_of(Role role, const RowShape& shape, const RowCells& cel
   std::vector<Cell> found;
   if (const auto* named = named_for(role, shape, columns)) {
     for (const std::string& name : *named) {
-      if (auto cell = cells.find(name)) found.push_back(std::move(*cell));
+      if (auto cell = cells.find(name))
+        found.push_back(role == Role::label || role == Role::score ? of_last_turn(std::move(*cell))
+                                                                   : std::move(*cell));
     }
     return found;
   }
@@ -322,10 +343,15 @@ bool is_used_column(std::string_view name, const WantedColumns& columns) {
 }
 
 bool is_prompt_column(std::string_view name, const Columns& columns) {
-  const std::string plain = plain_name(name);
-  return any_name(columns, [&](Role role, std::string_view path) {
-    return role == Role::prompt && leads_to(path, plain);
-  });
+  return may_have_role(name, Role::prompt, columns);
+}
+
+bool is_label_column(std::string_view name, const Columns& columns) {
+  // The user may have given a column of that name another role.
+  const auto takes = [&](const auto& entry) {
+    return entry.first != Role::label && plain_name(entry.second[0]) == plain_name(name);
+  };
+  return may_have_role(name, Role::label, columns) && std::ranges::none_of(columns.names, takes);
 }
 
 bool is_answer_column(std::string_view name, const Columns& columns) {

@@ -59,6 +59,8 @@ std::optional<bool> as_thumb(const Json& value);
 bool is_used_column(std::string_view name, const WantedColumns& columns);
 /// Whether a column of this name may hold a prompt.
 bool is_prompt_column(std::string_view name, const Columns& columns);
+/// Whether a column of this name may hold a thumb.
+bool is_label_column(std::string_view name, const Columns& columns);
 /// Whether a column of this name may hold an answer.
 bool is_answer_column(std::string_view name, const Columns& columns);
 

@@ -32,9 +32,12 @@ FactList describe_run(const RunRecord& run) {
                                        : run.summary.stopped_early ? ", stopped early"
                                                                    : "")}};
   if (run.series("eval_loss").size() > 1 && !run.best_evaluation.empty()) {
-    facts.emplace_back("best step",
-                       fmt::format("{}, by {}{}", dump_json(run.best_evaluation["step"]),
-                                   HeldOutMetric(config).name, config.keeps_best() ? "; kept in best/" : ""));
+    facts.emplace_back("best step", fmt::format("{}, by {}{}", dump_json(run.best_evaluation["step"]),
+                                                HeldOutMetric(config).name,
+                                                config.keeps_best() ? "; kept in best/"
+                                                : run.best_evaluation["step"] == run.last_step
+                                                    ? ""
+                                                    : "; not kept, since output.keep_best is not set"));
   }
   if (config.is_online())
     facts.emplace_back("rounds",

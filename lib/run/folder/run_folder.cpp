@@ -274,10 +274,11 @@ void RunFolder::take(int64_t bytes_needed) {
   if (state_ != State::unfinished) fs::remove(path_ / kTracker);
   for (const char* name : {kConfig, kSummary, kMetrics, kReport, kLedger, kJob, kTracker})
     remove_partials(path_ / name);
-  // The format tells which defaults the run began with.
-  write_file_atomically(path_ / kConfig,
-                        resolved_yaml(config_, state_ == State::unfinished ? format_of_config(path_ / kConfig)
-                                                                           : kConfigFormat));
+  // The format tells which defaults the run began with. A judge's arguments may hold a key.
+  write_file_atomically(
+      path_ / kConfig,
+      resolved_yaml(config_, state_ == State::unfinished ? format_of_config(path_ / kConfig) : kConfigFormat),
+      config_.is_online() ? Readers::owner : Readers::anyone);
   directory_.emplace(path_, File::Mode::read);
   if (const std::string& job = group_.world().job_id; config_.output.overwrite && !job.empty())
     write_file_atomically(path_ / kJob, job + "\n");

@@ -187,11 +187,10 @@ Dataset read_data(Config config, Inputs& inputs) {
 void refuse_rows_trained_openly(const Config& config, const Inputs& inputs) {
   if (!config.privacy.hides_data() || inputs.intent != Intent::start) return;
   for (const auto& name : {std::optional(config.model.path), config.model.adapter, config.model.reference}) {
-    const auto run = name ? run_folder_of(expand_home(*name)) : std::nullopt;
-    if (!run) continue;
-    const Conversations open(*run / run_files::kConversations);
-    const auto known = std::ranges::count_if(inputs.data.train,
-                                             [&](const Example& example) { return open.contains(example); });
+    if (!name) continue;
+    const Conversations open = conversations_behind(*name);
+    const auto known = std::ranges::count_if(
+        inputs.data.train, [&](const Example& example) { return open.contains(example.conversation_key); });
     // A few common questions may be in both by chance.
     if (2 * known <= std::ssize(inputs.data.train)) continue;
     throw InputError(
@@ -223,6 +222,13 @@ Inputs::Inputs(const Config& config, Intent its_intent)
   model.fit_rope(data.decided_length(config.data));
   if (reference) reference->fit_rope(data.decided_length(config.data));
   refuse_rows_trained_openly(config, *this);
+  if (intent != Intent::evaluate) {
+    earlier_conversations = conversations_behind(config.model.path);
+    if (config.model.adapter) earlier_conversations.add(conversations_behind(*config.model.adapter));
+    data.leave_out(earlier_conversations,
+                   "the run that this one starts from has trained on them, so hold the same rows out there "
+                   "too, or name other rows in data.eval, or train without held-out rows");
+  }
   if (adapter) adapter->check_dropout();
   apply_quantization(config, *this);
   if (reference)

@@ -13,8 +13,9 @@ namespace prefopt {
 /// The purpose for which a command reads a run's inputs.
 enum class Intent : uint8_t {
   start,
-  resume,   ///< skips the checks of the starting model's history, which held when the run began
-  inspect,  ///< shows private rows
+  resume,    ///< skips the checks of the starting model's history, which held when the run began
+  inspect,   ///< shows private rows
+  evaluate,  ///< keeps the held-out rows that the starting model was trained on
 };
 
 /// A run's checked inputs, apart from the weights.
@@ -39,6 +40,8 @@ struct Inputs {
   Encoder encoder;
   std::optional<bool> as_chat;  ///< `data.as_chat`, or what the starting model was trained with
   Dataset data;
+  Conversations earlier_conversations;  ///< those that the starting model was trained on
+
   std::unique_ptr<Judge> judge;  ///< null without `online.judge`
   std::vector<Tokens> sample_prompts;
 };
