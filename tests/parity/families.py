@@ -214,7 +214,7 @@ def is_steep(name: str) -> bool:
 
 def rate_for(name: str) -> Fields:
     """Granite's multipliers shrink a step."""
-    rate = 0.003 if is_steep(name) else 1.0 if CASES[name]["model_type"].startswith("granite") else 0.05
+    rate = 0.003 if is_steep(name) else 1.5 if CASES[name]["model_type"].startswith("granite") else 0.05
     return {"training.learning_rate": rate}
 
 

@@ -26,7 +26,9 @@ def in_four_bits(name: str, values: torch.Tensor, **options: Any) -> tuple[Tenso
         state.state2 = bnb.QuantState(absmax=largest, code=book, blocksize=256, dtype=torch.float32)
         state.offset, state.nested = offset, True
     stored = {name: codes} | {f"{name}.{key}": value for key, value in state.as_dict(packed=True).items()}
-    return stored, bnb.dequantize_4bit(codes, state).float()
+    # The CPU's AVX-512 kernel decodes wrongly where a block spans two rows, so the values are decoded as one row.
+    state.shape = torch.Size([1, values.numel()])
+    return stored, bnb.dequantize_4bit(codes, state).float().reshape(values.shape)
 
 
 def is_projection(name: str, values: torch.Tensor) -> bool:

@@ -164,7 +164,12 @@ def assert_renders_alike(tmp_path, template):
     tokenizer.pad_token = None
     tokenizer.chat_template = template.read_text()
     rows = conversations()
-    ours = our_ids(tmp_path, product.TINY_MODEL, rows, **{"model.chat_template": template, "data.on_bad_row": "skip"})
+    settings = {"model.chat_template": template, "data.on_bad_row": "skip"}
+    tools = next(row["tools"] for row in rows if row.get("tools"))
+    question = [{"role": "user", "content": "Hi"}]
+    if tokenizer.apply_chat_template(question, tools=tools) == tokenizer.apply_chat_template(question):
+        settings["data.ignore_columns"] = ["tools"]  # transformers drops them silently, and prefopt only when told to.
+    ours = our_ids(tmp_path, product.TINY_MODEL, rows, **settings)
     for number, row in enumerate(rows, 1):
         try:
             theirs = peers.expected_ids(tokenizer, row)
