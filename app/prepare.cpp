@@ -3,6 +3,7 @@
 
 #include "base/text/unicode.h"
 #include "commands.h"
+#include "report/disclosure.h"
 #include "run/inputs/start.h"
 
 namespace prefopt {
@@ -19,7 +20,7 @@ void add_prepare_command(CLI::App& app) {
     const Inputs& inputs = loaded.inputs;
     std::cout << printable(fmt::format(
         "{}\n{}this run now needs no network\n", inputs.data.describe(),
-        inputs.data.hides_data ? "" : fmt::format("the data took {:.2f} s; ", inputs.data.seconds)));
+        Disclosure(config.privacy).allows_times() ? fmt::format("the data took {:.2f} s; ", inputs.data.seconds) : ""));
   });
 }
 

@@ -42,8 +42,7 @@ MergedModel::MergedModel(const SavedModel& saved, bool into_original)
 ModelFolder MergedModel::folder_of(const SavedModel& saved) {
   ModelFolder result = saved.model;
   // A trained copy of the embedding or of the head unties the two.
-  if (saved.adapter_spec && !saved.adapter_spec->copies.empty() && result.spec.tied &&
-      !result.spec.head.has_reward_head()) {
+  if (saved.adapter_spec && !saved.adapter_spec->copies.empty() && result.spec.head.is_tied()) {
     result.config["tie_word_embeddings"] = false;
     text_config(result.config)["tie_word_embeddings"] = false;
     result.spec = parse_model_spec(result.config);

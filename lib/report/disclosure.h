@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/json/json.h"
+#include "config/config.h"
 
 namespace prefopt {
 
@@ -8,9 +9,10 @@ namespace prefopt {
 /// keys on an allow-list, so a new figure stays hidden until someone has checked that ε covers it.
 class Disclosure {
  public:
-  explicit Disclosure(bool hides_data) : hides_data_(hides_data) {}
+  explicit Disclosure(const PrivacyConfig& privacy) : hides_data_(privacy.hides_data()) {}
 
-  [[nodiscard]] bool hides_data() const { return hides_data_; }
+  /// Whether a run may tell how long anything takes, or when it happens. Times reveal the rows' lengths.
+  [[nodiscard]] bool allows_times() const { return !hides_data_; }
   /// Keeps the keys of a line of `metrics.jsonl` that may be written.
   [[nodiscard]] Json metrics(const Json& line) const;
   /// Keeps the keys of a whole or partial summary that may be written.

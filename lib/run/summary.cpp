@@ -85,7 +85,7 @@ void add_date_and_digests(Summary& summary, const fs::path& folder) {
 }
 
 Json disclosed(const RunFolder& folder, const Summary& summary) {
-  return Disclosure(folder.config().privacy.hides_data()).summary(to_stored(summary));
+  return Disclosure(folder.config().privacy).summary(to_stored(summary));
 }
 
 }  // namespace

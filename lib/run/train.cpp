@@ -68,7 +68,7 @@ class Run {
         objective_(config_.objective),
         settings_(decide_settings()),
         privacy_(start_privacy()),
-        metrics_(folder.path(), Disclosure(config_.privacy.hides_data())),
+        metrics_(folder.path(), Disclosure(config_.privacy)),
         source_(make_source()),
         reference_(inputs().data, source_->known_steps(), source_->last_step(), state_),
         has_saved_scores_(restore_scores()),
@@ -396,7 +396,7 @@ void decide_open_settings(Config& config, Group& group) {
 }  // namespace
 
 std::optional<Summary> train(Config stated, Group& group, bool profiles) {
-  if (profiles && stated.privacy.hides_data())
+  if (profiles && !Disclosure(stated.privacy).allows_times())
     throw InputError(
         "--profile cannot be used with privacy.dp_enabled, since times tell of the rows; profile on public "
         "rows with privacy.insecure_seed");

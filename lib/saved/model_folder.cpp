@@ -35,14 +35,6 @@ ModelFolder::ModelFolder(const std::string& name, const std::string& revision, i
       spec(in_json_file(source.folder() / "config.json",
                         [&] { return parse_model_spec(config, max_length); })) {}
 
-void ModelFolder::require_head(const WeightFiles& weights) const {
-  const Layout layout = spec.layout();
-  if (!has_new_head && !weights.holds(layout.parameters().back()))
-    throw InputError(
-        "{}: no file holds {}; the weights and config.json are not of one model, so copy both again",
-        source.name(), kRewardHead);
-}
-
 Json ModelFolder::generation_config() const {
   const auto path = source.find("generation_config.json");
   return path ? read_json_object(*path) : Json::object();

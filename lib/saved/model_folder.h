@@ -35,6 +35,8 @@ struct ModelFolder {
   void agree_on_padding(Encoder& encoder, bool keeps_own);
   /// Refuses the files of a reward model that lack its head.
   void require_head(const WeightFiles& weights) const;
+  /// Fills the head that make_reward_model() added, if it added one, with seeded random weights.
+  void draw_new_head(Parameters& into, int64_t seed) const;
 
   /// The model's `generation_config.json`, or an empty object if it has none.
   [[nodiscard]] Json generation_config() const;

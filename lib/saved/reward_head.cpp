@@ -1,6 +1,10 @@
 // The part of ModelFolder that tells a reward model from a language model, and makes one of the other.
 
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/normal.h>
+
 #include "base/console/progress.h"
+#include "base/random.h"
 #include "config/objectives.h"
 #include "saved/model_folder.h"
 
@@ -62,6 +66,22 @@ void ModelFolder::agree_on_padding(Encoder& encoder, bool keeps_own) {
   const Json own = member(text_config(config), "pad_token_id");
   if (keeps_own) encoder.pad = own.is_number_integer() ? std::optional(own.get<Token>()) : std::nullopt;
   if (encoder.pad) text_config(config)["pad_token_id"] = *encoder.pad;
+}
+
+void ModelFolder::require_head(const WeightFiles& weights) const {
+  const Layout layout = spec.layout();
+  if (!has_new_head && !weights.holds(layout.parameters().back()))
+    throw InputError(
+        "{}: no file holds {}; the weights and config.json are not of one model, so copy both again",
+        source.name(), kRewardHead);
+}
+
+void ModelFolder::draw_new_head(Parameters& into, int64_t seed) const {
+  if (!has_new_head) return;
+  const at::Generator generator = at::detail::createCPUGenerator(Random(seed, Random::kRewardHead).next());
+  into.assign(*into.layout().find(kRewardHead), [&](const at::Tensor& values) {
+    values.copy_(at::normal(0, spec.initializer_range, values.sizes(), generator));
+  });
 }
 
 }  // namespace prefopt

@@ -12,7 +12,10 @@ TEST_CASE("a new metric stays out of all that a private run writes") {
       {"step", 1}, {"loss", 0.5}, {"a/new_metric", 7}, {"privacy/epsilon", 2.0}, {"eval_loss", 0.6}};
   const Json listed{{"step", 1}, {"privacy/epsilon", 2.0}, {"eval_loss", 0.6}};
   const bool hides = GENERATE(true, false);
-  const Disclosure disclosure(hides);
+  PrivacyConfig privacy;
+  privacy.dp_enabled = hides;
+  const Disclosure disclosure(privacy);
+  CHECK(disclosure.allows_times() == !hides);
   const Scratch scratch;
   MetricsFile file(scratch.path(), disclosure);
   file.open(0, -1);

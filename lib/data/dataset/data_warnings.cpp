@@ -107,10 +107,8 @@ void refuse_unapplied_feedback(const std::string& source, const EncodingSettings
         findings.score_range[0], findings.score_range[1]);
   }
   if (cause.empty()) return;
-  throw InputError("{}: {}", source,
-                   settings.hides_data ? "its columns would not be used as they seem to be meant; a private "
-                                         "run does not quote its rows, so run `prefopt inspect` for the cause"
-                                       : cause);
+  throw RowError(fmt::format("{}: {}", source, cause),
+                 fmt::format("{}: its columns would not be used as they seem to be meant; {}", source, kAskInspect));
 }
 
 void warn_of_rows(const std::string& source, const EncodingSettings& settings, const EncodingReport& report) {
@@ -190,8 +188,7 @@ std::string advise_on_drops(const Counts& counts) {
   }
 }
 
-void refuse_unused_roles(const DataConfig& data, const ObjectiveConfig& objective, const Counts& counts,
-                         bool hides_data) {
+void refuse_unused_roles(const DataConfig& data, const ObjectiveConfig& objective, const Counts& counts) {
   const std::set<Role>& found = counts.findings.roles;
   const auto is_found = [&](Role role) {
     const bool is_answer = role == Role::chosen || role == Role::completion;
@@ -200,7 +197,7 @@ void refuse_unused_roles(const DataConfig& data, const ObjectiveConfig& objectiv
   };
   const auto complain = [&](const std::string& message) {
     if (!data.max_rows) throw InputError("{}", message);
-    if (!hides_data) warn(message);  // A trial's few rows may lack what later ones have.
+    warn(message);  // A trial's few rows may lack what later ones have.
   };
   for (const Source& source : data.train) {
     const Columns columns = source.columns.value_or(data.columns);

@@ -22,7 +22,6 @@ void warn_of_imbalance(const ObjectiveConfig& objective, std::span<const Example
 std::string advise_on_drops(const Counts& counts);
 
 /// Refuses a name in `data.columns`, or a `data.winner`, that none of the training rows has a use for.
-void refuse_unused_roles(const DataConfig& data, const ObjectiveConfig& objective, const Counts& counts,
-                         bool hides_data);
+void refuse_unused_roles(const DataConfig& data, const ObjectiveConfig& objective, const Counts& counts);
 
 }  // namespace prefopt

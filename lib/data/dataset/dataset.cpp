@@ -47,24 +47,43 @@ void take_sample(const Source& source, Random random, bool is_trial, std::vector
     std::erase_if(entry.second, [&](int64_t row) { return std::ranges::binary_search(left_out, row); });
 }
 
-void refuse_if_empty(const char* key, const std::string& name, const EncodingReport& report,
-                     bool hides_data) {
+void refuse_if_empty(const char* key, const std::string& name, const EncodingReport& report, bool is_private) {
   const Counts& counts = report.counts;
-  if (counts.rows == 0) throw InputError("{}: {} has no rows", key, name);
+  const auto refuse = [&](std::string_view cause) {
+    const std::string message = fmt::format("{}: {} {}", key, name, cause);
+    throw RowError(message, message);
+  };
+  if (counts.rows == 0) refuse("has no rows");
   // A few thumbs that share a prompt by chance do not make a set of thumbs one of pairs.
   const bool are_thumbs =
       !counts.has_kind([](const RowKind& kind) { return kind.feedback != Feedback::thumb; });
   if (are_thumbs && counts.dropped.contains(Drop::no_rival) &&
       std::ssize(counts.dropped.at(Drop::no_rival)) > counts.kept())
-    throw InputError(
-        "{}: {} has thumbs, and most of its prompts have only one answer, which cannot be ranked; set "
-        "objective.algo={}",
-        key, name, hides_data ? "apo_zero_unpaired" : "kto");
+    refuse(fmt::format(
+        "has thumbs, and most of its prompts have only one answer, which cannot be ranked; set objective.algo={}",
+        is_private ? "apo_zero_unpaired" : "kto"));
   if (counts.kept() > 0) return;
-  if (!report.unjudged.empty() && counts.dropped.size() == 1) throw InputError("{}", report.unjudged);
-  throw InputError("{}: nothing is left to use of {}: {}; {}", key, name,
-                   hides_data ? "`prefopt inspect` tells why" : counts.describe(),
-                   hides_data ? "check the rows and data.max_length" : advise_on_drops(counts));
+  const std::string empty = fmt::format("{}: nothing is left to use of {}", key, name);
+  throw RowError(!report.unjudged.empty() && counts.dropped.size() == 1
+                     ? report.unjudged
+                     : fmt::format("{}: {}; {}", empty, counts.describe(), advise_on_drops(counts)),
+                 empty + ": `prefopt inspect` tells why; check the rows and data.max_length");
+}
+
+/// Runs `read`, so that neither the log nor an error reveals anything about the rows of `source`.
+EncodedSource read_in_private(const SourceFiles& source, const std::function<EncodedSource()>& read) {
+  const WithheldLog withheld(true);
+  try {
+    return read();
+  } catch (const RowError& error) {
+    throw InputError("{}", error.redacted);
+  } catch (const InputError&) {
+    for (const DataFile& file : source.files) {
+      if (!is_pipe(file.path()))
+        static_cast<void>(File(file.path(), File::Mode::read).size());  // throws if it is missing
+    }
+    throw InputError("{} cannot be read as rows; {}", source.description, kAskInspect);
+  }
 }
 
 EncodingSettings settings_for(const Config& config, const Source& source, const Encoder& encoder,
@@ -164,7 +183,6 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
   SplitReport split_report;
   for (const Source& source : sources) {
     EncodingSettings settings = settings_for(config, source, encoder, data.max_length, trains);
-    settings.hides_data = settings.is_private && data.hides_data;
     settings.row.refuses_media = options.refuses_media;
     if (settings.max_rows) *settings.max_rows -= split_report.counts.rows;
     if (settings.max_rows == 0) break;
@@ -173,15 +191,19 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
     if (data.hides_data) units.require_once(files, key);
 
     std::vector<OnlinePrompt> prompts;
-    auto [tokens, report, from_cache] = while_reading(source.path, [&] {
-      return reads_prompts ? load_online_prompts(files, settings, config.online.max_tokens, encoder, prompts)
-                           : load_examples(files, settings, encoder, threads, config.is_online());
-    });
-    refuse_unapplied_feedback(source.path, settings, report.counts, hints_that_matter(config, trains));
-    if (!settings.hides_data) warn_of_rows(source.path, settings, report);
-    // `max_rows` may leave only a later source's first rows, too few to call that source empty.
-    if (!stated.max_rows || split_report.counts.kept() == 0)
-      refuse_if_empty(key, source.path, report, settings.hides_data);
+    const auto read = [&] {
+      EncodedSource loaded =
+          reads_prompts ? load_online_prompts(files, settings, config.online.max_tokens, encoder, prompts)
+                        : load_examples(files, settings, encoder, threads, config.is_online());
+      refuse_unapplied_feedback(source.path, settings, loaded.report.counts, hints_that_matter(config, trains));
+      warn_of_rows(source.path, settings, loaded.report);
+      // `max_rows` may leave only a later source's first rows, too few to call that source empty.
+      if (!stated.max_rows || split_report.counts.kept() == 0)
+        refuse_if_empty(key, source.path, loaded.report, settings.is_private);
+      return loaded;
+    };
+    auto [tokens, report, from_cache] = while_reading(
+        source.path, [&] { return trains && data.hides_data ? read_in_private(files, read) : read(); });
     if (settings.is_private) units.add(report, tokens.examples, !settings.row.columns.unit.empty());
     if (!trains && config.privacy.is_enabled() && !options.shows_private_rows) {
       units.refuse_private_units(source.path, report);
@@ -198,7 +220,8 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                                   tokens.token_digest, names[split_report.parts.size()]});
     split_report.counts.append(report.counts);
   }
-  if (trains) refuse_unused_roles(config.data, config.objective, split_report.counts, data.hides_data);
+  const WithheldLog withheld(data.hides_data);
+  if (trains) refuse_unused_roles(config.data, config.objective, split_report.counts);
   return split_report;
 }
 

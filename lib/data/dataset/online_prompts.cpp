@@ -64,9 +64,9 @@ EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& s
     while (const auto record = has_room() ? reader->next() : std::nullopt) {
       ++counts.rows;
       try {
-        at_place(file.name + record->place, [&] { add_prompt(*record, reader->has_text_cells()); });
+        add_prompt(*record, reader->has_text_cells());
       } catch (const InputError& error) {
-        loaded.report.handle_bad_row(error.what(), counts.rows, settings);
+        loaded.report.handle_bad_row(file.name + record->place, error.what(), counts.rows, settings);
         counts.dropped[Drop::malformed].push_back(counts.rows);
       }
     }

@@ -29,16 +29,8 @@ struct PendingRow {
   std::string columns_beside{};  ///< the columns of a row that lacks a prompt but has a candidate
   std::optional<uint64_t> unit{};
   std::string error{};
-  bool fatal = false;
+  bool fatal = false;  ///< whether `error` is never skipped; it must then quote nothing of the row
 };
-
-/// An InputError whose message reveals nothing about the rows' content.
-class RedactedError : public InputError {
- public:
-  using InputError::InputError;
-};
-constexpr const char* kWithheld =
-    "a private run does not quote its rows, so run `prefopt inspect` for the cause";
 
 class SourceEncoder {
  public:
@@ -108,7 +100,7 @@ class SourceEncoder {
       pending.record.place.insert(0, name);
       take(pending);
     }
-    if (since_notice_.seconds() < 4 || settings_.hides_data) return;
+    if (since_notice_.seconds() < 4) return;
     notice(fmt::format("{}: {} tokenised", name, counted(counts_.rows, "row")));
     since_notice_ = {};
   }
@@ -249,13 +241,10 @@ class SourceEncoder {
     const auto& [examples, drop] = pending.converted;
     if (drop == Drop::malformed) {
       const std::string message = fmt::format("{}: {}", pending.record.place, pending.error);
-      if (pending.fatal) throw RedactedError("{}", message);
-      if (!settings_.skips_bad_rows && settings_.hides_data)
-        throw RedactedError("{}: this row cannot be used; {}", pending.record.place, kWithheld);
-      report_.handle_bad_row(message, pending.numbers[0], settings_);
+      if (pending.fatal) throw RowError(message, message);
+      report_.handle_bad_row(pending.record.place, pending.error, pending.numbers[0], settings_);
     }
-    if (drop == Drop::no_feedback && report_.unjudged.empty() && !pending.error.empty() &&
-        !settings_.hides_data)
+    if (drop == Drop::no_feedback && report_.unjudged.empty() && !pending.error.empty())
       report_.unjudged = fmt::format("{}: {}", pending.record.place, pending.error);
     counts_.findings.add(pending.findings);
     if (drop) {
@@ -302,7 +291,7 @@ EncodingSettings EncodingSettings::of(const DataConfig& data, Needs needs, const
 
 void EncodingSettings::describe_to(Digest& digest) const {
   // Structured bindings stop compiling when a field is added, so none can be forgotten here.
-  const auto& [options, rows, its_limits, skips, never_cached, hidden, its_encoding, turns] = *this;
+  const auto& [options, rows, its_limits, skips, never_cached, its_encoding, turns] = *this;
   const auto& [columns, needs, as_chat, winner, refuses_media, renderer, its_thumbs, ignored] = options;
   const auto& [length, prompt_length, cuts] = its_limits;
   const auto& [names, no_prompt] = static_cast<const Columns&>(columns);
@@ -312,32 +301,23 @@ void EncodingSettings::describe_to(Digest& digest) const {
       dump_json({needs, as_chat, refuses_media, renderer != nullptr, thumbs().write(its_thumbs), ignored}));
   digest.add_field(
       dump_json({winner_values().write(winner), rows.value_or(0), length, prompt_length.value_or(0), cuts}));
-  digest.add_field(dump_json({skips, never_cached, hidden, special, has_reward_head, pad.value_or(-1),
+  digest.add_field(dump_json({skips, never_cached, special, has_reward_head, pad.value_or(-1),
                               lets_drop, turns ? format_as(*turns) : "auto"}));
 }
 
-void EncodingReport::handle_bad_row(const std::string& message, int64_t row,
+void EncodingReport::handle_bad_row(const std::string& place, const std::string& cause, int64_t row,
                                     const EncodingSettings& settings) {
   constexpr size_t kMostShown = 5;
+  const std::string message = fmt::format("{}: {}", place, cause);
   if (!settings.skips_bad_rows)
-    throw InputError("{}{}", message, row == 1 ? "" : " (data.on_bad_row=skip leaves such rows out)");
-  if (skipped.size() < kMostShown && !settings.hides_data) skipped.push_back(message);
+    throw RowError(message + (row == 1 ? "" : " (data.on_bad_row=skip leaves such rows out)"),
+                   fmt::format("{}: this row cannot be used; {}", place, kAskInspect));
+  if (skipped.size() < kMostShown) skipped.push_back(message);
 }
 
 EncodingReport encode_source(const SourceFiles& source, const EncodingSettings& settings,
                              const Encoder& encoder, int threads, TokenWriter& out) {
-  try {
-    return SourceEncoder(settings, encoder, threads, out).read(source);
-  } catch (const RedactedError&) {
-    throw;
-  } catch (const InputError&) {
-    if (!settings.hides_data) throw;
-    for (const DataFile& file : source.files) {
-      if (!is_pipe(file.path()))
-        static_cast<void>(File(file.path(), File::Mode::read).size());  // throws if it is missing
-    }
-    throw InputError("{} cannot be read as rows; {}", source.description, kWithheld);
-  }
+  return SourceEncoder(settings, encoder, threads, out).read(source);
 }
 
 }  // namespace prefopt

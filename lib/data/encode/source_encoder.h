@@ -17,7 +17,6 @@ struct EncodingSettings {
   Limits limits;
   bool skips_bad_rows = false;
   bool is_private = false;  ///< if set, nothing is cached, and no row affects what becomes of another
-  bool hides_data = false;  ///< if set, no message quotes or counts the rows
   Encoding encoding{};
   std::optional<TrainOn> train_on = TrainOn::last;
 
@@ -27,6 +26,16 @@ struct EncodingSettings {
   void describe_to(Digest& digest) const;
 };
 
+/// An error about a source's rows. `redacted` is its message in a run that may not quote or count them.
+struct RowError : InputError {
+  RowError(const std::string& message, std::string its_redacted)
+      : InputError("{}", message), redacted(std::move(its_redacted)) {}
+
+  std::string redacted;
+};
+inline constexpr const char* kAskInspect =
+    "a private run does not quote its rows, so run `prefopt inspect` for the cause";
+
 /// The outcome of reading a source's rows.
 struct EncodingReport {
   Counts counts;
@@ -35,8 +44,8 @@ struct EncodingReport {
   std::vector<std::pair<int64_t, uint64_t>> units;
   std::string unjudged;  ///< the place of the first row that has no feedback, with advice
 
-  /// Throws for the malformed row number `row`, or records its `message` if the settings skip such rows.
-  void handle_bad_row(const std::string& message, int64_t row, const EncodingSettings& settings);
+  /// Throws for the malformed row number `row`, or records its `cause` if the settings skip such rows.
+  void handle_bad_row(const std::string& place, const std::string& cause, int64_t row, const EncodingSettings& settings);
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(EncodingReport, counts, skipped, units, unjudged)
 };

@@ -52,8 +52,7 @@ EncodedSource reopened(const File& file, const std::string& key) {
 
 EncodedSource load_tokens(const SourceFiles& source, const EncodingSettings& settings, const Encoder& encoder,
                           int threads) {
-  std::optional<Waiting> waiting;
-  if (!settings.hides_data) waiting.emplace("reading " + source.description);
+  const Waiting waiting("reading " + source.description);
   const auto fill = [&](File& file, const std::string& key) {
     TokenWriter writer(file);
     const EncodingReport report = encode_source(source, settings, encoder, threads, writer);

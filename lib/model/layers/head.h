@@ -34,6 +34,8 @@ class Head {
   Head(Block& block, const Spec& spec);
 
   [[nodiscard]] bool has_reward_head() const { return spec_.kind == Kind::reward; }
+  /// Whether the projection's weight is the embedding.
+  [[nodiscard]] bool is_tied() const { return spec_.kind == Kind::tied_language; }
   /// `collator`, set to give this head the tokens that it reads.
   [[nodiscard]] Collator fit(Collator collator) const {
     collator.has_reward_head = has_reward_head();

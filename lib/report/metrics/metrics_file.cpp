@@ -8,7 +8,7 @@ namespace prefopt {
 
 void MetricsFile::open(int64_t step, int64_t evaluated_step, int64_t rounds) {
   const fs::path path = folder_ / run_files::kMetrics;
-  EventFile& events = events_.emplace(folder_ / run_files::kTensorBoard, !disclosure_.hides_data());
+  EventFile& events = events_.emplace(folder_ / run_files::kTensorBoard, disclosure_.allows_times());
   std::string kept;
   read_metrics(path, [&](const Json& line) {
     if (line["step"] > (line.contains("eval_loss") ? evaluated_step : step)) return;

@@ -3,12 +3,13 @@
 #include <condition_variable>
 
 #include "base/console/progress.h"
+#include "report/disclosure.h"
 
 namespace prefopt {
 
 Tracker::Tracker(const Config& config, const fs::path& folder)
     : url_(config.output.mlflow.value_or("")),
-      waits_for_the_end_(config.privacy.hides_data()),
+      waits_for_the_end_(!Disclosure(config.privacy).allows_times()),
       run_(config, folder, [this] { return std::chrono::steady_clock::now() > deadline_.load(); }) {}
 
 std::string Tracker::try_to_update(RunStatus status) {

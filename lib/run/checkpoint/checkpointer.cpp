@@ -16,7 +16,7 @@ Checkpointer::Checkpointer(const Config& config, RunFolder& folder, Group& group
                            double seconds_between)
     : output_(config.output),
       is_private_(config.privacy.is_enabled()),
-      disclosure_(config.privacy.hides_data()),
+      disclosure_(config.privacy),
       folder_(folder),
       group_(group),
       state_(state),

@@ -26,7 +26,7 @@ void LoggingHook::on_start() {
 void LoggingHook::before_step() {
   if (progress_) return;
   progress_.emplace("step", trainer_.source().last_step(),
-                    file_.disclosure().hides_data() ? Progress::Unit::untimed : Progress::Unit::count,
+                    file_.disclosure().allows_times() ? Progress::Unit::count : Progress::Unit::untimed,
                     state_.step);
 }
 

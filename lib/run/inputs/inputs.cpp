@@ -1,12 +1,8 @@
 #include "run/inputs/inputs.h"
 
-#include <ATen/CPUGeneratorImpl.h>
-#include <ATen/ops/normal.h>
-
 #include <algorithm>
 
 #include "base/console/progress.h"
-#include "base/random.h"
 #include "base/text/unicode.h"
 #include "data/dataset/prompts.h"
 #include "model/adapter/peft_config.h"
@@ -307,13 +303,7 @@ void InputWeights::read_model(const Inputs& inputs, Parameters& into,
   const ModelSpec& spec = inputs.model.spec;
   if (model) {
     model->read_all(into, pause);
-    if (inputs.model.has_new_head) {
-      const at::Generator generator =
-          at::detail::createCPUGenerator(Random(seed_, Random::kRewardHead).next());
-      into.assign(*into.layout().find(kRewardHead), [&](const at::Tensor& values) {
-        values.copy_(at::normal(0, spec.initializer_range, values.sizes(), generator));
-      });
-    }
+    inputs.model.draw_new_head(into, seed_);
   } else {
     const Waiting waiting("drawing random weights");
     into.randomize(spec.initializer_range, seed_, 1 - spec.norm.offset);

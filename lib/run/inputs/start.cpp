@@ -4,6 +4,7 @@
 
 #include "base/console/progress.h"
 #include "config/options/options.h"
+#include "report/disclosure.h"
 #include "train/dist/agreement.h"
 
 namespace prefopt {
@@ -35,7 +36,7 @@ void run_local_leader_first(Group& group, const Config& config, const std::funct
   for (const bool is_first_turn : {true, false}) {
     if ((group.world().local_rank == 0) == is_first_turn) work();
     std::optional<Waiting> waiting;
-    if (group.size() > 1 && !config.privacy.hides_data())
+    if (group.size() > 1 && Disclosure(config.privacy).allows_times())
       waiting.emplace("waiting for the other ranks to read their inputs");
     group.barrier_without_timeout();
   }
