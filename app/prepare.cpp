@@ -18,9 +18,10 @@ void add_prepare_command(CLI::App& app) {
     const Config config = arguments->load();
     const LoadedInputs loaded(config);
     const Inputs& inputs = loaded.inputs;
-    std::cout << printable(fmt::format(
-        "{}\n{}this run now needs no network\n", inputs.data.describe(),
-        Disclosure(config.privacy).allows_times() ? fmt::format("the data took {:.2f} s; ", inputs.data.seconds) : ""));
+    std::cout << printable(fmt::format("{}\n{}this run now needs no network\n", inputs.data.describe(),
+                                       Disclosure(config.privacy).allows_times()
+                                           ? fmt::format("the data took {:.2f} s; ", inputs.data.seconds)
+                                           : ""));
   });
 }
 

@@ -222,6 +222,25 @@ TEST_CASE("a workbook's cells read as a spreadsheet shows them") {
       {"Prompt": "When?", "Completion": "2024-02-29", "Label": ""}])"));
 }
 
+TEST_CASE("a workbook's percentages and times read as they were typed") {
+  if (PREFOPT_XLSX == 0) SKIP("this build reads no workbooks");
+  const auto reader = open_records("tests/fixtures/tables/number-formats.xlsx", "book", {});
+  Strings answers;
+  while (const auto record = reader->next()) {
+    answers.push_back(record->parse()["completion"]);
+    CHECK(parse_row(record->parse(), {}, true).scores.at(0) == 0.8);
+  }
+  CHECK(answers == Strings{"20%", "7.5%", "7%", "20", "10:30", "9:05:07", "2024-02-29 18:45", "26:15"});
+}
+
+TEST_CASE("SFT does not imitate a blank answer") {
+  const std::string as_chat = GENERATE("data.as_chat=true", "data.as_chat=false");
+  const Loaded loaded("prompt,completion\nfirst,\nsecond,Yes.\nthird,\" \"\n",
+                      {"objective.algo=sft", as_chat});
+  CHECK(loaded.data.train.size() == 1);
+  CHECK(loaded.data.train_report.counts.dropped.at(Drop::no_answer) == std::vector<int64_t>{1, 3});
+}
+
 TEST_CASE("an error in a workbook's cell is not an answer") {
   if (PREFOPT_XLSX == 0) SKIP("this build reads no workbooks");
   CHECK_THAT(refusal([] { load_tiny({"data.train=tests/fixtures/tables/error-cell.xlsx"}); }),

@@ -7,14 +7,13 @@
 #include "base/console/progress.h"
 #include "base/text/unicode.h"
 #include "config/options/data_types.h"
-#include "data/rows/column_advice.h"
 
 namespace prefopt {
 namespace {
 
 /// Advises how to use a column that looks like a part of the prompt.
 std::string advise_on_prompt(const ColumnFindings& findings, const std::vector<std::string>& unused,
-                             Columns columns) {
+                             Columns columns, const ColumnSettings& spelling) {
   // An input follows its instruction, and anything else leads up to the question.
   std::vector<std::string> joined = findings.prompt_columns;
   for (const std::string& column : unused) {
@@ -23,13 +22,14 @@ std::string advise_on_prompt(const ColumnFindings& findings, const std::vector<s
   }
   columns.names.erase(Role::prompt);
   return joined.size() > findings.prompt_columns.size()
-             ? "to join such a text to the prompt, set " + columns_setting(columns, {{Role::prompt, joined}})
+             ? "to join such a text to the prompt, set " +
+                   columns_setting(columns, {{Role::prompt, joined}}, spelling)
              : "to use it, name it as prompt, system, history or tools in data.columns";
 }
 
 /// Explains what an unused column may be, and how to use it.
 std::string explain_hint(Hint hint, const ColumnFindings& findings, const std::vector<std::string>& unused,
-                         const Columns& columns) {
+                         const Columns& columns, const ColumnSettings& spelling) {
   switch (hint) {
     case Hint::person:
       return fmt::format(
@@ -46,7 +46,7 @@ std::string explain_hint(Hint hint, const ColumnFindings& findings, const std::v
       return "but may be a weight or a margin; to use it, name it as weight or margin in data.columns, or "
              "call a turn's `weight`";
     case Hint::prompt:
-      return "but may be a part of the prompt; " + advise_on_prompt(findings, unused, columns);
+      return "but may be a part of the prompt; " + advise_on_prompt(findings, unused, columns, spelling);
     case Hint::answer:
       return "but may be a part of an answer; to train on it, write the answer as a message that has "
              "tool_calls or reasoning_content beside its content";
@@ -58,7 +58,7 @@ std::string explain_hint(Hint hint, const ColumnFindings& findings, const std::v
 }  // namespace
 
 std::string find_unused_columns(const ColumnFindings& findings, const RowOptions& options,
-                                const std::set<Hint>& hints) {
+                                const std::set<Hint>& hints, const ColumnSettings& spelling) {
   const auto is_ignored = [&](const std::string& column) {
     return std::ranges::any_of(options.ignored, [&](const std::string& name) {
       return name == "*" || (plain_name(column) + ".").starts_with(plain_name(name) + ".");
@@ -81,11 +81,11 @@ std::string find_unused_columns(const ColumnFindings& findings, const RowOptions
     if (unused.empty()) continue;
     all.insert(all.end(), unused.begin(), unused.end());
     causes.push_back(printable(fmt::format("\"{}\" would be ignored, {}", fmt::join(unused, "\", \""),
-                                           explain_hint(hint, findings, unused, options.columns))));
+                                           explain_hint(hint, findings, unused, options.columns, spelling))));
   }
   return causes.empty() ? ""
-                        : fmt::format("{}. To go on without, set data.ignore_columns={}",
-                                      fmt::join(causes, ". "), printable(dump_json(all)));
+                        : fmt::format("{}. To go on without, set {}{}", fmt::join(causes, ". "),
+                                      spelling.ignore, printable(dump_json(all)));
 }
 
 void refuse_unapplied_feedback(const std::string& source, const EncodingSettings& settings,
@@ -107,8 +107,9 @@ void refuse_unapplied_feedback(const std::string& source, const EncodingSettings
         findings.score_range[0], findings.score_range[1]);
   }
   if (cause.empty()) return;
-  throw RowError(fmt::format("{}: {}", source, cause),
-                 fmt::format("{}: its columns would not be used as they seem to be meant; {}", source, kAskInspect));
+  throw RowError(
+      fmt::format("{}: {}", source, cause),
+      fmt::format("{}: its columns would not be used as they seem to be meant; {}", source, kAskInspect));
 }
 
 void warn_of_rows(const std::string& source, const EncodingSettings& settings, const EncodingReport& report) {

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "data/encode/source_encoder.h"
+#include "data/rows/column_advice.h"
 
 // Warnings and errors about the rows, which come before any training.
 namespace prefopt {
 
 /// Describes the unused columns that look like one of `hints`, with advice. Empty if there are none.
 std::string find_unused_columns(const ColumnFindings& findings, const RowOptions& options,
-                                const std::set<Hint>& hints);
+                                const std::set<Hint>& hints, const ColumnSettings& spelling = {});
 
 /// Refuses a source whose feedback or prompt columns these settings would ignore or misread.
 void refuse_unapplied_feedback(const std::string& source, const EncodingSettings& settings,

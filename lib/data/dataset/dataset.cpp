@@ -47,7 +47,8 @@ void take_sample(const Source& source, Random random, bool is_trial, std::vector
     std::erase_if(entry.second, [&](int64_t row) { return std::ranges::binary_search(left_out, row); });
 }
 
-void refuse_if_empty(const char* key, const std::string& name, const EncodingReport& report, bool is_private) {
+void refuse_if_empty(const char* key, const std::string& name, const EncodingReport& report,
+                     bool is_private) {
   const Counts& counts = report.counts;
   const auto refuse = [&](std::string_view cause) {
     const std::string message = fmt::format("{}: {} {}", key, name, cause);
@@ -59,9 +60,10 @@ void refuse_if_empty(const char* key, const std::string& name, const EncodingRep
       !counts.has_kind([](const RowKind& kind) { return kind.feedback != Feedback::thumb; });
   if (are_thumbs && counts.dropped.contains(Drop::no_rival) &&
       std::ssize(counts.dropped.at(Drop::no_rival)) > counts.kept())
-    refuse(fmt::format(
-        "has thumbs, and most of its prompts have only one answer, which cannot be ranked; set objective.algo={}",
-        is_private ? "apo_zero_unpaired" : "kto"));
+    refuse(
+        fmt::format("has thumbs, and most of its prompts have only one answer, which cannot be ranked; set "
+                    "objective.algo={}",
+                    is_private ? "apo_zero_unpaired" : "kto"));
   if (counts.kept() > 0) return;
   const std::string empty = fmt::format("{}: nothing is left to use of {}", key, name);
   throw RowError(!report.unjudged.empty() && counts.dropped.size() == 1
@@ -195,7 +197,8 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
       EncodedSource loaded =
           reads_prompts ? load_online_prompts(files, settings, config.online.max_tokens, encoder, prompts)
                         : load_examples(files, settings, encoder, threads, config.is_online());
-      refuse_unapplied_feedback(source.path, settings, loaded.report.counts, hints_that_matter(config, trains));
+      refuse_unapplied_feedback(source.path, settings, loaded.report.counts,
+                                hints_that_matter(config, trains));
       warn_of_rows(source.path, settings, loaded.report);
       // `max_rows` may leave only a later source's first rows, too few to call that source empty.
       if (!stated.max_rows || split_report.counts.kept() == 0)

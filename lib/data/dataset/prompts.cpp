@@ -23,10 +23,9 @@ void add_system(Row& row, const std::optional<std::string>& system) {
 PromptRow parse_prompt(Json object, const RowOptions& options, bool text_cells) {
   PromptRow prompt = PromptRow::parse(std::move(object), options, text_cells);
   const bool as_chat = options.as_chat;
-  if (const std::string cause = find_unused_columns(prompt.row.findings, options, {Hint::prompt});
-      !cause.empty())
-    throw InputError("{}", replace_all(replace_all(cause, "data.columns=", "--columns "),
-                                       "data.ignore_columns=", "--ignore-columns "));
+  const std::string cause =
+      find_unused_columns(prompt.row.findings, options, {Hint::prompt}, {"--columns ", "--ignore-columns "});
+  if (!cause.empty()) throw InputError("{}", cause);
   if (prompt.row.form == Row::Form::messages && !as_chat)
     throw InputError("this is a conversation, which needs the chat template; remove --raw");
   return prompt;

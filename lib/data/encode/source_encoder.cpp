@@ -301,8 +301,8 @@ void EncodingSettings::describe_to(Digest& digest) const {
       dump_json({needs, as_chat, refuses_media, renderer != nullptr, thumbs().write(its_thumbs), ignored}));
   digest.add_field(
       dump_json({winner_values().write(winner), rows.value_or(0), length, prompt_length.value_or(0), cuts}));
-  digest.add_field(dump_json({skips, never_cached, special, has_reward_head, pad.value_or(-1),
-                              lets_drop, turns ? format_as(*turns) : "auto"}));
+  digest.add_field(dump_json({skips, never_cached, special, has_reward_head, pad.value_or(-1), lets_drop,
+                              turns ? format_as(*turns) : "auto"}));
 }
 
 void EncodingReport::handle_bad_row(const std::string& place, const std::string& cause, int64_t row,

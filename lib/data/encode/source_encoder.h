@@ -45,7 +45,8 @@ struct EncodingReport {
   std::string unjudged;  ///< the place of the first row that has no feedback, with advice
 
   /// Throws for the malformed row number `row`, or records its `cause` if the settings skip such rows.
-  void handle_bad_row(const std::string& place, const std::string& cause, int64_t row, const EncodingSettings& settings);
+  void handle_bad_row(const std::string& place, const std::string& cause, int64_t row,
+                      const EncodingSettings& settings);
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(EncodingReport, counts, skipped, units, unjudged)
 };

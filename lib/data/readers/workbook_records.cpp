@@ -6,7 +6,7 @@
 
 #include <charconv>
 #include <chrono>
-#include <set>
+#include <cmath>
 
 #include "base/text/unicode.h"
 #include "data/readers/readers.h"
@@ -68,6 +68,39 @@ std::pair<int64_t, size_t> place_of_cell(std::string_view reference) {
   return {row, column - 1};
 }
 
+/// The formats under which a cell shows another number than it stores.
+enum class NumberFormat : uint8_t { plain, percent, date, time };
+
+NumberFormat built_in_format(int id) {
+  if (id == 9 || id == 10) return NumberFormat::percent;
+  if ((id >= 14 && id <= 17) || id == 22) return NumberFormat::date;
+  return (id >= 18 && id <= 21) || (id >= 45 && id <= 47) ? NumberFormat::time : NumberFormat::plain;
+}
+
+NumberFormat parse_format(std::string_view code) {
+  std::string symbols;  // the code without its literal text, which is quoted or follows a backslash
+  bool is_quoted = false;
+  for (size_t at = 0; at < code.size(); ++at) {
+    is_quoted ^= code[at] == '"';
+    if (!is_quoted && code[at] != '\\') symbols += code[at];
+    if (!is_quoted && code[at] == '\\') ++at;
+  }
+  const auto has = [lower = to_lower(symbols)](const char* part) {
+    return lower.find(part) != std::string::npos;
+  };
+  if (has("yy") || has("dd")) return NumberFormat::date;
+  return has(":mm") || has(":ss") ? NumberFormat::time
+         : has("%")               ? NumberFormat::percent
+                                  : NumberFormat::plain;
+}
+
+/// A time of day or a duration, from its length in days.
+std::string time_of(double days) {
+  const int64_t seconds = std::llround(std::min(std::abs(days), 3e6) * 86400);
+  return fmt::format("{}{}:{:02}{}", days < 0 ? "-" : "", seconds / 3600, seconds / 60 % 60,
+                     seconds % 60 == 0 ? "" : fmt::format(":{:02}", seconds % 60));
+}
+
 class Workbook {
  public:
   explicit Workbook(const fs::path& path)
@@ -79,7 +112,7 @@ class Workbook {
           "CSV");
     for_elements(part("xl/sharedStrings.xml").document_element(), "si",
                  [&](pugi::xml_node item) { strings_.push_back(string_in(item)); });
-    find_date_styles();
+    read_styles();
   }
 
   /// Calls `visit` with the name and the rows of each sheet that is not hidden.
@@ -123,16 +156,15 @@ class Workbook {
     return document;
   }
 
-  void find_date_styles() {
+  void read_styles() {
     const pugi::xml_document styles = part("xl/styles.xml");
-    std::set<int> formats{14, 15, 16, 17, 22};
+    std::map<int, NumberFormat> formats;
     for_elements(element_in(styles.document_element(), "numFmts"), "numFmt", [&](pugi::xml_node format) {
-      const std::string code = to_lower(format.attribute("formatCode").value());
-      if (code.find("yy") != std::string::npos || code.find("dd") != std::string::npos)
-        formats.insert(format.attribute("numFmtId").as_int());
+      formats[format.attribute("numFmtId").as_int()] = parse_format(format.attribute("formatCode").value());
     });
     for_elements(element_in(styles.document_element(), "cellXfs"), "xf", [&](pugi::xml_node style) {
-      shows_date_.push_back(formats.contains(style.attribute("numFmtId").as_int()));
+      const int id = style.attribute("numFmtId").as_int();
+      styles_.push_back(formats.contains(id) ? formats[id] : built_in_format(id));
     });
   }
 
@@ -141,9 +173,12 @@ class Workbook {
     const sys_days start = element_in(book_.document_element(), "workbookPr").attribute("date1904").as_bool()
                                ? 1904y / 1 / 1
                                : 1899y / 12 / 30;
-    const year_month_day day(start + days(static_cast<int64_t>(std::clamp(serial, 0.0, 3e6))));
-    return fmt::format("{:04}-{:02}-{:02}", static_cast<int>(day.year()), static_cast<unsigned>(day.month()),
-                       static_cast<unsigned>(day.day()));
+    double whole = 0;
+    const double rest = std::modf(std::clamp(serial, 0.0, 3e6), &whole);
+    const year_month_day day(start + days(static_cast<int64_t>(whole)));
+    return fmt::format("{:04}-{:02}-{:02}{}", static_cast<int>(day.year()),
+                       static_cast<unsigned>(day.month()), static_cast<unsigned>(day.day()),
+                       rest > 0 ? " " + time_of(rest) : "");
   }
 
   [[nodiscard]] std::string text_in(pugi::xml_node cell) const {
@@ -162,9 +197,12 @@ class Workbook {
     const auto number = type.empty() || type == "n" ? as_number(value.get()) : std::nullopt;
     if (!number) return without_escapes(value.get());
     const size_t style = cell.attribute("s").as_ullong();
+    const NumberFormat format = style < styles_.size() ? styles_[style] : NumberFormat::plain;
+    if (format == NumberFormat::date) return date_of(*number);
+    if (format == NumberFormat::time) return time_of(*number);
     // A spreadsheet shows 15 digits, and stores 17.
-    return style < shows_date_.size() && shows_date_[style] ? date_of(*number)
-                                                            : fmt::format("{:.15g}", *number);
+    return format == NumberFormat::percent ? fmt::format("{:.15g}%", 100 * *number)
+                                           : fmt::format("{:.15g}", *number);
   }
 
   void put(Sheet& sheet, int64_t row, size_t column, const std::string& text) {
@@ -210,7 +248,7 @@ class Workbook {
   size_t spent_ = 0;
   pugi::xml_document book_;
   std::vector<std::string> strings_;
-  std::vector<bool> shows_date_;  ///< whether each cell style shows a date
+  std::vector<NumberFormat> styles_;
 };
 
 class WorkbookRecords final : public RecordReader {

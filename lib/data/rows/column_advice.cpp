@@ -156,7 +156,7 @@ std::vector<std::string> find_prompt_columns(const RowCells& cells) {
   return found;
 }
 
-std::string columns_setting(const Columns& columns, const Names& added) {
+std::string columns_setting(const Columns& columns, const Names& added, const ColumnSettings& spelling) {
   Names all = columns.names;
   all.insert(added.begin(), added.end());
   std::vector<std::string> entries;
@@ -170,7 +170,7 @@ std::string columns_setting(const Columns& columns, const Names& added) {
     entries.push_back(fmt::format(fmt::runtime(names.size() > 1 ? "{}: [{}]" : "{}: {}"), name_of(role),
                                   fmt::join(names, ", ")));
   }
-  return fmt::format("data.columns={{{}}}", fmt::join(entries, ", "));
+  return fmt::format("{}{{{}}}", spelling.name, fmt::join(entries, ", "));
 }
 
 std::string advise_on_columns(const RowCells& cells, const RowOptions& options) {

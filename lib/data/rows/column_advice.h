@@ -14,8 +14,15 @@ bool may_be_prompt_text(std::string_view path);
 /// The unused columns that look like the prompt's text, in the row's order.
 std::vector<std::string> find_prompt_columns(const RowCells& cells);
 
+/// How advice spells the two settings of columns: as keys of the config, or as a command's flags.
+struct ColumnSettings {
+  std::string_view name = "data.columns=";
+  std::string_view ignore = "data.ignore_columns=";
+};
+
 /// The setting `data.columns={...}` with the user's names and those of `added`.
-std::string columns_setting(const Columns& columns, const std::map<Role, std::vector<std::string>>& added);
+std::string columns_setting(const Columns& columns, const std::map<Role, std::vector<std::string>>& added,
+                            const ColumnSettings& spelling = {});
 
 inline constexpr const char* kFoundNull = "found null; expected a string in quotes or a list of messages";
 inline constexpr const char* kOnlyPrompts =

@@ -258,6 +258,10 @@ std::optional<double> as_number(const Json& value) {
 
 std::optional<double> as_written_number(const Json& value) {
   const std::string_view text = value.is_string() ? trim(value.get_ref<const std::string&>()) : "";
+  if (text.ends_with('%') && text.find('%') + 1 == text.size()) {
+    const auto percent = as_written_number(text.substr(0, text.size() - 1));
+    return percent ? std::optional(*percent / 100) : std::nullopt;
+  }
   const size_t comma = text.find(',');
   // "1,000" may be one or a thousand.
   const bool is_decimal =

@@ -32,7 +32,7 @@ std::string json_as_text(const Json& value);
 /// The text of a number that stands where text is expected.
 std::string number_as_text(const Json& number);
 
-/// Reads a number as as_number() does, and also accepts a decimal comma.
+/// Reads a number as as_number() does, and also accepts a decimal comma and a percentage.
 std::optional<double> as_written_number(const Json& value);
 
 /// A message without its metadata, such as a count of tokens.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/crypto/hash.h"
+#include "base/text/unicode.h"
 #include "data/example.h"
 #include "data/rows/feedback.h"
 #include "data/rows/messages.h"
@@ -21,6 +22,16 @@ Row with_answers(Row row, std::span<Scored> answers) {
   return row;
 }
 
+/// Whether an answer says nothing and calls no tool, as when a cell was not filled in.
+bool is_silence(const Row& row, const Json& answer) {
+  if (row.form == Row::Form::text) return trim(answer.get_ref<const std::string&>()).empty();
+  return row.form == Row::Form::messages && row.prefill.empty() &&
+         std::ranges::all_of(answer, [](const Json& message) {
+           return trim(content_of(message)).empty() && member(message, "tool_calls").empty() &&
+                  member(message, "function_calls").empty();
+         });
+}
+
 /// The first of a row's answers, which are sorted best first, if it is good enough to imitate.
 Selected best_answer_of(Row row, std::span<Scored> answers, const Thumbs& thumbs) {
   const double best = answers.front().first;
@@ -30,6 +41,7 @@ Selected best_answer_of(Row row, std::span<Scored> answers, const Thumbs& thumbs
   if (is_up != true) return {{}, is_up ? Drop::thumbs_down : Drop::neutral};
   if (row.kind.feedback == Feedback::pair && answers.size() > 1 && best == answers.back().first)
     return {{}, Drop::tie};
+  if (is_silence(row, answers[0].second)) return {{}, Drop::no_answer};
   row.facts.is_list = false;
   answers[0].first = 1;
   return {{with_answers(std::move(row), answers.first(1))}};

@@ -109,8 +109,7 @@ std::vector<AdapterSpec::Copy> parse_copies(const Json& config, const ModelSpec&
       names.push_back(name.get<std::string>());
   }
   // PEFT saves a tied copy under both names.
-  if (!names.empty() && model.head.is_tied() &&
-      member_or(config, "ensure_weight_tying", false))
+  if (!names.empty() && model.head.is_tied() && member_or(config, "ensure_weight_tying", false))
     names.insert(names.end(), {"embed_tokens", "lm_head"});
   try {
     return select_copies(names, model);
