@@ -235,7 +235,9 @@ TEST_CASE("a workbook's percentages and times read as they were typed") {
 
 TEST_CASE("SFT does not imitate a blank answer") {
   const std::string as_chat = GENERATE("data.as_chat=true", "data.as_chat=false");
-  const Loaded loaded("prompt,completion\nfirst,\nsecond,Yes.\nthird,\" \"\n",
+  const Loaded loaded(R"({"prompt": "first", "completion": ""}
+{"prompt": "second", "completion": "Yes."}
+{"prompt": "third", "completion": " "})",
                       {"objective.algo=sft", as_chat});
   CHECK(loaded.data.train.size() == 1);
   CHECK(loaded.data.train_report.counts.dropped.at(Drop::no_answer) == std::vector<int64_t>{1, 3});
