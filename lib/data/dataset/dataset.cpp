@@ -140,17 +140,6 @@ std::vector<std::string> short_names(std::span<const Source> sources) {
   return names;
 }
 
-EncodedSource load_examples(const SourceFiles& files, const EncodingSettings& settings,
-                            const Encoder& encoder, int threads, bool is_online) {
-  try {
-    return load_tokens(files, settings, encoder, threads);
-  } catch (const InputError& error) {
-    if (!is_online) throw;
-    throw InputError("{} (data.eval needs judged answers; `prefopt compare` takes held-out prompts alone)",
-                     error.what());
-  }
-}
-
 /// Loads an online source into `prompts`. The result has its report and digest, but no examples.
 EncodedSource load_online_prompts(const SourceFiles& files, const EncodingSettings& settings,
                                   int64_t max_tokens, const Encoder& encoder,
@@ -160,6 +149,21 @@ EncodedSource load_online_prompts(const SourceFiles& files, const EncodingSettin
   // A round's SFT takes the best of its own samples, so the source's scores need no scale.
   loaded.report.counts.findings.score_range.clear();
   return {{{}, {}, {}, loaded.token_digest}, std::move(loaded.report)};
+}
+
+/// Loads a source's examples, or into `prompts` what an online run trains on.
+EncodedSource load_source(const Config& config, Purpose purpose, const SourceFiles& files,
+                          const EncodingSettings& settings, const Encoder& encoder, int threads,
+                          std::vector<OnlinePrompt>& prompts) {
+  if (!config.is_online()) return load_tokens(files, settings, encoder, threads);
+  if (purpose == Purpose::train)
+    return load_online_prompts(files, settings, config.online.max_tokens, encoder, prompts);
+  try {
+    return load_tokens(files, settings, encoder, threads);
+  } catch (const InputError& error) {
+    throw InputError("{} (data.eval needs judged answers; `prefopt compare` takes held-out prompts alone)",
+                     error.what());
+  }
 }
 
 /// Moves a source's examples or prompts to the end of `all`, and numbers their rows after `earlier_rows`.
@@ -181,7 +185,6 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                                             ? std::tuple("data.train", std::span(stated.train), &data.train)
                                             : std::tuple("data.eval", std::span(stated.eval), &data.eval);
   const std::vector<std::string> names = short_names(sources);
-  const bool reads_prompts = trains && config.is_online();
   SplitReport split_report;
   for (const Source& source : sources) {
     EncodingSettings settings = settings_for(config, source, encoder, data.max_length, trains);
@@ -194,9 +197,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
 
     std::vector<OnlinePrompt> prompts;
     const auto read = [&] {
-      EncodedSource loaded =
-          reads_prompts ? load_online_prompts(files, settings, config.online.max_tokens, encoder, prompts)
-                        : load_examples(files, settings, encoder, threads, config.is_online());
+      EncodedSource loaded = load_source(config, purpose, files, settings, encoder, threads, prompts);
       refuse_unapplied_feedback(source.path, settings, loaded.report.counts,
                                 hints_that_matter(config, trains));
       warn_of_rows(source.path, settings, loaded.report);
@@ -217,7 +218,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                   counts);
       append_rows(all, std::move(items), split_report.counts.rows);
     };
-    reads_prompts ? keep(data.prompts, prompts) : keep(*examples, tokens.examples);
+    trains&& config.is_online() ? keep(data.prompts, prompts) : keep(*examples, tokens.examples);
     data.mappings.push_back(tokens.mapping);
     split_report.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
                                   tokens.token_digest, names[split_report.parts.size()]});
