@@ -185,6 +185,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                                             ? std::tuple("data.train", std::span(stated.train), &data.train)
                                             : std::tuple("data.eval", std::span(stated.eval), &data.eval);
   const std::vector<std::string> names = short_names(sources);
+  const bool reads_prompts = trains && config.is_online();
   SplitReport split_report;
   for (const Source& source : sources) {
     EncodingSettings settings = settings_for(config, source, encoder, data.max_length, trains);
@@ -218,7 +219,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                   counts);
       append_rows(all, std::move(items), split_report.counts.rows);
     };
-    trains&& config.is_online() ? keep(data.prompts, prompts) : keep(*examples, tokens.examples);
+    reads_prompts ? keep(data.prompts, prompts) : keep(*examples, tokens.examples);
     data.mappings.push_back(tokens.mapping);
     split_report.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
                                   tokens.token_digest, names[split_report.parts.size()]});
@@ -261,8 +262,10 @@ int64_t Dataset::decided_length(const DataConfig& stated) const {
 Conversations Dataset::trained_conversations() const {
   std::vector<uint64_t> keys;
   for (const OnlinePrompt& prompt : prompts) keys.push_back(prompt.conversation_key);
-  for (const Example& example : std::span(train).first(prompts.empty() ? train.size() : 0))
-    keys.push_back(example.conversation_key);
+  // An online run's examples are only the current round's samples.
+  if (prompts.empty()) {
+    for (const Example& example : train) keys.push_back(example.conversation_key);
+  }
   return Conversations(std::move(keys));
 }
 

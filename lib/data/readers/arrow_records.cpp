@@ -31,6 +31,14 @@ bool is_loaded(const std::string& name, const WantedColumns& columns) {
 /// Whether a column of strings is short enough to hold a word of feedback, and so is read whatever its name.
 bool holds_words(int64_t bytes, int64_t rows) { return bytes <= 4096 + 32 * rows; }
 
+int64_t bytes_of_leaf(const parquet::FileMetaData& metadata, int leaf) {
+  int64_t bytes = 0;
+  for (int group = 0; group < metadata.num_row_groups(); ++group)
+    bytes += std::clamp<int64_t>(metadata.RowGroup(group)->ColumnChunk(leaf)->total_uncompressed_size(), 0,
+                                 INT32_MAX);
+  return bytes;
+}
+
 /// The names of 0 and 1 in each column of thumbs that `datasets` has stored as a ClassLabel.
 Json class_names_in(const arrow::Schema& schema, const WantedColumns& columns) {
   Json named = Json::object();
@@ -219,17 +227,13 @@ std::function<Batch()> open_batches(const fs::path& path, ArrowFormat format, co
   const auto metadata = owner->parquet_reader()->metadata();
   std::vector<int> leaves;
   for (int leaf = 0; leaf < metadata->num_columns(); ++leaf) {
-    const std::string name = metadata->schema()->GetColumnRoot(leaf)->name();
-    int64_t bytes = 0;
-    for (int group = 0; group < metadata->num_row_groups() && !is_loaded(name, columns); ++group)
-      bytes += std::clamp<int64_t>(metadata->RowGroup(group)->ColumnChunk(leaf)->total_uncompressed_size(), 0,
-                                   INT32_MAX);
     const parquet::schema::Node& root = *metadata->schema()->GetColumnRoot(leaf);
-    if (is_loaded(name, columns) ||
-        (root.logical_type()->is_string() && holds_words(bytes, metadata->num_rows())))
+    if (is_loaded(root.name(), columns) ||
+        (root.logical_type()->is_string() &&
+         holds_words(bytes_of_leaf(*metadata, leaf), metadata->num_rows())))
       leaves.push_back(leaf);
     else
-      unread[name] = unread_cell();
+      unread[root.name()] = unread_cell();
   }
   std::vector<int> groups(metadata->num_row_groups());
   std::iota(groups.begin(), groups.end(), 0);

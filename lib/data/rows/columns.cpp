@@ -61,6 +61,10 @@ std::set<std::string> words_in(std::string_view path) {
   return words;
 }
 
+bool has_any(const std::set<std::string>& words, std::initializer_list<const char*> known) {
+  return std::ranges::any_of(known, [&](const char* word) { return words.contains(word); });
+}
+
 }  // namespace
 
 std::string plain_name(std::string_view name) {
@@ -141,44 +145,37 @@ bool is_media_column(std::string_view name) {
 
 Hint hint_of(std::string_view path) {
   const std::set<std::string> words = words_in(path);
-  const auto has_any = [&](std::initializer_list<const char*> known) {
-    return std::ranges::any_of(known, [&](const char* word) { return words.contains(word); });
-  };
-  if (has_any({"winner", "better", "safer", "preferred", "preference", "vote", "votes", "thumb", "thumbs",
-               "verdict"}))
+  if (has_any(words, {"winner", "better", "safer", "preferred", "preference", "vote", "votes", "thumb",
+                      "thumbs", "verdict"}))
     return Hint::label;
   // These words describe another column, as in "prompt_id" and "score_chosen".
-  if (has_any({"id", "ids", "chosen", "rejected", "model", "len", "length", "tokens", "source", "name",
-               "type", "count", "ratio", "time", "parallel"}))
+  if (has_any(words, {"id", "ids", "chosen", "rejected", "model", "len", "length", "tokens", "source", "name",
+                      "type", "count", "ratio", "time", "parallel"}))
     return Hint::none;
-  if (has_any({"label",   "labels", "score",   "scores",   "rating",   "ratings", "rank",  "ranks",
-               "ranking", "reward", "rewards", "feedback", "choice",   "stars",   "liked", "kto",
-               "grade",   "grades", "correct", "accepted", "approved", "helpful"}))
+  if (has_any(words, {"label",   "labels", "score",   "scores",   "rating",   "ratings", "rank",  "ranks",
+                      "ranking", "reward", "rewards", "feedback", "choice",   "stars",   "liked", "kto",
+                      "grade",   "grades", "correct", "accepted", "approved", "helpful"}))
     return Hint::label;
   // These words tell how the answers or the labels were made, as in "generation_prompt".
-  if (has_any({"generation", "labelling", "labeling", "judge"})) return Hint::none;
-  if (has_any({"calls", "call", "reasoning", "thinking"})) return Hint::answer;
-  if (has_any({"weight", "weights", "margin", "mask", "train", "trainable"})) return Hint::weight;
+  if (has_any(words, {"generation", "labelling", "labeling", "judge"})) return Hint::none;
+  if (has_any(words, {"calls", "call", "reasoning", "thinking"})) return Hint::answer;
+  if (has_any(words, {"weight", "weights", "margin", "mask", "train", "trainable"})) return Hint::weight;
   const bool is_typo = words.size() == 1 && edit_distance(*words.begin(), "prompt") == 1;
-  return is_typo || has_any({"prompt", "instruction", "input", "query", "question", "context", "history",
-                             "system", "messages", "conversation", "conversations", "passage", "document",
-                             "documents", "image", "images", "tools"})
+  return is_typo || has_any(words, {"prompt", "instruction", "input", "query", "question", "context",
+                                    "history", "system", "messages", "conversation", "conversations",
+                                    "passage", "document", "documents", "image", "images", "tools"})
              ? Hint::prompt
              : Hint::none;
 }
 
 bool names_rating(std::string_view path) {
-  const std::set<std::string> words = words_in(path);
-  return std::ranges::any_of(
-      std::array{"score", "scores", "rating", "ratings", "reward", "rewards", "stars", "grade", "grades"},
-      [&](const char* word) { return words.contains(word); });
+  return has_any(words_in(path),
+                 {"score", "scores", "rating", "ratings", "reward", "rewards", "stars", "grade", "grades"});
 }
 
 bool names_reaction(std::string_view path) {
-  const std::set<std::string> words = words_in(path);
-  return std::ranges::any_of(
-      std::array{"upvotes", "downvotes", "likes", "dislikes", "csat", "satisfaction", "flagged"},
-      [&](const char* word) { return words.contains(word); });
+  return has_any(words_in(path),
+                 {"upvotes", "downvotes", "likes", "dislikes", "csat", "satisfaction", "flagged"});
 }
 
 bool names_person(std::string_view path) {

@@ -3,13 +3,13 @@
 #include "data/rows/row.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/text/unicode.h"
 #include "data/rows/column_advice.h"
 #include "data/rows/feedback.h"
 #include "data/rows/messages.h"
 #include "data/rows/prompt_boundary.h"
+#include "data/rows/unused_columns.h"
 #include "data/text/tokenizer.h"
 
 namespace prefopt {
@@ -18,14 +18,6 @@ namespace {
 template <class Work>
 decltype(auto) at_column(const Cell& cell, Work&& work) {
   return at_place(fmt::format("column \"{}\"", excerpt(cell.column)), std::forward<Work>(work));
-}
-
-void collect_texts(const Json& value, std::vector<std::string_view>& texts) {
-  if (value.is_string()) texts.push_back(trim(value.get_ref<const std::string&>()));
-  if (!value.is_structured()) return;
-  for (const auto& [key, item] : value.items()) {
-    if (key != "role" && key != "from" && key != "type") collect_texts(item, texts);
-  }
 }
 
 class RowReader : RoleReader {
@@ -64,7 +56,7 @@ class RowReader : RoleReader {
 
     row_.facts.weight = read_number(Role::weight, 0).value_or(1);
     row_.facts.margin = read_number(Role::margin, -kLargestFactor).value_or(0);
-    name_unused();
+    note_unused_columns(*this, row_);
     row_.findings.roles.merge(roles);
     return std::move(row_);
   }
@@ -218,20 +210,6 @@ class RowReader : RoleReader {
     return whole.find(kAssistantTurn, whole.find(kHumanTurn)) != std::string::npos;
   }
 
-  /// Whether a value could say which answers of a list without scores are the better ones.
-  [[nodiscard]] bool could_rank(const std::string& path, const Json& packed) const {
-    if (shape.feedback != Feedback::list || roles.contains(Role::scores) || roles.contains(Role::ranks))
-      return false;
-    const Json value = unpacked(packed);
-    const auto is_mark = [](const Json& each) { return each.is_boolean() || as_written_number(each); };
-    if (value.is_array()) return value.size() == row_.answers.size() && std::ranges::all_of(value, is_mark);
-    const std::string name = plain_name(path);
-    const auto number = as_number(value);
-    const bool numbers_rows = name == "id" || name == "index" || name == "idx" || name == "row";
-    return !numbers_rows && number >= 0 && number <= static_cast<double>(row_.answers.size()) &&
-           number == std::round(number.value_or(0));
-  }
-
   [[nodiscard]] bool is_text(Role role) const {
     return row_.answers.at(0).is_string() &&
            cells_of(role, shape, row_cells, options.columns).at(0).value->is_string();
@@ -308,7 +286,7 @@ class RowReader : RoleReader {
     const std::vector<std::string> candidates = find_prompt_columns(row_cells);
     const auto is_held = [&](const std::string& column) {
       const auto cell = row_cells.find(column);
-      return !cell || holds(*cell->value);
+      return !cell || holds(row_, *cell->value);
     };
     if (std::ranges::all_of(candidates, is_held)) return;
     throw InputError("no column \"prompt\" (found: {}); name it as in {}{}", column_names(row_cells.object()),
@@ -370,82 +348,8 @@ class RowReader : RoleReader {
   void release_unused_prompt(const std::vector<Cell>& cells) {
     if (row_.kind.as_chat || row_.kind.is(Notation::text) || row_.kind.is(Notation::messages)) return;
     for (const Cell& cell : cells) {
-      if (!holds(*cell.value)) row_cells.release(cell.column);
+      if (!holds(row_, *cell.value)) row_cells.release(cell.column);
     }
-  }
-
-  /// Whether every text of a value is also in the row's prompt or answers.
-  [[nodiscard]] bool holds(const Json& value) const {
-    std::vector<std::string_view> own;
-    collect_texts(row_.prompt, own);
-    for (const Json& answer : row_.answers) collect_texts(answer, own);
-    std::vector<std::string_view> texts;
-    const Json inner = unpacked(value);
-    collect_texts(inner, texts);
-    constexpr size_t kMostCompared = 100;
-    texts.resize(std::min(texts.size(), kMostCompared));
-    return !value.is_binary() && std::ranges::all_of(texts, [&](std::string_view text) {
-      return std::ranges::any_of(
-          own, [&](std::string_view each) { return find_text(each, text) != std::string_view::npos; });
-    });
-  }
-
-  /// Whether the row's own feedback already covers a column that looks like a label.
-  [[nodiscard]] bool is_covered_label(const std::string& path) const {
-    // A tool's own winner sums up its other judgements, but for one of safety.
-    if (!shape.winner.empty())
-      return !path.starts_with("safer") || options.columns.names.contains(Role::winner);
-    // A rating beside a pair, a winner or a thumb is what that judgement was made from.
-    return (shape.feedback == Feedback::pair || shape.feedback == Feedback::thumb) && names_rating(path);
-  }
-
-  /// Whether a column beside an answer without feedback may say that the answer is bad.
-  [[nodiscard]] bool could_reject(const std::string& path, const Json& value) const {
-    if (shape.feedback != Feedback::none || options.needs != Needs::best_answer || is_blank(value))
-      return false;
-    if (names_reaction(path)) return true;
-    const std::string word =
-        value.is_string() ? plain_name(excerpt(value.get_ref<const std::string&>())) : "";
-    return as_thumb(word) == false && word != "false" && word != "no" && !as_number(value) && !holds(value);
-  }
-
-  /// Guesses what an unused column holds. `comparisons` limits the checks that read the whole row.
-  Hint hint_for(const std::string& path, const Json& value, int& comparisons) const {
-    if (could_rank(path, value) || could_reject(path, value)) return Hint::label;
-    const Hint hint = is_blank(value) ? Hint::none : hint_of(path);
-    // A field of one answer is not a part of the common prompt or judgement.
-    const bool is_of_an_answer = path.starts_with("completions.") && shape.style == RowShape::Style::chat;
-    const bool is_harmless = hint == Hint::none || is_of_an_answer ||
-                             (hint == Hint::label && is_covered_label(path)) ||
-                             (hint == Hint::prompt && --comparisons >= 0 && holds(value));
-    if (!is_harmless) return hint;
-    return names_person(path) ? Hint::person : Hint::none;
-  }
-
-  void name_unused() {
-    int comparisons = 20;
-    const std::function<void(const std::string&, const Json&)> name = [&](const std::string& path,
-                                                                          const Json& value) {
-      // Report an object's keys one by one if any of them looks like a label.
-      const auto judges = [](const auto& item) { return hint_of(item.key()) == Hint::label; };
-      if (const auto items = value.items();
-          value.is_object() && std::any_of(items.begin(), items.end(), judges)) {
-        for (const auto& [key, inner] : items) {
-          if (!inner.is_null()) name(path + "." + key, inner);
-        }
-        return;
-      }
-      if (is_blank(value) && is_used_column(path, options.columns)) return;
-      if (options.refuses_media && !is_blank(value) && is_media_column(path)) {
-        throw InputError(
-            "the column \"{}\" holds an image, a video or a sound, and only this model's text tower is "
-            "trained; "
-            "leave out such rows with data.on_bad_row=skip",
-            excerpt(path));
-      }
-      if (!path.empty()) row_.findings.ignore(excerpt(path), hint_for(path, value, comparisons));
-    };
-    row_cells.for_each_unused(name);
   }
 
   bool is_sharegpt_ = false;
