@@ -16,7 +16,8 @@ void add_compare_command(CLI::App& app) {
       ->required();
   command
       .add_option("--judge", request->judge,
-                  "A reward model, {command: [program, arguments]} or {url: URL, model: NAME}")
+                  "{check: KIND}, {command: [program, arguments]}, {url: URL, model: NAME}, a reward model, "
+                  "or a list")
       ->type_name("JUDGE");
   add_decoding_flags(command, *request);
   command.add_option("-o,--output", request->page, "The page of the answers side by side")

@@ -5,7 +5,7 @@
 
 namespace prefopt {
 
-/// Declares the flags that `generate` and `compare` share. `request` must outlive the command.
+/// Declares the flags that `generate`, `compare` and `eval` share. `request` must outlive the command.
 inline void add_decoding_flags(CLI::App& command, DecodingRequest& request) {
   constexpr int64_t kMostSamples = 4096;
   // Take one text at a time, since CLI11 would split "[a, b]" in two for a list option.
@@ -48,7 +48,7 @@ inline void add_decoding_flags(CLI::App& command, DecodingRequest& request) {
       ->capture_default_str();
   command
       .add_option("--batch-size", request.batch_size,
-                  "The most answers at once. Default: 32, or 256 on a GPU")
+                  "The most answers at once. Default: 64, or 256 on a GPU")
       ->check(within(integer(1, kMostSamples)));
   add_choice(command, "--device", request.hardware.device, "The device, as for training.device");
   add_choice(command, "--precision", request.hardware.precision, "The precision, as for training.precision");

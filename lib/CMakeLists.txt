@@ -5,7 +5,7 @@ function(prefopt_sources variable)
 endfunction()
 
 # The folders that need no LibTorch, and so compile quickly.
-prefopt_sources(core_sources base config data formats judge report)
+prefopt_sources(core_sources base config data formats judge tools report)
 if(PREFOPT_CURL)
   list(FILTER core_sources EXCLUDE REGEX "/http_absent\\.cpp$")
 else()

@@ -17,6 +17,7 @@ class Random {
   static constexpr uint64_t kSample = uint64_t{3} << 60;
   static constexpr uint64_t kDecoding = uint64_t{4} << 60;
   static constexpr uint64_t kRewardHead = uint64_t{5} << 60;
+  static constexpr uint64_t kEpisodes = uint64_t{6} << 60;
 
   /// Each `purpose` gives a sequence of its own from one seed.
   Random(uint64_t seed, uint64_t purpose) : state_(seed) {

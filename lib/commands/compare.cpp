@@ -1,5 +1,7 @@
 #include "commands/compare.h"
 
+#include <fmt/ranges.h>
+
 #include <set>
 
 #include "base/console/output_file.h"
@@ -8,6 +10,8 @@
 #include "base/os/cache_files.h"
 #include "base/os/machine.h"
 #include "base/text/unicode.h"
+#include "commands/judged_prompts.h"
+#include "config/options/online_types.h"
 #include "data/batch/sampler.h"
 #include "data/rows/messages.h"
 #include "model/device/gpu.h"
@@ -21,50 +25,14 @@ namespace {
 
 using ModelPair = std::array<const PromptedModel*, 2>;
 
-/// Removes duplicate prompts, ignoring spaces and case. A duplicate would narrow the intervals falsely.
-std::vector<PromptRow> distinct(std::vector<PromptRow> prompts) {
-  std::set<std::string> seen;
-  const auto copies = std::erase_if(prompts, [&](const PromptRow& prompt) {
-    Json said = prompt.row.form == Row::Form::messages ? Json::array() : prompt.row.prompt;
-    for (size_t index = 0; said.is_array() && index < prompt.row.prompt.size(); ++index) {
-      const Json& item = prompt.row.prompt[index];
-      if (item.is_object())
-        said.emplace_back(without_metadata(item))["content"] = fold_text(content_of(item));
-    }
-    if (said.is_string()) said = fold_text(said.get_ref<const std::string&>());
-    return !seen.insert(dump_json({said, prompt.row.variables, prompt.row.prefill})).second;
-  });
-  if (copies > 0) notice(fmt::format("{} of the prompts are copies, and each is answered once", copies));
-  return prompts;
-}
-
-/// Removes the prompts that either model was trained on, if a judge is to rate the answers.
-std::vector<PromptRow> held_out(std::vector<PromptRow> prompts, const CompareRequest& request) {
-  if (!request.judge) return prompts;
-  Conversations trained = conversations_behind(request.models[0]);
-  trained.add(conversations_behind(request.models[1]));
-  const auto count = std::erase_if(
-      prompts, [&](const PromptRow& prompt) { return trained.contains(conversation_key(prompt.row)); });
-  if (prompts.empty())
-    throw InputError(
-        "one of the models was trained on every prompt, so a win rate would flatter it; name other prompts, "
-        "or to judge these anyway, compare the result of `prefopt export`");
-  if (count > 0) notice(fmt::format("{} of the prompts were trained on, and are left out", count));
-  return prompts;
-}
-
-std::optional<JudgeConfig> parse_judge(const CompareRequest& request) {
-  if (!request.judge) return std::nullopt;
-  return at_place("--judge", [&] {
-    Config config;
-    set_from_command_line(config, "online.judge", *request.judge);
-    if (!config.online.judge) throw InputError("it names no judge; name one, or remove it");
-    return config.online.judge;
-  });
-}
-
 /// Describes the decoding and the judge. It omits the judge's arguments and address, which may hold a key.
-std::string describe_method(const DecodingRequest& request, const std::optional<JudgeConfig>& judge) {
+std::string describe_method(const DecodingRequest& request, std::span<const JudgeConfig> judges) {
+  std::vector<std::string> names = judge_names(judges);
+  for (size_t index = 0; const JudgeConfig& judge : judges) {
+    if (!judge.check)
+      names[index] = last_part_of(judge.command ? judge.command->at(0) : judge.model.value_or(""));
+    ++index;
+  }
   const Sampling& sampling = request.sampling;
   const std::string decoding = sampling.temperature == 0
                                    ? "greedily"
@@ -72,10 +40,7 @@ std::string describe_method(const DecodingRequest& request, const std::optional<
                                                  sampling.temperature, sampling.top_p, sampling.seed);
   return fmt::format("Both models decoded {}, for at most {}.", decoding,
                      counted(request.max_tokens, "token")) +
-         (judge ? fmt::format(" The judge was {}.",
-                              last_part_of(judge->command ? judge->command->at(0)
-                                                          : judge->model.value_or("an endpoint")))
-                : "");
+         (judges.empty() ? "" : fmt::format(" The judge was {}.", fmt::join(names, " plus ")));
 }
 
 /// Whether each id means the same to both models, so that one can score the other's answers.
@@ -201,7 +166,7 @@ class UnjudgedAnswers {
 };
 
 /// Fills the comparison's scores as far as the judge gets. Returns why it failed, or an empty string.
-std::string judge_pairs(Judge& judge, int64_t samples, Comparison& comparison) {
+std::string judge_pairs(JudgeList& judge, int64_t samples, Comparison& comparison) {
   std::vector<AnswerGroup> groups;
   for (const Generation& own : comparison.sides[0].answers) {
     const size_t pair = groups.size();
@@ -229,7 +194,8 @@ std::string judge_pairs(Judge& judge, int64_t samples, Comparison& comparison) {
 }  // namespace
 
 void compare(const CompareRequest& request, std::ostream& out) {
-  const std::vector<PromptRow> prompts = held_out(distinct(request.read()), request);
+  std::vector<PromptRow> prompts = distinct_prompts(request.read());
+  if (request.judge) leave_out_trained(prompts, request.models);
   if (request.answers_file && fs::weakly_canonical(expand_home(*request.answers_file)) ==
                                   fs::weakly_canonical(expand_home(request.page)))
     throw InputError("--answers and the page are both {}; name two files", request.page);
@@ -238,12 +204,11 @@ void compare(const CompareRequest& request, std::ostream& out) {
   if (request.answers_file) answers_file.emplace(*request.answers_file, kAnswersSignature);
   const PromptedModel a(request.models[0], request, prompts), b(request.models[1], request, prompts);
   const ops::Backend backend = request.start_backend(a.saved, b.saved);
-  const std::optional<JudgeConfig> stated_judge = parse_judge(request);
-  std::unique_ptr<Judge> judge;
-  if (stated_judge) {
-    judge = at_place("--judge", [&] { return open_judge(*stated_judge, request.hardware); });
-    at_place("--judge", [&] { judge->prepare(prompts[0]); });
-  }
+  for (size_t index = 0; PromptRow& prompt : prompts)
+    prompt.opens_reasoning = opens_reasoning(b.prompts[index++], b.tokenizer);
+  const std::vector<JudgeConfig> stated_judge = parse_judges(request.judge);
+  std::optional<JudgeList> judge;
+  if (request.judge) judge = prepare_judges(stated_judge, request.hardware, JudgeUse::in_bulk, prompts);
 
   for (const PromptedModel* prompted : {&a, &b})
     static_cast<void>(SavedWeights(prompted->saved));  // fetches the weights

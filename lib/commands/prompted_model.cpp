@@ -50,23 +50,12 @@ ops::Backend DecodingRequest::start_backend(const SavedModel& first, const Saved
 
 PromptedModel::PromptedModel(const std::string& its_name, const DecodingRequest& request,
                              std::span<const PromptRow> rows)
-    : name(its_name), saved(its_name, request.base), tokenizer(saved.tokenizer_source()) {
+    : name(its_name),
+      saved(its_name, request.base),
+      tokenizer(saved.tokenizer_source()),
+      encoder(tokenizer, saved.model.spec.vocabulary) {
   saved.model.require_language_model();
-  const ModelSpec& spec = saved.model.spec;
-  const Encoder encoder(tokenizer, spec.vocabulary);
-  for (const PromptRow& each : rows) {
-    const Row row = in_form(each, saved.prompt_format.form);
-    are_chats.push_back(row.form == Row::Form::messages);
-    if (are_chats.back() && !tokenizer.has_chat_template())
-      throw InputError("{} has no chat template; add --raw to have it continue plain text", name);
-    at_place(fmt::format("prompt {}", prompts.size() + 1), [&] {
-      const int64_t length =
-          std::ssize(prompts.emplace_back(encoder.encode_prompt(row, {saved.prompt_format.special_tokens})));
-      if (length > spec.max_positions)
-        throw InputError("it has {} tokens, and {} was made for {}; shorten it", length, name,
-                         spec.max_positions);
-    });
-  }
+  for (const PromptRow& each : rows) add(each);
   // A tuned model's own files list the tokens that its answers ended in; an adapter has only its tokenizer.
   const bool lacks_eos = saved.model.stop_tokens().empty() || saved.has_own_tokenizer();
   stop_tokens = saved.model.stop_tokens(lacks_eos ? tokenizer.answer_endings() : Tokens());
@@ -75,11 +64,22 @@ PromptedModel::PromptedModel(const std::string& its_name, const DecodingRequest&
     notice(fmt::format("{} suggests a repetition penalty of {}, which is not applied", name, penalty.dump()));
 }
 
+void PromptedModel::add(const PromptRow& prompt) {
+  const Row row = in_form(prompt, saved.prompt_format.form);
+  are_chats.push_back(row.form == Row::Form::messages);
+  if (are_chats.back() && !tokenizer.has_chat_template())
+    throw InputError("{} has no chat template; add --raw to have it continue plain text", name);
+  at_place(fmt::format("prompt {}", prompts.size() + 1), [&] {
+    const int64_t length =
+        std::ssize(prompts.emplace_back(encoder.encode_prompt(row, {saved.prompt_format.special_tokens})));
+    if (const int64_t most = saved.model.spec.max_positions; length > most)
+      throw InputError("it has {} tokens, and {} was made for {}; shorten it", length, name, most);
+  });
+}
+
 void PromptedModel::answer(const LoadedModel& frozen, const DecodingRequest& request,
                            const Generator::Listener& listener) const {
-  // A GPU's usable bytes already exclude the weights. The host's do not.
-  const auto weights = static_cast<int64_t>(frozen.backend.on_gpu() ? 0 : frozen.base.working().nbytes());
-  const int64_t bytes = (frozen.backend.usable_bytes() - weights) / 2;
+  const int64_t bytes = frozen.spare_decoding_bytes();
   // An answer's rows are reserved when it starts, so a limit that stands for "no limit" must be lowered.
   constexpr int64_t kLeastLimit = 1024;
   constexpr int64_t kMostLimit = 1 << 18;
@@ -100,6 +100,9 @@ void PromptedModel::answer(const LoadedModel& frozen, const DecodingRequest& req
     }};
     if (listener.on_token)
       own.on_token = [&](int64_t number, Token token) { listener.on_token(earlier + number, token); };
+    if (listener.on_turn)
+      own.on_turn = [&](int64_t number, TokenSpan turn) { return listener.on_turn(earlier + number, turn); };
+    own.is_interrupted = listener.is_interrupted;
     const Decoder decoder =
         frozen.decoder_as(parse_model_spec(saved.model.config, std::ssize(prompts[first])));
     Generator generator{decoder, tokenizer, stop_tokens, bytes, request.sampling, request.samples};

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "config/options/config_file.h"
+#include "data/encode/encoder.h"
 #include "data/rows/prompt_row.h"
 #include "saved/saved_model.h"
 #include "train/infer/generation.h"
 
 namespace prefopt {
 
-/// The flags of `generate` and `compare` for the prompts and their decoding.
+/// The flags of `generate`, `compare` and `eval` for the prompts and their decoding.
 struct DecodingRequest {
   /// Reads the prompts, and refuses flags that would have no effect.
   [[nodiscard]] std::vector<PromptRow> read() const;
@@ -31,6 +32,9 @@ struct DecodingRequest {
 struct PromptedModel {
   PromptedModel(const std::string& its_name, const DecodingRequest& request, std::span<const PromptRow> rows);
 
+  /// Tokenises one more prompt.
+  void add(const PromptRow& prompt);
+
   /// Decodes the samples of every prompt with the model's loaded weights.
   void answer(const LoadedModel& frozen, const DecodingRequest& request,
               const Generator::Listener& listener) const;
@@ -41,6 +45,7 @@ struct PromptedModel {
   std::string name;
   SavedModel saved;
   Tokenizer tokenizer;
+  Encoder encoder;
   std::vector<Tokens> prompts;
   std::vector<bool> are_chats;  ///< whether each prompt went through the template
   Tokens stop_tokens;

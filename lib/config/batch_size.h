@@ -26,7 +26,10 @@ struct BatchSize {
   int64_t keys_per_token = kMostKeysPerToken;
   /// The divisor that turns most_tokens() into a limit on sequences, each of which costs attention memory.
   int64_t tokens_per_sequence = 1;
+  /// The examples that each of a step's pairs or prompts becomes. See examples_per_row().
+  int64_t examples_per_row = 1;
 
+  [[nodiscard]] int64_t most_examples() const { return micro_pairs * examples_per_row; }
   [[nodiscard]] int64_t most_tokens() const { return std::max(micro_tokens, shared_tokens); }
   [[nodiscard]] int64_t most_sequences() const {
     return std::clamp<int64_t>(most_tokens() / tokens_per_sequence, 64, kMostSequences);

@@ -12,14 +12,33 @@ namespace prefopt {
 // clang-format off
 enum class Algo : uint8_t {
   dpo, orpo, sft, robust, hinge, ipo, dpo_norm, simpo, cpo, apo_zero, apo_down, exo_pair, nca_pair, bco_pair,
-  sppo_hard, discopop, listwise, kto, apo_zero_unpaired, reward,
+  sppo_hard, discopop, listwise, kto, apo_zero_unpaired, reward, grpo, rloo,
 };
 constexpr auto words_of(Algo /*any*/) {
   return std::array{
       "dpo", "orpo", "sft", "robust", "hinge", "ipo", "dpo_norm", "simpo", "cpo", "apo_zero", "apo_down", "exo_pair",
-      "nca_pair", "bco_pair", "sppo_hard", "discopop", "listwise", "kto", "apo_zero_unpaired", "reward"};
+      "nca_pair", "bco_pair", "sppo_hard", "discopop", "listwise", "kto", "apo_zero_unpaired", "reward", "grpo",
+      "rloo"};
 }
 // clang-format on
+
+/// GRPO's loss for each token, and the count that its sum is divided by.
+enum class LossType : uint8_t { dapo, grpo, dr_grpo, cispo };
+constexpr auto words_of(LossType /*any*/) { return std::array{"dapo", "grpo", "dr_grpo", "cispo"}; }
+
+/// The level of GRPO's importance ratios.
+enum class Importance : uint8_t { token, sequence };
+constexpr auto words_of(Importance /*any*/) { return std::array{"token", "sequence"}; }
+
+/// The rewards whose standard deviation GRPO's advantages are divided by.
+enum class ScaleRewards : uint8_t { group, batch, none };
+constexpr auto words_of(ScaleRewards /*any*/) { return std::array{"group", "batch", "none"}; }
+
+/// A built-in judge.
+enum class CheckKind : uint8_t { number, exact, choice, regex, json, think_format };
+constexpr auto words_of(CheckKind /*any*/) {
+  return std::array{"number", "exact", "choice", "regex", "json", "think_format"};
+}
 
 enum class Quantize : uint8_t { none, nf4 };
 constexpr auto words_of(Quantize /*any*/) { return std::array{"none", "nf4"}; }

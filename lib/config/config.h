@@ -130,6 +130,11 @@ struct ObjectiveConfig {
   double center_rewards{};
   double sft_weight{};
   std::optional<bool> prompt_loss;
+  double epsilon{};
+  std::optional<double> epsilon_high;
+  LossType loss_type{};
+  Importance importance{};
+  ScaleRewards scale_rewards{};
 };
 
 struct TrainingConfig {
@@ -164,9 +169,12 @@ struct TrainingConfig {
   std::optional<int64_t> early_stopping{};
 };
 
-/// The judge of a model's answers: a reward model, a command or a chat endpoint.
+/// The judge of a model's answers: a reward model, a command, a chat endpoint or a checker.
 struct JudgeConfig {
   static constexpr double kDefaultTimeout = 600;
+
+  /// Whether a score of 1 or more means that the answer is right.
+  [[nodiscard]] bool can_pass() const { return check || command; }
 
   std::optional<std::string> model{};  ///< the reward model, or with `url` the endpoint's name for its model
   std::optional<std::vector<std::string>> command{};
@@ -174,15 +182,37 @@ struct JudgeConfig {
   std::optional<std::string> criteria{};
   std::optional<int64_t> parallel{};
   std::optional<double> timeout_seconds{};
+  std::optional<CheckKind> check{};
+  std::optional<std::string> column{};
+  std::optional<std::string> pattern{};
+  std::optional<double> weight{};
+  std::optional<std::string> name{};
+};
+
+/// An MCP server, whose tools the model may call.
+struct ToolsConfig {
+  static constexpr double kDefaultTimeout = 30;
+  static constexpr int64_t kDefaultResultBytes = 4096;
+
+  std::optional<std::vector<std::string>> command{};
+  std::optional<bool> per_episode{};
+  std::optional<int64_t> parallel{};
+  std::optional<double> timeout_seconds{};
+  std::optional<int64_t> max_result_bytes{};
 };
 
 struct OnlineConfig {
-  std::optional<JudgeConfig> judge;
+  std::vector<JudgeConfig> judge;
   int64_t samples{};
   int64_t rounds{};
   int64_t max_tokens{};
   double temperature{};
   ScheduleSpan schedule{};
+  int64_t reuse{};
+  std::optional<int64_t> eval_samples;
+  std::optional<int64_t> patience;
+  std::optional<ToolsConfig> tools;
+  int64_t max_turns{};
 };
 
 struct PrivacyConfig {
@@ -219,6 +249,7 @@ struct OutputConfig {
   std::optional<std::string> keep_best{};
   std::optional<std::string> mlflow{};
   std::string mlflow_experiment{};
+  bool save_rollouts{};
 };
 
 struct Config {
@@ -234,7 +265,7 @@ struct Config {
 
   [[nodiscard]] bool trains_adapter() const { return lora.rank > 0 || model.adapter; }
   [[nodiscard]] bool keeps_best() const { return output.keep_best || training.early_stopping; }
-  [[nodiscard]] bool is_online() const { return online.judge.has_value(); }
+  [[nodiscard]] bool is_online() const { return !online.judge.empty(); }
 };
 
 }  // namespace prefopt

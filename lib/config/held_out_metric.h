@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "config/config.h"
+#include "config/objectives.h"
 
 namespace prefopt {
 
@@ -13,11 +14,14 @@ inline constexpr std::string_view kSourceMetrics = "eval_sources/";
 
 /// The metric by which a run's best step is chosen.
 struct HeldOutMetric {
-  static constexpr std::array<std::string_view, 7> kKinds{
+  static constexpr std::array<std::string_view, 9> kKinds{
       "loss",           "nll_loss",        "rewards/accuracies", "preference_accuracy",
-      "label_accuracy", "rewards/margins", "logps/chosen"};
+      "label_accuracy", "rewards/margins", "logps/chosen",       "reward",
+      "pass_rate"};
 
-  explicit HeldOutMetric(const Config& config) : name(config.output.keep_best.value_or("eval_loss")) {}
+  explicit HeldOutMetric(const Config& config)
+      : name(config.output.keep_best.value_or(is_policy_gradient(config.objective) ? "eval_reward"
+                                                                                   : "eval_loss")) {}
 
   /// Whether a metric of that name can rank the steps.
   static bool can_rank(std::string_view name) {

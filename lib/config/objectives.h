@@ -34,15 +34,18 @@ struct Algorithm {
   Algo algo{};
   Needs needs = Needs::ranking;
   Divisor divisor = Divisor::examples;
-  double default_beta = 0;  ///< 0 for an objective without a beta
-  bool has_reference = false;
+  double default_beta = 0;     ///< 0 for an objective without a beta
+  bool has_reference = false;  ///< whether a reference scores all the rows before they are trained on
   bool smooths_labels = false;
   bool takes_margins = false;
   bool has_nll = false;
   bool prompt_loss = false;      ///< the default of `objective.prompt_loss`
   bool has_kl_baseline = false;  ///< whether a step first estimates the policy's KL, which couples its rows
   bool has_reward_head = false;
-  std::array<std::string_view, 2> own_keys{};  ///< the options that most objectives do not have
+  /// Whether each step trains on answers that were sampled for it. The loss is then one of policy_gradient.h.
+  bool is_policy_gradient = false;
+  int64_t default_samples = 0;                 ///< replaces the default of `online.samples`, unless it is 0
+  std::array<std::string_view, 5> own_keys{};  ///< the options that most objectives do not have
 };
 
 struct ObjectiveRow {
@@ -50,7 +53,7 @@ struct ObjectiveRow {
   Algorithm algorithm;
 };
 
-inline constexpr std::array<std::string_view, 2> kThumbWeights{"objective.desirable_weight",
+inline constexpr std::array<std::string_view, 5> kThumbWeights{"objective.desirable_weight",
                                                                "objective.undesirable_weight"};
 
 /// Every objective. To add one, write its loss function, name it in Algo, and add a row.
@@ -81,6 +84,11 @@ inline constexpr auto kObjectives = std::to_array<ObjectiveRow>({
                 .own_keys = kThumbWeights}},
     {reward_loss, {.algo = Algo::reward, .takes_margins = true, .has_reward_head = true,
                    .own_keys = {"objective.center_rewards"}}},
+    {nullptr, {.algo = Algo::grpo, .is_policy_gradient = true, .default_samples = 8,
+               .own_keys = {"objective.epsilon", "objective.epsilon_high", "objective.loss_type", "objective.importance",
+                            "objective.scale_rewards"}}},
+    {nullptr, {.algo = Algo::rloo, .default_beta = 0.05, .is_policy_gradient = true, .default_samples = 2,
+               .own_keys = {"objective.epsilon", "objective.epsilon_high"}}},
 });
 // clang-format on
 
@@ -107,6 +115,20 @@ inline bool has_reward_head(const ObjectiveConfig& objective) {
   return find_algorithm(objective.algo).has_reward_head;
 }
 
+inline bool is_policy_gradient(const ObjectiveConfig& objective) {
+  return find_algorithm(objective.algo).is_policy_gradient;
+}
+/// The default of `online.max_tokens` under GRPO and RLOO.
+inline constexpr int64_t kEpisodeTokens = 512;
+/// The examples that each row of a step becomes: one, or under GRPO and RLOO one for each sample.
+inline int64_t examples_per_row(const Config& config) {
+  return is_policy_gradient(config.objective) ? config.online.samples : 1;
+}
+/// Whether a run trains in online rounds, which each sample answers to all the prompts.
+inline bool has_rounds(const Config& config) {
+  return config.is_online() && !is_policy_gradient(config.objective);
+}
+
 /// `training.learning_rate`, with `auto` decided. An adapter needs ten times the rate of a whole model.
 inline double learning_rate_of(const Config& config) {
   const bool adapts = config.trains_adapter();
@@ -119,6 +141,11 @@ inline double learning_rate_of(const Config& config) {
 /// `objective.beta`, with `auto` decided.
 inline double beta_of(const ObjectiveConfig& objective) {
   return objective.beta.value_or(find_algorithm(objective.algo).default_beta);
+}
+
+/// Whether a reference stays in memory beside the policy, to score each step's samples.
+inline bool holds_reference(const ObjectiveConfig& objective) {
+  return is_policy_gradient(objective) && beta_of(objective) > 0;
 }
 
 }  // namespace prefopt

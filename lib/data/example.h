@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -15,7 +16,7 @@ inline constexpr size_t kMostAnswers = 256;
 /// The inputs of a per-token loss for one token, besides its weight and its log-prob under the policy.
 struct TokenColumns {
   float advantage = 0;
-  float sampler_log_prob = 0;
+  float old_log_prob = NAN;  ///< under the policy that sampled it; NaN if that is the current policy
   float reference_log_prob = 0;
 };
 

@@ -8,7 +8,7 @@
 #include "base/os/machine.h"
 #include "base/parallel.h"
 #include "base/text/unicode.h"
-#include "config/options/judge_type.h"
+#include "config/options/online_types.h"
 #include "data/hub/http.h"
 #include "data/rows/messages.h"
 #include "judge/judge.h"
@@ -82,16 +82,33 @@ bool was_cut(const Json& completion, size_t question_bytes) {
 
 class EndpointJudge final : public Judge {
  public:
-  explicit EndpointJudge(const JudgeConfig& config)
+  EndpointJudge(const JudgeConfig& config, JudgeUse use)
       : config_(config),
+        use_(use),
         url_(completions_url(config.url.value_or(""))),
         key_(trim(environment(kJudgeKeyVariable).value_or(""))) {}
 
   [[nodiscard]] bool is_relative() const override { return true; }
+  [[nodiscard]] bool overlaps_sampling() const override { return true; }
+
+  void prepare(const PromptRow& example) override {
+    try {
+      static_cast<void>(ask(example, kTrialAnswer, "No."));
+    } catch (const NoVerdict&) {
+      return;  // The server works, and may decline a few prompts.
+    } catch (const Abandoned&) {
+      return;
+    }
+  }
 
   void score(std::span<AnswerGroup> groups) override {
     constexpr int64_t kDefaultParallel = 4;
-    Progress progress("judging", std::ssize(groups));
+    constexpr size_t kLeastStreamed = 20;
+    const bool streams = use_ == JudgeUse::streaming;
+    const size_t all_groups =
+        streams ? std::max(earlier_groups_ + groups.size(), kLeastStreamed) : groups.size();
+    std::optional<Progress> progress;
+    if (!streams) progress.emplace("judging", std::ssize(groups));
     std::mutex mutex;
     int64_t done = 0;
     std::atomic<size_t> declined = 0;
@@ -102,7 +119,7 @@ class EndpointJudge final : public Judge {
           score_one(groups[index]);
         } catch (const NoVerdict& error) {
           // A few prompts may be refused. More than a fifth means that the judge does not work.
-          if (5 * ++declined > groups.size()) throw;
+          if (5 * (earlier_declined_ + ++declined) > all_groups) throw;
           groups[index].refusal = error.what();
         }
       } catch (const Abandoned&) {
@@ -112,7 +129,7 @@ class EndpointJudge final : public Judge {
         throw;
       }
       const std::scoped_lock lock(mutex);
-      progress.advance_to(++done);
+      if (progress) progress->advance_to(++done);
     };
     for_each_index(groups.size(), static_cast<int>(config_.parallel.value_or(kDefaultParallel)), judge_group);
     for (const AnswerGroup& group : groups) {
@@ -120,7 +137,11 @@ class EndpointJudge final : public Judge {
         warn_unrecorded(fmt::format("no verdict for \"{}\": {}",
                                     printable(excerpt(group.prompt->last_message_text())), group.refusal));
     }
-    if (declined > 0)
+    if (streams) {
+      earlier_groups_ += groups.size();
+      earlier_declined_ += declined;
+    }
+    if (declined > 0 && !streams)
       warn(fmt::format("the judge gave no verdict on {} of {}, which are left out", declined.load(),
                        counted(std::ssize(groups), "set") + " of answers"));
   }
@@ -272,6 +293,9 @@ class EndpointJudge final : public Judge {
   }
 
   JudgeConfig config_;
+  JudgeUse use_;
+  size_t earlier_groups_ = 0;  ///< the groups of earlier calls, when streaming
+  size_t earlier_declined_ = 0;
   std::string url_;
   std::string key_;
   std::atomic<size_t> form_ = 0;  ///< the first of the request's forms that the server is not known to refuse
@@ -280,8 +304,8 @@ class EndpointJudge final : public Judge {
 
 }  // namespace
 
-std::unique_ptr<Judge> endpoint_judge(const JudgeConfig& config) {
-  return std::make_unique<EndpointJudge>(config);
+std::unique_ptr<Judge> endpoint_judge(const JudgeConfig& config, JudgeUse use) {
+  return std::make_unique<EndpointJudge>(config, use);
 }
 
 }  // namespace prefopt

@@ -93,20 +93,4 @@ at::Tensor Decoder::next_logits(std::span<const Continuation> texts, DecodingCac
   return logits.narrow(0, 0, std::ssize(texts));
 }
 
-DecodingBytes Decoder::decoding_bytes(int64_t tokens) const {
-  DecodingBytes all{.per_text = spec_.vocabulary * Execution::kFloatBytes};
-  for (const Layer& layer : spec_.layers) {
-    for (const Layer::Branch& branch : layer.branches) {
-      const DecodingBytes own = branch.sublayer->decoding_bytes(execution());
-      all = {all.per_row + own.per_row, all.per_text + own.per_text, std::max(all.per_key, own.per_key),
-             std::max(all.scratch, own.scratch)};
-    }
-  }
-  all.scratch += footprint_
-                     .of_scoring({.tokens = tokens, .scored = 1, .keys = backend_.on_gpu() ? tokens : 0},
-                                 MemoryOptions::kLeastLogitsBytes)
-                     .total();
-  return all;
-}
-
 }  // namespace prefopt

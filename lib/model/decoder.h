@@ -56,7 +56,7 @@ class Decoder {
   /// [texts, vocabulary]. The next pass may overwrite them.
   [[nodiscard]] at::Tensor next_logits(std::span<const Continuation> texts, DecodingCache& cache) const;
   /// The memory that decoding takes, in passes of up to `tokens` tokens.
-  [[nodiscard]] DecodingBytes decoding_bytes(int64_t tokens) const;
+  [[nodiscard]] DecodingBytes decoding_bytes(int64_t tokens) const { return footprint_.of_decoding(tokens); }
 
  private:
   [[nodiscard]] Execution execution() const {

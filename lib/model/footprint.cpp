@@ -9,7 +9,10 @@
 namespace prefopt {
 
 Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t bottleneck_size)
-    : execution_(execution), head_(spec.head), hidden_(spec.hidden * execution.element_bytes()) {
+    : execution_(execution),
+      head_(spec.head),
+      decoding_{.per_text = spec.vocabulary * Execution::kFloatBytes},
+      hidden_(spec.hidden * execution.element_bytes()) {
   for (const Layer& layer : spec.layers) {
     const int64_t kept = layer.kept_bytes(spec.hidden, execution) +
                          divide_up(bottleneck_size, spec.layer_count()) * execution.element_bytes();
@@ -20,6 +23,9 @@ Footprint::Footprint(const ModelSpec& spec, const Execution& execution, int64_t 
       ScratchBytes scratch = branch.sublayer->scratch_bytes(execution);
       scratch.per_token = std::max<int64_t>(scratch.per_token - later, 0);
       scratch_.insert(scratch);
+      const DecodingBytes own = branch.sublayer->decoding_bytes(execution);
+      decoding_ = {decoding_.per_row + own.per_row, decoding_.per_text + own.per_text,
+                   std::max(decoding_.per_key, own.per_key), std::max(decoding_.scratch, own.scratch)};
       later += branch.sublayer->saved_elements() * execution.element_bytes();
     }
   }
@@ -75,6 +81,14 @@ Footprint::Bytes Footprint::of_scoring(const Shape& shape, int64_t logits_bytes)
   const int64_t working = working_bytes(shape);
   const int64_t head = head_.peak_bytes(shape, execution_, logits_bytes);
   return {std::max<int64_t>(shape.tokens * (cross_layer_ + most_kept_) + working - head, 0), head};
+}
+
+DecodingBytes Footprint::of_decoding(int64_t tokens) const {
+  DecodingBytes all = decoding_;
+  all.scratch += of_scoring({.tokens = tokens, .scored = 1, .keys = execution_.on_gpu ? tokens : 0},
+                            MemoryOptions::kLeastLogitsBytes)
+                     .total();
+  return all;
 }
 
 }  // namespace prefopt

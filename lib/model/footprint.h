@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/decoding.h"
 #include "model/device/memory.h"
 #include "model/families/spec.h"
 
@@ -38,6 +39,8 @@ class Footprint {
     return of_pass(shape, recomputed_layers(shape, options), options.logits_bytes);
   }
   [[nodiscard]] Bytes of_scoring(const Shape& shape, int64_t logits_bytes) const;
+  /// The memory that decoding takes, in passes of up to `tokens` tokens.
+  [[nodiscard]] DecodingBytes of_decoding(int64_t tokens) const;
 
  private:
   [[nodiscard]] int64_t layers() const { return std::ssize(kept_before_) - 1; }
@@ -48,6 +51,7 @@ class Footprint {
   Execution execution_;
   Head head_;
   std::set<ScratchBytes> scratch_;
+  DecodingBytes decoding_;     ///< without the activations of a pass
   int64_t weight_copies_ = 0;  ///< the bytes of the largest weight's copies, decoded or in float32
   // Bytes for each token.
   int64_t hidden_;

@@ -83,7 +83,7 @@ StreamTensors::StreamTensors(const Shape& its_shape, at::Device device) : shape(
   integers_ = allocate(at::kLong, integers);
   reals_ = allocate(at::kDouble, {{&token_weights, shape.terms},
                                   {&advantages, shape.terms},
-                                  {&sampler_log_probs, shape.terms},
+                                  {&old_log_probs, shape.terms},
                                   {&reference_log_probs, shape.terms},
                                   {&counts, table},
                                   {&references, table},
@@ -98,6 +98,7 @@ StreamTensors::StreamTensors(const Shape& its_shape, at::Device device) : shape(
 
 void StreamTensors::fill(const Stream& stream, double weight) {
   sequences = sequences_of(stream.segments);
+  temperature = stream.temperature;
   for (int64_t begin = std::ssize(stream.tokens); begin < shape.tokens; begin += shape.longest_queries)
     sequences.push_back({begin, std::min(shape.longest_queries, shape.tokens - begin)});
   const int64_t columns = counts.size(1);
@@ -131,7 +132,7 @@ void StreamTensors::fill(const Stream& stream, double weight) {
   reals.put(margins, stream.margins, 0);
   reals.put(baselines, stream.baselines, 0);
   for (const auto& [view, field] : {std::pair{&advantages, &TokenColumns::advantage},
-                                    {&sampler_log_probs, &TokenColumns::sampler_log_prob},
+                                    {&old_log_probs, &TokenColumns::old_log_prob},
                                     {&reference_log_probs, &TokenColumns::reference_log_prob}}) {
     const auto values = stream.token_columns | std::views::transform(field);
     reals.put(*view, {values.begin(), values.end()}, 0);
@@ -146,26 +147,16 @@ std::string StreamTensors::describe() const {
   const auto add = [&](const at::Tensor& tensor) {
     text += fmt::format(" {}/{}", fmt::join(tensor.sizes(), "x"), fmt::join(tensor.strides(), "x"));
   };
-  for (const at::Tensor* tensor : {&tokens,
-                                   &positions,
-                                   &previous,
-                                   &segments,
-                                   &dropout_keys,
-                                   &scored_tokens,
-                                   &targets,
-                                   &predictions,
-                                   &cells,
-                                   &owners,
-                                   &token_weights,
-                                   &advantages,
-                                   &sampler_log_probs,
-                                   &reference_log_probs,
-                                   &counts,
-                                   &references,
-                                   &labels,
-                                   &weights,
-                                   &row_weights,
-                                   &margins,
+  for (const at::Tensor* tensor : {&tokens,        &positions,
+                                   &previous,      &segments,
+                                   &dropout_keys,  &scored_tokens,
+                                   &targets,       &predictions,
+                                   &cells,         &owners,
+                                   &token_weights, &advantages,
+                                   &old_log_probs, &reference_log_probs,
+                                   &counts,        &references,
+                                   &labels,        &weights,
+                                   &row_weights,   &margins,
                                    &baselines})
     add(*tensor);
   for_each_list(add, packing);

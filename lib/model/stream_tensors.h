@@ -32,6 +32,7 @@ class StreamTensors {
   std::vector<Sequence> sequences;  ///< on the host; includes the sequences of padding
   /// The number of consecutive tokens of each privacy unit, if the stream holds several.
   std::vector<int64_t> unit_tokens;
+  double temperature = 1;  ///< the divisor of the logits
 
   at::Tensor tokens;         ///< [tokens]
   at::Tensor positions;      ///< [tokens]
@@ -45,7 +46,7 @@ class StreamTensors {
   at::Tensor owners;         ///< [examples, columns]: the column of the answer that each entry is a part of
   at::Tensor token_weights;  ///< float64 [terms]
   at::Tensor advantages;     ///< float64 [terms], as are the next two
-  at::Tensor sampler_log_probs;
+  at::Tensor old_log_probs;
   at::Tensor reference_log_probs;
   Packing<at::Tensor> packing;
 

@@ -19,11 +19,11 @@ struct OrNull : std::optional<T> {
 };
 
 template <class T>
-concept Record = requires(T& record) { T::for_each_field(record, nullptr); };
+concept StoredRecord = requires(T& record) { T::for_each_field(record, nullptr); };
 
 template <class T>
 Json to_stored(const T& value) {
-  if constexpr (Record<T>) {
+  if constexpr (StoredRecord<T>) {
     Json object = Json::object();
     T::for_each_field(value, [&]<class Field>(const char* key, const Field& field) {
       Json stored = to_stored(field);
@@ -34,7 +34,7 @@ Json to_stored(const T& value) {
     return value ? to_stored(*value) : Json();
   } else if constexpr (Choice<T>) {
     return format_as(value);
-  } else if constexpr (requires { requires Record<typename T::value_type>; }) {
+  } else if constexpr (requires { requires StoredRecord<typename T::value_type>; }) {
     Json items = Json::array();
     for (const auto& item : value) items.push_back(to_stored(item));
     return items;
@@ -46,7 +46,7 @@ Json to_stored(const T& value) {
 template <class T>
 void from_stored(const Json& stored, T& value) {
   if (stored.is_null()) return;
-  if constexpr (Record<T>) {
+  if constexpr (StoredRecord<T>) {
     T::for_each_field(value, [&](const char* key, auto& field) { from_stored(member(stored, key), field); });
   } else if constexpr (requires { value.has_value(); }) {
     from_stored(stored, value.emplace());
@@ -54,14 +54,14 @@ void from_stored(const Json& stored, T& value) {
     const std::optional<T> choice = parse_choice<T>(stored.get<std::string>());
     if (!choice) throw InputError("it has the unknown value {:.60}; upgrade prefopt", dump_json(stored));
     value = *choice;
-  } else if constexpr (requires { requires Record<typename T::value_type>; }) {
+  } else if constexpr (requires { requires StoredRecord<typename T::value_type>; }) {
     for (const Json& item : stored) from_stored(item, value.emplace_back());
   } else {
     value = stored.get<T>();
   }
 }
 
-template <Record T>
+template <StoredRecord T>
 T read_record(const Json& stored) {
   T record;
   from_stored(stored, record);

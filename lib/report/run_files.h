@@ -18,6 +18,7 @@ inline constexpr const char* kCheckpoints = "checkpoints";
 inline constexpr const char* kBest = "best";
 inline constexpr const char* kNextBest = "best.next";  ///< the model that is about to replace kBest
 inline constexpr const char* kRounds = "rounds";
+inline constexpr const char* kRollouts = "rollouts.jsonl";
 inline constexpr const char* kConversations = "conversations.keys";  ///< keys of the trained conversations
 inline constexpr const char* kBasePath = "base-model.path";  ///< the local path of an adapter's base model
 inline constexpr const char* kReplaced = "replaced-run";  ///< the overwritten run, until the new one is whole

@@ -8,6 +8,11 @@ namespace prefopt {
 /// A line of `metrics.jsonl`: numbers by name. The objective decides which names there are.
 using Metrics = Json;
 
+/// Whether a line has the results on held-out rows or prompts.
+inline bool is_evaluation(const Metrics& line) {
+  return line.contains("eval_loss") || line.contains("eval_reward");
+}
+
 /// Statistics of a set of answers, computed without a judge.
 struct AnswerFigures {
   double length = NAN;        ///< the mean number of tokens, with any stop token
@@ -74,6 +79,33 @@ struct RoundResult {
     visit("online/stop_share", self.answers.stop_share);
     visit("online/repetition", self.answers.repetition);
     visit("online/same_opening", self.answers.same_opening);
+  }
+};
+
+/// A few episodes of one step or evaluation, for people to read.
+struct ShownEpisodes {
+  struct Text {
+    std::string prompt;
+    std::string answer;
+    double reward = NAN;
+
+    static void for_each_field(auto& self, auto visit) {
+      visit("prompt", self.prompt);
+      visit("answer", self.answer);
+      visit("reward", self.reward);
+    }
+  };
+
+  int64_t step = 0;
+  bool is_held_out = false;
+  std::vector<Text> best{};
+  std::vector<Text> worst{};
+
+  static void for_each_field(auto& self, auto visit) {
+    visit("step", self.step);
+    visit("is_held_out", self.is_held_out);
+    visit("best", self.best);
+    visit("worst", self.worst);
   }
 };
 

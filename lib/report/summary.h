@@ -51,6 +51,7 @@ struct Summary {
   std::optional<std::vector<Sample>> samples;
   std::optional<CheckedAnswers> answers;
   std::optional<std::vector<RoundResult>> rounds;
+  std::optional<ShownEpisodes> episodes;
   std::optional<bool> stopped_early;
   std::optional<std::string> model;  ///< the result's folder, unless it is an adapter
   std::optional<std::string> adapter;
@@ -97,6 +98,7 @@ struct Summary {
     visit("samples", self.samples);
     visit("answers", self.answers);
     visit("rounds", self.rounds);
+    visit("episodes", self.episodes);
     visit("stopped_early", self.stopped_early);
     visit("model", self.model);
     visit("adapter", self.adapter);

@@ -60,12 +60,19 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
   }
   notice(inputs.data.describe());
   notice(trainer.collator().limits.describe());
-  if (config.is_online()) {
+  warn_of_short_answers(config, inputs.data);
+  if (is_policy_gradient(config.objective)) {
+    notice(fmt::format(
+        "{}: {}, with {} answers of up to {} to each prompt{}, learning rate {}",
+        find_algorithm(config.objective.algo).algo, counted(schedule.steps, "step"), config.online.samples,
+        counted(config.online.max_tokens, "token"),
+        inputs.tools ? " and " + counted(std::ssize(inputs.tools->runner.definitions()), "tool") : "",
+        schedule.peak));
+  } else if (config.is_online()) {
     notice(fmt::format("{}: {} of {} answers to each of {}, learning rate {}",
                        find_algorithm(config.objective.algo).algo, counted(config.online.rounds, "round"),
                        config.online.samples, counted(std::ssize(inputs.data.prompts), "prompt"),
                        schedule.peak));
-    warn_of_short_answers(config, inputs.data);
   } else {
     notice(fmt::format("{}: {} ({:.0f} in an epoch), learning rate {}",
                        find_algorithm(config.objective.algo).algo, counted(schedule.steps, "step"),

@@ -11,6 +11,7 @@
 #include "report/run_files.h"
 #include "run/checkpoint/same_inputs.h"
 #include "run/folder/recorded.h"
+#include "run/online/episode_sampler.h"
 #include "run/run_settings.h"
 #include "saved/saved_model.h"
 #include "train/objective/held_out.h"
@@ -113,12 +114,48 @@ void drop_training_rows(Config& config) {
   });
 }
 
+/// Scores the held-out rows with any reference, and then with the model. `recorded` is for
+/// score_starting_model().
+Metrics score_held_out_rows(Config config, Inputs& inputs, const SavedWeights& weights,
+                            const ops::Backend& backend, const Json& recorded,
+                            std::optional<OutputFile>& pairs_file) {
+  const Objective objective(config.objective);
+  const Batch examples = batch_of(inputs.data.eval);
+  objective.add_held_out_texts(inputs.data);
+  // The batch size, the accumulation and the effective batch size need to agree only in training.
+  config.training.gradient_accumulation_steps.reset();
+  const ScoringRunner runner{config, backend,
+                             make_collator(config, weights.saved.model.spec,
+                                           scoring_batch_size(config.training, backend.on_gpu()), objective)};
+  if (objective.needs_reference()) score_starting_model(runner, inputs, examples, recorded);
+  gpu::release_cache();
+  const LoadedModel frozen = weights.load(backend);
+  std::vector<Json> results;
+  runner.run(frozen, [&](Scorer scorer) { results = evaluate_examples(objective, examples, scorer); });
+  if (pairs_file) pairs_file->write(list_pairs(examples, results, inputs.tokenizer));
+  return summarize_held_out(inputs.data, results, [&](BatchView part) { return objective.divisor(part); });
+}
+
+/// Samples and judges the held-out prompts, as the evaluations of GRPO and RLOO do.
+Metrics sample_held_out_prompts(const Config& config, Inputs& inputs, const SavedWeights& weights,
+                                const ops::Backend& backend) {
+  inputs.prepare_judges();
+  const LoadedModel frozen = weights.load(backend);
+  Group alone;
+  return EpisodeSampler(config, inputs, frozen.spare_decoding_bytes(config.training.memory_limit), alone)
+      .evaluate(frozen.decoder(), [] {})
+      .metrics;
+}
+
 }  // namespace
 
 Json evaluate(Config config, const EvaluateRequest& request) {
   if (config.data.eval.empty() && config.data.eval_fraction == 0)
     throw InputError("there is nothing to evaluate; set data.eval or data.eval_fraction");
   config.output.sample_prompts.clear();
+  const bool samples = is_policy_gradient(config.objective);
+  if (samples && request.pairs_file)
+    throw InputError("--pairs has no effect, since this config's held-out rows are prompts; remove it");
   std::optional<OutputFile> pairs_file;
   if (request.pairs_file) pairs_file.emplace(*request.pairs_file, kPairsSignature);
   SavedModel saved(model_to_evaluate(config, request), request.base, config.data.max_length);
@@ -128,7 +165,7 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   const RunMatch match = run ? compare_with_run(config, *run) : RunMatch();
   config.training = saved.with_precision(config.training);
   drop_training_rows(config);
-  config.online.judge.reset();
+  if (!samples) config.online.judge.clear();
   const ops::Backend backend = ops::start_single_process(config.training);
 
   Inputs inputs(config, Intent::evaluate);
@@ -142,26 +179,11 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   const auto& report = inputs.data.eval_report;
   notice(report ? "eval: " + report->describe(false) : inputs.data.describe());
 
-  const Objective objective(config.objective);
-  const Batch examples = batch_of(inputs.data.eval);
-  objective.add_held_out_texts(inputs.data);
-  // The batch size, the accumulation and the effective batch size need to agree only in training.
-  config.training.gradient_accumulation_steps.reset();
-  const ScoringRunner runner{config, backend,
-                             make_collator(config, saved.model.spec,
-                                           scoring_batch_size(config.training, backend.on_gpu()), objective)};
-  if (objective.needs_reference())
-    score_starting_model(runner, inputs, examples,
-                         run && match.has_same_start ? recorded_inputs(*run) : Json());
-  gpu::release_cache();
-
-  const LoadedModel frozen = weights.load(backend);
-  std::vector<Json> results;
-  runner.run(frozen, [&](Scorer scorer) { results = evaluate_examples(objective, examples, scorer); });
-  if (pairs_file) pairs_file->write(list_pairs(examples, results, inputs.tokenizer));
   Json answer{{"model", saved.source}, {"algo", format_as(find_algorithm(config.objective.algo).algo)}};
-  answer.update(
-      summarize_held_out(inputs.data, results, [&](BatchView part) { return objective.divisor(part); }));
+  answer.update(samples ? sample_held_out_prompts(config, inputs, weights, backend)
+                        : score_held_out_rows(config, inputs, weights, backend,
+                                              run && match.has_same_start ? recorded_inputs(*run) : Json(),
+                                              pairs_file));
   const fs::path best = expand_home(saved.source) / run_files::kBestRecord;
   return match.has_same_rows && fs::exists(best)
              ? widen_for_best_of(answer, member_or<int64_t>(read_json_object(best), "chosen_from", 1))

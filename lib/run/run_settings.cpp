@@ -38,7 +38,8 @@ Collator make_collator(const Config& config, const ModelSpec& spec, const BatchS
                         .padding = choose_padding(config.training),
                         .max_length = config.data.max_length,
                         .head_cost = head_cost(spec),
-                        .least_trunk = least_trunk(config, spec)});
+                        .least_trunk = least_trunk(config, spec),
+                        .temperature = is_policy_gradient(config.objective) ? config.online.temperature : 1});
 }
 
 RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backend& its_backend,
@@ -73,7 +74,8 @@ RunChoices RunSettings::choices() const {
 int64_t count_steps(const Config& config, const Dataset& data, int64_t step_size) {
   if (config.privacy.is_enabled()) return PrivacySettings(config, data.units, step_size).spending.steps;
   return config.training.max_steps.value_or(
-      ceil_fraction(config.training.epochs, divide_up(data.training_rows(), step_size)));
+      ceil_fraction(config.training.epochs, divide_up(data.training_rows(), step_size)) *
+      config.online.reuse);
 }
 
 }  // namespace prefopt

@@ -15,6 +15,7 @@
 #include "report/findings/privacy_statement.h"
 #include "report/findings/warnings.h"
 #include "report/metrics/answer_metrics.h"
+#include "report/metrics/episode_metrics.h"
 #include "report/metrics/evaluation.h"
 #include "report/pages/model_card.h"
 #include "report/pages/page.h"
@@ -39,6 +40,11 @@ bool try_to_write(const fs::path& path, const std::function<std::string()>& cont
 /// Formats the main held-out metrics. Each line starts with `rows`.
 std::string describe_held_out(std::string_view rows, const Json& first, const Json& last) {
   std::string text;
+  for (const auto& row :
+       tabulate(std::array{describe_episodes(first, "eval_"), describe_episodes(last, "eval_")})) {
+    if (row[0] == "reward" || row[0].starts_with("pass"))
+      text += fmt::format("{} {}: {} before, {} after\n", rows, row[0], row[1], row[2]);
+  }
   for (const std::string name : {"loss", "preference_accuracy"}) {
     const std::string key = "eval_" + name;
     if (!first.contains(key)) continue;
@@ -118,6 +124,7 @@ Summary make_summary(const Inputs& inputs, const RunSettings& settings, const Tr
   if (!state.samples.empty()) summary.samples = state.samples;
   if (state.answers.after) summary.answers = state.answers;
   if (!state.rounds.empty()) summary.rounds = state.rounds;
+  summary.episodes = state.episodes;
   if (state.has_stopped_early) summary.stopped_early = true;
   (inputs.adapter ? summary.adapter : summary.model) = result.string();
   summary.versions = {PREFOPT_VERSION, TORCH_VERSION};
@@ -145,8 +152,8 @@ Summary finish_run(const RunFolder& folder, Group& group, const Summary& whole) 
       add_date_and_digests(best.summary, folder.path() / run_files::kBest);
       return model_card(best);
     });
-  // The checked answers quote held-out rows.
-  const Readers readers = summary.answers ? Readers::owner : Readers::anyone;
+  // The checked answers and the episodes quote rows.
+  const Readers readers = summary.answers || summary.episodes ? Readers::owner : Readers::anyone;
   const fs::path report = folder.path() / run_files::kReport;
   if (try_to_write(report, [&] { return report_page({&record, 1}); }, readers))
     summary.report = report.string();
@@ -160,9 +167,12 @@ Summary finish_run(const RunFolder& folder, Group& group, const Summary& whole) 
 
 void report_so_far(const RunFolder& folder, const Summary& known) {
   if (!folder.is_own()) return;
-  try_to_write(folder.path() / run_files::kReport, [&] {
-    return report_page(std::array{RunRecord(folder.path(), folder.config(), disclosed(folder, known))});
-  });
+  try_to_write(
+      folder.path() / run_files::kReport,
+      [&] {
+        return report_page(std::array{RunRecord(folder.path(), folder.config(), disclosed(folder, known))});
+      },
+      known.episodes ? Readers::owner : Readers::anyone);
 }
 
 std::string describe_summary(const Summary& summary) {

@@ -22,6 +22,7 @@
 #include "run/hooks/saving_hook.h"
 #include "run/inputs/start.h"
 #include "run/inputs/token_checks.h"
+#include "run/online/rollout_steps.h"
 #include "run/online/rounds.h"
 #include "run/plan/private_length.h"
 #include "run/private_run.h"
@@ -35,15 +36,22 @@
 namespace prefopt {
 namespace {
 
-/// A hook that calls one function at the start of training, and another at its end.
+/// A hook that calls functions at the start of training, after each step and at the end. Each may be empty.
 struct CallbackHook final : Hook {
-  CallbackHook(std::function<void()> its_start, std::function<void()> its_finish)
-      : start(std::move(its_start)), finish(std::move(its_finish)) {}
+  using Callback = std::function<void()>;
+  explicit CallbackHook(Callback its_start, Callback its_step = {}, Callback its_finish = {})
+      : start(std::move(its_start)), step(std::move(its_step)), finish(std::move(its_finish)) {}
   void on_start() override { start(); }
-  void on_finish() override { finish(); }
+  void on_step(const StepReport& /*report*/) override {
+    if (step) step();
+  }
+  void on_finish() override {
+    if (finish) finish();
+  }
 
-  std::function<void()> start;
-  std::function<void()> finish;
+  Callback start;
+  Callback step;
+  Callback finish;
 };
 
 /// One attempt at a run. Its members are built in the order of their use. The constructor checks every input
@@ -65,7 +73,7 @@ class Run {
         loaded_(load_checked_inputs()),
         digests_(agree_on_inputs()),
         state_(resume_state()),
-        objective_(config_.objective),
+        objective_(config_.objective, config_.online.max_tokens),
         settings_(decide_settings()),
         privacy_(start_privacy()),
         metrics_(folder.path(), Disclosure(config_.privacy)),
@@ -173,10 +181,18 @@ class Run {
     Dataset& data = inputs().data;
     objective_.check_step_size(step_size_);
     objective_.add_held_out_texts(data);
+    if (is_policy_gradient(config_.objective)) {
+      auto steps = std::make_unique<RolloutSteps>(
+          config_, inputs(), EpisodeSampler(config_, inputs(), settings_.memory.decoding_bytes(), group_),
+          step_size_, folder_.path(), resumed_ ? &*resumed_ : nullptr);
+      rollouts_ = steps.get();
+      return steps;
+    }
     if (config_.is_online()) {
       return std::make_unique<Rounds>(
-          config_, inputs(), Rollouts(config_, inputs(), folder_.path(), settings_.memory.decoding_bytes()),
-          step_size_, metrics_, state_, group_);
+          config_, inputs(),
+          RoundSampler(config_, inputs(), folder_.path(), settings_.memory.decoding_bytes()), step_size_,
+          metrics_, state_, group_);
     }
     const Schedule schedule(config_.training, count_steps(config_, data, step_size_),
                             learning_rate_of(config_));
@@ -271,6 +287,10 @@ class Run {
                       state_.step == 0 ? Reference::When::at_start : Reference::When::now);
     }
 
+    if (rollouts_ != nullptr)
+      rollouts_->load_reference(files(), policy,
+                                {backend_, Parameters::Use::frozen, settings_.sharding, &group_},
+                                {.logits_bytes = settings_.memory.memory_options.logits_bytes});
     std::optional<DpSgd> dp_sgd;
     if (privacy_) {
       dp_sgd.emplace(privacy_->settings, privacy_->ledger ? &*privacy_->ledger : nullptr, policy.trained(),
@@ -298,7 +318,7 @@ class Run {
     SavingHook saving(config_, folder_, group_, inputs(), files(), policy);
     CheckpointHook checkpoints(config_.output.save_steps, checkpointer_,
                                {policy.trained(), trainer.optimizer(), saving.checkpoint_files(),
-                                saving.widest_type(), saving.inherited()});
+                                saving.widest_type(), saving.inherited(), source_.get()});
     // The folder is claimed this late so that a failure to capture the graphs leaves an earlier run intact.
     CallbackHook own(
         [&] {
@@ -306,6 +326,10 @@ class Run {
           group_.defer_stops();
           record_conversations();
           announce_start(trainer, saving, checkpoints);
+          if (rollouts_ != nullptr && group_.leads()) rollouts_->open_file(state_);
+        },
+        [&] {
+          if (rollouts_ != nullptr) rollouts_->record(state_);
         },
         [&] {
           if (privacy_ && state_.has_stopped_early) privacy_->spend_remaining_steps();
@@ -313,17 +337,21 @@ class Run {
 
     const auto poll = [&] { checkpoints.on_pause(); };
     LoggingHook logging(metrics_, config_.output.log_steps, trainer, state_, policy);
-    EvaluationHook evaluation(metrics_, config_.output.eval_steps, trainer, reference_, state_, inputs().data,
-                              poll);
+    const auto evaluate = [&] {
+      return rollouts_ != nullptr ? rollouts_->evaluate({trainer.decoder(), trainer.collator(), group_,
+                                                         std::to_array<Hook*>({&checkpoints})},
+                                                        state_)
+                                  : score_held_out(trainer, reference_, inputs().data, poll);
+    };
+    EvaluationHook evaluation(metrics_, config_.output.eval_steps, *source_, state_,
+                              inputs().data.held_out_rows() > 0 ? evaluate : std::function<Metrics()>());
     BestHook best(config_, folder_, trainer, state_, saving, checkpoints);
     SamplingHook sampling(config_.output, inputs(),
                           inputs().generator(trainer.decoder(), settings_.memory.decoding_bytes()), group_,
                           state_, poll);
-    CallbackHook tracking(
-        [&] {
-          if (tracker_ != nullptr) tracker_->start();
-        },
-        [] {});
+    CallbackHook tracking([&] {
+      if (tracker_ != nullptr) tracker_->start();
+    });
     // Saving comes before evaluation, so that a slow evaluation does not delay the saved model.
     trainer.train(state_, std::to_array<Hook*>({&own, &logging, &tracking, &checkpoints, &saving, &evaluation,
                                                 &best, &sampling, &reference_}));
@@ -374,6 +402,7 @@ class Run {
   const RunSettings settings_;
   std::optional<PrivateRun> privacy_;
   MetricsFile metrics_;
+  RolloutSteps* rollouts_ = nullptr;  ///< `source_`, under GRPO and RLOO
   const std::unique_ptr<StepSource> source_;
   Reference reference_;
   const bool has_saved_scores_;

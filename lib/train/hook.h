@@ -41,10 +41,10 @@ class Hook {
   virtual void on_finish() {}
   /// Called now and then during long work between two steps, when the run can be saved or stopped.
   virtual void on_pause() {}
-  /// Called before the policy generates rollouts, which are valid only for its current weights.
+  /// Called before the policy samples a round's answers, which are valid only for its current weights.
   virtual void before_rollouts() {}
-  /// Called before the run fails for lack of memory, with the weights as the last step left them.
-  virtual void on_out_of_memory() {}
+  /// Called before the run fails, as for lack of memory, with the weights as the last step left them.
+  virtual void before_failure() {}
 };
 
 using Hooks = std::span<Hook* const>;

@@ -22,6 +22,21 @@ struct RunState {
     }
   };
 
+  /// The progress of GRPO or RLOO.
+  struct Rollouts {
+    int64_t prompts = 0;         ///< the prompts that have been sampled
+    int64_t untied_prompts = 0;  ///< those with a better and a worse episode
+    int64_t ended_episodes = 0;  ///< the episodes that were not cut
+    int64_t file_bytes = 0;      ///< the size of `rollouts.jsonl`
+
+    static void for_each_field(auto& self, auto visit) {
+      visit("prompts", self.prompts);
+      visit("untied_prompts", self.untied_prompts);
+      visit("ended_episodes", self.ended_episodes);
+      visit("file_bytes", self.file_bytes);
+    }
+  };
+
   int64_t step = 0;  ///< the last step that was taken
   int64_t skipped_steps = 0;
   int64_t skips_in_a_row = 0;
@@ -38,6 +53,8 @@ struct RunState {
   BestSoFar best;
   bool has_stopped_early = false;
   std::vector<RoundResult> rounds;
+  Rollouts rollouts;
+  std::optional<ShownEpisodes> episodes;
 
   static void for_each_field(auto& self, auto visit) {
     visit("step", self.step);
@@ -55,6 +72,8 @@ struct RunState {
     visit("best", self.best);
     visit("has_stopped_early", self.has_stopped_early);
     visit("rounds", self.rounds);
+    visit("rollouts", self.rollouts);
+    visit("episodes", self.episodes);
   }
 };
 

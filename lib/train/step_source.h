@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "data/batch/collator.h"
 #include "data/batch/sampler.h"
 #include "model/decoder.h"
@@ -21,7 +24,7 @@ struct Policy {
   void pause() const { std::ranges::for_each(hooks, &Hook::on_pause); }
 };
 
-/// The source of the training steps: epochs, Poisson draws or online rounds. Steps count from 1.
+/// The source of the training steps: epochs, Poisson draws, online rounds or rollouts. Steps count from 1.
 class StepSource {
  public:
   StepSource() = default;
@@ -41,6 +44,15 @@ class StepSource {
   /// The last step that is known so far: that of the run, or of its current round.
   [[nodiscard]] virtual int64_t last_step() const = 0;
   [[nodiscard]] virtual bool ends_run(int64_t step) const { return step == last_step(); }
+
+  /// The work that went into the latest step before it was handed out.
+  struct Preparation {
+    Json metrics = Json::object();
+    double seconds = 0;
+  };
+  [[nodiscard]] virtual Preparation preparation() const { return {}; }
+  /// The files that a checkpoint after `step` needs for the source to go on, by name.
+  [[nodiscard]] virtual std::map<std::string, std::string> files_after(int64_t /*step*/) const { return {}; }
 };
 
 /// The steps that a sampler draws from a fixed data set, in epochs or by Poisson sampling.

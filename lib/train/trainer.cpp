@@ -49,7 +49,7 @@ void Trainer::train(RunState& state, Hooks hooks) {
       reducer_.finish();
       group_.all_reduce(sums_.sums()).wait();
     };
-    StepReport report = retry_on_out_of_memory(step, hooks, accumulate, reduce);
+    StepReport report = retry_before_failure(step, hooks, accumulate, reduce);
 
     // 5. Update the weights, unless the loss or the gradient is not finite.
     const double waited_seconds = group_.waited_seconds();

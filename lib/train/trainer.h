@@ -64,9 +64,8 @@ class Trainer {
   StreamTensors load(const MicroBatch& batch, const Step& step);
   /// Calls `accumulate` to add this rank's term of the gradient, and `reduce` to sum the terms. If any rank
   /// runs out of memory, all still join every collective, and then repeat the step in smaller pieces.
-  StepReport retry_on_out_of_memory(const Step& step, Hooks hooks,
-                                    const std::function<StepShare()>& accumulate,
-                                    const std::function<void()>& reduce);
+  StepReport retry_before_failure(const Step& step, Hooks hooks, const std::function<StepShare()>& accumulate,
+                                  const std::function<void()>& reduce);
   /// Gathers all ranks' figures into one report. Empty if any rank ran out of memory, and so has no `share`.
   std::optional<StepReport> gather_report(const Step& step, const std::optional<StepShare>& share,
                                           double waited_seconds);

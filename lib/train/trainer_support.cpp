@@ -56,7 +56,7 @@ void Trainer::resume(const std::function<void(Optimizer&)>& read) {
 
 Trainer::Step Trainer::begin(int64_t number, Batch examples) {
   const double weight = dp_sgd_ ? 1 : ratio(1, objective_.divisor(examples));
-  Step step{number, std::move(examples), weight};
+  Step step{number, objective_.with_gradient(std::move(examples)), weight};
   if (dp_sgd_) dp_sgd_->spend_budget();
   objective_.prepare(step.examples, [&](BatchView texts) {
     const HostMemoryCap cap(host_bytes_);
@@ -73,9 +73,9 @@ StreamTensors Trainer::load(const MicroBatch& batch, const Step& step) {
   return stream;
 }
 
-StepReport Trainer::retry_on_out_of_memory(const Step& step, Hooks hooks,
-                                           const std::function<StepShare()>& accumulate,
-                                           const std::function<void()>& reduce) {
+StepReport Trainer::retry_before_failure(const Step& step, Hooks hooks,
+                                         const std::function<StepShare()>& accumulate,
+                                         const std::function<void()>& reduce) {
   std::optional<StepReport> report;
   const auto attempt = [&] {
     const double waited_seconds = group_.waited_seconds();
@@ -101,7 +101,7 @@ StepReport Trainer::retry_on_out_of_memory(const Step& step, Hooks hooks,
   };
   if (const WithheldLog withheld(dp_sgd_ && dp_sgd_->hides_data()); shrink_to_fit(attempt, shrink) && report)
     return std::move(*report);
-  for (Hook* hook : hooks) hook->on_out_of_memory();
+  for (Hook* hook : hooks) hook->before_failure();
   throw RunError(
       "step {} ran out of memory even in the smallest pieces; with more memory, or a higher "
       "training.memory_limit, the same command resumes, unless it has output.overwrite",
@@ -150,7 +150,9 @@ void Trainer::record(const Step& step, StepReport& report, RunState& state, doub
   report.epoch = source_.epoch_at(step.number);
   report.learning_rate = source_.learning_rate(step.number);
   report.wait_seconds += group_.waited_seconds() - waited_seconds;
-  report.seconds = step.stopwatch.seconds();
+  const auto [metrics, seconds] = source_.preparation();
+  report.metrics.update(metrics);
+  report.seconds = step.stopwatch.seconds() + seconds;
 
   state.step = step.number;
   state.step_seconds += report.seconds;

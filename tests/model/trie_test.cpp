@@ -102,7 +102,7 @@ TEST_CASE("a loss by token gets each answer's own columns, also for the predicti
   scores.sum_by_text(scores.values * stream.advantages).sum().backward();
   CHECK(log_probs.grad().equal(at::tensor({1.0F + 10, 2.0F, 3.0F, 2 * 30.0F})));
   CHECK(scores.sums()[0].equal(at::tensor({0.0, -3.0, -4.5})));
-  CHECK(scores.sum_by_text(stream.sampler_log_probs)[0].equal(at::tensor({0.0, -3.0, -9.0})));
+  CHECK(scores.sum_by_text(stream.old_log_probs)[0].equal(at::tensor({0.0, -3.0, -9.0})));
   CHECK(scores.sum_by_text(stream.reference_log_probs)[0].equal(at::tensor({0.0, -6.0, -12.0})));
 }
 

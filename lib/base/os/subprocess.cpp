@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/mman.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,10 +12,13 @@
 #include <cstring>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 #include "base/error.h"
 #include "base/os/files.h"
 #include "base/os/machine.h"
+#include "base/stopwatch.h"
+#include "base/text/unicode.h"
 
 namespace prefopt {
 namespace {
@@ -37,13 +40,16 @@ int spawn(std::vector<std::string> command, int input, int output, pid_t& starte
   std::vector<char*> arguments;
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
-  const int cause = ::posix_spawnp(&started, arguments[0], &actions, &attributes, arguments.data(), environ);
+  std::string unbuffered = "PYTHONUNBUFFERED=1";
+  std::vector<char*> variables{unbuffered.data()};
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
+  variables.push_back(nullptr);
+  const int cause =
+      ::posix_spawnp(&started, arguments[0], &actions, &attributes, arguments.data(), variables.data());
   ::posix_spawn_file_actions_destroy(&actions);
   ::posix_spawnattr_destroy(&attributes);
   return cause;
 }
-
-}  // namespace
 
 bool is_program(const std::string& name) {
   const auto runs = [](const fs::path& path) {
@@ -58,22 +64,25 @@ bool is_program(const std::string& name) {
   return false;
 }
 
-Subprocess::Descriptor::~Descriptor() {
-  if (number >= 0) ::close(number);
+}  // namespace
+
+void require_program(std::string_view what, const std::string& name) {
+  if (is_program(name)) return;
+  throw InputError(
+      "{} \"{}\" is not found, or is not executable; no shell reads the command, so list each word apart, as "
+      "in "
+      "{{command: [python3, program.py]}}",
+      what, excerpt(name));
 }
 
-Subprocess::Subprocess(std::vector<std::string> command, std::string_view input) {
+void Subprocess::Descriptor::close() {
+  if (number >= 0) ::close(std::exchange(number, -1));
+}
+
+Subprocess::Subprocess(std::vector<std::string> command) {
   const auto require = [&](bool succeeded, int cause) {
     if (!succeeded) throw RunError("cannot start {}: {}", command[0], std::generic_category().message(cause));
   };
-  // The input is a file, so neither side can block the other however much each writes.
-  input_.number = ::memfd_create("input", MFD_CLOEXEC);
-  for (size_t done = 0; done < input.size();) {
-    const ssize_t count =
-        ::pwrite(input_.number, &input[done], input.size() - done, static_cast<off_t>(done));
-    require(count > 0, errno);
-    done += count;
-  }
   const auto open_pipe = [&](Descriptor& read, Descriptor& written) {
     std::array<int, 2> ends{};
     const bool has_pipe = ::pipe2(ends.data(), O_CLOEXEC) == 0;
@@ -81,11 +90,13 @@ Subprocess::Subprocess(std::vector<std::string> command, std::string_view input)
     std::tie(read.number, written.number) = std::pair(ends[0], ends[1]);
   };
   Descriptor printed, watched;
+  open_pipe(unread_, input_);
+  ::fcntl(input_.number, F_SETFL, O_NONBLOCK);
   open_pipe(output_, printed);
   open_pipe(watched, watchdog_pipe_);
 
   std::signal(SIGCHLD, SIG_DFL);  // An inherited SIG_IGN would discard the exit status.
-  int cause = spawn(command, input_.number, printed.number, pid_);
+  int cause = spawn(command, unread_.number, printed.number, pid_);
   require(cause == 0, cause);
   cause = spawn(
       {"/bin/sh", "-c", fmt::format("trap '' TERM INT HUP USR1; read -r line; kill -s KILL -- -{}", pid_)},
@@ -115,12 +126,44 @@ bool Subprocess::has_ended() {
   return true;
 }
 
-std::optional<std::string> Subprocess::read() {
-  constexpr int kWaitMilliseconds = 100;
+void Subprocess::write_queued() {
+  if (!queued_.empty()) {
+    const auto count =
+        std::max<ssize_t>(::write(input_.number, &queued_[queue_start_], queued_.size() - queue_start_), 0);
+    written_ += count;
+    queue_start_ += count;
+  }
+  if (queue_start_ < queued_.size()) return;
+  queued_.clear();
+  queue_start_ = 0;
+  if (closes_input_) input_.close();
+}
+
+void Subprocess::send(std::string_view input) {
+  queued_ += input;
+  write_queued();
+}
+
+void Subprocess::close_input() {
+  closes_input_ = true;
+  write_queued();
+}
+
+void Subprocess::let_finish() {
+  close_input();
+  for (const Stopwatch waited; waited.seconds() < 1;) {
+    if (!read()) return;
+  }
+}
+
+std::optional<std::string> Subprocess::read(int wait_milliseconds) {
   // Wait for the program's exit and not for EOF, since a process that it started may keep the pipe open.
   const bool had_ended = has_ended();
-  pollfd wanted{output_.number, POLLIN, 0};
-  const bool is_ready = ::poll(&wanted, 1, had_ended ? 0 : kWaitMilliseconds) > 0;
+  std::array<pollfd, 2> wanted{
+      {{output_.number, POLLIN, 0}, {queued_.empty() ? -1 : input_.number, POLLOUT, 0}}};
+  const bool is_ready =
+      ::poll(wanted.data(), wanted.size(), had_ended ? 0 : wait_milliseconds) > 0 && wanted[0].revents != 0;
+  write_queued();
   std::string piece(size_t{1} << 16, '\0');
   piece.resize(is_ready ? std::max<ssize_t>(::read(output_.number, piece.data(), piece.size()), 0) : 0);
   if (piece.empty() && had_ended) return std::nullopt;
@@ -128,6 +171,10 @@ std::optional<std::string> Subprocess::read() {
   return piece;
 }
 
-int64_t Subprocess::input_read() const { return ::lseek(input_.number, 0, SEEK_CUR); }
+int64_t Subprocess::input_read() const {
+  int unread = 0;
+  ::ioctl(unread_.number, FIONREAD, &unread);
+  return written_ - unread;
+}
 
 }  // namespace prefopt

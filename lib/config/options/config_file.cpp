@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "base/os/text_file.h"
 #include "base/text/unicode.h"
 #include "config/batch_size.h"
+#include "config/objectives.h"
 #include "config/options/consistency.h"
 #include "config/options/migration.h"
 #include "config/options/options.h"
@@ -37,8 +39,8 @@ bool is_section(const std::string& name) {
                              [&](const Option& option) { return option.key.starts_with(name + "."); });
 }
 
-/// Applies a YAML file's keys to `config`, and returns the file's `format_version`.
-int apply_file(Config& config, const fs::path& path) {
+/// Applies a YAML file's keys to `config`, adds them to `stated`, and returns the file's `format_version`.
+int apply_file(Config& config, const fs::path& path, std::set<std::string>& stated) {
   int format = kConfigFormat;
   std::map<std::string, int> lines;
   const auto apply = [&](const std::string& key, const YAML::Node& name, const YAML::Node& value) {
@@ -52,8 +54,9 @@ int apply_file(Config& config, const fs::path& path) {
       }
       if (key != "format_version") {
         set_option(config, find_option(key), value);
-      } else if (const auto stated = integer(1, kConfigFormat).read(value)) {
-        format = static_cast<int>(*stated);
+        stated.insert(key);
+      } else if (const auto version = integer(1, kConfigFormat).read(value)) {
+        format = static_cast<int>(*version);
       } else {
         throw InputError("format_version is {}, and this prefopt reads up to {}; upgrade prefopt",
                          describe(value), kConfigFormat);
@@ -106,12 +109,22 @@ YAML::Node parse_override(const Option& option, const std::string& value) {
   }
 }
 
-void apply_override(Config& config, const std::string& assignment) {
+/// Applies `KEY=VALUE`, and returns the key.
+std::string apply_override(Config& config, const std::string& assignment) {
   const size_t equals = assignment.find('=');
   if (equals == std::string::npos) {
     throw InputError("\"{}\" is not KEY=VALUE, as in training.max_steps=10", excerpt(assignment));
   }
   set_from_command_line(config, assignment.substr(0, equals), assignment.substr(equals + 1));
+  return assignment.substr(0, equals);
+}
+
+/// Gives TRL's defaults to the options that GRPO and RLOO share with rounds, unless they are stated.
+void apply_defaults_of_objective(Config& config, const std::set<std::string>& stated) {
+  if (!is_policy_gradient(config.objective)) return;
+  if (!stated.contains("online.samples"))
+    config.online.samples = find_algorithm(config.objective.algo).default_samples;
+  if (!stated.contains("online.max_tokens")) config.online.max_tokens = kEpisodeTokens;
 }
 
 }  // namespace
@@ -133,10 +146,13 @@ Config default_config() {
 Config load_config(const fs::path& path, std::span<const std::string> overrides) {
   Config config = default_config();
   config.output.dir = (fs::path("runs") / path.stem()).string();
-  if (while_reading(path.string(), [&] { return apply_file(config, path); }) == 1) migrate_format_1(config);
+  std::set<std::string> stated;
+  if (while_reading(path.string(), [&] { return apply_file(config, path, stated); }) == 1)
+    migrate_format_1(config);
   for (const std::string& assignment : overrides) {
-    at_place("command line", [&] { apply_override(config, assignment); });
+    at_place("command line", [&] { stated.insert(apply_override(config, assignment)); });
   }
+  apply_defaults_of_objective(config, stated);
   at_place(path.string(), [&] { check_consistency(config); });
   return config;
 }
@@ -158,7 +174,8 @@ std::string to_yaml(const std::function<std::string(const Option&)>& line_of) {
 
 int format_of_config(const fs::path& path) {
   Config unused;
-  return apply_file(unused, path);
+  std::set<std::string> stated;
+  return apply_file(unused, path, stated);
 }
 
 std::string resolved_yaml(Config config, int format) {

@@ -32,12 +32,16 @@ void check_objective_options(const Config& config, const ObjectiveConfig& object
   const Algorithm& algorithm = find_algorithm(objective.algo);
   const std::string with_algo = fmt::format("with objective.algo {}", algorithm.algo);
   constexpr std::string_view kUseDpo = "set objective.algo to one that has it, such as dpo";
-  refuse_if(algorithm.default_beta == 0, "objective.beta", with_algo,
+  refuse_if(algorithm.default_beta == 0 && !algorithm.is_policy_gradient, "objective.beta", with_algo,
             objective.algo == Algo::orpo ? "use objective.orpo_lambda" : kUseDpo);
-  refuse_if(!algorithm.has_reference, "model.reference", with_algo, kUseDpo);
+  if (objective.beta == 0 && !algorithm.is_policy_gradient)
+    throw InputError("objective.beta cannot be 0 {}: expected a number above 0", with_algo);
+  refuse_if(!algorithm.has_reference && !holds_reference(objective), "model.reference", with_algo,
+            algorithm.is_policy_gradient ? "set objective.beta above 0" : kUseDpo);
   refuse_if(!algorithm.smooths_labels, "objective.label_smoothing", with_algo, kUseDpo);
   // SFT is the NLL with a weight of 1, so a config that has that term can be switched to it.
-  refuse_if((is_sft(objective) && objective.sft_weight != 1) || algorithm.has_reward_head,
+  refuse_if((is_sft(objective) && objective.sft_weight != 1) || algorithm.has_reward_head ||
+                algorithm.is_policy_gradient,
             "objective.sft_weight", with_algo, kUseDpo);
   refuse_if(!is_sft(objective) && config.data.train_on == TrainOn::all, "data.train_on", with_algo,
             "set objective.algo to sft");
@@ -137,7 +141,7 @@ void check_training_options(const Config& config) {
     refuse_if(data.eval.empty() && data.eval_fraction == 0, key, "with nothing to evaluate",
               "set data.eval or data.eval_fraction");
   }
-  refuse_if(!config.output.eval_steps && !config.is_online(), "training.early_stopping",
+  refuse_if(!config.output.eval_steps && !has_rounds(config), "training.early_stopping",
             "with no evaluation during training", "set output.eval_steps");
   if (const HeldOutMetric metric(config); !HeldOutMetric::can_rank(metric.name)) {
     throw InputError(
@@ -145,6 +149,38 @@ void check_training_options(const Config& config) {
         "{}NAME/loss or the like",
         excerpt(metric.name), fmt::join(HeldOutMetric::kKinds, ", eval_"), kSourceMetrics);
   }
+}
+
+void check_policy_gradient(const Config& config) {
+  const NoEffectCheck refuse_if{config};
+  const ObjectiveConfig& objective = config.objective;
+  for (const char* key :
+       {"online.reuse", "online.eval_samples", "online.patience", "online.tools", "output.save_rollouts"})
+    refuse_if(!is_policy_gradient(objective), key, "without reinforcement learning",
+              "set objective.algo to grpo or rloo");
+  refuse_if(!config.online.tools, "online.max_turns", "without tools", "set online.tools");
+  if (!is_policy_gradient(objective)) return;
+  const Algo algo = find_algorithm(objective.algo).algo;
+  if (!config.is_online())
+    throw InputError(
+        "objective.algo {} needs rewards; set online.judge, as in online.judge={{check: number, column: "
+        "answer}}",
+        algo);
+  const std::string with_algo = fmt::format("with objective.algo {}", algo);
+  refuse_if(true, "online.rounds", with_algo,
+            "set the run's length with training.epochs or training.max_steps");
+  refuse_if(true, "online.schedule", with_algo, "use an objective that has rounds, such as dpo");
+  refuse_if(objective.loss_type == LossType::cispo, "objective.epsilon", "with objective.loss_type cispo",
+            "set objective.epsilon_high");
+  const bool evaluates = !config.data.eval.empty() || config.data.eval_fraction > 0;
+  refuse_if(!evaluates, "online.eval_samples", "with nothing to evaluate",
+            "set data.eval or data.eval_fraction");
+  if (evaluates && std::ranges::all_of(config.online.judge,
+                                       [](const JudgeConfig& judge) { return judge.url.has_value(); }))
+    throw InputError(
+        "an endpoint only compares a prompt's answers with each other, so held-out prompts would always "
+        "average 0.5; add another judge to "
+        "online.judge, or remove data.eval and data.eval_fraction and run `prefopt compare` afterwards");
 }
 
 void check_online(const Config& config) {
@@ -161,15 +197,15 @@ void check_online(const Config& config) {
       "remove one of the two");
   refuse_if(has_reward_head(config.objective), "objective.algo reward",
             "a reward model writes no answers; train it on the rounds/ of another run");
-  refuse_if(config.model.reference.has_value(), "model.reference",
+  refuse_if(config.model.reference && has_rounds(config), "model.reference",
             "each round's reference is the model that sampled it; remove it");
-  refuse_if(config.data.eval_fraction > 0, "data.eval_fraction",
+  refuse_if(config.data.eval_fraction > 0 && has_rounds(config), "data.eval_fraction",
             "prompts have no answers to evaluate; name judged rows in data.eval, or run `prefopt compare` "
             "afterwards");
   refuse_if(config.data.train_on == TrainOn::all, "data.train_on",
             "only the sampled answers are trained on; remove it");
   constexpr std::string_view kNoShapes =
-      "the shapes of a round's micro-batches are not known ahead; remove it";
+      "the shapes of the sampled micro-batches are not known ahead; remove it";
   refuse_if(config.training.compile_model, "training.compile_model", kNoShapes);
   refuse_if(config.training.padding == Padding::bucket, "training.padding bucket", kNoShapes);
 }
@@ -248,6 +284,7 @@ void check_consistency(const Config& config) {
   check_lora(config);
   check_sharding(config);
   check_online(config);
+  check_policy_gradient(config);
   check_training_options(config);
   check_privacy(config);
   check_batch_size(config.training);

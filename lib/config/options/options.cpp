@@ -8,7 +8,7 @@
 #include "base/text/unicode.h"
 #include "config/import/dialect.h"
 #include "config/options/data_types.h"
-#include "config/options/judge_type.h"
+#include "config/options/online_types.h"
 #include "config/options/value_types.h"
 
 namespace prefopt {
@@ -129,8 +129,9 @@ void declare_objective(const Section<ObjectiveConfig>& option) {
   option("algo", &O::algo, "auto", choice_or_auto<Algo>(),
          "The loss; see [Objectives](objectives.md). Auto is `dpo` where the rows give pairs, `kto` for "
          "thumbs that do not, and `sft` for rows without feedback.");
-  option("beta", &O::beta, "auto", unset_or("auto", number(kPositive)),
-         "The scale of the rewards. Auto is 5 for `dpo_norm`, 2 for `simpo`, else 0.1.");
+  option("beta", &O::beta, "auto", unset_or("auto", number(kNotNegative)),
+         "The scale of the rewards, or for `grpo` and `rloo` the weight of the KL term. Auto is 5 for "
+         "`dpo_norm`, 2 for `simpo`, 0 for `grpo`, 0.05 for `rloo`, else 0.1.");
   option("label_smoothing", &O::label_smoothing, "0.0", number({.high = 0.5, .open_high = true}),
          "The chance that a label is wrong.");
   option("orpo_lambda", &O::orpo_lambda, "0.1", number(kNotNegative),
@@ -146,6 +147,19 @@ void declare_objective(const Section<ObjectiveConfig>& option) {
          "Adds the chosen answer's NLL to the loss, with this weight.");
   option("prompt_loss", &O::prompt_loss, "null", unset_or("null", boolean()),
          "Whether an NLL covers the prompt too. Default: true for `orpo` only.");
+  option("epsilon", &O::epsilon, "0.2", number({.high = 1, .open_low = true}),
+         "How far an importance ratio may fall below 1 before it is clipped. It matters only with "
+         "`online.reuse`.");
+  option("epsilon_high", &O::epsilon_high, "null", unset_or("null", number(kPositive)),
+         "How far a ratio may rise above 1. Default: `epsilon`. For `cispo` it is the cap on the ratio, 5 by "
+         "default.");
+  option("loss_type", &O::loss_type, "dapo", choice<LossType>(),
+         "GRPO's loss, as TRL names it; see [Reinforcement learning](reinforcement.md#the-loss).");
+  option("importance", &O::importance, "token", choice<Importance>(),
+         "Whether GRPO has an importance ratio for each token, or one for each answer (GSPO).");
+  option("scale_rewards", &O::scale_rewards, "group", choice<ScaleRewards>(),
+         "Whether GRPO divides an advantage by the standard deviation of its prompt's rewards, by that of "
+         "the step's, or by nothing.");
 }
 
 void declare_training(const Section<TrainingConfig>& option) {
@@ -168,7 +182,8 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("max_steps", &T::max_steps, "null", unset_or("null", integer(1)),
          "Steps to take. Wins over `epochs`.");
   option("early_stopping", &T::early_stopping, "null", unset_or("null", integer(1)),
-         "Stop after so many evaluations with no new best of `output.keep_best`, or else of `eval_loss`. The "
+         "Stop after so many evaluations with no new best of `output.keep_best`, or else of `eval_loss` or "
+         "`eval_reward`. The "
          "best model is kept.");
   option("optimizer", &T::optimizer, "adamw", choice<OptimizerKind>(),
          "SGD has no momentum, and is clipped and scheduled like AdamW.");
@@ -229,17 +244,32 @@ void declare_training(const Section<TrainingConfig>& option) {
 void declare_online(const Section<OnlineConfig>& option) {
   using O = OnlineConfig;
   constexpr int64_t kMostSamples = 256;
-  option("judge", &O::judge, "null", unset_or("null", judge_type()),
-         "Train on the model's own answers to the prompts of `data.train`, as this judge ranks them; see "
-         "[Judges and rounds](judges.md).");
-  option("samples", &O::samples, "4", integer(2, kMostSamples), "Answers to each prompt in a round.");
+  option("judge", &O::judge, "null", judges_type(),
+         "Train on the model's own answers to the prompts of `data.train`, as this judge or list of judges "
+         "scores them; see [Judges](judges.md).");
+  option("samples", &O::samples, "4", integer(2, kMostSamples),
+         "Answers to each prompt. The default is 8 for `grpo`, and 2 for `rloo`.");
   option("rounds", &O::rounds, "3", integer(1, 9999),
          "Each round samples, judges, and trains for `training.epochs` or `training.max_steps`.");
-  option("max_tokens", &O::max_tokens, "256", integer(1), "The most tokens in a sampled answer.");
+  option("max_tokens", &O::max_tokens, "256", integer(1),
+         "The most tokens in a sampled answer, with all its turns and tool results. The default is 512 for "
+         "`grpo` and `rloo`.");
   option("temperature", &O::temperature, "1.0", number({.high = 100, .open_low = true}),
          "The sampling temperature.");
   option("schedule", &O::schedule, "run", choice<ScheduleSpan>(),
          "Whether the learning rate warms up and falls once in the run, or anew in each round.");
+  option("reuse", &O::reuse, "1", integer(1, 1000),
+         "The steps that GRPO or RLOO takes on each sampled batch.");
+  option("eval_samples", &O::eval_samples, "null", unset_or("null", integer(1, kMostSamples)),
+         "Answers to each held-out prompt under GRPO or RLOO. Default: `samples`.", kIncidental);
+  option("patience", &O::patience, "128", unset_or("null", integer(1)),
+         "GRPO or RLOO stops if, in this many prompts from the start, every group of answers ties or every "
+         "answer is cut. Null never stops.",
+         kIncidental);
+  option("tools", &O::tools, "null", unset_or("null", tools_type()),
+         "An MCP server whose tools the model may call under GRPO or RLOO; see [Tools](tools.md).");
+  option("max_turns", &O::max_turns, "8", integer(1, 1000),
+         "The most turns of the model in an episode with tools.");
 }
 
 /// A boolean that records whether it was stated, and is written as plain true or false.
@@ -322,6 +352,8 @@ void declare_output(const Section<OutputConfig>& option) {
          "The MLflow tracking server that gets the run's settings and metrics.", kIncidental);
   option("mlflow_experiment", &O::mlflow_experiment, R"("prefopt")", text("a name"),
          "The MLflow experiment that the run is listed in. It is created if there is none.", kIncidental);
+  option("save_rollouts", &O::save_rollouts, "true", boolean(),
+         "Write each episode of GRPO or RLOO to `rollouts.jsonl`.", kIncidental);
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ int64_t count_padded(const Collator& collator, BatchView step) {
     longest = std::max(longest, step[count]->longest_text());
     answers = std::max(answers, std::ssize(step[count]->answers));
     const bool overflows = (count + 1) * answers * longest > collator.limits.micro_tokens;
-    if (count > 0 && (count == collator.limits.micro_pairs || overflows)) return count;
+    if (count > 0 && (count == collator.limits.most_examples() || overflows)) return count;
   }
   return std::ssize(step);
 }
@@ -56,7 +56,7 @@ int64_t count_by_tokens(const Collator& collator, BatchView step) {
         std::clamp(Collator::kTokensPerRerun * best.rerun, limits.micro_tokens, limits.most_tokens());
     const bool overflows = builder.tokens() > std::max(before, most) ||
                            builder.terms() / kTermsPerToken > std::max(before, most);
-    if (count == limits.micro_pairs || overflows) return best.examples;
+    if (count == limits.most_examples() || overflows) return best.examples;
     // Computing a shape walks the whole trie, so do it only when the number of examples has doubled.
     if (count >= 32 && std::has_single_bit(static_cast<uint64_t>(count)) &&
         excess_of(builder.shape(), limits) > 1)
@@ -120,7 +120,8 @@ Shape Collator::padded_shape(std::span<const BatchView> batches) const {
   }
   if (padding == Padding::max_length) {
     length = max_length;
-    examples = std::clamp<int64_t>(limits.micro_tokens / (answers * length), 1, limits.even_pairs());
+    examples = std::clamp<int64_t>(limits.micro_tokens / (answers * length), 1,
+                                   limits.even_pairs() * limits.examples_per_row);
   }
   // In a padded batch, every position goes through the head. Each real sequence may need a sequence of
   // padding, and another copy of its prefix's keys.

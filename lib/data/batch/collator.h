@@ -11,7 +11,7 @@
 
 namespace prefopt {
 
-/// Turns a step into streams. Only `score_prompt` and `has_reward_head` change a result.
+/// Turns a step into streams. Only `score_prompt`, `has_reward_head` and `temperature` change a result.
 struct Collator {
   /// The target ratio of a micro-batch's length to the prefix that the next one must run again. A micro-batch
   /// grows towards it as far as BatchSize::shared_tokens allows.
@@ -27,6 +27,7 @@ struct Collator {
   /// Whether an answer's score is a reward, read at its last token, and not its tokens' summed log-prob.
   bool has_reward_head = false;
   int64_t least_trunk = 0;  ///< the fewest tokens of a Trunk; 0 where attention cannot take any
+  double temperature = 1;   ///< the divisor of the logits, which makes the log-probs those of a sampler
 
   /// Estimates the compute that the examples need, in tokens.
   [[nodiscard]] int64_t cost(BatchView batch) const;

@@ -129,6 +129,7 @@ Shape StreamBuilder::shape() const {
 Stream StreamBuilder::build(uint64_t salt) && {
   const std::vector<TokenTrie::Edge> edges = trie_.depth_first(collator_.has_reward_head);
   stream_.segments = segments_of(edges);
+  stream_.temperature = collator_.temperature;
   stream_.trunks = find_trunks(sequences_of(stream_.segments), collator_.least_trunk);
 
   std::vector<int64_t> place_of(trie_.size());

@@ -103,9 +103,14 @@ EncodingSettings settings_for(const Config& config, const Source& source, const 
   return settings;
 }
 
+/// Whether a side of the data is read as prompts, whose answers the policy samples.
+bool has_only_prompts(const Config& config, bool trains) {
+  return trains ? config.is_online() : is_policy_gradient(config.objective);
+}
+
 /// The kinds of unused column that stop a run. A judge gets all columns, so online only the prompt's count.
 std::set<Hint> hints_that_matter(const Config& config, bool trains) {
-  if (trains && config.is_online()) return {Hint::prompt, Hint::unprinted};
+  if (has_only_prompts(config, trains)) return {Hint::prompt, Hint::unprinted};
   std::set<Hint> hints{Hint::label, Hint::weight, Hint::prompt, Hint::answer, Hint::unprinted};
   if (trains && config.privacy.is_enabled() && !config.privacy.unit_column) hints.insert(Hint::person);
   return hints;
@@ -141,23 +146,16 @@ std::vector<std::string> short_names(std::span<const Source> sources) {
 }
 
 /// Loads an online source into `prompts`. The result has its report and digest, but no examples.
-EncodedSource load_online_prompts(const SourceFiles& files, const EncodingSettings& settings,
-                                  int64_t max_tokens, const Encoder& encoder,
-                                  std::vector<OnlinePrompt>& prompts) {
-  EncodedPrompts loaded = load_prompts(files, settings, max_tokens, encoder);
+EncodedSource take_prompts(EncodedPrompts loaded, std::vector<OnlinePrompt>& prompts) {
   prompts = std::move(loaded.prompts);
   // A round's SFT takes the best of its own samples, so the source's scores need no scale.
   loaded.report.counts.findings.score_range.clear();
   return {{{}, {}, {}, loaded.token_digest}, std::move(loaded.report)};
 }
 
-/// Loads a source's examples, or into `prompts` what an online run trains on.
-EncodedSource load_source(const Config& config, Purpose purpose, const SourceFiles& files,
-                          const EncodingSettings& settings, const Encoder& encoder, int threads,
-                          std::vector<OnlinePrompt>& prompts) {
+EncodedSource load_examples(const Config& config, const SourceFiles& files, const EncodingSettings& settings,
+                            const Encoder& encoder, int threads) {
   if (!config.is_online()) return load_tokens(files, settings, encoder, threads);
-  if (purpose == Purpose::train)
-    return load_online_prompts(files, settings, config.online.max_tokens, encoder, prompts);
   try {
     return load_tokens(files, settings, encoder, threads);
   } catch (const InputError& error) {
@@ -185,7 +183,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                                             ? std::tuple("data.train", std::span(stated.train), &data.train)
                                             : std::tuple("data.eval", std::span(stated.eval), &data.eval);
   const std::vector<std::string> names = short_names(sources);
-  const bool reads_prompts = trains && config.is_online();
+  const bool reads_prompts = has_only_prompts(config, trains);
   SplitReport split_report;
   for (const Source& source : sources) {
     EncodingSettings settings = settings_for(config, source, encoder, data.max_length, trains);
@@ -198,7 +196,11 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
 
     std::vector<OnlinePrompt> prompts;
     const auto read = [&] {
-      EncodedSource loaded = load_source(config, purpose, files, settings, encoder, threads, prompts);
+      EncodedSource loaded =
+          reads_prompts
+              ? take_prompts(load_prompts(files, settings, config.online.max_tokens, options.tools, encoder),
+                             prompts)
+              : load_examples(config, files, settings, encoder, threads);
       refuse_unapplied_feedback(source.path, settings, loaded.report.counts,
                                 hints_that_matter(config, trains));
       warn_of_rows(source.path, settings, loaded.report);
@@ -219,7 +221,8 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                   counts);
       append_rows(all, std::move(items), split_report.counts.rows);
     };
-    reads_prompts ? keep(data.prompts, prompts) : keep(*examples, tokens.examples);
+    reads_prompts ? keep(trains ? data.prompts : data.eval_prompts, prompts)
+                  : keep(*examples, tokens.examples);
     data.mappings.push_back(tokens.mapping);
     split_report.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
                                   tokens.token_digest, names[split_report.parts.size()]});
@@ -251,8 +254,10 @@ Json SplitReport::summary() const {
 int64_t Dataset::decided_length(const DataConfig& stated) const {
   if (stated.max_length != DataConfig::kAutoLength || units > 0) return max_length;
   int64_t longest = 2;
-  for (const OnlinePrompt& prompt : prompts)
-    longest = std::max(longest, std::ssize(prompt.tokens) + prompt.max_tokens);
+  for (const auto* side : {&prompts, &eval_prompts}) {
+    for (const OnlinePrompt& prompt : *side)
+      longest = std::max(longest, std::ssize(prompt.tokens) + prompt.max_tokens);
+  }
   for (const auto* examples : {&train, &eval}) {
     for (const Example& example : *examples) longest = std::max(longest, example.longest_text());
   }
@@ -271,11 +276,14 @@ Conversations Dataset::trained_conversations() const {
 
 void Dataset::leave_out(const Conversations& trained, std::string_view advice) {
   const std::vector<Example> found = trained.take_from(eval);
-  if (found.empty()) return;
-  if (eval.empty())
+  const std::vector<OnlinePrompt> found_prompts = trained.take_from(eval_prompts);
+  if (found.empty() && found_prompts.empty()) return;
+  if (held_out_rows() == 0)
     throw InputError("{}: every row is of a conversation that is trained on, so none is held out; {}",
                      eval_report ? "data.eval" : "data.eval_fraction", advice);
   std::vector<int64_t> rows;
+  for (const OnlinePrompt& prompt : found_prompts) rows.push_back(prompt.row);
+  leaked_prompts += std::ssize(found_prompts);
   for (const Example& example : found) {
     if (rows.empty() || rows.back() != example.row) rows.push_back(example.row);
   }
@@ -290,14 +298,18 @@ std::string Dataset::describe(bool list_rows) const {
                                               counted(units, "private unit"))
                                 : "train: " + train_report.describe(list_rows);
   if (eval_report) return text + "\neval: " + eval_report->describe(list_rows);
-  return eval.empty() ? text
-                      : fmt::format("{}\neval: {} of those rows, held out by prompt", text, eval.size());
+  return held_out_rows() == 0
+             ? text
+             : fmt::format("{}\neval: {} of those rows, held out by prompt", text, held_out_rows());
 }
 
 Json Dataset::summary() const {
-  return {{"train_examples", training_rows()}, {"eval_examples", eval.size()},
-          {"eval_left_out", leaked.size()},    {"seconds", seconds},
-          {"train", train_report.summary()},   {"eval", eval_report ? eval_report->summary() : Json()}};
+  return {{"train_examples", training_rows()},
+          {"eval_examples", held_out_rows()},
+          {"eval_left_out", std::ssize(leaked) + leaked_prompts},
+          {"seconds", seconds},
+          {"train", train_report.summary()},
+          {"eval", eval_report ? eval_report->summary() : Json()}};
 }
 
 Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t context, int threads,
@@ -308,7 +320,9 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t conte
   data.max_length = config.data.max_length == DataConfig::kAutoLength ? context : config.data.max_length;
   if (config.is_online())
     data.answers_per_prompt =
-        find_algorithm(config.objective.algo).needs == Needs::ranking ? config.online.samples : 1;
+        find_algorithm(config.objective.algo).needs == Needs::ranking && has_rounds(config)
+            ? config.online.samples
+            : 1;
   PrivacyUnits units;
   // Reading time depends on the private rows, so no progress is shown beyond this notice.
   if (data.hides_data) notice("reading the private rows");
@@ -320,6 +334,8 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t conte
     if (!data.hides_data)
       data.leave_out(data.trained_conversations(),
                      "name other rows, or set data.eval=null and data.eval_fraction=0.1");
+  } else if (config.data.eval_fraction > 0 && config.is_online()) {
+    data.eval_prompts = hold_out_by_prompt(data.prompts, config.data.eval_fraction, config.training.seed);
   } else if (config.data.eval_fraction > 0) {
     data.eval = hold_out_by_prompt(data.train, config.data.eval_fraction, config.training.seed);
     if (data.train_report.counts.has(Notation::whole_texts)) {

@@ -38,6 +38,8 @@ struct Dataset {
   std::vector<Example> eval;
   /// The prompts of `data.train` in a run with `online.judge`. `train` then holds one round's examples.
   std::vector<OnlinePrompt> prompts;
+  std::vector<OnlinePrompt> eval_prompts;  ///< the held-out prompts of GRPO or RLOO, in place of `eval`
+  int64_t leaked_prompts = 0;      ///< the prompts removed from `eval_prompts`, as they are trained on
   int64_t answers_per_prompt = 0;  ///< the most answers in an example that a round makes from a prompt
   /// The mismatched pairs of prompt and answer for KTO's baseline. Example::mismatch points to them.
   std::vector<Example> train_mismatches;
@@ -55,6 +57,7 @@ struct Dataset {
   [[nodiscard]] int64_t training_rows() const {
     return prompts.empty() ? std::ssize(train) : std::ssize(prompts);
   }
+  [[nodiscard]] int64_t held_out_rows() const { return std::ssize(eval) + std::ssize(eval_prompts); }
   [[nodiscard]] Conversations trained_conversations() const;
   /// The counts that may decide something public: those of the training rows, or if they are hidden the
   /// held-out ones.
@@ -77,6 +80,7 @@ struct Dataset {
 struct LoadOptions {
   bool refuses_media = false;       ///< set for a model that reads images, whose rows must not lose theirs
   bool shows_private_rows = false;  ///< set by `prefopt inspect`
+  Json tools{};                     ///< the definitions of `online.tools`, which every prompt lists
 };
 
 /// Fetches, checks, tokenises, samples and splits all rows. `context` is the model's context length.

@@ -60,6 +60,7 @@ std::string Dataset::digest() const {
   std::vector<Example> held_out;
   std::ranges::merge(eval, leaked, std::back_inserter(held_out), {}, &Example::row, &Example::row);
   add_examples(digest, held_out, units > 0);
+  if (!eval_prompts.empty()) add_prompts(digest, eval_prompts, answers_per_prompt);
   return digest.hex();
 }
 

@@ -1,6 +1,7 @@
 #include "data/dataset/online_prompts.h"
 
 #include "base/text/unicode.h"
+#include "data/dataset/prompts.h"
 #include "data/encode/truncation.h"
 #include "data/readers/records.h"
 
@@ -31,17 +32,18 @@ std::optional<Encoded> encode_and_cut(Row row, const EncodingSettings& settings,
 }  // namespace
 
 EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& settings, int64_t max_tokens,
-                            const Encoder& encoder) {
+                            const Json& tools, const Encoder& encoder) {
   max_tokens = std::min(max_tokens, settings.limits.length);
   EncodedPrompts loaded;
   Counts& counts = loaded.report.counts;
   Digest digest;
-  const auto add_prompt = [&](const Record& record, bool text_cells) {
-    PromptRow stated = PromptRow::parse(record.parse(), settings.row, text_cells);
+  const auto add_prompt = [&](const Record& record, const std::string& name, bool text_cells) {
+    PromptRow stated = parse_prompt_record(record, name, settings.row, text_cells);
     if (stated.row.form == Row::Form::ids)
       throw InputError("a judge reads texts, and this row has token ids; give its prompt");
     if (stated.row.prompt.size() == 1 && trim(stated.last_message_text()).empty())
       throw InputError("the prompt is empty; fill it, or remove the row");
+    stated.offer(tools);
     RowFindings findings = std::exchange(stated.row.findings, {});
     std::optional<Encoded> encoded = encode_and_cut(stated.row, settings, max_tokens, encoder, findings);
     ++counts.kinds[stated.row.kind];
@@ -52,8 +54,10 @@ EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& s
     }
     for (const Note note : findings.notes) counts.noted[note].push_back(counts.rows);
     digest.add_field(bytes_in(encoded->prompt));
+    stated.opens_reasoning = opens_reasoning(encoded->prompt, encoder.tokenizer());
     loaded.prompts.push_back({counts.rows, std::move(stated), std::move(encoded->prompt),
-                              std::ssize(encoded->answers[0]), encoded->conversation_key});
+                              std::ssize(encoded->answers[0]), encoded->conversation_key,
+                              encoded->prompt_key});
   };
 
   const auto has_room = [&] { return !settings.max_rows || counts.rows < settings.max_rows; };
@@ -64,7 +68,7 @@ EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& s
     while (const auto record = has_room() ? reader->next() : std::nullopt) {
       ++counts.rows;
       try {
-        add_prompt(*record, reader->has_text_cells());
+        add_prompt(*record, file.name, reader->has_text_cells());
       } catch (const InputError& error) {
         loaded.report.handle_bad_row(file.name + record->place, error.what(), counts.rows, settings);
         counts.dropped[Drop::malformed].push_back(counts.rows);

@@ -5,13 +5,14 @@
 
 namespace prefopt {
 
-/// A prompt that every round samples answers to.
+/// A prompt that the policy samples answers to.
 struct OnlinePrompt {
   int64_t row;
   PromptRow stated;    ///< the whole row, as the judge sees it
   Tokens tokens;       ///< the prompt, cut to `data.max_length`
   int64_t max_tokens;  ///< the most tokens of an answer
   uint64_t conversation_key;
+  uint64_t prompt_key;
 };
 
 /// The prompts of one source.
@@ -21,8 +22,9 @@ struct EncodedPrompts {
   std::string token_digest;
 };
 
-/// Reads and tokenises a source's prompts, and leaves room for answers of up to `max_tokens`.
+/// Reads and tokenises a source's prompts, and leaves room for answers of up to `max_tokens`. Each prompt
+/// lists `tools`, unless they are null.
 EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& settings, int64_t max_tokens,
-                            const Encoder& encoder);
+                            const Json& tools, const Encoder& encoder);
 
 }  // namespace prefopt

@@ -20,8 +20,7 @@ void add_system(Row& row, const std::optional<std::string>& system) {
     row.prompt.insert(row.prompt.begin(), make_message("system", *system));
 }
 
-PromptRow parse_prompt(Json object, const RowOptions& options, bool text_cells) {
-  PromptRow prompt = PromptRow::parse(std::move(object), options, text_cells);
+PromptRow checked_for_decoding(PromptRow prompt, const RowOptions& options) {
   const bool as_chat = options.as_chat;
   const std::string cause =
       find_unused_columns(prompt.row.findings, options, {Hint::prompt}, {"--columns ", "--ignore-columns "});
@@ -32,6 +31,21 @@ PromptRow parse_prompt(Json object, const RowOptions& options, bool text_cells) 
 }
 
 }  // namespace
+
+PromptRow parse_prompt_record(const Record& record, const std::string& name, const RowOptions& options,
+                              bool text_cells) {
+  PromptRow prompt = PromptRow::parse(record.parse(), options, text_cells);
+  prompt.place = name + record.place;
+  if (Json typed = record.json ? parse_json(*record.json) : Json(); typed.is_object())
+    prompt.columns = std::move(typed);
+  return prompt;
+}
+
+bool opens_reasoning(TokenSpan prompt, const Tokenizer& tokenizer) {
+  constexpr size_t kLastTokens = 12;
+  return trim_end(tokenizer.decode(prompt.last(std::min(prompt.size(), kLastTokens))))
+      .ends_with(kStartOfReasoning);
+}
 
 Row make_prompt(const std::string& text, PromptForm form, const std::optional<std::string>& system) {
   if (!is_utf8(text) || !is_utf8(system.value_or("")))
@@ -102,7 +116,10 @@ std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
     const auto records = opened ? open_text_records(std::move(opened), name, options.columns)
                                 : open_records(expand_home(name), name, options.columns);
     while (const auto record = records->next()) {
-      add(record->place, [&] { return parse_prompt(record->parse(), options, records->has_text_cells()); });
+      add(record->place, [&] {
+        return checked_for_decoding(parse_prompt_record(*record, name, options, records->has_text_cells()),
+                                    options);
+      });
     }
   }
   if (prompts.empty()) throw InputError("{} has no prompts; write one on each line", name);

@@ -1,12 +1,20 @@
 #pragma once
 
 #include "data/dataset/dataset.h"
+#include "data/readers/records.h"
 #include "data/rows/prompt_row.h"
 
 // Prompts with no answers, for decoding.
 namespace prefopt {
 
 enum class PromptForm : uint8_t { text, transcript, chat };
+
+/// Parses a record of the file `name` as a prompt. Its columns keep the types that the file gives them.
+PromptRow parse_prompt_record(const Record& record, const std::string& name, const RowOptions& options,
+                              bool text_cells);
+
+/// Whether a rendered prompt ends in `<think>`, so that the answer starts within the model's reasoning.
+bool opens_reasoning(TokenSpan prompt, const Tokenizer& tokenizer);
 
 /// A prompt row that holds `text` in the given form. `system` needs PromptForm::chat.
 Row make_prompt(const std::string& text, PromptForm form, const std::optional<std::string>& system = {});

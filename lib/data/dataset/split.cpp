@@ -7,21 +7,23 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "data/dataset/online_prompts.h"
 
 namespace prefopt {
 
-std::vector<Example> hold_out_by_prompt(std::vector<Example>& examples, double fraction, uint64_t seed) {
+template <class Item>
+std::vector<Item> hold_out_by_prompt(std::vector<Item>& examples, double fraction, uint64_t seed) {
   // Rank each conversation by a seeded hash of one of its prompts, so that row order does not matter.
   std::unordered_map<uint64_t, uint64_t> least_prompts;
-  for (const Example& example : examples) {
+  for (const Item& example : examples) {
     uint64_t& least = least_prompts.try_emplace(example.conversation_key, example.prompt_key).first->second;
     least = std::min(least, example.prompt_key);
   }
-  const auto rank = [&](const Example& example) {
+  const auto rank = [&](const Item& example) {
     return Random(seed, least_prompts.at(example.conversation_key)).next();
   };
   std::map<uint64_t, int64_t> rows_by_rank;
-  for (const Example& example : examples) ++rows_by_rank[rank(example)];
+  for (const Item& example : examples) ++rows_by_rank[rank(example)];
   if (rows_by_rank.size() < 2) {
     throw InputError(
         "data.eval_fraction splits by the user's first turn, and all rows have one prompt there; remove it, "
@@ -35,10 +37,13 @@ std::vector<Example> hold_out_by_prompt(std::vector<Example>& examples, double f
   } while (held < wanted && std::next(first_kept) != rows_by_rank.end());
 
   const auto moved = std::ranges::stable_partition(
-      examples, [&](const Example& example) { return rank(example) >= first_kept->first; });
-  std::vector<Example> held_out(std::make_move_iterator(moved.begin()), std::make_move_iterator(moved.end()));
+      examples, [&](const Item& example) { return rank(example) >= first_kept->first; });
+  std::vector<Item> held_out(std::make_move_iterator(moved.begin()), std::make_move_iterator(moved.end()));
   examples.erase(moved.begin(), moved.end());
   return held_out;
 }
+
+template std::vector<Example> hold_out_by_prompt(std::vector<Example>&, double, uint64_t);
+template std::vector<OnlinePrompt> hold_out_by_prompt(std::vector<OnlinePrompt>&, double, uint64_t);
 
 }  // namespace prefopt

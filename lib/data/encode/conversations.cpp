@@ -58,12 +58,4 @@ void Conversations::add(const Conversations& other) {
 
 bool Conversations::contains(uint64_t key) const { return std::ranges::binary_search(keys_, key); }
 
-std::vector<Example> Conversations::take_from(std::vector<Example>& examples) const {
-  const auto own = std::ranges::stable_partition(
-      examples, [&](const Example& example) { return !contains(example.conversation_key); });
-  std::vector<Example> taken(std::make_move_iterator(own.begin()), std::make_move_iterator(own.end()));
-  examples.erase(own.begin(), own.end());
-  return taken;
-}
-
 }  // namespace prefopt

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "base/os/files.h"
 #include "data/example.h"
 #include "data/rows/row.h"
@@ -23,7 +25,14 @@ class Conversations {
   void add(const Conversations& other);
   [[nodiscard]] bool contains(uint64_t key) const;
   /// Removes the examples of these conversations from `examples`, and returns them.
-  std::vector<Example> take_from(std::vector<Example>& examples) const;
+  template <class Item>
+  std::vector<Item> take_from(std::vector<Item>& examples) const {
+    const auto own = std::ranges::stable_partition(
+        examples, [&](const Item& example) { return !contains(example.conversation_key); });
+    std::vector<Item> taken(std::make_move_iterator(own.begin()), std::make_move_iterator(own.end()));
+    examples.erase(own.begin(), own.end());
+    return taken;
+  }
 
  private:
   std::vector<uint64_t> keys_;  ///< sorted

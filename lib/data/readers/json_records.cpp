@@ -6,8 +6,8 @@ namespace {
 
 Record json_record(LineReader& lines, std::string place, std::string text) {
   const size_t bytes = text.size();
-  return text_record(lines,
-                     {std::move(place), bytes, [text = std::move(text)] { return parse_json_row(text); }});
+  const auto json = std::make_shared<const std::string>(std::move(text));
+  return text_record(lines, {std::move(place), bytes, [json] { return parse_json_row(*json); }, json});
 }
 
 class JsonLines final : public RecordReader {

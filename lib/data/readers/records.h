@@ -18,6 +18,8 @@ struct Record {
   std::string place;  ///< the text after the file's name in a message, such as ":12"
   size_t bytes;
   std::function<Json()> parse;  ///< throws an InputError for a malformed row
+  std::shared_ptr<const std::string>
+      json{};  ///< the row's text in a JSON file, whose numbers `parse` gives as text
 };
 
 /// Reads one file as a stream of rows. It throws only if an error also hides the rows that follow.

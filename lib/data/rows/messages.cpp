@@ -245,6 +245,15 @@ Json parse_tools(const Json& value, bool wraps) {
   return tools;
 }
 
+SplitTurn split_reasoning(std::string_view text, bool starts_in_reasoning) {
+  const bool opens = trim_start(text).starts_with(kStartOfReasoning);
+  const std::string_view rest = opens ? trim_start(text).substr(kStartOfReasoning.size()) : text;
+  const size_t end = rest.rfind(kEndOfReasoning);
+  if (end != std::string_view::npos)
+    return {trim(rest.substr(0, end)), trim_start(rest.substr(end + kEndOfReasoning.size()))};
+  return opens || starts_in_reasoning ? SplitTurn{trim(rest), {}} : SplitTurn{{}, text};
+}
+
 std::optional<double> as_number(const Json& value) {
   double number = NAN;
   if (value.is_number()) number = value.get<double>();

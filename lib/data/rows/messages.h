@@ -55,7 +55,16 @@ inline double weight_of(const Json& message) {
 
 /// The keys under which a message may hold the assistant's reasoning.
 inline constexpr std::array kReasoningKeys{"reasoning_content", "reasoning", "thinking"};
+inline constexpr std::string_view kStartOfReasoning = "<think>";
 inline constexpr std::string_view kEndOfReasoning = "</think>";
+
+/// A turn that a model wrote, split at the end of its reasoning.
+struct SplitTurn {
+  std::string_view reasoning;  ///< without its tags
+  std::string_view reply;      ///< empty if the reasoning never ends
+};
+/// Splits a turn. `starts_in_reasoning` is set if its prompt has opened the reasoning.
+SplitTurn split_reasoning(std::string_view text, bool starts_in_reasoning);
 
 /// A finite number, or a text that spells one.
 std::optional<double> as_number(const Json& value);

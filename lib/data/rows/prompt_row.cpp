@@ -22,6 +22,14 @@ PromptRow PromptRow::parse(Json object, RowOptions options, bool text_cells) {
   return prompt;
 }
 
+void PromptRow::offer(const Json& tools) {
+  if (tools.is_null() || !member(row.variables, "tools").empty()) return;
+  if (row.form != Row::Form::messages)
+    throw InputError(
+        "tools are listed by the chat template, and this prompt is plain text; give it as a conversation");
+  row.variables["tools"] = tools;
+}
+
 Json PromptRow::as_written() const {
   const bool was_text = !row.kind.is_written_as_messages();
   return was_text && row.is_one_question() ? row.prompt[0]["content"] : row.prompt;

@@ -9,6 +9,9 @@ struct PromptRow {
   /// Takes the prompt from a preference row, an SFT row or a lone prompt. Ignores `options.needs`.
   static PromptRow parse(Json object, RowOptions options, bool text_cells);
 
+  /// Lists `tools` in the prompt, unless they are null or the row has its own.
+  void offer(const Json& tools);
+
   /// The prompt as its row gave it: a text, or a list of messages.
   [[nodiscard]] Json as_written() const;
   /// The text of the prompt's last message, or all of a plain prompt, for display.
@@ -16,6 +19,8 @@ struct PromptRow {
 
   Row row;
   Json columns = Json::object();  ///< all of the row's cells, for a judge
+  std::string place{};            ///< the row's file and line, for errors
+  bool opens_reasoning = false;   ///< whether the rendered prompt ends in `<think>`
 };
 
 }  // namespace prefopt

@@ -49,6 +49,8 @@ struct Stream {
   std::vector<double> baselines;
   std::vector<int64_t> first_cells{0};  ///< each example's first cell, followed by the number of cells
 
+  double temperature = 1;  ///< see Collator::temperature
+
   [[nodiscard]] int64_t examples() const { return std::ssize(first_cells) - 1; }
 };
 

@@ -26,8 +26,8 @@ Head::Pass Head::forward(const Residual& residual, const StreamTensors& stream, 
       has_reward_head()
           ? (pass.normed = last.normed.to(at::kFloat)).mv(block[weight_].value[0].to(at::kFloat))
           : pass.logits
-                .emplace(block.stream.kernels, scaled(last.normed), block[weight_], stream.targets,
-                         logits_bytes, spec_.logit_cap)
+                .emplace(block.stream.kernels, scaled(last.normed, stream.temperature), block[weight_],
+                         stream.targets, logits_bytes, spec_.logit_cap / stream.temperature)
                 .log_probs();
   return pass;
 }
@@ -38,7 +38,7 @@ at::Tensor Head::backward(const at::Tensor& d_predictions, Pass pass, const Stre
   const Weight& weight = block[weight_];
   if (!pass.logits && weight.gradient.defined()) weight.gradient[0].addmv_(pass.normed.t(), d_predictions);
   const at::Tensor d_normed =
-      pass.logits ? scaled(std::move(*pass.logits).backward(d_predictions))
+      pass.logits ? scaled(std::move(*pass.logits).backward(d_predictions), stream.temperature)
                   : d_predictions.unsqueeze(1).mul(weight.value).to(weight.value.scalar_type());
   const at::Tensor d_scored = ops::widen(norm_.backward(d_normed, pass.input, block));
 

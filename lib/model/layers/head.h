@@ -62,8 +62,9 @@ class Head {
 
  private:
   /// Scales the projection's input, or its gradient, in place. That is cheaper than scaling the logits.
-  [[nodiscard]] at::Tensor scaled(const at::Tensor& rows) const {
-    return spec_.logit_scale == 1 ? rows : rows.mul_(spec_.logit_scale);
+  /// A temperature divides the capped logits, which is the same as dividing both the logits and the cap.
+  [[nodiscard]] at::Tensor scaled(const at::Tensor& rows, double temperature = 1) const {
+    return spec_.logit_scale == temperature ? rows : rows.mul_(spec_.logit_scale / temperature);
   }
 
   Spec spec_;

@@ -31,7 +31,7 @@ FactList describe_run(const RunRecord& run) {
                                        !run.is_finished()          ? " so far; not finished"
                                        : run.summary.stopped_early ? ", stopped early"
                                                                    : "")}};
-  if (run.series("eval_loss").size() > 1 && !run.best_evaluation.empty()) {
+  if (run.held_out_series().size() > 1 && !run.best_evaluation.empty()) {
     facts.emplace_back("best step", fmt::format("{}, by {}{}", dump_json(run.best_evaluation["step"]),
                                                 HeldOutMetric(config).name,
                                                 config.keeps_best() ? "; kept in best/"
@@ -39,7 +39,7 @@ FactList describe_run(const RunRecord& run) {
                                                     ? ""
                                                     : "; not kept, since output.keep_best is not set"));
   }
-  if (config.is_online())
+  if (has_rounds(config))
     facts.emplace_back("rounds",
                        fmt::format("{} of {}", run.series("online/round").size(), config.online.rounds));
   const Summary& summary = run.summary;

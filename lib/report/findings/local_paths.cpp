@@ -32,13 +32,15 @@ std::string published_path(const std::string& name) {
   return is_local_path(name) ? last_part_of(name) : name;
 }
 
-JudgeConfig without_secrets(JudgeConfig judge) {
-  if (judge.command && !judge.command->empty()) {
-    const bool has_arguments = judge.command->size() > 1;
-    judge.command = {fs::path(judge.command->front()).filename()};
-    if (has_arguments) judge.command->emplace_back("…");
-  }
-  return judge;
+void remove_secrets(OnlineConfig& online) {
+  const auto shorten = [](std::optional<std::vector<std::string>>& command) {
+    if (!command || command->empty()) return;
+    const bool has_arguments = command->size() > 1;
+    command = {fs::path(command->front()).filename()};
+    if (has_arguments) command->emplace_back("…");
+  };
+  for (JudgeConfig& judge : online.judge) shorten(judge.command);
+  if (online.tools) shorten(online.tools->command);
 }
 
 Json ledger_without_local_paths(Json ledger) {
@@ -75,9 +77,9 @@ RunRecord without_local_paths(RunRecord run) {
       source.path = cuts[source.path] = last_part_of(source.path);
     }
   }
-  if (auto& judge = config.online.judge) {
-    if (judge->url) judge->url = "not shown";
-    if (judge->model) cut(*judge->model);
+  for (JudgeConfig& judge : config.online.judge) {
+    if (judge.url) judge.url = "not shown";
+    if (judge.model) cut(*judge.model);
   }
   for (std::string& warning : run.summary.logged_warnings) {
     std::string text = " " + warning;

@@ -9,8 +9,8 @@ namespace prefopt {
 std::string last_part_of(const std::string& name);
 /// The last part of a local path. A hub id stays whole.
 std::string published_path(const std::string& name);
-/// A judge without its command's arguments, which may hold keys.
-JudgeConfig without_secrets(JudgeConfig judge);
+/// Removes the arguments of the judges' and the tools' commands, which may hold keys.
+void remove_secrets(OnlineConfig& online);
 
 /// Cuts each path that a run names to its last part, and hides the judge's address.
 RunRecord without_local_paths(RunRecord run);

@@ -6,6 +6,7 @@
 #include "report/findings/local_paths.h"
 #include "report/metrics/metrics_file.h"
 #include "report/run_files.h"
+#include "report/run_results.h"
 
 namespace prefopt {
 
@@ -14,13 +15,13 @@ RunRecord::RunRecord(const fs::path& folder, Config its_config, const Json& its_
       summary(in_json_file(folder / run_files::kSummary, [&] { return read_record<Summary>(its_summary); })) {
   const fs::path whole = fs::absolute(folder).lexically_normal();
   name = (whole.has_filename() ? whole : whole.parent_path()).filename();
-  if (config.online.judge) config.online.judge = without_secrets(*config.online.judge);
+  remove_secrets(config.online);
   const HeldOutMetric ranking(config);
   double best = NAN;
   unread_lines = read_metrics(folder / run_files::kMetrics, [&](const Json& line) {
     const auto step = line["step"].get<double>();
     last_step = std::max(last_step, static_cast<int64_t>(std::clamp(step, 0.0, 1e15)));
-    if (line.contains("eval_loss")) (step == 0 ? first_evaluation : last_evaluation) = line;
+    if (is_evaluation(line)) (step == 0 ? first_evaluation : last_evaluation) = line;
     if (const Json& value = member(line, ranking.name); value.is_number() && ranking.beats(value, best)) {
       best = value;
       best_evaluation = line;

@@ -4,6 +4,7 @@
 
 #include "base/json/json.h"
 #include "config/config.h"
+#include "config/objectives.h"
 #include "report/summary.h"
 
 namespace prefopt {
@@ -24,6 +25,10 @@ struct RunRecord {
   [[nodiscard]] bool is_finished() const { return summary.steps.has_value(); }
   [[nodiscard]] const Json& latest_evaluation() const {
     return last_evaluation.empty() ? first_evaluation : last_evaluation;
+  }
+  /// The held-out values of the metric that the run leads with: the reward under GRPO and RLOO, or the loss.
+  [[nodiscard]] const Series& held_out_series() const {
+    return series(is_policy_gradient(config.objective) ? "eval_reward" : "eval_loss");
   }
   /// A metric's finite values. Empty if the run has none.
   [[nodiscard]] const Series& series(const std::string& metric) const;

@@ -35,6 +35,9 @@ std::optional<std::pair<std::string, std::string>> common_metric(std::span<const
     return std::ranges::all_of(
         runs, [&](const RunRecord* run) { return member(run->last_evaluation, metric).is_number(); });
   };
+  if (agree_on(runs, {"online.judge", "online.temperature", "online.max_tokens"}) &&
+      all_have("eval_pass_rate"))
+    return {{"eval_pass_rate", "pass rate"}};
   // Rewards compare only between runs with the same objective and the same reference.
   const bool have_one_reward =
       agree_on(runs, {"objective.algo", "model.path", "model.adapter", "model.reference"});
@@ -60,7 +63,9 @@ std::string describe_best_run(std::span<const RunRecord> runs) {
   };
   std::vector<const RunRecord*> evaluated;
   for (const RunRecord& run : runs) {
-    if (member(run.last_evaluation, "eval_loss").is_number()) evaluated.push_back(&run);
+    if (member(run.last_evaluation, "eval_loss").is_number() ||
+        member(run.last_evaluation, "eval_reward").is_number())
+      evaluated.push_back(&run);
   }
   if (evaluated.size() < 2) return no_best("fewer than two have held-out results");
   if (!have_same_rows(evaluated)) return no_best("they held out different rows");

@@ -4,6 +4,7 @@
 
 #include "base/quantities.h"
 #include "config/objectives.h"
+#include "report/findings/reward.h"
 #include "report/metrics/evaluation.h"
 
 // A figure that a run lacks is NaN, for which every comparison below is false.
@@ -181,7 +182,7 @@ bool has_collapsed(const RunRecord& run) {
 }
 
 std::vector<std::string> find_warnings(const RunRecord& run) {
-  Warnings warnings;
+  Warnings warnings = find_reward_warnings(run);
   check_chosen(run, warnings);
   check_loss(run, warnings);
   check_answers(run, warnings);

@@ -6,6 +6,7 @@
 #include "base/quantities.h"
 #include "config/held_out_metric.h"
 #include "data/batch/sampler.h"
+#include "report/metrics/episode_metrics.h"
 #include "report/metrics/statistics.h"
 
 namespace prefopt {
@@ -203,7 +204,7 @@ std::string describe_accuracy(const Json& metrics, const std::string& name) {
 FactList describe_evaluation(const Json& metrics) {
   const auto has = [&](const std::string& name) { return metrics.contains("eval_" + name); };
   const auto value = [&](const std::string& name) { return member_or<double>(metrics, "eval_" + name, NAN); };
-  FactList facts;
+  FactList facts = describe_episodes(metrics, "eval_");
   const auto add = [&](std::string_view label, const std::string& name, const std::string& text) {
     if (has(name)) facts.emplace_back(label, text);
   };
@@ -241,7 +242,8 @@ Json widen_for_best_of(Json metrics, int64_t count) {
   for (const auto& [key, share] : plain.items()) {
     const Json &low = member(plain, key + "_low"), &high = member(plain, key + "_high");
     if (!share.is_number() || !low.is_number() || !high.is_number()) continue;
-    const Interval wide = best_of_interval(share, {low, high}, count);
+    const Interval wide = key == "eval_reward" ? best_of_mean_interval({low, high}, count)
+                                               : best_of_interval(share, {low, high}, count);
     metrics.update(Json{{key + "_low", wide.low}, {key + "_high", wide.high}});
   }
   return metrics;

@@ -3,6 +3,7 @@
 #include "base/os/text_file.h"
 #include "base/text/unicode.h"
 #include "report/run_files.h"
+#include "report/run_results.h"
 
 namespace prefopt {
 
@@ -11,7 +12,7 @@ void MetricsFile::open(int64_t step, int64_t evaluated_step, int64_t rounds) {
   EventFile& events = events_.emplace(folder_ / run_files::kTensorBoard, disclosure_.allows_times());
   std::string kept;
   read_metrics(path, [&](const Json& line) {
-    if (line["step"] > (line.contains("eval_loss") ? evaluated_step : step)) return;
+    if (line["step"] > (is_evaluation(line) ? evaluated_step : step)) return;
     if (line.contains("online/round") && line["online/round"] > rounds) return;
     kept += dump_json(line) + "\n";
     events.append(line);

@@ -21,6 +21,16 @@ Interval wilson_around(double share, double shrinkage) {
   return {std::clamp(centre - half_width, 0.0, share), std::clamp(centre + half_width, share, 1.0)};
 }
 
+/// The standard errors in half of an interval that holds for `count` tries at once.
+double bonferroni_z(int64_t count) {
+  double z = kZ;
+  for (int bit = 2; bit > -30; --bit) {
+    const double candidate = z + std::ldexp(1, bit);
+    if (std::erfc(candidate / std::numbers::sqrt2) > 0.05 / static_cast<double>(count)) z = candidate;
+  }
+  return z;
+}
+
 }  // namespace
 
 Interval wilson_interval(std::span<const Cluster> clusters) {
@@ -36,25 +46,33 @@ Interval wilson_interval(std::span<const Cluster> clusters) {
   return wilson_around(share, kZ * kZ / count);
 }
 
+Interval best_of_mean_interval(Interval plain, int64_t count) {
+  const double wider = (plain.high - plain.low) / 2 * (bonferroni_z(count) / kZ - 1);
+  return count <= 1 ? plain : Interval{plain.low - wider, plain.high + wider};
+}
+
 Interval best_of_interval(double share, Interval plain, int64_t count) {
   if (count <= 1) return plain;
-  double z = kZ;
-  for (int bit = 2; bit > -30; --bit) {
-    const double candidate = z + std::ldexp(1, bit);
-    if (std::erfc(candidate / std::numbers::sqrt2) > 0.05 / static_cast<double>(count)) z = candidate;
-  }
+  const double z = bonferroni_z(count);
   // Recover the sample size from one end of the interval, which lies z standard errors from the share.
   const double end = share > 0.5 ? plain.low : plain.high;
   return wilson_around(share, std::pow((share - end) * z / kZ, 2) / (end * (1 - end)));
 }
 
-Interval mean_interval(std::span<const double> values) {
-  const auto count = static_cast<double>(values.size());
-  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+double mean(std::span<const double> values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+double standard_deviation(std::span<const double> values) {
+  const double centre = mean(values);
   double squares = 0;
-  for (const double value : values) squares += (value - mean) * (value - mean);
-  const double half_width = kZ * std::sqrt(squares / (count - 1) / count);
-  return {mean - half_width, mean + half_width};
+  for (const double value : values) squares += (value - centre) * (value - centre);
+  return std::sqrt(squares / (static_cast<double>(values.size()) - 1));
+}
+
+Interval mean_interval(std::span<const double> values) {
+  const double half_width = kZ * standard_deviation(values) / std::sqrt(static_cast<double>(values.size()));
+  return {mean(values) - half_width, mean(values) + half_width};
 }
 
 Estimate win_rate_at_equal_length(std::span<const JudgedPair> pairs) {

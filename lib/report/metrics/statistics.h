@@ -25,6 +25,14 @@ Interval wilson_interval(std::span<const Cluster> clusters);
 /// Widens a Wilson interval by the Bonferroni correction, for the best of `count` tries on the same rows.
 Interval best_of_interval(double share, Interval plain, int64_t count);
 
+/// Widens a mean's interval in the same way.
+Interval best_of_mean_interval(Interval plain, int64_t count);
+
+/// The mean, which is NaN for no values.
+double mean(std::span<const double> values);
+/// The sample's standard deviation, which divides by one less than the count.
+double standard_deviation(std::span<const double> values);
+
 /// A 95% interval for the mean of independent values, by the normal approximation. One value gives NaNs.
 Interval mean_interval(std::span<const double> values);
 

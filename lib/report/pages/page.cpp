@@ -6,6 +6,7 @@
 #include "config/options/options.h"
 #include "report/findings/facts.h"
 #include "report/findings/privacy_statement.h"
+#include "report/findings/reward.h"
 #include "report/findings/sweep.h"
 #include "report/findings/warnings.h"
 #include "report/metrics/answer_metrics.h"
@@ -86,6 +87,23 @@ std::string answers_html(Runs runs) {
                      table_html({"before", "after", "the rows' own answers"}, table),
                      counted(std::ssize(texts), "answer"),
                      table_html({"prompt", "before", "after"}, texts, false));
+}
+
+/// The best and the worst episodes of a single run.
+std::string episodes_html(Runs runs) {
+  const std::optional<ShownEpisodes>& shown = runs[0].summary.episodes;
+  if (runs.size() > 1 || !shown) return "";
+  std::string html;
+  for (const auto& [title, episodes] : {std::pair{"The best", shown->best}, {"The worst", shown->worst}}) {
+    Table table;
+    for (const auto& [prompt, answer, reward] : episodes)
+      table.push_back({fmt::format("{:.4g}", reward), prompt, std::string(trim(answer))});
+    html += fmt::format("<h3>{}</h3>{}\n", title, table_html({"prompt", "answer"}, table));
+  }
+  return section("Episodes",
+                 fmt::format("Sampled for {} prompts at step {}, with their rewards.",
+                             shown->is_held_out ? "held-out" : "training", shown->step),
+                 fmt::format(R"(<div class="samples">{}</div>)", html));
 }
 
 std::string warnings_html(Runs runs) {
@@ -170,20 +188,20 @@ std::string report_page(Runs runs) {
   const auto beside = [&](const std::string& left, const std::string& right) {
     return runs.size() > 2 ? left + right : fmt::format("<div class=\"beside\">\n{}{}</div>\n", left, right);
   };
+  const std::string verdict = runs.size() > 1 ? describe_best_run(runs) : describe_reward(runs[0]);
   const std::string body =
-      (runs.size() > 1 ? fmt::format("<p class=\"verdict\">{}</p>\n", escape_html(describe_best_run(runs)))
-                       : "") +
+      (verdict.empty() ? "" : fmt::format("<p class=\"verdict\">{}</p>\n", escape_html(verdict))) +
       warnings_html(runs) + beside(held_out, run_facts) + sources_html(runs) +
       section("Privacy", "", privacy_html(runs)) +
       section("By round", "Each round's samples come from the model before that round's training.",
               round_plots_html(runs)) +
       section("By step",
-              std::ranges::all_of(runs, [](const RunRecord& run) { return run.series("eval_loss").empty(); })
+              std::ranges::all_of(runs, [](const RunRecord& run) { return run.held_out_series().empty(); })
                   ? ""
                   : "Dots are held-out rows, and a faint line beside them is training. A ring marks the best "
                     "step.",
               step_plots_html(runs)) +
-      section("Answers to held-out prompts", "Decoded greedily.", answers_html(runs)) +
+      episodes_html(runs) + section("Answers to held-out prompts", "Decoded greedily.", answers_html(runs)) +
       section("Samples", "Decoded greedily; […] marks one that was cut off.", samples_html(runs)) +
       beside(settings, data);
   return html_page(kPageSignature, fmt::to_string(fmt::join(names, " · ")), body);

@@ -16,11 +16,19 @@ struct Plot {
 };
 
 constexpr auto kStepPlots = std::to_array<Plot>({
+    {"Reward", "reward"},
+    {"Pass rate", "pass_rate", Plot::Range::share},
+    {"Prompts whose answers tie", "tied_share", Plot::Range::share},
+    {"Answers that are cut", "cut_share", Plot::Range::share},
+    {"Tokens in an answer", "length", Plot::Range::from_zero},
+    {"Entropy of a token, nats", "entropy", Plot::Range::from_zero},
+    {"Tool calls in an answer", "tool_calls", Plot::Range::from_zero},
+    {"Tool calls that fail", "failed_call_share", Plot::Range::share},
     {"Loss", "loss"},
     {"Reward accuracy", "rewards/accuracies", Plot::Range::share},
     {"Preference accuracy", "preference_accuracy", Plot::Range::share},
     {"Label accuracy", "label_accuracy", Plot::Range::share},
-    {"KL baseline", "kl", Plot::Range::from_zero},
+    {"KL from the reference", "kl", Plot::Range::from_zero},
     {"Reward margin", "rewards/margins"},
     {"Reward of the chosen", "rewards/chosen"},
     {"Reward of the rejected", "rewards/rejected"},

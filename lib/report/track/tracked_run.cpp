@@ -10,6 +10,7 @@
 #include "config/options/yaml_file.h"
 #include "report/findings/local_paths.h"
 #include "report/run_files.h"
+#include "report/run_results.h"
 
 namespace prefopt {
 namespace {
@@ -35,7 +36,7 @@ std::string metric_key(const std::string& name) {
 /// A line's kind, and its number among the lines of that kind. A resumed run writes some lines again.
 std::pair<const char*, int64_t> place_of(const Json& line) {
   if (line.contains("online/round")) return {"round", member_or<int64_t>(line, "online/round", 0)};
-  return {line.contains("eval_loss") ? "evaluation" : "step", member_or<int64_t>(line, "step", 0)};
+  return {is_evaluation(line) ? "evaluation" : "step", member_or<int64_t>(line, "step", 0)};
 }
 
 }  // namespace
@@ -44,7 +45,7 @@ TrackedRun::TrackedRun(Config config, fs::path folder, std::function<bool()> is_
     : config_(std::move(config)),
       folder_(std::move(folder)),
       client_(config_.output.mlflow.value_or(""), std::move(is_abandoned)) {
-  if (config_.online.judge) config_.online.judge = without_secrets(*config_.online.judge);
+  remove_secrets(config_.online);
 }
 
 void TrackedRun::save() const {

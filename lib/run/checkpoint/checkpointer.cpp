@@ -55,6 +55,7 @@ void Checkpointer::report() const {
   Summary known;
   known.data = data_summary_;
   known.samples = state_.samples;
+  known.episodes = state_.episodes;
   known.logged_warnings = WarningLog::messages();
   known.skipped_steps = state_.skipped_steps;
   report_so_far(folder_, known);
@@ -93,6 +94,10 @@ void Checkpointer::save(const TrainedState* trained, bool even_at_start) {
     for (const auto& [name, content] :
          group_.leads() ? with_ledger(trained->files, folder_.path()) : SmallFiles())
       writer.add_file(name, content);
+    if (group_.leads() && trained->source != nullptr) {
+      for (const auto& [name, content] : trained->source->files_after(state_.step))
+        writer.add_file(name, content);
+    }
   }
   folder_.require_own();
   writer.commit(output_.keep_checkpoints);

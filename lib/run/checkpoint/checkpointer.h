@@ -7,6 +7,7 @@
 #include "saved/model_folder.h"
 #include "train/optim/optimizer.h"
 #include "train/reference.h"
+#include "train/step_source.h"
 
 namespace prefopt {
 
@@ -17,6 +18,7 @@ struct TrainedState {
   SmallFiles files;  ///< the config and other files that go with the weights
   StoredType saved_type;
   SourceTensors inherited{};
+  const StepSource* source = nullptr;
 };
 
 /// Writes a checkpoint when one is due, and when the run is asked to stop. Every method that may write one is

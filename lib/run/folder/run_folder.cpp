@@ -11,6 +11,7 @@
 #include "base/json/json.h"
 #include "base/os/text_file.h"
 #include "config/batch_size.h"
+#include "config/objectives.h"
 #include "config/options/config_file.h"
 #include "config/options/yaml_file.h"
 #include "report/run_files.h"
@@ -36,7 +37,7 @@ constexpr auto kResults =
 std::vector<std::string_view> optional_results(const Config& config) {
   std::vector<std::string_view> names;
   if (config.keeps_best()) names = {kBest, kNextBest};
-  if (config.is_online()) names.emplace_back(kRounds);
+  if (config.is_online()) names.emplace_back(has_rounds(config) ? kRounds : kRollouts);
   return names;
 }
 
@@ -141,8 +142,10 @@ RunFolder::State RunFolder::examine() const {
   std::vector<Difference> differences;
   try {
     Config earlier = load_config(path_ / kConfig);
-    // A judge that failed must be replaceable, or its round's samples would be lost.
+    // A judge or a tools' server that failed must be replaceable, or the run would be lost.
     if (!is_ended && earlier.is_online() && config_.is_online()) earlier.online.judge = config_.online.judge;
+    if (!is_ended && earlier.online.tools && config_.online.tools)
+      earlier.online.tools = config_.online.tools;
     differences = result_differences(earlier, config_, group_.size(), accepted_size);
   } catch (const InputError& error) {
     if (overwrites) return State::replaced;
@@ -179,8 +182,9 @@ void RunFolder::refuse_inputs_inside() const {
   for (const auto* sources : {&config_.data.train, &config_.data.eval}) {
     for (const Source& source : *sources) inputs.push_back(source.path);
   }
-  if (const auto& judge = config_.online.judge; judge && !judge->url)
-    inputs.push_back(judge->model.value_or(model.path));
+  for (const JudgeConfig& judge : config_.online.judge) {
+    if (!judge.url) inputs.push_back(judge.model.value_or(model.path));
+  }
   std::vector<std::string_view> removed = all_results(path_);
   removed.emplace_back(kReplaced);
   for (const std::string& input : inputs) {

@@ -28,7 +28,7 @@ class CheckpointHook final : public Hook {
     if (every_ && report.step % *every_ == 0) checkpointer_.save(&trained_);
     report.is_last ? after_last_step() : on_pause();
   }
-  void on_out_of_memory() override { checkpointer_.save(&trained_); }
+  void before_failure() override { checkpointer_.save(&trained_); }
 
  private:
   std::optional<int64_t> every_;

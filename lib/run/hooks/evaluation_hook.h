@@ -12,9 +12,10 @@ namespace prefopt {
 /// step. Stores the results in the run's state. Does nothing without held-out examples.
 class EvaluationHook final : public Hook {
  public:
-  /// `pause` is called between batches, and may throw.
-  EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const Trainer& trainer,
-                 Reference& reference, RunState& state, Dataset& data, std::function<void()> pause);
+  /// `evaluate` gives the policy's held-out metrics. It is empty if there are no held-out rows.
+  EvaluationHook(MetricsFile& file, std::optional<int64_t> every, const StepSource& source, RunState& state,
+                 std::function<Metrics()> evaluate)
+      : file_(file), every_(every), source_(source), state_(state), evaluate_(std::move(evaluate)) {}
 
   /// Runs any evaluation that is due. A checkpoint precedes its step's evaluation, so a resume may owe one.
   void on_start() override { run_if_due(); }
@@ -27,12 +28,13 @@ class EvaluationHook final : public Hook {
 
   MetricsFile& file_;
   std::optional<int64_t> every_;
-  const Trainer& trainer_;
-  Reference& reference_;
+  const StepSource& source_;
   RunState& state_;
-  Dataset& data_;
-  Batch examples_;
-  std::function<void()> pause_;
+  std::function<Metrics()> evaluate_;
 };
+
+/// Scores the held-out examples with the policy. `pause` is called between batches, and may throw.
+Metrics score_held_out(const Trainer& trainer, Reference& reference, Dataset& data,
+                       const std::function<void()>& pause);
 
 }  // namespace prefopt

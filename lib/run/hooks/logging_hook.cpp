@@ -64,12 +64,17 @@ void LoggingHook::on_step(const StepReport& report) {
   if (logged) file_.append(line);
 
   std::vector<std::string> shown;
-  for (const auto& [key, format] : {std::pair{"loss", "loss {:.4f}"},
-                                    {"rewards/accuracies", "accuracy {:.2f}"},
-                                    {"label_accuracy", "accuracy {:.2f}"},
-                                    {"privacy/epsilon", "epsilon {:.3f}"},
-                                    {"perf/tokens_per_second", "{:.0f} tokens/s"}}) {
-    if (line.contains(key)) shown.push_back(fmt::format(fmt::runtime(format), line[key].get<double>()));
+  for (const auto& [key, format] :
+       {line.contains("reward") ? std::pair{"reward", "reward {:.3f}"} : std::pair{"loss", "loss {:.4f}"},
+        {"tied_share", "tied {:.2f}"},
+        {"cut_share", "cut {:.2f}"},
+        {"length", "length {:.0f}"},
+        {"rewards/accuracies", "accuracy {:.2f}"},
+        {"label_accuracy", "accuracy {:.2f}"},
+        {"privacy/epsilon", "epsilon {:.3f}"},
+        {"perf/tokens_per_second", "{:.0f} tokens/s"}}) {
+    if (member(line, key).is_number())
+      shown.push_back(fmt::format(fmt::runtime(format), line[key].get<double>()));
   }
   if (progress_) progress_->report(report.step, fmt::to_string(fmt::join(shown, "  ")), logged);
   if (ends_round) progress_.reset();

@@ -168,6 +168,15 @@ std::optional<bool> as_chat_for(const DataConfig& data, const ModelSource& start
   }
 }
 
+std::unique_ptr<Tools> open_tools(const OnlineConfig& online, const ModelFolder& model,
+                                  const Tokenizer& tokenizer) {
+  if (!online.tools) return nullptr;
+  return at_place("online.tools", [&, &server = *online.tools] {
+    return std::make_unique<Tools>(server, online.max_turns, tokenizer,
+                                   model.stop_tokens(tokenizer.answer_endings()));
+  });
+}
+
 Dataset read_data(Config config, Inputs& inputs) {
   const ModelSpec& spec = inputs.model.spec;
   config.data.as_chat = inputs.as_chat;
@@ -175,7 +184,8 @@ Dataset read_data(Config config, Inputs& inputs) {
   return while_reading("the data", [&] {
     return load_dataset(config, inputs.encoder, std::max<int64_t>(spec.max_positions, 2),
                         ops::thread_count(config.training),
-                        {spec.is_multimodal(), inputs.intent == Intent::inspect});
+                        {spec.is_multimodal(), inputs.intent == Intent::inspect,
+                         inputs.tools ? inputs.tools->runner.definitions() : Json()});
   });
 }
 
@@ -209,10 +219,10 @@ Inputs::Inputs(const Config& config, Intent its_intent)
           with_template_arguments(open_tokenizer(config.model, model.source, starting_adapter), config.data)),
       encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
       as_chat(as_chat_for(config.data, starting_adapter ? starting_adapter->source : model.source)),
+      tools(open_tools(config.online, model, tokenizer)),
       data(read_data(config, *this)) {
-  if (const auto& stated = config.online.judge)
-    judge = at_place("online.judge", [&] { return open_judge(*stated, config.training); });
-
+  const JudgeUse use = has_rounds(config) ? JudgeUse::in_bulk : JudgeUse::streaming;
+  judges = at_place("online.judge", [&] { return open_judges(config.online.judge, config.training, use); });
   tokenizer.set_template_defaults(common_template_arguments(data, tokenizer));
   encoder.reload_template();
   model.fit_rope(data.decided_length(config.data));
@@ -250,8 +260,17 @@ Inputs::Inputs(const Config& config, Intent its_intent)
   }
 }
 
+void Inputs::prepare_judges() {
+  std::vector<const PromptRow*> rows;
+  for (const auto* side : {&data.prompts, &data.eval_prompts}) {
+    for (const OnlinePrompt& prompt : *side) rows.push_back(&prompt.stated);
+  }
+  if (!rows.empty()) at_place("online.judge", [&] { judges.prepare(rows); });
+}
+
 void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const {
-  std::vector<bool> used(model.spec.vocabulary);
+  // A sampled answer may have any token.
+  std::vector<bool> used(model.spec.vocabulary, !data.prompts.empty());
   for (const auto* examples : {&data.train, &data.eval}) {
     for (const Example& example : *examples) {
       for (const Token id : example.prompt) used[id] = true;

@@ -2,10 +2,11 @@
 
 #include "config/config.h"
 #include "data/dataset/dataset.h"
-#include "judge/judge.h"
+#include "judge/judge_list.h"
 #include "model/families/quantization.h"
 #include "saved/loader.h"
 #include "saved/model_folder.h"
+#include "tools/tools.h"
 #include "train/infer/generation.h"
 
 namespace prefopt {
@@ -25,6 +26,9 @@ struct Inputs {
   /// Refuses another model unless each token id in the data means the same to it.
   void require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const;
 
+  /// Checks the rows against the judges, and tries each judge on one answer.
+  void prepare_judges();
+
   /// A generator that decodes with the run's tokenizer and stop tokens, in `bytes` of memory.
   [[nodiscard]] Generator generator(const Decoder& decoder, int64_t bytes) const {
     return {decoder, tokenizer, model.stop_tokens(tokenizer.answer_endings()), bytes};
@@ -38,13 +42,21 @@ struct Inputs {
   Lineage lineage;  ///< the runs behind the model, the starting adapter and the reference
   Tokenizer tokenizer;
   Encoder encoder;
-  std::optional<bool> as_chat;  ///< `data.as_chat`, or what the starting model was trained with
+  std::optional<bool> as_chat;   ///< `data.as_chat`, or what the starting model was trained with
+  std::unique_ptr<Tools> tools;  ///< null without `online.tools`
   Dataset data;
   Conversations earlier_conversations;  ///< those that the starting model was trained on
 
-  std::unique_ptr<Judge> judge;  ///< null without `online.judge`
+  JudgeList judges;  ///< empty without `online.judge`
   std::vector<Tokens> sample_prompts;
 };
+
+/// An online prompt as a Generator takes it.
+inline Prompt prompt_of(const OnlinePrompt& prompt) {
+  return {.tokens = prompt.tokens,
+          .max_tokens = prompt.max_tokens,
+          .is_chat = prompt.stated.row.form == Row::Form::messages};
+}
 
 /// The run's weight files, fetched and checked but not yet read. Each is absent where the run has none.
 struct InputWeights {

@@ -3,6 +3,7 @@
 #include "base/console/progress.h"
 #include "base/console/stop.h"
 #include "base/text/unicode.h"
+#include "config/options/online_types.h"
 #include "data/batch/sampler.h"
 #include "data/encode/conversion.h"
 #include "data/rows/messages.h"
@@ -15,8 +16,9 @@ namespace {
 
 class RewardJudge final : public Judge {
  public:
-  RewardJudge(const std::string& name, const TrainingConfig& hardware)
-      : hardware_(hardware),
+  RewardJudge(const std::string& name, const TrainingConfig& hardware, JudgeUse use)
+      : use_(use),
+        hardware_(hardware),
         saved_(name, std::nullopt),
         tokenizer_(saved_.tokenizer_source()),
         encoder_(tokenizer_, saved_.model.spec.vocabulary, saved_.model.spec.eos),
@@ -33,7 +35,7 @@ class RewardJudge final : public Judge {
 
   void prepare(const PromptRow& example) override {
     static_cast<void>(SavedWeights(saved_));
-    static_cast<void>(encode({&example, {"Yes."}}));
+    static_cast<void>(encode({&example, {kTrialAnswer}}));
   }
 
   void score(std::span<AnswerGroup> groups) override {
@@ -44,13 +46,15 @@ class RewardJudge final : public Judge {
       throw RunError("{}", error.what());
     }
     const ops::Backend backend = ops::Backend::choose(hardware_);
-    gpu::release_cache();
+
     std::vector<Example> examples = examples_of(encoded);
-    const LoadedModel frozen = SavedWeights(saved_).load(backend);
+    if (!loaded_) gpu::release_cache();
+    const LoadedModel& frozen = loaded_ ? *loaded_ : loaded_.emplace(SavedWeights(saved_).load(backend));
     Group alone;
     Scorer scorer(frozen.decoder_as(saved_.spec_for(examples)),
                   {.limits = scoring_batch_size(hardware_, backend.on_gpu())}, alone);
-    Progress progress("judging", std::ssize(groups));
+    std::optional<Progress> progress;
+    if (use_ == JudgeUse::in_bulk) progress.emplace("judging", std::ssize(groups));
     int64_t done = 0;
     for (const Batch& batch : cut_into_batches(batch_of(examples), scorer.collator().limits.effective)) {
       if (stop_requested()) return;
@@ -59,7 +63,7 @@ class RewardJudge final : public Judge {
           throw RunError("the judge {} gave a reward that is not finite; check its weights", saved_.source);
         take_scores(groups[done++], std::span(scores).subspan(1));
       }
-      progress.advance_to(done);
+      if (progress) progress->advance_to(done);
     }
   }
 
@@ -98,19 +102,28 @@ class RewardJudge final : public Judge {
     return std::move(converted.examples[0]);
   }
 
+  JudgeUse use_;
   TrainingConfig hardware_;
   SavedModel saved_;
   Tokenizer tokenizer_;
   Encoder encoder_;
   DataConfig data_config_;
+  std::optional<LoadedModel> loaded_;
 };
 
 }  // namespace
 
-std::unique_ptr<Judge> open_judge(const JudgeConfig& config, const TrainingConfig& hardware) {
-  if (config.command) return command_judge(config);
-  if (config.url) return endpoint_judge(config);
-  return std::make_unique<RewardJudge>(config.model.value_or(""), hardware);
+JudgeList open_judges(std::span<const JudgeConfig> configs, const TrainingConfig& hardware, JudgeUse use) {
+  const std::vector<std::string> names = judge_names(configs);
+  std::vector<JudgeList::Member> members;
+  for (const JudgeConfig& config : configs) {
+    members.push_back({config.check     ? checker_judge(config)
+                       : config.command ? command_judge(config, use)
+                       : config.url ? endpoint_judge(config, use)
+                                    : std::make_unique<RewardJudge>(config.model.value_or(""), hardware, use),
+                       names[members.size()], config.weight.value_or(1), config.can_pass()});
+  }
+  return JudgeList(std::move(members));
 }
 
 }  // namespace prefopt

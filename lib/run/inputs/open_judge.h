@@ -1,11 +1,11 @@
 #pragma once
 
-#include "judge/judge.h"
+#include "judge/judge_list.h"
 
 namespace prefopt {
 
-/// Opens the judge that a config names. A reward model runs on the device of `hardware`, and is in memory
-/// only while it scores. No weights are fetched before Judge::prepare().
-std::unique_ptr<Judge> open_judge(const JudgeConfig& config, const TrainingConfig& hardware);
+/// Opens the judges that a config names. A reward model runs on the device of `hardware`, and stays in memory
+/// once it has scored. No weights are fetched and no program is started before JudgeList::prepare().
+JudgeList open_judges(std::span<const JudgeConfig> configs, const TrainingConfig& hardware, JudgeUse use);
 
 }  // namespace prefopt

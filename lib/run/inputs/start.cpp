@@ -28,8 +28,7 @@ void require_same_config(Group& group, const Config& config) {
 LoadedInputs::LoadedInputs(const Config& config, Intent intent)
     : inputs(config, intent), files(config, inputs) {
   model_files(inputs.model, {}, kFloat32);  // fetches what saving copies
-  if (inputs.judge)
-    at_place("online.judge", [&] { inputs.judge->prepare(inputs.data.prompts.at(0).stated); });
+  inputs.prepare_judges();
 }
 
 void run_local_leader_first(Group& group, const Config& config, const std::function<void()>& work) {

@@ -26,17 +26,17 @@ Row list_of(const OnlinePrompt& prompt, const RoundEntry& entry) {
 
 }  // namespace
 
-Rounds::Rounds(const Config& config, Inputs& inputs, Rollouts rollouts, int64_t step_size,
+Rounds::Rounds(const Config& config, Inputs& inputs, RoundSampler round_sampler, int64_t step_size,
                MetricsFile& metrics, const RunState& state, Group& group)
     : config_(config),
       inputs_(inputs),
       objective_(config.objective),
-      rollouts_(std::move(rollouts)),
+      round_sampler_(std::move(round_sampler)),
       step_size_(step_size),
       metrics_(metrics) {
   if (state.rounds.empty()) return;
   current_ = state.rounds.back();
-  const RoundFile file = rollouts_.file_of(current_.number);
+  const RoundFile file = round_sampler_.file_of(current_.number);
   if (group.leads() && !file.is_finished())
     throw InputError(
         "{} is missing, and the checkpoint needs it; restore it from a copy, or set output.overwrite=true to "
@@ -52,7 +52,7 @@ std::optional<Batch> Rounds::next(const Policy& policy, RunState& state) {
         "in every round the judge gave all answers to each prompt the same score, so there is nothing to "
         "learn; read them in {}, and then make the judge give partial credit, or raise online.samples or "
         "online.temperature",
-        rollouts_.file_of(1).path().string());
+        round_sampler_.file_of(1).path().string());
   if (state.step == last_step() || !sampler_) return std::nullopt;
   if (state.step == current_.step) score_reference(policy, state);
   return sampler_->step(state.step + 1 - current_.step);
@@ -61,9 +61,9 @@ std::optional<Batch> Rounds::next(const Policy& policy, RunState& state) {
 void Rounds::begin_next_round(const Policy& policy, RunState& state) {
   const int64_t number = current_.number + 1;
   std::ranges::for_each(policy.hooks, &Hook::before_rollouts);
-  if (policy.group.leads() && state.step == 0) rollouts_.reopen_if_tied(number);
-  const Round round = rollouts_.collect(number, policy);
-  const double score = rollouts_.score_of(number, round, policy);
+  if (policy.group.leads() && state.step == 0) round_sampler_.reopen_if_tied(number);
+  const Round round = round_sampler_.collect(number, policy);
+  const double score = round_sampler_.score_of(number, round, policy);
 
   std::vector<Generation> answers;
   for (const RoundEntry& entry : round)

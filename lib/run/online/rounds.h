@@ -1,7 +1,7 @@
 #pragma once
 
 #include "report/metrics/metrics_file.h"
-#include "run/online/rollouts.h"
+#include "run/online/round_sampler.h"
 #include "train/objective/objective.h"
 #include "train/step_source.h"
 
@@ -14,8 +14,8 @@ class Rounds final : public StepSource {
  public:
   /// Loads the latest round of `state` from the run's folder. Each round's examples become
   /// `inputs.data.train`. It is a collective.
-  Rounds(const Config& config, Inputs& inputs, Rollouts rollouts, int64_t step_size, MetricsFile& metrics,
-         const RunState& state, Group& group);
+  Rounds(const Config& config, Inputs& inputs, RoundSampler round_sampler, int64_t step_size,
+         MetricsFile& metrics, const RunState& state, Group& group);
 
   std::optional<Batch> next(const Policy& policy, RunState& state) override;
   StepSampler& known_steps() override { return none_; }
@@ -37,7 +37,7 @@ class Rounds final : public StepSource {
   const Config& config_;
   Inputs& inputs_;
   Objective objective_;
-  Rollouts rollouts_;
+  RoundSampler round_sampler_;
   int64_t step_size_;
   MetricsFile& metrics_;
   RoundResult current_;                    ///< has the number 0 before the first round

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
+#include "config/objectives.h"
 #include "config/options/consistency.h"
 #include "data/batch/collator.h"
 #include "model/ops/dispatch.h"
@@ -87,6 +88,7 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
       example_keys_(workload.example_keys),
       answers_(workload.answers),
       slack_(slack_for(config.training, hardware.on_gpu)) {
+  batch.examples_per_row = examples_per_row(config);
   const int64_t max_length = config.data.max_length;
   const Padding padding = choose_padding(config.training);
   const int64_t text =
@@ -95,13 +97,13 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
   if (hardware.on_gpu) least_expert_tokens_ = tokens_to_fill_experts(workload.model);
   example_tokens_ = workload.answers * text;
   if (!pads_each_text(padding)) example_tokens_ = std::min(example_tokens_, workload.example_tokens);
-  step_tokens_ = batch.micro_pairs * example_tokens_;
+  step_tokens_ = batch.most_examples() * example_tokens_;
   if (!pads_each_text(padding)) step_tokens_ = std::min(step_tokens_, workload.step_tokens);
   whole_step_tokens_ = step_tokens_;
   if (!pads_each_text(padding)) group_tokens_ = std::min(workload.group_tokens, step_tokens_);
   if (padding == Padding::longest && config.training.pad_across_ranks && hardware.ranks > 1)
     least_padded_tokens_ = workload.answers * std::min(workload.shortest_text, text);
-  if (workload.reference) {
+  if (workload.reference && !holds_reference(config.objective)) {
     reference_.emplace(*workload.reference,
                        Execution{hardware.type, hardware.on_gpu, config.training.fused_kernels});
   }
@@ -112,6 +114,7 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
     sharding = {0, hardware.ranks, sharded, is_full};
     if (hardware.ranks > 1 && wanted && wanted != sharding.mode()) continue;
     size_state(config, workload, hardware);
+    size_sampling(workload, hardware.on_gpu);
     choose_streams(config.training, hardware, earlier);
     const bool is_crowded = !sharded && fixed_.total() - fixed_.program > memory_bytes / 2;
     if (hardware.ranks == 1 || wanted || (!is_crowded && fits())) return;
@@ -154,6 +157,14 @@ void MemoryPlan::size_state(const Config& config, const Workload& workload, cons
     const HeldElements other(*workload.reference, element, sharding);
     reference_bytes_ = element * (other.own + other.windows);
   }
+  if (holds_reference(config.objective)) {
+    // An adapter's reference is its base, with a copy of any starting adapter and room for that one's
+    // gradient.
+    const int64_t adapter_bytes = config.model.adapter ? (element + kFp32Bytes) * workload.adapter_size : 0;
+    fixed_.weights += workload.reference ? reference_bytes_
+                      : adapts           ? adapter_bytes
+                                         : element * (held.own + held.windows);
+  }
   // Gloo copies the layer that it gathers, and the one that it scatters.
   if (!hardware.on_gpu) in_flight_bytes_ += held.layer * (element + (adapts ? 0 : kFp32Bytes));
   // The first rank receives a tensor to save, and then puts its slices in order.
@@ -179,6 +190,17 @@ void MemoryPlan::size_privacy(const Config& config, const Workload& workload, co
   const ProjectionSpec widest = workload.model.widest_projection();
   fixed_.privacy += ops::UnitTokens::kMostPadding * std::min(step_tokens_, batch.micro_tokens) *
                     (widest.inputs + widest.outputs()) * element_bytes(hardware);
+}
+
+void MemoryPlan::size_sampling(const Workload& workload, bool on_gpu) {
+  if (workload.decoded_answers == 0) return;
+  const DecodingBytes each =
+      footprint_.of_decoding(workload.decoded_answers + DecodingBytes::piece_tokens(on_gpu));
+  // A GPU's generator gives up to a quarter of its memory to the scratch of prompts.
+  const int64_t cache = 4 * workload.decoded_answers * each.per_text + workload.decoded_rows * each.per_row;
+  const int64_t wanted =
+      std::max(each.scratch, on_gpu ? cache / 3 : 0) + longest_text_ * each.per_key + cache;
+  sampling_bytes_ = std::min(wanted, static_cast<int64_t>(static_cast<double>(spare_bytes()) / slack_));
 }
 
 void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& hardware,
@@ -250,17 +272,19 @@ Shape MemoryPlan::largest_stream(bool with_long_example) const {
   const int64_t limit = batch.most_tokens();
   int64_t tokens = std::max(std::min(limit, step_tokens_), with_long_example ? example_tokens_ : 0);
   if (least_padded_tokens_ > 0)
-    tokens = std::clamp<int64_t>(limit / least_padded_tokens_, 1, batch.even_pairs()) * example_tokens_;
+    tokens =
+        std::clamp<int64_t>(limit / least_padded_tokens_, 1, batch.even_pairs() * batch.examples_per_row) *
+        example_tokens_;
   const int64_t keys = std::min(batch.keys_per_token * limit, answers_ * step_tokens_);
   return {.tokens = tokens,
           .scored = tokens,
           .keys = std::max({2 * tokens, keys, with_long_example ? example_keys_ : 0}),
-          .sequences = std::min(batch.micro_pairs * answers_, std::max(batch.most_sequences(), answers_)),
+          .sequences = std::min(batch.most_examples() * answers_, std::max(batch.most_sequences(), answers_)),
           .longest_keys = std::min(longest_text_, tokens)};
 }
 
 int64_t MemoryPlan::decoding_bytes() const {
-  return footprint_.of_training(largest_stream(), memory_options).total();
+  return std::max(footprint_.of_training(largest_stream(), memory_options).total(), sampling_bytes_);
 }
 
 int64_t MemoryPlan::with_slack(int64_t bytes) const {
@@ -275,6 +299,8 @@ MemoryParts MemoryPlan::parts(const Shape& shape) const {
   };
   MemoryParts training = with_stream(fixed_, footprint_.of_training(shape, memory_options));
   training.gradients += in_flight_bytes_;
+  training.activations +=
+      std::max<int64_t>(fixed_.total() + with_slack(sampling_bytes_) - training.total(), 0);
   if (!reference_) return training;
   // The reference model is freed before the policy is loaded.
   const MemoryParts scoring = with_stream({.weights = reference_bytes_, .program = fixed_.program},

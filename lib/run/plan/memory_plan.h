@@ -46,7 +46,9 @@ class MemoryPlan {
   [[nodiscard]] bool fits() const { return most_bytes() <= memory_bytes; }
   /// The memory that the weights, the optimizer and the program leave for all other tensors.
   [[nodiscard]] int64_t spare_bytes() const { return memory_bytes - fixed_.total(); }
-  /// The memory that decoding may take between two steps, which is that of the largest micro-batch.
+  /// The memory that decoding may take between two steps. It is that of the largest micro-batch, or under
+  /// GRPO
+  /// and RLOO as much more as a full batch of answers needs and the limit allows.
   [[nodiscard]] int64_t decoding_bytes() const;
 
   int64_t memory_bytes;
@@ -62,6 +64,7 @@ class MemoryPlan {
   void size_privacy(const Config& config, const Workload& workload, const Hardware& hardware,
                     int64_t frozen_elements);
   void choose_streams(const TrainingConfig& training, const Hardware& hardware, const RunChoices* earlier);
+  void size_sampling(const Workload& workload, bool on_gpu);
   void choose_shared_tokens();
   /// With `with_long_example`, an example that exceeds the micro-batch limit counts too.
   [[nodiscard]] Shape largest_stream(bool with_long_example) const;
@@ -86,6 +89,7 @@ class MemoryPlan {
   double slack_ = 1;             ///< a factor for the gaps between tensors
   MemoryParts fixed_;            ///< the memory that does not depend on the streams
   int64_t in_flight_bytes_ = 0;  ///< Gloo's copies of the buckets
+  int64_t sampling_bytes_ = 0;   ///< under GRPO and RLOO, the memory of decoding
   std::optional<Footprint> reference_;
   int64_t reference_bytes_ = 0;
 };

@@ -94,11 +94,35 @@ std::vector<int64_t> Workload::bound_rounds(const Dataset& data, int64_t step_si
   return lengths;
 }
 
+void Workload::bound_episodes(const Config& config, const Dataset& data, int64_t step_size) {
+  const int64_t samples = config.online.samples;
+  int64_t longest_prompt = 0, longest_answer = 0;
+  for (const auto* side : {&data.prompts, &data.eval_prompts}) {
+    for (const OnlinePrompt& prompt : *side) {
+      longest_prompt = std::max(longest_prompt, std::ssize(prompt.tokens));
+      longest_answer = std::max(longest_answer, prompt.max_tokens);
+    }
+  }
+  const int64_t common = group_prefix, own_prompt = longest_prompt - common;
+  decoded_answers =
+      std::min(step_size * samples, Generator::default_batch_size(ops::Backend::wants_gpu(config.training)));
+  decoded_rows =
+      common + (divide_up(decoded_answers, samples) + 1) * own_prompt + decoded_answers * longest_answer;
+  step_tokens *= samples;
+  if (!config.training.share_prefix) return;
+  step_tokens = std::min(step_tokens, common + step_size * (own_prompt + samples * longest_answer));
+  group_prefix = longest_prompt;
+  group_tokens = std::min(Collator::kTokensPerRerun * longest_prompt, step_tokens);
+  keys_per_token = std::clamp(
+      divide_up(samples * (longest_prompt + longest_answer), own_prompt + samples * longest_answer),
+      keys_per_token, BatchSize::kMostKeysPerToken);
+}
+
 Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
     : model(inputs.model.spec), answers(is_sft(config.objective) ? 1 : 2) {
   if (inputs.adapter) adapt(*inputs.adapter);
   if (inputs.reference) reference = inputs.reference->spec;
-  if (inputs.judge) judge_size = inputs.judge->weight_elements();
+  judge_size = inputs.judges.weight_elements();
   Dataset& data = inputs.data;
   if (config.privacy.is_enabled()) {
     allow_texts_of(config.data.max_length);
@@ -136,6 +160,7 @@ Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
   std::ranges::partial_sort(lengths, end, std::greater());
   example_tokens = lengths.front();
   step_tokens = std::accumulate(lengths.begin(), end, int64_t{0});
+  if (is_policy_gradient(config.objective)) bound_episodes(config, data, step_size);
 }
 
 }  // namespace prefopt

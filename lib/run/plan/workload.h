@@ -36,6 +36,8 @@ struct Workload {
   void survey_sharing(StepSampler& sampler, int64_t step_size, Collator collator);
   /// Raises the bounds to the largest examples that an online round can make. Returns their stream lengths.
   std::vector<int64_t> bound_rounds(const Dataset& data, int64_t step_size, bool shares_prefix);
+  /// Turns the bounds of bound_rounds() into those of GRPO or RLOO, where each episode is an example.
+  void bound_episodes(const Config& config, const Dataset& data, int64_t step_size);
   /// Sets the bounds for rows whose texts all have this length.
   void allow_texts_of(int64_t length);
   /// Takes the sizes of an adapter.
@@ -48,6 +50,10 @@ struct Workload {
   bool keeps_units_apart = false;
   std::optional<ModelSpec> reference;
   int64_t judge_size = 0;  ///< the elements of a reward model that judges
+  /// The answers that GRPO or RLOO would like to decode at once, and the rows of the KV cache that they may
+  /// need.
+  int64_t decoded_answers = 0;
+  int64_t decoded_rows = 0;
   int64_t data_bytes = 0;
   int64_t answers = 0;       ///< the most answers of one example
   int64_t longest_text = 0;  ///< the most tokens of a prompt and one answer

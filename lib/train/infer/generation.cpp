@@ -15,16 +15,27 @@ namespace {
 /// The KV cache rows that an answer may need. Its last token is never run, so that takes no row.
 int64_t rows_of_answer(const Prompt& prompt) { return prompt.max_tokens - 1; }
 
+/// The tokens that all the prompts start with, if they are worth a pass. Each prompt keeps a token of its
+/// own.
+TokenSpan common_prefix(std::span<const Prompt> prompts) {
+  constexpr size_t kLeastTokens = 16;
+  TokenSpan common = prompts[0].tokens;
+  for (const Prompt& prompt : prompts)
+    common = common.first(std::ranges::mismatch(common, prompt.tokens.first(prompt.tokens.size() - 1)).in1 -
+                          common.begin());
+  return prompts.size() > 1 && common.size() >= kLeastTokens ? common : TokenSpan();
+}
+
 /// The limits of one call: the concurrent answers, the KV cache's rows, and the prompt tokens in a pass.
 struct Capacity {
-  Capacity(const Generator& generator, std::span<const Prompt> prompts) {
+  Capacity(const Generator& generator, std::span<const Prompt> prompts, int64_t common_tokens) {
     const bool takes_cuda_kernels = generator.decoder.backend().kernels == ops::Kernels::cuda;
     piece_tokens = DecodingBytes::piece_tokens(takes_cuda_kernels);
-    int64_t all_rows = 0, all_prompts = 0;
+    int64_t all_rows = common_tokens, all_prompts = 0;
     for (const Prompt& prompt : prompts) {
       const int64_t length = std::ssize(prompt.tokens);
       longest = std::max(longest, length + rows_of_answer(prompt));
-      all_rows += length + generator.samples * rows_of_answer(prompt);
+      all_rows += length - common_tokens + generator.samples * rows_of_answer(prompt);
       all_prompts += length;
     }
     answers = std::min(generator.batch_size, std::ssize(prompts) * generator.samples);
@@ -42,7 +53,7 @@ struct Capacity {
     answers = std::clamp<int64_t>(room / (4 * bytes.per_text), 1, answers);
     const int64_t affordable = (room - 2 * answers * bytes.per_text) / std::max<int64_t>(bytes.per_row, 1);
     rows = std::max(longest, std::min({affordable, all_rows, answers * longest}));
-    states = answers + std::min(answers, std::ssize(prompts));
+    states = answers + std::min(answers, std::ssize(prompts)) + (common_tokens > 0 ? 1 : 0);
   }
 
   int64_t longest = 0;  ///< the rows of the longest text
@@ -77,14 +88,18 @@ class Scheduler {
       : generator_(generator),
         prompts_(prompts),
         listener_(listener),
-        capacity_(generator, prompts),
+        common_tokens_(generator.shares_common_prefix ? common_prefix(prompts) : TokenSpan()),
+        capacity_(generator, prompts, std::ssize(common_tokens_)),
         cache_{capacity_.rows, capacity_.states},
         free_rows_(capacity_.rows),
         free_states_(capacity_.states) {}
 
   void run() {
+    run_common_prefix();
     for (admit(); !answers_.empty(); admit()) {
       if (listener_.is_interrupted && listener_.is_interrupted()) return;
+      if (std::ranges::all_of(answers_, [](const OpenAnswer& answer) { return answer.reply != nullptr; }))
+        take_replies();
       run_pass();
       begin_answers();
       report_and_retire();
@@ -108,7 +123,38 @@ class Scheduler {
     DecodedText text{};
     Generation made{};
     Stopwatch stopwatch{};
+    size_t turn_start = 0;     ///< the index in `made` of the current turn's first token
+    Generator::Reply reply{};  ///< set while the answer waits for one
+    bool is_cut_off = false;   ///< set if a reply did not fit
+    bool has_new_token = false;
+
+    /// The tokens that the next pass has to run: the last one, and any reply after it.
+    [[nodiscard]] TokenSpan unread() const {
+      if (made.tokens.empty() || reply || is_cut_off) return {};
+      return TokenSpan(made.tokens).subspan(text.length - prompt->request.tokens.size());
+    }
   };
+
+  void run_common_prefix() {
+    if (common_tokens_.empty()) return;
+    common_ = {free_rows_.take(std::ssize(common_tokens_)), free_states_.take(1)[0]};
+    for (TokenSpan left = common_tokens_; !left.empty(); left = common_tokens_.subspan(common_.length)) {
+      const std::array piece{
+          Continuation{&common_, left.first(std::min(std::ssize(left), capacity_.piece_tokens))}};
+      static_cast<void>(generator_.decoder.next_logits(piece, cache_));
+    }
+  }
+
+  /// Forks a text, with these rows for its later tokens.
+  static DecodedText fork(DecodedText text, const std::vector<int64_t>& rows, int64_t state) {
+    text.places.insert(text.places.end(), rows.begin(), rows.end());
+    text.own_state = state;
+    return text;
+  }
+
+  [[nodiscard]] int64_t own_rows_of(const Prompt& prompt) const {
+    return std::ssize(prompt.tokens) - std::ssize(common_tokens_);
+  }
 
   std::shared_ptr<OpenPrompt> open_prompt(const Prompt& prompt) {
     const uint64_t prompt_hash = fingerprint(std::as_bytes(prompt.tokens));
@@ -120,7 +166,7 @@ class Scheduler {
     }
     return std::make_shared<OpenPrompt>(
         OpenPrompt{prompt,
-                   {free_rows_.take(std::ssize(prompt.tokens)), free_states_.take(1)[0]},
+                   fork(common_, free_rows_.take(own_rows_of(prompt)), free_states_.take(1)[0]),
                    generator_.samples,
                    std::move(randoms),
                    {}});
@@ -132,7 +178,7 @@ class Scheduler {
     for (; next_ < std::ssize(prompts_) * samples && std::ssize(answers_) < capacity_.answers; ++next_) {
       const Prompt& prompt = prompts_[next_ / samples];
       const bool is_first = next_ % samples == 0;
-      if (free_rows_.count() < rows_of_answer(prompt) + (is_first ? std::ssize(prompt.tokens) : 0)) return;
+      if (free_rows_.count() < rows_of_answer(prompt) + (is_first ? own_rows_of(prompt) : 0)) return;
       if (is_first) newest_ = open_prompt(prompt);
       answers_.push_back({next_, newest_, free_rows_.take(rows_of_answer(prompt)), free_states_.take(1)[0]});
     }
@@ -149,20 +195,21 @@ class Scheduler {
       outputs.push_back(&made);
     };
     int64_t room = capacity_.prompt_tokens, room_for_keys = room + capacity_.longest;
+    // Adds the next piece of a text if there is room for it. Returns whether that was all of `left`.
+    const auto add_piece = [&](DecodedText& text, TokenSpan left, bool is_free) {
+      const int64_t count = std::min(std::ssize(left), capacity_.piece_tokens);
+      if (count == 0 || (!is_free && (count > room || text.length + count > room_for_keys))) return false;
+      room -= is_free ? 0 : count;
+      room_for_keys -= is_free ? 0 : text.length + count;
+      texts.push_back({&text, left.first(count)});
+      return count == std::ssize(left);
+    };
     for (const OpenPrompt* previous = nullptr; OpenAnswer& answer : answers_) {
       OpenPrompt& prompt = *answer.prompt;
-      if (!answer.made.tokens.empty()) {
-        texts.push_back({&answer.text, std::span(answer.made.tokens).last(1)});
-        draw_for(answer.made, prompt.randoms[answer.number % generator_.samples]);
-      }
+      answer.has_new_token = add_piece(answer.text, answer.unread(), answer.unread().size() == 1);
+      if (answer.has_new_token) draw_for(answer.made, prompt.randoms[answer.number % generator_.samples]);
       if (std::exchange(previous, &prompt) == &prompt || !prompt.first_tokens.empty()) continue;
-      const TokenSpan left = prompt.request.tokens.subspan(prompt.text.length);
-      const int64_t count = std::min(std::ssize(left), capacity_.piece_tokens);
-      if (count > room || prompt.text.length + count > room_for_keys) continue;
-      room -= count;
-      room_for_keys -= prompt.text.length + count;
-      texts.push_back({&prompt.text, left.first(count)});
-      if (count < std::ssize(left)) continue;
+      if (!add_piece(prompt.text, prompt.request.tokens.subspan(prompt.text.length), false)) continue;
       prompt.first_tokens.resize(generator_.samples);
       for (size_t sample = 0; Generation& first_token : prompt.first_tokens)
         draw_for(first_token, prompt.randoms[sample++]);
@@ -189,34 +236,60 @@ class Scheduler {
     for (OpenAnswer& answer : answers_) {
       OpenPrompt& prompt = *answer.prompt;
       if (!answer.made.tokens.empty() || prompt.first_tokens.empty()) continue;
-      answer.text = prompt.text;
-      answer.text.places.insert(answer.text.places.end(), answer.rows.begin(), answer.rows.end());
-      answer.text.own_state = answer.state;
+      answer.text = fork(prompt.text, answer.rows, answer.state);
+      answer.has_new_token = true;
       answer.made = std::move(prompt.first_tokens[answer.number % generator_.samples]);
     }
   }
 
+  void take_replies() {
+    for (OpenAnswer& answer : answers_) {
+      Generation& made = answer.made;
+      const Tokens reply =
+          std::exchange(answer.reply, {})(answer.prompt->request.max_tokens - std::ssize(made.tokens) - 1);
+      answer.is_cut_off = reply.empty();
+      made.has_stopped = false;
+      made.weights.resize(made.tokens.size(), 1);
+      made.tokens.insert(made.tokens.end(), reply.begin(), reply.end());
+      made.weights.resize(made.tokens.size(), 0);
+      made.log_probs.resize(made.tokens.size(), 0);
+      if (!answer.is_cut_off) answer.turn_start = made.tokens.size();
+    }
+  }
+
+  /// Tells the listener of an answer's new token. Returns whether that ends the answer.
+  bool report_token(OpenAnswer& answer) const {
+    Generation& made = answer.made;
+    made.has_stopped = std::ranges::count(generator_.stop_tokens, made.tokens.back()) > 0;
+    if (!made.has_stopped && listener_.on_token) listener_.on_token(answer.number, made.tokens.back());
+    if (made.has_stopped && listener_.on_turn)
+      answer.reply = listener_.on_turn(answer.number, TokenSpan(made.tokens).subspan(answer.turn_start));
+    return !answer.reply &&
+           (made.has_stopped || std::ssize(made.tokens) == answer.prompt->request.max_tokens);
+  }
+
+  [[nodiscard]] std::string text_of(const Prompt& prompt, TokenSpan turn) const {
+    if (std::ranges::count(generator_.stop_tokens, turn.back()) > 0) turn = turn.first(turn.size() - 1);
+    return to_utf8(prompt.is_chat ? generator_.tokenizer.decode_turn(turn)
+                                  : generator_.tokenizer.decode(turn));
+  }
+
   void report_and_retire() {
     for (OpenAnswer& answer : std::exchange(answers_, {})) {
-      Generation& made = answer.made;
-      const TokenSpan tokens = made.tokens;
-      made.has_stopped = !tokens.empty() && std::ranges::count(generator_.stop_tokens, tokens.back()) > 0;
-      if (!tokens.empty() && !made.has_stopped && listener_.on_token)
-        listener_.on_token(answer.number, tokens.back());
-      if (!made.has_stopped && std::ssize(tokens) < answer.prompt->request.max_tokens) {
+      if (!answer.is_cut_off && !(answer.has_new_token && report_token(answer))) {
         answers_.push_back(std::move(answer));
         continue;
       }
-      const bool is_chat = answer.prompt->request.is_chat;
+      OpenPrompt& prompt = *answer.prompt;
       free_rows_.give_back(answer.rows);
       free_states_.give_back({answer.state});
-      if (--answer.prompt->unfinished == 0) {
-        free_rows_.give_back(answer.prompt->text.places);
-        free_states_.give_back({answer.prompt->text.own_state});
+      if (--prompt.unfinished == 0) {
+        free_rows_.give_back({prompt.text.places.begin() + common_.length, prompt.text.places.end()});
+        free_states_.give_back({prompt.text.own_state});
       }
-      const TokenSpan content = tokens.first(tokens.size() - (made.has_stopped ? 1 : 0));
-      made.text =
-          to_utf8(is_chat ? generator_.tokenizer.decode_turn(content) : generator_.tokenizer.decode(content));
+      Generation& made = answer.made;
+      if (!made.weights.empty()) made.weights.resize(made.tokens.size(), 1);
+      made.text = text_of(prompt.request, TokenSpan(made.tokens).subspan(answer.turn_start));
       listener_.on_answer(answer.number, std::move(made), answer.stopwatch.seconds());
     }
   }
@@ -224,6 +297,8 @@ class Scheduler {
   const Generator& generator_;
   std::span<const Prompt> prompts_;
   const Generator::Listener& listener_;
+  TokenSpan common_tokens_;
+  DecodedText common_;  ///< the text of `common_tokens_`, which every prompt forks from
   Capacity capacity_;
   DecodingCache cache_;
   FreeRows free_rows_;

@@ -22,13 +22,19 @@ void count_repeats(std::span<Prompt> prompts);
 /// Continues many prompts at once, by continuous batching. A prompt runs once, and all its samples share its
 /// rows of the KV cache. The random draws of an answer depend only on the seed, its prompt and its number.
 struct Generator {
-  static constexpr int64_t default_batch_size(bool on_gpu) { return on_gpu ? 256 : 32; }
+  static constexpr int64_t default_batch_size(bool on_gpu) { return on_gpu ? 256 : 64; }
+
+  /// Waits for the tokens that follow a turn. They must be at most `room`, and none cut the answer off.
+  using Reply = std::function<Tokens(int64_t room)>;
 
   /// Answers are numbered `prompt * samples + sample`, and end in any order.
   struct Listener {
     std::function<void(int64_t number, Generation made, double seconds)> on_answer;
     std::function<void(int64_t number, Token token)> on_token{};  ///< not called for stop tokens
     std::function<bool()> is_interrupted{};  ///< asked before each pass; true abandons the remaining answers
+    /// Called with each turn that ends in a stop token. If it returns a Reply, the answer goes on after that.
+    /// Replies are waited for only once nothing else can run, so their timing changes no batch.
+    std::function<Reply(int64_t number, TokenSpan turn)> on_turn{};
   };
 
   void operator()(std::span<const Prompt> prompts, const Listener& listener) const;
@@ -47,6 +53,10 @@ struct Generator {
   Sampling sampling{};
   int64_t samples = 1;
   int64_t batch_size = default_batch_size(decoder.backend().on_gpu());
+  /// Whether the tokens that all the prompts start with, such as a system prompt, run once. By default they
+  /// do where that changes no bit of an answer.
+  bool shares_common_prefix =
+      decoder.backend().kernels == ops::Kernels::cpu && decoder.backend().type() == at::kFloat;
 };
 
 }  // namespace prefopt

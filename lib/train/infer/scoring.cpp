@@ -31,13 +31,14 @@ std::vector<Batch> Scorer::batches_of(BatchView examples) const {
   return cut_into_batches(collator_.arrange(examples), round_up(size, group_.size()));
 }
 
-void Scorer::score_micro_batch(BatchView batch, std::vector<at::Tensor>& tables) {
+void Scorer::score_micro_batch(BatchView batch, Unit unit, std::vector<at::Tensor>& tables) {
   size_t most = batch.size();
   const auto score_the_rest = [&] {
     while (!batch.empty()) {
       const BatchView piece = batch.first(std::min(most, batch.size()));
       const StreamTensors stream = unpadded_tensors(collator_, piece, decoder_.device());
-      tables.push_back(TokenScores(decoder_.predict(stream), stream).sums());
+      const TokenScores scores(decoder_.predict(stream), stream);
+      tables.push_back(unit == Unit::text ? scores.sums() : scores.values);
       batch = batch.subspan(piece.size());
     }
   };
@@ -51,25 +52,28 @@ void Scorer::score_micro_batch(BatchView batch, std::vector<at::Tensor>& tables)
   if (!shrink_to_fit([&] { return fits_in_memory(score_the_rest); }, halve)) throw std::bad_alloc();
 }
 
-std::vector<ExampleScores> Scorer::score_share(BatchView share) {
+std::vector<ExampleScores> Scorer::score_share(BatchView share, Unit unit) {
   // All micro-batches are queued before the host waits for the first.
   std::vector<at::Tensor> tables;
-  for (const BatchView batch : collator_.cut(share)) score_micro_batch(batch, tables);
+  for (const BatchView batch : collator_.cut(share)) score_micro_batch(batch, unit, tables);
   decoder_.serve_other_ranks();
   std::vector<ExampleScores> scores;
   for (const at::Tensor& table : tables) {
-    for (const at::Tensor& row : table.cpu().unbind()) {
-      const size_t count = 1 + share[scores.size()]->answers.size();
-      scores.emplace_back(row.data_ptr<double>(), row.data_ptr<double>() + count);
+    const at::Tensor on_host = table.cpu();
+    for (std::span<const double> left(on_host.data_ptr<double>(), on_host.numel()); !left.empty();) {
+      const std::vector<Answer>& answers = share[scores.size()]->answers;
+      const int64_t count = unit == Unit::text ? 1 + std::ssize(answers) : scored_tokens(answers);
+      scores.emplace_back(left.begin(), left.begin() + count);
+      left = left.subspan(unit == Unit::text ? table.size(1) : count);
     }
   }
   return scores;
 }
 
-std::vector<ExampleScores> Scorer::score_batch(BatchView batch) {
+std::vector<ExampleScores> Scorer::score_batch(BatchView batch, Unit unit) {
   const std::vector<Batch> shares = collator_.balance(batch);
   ScoresByExample known;
-  for (size_t rank = 0; auto& scores : group_.all_gather(score_share(shares[group_.rank()])))
+  for (size_t rank = 0; auto& scores : group_.all_gather(score_share(shares[group_.rank()], unit)))
     remember(known, shares[rank++], std::move(scores));
   return in_order_of(batch, known);
 }

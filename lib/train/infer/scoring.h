@@ -16,6 +16,12 @@ using ScoreFunction = std::function<std::vector<ExampleScores>(BatchView)>;
 /// every rank learns all of its results.
 class Scorer {
  public:
+  /// The scores that an example gets.
+  enum class Unit : uint8_t {
+    text,  ///< ExampleScores
+    token  ///< the log-prob of each scored token
+  };
+
   /// Every rank calls `pause` between batches, and `pause` may throw.
   Scorer(
       Decoder decoder, const Collator& collator, Group& group, std::function<void()> pause = [] {})
@@ -33,14 +39,14 @@ class Scorer {
   /// Cuts examples into batches of about a step's size.
   [[nodiscard]] std::vector<Batch> batches_of(BatchView examples) const;
   /// The scores of one batch's examples, in order.
-  std::vector<ExampleScores> score_batch(BatchView batch);
+  std::vector<ExampleScores> score_batch(BatchView batch, Unit unit = Unit::text);
   /// The scores of any number of examples, in order, with the progress shown.
   std::vector<ExampleScores> score_all(BatchView examples);
 
  private:
-  /// Appends a micro-batch's table of scores, or several smaller ones where it runs out of memory.
-  void score_micro_batch(BatchView batch, std::vector<at::Tensor>& tables);
-  std::vector<ExampleScores> score_share(BatchView share);
+  /// Appends a micro-batch's scores, in several parts where it runs out of memory.
+  void score_micro_batch(BatchView batch, Unit unit, std::vector<at::Tensor>& tables);
+  std::vector<ExampleScores> score_share(BatchView share, Unit unit);
 
   Decoder decoder_;
   Collator collator_;

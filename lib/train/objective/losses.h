@@ -44,6 +44,7 @@ struct Metric {
   std::string name;
   at::Tensor values;
   at::Tensor applies{};  ///< a mask of the examples that have this metric; undefined if all do
+  at::Tensor counts{};   ///< the tokens that each value is a sum over, if the metric is a mean over tokens
 };
 
 /// A loss function's result. Each tensor has the shape of the Scores, or else a value for each example.

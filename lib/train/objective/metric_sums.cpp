@@ -14,11 +14,11 @@ void MetricSums::add(const Losses& losses, const at::Tensor& weights) {
   names_.clear();
   std::vector<at::Tensor> columns{losses.loss.detach().mul(weights)};
   const at::Tensor ones = weights.new_ones(weights.sizes());
-  for (const auto& [name, values, applies] : losses.metrics) {
+  for (const auto& [name, values, applies, counts] : losses.metrics) {
     names_.push_back(name);
     const at::Tensor each = values.detach().to(at::kDouble);
     columns.push_back(applies.defined() ? each.where(applies, 0) : each);
-    columns.push_back(applies.defined() ? applies.to(at::kDouble) : ones);
+    columns.push_back(applies.defined() ? applies.to(at::kDouble) : counts.defined() ? counts : ones);
   }
   sums_.narrow(0, 0, std::ssize(columns)).add_(at::stack(columns).masked_fill_(weights.eq(0), 0).sum(1));
 }

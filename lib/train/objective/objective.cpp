@@ -2,6 +2,7 @@
 
 #include "model/device/profile.h"
 #include "train/objective/kto.h"
+#include "train/objective/policy_gradient.h"
 
 namespace prefopt {
 namespace {
@@ -40,12 +41,13 @@ Scores as_singles(const Scored& table, const StreamTensors& stream) {
 
 }  // namespace
 
-Objective::Objective(const ObjectiveConfig& config)
+Objective::Objective(const ObjectiveConfig& config, int64_t max_tokens)
     : algorithm_(find_algorithm(config.algo)),
       loss_(kObjectives.at(objective_index(config.algo)).loss),
       config_(config),
       sft_weight_(is_sft(config) ? 0 : config.sft_weight),
-      scores_prompt_(config.prompt_loss.value_or(algorithm_.prompt_loss)) {}
+      scores_prompt_(config.prompt_loss.value_or(algorithm_.prompt_loss)),
+      max_tokens_(max_tokens) {}
 
 void Objective::check_step_size(int64_t step_size) const {
   if (!algorithm_.has_kl_baseline || step_size >= 2) return;
@@ -71,11 +73,23 @@ void Objective::prepare(BatchView step, const ScoreFunction& score) const {
 }
 
 int64_t Objective::divisor(BatchView step) const {
-  if (algorithm_.divisor == Algorithm::Divisor::examples) return std::ssize(step);
+  if (algorithm_.divisor == Algorithm::Divisor::examples && !averages_over_tokens(config_))
+    return std::ssize(step);
   int64_t count = 0;
   for (const Example* example : step)
     count += scored_tokens(example->answers) + (scores_prompt_ ? std::ssize(example->prompt) - 1 : 0);
   return count;
+}
+
+Batch Objective::with_gradient(Batch step) const {
+  if (algorithm_.is_policy_gradient && (config_.algo == Algo::rloo || beta() == 0))
+    std::erase_if(step, [](const Example* episode) { return episode->answers[0].columns[0].advantage == 0; });
+  return step;
+}
+
+Losses Objective::loss(const TokenScores& scores) const {
+  return algorithm_.is_policy_gradient ? policy_gradient_loss(scores, config_, max_tokens_)
+                                       : loss_of_sums(scores.sums(), scores.stream);
 }
 
 void Objective::weigh_rows_alone(const StreamTensors& stream) const {

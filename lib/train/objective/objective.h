@@ -17,7 +17,8 @@ class Objective {
     at::Tensor d_predictions;  ///< the gradient of the losses, summed with the stream's weights
   };
 
-  explicit Objective(const ObjectiveConfig& config);
+  /// `max_tokens` is `online.max_tokens`, which only Dr. GRPO needs.
+  explicit Objective(const ObjectiveConfig& config, int64_t max_tokens = 1);
 
   [[nodiscard]] bool needs_reference() const { return algorithm_.has_reference; }
   /// A collator with only the settings that decide which tokens are scored.
@@ -36,16 +37,17 @@ class Objective {
 
   /// Works out what depends on all the examples of a step, before the step is cut. `score` runs the policy.
   void prepare(BatchView step, const ScoreFunction& score) const;
-  /// The divisor of a whole step's summed loss: the number of its examples, or for SFT of its scored tokens.
+  /// The divisor of a whole step's summed loss: the number of its examples, or of its scored tokens.
   [[nodiscard]] int64_t divisor(BatchView step) const;
+  /// The examples of a step that need a pass. An episode with no advantage has no gradient, but for a KL
+  /// term.
+  [[nodiscard]] Batch with_gradient(Batch step) const;
   /// Replaces divisor() in a private run, where no row's loss may depend on another row. SFT's loss becomes
   /// the mean over the row's own tokens.
   void weigh_rows_alone(const StreamTensors& stream) const;
 
-  /// Each example's loss and metrics. Every objective sums an answer's tokens first.
-  [[nodiscard]] Losses loss(const TokenScores& scores) const {
-    return loss_of_sums(scores.sums(), scores.stream);
-  }
+  /// Each example's loss and metrics. All but GRPO and RLOO sum an answer's tokens first.
+  [[nodiscard]] Losses loss(const TokenScores& scores) const;
   /// Each example's loss and metrics, from TokenScores::sums().
   [[nodiscard]] Losses loss_of_sums(const at::Tensor& sums, const StreamTensors& stream) const;
   [[nodiscard]] Result differentiate(const at::Tensor& predictions, const StreamTensors& stream) const;
@@ -56,6 +58,7 @@ class Objective {
   ObjectiveConfig config_;
   double sft_weight_;
   bool scores_prompt_;
+  int64_t max_tokens_;
 };
 
 }  // namespace prefopt

@@ -91,7 +91,7 @@ struct LossRecorder final : Hook {
     if (report.skipped) throw RunError("its loss or gradient is not finite");
     losses.push_back(report.metrics.at("loss"));
   }
-  void on_out_of_memory() override { throw std::bad_alloc(); }
+  void before_failure() override { throw std::bad_alloc(); }
 
   std::vector<double> losses;
 };

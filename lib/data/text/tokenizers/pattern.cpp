@@ -35,7 +35,7 @@ int search_within_budget(OnigRegex regex, std::string_view text, size_t from, On
 
 }  // namespace
 
-Pattern Pattern::regex(const std::string& source) {
+Pattern Pattern::regex(const std::string& source, Dialect dialect) {
   [[maybe_unused]] static const int initialised = [] {
     OnigEncoding utf8 = ONIG_ENCODING_UTF8;
     return onig_initialize(&utf8, 1);
@@ -43,7 +43,8 @@ Pattern Pattern::regex(const std::string& source) {
   OnigRegex compiled = nullptr;
   OnigErrorInfo info{};
   const int status = onig_new(&compiled, bytes_of(source), bytes_of(source) + source.size(), ONIG_OPTION_NONE,
-                              ONIG_ENCODING_UTF8, ONIG_SYNTAX_DEFAULT, &info);
+                              ONIG_ENCODING_UTF8,
+                              dialect == Dialect::python ? ONIG_SYNTAX_PYTHON : ONIG_SYNTAX_DEFAULT, &info);
   if (status != ONIG_NORMAL) {
     throw InputError("the regular expression \"{}\" is not valid: {}", excerpt(source),
                      describe(status, &info));
@@ -59,6 +60,10 @@ Pattern Pattern::from_json(const LargeJson& spec) {
   pattern.literal_ = spec.at("String").get<std::string>();
   if (pattern.literal_.empty()) throw InputError("an empty pattern is not supported");
   return pattern;
+}
+
+bool Pattern::occurs_in(std::string_view text) const {
+  return search_within_budget(regex_.get(), text, 0, nullptr) >= 0;
 }
 
 std::vector<Pattern::Part> Pattern::cut(std::string_view text) const {

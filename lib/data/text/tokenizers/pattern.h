@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -19,12 +20,17 @@ class Pattern {
     bool matched;
   };
 
-  static Pattern regex(const std::string& source);
+  enum class Dialect : uint8_t { oniguruma, python };
+
+  static Pattern regex(const std::string& source, Dialect dialect = Dialect::oniguruma);
   /// Reads a pattern written as `{"String": ...}` or `{"Regex": ...}`.
   static Pattern from_json(const LargeJson& spec);
 
   /// Cuts valid UTF-8 into the matches and what lies between them. Safe to call from several threads.
   [[nodiscard]] std::vector<Part> cut(std::string_view text) const;
+
+  /// Whether a regular expression matches anywhere in valid UTF-8, even if the match is empty.
+  [[nodiscard]] bool occurs_in(std::string_view text) const;
 
  private:
   std::string literal_;

@@ -47,13 +47,16 @@ CachedAttention::CachedAttention(Kernels kernels, std::span<const CachedPiece> p
     list({pieces.begin(), pieces.end()}, lists);
     return;
   }
+  if (kernels == Kernels::cpu && options.dtype() == at::kFloat) {
+    for (const auto& [begin, count, places] : pieces) {
+      for (int64_t token = 0; token < count; ++token)
+        in_place_.push_back({begin + token, 1, places.first(places.size() - count + token + 1)});
+    }
+    return;
+  }
   std::vector<CachedPiece> singles;
   for (const CachedPiece& piece : pieces)
     piece.count == 1 ? singles.push_back(piece) : gather({&piece, 1}, options.device());
-  if (kernels == Kernels::cpu && options.dtype() == at::kFloat) {
-    in_place_ = std::move(singles);
-    return;
-  }
   std::ranges::stable_sort(singles, std::greater(),
                            [](const CachedPiece& each) { return each.places.size(); });
   for (std::span<const CachedPiece> left = singles; !left.empty();) {
@@ -135,8 +138,9 @@ void CachedAttention::attend_in_place(const at::Tensor& qkv, const Heads& heads,
   const int64_t stride = cache.size(1);
   const int64_t group = heads.query / heads.key_value;
   cpu::for_each_dynamic(std::ssize(in_place_) * heads.key_value, [&](int64_t task) {
-    const CachedPiece& piece = in_place_[task / heads.key_value];
-    const int64_t column = task % heads.key_value * heads.width;
+    // The tasks go head by head, so that the keys which texts share stay in cache.
+    const CachedPiece& piece = in_place_[task % in_place_.size()];
+    const int64_t column = task / std::ssize(in_place_) * heads.width;
     const int64_t length = std::ssize(piece.places);
     cpu::attend_to_cache(
         {queries[piece.begin] + group * column, rows + column, rows + stride / 2 + column, stride,

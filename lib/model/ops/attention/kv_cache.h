@@ -17,8 +17,9 @@ struct CachedPiece {
 
 /// Attention of a pass's tokens to their own texts in a KV cache. It is made once and serves every layer.
 ///
-/// The fused kernels read the cache in place for single tokens. On a GPU, all longer pieces share one call of
-/// flash attention if it supports the heads. Otherwise they go through the fused kernel too.
+/// The fused kernels read the cache in place. The CPU's takes each token alone, so no bit depends on how a
+/// text is cut into pieces. On a GPU, all longer pieces share one call of flash attention if it supports the
+/// heads. Otherwise they go through the fused kernel too.
 class CachedAttention {
  public:
   /// The plain version gathers this many keys at a time, or one text's if that has more.

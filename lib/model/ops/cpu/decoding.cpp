@@ -17,98 +17,169 @@
 HWY_BEFORE_NAMESPACE();
 namespace prefopt::ops::cpu::HWY_NAMESPACE {
 
-// Three tokens by four outputs fill AVX2's registers.
-constexpr int kTileTokens = 3;
-constexpr int kTileOutputs = 4;
+constexpr int kLanes = static_cast<int>(hn::MaxLanes(Tag()));
+// A tile's sums and factors fill the registers: 32 with AVX-512, and 16 with AVX2.
+constexpr int kTileTokens = kLanes == 16 ? 4 : 3;
+constexpr int kTileOutputs = kLanes == 16 ? 6 : 4;
 
-/// The dot products of `kTokens` tokens with up to kTileOutputs rows of the weight. It also fetches one row
-/// of the next tile, so that reading the weights overlaps with the arithmetic. The sums stay in registers
-/// only if all is inlined.
-template <int kTokens>
-HWY_NOINLINE HWY_FLATTEN void dot_tile(const DotProducts& work, int64_t token, int64_t output) {
-  const auto row_at = [&](int64_t row) {
-    return work.weight + std::min(row, work.outputs - 1) * work.weight_stride;
-  };
-  const std::array rows{row_at(output), row_at(output + 1), row_at(output + 2), row_at(output + 3)};
-  const float* const ahead = row_at(output + kTileOutputs + token / kTileTokens % kTileOutputs);
-  const float* const x = work.x + token * work.x_stride;
-  const int64_t x_stride = work.x_stride;
-  std::array<Vector, static_cast<size_t>(kTokens) * kTileOutputs> sums;
+template <int kCount>
+using Pointers = std::array<const float*, kCount>;
+
+/// Sums the lanes of each vector, by adding neighbours until `kSpan` lanes have become one. Two vectors share
+/// each step, and a sum's order does not depend on the vector's place.
+template <size_t kCount, int kSpan = kLanes, class D = Tag>
+HWY_INLINE auto totals_of(const std::array<Vector, kCount>& vectors) {
+  if constexpr (kSpan == 1) {
+    std::array<float, kCount * kLanes> totals;
+#pragma GCC unroll 24
+    for (size_t index = 0; index < kCount; ++index) hn::StoreU(vectors[index], D(), &totals[index * kLanes]);
+    return totals;
+  } else {
+    std::array<Vector, (kCount + 1) / 2> halved;
 #pragma GCC unroll 12
+    for (size_t index = 0; index < halved.size(); ++index) {
+      const Vector low = vectors[2 * index], high = vectors[std::min(2 * index + 1, kCount - 1)];
+      halved[index] = hn::Add(hn::ConcatEven(D(), high, low), hn::ConcatOdd(D(), high, low));
+    }
+    return totals_of<halved.size(), kSpan / 2>(halved);
+  }
+}
+
+/// The dot product of each of `left` with each of `right`, row by row. It also fetches the row `ahead`, so
+/// that reading memory overlaps with the arithmetic. The sums stay in registers only if all is inlined.
+template <size_t kLeft, size_t kRight>
+HWY_INLINE auto dots_of(const std::array<const float*, kLeft>& left,
+                        const std::array<const float*, kRight>& right, int64_t depth, const float* ahead) {
+  std::array<Vector, kLeft * kRight> sums;
+#pragma GCC unroll 24
   for (Vector& sum : sums) sum = all(0);
-  for_lanes(work.depth, [&](auto lanes) HWY_ATTR {
+  for_lanes(depth, [&](auto lanes) HWY_ATTR {
     hwy::Prefetch(ahead + lanes.at);
-    std::array<Vector, kTokens> inputs;
+    std::array<Vector, kLeft> inputs;
 #pragma GCC unroll 4
-    for (int own = 0; own < kTokens; ++own) inputs[own] = lanes.load(x + own * x_stride);
+    for (size_t own = 0; own < kLeft; ++own) inputs[own] = lanes.load(left[own]);
+#pragma GCC unroll 6
+    for (size_t row = 0; row < kRight; ++row) {
+      const Vector factor = lanes.load(right[row]);
 #pragma GCC unroll 4
-    for (int row = 0; row < kTileOutputs; ++row) {
-      const Vector weights = lanes.load(rows[row]);
-#pragma GCC unroll 4
-      for (int own = 0; own < kTokens; ++own)
-        sums[own * kTileOutputs + row] = hn::MulAdd(inputs[own], weights, sums[own * kTileOutputs + row]);
+      for (size_t own = 0; own < kLeft; ++own)
+        sums[own * kRight + row] = hn::MulAdd(inputs[own], factor, sums[own * kRight + row]);
     }
   });
-  std::array<float, static_cast<size_t>(kTokens) * kTileOutputs> totals{};
-#pragma GCC unroll 12
-  for (size_t index = 0; index < totals.size(); ++index) totals[index] = work.scale * total(sums[index]);
+  return totals_of(sums);
+}
+
+/// An array of `row_at(0)`, `row_at(1)` and so on.
+template <int kCount, class RowAt>
+HWY_INLINE Pointers<kCount> rows_from(const RowAt& row_at) {
+  Pointers<kCount> rows;
+#pragma GCC unroll 6
+  for (int index = 0; index < kCount; ++index) rows[index] = row_at(index);
+  return rows;
+}
+
+/// Multiplies the tokens from `token` to `end` by up to kTileOutputs rows of the weight, `kTokens` at a time
+/// and then fewer. Each tile fetches one of the next outputs' rows.
+template <int kTokens = kTileTokens>
+HWY_NOINLINE HWY_FLATTEN void dot_tiles(const DotProducts& work, int64_t token, int64_t end, int64_t output) {
+  const auto row_at = [&](int64_t row) {
+    return work.weight + std::min(output + row, work.outputs - 1) * work.weight_stride;
+  };
+  const auto rows = rows_from<kTileOutputs>(row_at);
   const int64_t count = std::min<int64_t>(kTileOutputs, work.outputs - output);
-  for (int64_t own = 0; own < kTokens; ++own) {
-    float* const out = work.out + (token + own) * work.out_stride + output;
-    for (int64_t row = 0; row < count; ++row)
-      out[row] = totals[own * kTileOutputs + row] + (work.accumulate ? out[row] : 0);
+  for (; token + kTokens <= end; token += kTokens) {
+    const auto totals =
+        dots_of(rows_from<kTokens>([&](int own) { return work.x + (token + own) * work.x_stride; }), rows,
+                work.depth, row_at(kTileOutputs + token / kTileTokens % kTileOutputs));
+#pragma GCC unroll 4
+    for (int own = 0; own < kTokens; ++own) {
+      float* const out = work.out + (token + own) * work.out_stride + output;
+      for_lanes(count, [&](auto lanes) HWY_ATTR {
+        lanes.store(hn::MulAdd(all(work.scale), lanes.load(&totals[own * kTileOutputs]),
+                               work.accumulate ? lanes.load(out) : all(0)),
+                    out);
+      });
+    }
+  }
+  if constexpr (kTokens > 1) {
+    if (token < end) dot_tiles<kTokens - 1>(work, token, end, output);
   }
 }
 
 void multiply_by_dots(const DotProducts& work, int64_t first_output, int64_t end_output) {
-  constexpr int64_t kBlockTokens = 36;  // This many tokens stay in cache while the weights stream by.
+  constexpr int64_t kBlockTokens = 72;  // This many tokens stay in cache while the weights stream by.
   for (int64_t first = 0; first < work.tokens; first += kBlockTokens) {
-    const int64_t end = std::min(first + kBlockTokens, work.tokens);
-    for (int64_t output = first_output; output < end_output; output += kTileOutputs) {
-      int64_t token = first;
-      for (; token + kTileTokens <= end; token += kTileTokens) dot_tile<kTileTokens>(work, token, output);
-      if (end - token == 2) dot_tile<2>(work, token, output);
-      if (end - token == 1) dot_tile<1>(work, token, output);
-    }
+    for (int64_t output = first_output; output < end_output; output += kTileOutputs)
+      dot_tiles(work, first, std::min(first + kBlockTokens, work.tokens), output);
   }
 }
 
-/// Calls `body` with each key's number and its row of `rows`, which it fetches ahead.
-template <class Body>
-HWY_INLINE void for_cached_rows(const CachedQuery& query, const float* rows, const Body& body) {
-  constexpr int64_t kAhead = 12;
-  constexpr int64_t kLineFloats = 16;
+/// Weighs the values for `kHeads` heads, in `kVectors` vectors of their width from `lanes` on.
+template <int kHeads, int kVectors, class Part>
+HWY_INLINE void weigh_values(const CachedQuery& query, const float* weights, int64_t stride, Part lanes,
+                             float* out) {
+  std::array<Vector, static_cast<size_t>(kHeads) * kVectors> sums;
+#pragma GCC unroll 16
+  for (Vector& sum : sums) sum = all(0);
+  for (const int64_t place : query.places) {
+#pragma GCC unroll 4
+    for (int part = 0; part < kVectors; ++part) {
+      const Vector value = lanes.load(query.values + place * query.stride + part * kLanes);
+#pragma GCC unroll 4
+      for (int head = 0; head < kHeads; ++head)
+        sums[head * kVectors + part] =
+            hn::MulAdd(all(weights[head * stride]), value, sums[head * kVectors + part]);
+    }
+    ++weights;
+  }
+#pragma GCC unroll 16
+  for (int index = 0; index < kHeads * kVectors; ++index)
+    lanes.store(sums[index], out + index / kVectors * query.width + index % kVectors * kLanes);
+}
+
+/// Attends with the heads from `head` on, `kHeads` at a time and then fewer. They share each read of the
+/// cache.
+template <int kHeads = kTileTokens>
+HWY_NOINLINE HWY_FLATTEN void attend_with_heads(const CachedQuery& query, int64_t head) {
+  constexpr int kKeys = 4, kVectors = kLanes == 16 ? 4 : 3, kAhead = 12;
   const auto keys = static_cast<int64_t>(query.places.size());
-  for (int64_t key = 0; key < keys; ++key) {
-    const float* const ahead = rows + query.places[std::min(key + kAhead, keys - 1)] * query.stride;
-    for (int64_t at = 0; at < query.width; at += kLineFloats) hwy::Prefetch(ahead + at);
-    body(key, rows + query.places[key] * query.stride);
+  const int64_t width = query.width, stride = keys + kKeys;
+  thread_local Floats scratch;
+  if (std::ssize(scratch) < kHeads * stride) scratch.resize(2 * kHeads * stride);
+  float* const weights = scratch.data();
+  const auto offset_of = [&](int64_t key) { return query.places[std::min(key, keys - 1)] * query.stride; };
+  for (; head + kHeads <= query.heads; head += kHeads) {
+    const auto queries = rows_from<kHeads>([&](int own) { return query.queries + (head + own) * width; });
+    for (int64_t key = 0; key < keys; key += kKeys) {
+      const auto totals =
+          dots_of(queries, rows_from<kKeys>([&](int own) { return query.keys + offset_of(key + own); }),
+                  width, query.keys + offset_of(key + kAhead));
+#pragma GCC unroll 4
+      for (int own = 0; own < kHeads; ++own)
+        std::copy_n(&totals[own * kKeys], kKeys, weights + own * stride + key);
+    }
+    for (int own = 0; own < kHeads; ++own) {
+      float* const scores = weights + own * stride;
+      const auto share =
+          static_cast<float>(1 / exponentials(scores, keys, largest_of(scores, keys), query.scale, scores));
+      for_lanes(keys,
+                [&](auto lanes) HWY_ATTR { lanes.store(hn::Mul(lanes.load(scores), all(share)), scores); });
+    }
+    float* const out = query.out + head * width;
+    int64_t at = 0;
+    for (; at + kVectors * kLanes <= width; at += kVectors * kLanes)
+      weigh_values<kHeads, kVectors>(query, weights, stride, Lanes<true>{at, 0}, out);
+    for (; at < width; at += kLanes)
+      weigh_values<kHeads, 1>(query, weights, stride,
+                              Lanes<false>{at, static_cast<size_t>(std::min<int64_t>(kLanes, width - at))},
+                              out);
+  }
+  if constexpr (kHeads > 1) {
+    if (head < query.heads) attend_with_heads<kHeads - 1>(query, head);
   }
 }
 
-HWY_FLATTEN void attend_to_cached(const CachedQuery& query) {
-  const auto keys = static_cast<int64_t>(query.places.size());
-  const int64_t width = query.width;
-  Floats weights(query.heads * keys);
-  for_cached_rows(query, query.keys, [&](int64_t key, const float* row) HWY_ATTR {
-    for (int64_t head = 0; head < query.heads; ++head)
-      weights[head * keys + key] = query.scale * dot(query.queries + head * width, row, width);
-  });
-  for (int64_t head = 0; head < query.heads; ++head) {
-    float* const own = &weights[head * keys];
-    scaled_softmax(own, keys, log_sum_exp(own, keys), 1);
-  }
-  std::fill_n(query.out, query.heads * width, 0);
-  for_cached_rows(query, query.values, [&](int64_t key, const float* row) HWY_ATTR {
-    for (int64_t head = 0; head < query.heads; ++head) {
-      const Vector weight = all(weights[head * keys + key]);
-      float* const out = query.out + head * width;
-      for_lanes(width, [&](auto lanes) HWY_ATTR {
-        lanes.store(hn::MulAdd(weight, lanes.load(row), lanes.load(out)), out);
-      });
-    }
-  });
-}
+void attend_to_cached(const CachedQuery& query) { attend_with_heads(query, 0); }
 
 }  // namespace prefopt::ops::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

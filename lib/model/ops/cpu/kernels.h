@@ -146,6 +146,9 @@ void dequantize(const QuantizedCodes& matrix, int64_t begin, int64_t size, float
 
 void dropout(const float* x, int64_t width, int64_t dropout_key, DropoutMask mask, float* out);
 
+float largest_of(const float* logits, int64_t width);
+/// Returns the sum of `exp(scale * (logits - shift))`, and writes its terms to `out` unless that is null.
+double exponentials(const float* logits, int64_t width, float shift, float scale, float* out);
 float log_sum_exp(const float* logits, int64_t width);
 /// Overwrites `logits` with `scale * softmax(logits)`.
 void scaled_softmax(float* logits, int64_t width, float log_sum, float scale);

@@ -1,6 +1,7 @@
 #include "model/ops/head/sampling.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 
@@ -29,26 +30,46 @@ double keep_nucleus(std::vector<float>& weights, double total, double top_p) {
   return kept;
 }
 
-PickedToken pick_on_host(std::span<const float> logits, double uniform, double temperature, double top_p) {
-  if (!std::isfinite(cpu::sum_of_squares(logits.data(), std::ssize(logits)))) return {0, NAN};
-  const auto likeliest = std::ranges::max_element(logits);
-  auto picked = static_cast<int32_t>(likeliest - logits.begin());
-  if (temperature == 0) return {picked, *likeliest - cpu::log_sum_exp(logits.data(), std::ssize(logits))};
-
-  constexpr double kNegligible = -200;
-  const auto tempered = [&, most = *likeliest](float logit) {
-    return static_cast<float>(std::max((logit - most) / temperature, kNegligible));
-  };
-  std::vector<float> weights(logits.size());
-  std::ranges::transform(logits, weights.begin(), tempered);
-  cpu::scaled_softmax(weights.data(), std::ssize(weights), 0, 1);
-  const double total = std::reduce(weights.begin(), weights.end(), 0.0, std::plus<double>());
-  double left = uniform * (top_p < 1 ? keep_nucleus(weights, total, top_p) : total);
-  for (int32_t id = 0; id < std::ssize(weights) && left >= 0; ++id) {
-    if (weights[id] > 0) picked = id;
-    left -= weights[id];
+/// The first index at which the sum of `weights` passes `target`, or the last that has any weight. The
+/// weights before it are taken from `target`.
+size_t first_beyond(const auto& weights, double& target) {
+  size_t found = 0;
+  for (size_t index = 0; index < weights.size(); ++index) {
+    if (weights[index] > 0) found = index;
+    if (weights[index] > target) break;
+    target -= weights[index];
   }
-  return {picked, tempered(logits[picked]) - static_cast<float>(std::log(total))};
+  return found;
+}
+
+PickedToken pick_on_host(std::span<const float> logits, double uniform, double temperature, double top_p) {
+  const int64_t width = std::ssize(logits);
+  if (!std::isfinite(cpu::sum_of_squares(logits.data(), width))) return {0, NAN};
+  const float largest = cpu::largest_of(logits.data(), width);
+  const auto scale = static_cast<float>(temperature == 0 ? 1 : std::min<double>(1 / temperature, FLT_MAX));
+  // The sums of blocks let a draw skip all the tokens but those of its own block.
+  constexpr int64_t kBlock = 512;
+  thread_local std::vector<float> weights;
+  weights.resize(width);
+  std::vector<double> sums;
+  for (int64_t begin = 0; begin < width; begin += kBlock)
+    sums.push_back(
+        cpu::exponentials(&logits[begin], std::min(kBlock, width - begin), largest, scale, &weights[begin]));
+  const double total = std::accumulate(sums.begin(), sums.end(), 0.0);
+
+  size_t picked = 0;
+  if (temperature == 0) {
+    picked = std::ranges::find(logits, largest) - logits.begin();
+  } else if (top_p < 1) {
+    double target = uniform * keep_nucleus(weights, total, top_p);
+    picked = first_beyond(weights, target);
+  } else {
+    double target = uniform * total;
+    const auto begin = static_cast<int64_t>(first_beyond(sums, target)) * kBlock;
+    picked = begin + first_beyond(std::span(weights).subspan(begin, std::min(kBlock, width - begin)), target);
+  }
+  return {static_cast<int32_t>(picked),
+          (logits[picked] - largest) * scale - static_cast<float>(std::log(total))};
 }
 
 }  // namespace

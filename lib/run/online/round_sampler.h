@@ -8,10 +8,10 @@ namespace prefopt {
 
 /// Samples the policy's answers to a run's prompts, and has the judge score them. All progress is kept in the
 /// rounds' files, so a resumed run repeats none of it. A method that takes a Policy is a collective.
-class Rollouts {
+class RoundSampler {
  public:
   /// `decoding_bytes` is the memory that decoding may take.
-  Rollouts(const Config& config, const Inputs& inputs, fs::path run, int64_t decoding_bytes)
+  RoundSampler(const Config& config, Inputs& inputs, fs::path run, int64_t decoding_bytes)
       : config_(config), inputs_(inputs), run_(std::move(run)), decoding_bytes_(decoding_bytes) {}
 
   [[nodiscard]] RoundFile file_of(int64_t number) const;
@@ -34,7 +34,7 @@ class Rollouts {
                     const std::function<void(Groups&)>& keep) const;
 
   const Config& config_;
-  const Inputs& inputs_;
+  Inputs& inputs_;
   fs::path run_;
   int64_t decoding_bytes_;
 };

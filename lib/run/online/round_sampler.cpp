@@ -1,24 +1,26 @@
-#include "run/online/rollouts.h"
+#include "run/online/round_sampler.h"
 
 #include <numeric>
 
 #include "base/arithmetic.h"
 #include "base/console/progress.h"
-#include "config/options/judge_type.h"
+#include "config/options/online_types.h"
 #include "model/device/gpu.h"
 #include "model/device/profile.h"
 
 namespace prefopt {
 
-RoundFile Rollouts::file_of(int64_t number) const {
+RoundFile RoundSampler::file_of(int64_t number) const {
   // The timeout and the parallelism do not affect the scores, so the judge's digest leaves them out.
-  JudgeConfig judge = config_.online.judge.value_or(JudgeConfig());
-  judge.timeout_seconds.reset();
-  judge.parallel.reset();
-  return {run_, number, inputs_.data.prompts, digest_of(judge_type().write(judge)).substr(0, 8)};
+  std::vector<JudgeConfig> judges = config_.online.judge;
+  for (JudgeConfig& judge : judges) {
+    judge.timeout_seconds.reset();
+    judge.parallel.reset();
+  }
+  return {run_, number, inputs_.data.prompts, digest_of(judges_type().write(judges)).substr(0, 8)};
 }
 
-void Rollouts::reopen_if_tied(int64_t number) const {
+void RoundSampler::reopen_if_tied(int64_t number) const {
   if (!file_of(number).reopen_if_tied()) return;
   // The later rounds were sampled from weights that this round may now change.
   while (++number <= config_.online.rounds) {
@@ -28,7 +30,7 @@ void Rollouts::reopen_if_tied(int64_t number) const {
   }
 }
 
-Round Rollouts::collect(int64_t number, const Policy& policy) const {
+Round RoundSampler::collect(int64_t number, const Policy& policy) const {
   const RoundFile file = file_of(number);
   Round round = policy.group.broadcast(policy.group.leads() ? file.read() : Round());
   sample(number, policy, round);
@@ -36,7 +38,7 @@ Round Rollouts::collect(int64_t number, const Policy& policy) const {
   return round;
 }
 
-void Rollouts::sample(int64_t number, const Policy& policy, Round& round) const {
+void RoundSampler::sample(int64_t number, const Policy& policy, Round& round) const {
   // Each rank decodes this many batches between two writes of the file, so its batch is seldom half empty.
   constexpr int64_t kBatchesAtOnce = 16;
   const Phase phase("sampling", Phase::Kind::aside);
@@ -44,9 +46,7 @@ void Rollouts::sample(int64_t number, const Policy& policy, Round& round) const 
   std::vector<size_t> missing;
   for (const OnlinePrompt& prompt : inputs_.data.prompts) {
     if (round[prompts.size()].answers.empty()) missing.push_back(prompts.size());
-    prompts.push_back({.tokens = prompt.tokens,
-                       .max_tokens = prompt.max_tokens,
-                       .is_chat = prompt.stated.row.form == Row::Form::messages});
+    prompts.push_back(prompt_of(prompt));
   }
   count_repeats(prompts);
   const RoundFile file = file_of(number);
@@ -74,14 +74,14 @@ void Rollouts::sample(int64_t number, const Policy& policy, Round& round) const 
   }
 }
 
-void Rollouts::judge_groups(const Policy& policy, const std::function<Groups()>& gather,
-                            const std::function<void(Groups&)>& keep) const {
+void RoundSampler::judge_groups(const Policy& policy, const std::function<Groups()>& gather,
+                                const std::function<void(Groups&)>& keep) const {
   const Phase phase("judging", Phase::Kind::aside);
   std::string failure;
   if (policy.group.leads()) {
     Groups groups = gather();
     try {
-      if (!groups.empty() && !fits_in_memory([&] { inputs_.judge->score(groups); }))
+      if (!groups.empty() && !fits_in_memory([&] { inputs_.judges.score(groups); }))
         failure = "the judge ran out of memory";
     } catch (const std::runtime_error& error) {
       failure = error.what();
@@ -103,7 +103,7 @@ void Rollouts::judge_groups(const Policy& policy, const std::function<Groups()>&
       config_.output.overwrite ? ", without output.overwrite," : "");
 }
 
-void Rollouts::judge(const RoundFile& file, const Policy& policy, Round& round) const {
+void RoundSampler::judge(const RoundFile& file, const Policy& policy, Round& round) const {
   std::vector<RoundEntry*> unjudged;
   const auto gather = [&] {
     Groups groups;
@@ -125,9 +125,9 @@ void Rollouts::judge(const RoundFile& file, const Policy& policy, Round& round) 
   round = policy.group.broadcast(round);
 }
 
-double Rollouts::score_of(int64_t number, const Round& round, const Policy& policy) const {
+double RoundSampler::score_of(int64_t number, const Round& round, const Policy& policy) const {
   double sum = 0;
-  if (!inputs_.judge->is_relative() || number == 1) {
+  if (!inputs_.judges.is_relative() || number == 1) {
     for (const RoundEntry& entry : round)
       sum += std::reduce(entry.scores.begin(), entry.scores.end()) / static_cast<double>(entry.scores.size());
     return sum / static_cast<double>(round.size());

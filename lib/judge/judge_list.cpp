@@ -1,0 +1,108 @@
+#include "judge/judge_list.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text/unicode.h"
+#include "data/rows/columns.h"
+
+namespace prefopt {
+
+void JudgeList::prepare(std::span<const PromptRow* const> prompts) {
+  constexpr std::string_view kAdvice =
+      "name the column of right answers, as in {check: number, column: NAME}";
+  std::vector<const PromptRow*> examples(members_.size());
+  const PromptRow* unscored = nullptr;
+  const auto place_of = [](const PromptRow& prompt) {
+    return prompt.place.empty() ? fmt::format("the prompt \"{}\"", excerpt(prompt.last_message_text()))
+                                : prompt.place;
+  };
+  for (const PromptRow* prompt : prompts) {
+    bool is_scored = false;
+    for (size_t index = 0; index < members_.size(); ++index) {
+      if (!at_place(place_of(*prompt), [&] { return members_[index].judge->applies_to(*prompt); })) continue;
+      is_scored |= members_[index].weight != 0;
+      if (examples[index] == nullptr) examples[index] = prompt;
+    }
+    if (!is_scored && unscored == nullptr) unscored = prompt;
+  }
+  if (const auto idle = std::ranges::find(examples, nullptr); idle != examples.end())
+    throw InputError(
+        "no row has a right answer for the judge \"{}\", and the first row's columns are: {}; {}",
+        members_[idle - examples.begin()].name,
+        prompts[0]->columns.empty() ? "none" : column_names(prompts[0]->columns), kAdvice);
+  if (unscored != nullptr)
+    throw InputError(
+        "{}: the row has no right answer, so no judge would score it; add one, or remove the row",
+        place_of(*unscored));
+  try {
+    for (size_t index = 0; const Member& member : members_) member.judge->prepare(*examples[index++]);
+  } catch (const RunError& error) {
+    throw InputError("it failed when it was tried on the answer \"{}\": {}", kTrialAnswer, error.what());
+  }
+}
+
+void JudgeList::take_part(size_t member, AnswerGroup& group) const {
+  if (group.scores.empty() && group.refusal.empty()) return;  // The judge failed or was stopped.
+  group.parts[member] = std::exchange(group.scores, {});
+  const std::string refusal = std::exchange(group.refusal, {});
+  if (group.parts.size() < members_.size()) return;
+  for (const auto& [index, part] : group.parts) {
+    if (!part.empty()) group.scores.resize(part.size());
+    for (size_t answer = 0; answer < part.size(); ++answer)
+      group.scores[answer] += members_[index].weight * part[answer];
+  }
+  if (group.scores.empty()) group.refusal = refusal;
+}
+
+void JudgeList::score(std::span<AnswerGroup> groups, Subset subset, bool skips_relative) {
+  for (size_t index = 0; index < members_.size(); ++index) {
+    Judge& judge = *members_[index].judge;
+    if (subset != Subset::all && judge.overlaps_sampling() != (subset == Subset::overlapping)) continue;
+    const auto take_parts = [&] {
+      for (AnswerGroup& group : groups) take_part(index, group);
+    };
+    try {
+      if (skips_relative && judge.is_relative()) {
+        for (AnswerGroup& group : groups) group.refusal = "it only compares answers";
+      } else {
+        judge.score(groups);
+      }
+    } catch (const std::runtime_error&) {
+      take_parts();
+      throw;
+    }
+    take_parts();
+  }
+}
+
+std::optional<bool> JudgeList::passes(const AnswerGroup& group, size_t answer) const {
+  std::optional<bool> passes;
+  double heaviest = 0;
+  for (const auto& [index, part] : group.parts) {
+    const Member& member = members_[index];
+    if (part.empty() || !member.can_pass || member.weight <= 0 || member.weight < heaviest) continue;
+    passes = part[answer] >= 1 && (member.weight > heaviest || passes.value_or(true));
+    heaviest = member.weight;
+  }
+  return passes;
+}
+
+std::vector<std::string> JudgeList::names() const {
+  std::vector<std::string> names;
+  for (const Member& member : members_) names.push_back(member.name);
+  return names;
+}
+
+bool JudgeList::is_relative() const {
+  return std::ranges::any_of(members_, [](const Member& member) { return member.judge->is_relative(); });
+}
+
+int64_t JudgeList::weight_elements() const {
+  int64_t elements = 0;
+  for (const Member& member : members_) elements += member.judge->weight_elements();
+  return elements;
+}
+
+}  // namespace prefopt

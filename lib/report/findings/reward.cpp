@@ -1,0 +1,90 @@
+#include "report/findings/reward.h"
+
+#include <fmt/format.h>
+
+#include <ranges>
+
+#include "report/metrics/evaluation.h"
+#include "report/metrics/statistics.h"
+
+namespace prefopt {
+
+namespace {
+
+/// A metric's mean over the first and over the last fifth of the logged steps. NaN if the run lacks it.
+struct Change {
+  Change(const RunRecord& run, const char* metric) {
+    const auto series = run.series(metric) | std::views::transform(&Point::value);
+    const std::vector<double> values(series.begin(), series.end());
+    const size_t fifth = (values.size() + 4) / 5;
+    first = mean(std::span(values).first(fifth));
+    last = mean(std::span(values).last(fifth));
+  }
+
+  double first;
+  double last;
+};
+
+double held_out_figure(const Json& evaluation, const std::string& name) {
+  return member_or<double>(evaluation, "eval_" + name, NAN);
+}
+
+bool has_only_relative_rewards(const RunRecord& run) {
+  return std::ranges::all_of(run.config.online.judge,
+                             [](const JudgeConfig& judge) { return judge.url.has_value(); });
+}
+
+}  // namespace
+
+std::string describe_reward(const RunRecord& run) {
+  if (run.series("reward").empty()) return "";
+  if (has_only_relative_rewards(run))
+    return "The judge only compares a prompt's answers, so the reward always averages 0.5. `prefopt compare` "
+           "shows whether the model got better.";
+  const Change training(run, "reward");
+  const std::string text = fmt::format(
+      "On training prompts, the reward went from {:.3g} in the first fifth of the steps to {:.3g} in the "
+      "last.",
+      training.first, training.last);
+  const auto last = [&](const std::string& name) { return held_out_figure(run.last_evaluation, name); };
+  if (std::isnan(last("reward"))) return text;
+  return fmt::format("{} On held-out prompts, it went from {:.3g} to {:.3g}{}.", text,
+                     held_out_figure(run.first_evaluation, "reward"), last("reward"),
+                     std::isnan(last("pass_rate"))
+                         ? ""
+                         : fmt::format(", and the pass rate from {} to {}",
+                                       percent(held_out_figure(run.first_evaluation, "pass_rate")),
+                                       percent_with_interval(last, "pass_rate")));
+}
+
+std::vector<std::string> find_reward_warnings(const RunRecord& run) {
+  std::vector<std::string> warnings;
+  if (const double tied = Change(run, "tied_share").last; tied >= 0.9)
+    warnings.push_back(fmt::format(
+        "In the last steps, all the answers tied for {} of the prompts, so those taught nothing. {}",
+        percent(tied),
+        Change(run, "pass_rate").last > 0.5
+            ? "The model has mostly solved them, so more training needs harder prompts."
+            : "Add a judge that gives partial credit, use easier prompts, or raise online.samples."));
+  if (const double cut = Change(run, "cut_share").last; cut >= 0.5)
+    warnings.push_back(
+        fmt::format("In the last steps, {} of the answers were cut off. Read them, and raise "
+                    "online.max_tokens if they need the room.",
+                    percent(cut)));
+  const double before = held_out_figure(run.first_evaluation, "reward");
+  const double after = held_out_figure(run.last_evaluation, "reward");
+  if (held_out_figure(run.last_evaluation, "reward_high") < before) {
+    warnings.push_back(
+        fmt::format("The held-out reward fell, from {:.3g} to {:.3g}. Read the episodes, and lower "
+                    "training.learning_rate or set objective.beta.",
+                    before, after));
+  } else if (held_out_figure(run.last_evaluation, "reward_low") <= before) {
+    warnings.push_back(
+        fmt::format("The held-out reward, {:.3g}, is not clearly above the starting model's {:.3g}. Train "
+                    "for more steps or at a higher rate, or evaluate on more prompts.",
+                    after, before));
+  }
+  return warnings;
+}
+
+}  // namespace prefopt
