@@ -21,7 +21,7 @@ TOPICS = [row["prompt"] for row in product.read_rows(Path(__file__).with_name("u
 CASES = {
     "short": [QUESTION],
     "long": ["The sea was calm that night, and no ship had passed for days. " * 50 + QUESTION],
-    "batch": [f"Write a long story that begins with this question: {topic}" for topic in TOPICS[:32]],
+    "batch": [f"Write a long story that begins with this question: {topic}" for topic in (2 * TOPICS)[:64]],
 }
 
 

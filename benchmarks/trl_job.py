@@ -4,6 +4,7 @@ import itertools
 import json
 import sys
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,10 @@ def as_trl_reads(row: product.Row) -> product.Row:
     roles = {"human": "user", "gpt": "assistant", "system": "system"}
     turns = {"prompt": row["conversations"], "chosen": [row["chosen"]], "rejected": [row["rejected"]]}
     return {key: [{"role": roles[turn["from"]], "content": turn["value"]} for turn in turns[key]] for key in turns}
+
+
+def arbitrary_rewards(completions: list[Any], **_: Any) -> list[float]:
+    return [zlib.crc32(str(completion).encode()) / 2**32 for completion in completions]
 
 
 class StepClock(transformers.TrainerCallback):  # type: ignore[misc]
@@ -59,8 +64,11 @@ def main() -> None:
         return result
 
     kind._precompute_ref_logps = timed_precompute
-    trainer = peers.make_trainer(settings, rows, **job["options"])
-    if "lora.rank" in settings:
+    if "online.samples" in settings:
+        trainer = peers.make_online_trainer(settings, rows, arbitrary_rewards, **job["options"])
+    else:
+        trainer = peers.make_trainer(settings, rows, **job["options"])
+    if "lora.rank" in settings and "first_adapter" in job:
         peft.set_peft_model_state_dict(trainer.model, peft.load_peft_weights(job["first_adapter"]))
     clock = StepClock()
     trainer.add_callback(clock)
@@ -70,7 +78,7 @@ def main() -> None:
     losses = [line["loss"] for line in peers.step_logs(trainer)]
     steps = [end - begin for begin, end in itertools.pairwise(clock.times)]
     run = {"seconds": seconds, "peak_bytes": workloads.own_peak_bytes(), "losses": losses, "step_seconds": steps}
-    print(json.dumps(run))
+    print(json.dumps(run | {"lengths": [line.get("completions/mean_length") for line in peers.step_logs(trainer)]}))
 
 
 if __name__ == "__main__":

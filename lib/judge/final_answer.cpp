@@ -45,7 +45,8 @@ std::vector<long double> numbers_in(std::string_view text) {
       R"((?:(?<![\w)])-(?:\\?\$)?)?(?:\\[dt]?frac\{-?[0-9.]+\}\{[0-9.]+\}|)"
       R"((?:(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)(?:[eE][-+]?[0-9]+|/[0-9]+)?))");
   std::string plain(text);
-  for (const auto& [from, to] : {std::pair{"−", "-"}, {"{,}", ","}, {",\\!", ","}, {"\\,", ","}})
+  for (const auto& [from, to] :
+       {std::pair{"−", "-"}, {"\u202F", ","}, {"\u2009", ","}, {"{,}", ","}, {",\\!", ","}, {"\\,", ","}})
     plain = replace_all(plain, from, to);
   std::vector<long double> numbers;
   for (const std::string_view match : matches_of(number, plain)) {
@@ -78,7 +79,13 @@ std::optional<long double> only_number(std::string_view text) {
 }
 
 std::optional<long double> last_number_in(std::string_view text) {
-  const std::vector<long double> numbers = numbers_in(text);
+  // Chat models put their result in bold, and often repeat a number of the question after it.
+  static const Pattern bold = Pattern::regex(R"(\*\*(?!(?i:step))[^*]*[^*:]\*\*(?!:))");
+  const std::string_view whole = trim(text);
+  std::vector<long double> numbers;
+  for (const std::string_view part : matches_of(bold, whole.substr(whole.rfind('\n') + 1)))
+    std::ranges::copy(numbers_in(part), std::back_inserter(numbers));
+  if (numbers.empty()) numbers = numbers_in(text);
   return numbers.empty() ? std::nullopt : std::optional(numbers.back());
 }
 

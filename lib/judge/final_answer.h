@@ -13,7 +13,8 @@ std::optional<std::string_view> marked_result(std::string_view text);
 
 /// The only number in a text, or nothing if it has none, several, or a root or the like.
 std::optional<long double> only_number(std::string_view text);
-/// The last number in a text. It may have a sign, separators of thousands or an exponent, or be a fraction.
+/// The last number in bold on a text's last line, or else the text's last number. A number may have a sign,
+/// separators of thousands or an exponent, or be a fraction.
 std::optional<long double> last_number_in(std::string_view text);
 
 /// The capital letter that a text picks: the text itself, as in "(B)" or "B. Paris", or after "answer is".

@@ -12,7 +12,7 @@ import peft
 import torch
 import transformers
 from product import Row, Settings
-from trl import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer, RewardConfig, RewardTrainer, SFTConfig, SFTTrainer
+from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer, DPOConfig, DPOTrainer, KTOConfig, KTOTrainer, RewardConfig, RewardTrainer, SFTConfig, SFTTrainer
 from trl.experimental.cpo import CPOConfig, CPOTrainer
 from trl.experimental.orpo import ORPOConfig, ORPOTrainer
 
@@ -117,20 +117,19 @@ def linear_targets(model: Any) -> dict[str, list[str]]:
     }
 
 
-def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, model: Any = None, **extra: Any) -> Any:
-    """Without a `model`, it loads the one that the settings name, in float32."""
+def training_arguments(settings: Settings, micro_batch: int, per_row: int = 1) -> dict[str, Any]:
+    """The arguments that all trainers take. Each row of a step becomes `per_row` examples."""
     schedule = settings.get("training.lr_scheduler", "linear")
     floor = settings.get("training.min_lr_ratio")
-    arguments = {
+    return {
         "output_dir": tempfile.gettempdir(),
         "use_cpu": True,
         "bf16": False,
         "gradient_checkpointing": False,
         "train_sampling_strategy": "sequential",
         "per_device_train_batch_size": micro_batch,
-        "gradient_accumulation_steps": settings["training.effective_batch_size"] // micro_batch,
+        "gradient_accumulation_steps": settings["training.effective_batch_size"] * per_row // micro_batch,
         "max_steps": settings["training.max_steps"],
-        "max_length": settings.get("data.max_length", 1024),
         "learning_rate": settings["training.learning_rate"],
         "lr_scheduler_type": {"constant": "constant_with_warmup", "cosine": "cosine_with_min_lr"}.get(
             schedule, schedule
@@ -144,8 +143,11 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, mode
         "save_strategy": "no",
         "report_to": "none",
         "disable_tqdm": True,
-        **extra,
     }
+
+
+def trainer_parts(settings: Settings, model: Any = None) -> dict[str, Any]:
+    """Without a `model`, it loads the one that the settings name, in float32."""
     folder = Path(settings["model.path"])
     if model is None:
         model = load_adapted(folder, settings["model.adapter"]) if "model.adapter" in settings else load_model(folder)
@@ -155,6 +157,38 @@ def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, mode
     }
     if rank := settings.get("lora.rank"):
         parts["peft_config"] = peft.LoraConfig(r=rank, lora_alpha=rank, **linear_targets(parts["model"]))
+    return parts
+
+
+def make_online_trainer(settings: Settings, rows: list[Row], reward: Any, micro_batch: int, **extra: Any) -> Any:
+    """TRL's GRPO or RLOO, on the prompts in their order."""
+    samples = settings["online.samples"]
+    arguments = training_arguments(settings, micro_batch, samples) | {
+        "num_generations": samples,
+        "max_completion_length": settings["online.max_tokens"],
+        "temperature": settings.get("online.temperature", 1.0),
+        "num_iterations": settings.get("online.reuse", 1),
+        "shuffle_dataset": False,
+        "router_aux_loss_coef": 0.0,
+    }
+    names = {"importance": "importance_sampling_level"}
+    for key in ("beta", "epsilon", "epsilon_high", "loss_type", "importance", "scale_rewards"):
+        if f"objective.{key}" in settings:
+            arguments[names.get(key, key)] = settings[f"objective.{key}"]
+    is_rloo = settings["objective.algo"] == "rloo"
+    return (RLOOTrainer if is_rloo else GRPOTrainer)(
+        args=(RLOOConfig if is_rloo else GRPOConfig)(**arguments | extra),
+        reward_funcs=reward,
+        train_dataset=datasets.Dataset.from_list(rows),
+        **trainer_parts(settings),
+    )
+
+
+def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, model: Any = None, **extra: Any) -> Any:
+    arguments = training_arguments(settings, micro_batch) | {"max_length": settings.get("data.max_length", 1024)}
+    arguments |= extra
+    folder = Path(settings["model.path"])
+    parts = trainer_parts(settings, model)
     algo = settings.get("objective.algo", "dpo")
     if algo == "sft" and "chosen" in rows[0]:
         rows = [{"prompt": row["prompt"], "completion": row["chosen"]} for row in rows]

@@ -204,6 +204,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
       refuse_unapplied_feedback(source.path, settings, loaded.report.counts,
                                 hints_that_matter(config, trains));
       warn_of_rows(source.path, settings, loaded.report);
+      if (reads_prompts) loaded.report.counts.findings.ignored.clear();  // A judge gets every column.
       // `max_rows` may leave only a later source's first rows, too few to call that source empty.
       if (!stated.max_rows || split_report.counts.kept() == 0)
         refuse_if_empty(key, source.path, loaded.report, settings.is_private);

@@ -45,16 +45,17 @@ HWY_INLINE auto totals_of(const std::array<Vector, kCount>& vectors) {
   }
 }
 
-/// The dot product of each of `left` with each of `right`, row by row. It also fetches the row `ahead`, so
-/// that reading memory overlaps with the arithmetic. The sums stay in registers only if all is inlined.
-template <size_t kLeft, size_t kRight>
+/// The dot product of each of `left` with each of `right`, row by row. Each step calls `fetch` with its
+/// offset, so that reading memory overlaps with the arithmetic. The sums stay in registers only if all is
+/// inlined.
+template <size_t kLeft, size_t kRight, class Fetch>
 HWY_INLINE auto dots_of(const std::array<const float*, kLeft>& left,
-                        const std::array<const float*, kRight>& right, int64_t depth, const float* ahead) {
+                        const std::array<const float*, kRight>& right, int64_t depth, const Fetch& fetch) {
   std::array<Vector, kLeft * kRight> sums;
 #pragma GCC unroll 24
   for (Vector& sum : sums) sum = all(0);
   for_lanes(depth, [&](auto lanes) HWY_ATTR {
-    hwy::Prefetch(ahead + lanes.at);
+    fetch(lanes.at);
     std::array<Vector, kLeft> inputs;
 #pragma GCC unroll 4
     for (size_t own = 0; own < kLeft; ++own) inputs[own] = lanes.load(left[own]);
@@ -73,13 +74,13 @@ HWY_INLINE auto dots_of(const std::array<const float*, kLeft>& left,
 template <int kCount, class RowAt>
 HWY_INLINE Pointers<kCount> rows_from(const RowAt& row_at) {
   Pointers<kCount> rows;
-#pragma GCC unroll 6
+#pragma GCC unroll 8
   for (int index = 0; index < kCount; ++index) rows[index] = row_at(index);
   return rows;
 }
 
 /// Multiplies the tokens from `token` to `end` by up to kTileOutputs rows of the weight, `kTokens` at a time
-/// and then fewer. Each tile fetches one of the next outputs' rows.
+/// and then fewer.
 template <int kTokens = kTileTokens>
 HWY_NOINLINE HWY_FLATTEN void dot_tiles(const DotProducts& work, int64_t token, int64_t end, int64_t output) {
   const auto row_at = [&](int64_t row) {
@@ -87,10 +88,17 @@ HWY_NOINLINE HWY_FLATTEN void dot_tiles(const DotProducts& work, int64_t token, 
   };
   const auto rows = rows_from<kTileOutputs>(row_at);
   const int64_t count = std::min<int64_t>(kTileOutputs, work.outputs - output);
+  // The next outputs' rows are fetched at an even pace over all the tiles, and at most a vector in each step.
+  const float* ahead = row_at(kTileOutputs);
+  const int64_t pace =
+      std::min<int64_t>((kTileOutputs * kLanes * kTokens + end - token - 1) / (end - token), kLanes);
   for (; token + kTokens <= end; token += kTokens) {
     const auto totals =
         dots_of(rows_from<kTokens>([&](int own) { return work.x + (token + own) * work.x_stride; }), rows,
-                work.depth, row_at(kTileOutputs + token / kTileTokens % kTileOutputs));
+                work.depth, [&](int64_t /*at*/) {
+                  hwy::Prefetch(ahead);
+                  ahead += pace;
+                });
 #pragma GCC unroll 4
     for (int own = 0; own < kTokens; ++own) {
       float* const out = work.out + (token + own) * work.out_stride + output;
@@ -151,9 +159,16 @@ HWY_NOINLINE HWY_FLATTEN void attend_with_heads(const CachedQuery& query, int64_
   for (; head + kHeads <= query.heads; head += kHeads) {
     const auto queries = rows_from<kHeads>([&](int own) { return query.queries + (head + own) * width; });
     for (int64_t key = 0; key < keys; key += kKeys) {
+      const auto ahead = rows_from<2 * kKeys>([&](int own) {
+        return own < kKeys ? query.keys + offset_of(key + kAhead + own)
+                           : query.values + offset_of(key + own - kKeys);
+      });
       const auto totals =
           dots_of(queries, rows_from<kKeys>([&](int own) { return query.keys + offset_of(key + own); }),
-                  width, query.keys + offset_of(key + kAhead));
+                  width, [&](int64_t at) {
+#pragma GCC unroll 8
+                    for (const float* row : ahead) hwy::Prefetch(row + at);
+                  });
 #pragma GCC unroll 4
       for (int own = 0; own < kHeads; ++own)
         std::copy_n(&totals[own * kKeys], kKeys, weights + own * stride + key);

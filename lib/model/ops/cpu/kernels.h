@@ -88,8 +88,8 @@ struct DotProducts {
   bool accumulate;
 };
 
-/// The number of outputs in one call of dot_products(). The last call may have fewer.
-inline constexpr int64_t kDotOutputs = 48;
+/// The outputs of a call of dot_products() are a multiple of this, but for the last call's.
+inline constexpr int64_t kDotOutputs = 12;
 void dot_products(const DotProducts& work, int64_t first_output, int64_t end_output);
 
 inline constexpr int64_t kMostTaps = 8;

@@ -30,16 +30,19 @@ void multiply_by_dots(const at::Tensor& out, const at::Tensor& x, const at::Tens
                               x.size(1),
                               static_cast<float>(scale),
                               accumulate};
+  // A part's first rows are not fetched ahead, so parts are long. Each thread still gets a few, to even out.
+  const int64_t size =
+      round_up(divide_up(work.outputs, int64_t{2} * at::get_num_threads()), cpu::kDotOutputs);
+  const int64_t step = std::min(size, 128 * cpu::kDotOutputs), parts = divide_up(work.outputs, step);
   const auto multiply_part = [&](int64_t part) {
-    cpu::dot_products(work, part * cpu::kDotOutputs, std::min((part + 1) * cpu::kDotOutputs, work.outputs));
+    cpu::dot_products(work, part * step, std::min((part + 1) * step, work.outputs));
   };
   // One token is memory-bound, so split statically. For several, schedule dynamically.
-  const int64_t parts = divide_up(work.outputs, cpu::kDotOutputs);
   constexpr int64_t kLeastDynamicWork = 1 << 20;
   if (work.tokens > 1 && work.outputs * x.numel() > kLeastDynamicWork) {
     cpu::for_each_dynamic(parts, multiply_part);
   } else {
-    cpu::for_each(parts, cpu::kDotOutputs * x.numel(), multiply_part);
+    cpu::for_each(parts, step * x.numel(), multiply_part);
   }
 }
 
