@@ -23,6 +23,7 @@ FIRST_STAGES = [
     Stage("checks", "checks", 140, checks.checks),
     Stage("full", "races", 70, races.full),
     Stage("decoding", "decoding", 60, races.decoding),
+    Stage("grpo", "decoding", 60, races.grpo),
     Stage("mixture", "races", 100, races.mixture),
     Stage("hybrid", "races", 130, races.hybrid),
     Stage("lora", "races", 100, races.lora),

@@ -44,6 +44,22 @@ def decode_in_transformers(model: Any, prompts: list[list[int]], tokens: int) ->
     return [each[: min((at + 1 for at, token in enumerate(each) if token in stops), default=None)] for each in answers]
 
 
+def operations(model: Any, prompts: list[list[int]], answers: list[list[int]]) -> int:
+    """The operations of the weights' GEMMs. The prompts' common start counts once, and attention does not count."""
+    head, layers = model.lm_head.weight.numel(), sum(each.numel() for each in model.model.layers.parameters())
+    common = next((at for at, column in enumerate(zip(*prompts, strict=False)) if len(set(column)) > 1), 0)
+    new_tokens = sum(map(len, answers))
+    read = sum(map(len, prompts)) - common * (len(prompts) - 1) + new_tokens - len(answers)
+    return int(2 * (read * layers + new_tokens * head))
+
+
+def measure_gemm_rate() -> float:
+    """The rate of a large GEMM, which a run measures for its MFU."""
+    with tempfile.TemporaryDirectory() as folder:
+        workloads.untrained({"model.path": product.TINY_MODEL, "data.train": product.OWN_ROWS}, Path(folder))
+        return float(product.summary_of(Path(folder))["peak_flops"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark generation", description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -59,9 +75,10 @@ def main() -> None:
     model = peers.load_model(folder)
     decode_in_transformers(model, [[1]], 4)  # Its first call is slower.
 
-    print(f"{workloads.describe_processor()}, {torch.get_num_threads()} threads\n")
-    print("| prompts | their tokens | new tokens | transformers, s | prefopt, s | speed | tokens |")
-    print("|---|---|---|---|---|---|---|")
+    gemm_rate = max(measure_gemm_rate() for _ in range(3))
+    print(f"{workloads.describe_processor()}, {torch.get_num_threads()} threads, {gemm_rate / 1e9:.0f} GFLOP/s\n")
+    print("| prompts | their tokens | new tokens | transformers, s | prefopt, s | speed | GEMM rate | tokens |")
+    print("|---|---|---|---|---|---|---|---|")
     for case in arguments.cases:
         ours, theirs, equal = [], [], True
         for _ in range(arguments.repeats):
@@ -75,7 +92,9 @@ def main() -> None:
         spans = [f"{statistics.median(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in (theirs, ours)]
         print(
             f"| {len(prompts)} | {sum(map(len, prompts))} | {sum(map(len, expected))} | {spans[0]} | {spans[1]} "
-            f"| {statistics.median(theirs) / statistics.median(ours):.2f} | {'equal' if equal else 'DIFFERENT'} |",
+            f"| {statistics.median(theirs) / statistics.median(ours):.2f} "
+            f"| {operations(model, prompts, expected) / statistics.median(ours) / gemm_rate:.0%} "
+            f"| {'equal' if equal else 'DIFFERENT'} |",
             flush=True,
         )
     if arguments.serial:

@@ -16,8 +16,6 @@ from huggingface_hub import snapshot_download
 from product import Row, Settings
 
 SYSTEM_TOKENS = {"plain": 0, "system": 800}
-# Rewards that almost never tie, so that prefopt skips no group's passes.
-JUDGE = "import json, sys, zlib\nfor line in sys.stdin: print(zlib.crc32(json.loads(line)['answer'].encode()) / 2**32)"
 
 
 def make_rows(data: Path, model: Path, count: int, system_tokens: int) -> list[Row]:
@@ -30,7 +28,7 @@ def make_rows(data: Path, model: Path, count: int, system_tokens: int) -> list[R
 
 
 def run_prefopt(settings: Settings, folder: Path) -> Row:
-    lines = product.train(settings | {"online.judge": {"command": [sys.executable, "-c", JUDGE]}}, folder)
+    lines = product.train(settings | {"online.judge": workloads.ARBITRARY_JUDGE}, folder)
     return {
         "step_seconds": [line["perf/seconds_per_step"] for line in lines],
         "lengths": [line["length"] for line in lines],

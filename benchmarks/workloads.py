@@ -75,6 +75,14 @@ SHAPES = {
     "mistral": llama(32768, 4096, 14336, 32, 32, 8) | UNTIED,
 }
 LORA: product.Settings = {"lora.rank": 16}
+# Its rewards almost never tie, so that GRPO skips no group's passes.
+ARBITRARY_JUDGE = {
+    "command": [
+        sys.executable,
+        "-c",
+        "import json, sys, zlib\nfor line in sys.stdin: print(zlib.crc32(json.loads(line)['answer'].encode()) / 2**32)",
+    ]
+}
 # The seed changes only the keys, and lets a private run report its times and its peak.
 PRIVATE: product.Settings = {
     "privacy.dp_enabled": True,

@@ -31,7 +31,7 @@ set(common_headers <nlohmann/json.hpp> <fmt/format.h> <catch2/catch_test_macros.
   <catch2/generators/catch_generators.hpp> <catch2/matchers/catch_matchers_string.hpp>)
 
 # The parts that need no LibTorch.
-set(folders base config hub text data batch formats judge report)
+set(folders base config hub text data batch formats judge tools report)
 list(TRANSFORM folders APPEND /*.cpp)
 prefopt_add_tests(core_tests prefopt_core ${folders})
 target_link_libraries(core_tests PRIVATE prefopt_fuzz_targets)

@@ -165,3 +165,33 @@ def decoding(bench: Bench) -> None:
         }
         theirs = bench.call_peer("transformers_decoding.py", job)
         bench.findings.report(f"transformers: {1e3 * theirs:.2f} ms a pass, {theirs / ours:.1f} times as long")
+
+
+def grpo(bench: Bench) -> None:
+    """GRPO on the 1B shape with 8 samples a prompt, beside TRL"""
+    sizes, prompts, steps = bench.sizes, max(bench.sizes.texts // 8, 2), 3
+    path, _ = bench.rows(prompts * steps)
+    rows = [{"prompt": row["chosen"].rpartition("\n\nAssistant:")[0]} for row in product.read_rows(path)]
+    settings = bench.settings(sizes.llama, product.write_rows(bench.scratch / "prompts.jsonl", rows), prompts, steps)
+    settings |= {"objective.algo": "grpo", "online.samples": 8, "online.max_tokens": sizes.new_tokens // 2}
+    settings |= {"online.judge": workloads.ARBITRARY_JUDGE, "online.patience": None, "data.max_length": 2048}
+
+    ours = bench.time_steps(settings, bench.tracing())
+    seconds = timed_median(ours, SECONDS)
+    bench.findings.expect(
+        all(step["grad_norm"] and "skipped" not in step for step in ours),
+        f"{8 * prompts} episodes in {seconds:.2f} s, {timed_median(ours, 'perf/sampling_seconds') / seconds:.0%} of it "
+        f"sampling, in {ours[-1]['memory/peak_bytes'] / 1e9:.1f} GB",
+    )
+    bench.report_kernels("grpo", STEP_MARKER, 1)
+
+    # Before any update the policy is both its old self and its reference.
+    first = bench.time_steps(settings | {"objective.beta": 0.1, "online.reuse": 2, "training.max_steps": 1})[0]
+    bench.findings.expect(
+        first["kl"] < 1e-3 and first["clip_ratio"] == 0, f"the first step's KL is {first['kl']:.0e}, and nothing clips"
+    )
+    if bench.has_peers:
+        options = {"micro_batch": 16, "use_cpu": not bench.on_gpu, "bf16": bench.on_gpu}
+        job = {"settings": settings | {"training.max_steps": 2}, "options": options}
+        theirs = bench.call_peer("trl_job.py", job)["step_seconds"][-1]
+        bench.findings.report(f"TRL without vLLM: {theirs:.2f} s, {theirs / seconds:.1f} times as long")

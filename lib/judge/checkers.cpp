@@ -10,6 +10,7 @@
 #include "base/work_budget.h"
 #include "data/rows/columns.h"
 #include "data/rows/messages.h"
+#include "data/rows/unused_columns.h"
 #include "data/text/tokenizers/pattern.h"
 #include "judge/final_answer.h"
 #include "judge/judge.h"
@@ -68,6 +69,15 @@ class Checker final : public Judge {
             "the right answer \"{}\" is not {}; mend or remove the row, name another `column`, or use "
             "`check: exact`",
             excerpt(result_of(text)), needed);
+    }
+    for (const char* column : {"choices", "options"}) {
+      const Json& options = member(prompt.columns, column);
+      if (check_ == CheckKind::choice &&
+          !holds(prompt.row, options.contains("text") ? options["text"] : options))
+        throw InputError(
+            "the options in the column \"{}\" are not in the prompt, so the model could only guess; write "
+            "them into it, with their letters",
+            column);
     }
     if (check_ == CheckKind::json && right.is_string() && !json_in(json_as_text(right)))
       throw InputError(

@@ -5,9 +5,22 @@
 
 #include "base/error.h"
 #include "base/text/unicode.h"
+#include "config/options/online_types.h"
 #include "data/rows/columns.h"
 
 namespace prefopt {
+
+JudgeList::JudgeList(std::span<const JudgeConfig> configs, JudgeUse use,
+                     const RewardModelOpener& open_reward_model) {
+  const std::vector<std::string> names = judge_names(configs);
+  for (const JudgeConfig& config : configs) {
+    members_.push_back({config.check     ? checker_judge(config)
+                        : config.command ? command_judge(config, use)
+                        : config.url     ? endpoint_judge(config, use)
+                                         : open_reward_model(config.model.value_or("")),
+                        names[members_.size()], config.weight.value_or(1), config.can_pass()});
+  }
+}
 
 void JudgeList::prepare(std::span<const PromptRow* const> prompts) {
   constexpr std::string_view kAdvice =

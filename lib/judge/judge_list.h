@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,16 +14,14 @@ namespace prefopt {
 /// The judges of `online.judge`. An answer's score is the weighted sum of those that give a verdict on it.
 class JudgeList {
  public:
-  struct Member {
-    std::unique_ptr<Judge> judge;
-    std::string name;
-    double weight = 1;
-    bool can_pass = false;  ///< whether a score of 1 or more means that the answer is right
-  };
   /// The judges that one call of score() asks.
   enum class Subset : uint8_t { all, overlapping, others };
 
-  explicit JudgeList(std::vector<Member> members = {}) : members_(std::move(members)) {}
+  using RewardModelOpener = std::function<std::unique_ptr<Judge>(const std::string& name)>;
+
+  JudgeList() = default;
+  /// Opens the judges. A reward model needs LibTorch, so the caller opens those.
+  JudgeList(std::span<const JudgeConfig> configs, JudgeUse use, const RewardModelOpener& open_reward_model);
 
   /// Refuses a malformed right answer, a row that no judge scores, and a judge that scores no row. Then tries
   /// each judge on one answer. All failures are InputErrors.
@@ -42,6 +41,13 @@ class JudgeList {
   [[nodiscard]] int64_t weight_elements() const;
 
  private:
+  struct Member {
+    std::unique_ptr<Judge> judge;
+    std::string name;
+    double weight;
+    bool can_pass;
+  };
+
   void take_part(size_t member, AnswerGroup& group) const;
 
   std::vector<Member> members_;

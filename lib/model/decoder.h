@@ -31,6 +31,10 @@ class Decoder {
 
   [[nodiscard]] const ops::Backend& backend() const { return backend_; }
   [[nodiscard]] const Head& head() const { return spec_.head; }
+  /// Whether decoding gives the same bits however a text is cut into pieces.
+  [[nodiscard]] bool decodes_any_cut_alike() const {
+    return backend_.kernels == ops::Kernels::cpu && backend_.type() == at::kFloat && !spec_.is_recurrent;
+  }
   [[nodiscard]] at::Device device() const { return backend_.options.device(); }
   [[nodiscard]] const MemoryOptions& memory_options() const { return memory_options_; }
   void set_memory_options(const MemoryOptions& options) { memory_options_ = options; }

@@ -3,13 +3,18 @@
 
 #include <numeric>
 
+#include "config/options/config_file.h"
 #include "cuda/emulator.h"
 #include "cuda/meter.h"
 #include "data/batch/sampler.h"
 #include "model/families/quantization.h"
 #include "model/loaded_model.h"
 #include "model/ops/head/sampling.h"
+#include "support/files.h"
 #include "support/tiny_model.h"
+#include "train/infer/generation.h"
+#include "train/objective/metric_sums.h"
+#include "train/objective/objective.h"
 
 namespace prefopt::test {
 namespace {
@@ -162,6 +167,47 @@ TEST_CASE("a layer's decoding stays within its budget of calls, and a pass waits
     CHECK(tokens.waits == 1);
     CHECK(tokens.downloaded_bytes == load.texts * static_cast<int64_t>(sizeof(ops::PickedToken)));
   }
+}
+
+TEST_CASE("GRPO's loss never waits, and its calls do not grow with the episodes") {
+  emulator::settings() = {};
+  ObjectiveConfig config = default_config().objective;
+  config.algo = GENERATE(Algo::grpo, Algo::rloo);
+  config.beta = 0.1;
+  config.importance = Importance::sequence;
+  const auto cost_of = [&](Token episodes) {
+    std::vector<Encoded> encoded;
+    for (Token first = 0; first < episodes; ++first) encoded.push_back({Tokens(8, 1), {Tokens(8, first)}});
+    std::vector<Example> examples = examples_of(encoded);
+    const StreamTensors stream = unpadded_tensors({}, batch_of(examples), at::kCPU);
+    const at::Tensor predictions = stream.targets.to(at::kFloat).neg();
+    MetricSums sums(at::kCPU);
+    return measure_cost(
+        [&] { sums.add(Objective(config).differentiate(predictions, stream).losses, stream.weights); });
+  };
+  CHECK(cost_of(2).waits == 0);
+  CHECK(cost_of(2).calls <= 120);
+  CHECK(cost_of(16).calls == cost_of(2).calls);
+}
+
+TEST_CASE("sampling episodes takes one pass for each turn's token, however many prompts and replies there are",
+          "[slow]") {
+  emulator::settings() = {};
+  const LoadedModel model(budget_model(LayerType::dense, 1, 0), std::nullopt, emulated_gpu());
+  model.base.working().zero_();
+  const Decoder decoder = model.decoder();
+  const Tokenizer tokenizer(ModelSource(kTinyModel, "main", {}));
+  const Tokens prompt(20, 1);
+  // Every greedy token is 0, and so ends a turn. Three turns and two replies fill an episode.
+  Generator generator{decoder, tokenizer, {0}, kUnlimitedBytes, {}, 2};
+  generator.shares_common_prefix = true;
+  const Generator::Reply reply = [](int64_t room) { return room < 2 ? Tokens() : Tokens{4, 5}; };
+  const std::vector<Prompt> prompts(GENERATE(2, 6), {prompt, 7});
+  int passes = 0;
+  generator(prompts, {.on_answer = [](int64_t, const Generation& made, double) { CHECK(made.tokens == Tokens{0, 4, 5, 0, 4, 5, 0}); },
+                      .is_interrupted = [&] { return ++passes > 100; },
+                      .on_turn = [&](int64_t, TokenSpan) -> const Generator::Reply& { return reply; }});
+  CHECK(passes == 4);  // The last only learns that a third reply does not fit.
 }
 
 }  // namespace

@@ -95,8 +95,8 @@ TEST_CASE("a model ties with itself") {
 
 TEST_CASE("compare keeps the answers when its judge fails, and goes on from them") {
   const Duo duo;
-  const Outcome failed =
-      duo.compare(with_base() + Strings{"--judge", script_judge(duo.scratch, "echo oops")});
+  const Outcome failed = duo.compare(
+      with_base() + Strings{"--judge", script_judge(duo.scratch, kPassesTrial + std::string("echo oops"))});
   CHECK(failed.status == 1);
   CHECK_THAT(failed.err, ContainsSubstring("printed \"oops\""));
   CHECK_THAT(contents(duo.scratch.path("page.html")), ContainsSubstring("What is 19?"));

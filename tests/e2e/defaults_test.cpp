@@ -239,7 +239,7 @@ TEST_CASE("a mended judge is asked again, gets the whole row, and rounds share o
   CHECK(job.train(settings("awk '{ print 0 }'")).status == 1);
   job.complete(settings(R"(tee "$here/seen" | awk '{ print NR % 3 }')"));
   const Json seen = json_lines(contents(job.scratch.path("seen"))).at(0);
-  CHECK(seen["columns"]["answer"] == "717");
+  CHECK(seen["columns"]["answer"] == 717);
   CHECK(seen["finish_reason"] == "length");
   std::vector<double> rates;
   for (const Json& line : job.metrics()) {

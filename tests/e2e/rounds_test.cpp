@@ -13,7 +13,7 @@ namespace {
 
 Strings online(const Job& job, const std::string& script = kCountsE, int prompts = 12) {
   return {"data.train=" + job.scratch.write("prompts.jsonl", prompt_rows(prompts)),
-          "online.judge=" + script_judge(job.scratch, script),
+          "online.judge=" + script_judge(job.scratch, kPassesTrial + script),
           "online.max_tokens=10",
           "online.samples=3",
           "online.rounds=2",

@@ -1,10 +1,12 @@
 #include "train/infer/generation.h"
 
 #include "base/random.h"
+#include "data/batch/sampler.h"
 #include "support/families.h"
 #include "support/one_text.h"
 #include "support/ranks.h"
 #include "support/tiny_model.h"
+#include "train/infer/scoring.h"
 
 namespace prefopt::test {
 namespace {
@@ -64,6 +66,57 @@ TEST_CASE("a sample is the same in any batch, any order and any memory") {
         std::vector(alone.begin() + 9, alone.end()));
   generator.bytes = 0;
   CHECK(generate_all(generator, prompts.all) == alone);
+}
+
+TEST_CASE("an episode's sampled log-probs are the trainer's, behind a common prefix and across replies") {
+  const std::string family = GENERATE("llama", "qwen3_5_text", "gemma4_text", "qwen3_moe", "granite");
+  CAPTURE(family);
+  const ModelSpec spec = parse_model_spec(family_case(family)["config"]);
+  Parameters parameters(spec.layout());
+  parameters.randomize(0.05, 1, 1 - spec.norm.offset);
+  const Decoder decoder(spec, parameters, {});
+  const Tokenizer tokenizer(ModelSource(kTinyModel, "main", {}));
+  Prompts prompts(spec.vocabulary);
+  for (size_t index = 0; Tokens& tokens : prompts.tokens) {
+    tokens.insert(tokens.begin(), 270, 3);
+    prompts.all[index++] = {tokens, 30};
+  }
+  Generator generator{
+      decoder, tokenizer, every_seventh(spec.vocabulary), kUnlimitedBytes, {.temperature = 0.7}, 2, 5};
+  generator.shares_common_prefix = true;
+  const auto sample = [&] {
+    std::vector<Generation> answers(2 * prompts.all.size());
+    generator(prompts.all, {.on_answer = [&](int64_t number, Generation made,
+                                             double /*seconds*/) { answers[number] = std::move(made); },
+                            .on_turn = [](int64_t number, TokenSpan /*turn*/) -> Generator::Reply {
+                              if (number % 3 == 0) return {};
+                              return [](int64_t room) { return room < 4 ? Tokens() : Tokens{4, 5, 6, 8}; };
+                            }});
+    return answers;
+  };
+  const std::vector<Generation> answers = sample();
+  CHECK(std::ranges::count_if(
+            answers, [](const Generation& made) { return std::ranges::count(made.weights, 0) >= 8; }) > 1);
+
+  std::vector<Encoded> encoded;
+  for (const Generation& made : answers)
+    encoded.push_back({prompts.tokens[encoded.size() / 2], {made.tokens}, 0, {{made.weights}}});
+  std::vector<Example> examples = examples_of(encoded);
+  Group alone;
+  const auto scores = Scorer(decoder, {.limits = {14, 14, 700}, .temperature = 0.7}, alone)
+                          .score_batch(batch_of(examples), Scorer::Unit::token);
+  for (size_t index = 0; const Generation& made : answers) {
+    CHECK(made.tokens.size() <= 30);
+    for (size_t token = 0, own = 0; token < made.tokens.size(); ++token) {
+      if (made.weights.empty() || made.weights[token] == 1)
+        CHECK(std::abs(made.log_probs[token] - scores[index].at(own++)) < 1e-4);
+    }
+    ++index;
+  }
+
+  generator.shares_common_prefix = !decoder.decodes_any_cut_alike();
+  generator.batch_size = 1;
+  CHECK(std::ranges::equal(sample(), answers, {}, &Generation::log_probs, &Generation::log_probs));
 }
 
 TEST_CASE("a batch's greedy tokens are those of the likeliest logits of each text alone") {

@@ -41,11 +41,12 @@ TEST_CASE("a command gets a line for each answer, and its numbers are the scores
   CHECK(groups.all[1].scores == Scores{0, 7});
   const auto lines = json_lines(contents(scratch.path("in; $HOME")));
   REQUIRE(lines.size() == 5);
-  CHECK(
-      lines[1] ==
-      parse_json(
-          R"({"prompt": "Why?\n$(x) ", "columns": {"prompt": "Why?\n$(x) ", "id": {"a": 1}}, "finish_reason": "stop", "answer": "a"})"));
-  CHECK(lines[4] == Json{{"prompt", groups.chat.row.prompt}, {"finish_reason", "stop"}, {"answer", "same"}});
+  CHECK(lines[1] == parse_json(
+                        R"({"prompt": "Why?\n$(x) ", "columns": {"prompt": "Why?\n$(x) ", "id": {"a": 1}},
+              "messages": [{"role": "user", "content": "Why?\n$(x) "}, {"role": "assistant", "content": "a"}],
+              "reasoning": "", "finish_reason": "stop", "answer": "a"})"));
+  CHECK(lines[4]["prompt"] == groups.chat.row.prompt);
+  CHECK_FALSE(lines[4].contains("columns"));
 }
 
 TEST_CASE("a command that fails, stalls or prints nonsense is named, and scores nothing") {
@@ -66,6 +67,41 @@ TEST_CASE("a command that fails, stalls or prints nonsense is named, and scores 
   CHECK_THAT(groups.failure_of(*shell_judge(script, words.starts_with("did") ? 1 : 60)),
              ContainsSubstring(words));
   CHECK(groups.all[0].scores.empty());
+}
+
+TEST_CASE(
+    "a streaming command stays alive if it answers line by line, and is otherwise started for each batch") {
+  const auto [script, starts, overlaps] = GENERATE(table<std::string, size_t, bool>({
+      {"while read -r line; do echo 2; done", 1, true},
+      {"read -r line; sleep 1.5; echo 2; while read -r line; do echo 2; done", 2, true},
+      {R"(lines=$(wc -l); yes 2 | head -n "$lines")", 3, false},
+  }));
+  const Scratch scratch;
+  const auto judge = command_judge(
+      {.command = {{"sh", "-c", "echo >> \"$0\"; " + script, scratch.path("starts")}}}, JudgeUse::streaming);
+  std::array<Contests, 2> batches;
+  judge->prepare(batches[0].question);
+  for (Contests& groups : batches) {
+    judge->score(groups.all);
+    CHECK(groups.all[0].scores == Scores{2, 2, 2});
+  }
+  CHECK(judge->overlaps_sampling() == overlaps);
+  CHECK(contents(scratch.path("starts")).size() == starts);
+}
+
+TEST_CASE("a streaming command that ends, or prints a line too many, fails") {
+  const auto [script, words] = GENERATE(table<std::string, std::string>({
+      {"read -r line; echo 1; read -r line; exit 4", "exited with status 4"},
+      {"read -r line; echo 1; sleep 0.2; echo 1; echo > \"$0\"; while read -r line; do echo 1; done",
+       "more than one line"},
+  }));
+  const Scratch scratch;
+  const auto judge =
+      command_judge({.command = {{"sh", "-c", script, scratch.path("printed")}}}, JudgeUse::streaming);
+  Contests groups;
+  judge->prepare(groups.question);
+  if (words.starts_with("more")) wait_until([&] { return fs::exists(scratch.path("printed")); });
+  CHECK_THAT(groups.failure_of(*judge), ContainsSubstring(words));
 }
 
 TEST_CASE("what a command has started ends with it") {
@@ -211,10 +247,10 @@ TEST_CASE("a judge's setting is read back as it was written, and never holds a k
            {"{url: 'http://127.0.0.1/v1', model: m, api_key: sk-secret}", "PREFOPT_JUDGE_KEY"},
            {"{url: 'http://127.0.0.1/v1'}", "name of its `model`"},
            {"http://127.0.0.1/v1", "{url: URL, model: NAME}"},
-           {"{command: python3 judge.py}", "such as [python3, judge.py]"},
+           {"{command: python3 judge.py}", "such as [python3, program.py]"},
            {"{command: []}", "name a program"},
            {"{command: [a], criteria: b}", "no effect"},
-           {"{model: m}", "without a map"}})
+           {"{weight: 2}", "needs one of"}})
     CHECK_THAT(refusal([&] { load(bad.first); }),
                ContainsSubstring(bad.second) && !ContainsSubstring("sk-secret"));
 }

@@ -10,6 +10,12 @@ inline std::string script_judge(const Scratch& scratch, const std::string& scrip
   return Json{{"command", {"sh", scratch.write(name, "here=$(dirname \"$0\")\n" + script + "\n")}}}.dump();
 }
 
+/// The start of a script that passes the trial on one answer. What follows it gets only real answers.
+inline constexpr const char* kPassesTrial =
+    R"(lines=$(cat); case $lines in *'"answer":"Yes."}') echo 0; exit ;; esac
+printf '%s\n' "$lines" > "$here/lines.$$"; exec < "$here/lines.$$"
+)";
+
 /// Scores an answer by its count of the letter e.
 inline constexpr const char* kCountsE =
     R"(LC_ALL=C sed 's/.*"answer"://; s/[^e]//g' | awk '{ print length($0) }')";

@@ -182,6 +182,17 @@ bool only_resembles(const RowShape& shape, const RowCells& cells, const Columns&
          });
 }
 
+/// Whether a cell beside a prompt is for a judge to read: a list, an object or a truth value that is no
+/// message.
+bool is_right_answer(const Json& value, const RowShape& shape, const RowCells& cells,
+                     const RowOptions& options) {
+  const Json& first = value.is_array() && !value.empty() ? value[0] : value;
+  return (value.is_structured() || value.is_boolean()) && !first.contains("role") &&
+         !first.contains("from") && shape.style == Style::any && shape.rewrite == nullptr &&
+         !shape.columns.contains(Role::prompt) &&
+         !cells_of(Role::prompt, shape, cells, options.columns).empty();
+}
+
 /// Whether a row has what a shape needs. With `skips_empty`, answers that are all empty count as absent.
 bool has_shape(const RowShape& shape, const RowCells& cells, const RowOptions& options, bool skips_empty) {
   const Needs needs = options.needs;
@@ -201,6 +212,9 @@ bool has_shape(const RowShape& shape, const RowCells& cells, const RowOptions& o
     }
     has_text |= holds_answers(role) && !is_blank(*found[0].value);
     if (!suits(role, found[0], shape, cells, options)) return false;
+    if (needs == Needs::prompt_only && holds_answers(role) &&
+        is_right_answer(*found[0].value, shape, cells, options))
+      return false;
   }
   return has_text && !only_resembles(shape, cells, options.columns);
 }

@@ -3,7 +3,6 @@
 #include "base/console/progress.h"
 #include "base/console/stop.h"
 #include "base/text/unicode.h"
-#include "config/options/online_types.h"
 #include "data/batch/sampler.h"
 #include "data/encode/conversion.h"
 #include "data/rows/messages.h"
@@ -114,16 +113,8 @@ class RewardJudge final : public Judge {
 }  // namespace
 
 JudgeList open_judges(std::span<const JudgeConfig> configs, const TrainingConfig& hardware, JudgeUse use) {
-  const std::vector<std::string> names = judge_names(configs);
-  std::vector<JudgeList::Member> members;
-  for (const JudgeConfig& config : configs) {
-    members.push_back({config.check     ? checker_judge(config)
-                       : config.command ? command_judge(config, use)
-                       : config.url ? endpoint_judge(config, use)
-                                    : std::make_unique<RewardJudge>(config.model.value_or(""), hardware, use),
-                       names[members.size()], config.weight.value_or(1), config.can_pass()});
-  }
-  return JudgeList(std::move(members));
+  return {configs, use,
+          [&](const std::string& name) { return std::make_unique<RewardJudge>(name, hardware, use); }};
 }
 
 }  // namespace prefopt

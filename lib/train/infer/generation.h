@@ -55,8 +55,7 @@ struct Generator {
   int64_t batch_size = default_batch_size(decoder.backend().on_gpu());
   /// Whether the tokens that all the prompts start with, such as a system prompt, run once. By default they
   /// do where that changes no bit of an answer.
-  bool shares_common_prefix =
-      decoder.backend().kernels == ops::Kernels::cpu && decoder.backend().type() == at::kFloat;
+  bool shares_common_prefix = decoder.decodes_any_cut_alike();
 };
 
 }  // namespace prefopt

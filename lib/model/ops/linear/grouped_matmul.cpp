@@ -69,7 +69,8 @@ void for_experts(Kernels kernels, const at::Tensor& x, const Routing& routing, i
   for (; small != groups.end() && (!runs_parallel || 2 * small->count * at::get_num_threads() > x.size(0));
        ++small)
     body(*small);
-  cpu::for_each_dynamic(groups.end() - small, [&](int64_t index) { body(small[index]); });
+  cpu::for_each_dynamic(groups.end() - small,
+                        BatchInvariance::inherited_by([&](int64_t index) { body(small[index]); }));
 }
 
 void grouped_matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& x,

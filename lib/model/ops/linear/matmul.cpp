@@ -3,6 +3,7 @@
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/randn.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 
@@ -74,6 +75,14 @@ BatchInvariance::BatchInvariance() : outer_(std::exchange(is_batch_invariant, tr
   gpu::forbid_split_k(true);
 }
 BatchInvariance::~BatchInvariance() { gpu::forbid_split_k(is_batch_invariant = outer_); }
+
+std::function<void(int64_t)> BatchInvariance::inherited_by(std::function<void(int64_t)> task) {
+  return [task = std::move(task), is_wanted = is_batch_invariant](int64_t index) {
+    const bool own = std::exchange(is_batch_invariant, is_wanted);
+    const auto restore = c10::make_scope_exit([own] { is_batch_invariant = own; });
+    task(index);
+  };
+}
 
 void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                  bool accumulate, double scale) {

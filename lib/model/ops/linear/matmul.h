@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
+
 #include "model/ops/kernels.h"
 
 namespace prefopt::ops {
@@ -20,6 +22,9 @@ class BatchInvariance {
   BatchInvariance(const BatchInvariance&) = delete;
   BatchInvariance& operator=(const BatchInvariance&) = delete;
   ~BatchInvariance();
+
+  /// Wraps a task of a parallel loop, so that its GEMMs are invariant on any thread if they are on this one.
+  static std::function<void(int64_t)> inherited_by(std::function<void(int64_t)> task);
 
  private:
   bool outer_;
