@@ -33,6 +33,8 @@ void add_sampling_flags(CLI::App& command, PromptsEvaluation& request) {
       .add_option("--judge", request.judge,
                   "Sample a model's answers to --prompts, and score them as online.judge does")
       ->type_name("JUDGE");
+  command.add_option("--answers", request.answers_file, "Also write a line of JSON for each judged answer")
+      ->type_name("FILE");
   for (const auto& [flag, key] :
        {std::pair{"--tools", "online.tools"}, {"--max-turns", "online.max_turns"}}) {
     command.add_option_function<std::string>(
@@ -76,7 +78,7 @@ void add_eval_command(CLI::App& app) {
   command.add_flag("--json", arguments->json, "Print one JSON object");
   const auto first_sampling_flag = std::ssize(command.get_options());
   add_sampling_flags(command, arguments->sampling);
-  CLI::Option* judge = command.get_option("--judge")->excludes("--model", "--pairs", "OVERRIDES");
+  CLI::Option* judge = command.get_option("--judge")->excludes("--model", "--pairs");
   const std::vector<CLI::Option*> flags = command.get_options();
   for (CLI::Option* flag : std::span(flags).subspan(first_sampling_flag)) {
     if (flag != judge && flag->get_name() != "--base") flag->needs(judge);
@@ -84,6 +86,10 @@ void add_eval_command(CLI::App& app) {
   command.callback([arguments, &command] {
     PromptsEvaluation& sampling = arguments->sampling;
     sampling.model = arguments->config.path;
+    sampling.names_tools = command.count("--tools") > 0;
+    if (const auto& overrides = arguments->config.overrides; sampling.judge && !overrides.empty())
+      throw InputError("with --judge, eval takes one model and no config keys; remove \"{}\"",
+                       excerpt(overrides[0]));
     if (sampling.samples > 1 && command.count("--temperature") == 0) sampling.sampling.temperature = 1;
     arguments->request.base = sampling.base;
     const Json answer =

@@ -31,7 +31,7 @@ void add_report_command(CLI::App& app) {
     const std::vector<RunRecord> runs = read_runs(folders);
     const std::string out =
         stated.value_or(fs::path(folders.size() == 1 ? folders[0] : "") / run_files::kReport);
-    const bool quotes_rows = runs.size() == 1 && runs[0].summary.answers;
+    const bool quotes_rows = runs.size() == 1 && (runs[0].summary.answers || runs[0].summary.episodes);
     OutputFile(out, kPageSignature)
         .write(at_place(fmt::format("the files of {}", fmt::join(folders, ", ")),
                         [&] { return report_page(runs); }),

@@ -166,13 +166,16 @@ class UnjudgedAnswers {
 };
 
 /// Fills the comparison's scores as far as the judge gets. Returns why it failed, or an empty string.
-std::string judge_pairs(JudgeList& judge, int64_t samples, Comparison& comparison) {
+std::string judge_pairs(JudgeList& judge, const ModelPair& models, int64_t samples, Comparison& comparison) {
   std::vector<AnswerGroup> groups;
   for (const Generation& own : comparison.sides[0].answers) {
     const size_t pair = groups.size();
     AnswerGroup& group = groups.emplace_back(AnswerGroup{&comparison.prompts[pair / samples], {}});
     group.add(own);
     group.add(comparison.sides[1].answers[pair]);
+    for (size_t side = 0; const PromptedModel* model : models)
+      group.contexts[side++].starts_in_reasoning =
+          opens_reasoning(model->prompts[pair / samples], model->tokenizer);
   }
   // A judge's program is in a process group of its own, and must not outlive a Ctrl-C.
   defer_stop_signals();
@@ -203,9 +206,13 @@ void compare(const CompareRequest& request, std::ostream& out) {
   std::optional<OutputFile> answers_file;
   if (request.answers_file) answers_file.emplace(*request.answers_file, kAnswersSignature);
   const PromptedModel a(request.models[0], request, prompts), b(request.models[1], request, prompts);
+  for (const PromptedModel* prompted : {&a, &b}) {
+    if (was_trained_with_tools(prompted->saved))
+      warn(fmt::format(
+          "{} was trained with tools, and answers without them here; `prefopt eval` takes --tools",
+          prompted->name));
+  }
   const ops::Backend backend = request.start_backend(a.saved, b.saved);
-  for (size_t index = 0; PromptRow& prompt : prompts)
-    prompt.opens_reasoning = opens_reasoning(b.prompts[index++], b.tokenizer);
   const std::vector<JudgeConfig> stated_judge = parse_judges(request.judge);
   std::optional<JudgeList> judge;
   if (request.judge) judge = prepare_judges(stated_judge, request.hardware, JudgeUse::in_bulk, prompts);
@@ -217,7 +224,7 @@ void compare(const CompareRequest& request, std::ostream& out) {
   const UnjudgedAnswers unjudged({&a, &b}, request, backend);
   if (!unjudged.restore(comparison)) decode_both({&a, &b}, request, backend, comparison);
   const bool is_kept = judge && unjudged.keep(comparison);
-  const std::string failure = judge ? judge_pairs(*judge, request.samples, comparison) : "";
+  const std::string failure = judge ? judge_pairs(*judge, {&a, &b}, request.samples, comparison) : "";
   page.write_and_keep_earlier(comparison.page());
   if (answers_file) answers_file->write_and_keep_earlier(comparison.lines());
   const std::string kept =

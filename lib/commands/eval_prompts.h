@@ -12,6 +12,8 @@ struct PromptsEvaluation : DecodingRequest {
   std::string model;
   std::optional<std::string> judge;
   Config online = default_config();  ///< only `online.tools` and `online.max_turns` are used
+  bool names_tools = false;          ///< whether `--tools` is given, even as null
+  std::optional<std::string> answers_file;
 };
 
 /// Samples and judges the model's answers. Returns its name, its reward, its pass rate and pass@k.

@@ -7,6 +7,7 @@
 #include "config/options/config_file.h"
 #include "data/encode/conversations.h"
 #include "data/rows/messages.h"
+#include "report/run_files.h"
 #include "run/inputs/open_judge.h"
 #include "saved/saved_model.h"
 
@@ -41,6 +42,11 @@ void leave_out_trained(std::vector<PromptRow>& prompts, std::span<const std::str
   if (count > 0) notice(fmt::format("{} of the prompts were trained on, and are left out", count));
 }
 
+bool was_trained_with_tools(const SavedModel& saved) {
+  const auto run = run_folder_of(expand_home(saved.source));
+  return run && load_config(*run / run_files::kConfig).online.tools;
+}
+
 std::vector<JudgeConfig> parse_judges(const std::optional<std::string>& flag) {
   if (!flag) return {};
   return at_place("--judge", [&, &text = *flag] {
@@ -61,6 +67,9 @@ JudgeList prepare_judges(std::span<const JudgeConfig> judges, const TrainingConf
                          std::span<const PromptRow> prompts) {
   return at_place("--judge", [&] {
     JudgeList list = open_judges(judges, hardware, use);
+    for (const PromptRow& prompt : prompts)
+      at_place(prompt.place.empty() ? excerpt(prompt.last_message_text()) : prompt.place,
+               [&] { list.check_row(prompt); });
     list.prepare(pointers_to(prompts));
     return list;
   });

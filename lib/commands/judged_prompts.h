@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "judge/judge_list.h"
+#include "saved/saved_model.h"
 
 namespace prefopt {
 
@@ -16,6 +17,9 @@ std::vector<PromptRow> distinct_prompts(std::vector<PromptRow> prompts);
 
 /// Removes the prompts that any of these models was trained on.
 void leave_out_trained(std::vector<PromptRow>& prompts, std::span<const std::string> models);
+
+/// Whether a model is in the folder of a run that had `online.tools`.
+bool was_trained_with_tools(const SavedModel& saved);
 
 /// Parses `--judge`, which takes what `online.judge` takes. Returns no judges if it is absent.
 std::vector<JudgeConfig> parse_judges(const std::optional<std::string>& flag);

@@ -45,6 +45,19 @@ bool has_think_format(std::string_view text, bool starts_in_reasoning) {
          text.find(kStartOfReasoning, starts_in_reasoning ? 0 : 1) == std::string_view::npos;
 }
 
+void require_options_in_prompt(const PromptRow& prompt) {
+  const RowCells cells(prompt.columns, false);
+  for (const char* column : {"choices.text", "choices", "options", "A", "option_a", "opa"}) {
+    const auto options = cells.find(column);
+    if (!options) continue;
+    if (holds(prompt.row, *options->value)) return;
+    throw InputError(
+        "the options in the column \"{}\" are not in the prompt, so the model could only guess; write them "
+        "into it, with their letters",
+        options->column);
+  }
+}
+
 class Checker final : public Judge {
  public:
   explicit Checker(const JudgeConfig& config) : check_(config.check.value_or(CheckKind::exact)) {
@@ -59,25 +72,19 @@ class Checker final : public Judge {
   [[nodiscard]] bool applies_to(const PromptRow& prompt) const override {
     const Json right = right_answer(prompt);
     if (right.is_null()) return columns_.empty();
+    if (check_ == CheckKind::choice) require_options_in_prompt(prompt);
     for (const std::string& text : right_texts(right)) {
-      const char* const needed = check_ == CheckKind::number && !only_number(result_of(text)) ? "one number"
-                                 : check_ == CheckKind::choice && !picked_letter(result_of(text))
-                                     ? "an option's letter"
-                                     : nullptr;
-      if (needed != nullptr)
+      const std::string shown = excerpt(result_of(text));
+      if (check_ == CheckKind::number && !only_number(result_of(text)))
         throw InputError(
-            "the right answer \"{}\" is not {}; mend or remove the row, name another `column`, or use "
-            "`check: exact`",
-            excerpt(result_of(text)), needed);
-    }
-    for (const char* column : {"choices", "options"}) {
-      const Json& options = member(prompt.columns, column);
-      if (check_ == CheckKind::choice &&
-          !holds(prompt.row, options.contains("text") ? options["text"] : options))
+            "the right answer \"{}\" is not one number; mend the row, name another `column`, or use `check: "
+            "exact`",
+            shown);
+      if (check_ == CheckKind::choice && !picked_letter(result_of(text)))
         throw InputError(
-            "the options in the column \"{}\" are not in the prompt, so the model could only guess; write "
-            "them into it, with their letters",
-            column);
+            "the right answer \"{}\" is not an option's letter, from A to J; mend the row, or name another "
+            "`column`",
+            shown);
     }
     if (check_ == CheckKind::json && right.is_string() && !json_in(json_as_text(right)))
       throw InputError(
@@ -110,7 +117,7 @@ class Checker final : public Judge {
     constexpr int64_t kMostSteps = 50'000'000;
     try {
       const WorkBudget budget("the checker", kMostSteps);
-      return passes(group.answers[index], group.prompt->opens_reasoning,
+      return passes(group.answers[index], group.starts_in_reasoning(index),
                     group.context(index).finish == Finish::stop, right);
     } catch (const InputError&) {
       return false;
@@ -136,11 +143,11 @@ class Checker final : public Judge {
     if (check_ == CheckKind::choice)
       return picked_letter(result_of(reply)) == picked_letter(result_of(right));
     if (check_ == CheckKind::exact) return result_of(reply) == result_of(right);
-    constexpr long double kRounding = 1e-15L;
+
     const auto marked = marked_result(reply);
-    const auto given = marked ? only_number(*marked) : last_number_in(reply),
+    const auto given = marked ? only_number(*marked) : stated_number(reply),
                wanted = only_number(result_of(right));
-    return given && wanted && std::abs(*given - *wanted) <= kRounding * std::abs(*wanted);
+    return given && given == wanted;
   }
 
   CheckKind check_;

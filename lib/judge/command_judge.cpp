@@ -8,6 +8,9 @@
 namespace prefopt {
 namespace {
 
+/// The variable that makes Python pass each score on at once.
+constexpr const char* kUnbuffered = "PYTHONUNBUFFERED=1";
+
 /// Parses the scores in a program's output, which arrives in pieces.
 class PrintedScores {
  public:
@@ -53,12 +56,12 @@ class PrintedScores {
 std::string line_for(const AnswerGroup& group, size_t index) {
   const PromptRow& prompt = *group.prompt;
   const std::string& answer = group.answers[index];
-  const auto [finish, earlier_turns] = group.context(index);
-  const auto [reasoning, reply] = split_reasoning(answer, prompt.opens_reasoning);
+  const AnswerGroup::Context context = group.context(index);
+  const auto [reasoning, reply] = split_reasoning(answer, group.starts_in_reasoning(index));
   Json messages = prompt.row.form == Row::Form::messages
                       ? prompt.row.prompt
                       : Json::array({make_message("user", prompt.row.prompt)});
-  messages.insert(messages.end(), earlier_turns.begin(), earlier_turns.end());
+  messages.insert(messages.end(), context.earlier_turns.begin(), context.earlier_turns.end());
   messages.push_back(make_message("assistant", reply));
   if (!reasoning.empty()) messages.back()["reasoning_content"] = reasoning;
 
@@ -66,7 +69,7 @@ std::string line_for(const AnswerGroup& group, size_t index) {
   if (!prompt.columns.empty()) line["columns"] = prompt.columns;
   line["messages"] = std::move(messages);
   line["reasoning"] = reasoning;
-  line["finish_reason"] = format_as(finish);
+  line["finish_reason"] = format_as(context.finish);
   line["answer"] = answer;  // The answer comes last, so that a script can cut it out with sed.
   return dump_json(line) + "\n";
 }
@@ -118,9 +121,9 @@ class CommandJudge final : public Judge {
  private:
   /// Starts the program and tries it on a line. Keeps it and returns true if it answers with its input open.
   bool start_for_good(std::string_view line) {
-    constexpr double kPromptSeconds = 0.25;
-    for (double patience = 1, tries = 0; tries < 2; ++tries) {
-      Subprocess& program = alive_.emplace(command_);
+    double patience = 1;
+    for (int tries = 0; tries < 2; ++tries) {
+      Subprocess& program = alive_.emplace(command_, std::vector<std::string>{kUnbuffered});
       program.send(line);
       PrintedScores printed(name_, 1);
       Stopwatch silent;
@@ -134,8 +137,7 @@ class CommandJudge final : public Judge {
       read_until(program, printed, [&] { return printed.is_whole(); });
       const double delay = since_end.seconds();
       finish(program, printed);
-      // A score that follows the input's end at once was waiting for it. A later one may only be slow.
-      if (delay < kPromptSeconds) break;
+      // The program may have been waiting for the end of its input, or may only be slow.
       patience = 2 * (patience + delay);
     }
     alive_.reset();
@@ -145,7 +147,7 @@ class CommandJudge final : public Judge {
   // The next two return `count` scores, or none if the run is asked to stop.
 
   [[nodiscard]] std::vector<double> run_once(std::string_view input, size_t count) const {
-    Subprocess program(command_);
+    Subprocess program(command_, {kUnbuffered});
     program.send(input);
     program.close_input();
     PrintedScores printed(name_, count);

@@ -9,6 +9,7 @@
 #include "base/parallel.h"
 #include "base/text/unicode.h"
 #include "config/options/online_types.h"
+#include "data/dataset/prompts.h"
 #include "data/hub/http.h"
 #include "data/rows/messages.h"
 #include "judge/judge.h"
@@ -91,11 +92,10 @@ class EndpointJudge final : public Judge {
   [[nodiscard]] bool is_relative() const override { return true; }
   [[nodiscard]] bool overlaps_sampling() const override { return true; }
 
-  void prepare(const PromptRow& example) override {
+  void prepare(const PromptRow& /*example*/) override {
     try {
-      static_cast<void>(ask(example, kTrialAnswer, "No."));
-    } catch (const NoVerdict&) {
-      return;  // The server works, and may decline a few prompts.
+      // The question is harmless, since a server may decline a few of the real ones.
+      static_cast<void>(ask({make_prompt("Is ice cold?", PromptForm::chat)}, kTrialAnswer, "No."));
     } catch (const Abandoned&) {
       return;
     }

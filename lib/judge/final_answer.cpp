@@ -1,8 +1,12 @@
 #include "judge/final_answer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <cstdlib>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,25 +43,60 @@ std::optional<std::string_view> last_boxed(std::string_view text) {
   return std::nullopt;
 }
 
-std::vector<long double> numbers_in(std::string_view text) {
+/// The value of one match of numbers_in(), in which a fraction is spelled `a/b`.
+long double value_of(std::string_view match) {
+  std::string spelled(match);
+  std::erase_if(spelled, [](char c) { return c == ',' || c == '$' || c == '\\'; });
+  char* rest = nullptr;
+  const long double first = std::strtold(spelled.c_str(), &rest);
+  const char mark = *rest;
+  if (mark == '\0') return first;
+  const long double second = std::strtold(rest + 1, &rest);
+  if (mark == ':') return second == 0 ? first : NAN;  // a time of day
+  if (mark == '/') return first / second;
+  const long double denominator = std::strtold(rest + 1, nullptr);  // a mixed number
+  return (first * denominator + std::copysign(second, first)) / denominator;
+}
+
+/// Replaces each match of `pattern` by what `replacement` makes of it.
+std::string rewritten(std::string_view text, const Pattern& pattern, const auto& replacement) {
+  std::string result;
+  for (const auto& [part, matched] : pattern.cut(text))
+    result += matched ? replacement(part) : std::string(part);
+  return result;
+}
+
+/// Spells LaTeX's fractions as `a/b` and separators of thousands as commas, and drops the powers of units.
+std::string with_plain_numbers(std::string_view text) {
+  static const Pattern fraction =
+      Pattern::regex(R"((?:[0-9]+ ?)?\\[dt]?frac ?(?:\{-?[0-9.]+\}|[0-9])(?:\{[0-9.]+\}|[0-9]))");
+  static const Pattern term = Pattern::regex(R"(\{-?[0-9.]+\}|[0-9])");
+  static const Pattern unit_power = Pattern::regex(R"((?<=[a-w}])\^\{?[23]\}?|\^\{?\\circ\}?)");
+  static const Pattern separator =
+      Pattern::regex(R"((?<=[0-9])(?:[ \x{A0}\x{2009}\x{202F}]|\{,\}|,\\!|\\,)(?=[0-9]{3}(?![0-9/-])))");
+  const std::string plain = rewritten(replace_all(text, "−", "-"), fraction, [](std::string_view match) {
+    const size_t command = match.find('\\');
+    const std::vector<std::string_view> terms = matches_of(term, match.substr(command));
+    std::string spelled =
+        fmt::format("{}{}{}/{}", trim(match.substr(0, command)), command > 0 ? " " : "", terms[0], terms[1]);
+    std::erase_if(spelled, [](char c) { return c == '{' || c == '}'; });
+    return spelled;
+  });
+  return rewritten(rewritten(plain, unit_power, [](std::string_view) { return std::string(); }), separator,
+                   [](std::string_view) { return std::string(","); });
+}
+
+std::vector<long double> numbers_in(std::string_view plain) {
   // A dash after a word or a bracket is a hyphen or a subtraction.
   static const Pattern number = Pattern::regex(
-      R"((?:(?<![\w)])-(?:\\?\$)?)?(?:\\[dt]?frac\{-?[0-9.]+\}\{[0-9.]+\}|)"
-      R"((?:(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)(?:[eE][-+]?[0-9]+|/[0-9]+)?))");
-  std::string plain(text);
-  for (const auto& [from, to] :
-       {std::pair{"−", "-"}, {"\u202F", ","}, {"\u2009", ","}, {"{,}", ","}, {",\\!", ","}, {"\\,", ","}})
-    plain = replace_all(plain, from, to);
+      R"((?:(?<![\w)])-(?:\\?\$)?)?(?:[0-9]+ [0-9]+/[0-9]+|[0-9]{1,2}:[0-9]{2}(?![0-9])|)"
+      R"((?:(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)(?:[eE][-+]?[0-9]+|/[0-9]+(?:\.[0-9]+)?)?))");
   std::vector<long double> numbers;
-  for (const std::string_view match : matches_of(number, plain)) {
-    std::string spelled = replace_all(match, "}{", "/");
-    std::erase_if(spelled, [](char c) { return std::string_view("0123456789.+-eE/").find(c) == kNowhere; });
-    char* rest = nullptr;
-    const long double value = std::strtold(spelled.c_str() + (spelled.starts_with("--") ? 2 : 0), &rest);
-    numbers.push_back(*rest == '/' ? value / std::strtold(rest + 1, nullptr) : value);
-  }
+  for (const std::string_view match : matches_of(number, plain)) numbers.push_back(value_of(match));
   return numbers;
 }
+
+std::string_view after_last_equals(std::string_view text) { return text.substr(text.rfind('=') + 1); }
 
 }  // namespace
 
@@ -73,34 +112,50 @@ std::optional<std::string_view> marked_result(std::string_view text) {
 }
 
 std::optional<long double> only_number(std::string_view text) {
-  static const Pattern symbol = Pattern::regex(R"(\\(?:sqrt|pi|log|ln|sin|cos|tan|infty|pm)(?![a-z])|[√π±])");
-  const std::vector<long double> numbers = numbers_in(text);
-  return numbers.size() == 1 && !symbol.occurs_in(text) ? std::optional(numbers[0]) : std::nullopt;
+  static const Pattern algebra = Pattern::regex(
+      R"(\\(?:[dt]?frac|sqrt|pi|log|ln|sin|cos|tan|infty|pm|[lg]eq?)(?![a-z])|[√π±<>^]|\b[a-z]\s*[-+*/]\s*[0-9]|[0-9]\s*[-+*/]\s*[a-z]\b|[0-9][abinxyz]\b)");
+  constexpr long double kLargestExact = 1e19L;
+  const std::string plain = with_plain_numbers(after_last_equals(text));
+  const std::vector<long double> numbers = numbers_in(plain);
+  return numbers.size() == 1 && std::abs(numbers[0]) < kLargestExact && !algebra.occurs_in(plain)
+             ? std::optional(numbers[0])
+             : std::nullopt;
 }
 
-std::optional<long double> last_number_in(std::string_view text) {
-  // Chat models put their result in bold, and often repeat a number of the question after it.
+std::optional<long double> stated_number(std::string_view text) {
+  static const Pattern statement =
+      Pattern::regex(R"((?i:answer)[\s*]*(?:is\b[\s*]*:?|:)[\s*]*(?:[^\n(.]|\.(?!\s))*)");
   static const Pattern bold = Pattern::regex(R"(\*\*(?!(?i:step))[^*]*[^*:]\*\*(?!:))");
-  const std::string_view whole = trim(text);
+  const std::string plain = with_plain_numbers(text);
+  const std::vector<std::string_view> statements = matches_of(statement, plain);
+  if (const auto stated = numbers_in(after_last_equals(statements.empty() ? "" : statements.back()));
+      !stated.empty())
+    return stated[0];
+
+  // Chat models put their result in bold, and often repeat a number of the question after it.
+  const std::string_view start =
+      std::string_view(plain).substr(0, plain.find('\n', plain.find_last_of("0123456789")));
+  const std::string_view last_line = start.substr(start.rfind('\n') + 1);
   std::vector<long double> numbers;
-  for (const std::string_view part : matches_of(bold, whole.substr(whole.rfind('\n') + 1)))
+  for (const std::string_view part : matches_of(bold, last_line))
     std::ranges::copy(numbers_in(part), std::back_inserter(numbers));
-  if (numbers.empty()) numbers = numbers_in(text);
+  if (numbers.empty()) numbers = numbers_in(last_line);
   return numbers.empty() ? std::nullopt : std::optional(numbers.back());
 }
 
 std::optional<char> picked_letter(std::string_view text) {
-  // A letter that goes on as "A or B", or as the sentence "A dog is…", picks nothing.
+  // A letter that goes on as "A or B", or as the sentence "A dog is…", is not stated as the answer.
   static const Pattern stated = Pattern::regex(
-      R"((?i:answer|option|choice)[\s*]*(?:(?i:is)[\s*]*:?|:)[\s*]*(?:(?i:option) )?\(?[A-Z](?=[.):,*]|\s*$| (?:because|since|as)\b)(?![)*]*(?:,| or| and)\s*\(?[A-Z]\b))");
-  static const Pattern leading = Pattern::regex(
-      R"(\A[\s*]*\(?(?:[A-Z](?=[.):*]|\s*$)(?![)*]*(?:,| or| and)\s*\(?[A-Z]\b)|[a-z](?=[.)]?\s*\z)))");
-  static const Pattern listed = Pattern::regex(R"(\n[\s*]*\(?[A-Z](?:[.):]|$))");
-  std::vector<std::string_view> matches = matches_of(stated, text);
-  // A text that lists several options has not picked its first.
-  if (matches.empty() && !listed.occurs_in(trim(text))) matches = matches_of(leading, text);
-  return matches.empty() ? std::nullopt
-                         : std::optional(static_cast<char>(std::toupper(matches.back().back())));
+      R"((?i:answer|option|choice)[\s*]*(?:(?i:is)[\s*]*:?|:)[\s*]*(?:(?i:option) )?\(?[A-J](?=[.):,*]|\s*$| (?:because|since|as)\b)(?![)*]*(?:,| or| and)\s*\(?[A-J]\b))");
+  // A and I are also words, unless a mark or a verb follows them.
+  static const Pattern named = Pattern::regex(
+      R"((?<![\w°'’-])(?:[B-HJ](?![\w'’-])|[AI](?=[.):,*]|\s*$| (?:is|or|and)\b))|\A[\s(]*[a-j](?=[.)]?\s*\z))");
+  if (const std::vector<std::string_view> statements = matches_of(stated, text); !statements.empty())
+    return statements.back().back();
+  std::set<char> letters;
+  for (const std::string_view match : matches_of(named, text))
+    letters.insert(static_cast<char>(std::toupper(match.back())));
+  return letters.size() == 1 ? std::optional(*letters.begin()) : std::nullopt;
 }
 
 }  // namespace prefopt

@@ -11,13 +11,16 @@ namespace prefopt {
 /// last line that starts with `####`.
 std::optional<std::string_view> marked_result(std::string_view text);
 
-/// The only number in a text, or nothing if it has none, several, or a root or the like.
-std::optional<long double> only_number(std::string_view text);
-/// The last number in bold on a text's last line, or else the text's last number. A number may have a sign,
-/// separators of thousands or an exponent, or be a fraction.
-std::optional<long double> last_number_in(std::string_view text);
+// A number may have a sign, separators of thousands or an exponent, or be a fraction or a mixed number.
 
-/// The capital letter that a text picks: the text itself, as in "(B)" or "B. Paris", or after "answer is".
+/// The only number after a text's last `=`. Nothing if there is none, several, any algebra, or over 19
+/// digits.
+std::optional<long double> only_number(std::string_view text);
+/// The number that follows the last "answer is" or "answer:". Without that, it is the last number of the
+/// text, or the last one in bold on that number's line.
+std::optional<long double> stated_number(std::string_view text);
+
+/// The letter from A to J that follows the last "answer is", or else the only one that the text names.
 std::optional<char> picked_letter(std::string_view text);
 
 }  // namespace prefopt

@@ -15,6 +15,8 @@ struct AnswerGroup {
   struct Context {
     Finish finish = Finish::stop;
     Json earlier_turns = Json::array();  ///< the tool calls and results before the answer, as messages
+    std::optional<bool>
+        starts_in_reasoning{};  ///< overrides PromptRow::opens_reasoning, for another model's answer
   };
 
   void add(const Generation& made) {
@@ -23,6 +25,9 @@ struct AnswerGroup {
   }
   [[nodiscard]] Context context(size_t answer) const {
     return contexts.empty() ? Context() : contexts[answer];
+  }
+  [[nodiscard]] bool starts_in_reasoning(size_t answer) const {
+    return context(answer).starts_in_reasoning.value_or(prompt->opens_reasoning);
   }
 
   const PromptRow* prompt;

@@ -10,6 +10,16 @@
 
 namespace prefopt {
 
+namespace {
+
+std::string advise_on_column(const PromptRow& prompt) {
+  return fmt::format(
+      "add one, or name its column, as in {{check: number, column: NAME}}. The row's columns are: {}",
+      prompt.columns.empty() ? "none" : column_names(prompt.columns));
+}
+
+}  // namespace
+
 JudgeList::JudgeList(std::span<const JudgeConfig> configs, JudgeUse use,
                      const RewardModelOpener& open_reward_model) {
   const std::vector<std::string> names = judge_names(configs);
@@ -18,37 +28,29 @@ JudgeList::JudgeList(std::span<const JudgeConfig> configs, JudgeUse use,
                         : config.command ? command_judge(config, use)
                         : config.url     ? endpoint_judge(config, use)
                                          : open_reward_model(config.model.value_or("")),
-                        names[members_.size()], config.weight.value_or(1), config.can_pass()});
+                        names[members_.size()], config.weight.value_or(1), config.can_pass(),
+                        config.check.has_value()});
   }
 }
 
-void JudgeList::prepare(std::span<const PromptRow* const> prompts) {
-  constexpr std::string_view kAdvice =
-      "name the column of right answers, as in {check: number, column: NAME}";
-  std::vector<const PromptRow*> examples(members_.size());
-  const PromptRow* unscored = nullptr;
-  const auto place_of = [](const PromptRow& prompt) {
-    return prompt.place.empty() ? fmt::format("the prompt \"{}\"", excerpt(prompt.last_message_text()))
-                                : prompt.place;
+void JudgeList::check_row(const PromptRow& prompt) const {
+  const auto scores = [&](const Member& member) {
+    return member.judge->applies_to(prompt) && member.weight != 0;
   };
-  for (const PromptRow* prompt : prompts) {
-    bool is_scored = false;
-    for (size_t index = 0; index < members_.size(); ++index) {
-      if (!at_place(place_of(*prompt), [&] { return members_[index].judge->applies_to(*prompt); })) continue;
-      is_scored |= members_[index].weight != 0;
-      if (examples[index] == nullptr) examples[index] = prompt;
-    }
-    if (!is_scored && unscored == nullptr) unscored = prompt;
+  if (std::ranges::count_if(members_, scores) == 0)
+    throw InputError("the row has no right answer for the judge; {}", advise_on_column(prompt));
+}
+
+void JudgeList::prepare(std::span<const PromptRow* const> prompts) {
+  std::vector<const PromptRow*> examples;
+  for (const Member& member : members_) {
+    const auto found = std::ranges::find_if(
+        prompts, [&](const PromptRow* prompt) { return member.judge->applies_to(*prompt); });
+    if (found == prompts.end())
+      throw InputError("no row has a right answer for the judge \"{}\"; {}", member.name,
+                       advise_on_column(*prompts[0]));
+    examples.push_back(*found);
   }
-  if (const auto idle = std::ranges::find(examples, nullptr); idle != examples.end())
-    throw InputError(
-        "no row has a right answer for the judge \"{}\", and the first row's columns are: {}; {}",
-        members_[idle - examples.begin()].name,
-        prompts[0]->columns.empty() ? "none" : column_names(prompts[0]->columns), kAdvice);
-  if (unscored != nullptr)
-    throw InputError(
-        "{}: the row has no right answer, so no judge would score it; add one, or remove the row",
-        place_of(*unscored));
   try {
     for (size_t index = 0; const Member& member : members_) member.judge->prepare(*examples[index++]);
   } catch (const RunError& error) {
@@ -92,12 +94,13 @@ void JudgeList::score(std::span<AnswerGroup> groups, Subset subset, bool skips_r
 
 std::optional<bool> JudgeList::passes(const AnswerGroup& group, size_t answer) const {
   std::optional<bool> passes;
-  double heaviest = 0;
+  std::pair<double, bool> highest;
   for (const auto& [index, part] : group.parts) {
     const Member& member = members_[index];
-    if (part.empty() || !member.can_pass || member.weight <= 0 || member.weight < heaviest) continue;
-    passes = part[answer] >= 1 && (member.weight > heaviest || passes.value_or(true));
-    heaviest = member.weight;
+    const std::pair rank(member.weight, member.is_checker);
+    if (part.empty() || !member.can_pass || member.weight <= 0 || rank < highest) continue;
+    passes = part[answer] >= 1 && (rank > highest || passes.value_or(true));
+    highest = rank;
   }
   return passes;
 }

@@ -23,15 +23,16 @@ class JudgeList {
   /// Opens the judges. A reward model needs LibTorch, so the caller opens those.
   JudgeList(std::span<const JudgeConfig> configs, JudgeUse use, const RewardModelOpener& open_reward_model);
 
-  /// Refuses a malformed right answer, a row that no judge scores, and a judge that scores no row. Then tries
-  /// each judge on one answer. All failures are InputErrors.
+  /// Refuses a row whose right answer is malformed, or that no judge scores.
+  void check_row(const PromptRow& prompt) const;
+  /// Refuses a judge that scores no row, and tries each on one answer. All failures are InputErrors.
   void prepare(std::span<const PromptRow* const> prompts);
   /// Fills the groups' `parts`, and then the `scores` or the `refusal` of each group that has all of them. It
   /// fails and stops as Judge::score() does. With `skips_relative`, relative judges give no verdict.
   void score(std::span<AnswerGroup> groups, Subset subset = Subset::all, bool skips_relative = false);
 
   /// Whether an answer passes: the checkers and commands with the greatest weight all give it 1 or more.
-  /// Nothing if none of them has scored it.
+  /// At equal weight, checkers decide ahead of commands. Nothing if none of them has scored it.
   [[nodiscard]] std::optional<bool> passes(const AnswerGroup& group, size_t answer) const;
 
   [[nodiscard]] std::vector<std::string> names() const;
@@ -46,6 +47,7 @@ class JudgeList {
     std::string name;
     double weight;
     bool can_pass;
+    bool is_checker;
   };
 
   void take_part(size_t member, AnswerGroup& group) const;

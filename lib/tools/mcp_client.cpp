@@ -9,6 +9,7 @@
 #include "base/quantities.h"
 #include "base/stopwatch.h"
 #include "base/text/unicode.h"
+#include "config/options/online_types.h"
 #include "data/rows/messages.h"
 
 namespace prefopt {
@@ -43,7 +44,9 @@ void McpClient::start() {
   name_ = fmt::format("the tools' server ({})", command.at(0));
   for (std::string& word : command) word = expand_home(word);
   require_program("the server's program", command[0]);
-  server_.emplace(command);
+  // The model chooses what a tool does, and the result is stored, so the server gets none of prefopt's keys.
+  server_.emplace(command, std::vector<std::string>{kJudgeKeyVariable, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN",
+                                                    "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD"});
   output_.clear();
   searched_ = 0;
   skips_line_ = false;
@@ -66,10 +69,11 @@ std::optional<Json> McpClient::take_message() {
     const std::string line = output_.substr(0, end);
     output_.erase(0, end + 1);
     searched_ = 0;
-    // A line that is no message, such as a tool's own print, is passed over.
-    if (std::exchange(skips_line_, false) || !trim_start(line).starts_with('{')) continue;
+    // A tool's own print is passed over, even if it has no newline and so precedes a message.
+    const size_t start = std::min(line.find(R"({"jsonrpc")"), line.starts_with('{') ? 0 : line.size());
+    if (std::exchange(skips_line_, false) || start == line.size()) continue;
     try {
-      return parse_json(to_utf8(line));
+      return parse_json(to_utf8(line.substr(start)));
     } catch (const InputError&) {
       continue;
     }

@@ -61,8 +61,10 @@ ToolTemplate::ToolTemplate(const Tokenizer& tokenizer, const Tokens& stop_tokens
   const ParsedTurn turn{"", {{"probe_tool", {{"probe_key", "probe_value"}}}}};
   const std::vector<ToolResult> results{{kProbeResult}};
   if (!has(chat_.render(Json::array({make_message("user", "Go on.")}), true, variables), "probe_description"))
-    throw InputError("the model's chat template does not print tools, so the model would never see them; {}",
-                     kOtherTemplate);
+    throw InputError(
+        "the model's chat template does not print tools with their descriptions, so the model would never "
+        "see them; {}",
+        kOtherTemplate);
   form_ = form_in(chat_.render(conversation_of(turn, results), true, variables));
   static_cast<void>(encode(turn, results, variables));
 }

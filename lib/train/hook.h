@@ -9,6 +9,7 @@ namespace prefopt {
 struct StepReport {
   int64_t step = 0;  ///< from 1
   BatchView examples{};
+  BatchView trained{};  ///< those of `examples` that had a gradient, and so were run
   bool is_last = false;
   bool skipped = false;   ///< its loss or gradient was not finite, and the weights are as they were
   bool diverged = false;  ///< too many steps were skipped, so the run fails after this one

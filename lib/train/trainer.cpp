@@ -25,14 +25,14 @@ void Trainer::train(RunState& state, Hooks hooks) {
   const Policy policy{decoder_, collator(), group_, hooks};
   while (!state.has_stopped_early) {
     // 1. Pull a step. Every rank knows all of it, and the objective sees it whole before it is cut.
-    std::optional<Batch> examples = source_.next(policy, state);
+    const std::optional<Batch> examples = source_.next(policy, state);
     if (!examples) break;
     std::ranges::for_each(hooks, &Hook::before_step);
-    const Step step = begin(state.step + 1, std::move(*examples));
+    const Step step = begin(state.step + 1, *examples);
 
     const auto accumulate = [&] {
       // 2. Cut this rank's share of the step into micro-batches.
-      StepShare share = dp_sgd_ ? dp_sgd_->cut(step.examples, collator()) : cutter_.cut(step.examples);
+      StepShare share = dp_sgd_ ? dp_sgd_->cut(step.trained, collator()) : cutter_.cut(step.trained);
 
       // 3. Run each forward and backward. DP-SGD clips each privacy unit's gradient, and noises their sum.
       for (const MicroBatch& batch : share.batches) {

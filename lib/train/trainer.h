@@ -52,6 +52,7 @@ class Trainer {
   struct Step {
     int64_t number;
     Batch examples;
+    Batch trained;  ///< see Objective::with_gradient()
     double weight;  ///< the factor of each example's loss
     Stopwatch stopwatch{};
   };
@@ -59,7 +60,7 @@ class Trainer {
   // trainer.cpp has the algorithm, and trainer_support.cpp the details that it calls.
 
   /// A collective. Lets the objective prepare a step, and counts the step in any privacy ledger.
-  Step begin(int64_t number, Batch examples);
+  Step begin(int64_t number, const Batch& examples);
   /// Copies a micro-batch to the device, into its graph's buffers if its shape has a graph.
   StreamTensors load(const MicroBatch& batch, const Step& step);
   /// Calls `accumulate` to add this rank's term of the gradient, and `reduce` to sum the terms. If any rank

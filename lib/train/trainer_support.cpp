@@ -54,9 +54,9 @@ void Trainer::resume(const std::function<void(Optimizer&)>& read) {
   reducer_.all_gather_weights();
 }
 
-Trainer::Step Trainer::begin(int64_t number, Batch examples) {
+Trainer::Step Trainer::begin(int64_t number, const Batch& examples) {
   const double weight = dp_sgd_ ? 1 : ratio(1, objective_.divisor(examples));
-  Step step{number, objective_.with_gradient(std::move(examples)), weight};
+  Step step{number, examples, objective_.with_gradient(examples), weight};
   if (dp_sgd_) dp_sgd_->spend_budget();
   objective_.prepare(step.examples, [&](BatchView texts) {
     const HostMemoryCap cap(host_bytes_);
@@ -112,7 +112,7 @@ std::optional<StepReport> Trainer::gather_report(const Step& step, const std::op
                                                  double waited_seconds) {
   // The norm's copy is queued ahead of the metrics', so that the host waits for the device once.
   const at::Tensor norm = optimizer_.gradient_norm().to(at::kCPU, at::kDouble, true);
-  StepReport report{.step = step.number, .examples = step.examples};
+  StepReport report{.step = step.number, .examples = step.examples, .trained = step.trained};
   report.metrics = sums_.take();
   add_margin_of_thumbs(report.metrics);
   if (dp_sgd_) report.metrics = dp_sgd_->metrics(std::move(report.metrics), step.examples);

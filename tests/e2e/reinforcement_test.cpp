@@ -90,12 +90,13 @@ TEST_CASE(
 
 TEST_CASE("GRPO and RLOO raise the held-out reward, keep the best model, and report its episodes") {
   const Job job;
-  const Strings settings = grpo(job) +
-                           GENERATE(Strings{"training.learning_rate=0.01"},
-                                    Strings{"objective.algo=rloo", "lora.rank=8", "model.quantization=nf4",
-                                            "training.learning_rate=0.02"}) +
-                           Strings{"data.eval_fraction=0.4", "training.max_steps=100", "output.eval_steps=50",
-                                   "output.keep_best=eval_pass_rate", "online.samples=8"};
+  const Strings settings =
+      grpo(job) +
+      GENERATE(Strings{"training.learning_rate=0.01"},
+               Strings{"objective.algo=rloo", "lora.rank=8", "model.quantization=nf4",
+                       "lora.modules_to_save=[embed_tokens, lm_head]", "training.learning_rate=0.02"}) +
+      Strings{"data.eval_fraction=0.4", "training.max_steps=100", "output.eval_steps=50",
+              "output.keep_best=eval_pass_rate", "online.samples=8"};
   const std::string log = job.complete(settings);
   const Json summary = job.summary(), &last = summary["final_metrics"];
   CHECK(last["eval_pass_rate_low"] > summary["initial_metrics"]["eval_pass_rate"]);
@@ -105,7 +106,7 @@ TEST_CASE("GRPO and RLOO raise the held-out reward, keep the best model, and rep
                                                        ContainsSubstring("The worst") &&
                                                        ContainsSubstring("Entropy"));
   const Outcome again = run_prefopt({"eval", job.folder, "--json"});
-  CHECK(parse_json(again.out)["eval_reward"] == last["eval_reward"]);
+  CHECK(parse_json(again.out)["eval_reward"] == summary["best"]["metrics"]["eval_reward"]);
 }
 
 TEST_CASE("how a GRPO step is cut, and over how many ranks, changes only its speed") {
@@ -150,11 +151,11 @@ TEST_CASE("a GRPO run that is killed, stopped or let down by its judge resumes t
   CHECK(rollouts_of(job) == rollouts_of(unbroken));
 }
 
-TEST_CASE("a run that cannot learn stops early, says why, and can go on once that is mended") {
+TEST_CASE("a run that cannot learn stops early, says why, and can be made to go on") {
   const Job job;
-  const auto [cause, words, fix] = GENERATE(table<std::string, std::string, std::string>({
-      {"online.judge={check: json}", "the same reward", "online.judge={check: regex, pattern: e}"},
-      {std::string("model.path=") + kTinyModel, "every answer so far is cut off", "online.patience=null"},
+  const auto [cause, words] = GENERATE(table<std::string, std::string>({
+      {"online.judge={check: json}", "the same reward"},
+      {std::string("model.path=") + kTinyModel, "every answer so far is cut off"},
   }));
   const Strings settings = grpo(job) + Strings{"online.patience=8", "online.max_tokens=3",
                                                "online.judge={check: regex, pattern: e}", cause};
@@ -162,7 +163,8 @@ TEST_CASE("a run that cannot learn stops early, says why, and can go on once tha
   CHECK(outcome.status == 1);
   CHECK_THAT(outcome.err, ContainsSubstring("stopped after 8 prompts") && ContainsSubstring(words));
   CHECK(rollouts_of(job).size() == 32);
-  job.complete(settings + Strings{fix});
+  job.check_refused(settings + Strings{"online.judge={check: think_format}"}, "other settings: online.judge");
+  job.complete(settings + Strings{"online.patience=null"});
   CHECK(rollouts_of(job).size() == 6 * 16);
 }
 
@@ -178,12 +180,31 @@ TEST_CASE("a command judge is started once, and gets each row's columns with the
   CHECK(lines.back()["columns"] == parse_json(contents(rows)));
 }
 
+TEST_CASE("a row without a usable right answer is a bad row, and a changed right answer is noticed") {
+  const Job job;
+  const auto rows = [&](int last) {
+    return "data.train=" +
+           job.scratch.write(
+               "math.jsonl",
+               fmt::format(
+                   R"({{"problem": "Root?", "answer": "\\sqrt{{2}}"}}{}{{"problem": "Sum?", "answer": {}}})",
+                   "\n", last));
+  };
+  Strings settings = grpo(job) + Strings{rows(1), "online.judge={check: number}", "online.patience=null",
+                                         "training.max_steps=1"};
+  job.check_refused(settings, "math.jsonl:1: the right answer");
+  settings.emplace_back("data.on_bad_row=skip");
+  job.complete(settings);
+  CHECK(rollouts_of(job).at(0)["row"] == 2);
+  job.check_refused(settings + Strings{rows(2)}, "the columns that the judge reads");
+}
+
 TEST_CASE("reinforcement learning refuses what it cannot do, before any sampling") {
   const Job job;
   for (const auto& [setting, words] : std::initializer_list<std::pair<std::string, std::string>>{
            {"privacy.dp_enabled=true", "ε does not cover"},
-           {"online.judge=null", "has no effect without a judge"},
-           {"online.judge={check: number}", "no row has a right answer"},
+           {"online.judge=null", "needs rewards"},
+           {"online.judge={check: number}", "prompts.jsonl:1: the row has no right answer"},
            {"online.judge={command: [sh, -c, exit 3]}", "exited with status 3"},
            {"online.rounds=2", "online.rounds has no effect"},
            {"online.max_turns=2", "without tools"},
@@ -293,6 +314,19 @@ TEST_CASE(
       contents(unbroken.scratch.path("seen")),
       ContainsSubstring(
           R"({"role":"tool","tool_call_id":"call00000","name":"count","content":"1"},{"role":"assistant","content":"yes"}])"));
+
+  const Strings evaluation{"eval",    unbroken.folder, "--prompt", "What is 77?",
+                           "--judge", "{check: json}", "--json"};
+  CHECK_THAT(run_prefopt(evaluation).err, ContainsSubstring("was trained with tools"));
+  const Strings tools{"--tools", Json{{"command", {"sh", unbroken.scratch.path("server.sh")}}}.dump()};
+  CHECK(parse_json(run_prefopt(evaluation + tools).out)["tool_calls"] >= 1);
+
+  // Under ZeRO-3 each pass is a collective, and a tool may take longer than the ranks wait for one.
+  const std::string slow = unbroken.scratch.write("slow", "");
+  job.complete(settings + Strings{"distributed.processes=2", "distributed.shard=full",
+                                  "distributed.timeout_seconds=5", "online.patience=null", "training.max_steps=1",
+                                  "output.dir=" + job.scratch.path("sharded")});
+  CHECK_FALSE(fs::exists(slow));
 
   const std::string dies = unbroken.scratch.write("dies", "");
   const Outcome outcome = job.train(settings);

@@ -21,6 +21,7 @@ PromptRow row_with(Json columns) {
 double checked(const std::string& setting, const PromptRow& row, const std::string& answer,
                Finish finish = Finish::stop) {
   JudgeList judges = judges_of(setting);
+  judges.check_row(row);
   judges.prepare(std::array{&row});
   std::array groups{AnswerGroup{&row, {answer}, {}, {{finish}}}};
   judges.score(groups);
@@ -60,6 +61,21 @@ TEST_CASE("the number checker reads a result as people and models write it") {
       {"123456789012", "123456789013", 0},
       {Json::array({"2", "3"}), "3", 1},
       {18, "", 0},
+      {0.5, R"(\boxed{\dfrac12})", 1},
+      {R"(\frac12)", R"(\boxed{12})", 0},
+      {2.5, R"(\boxed{2\frac{1}{2}})", 1},
+      {1.5, "1 1/2 cups", 1},
+      {18, R"(\boxed{18 \text{ cm}^2})", 1},
+      {18, "The area is 18 m^2", 1},
+      {18, R"(\boxed{9 \times 2 = 18})", 1},
+      {3, "at 3:00 PM", 1},
+      {30, "at 3:30 PM", 0},
+      {70000, "70 000 dollars", 1},
+      {18, "The answer is 18 dollars for 9 eggs.", 1},
+      {18, "The answer is 9 * 2 = 18.", 1},
+      {18, "**Answer:** $18 (9 eggs at $2)", 1},
+      {18, "She makes **$18** in 5 days.\n\nHope it helps!", 1},
+      {"123456789012345678", "123456789012345677", 0},
   }));
   CAPTURE(right, answer);
   CHECK(checked("{check: number}", row_with({{"answer", right}}), answer) == score);
@@ -82,6 +98,12 @@ TEST_CASE("the other checkers score 1 or 0") {
       {"{check: choice}", "(b)", "B) Paris", 1},
       {"{check: choice}", "B", "A is wrong. The answer is **B**.", 1},
       {"{check: choice}", "B", "Answer: (B) Paris", 1},
+      {"{check: choice}", "B", "B is the correct answer.", 1},
+      {"{check: choice}", "B", "Option B", 1},
+      {"{check: choice}", "B", "The capital is Paris (B).", 1},
+      {"{check: choice}", "B", "I think B", 1},
+      {"{check: choice}", "B", "A city: **B) Paris**.", 1},
+      {"{check: choice}", "B", "B or C", 0},
       {"{check: choice}", "A", "A dog is no fish.", 0},
       {"{check: choice}", "A", "The answer is A, B or C.", 0},
       {"{check: choice}", "A", "A. Rome\nB. Paris", 0},
@@ -129,25 +151,26 @@ TEST_CASE(
         std::vector<std::string>{"json_2", "json_3", "json"});
 }
 
-TEST_CASE("a judge that cannot score the rows is refused, with the row") {
+TEST_CASE("a judge that cannot score the rows is refused") {
   const auto [setting, second, words] = GENERATE(table<std::string, Json, std::string>({
       {"{check: number, column: result}", {{"answer", 2}}, "columns are: answer, prompt"},
-      {"{check: number}", {{"answer", ""}}, "rows.jsonl:2: the row has no right answer"},
-      {"{check: number}", {{"answer", "two"}}, "rows.jsonl:2: the right answer \"two\" is not one number"},
-      {"{check: choice}", {{"answer", "B"}}, "is not an option's letter"},
+      {"{check: number}", {{"answer", ""}}, "the row has no right answer"},
+      {"{check: number}", {{"answer", "two"}}, "the right answer \"two\" is not one number"},
+      {"{check: number}", {{"answer", "x+5"}}, "not one number"},
+      {"{check: number}", {{"answer", R"(\frac{x}{5})"}}, "not one number"},
+      {"[{check: json}, {check: number}]", Json::object(),
+       "no row has a right answer for the judge \"number\""},
+      {"number", Json::object(), "{check: number}"},
+      {"{check: choice}", {{"answer", "A"}, {"A", "Rome"}}, "could only guess"},
+      {"{check: choice}", {{"answer", 1}}, "is not an option's letter"},
       {"{check: regex, pattern: '('}", Json::object(), "not valid"},
       {"{check: regex}", Json::object(), "needs a `pattern`"},
       {"{check: json, pattern: a}", Json::object(), "`pattern` has no effect"},
       {"[{check: json, weight: 0}]", Json::object(), "weight of 0"},
       {"{command: [sh, -c, 'echo no']}", Json::object(), "when it was tried on the answer"},
   }));
-  const PromptRow first = row_with({{"answer", 1}});
-  PromptRow other = row_with(second);
-  other.place = "rows.jsonl:2";
-  CHECK_THAT(refusal([&, &text = setting] {
-               judges_of(text).prepare(std::array<const PromptRow*, 2>{&first, &other});
-             }),
-             ContainsSubstring(words));
+  const PromptRow row = row_with(second);
+  CHECK_THAT(refusal([&, &text = setting] { checked(text, row, ""); }), ContainsSubstring(words));
 }
 
 TEST_CASE("a question whose options the model would never see is refused") {

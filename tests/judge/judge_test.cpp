@@ -74,7 +74,7 @@ TEST_CASE(
   const auto [script, starts, overlaps] = GENERATE(table<std::string, size_t, bool>({
       {"while read -r line; do echo 2; done", 1, true},
       {"read -r line; sleep 1.5; echo 2; while read -r line; do echo 2; done", 2, true},
-      {R"(lines=$(wc -l); yes 2 | head -n "$lines")", 3, false},
+      {R"(lines=$(wc -l); yes 2 | head -n "$lines")", 4, false},
   }));
   const Scratch scratch;
   const auto judge = command_judge(

@@ -74,7 +74,9 @@ def compare(tmp_path, model, changes, optimizer):
     def reward(**_):
         return rewards()
 
-    trainer = peers.make_online_trainer(settings, ROWS, reward, micro_batch=2, adam_epsilon=settings["training.adam_epsilon"])
+    trainer = peers.make_online_trainer(
+        settings, ROWS, reward, micro_batch=2, adam_epsilon=settings["training.adam_epsilon"]
+    )
     rewards = replay(trainer, product.read_rows(tmp_path / "run" / "rollouts.jsonl"))
     trainer.train()
     theirs = peers.step_logs(trainer)

@@ -45,7 +45,11 @@ QUESTION = [{"role": "user", "content": "Go."}]
 
 
 def exchange(word, times, result):
-    call = {"id": "call00000", "type": "function", "function": {"name": "act", "arguments": {"word": word, "times": times}}}
+    call = {
+        "id": "call00000",
+        "type": "function",
+        "function": {"name": "act", "arguments": {"word": word, "times": times}},
+    }
     answer = {"role": "tool", "tool_call_id": "call00000", "name": "act", "content": result}
     return [{"role": "assistant", "content": "", "tool_calls": [call]}, answer]
 
@@ -56,7 +60,9 @@ def model_with_template(folder, template, ending):
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (folder / name).write_text((folder / name).read_text().replace("<|im_end|>", ending))
     config = json.loads((folder / "tokenizer_config.json").read_text())
-    (folder / "tokenizer_config.json").write_text(json.dumps(config | {"eos_token": ending, "bos_token": "<|im_start|>"}))
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps(config | {"eos_token": ending, "bos_token": "<|im_start|>"})
+    )
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 4096}))
     shutil.copy(TEMPLATES / f"{template}.jinja", folder / "chat_template.jinja")
@@ -107,7 +113,7 @@ def sample_episode(tmp_path, template, ending, word, times):
         ("qwen3_5_think", "<|im_end|>"),
         ("qwen3_6", "<|im_end|>"),
         ("llama3_1", "<|eot_id|>"),
-        ("mistral_v3", "</s>"),
+        ("mistral_large_4", "</s>"),
         ("mistral_medium_3_5", "</s>"),
     ],
 )
@@ -116,12 +122,17 @@ def test_a_call_is_run_and_its_result_is_rendered_as_in_transformers(tmp_path, t
     messages = QUESTION + exchange("12", 3, "121212")
     whole = tokenizer.apply_chat_template(messages, tools=[TOOL], tokenize=False, add_generation_prompt=True)
     assert "121212" in given
-    assert whole.endswith(call + given)
+    assert whole.endswith(call.rpartition("</think>")[2].lstrip() + given)  # Qwen3 drops an earlier turn's reasoning.
 
 
 @pytest.mark.parametrize(
     ("word", "times", "words"),
-    [("fail", 1, "Error executing tool"), ("hang", 1, "did not answer"), ("a", 10**5, "a [cut]"), ("a", 10**8, "Error")],
+    [
+        ("fail", 1, "Error executing tool"),
+        ("hang", 1, "did not answer"),
+        ("a", 10**5, "a [cut]"),
+        ("a", 10**8, "Error"),
+    ],
 )
 def test_a_call_that_goes_wrong_has_a_result(tmp_path, word, times, words):
     assert words in sample_episode(tmp_path, "qwen2_5", "<|im_end|>", word, times)[2]
@@ -150,7 +161,12 @@ def test_verl_parquet(tmp_path):
             "prompt": [{"role": "user", "content": f"What is {number} + 0? Output the final answer after ####."}],
             "ability": "math",
             "reward_model": {"style": "rule", "ground_truth": str(number)},
-            "extra_info": {"split": "train", "index": number, "answer": f"#### {number}", "question": f"What is {number} + 0?"},
+            "extra_info": {
+                "split": "train",
+                "index": number,
+                "answer": f"#### {number}",
+                "question": f"What is {number} + 0?",
+            },
         }
         for number in range(4)
     ]

@@ -95,7 +95,7 @@ TEST_CASE("without noise, every objective's update is that of clipping pair by p
   const Job rewarding;
   rewarding.complete({"objective.algo=reward", "training.max_steps=1", "data.eval=null"});
   for (const Algorithm& algorithm : kAlgorithms) {
-    if (algorithm.algo == Algo::kto) continue;  // It couples rows, and is refused.
+    if (algorithm.algo == Algo::kto || algorithm.is_policy_gradient) continue;  // These are refused.
     Strings settings{fmt::format("objective.algo={}", algorithm.algo)};
     if (algorithm.algo == Algo::exo_pair) settings.emplace_back("objective.label_smoothing=0.01");
     std::vector<Json> rows = own_rows(3);

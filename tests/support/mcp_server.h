@@ -22,7 +22,9 @@ while read -r line; do
     *'"cursor"'*) result "{\"tools\":[$(tool act)]}" ;;
     *'"tools/list"'*) result "{\"nextCursor\":\"2\",\"tools\":[$(tool count)]}" ;;
     *'"ping"'*) result '{}' ;;
-    *'"count"'*) [ -e "$here/dies" ] && exit 7; calls=$((calls + 1)); text "$calls" ;;
+    *'"count"'*) [ -e "$here/dies" ] && exit 7; rm "$here/slow" 2>/dev/null && sleep 7
+      calls=$((calls + 1)); text "$calls" ;;
+    *'"secret"'*) printf 'no newline'; text "key ${PREFOPT_JUDGE_KEY:-absent}" ;;
     *'"fail"'*) text 'Error executing tool act' true ;;
     *'"refuse"'*) printf '{"jsonrpc":"2.0","id":%s,"error":{"code":-32602,"message":"Invalid params"}}\n' "$id" ;;
     *'"chatter"'*) echo 'a print'; echo '{"jsonrpc":"2.0","method":"notifications/message"}'

@@ -1,5 +1,7 @@
 #include "tools/tools.h"
 
+#include <cstdlib>
+
 #include "base/text/unicode.h"
 #include "support/mcp_server.h"
 #include "support/process.h"
@@ -103,6 +105,7 @@ struct Served {
 TEST_CASE("a call that fails, hangs or floods becomes a bounded result, and the next call works") {
   const auto [action, words, is_error, starts] = GENERATE(table<std::string, std::string, bool, size_t>({
       {"chatter", "pong", false, 1},
+      {"secret", "key absent", false, 1},
       {"fail", "Error executing tool", true, 1},
       {"refuse", "Invalid params", true, 1},
       {"long", "aaa [cut]", false, 1},
@@ -111,7 +114,9 @@ TEST_CASE("a call that fails, hangs or floods becomes a bounded result, and the 
       {"hang", "did not answer within 1 seconds", true, 2},
   }));
   CAPTURE(action);
+  ::setenv("PREFOPT_JUDGE_KEY", "sk-secret", 1);
   Served served(false, words.starts_with("did") ? 1 : 60);
+  ::unsetenv("PREFOPT_JUDGE_KEY");
   REQUIRE(served.runner.definitions().size() == 2);
   const ToolResult result = served.call("act", action);
   CHECK_THAT(result.text, ContainsSubstring(words));

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstring>
@@ -24,7 +25,8 @@ namespace prefopt {
 namespace {
 
 /// Starts a program as the leader of a new process group. Returns an errno, or 0.
-int spawn(std::vector<std::string> command, int input, int output, pid_t& started) {
+int spawn(std::vector<std::string> command, std::vector<std::string> changes, int input, int output,
+          pid_t& started) {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
@@ -40,9 +42,14 @@ int spawn(std::vector<std::string> command, int input, int output, pid_t& starte
   std::vector<char*> arguments;
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
-  std::string unbuffered = "PYTHONUNBUFFERED=1";
-  std::vector<char*> variables{unbuffered.data()};
-  for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
+  std::vector<char*> variables;
+  const auto name_in = [](std::string_view variable) { return variable.substr(0, variable.find('=')); };
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (std::ranges::count(changes, name_in(*variable), name_in) == 0) variables.push_back(*variable);
+  }
+  for (std::string& change : changes) {
+    if (name_in(change) != change) variables.push_back(change.data());
+  }
   variables.push_back(nullptr);
   const int cause =
       ::posix_spawnp(&started, arguments[0], &actions, &attributes, arguments.data(), variables.data());
@@ -79,7 +86,7 @@ void Subprocess::Descriptor::close() {
   if (number >= 0) ::close(std::exchange(number, -1));
 }
 
-Subprocess::Subprocess(std::vector<std::string> command) {
+Subprocess::Subprocess(std::vector<std::string> command, std::vector<std::string> changes) {
   const auto require = [&](bool succeeded, int cause) {
     if (!succeeded) throw RunError("cannot start {}: {}", command[0], std::generic_category().message(cause));
   };
@@ -96,11 +103,11 @@ Subprocess::Subprocess(std::vector<std::string> command) {
   open_pipe(watched, watchdog_pipe_);
 
   std::signal(SIGCHLD, SIG_DFL);  // An inherited SIG_IGN would discard the exit status.
-  int cause = spawn(command, unread_.number, printed.number, pid_);
+  int cause = spawn(command, std::move(changes), unread_.number, printed.number, pid_);
   require(cause == 0, cause);
   cause = spawn(
       {"/bin/sh", "-c", fmt::format("trap '' TERM INT HUP USR1; read -r line; kill -s KILL -- -{}", pid_)},
-      watched.number, STDERR_FILENO, watchdog_);
+      {}, watched.number, STDERR_FILENO, watchdog_);
   if (cause != 0) kill_group();
   require(cause == 0, cause);
 }

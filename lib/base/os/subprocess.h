@@ -15,8 +15,9 @@ void require_program(std::string_view what, const std::string& name);
 /// or when this process dies. The program's standard error is this process's.
 class Subprocess {
  public:
-  /// Starts the program, with Python told not to buffer its output. Throws a RunError if it cannot.
-  explicit Subprocess(std::vector<std::string> command);
+  /// Starts the program. Throws a RunError if it cannot. Each of `changes` to the environment is
+  /// `NAME=VALUE`, or only a name to remove.
+  explicit Subprocess(std::vector<std::string> command, std::vector<std::string> changes = {});
   Subprocess(const Subprocess&) = delete;
   Subprocess& operator=(const Subprocess&) = delete;
   ~Subprocess();

@@ -283,8 +283,8 @@ void check_consistency(const Config& config) {
   check_objective(config);
   check_lora(config);
   check_sharding(config);
-  check_online(config);
   check_policy_gradient(config);
+  check_online(config);
   check_training_options(config);
   check_privacy(config);
   check_batch_size(config.training);

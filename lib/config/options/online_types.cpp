@@ -62,7 +62,7 @@ T read_entries(const YAML::Node& node, const auto& entries, std::string_view wha
     });
     if (std::ranges::count(known, key) == 0)
       throw InputError("{} has no key \"{}\" (known: {}){}", what, excerpt(key), fmt::join(known, ", "),
-                       advice);
+                       key.find(':') == std::string::npos ? advice : "; put a space after each colon");
   }
   return value;
 }
@@ -127,6 +127,12 @@ std::optional<JudgeConfig> read_judge(const YAML::Node& node) {
     judge.model = text("").read(node);
     if (judge.model && judge.model->find("://") != std::string::npos)
       throw InputError("a chat endpoint is named as {{url: URL, model: NAME}}");
+    const std::string name = judge.model.value_or("");
+    if (parse_choice<CheckKind>(name))
+      throw InputError("a checker is named as {{check: {0}}}, and a reward model's folder as ./{0}", name);
+    if (name.ends_with(".py") || name.ends_with(".sh"))
+      throw InputError("a program is named as {{command: [{}, {}]}}",
+                       name.ends_with(".py") ? "python3" : "sh", excerpt(name));
     return judge.model ? std::optional(judge) : std::nullopt;
   }
   judge = read_entries<JudgeConfig>(

@@ -170,7 +170,8 @@ void declare_training(const Section<TrainingConfig>& option) {
          "Micro-batches of `batch_size` that each rank runs in a step.", kIncidental);
   // This key is incidental by itself: runs are compared by the size that the three batch keys give together.
   option("effective_batch_size", &T::effective_batch_size, "null", unset_or("null", integer(1)),
-         "Pairs in a step, over all ranks. Default: `batch_size` × `gradient_accumulation_steps` × ranks if "
+         "Rows in a step, over all ranks: pairs, or prompts under GRPO and RLOO. Default: `batch_size` × "
+         "`gradient_accumulation_steps` × ranks if "
          "both keys are given, else 32.",
          kIncidental);
   option("micro_batch_tokens", &T::micro_batch_tokens, "auto", unset_or("auto", integer(1)),

@@ -196,11 +196,11 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
 
     std::vector<OnlinePrompt> prompts;
     const auto read = [&] {
-      EncodedSource loaded =
-          reads_prompts
-              ? take_prompts(load_prompts(files, settings, config.online.max_tokens, options.tools, encoder),
-                             prompts)
-              : load_examples(config, files, settings, encoder, threads);
+      EncodedSource loaded = reads_prompts
+                                 ? take_prompts(load_prompts(files, settings, config.online.max_tokens,
+                                                             options.prepare_prompt, encoder),
+                                                prompts)
+                                 : load_examples(config, files, settings, encoder, threads);
       refuse_unapplied_feedback(source.path, settings, loaded.report.counts,
                                 hints_that_matter(config, trains));
       warn_of_rows(source.path, settings, loaded.report);

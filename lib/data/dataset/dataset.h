@@ -80,7 +80,7 @@ struct Dataset {
 struct LoadOptions {
   bool refuses_media = false;       ///< set for a model that reads images, whose rows must not lose theirs
   bool shows_private_rows = false;  ///< set by `prefopt inspect`
-  Json tools{};                     ///< the definitions of `online.tools`, which every prompt lists
+  PreparePrompt prepare_prompt{};
 };
 
 /// Fetches, checks, tokenises, samples and splits all rows. `context` is the model's context length.

@@ -32,7 +32,7 @@ std::optional<Encoded> encode_and_cut(Row row, const EncodingSettings& settings,
 }  // namespace
 
 EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& settings, int64_t max_tokens,
-                            const Json& tools, const Encoder& encoder) {
+                            const PreparePrompt& prepare, const Encoder& encoder) {
   max_tokens = std::min(max_tokens, settings.limits.length);
   EncodedPrompts loaded;
   Counts& counts = loaded.report.counts;
@@ -43,7 +43,7 @@ EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& s
       throw InputError("a judge reads texts, and this row has token ids; give its prompt");
     if (stated.row.prompt.size() == 1 && trim(stated.last_message_text()).empty())
       throw InputError("the prompt is empty; fill it, or remove the row");
-    stated.offer(tools);
+    if (prepare) prepare(stated);
     RowFindings findings = std::exchange(stated.row.findings, {});
     std::optional<Encoded> encoded = encode_and_cut(stated.row, settings, max_tokens, encoder, findings);
     ++counts.kinds[stated.row.kind];

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "data/encode/source_encoder.h"
 #include "data/rows/prompt_row.h"
 
@@ -22,9 +24,12 @@ struct EncodedPrompts {
   std::string token_digest;
 };
 
-/// Reads and tokenises a source's prompts, and leaves room for answers of up to `max_tokens`. Each prompt
-/// lists `tools`, unless they are null.
+/// Completes a prompt before it is tokenised, as with tools. An InputError makes the row a bad one.
+using PreparePrompt = std::function<void(PromptRow&)>;
+
+/// Reads and tokenises a source's prompts, and leaves room for answers of up to `max_tokens`. `prepare` may
+/// be empty.
 EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& settings, int64_t max_tokens,
-                            const Json& tools, const Encoder& encoder);
+                            const PreparePrompt& prepare, const Encoder& encoder);
 
 }  // namespace prefopt

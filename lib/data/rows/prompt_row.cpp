@@ -1,6 +1,9 @@
 #include "data/rows/prompt_row.h"
 
+#include <algorithm>
+
 #include "data/rows/messages.h"
+#include "data/rows/shapes.h"
 
 namespace prefopt {
 
@@ -10,6 +13,13 @@ PromptRow PromptRow::parse(Json object, RowOptions options, bool text_cells) {
   if (!object.is_object())
     throw InputError("found a JSON {}; expected an object or a text", object.type_name());
   options.needs = Needs::prompt_only;
+  // Sets of maths problems, such as MATH, have this name for their prompt.
+  const auto items = object.items();
+  const auto is_prompt = [&](const auto& item) {
+    return is_prompt_column(item.key(), options.columns) || item.key() == "messages";
+  };
+  if (object.contains("problem") && std::none_of(items.begin(), items.end(), is_prompt))
+    options.columns.names.try_emplace(Role::prompt, std::vector<std::string>{"problem"});
   PromptRow prompt{parse_row(object, options, text_cells)};
   Row& row = prompt.row;
   if (row.prompt.empty() || row.lacks_prompt)
@@ -23,7 +33,7 @@ PromptRow PromptRow::parse(Json object, RowOptions options, bool text_cells) {
 }
 
 void PromptRow::offer(const Json& tools) {
-  if (tools.is_null() || !member(row.variables, "tools").empty()) return;
+  if (!member(row.variables, "tools").empty()) return;
   if (row.form != Row::Form::messages)
     throw InputError(
         "tools are listed by the chat template, and this prompt is plain text; give it as a conversation");

@@ -9,7 +9,7 @@ struct PromptRow {
   /// Takes the prompt from a preference row, an SFT row or a lone prompt. Ignores `options.needs`.
   static PromptRow parse(Json object, RowOptions options, bool text_cells);
 
-  /// Lists `tools` in the prompt, unless they are null or the row has its own.
+  /// Lists `tools` in the prompt, unless the row has its own.
   void offer(const Json& tools);
 
   /// The prompt as its row gave it: a text, or a list of messages.

@@ -59,6 +59,11 @@ std::string describe_reward(const RunRecord& run) {
 
 std::vector<std::string> find_reward_warnings(const RunRecord& run) {
   std::vector<std::string> warnings;
+  if (const double failed = Change(run, "failed_call_share").last; failed >= 0.5)
+    warnings.push_back(
+        fmt::format("In the last steps, {} of the tool calls failed. Read their results in the episodes, and "
+                    "check the server.",
+                    percent(failed)));
   if (const double tied = Change(run, "tied_share").last; tied >= 0.9)
     warnings.push_back(fmt::format(
         "In the last steps, all the answers tied for {} of the prompts, so those taught nothing. {}",

@@ -35,9 +35,7 @@ std::optional<std::pair<std::string, std::string>> common_metric(std::span<const
     return std::ranges::all_of(
         runs, [&](const RunRecord* run) { return member(run->last_evaluation, metric).is_number(); });
   };
-  if (agree_on(runs, {"online.judge", "online.temperature", "online.max_tokens"}) &&
-      all_have("eval_pass_rate"))
-    return {{"eval_pass_rate", "pass rate"}};
+  if (all_have("eval_reward")) return {{"eval_reward", "reward"}};
   // Rewards compare only between runs with the same objective and the same reference.
   const bool have_one_reward =
       agree_on(runs, {"objective.algo", "model.path", "model.adapter", "model.reference"});
@@ -69,6 +67,9 @@ std::string describe_best_run(std::span<const RunRecord> runs) {
   }
   if (evaluated.size() < 2) return no_best("fewer than two have held-out results");
   if (!have_same_rows(evaluated)) return no_best("they held out different rows");
+  if (evaluated[0]->last_evaluation.contains("eval_reward") &&
+      !agree_on(evaluated, {"online.judge", "online.temperature", "online.max_tokens"}))
+    return "No run is named the best, since their judges, temperatures or limits on tokens differ.";
   const auto measure = common_metric(evaluated);
   if (!measure) return no_best("they have no measure in common");
   std::erase_if(evaluated, [](const RunRecord* run) { return has_collapsed(*run); });
@@ -88,14 +89,16 @@ std::string describe_best_run(std::span<const RunRecord> runs) {
   for (const RunRecord* run : evaluated) {
     if (run != best && value(run) >= value(best, "_low")) close.push_back(run->name);
   }
-  return fmt::format(
-      "The best run is {}, with a held-out {} of {} ({:.1f} to {:.1f}) at its last evaluation.{} {}",
-      best->name, measure->second, percent(value(best)), 100 * value(best, "_low"),
-      100 * value(best, "_high"),
-      close.empty()
-          ? ""
-          : fmt::format(" Within that interval, and so not clearly worse: {}.", fmt::join(close, ", ")),
-      kLossNote);
+  const bool is_reward = metric == "eval_reward";
+  const std::string figure = is_reward ? describe_evaluation(best->last_evaluation).at(0).second
+                                       : fmt::format("{} ({:.1f} to {:.1f})", percent(value(best)),
+                                                     100 * value(best, "_low"), 100 * value(best, "_high"));
+  return fmt::format("The best run is {}, with a held-out {} of {} at its last evaluation.{}{}", best->name,
+                     measure->second, figure,
+                     close.empty() ? ""
+                                   : fmt::format(" Within that interval, and so not clearly worse: {}.",
+                                                 fmt::join(close, ", ")),
+                     is_reward ? "" : fmt::format(" {}", kLossNote));
 }
 
 }  // namespace prefopt

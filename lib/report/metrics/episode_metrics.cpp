@@ -80,7 +80,9 @@ Metrics summarize_held_out_episodes(std::span<const EpisodeGroup> groups, std::s
     if (!std::isnan(group[0].passes))
       passed.push_back({static_cast<double>(std::ranges::count(group, 1, &Episode::passes)), samples});
   }
-  add_interval("reward", mean_interval(rewards));
+  const bool is_pass_rate =
+      figures_of(groups, &Episode::reward) == figures_of(groups, &Episode::passes) && !passed.empty();
+  add_interval("reward", is_pass_rate ? wilson_interval(passed) : mean_interval(rewards));
   if (!passed.empty()) add_interval("pass_rate", wilson_interval(passed));
   for (int64_t k = 1; k < samples && !passed.empty();) {
     k = std::min(2 * k, samples);
@@ -145,7 +147,14 @@ ShownEpisodes pick_shown_episodes(std::span<const EpisodeGroup> groups,
                        episode->reward});
     return texts;
   };
-  return {.best = pick(std::greater()), .worst = pick(std::less())};
+  ShownEpisodes shown{.best = pick(std::greater()), .worst = pick(std::less())};
+  // Where most rewards are equal, only those that stand out count as the best.
+  std::erase_if(shown.best,
+                [&](const ShownEpisodes::Text& text) { return text.reward <= shown.worst[0].reward; });
+  if (!shown.best.empty())
+    std::erase_if(shown.worst,
+                  [&](const ShownEpisodes::Text& text) { return text.reward >= shown.best.back().reward; });
+  return shown;
 }
 
 }  // namespace prefopt

@@ -242,8 +242,9 @@ Json widen_for_best_of(Json metrics, int64_t count) {
   for (const auto& [key, share] : plain.items()) {
     const Json &low = member(plain, key + "_low"), &high = member(plain, key + "_high");
     if (!share.is_number() || !low.is_number() || !high.is_number()) continue;
-    const Interval wide = key == "eval_reward" ? best_of_mean_interval({low, high}, count)
-                                               : best_of_interval(share, {low, high}, count);
+    const Interval wide = key == "eval_reward" && low != member(plain, "eval_pass_rate_low")
+                              ? best_of_mean_interval({low, high}, count)
+                              : best_of_interval(share, {low, high}, count);
     metrics.update(Json{{key + "_low", wide.low}, {key + "_high", wide.high}});
   }
   return metrics;

@@ -98,7 +98,8 @@ std::string episodes_html(Runs runs) {
     Table table;
     for (const auto& [prompt, answer, reward] : episodes)
       table.push_back({fmt::format("{:.4g}", reward), prompt, std::string(trim(answer))});
-    html += fmt::format("<h3>{}</h3>{}\n", title, table_html({"prompt", "answer"}, table));
+    if (!table.empty())
+      html += fmt::format("<h3>{}</h3>{}\n", title, table_html({"prompt", "answer"}, table));
   }
   return section("Episodes",
                  fmt::format("Sampled for {} prompts at step {}, with their rewards.",

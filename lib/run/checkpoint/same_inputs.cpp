@@ -1,5 +1,6 @@
 #include "run/checkpoint/same_inputs.h"
 
+#include "base/console/progress.h"
 #include "base/crypto/hash.h"
 #include "base/text/shell.h"
 #include "report/run_files.h"
@@ -12,11 +13,17 @@ constexpr const char* kWeightsKey = "the model's weights";
 constexpr const char* kTokensKey = "the data, as tokens";
 constexpr const char* kLeftOutKey = "the held-out rows that are trained on";
 constexpr const char* kAdapterKey = "model.adapter";
+constexpr const char* kColumnsKey = "the columns that the judge reads";
 constexpr const char* kReferenceKey = "model.reference";
 
 Json describe_tokens(const Dataset& data) {
   // For private rows, only the count of units may be stored.
   Json facts{{kTokensKey, data.hides_data ? fmt::format("{} units", data.units) : data.digest()}};
+  Digest columns;
+  for (const auto* side : {&data.prompts, &data.eval_prompts}) {
+    for (const OnlinePrompt& prompt : *side) columns.add_field(dump_json(prompt.stated.columns));
+  }
+  if (!data.prompts.empty()) facts[kColumnsKey] = columns.hex();
   if (!data.leaked.empty()) facts[kLeftOutKey] = data.leaked.size();
   if (data.hides_data && data.eval_report) {
     for (const SplitReport::Part& part : data.eval_report->parts)
@@ -105,7 +112,14 @@ std::string advise_on_training_on(const Checkpoint& checkpoint) {
 void require_same_inputs(const Checkpoint& checkpoint, Json described, const Inputs& inputs,
                          const InputWeights& files) {
   if (checkpoint.manifest.format == 1) described.update(describe_fingerprints(inputs, files));
+  // A row that made the judge fail must be mendable, or the run would be lost.
+  const Json columns{{kColumnsKey, member(described, kColumnsKey)}};
+  described.erase(kColumnsKey);
   refuse_difference(checkpoint, described);
+  if (!first_changed(checkpoint.manifest.inputs, columns).empty())
+    warn(fmt::format(
+        "{} have changed since step {}, so the earlier rewards may not compare with the later ones",
+        kColumnsKey, checkpoint.manifest.state.step));
 }
 
 bool has_same_held_out_rows(const Checkpoint& checkpoint, const Json& described) {

@@ -13,6 +13,7 @@
 #include "config/batch_size.h"
 #include "config/objectives.h"
 #include "config/options/config_file.h"
+#include "config/options/online_types.h"
 #include "config/options/yaml_file.h"
 #include "report/run_files.h"
 #include "run/folder/continuation.h"
@@ -39,6 +40,24 @@ std::vector<std::string_view> optional_results(const Config& config) {
   if (config.keeps_best()) names = {kBest, kNextBest};
   if (config.is_online()) names.emplace_back(has_rounds(config) ? kRounds : kRollouts);
   return names;
+}
+
+/// Whether a stopped run may go on with the judges of `now`. A round only ranks its own answers, so any judge
+/// will do. GRPO and RLOO compare rewards between steps, so there only a command or an endpoint's address may
+/// change.
+bool can_replace_judges(const Config& earlier, const Config& now) {
+  const auto without_addresses = [](std::vector<JudgeConfig> judges) {
+    for (JudgeConfig& judge : judges) {
+      if (judge.command) judge.command.emplace();
+      if (judge.url) judge.url.emplace();
+      judge.parallel.reset();
+      judge.timeout_seconds.reset();
+    }
+    return judges_type().write(judges);
+  };
+  return earlier.is_online() && now.is_online() &&
+         (has_rounds(earlier) ||
+          without_addresses(earlier.online.judge) == without_addresses(now.online.judge));
 }
 
 /// The optional entries of the run that a folder holds.
@@ -143,7 +162,7 @@ RunFolder::State RunFolder::examine() const {
   try {
     Config earlier = load_config(path_ / kConfig);
     // A judge or a tools' server that failed must be replaceable, or the run would be lost.
-    if (!is_ended && earlier.is_online() && config_.is_online()) earlier.online.judge = config_.online.judge;
+    if (!is_ended && can_replace_judges(earlier, config_)) earlier.online.judge = config_.online.judge;
     if (!is_ended && earlier.online.tools && config_.online.tools)
       earlier.online.tools = config_.online.tools;
     differences = result_differences(earlier, config_, group_.size(), accepted_size);

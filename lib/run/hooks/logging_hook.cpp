@@ -34,7 +34,7 @@ Json LoggingHook::line_of(const StepReport& step) const {
   int64_t tokens = 0;
   for (const Example* example : step.examples) tokens += example->tokens();
   const double flops =
-      training_flops(spec_, step.examples, trainer_.objective().scores_prompt(), adapter_size_);
+      training_flops(spec_, step.trained, trainer_.objective().scores_prompt(), adapter_size_);
   Json line{{"step", step.step}, {"epoch", step.epoch}};
   line.update(step.metrics);
   line.update(
@@ -69,6 +69,8 @@ void LoggingHook::on_step(const StepReport& report) {
         {"tied_share", "tied {:.2f}"},
         {"cut_share", "cut {:.2f}"},
         {"length", "length {:.0f}"},
+        {"tool_calls", "calls {:.1f}"},
+        {"failed_call_share", "failed {:.2f}"},
         {"rewards/accuracies", "accuracy {:.2f}"},
         {"label_accuracy", "accuracy {:.2f}"},
         {"privacy/epsilon", "epsilon {:.3f}"},

@@ -181,11 +181,14 @@ Dataset read_data(Config config, Inputs& inputs) {
   const ModelSpec& spec = inputs.model.spec;
   config.data.as_chat = inputs.as_chat;
   inputs.model.agree_on_padding(inputs.encoder, inputs.adapter.has_value());
+  const auto prepare = [&](PromptRow& prompt) {
+    inputs.judges.check_row(prompt);
+    if (inputs.tools) prompt.offer(inputs.tools->runner.definitions());
+  };
   return while_reading("the data", [&] {
     return load_dataset(config, inputs.encoder, std::max<int64_t>(spec.max_positions, 2),
                         ops::thread_count(config.training),
-                        {spec.is_multimodal(), inputs.intent == Intent::inspect,
-                         inputs.tools ? inputs.tools->runner.definitions() : Json()});
+                        {spec.is_multimodal(), inputs.intent == Intent::inspect, prepare});
   });
 }
 
@@ -220,9 +223,12 @@ Inputs::Inputs(const Config& config, Intent its_intent)
       encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
       as_chat(as_chat_for(config.data, starting_adapter ? starting_adapter->source : model.source)),
       tools(open_tools(config.online, model, tokenizer)),
+      judges(at_place("online.judge",
+                      [&] {
+                        return open_judges(config.online.judge, config.training,
+                                           has_rounds(config) ? JudgeUse::in_bulk : JudgeUse::streaming);
+                      })),
       data(read_data(config, *this)) {
-  const JudgeUse use = has_rounds(config) ? JudgeUse::in_bulk : JudgeUse::streaming;
-  judges = at_place("online.judge", [&] { return open_judges(config.online.judge, config.training, use); });
   tokenizer.set_template_defaults(common_template_arguments(data, tokenizer));
   encoder.reload_template();
   model.fit_rope(data.decided_length(config.data));

@@ -26,7 +26,7 @@ struct Inputs {
   /// Refuses another model unless each token id in the data means the same to it.
   void require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const;
 
-  /// Checks the rows against the judges, and tries each judge on one answer.
+  /// Tries each judge on one answer.
   void prepare_judges();
 
   /// A generator that decodes with the run's tokenizer and stop tokens, in `bytes` of memory.
@@ -44,10 +44,10 @@ struct Inputs {
   Encoder encoder;
   std::optional<bool> as_chat;   ///< `data.as_chat`, or what the starting model was trained with
   std::unique_ptr<Tools> tools;  ///< null without `online.tools`
+  JudgeList judges;              ///< empty without `online.judge`
   Dataset data;
   Conversations earlier_conversations;  ///< those that the starting model was trained on
 
-  JudgeList judges;  ///< empty without `online.judge`
   std::vector<Tokens> sample_prompts;
 };
 

@@ -1,5 +1,7 @@
 #include "run/online/rollout_steps.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/console/progress.h"
@@ -155,16 +157,19 @@ RunState::Rollouts RolloutSteps::progress_with_batch(RunState::Rollouts progress
 void RolloutSteps::stop_if_hopeless(const Policy& policy, const RunState& state) {
   const auto [prompts, untied, ended, file_bytes] = progress_with_batch(state.rollouts);
   if (untied > 0 && ended > 0) return;
-  const std::string cause = ended == 0
-                                ? fmt::format(
-                                      "every answer so far is cut off, so none shows the model how to "
-                                      "finish; raise online.max_tokens from {}{}",
-                                      config_.online.max_tokens, inputs_.tools ? ", or online.max_turns" : "")
-                                : fmt::format(
-                                      "all the answers to each prompt so far have the same reward, so there "
-                                      "is nothing to learn; check the judge, add one that gives "
-                                      "partial credit, use easier or harder prompts, or raise online.samples "
-                                      "or online.temperature");
+  std::vector<std::string> causes;
+  if (ended == 0)
+    causes.push_back(
+        fmt::format("every answer so far is cut off, so none shows the model how to finish; raise "
+                    "online.max_tokens from {}{}",
+                    config_.online.max_tokens, inputs_.tools ? ", or online.max_turns" : ""));
+  if (untied == 0)
+    causes.push_back(
+        fmt::format("all the answers to each prompt so far have the same reward, so there is nothing to "
+                    "learn; check the judge{}, add one that gives partial credit, use easier or harder "
+                    "prompts, or raise online.samples or online.temperature",
+                    inputs_.tools ? ", the tools and online.max_turns" : ""));
+  const std::string cause = fmt::to_string(fmt::join(causes, ". Also, "));
   const bool is_last = batch_of_step(state.step + 1) == batch_of_step(last_step());
   const std::optional<int64_t>& patience = config_.online.patience;
   if (!patience || (prompts < *patience && (!is_last || untied > 0))) {
@@ -174,8 +179,10 @@ void RolloutSteps::stop_if_hopeless(const Policy& policy, const RunState& state)
   std::ranges::for_each(policy.hooks, &Hook::before_failure);
   if (file_) file_->append(state.step + 1, prompts_, groups_);
   throw RunError(
-      "stopped after {}: {}. {}To go on all the same, set online.patience=null", counted(prompts, "prompt"),
-      cause, config_.output.save_rollouts ? fmt::format("The answers are in {}. ", file_path_.string()) : "");
+      "stopped after {}: {}. {}With other settings, add output.overwrite=true. To go on all the same, set "
+      "online.patience=null",
+      counted(prompts, "prompt"), cause,
+      config_.output.save_rollouts ? fmt::format("The answers are in {}. ", file_path_.string()) : "");
 }
 
 StepSource::Preparation RolloutSteps::preparation() const {

@@ -99,7 +99,7 @@ class Scheduler {
     for (admit(); !answers_.empty(); admit()) {
       if (listener_.is_interrupted && listener_.is_interrupted()) return;
       if (std::ranges::all_of(answers_, [](const OpenAnswer& answer) { return answer.reply != nullptr; }))
-        take_replies();
+        generator_.run_wait([this] { take_replies(); });
       run_pass();
       begin_answers();
       report_and_retire();

@@ -56,6 +56,10 @@ struct Generator {
   /// Whether the tokens that all the prompts start with, such as a system prompt, run once. By default they
   /// do where that changes no bit of an answer.
   bool shares_common_prefix = decoder.decodes_any_cut_alike();
+  /// Runs each wait for replies, which may be long.
+  std::function<void(const std::function<void()>&)> run_wait = [](const std::function<void()>& wait) {
+    wait();
+  };
 };
 
 }  // namespace prefopt

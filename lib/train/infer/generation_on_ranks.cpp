@@ -1,10 +1,20 @@
 #include "train/infer/generation_on_ranks.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 
 #include "base/console/stop.h"
 
 namespace prefopt {
+
+bool wait_together(const Decoder& decoder, Group& group, const std::function<void()>& wait) {
+  decoder.serve_other_ranks();
+  if (std::ranges::count(group.all_gather(wait ? 1 : 0), 1) == 0) return false;
+  const auto meet = c10::make_scope_exit([&] { group.barrier_without_timeout(); });
+  if (wait) wait();
+  return true;
+}
 
 std::vector<std::vector<Generation>> Generator::on_ranks(std::span<const Prompt> prompts, Group& group,
                                                          bool may_stop) const {

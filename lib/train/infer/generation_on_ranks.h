@@ -22,6 +22,11 @@ std::vector<Item> share_of_rank(std::span<const Item> items, const Group& group)
   return share;
 }
 
+/// A collective, for weights that are fully sharded. A rank that waits cannot lend its shards, so all ranks
+/// wait at once, with no timeout. `wait` is empty on a rank that has finished. Returns whether any rank had a
+/// wait.
+bool wait_together(const Decoder& decoder, Group& group, const std::function<void()>& wait);
+
 /// A collective. Calls `decode`, and again with a halved batch while it runs out of memory. Then `finish`
 /// gives a result for each prompt of share_of_rank(), and every rank gets all of them in order. A
 /// std::runtime_error of any rank is thrown as a RunError on all.
@@ -29,6 +34,10 @@ template <class Result>
 std::vector<Result> decode_on_ranks(Generator generator, Group& group,
                                     const std::function<void(const Generator&)>& decode,
                                     const std::function<std::vector<Result>()>& finish) {
+  if (generator.decoder.is_sharded())
+    generator.run_wait = [&](const std::function<void()>& wait) {
+      wait_together(generator.decoder, group, wait);
+    };
   std::string failure;
   const auto attempt = [&](const auto& work) {
     try {
@@ -42,7 +51,8 @@ std::vector<Result> decode_on_ranks(Generator generator, Group& group,
     return (generator.batch_size /= 2) > 0;
   };
   attempt([&] { return shrink_to_fit([&] { return fits_in_memory([&] { decode(generator); }); }, halve); });
-  generator.decoder.serve_other_ranks();
+  while (generator.decoder.is_sharded() && wait_together(generator.decoder, group, {})) {
+  }
   std::vector<Result> own;
   attempt([&] { return fits_in_memory([&] { own = finish(); }); });
   group.barrier_without_timeout();
