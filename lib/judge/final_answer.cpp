@@ -90,7 +90,7 @@ std::vector<long double> numbers_in(std::string_view plain) {
   // A dash after a word or a bracket is a hyphen or a subtraction.
   static const Pattern number = Pattern::regex(
       R"((?:(?<![\w)])-(?:\\?\$)?)?(?:[0-9]+ [0-9]+/[0-9]+|[0-9]{1,2}:[0-9]{2}(?![0-9])|)"
-      R"((?:(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)(?:[eE][-+]?[0-9]+|/[0-9]+(?:\.[0-9]+)?)?))");
+      R"((?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)(?:[eE][-+]?[0-9]+|/[0-9]+(?:\.[0-9]+)?)?))");
   std::vector<long double> numbers;
   for (const std::string_view match : matches_of(number, plain)) numbers.push_back(value_of(match));
   return numbers;

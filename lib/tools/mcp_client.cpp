@@ -45,8 +45,10 @@ void McpClient::start() {
   for (std::string& word : command) word = expand_home(word);
   require_program("the server's program", command[0]);
   // The model chooses what a tool does, and the result is stored, so the server gets none of prefopt's keys.
-  server_.emplace(command, std::vector<std::string>{kJudgeKeyVariable, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN",
-                                                    "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD"});
+  server_.reset();
+  server_ = std::make_unique<Subprocess>(
+      command, std::vector<std::string>{kJudgeKeyVariable, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN",
+                                        "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD"});
   output_.clear();
   searched_ = 0;
   skips_line_ = false;
@@ -59,7 +61,7 @@ void McpClient::start() {
 
 void McpClient::send(Json message) {
   message["jsonrpc"] = "2.0";
-  if (server_) server_->send(dump_json(message) + "\n");
+  server_->send(dump_json(message) + "\n");
 }
 
 std::optional<Json> McpClient::take_message() {
@@ -89,7 +91,7 @@ std::optional<Json> McpClient::take_message() {
 
 std::optional<Json> McpClient::request(const char* method, Json parameters, double seconds) {
   send({{"id", ++last_id_}, {"method", method}, {"params", std::move(parameters)}});
-  for (const Stopwatch waited; server_ && waited.seconds() < seconds && !stop_requested();) {
+  for (const Stopwatch waited; waited.seconds() < seconds && !stop_requested();) {
     std::optional<Json> message = take_message();
     if (!message) {
       const std::optional<std::string> piece = server_->read();

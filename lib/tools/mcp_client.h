@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -36,7 +37,7 @@ class McpClient {
 
   ToolsConfig config_;
   std::string name_;
-  std::optional<Subprocess> server_;
+  std::unique_ptr<Subprocess> server_;
   std::string output_;       ///< the output that has not been parsed
   size_t searched_ = 0;      ///< the bytes of `output_` that are known to have no newline
   bool skips_line_ = false;  ///< set within a line that is too long

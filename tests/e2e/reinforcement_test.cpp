@@ -22,13 +22,16 @@ std::string stopping_model(const Job& job) {
   return folder;
 }
 
+constexpr const char* kCheckers =
+    "online.judge=[{check: regex, pattern: e.*e.*e, name: e}, {check: regex, pattern: '[0-9]', weight: "
+    "0.25}]";
+
 Strings grpo(const Job& job) {
   return {"model.path=" + stopping_model(job),
           "data.train=" + job.scratch.write("prompts.jsonl", prompt_rows(20)),
           "data.eval=null",
           "objective.algo=grpo",
-          "online.judge=[{check: regex, pattern: e.*e.*e, name: e}, {check: regex, pattern: '[0-9]', weight: "
-          "0.25}]",
+          kCheckers,
           "online.samples=4",
           "online.max_tokens=10",
           "training.effective_batch_size=4",
@@ -49,7 +52,7 @@ TEST_CASE(
   const Job job;
   job.complete(grpo(job) + Strings{"training.share_prefix=false"});
   const std::vector<Json> episodes = rollouts_of(job);
-  REQUIRE(episodes.size() == 6 * 16);
+  REQUIRE(episodes.size() == 96);
   double all_ties = 0;
   for (auto first = episodes.begin(); const Json& line : job.metrics()) {
     double reward = 0, tokens = 0, weighted = 0, ties = 0, computed = 0, cut = 0;
@@ -97,7 +100,7 @@ TEST_CASE("GRPO and RLOO raise the held-out reward, keep the best model, and rep
                        "lora.modules_to_save=[embed_tokens, lm_head]", "training.learning_rate=0.02"}) +
       Strings{"data.eval_fraction=0.4", "training.max_steps=100", "output.eval_steps=50",
               "output.keep_best=eval_pass_rate", "online.samples=8"};
-  const std::string log = job.complete(settings);
+  job.complete(settings);
   const Json summary = job.summary(), &last = summary["final_metrics"];
   CHECK(last["eval_pass_rate_low"] > summary["initial_metrics"]["eval_pass_rate"]);
   CHECK(last["eval_pass@8"] >= last["eval_pass_rate"]);
@@ -151,6 +154,18 @@ TEST_CASE("a GRPO run that is killed, stopped or let down by its judge resumes t
   CHECK(rollouts_of(job) == rollouts_of(unbroken));
 }
 
+TEST_CASE("a stored run that stopped within a reused batch resumes to where it ended") {
+  // It is never recorded again.
+  const fs::path fixture = "tests/fixtures/format-2/interrupted-grpo-run";
+  const Job job;
+  fs::copy(fixture, job.folder, fs::copy_options::recursive);
+  const Outcome outcome = run_prefopt({"train", job.folder});
+  REQUIRE_THAT(outcome.err, ContainsSubstring("resuming from") && !ContainsSubstring("warning"));
+  CHECK(update_error(job.weights(), weights_in(fixture / "ended-at"),
+                     weights_in(fixture / "checkpoints/step-000002")) < 1e-2);
+  CHECK(contents(job.folder / "rollouts.jsonl") == contents(fixture / "rollouts.jsonl"));
+}
+
 TEST_CASE("a run that cannot learn stops early, says why, and can be made to go on") {
   const Job job;
   const auto [cause, words] = GENERATE(table<std::string, std::string>({
@@ -165,7 +180,7 @@ TEST_CASE("a run that cannot learn stops early, says why, and can be made to go 
   CHECK(rollouts_of(job).size() == 32);
   job.check_refused(settings + Strings{"online.judge={check: think_format}"}, "other settings: online.judge");
   job.complete(settings + Strings{"online.patience=null"});
-  CHECK(rollouts_of(job).size() == 6 * 16);
+  CHECK(rollouts_of(job).size() == 96);
 }
 
 TEST_CASE("a command judge is started once, and gets each row's columns with their types") {
@@ -324,8 +339,8 @@ TEST_CASE(
   // Under ZeRO-3 each pass is a collective, and a tool may take longer than the ranks wait for one.
   const std::string slow = unbroken.scratch.write("slow", "");
   job.complete(settings + Strings{"distributed.processes=2", "distributed.shard=full",
-                                  "distributed.timeout_seconds=5", "online.patience=null", "training.max_steps=1",
-                                  "output.dir=" + job.scratch.path("sharded")});
+                                  "distributed.timeout_seconds=5", "online.patience=null",
+                                  "training.max_steps=1", "output.dir=" + job.scratch.path("sharded")});
   CHECK_FALSE(fs::exists(slow));
 
   const std::string dies = unbroken.scratch.write("dies", "");

@@ -186,7 +186,7 @@ ValueType<std::vector<JudgeConfig>> judges_type() {
 ValueType<ToolsConfig> tools_type() {
   const auto read = [](const YAML::Node& node) -> std::optional<ToolsConfig> {
     if (!node.IsMap()) return std::nullopt;
-    const auto tools = read_entries<ToolsConfig>(node, kToolsEntries, "the server", "");
+    auto tools = read_entries<ToolsConfig>(node, kToolsEntries, "the server", "");
     if (!tools.command || tools.command->empty())
       throw InputError("name the server's program, as in {{command: [python3, server.py]}}");
     return tools;

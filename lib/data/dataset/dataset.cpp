@@ -175,13 +175,20 @@ void append_rows(std::vector<Item>& all, std::vector<Item> items, int64_t earlie
   }
 }
 
+void refuse_private_held_out_rows(const Config& config, const Source& source, const EncodingReport& report,
+                                  std::span<const Example> examples, const Dataset& data,
+                                  PrivacyUnits& units) {
+  if (config.privacy.is_enabled()) units.refuse_private_units(source.path, report);
+  if (data.hides_data) refuse_private_rows(source.path, examples, data.train);
+}
+
 SplitReport read_split(const Config& config, Purpose purpose, const Encoder& encoder, int threads,
                        const LoadOptions& options, Dataset& data, PrivacyUnits& units) {
   const DataConfig& stated = config.data;
   const bool trains = purpose == Purpose::train;
-  const auto [key, sources, examples] = trains
-                                            ? std::tuple("data.train", std::span(stated.train), &data.train)
-                                            : std::tuple("data.eval", std::span(stated.eval), &data.eval);
+  const auto [key, sources, examples, all_prompts] =
+      trains ? std::tuple("data.train", std::span(stated.train), &data.train, &data.prompts)
+             : std::tuple("data.eval", std::span(stated.eval), &data.eval, &data.eval_prompts);
   const std::vector<std::string> names = short_names(sources);
   const bool reads_prompts = has_only_prompts(config, trains);
   SplitReport split_report;
@@ -204,7 +211,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
       refuse_unapplied_feedback(source.path, settings, loaded.report.counts,
                                 hints_that_matter(config, trains));
       warn_of_rows(source.path, settings, loaded.report);
-      if (reads_prompts) loaded.report.counts.findings.ignored.clear();  // A judge gets every column.
+
       // `max_rows` may leave only a later source's first rows, too few to call that source empty.
       if (!stated.max_rows || split_report.counts.kept() == 0)
         refuse_if_empty(key, source.path, loaded.report, settings.is_private);
@@ -213,22 +220,20 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
     auto [tokens, report, from_cache] = while_reading(
         source.path, [&] { return trains && data.hides_data ? read_in_private(files, read) : read(); });
     if (settings.is_private) units.add(report, tokens.examples, !settings.row.columns.unit.empty());
-    if (!trains && config.privacy.is_enabled() && !options.shows_private_rows) {
-      units.refuse_private_units(source.path, report);
-      if (data.hides_data) refuse_private_rows(source.path, tokens.examples, data.train);
-    }
+    if (!trains && !options.shows_private_rows)
+      refuse_private_held_out_rows(config, source, report, tokens.examples, data, units);
     const auto keep = [&, &counts = report.counts](auto& all, auto& items) {
       take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(), items,
                   counts);
       append_rows(all, std::move(items), split_report.counts.rows);
     };
-    reads_prompts ? keep(trains ? data.prompts : data.eval_prompts, prompts)
-                  : keep(*examples, tokens.examples);
+    reads_prompts ? keep(*all_prompts, prompts) : keep(*examples, tokens.examples);
     data.mappings.push_back(tokens.mapping);
     split_report.parts.push_back({files.description, report.counts.rows, report.counts.kept(), from_cache,
                                   tokens.token_digest, names[split_report.parts.size()]});
     split_report.counts.append(report.counts);
   }
+  if (reads_prompts) split_report.counts.findings.ignored.clear();  // A judge gets every column.
   const WithheldLog withheld(data.hides_data);
   if (trains) refuse_unused_roles(config.data, config.objective, split_report.counts);
   return split_report;

@@ -42,7 +42,7 @@ std::string describe_reward(const RunRecord& run) {
     return "The judge only compares a prompt's answers, so the reward always averages 0.5. `prefopt compare` "
            "shows whether the model got better.";
   const Change training(run, "reward");
-  const std::string text = fmt::format(
+  std::string text = fmt::format(
       "On training prompts, the reward went from {:.3g} in the first fifth of the steps to {:.3g} in the "
       "last.",
       training.first, training.last);

@@ -12,7 +12,7 @@
 namespace prefopt {
 
 EpisodeCollector::EpisodeCollector(const EpisodeEnvironment& environment,
-                                   std::vector<const PromptRow*> prompts, int64_t samples)
+                                   std::span<const PromptRow* const> prompts, int64_t samples)
     : environment_(environment), samples_(samples), groups_(prompts.size(), EpisodeGroup(samples)) {
   for (const PromptRow* prompt : prompts)
     answers_.push_back(

@@ -25,7 +25,7 @@ struct EpisodeEnvironment {
 /// soon as it is whole, while the others are still sampled.
 class EpisodeCollector {
  public:
-  EpisodeCollector(const EpisodeEnvironment& environment, std::vector<const PromptRow*> prompts,
+  EpisodeCollector(const EpisodeEnvironment& environment, std::span<const PromptRow* const> prompts,
                    int64_t samples);
 
   /// The listener for one generation of all the prompts. It interrupts that on a request to stop.

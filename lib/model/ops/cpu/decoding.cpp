@@ -17,7 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace prefopt::ops::cpu::HWY_NAMESPACE {
 
-constexpr int kLanes = static_cast<int>(hn::MaxLanes(Tag()));
+constexpr int64_t kLanes = static_cast<int64_t>(hn::MaxLanes(Tag()));
 // A tile's sums and factors fill the registers: 32 with AVX-512, and 16 with AVX2.
 constexpr int kTileTokens = kLanes == 16 ? 4 : 3;
 constexpr int kTileOutputs = kLanes == 16 ? 6 : 4;
@@ -27,7 +27,7 @@ using Pointers = std::array<const float*, kCount>;
 
 /// Sums the lanes of each vector, by adding neighbours until `kSpan` lanes have become one. Two vectors share
 /// each step, and a sum's order does not depend on the vector's place.
-template <size_t kCount, int kSpan = kLanes, class D = Tag>
+template <size_t kCount, int64_t kSpan = kLanes, class D = Tag>
 HWY_INLINE auto totals_of(const std::array<Vector, kCount>& vectors) {
   if constexpr (kSpan == 1) {
     std::array<float, kCount * kLanes> totals;
@@ -149,11 +149,11 @@ HWY_INLINE void weigh_values(const CachedQuery& query, const float* weights, int
 /// cache.
 template <int kHeads = kTileTokens>
 HWY_NOINLINE HWY_FLATTEN void attend_with_heads(const CachedQuery& query, int64_t head) {
-  constexpr int kKeys = 4, kVectors = kLanes == 16 ? 4 : 3, kAhead = 12;
+  constexpr int64_t kKeys = 4, kVectors = kLanes == 16 ? 4 : 3, kAhead = 12;
   const auto keys = static_cast<int64_t>(query.places.size());
   const int64_t width = query.width, stride = keys + kKeys;
   thread_local Floats scratch;
-  if (std::ssize(scratch) < kHeads * stride) scratch.resize(2 * kHeads * stride);
+  if (std::ssize(scratch) < kHeads * stride) scratch.resize(2 * stride * kHeads);
   float* const weights = scratch.data();
   const auto offset_of = [&](int64_t key) { return query.places[std::min(key, keys - 1)] * query.stride; };
   for (; head + kHeads <= query.heads; head += kHeads) {
