@@ -15,6 +15,7 @@
 #include "run/checkpoint/resume.h"
 #include "run/checkpoint/same_inputs.h"
 #include "run/hooks/best_hook.h"
+#include "run/hooks/callback_hook.h"
 #include "run/hooks/checkpoint_hook.h"
 #include "run/hooks/evaluation_hook.h"
 #include "run/hooks/logging_hook.h"
@@ -35,24 +36,6 @@
 
 namespace prefopt {
 namespace {
-
-/// A hook that calls functions at the start of training, after each step and at the end. Each may be empty.
-struct CallbackHook final : Hook {
-  using Callback = std::function<void()>;
-  explicit CallbackHook(Callback its_start, Callback its_step = {}, Callback its_finish = {})
-      : start(std::move(its_start)), step(std::move(its_step)), finish(std::move(its_finish)) {}
-  void on_start() override { start(); }
-  void on_step(const StepReport& /*report*/) override {
-    if (step) step();
-  }
-  void on_finish() override {
-    if (finish) finish();
-  }
-
-  Callback start;
-  Callback step;
-  Callback finish;
-};
 
 /// One attempt at a run. Its members are built in the order of their use. The constructor checks every input
 /// and decides every setting, but loads no weights.

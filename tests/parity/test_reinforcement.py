@@ -7,7 +7,7 @@ import families
 import peers
 import product
 import pytest
-from test_training import OPTIMIZERS
+from test_training import OPTIMIZERS, compare_updates
 
 # The prompts have one length. TRL pads others on the left, which shifts the positions that Ministral scales by.
 ROWS = [{"prompt": [{"role": "user", "content": f"What is {number}?"}]} for number in range(8)]
@@ -85,15 +85,7 @@ def compare(tmp_path, model, changes, optimizer):
         assert a["grad_norm"] == pytest.approx(b["grad_norm"], rel=1e-3, abs=1e-5)
     if "online.reuse" in settings:
         assert max(line.get("clip_ratio", 0) for line in ours) > 0, "nothing was clipped"
-    base = settings["model.path"]
-    if "model.adapter" in settings:
-        start, end = (peers.load_adapted(base, each) for each in (settings["model.adapter"], tmp_path / "run/adapter"))
-    else:
-        start, end = peers.load_model(base), peers.load_model(tmp_path / "run" / "model")
-    error = peers.update_error(start, end, trainer.model)
-    gap = max(abs(a["loss"] - b["loss"]) for a, b in zip(ours, theirs, strict=True))
-    print(f"loss within {gap:.1e}, update within {error:.1e}")
-    assert error < tolerance
+    compare_updates(tmp_path, settings, trainer, tolerance)
     return ours
 
 

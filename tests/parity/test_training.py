@@ -24,6 +24,11 @@ def compare(tmp_path, settings, trainer, tolerance):
         assert a["loss"] == pytest.approx(b["loss"], abs=1e-4)
         for key in a.keys() & b.keys() - {"rewards/accuracies"}:
             assert a[key] == pytest.approx(b[key], rel=1e-3, abs=1e-4), key
+    compare_updates(tmp_path, settings, trainer, tolerance)
+
+
+def compare_updates(tmp_path, settings, trainer, tolerance):
+    ours, theirs = product.read_rows(tmp_path / "run" / "metrics.jsonl"), peers.step_logs(trainer)
     base = settings["model.path"]
     if "model.adapter" in settings:
         start, end = (
