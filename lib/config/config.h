@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include <algorithm>
 
 #include "config/choices.h"
 
@@ -174,7 +175,7 @@ struct JudgeConfig {
   static constexpr double kDefaultTimeout = 600;
 
   /// Whether a score of 1 or more means that the answer is right.
-  [[nodiscard]] bool can_pass() const { return check || command; }
+  [[nodiscard]] bool can_pass() const { return (check || command) && weight.value_or(1) > 0; }
 
   std::optional<std::string> model{};  ///< the reward model, or with `url` the endpoint's name for its model
   std::optional<std::vector<std::string>> command{};
@@ -202,6 +203,11 @@ struct ToolsConfig {
 };
 
 struct OnlineConfig {
+  /// Whether every judge is an endpoint, which only compares a prompt's answers with each other.
+  [[nodiscard]] bool has_only_relative_judges() const {
+    return std::ranges::all_of(judge, [](const JudgeConfig& each) { return each.url.has_value(); });
+  }
+
   std::vector<JudgeConfig> judge;
   int64_t samples{};
   int64_t rounds{};

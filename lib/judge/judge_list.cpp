@@ -98,7 +98,7 @@ std::optional<bool> JudgeList::passes(const AnswerGroup& group, size_t answer) c
   for (const auto& [index, part] : group.parts) {
     const Member& member = members_[index];
     const std::pair rank(member.weight, member.is_checker);
-    if (part.empty() || !member.can_pass || member.weight <= 0 || rank < highest) continue;
+    if (part.empty() || !member.can_pass || rank < highest) continue;
     passes = part[answer] >= 1 && (rank > highest || passes.value_or(true));
     highest = rank;
   }

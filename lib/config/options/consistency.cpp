@@ -175,8 +175,7 @@ void check_policy_gradient(const Config& config) {
   const bool evaluates = !config.data.eval.empty() || config.data.eval_fraction > 0;
   refuse_if(!evaluates, "online.eval_samples", "with nothing to evaluate",
             "set data.eval or data.eval_fraction");
-  if (evaluates && std::ranges::all_of(config.online.judge,
-                                       [](const JudgeConfig& judge) { return judge.url.has_value(); }))
+  if (evaluates && config.online.has_only_relative_judges())
     throw InputError(
         "an endpoint only compares a prompt's answers with each other, so held-out prompts would always "
         "average 0.5; add another judge to "

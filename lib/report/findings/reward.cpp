@@ -11,37 +11,18 @@ namespace prefopt {
 
 namespace {
 
-/// A metric's mean over the first and over the last fifth of the logged steps. NaN if the run lacks it.
-struct Change {
-  Change(const RunRecord& run, const char* metric) {
-    const auto series = run.series(metric) | std::views::transform(&Point::value);
-    const std::vector<double> values(series.begin(), series.end());
-    const size_t fifth = (values.size() + 4) / 5;
-    first = mean(std::span(values).first(fifth));
-    last = mean(std::span(values).last(fifth));
-  }
-
-  double first;
-  double last;
-};
-
 double held_out_figure(const Json& evaluation, const std::string& name) {
   return member_or<double>(evaluation, "eval_" + name, NAN);
-}
-
-bool has_only_relative_rewards(const RunRecord& run) {
-  return std::ranges::all_of(run.config.online.judge,
-                             [](const JudgeConfig& judge) { return judge.url.has_value(); });
 }
 
 }  // namespace
 
 std::string describe_reward(const RunRecord& run) {
   if (run.series("reward").empty()) return "";
-  if (has_only_relative_rewards(run))
+  if (run.config.online.has_only_relative_judges())
     return "The judge only compares a prompt's answers, so the reward always averages 0.5. `prefopt compare` "
            "shows whether the model got better.";
-  const Change training(run, "reward");
+  const Change training = run.change_of("reward");
   std::string text = fmt::format(
       "On training prompts, the reward went from {:.3g} in the first fifth of the steps to {:.3g} in the "
       "last.",
@@ -59,19 +40,19 @@ std::string describe_reward(const RunRecord& run) {
 
 std::vector<std::string> find_reward_warnings(const RunRecord& run) {
   std::vector<std::string> warnings;
-  if (const double failed = Change(run, "failed_call_share").last; failed >= 0.5)
+  if (const double failed = run.change_of("failed_call_share").last; failed >= 0.5)
     warnings.push_back(
         fmt::format("In the last steps, {} of the tool calls failed. Read their results in the episodes, and "
                     "check the server.",
                     percent(failed)));
-  if (const double tied = Change(run, "tied_share").last; tied >= 0.9)
+  if (const double tied = run.change_of("tied_share").last; tied >= 0.9)
     warnings.push_back(fmt::format(
         "In the last steps, all the answers tied for {} of the prompts, so those taught nothing. {}",
         percent(tied),
-        Change(run, "pass_rate").last > 0.5
+        run.change_of("pass_rate").last > 0.5
             ? "The model has mostly solved them, so more training needs harder prompts."
             : "Add a judge that gives partial credit, use easier prompts, or raise online.samples."));
-  if (const double cut = Change(run, "cut_share").last; cut >= 0.5)
+  if (const double cut = run.change_of("cut_share").last; cut >= 0.5)
     warnings.push_back(
         fmt::format("In the last steps, {} of the answers were cut off. Read them, and raise "
                     "online.max_tokens if they need the room.",

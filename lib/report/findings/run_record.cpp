@@ -7,6 +7,7 @@
 #include "report/metrics/metrics_file.h"
 #include "report/run_files.h"
 #include "report/run_results.h"
+#include "report/metrics/statistics.h"
 
 namespace prefopt {
 
@@ -76,6 +77,13 @@ const Series& RunRecord::series(const std::string& metric) const {
   static const Series none;
   const auto found = series_.find(metric);
   return found == series_.end() ? none : found->second;
+}
+
+Change RunRecord::change_of(const std::string& metric) const {
+  std::vector<double> values;
+  for (const Point& point : series(metric)) values.push_back(point.value);
+  const size_t fifth = (values.size() + 4) / 5;
+  return {mean(std::span(values).first(fifth)), mean(std::span(values).last(fifth))};
 }
 
 double RunRecord::data_count(const std::string& pointer) const {

@@ -15,6 +15,12 @@ struct Point {
 };
 using Series = std::vector<Point>;
 
+/// A metric's mean over the first and over the last fifth of the logged steps. NaN if the run lacks it.
+struct Change {
+  double first;
+  double last;
+};
+
 /// A run's config, summary and metrics, as read from its folder. The run need not have finished.
 struct RunRecord {
   /// Reads the metrics. For an unfinished run, `its_summary` has no `steps` and may be empty.
@@ -32,6 +38,7 @@ struct RunRecord {
   }
   /// A metric's finite values. Empty if the run has none.
   [[nodiscard]] const Series& series(const std::string& metric) const;
+  [[nodiscard]] Change change_of(const std::string& metric) const;
   /// The number at a JSON pointer into Summary::data, or NaN.
   [[nodiscard]] double data_count(const std::string& pointer) const;
   /// The run as it was at the step that `best/` holds.

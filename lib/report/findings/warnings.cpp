@@ -13,24 +13,16 @@ namespace {
 
 using Warnings = std::vector<std::string>;
 
-double mean_of(std::span<const Point> points) {
-  double sum = 0;
-  for (const Point& point : points) sum += point.value;
-  return points.empty() ? NAN : sum / static_cast<double>(points.size());
-}
-
 /// The chosen answers' log-prob before and after training. Without held-out rows, training steps give it.
 std::pair<double, double> chosen_logps(const RunRecord& run) {
   if (const Series& held_out = run.series("eval_logps/chosen"); held_out.size() > 1)
     return {held_out.front().value, held_out.back().value};
-  const std::span<const Point> logps = run.series("logps/chosen");
-  const std::span<const Point> rewards = run.series("rewards/chosen");
-  const double after = mean_of(logps.last((logps.size() + 4) / 5));
-  const ObjectiveConfig& objective = run.config.objective;
+  const auto [before, after] = run.change_of("logps/chosen");
+const ObjectiveConfig& objective = run.config.objective;
   if (find_algorithm(objective.algo).has_reference)
-    return {after - mean_of(rewards.last((rewards.size() + 4) / 5)) / beta_of(objective), after};
+    return {after - run.change_of("rewards/chosen").last / beta_of(objective), after};
   // Without a reference, the first steps give the starting value. Too few steps would be too noisy.
-  return {logps.size() < 20 ? NAN : mean_of(logps.first(logps.size() / 5)), after};
+  return {run.series("logps/chosen").size() < 20 ? NAN : before, after};
 }
 
 void check_chosen(const RunRecord& run, Warnings& warnings) {

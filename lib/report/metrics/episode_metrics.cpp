@@ -34,7 +34,7 @@ double pass_at(int64_t k, const Cluster& passed) {
   return 1 - all_fail;
 }
 
-/// The start of a text, so that a summary stays small.
+/// Both ends of a long text, so that a summary stays small.
 std::string shortened(std::string_view text) {
   constexpr size_t kMostBytes = 4000;
   if (text.size() <= kMostBytes) return std::string(text);

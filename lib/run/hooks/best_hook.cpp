@@ -33,14 +33,11 @@ void require_metric(const Config& config, Dataset& data, const Objective& object
   // The metrics' names do not depend on the scores, so dummy scores are enough.
   std::vector<ExampleScores> scores;
   for (const Example& example : data.eval) scores.emplace_back(1 + example.answers.size(), -1.0);
-  const auto can_pass = [](const JudgeConfig& judge) {
-    return judge.can_pass() && judge.weight.value_or(1) > 0;
-  };
   Json metrics = is_policy_gradient(config.objective)
                      ? Json{{"eval_reward", 0}}
                      : summarize_held_out(data, evaluate_scores(objective, batch_of(data.eval), scores),
                                           [](BatchView /*part*/) { return 1; });
-  if (is_policy_gradient(config.objective) && std::ranges::any_of(config.online.judge, can_pass))
+  if (is_policy_gradient(config.objective) && std::ranges::any_of(config.online.judge, &JudgeConfig::can_pass))
     metrics["eval_pass_rate"] = 0;
   if (metrics.contains(*config.output.keep_best)) return;
   std::vector<std::string> names;

@@ -105,6 +105,7 @@ void RolloutSteps::prepare_loss(const Policy& policy) {
   // Without a KL term the advantages are known already, and the episodes that have none are never run.
   if (!reference_) set_advantages(objective, groups_);
   make_examples();
+  if (!reference_ && config_.online.reuse == 1) return;
   const Batch scored =
       reference_ ? batch_of(examples_) : Objective(objective).with_gradient(batch_of(examples_));
   const auto score = [&](const Decoder& decoder, std::vector<double> Episode::* log_probs) {
