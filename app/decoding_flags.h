@@ -14,7 +14,9 @@ inline void add_decoding_flags(CLI::App& command, DecodingRequest& request) {
           "--prompt", [&request](const std::string& text) { request.prompts.push_back(text); },
           "A user's message; may be repeated")
       ->trigger_on_parse();
-  command.add_option("--prompts", request.prompts_file, "A prompt on each line, or a data file's prompts")
+  command
+      .add_option("--prompts", request.prompts_file,
+                  "A prompt on each line, or any source of rows, as in data.eval")
       ->type_name("FILE");
   for (const auto& [flag, key] :
        {std::pair{"--columns", "data.columns"}, {"--ignore-columns", "data.ignore_columns"}}) {

@@ -26,7 +26,7 @@ add_custom_command(OUTPUT tokenising_version.h DEPENDS ${tokenising_sources} VER
   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${tokenising_sources}" -DOUTPUT=tokenising_version.h
     -P ${PROJECT_SOURCE_DIR}/cmake/TokenisingVersion.cmake)
 file(GLOB embedded RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
-  report/pages/page.css ../app/completion/* ../configs/quickstart.yaml ../configs/data/*)
+  data/text/chatml.jinja report/pages/page.css ../app/completion/* ../configs/quickstart.yaml ../configs/data/*)
 list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE embedded_paths)
 add_custom_command(OUTPUT embedded.cpp DEPENDS ${embedded_paths} VERBATIM
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${embedded}" -DOUTPUT=embedded.cpp

@@ -197,7 +197,8 @@ std::string judge_pairs(JudgeList& judge, const ModelPair& models, int64_t sampl
 }  // namespace
 
 void compare(const CompareRequest& request, std::ostream& out) {
-  std::vector<PromptRow> prompts = distinct_prompts(request.read());
+  std::vector<PromptRow> prompts =
+      distinct_prompts(request.read(std::array{request.models[1], request.models[0]}));
   if (request.judge) leave_out_trained(prompts, request.models);
   if (request.answers_file && fs::weakly_canonical(expand_home(*request.answers_file)) ==
                                   fs::weakly_canonical(expand_home(request.page)))

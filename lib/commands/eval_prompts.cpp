@@ -36,7 +36,7 @@ Json evaluate_prompts(const PromptsEvaluation& request) {
         "with two");
   std::optional<OutputFile> answers_file;
   if (request.answers_file) answers_file.emplace(*request.answers_file, R"({"prompt":)");
-  std::vector<PromptRow> prompts = distinct_prompts(request.read());
+  std::vector<PromptRow> prompts = distinct_prompts(request.read({&request.model, 1}));
   leave_out_trained(prompts, {&request.model, 1});
 
   PromptedModel prompted(request.model, request, {});

@@ -101,7 +101,8 @@ class Printer {
 }  // namespace
 
 void generate(const GenerateRequest& request, std::ostream& out) {
-  const std::vector<PromptRow> prompts = request.read();
+  const std::vector<PromptRow> prompts =
+      request.read(std::array{request.model, request.compare.value_or(request.model)});
   const PromptedModel first(request.model, request, prompts);
   std::optional<PromptedModel> second;
   if (request.compare) second.emplace(*request.compare, request, prompts);

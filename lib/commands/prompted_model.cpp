@@ -2,6 +2,7 @@
 
 #include "base/console/progress.h"
 #include "data/dataset/prompts.h"
+#include "report/run_files.h"
 
 namespace prefopt {
 namespace {
@@ -26,9 +27,26 @@ std::vector<size_t> ends_of_equal_rope(const Json& config, std::span<const Promp
   return ends;
 }
 
+/// The data settings of the first model that lies in a run.
+DataConfig data_of_run(std::span<const std::string> models) {
+  for (const std::string& model : models) {
+    if (const auto run = run_folder_of(expand_home(model)))
+      return load_config(*run / run_files::kConfig).data;
+  }
+  return {};
+}
+
+/// The sources that `--prompts` names, as `data.eval` would.
+std::vector<Source> sources_of(const std::string& name) {
+  if (std::error_code absent; name.empty() || fs::exists(name, absent)) return {{name}};
+  Config config;
+  at_place("--prompts", [&] { set_from_command_line(config, "data.eval", name); });
+  return config.data.eval;
+}
+
 }  // namespace
 
-std::vector<PromptRow> DecodingRequest::read() const {
+std::vector<PromptRow> DecodingRequest::read(std::span<const std::string> models) const {
   if (sampling.temperature == 0 && sampling.top_p < 1)
     throw InputError("--top-p has no effect on greedy decoding; remove it, or add --temperature");
   if (sampling.temperature == 0 && samples > 1)
@@ -36,8 +54,9 @@ std::vector<PromptRow> DecodingRequest::read() const {
   const PromptForm form = raw ? PromptForm::text : PromptForm::chat;
   std::vector<PromptRow> rows;
   for (const std::string& text : prompts) rows.push_back({make_prompt(text, form, system)});
-  if (prompts_file)
-    std::ranges::move(read_prompts(*prompts_file, form, system, columns.data), std::back_inserter(rows));
+  for (const Source& source : prompts_file ? sources_of(*prompts_file) : std::vector<Source>())
+    std::ranges::move(read_prompts(source, form, system, columns.data, data_of_run(models)),
+                      std::back_inserter(rows));
   if (rows.empty()) throw InputError("there is nothing to answer; add --prompt TEXT or --prompts FILE");
   return rows;
 }

@@ -10,8 +10,9 @@ namespace prefopt {
 
 /// The flags of `generate`, `compare` and `eval` for the prompts and their decoding.
 struct DecodingRequest {
-  /// Reads the prompts, and refuses flags that would have no effect.
-  [[nodiscard]] std::vector<PromptRow> read() const;
+  /// Reads the prompts, with the columns of the first of `models` that lies in a run. Refuses flags that
+  /// would have no effect.
+  [[nodiscard]] std::vector<PromptRow> read(std::span<const std::string> models) const;
   /// Starts a backend whose precision suits both models. Refuses `--base` if neither is an adapter.
   [[nodiscard]] ops::Backend start_backend(const SavedModel& first, const SavedModel& second) const;
 

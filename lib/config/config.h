@@ -1,11 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
-#include <algorithm>
 
 #include "config/choices.h"
 
@@ -45,6 +45,7 @@ enum class Role : uint8_t {
   a,
   b,
   winner,
+  edit,
   completion,
   label,
   score,
@@ -83,16 +84,31 @@ struct Thumbs {
   [[nodiscard]] bool has_scale() const { return at_least || !up.empty(); }
 };
 
+/// The values that a column must have for its row to be kept.
+struct Condition {
+  std::string column;
+  std::vector<std::string> values{};  ///< any one of these; an empty text stands for a missing value
+  bool excludes = false;              ///< whether the column must have none of `values`
+  /// Each bound is a number or an ISO 8601 date.
+  std::optional<std::string> at_least{};
+  std::optional<std::string> at_most{};
+};
+
+/// Conditions that must all hold.
+using Filter = std::vector<Condition>;
+
 /// One part of the data: a file, a glob, a folder or a hub data set.
 struct Source {
   std::string path;
-  std::optional<std::string> subset;
-  std::optional<std::string> split;
-  std::optional<std::string> revision;
-  std::optional<Columns> columns;      ///< overrides `data.columns`
-  std::optional<WinnerValues> winner;  ///< overrides `data.winner`
-  std::optional<int64_t> rows;
-  std::optional<double> fraction;
+  std::optional<std::string> subset{};
+  std::optional<std::string> split{};
+  std::optional<std::string> revision{};
+  std::optional<Columns> columns{};      ///< overrides `data.columns`
+  std::optional<WinnerValues> winner{};  ///< overrides `data.winner`
+  std::optional<int64_t> rows{};
+  std::optional<double> fraction{};
+  std::optional<Filter> where{};   ///< adds to `data.where`
+  std::optional<double> weight{};  ///< how many times an epoch takes its rows
 
   [[nodiscard]] bool is_on_hub() const { return path.starts_with("hf://"); }
 };
@@ -118,6 +134,9 @@ struct DataConfig {
   bool shuffle{};
   bool group_by_prompt{};
   OnBadRow on_bad_row{};
+  Filter where;
+  bool deduplicate{};
+  std::optional<std::string> split_by;
 };
 
 struct ObjectiveConfig {

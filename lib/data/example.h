@@ -45,6 +45,13 @@ struct RowFacts {
   bool is_list = false;  ///< whether the answers came as a list, even if there are only two
 };
 
+/// The keys by which rows are compared with each other.
+struct RowKeys {
+  /// Equal for exact copies. Two rows that contradict each other differ only in the lowest bit.
+  uint64_t content = 0;
+  uint64_t split = 0;  ///< a key for the row's value of `data.split_by`, or 0 if it has none
+};
+
 /// A prompt with any number of answers, the best first. It only points to its tokens, usually in a file.
 struct Example {
   TokenSpan prompt;
@@ -58,6 +65,8 @@ struct Example {
   uint64_t conversation_key = 0;  ///< see conversation_key()
   Example* mismatch = nullptr;    ///< this prompt with another row's answer, if the objective has a baseline
   double baseline = 0;            ///< set by Objective::prepare()
+  RowKeys keys{};
+  double source_weight = 1;  ///< how many times an epoch takes it
 
   /// The parts of each answer.
   [[nodiscard]] std::vector<std::span<const Answer>> whole_answers() const {
@@ -92,6 +101,12 @@ inline int64_t most_answers(std::span<const Example> examples) {
   int64_t most = 0;
   for (const Example& example : examples) most = std::max(most, std::ssize(example.answers));
   return most;
+}
+
+/// Removes the examples or the prompts of those rows, which must be sorted.
+template <class Item>
+void erase_rows(std::vector<Item>& items, std::span<const int64_t> rows) {
+  std::erase_if(items, [&](const Item& item) { return std::ranges::binary_search(rows, item.row); });
 }
 
 /// The fields of an Answer other than its tokens, in a form that owns them.

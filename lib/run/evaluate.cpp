@@ -88,8 +88,9 @@ RunMatch compare_with_run(const Config& config, const fs::path& run) {
                            [&](const Difference& each) { return each.key.starts_with(start); });
     return fmt::to_string(fmt::join(found, ", "));
   };
-  if (const std::string split = differences_in(
-          {"data.train", "data.eval", "data.max_", "data.columns", "data.winner", "training.seed"});
+  if (const std::string split =
+          differences_in({"data.train", "data.eval", "data.max_", "data.columns", "data.winner", "data.where",
+                          "data.deduplicate", "data.split_by", "training.seed"});
       config.data.eval.empty() && !split.empty()) {
     throw InputError(
         "the run held out other rows, so these may have been trained on: {}; name rows in data.eval with "

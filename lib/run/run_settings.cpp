@@ -74,7 +74,7 @@ RunChoices RunSettings::choices() const {
 int64_t count_steps(const Config& config, const Dataset& data, int64_t step_size) {
   if (config.privacy.is_enabled()) return PrivacySettings(config, data.units, step_size).spending.steps;
   return config.training.max_steps.value_or(
-      ceil_fraction(config.training.epochs, divide_up(data.training_rows(), step_size)) *
+      ceil_fraction(config.training.epochs, divide_up(data.rows_in_epoch(), step_size)) *
       config.online.reuse);
 }
 

@@ -35,6 +35,18 @@ ModelFolder::ModelFolder(const std::string& name, const std::string& revision, i
       spec(in_json_file(source.folder() / "config.json",
                         [&] { return parse_model_spec(config, max_length); })) {}
 
+void ModelFolder::grow_vocabulary(int64_t size, int64_t max_length) {
+  if (size <= spec.vocabulary) return;
+  if (spec.embedding.per_layer)
+    throw InputError(
+        "{} has an embedding for each layer, which cannot take new tokens; name its instruct version's "
+        "template in model.chat_template",
+        source.name());
+  if (new_tokens.stored_rows == 0) new_tokens.stored_rows = spec.vocabulary;
+  text_config(config)["vocab_size"] = size;
+  spec = parse_model_spec(config, max_length);
+}
+
 Json ModelFolder::generation_config() const {
   const auto path = source.find("generation_config.json");
   return path ? read_json_object(*path) : Json::object();

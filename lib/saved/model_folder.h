@@ -18,6 +18,8 @@ struct ModelFolder {
 
   /// Turns a language model's config into a reward model's, with a new head. Leaves a reward model as it is.
   void make_reward_model(int64_t max_length);
+  /// Gives the embedding and the head at least that many rows.
+  void grow_vocabulary(int64_t size, int64_t max_length);
   /// Picks longrope's factors for texts of up to that length.
   void fit_rope(int64_t max_length) { spec.ropes = parse_model_spec(config, max_length).ropes; }
   /// Refuses a folder whose reward head lies in another trainer's file, which would otherwise go unused.
@@ -47,6 +49,7 @@ struct ModelFolder {
   Json config;  ///< `config.json` as it is
   ModelSpec spec;
   bool has_new_head = false;  ///< set by make_reward_model()
+  NewTokens new_tokens;
 };
 
 /// A PEFT adapter's files and its config. No weights are fetched.

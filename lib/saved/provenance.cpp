@@ -51,6 +51,7 @@ Notes Notes::read(const ModelSource& source) {
     if (!quantization.empty() && quantization != "nf4")
       throw InputError("\"base_quantization\" must be nf4, if it is given");
     notes.base.was_nf4 = !quantization.empty();
+    notes.base.vocabulary = member_or<int64_t>(stored, "vocabulary", 0);
     notes.needs_ledger = member_or(stored, "needs_ledger", false);
     notes.needs_fp32 = member_or(stored, "needs_fp32", false);
     if (stored.contains("reading")) notes.prompt_format = parse_prompt_format(stored["reading"]);
@@ -64,6 +65,7 @@ std::string Notes::text() const {
   if (!base.digest.empty()) stored["base_digest"] = base.digest;
   if (!base.fingerprint.empty()) stored["base_fingerprint"] = base.fingerprint;
   if (base.was_nf4) stored["base_quantization"] = "nf4";
+  if (base.vocabulary > 0) stored["vocabulary"] = base.vocabulary;
   if (needs_ledger) stored["needs_ledger"] = true;
   if (needs_fp32) stored["needs_fp32"] = true;
   if (prompt_format) {

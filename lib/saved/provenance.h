@@ -16,6 +16,7 @@ struct BaseIdentity {
   std::string digest;         ///< WeightFiles::digest()
   std::string fingerprint{};  ///< WeightFiles::fingerprint(), which format 1 has instead
   bool was_nf4 = false;       ///< whether the run quantised those weights
+  int64_t vocabulary = 0;     ///< the tokens of the adapter, if they are more than the base has; otherwise 0
 };
 
 /// The form in which a model was given text in training, and so expects it.

@@ -72,10 +72,11 @@ Conversations conversations_behind(const std::string& model) {
   return run ? Conversations(*run / run_files::kConversations) : Conversations();
 }
 
-StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, Weights kind)
+StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, Weights kind,
+                             const NewTokens& new_tokens)
     : embedding_(layout.naming().embedding) {
   if (!has_shards(source.folder())) {
-    type_ = held_type_ = files_.emplace(source, layout, kind).type();
+    type_ = held_type_ = files_.emplace(source, layout, kind, new_tokens).type();
     return;
   }
   const ShardFolder& folder = shards_.emplace(source.folder());
@@ -144,6 +145,7 @@ SavedModel::SavedModel(const std::string& name, const std::optional<std::string>
                   : run || notes.runs ? PromptFormat::of_earlier_model(run)
                                       : PromptFormat();
   needs_fp32 = notes.needs_fp32;
+  if (adapter) model.grow_vocabulary(adapter->base.vocabulary, max_length);
   if (adapter && is_reward_adapter(adapter->config)) {
     model.make_reward_model(max_length);
     // TRL's adapters have their padding token only in their tokenizer.
@@ -190,7 +192,8 @@ ModelSpec SavedModel::spec_for(std::span<const Example> examples) const {
 }
 
 SavedWeights::SavedWeights(const SavedModel& its_saved)
-    : saved(its_saved), model(saved.model.source, saved.model.spec.layout(), Weights::model) {
+    : saved(its_saved),
+      model(saved.model.source, saved.model.spec.layout(), Weights::model, saved.model.new_tokens) {
   if (const auto& files = model.files()) saved.model.require_head(*files);
   if (!saved.adapter || !saved.adapter_spec) return;
   factors.emplace(saved.adapter->source, saved.adapter_spec->layout(), Weights::adapter);

@@ -12,7 +12,8 @@ namespace prefopt {
 /// A source's weights, from ordinary files or from shards.
 class StoredWeights {
  public:
-  StoredWeights(const ModelSource& source, const Layout& layout, Weights kind);
+  StoredWeights(const ModelSource& source, const Layout& layout, Weights kind,
+                const NewTokens& new_tokens = {});
 
   /// The type to save the weights in by default. For a checkpoint, it is the type that its run saves in.
   [[nodiscard]] StoredType type() const { return type_; }

@@ -181,7 +181,7 @@ TEST_CASE("a question whose options the model would never see is refused") {
 TEST_CASE("each of GSM8K's worked solutions passes as its own answer, and fails as the next row's",
           "[data]") {
   const std::vector<PromptRow> rows =
-      read_prompts(test_data("data/gsm8k.jsonl.gz"), PromptForm::chat, {}, {});
+      read_prompts({.path = test_data("data/gsm8k.jsonl.gz")}, PromptForm::chat, {}, {});
   REQUIRE(rows.size() == 300);
   const auto result_in = [](const std::string& solution) { return solution.substr(solution.rfind("####")); };
   for (size_t index = 1; index < rows.size(); ++index) {

@@ -27,10 +27,15 @@ OutputFile::OutputFile(const std::string& name, std::string_view signature)
 }
 
 void OutputFile::write(std::string_view content, Readers readers) const {
+  write([&](File& file) { file.write(content); }, readers);
+}
+
+void OutputFile::write(const std::function<void(File&)>& fill, Readers readers) const {
   if (is_stream_) {
-    File(path_, File::Mode::append).write(content);
+    File stream(path_, File::Mode::append);
+    fill(stream);
   } else {
-    write_file_atomically(path_, content, readers);
+    write_file_atomically(path_, fill, readers);
   }
 }
 

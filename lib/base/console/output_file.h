@@ -13,6 +13,8 @@ class OutputFile {
 
   /// Writes the file atomically, unless it is a pipe or a device.
   void write(std::string_view content, Readers readers = Readers::anyone) const;
+  /// Writes the file as `fill` gives it, for content that may be too large to hold.
+  void write(const std::function<void(File&)>& fill, Readers readers) const;
   /// Writes the file, and first moves an earlier file that differs to a numbered name.
   void write_and_keep_earlier(std::string_view content) const;
 

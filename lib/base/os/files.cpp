@@ -56,6 +56,15 @@ File File::in_memory() {
   return file;
 }
 
+File File::temporary() {
+  std::string name = fs::temp_directory_path() / "prefopt-XXXXXX";
+  File file(::mkostemp(name.data(), O_CLOEXEC));
+  file.path_ = name;
+  if (file.descriptor_ < 0) cannot_write(file.path_);
+  ::unlink(name.c_str());
+  return file;
+}
+
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
 
@@ -139,11 +148,17 @@ void publish(const fs::path& finished, const fs::path& path) {
 }
 
 void write_file_atomically(const fs::path& path, std::string_view bytes, Readers readers) {
+  write_file_atomically(path, [&](File& file) { file.write(bytes); }, readers);
+}
+
+void write_file_atomically(const fs::path& path, const std::function<void(File&)>& fill, Readers readers) {
   const fs::path partial_file = partial_path(path);
   try {
-    write_file(partial_file, bytes, readers);
+    File file(partial_file, File::Mode::write, readers);
+    fill(file);
+    file.sync();
     publish(partial_file, path);
-  } catch (const RunError&) {
+  } catch (const std::exception&) {
     ::unlink(partial_file.c_str());
     throw;
   }

@@ -22,6 +22,8 @@ class File {
   File(fs::path path, Mode mode, Readers readers = Readers::anyone);
   /// An anonymous in-memory file, open for writing and reading.
   static File in_memory();
+  /// A nameless file in the folder for temporary files, open for writing and reading.
+  static File temporary();
   File(File&& other) noexcept;
   File(const File&) = delete;
   File& operator=(const File&) = delete;
@@ -63,6 +65,7 @@ void write_file(const fs::path& path, std::string_view bytes, Readers readers = 
 void publish(const fs::path& finished, const fs::path& path);
 /// Writes a temporary file, syncs it and renames it, so that `path` is whole or absent.
 void write_file_atomically(const fs::path& path, std::string_view bytes, Readers readers = Readers::anyone);
+void write_file_atomically(const fs::path& path, const std::function<void(File&)>& fill, Readers readers);
 /// Lets `fill` write the folder `partial`, then renames it to `folder`. On failure, removes `partial`.
 void write_folder_atomically(const fs::path& partial, const fs::path& folder,
                              const std::function<void()>& fill);

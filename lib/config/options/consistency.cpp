@@ -123,6 +123,28 @@ void check_columns(const Columns& columns, const Algorithm& algorithm, std::stri
         key, algorithm.algo);
 }
 
+void check_preparation(const Config& config) {
+  const NoEffectCheck refuse_if{config};
+  const DataConfig& data = config.data;
+  refuse_if(data.eval_fraction == 0, "data.split_by", "without data.eval_fraction", "set that");
+  refuse_if(config.privacy.is_enabled() && !config.privacy.unit_column, "data.deduplicate",
+            "in a private run whose every row is its own unit, since one unit may not remove another's row",
+            "set privacy.unit_column to drop the copies within each unit");
+  const auto has_weight = [](const Source& source) { return source.weight.value_or(1) != 1; };
+  if (std::ranges::any_of(data.eval, has_weight))
+    throw InputError(
+        "data.eval: a source's `weight` has no effect, since an evaluation takes each row once; remove it");
+  if (std::ranges::none_of(data.train, has_weight)) return;
+  if (config.privacy.is_enabled())
+    throw InputError(
+        "a source's `weight` cannot be used with privacy.dp_enabled, since each unit must be as likely to be "
+        "drawn as any other; remove it");
+  if (has_rounds(config))
+    throw InputError(
+        "a source's `weight` cannot be used with online rounds, since a round samples each prompt once; use "
+        "its `fraction`");
+}
+
 void check_training_options(const Config& config) {
   const NoEffectCheck refuse_if{config};
   const TrainingConfig& training = config.training;
@@ -281,6 +303,7 @@ void check_consistency(const Config& config) {
                         "set output.mlflow");
   check_objective(config);
   check_lora(config);
+  check_preparation(config);
   check_sharding(config);
   check_policy_gradient(config);
   check_online(config);

@@ -143,6 +143,8 @@ void for_each_entry(SourceReference& source, const Visit& visit) {
   visit("revision", source.revision, text("a branch, tag or commit"));
   visit("columns", source.columns, columns());
   visit("winner", source.winner, winner_values());
+  visit("where", source.where, filter());
+  visit("weight", source.weight, number({.high = 1000, .open_low = true}));
   visit("rows", source.rows, integer(1));
   visit("fraction", source.fraction, number({.high = 1, .open_low = true}));
 }
@@ -164,8 +166,8 @@ Source read_source_map(const YAML::Node& map) {
     });
     if (!known) {
       throw InputError(
-          "a source has no key \"{}\" (known: path, subset, split, revision, columns, winner, rows, "
-          "fraction)",
+          "a source has no key \"{}\" (known: path, subset, split, revision, columns, winner, where, weight, "
+          "rows, fraction)",
           excerpt(key));
     }
   }

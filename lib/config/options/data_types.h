@@ -9,8 +9,8 @@ namespace prefopt {
 
 /// Each Role's key in `data.columns`.
 inline constexpr auto kRoleNames = std::to_array<std::string_view>(
-    {"prompt", "chosen", "rejected", "system", "history", "tools", "a", "b", "winner", "completion", "label",
-     "score", "answers", "scores", "ranks", "weight", "margin"});
+    {"prompt", "chosen", "rejected", "system", "history", "tools", "a", "b", "winner", "edit", "completion",
+     "label", "score", "answers", "scores", "ranks", "weight", "margin"});
 inline std::string_view name_of(Role role) { return kRoleNames.at(static_cast<size_t>(role)); }
 
 // The structured values of the `data` section.
@@ -18,6 +18,7 @@ inline std::string_view name_of(Role role) { return kRoleNames.at(static_cast<si
 ValueType<Columns> columns();
 ValueType<WinnerValues> winner_values();
 ValueType<Thumbs> thumbs();
+ValueType<Filter> filter();
 
 /// The type of `data.max_length`, in which `auto` is DataConfig::kAutoLength.
 ValueType<int64_t> length_limit();

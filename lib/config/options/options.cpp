@@ -50,8 +50,9 @@ void declare_model(const Section<ModelConfig>& option) {
          "The version of a hub model.");
   option("tokenizer", &M::tokenizer, "null", unset_or("null", text("a folder or a hub id")),
          "Where the tokenizer is. Default: with the model.");
-  option("chat_template", &M::chat_template, "null", unset_or("null", text("a file")),
-         "A Jinja chat template, which is also saved with the model. Default: the tokenizer's.");
+  option("chat_template", &M::chat_template, "null", unset_or("null", text("a file or chatml")),
+         "A Jinja chat template, which is also saved with the model. `chatml` is [built "
+         "in](conversations.md#a-base-model). Default: the tokenizer's.");
   option("adapter", &M::adapter, "null", unset_or("null", text("a folder or a hub id")),
          "A PEFT LoRA adapter to train further, with its own rank, scale and targets.");
   option("reference", &M::reference, "null", unset_or("null", text("a folder or a hub id")),
@@ -86,6 +87,13 @@ void declare_data(const Section<DataConfig>& option) {
          "Held-out rows, evaluated before the first step and after the last.");
   option("eval_fraction", &D::eval_fraction, "0.0", number(kBelowOne),
          "With no `data.eval`, hold out this share of the training rows, split by prompt.");
+  option("split_by", &D::split_by, "null", unset_or("null", text("a column")),
+         "A column, such as a user's id, whose values stay on one side of `eval_fraction`.");
+  option("where", &D::where, "{}", filter(),
+         "Keep only the rows that meet these conditions, such as `{lang: en, stars: {at_least: 4}}`; see "
+         "[Data](data.md#choosing-rows).");
+  option("deduplicate", &D::deduplicate, "false", boolean(),
+         "Drop exact copies, and rows that contradict each other. They are counted either way.");
   option("columns", &D::columns, "null", columns(),
          "Your names for the columns; see [Data](data.md#naming-your-columns). Default: detected.");
   option("winner", &D::winner, "null", winner_values(),

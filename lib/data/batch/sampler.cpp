@@ -11,22 +11,38 @@ namespace prefopt {
 
 EpochSampler::EpochSampler(std::span<Example> examples, int64_t step_size, bool shuffle, uint64_t seed,
                            bool by_prompt)
-    : examples_(batch_of(examples)), step_size_(step_size), shuffle_(shuffle), seed_(seed) {
-  if (by_prompt) groups_ = group_by_prompt(examples_);
+    : examples_(batch_of(examples)),
+      parts_(weighted_parts<Example>(examples)),
+      by_prompt_(by_prompt),
+      step_size_(step_size),
+      shuffle_(shuffle),
+      seed_(seed) {
+  for (const auto& [first, size, taken] : parts_) {
+    if (shuffle && taken % size != 0)
+      Random(seed, Random::kSample + 1 + first).shuffle(std::span(examples_).subspan(first, size));
+  }
 }
 
 Batch EpochSampler::order_of(int64_t epoch) const {
-  Batch order = examples_;
-  if (!shuffle_) return order;
+  Batch taken;
+  for (const WeightedPart& part : parts_) {
+    for (int64_t index = epoch * part.taken; index < (epoch + 1) * part.taken; ++index)
+      taken.push_back(examples_[part.first + index % part.size]);
+  }
+  std::vector<BatchView> groups = by_prompt_ ? group_by_prompt(taken) : std::vector<BatchView>();
+  if (!shuffle_) return taken;
   Random random(seed_, epoch);
-  if (groups_.empty()) random.shuffle(std::span(order));
-  std::vector<BatchView> groups = groups_;
+  if (!by_prompt_) {
+    random.shuffle(std::span(taken));
+    return taken;
+  }
   random.shuffle(std::span(groups));
-  for (auto next = order.begin(); const BatchView group : groups) next = std::ranges::copy(group, next).out;
+  Batch order;
+  for (const BatchView group : groups) order.insert(order.end(), group.begin(), group.end());
   return order;
 }
 
-int64_t EpochSampler::steps_per_epoch() const { return divide_up(std::ssize(examples_), step_size_); }
+int64_t EpochSampler::steps_per_epoch() const { return divide_up(epoch_size(parts_), step_size_); }
 
 Batch EpochSampler::step(int64_t number) {
   const int64_t epoch = (number - 1) / steps_per_epoch();
@@ -39,8 +55,18 @@ double EpochSampler::epoch_at(int64_t number) const { return ratio(number, steps
 
 std::vector<Batch> EpochSampler::first_uses(int64_t /*done*/, int64_t last) {
   std::vector<Batch> steps;
-  for (int64_t number = 1; number <= std::min(last, steps_per_epoch()); ++number)
-    steps.push_back(step(number));
+  if (examples_.empty()) return steps;
+  const Example* const start = std::ranges::min(examples_);
+  std::vector<bool> is_used(examples_.size());
+  for (int64_t number = 1, unused = std::ssize(examples_); number <= last && unused > 0; ++number) {
+    Batch own = step(number);
+    const int64_t before = unused;
+    for (const Example* example : own) {
+      unused -= is_used[example - start] ? 0 : 1;
+      is_used[example - start] = true;
+    }
+    if (unused < before) steps.push_back(std::move(own));
+  }
   return steps;
 }
 

@@ -5,6 +5,7 @@
 
 #include "config/config.h"
 #include "data/example.h"
+#include "data/source_weights.h"
 
 namespace prefopt {
 
@@ -36,14 +37,17 @@ class EpochSampler final : public StepSampler {
   [[nodiscard]] int64_t steps_per_epoch() const;
   Batch step(int64_t number) override;
   [[nodiscard]] double epoch_at(int64_t number) const override;
-  /// Returns the first epoch's steps as they are, so that the first step's rewards are exactly zero.
+  /// Returns the steps that bring new examples as they are, so that the first step's rewards are exactly
+  /// zero.
   std::vector<Batch> first_uses(int64_t done, int64_t last) override;
 
  private:
   [[nodiscard]] Batch order_of(int64_t epoch) const;
 
+  /// The examples, with each weighted source in a seeded order, through which the epochs go round.
   Batch examples_;
-  std::vector<BatchView> groups_;  ///< `examples_` by prompt; empty if they are shuffled one by one
+  std::vector<WeightedPart> parts_;
+  bool by_prompt_;
   int64_t step_size_;
   bool shuffle_;
   uint64_t seed_;

@@ -7,6 +7,7 @@
 #include "base/console/progress.h"
 #include "base/text/unicode.h"
 #include "config/options/data_types.h"
+#include "data/rows/filter.h"
 
 namespace prefopt {
 namespace {
@@ -47,6 +48,9 @@ std::string explain_hint(Hint hint, const ColumnFindings& findings, const std::v
              "call a turn's `weight`";
     case Hint::prompt:
       return "but may be a part of the prompt; " + advise_on_prompt(findings, unused, columns, spelling);
+    case Hint::split:
+      return "but marks some of the rows as held out; to leave those out, give this source `where: {split: "
+             "train}`";
     case Hint::answer:
       return "but may be a part of an answer; to train on it, write the answer as a message that has "
              "tool_calls or reasoning_content beside its content";
@@ -92,7 +96,8 @@ void refuse_unapplied_feedback(const std::string& source, const EncodingSettings
                                const Counts& counts, const std::set<Hint>& hints) {
   const ColumnFindings& findings = counts.findings;
   const Thumbs& thumbs = settings.row.thumbs;
-  std::string cause = find_unused_columns(findings, settings.row, hints);
+  std::string cause = find_filter_mistake(settings.row.columns, counts);
+  if (cause.empty()) cause = find_unused_columns(findings, settings.row, hints);
   if (cause.empty() && findings.numeric_thumbs.contains(0) && findings.numeric_thumbs.contains(-1))
     cause =
         "its labels have both 0 and -1, so 0 may be neutral; say what they mean, as in data.thumbs={up: 1, "
@@ -158,8 +163,9 @@ void warn_of_imbalance(const ObjectiveConfig& objective, std::span<const Example
 }
 
 std::string advise_on_drops(const Counts& counts) {
-  const auto most =
-      std::ranges::max_element(counts.dropped, {}, [](const auto& entry) { return entry.second.size(); });
+  const auto most = std::ranges::max_element(counts.dropped, {}, [](const auto& entry) {
+    return entry.first == Drop::filtered ? 0 : entry.second.size();
+  });
   switch (most == counts.dropped.end() ? Drop::malformed : most->first) {
     case Drop::no_prompt:
       return "name the prompt's column in data.columns";

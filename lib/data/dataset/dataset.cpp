@@ -9,10 +9,12 @@
 #include "base/text/unicode.h"
 #include "config/objectives.h"
 #include "data/dataset/data_warnings.h"
+#include "data/dataset/duplicates.h"
 #include "data/dataset/privacy_units.h"
 #include "data/dataset/split.h"
 #include "data/encode/token_cache.h"
 #include "data/readers/records.h"
+#include "data/source_weights.h"
 
 namespace prefopt {
 namespace {
@@ -31,7 +33,7 @@ void take_sample(const Source& source, Random random, bool is_trial, std::vector
   const int64_t share = std::llround(source.fraction.value_or(1) * static_cast<double>(remaining));
   uint64_t wanted = source.rows.value_or(std::max<int64_t>(share, 1));
   if (wanted >= remaining) return;
-  std::vector<int64_t>& left_out = counts.dropped[Drop::not_sampled];
+  std::vector<int64_t> left_out;
   std::vector<Item> sample;
   bool is_drawn = false;
   for (int64_t last = 0; Item& example : examples) {
@@ -43,8 +45,7 @@ void take_sample(const Source& source, Random random, bool is_trial, std::vector
     if (is_drawn) sample.push_back(std::move(example));
   }
   examples = std::move(sample);
-  for (auto& entry : counts.noted)
-    std::erase_if(entry.second, [&](int64_t row) { return std::ranges::binary_search(left_out, row); });
+  counts.drop(Drop::not_sampled, left_out);
 }
 
 void refuse_if_empty(const char* key, const std::string& name, const EncodingReport& report,
@@ -58,15 +59,15 @@ void refuse_if_empty(const char* key, const std::string& name, const EncodingRep
   // A few thumbs that share a prompt by chance do not make a set of thumbs one of pairs.
   const bool are_thumbs =
       !counts.has_kind([](const RowKind& kind) { return kind.feedback != Feedback::thumb; });
-  if (are_thumbs && counts.dropped.contains(Drop::no_rival) &&
-      std::ssize(counts.dropped.at(Drop::no_rival)) > counts.kept())
+  if (are_thumbs && counts.count(Drop::no_rival) > counts.kept())
     refuse(
         fmt::format("has thumbs, and most of its prompts have only one answer, which cannot be ranked; set "
                     "objective.algo={}",
                     is_private ? "apo_zero_unpaired" : "kto"));
   if (counts.kept() > 0) return;
   const std::string empty = fmt::format("{}: nothing is left to use of {}", key, name);
-  throw RowError(!report.unjudged.empty() && counts.dropped.size() == 1
+  throw RowError(!report.unjudged.empty() &&
+                         counts.count(Drop::no_feedback) + counts.count(Drop::filtered) == counts.rows
                      ? report.unjudged
                      : fmt::format("{}: {}; {}", empty, counts.describe(), advise_on_drops(counts)),
                  empty + ": `prefopt inspect` tells why; check the rows and data.max_length");
@@ -93,7 +94,7 @@ EncodingSettings settings_for(const Config& config, const Source& source, const 
   const Algorithm& algorithm = find_algorithm(config.objective.algo);
   EncodingSettings settings =
       EncodingSettings::of(config.data, algorithm.needs, encoder.tokenizer(), context);
-  if (source.columns) settings.row.columns = *source.columns;
+  settings.row.columns = WantedColumns(config.data, source);
   if (source.winner) settings.row.winner = *source.winner;
   settings.is_private = trains && config.privacy.is_enabled();
 
@@ -110,8 +111,10 @@ bool has_only_prompts(const Config& config, bool trains) {
 
 /// The kinds of unused column that stop a run. A judge gets all columns, so online only the prompt's count.
 std::set<Hint> hints_that_matter(const Config& config, bool trains) {
-  if (has_only_prompts(config, trains)) return {Hint::prompt, Hint::unprinted};
-  std::set<Hint> hints{Hint::label, Hint::weight, Hint::prompt, Hint::answer, Hint::unprinted};
+  std::set<Hint> hints{Hint::prompt, Hint::unprinted};
+  if (trains) hints.insert(Hint::split);
+  if (has_only_prompts(config, trains)) return hints;
+  hints.insert({Hint::label, Hint::weight, Hint::answer});
   if (trains && config.privacy.is_enabled() && !config.privacy.unit_column) hints.insert(Hint::person);
   return hints;
 }
@@ -166,8 +169,11 @@ EncodedSource load_examples(const Config& config, const SourceFiles& files, cons
 
 /// Moves a source's examples or prompts to the end of `all`, and numbers their rows after `earlier_rows`.
 template <class Item>
-void append_rows(std::vector<Item>& all, std::vector<Item> items, int64_t earlier_rows) {
-  for (Item& item : items) item.row += earlier_rows;
+void append_rows(std::vector<Item>& all, std::vector<Item> items, int64_t earlier_rows, double weight) {
+  for (Item& item : items) {
+    item.row += earlier_rows;
+    item.source_weight = weight;
+  }
   if (all.empty()) {
     all = std::move(items);
   } else {
@@ -195,6 +201,8 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
   for (const Source& source : sources) {
     EncodingSettings settings = settings_for(config, source, encoder, data.max_length, trains);
     settings.row.refuses_media = options.refuses_media;
+    settings.archive = trains ? options.archive : nullptr;
+    if (settings.archive != nullptr) settings.archive->begin_source(split_report.counts.rows);
     if (settings.max_rows) *settings.max_rows -= split_report.counts.rows;
     if (settings.max_rows == 0) break;
     const SourceFiles files =
@@ -225,7 +233,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
     const auto keep = [&, &counts = report.counts](auto& all, auto& items) {
       take_sample(source, Random(config.training.seed, Random::kSample), stated.max_rows.has_value(), items,
                   counts);
-      append_rows(all, std::move(items), split_report.counts.rows);
+      append_rows(all, std::move(items), split_report.counts.rows, source.weight.value_or(1));
     };
     reads_prompts ? keep(*all_prompts, prompts) : keep(*examples, tokens.examples);
     data.mappings.push_back(tokens.mapping);
@@ -236,10 +244,26 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
   if (reads_prompts) split_report.counts.findings.ignored.clear();  // A judge gets every column.
   const WithheldLog withheld(data.hides_data);
   if (trains) refuse_unused_roles(config.data, config.objective, split_report.counts);
+  reads_prompts ? find_duplicates(*all_prompts, stated.deduplicate, split_report)
+                : find_duplicates(*examples, stated.deduplicate, split_report);
+  if (!sources.empty() && split_report.counts.kept() == 0)
+    throw InputError(
+        "{}: nothing is left, since every row contradicts another; check the labels, or set "
+        "data.deduplicate=false",
+        key);
   return split_report;
 }
 
 }  // namespace
+
+void SplitReport::drop(Drop cause, std::span<const int64_t> rows) {
+  counts.drop(cause, rows);
+  for (int64_t last = 0; Part& part : parts) {
+    const auto count = std::ranges::upper_bound(rows, last += part.rows) - rows.begin();
+    part.kept -= count;
+    rows = rows.subspan(count);
+  }
+}
 
 std::string SplitReport::describe(bool list_rows) const {
   std::string text = counts.describe(list_rows) + counts.describe_ignored();
@@ -268,6 +292,10 @@ int64_t Dataset::decided_length(const DataConfig& stated) const {
     for (const Example& example : *examples) longest = std::max(longest, example.longest_text());
   }
   return longest;
+}
+
+int64_t Dataset::rows_in_epoch() const {
+  return epoch_size(prompts.empty() ? weighted_parts<Example>(train) : weighted_parts<OnlinePrompt>(prompts));
 }
 
 Conversations Dataset::trained_conversations() const {
@@ -304,9 +332,9 @@ std::string Dataset::describe(bool list_rows) const {
                                               counted(units, "private unit"))
                                 : "train: " + train_report.describe(list_rows);
   if (eval_report) return text + "\neval: " + eval_report->describe(list_rows);
-  return held_out_rows() == 0
-             ? text
-             : fmt::format("{}\neval: {} of those rows, held out by prompt", text, held_out_rows());
+  return held_out_rows() == 0 ? text
+                              : fmt::format("{}\neval: {} of those rows, held out by {}", text,
+                                            held_out_rows(), printable(split_by));
 }
 
 Json Dataset::summary() const {
@@ -323,6 +351,7 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t conte
   const Stopwatch stopwatch;
   Dataset data;
   data.hides_data = config.privacy.hides_data() && !options.shows_private_rows;
+  data.split_by = config.data.split_by.value_or(data.split_by);
   data.max_length = config.data.max_length == DataConfig::kAutoLength ? context : config.data.max_length;
   if (config.is_online())
     data.answers_per_prompt =
@@ -344,12 +373,14 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t conte
     data.eval_prompts = hold_out_by_prompt(data.prompts, config.data.eval_fraction, config.training.seed);
   } else if (config.data.eval_fraction > 0) {
     data.eval = hold_out_by_prompt(data.train, config.data.eval_fraction, config.training.seed);
-    if (data.train_report.counts.has(Notation::whole_texts)) {
+    if (data.train_report.counts.has(Notation::whole_texts) && !config.data.split_by) {
       warn(
           "these rows have no prompt column, so one prompt with answers that start differently may fall on "
           "both sides of data.eval_fraction");
     }
   }
+  // Two users may have asked the same.
+  if (config.data.split_by) data.leave_out(data.trained_conversations(), "raise it, or remove data.split_by");
   if (config.model.chat_template && !data.train_report.has_conversations() &&
       !data.eval_report.value_or(SplitReport()).has_conversations()) {
     throw InputError(

@@ -8,6 +8,7 @@
 #include "data/dataset/online_prompts.h"
 #include "data/encode/conversations.h"
 #include "data/encode/encoder.h"
+#include "data/encode/token_file.h"
 #include "data/example.h"
 #include "data/rows/counts.h"
 
@@ -27,6 +28,8 @@ struct SplitReport {
   Counts counts;
   std::vector<Part> parts;
 
+  /// Drops rows that were kept. `rows` must be sorted.
+  void drop(Drop cause, std::span<const int64_t> rows);
   [[nodiscard]] bool has_conversations() const { return counts.has_kind(&RowKind::is_conversation); }
   [[nodiscard]] std::string describe(bool list_rows) const;
   [[nodiscard]] Json summary() const;
@@ -46,17 +49,20 @@ struct Dataset {
   std::vector<Example> eval_mismatches;
   SplitReport train_report;                ///< includes the rows that `data.eval_fraction` moved to `eval`
   std::optional<SplitReport> eval_report;  ///< set if `data.eval` is given
-  std::vector<Example> leaked;  ///< examples removed from `eval`, as their conversations are trained on
-  int64_t max_length = 0;       ///< the limit on a text: `data.max_length`, or the model's context
-  double seconds = 0;           ///< the time that loading took
-  int64_t units = 0;            ///< privacy units, counted before any row is dropped
-  bool hides_data = false;      ///< if set, describe() tells only `units` of the training data
-  std::vector<std::shared_ptr<const char>> mappings;  ///< the memory that the examples point into
+  std::vector<Example> leaked;      ///< examples removed from `eval`, as their conversations are trained on
+  int64_t max_length = 0;           ///< the limit on a text: `data.max_length`, or the model's context
+  double seconds = 0;               ///< the time that loading took
+  std::string split_by = "prompt";  ///< what `data.eval_fraction` keeps on one side
+  int64_t units = 0;                ///< privacy units, counted before any row is dropped
+  bool hides_data = false;          ///< if set, describe() tells only `units` of the training data
+  std::vector<TokenMapping> mappings;  ///< the memory that the examples point into
 
   /// The number of training examples, or of prompts in a run with `online.judge`.
   [[nodiscard]] int64_t training_rows() const {
     return prompts.empty() ? std::ssize(train) : std::ssize(prompts);
   }
+  /// The same in one epoch, which takes each source as often as its `weight` says.
+  [[nodiscard]] int64_t rows_in_epoch() const;
   [[nodiscard]] int64_t held_out_rows() const { return std::ssize(eval) + std::ssize(eval_prompts); }
   [[nodiscard]] Conversations trained_conversations() const;
   /// The counts that may decide something public: those of the training rows, or if they are hidden the
@@ -81,6 +87,7 @@ struct LoadOptions {
   bool refuses_media = false;       ///< set for a model that reads images, whose rows must not lose theirs
   bool shows_private_rows = false;  ///< set by `prefopt inspect`
   PreparePrompt prepare_prompt{};
+  RowArchive* archive = nullptr;  ///< gets the training rows, if it is set
 };
 
 /// Fetches, checks, tokenises, samples and splits all rows. `context` is the model's context length.

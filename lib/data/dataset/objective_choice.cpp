@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "config/options/consistency.h"
 #include "data/readers/records.h"
+#include "data/rows/filter.h"
 #include "data/rows/selection.h"
 #include "data/sources/source_files.h"
 
@@ -20,7 +21,7 @@ class FeedbackSurvey {
   /// Counts the sources' rows. Errors are ignored here, since loading the rows will report them.
   void read(std::span<const Source> sources, Purpose purpose) {
     for (const Source& source : sources) {
-      const RowOptions options{.columns = source.columns.value_or(data_.columns),
+      const RowOptions options{.columns = WantedColumns(data_, source),
                                .needs = Needs::every_answer,
                                .thumbs = data_.thumbs,
                                .ignored = data_.ignore_columns};
@@ -62,10 +63,12 @@ class FeedbackSurvey {
     std::optional<Feedback> feedback{};
     uint64_t prompt = 0;
     bool is_up = false;
+    bool is_filtered = false;
   };
 
   [[nodiscard]] bool is_settled() const {
-    return (rows_ >= kEnoughPairs && ranked_ == rows_) || (data_.max_rows && rows_ >= data_.max_rows);
+    return (ranked_ >= kEnoughPairs && ranked_ + filtered_ == rows_) ||
+           (data_.max_rows && rows_ >= data_.max_rows);
   }
 
   void read_rows(RecordReader& reader, const RowOptions& options) {
@@ -87,10 +90,15 @@ class FeedbackSurvey {
 
   static void classify(SurveyedRow& seen, const RowOptions& options, bool text_cells) {
     try {
-      const Row row = parse_row(seen.record.parse(), options, text_cells);
+      const Json object = seen.record.parse();
+      ColumnFindings unused;
+      const auto split_key = filter_row(object, options.columns, unused);
+      seen.is_filtered = !split_key;
+      if (!split_key) return;
+      const Row row = parse_row(object, options, text_cells);
       seen.feedback = row.kind.feedback;
       if (row.kind.feedback != Feedback::thumb) return;
-      seen.prompt = answer_group_key(row);
+      seen.prompt = answer_group_key(row) ^ *split_key;
       seen.is_up = row.scores.at(0) == 1;
     } catch (const InputError&) {
       seen.feedback.reset();
@@ -99,6 +107,7 @@ class FeedbackSurvey {
 
   void count(const SurveyedRow& seen) {
     ++rows_;
+    if (seen.is_filtered) ++filtered_;
     if (seen.feedback == Feedback::none) ++unjudged_;
     if (seen.feedback == Feedback::rating) ++rated_;
     if (seen.feedback == Feedback::pair || seen.feedback == Feedback::list) ++ranked_;
@@ -108,6 +117,7 @@ class FeedbackSurvey {
   const DataConfig& data_;
   int threads_;
   int64_t rows_ = 0;
+  int64_t filtered_ = 0;
   int64_t unjudged_ = 0;
   int64_t rated_ = 0;
   int64_t ranked_ = 0;

@@ -4,6 +4,7 @@
 #include "data/dataset/prompts.h"
 #include "data/encode/truncation.h"
 #include "data/readers/records.h"
+#include "data/rows/filter.h"
 
 namespace prefopt {
 namespace {
@@ -38,6 +39,11 @@ EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& s
   Counts& counts = loaded.report.counts;
   Digest digest;
   const auto add_prompt = [&](const Record& record, const std::string& name, bool text_cells) {
+    const auto split_key = filter_row(record.parse(), settings.row.columns, counts.findings);
+    if (!split_key) {
+      counts.dropped[Drop::filtered].push_back(counts.rows);
+      return;
+    }
     PromptRow stated = parse_prompt_record(record, name, settings.row, text_cells);
     if (stated.row.form == Row::Form::ids)
       throw InputError("a judge reads texts, and this row has token ids; give its prompt");
@@ -55,9 +61,10 @@ EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& s
     for (const Note note : findings.notes) counts.noted[note].push_back(counts.rows);
     digest.add_field(bytes_in(encoded->prompt));
     stated.opens_reasoning = opens_reasoning(encoded->prompt, encoder.tokenizer());
+    const RowKeys keys{fingerprint(std::as_bytes(std::span(encoded->prompt))) << 1, *split_key};
     loaded.prompts.push_back({counts.rows, std::move(stated), std::move(encoded->prompt),
-                              std::ssize(encoded->answers[0]), encoded->conversation_key,
-                              encoded->prompt_key});
+                              std::ssize(encoded->answers[0]), encoded->conversation_key, encoded->prompt_key,
+                              keys});
   };
 
   const auto has_room = [&] { return !settings.max_rows || counts.rows < settings.max_rows; };

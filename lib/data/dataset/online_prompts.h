@@ -15,6 +15,8 @@ struct OnlinePrompt {
   int64_t max_tokens;  ///< the most tokens of an answer
   uint64_t conversation_key;
   uint64_t prompt_key;
+  RowKeys keys{};
+  double source_weight = 1;
 };
 
 /// The prompts of one source.

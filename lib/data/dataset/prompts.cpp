@@ -4,8 +4,10 @@
 #include "base/text/unicode.h"
 #include "data/dataset/data_warnings.h"
 #include "data/readers/records.h"
+#include "data/rows/filter.h"
 #include "data/rows/messages.h"
 #include "data/rows/prompt_boundary.h"
+#include "data/sources/source_files.h"
 
 namespace prefopt {
 namespace {
@@ -29,6 +31,91 @@ PromptRow checked_for_decoding(PromptRow prompt, const RowOptions& options) {
     throw InputError("this is a conversation, which needs the chat template; remove --raw");
   return prompt;
 }
+
+/// Adds the names that a run gave its columns, as far as the row has those columns and the user names no
+/// others.
+RowOptions with_names_of_run(RowOptions options, const Json& object, const DataConfig& trained) {
+  if (!object.is_object()) return options;
+  const RowCells cells(object, false);
+  const auto add = [&](const Columns& columns) {
+    for (const auto& [role, names] : columns.names) {
+      if (std::ranges::any_of(names, [&](const std::string& name) { return cells.find(name).has_value(); }))
+        options.columns.names.emplace(role, names);
+    }
+    options.columns.no_prompt |= columns.no_prompt && options.columns.names.contains(Role::rejected);
+  };
+  if (options.columns.names.empty()) {
+    for (const auto* sources : {&trained.train, &trained.eval}) {
+      for (const Source& source : *sources) add(source.columns.value_or(trained.columns));
+    }
+  }
+  std::ranges::copy(trained.ignore_columns, std::back_inserter(options.ignored));
+  return options;
+}
+
+/// Collects the prompts of a source's files.
+struct PromptReader {
+  void add(const std::string& place, const std::function<PromptRow()>& parse) {
+    if (prompts.size() == kMostPrompts)
+      throw InputError("{} has more than the limit of {} prompts; split it", source.path, kMostPrompts);
+    at_place(place, [&] { add_system(prompts.emplace_back(parse()).row, system); });
+  }
+
+  void read_lines(LineReader& lines, const std::string& name) {
+    if (!options.columns.where.empty())
+      throw InputError("{} is plain text, which has no columns for `where`; remove it", name);
+    while (const auto line = lines.next()) {
+      if (trim(*line).empty()) continue;
+      if (lines.take_invalid() || line->find('\0') != std::string::npos)
+        throw InputError("{}:{}: {}", name, lines.line_number(), kInvalidText);
+      add(fmt::format("{}:{}", name, lines.line_number()),
+          [&] { return PromptRow{make_prompt(*line, form)}; });
+    }
+  }
+
+  void read_records(RecordReader& records, const std::string& name) {
+    while (const auto record = records.next()) {
+      const std::string place = name + record->place;
+      const Json object = at_place(place, record->parse);
+      ++counts.rows;
+      if (!at_place(place, [&] { return filter_row(object, options.columns, counts.findings); })) {
+        counts.dropped[Drop::filtered].push_back(counts.rows);
+        continue;
+      }
+      add(place, [&] {
+        const RowOptions own = with_names_of_run(options, object, trained);
+        return checked_for_decoding(parse_prompt_record(*record, name, own, records.has_text_cells()), own);
+      });
+    }
+  }
+
+  void read(const DataFile& file) {
+    // A pipe can be opened only once, and its name tells nothing.
+    const fs::path path = file.path();
+    auto opened = format_by_name(file.name) ? nullptr : std::make_unique<LineReader>(path, kMaxRowBytes);
+    if (opened && !is_pipe(path) &&
+        (opened->first_bytes().starts_with("PK\x03\x04") || opened->first_bytes().starts_with("PAR1")))
+      opened.reset();
+    // The run's names help to tell a table's header from the titles above it.
+    WantedColumns wanted = options.columns;
+    wanted.names.insert(trained.columns.names.begin(), trained.columns.names.end());
+    if (opened && !starts_as_json(*opened)) {
+      read_lines(*opened, file.name);
+    } else {
+      read_records(*(opened ? open_text_records(std::move(opened), file.name, wanted)
+                            : open_records(path, file.name, wanted)),
+                   file.name);
+    }
+  }
+
+  const Source& source;
+  PromptForm form;
+  const std::optional<std::string>& system;
+  const DataConfig& trained;
+  RowOptions options;
+  Counts counts{};
+  std::vector<PromptRow> prompts{};
+};
 
 }  // namespace
 
@@ -87,43 +174,29 @@ Row in_form(const PromptRow& prompt, PromptForm form) {
   return make_prompt(text.append(kAssistantTurn), PromptForm::text);
 }
 
-std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
-                                    const std::optional<std::string>& system, const DataConfig& data) {
-  std::vector<PromptRow> prompts;
-  const auto add = [&](const std::string& place, const std::function<PromptRow()>& parse) {
-    if (prompts.size() == kMostPrompts)
-      throw InputError("{} has more than the limit of {} prompts; split it", name, kMostPrompts);
-    at_place(name + place, [&] { add_system(prompts.emplace_back(parse()).row, system); });
-  };
-  // A pipe can be opened only once, and its name tells nothing.
-  auto opened =
-      format_by_name(name) ? nullptr : std::make_unique<LineReader>(expand_home(name), kMaxRowBytes);
-  if (opened && !is_pipe(expand_home(name)) &&
-      (opened->first_bytes().starts_with("PK\x03\x04") || opened->first_bytes().starts_with("PAR1")))
-    opened.reset();
-  if (opened && !starts_as_json(*opened)) {
-    LineReader& lines = *opened;
-    while (const auto line = lines.next()) {
-      if (trim(*line).empty()) continue;
-      if (lines.take_invalid() || line->find('\0') != std::string::npos)
-        throw InputError("{}:{}: {}", name, lines.line_number(), kInvalidText);
-      add(fmt::format(":{}", lines.line_number()), [&] { return PromptRow{make_prompt(*line, form)}; });
-    }
-  } else {
-    RowOptions options{
-        .columns = data.columns, .as_chat = form == PromptForm::chat, .ignored = data.ignore_columns};
-    options.columns.only_prompts = true;
-    const auto records = opened ? open_text_records(std::move(opened), name, options.columns)
-                                : open_records(expand_home(name), name, options.columns);
-    while (const auto record = records->next()) {
-      add(record->place, [&] {
-        return checked_for_decoding(parse_prompt_record(*record, name, options, records->has_text_cells()),
-                                    options);
-      });
-    }
-  }
-  if (prompts.empty()) throw InputError("{} has no prompts; write one on each line", name);
-  return prompts;
+std::vector<PromptRow> read_prompts(const Source& source, PromptForm form,
+                                    const std::optional<std::string>& system, const DataConfig& data,
+                                    const DataConfig& trained) {
+  if (source.rows || source.fraction || source.weight)
+    throw InputError(
+        "{}: all of these prompts are answered, so `rows`, `fraction` and `weight` have no effect; remove "
+        "them",
+        source.path);
+  PromptReader reader{source,
+                      form,
+                      system,
+                      trained,
+                      {.columns = WantedColumns(data, source),
+                       .as_chat = form == PromptForm::chat,
+                       .ignored = data.ignore_columns}};
+  reader.options.columns.only_prompts = true;
+  for (const DataFile& file : find_files(source, Purpose::eval, HubSettings::from_environment()).files)
+    reader.read(file);
+  if (const std::string mistake = find_filter_mistake(reader.options.columns, reader.counts);
+      !mistake.empty())
+    throw InputError("{}: {}", source.path, mistake);
+  if (reader.prompts.empty()) throw InputError("{} has no prompts; write one on each line", source.path);
+  return std::move(reader.prompts);
 }
 
 }  // namespace prefopt

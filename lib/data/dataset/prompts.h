@@ -25,9 +25,11 @@ PromptForm prompt_form(const DataConfig& stated, const Dataset& data, const Toke
 /// Converts a conversation to the given form. Plain text can hold only one question.
 Row in_form(const PromptRow& prompt, PromptForm form);
 
-/// Reads a prompt from each non-blank line or, for a data file, from each row. `system` is the default system
-/// message. `data` supplies only the names of the columns.
-std::vector<PromptRow> read_prompts(const std::string& name, PromptForm form,
-                                    const std::optional<std::string>& system, const DataConfig& data);
+/// Reads a prompt from each non-blank line of a text file, or from each row of a source. `system` is the
+/// default system message. `data` supplies only the names of the columns. `trained` has the names that the
+/// model's run used, which hold for a row that has its prompt or its answers under them.
+std::vector<PromptRow> read_prompts(const Source& source, PromptForm form,
+                                    const std::optional<std::string>& system, const DataConfig& data,
+                                    const DataConfig& trained = {});
 
 }  // namespace prefopt

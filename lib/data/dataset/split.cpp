@@ -20,11 +20,17 @@ std::vector<Item> hold_out_by_prompt(std::vector<Item>& examples, double fractio
     least = std::min(least, example.prompt_key);
   }
   const auto rank = [&](const Item& example) {
-    return Random(seed, least_prompts.at(example.conversation_key)).next();
+    return Random(seed,
+                  example.keys.split != 0 ? example.keys.split : least_prompts.at(example.conversation_key))
+        .next();
   };
   std::map<uint64_t, int64_t> rows_by_rank;
   for (const Item& example : examples) ++rows_by_rank[rank(example)];
   if (rows_by_rank.size() < 2) {
+    if (!examples.empty() && examples[0].keys.split != 0)
+      throw InputError(
+          "data.split_by: all rows have one value in that column, so none can be held out; name another "
+          "column");
     throw InputError(
         "data.eval_fraction splits by the user's first turn, and all rows have one prompt there; remove it, "
         "or set data.eval");

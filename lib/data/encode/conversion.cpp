@@ -1,7 +1,9 @@
 #include "data/encode/conversion.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "base/crypto/hash.h"
 #include "base/text/unicode.h"
 #include "data/encode/special_tokens.h"
 #include "data/encode/truncation.h"
@@ -127,6 +129,26 @@ std::optional<Drop> encode_row(Row row, const EncodingSettings& settings, const 
   return compares && has_identical_answers(example) ? std::optional(Drop::identical_after_cut) : std::nullopt;
 }
 
+uint64_t content_key_of(std::span<const Encoded> examples) {
+  const auto key_of = [](const auto& values) { return fingerprint(std::as_bytes(std::span(values))); };
+  std::vector<std::pair<uint64_t, double>> answers;  // each answer's key and label
+  for (const Encoded& example : examples) {
+    for (const Answer& part : example.view().answers) {
+      const uint64_t key = key_of(std::array{key_of(TokenSpan(part)), key_of(part.weights),
+                                             part.continues ? answers.back().first : 0});
+      (part.continues ? answers.back() : answers.emplace_back()) = {key, part.label};
+    }
+  }
+  std::ranges::sort(answers);
+  // A thumb and a pair each have one opposite. A longer list has none, so its labels are a part of its
+  // content.
+  const bool side = answers[0].second > (answers.size() == 2 ? answers[1].second : 0);
+  std::vector<uint64_t> keys{examples[0].prompt_key};
+  for (const auto& [key, label] : answers)
+    keys.insert(keys.end(), {key, answers.size() > 2 ? std::bit_cast<uint64_t>(label) : 0});
+  return key_of(keys) << 1 | (side && answers.size() <= 2 ? 1 : 0);
+}
+
 }  // namespace
 
 Converted convert_row(Row row, const EncodingSettings& settings, const Encoder& encoder,
@@ -134,10 +156,12 @@ Converted convert_row(Row row, const EncodingSettings& settings, const Encoder& 
   Selected selection = select_answers(std::move(row), settings.row, findings);
   Converted converted{{}, selection.drop};
   for (Row& selected : selection.rows) {
+    if (settings.archive != nullptr) converted.saved.push_back(as_saved_row(selected, settings.row.needs));
     if (const auto drop =
             encode_row(std::move(selected), settings, encoder, findings, converted.examples.emplace_back()))
       return {{}, drop};
   }
+  if (!converted.examples.empty()) converted.content_key = content_key_of(converted.examples);
   return converted;
 }
 

@@ -8,6 +8,8 @@ namespace prefopt {
 struct Converted {
   std::vector<Encoded> examples;
   std::optional<Drop> drop{};
+  uint64_t content_key = 0;   ///< see RowKeys::content
+  std::vector<Json> saved{};  ///< as_saved_row() of each example, if the settings have an archive
 };
 
 /// Selects a row's answers for the objective, and encodes and truncates them.

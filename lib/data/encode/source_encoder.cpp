@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 
 #include "base/console/progress.h"
 #include "base/parallel.h"
@@ -9,6 +10,7 @@
 #include "config/options/data_types.h"
 #include "data/encode/conversion.h"
 #include "data/readers/records.h"
+#include "data/rows/filter.h"
 #include "data/rows/selection.h"
 
 namespace prefopt {
@@ -28,8 +30,15 @@ struct PendingRow {
   std::optional<RowKind> kind{};
   std::string columns_beside{};  ///< the columns of a row that lacks a prompt but has a candidate
   std::optional<uint64_t> unit{};
+  uint64_t split_key = 0;
+  std::optional<Vote> vote{};
+  Json saved_columns{};
   std::string error{};
   bool fatal = false;  ///< whether `error` is never skipped; it must then quote nothing of the row
+
+  /// Rows are grouped or pooled only if this is equal, so that neither two units nor two sides of a split
+  /// mix.
+  [[nodiscard]] uint64_t scope() const { return unit.value_or(0) ^ std::rotl(split_key, 1); }
 };
 
 class SourceEncoder {
@@ -42,6 +51,8 @@ class SourceEncoder {
       if (has_room(0)) read_file(file);
     }
     take_lists();
+    report_.pooled_weights = pool_votes(std::move(votes_), counts_);
+    for (auto& entry : counts_.noted) std::ranges::sort(entry.second);
     // Rows with no prompt would still train, from the BOS, on answers to no question.
     if (2 * promptless_rows_ > counts_.rows) {
       throw InputError(
@@ -133,6 +144,12 @@ class SourceEncoder {
   /// Converts the lists that were grouped from rows of one answer each. Call it after the last row.
   void take_lists() {
     constexpr size_t kListsAtOnce = 256;
+    for (PendingRow& list : lists_) {
+      if (!list.row || list.numbers.size() < 2) continue;
+      const std::vector<int64_t> merged = pool_ratings(*list.row, list.numbers);
+      std::ranges::copy(merged, std::back_inserter(counts_.dropped[Drop::pooled]));
+      if (!merged.empty()) list.findings.notes.insert(Note::pooled);
+    }
     split_long_lists();
     for (size_t first = 0; first < lists_.size(); first += kListsAtOnce) {
       const std::span<PendingRow> block =
@@ -155,7 +172,6 @@ class SourceEncoder {
     }
     std::erase_if(counts_.dropped, [](const auto& entry) { return entry.second.empty(); });
     for (auto& entry : counts_.dropped) std::ranges::sort(entry.second);
-    for (auto& entry : counts_.noted) std::ranges::sort(entry.second);
   }
 
   void find_unit(const Json& object, PendingRow& pending) const {
@@ -171,10 +187,26 @@ class SourceEncoder {
     }
   }
 
+  [[nodiscard]] bool is_vote(const Row& row) const {
+    return row.findings.roles.contains(Role::a) && settings_.row.needs != Needs::every_answer &&
+           row.answers.size() == 2;
+  }
+
   void convert(PendingRow& pending) const {
     const Json object = pending.record.parse();
     if (object.is_object()) find_unit(object, pending);
+    const auto split_key = filter_row(object, settings_.row.columns, pending.findings);
+    if (!split_key) {
+      pending.converted.drop = Drop::filtered;
+      return;
+    }
+    pending.split_key = *split_key;
     Row row = parse_row(object, settings_.row, text_cells_);
+    if (settings_.archive != nullptr)
+      pending.saved_columns = columns_to_save(object, settings_.row.columns, row.findings);
+    if (is_vote(row) && (!settings_.is_private || pending.unit))
+      pending.vote = Vote::of(row, pending.scope());
+    row.findings.add(pending.findings);
     const bool has_spare_column = !row.findings.ignored.empty() || settings_.row.needs == Needs::best_answer;
     if (row.lacks_prompt && has_spare_column) pending.columns_beside = column_names(object);
     pending.kind = row.kind;
@@ -224,10 +256,10 @@ class SourceEncoder {
       finish(pending);
       return;
     }
-    // Two units never share a list.
+
     counts_.findings.add(std::exchange<ColumnFindings>(pending.findings, {}));
     const auto [place, is_new] =
-        open_lists_.try_emplace({answer_group_key(*pending.row), pending.unit.value_or(0)}, lists_.size());
+        open_lists_.try_emplace({answer_group_key(*pending.row), pending.scope()}, lists_.size());
     if (is_new) {
       pending.record.parse = {};
       lists_.push_back(std::move(pending));
@@ -238,7 +270,12 @@ class SourceEncoder {
   }
 
   void finish(const PendingRow& pending) {
-    const auto& [examples, drop] = pending.converted;
+    const auto& [examples, drop, content_key, saved] = pending.converted;
+    if (pending.vote && drop != Drop::malformed) {
+      Vote& vote = votes_.emplace_back(*pending.vote);
+      vote.row = pending.numbers[0];
+      vote.is_kept = !drop;
+    }
     if (drop == Drop::malformed) {
       const std::string message = fmt::format("{}: {}", pending.record.place, pending.error);
       if (pending.fatal) throw RowError(message, message);
@@ -252,7 +289,10 @@ class SourceEncoder {
       return;
     }
     for (const Note note : pending.findings.notes) counts_.noted[note].push_back(pending.numbers[0]);
-    for (const Encoded& example : examples) out_.add(example, pending.numbers[0]);
+    for (const Encoded& example : examples)
+      out_.add(example, pending.numbers[0], {content_key, pending.split_key});
+    if (settings_.archive != nullptr)
+      settings_.archive->add(pending.numbers[0], {{"columns", pending.saved_columns}, {"examples", saved}});
   }
 
   const EncodingSettings& settings_;
@@ -265,8 +305,9 @@ class SourceEncoder {
   int64_t promptless_rows_ = 0;
   std::string promptless_columns_;
   std::string first_whole_text_;  ///< the place of the first row with no prompt column
+  std::vector<Vote> votes_;
   std::vector<PendingRow> lists_;
-  /// The place in `lists_` of the list of each prompt and privacy unit.
+  /// The place in `lists_` of the list of each prompt and PendingRow::scope().
   std::map<std::pair<uint64_t, uint64_t>, size_t> open_lists_;
   Stopwatch since_notice_;
 };
@@ -291,18 +332,29 @@ EncodingSettings EncodingSettings::of(const DataConfig& data, Needs needs, const
 
 void EncodingSettings::describe_to(Digest& digest) const {
   // Structured bindings stop compiling when a field is added, so none can be forgotten here.
-  const auto& [options, rows, its_limits, skips, never_cached, its_encoding, turns] = *this;
+  const auto& [options, rows, its_limits, skips, never_cached, its_encoding, turns, not_cached] = *this;
   const auto& [columns, needs, as_chat, winner, refuses_media, renderer, its_thumbs, ignored] = options;
   const auto& [length, prompt_length, cuts] = its_limits;
   const auto& [names, no_prompt] = static_cast<const Columns&>(columns);
   const auto& [special, has_reward_head, pad, lets_drop] = its_encoding;
-  digest.add_field(dump_json({names, columns.unit, no_prompt, columns.only_prompts}));
+  digest.add_field(dump_json({names, columns.unit, no_prompt, columns.only_prompts, columns.split_by,
+                              filter().write(columns.where)}));
   digest.add_field(
       dump_json({needs, as_chat, refuses_media, renderer != nullptr, thumbs().write(its_thumbs), ignored}));
   digest.add_field(
       dump_json({winner_values().write(winner), rows.value_or(0), length, prompt_length.value_or(0), cuts}));
   digest.add_field(dump_json({skips, never_cached, special, has_reward_head, pad.value_or(-1), lets_drop,
                               turns ? format_as(*turns) : "auto"}));
+}
+
+void EncodingReport::apply_pooling(std::vector<Example>& examples) const {
+  for (const Drop cause : {Drop::pooled, Drop::tie}) {
+    if (counts.count(cause) > 0) erase_rows(examples, counts.dropped.at(cause));
+  }
+  for (const auto& [row, factor] : pooled_weights) {
+    for (Example& example : std::ranges::equal_range(examples, row, {}, &Example::row))
+      example.facts.weight *= factor;
+  }
 }
 
 void EncodingReport::handle_bad_row(const std::string& place, const std::string& cause, int64_t row,

@@ -28,6 +28,7 @@ std::optional<EncodedSource> open_entry(const File& file, const std::string& key
   if (!opened || member(opened->notes, "key") != key) return std::nullopt;
   auto report = opened->notes.at("report").get<EncodingReport>();
   opened->notes.clear();
+  report.apply_pooling(opened->examples);
   return EncodedSource{std::move(*opened), std::move(report)};
 }
 
@@ -62,7 +63,8 @@ EncodedSource load_tokens(const SourceFiles& source, const EncodingSettings& set
     std::error_code unreadable;
     return fs::is_regular_file(file.path(), unreadable);
   };
-  if (!settings.max_rows && !settings.is_private && std::ranges::all_of(source.files, can_be_read_twice)) {
+  if (!settings.max_rows && !settings.is_private && settings.archive == nullptr &&
+      std::ranges::all_of(source.files, can_be_read_twice)) {
     const std::string key = key_of(source, settings, encoder);
     const fs::path path = cache_folder() / "tokens" / (key + ".tokens");
     if (auto entry = find_entry(path, key)) return std::move(*entry);

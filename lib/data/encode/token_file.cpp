@@ -1,12 +1,14 @@
 #include "data/encode/token_file.h"
 
+#include <sys/mman.h>
+
 #include <array>
 #include <cstring>
 
 namespace prefopt {
 namespace {
 
-constexpr int64_t kTokenFormat = 4;
+constexpr int64_t kTokenFormat = 5;
 
 /// An example's header. An AnswerEntry follows for each answer, each followed by any weights.
 struct Entry {
@@ -18,6 +20,7 @@ struct Entry {
   int64_t is_list;
   int32_t prompt;
   int32_t answer_count;
+  RowKeys keys;
 };
 
 struct AnswerEntry {
@@ -41,7 +44,7 @@ void TokenWriter::write(std::string_view bytes) {
   file_.write(bytes);
 }
 
-void TokenWriter::add(const Encoded& example, int64_t row) {
+void TokenWriter::add(const Encoded& example, int64_t row, const RowKeys& keys) {
   constexpr size_t kWriteBytes = size_t{1} << 20;
   const auto put = [&](TokenSpan tokens) {
     pending_ += bytes_in(tokens);
@@ -51,7 +54,8 @@ void TokenWriter::add(const Encoded& example, int64_t row) {
   const auto& [weight, margin, is_list] = example.facts;
   const Entry entry{
       row,    example.prompt_key, example.conversation_key, weight,
-      margin, is_list ? 1 : 0,    put(example.prompt),      static_cast<int32_t>(example.answers.size())};
+      margin, is_list ? 1 : 0,    put(example.prompt),      static_cast<int32_t>(example.answers.size()),
+      keys};
   entries_ += bytes_in(std::span(&entry, 1));
   const Example view = example.view();
   for (const Answer& answer : view.answers) {
@@ -74,6 +78,10 @@ void TokenWriter::finish(const LargeJson& notes) {
   file_.write(checksum_.hex());
 }
 
+void TokenMapping::release_pages() const {
+  ::madvise(const_cast<char*>(memory.get()), token_bytes, MADV_DONTNEED);  // NOLINT(*-const-cast)
+}
+
 std::optional<TokenFile> open_token_file(const File& file) {
   const int64_t checked_bytes = file.size() - static_cast<int64_t>(Digest::kDigits);
   const int64_t body_bytes = checked_bytes - static_cast<int64_t>(sizeof(Footer));
@@ -84,9 +92,9 @@ std::optional<TokenFile> open_token_file(const File& file) {
   // Read the file for the checksum, since going through the mapping would leave all of it resident.
   Digest checksum;
   checksum.add_bytes(file, footer.token_bytes);
-  TokenFile opened{file.map(), {}, {}, checksum.hex()};
+  TokenFile opened{{file.map(), footer.token_bytes}, {}, {}, checksum.hex()};
   checksum.add_bytes(file, checked_bytes, footer.token_bytes);
-  const char* const start = opened.mapping.get();
+  const char* const start = opened.mapping.memory.get();
   if (checksum.hex() != std::string_view(start + checked_bytes, Digest::kDigits) ||
       footer.format != kTokenFormat)
     return std::nullopt;
@@ -102,6 +110,7 @@ std::optional<TokenFile> open_token_file(const File& file) {
   for (Example& example : opened.examples) {
     const Entry entry = read(Entry());
     example.row = entry.row;
+    example.keys = entry.keys;
     example.prompt_key = entry.prompt_key;
     example.conversation_key = entry.conversation_key;
     example.prompt = take(entry.prompt);

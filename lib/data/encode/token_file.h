@@ -16,7 +16,7 @@ class TokenWriter {
  public:
   explicit TokenWriter(File& file) : file_(file) {}
 
-  void add(const Encoded& example, int64_t row);
+  void add(const Encoded& example, int64_t row, const RowKeys& keys = {});
   void finish(const LargeJson& notes);
 
  private:
@@ -30,8 +30,17 @@ class TokenWriter {
   int64_t token_bytes_ = 0;
 };
 
+/// The memory that a file's examples are views of.
+struct TokenMapping {
+  /// Gives the tokens' pages back to the system, which reads them again when they are next used.
+  void release_pages() const;
+
+  std::shared_ptr<const char> memory;
+  int64_t token_bytes = 0;
+};
+
 struct TokenFile {
-  std::shared_ptr<const char> mapping;  ///< the memory that the examples are views of
+  TokenMapping mapping;
   std::vector<Example> examples;
   LargeJson notes;
   std::string token_digest;  ///< a digest of the tokens alone, and so the same in every release

@@ -67,6 +67,22 @@ bool has_any(const std::set<std::string>& words, std::initializer_list<const cha
 
 }  // namespace
 
+WantedColumns::WantedColumns(const DataConfig& data, const Source& source)
+    : Columns(source.columns.value_or(data.columns)),
+      where(source.where.value_or(Filter())),
+      split_by(data.split_by.value_or("")) {
+  for (const Condition& condition : data.where) {
+    if (std::ranges::count(where, condition.column, &Condition::column) == 0) where.push_back(condition);
+  }
+}
+
+std::vector<std::string> WantedColumns::others() const {
+  std::vector<std::string> all{unit, split_by};
+  for (const Condition& condition : where) all.push_back(condition.column);
+  std::erase(all, "");
+  return all;
+}
+
 std::string plain_name(std::string_view name) {
   std::string plain = to_lower(trim(name));
   std::ranges::replace_if(plain, [](char c) { return c == ' ' || c == '-'; }, '_');
@@ -196,27 +212,36 @@ std::string column_names(const Json& object) {
   return found.empty() ? "none" : fmt::to_string(fmt::join(found, ", "));
 }
 
-std::string unit_of(const Json& object, const std::string& column) {
-  const RowCells cells(object, false);
-  const auto cell = cells.find(column);
-  if (!cell && !cells.has_column(column))
-    throw InputError("no column \"{}\"; name the one with the users' ids in privacy.unit_column", column);
-  const Json value = cell ? *cell->value : Json();
+std::string canonical_value(const Json& value) {
   static const Normalizer compatible(LargeJson{{"type", "NFKC"}});
   std::string id = to_lower(trim(compatible(value.is_string() ? value.get<std::string>() : value.dump())));
-  // Tools write these for a missing value. Such a row's owner is unknown, and may have other rows.
-  constexpr std::array<std::string_view, 8> kGaps{"",    "null", "none", "nan",
-                                                  "n/a", "#n/a", "inf",  "infinity"};
-  if (value.is_structured() || value.is_binary() || std::ranges::count(kGaps, id) > 0 ||
-      (id.starts_with('#') && id.ends_with('!')))
-    throw InputError("column \"{}\", which is privacy.unit_column, must hold an id: a text or a number",
-                     column);
   // pandas writes whole numbers as 17.0 once their column has had a missing value.
   const size_t point = id.find_first_not_of("-0123456789");
   if (point != std::string::npos && point > 0 && id[point] == '.' &&
       id.find_first_not_of('0', point + 1) == std::string::npos)
     id.resize(point);
   return id;
+}
+
+std::optional<std::string> id_in(const RowCells& cells, const std::string& column) {
+  const auto cell = cells.find(column);
+  if (!cell || cell->value->is_structured() || cell->value->is_binary()) return std::nullopt;
+  std::string id = canonical_value(*cell->value);
+  // Tools write these for a missing value.
+  constexpr std::array<std::string_view, 8> kGaps{"",    "null", "none", "nan",
+                                                  "n/a", "#n/a", "inf",  "infinity"};
+  if (std::ranges::count(kGaps, id) > 0 || (id.starts_with('#') && id.ends_with('!'))) return std::nullopt;
+  return id;
+}
+
+std::string unit_of(const Json& object, const std::string& column) {
+  const RowCells cells(own_columns(object), false);
+  if (auto id = id_in(cells, column)) return std::move(*id);
+  if (!cells.find(column) && !cells.has_column(column))
+    throw InputError("no column \"{}\"; name the one with the users' ids in privacy.unit_column", column);
+  // This row's owner is unknown, and may have other rows.
+  throw InputError("column \"{}\", which is privacy.unit_column, must hold an id: a text or a number",
+                   column);
 }
 
 }  // namespace prefopt

@@ -17,6 +17,14 @@ inline Json unread_cell() { return Json::binary({}); }
 struct WantedColumns : Columns {
   WantedColumns(Columns named = {}) : Columns(std::move(named)) {}  // NOLINT(google-explicit-constructor)
 
+  /// The columns that a source is read with.
+  WantedColumns(const DataConfig& data, const Source& source);
+
+  /// The columns that are read although they have no role.
+  [[nodiscard]] std::vector<std::string> others() const;
+
+  Filter where;               ///< `data.where`, with the source's own conditions
+  std::string split_by;       ///< `data.split_by`
   std::string unit;           ///< `privacy.unit_column`
   bool only_prompts = false;  ///< whether the rows need no answers
 };
@@ -78,6 +86,22 @@ bool names_reaction(std::string_view path);
 bool names_person(std::string_view path);
 /// A row's column names as "a, b, c", for error messages.
 std::string column_names(const Json& object);
+
+/// A value in one spelling, so that 17 and 17.0, or Ann and ann, are equal.
+std::string canonical_value(const Json& value);
+
+/// The id in a row's column as canonical_value() spells it, or nothing if the row has no id there.
+std::optional<std::string> id_in(const RowCells& cells, const std::string& column);
+
+// A row that `inspect --write` saved starts with its old number. Its other old columns are in one object.
+inline constexpr const char* kSavedRowNumber = "prefopt_row";
+inline constexpr const char* kSavedColumns = "columns";
+
+/// The object in which a row's filters and ids are looked up.
+inline const Json& own_columns(const Json& object) {
+  return object.contains(kSavedRowNumber) && member(object, kSavedColumns).is_object() ? object[kSavedColumns]
+                                                                                       : object;
+}
 
 /// The id of a row's privacy unit, read from `column`. Spellings of one id, such as 17 and 17.0 or Ann and
 /// ann, give the same result, since one person split into two units would be protected less.

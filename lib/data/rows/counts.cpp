@@ -32,6 +32,10 @@ constexpr auto kDropNames = std::to_array<Naming>({
     {"too_long", "too long"},
     {"no_feedback", "no feedback"},
     {"neutral", "neither a thumbs-up nor a thumbs-down"},
+    {"filtered", "by data.where"},
+    {"pooled", "pooled with another rater's row"},
+    {"copy", "a copy of an earlier row"},
+    {"contradiction", "contradicted by another row"},
 });
 
 constexpr auto kNoteNames = std::to_array<Naming>({
@@ -45,6 +49,9 @@ constexpr auto kNoteNames = std::to_array<Naming>({
     {"unscored_answers", "with answers that lack a score, which are left out"},
     {"middle_answers", "with answers between the best and the worst, which are left out"},
     {"unprinted", "with a part that the template does not print"},
+    {"pooled", "with the feedback of several raters"},
+    {"copies", "copied from an earlier row"},
+    {"contradictions", "contradicted by another row"},
 });
 
 std::vector<std::string> names_of(const std::map<std::string, Hint>& ignored) {
@@ -67,7 +74,16 @@ void ColumnFindings::add_score(double score) {
   score_range = {std::min(score_range[0], score), std::max(score_range[1], score)};
 }
 
+void ColumnFindings::add_filter_value(const std::string& column, const std::string& value) {
+  if (std::set<std::string>& values = filter_values[column]; values.size() < kMostFilterValues)
+    values.insert(value);
+}
+
 void ColumnFindings::add(const ColumnFindings& other) {
+  for (const auto& [column, values] : other.filter_values) {
+    for (const std::string& value : values) add_filter_value(column, value);
+  }
+  if (first_columns.empty()) first_columns = other.first_columns;
   for (const double score : other.score_range) add_score(score);
   for (const std::string& arguments : other.template_arguments) {
     if (template_arguments.size() < 2) template_arguments.insert(arguments);
@@ -93,6 +109,14 @@ void Counts::append(const Counts& later) {
   for (const auto& [note, numbers] : later.noted) extend(noted[note], numbers);
   findings.add(later.findings);
   rows += later.rows;
+}
+
+void Counts::drop(Drop cause, std::span<const int64_t> numbers) {
+  if (numbers.empty()) return;
+  std::vector<int64_t>& all = dropped[cause];
+  std::ranges::inplace_merge(all, all.insert(all.end(), numbers.begin(), numbers.end()));
+  for (auto& entry : noted)
+    std::erase_if(entry.second, [&](int64_t row) { return std::ranges::binary_search(numbers, row); });
 }
 
 int64_t Counts::kept() const {

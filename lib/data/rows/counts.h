@@ -30,6 +30,10 @@ enum class Drop : uint8_t {
   too_long,
   no_feedback,
   neutral,
+  filtered,
+  pooled,
+  copy,
+  contradiction,
 };
 
 /// A remark on a row that is kept.
@@ -44,10 +48,13 @@ enum class Note : uint8_t {
   unscored_answers,
   middle_answers,
   unprinted,  ///< the template drops a part of the row, which only a judge allows
+  pooled,
+  copy,
+  contradiction,
 };
 
 /// The likely content of an ignored column.
-enum class Hint : uint8_t { none, person, label, weight, prompt, answer, unprinted };
+enum class Hint : uint8_t { none, person, label, weight, prompt, answer, unprinted, split };
 
 /// The facts about columns that are collected while rows are read.
 struct ColumnFindings {
@@ -59,13 +66,18 @@ struct ColumnFindings {
   std::set<double> numeric_thumbs;  ///< the numbers that were read as thumbs without `data.thumbs`
   /// The lowest and the highest score of the answers that have one.
   std::vector<double> score_range;
+  static constexpr size_t kMostFilterValues = 8;
+  /// The first few distinct values of each column that `data.where` or `data.split_by` names.
+  std::map<std::string, std::set<std::string>> filter_values;
+  std::string first_columns;  ///< the columns of the first row that those keys were applied to
 
   void ignore(const std::string& column, Hint hint);
   void add_score(double score);
+  void add_filter_value(const std::string& column, const std::string& value);
   void add(const ColumnFindings& other);
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(ColumnFindings, ignored, roles, prompt_columns, template_arguments,
-                                 numeric_thumbs, score_range)
+                                 numeric_thumbs, score_range, filter_values, first_columns)
 };
 
 /// The findings and notes of one row.
@@ -87,6 +99,11 @@ struct Counts {
   /// Appends the counts of the rows that follow these.
   void append(const Counts& later);
 
+  /// Drops rows that were kept, with their notes. `numbers` must be sorted.
+  void drop(Drop cause, std::span<const int64_t> numbers);
+  [[nodiscard]] int64_t count(Drop cause) const {
+    return dropped.contains(cause) ? std::ssize(dropped.at(cause)) : 0;
+  }
   [[nodiscard]] int64_t kept() const;
   [[nodiscard]] std::vector<int64_t> rows_with(Note note) const;
   /// Whether any row's kind passes `test`.

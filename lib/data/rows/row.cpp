@@ -26,8 +26,9 @@ class RowReader : RoleReader {
       : RoleReader(object, its_shape, its_options, text_cells) {
     row_.kind.feedback = shape.feedback;
     row_.facts.is_list = shape.feedback == Feedback::list || shape.feedback == Feedback::rating;
-    if (const auto unit = options.columns.unit.empty() ? std::nullopt : row_cells.find(options.columns.unit))
-      row_cells.use(unit->column);
+    for (const std::string& name : options.columns.others()) {
+      if (const auto cell = row_cells.find(name)) row_cells.use(cell->column);
+    }
   }
 
   Row read() && {
@@ -40,6 +41,7 @@ class RowReader : RoleReader {
                        column_names(row_cells.object()));
     }
     read_answers(!prompt.empty());
+    if (shape.columns.contains(Role::edit)) complete_edit();
     row_.scores = read_feedback(*this, row_.answers.size());
     note_feedback();
     row_.kind.shape = shape.name;
@@ -169,12 +171,29 @@ class RowReader : RoleReader {
                  !is_text(role)) {
         take(role);  // The prompt is known, so SFT has no use for it.
       } else if (role == Role::chosen || role == Role::rejected || role == Role::a || role == Role::b ||
-                 role == Role::completion) {
+                 role == Role::edit || role == Role::completion) {
         const std::vector<Cell> found = take(role);
         row_.answers.push_back(shape.style == RowShape::Style::ids
                                    ? answer_of_ids(found[0], structured(*found[0].value))
                                    : content(found));
       }
+    }
+  }
+
+  /// Puts an edited text in place of the last message of the answer that it corrects. The edit outranks any
+  /// thumb or rating beside it.
+  void complete_edit() {
+    if (Json& edit = row_.answers[0];
+        edit.is_string() && row_.answers[1].is_array() && !row_.answers[1].empty()) {
+      Json turns = row_.answers[1];
+      if (has_role(turns.back(), "assistant")) turns.erase(turns.size() - 1);
+      turns.push_back(make_message("assistant", edit));
+      edit = std::move(turns);
+    }
+    take(Role::label);
+    take(Role::score);
+    for (const auto& entry : row_cells.object().items()) {
+      if (is_label_column(entry.key(), options.columns)) row_cells.use(entry.key());
     }
   }
 
@@ -356,6 +375,18 @@ class RowReader : RoleReader {
   Row row_;
 };
 
+/// Parses a row that `inspect --write` saved. The user's names and labels were applied when it was written.
+Row parse_saved_row(Json object, const RowOptions& stated) {
+  RowOptions options{.needs = stated.needs, .refuses_media = stated.refuses_media};
+  options.columns.names = {{Role::weight, {"weight"}}, {Role::margin, {"margin"}}};
+  object.erase(kSavedRowNumber);
+  object.erase(kSavedColumns);
+  Row row = parse_row(object, options, false);
+  for (const auto& entry : stated.columns.names) row.findings.roles.insert(entry.first);
+  if (!stated.winner.empty()) row.findings.roles.insert(Role::winner);
+  return row;
+}
+
 }  // namespace
 
 Row parse_row(const Json& object, const RowOptions& options, bool text_cells) {
@@ -363,6 +394,7 @@ Row parse_row(const Json& object, const RowOptions& options, bool text_cells) {
     return parse_row({{"messages", object}}, options, text_cells);
   if (!object.is_object())
     throw InputError("found a JSON {}; expected a JSON object for each row", object.type_name());
+  if (object.contains(kSavedRowNumber)) return parse_saved_row(object, options);
   // An ignored column must not give the row its shape either.
   for (const auto& [column, value] : object.items()) {
     if (std::ranges::none_of(options.ignored,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text/dates.h"
 #include "base/text/unicode.h"
 #include "data/rows/column_advice.h"
 #include "data/rows/messages.h"
@@ -90,6 +91,7 @@ const std::vector<RowShape>& shapes() {
       {"SHP", F::pair, Style::chat, {{prompt, {"history"}}, {a, {"human_ref_A"}}, {b, {"human_ref_B"}}, {winner, {"labels"}}}, {{"1"}, {"0"}}},
       {"PKU-SafeRLHF", F::pair, Style::chat, {{a, {"response_0"}}, {b, {"response_1"}}, {winner, {"better_response_id"}}}, {{"0"}, {"1"}}},
 
+      {"edits", F::pair, Style::any, {{edit, {"edit", "edited", "user_edit", "edited_response", "edited_answer", "edited_completion", "edited_output", "correction", "corrected_response", "corrected_answer"}}, {completion, {"completion", "response", "output", "messages", "conversations", "answer"}}}},
       {"thumbs", F::thumb, Style::any, {{completion, {"completion", "response", "output", "messages", "conversations", "answer"}}, {label, {"label", "kto_tag"}}}},
       {"thumbs", F::thumb, Style::any, {{completion, {"completion", "response", "output", "messages", "conversations", "answer"}}, {label, {"thumb", "thumbs", "feedback", "rating"}}}},
       {"HelpSteer 2", F::rating, Style::chat, {{completion, {"response"}}, {score, {"helpfulness"}}}, {}, rewrite_helpsteer},
@@ -132,7 +134,7 @@ constexpr auto kCompanions = std::to_array<std::string_view>(
 
 bool holds_answers(Role role) {
   using enum Role;
-  return role == chosen || role == rejected || role == a || role == b || role == completion ||
+  return role == chosen || role == rejected || role == a || role == b || role == edit || role == completion ||
          role == answers;
 }
 
@@ -152,11 +154,25 @@ bool has_named_role(const RowShape& shape, const Columns& columns) {
   });
 }
 
+/// Whether a cell holds a changed answer. Logs also put a flag there, or the answer as it was.
+bool is_edit(const Json& value, const RowShape& shape, const RowCells& cells, const Columns& columns) {
+  if (!value.is_string()) return value.is_structured() && !value.empty();
+  const std::string_view text = trim(value.get_ref<const std::string&>());
+  const std::vector<Cell> original = cells_of(Role::completion, shape, cells, columns);
+  if (text.empty() || original.empty()) return false;
+  const Json answer = unpacked(*original[0].value);
+  const Json& last = answer.is_array() && !answer.empty() ? member(answer.back(), "content") : answer;
+  const bool is_flag =
+      !columns.names.contains(Role::edit) && (as_thumb(value) || as_number(value) || is_iso_date(text));
+  return !is_flag && trim(json_as_text(last)) != text && value != *original[0].value;
+}
+
 /// Whether a column that was found by its name holds what that role needs.
 bool suits(Role role, const Cell& cell, const RowShape& shape, const RowCells& cells,
            const RowOptions& options) {
   const Json& value = *cell.value;
   if (role == Role::ranks && shape.feedback == Feedback::rating) return as_number(value).has_value();
+  if (role == Role::edit) return is_edit(value, shape, cells, options.columns);
   if (options.columns.names.contains(role)) return true;
   // A number under a name such as "rating" may be on any scale.
   if (const std::string name = plain_name(cell.column);
@@ -351,8 +367,9 @@ const RowShape& find_shape(const RowCells& cells, const RowOptions& options) {
 bool is_used_column(std::string_view name, const WantedColumns& columns) {
   const std::string plain = plain_name(name);
   return hint_of(name) == Hint::prompt || is_media_column(name) ||
-         std::ranges::count(kCompanions, plain) > 0 ||
-         (!columns.unit.empty() && leads_to(columns.unit, plain)) ||
+         std::ranges::count(kCompanions, plain) > 0 || plain == "split" || plain == kSavedRowNumber ||
+         std::ranges::any_of(columns.others(),
+                             [&](const std::string& path) { return leads_to(path, plain); }) ||
          any_name(columns, [&](Role /*role*/, std::string_view path) { return leads_to(path, plain); });
 }
 

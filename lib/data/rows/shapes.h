@@ -33,7 +33,7 @@ struct RowShape {
 
 /// The settings that decide how a row is read.
 struct RowOptions {
-  WantedColumns columns;
+  WantedColumns columns{};
   Needs needs = Needs::ranking;
   bool as_chat = false;
   WinnerValues winner{};

@@ -53,9 +53,18 @@ bool could_reject(const RoleReader& reader, const Row& row, const std::string& p
          !holds(row, value);
 }
 
+/// Whether a column marks its row as one for evaluation.
+bool marks_held_out(const std::string& path, const Json& value) {
+  constexpr auto kWords =
+      std::to_array<std::string_view>({"test", "validation", "valid", "val", "dev", "eval"});
+  return value.is_string() && plain_name(path) == "split" &&
+         std::ranges::count(kWords, canonical_value(value)) > 0;
+}
+
 /// Guesses what an unused column holds. `comparisons` limits the checks that read the whole row.
 Hint hint_for(const RoleReader& reader, const Row& row, const std::string& path, const Json& value,
               int& comparisons) {
+  if (marks_held_out(path, value)) return Hint::split;
   if (could_rank(reader, row, path, value) || could_reject(reader, row, path, value)) return Hint::label;
   const Hint hint = is_blank(value) ? Hint::none : hint_of(path);
   // A field of one answer is not a part of the common prompt or judgement.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/embedded.h"
 #include "base/os/text_file.h"
 #include "base/text/unicode.h"
 #include "data/text/tokenizers/bpe.h"
@@ -100,8 +101,10 @@ Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& t
     }
   }
 
-  while_reading(name_, [&] { read_vocabulary(source, config, map_wins ? token_map : Json()); });
-  read_templates(source, config, template_file);
+  while_reading(name_, [&] {
+    read_vocabulary(source, config, map_wins ? token_map : Json(), is_chatml(template_file));
+  });
+  is_chatml(template_file) ? use_chatml(config) : read_templates(source, config, template_file);
   if (!template_file) read_additional_templates(source);
 
   turn_opener_ = find_turn_opener();
@@ -111,7 +114,8 @@ Tokenizer::Tokenizer(const ModelSource& source, const std::optional<fs::path>& t
   if (!token_map.empty()) files_["special_tokens_map.json"] = dump_json(token_map, 2) + "\n";
 }
 
-void Tokenizer::read_vocabulary(const ModelSource& source, const Json& config, const Json& token_map) {
+void Tokenizer::read_vocabulary(const ModelSource& source, const Json& config, const Json& token_map,
+                                bool adds_chatml) {
   const auto json = source.find("tokenizer.json");
   const auto model = source.find("tokenizer.model");
   if (!json && !model) {
@@ -129,16 +133,58 @@ void Tokenizer::read_vocabulary(const ModelSource& source, const Json& config, c
          {std::pair{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}})
       special_tokens_.emplace(role, text);
   }
-  const ConfiguredTokens configured = in_json_file(source.folder() / "tokenizer_config.json", [&] {
+  ConfiguredTokens configured = in_json_file(source.folder() / "tokenizer_config.json", [&] {
     return ConfiguredTokens{listed_tokens(config, legacy_list),
                             named_tokens(special_tokens_, config, token_map)};
   });
+  if (!json && adds_chatml)
+    throw InputError(
+        "{} has no tokenizer.json to add ChatML's tokens to; load and save its tokenizer once with "
+        "transformers, and name the result in model.tokenizer",
+        name_);
   if (!json) {
     vocabulary_ = read_sentencepiece(*model, config, configured);
     return;
   }
   vocabulary_ = read_tokenizer_json(*json, configured);
   files_["tokenizer.json"] = read_text(*json, kMaxTextBytes);
+  if (!adds_chatml) return;
+  std::vector<std::string> missing;
+  std::ranges::copy_if(kChatMlTokens, std::back_inserter(missing),
+                       [&](const char* name) { return !vocabulary_->find(name); });
+  configured.named.insert(configured.named.end(), kChatMlTokens.begin(), kChatMlTokens.end());
+  vocabulary_ = read_tokenizer_json(*json, configured);
+  for (const std::string& name : missing) new_tokens_.push_back(vocabulary_->find(name).value_or(0));
+}
+
+void Tokenizer::use_chatml(Json& config) {
+  auto spec = parse_json<LargeJson>(files_.at("tokenizer.json"));
+  LargeJson& listed = spec["added_tokens"];
+  // The file gives ids in the order of its list, so it must also list the tokens that only the config named.
+  for (const auto& [id, content] : vocabulary_->added_contents) {
+    const auto known = std::find_if(listed.begin(), listed.end(),
+                                    [&](const LargeJson& each) { return each.at("content") == content; });
+    const bool is_chatml_token = std::ranges::count(kChatMlTokens, content) > 0;
+    if (known != listed.end() && !is_chatml_token) continue;
+    Json entry{{"content", content}, {"single_word", false}, {"lstrip", false},
+               {"rstrip", false},    {"normalized", false},  {"special", true}};
+    if (const Json& stated = member(member(config, "added_tokens_decoder"), std::to_string(id));
+        stated.is_object())
+      entry.update(stated);
+    if (is_chatml_token) entry["special"] = true;
+    if (config.contains("added_tokens_decoder")) config["added_tokens_decoder"][std::to_string(id)] = entry;
+    entry["id"] = id;
+    if (known == listed.end())
+      listed.push_back(LargeJson(entry));
+    else
+      (*known)["special"] = true;
+  }
+  files_["tokenizer.json"] = spec.dump();
+  if (!new_tokens_.empty()) files_.erase("tokenizer.model");  // It lacks the new tokens.
+  const bool starts_with_bos = !vocabulary_->prefix.empty() && vocabulary_->prefix[0] == bos();
+  templates_.origin = "the built-in ChatML template";
+  templates_.standard = files_["chat_template.jinja"] = fmt::format(
+      "{}{}", starts_with_bos ? "{{- bos_token }}\n" : "", embedded_file("lib/data/text/chatml.jinja"));
 }
 
 void Tokenizer::read_additional_templates(const ModelSource& source) {
@@ -272,7 +318,9 @@ Tokens Tokenizer::answer_endings() const {
 ChatTemplate Tokenizer::chat_template(std::time_t now) const {
   if (!templates_.standard) {
     throw InputError(
-        "the rows are conversations, but {} has no chat template; name one in model.chat_template", name_);
+        "the rows are conversations, but {} has no chat template; set model.chat_template=chatml, or name a "
+        "file there",
+        name_);
   }
   return {templates_, special_tokens_, now};
 }

@@ -15,10 +15,19 @@ namespace prefopt {
 /// The folder of a model's chat templates other than the default.
 inline constexpr const char* kAdditionalTemplates = "additional_chat_templates";
 
+/// The tokens that the built-in ChatML template needs.
+inline constexpr std::array kChatMlTokens{"<|im_start|>", "<|im_end|>"};
+
+/// Whether `model.chat_template` names the built-in template, and no file.
+inline bool is_chatml(const std::optional<fs::path>& template_file) {
+  return template_file == "chatml" && !fs::is_regular_file("chatml");
+}
+
 /// A model's vocabulary, special tokens and chat template.
 class Tokenizer {
  public:
-  /// Loads a model's tokenizer. `template_file` replaces its chat template.
+  /// Loads a model's tokenizer. `template_file` replaces its chat template. `chatml` also adds the tokens
+  /// that it lacks.
   explicit Tokenizer(const ModelSource& source, const std::optional<fs::path>& template_file = std::nullopt);
 
   /// Tokenises `text`, recognising special tokens and adding none. See Vocabulary::encode() for `escape`.
@@ -37,6 +46,8 @@ class Tokenizer {
   [[nodiscard]] std::optional<Token> bos() const { return special_id("bos_token"); }
   [[nodiscard]] std::optional<Token> eos() const { return special_id("eos_token"); }
   [[nodiscard]] std::optional<Token> pad() const { return special_id("pad_token"); }
+  /// The tokens that were added for ChatML, which the model has never seen.
+  [[nodiscard]] const Tokens& new_tokens() const { return new_tokens_; }
   [[nodiscard]] const AddedTokens& special_tokens() const { return vocabulary_->special_tokens; }
   /// The added token with which the chat template ends the assistant's turn, if there is one.
   [[nodiscard]] std::optional<Token> end_of_turn() const;
@@ -58,9 +69,12 @@ class Tokenizer {
 
  private:
   [[nodiscard]] std::optional<Token> special_id(const std::string& role) const;
-  void read_vocabulary(const ModelSource& source, const Json& config, const Json& token_map);
+  void read_vocabulary(const ModelSource& source, const Json& config, const Json& token_map,
+                       bool adds_chatml);
   void read_templates(const ModelSource& source, const Json& config,
                       const std::optional<fs::path>& template_file);
+  /// Adds ChatML's tokens to the files that are saved, and sets its template.
+  void use_chatml(Json& config);
   void read_additional_templates(const ModelSource& source);
   [[nodiscard]] std::string find_turn_opener() const;
 
@@ -69,6 +83,7 @@ class Tokenizer {
   std::unique_ptr<Vocabulary> vocabulary_;
   Json special_tokens_ = Json::object();  ///< maps a role, such as "eos_token", to its text
   TemplateSources templates_;
+  Tokens new_tokens_;
   std::string turn_opener_;  ///< the template's text between the user's message and the answer
   std::map<std::string, std::string> files_;
 };

@@ -66,8 +66,10 @@ void refuse_foreign_tensor(const std::string& path, const std::string& name,
 
 }  // namespace
 
-WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weights kind)
-    : stored_(open_files(source, kind), layout.naming()), embedding_(layout.naming().embedding) {
+WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weights kind, NewTokens new_tokens)
+    : stored_(open_files(source, kind), layout.naming()),
+      embedding_(layout.naming().embedding),
+      new_tokens_(std::move(new_tokens)) {
   find_forms(layout);
   match(layout, source.name(),
         kind == Weights::model
@@ -86,8 +88,24 @@ WeightFiles::WeightFiles(const ModelSource& source, const Layout& layout, Weight
               .value_or(kFloat32);
 }
 
+bool WeightFiles::is_by_token(const Parameter& parameter) const {
+  return parameter.name == embedding_ || parameter.name == kHead;
+}
+
+void WeightFiles::start_new_rows(const at::Tensor& matrix) const {
+  if (new_tokens_.stored_rows == 0 && new_tokens_.rows.empty()) return;
+  const int64_t stored = new_tokens_.stored_rows > 0 ? new_tokens_.stored_rows : matrix.size(0);
+  const at::Tensor mean = at::zeros({matrix.size(1)}, matrix.options().dtype(at::kFloat));
+  for (const at::Tensor& rows :
+       matrix.narrow(0, 0, stored).split(std::max<int64_t>(kPieceElements / matrix.size(1), 1)))
+    mean.add_(rows.sum(0, false, at::kFloat), ratio(1, stored));
+  matrix.slice(0, stored).copy_(mean);
+  for (const auto& [token, like] : new_tokens_.rows) matrix[token].copy_(like ? matrix[*like] : mean);
+}
+
 void WeightFiles::find_forms(const Layout& layout) {
-  const auto find = [&](const Parameter& parameter) {
+  const auto find = [&](Parameter parameter) {
+    if (is_by_token(parameter) && new_tokens_.stored_rows > 0) parameter.shape[0] = new_tokens_.stored_rows;
     return find_form(layout.naming(), parameter,
                      [&](const std::string& name) { return stored_.contains(name); });
   };
@@ -108,7 +126,7 @@ void WeightFiles::match(const Layout& layout, const std::string& source, std::st
   for (const auto& entry : forms_) {
     for (const TensorInfo& piece : entry.second) shapes[piece.name] = piece.shape;
   }
-  if (head_is_tied_) shapes[stored_head_] = layout.find(embedding_)->shape;
+  if (head_is_tied_) shapes[stored_head_] = forms_.at(embedding_)[0].shape;
   for (const auto& [name, entry] : stored_.all()) {
     const std::string path = stored_.file_of(name).path().string();
     if (const auto wanted = shapes.find(name); wanted != shapes.end()) {
@@ -140,6 +158,7 @@ SourceTensors WeightFiles::inheritance(const Layout& layout) const {
   for (const Parameter& parameter : layout.parameters()) {
     if (!holds(parameter) || forms_.at(parameter.name)[0].name == stored_head_) continue;
     TensorInfo& first = (inherited.forms[parameter.name] = forms_.at(parameter.name))[0];
+    if (is_by_token(parameter)) first.shape = parameter.shape;
     // Some families keep a few sensitive numbers in float32, beside matrices in bf16.
     if (parameter.kind != Parameter::Kind::matrix && type_.scalar != at::kFloat &&
         stored_.all().at(first.name).dtype == kFloat32.in_header)
@@ -212,13 +231,15 @@ void WeightFiles::read(const Parameter& parameter, const at::Tensor& into) const
                  into.view(-1).narrow(0, std::exchange(first, first + piece.elements()), piece.elements()),
                  digest);
   });
-  if (parameter.name != embedding_ || !head_is_tied_) return;
   // If the stored head differs from the embedding, tying would change the model.
-  if (const TensorFile& file = stored_.file_of(stored_head_); !file.holds(stored_head_, into)) {
+  if (parameter.name == embedding_ && head_is_tied_ &&
+      !stored_.file_of(stored_head_)
+           .holds(stored_head_, into.view(-1).narrow(0, 0, first).view(forms_.at(embedding_)[0].shape))) {
     throw InputError(
         "{}: {} differs from the embedding that config.json ties it to; set tie_word_embeddings to false",
-        file.path().string(), stored_head_);
+        stored_.file_of(stored_head_).path().string(), stored_head_);
   }
+  if (is_by_token(parameter)) start_new_rows(into.view(parameter.shape));
 }
 
 void WeightFiles::read_all(const Parameters& parameters, const std::function<void()>& pause) const {

@@ -12,12 +12,23 @@
 
 namespace prefopt {
 
+/// The tokens that a model gets beyond those of its files.
+struct NewTokens {
+  struct Row {
+    int64_t token;
+    std::optional<int64_t> like;  ///< the token whose rows it starts with; otherwise it starts with the mean
+  };
+  int64_t stored_rows = 0;  ///< the rows of the stored embedding and head, or 0 if the model has no more
+  std::vector<Row> rows{};
+};
+
 /// A source's weight files: safetensors if it has them, and otherwise PyTorch's own format. They are one
 /// file, or the shards that an index names.
 class WeightFiles {
  public:
   /// Fetches and opens the files, and checks that they and the layout have the same tensors.
-  WeightFiles(const ModelSource& source, const Layout& layout, Weights kind = Weights::model);
+  WeightFiles(const ModelSource& source, const Layout& layout, Weights kind = Weights::model,
+              NewTokens new_tokens = {});
 
   /// The type that most of the weights are stored in.
   [[nodiscard]] StoredType type() const { return type_; }
@@ -47,6 +58,10 @@ class WeightFiles {
   /// Calls `read` with each tensor of a parameter, and with any digest that still needs its values.
   void for_tensors(const Parameter& parameter,
                    const std::function<void(const TensorInfo&, ValueDigest*)>& read) const;
+  /// Whether a parameter has a row for each token.
+  [[nodiscard]] bool is_by_token(const Parameter& parameter) const;
+  /// Fills the rows of new tokens, in the embedding or the head.
+  void start_new_rows(const at::Tensor& matrix) const;
   /// Fills `forms_` and `stored_head_`.
   void find_forms(const Layout& layout);
   /// Refuses a tensor of another shape, one that has no place, and one that is missing. Fills `carried_`.
@@ -56,6 +71,7 @@ class WeightFiles {
   std::map<std::string, StoredForm> forms_;  ///< by parameter
   std::vector<TensorInfo> carried_;
   std::string embedding_;
+  NewTokens new_tokens_;
   std::string stored_head_;    ///< the name of a stored language head that the layout lacks
   bool head_is_tied_ = false;  ///< whether the stored head must equal the embedding
   StoredType type_ = kFloat32;

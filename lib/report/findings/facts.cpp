@@ -77,6 +77,8 @@ FactList describe_data(const RunRecord& run) {
     add("kept", member(counts, "kept"));
     for (const auto& [reason, count] : member(counts, "dropped").items())
       add("dropped: " + replace_all(reason, "_", " "), count);
+    add("that are copies", member(counts, "copies"));
+    add("that contradict another", member(counts, "contradictions"));
     add("with the prompt cut", member(counts, "prompts_cut"));
     add("with an answer cut", member(counts, "answers_cut"));
     add("with a special token in a message", member(counts, "special_tokens"));

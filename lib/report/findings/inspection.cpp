@@ -1,11 +1,15 @@
 #include "report/findings/inspection.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <functional>
 
 #include "base/arithmetic.h"
+#include "base/os/machine.h"
 #include "base/text/unicode.h"
+#include "data/dataset/duplicates.h"
 
 namespace prefopt {
 namespace {
@@ -116,25 +120,46 @@ void print_inspection(std::ostream& out, const Dataset& data, const Tokenizer& t
   out << '\n' << printable(data.describe(true)) << '\n';
 }
 
+void print_near_copies(std::ostream& out, const Dataset& data) {
+  constexpr size_t kMostShown = 5;
+  const std::vector<NearCopy> near = find_near_copies(data, usable_cores());
+  if (near.empty()) return;
+  std::vector<std::string> shown;
+  for (const auto& [row, original] : std::span(near).first(std::min(near.size(), kMostShown)))
+    shown.push_back(fmt::format("row {} of row {}", row, original));
+  out << fmt::format("near-copies: {} of the training rows, which are kept: {}{}\n", near.size(),
+                     fmt::join(shown, ", "), near.size() > kMostShown ? ", ..." : "");
+}
+
+Json as_token_ids(const Example& example, const Algorithm& algorithm) {
+  Json line{{"prompt_ids", example.prompt}};
+  const auto answers = example.whole_answers();
+  const bool has_marks = std::ranges::any_of(
+      example.answers, [](const Answer& part) { return part.continues || !part.weights.empty(); });
+  // A list of two is a pair as well.
+  for (size_t side = 0; side < answers.size() && answers.size() <= 2; ++side)
+    add_ids(line, kAnswerNames.at(side), answers[side], false, has_marks);
+  if (algorithm.needs == Needs::best_answer) line["rejected_ids"] = Json::array();
+  if (algorithm.needs == Needs::thumbs) line["label"] = example.answers[0].label > 0;
+  for (size_t index = 0; index < answers.size() && example.facts.is_list; ++index) {
+    add_ids(line, "answer", answers[index], true, has_marks);
+    line["scores"].push_back(answers[index][0].label);
+  }
+  return line;
+}
+
+void add_row_facts(Json& line, const RowFacts& facts) {
+  if (facts.weight != 1) line["weight"] = facts.weight;
+  if (facts.margin != 0) line["margin"] = facts.margin;
+}
+
 void print_token_ids(std::ostream& out, const Dataset& data, const Algorithm& algorithm) {
   for (const OnlinePrompt& prompt : data.prompts)
     out << Json{{"row", prompt.row}, {"prompt_ids", prompt.tokens}}.dump() << '\n';
   for (const Example& example : data.train) {
-    Json line{{"row", example.row}, {"prompt_ids", example.prompt}};
-    const auto answers = example.whole_answers();
-    const bool has_marks = std::ranges::any_of(
-        example.answers, [](const Answer& part) { return part.continues || !part.weights.empty(); });
-    // A list of two is a pair as well.
-    for (size_t side = 0; side < answers.size() && answers.size() <= 2; ++side)
-      add_ids(line, kAnswerNames.at(side), answers[side], false, has_marks);
-    if (algorithm.needs == Needs::best_answer) line["rejected_ids"] = Json::array();
-    if (algorithm.needs == Needs::thumbs) line["label"] = example.answers[0].label > 0;
-    for (size_t index = 0; index < answers.size() && example.facts.is_list; ++index) {
-      add_ids(line, "answer", answers[index], true, has_marks);
-      line["scores"].push_back(answers[index][0].label);
-    }
-    if (example.facts.weight != 1) line["weight"] = example.facts.weight;
-    if (example.facts.margin != 0) line["margin"] = example.facts.margin;
+    Json line{{"row", example.row}};
+    line.update(as_token_ids(example, algorithm));
+    add_row_facts(line, example.facts);
     out << line.dump() << '\n';
   }
 }

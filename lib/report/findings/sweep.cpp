@@ -24,7 +24,8 @@ bool have_same_rows(std::span<const RunRecord* const> runs) {
   const bool is_drawn = data.eval.empty() || std::ranges::any_of(data.eval, [](const Source& source) {
                           return source.rows || source.fraction;
                         });
-  return agree_on(runs, {"data.eval", "data.eval_fraction", "data.max_rows"}) &&
+  return agree_on(runs, {"data.eval", "data.eval_fraction", "data.max_rows", "data.where", "data.deduplicate",
+                         "data.split_by"}) &&
          (!data.eval.empty() || agree_on(runs, {"data.train"})) &&
          (!is_drawn || agree_on(runs, {"training.seed"}));
 }

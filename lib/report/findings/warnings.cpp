@@ -18,7 +18,7 @@ std::pair<double, double> chosen_logps(const RunRecord& run) {
   if (const Series& held_out = run.series("eval_logps/chosen"); held_out.size() > 1)
     return {held_out.front().value, held_out.back().value};
   const auto [before, after] = run.change_of("logps/chosen");
-const ObjectiveConfig& objective = run.config.objective;
+  const ObjectiveConfig& objective = run.config.objective;
   if (find_algorithm(objective.algo).has_reference)
     return {after - run.change_of("rewards/chosen").last / beta_of(objective), after};
   // Without a reference, the first steps give the starting value. Too few steps would be too noisy.
@@ -147,9 +147,17 @@ void check_data(const RunRecord& run, Warnings& warnings) {
                       "that says where to stop. Raise data.max_length.",
                       percent(cut), rows));
     }
+    if (const double copies = count("copies"), opposed = count("contradictions");
+        (copies + opposed) / count("kept") > 0.01) {
+      warnings.push_back(
+          fmt::format("Of the {} rows, {:.0f} are copies and {:.0f} contradict another row. `prefopt "
+                      "inspect` tells which, and data.deduplicate=true drops them.",
+                      rows, copies, opposed));
+    }
     double intended = count("kept") + count("dropped/not_sampled");
     for (const char* name :
-         {"dropped/not_best", "dropped/thumbs_down", "dropped/no_feedback", "dropped/neutral"})
+         {"dropped/not_best", "dropped/thumbs_down", "dropped/no_feedback", "dropped/neutral",
+          "dropped/filtered", "dropped/pooled", "dropped/copy", "dropped/contradiction"})
       intended += std::fmax(count(name), 0);
     if (const double dropped = 1 - intended / count("rows"); dropped > kMany) {
       warnings.push_back(fmt::format(

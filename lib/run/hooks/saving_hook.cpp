@@ -16,7 +16,8 @@ Notes notes_of(const Config& config, const Inputs& inputs, const InputWeights& w
   Lineage runs = inputs.lineage;
   if (!config.privacy.is_enabled()) runs.add(Ancestor{});
   return {{inputs.adapter ? weights.base_digest(inputs.model.spec) : "", "",
-           inputs.model.spec.quantization == Quantization::to_nf4},
+           inputs.model.spec.quantization == Quantization::to_nf4,
+           inputs.adapter && inputs.model.new_tokens.stored_rows > 0 ? inputs.model.spec.vocabulary : 0},
           runs,
           config.privacy.is_enabled(),
           PromptFormat{inputs.as_chat, config.data.special_tokens,

@@ -8,6 +8,7 @@
 #include "model/adapter/peft_config.h"
 #include "model/ops/backend.h"
 #include "report/run_files.h"
+#include "run/inputs/new_tokens.h"
 #include "run/inputs/open_judge.h"
 #include "saved/saved_model.h"
 #include "train/privacy/ledger.h"
@@ -177,7 +178,7 @@ std::unique_ptr<Tools> open_tools(const OnlineConfig& online, const ModelFolder&
   });
 }
 
-Dataset read_data(Config config, Inputs& inputs) {
+Dataset read_data(Config config, Inputs& inputs, RowArchive* archive) {
   const ModelSpec& spec = inputs.model.spec;
   config.data.as_chat = inputs.as_chat;
   inputs.model.agree_on_padding(inputs.encoder, inputs.adapter.has_value());
@@ -188,7 +189,7 @@ Dataset read_data(Config config, Inputs& inputs) {
   return while_reading("the data", [&] {
     return load_dataset(config, inputs.encoder, std::max<int64_t>(spec.max_positions, 2),
                         ops::thread_count(config.training),
-                        {spec.is_multimodal(), inputs.intent == Intent::inspect, prepare});
+                        {spec.is_multimodal(), inputs.intent == Intent::inspect, prepare, archive});
   });
 }
 
@@ -211,15 +212,17 @@ void refuse_rows_trained_openly(const Config& config, const Inputs& inputs) {
 
 }  // namespace
 
-Inputs::Inputs(const Config& config, Intent its_intent)
+Inputs::Inputs(const Config& config, Intent its_intent, RowArchive* archive)
     : intent(its_intent),
       model(at_place("model.path", [&] { return open_model(config); })),
       starting_adapter(open_adapter(config.model)),
-      adapter(trained_adapter(config.lora, starting_adapter, model.spec)),
-      reference(open_reference(config)),
-      lineage(trace_lineage(config, model, starting_adapter, reference, intent)),
       tokenizer(
           with_template_arguments(open_tokenizer(config.model, model.source, starting_adapter), config.data)),
+      adapter(trained_adapter(make_room_for_tokens(config, model, starting_adapter, tokenizer),
+                              starting_adapter, model.spec)),
+      reference(open_reference(config)),
+      lineage(trace_lineage(config, model, starting_adapter, reference, intent)),
+
       encoder(tokenizer, model.spec.vocabulary, model.spec.eos),
       as_chat(as_chat_for(config.data, starting_adapter ? starting_adapter->source : model.source)),
       tools(open_tools(config.online, model, tokenizer)),
@@ -228,7 +231,7 @@ Inputs::Inputs(const Config& config, Intent its_intent)
                         return open_judges(config.online.judge, config.training,
                                            has_rounds(config) ? JudgeUse::in_bulk : JudgeUse::streaming);
                       })),
-      data(read_data(config, *this)) {
+      data(read_data(config, *this, archive)) {
   tokenizer.set_template_defaults(common_template_arguments(data, tokenizer));
   encoder.reload_template();
   model.fit_rope(data.decided_length(config.data));
@@ -297,7 +300,8 @@ void Inputs::require_same_tokens(const ModelSource& its_tokenizer, const ModelSp
 }
 
 InputWeights::InputWeights(const Config& config, const Inputs& inputs) : seed_(config.training.seed) {
-  if (!config.model.random_weights) model.emplace(inputs.model.source, inputs.model.spec.layout());
+  if (!config.model.random_weights)
+    model.emplace(inputs.model.source, inputs.model.spec.layout(), Weights::model, inputs.model.new_tokens);
   if (model) inputs.model.require_head(*model);
   random_name = fmt::format("random weights of seed {}", config.training.seed);
   if (inputs.starting_adapter && inputs.adapter)

@@ -21,7 +21,8 @@ enum class Intent : uint8_t {
 
 /// A run's checked inputs, apart from the weights.
 struct Inputs {
-  explicit Inputs(const Config& config, Intent its_intent = Intent::start);
+  /// `archive` gets the training rows, if it is not null.
+  explicit Inputs(const Config& config, Intent its_intent = Intent::start, RowArchive* archive = nullptr);
 
   /// Refuses another model unless each token id in the data means the same to it.
   void require_same_tokens(const ModelSource& its_tokenizer, const ModelSpec& other) const;
@@ -37,10 +38,10 @@ struct Inputs {
   Intent intent;
   ModelFolder model;
   std::optional<AdapterFolder> starting_adapter;
+  Tokenizer tokenizer;
   std::optional<AdapterSpec> adapter;  ///< the adapter that is trained, whether new or not
   std::optional<ModelFolder> reference;
   Lineage lineage;  ///< the runs behind the model, the starting adapter and the reference
-  Tokenizer tokenizer;
   Encoder encoder;
   std::optional<bool> as_chat;   ///< `data.as_chat`, or what the starting model was trained with
   std::unique_ptr<Tools> tools;  ///< null without `online.tools`

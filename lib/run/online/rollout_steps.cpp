@@ -28,7 +28,8 @@ std::vector<Example> rows_without_answers(std::span<const OnlinePrompt> prompts)
                     .row = prompt.row,
                     .prompt_key = prompt.prompt_key,
                     .reference_logps = {},
-                    .facts = prompt.stated.row.facts});
+                    .facts = prompt.stated.row.facts,
+                    .source_weight = prompt.source_weight});
   return rows;
 }
 

@@ -64,8 +64,7 @@ void Objective::add_held_out_texts(Dataset& data) const {
 void Objective::add_training_texts(Dataset& data, EpochSampler& sampler) const {
   // A row keeps its partner of the first epoch, so that the reference can score all mismatches in advance.
   if (algorithm_.has_kl_baseline)
-    data.train_mismatches =
-        make_mismatches(sampler.first_uses(0, sampler.steps_per_epoch()), data.max_length);
+    data.train_mismatches = make_mismatches(sampler.first_uses(0, INT64_MAX), data.max_length);
 }
 
 void Objective::prepare(BatchView step, const ScoreFunction& score) const {

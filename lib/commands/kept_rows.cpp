@@ -1,0 +1,58 @@
+#include "commands/kept_rows.h"
+
+#include "base/console/progress.h"
+#include "base/quantities.h"
+#include "base/text/unicode.h"
+#include "config/objectives.h"
+#include "report/findings/inspection.h"
+
+namespace prefopt {
+
+KeptRowsFile::KeptRowsFile(const std::string& name, const Config& config)
+    : name_(name),
+      config_(config),
+      file_(name, config.is_online() ? "{\"saved_row\":" : fmt::format("{{\"{}\":", kSavedRowNumber)) {
+  for (const auto* sources : {&config.data.train, &config.data.eval}) {
+    for (const Source& source : *sources) {
+      if (std::error_code absent; fs::equivalent(expand_home(source.path), expand_home(name), absent))
+        throw InputError("{} is one of the config's sources; name another file", name);
+    }
+  }
+}
+
+void KeptRowsFile::write(const Dataset& data, const std::set<int64_t>& left_out) const {
+  const Algorithm& algorithm = find_algorithm(config_.objective.algo);
+  int64_t lines = 0;
+  const auto fill = [&](File& file) {
+    const auto put = [&](const Json& line) {
+      file.write(dump_json(line) + "\n");
+      ++lines;
+    };
+    // A judge gets all of a prompt's columns, so they stay as they are.
+    for (const OnlinePrompt& prompt : data.prompts) {
+      Json line{{"saved_row", 0}};
+      line.update(prompt.stated.columns);
+      line["saved_row"] = prompt.row;
+      put(line);
+    }
+    Json saved;
+    for (int64_t last = 0, index = 0; const Example& example : data.train) {
+      if (left_out.contains(example.row)) continue;
+      index = std::exchange(last, example.row) == example.row ? index + 1 : 0;
+      if (index == 0) saved = archive_.find(example.row);
+      Json line{{kSavedRowNumber, 0}};
+      const Json& texts = saved["examples"].at(index);
+      line.update(texts.is_null() ? as_token_ids(example, algorithm) : texts);
+      line[kSavedRowNumber] = example.row;
+      add_row_facts(line, example.facts);
+      line[kSavedColumns] = saved["columns"];
+      put(line);
+    }
+  };
+  file_.write(fill, Readers::owner);
+  notice(printable(
+      fmt::format("wrote {} to {}, for objective.algo={}{}", counted(lines, "row"), name_, algorithm.algo,
+                  config_.data.eval_fraction > 0 ? "; the held-out rows are not among them" : "")));
+}
+
+}  // namespace prefopt
