@@ -26,12 +26,13 @@ struct ConfigArguments {
         ->type_name("KEY=VALUE");
   }
   /// Loads the config. A run's folder stands for its config, wherever the folder now is.
-  [[nodiscard]] Config load_as_stated() const {
+  [[nodiscard]] Config load_as_stated(bool needs_rows = true) const {
     std::error_code unreadable;
     const bool is_run = fs::is_directory(path, unreadable) && is_run_folder(path);
     std::vector<std::string> all = overrides;
     if (is_run) all.insert(all.begin(), "output.dir=" + text("").write(path));
-    Config config = load_config(is_run ? fs::path(path) / run_files::kConfig : fs::path(path), all);
+    Config config =
+        load_config(is_run ? fs::path(path) / run_files::kConfig : fs::path(path), all, needs_rows);
     keep_recorded_settings(config);
     return config;
   }
@@ -79,6 +80,8 @@ void add_inspect_command(CLI::App& app);
 void add_plan_command(CLI::App& app);
 void add_prepare_command(CLI::App& app);
 void add_train_command(CLI::App& app);
+void add_sweep_command(CLI::App& app);
+void add_audit_command(CLI::App& app);
 void add_eval_command(CLI::App& app);
 void add_generate_command(CLI::App& app);
 void add_compare_command(CLI::App& app);

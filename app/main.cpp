@@ -74,6 +74,8 @@ int run(int argc, char** argv) {
   prefopt::add_plan_command(app);
   prefopt::add_prepare_command(app);
   prefopt::add_train_command(app);
+  prefopt::add_sweep_command(app);
+  prefopt::add_audit_command(app);
   prefopt::add_eval_command(app);
   prefopt::add_generate_command(app);
   prefopt::add_compare_command(app);

@@ -5,6 +5,21 @@
 #include "commands/plan_query.h"
 
 namespace prefopt {
+namespace {
+
+/// Loads a config that may have no rows. A model's folder, or its `config.json`, stands for a config that
+/// names it.
+Config load_for_plan(ConfigArguments arguments) {
+  const fs::path path = expand_home(arguments.path);
+  const fs::path model = path.filename() == "config.json" ? fs::absolute(path).parent_path() : path;
+  if (std::error_code absent; fs::exists(model / "config.json", absent) && !is_run_folder(model)) {
+    arguments.overrides.insert(arguments.overrides.begin(), "model.path=" + text("").write(model));
+    arguments.path = "/dev/null";
+  }
+  return arguments.load_as_stated(false);
+}
+
+}  // namespace
 
 void add_plan_command(CLI::App& app) {
   struct Arguments {
@@ -13,10 +28,12 @@ void add_plan_command(CLI::App& app) {
     bool json = false;
   };
   CLI::App& command =
-      *app.add_subcommand("plan", "Show a run's batches, steps and peak memory, without training");
+      *app.add_subcommand("plan", "Show a run's steps, memory, disk and time, without training");
   command.footer("Example: prefopt plan config.yaml training.device=cuda --memory 80GB");
   const auto arguments = std::make_shared<Arguments>();
   arguments->config.declare(command);
+  command.get_option("CONFIG")->description(
+      "A YAML file, a run's folder, or a model's folder or config.json");
   command
       .add_option("--ranks", arguments->query.ranks,
                   "The number of ranks. Default: as many as `train` would start here")
@@ -27,7 +44,7 @@ void add_plan_command(CLI::App& app) {
       ->type_name("SIZE");
   command.add_flag("--json", arguments->json, "Print one JSON object");
   command.callback([arguments] {
-    const Json answer = arguments->query.answer(arguments->config.load());
+    const Json answer = arguments->query.answer(load_for_plan(arguments->config));
     std::cout << (arguments->json ? dump_json(answer) + "\n" : describe_plan(answer));
   });
 }

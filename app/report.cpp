@@ -6,7 +6,7 @@
 #include "base/console/progress.h"
 #include "base/text/unicode.h"
 #include "commands.h"
-#include "report/findings/sweep.h"
+#include "report/findings/ranking.h"
 #include "report/pages/page.h"
 #include "report/run_files.h"
 
@@ -21,7 +21,8 @@ void add_report_command(CLI::App& app) {
       *app.add_subcommand("report", "Plot a run, or compare several, on one self-contained page");
   command.footer("Example: prefopt report runs/dpo runs/orpo -o both.html");
   const auto arguments = std::make_shared<Arguments>();
-  command.add_option("RUN", arguments->runs, "Runs' folders, finished or not")->required();
+  command.add_option("RUN", arguments->runs, "Runs' folders, finished or not, or a sweep's folder")
+      ->required();
   command
       .add_option("-o,--output", arguments->out,
                   "The page to write. Default: report.html, in one run's folder or else here")
@@ -37,7 +38,7 @@ void add_report_command(CLI::App& app) {
                         [&] { return report_page(runs); }),
                quotes_rows ? Readers::owner : Readers::anyone);
     if (out == "/dev/stdout") return;
-    if (runs.size() > 1) notice(describe_best_run(runs));
+    if (runs.size() > 1) notice(Ranking(runs).describe_best());
     std::cout << printable(fmt::format("wrote {}\n", out));
   });
 }

@@ -21,7 +21,7 @@ from gpu_check.runner import Stage, run_stages
 # Stages share logs, so that there are at most eight files with the table.
 FIRST_STAGES = [
     Stage("checks", "checks", 140, checks.checks),
-    Stage("full", "races", 70, races.full),
+    Stage("full", "races", 100, races.full),
     Stage("decoding", "decoding", 60, races.decoding),
     Stage("grpo", "decoding", 60, races.grpo),
     Stage("mixture", "races", 100, races.mixture),

@@ -21,8 +21,11 @@ def log_probs(model: Any, batch: list[Row], precision: str) -> Any:
     labels = [torch.tensor([-100] * len(prompt) + answer) for prompt, answer in texts]
     ids = [torch.tensor(prompt + answer) for prompt, answer in texts]
     pad = torch.nn.utils.rnn.pad_sequence  # On the right, where a causal model needs no mask.
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bf16"):
-        logits = model(pad(ids, batch_first=True).to(model.device), use_cache=False).logits
+    # The pass reads a rounded copy of every weight, as under DeepSpeed. Autocast would leave the embedding in float32.
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    weights = {name: weight.to(dtype) for name, weight in model.named_parameters()}
+    inputs = pad(ids, batch_first=True).to(model.device)
+    logits = torch.func.functional_call(model, weights, (inputs,), {"use_cache": False}).logits
     targets = pad(labels, batch_first=True, padding_value=-100).roll(-1, 1).to(model.device)
     losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
     return -losses.view_as(targets).sum(1).view(2, -1)

@@ -3,6 +3,7 @@
 It prints a line of JSON for each setting as soon as that has run, so a process that is killed loses none.
 """
 
+import faulthandler
 import gc
 import itertools
 import json
@@ -15,6 +16,7 @@ import peft
 import product
 import torch
 import transformers
+from trl.trainer import dpo_trainer
 from trl_job import StepClock, as_trl_reads
 
 
@@ -58,6 +60,9 @@ def train(job: product.Row, micro_batch: int, liger: bool) -> product.Row:
 
 def main() -> None:
     job = json.load(sys.stdin)
+    faulthandler.dump_traceback_later(30, repeat=True)  # The log then shows where a run that was killed spent its time.
+    # TRL hashes all weights on one core to name its cache of the reference's scores. That is not timed, and takes minutes.
+    dpo_trainer.hash_module = lambda _: ""
     if job["device"] == "cuda":
         let_fla_run()
     # Liger patches classes for good, so the settings without it come first.

@@ -35,10 +35,13 @@ def losses(bench: Bench) -> None:
     path, rows = bench.rows(pairs)  # Every step takes the same rows, so that the loss moves.
     for shape in (bench.sizes.llama, bench.sizes.qwen3):
         with bench.findings.part(shape):
+            peer = bench.start_peer("padded_loop.py")
             settings = bench.settings(shape, path, pairs, steps)
             if not bench.on_gpu:
                 settings["training.learning_rate"] = 1e-4  # A small model needs more to move as far.
-            peer_runs = bench.padded_loop(settings, [rows] * steps, 2, list(LIMITS))
+            job = {"model": settings["model.path"], "learning_rate": settings["training.learning_rate"]}
+            job |= {"steps": [rows] * steps, "device": bench.device, "micro_batch": 2, "precisions": list(LIMITS)}
+            *_, peer_runs = bench.ask_peer(peer, job)
             for (precision, limits), theirs in zip(LIMITS.items(), peer_runs, strict=True):
                 with bench.findings.part(f"{shape} in {precision}"):
                     ours = bench.train(settings | {"training.precision": precision})

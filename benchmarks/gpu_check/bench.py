@@ -1,5 +1,6 @@
 """What the stages share: the sizes for a device, random models, real rows, and ways to run prefopt and its peers."""
 
+import contextlib
 import json
 import math
 import os
@@ -9,6 +10,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -91,7 +94,7 @@ class Bench:
         self, command: list[Any], variables: dict[str, str] | None = None, **streams: Any
     ) -> subprocess.Popen[str]:
         words = [str(word) for word in command]
-        print(f"\n$ {shlex.join(words)}", flush=True)
+        print(f"\n{time.strftime('%X')} $ {shlex.join(words)}", flush=True)
         return subprocess.Popen(words, env=self.environment(variables), text=True, **streams)
 
     def environment(self, variables: dict[str, str] | None = None) -> dict[str, str]:
@@ -132,39 +135,36 @@ class Bench:
             output += piece
         return process.wait(), output.decode(errors="replace").splitlines()
 
-    def start_peer(self, script: str, job: Row, variables: dict[str, str] | None = None) -> subprocess.Popen[str]:
-        """Starts a script of benchmarks/ with the kit's Python packages in its path. Liger's and FLA's need a GPU."""
+    def start_peer(self, script: str) -> subprocess.Popen[str]:
+        """Starts a script of benchmarks/, which imports its packages while it waits for its job."""
         sites = [KIT / "site", *([KIT / "gpu-site"] if self.on_gpu else []), os.environ["PYTHONPATH"]]
         own = {
             "PYTHONPATH": ":".join(map(str, sites)),
             "TQDM_DISABLE": "1",
             "PYTORCH_ALLOC_CONF": "expandable_segments:True",
+            # On Hopper, PyTorch prefers cuDNN's attention, which compiles a plan for each new length of a batch.
+            "TORCH_CUDNN_SDPA_DEPRIORITIZED": "1",
         }
-        with tempfile.TemporaryFile("w+") as described:
-            json.dump(job, described, default=str)
-            described.seek(0)
-            return self.start(
-                [sys.executable, KIT / "benchmarks" / script],
-                own | (variables or {}),
-                stdin=described,
-                stdout=subprocess.PIPE,
-            )
+        command = [sys.executable, KIT / "benchmarks" / script]
+        return self.start(command, own, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-    def call_peer(self, script: str, job: Row) -> Any:
-        """Returns the script's last line of JSON."""
-        process = self.start_peer(script, job)
-        output, _ = process.communicate()
-        if process.returncode != 0:
-            raise RuntimeError(f"{script} exited with {process.returncode}")
-        return json.loads(output.splitlines()[-1])
-
-    def make_models(self, *shapes: str) -> None:
-        if missing := [shape for shape in shapes if not (self.scratch / shape).exists()]:
-            self.call([sys.executable, KIT / "benchmarks" / "random_model.py", self.device, self.scratch, *missing])
+    @staticmethod
+    def ask_peer(peer: subprocess.Popen[str], job: Row) -> Iterator[Any]:
+        """Gives a peer its job, and yields each line of JSON that it prints."""
+        with peer:
+            if peer.stdin:
+                json.dump(job, peer.stdin, default=str)
+                peer.stdin.close()
+            for line in peer.stdout or ():
+                with contextlib.suppress(json.JSONDecodeError):
+                    yield json.loads(line)
+        if peer.returncode != 0:
+            raise RuntimeError(f"the peer exited with {peer.returncode}")
 
     def model(self, shape: str) -> Path:
         """A folder of random weights with the kit's tokenizer, which later stages find again."""
-        self.make_models(shape)
+        if not (self.scratch / shape).exists():
+            self.call([sys.executable, KIT / "benchmarks" / "random_model.py", self.device, self.scratch, shape])
         return Path(shutil.copytree(TOKENIZER, self.scratch / shape, dirs_exist_ok=True))
 
     def rows(self, count: int) -> tuple[Path, list[Row]]:
@@ -214,7 +214,7 @@ class Bench:
     def time_steps(self, settings: Settings, variables: dict[str, str] | None = None) -> list[Row]:
         """Like train(), but it ends the run before that saves its model."""
         command = self.prepare_run(settings)
-        print(f"\n$ {shlex.join(map(str, command))}", flush=True)
+        print(f"\n{time.strftime('%X')} $ {shlex.join(map(str, command))}", flush=True)
         return workloads.train_without_saving(
             command, self.run_folder, settings["training.max_steps"], self.environment(variables)
         )
@@ -224,11 +224,3 @@ class Bench:
 
     def summary(self) -> Row:
         return product.summary_of(self.run_folder)
-
-    def padded_loop(
-        self, settings: Settings, steps: list[list[Row]], micro_batch: int, precisions: list[str]
-    ) -> list[list[Row]]:
-        """The same training in transformers. Returns the steps of a run in each precision."""
-        job = {"model": settings["model.path"], "learning_rate": settings["training.learning_rate"], "steps": steps}
-        job |= {"device": self.device, "micro_batch": micro_batch, "precisions": precisions}
-        return list(self.call_peer("padded_loop.py", job))

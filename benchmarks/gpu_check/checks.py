@@ -20,7 +20,6 @@ import product
 import workloads
 from product import Row, Settings
 
-from gpu_check import races
 from gpu_check.bench import KIT, Bench
 
 # The distance between two updates, relative to the CPU's. In bf16 a token near a tie may go to another expert.
@@ -268,20 +267,10 @@ class Checks:
         }
 
 
-def prepare_races(bench: Bench) -> None:
-    """Makes the races' models, and has TRL compile its kernels."""
-    bench.make_models(*(getattr(bench.sizes, race.size) for race in races.FIRST_RACES))
-    if bench.on_gpu and bench.has_peers:
-        jobs = [(race, *races.settings_of(bench, race)) for race in (races.HYBRID, races.MIXTURE)]
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda job: races.warm_up_trl(bench, *job), jobs))
-
-
 def checks(bench: Bench) -> None:
     """every family, objective and option on a tiny model against the CPU, two ranks, and the self-test"""
     cores = len(os.sched_getaffinity(0))
     with ThreadPoolExecutor(min(cores, 14)) as pool:
-        preparation = pool.submit(prepare_races, bench)
         groups = {
             group: {name: pool.submit(check) for name, check in own.items()}
             for group, own in Checks(bench).by_group().items()
@@ -296,4 +285,3 @@ def checks(bench: Bench) -> None:
             bench.findings.report(
                 f"{group}: {len(distances)} of {len(outcomes)}" + (f", within {worst:.0e}" if worst else "")
             )
-        preparation.result()

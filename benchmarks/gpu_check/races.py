@@ -1,8 +1,6 @@
 """The stages that time prefopt beside its peers on real shapes, each with a table of its time by kernel."""
 
 import json
-import subprocess
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import product
@@ -14,6 +12,8 @@ from gpu_check.bench import LOSS_TOLERANCE, SECONDS, Bench, describe_run, larges
 # A kernel that runs once at the end of each step, and one that does so in each decoding pass.
 STEP_MARKER = "add_squares"
 PASS_MARKER = "4pick"
+# TRL takes only the first steps, since it needs several seconds for each.
+PEER_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Race:
 FULL = Race("llama", False, ((8, True), (16, True)), 2)
 LORA = Race("large", True, ((2, True), (4, True)))
 HYBRID = Race("hybrid", True, ((4, True), (8, True)))
-MIXTURE = Race("mixture", True, ((16, False), (16, True)), 2)
+# Liger's experts cannot run under PEFT.
+MIXTURE = Race("mixture", True, ((16, False), (32, False)), 2)
 GEMMA = Race("gemma", True, ((16, False), (16, True)))
-FIRST_RACES = (FULL, HYBRID, MIXTURE, LORA)
 
 
 def settings_of(bench: Bench, race: Race) -> tuple[Settings, list[Row]]:
@@ -43,25 +43,6 @@ def settings_of(bench: Bench, race: Race) -> tuple[Settings, list[Row]]:
     )
 
 
-def start_trl(bench: Bench, job: Row, variables: dict[str, str] | None = None) -> subprocess.Popen[str]:
-    variants = job["variants"] if bench.on_gpu else [(2, False)]
-    return bench.start_peer("trl_race.py", job | {"device": bench.device, "variants": variants}, variables)
-
-
-def warm_up_trl(bench: Bench, race: Race, settings: Settings, rows: list[Row]) -> None:
-    """Compiles TRL's Triton kernels into their cache. The card is busy meanwhile, so it keeps no tuning."""
-    one_step = {"training.effective_batch_size": 2, "training.max_steps": 1}
-    job = {"settings": settings | one_step, "rows": rows[:2], "variants": [(2, race.variants[-1][1])]}
-    start_trl(bench, job, {"FLA_CACHE_RESULTS": "0"}).communicate()
-
-
-def trl_runs(bench: Bench, job: Row) -> Iterator[Row]:
-    with start_trl(bench, job) as process:
-        for line in process.stdout or ():
-            if line.startswith('{"variant"'):
-                yield json.loads(line)
-
-
 def time_prefopt(bench: Bench, name: str, settings: Settings, saves: bool = False) -> list[Row]:
     steps = bench.train(settings, variables=bench.tracing()) if saves else bench.time_steps(settings, bench.tracing())
     bench.findings.expect(not any("skipped" in step for step in steps), f"{name}: {describe_run(steps)}")
@@ -70,14 +51,20 @@ def time_prefopt(bench: Bench, name: str, settings: Settings, saves: bool = Fals
 
 
 def run_race(bench: Bench, race: Race) -> None:
+    peer = bench.start_peer("trl_race.py") if bench.has_peers else None
     settings, rows = settings_of(bench, race)
     # Only an adapter is saved, so that TRL can start from the same one.
     ours = time_prefopt(bench, getattr(bench.sizes, race.size), settings, saves=race.adapts and bench.has_peers)
-    if not bench.has_peers:
+    if peer is None:
         return
-    job = {"settings": settings, "rows": rows, "variants": race.variants}
+    job: Row = {
+        "settings": settings | {"training.max_steps": PEER_STEPS},
+        "rows": rows[: PEER_STEPS * settings["training.effective_batch_size"]],
+        "variants": race.variants if bench.on_gpu else [(2, False)],
+        "device": bench.device,
+    }
     runs = []
-    for run in trl_runs(bench, job | ({"adapter": bench.run_folder / "adapter"} if race.adapts else {})):
+    for run in bench.ask_peer(peer, job | ({"adapter": bench.run_folder / "adapter"} if race.adapts else {})):
         if "error" in run:
             bench.findings.report(f"TRL at {run['variant']}: {run['error']}")
             continue
@@ -90,7 +77,7 @@ def run_race(bench: Bench, race: Race) -> None:
         raise RuntimeError("TRL did not run")
     theirs = min(runs, key=lambda steps: timed_median(steps, SECONDS))
     print(f"losses: {[step['loss'] for step in ours]}, and TRL's {[step['loss'] for step in theirs]}")
-    ratio, gap = timed_median(theirs, SECONDS) / timed_median(ours, SECONDS), largest_gap(ours, theirs)
+    ratio, gap = timed_median(theirs, SECONDS) / timed_median(ours, SECONDS), largest_gap(ours[:PEER_STEPS], theirs)
     bench.findings.expect(gap <= LOSS_TOLERANCE["bf16"], f"{ratio:.2f} times TRL's best, with losses within {gap:.0e}")
 
 
@@ -128,6 +115,7 @@ def gemma(bench: Bench) -> None:
 def decoding(bench: Bench) -> None:
     """sampling for 256 prompts at once on the 1B shape, beside transformers"""
     sizes = bench.sizes
+    peer = bench.start_peer("transformers_decoding.py") if bench.has_peers else None
     path, rows = bench.rows(2000)
     texts = [
         row["chosen"].rpartition("\n\nAssistant:")[0]
@@ -156,20 +144,21 @@ def decoding(bench: Bench) -> None:
     apart = sample(few, "--batch-size", "7")
     equal = sum(one["token_ids"] == other["token_ids"] for one, other in zip(short, apart, strict=True))
     bench.findings.expect(equal == len(short), f"{equal} samples are the same in batches of 7")
-    if bench.has_peers:
+    if peer:
         job = {
             "model": model,
             "device": bench.device,
             "prompts": [answer["prompt_ids"] for answer in long],
             "tokens": sizes.new_tokens,
         }
-        theirs = bench.call_peer("transformers_decoding.py", job)
+        *_, theirs = bench.ask_peer(peer, job)
         bench.findings.report(f"transformers: {1e3 * theirs:.2f} ms a pass, {theirs / ours:.1f} times as long")
 
 
 def grpo(bench: Bench) -> None:
     """GRPO on the 1B shape with 8 samples a prompt, beside TRL"""
     sizes, prompts, steps = bench.sizes, max(bench.sizes.texts // 8, 2), 3
+    peer = bench.start_peer("trl_job.py") if bench.has_peers else None
     path, _ = bench.rows(prompts * steps)
     rows = [{"prompt": row["chosen"].rpartition("\n\nAssistant:")[0]} for row in product.read_rows(path)]
     settings = bench.settings(sizes.llama, product.write_rows(bench.scratch / "prompts.jsonl", rows), prompts, steps)
@@ -190,8 +179,9 @@ def grpo(bench: Bench) -> None:
     bench.findings.expect(
         first["kl"] < 1e-3 and first["clip_ratio"] == 0, f"the first step's KL is {first['kl']:.0e}, and nothing clips"
     )
-    if bench.has_peers:
+    if peer:
         options = {"micro_batch": 16, "use_cpu": not bench.on_gpu, "bf16": bench.on_gpu}
         job = {"settings": settings | {"training.max_steps": 2}, "options": options}
-        theirs = bench.call_peer("trl_job.py", job)["step_seconds"][-1]
+        *_, run = bench.ask_peer(peer, job)
+        theirs = run["step_seconds"][-1]
         bench.findings.report(f"TRL without vLLM: {theirs:.2f} s, {theirs / seconds:.1f} times as long")

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 
+#include "base/os/machine.h"
 #include "base/quantities.h"
 #include "base/text/unicode.h"
 #include "config/options/value_types.h"
 #include "data/batch/sampler.h"
 #include "data/batch/sharing.h"
+#include "data/dataset/objective_choice.h"
 #include "model/device/gpu.h"
+#include "run/plan/capacity.h"
+#include "run/plan/duration.h"
 #include "run/plan/private_length.h"
 #include "run/plan/remedies.h"
 #include "run/run_settings.h"
@@ -61,10 +65,94 @@ Shape heaviest_stream(const Config& config, EpochSampler& sampler, const MemoryP
   return heaviest;
 }
 
+/// The figures of a plan whose heaviest micro-batch is `stream`. `allowed` has any rows that the settings let
+/// through.
+Json describe_memory(const Config& config, const MemoryPlan& plan, const Shape& stream,
+                     const Workload& allowed, const Hardware& hardware) {
+  const MemoryParts parts = plan.parts(stream);
+  const MemoryPlan bound(config, allowed, hardware);
+  const DiskBytes disk(config, allowed);
+  const auto gpus = hardware.on_gpu ? fewest_gpus(config, allowed, hardware) : std::nullopt;
+  return {{"effective_batch_size", plan.batch.effective},
+          {"batch_size", plan.batch.even_pairs()},
+          {"gradient_accumulation_steps", plan.batch.accumulation_steps()},
+          {"micro_batch_tokens", plan.batch.micro_tokens},
+          {"arithmetic", plan.batch.describe()},
+          {"steps", nullptr},
+          {"max_length", config.data.max_length},
+          {"ranks", hardware.ranks},
+          {"device", hardware.on_gpu ? "cuda" : "cpu"},
+          {"precision", hardware.type == at::kFloat ? "fp32" : "bf16"},
+          {"shard", format_as(plan.sharding.mode())},
+          {"layers", allowed.model.layer_count()},
+          {"recomputed_layers", plan.recomputed_layers(stream)},
+          {"stream_tokens", stream.tokens},
+          {"sharing", nullptr},
+          {"bytes", parts},
+          {"peak_bytes", parts.total()},
+          {"bound_bytes", std::max(bound.most_bytes(), parts.total())},
+          {"memory_bytes", plan.memory_bytes},
+          {"fits", bound.fits()},
+          {"fits_these_rows", plan.fits()},
+          {"tells_of_private_rows", false},
+          {"remedies", bound.fits() ? std::vector<std::string>() : find_remedies(config, allowed, hardware)},
+          {"longest_row", longest_row(config, allowed, hardware)},
+          {"context", allowed.model.max_positions},
+          {"fewest_gpus", gpus ? Json(*gpus) : Json()},
+          {"disk", disk},
+          {"disk_bytes", disk.result + disk.checkpoints},
+          {"time", nullptr},
+          {"seconds", nullptr}};
+}
+
+/// Whether the config has rows, and a tokenizer to read them with.
+bool can_read_rows(const Config& config) {
+  if (config.data.train.empty()) return false;
+  if (config.model.tokenizer || config.model.adapter || has_tokenizer(at_place("model.path", [&] {
+        return ModelSource(config.model.path, config.model.revision, HubSettings::from_environment());
+      })))
+    return true;
+  notice("the model has no tokenizer, so the rows are not read");
+  return false;
+}
+
+Json plan_without_rows(Config config, const Hardware& hardware) {
+  constexpr int64_t kUsualLength = 2048;
+  const ModelShapes shapes(config);
+  if (config.data.max_length == DataConfig::kAutoLength)
+    config.data.max_length = std::clamp<int64_t>(shapes.model.spec.max_positions, 2, kUsualLength);
+  const Workload workload(config, shapes, effective_batch_size(config.training, hardware.ranks));
+  const MemoryPlan plan(config, workload, hardware);
+  Json json = describe_memory(config, plan, plan.largest_stream(), workload, hardware);
+  if (config.training.max_steps) json["steps"] = *config.training.max_steps;
+  return json;
+}
+
+/// The lines on the longest row, the GPUs, the disk and the time.
+std::string describe_capacity(const Json& answer) {
+  const int64_t longest = answer.at("longest_row");
+  std::string text =
+      longest == 0
+          ? ""
+          : fmt::format("the longest row that fits has {}{}\n", counted(longest, "token"),
+                        longest >= answer.at("context") ? ", which is the model's whole context" : "");
+  if (const Json& gpus = answer.at("fewest_gpus"); gpus.is_number())
+    text += fmt::format("it needs at least {} of this size\n", counted(gpus, "GPU"));
+  text += fmt::format("its folder takes up to {}: {} for the result, and {} for checkpoints\n",
+                      format_bytes(answer.at("disk_bytes")), format_bytes(answer.at("disk").at("result")),
+                      format_bytes(answer.at("disk").at("checkpoints")));
+  if (answer.at("seconds").is_number())
+    text += fmt::format("it takes about {} on this machine, apart from loading, saving and sample answers\n",
+                        format_duration(answer.at("seconds")));
+  return text;
+}
+
 }  // namespace
 
 Json PlanQuery::answer(Config config) const {
   const Hardware hardware = hardware_for(*this, config);
+  if (!can_read_rows(config)) return plan_without_rows(config, hardware);
+  choose_objective(config, usable_cores());
   const int64_t step_size = derive_batch_size(config.training, hardware.on_gpu, hardware.ranks).effective;
   if (config.privacy.is_enabled() && config.data.max_length == DataConfig::kAutoLength)
     config.data.max_length = private_length(config, hardware);
@@ -79,35 +167,21 @@ Json PlanQuery::answer(Config config) const {
   // A round's answers are not known ahead, so its micro-batch is the largest that the plan allows.
   const Shape stream =
       config.is_online() ? plan.largest_stream() : heaviest_stream(config, sampler, plan, collator, steps);
-  const Sharing sharing(collator, sampler, std::min(steps, sampler.steps_per_epoch()));
-  const MemoryParts parts = plan.parts(stream);
   // The rows may be only a sample, so the bound is for any that a stated length lets through.
   Workload allowed = workload;
   if (has_stated_length && workload.longest_text < config.data.max_length)
     allowed.allow_texts_of(config.data.max_length);
-  const MemoryPlan bound(config, allowed, hardware);
-  Json json{{"effective_batch_size", step_size},
-            {"batch_size", plan.batch.even_pairs()},
-            {"gradient_accumulation_steps", plan.batch.accumulation_steps()},
-            {"micro_batch_tokens", plan.batch.micro_tokens},
-            {"arithmetic", plan.batch.describe()},
-            {"steps", steps},
-            {"ranks", hardware.ranks},
-            {"device", hardware.on_gpu ? "cuda" : "cpu"},
-            {"precision", hardware.type == at::kFloat ? "fp32" : "bf16"},
-            {"shard", format_as(plan.sharding.mode())},
-            {"layers", inputs.model.spec.layer_count()},
-            {"recomputed_layers", plan.recomputed_layers(stream)},
-            {"stream_tokens", stream.tokens},
-            {"sharing", sharing},
-            {"bytes", parts},
-            {"peak_bytes", parts.total()},
-            {"bound_bytes", std::max(bound.most_bytes(), parts.total())},
-            {"memory_bytes", plan.memory_bytes},
-            {"fits", bound.fits()},
-            {"fits_these_rows", plan.fits()},
-            {"tells_of_private_rows", config.privacy.hides_data()}};
-  json["remedies"] = bound.fits() ? std::vector<std::string>() : find_remedies(config, allowed, hardware);
+
+  Json json = describe_memory(config, plan, stream, allowed, hardware);
+  json.update(Json{{"steps", steps},
+                   {"sharing", Sharing(collator, sampler, std::min(steps, sampler.steps_per_epoch()))},
+                   {"tells_of_private_rows", config.privacy.hides_data()}});
+  const bool is_this_machine =
+      !memory && hardware.ranks == 1 && (!hardware.on_gpu || gpu::unavailable_reason().empty());
+  if (is_this_machine && plan.fits() && !config.is_online()) {
+    const Duration time = estimate_duration(config, inputs, plan, collator, sampler, steps);
+    json.update(Json{{"time", time}, {"seconds", time.reference + time.steps + time.evaluations}});
+  }
   return json;
 }
 
@@ -118,14 +192,18 @@ std::string describe_plan(const Json& answer) {
   std::string text = fmt::format(
       "{} of {}\n{} in {} on {}{}\n{}\nthe heaviest micro-batch has {}, and recomputes {} of {}"
       "\n\nestimated peak memory{}\n",
-      counted(count("steps"), "step"), word("arithmetic"), counted(count("ranks"), "rank"), word("precision"),
+      answer.at("steps").is_null() ? "steps" : counted(count("steps"), "step"), word("arithmetic"),
+      counted(count("ranks"), "rank"), word("precision"),
       parse_choice<Device>(word("device")) == Device::cpu ? "the CPU (training.device=cuda plans for a GPU)"
                                                           : "GPUs",
       shard == Shard::none   ? ""
       : shard == Shard::full ? ", fully sharded"
                              : ", with the optimizer sharded",
-      answer.at("sharing").get<Sharing>().describe(), counted(count("stream_tokens"), "token"),
-      count("recomputed_layers"), counted(count("layers"), "layer"),
+      answer.at("sharing").is_null()
+          ? fmt::format("with no rows to read, each text is taken to have {} (data.max_length)",
+                        counted(count("max_length"), "token"))
+          : answer.at("sharing").get<Sharing>().describe(),
+      counted(count("stream_tokens"), "token"), count("recomputed_layers"), counted(count("layers"), "layer"),
       count("ranks") == 1 ? "" : " of each rank");
   const auto add_row = [&](std::string_view name, int64_t bytes) {
     text += fmt::format("  {:<12}{:>10}\n", name, bytes == 0 ? "-" : format_bytes(bytes));
@@ -139,9 +217,11 @@ std::string describe_plan(const Json& answer) {
     text += describe_remedies(answer.at("remedies").get<std::vector<std::string>>()) + "\n";
   if (answer.at("fits") != answer.at("fits_these_rows"))
     text += "these rows are shorter than data.max_length, and a run on them fits\n";
+  text += describe_capacity(answer);
   if (answer.at("tells_of_private_rows") == true)
     text +=
-        "the sharing, the micro-batch and the peak come from the private rows, and ε does not cover them\n";
+        "the sharing, the micro-batch, the peak and the time come from the private rows, and ε does not "
+        "cover them\n";
   return text;
 }
 

@@ -13,7 +13,8 @@ struct PlanQuery {
   std::optional<int> ranks;
   std::optional<std::string> memory;  ///< the memory of each rank
 
-  /// The memory plan as JSON. Reads no weights, and writes nothing but the token cache.
+  /// The memory plan as JSON. Needs no rows and no tokenizer, reads no weights, and writes nothing but the
+  /// token cache.
   [[nodiscard]] Json answer(Config config) const;
 };
 

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "base/os/machine.h"
 #include "model/families/spec.h"
 
 namespace prefopt {
@@ -28,7 +29,9 @@ void reserve_lists(DecodingCache& cache, std::span<const ops::CachedPiece> piece
 
 at::Tensor DecodingGraphs::run(int64_t texts, const std::function<at::Tensor()>& pass) {
   const auto [found, is_new] = graphs_.try_emplace(texts);
-  if (is_new) return pass();
+  // A graph cannot be captured without LibTorch's cache, which is switched off to run a sanitizer.
+  static const bool is_uncached = environment("PYTORCH_NO_CUDA_MEMORY_CACHING").has_value();
+  if (is_new || is_uncached) return pass();
   Graph& graph = found->second;
   if (!graph.replay) {
     if (!recorder_) recorder_ = gpu::transient_recorder();

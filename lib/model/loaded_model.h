@@ -7,23 +7,27 @@ namespace prefopt {
 /// A model on a device: room for its weights, and for its LoRA adapter if it has one.
 struct LoadedModel {
   /// Allocates a model. With `training`, the adapter gets gradients if there is one, and otherwise all the
-  /// weights do. Without `training`, the base weights are frozen.
+  /// weights do. Without `training`, the base weights are frozen. `loaded` shares base weights that exist.
   LoadedModel(ModelSpec its_spec, const std::optional<AdapterSpec>& its_adapter,
-              const ops::Backend& its_backend, std::optional<ShardSpec> training = std::nullopt)
+              const ops::Backend& its_backend, std::optional<ShardSpec> training = std::nullopt,
+              const std::optional<Parameters>& loaded = std::nullopt)
       : LoadedModel(std::move(its_spec), its_backend,
                     training && !its_adapter ? Parameters::Use::trained : Parameters::Use::frozen,
-                    training.value_or(ShardSpec())) {
+                    training.value_or(ShardSpec()), loaded) {
     // An adapter is small, so it is never sharded beyond ZeRO-1.
     ShardSpec sharding = training.value_or(ShardSpec());
     sharding.is_full = false;
     if (its_adapter) adapter.emplace(*its_adapter, backend.options, sharding);
   }
   /// Allocates a model with no adapter. Frozen weights are sharded only by ZeRO-3.
-  LoadedModel(ModelSpec its_spec, const ops::Backend& its_backend, Parameters::Use use, ShardSpec sharding)
+  LoadedModel(ModelSpec its_spec, const ops::Backend& its_backend, Parameters::Use use, ShardSpec sharding,
+              const std::optional<Parameters>& loaded = std::nullopt)
       : spec(std::move(its_spec)),
         backend(its_backend),
-        base(spec.layout(), backend.options, use,
-             use == Parameters::Use::trained || sharding.is_full ? sharding : ShardSpec(), spec.formats) {}
+        base(loaded ? *loaded
+                    : Parameters(spec.layout(), backend.options, use,
+                                 use == Parameters::Use::trained || sharding.is_full ? sharding : ShardSpec(),
+                                 spec.formats)) {}
 
   [[nodiscard]] const Parameters& trained() const { return adapter ? adapter->parameters : base; }
   [[nodiscard]] Parameters& trained() { return adapter ? adapter->parameters : base; }

@@ -24,6 +24,7 @@ inline constexpr const char* kBasePath = "base-model.path";  ///< the local path
 inline constexpr const char* kReplaced = "replaced-run";  ///< the overwritten run, until the new one is whole
 inline constexpr const char* kBestRecord = "best.json";   ///< within kBest
 inline constexpr const char* kTracker = ".mlflow.json";
+inline constexpr const char* kTrial = ".sweep.json";  ///< what a sweep knows of the run
 
 /// The version of the summary, and of the metrics beside it.
 inline constexpr int kFormat = 1;

@@ -25,9 +25,9 @@ MemoryPlan plan_memory(const Config& config, Inputs& inputs, const Hardware& own
 
 }  // namespace
 
-Hardware hardware_of(const ops::Backend& backend, int ranks, int local_ranks) {
+Hardware hardware_of(const ops::Backend& backend, int ranks, int local_ranks, int64_t loaded_bytes) {
   return {backend.on_gpu(), backend.type(), ranks, backend.on_gpu() ? 1 : local_ranks,
-          backend.usable_bytes()};
+          backend.usable_bytes() + (backend.on_gpu() ? loaded_bytes : 0)};
 }
 
 Collator make_collator(const Config& config, const ModelSpec& spec, const BatchSize& batch,
@@ -44,10 +44,11 @@ Collator make_collator(const Config& config, const ModelSpec& spec, const BatchS
 
 RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backend& its_backend,
                          const Objective& objective, Group& group, const Neighbours& neighbours,
-                         const RunChoices* earlier)
+                         const RunChoices* earlier, int64_t loaded_bytes)
     : backend(its_backend),
       threads(ops::thread_count(config.training, neighbours.on_cores)),
-      memory(plan_memory(config, inputs, hardware_of(backend, group.size(), neighbours.on_machine), group,
+      memory(plan_memory(config, inputs,
+                         hardware_of(backend, group.size(), neighbours.on_machine, loaded_bytes), group,
                          earlier)),
       collator(make_collator(config, inputs.model.spec, memory.batch, objective)),
       sharding{group.rank(), group.size(), memory.sharding.sharded, memory.sharding.is_full} {

@@ -21,10 +21,12 @@
 #include "run/hooks/logging_hook.h"
 #include "run/hooks/sampling_hook.h"
 #include "run/hooks/saving_hook.h"
+#include "run/hooks/trial_hook.h"
 #include "run/inputs/start.h"
 #include "run/inputs/token_checks.h"
 #include "run/online/rollout_steps.h"
 #include "run/online/rounds.h"
+#include "run/plan/capacity.h"
 #include "run/plan/private_length.h"
 #include "run/private_run.h"
 #include "run/reference_identity.h"
@@ -41,11 +43,12 @@ namespace {
 /// and decides every setting, but loads no weights.
 class Run {
  public:
-  /// `tracker` may be null.
-  Run(const Config& stated, RunFolder& folder, Group& group, Tracker* tracker)
+  /// `tracker` and `trial` may be null.
+  Run(const Config& stated, RunFolder& folder, Group& group, Tracker* tracker, const Trial* trial)
       : folder_(folder),
         group_(group),
         tracker_(tracker),
+        trial_(trial),
         resumed_(folder.may_resume() ? find_checkpoint(folder.checkpoints(), group) : std::nullopt),
         config_(resumed_ ? with_choices_of(*resumed_, stated, group.size(),
                                            ops::Backend::wants_gpu(stated.training))
@@ -149,7 +152,10 @@ class Run {
   RunSettings decide_settings() {
     require_metric(config_, inputs().data, objective_);
     RunSettings settings(config_, inputs(), backend_, objective_, group_, neighbours_,
-                         resumed_ ? &resumed_->manifest.choices : nullptr);
+                         resumed_ ? &resumed_->manifest.choices : nullptr,
+                         trial_ != nullptr && trial_->shared.base
+                             ? static_cast<int64_t>(trial_->shared.base->working().nbytes())
+                             : 0);
     if (backend_.on_gpu()) check_kernels(backend_, config_.training.compile_model, inputs().model.spec);
     return settings;
   }
@@ -248,8 +254,21 @@ class Run {
   LoadedModel load_policy(bool will_restore) {
     ModelRecipe recipe = files().starting_model(inputs(), pause());
     if (will_restore && !recipe.adapter) recipe.read_base = {};
+    // Another reference would be loaded beside a base that stays, which the memory plan does not allow.
+    const bool shares =
+        trial_ != nullptr && recipe.adapter && !settings_.sharding.is_full && !inputs().reference;
+    if (shares) {
+      recipe.loaded_base = trial_->shared.base;
+      loaded_->files.known_digest = trial_->shared.digest;
+    } else if (trial_ != nullptr) {
+      trial_->shared.base.reset();
+    }
     LoadedModel policy =
         load_model(recipe, {backend_, Parameters::Use::trained, settings_.sharding, &group_});
+    if (shares) {
+      trial_->shared.base = policy.base;
+      trial_->shared.digest = files().base_digest(inputs().model.spec);
+    }
     if (privacy_) policy.trained().enable_per_sample_gradients(settings_.memory.per_sample_slots);
     return policy;
   }
@@ -308,7 +327,7 @@ class Run {
           folder_.claim(saving.bytes_needed());
           group_.defer_stops();
           record_conversations();
-          announce_start(trainer, saving, checkpoints);
+          announce_start(trainer, saving, policy);
           if (rollouts_ != nullptr && group_.leads()) rollouts_->open_file(state_);
         },
         [&] {
@@ -331,13 +350,14 @@ class Run {
     BestHook best(config_, folder_, trainer, state_, saving, checkpoints);
     SamplingHook sampling(config_.output, inputs(),
                           inputs().generator(trainer.decoder(), settings_.memory.decoding_bytes()), group_,
-                          state_, poll);
+                          state_, poll, trial_ != nullptr ? &trial_->shared : nullptr);
+    TrialHook rungs(trial_, *source_, state_, checkpoints, evaluate);
     CallbackHook tracking([&] {
       if (tracker_ != nullptr) tracker_->start();
     });
     // Saving comes before evaluation, so that a slow evaluation does not delay the saved model.
     trainer.train(state_, std::to_array<Hook*>({&own, &logging, &tracking, &checkpoints, &saving, &evaluation,
-                                                &best, &sampling, &reference_}));
+                                                &best, &sampling, &reference_, &rungs}));
 
     Summary summary = make_summary(inputs(), settings_, trainer, policy, state_, folder_.result_path());
     summary.startup_seconds = logging.startup_seconds();
@@ -357,7 +377,7 @@ class Run {
   }
 
   /// Logs the run's setup, and gives every warning that is known before the first step.
-  void announce_start(const Trainer& trainer, const SavingHook& saving, const CheckpointHook& checkpoints) {
+  void announce_start(const Trainer& trainer, const SavingHook& saving, const LoadedModel& policy) {
     announce(config_, inputs(), settings_, trainer);
     if (privacy_) privacy_->announce();
     if (resumed_) {
@@ -365,13 +385,15 @@ class Run {
           "resuming from {}{}", resumed_->path.string(),
           resumed_->manifest.choices.ranks == group_.size() ? "" : ", which another count of ranks wrote"));
     }
-    folder_.warn_of_space(saving.bytes_needed(), checkpoints.checkpoint_bytes());
+    folder_.warn_of_space(saving.bytes_needed(),
+                          checkpoint_bytes(config_.training, policy.trained().layout().parameter_count()));
     if (config_.training.optimizer == OptimizerKind::adamw) saving.warn_of_rounding(source_->schedule());
   }
 
   RunFolder& folder_;
   Group& group_;
   Tracker* tracker_;
+  const Trial* trial_;
   const std::optional<Checkpoint> resumed_;
   Config config_;
   const ops::Backend backend_;
@@ -407,7 +429,7 @@ void decide_open_settings(Config& config, Group& group) {
 
 }  // namespace
 
-std::optional<Summary> train(Config stated, Group& group, bool profiles) {
+std::optional<Summary> train(Config stated, Group& group, bool profiles, const Trial* trial) {
   if (profiles && !Disclosure(stated.privacy).allows_times())
     throw InputError(
         "--profile cannot be used with privacy.dp_enabled, since times tell of the rows; profile on public "
@@ -425,7 +447,8 @@ std::optional<Summary> train(Config stated, Group& group, bool profiles) {
     return std::nullopt;
   }
   try {
-    Summary summary = Run(stated, folder, group, tracker.get()).train(profiles);
+    if (trial != nullptr) trial->shared.use_for(stated);
+    Summary summary = Run(stated, folder, group, tracker.get(), trial).train(profiles);
     if (tracker) tracker->finish(RunStatus::finished);
     return summary;
   } catch (const std::exception& error) {

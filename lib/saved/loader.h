@@ -20,6 +20,8 @@ struct ModelRecipe {
   std::optional<AdapterSpec> adapter{};
   Reader read_adapter{};  ///< empty for a new adapter, which is drawn from `seed`
   uint64_t seed = 0;
+  std::optional<Parameters>
+      loaded_base{};  ///< the frozen weights under `adapter`, if they are in memory already
 };
 
 /// The device, use and sharding that a model is loaded with.

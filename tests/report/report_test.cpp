@@ -3,7 +3,7 @@
 #include "base/console/terminal.h"
 #include "base/text/unicode.h"
 #include "config/options/config_file.h"
-#include "report/findings/sweep.h"
+#include "report/findings/ranking.h"
 #include "report/findings/warnings.h"
 #include "report/metrics/answer_metrics.h"
 #include "report/pages/chart.h"

@@ -129,6 +129,8 @@ int64_t peak_memory_bytes() {
   return std::stoll(status_field("VmHWM:")) * 1024;
 }
 
+void reset_peak_memory() { std::ofstream("/proc/self/clear_refs") << "5"; }
+
 double process_age_seconds() {
   // The start time is the 20th field after the command's name, which may itself hold spaces.
   const std::string stat = first_line("/proc/self/stat");

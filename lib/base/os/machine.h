@@ -26,6 +26,8 @@ int64_t usable_memory_bytes();
 int64_t available_memory_bytes();
 /// The largest resident size that this process has had.
 int64_t peak_memory_bytes();
+/// Lowers peak_memory_bytes() to the present size, where the system allows that.
+void reset_peak_memory();
 /// The seconds since the process was created, which include loading shared libraries.
 double process_age_seconds();
 /// Whether an NVIDIA GPU is visible to this process.

@@ -143,7 +143,7 @@ Config default_config() {
   return config;
 }
 
-Config load_config(const fs::path& path, std::span<const std::string> overrides) {
+Config load_config(const fs::path& path, std::span<const std::string> overrides, bool needs_rows) {
   Config config = default_config();
   config.output.dir = (fs::path("runs") / path.stem()).string();
   std::set<std::string> stated;
@@ -153,7 +153,7 @@ Config load_config(const fs::path& path, std::span<const std::string> overrides)
     at_place("command line", [&] { stated.insert(apply_override(config, assignment)); });
   }
   apply_defaults_of_objective(config, stated);
-  at_place(path.string(), [&] { check_consistency(config); });
+  at_place(path.string(), [&] { check_consistency(config, needs_rows); });
   return config;
 }
 

@@ -18,7 +18,7 @@ Config default_config();
 void set_from_command_line(Config& config, const std::string& key, const std::string& value);
 
 /// Reads a YAML file, applies `KEY=VALUE` overrides in order, and checks the whole.
-Config load_config(const fs::path& path, std::span<const std::string> overrides = {});
+Config load_config(const fs::path& path, std::span<const std::string> overrides = {}, bool needs_rows = true);
 
 struct Option;
 /// YAML of the options, by section. `line_of` gives the text after a key, or "" to leave the key out.

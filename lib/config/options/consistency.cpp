@@ -279,9 +279,9 @@ void check_privacy(const Config& config) {
 
 }  // namespace
 
-void check_consistency(const Config& config) {
+void check_consistency(const Config& config, bool needs_rows) {
   if (config.model.path.empty()) throw InputError("model.path is required: a model's folder or its hub id");
-  if (config.data.train.empty())
+  if (needs_rows && config.data.train.empty())
     throw InputError("data.train is required: a file, a folder or a hub data set of training rows");
   if (config.data.max_length != DataConfig::kAutoLength &&
       config.data.max_prompt_length >= config.data.max_length) {
@@ -297,8 +297,8 @@ void check_consistency(const Config& config) {
       uses_default_columns |= !source.columns;
     }
   }
-  NoEffectCheck{config}(!uses_default_columns, "data.columns", "when every source names its own columns",
-                        "remove theirs");
+  NoEffectCheck{config}(!uses_default_columns && !config.data.train.empty(), "data.columns",
+                        "when every source names its own columns", "remove theirs");
   NoEffectCheck{config}(!config.output.mlflow, "output.mlflow_experiment", "without a server",
                         "set output.mlflow");
   check_objective(config);

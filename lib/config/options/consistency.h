@@ -16,6 +16,6 @@ inline const char* obstacle_to_full_sharding(const Config& config) {
 }
 
 /// Checks the config as a whole: required keys, contradictions, and settings that would have no effect.
-void check_consistency(const Config& config);
+void check_consistency(const Config& config, bool needs_rows = true);
 
 }  // namespace prefopt

@@ -32,6 +32,8 @@ int64_t free_bytes();
 /// Makes any allocation fail that would take LibTorch's GPU memory above `bytes`.
 void limit_bytes(int64_t bytes);
 int64_t peak_bytes();
+/// Gives back the cache, and lowers peak_bytes() to what is left.
+void reset_peak();
 
 /// Records the device work of `body` as a CUDA graph, without running it. Returns a function that replays it.
 /// All graphs share one memory pool, so a replay overwrites what other graphs left there.

@@ -24,6 +24,7 @@ void start(int /*index*/) { absent(); }
 std::string name() { absent(); }
 void synchronize() { absent(); }
 void release_cache() {}
+void reset_peak() {}
 int64_t free_bytes() { absent(); }
 void limit_bytes(int64_t /*bytes*/) { absent(); }
 int64_t peak_bytes() { absent(); }

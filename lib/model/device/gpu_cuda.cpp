@@ -113,6 +113,12 @@ int64_t peak_bytes() {
   return c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device()).reserved_bytes[0].peak;
 }
 
+void reset_peak() {
+  if (!c10::cuda::CUDACachingAllocator::get()->initialized()) return;
+  release_cache();
+  c10::cuda::CUDACachingAllocator::resetPeakStats(c10::cuda::current_device());
+}
+
 std::function<void()> capture(const std::function<void()>& body) {
   static GraphSet& lasting = *new GraphSet;
   synchronize();

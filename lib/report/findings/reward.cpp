@@ -17,27 +17,6 @@ double held_out_figure(const Json& evaluation, const std::string& name) {
 
 }  // namespace
 
-std::string describe_reward(const RunRecord& run) {
-  if (run.series("reward").empty()) return "";
-  if (run.config.online.has_only_relative_judges())
-    return "The judge only compares a prompt's answers, so the reward always averages 0.5. `prefopt compare` "
-           "shows whether the model got better.";
-  const Change training = run.change_of("reward");
-  std::string text = fmt::format(
-      "On training prompts, the reward went from {:.3g} in the first fifth of the steps to {:.3g} in the "
-      "last.",
-      training.first, training.last);
-  const auto last = [&](const std::string& name) { return held_out_figure(run.last_evaluation, name); };
-  if (std::isnan(last("reward"))) return text;
-  return fmt::format("{} On held-out prompts, it went from {:.3g} to {:.3g}{}.", text,
-                     held_out_figure(run.first_evaluation, "reward"), last("reward"),
-                     std::isnan(last("pass_rate"))
-                         ? ""
-                         : fmt::format(", and the pass rate from {} to {}",
-                                       percent(held_out_figure(run.first_evaluation, "pass_rate")),
-                                       percent_with_interval(last, "pass_rate")));
-}
-
 std::vector<std::string> find_reward_warnings(const RunRecord& run) {
   std::vector<std::string> warnings;
   if (const double failed = run.change_of("failed_call_share").last; failed >= 0.5)

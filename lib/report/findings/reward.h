@@ -9,9 +9,6 @@
 
 namespace prefopt {
 
-/// Says how the reward changed, on training and on held-out prompts. Empty for a run without rewards.
-std::string describe_reward(const RunRecord& run);
-
 /// Warns of episodes that teach little, and of a held-out reward that has not clearly risen.
 std::vector<std::string> find_reward_warnings(const RunRecord& run);
 

@@ -1,25 +1,45 @@
 #include "report/findings/run_record.h"
 
 #include <cmath>
+#include <set>
 
 #include "config/held_out_metric.h"
 #include "report/findings/local_paths.h"
 #include "report/metrics/metrics_file.h"
+#include "report/metrics/statistics.h"
 #include "report/run_files.h"
 #include "report/run_results.h"
-#include "report/metrics/statistics.h"
 
 namespace prefopt {
 
+TrialRecord TrialRecord::read(const fs::path& folder) {
+  const fs::path path = folder / run_files::kTrial;
+  if (!fs::exists(path)) return {};
+  const Json stored = read_json_object(path);
+  return in_json_file(path, [&] {
+    if (stored.at("format_version") > kFormat)
+      throw InputError("a later prefopt wrote this; upgrade prefopt");
+    for (const Json& rung : stored.at("rungs")) static_cast<void>(rung.at("step").get<int64_t>());
+    return TrialRecord{stored.at("rungs"), stored.at("failure")};
+  });
+}
+
+void TrialRecord::write(const fs::path& folder) const {
+  write_file_atomically(
+      folder / run_files::kTrial,
+      dump_json({{"format_version", kFormat}, {"rungs", rungs}, {"failure", failure}}) + "\n");
+}
+
 RunRecord::RunRecord(const fs::path& folder, Config its_config, const Json& its_summary)
     : config(std::move(its_config)),
-      summary(in_json_file(folder / run_files::kSummary, [&] { return read_record<Summary>(its_summary); })) {
+      summary(in_json_file(folder / run_files::kSummary, [&] { return read_record<Summary>(its_summary); })),
+      trial(TrialRecord::read(folder)) {
   const fs::path whole = fs::absolute(folder).lexically_normal();
   name = (whole.has_filename() ? whole : whole.parent_path()).filename();
   remove_secrets(config.online);
   const HeldOutMetric ranking(config);
   double best = NAN;
-  unread_lines = read_metrics(folder / run_files::kMetrics, [&](const Json& line) {
+  const auto take = [&](const Json& line) {
     const auto step = line["step"].get<double>();
     last_step = std::max(last_step, static_cast<int64_t>(std::clamp(step, 0.0, 1e15)));
     if (is_evaluation(line)) (step == 0 ? first_evaluation : last_evaluation) = line;
@@ -30,7 +50,12 @@ RunRecord::RunRecord(const fs::path& folder, Config its_config, const Json& its_
     for (const auto& [metric, value] : line.items()) {
       if (value.is_number()) series_[metric].push_back({step, value.get<double>()});
     }
-  });
+  };
+  unread_lines = read_metrics(folder / run_files::kMetrics, take);
+  // A run that a sweep has stopped has no later evaluation than that of its last rung.
+  for (const Json& rung : is_finished() ? std::vector<Json>() : trial.rungs) {
+    if (rung["step"] > member_or<int64_t>(last_evaluation, "step", 0)) take(rung);
+  }
   if (summary.best && summary.best->metrics.is_object()) {
     best_evaluation = summary.best->metrics;
     best_evaluation["step"] = summary.best->step;
@@ -63,7 +88,17 @@ RunRecord RunRecord::read(const std::string& folder) {
   return {path, load_config(path / run_files::kConfig), summary};
 }
 
-std::vector<RunRecord> read_runs(const std::vector<std::string>& folders) {
+std::vector<RunRecord> read_runs(const std::vector<std::string>& named) {
+  std::vector<std::string> folders;
+  for (const std::string& folder : named) {
+    std::set<std::string> within;
+    std::error_code unreadable;
+    for (const fs::path& path : fs::directory_iterator(expand_home(folder), unreadable)) {
+      if (fs::is_directory(path, unreadable) && is_run_folder(path)) within.insert(path);
+    }
+    if (within.empty() || is_run_folder(expand_home(folder))) within = {folder};
+    folders.insert(folders.end(), within.begin(), within.end());
+  }
   std::vector<RunRecord> runs;
   std::map<std::string, int> uses;
   for (const std::string& folder : folders) ++uses[runs.emplace_back(RunRecord::read(folder)).name];

@@ -21,6 +21,18 @@ struct Change {
   double last;
 };
 
+/// What a sweep stores in the folder of one of its runs.
+struct TrialRecord {
+  static constexpr int kFormat = 1;
+
+  /// Reads the record of the run in `folder`. It is empty if there is none.
+  static TrialRecord read(const fs::path& folder);
+  void write(const fs::path& folder) const;
+
+  std::vector<Json> rungs;  ///< the held-out metrics at each rung that the run has reached, with their `step`
+  std::string failure;      ///< why its last attempt failed, if it did
+};
+
 /// A run's config, summary and metrics, as read from its folder. The run need not have finished.
 struct RunRecord {
   /// Reads the metrics. For an unfinished run, `its_summary` has no `steps` and may be empty.
@@ -31,6 +43,10 @@ struct RunRecord {
   [[nodiscard]] bool is_finished() const { return summary.steps.has_value(); }
   [[nodiscard]] const Json& latest_evaluation() const {
     return last_evaluation.empty() ? first_evaluation : last_evaluation;
+  }
+  /// The evaluation of the model that the run's name stands for: its `best/`, or else its latest.
+  [[nodiscard]] const Json& final_evaluation() const {
+    return summary.best ? best_evaluation : last_evaluation;
   }
   /// The held-out values of the metric that the run leads with: the reward under GRPO and RLOO, or the loss.
   [[nodiscard]] const Series& held_out_series() const {
@@ -47,6 +63,7 @@ struct RunRecord {
   std::string name;
   Config config;
   Summary summary;
+  TrialRecord trial;
   int64_t last_step = 0;
   Json first_evaluation = Json::object();  ///< the evaluation at step 0
   Json last_evaluation = Json::object();   ///< the latest evaluation after step 0
@@ -58,7 +75,8 @@ struct RunRecord {
   std::map<std::string, Series> series_;
 };
 
-/// Reads several runs. Runs whose folders have the same name are named by their paths.
-std::vector<RunRecord> read_runs(const std::vector<std::string>& folders);
+/// Reads several runs. A sweep's folder stands for the runs in it. Runs whose folders have the same name are
+/// named by their paths.
+std::vector<RunRecord> read_runs(const std::vector<std::string>& named);
 
 }  // namespace prefopt

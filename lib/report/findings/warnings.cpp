@@ -37,10 +37,9 @@ void check_chosen(const RunRecord& run, Warnings& warnings) {
 void check_loss(const RunRecord& run, Warnings& warnings) {
   if (run.last_evaluation.contains("eval_loss") && !run.last_evaluation["eval_loss"].is_number())
     warnings.emplace_back("The evaluation loss is not finite. Lower training.learning_rate.");
+  if (!has_rising_loss(run)) return;
   const Series& losses = run.series("eval_loss");
-  if (losses.size() < 2) return;
   const Point best = std::ranges::min(losses, {}, &Point::value);
-  if (losses.back().value - best.value <= std::max(0.02 * std::abs(best.value), 0.01)) return;
   warnings.push_back(fmt::format(
       "The evaluation loss is rising, from {:.4g} at step {:.0f} to {:.4g} at step {:.0f}: the model fits "
       "what does not carry over to new rows. {}",
@@ -173,6 +172,13 @@ void check_data(const RunRecord& run, Warnings& warnings) {
 }
 
 }  // namespace
+
+bool has_rising_loss(const RunRecord& run) {
+  const Series& losses = run.series("eval_loss");
+  if (losses.size() < 2) return false;
+  const double best = std::ranges::min(losses, {}, &Point::value).value;
+  return losses.back().value - best > std::max(0.02 * std::abs(best), 0.01);
+}
 
 bool has_collapsed(const RunRecord& run) {
   Warnings warnings;

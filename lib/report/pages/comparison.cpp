@@ -97,20 +97,28 @@ Table table_of_contrast(const Json& figures) {
 }
 
 std::string verdict_of(const Json& figures) {
-  if (!figures.contains("win_rate")) return "No judge has said which answers are better.";
+  if (!figures.contains("win_rate"))
+    return "No judge has said which answers are better; read them, or add --judge.";
+  const std::string evidence = fmt::format(
+      "B's win rate is {}",
+      percent_with_interval([&](const std::string& name) { return member_or<double>(figures, name, NAN); },
+                            "win_rate"));
   if (figures["win_rate_low"] <= 0.5 && figures["win_rate_high"] >= 0.5) {
     const auto low = member_or<double>(figures, "score_difference_low", NAN),
                high = member_or<double>(figures, "score_difference_high", NAN);
     if (low > 0 || high < 0)
-      return fmt::format("Neither model wins clearly more often, but the judge's scores are higher for {}.",
-                         low > 0 ? "B" : "A");
-    return "The judge does not clearly prefer either model.";
+      return fmt::format(
+          "Neither model wins clearly more often, but the judge's scores are higher for {}: {}; try more "
+          "prompts.",
+          low > 0 ? "B" : "A", evidence);
+    return fmt::format("The judge does not clearly prefer either model: {}; try more prompts.", evidence);
   }
   const bool is_b = figures["win_rate"] > 0.5;
   const bool holds =
       is_b ? figures["win_rate_equal_length_low"] > 0.5 : figures["win_rate_equal_length_high"] < 0.5;
-  return fmt::format("The judge prefers {}{}.", is_b ? "B" : "A",
-                     holds ? ", also at equal length" : ", but that may be for the answers' lengths");
+  return fmt::format("The judge prefers {}{}: {}; read the answers before you rely on it.", is_b ? "B" : "A",
+                     holds ? ", also at equal length" : ", but that may be for the answers' lengths",
+                     evidence);
 }
 
 std::string earlier_turns_html(const Row& row) {
@@ -172,8 +180,8 @@ std::string Comparison::page() const {
   }
   const std::array names{escape_html(sides[0].model), escape_html(sides[1].model)};
   return html_page(
-      kComparisonSignature, fmt::format("{} · {}", names[0], names[1]),
-      fmt::format("<p class=\"verdict\">{}</p>\n<div class=\"beside\">\n{}{}</div>\n{}", verdict_of(figures),
+      kComparisonSignature, fmt::format("{} · {}", names[0], names[1]), verdict_of(figures),
+      fmt::format("<div class=\"beside\">\n{}{}</div>\n{}",
                   section("Each model", "",
                           table_html({"A: " + names[0], "B: " + names[1]}, table_of_sides(figures))),
                   section("B against A",

@@ -1,5 +1,6 @@
 #include "report/pages/html.h"
 
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include "base/embedded.h"
@@ -28,7 +29,8 @@ std::string section(std::string_view title, std::string_view hint, std::string_v
                      hint.empty() ? "" : fmt::format(R"(<p class="hint">{}</p>)", hint), content);
 }
 
-std::string html_page(std::string_view signature, std::string_view title, std::string_view body) {
+std::string html_page(std::string_view signature, std::string_view title, std::string_view verdict,
+                      std::string_view body) {
   return fmt::format(R"({0}<html lang="en">
 <head>
 <meta charset="utf-8">
@@ -40,11 +42,13 @@ std::string html_page(std::string_view signature, std::string_view title, std::s
 </head>
 <body>
 <h1>{1}</h1>
-{3}<p class="hint">prefopt {4}</p>
-</body>
+<p class="verdict">{5}</p>
+<p class="hint">{6:%F} · prefopt {4}</p>
+{3}</body>
 </html>
 )",
-                     signature, title, embedded_file("lib/report/pages/page.css"), body, PREFOPT_VERSION);
+                     signature, title, embedded_file("lib/report/pages/page.css"), body, PREFOPT_VERSION,
+                     escape_html(verdict), std::chrono::system_clock::now());
 }
 
 }  // namespace prefopt

@@ -20,7 +20,9 @@ using Cells = std::vector<std::string>;
 std::string table_html(const Cells& headings, const Table& rows, bool is_labelled = true);
 /// A section with a heading, or nothing if `content` is empty. All three arguments are HTML already.
 std::string section(std::string_view title, std::string_view hint, std::string_view content);
-/// A whole page, which has no script and loads nothing. `title` and `body` are HTML already.
-std::string html_page(std::string_view signature, std::string_view title, std::string_view body);
+/// A whole page, which has no script and loads nothing. It opens with the verdict, today's date and the
+/// version. `title` and `body` are HTML already.
+std::string html_page(std::string_view signature, std::string_view title, std::string_view verdict,
+                      std::string_view body);
 
 }  // namespace prefopt

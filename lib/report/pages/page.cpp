@@ -6,12 +6,13 @@
 #include "config/options/options.h"
 #include "report/findings/facts.h"
 #include "report/findings/privacy_statement.h"
-#include "report/findings/reward.h"
-#include "report/findings/sweep.h"
+#include "report/findings/ranking.h"
+#include "report/findings/verdict.h"
 #include "report/findings/warnings.h"
 #include "report/metrics/answer_metrics.h"
 #include "report/pages/html.h"
 #include "report/pages/plots.h"
+#include "report/pages/ranking_table.h"
 
 namespace prefopt {
 namespace {
@@ -76,6 +77,7 @@ std::string answers_html(Runs runs) {
   const Table table = tabulate(
       std::array{describe(runs[0], "before"), describe(runs[0], "after"), describe(runs[0], "held_out")});
   if (table.empty()) return "";
+  constexpr ptrdiff_t kOpenAnswers = 3;
   Table texts;
   const CheckedAnswers answers = runs[0].summary.answers.value_or(CheckedAnswers());
   for (const Sample& each : answers.texts) {
@@ -83,10 +85,15 @@ std::string answers_html(Runs runs) {
     for (const std::string& text : {each.prompt, each.before.value_or(""), each.after.value_or("")})
       row.emplace_back(trim(text));
   }
-  return fmt::format(R"({}<details class="samples"><summary>Read the {}</summary>{}</details>)",
-                     table_html({"before", "after", "the rows' own answers"}, table),
-                     counted(std::ssize(texts), "answer"),
-                     table_html({"prompt", "before", "after"}, texts, false));
+  const Cells headings{"prompt", "before", "after"};
+  const auto rest = texts.begin() + std::min(kOpenAnswers, std::ssize(texts));
+  return fmt::format(
+      R"({}<div class="samples">{}{}</div>)", table_html({"before", "after", "the rows' own answers"}, table),
+      table_html(headings, {texts.begin(), rest}, false),
+      rest == texts.end() ? ""
+                          : fmt::format("<details><summary>Read the other {}</summary>{}</details>",
+                                        counted(texts.end() - rest, "answer"),
+                                        table_html(headings, {rest, texts.end()}, false)));
 }
 
 /// The best and the worst episodes of a single run.
@@ -107,14 +114,10 @@ std::string episodes_html(Runs runs) {
                  fmt::format(R"(<div class="samples">{}</div>)", html));
 }
 
-std::string warnings_html(Runs runs) {
+std::string warnings_html(const RunRecord& run) {
   std::string html;
-  for (size_t index = 0; index < runs.size(); ++index) {
-    for (const std::string& warning : find_warnings(runs[index])) {
-      html += fmt::format("<p class=\"warning\">{}{}</p>\n",
-                          runs.size() > 1 ? name_html(runs, index) + ": " : "", escape_html(warning));
-    }
-  }
+  for (const std::string& warning : find_warnings(run))
+    html += fmt::format("<p class=\"warning\">{}</p>\n", escape_html(warning));
   return html;
 }
 
@@ -172,13 +175,10 @@ std::string settings_html(Runs runs) {
   });
 }
 
-}  // namespace
-
-std::string report_page(Runs runs) {
-  Cells names;
-  for (const RunRecord& run : runs) names.push_back(escape_html(run.name));
+/// The results, answers, plots and settings of a few runs, side by side.
+std::string details_html(Runs runs) {
   const std::string results = evaluations_html(runs, std::identity());
-  const std::string run_facts = section(runs.size() > 1 ? "Runs" : "Run", "", by_run(runs, describe_run));
+  const std::string run_facts = section(runs.size() > 1 ? "Training" : "Run", "", by_run(runs, describe_run));
   const std::string data = section("Data", "", by_run(runs, describe_data));
   const std::string held_out =
       section("Held-out results", results.empty() ? "" : "In brackets is a 95% interval, by prompt.",
@@ -189,23 +189,41 @@ std::string report_page(Runs runs) {
   const auto beside = [&](const std::string& left, const std::string& right) {
     return runs.size() > 2 ? left + right : fmt::format("<div class=\"beside\">\n{}{}</div>\n", left, right);
   };
-  const std::string verdict = runs.size() > 1 ? describe_best_run(runs) : describe_reward(runs[0]);
-  const std::string body =
-      (verdict.empty() ? "" : fmt::format("<p class=\"verdict\">{}</p>\n", escape_html(verdict))) +
-      warnings_html(runs) + beside(held_out, run_facts) + sources_html(runs) +
-      section("Privacy", "", privacy_html(runs)) +
-      section("By round", "Each round's samples come from the model before that round's training.",
-              round_plots_html(runs)) +
-      section("By step",
-              std::ranges::all_of(runs, [](const RunRecord& run) { return run.held_out_series().empty(); })
-                  ? ""
-                  : "Dots are held-out rows, and a faint line beside them is training. A ring marks the best "
-                    "step.",
-              step_plots_html(runs)) +
-      episodes_html(runs) + section("Answers to held-out prompts", "Decoded greedily.", answers_html(runs)) +
-      section("Samples", "Decoded greedily; […] marks one that was cut off.", samples_html(runs)) +
-      beside(settings, data);
-  return html_page(kPageSignature, fmt::to_string(fmt::join(names, " · ")), body);
+  return beside(held_out, run_facts) + sources_html(runs) + section("Privacy", "", privacy_html(runs)) +
+         section("Samples", "Decoded greedily; […] marks one that was cut off.", samples_html(runs)) +
+         section("Answers to held-out prompts", "Decoded greedily.", answers_html(runs)) +
+         episodes_html(runs) +
+         section("By round", "Each round's samples come from the model before that round's training.",
+                 round_plots_html(runs)) +
+         section(
+             "By step",
+             std::ranges::all_of(runs, [](const RunRecord& run) { return run.held_out_series().empty(); })
+                 ? ""
+                 : "Dots are held-out rows, and a faint line beside them is training. A ring marks the best "
+                   "step.",
+             step_plots_html(runs)) +
+         beside(settings, data);
+}
+
+}  // namespace
+
+std::string report_page(Runs runs) {
+  if (runs.size() == 1)
+    return html_page(kPageSignature, escape_html(runs[0].name), judge_run(runs[0]).sentence(),
+                     warnings_html(runs[0]) + details_html(runs));
+  constexpr size_t kMostInDetail = 4;
+  const Ranking ranking(runs);
+  Cells names;
+  for (const RunRecord& run : runs) names.push_back(escape_html(run.name));
+  if (runs.size() <= kMostInDetail)
+    return html_page(kPageSignature, fmt::to_string(fmt::join(names, " · ")), ranking.describe_best(),
+                     ranking_html(ranking) + details_html(runs));
+  std::vector<RunRecord> leading;
+  for (const Ranking::Entry& entry : std::span(ranking.entries()).first(kMostInDetail - 1))
+    leading.push_back(*entry.run);
+  return html_page(
+      kPageSignature, fmt::format("{} runs", runs.size()), ranking.describe_best(),
+      ranking_html(ranking) + "<h1 class=\"part\">The first three in detail</h1>\n" + details_html(leading));
 }
 
 }  // namespace prefopt

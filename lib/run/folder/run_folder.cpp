@@ -295,6 +295,7 @@ void RunFolder::take(int64_t bytes_needed) {
        resumed_step_ ? std::vector<std::string_view>() : optional_results(path_))
     fs::remove_all(path_ / name);
   if (state_ != State::unfinished) fs::remove(path_ / kTracker);
+  if (state_ == State::replaced) fs::remove(path_ / kTrial);
   for (const char* name : {kConfig, kSummary, kMetrics, kReport, kLedger, kJob, kTracker})
     remove_partials(path_ / name);
   // The format tells which defaults the run began with. A judge's arguments may hold a key.

@@ -10,10 +10,6 @@ class CheckpointHook final : public Hook {
   CheckpointHook(std::optional<int64_t> every, Checkpointer& checkpointer, TrainedState trained)
       : every_(every), checkpointer_(checkpointer), trained_(std::move(trained)) {}
 
-  [[nodiscard]] int64_t checkpoint_bytes() const {
-    const int64_t buffers = 1 + std::ssize(trained_.optimizer.moments());
-    return trained_.parameters.layout().parameter_count() * buffers * int64_t{sizeof(float)};
-  }
   void on_pause() override { checkpointer_.poll(&trained_); }
   void before_rollouts() override { checkpointer_.save(&trained_, true); }
   /// Always saves a private run, since the final save or evaluation can still fail, and its budget does not

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "base/console/progress.h"
+#include "base/crypto/hash.h"
 #include "base/text/unicode.h"
 #include "model/device/profile.h"
 #include "report/metrics/answer_metrics.h"
@@ -26,13 +27,14 @@ std::vector<const Example*> spread_over(std::span<const Example> examples, size_
 }  // namespace
 
 SamplingHook::SamplingHook(const OutputConfig& output, const Inputs& inputs, Generator generator,
-                           Group& group, RunState& state, std::function<void()> pause)
+                           Group& group, RunState& state, std::function<void()> pause, SharedStart* shared)
     : output_(output),
       inputs_(inputs),
       generator_(std::move(generator)),
       group_(group),
       state_(state),
       pause_(std::move(pause)),
+      shared_(shared),
       checked_(spread_over(inputs.data.eval,
                            inputs.model.spec.head.has_reward_head() ? 0 : output.check_prompts)) {}
 
@@ -71,11 +73,15 @@ void SamplingHook::decode(Moment moment) {
   for (const Tokens& tokens : inputs_.sample_prompts) prompts.push_back({tokens, output_.sample_max_tokens});
   for (const Example* example : checked_) prompts.push_back({example->prompt, output_.sample_max_tokens});
   if (prompts.empty()) return;
-  std::vector<std::vector<Generation>> answers;
+  Digest key;
+  key.add_field(std::to_string(output_.sample_max_tokens));
+  for (const Prompt& prompt : prompts) key.add_field(bytes_in(prompt.tokens));
+  std::vector<std::vector<Generation>> own;
+  auto& answers = shared_ != nullptr && moment == Moment::before ? shared_->answers[key.hex()] : own;
   try {
     const Phase phase("samples", Phase::Kind::aside);
     const Waiting waiting("decoding the samples");
-    answers = generator_.on_ranks(prompts, group_, state_.step == 0);
+    if (answers.empty()) answers = generator_.on_ranks(prompts, group_, state_.step == 0);
   } catch (const RunError& error) {
     warn(fmt::format("the samples were not decoded: {}", error.what()));  // This must not fail the run.
     return;

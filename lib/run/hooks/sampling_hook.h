@@ -1,6 +1,7 @@
 #pragma once
 
 #include "run/inputs/inputs.h"
+#include "run/trial.h"
 #include "train/infer/generation.h"
 #include "train/trainer.h"
 
@@ -9,9 +10,9 @@ namespace prefopt {
 /// Decodes greedily before the first step and after the last, into RunState::samples and RunState::answers.
 class SamplingHook final : public Hook {
  public:
-  /// `generator` decodes with the model that is trained.
+  /// `generator` decodes with the model that is trained. `shared` is set in a sweep.
   SamplingHook(const OutputConfig& output, const Inputs& inputs, Generator generator, Group& group,
-               RunState& state, std::function<void()> pause);
+               RunState& state, std::function<void()> pause, SharedStart* shared);
 
   void on_start() override;
   void on_finish() override { decode(Moment::after); }
@@ -28,6 +29,7 @@ class SamplingHook final : public Hook {
   Group& group_;
   RunState& state_;
   std::function<void()> pause_;
+  SharedStart* shared_;
   std::vector<const Example*> checked_;
 };
 

@@ -33,7 +33,7 @@ std::optional<AdapterFolder> open_adapter(const ModelConfig& model) {
 }
 
 /// Decides how the model and any other reference are held in memory.
-void apply_quantization(const Config& config, Inputs& inputs) {
+void apply_quantization(const Config& config, auto& inputs) {
   const bool was_nf4 = inputs.starting_adapter && inputs.starting_adapter->base.was_nf4;
   const std::optional<Quantize> choice =
       was_nf4 && !config.model.quantization ? Quantize::nf4 : config.model.quantization;
@@ -212,14 +212,24 @@ void refuse_rows_trained_openly(const Config& config, const Inputs& inputs) {
 
 }  // namespace
 
+ModelShapes::ModelShapes(const Config& config)
+    : model(at_place("model.path", [&] { return open_model(config); })),
+      starting_adapter(open_adapter(config.model)),
+      adapter(
+          trained_adapter(with_token_rows(config, model, starting_adapter), starting_adapter, model.spec)),
+      reference(open_reference(config)) {
+  apply_quantization(config, *this);
+}
+
 Inputs::Inputs(const Config& config, Intent its_intent, RowArchive* archive)
     : intent(its_intent),
       model(at_place("model.path", [&] { return open_model(config); })),
       starting_adapter(open_adapter(config.model)),
-      tokenizer(
-          with_template_arguments(open_tokenizer(config.model, model.source, starting_adapter), config.data)),
-      adapter(trained_adapter(make_room_for_tokens(config, model, starting_adapter, tokenizer),
-                              starting_adapter, model.spec)),
+      tokenizer(with_template_arguments(
+          add_new_tokens(open_tokenizer(config.model, model.source, starting_adapter), config, model),
+          config.data)),
+      adapter(
+          trained_adapter(with_token_rows(config, model, starting_adapter), starting_adapter, model.spec)),
       reference(open_reference(config)),
       lineage(trace_lineage(config, model, starting_adapter, reference, intent)),
 

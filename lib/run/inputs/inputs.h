@@ -19,6 +19,16 @@ enum class Intent : uint8_t {
   evaluate,  ///< keeps the held-out rows that the starting model was trained on
 };
 
+/// The models of a run as their configs describe them, for a plan that has no rows and no tokenizer.
+struct ModelShapes {
+  explicit ModelShapes(const Config& config);
+
+  ModelFolder model;
+  std::optional<AdapterFolder> starting_adapter;
+  std::optional<AdapterSpec> adapter;
+  std::optional<ModelFolder> reference;
+};
+
 /// A run's checked inputs, apart from the weights.
 struct Inputs {
   /// `archive` gets the training rows, if it is not null.
@@ -71,13 +81,14 @@ struct InputWeights {
                                                            const std::function<void()>& pause = {}) const;
   /// The digest of `model`. Call it after the model is loaded, or the files are read twice.
   [[nodiscard]] std::string base_digest(const ModelSpec& spec) const {
-    return model ? model->digest(spec.layout()) : random_name;
+    return !known_digest.empty() ? known_digest : model ? model->digest(spec.layout()) : random_name;
   }
 
   std::optional<WeightFiles> model;
   std::optional<WeightFiles> adapter;
   std::optional<WeightFiles> reference;
-  std::string random_name;  ///< stands for the digest of random weights
+  std::string random_name;   ///< stands for the digest of random weights
+  std::string known_digest;  ///< the digest of a base that an earlier run has loaded
 
  private:
   /// Reads `model`, or draws the random weights that stand for it. Refuses a starting adapter that was

@@ -35,10 +35,11 @@ int64_t Hardware::memory_bytes(const TrainingConfig& training) const {
   return std::min(present_bytes, training.memory_limit.value_or(kUnlimitedBytes)) / ranks_per_memory;
 }
 
-void Workload::adapt(const AdapterSpec& adapter) {
-  adapter_size = adapter.layout().size();
-  bottleneck_size = adapter.bottleneck_size();
-  keeps_units_apart = adapter.copies.empty() && !adapter.adapts_experts();
+void Workload::adapt(const AdapterSpec& its_adapter) {
+  adapter = its_adapter;
+  adapter_size = its_adapter.layout().size();
+  bottleneck_size = its_adapter.bottleneck_size();
+  keeps_units_apart = its_adapter.copies.empty() && !its_adapter.adapts_experts();
 }
 
 void Workload::allow_texts_of(int64_t length) {
@@ -116,6 +117,24 @@ void Workload::bound_episodes(const Config& config, const Dataset& data, int64_t
   keys_per_token = std::clamp(
       divide_up(samples * (longest_prompt + longest_answer), own_prompt + samples * longest_answer),
       keys_per_token, BatchSize::kMostKeysPerToken);
+}
+
+Workload::Workload(const Config& config, const ModelShapes& shapes, int64_t step_size)
+    : model(shapes.model.spec) {
+  const auto is_reward_model = [](const JudgeConfig& judge) { return judge.model && !judge.url; };
+  if (std::ranges::any_of(config.online.judge, is_reward_model))
+    throw InputError(
+        "a run whose judge is a reward model is planned from its prompts; name them in data.train");
+  if (shapes.adapter) adapt(*shapes.adapter);
+  if (shapes.reference) reference = shapes.reference->spec;
+  const bool ranks =
+      find_algorithm(config.objective.algo).needs == Needs::ranking && !is_policy_gradient(config.objective);
+  answers = !ranks ? 1 : config.is_online() ? config.online.samples : 2;
+  allow_texts_of(config.data.max_length);
+  if (!is_policy_gradient(config.objective)) return;
+  decoded_answers = std::min(step_size * config.online.samples,
+                             Generator::default_batch_size(ops::Backend::wants_gpu(config.training)));
+  decoded_rows = decoded_answers * longest_text;
 }
 
 Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)

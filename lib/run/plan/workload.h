@@ -31,6 +31,8 @@ int64_t least_trunk(const Config& config, const ModelSpec& spec);
 /// public, so its workload holds only bounds that do not depend on the rows.
 struct Workload {
   Workload(const Config& config, Inputs& inputs, int64_t step_size);
+  /// The workload of rows that all have `data.max_length` tokens.
+  Workload(const Config& config, const ModelShapes& shapes, int64_t step_size);
 
   /// Measures the prefixes that a step's examples share, over the first few thousand examples.
   void survey_sharing(StepSampler& sampler, int64_t step_size, Collator collator);
@@ -41,10 +43,11 @@ struct Workload {
   /// Sets the bounds for rows whose texts all have this length.
   void allow_texts_of(int64_t length);
   /// Takes the sizes of an adapter.
-  void adapt(const AdapterSpec& adapter);
+  void adapt(const AdapterSpec& its_adapter);
 
   ModelSpec model;
   int64_t adapter_size = 0;  ///< in elements
+  std::optional<AdapterSpec> adapter;
   int64_t bottleneck_size = 0;
   /// Whether one backward can keep several privacy units apart. The embedding, the head and experts cannot.
   bool keeps_units_apart = false;

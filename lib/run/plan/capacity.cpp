@@ -1,0 +1,43 @@
+#include "run/plan/capacity.h"
+
+#include <ranges>
+
+#include "run/plan/memory_plan.h"
+
+namespace prefopt {
+
+int64_t longest_row(Config config, Workload workload, const Hardware& hardware) {
+  const auto lengths = std::views::iota(int64_t{2}, std::max<int64_t>(workload.model.max_positions, 2) + 1);
+  const auto too_long = std::ranges::partition_point(lengths, [&](int64_t length) {
+    workload.allow_texts_of(config.data.max_length = length);
+    workload.example_keys = 0;
+    return MemoryPlan(config, workload, hardware).fits();
+  });
+  return too_long == lengths.begin() ? 0 : too_long[-1];
+}
+
+std::optional<int> fewest_gpus(Config config, const Workload& workload, Hardware hardware) {
+  constexpr int kInOneMachine = 8, kMostTried = 1024;
+  config.training.effective_batch_size = effective_batch_size(config.training, hardware.ranks);
+  config.training.gradient_accumulation_steps.reset();
+  for (hardware.ranks = 1; hardware.ranks <= kMostTried;
+       hardware.ranks += hardware.ranks < kInOneMachine ? 1 : kInOneMachine) {
+    if (MemoryPlan(config, workload, hardware).fits()) return hardware.ranks;
+  }
+  return std::nullopt;
+}
+
+int64_t checkpoint_bytes(const TrainingConfig& training, int64_t trained_parameters) {
+  return trained_parameters * (training.optimizer == OptimizerKind::sgd ? 1 : 3) * int64_t{sizeof(float)};
+}
+
+DiskBytes::DiskBytes(const Config& config, const Workload& workload) {
+  const int64_t count =
+      (workload.adapter ? workload.adapter->layout() : workload.model.layout()).parameter_count();
+  // `output.dtype: auto` saves in float32 if rounding would undo the training.
+  const StoredType type = StoredType::stated(config.output.dtype).value_or(kFloat32);
+  result = (config.keeps_best() ? 2 : 1) * count * static_cast<int64_t>(c10::elementSize(type.scalar));
+  checkpoints = (config.output.keep_checkpoints + 1) * checkpoint_bytes(config.training, count);
+}
+
+}  // namespace prefopt
