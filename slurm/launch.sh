@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Inside a job: runs `prefopt train CONFIG [KEY=VALUE...]` with a rank for each task, and requeues the job if the run
-# stopped with a checkpoint. The job scripts beside this one call it.
+# Inside a job: runs `prefopt train CONFIG [KEY=VALUE...]`, or the command in PREFOPT_COMMAND, with a rank for each task.
+# It requeues the job if the run stopped with a checkpoint. The job scripts beside this one call it.
 #   PREFOPT_BINARY         default: the one that scripts/setup built last
 #   PREFOPT_MAX_REQUEUES   default: 100
 set -euo pipefail
@@ -23,7 +23,7 @@ trap : USR1
 status=0
 # From SLURM 22.05 on, srun does not inherit the CPUs of a task.
 srun --kill-on-bad-exit=1 ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
-  "$binary" train "$1" training.device=cuda "${@:2}" || status=$?
+  "$binary" "${PREFOPT_COMMAND:-train}" "$1" training.device=cuda "${@:2}" || status=$?
 
 if ((status == 75)) && ! $ended; then
   if ((${SLURM_RESTART_COUNT:-0} < ${PREFOPT_MAX_REQUEUES:-100})); then

@@ -125,6 +125,15 @@ void print_suspect(const Suspect& suspect, const Tokenizer& tokenizer, bool are_
   }
 }
 
+/// Names the rows that harm the held-out rows most. Empty if none does.
+std::string describe_harm(std::vector<Suspect> suspects) {
+  std::erase_if(suspects, [](const Suspect& each) { return !(each.harm > 0); });
+  std::ranges::stable_sort(suspects, std::greater(), &Suspect::harm);
+  std::vector<int64_t> rows;
+  for (const Suspect& suspect : suspects) rows.push_back(suspect.example->row);
+  return rows.empty() ? "" : fmt::format("\nThese harm the held-out rows most: {}", list_first_rows(rows));
+}
+
 /// Says how far the list can be trusted.
 std::string describe_agreement(std::span<const Suspect> suspects, bool has_labels) {
   if (!has_labels) return "These rows have no labels, so the list has those that are least like the others.";
@@ -176,7 +185,8 @@ void audit(Config config, const AuditRequest& request, std::ostream& out) {
         ? static_cast<void>(out << list_pairs({&suspect.example, 1}, {&findings, 1}, inputs.tokenizer))
         : print_suspect(suspect, inputs.tokenizer, are_thumbs, out);
   }
-  const std::string agreement = describe_agreement(suspects, !is_sft(config.objective));
+  const std::string agreement =
+      describe_agreement(suspects, !is_sft(config.objective)) + describe_harm(suspects);
   request.json ? notice(agreement) : static_cast<void>(out << '\n' << agreement << '\n');
   if (!kept) return;
   std::set<int64_t> dropped;

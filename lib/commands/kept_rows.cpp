@@ -7,6 +7,23 @@
 #include "report/findings/inspection.h"
 
 namespace prefopt {
+namespace {
+
+/// The kept rows of `data.train` in order, with those that `data.eval_fraction` has split off.
+template <class Item>
+std::vector<const Item*> rows_of_train(const Dataset& data, const std::vector<Item>& trained,
+                                       std::vector<const std::vector<Item>*> held_out) {
+  if (data.eval_report) held_out.clear();
+  held_out.push_back(&trained);
+  std::vector<const Item*> all;
+  for (const std::vector<Item>* side : held_out) {
+    for (const Item& item : *side) all.push_back(&item);
+  }
+  std::ranges::stable_sort(all, {}, &Item::row);
+  return all;
+}
+
+}  // namespace
 
 KeptRowsFile::KeptRowsFile(const std::string& name, const Config& config)
     : name_(name),
@@ -29,14 +46,17 @@ void KeptRowsFile::write(const Dataset& data, const std::set<int64_t>& left_out)
       ++lines;
     };
     // A judge gets all of a prompt's columns, so they stay as they are.
-    for (const OnlinePrompt& prompt : data.prompts) {
+    for (const OnlinePrompt* its : rows_of_train(data, data.prompts, {&data.eval_prompts})) {
+      const OnlinePrompt& prompt = *its;
       Json line{{"saved_row", 0}};
       line.update(prompt.stated.columns);
       line["saved_row"] = prompt.row;
       put(line);
     }
     Json saved;
-    for (int64_t last = 0, index = 0; const Example& example : data.train) {
+    for (int64_t last = 0, index = 0;
+         const Example* its : rows_of_train(data, data.train, {&data.eval, &data.leaked})) {
+      const Example& example = *its;
       if (left_out.contains(example.row)) continue;
       index = std::exchange(last, example.row) == example.row ? index + 1 : 0;
       if (index == 0) saved = archive_.find(example.row);
@@ -50,9 +70,9 @@ void KeptRowsFile::write(const Dataset& data, const std::set<int64_t>& left_out)
     }
   };
   file_.write(fill, Readers::owner);
-  notice(printable(
-      fmt::format("wrote {} to {}, for objective.algo={}{}", counted(lines, "row"), name_, algorithm.algo,
-                  config_.data.eval_fraction > 0 ? "; the held-out rows are not among them" : "")));
+  notice(printable(fmt::format(
+      "wrote {} to {}, for objective.algo={}{}", counted(lines, "row"), name_, algorithm.algo,
+      config_.data.eval_fraction > 0 ? "; the rows that data.eval_fraction holds out are among them" : "")));
 }
 
 }  // namespace prefopt

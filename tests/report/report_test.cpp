@@ -170,9 +170,10 @@ TEST_CASE("a sweep's best run is chosen by accuracy, and not by its loss") {
   for (size_t index = 0; index < runs.size(); ++index) runs[index].name = fmt::format("run{}", index);
   CHECK_THAT(report_page(runs),
              ContainsSubstring("The best run is run1, with a held-out reward accuracy of 70.0%") &&
-                 ContainsSubstring("not clearly worse: run2.") && ContainsSubstring("do not compare"));
+                 ContainsSubstring("does not clearly beat 1 other run") &&
+                 ContainsSubstring("do not compare"));
   runs[2].config.data.eval[0].path = "other.jsonl";
-  CHECK_THAT(describe_best_run(runs), ContainsSubstring("held out different rows"));
+  CHECK_THAT(Ranking(runs).describe_best(), ContainsSubstring("held out different rows"));
 }
 
 TEST_CASE("a share's axis stays within 0 and 1, and a level's label lies below the curves") {

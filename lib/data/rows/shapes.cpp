@@ -154,16 +154,20 @@ bool has_named_role(const RowShape& shape, const Columns& columns) {
   });
 }
 
-/// Whether a cell holds a changed answer. Logs also put a flag there, or the answer as it was.
-bool is_edit(const Json& value, const RowShape& shape, const RowCells& cells, const Columns& columns) {
+/// Whether a cell holds a changed answer. Logs also put a flag or a time there, or the answer as it was.
+bool is_edit(const Cell& cell, const RowShape& shape, const RowCells& cells, const Columns& columns) {
+  constexpr double kLeastUnixTime = 1e9;
+  const Json& value = *cell.value;
   if (!value.is_string()) return value.is_structured() && !value.empty();
   const std::string_view text = trim(value.get_ref<const std::string&>());
   const std::vector<Cell> original = cells_of(Role::completion, shape, cells, columns);
   if (text.empty() || original.empty()) return false;
   const Json answer = unpacked(*original[0].value);
   const Json& last = answer.is_array() && !answer.empty() ? member(answer.back(), "content") : answer;
-  const bool is_flag =
-      !columns.names.contains(Role::edit) && (as_thumb(value) || as_number(value) || is_iso_date(text));
+  const bool is_flag = !columns.names.contains(Role::edit) &&
+                       !plain_name(cell.column).starts_with("edited_") &&
+                       !plain_name(cell.column).starts_with("corrected_") &&
+                       (as_thumb(value) || as_number(value) >= kLeastUnixTime || is_iso_date(text));
   return !is_flag && trim(json_as_text(last)) != text && value != *original[0].value;
 }
 
@@ -172,7 +176,7 @@ bool suits(Role role, const Cell& cell, const RowShape& shape, const RowCells& c
            const RowOptions& options) {
   const Json& value = *cell.value;
   if (role == Role::ranks && shape.feedback == Feedback::rating) return as_number(value).has_value();
-  if (role == Role::edit) return is_edit(value, shape, cells, options.columns);
+  if (role == Role::edit) return is_edit(cell, shape, cells, options.columns);
   if (options.columns.names.contains(role)) return true;
   // A number under a name such as "rating" may be on any scale.
   if (const std::string name = plain_name(cell.column);

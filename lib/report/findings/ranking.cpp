@@ -136,11 +136,15 @@ void Ranking::choose_metric(std::span<const RunRecord* const> evaluated) {
   }
 }
 
-bool Ranking::is_beaten(double value, const RunRecord& run, const Json& evaluation) const {
+bool Ranking::is_beaten(const Json& own, const RunRecord& run, const Json& evaluation) const {
+  const auto is_below = [&](const std::string& name) {
+    return member_or<double>(own, name, NAN) < member_or<double>(evaluation, name + "_low", NAN);
+  };
+  const auto value = member_or<double>(own, metric_, NAN), best = member_or<double>(evaluation, metric_, NAN);
+  // The reward accuracy counts only the sign of a change, so it is high even for a run that has hardly moved.
   if (evaluation.contains(metric_ + "_low"))
-    return value < member_or<double>(evaluation, metric_ + "_low", NAN);
+    return is_below(metric_) || (value <= best && is_below("eval_preference_accuracy"));
   // A metric without an interval must lag by half of the other run's gain, and by more than noise.
-  const auto best = member_or<double>(evaluation, metric_, NAN);
   const double gain = std::abs(best - member_or<double>(run.first_evaluation, metric_, NAN));
   return (metric_.ends_with("loss") ? value - best : best - value) >
          std::max(gain / 2, 0.02 * std::abs(best));
@@ -149,11 +153,11 @@ bool Ranking::is_beaten(double value, const RunRecord& run, const Json& evaluati
 bool Ranking::has_lost(const RunRecord& run) const {
   const size_t rungs = run.trial.rungs.size();
   if (rungs == 0 || metric_.empty()) return false;
-  const auto value = member_or<double>(run.trial.rungs.back(), metric_, NAN);
+  const Json& own = run.trial.rungs.back();
   return std::ranges::any_of(entries_, [&](const Entry& other) {
     const RunRecord& its = *other.run;
     return other.status < Status::collapsed && its.trial.rungs.size() >= rungs &&
-           is_beaten(value, its, its.trial.rungs[rungs - 1]) && is_beaten(value, its, its.final_evaluation());
+           is_beaten(own, its, its.trial.rungs[rungs - 1]) && is_beaten(own, its, its.final_evaluation());
   });
 }
 
@@ -172,11 +176,15 @@ Table Ranking::table() const {
   Table rows{{"run"}};
   for (const std::string& key : varied_keys_) rows[0].emplace_back(name_of(key));
   if (!metric_.empty()) rows[0].push_back("held-out " + label_);
+  const bool has_second = metric_ == "eval_rewards/accuracies" &&
+                          entries_[0].run->final_evaluation().contains("eval_preference_accuracy");
+  if (has_second) rows[0].emplace_back("preference accuracy");
   rows[0].insert(rows[0].end(), {"steps", "state"});
   for (const Entry& entry : entries_) {
     std::vector<std::string>& row = rows.emplace_back(1, entry.run->name);
     for (const std::string& key : varied_keys_) row.push_back(shown_value(*entry.run, key));
     if (!metric_.empty()) row.push_back(figure(entry));
+    if (has_second) row.push_back(describe_accuracy(entry.run->final_evaluation(), "preference_accuracy"));
     row.insert(row.end(), {std::to_string(entry.run->last_step),
                            words_of(entry.status).at(static_cast<size_t>(entry.status))});
   }
@@ -205,7 +213,7 @@ std::string Ranking::describe_best() const {
     return "No run is named the best, since all have collapsed; try a lower training.learning_rate.";
   const auto rivals = std::ranges::count_if(entries_, [&](const Entry& entry) {
     return &entry != &best && entry.status <= Status::unfinished && !std::isnan(entry.value) &&
-           !is_beaten(entry.value, *best.run, best.run->final_evaluation());
+           !is_beaten(entry.run->final_evaluation(), *best.run, best.run->final_evaluation());
   });
   const Verdict verdict = judge_run(*best.run);
   return fmt::format(

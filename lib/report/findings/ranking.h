@@ -36,8 +36,9 @@ class Ranking {
   [[nodiscard]] std::string describe_best() const;
 
  private:
-  /// Whether `value` is clearly worse than a run's `evaluation`.
-  [[nodiscard]] bool is_beaten(double value, const RunRecord& run, const Json& evaluation) const;
+  /// Whether `own` is clearly worse than another run's `evaluation`: by the metric, or if it is no better by
+  /// that, by the preference accuracy.
+  [[nodiscard]] bool is_beaten(const Json& own, const RunRecord& run, const Json& evaluation) const;
   /// Whether another run clearly beat this one at its last rung, and still does.
   [[nodiscard]] bool has_lost(const RunRecord& run) const;
   void choose_metric(std::span<const RunRecord* const> evaluated);

@@ -90,6 +90,12 @@ std::string model_card(const RunRecord& record) {
   add_list(describe_run(run));
   if (const auto& commit = run.summary.versions.model_commit) add_list({{"base model's commit", *commit}});
 
+  if (run.config.trains_adapter() && run.config.model.chat_template == "chatml")
+    card +=
+        "\nThis adapter has its own embedding and head for ChatML. If its tokenizer has more tokens than the "
+        "base model, call "
+        "`resize_token_embeddings(len(tokenizer))` on the base before you load the adapter.\n";
+
   card += "\n## Results\n\n";
   const Table results = tabulate(
       std::array{describe_evaluation(run.first_evaluation), describe_evaluation(run.last_evaluation)});

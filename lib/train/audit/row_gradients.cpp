@@ -4,7 +4,6 @@
 #include <ATen/CPUGeneratorImpl.h>
 
 #include "base/console/progress.h"
-#include "base/os/files.h"
 #include "data/batch/sampler.h"
 #include "model/token_scores.h"
 
@@ -21,7 +20,6 @@ at::Tensor contrast_of(BatchView batch, at::IntArrayRef sizes) {
       double wins = answers.size() == 1 ? 1 : 0;
       for (const auto& other : answers)
         wins += parts[0].label > other[0].label ? 1 : parts[0].label < other[0].label ? -1 : 0;
-      if (getenv("NORM")) wins /= std::pow(scored_tokens(parts), atof(getenv("NORM")));
       factors[row]
           .narrow(0, std::exchange(column, column + std::ssize(parts)), std::ssize(parts))
           .fill_(wins);
@@ -68,15 +66,6 @@ at::Tensor sketch_gradients(LoadedModel& model, const MemoryOptions& memory, con
     decoder.backward(stream, std::move(pass), leaf.grad());
 
     const at::Tensor own = gradients.narrow(0, 0, count);
-    if (getenv("DUMP")) {
-      File file(getenv("DUMP"), File::Mode::append);
-      for (int64_t i = 0; i < count; ++i)
-        for (const Parameter& p : model.trained().layout().parameters())
-          if (p.name.ends_with(kUpFactor)) {
-            auto t = own[i].narrow(0, p.offset, p.size()).to(at::kBFloat16);
-            file.write({static_cast<const char*>(t.data_ptr()), t.nbytes()});
-          }
-    }
     const at::Tensor sketch = own.new_zeros({count, width}).index_add_(1, columns, own.mul_(signs));
     sketches.narrow(0, first, count).copy_(sketch.div_(sketch.norm(2, 1, true)).nan_to_num_(0, 0, 0));
     own.zero_();
