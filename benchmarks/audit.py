@@ -36,7 +36,10 @@ def describe_accuracy(summary: Row) -> str:
 def main() -> None:
     data = workloads.parse_with_data(argparse.ArgumentParser(prog="scripts/benchmark audit", description=__doc__)).data
     # A flipped copy would contradict its original, and give itself away.
-    distinct = {(row["question"], row["better"], row["worse"]): row for row in product.read_rows(data / "data" / "pandalm.train.jsonl")}
+    distinct = {
+        (row["question"], row["better"], row["worse"]): row
+        for row in product.read_rows(data / "data" / "pandalm.train.jsonl")
+    }
     rows = list(distinct.values())
     flipped = set(random.Random(0).sample(range(1, len(rows) + 1), len(rows) // 10))
     for number in flipped:
@@ -44,17 +47,26 @@ def main() -> None:
         row["better"], row["worse"] = row["worse"], row["better"]
 
     def report(name: str, ranked: list[Row]) -> None:
-        shares = [f"{sum(row['row'] in flipped for row in ranked[:top]) / top:.0%} of the first {top}" for top in (20, len(flipped))]
+        shares = [
+            f"{sum(row['row'] in flipped for row in ranked[:top]) / top:.0%} of the first {top}"
+            for top in (20, len(flipped))
+        ]
         print(f"{name}: {', '.join(shares)} are flipped, of {len(ranked)} rows", flush=True)
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         noisy = product.write_rows(scratch / "noisy.jsonl", rows)
-        settings = SETTINGS | {"data.train": noisy, "data.eval": data / "data" / "pandalm.eval.jsonl", "output.dir": scratch / "run"}
+        settings = SETTINGS | {
+            "data.train": noisy,
+            "data.eval": data / "data" / "pandalm.eval.jsonl",
+            "output.dir": scratch / "run",
+        }
         planned = json.loads(product.run("plan", settings, "--json"))["time"]
         product.call(*product.arguments_for("train", settings), cache=str(scratch / "cache"))
         summary = product.summary_of(scratch / "run")
-        print(f"one epoch: {summary['train_seconds']:.0f} s, planned as {planned['reference'] + planned['steps']:.0f} s")
+        print(
+            f"one epoch: {summary['train_seconds']:.0f} s, planned as {planned['reference'] + planned['steps']:.0f} s"
+        )
         print(f"held-out accuracy with all rows: {describe_accuracy(summary)}", flush=True)
 
         start = time.perf_counter()

@@ -36,6 +36,7 @@ FURTHER_STAGES = [
     Stage("graphs", "options", 120, speed.graphs),
     Stage("trie", "options", 100, speed.trie),
     Stage("private", "options", 90, speed.private),
+    Stage("commands", "options", 90, speed.commands),
     Stage("resume", "recovery", 90, recovery.resume),
     Stage("memory", "recovery", 120, recovery.memory),
     Stage("padding", "options", 120, speed.padding),

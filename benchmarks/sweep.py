@@ -10,7 +10,7 @@ from pathlib import Path
 
 import product
 
-RATES = ["1e-5", "1e-4", "1e-3"]
+RATES = ["1e-05", "0.0001", "0.001"]
 BETAS = ["0.05", "0.1", "0.5"]
 FIXED = ["configs/quickstart.yaml", "lora.rank=16", "training.epochs=1"]
 

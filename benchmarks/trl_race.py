@@ -61,7 +61,7 @@ def train(job: product.Row, micro_batch: int, liger: bool) -> product.Row:
 def main() -> None:
     job = json.load(sys.stdin)
     faulthandler.dump_traceback_later(30, repeat=True)  # The log then shows where a run that was killed spent its time.
-    # TRL hashes all weights on one core to name its cache of the reference's scores. That is not timed, and takes minutes.
+    # TRL hashes all weights on one core to name its cache of the reference's scores. That is slow, and not timed.
     dpo_trainer.hash_module = lambda _: ""
     if job["device"] == "cuda":
         let_fla_run()

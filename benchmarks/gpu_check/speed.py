@@ -1,6 +1,8 @@
 """The stages that time prefopt's own options. A rate is the median of the steps after the first two."""
 
+import json
 import sys
+from pathlib import Path
 
 import product
 import workloads
@@ -68,6 +70,33 @@ def private(bench: Bench) -> None:
     bench.findings.report(
         f"a step takes {timed_median(by_unit, SECONDS) / timed_median(plain, SECONDS):.2f} times plain LoRA's"
     )
+
+
+def commands(bench: Bench) -> None:
+    """plan's time, a sweep and an audit, with LoRA on the 1B shape"""
+    pairs, steps = bench.sizes.step_pairs, 8
+    path, _ = bench.rows(pairs * steps)
+    settings = bench.settings(bench.sizes.llama, path, pairs, steps) | workloads.LORA
+    settings |= {"data.eval_fraction": 0.1, "training.learning_rate": 1e-4, "output.check_prompts": 0}
+
+    def lines_of(command: str, changes: product.Settings) -> list[product.Row]:
+        output = bench.call([product.BINARY, *product.arguments_for(command, settings | changes), "--json"])
+        return [json.loads(line) for line in output.splitlines()]
+
+    alone = [line for line in bench.train(settings) if "loss" in line]
+    with bench.findings.part("plan"):
+        planned, taken = lines_of("plan", {})[0]["time"], bench.summary()["train_seconds"]
+        share = (planned["reference"] + planned["steps"]) / taken
+        bench.findings.expect(abs(share - 1) <= 0.25, f"the plan's time is {share:.2f} of the {taken:.1f} s taken")
+    with bench.findings.part("sweep"):
+        runs = lines_of("sweep", {"training.learning_rate": [1e-5, 1e-4], "output.dir": bench.scratch / "sweep"})
+        (same,) = (run for run in runs if run["settings"]["training.learning_rate"] == 1e-4)
+        swept = [line for line in product.read_rows(Path(same["dir"], "metrics.jsonl")) if "loss" in line]
+        gap = largest_gap(swept, alone[: len(swept)])
+        bench.findings.expect(gap <= LOSS_TOLERANCE["bf16"], f"a swept run's {len(swept)} losses are within {gap:.0e}")
+    with bench.findings.part("audit"):
+        scores = [row["score"] for row in lines_of("audit", {})]
+        bench.findings.expect(None not in scores and len(set(scores)) > 1, f"the audit scored {len(scores)} rows")
 
 
 def padding(bench: Bench) -> None:

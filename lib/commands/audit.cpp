@@ -12,6 +12,9 @@
 #include "model/ops/cpu/gemm.h"
 #include "report/metrics/evaluation.h"
 #include "report/metrics/statistics.h"
+#include "report/run_files.h"
+#include "run/checkpoint/same_inputs.h"
+#include "run/folder/recorded.h"
 #include "run/plan/remedies.h"
 #include "run/run_settings.h"
 #include "train/audit/leave_one_out.h"
@@ -169,6 +172,12 @@ void audit(Config config, const AuditRequest& request, std::ostream& out) {
         "an audit compares rows with each other, and needs at least {} for that; read these {} by hand",
         kLeastRows, data.train.size());
   notice(data.describe());
+  if (const fs::path run = expand_home(config.output.dir);
+      is_run_folder(run) && !first_changed(recorded_inputs(run), describe_inputs(inputs)).empty())
+    warn(
+        fmt::format("the rows or the model differ from those that {} was trained with, and this audits them "
+                    "as they are now",
+                    config.output.dir));
   config.data.max_length = data.decided_length(config.data);
   std::vector<Example> examples = data.train;
   examples.insert(examples.end(), data.eval.begin(), data.eval.end());

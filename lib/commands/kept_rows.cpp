@@ -60,16 +60,28 @@ void KeptRowsFile::write(const Dataset& data, const std::set<int64_t>& left_out)
       if (left_out.contains(example.row)) continue;
       index = std::exchange(last, example.row) == example.row ? index + 1 : 0;
       if (index == 0) saved = archive_.find(example.row);
+      if (index > 0 && config_.privacy.is_enabled() && !config_.privacy.unit_column)
+        throw InputError(
+            "row {} gives several thumbs, which would be saved as several units of privacy; save the rows "
+            "with objective.algo=dpo, or set privacy.unit_column",
+            example.row);
       Json line{{kSavedRowNumber, 0}};
       const Json& texts = saved["examples"].at(index);
       line.update(texts.is_null() ? as_token_ids(example, algorithm) : texts);
       line[kSavedRowNumber] = example.row;
       add_row_facts(line, example.facts);
+      line[kSavedObjective] = format_as(algorithm.algo);
+      if (config_.privacy.is_enabled()) line[kSavedUnit] = config_.privacy.unit_column.value_or("");
       line[kSavedColumns] = saved["columns"];
       put(line);
     }
   };
   file_.write(fill, Readers::owner);
+  if (std::ranges::any_of(config_.data.train,
+                          [](const Source& source) { return source.weight.value_or(1) != 1; }))
+    warn(
+        "the file has each row once, whatever its source's `weight`; to keep the weights, save each source "
+        "to its own file");
   notice(printable(fmt::format(
       "wrote {} to {}, for objective.algo={}{}", counted(lines, "row"), name_, algorithm.algo,
       config_.data.eval_fraction > 0 ? "; the rows that data.eval_fraction holds out are among them" : "")));

@@ -47,9 +47,11 @@ struct RowFacts {
 
 /// The keys by which rows are compared with each other.
 struct RowKeys {
-  /// Equal for exact copies. Two rows that contradict each other differ only in the lowest bit.
-  uint64_t content = 0;
-  uint64_t split = 0;  ///< a key for the row's value of `data.split_by`, or 0 if it has none
+  static constexpr uint64_t kSide = 1;  ///< the only bit in which two rows that contradict each other differ
+  static constexpr uint64_t kIsRater = 2;  ///< set for a vote or a thumb, which is one rater's opinion
+
+  uint64_t content = 0;  ///< equal for exact copies
+  uint64_t split = 0;    ///< a key for the row's value of `data.split_by`, or 0 if it has none
 };
 
 /// A prompt with any number of answers, the best first. It only points to its tokens, usually in a file.

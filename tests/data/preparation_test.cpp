@@ -51,6 +51,7 @@ TEST_CASE("data.where keeps the rows that meet every condition") {
   CHECK(kept("{time: {at_most: 2026-12-08}}") == RowNumbers{1, 2});
   CHECK(kept("{time: {at_least: 2026-12-08T00:02}}") == RowNumbers{3});
   CHECK(kept("{tags: b}") == RowNumbers{1});
+  CHECK(kept("{time: {not: 2026-12-07}}") == RowNumbers{2, 3, 4});
   CHECK(kept("{meta.ok: true}") == RowNumbers{2});
   CHECK(kept("{lang: [en, de], stars: {at_most: 4}}") == RowNumbers{2});
 
@@ -61,6 +62,7 @@ TEST_CASE("data.where keeps the rows that meet every condition") {
            {"{stars: {above: 3}}", "no condition \"above\""},
            {"{stars: {at_least: 5, at_most: 1}}", "no row could pass"},
            {"{stars: {at_least: many}}", "must be a number"},
+           {"{time: {at_most: 2026-13-07}}", "or a date"},
            {"{lang: []}", "the list is empty"}})
     CHECK_THAT(refusal([&] { kept(where); }), ContainsSubstring(cause));
 }
@@ -153,7 +155,7 @@ TEST_CASE("an edit is a pair with the user's version chosen") {
   CHECK(Loaded(R"({"q": "2+2?", "reply": "5.", "fixed": "4."})",
                {"data.columns={prompt: q, completion: reply, edit: fixed}"})
             .text() == pair);
-  for (const std::string edit : {"\"\"", "null", "true", "\"false\"", "\" 5.\""}) {
+  for (const std::string edit : {"\"\"", "null", "true", "\"false\"", "\" 5.\"", "\"N/A\"", "\"None\""}) {
     const Loaded loaded(R"({"prompt": "2+2?", "response": "5.", "label": false, "edited": )" + edit + "}",
                         {"objective.algo=kto"});
     REQUIRE(loaded.data.train.size() == 1);
@@ -182,6 +184,24 @@ TEST_CASE("several raters' votes become one pair, weighed by the majority's lead
         std::vector{1 / 3.0, 0.5, 1.0});
   CHECK(loaded.counts().dropped.at(Drop::pooled) == RowNumbers{1, 3, 9});
   CHECK(loaded.counts().dropped.at(Drop::tie) == RowNumbers{4, 5, 6});
+}
+
+TEST_CASE(
+    "raters who are not pooled keep their majority under data.deduplicate, and a heavy user stays in "
+    "training") {
+  std::vector<Json> rows;
+  for (int prompt = 0; prompt < 30; ++prompt) {
+    rows.push_back(vote_on(prompt, "x", "y", "a", prompt < 3 ? "light" : "heavy"));
+    if (prompt == 5)
+      rows.insert(rows.end(), {vote_on(5, "x", "y", "b", "v"), vote_on(5, "x", "y", "a", "w")});
+  }
+  for (const std::string seed : {"1", "2", "3", "4"}) {
+    const Loaded loaded(lines_of(rows), {"data.eval_fraction=0.1", "data.split_by=user",
+                                         "data.deduplicate=true", "training.seed=" + seed});
+    CHECK(numbers_of(loaded.data.eval) == RowNumbers{1, 2, 3});
+    CHECK(loaded.counts().dropped.at(Drop::contradiction) == RowNumbers{7});
+    CHECK(loaded.counts().dropped.at(Drop::copy) == RowNumbers{8});
+  }
 }
 
 TEST_CASE("several ratings of one answer become their mean") {

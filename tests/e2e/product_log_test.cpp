@@ -75,6 +75,13 @@ TEST_CASE("the rows that inspect writes give the same tokens again") {
   }
   CHECK(json_lines(contents(saved))[0]["completion"][0]["content"].is_string());
   CHECK(run_prefopt({"inspect", kTinyConfig, "data.train=" + saved, "--write", saved}).status == 2);
+
+  // A saved row may have been pooled from several people's.
+  const Strings by_user{"privacy.dp_enabled=true", "privacy.unit_column=user"};
+  Job().check_refused(by_user + Strings{"data.train=" + saved}, "saved without these privacy settings");
+  check(Strings{"configs/product-log.yaml", fmt::format("model.path={}", kTinyModel), "data.eval_fraction=0",
+                "data.split_by=null", "objective.algo=sft"} +
+        by_user);
 }
 
 TEST_CASE("an audit puts flipped labels first") {

@@ -53,7 +53,7 @@ TEST_CASE("a sweep's runs equal the same runs alone, and those that lose are sto
   CHECK(runs[3]["steps"] < 8);
   check_as_alone(runs[0], fixed);
   const std::string page = contents(sweep.folder + "/report.html");
-  CHECK_THAT(page, ContainsSubstring("The best run is learning_rate-3e-2") && ContainsSubstring("by-keys"));
+  CHECK_THAT(page, ContainsSubstring("The best run is learning_rate-0.03") && ContainsSubstring("by-keys"));
 
   CHECK(sweep.run(grid) == runs);
   const std::vector<Json> all = sweep.run(grid + Strings{"--no-early-stop"});
@@ -90,6 +90,21 @@ TEST_CASE("a sweep that is stopped or killed resumes, and a run that diverges do
   CHECK(runs[2]["settings"]["training.learning_rate"] == 1e30);
   CHECK(runs[2]["status"] != "finished");
   check_as_alone(runs[0], {"lora.rank=4", "training.max_grad_norm=0"});
+}
+
+TEST_CASE("runs whose losses are of other tokens are neither ranked nor stopped") {
+  for (const Json& run : TinySweep().run({"objective.algo=sft", "data.max_length=[28, 256]"})) {
+    CHECK(run["status"] == "finished");
+    CHECK(run["metric"].is_null());
+  }
+}
+
+TEST_CASE("a run that has hardly moved is not called better or worse") {
+  for (const std::string rate : {"1e-12", "1e-6"}) {
+    const Job job;
+    job.complete({"training.max_steps=4", "training.learning_rate=" + rate});
+    CHECK_THAT(contents(job.folder / "report.html"), ContainsSubstring("The model has hardly changed"));
+  }
 }
 
 TEST_CASE("a bad grid is refused before any run begins") {

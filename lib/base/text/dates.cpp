@@ -18,7 +18,9 @@ std::string_view time_of(std::string_view date) {
 
 bool is_iso_date(std::string_view text) {
   const auto fits = [](char own, char form) { return form == '0' ? own >= '0' && own <= '9' : own == form; };
-  return std::ranges::equal(text.substr(0, kDayForm.size()), kDayForm, fits) &&
+  if (!std::ranges::equal(text.substr(0, kDayForm.size()), kDayForm, fits)) return false;
+  const std::string_view month = text.substr(5, 2), day = text.substr(8, 2);
+  return month >= "01" && month <= "12" && day >= "01" && day <= "31" &&
          (text.size() == kDayForm.size() || text[kDayForm.size()] == 'T' || text[kDayForm.size()] == ' ');
 }
 

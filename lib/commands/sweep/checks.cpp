@@ -79,6 +79,10 @@ void check_grid(Grid& grid, int ranks) {
   if (const std::string cause = why_unwritable(expand_home(grid.folder)); !cause.empty())
     throw InputError("output.dir: cannot write to {} ({}); choose another folder", grid.folder, cause);
   for (const GridPoint& point : grid.points) check_settings(point.config);
+  if (grid.points[0].settings.contains("training.seed") && grid.points[0].config.data.eval.empty())
+    throw InputError(
+        "each seed would hold out other rows, so the runs could not be ranked; name the held-out rows in "
+        "data.eval");
   std::map<std::string, std::optional<Algo>> objectives;
   for (GridPoint& point : grid.points) {
     Config& config = point.config;

@@ -40,8 +40,7 @@ std::optional<Axis> parse_axis(const std::string& assignment) {
     throw InputError("the values of {} are not a list ({}); write them in quotes, as in '{}=[A, B]'",
                      axis.key, error.msg, axis.key);
   }
-  if (axis.values.empty())
-    throw InputError("{} has no values; list some, or for an empty list write {}=[[]]", axis.key, axis.key);
+  if (axis.values.empty()) throw InputError("{} has no values; list at least one", axis.key);
   if (section_of(axis.key) == "distributed" || axis.key == "output.dir" || axis.key == "training.device")
     throw InputError("{} cannot vary within a sweep; give it one value", axis.key);
   std::set<std::string> seen;
@@ -95,8 +94,9 @@ Grid::Grid(const fs::path& config, std::span<const std::string> assignments) {
       overrides.push_back(fmt::format("{}={}", key, value));
       const Json parsed = Json::parse(value, nullptr, false);
       point.settings[key] = parsed.is_discarded() ? Json(value) : parsed;
-      point.name +=
-          fmt::format("{}{}-{}", point.name.empty() ? "" : "_", name_of(key), as_folder_name(value));
+      point.name += fmt::format(
+          "{}{}-{}", point.name.empty() ? "" : "_", name_of(key),
+          as_folder_name(parsed.is_number_float() ? fmt::to_string(parsed.get<double>()) : value));
     }
     point.config = at_place(point.name, [&] { return load_config(config, overrides); });
     folder = point.config.output.dir;

@@ -1,6 +1,7 @@
 #include "commands/sweep/worker.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/console/progress.h"
 #include "base/os/machine.h"
@@ -50,10 +51,14 @@ std::optional<File> SweepWorker::lock(size_t point) const {
 
 int64_t SweepWorker::claim() {
   lock_.reset();
-  for (const Open& run : open_runs()) {
-    if (auto file = lock(run.point)) {
-      lock_.emplace(std::move(*file));
-      return static_cast<int64_t>(run.point);
+  // Another worker may hold a lock for a moment, only to see whether its run is free.
+  for (const int milliseconds : {0, 50}) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    for (const Open& run : open_runs()) {
+      if (auto file = lock(run.point)) {
+        lock_.emplace(std::move(*file));
+        return static_cast<int64_t>(run.point);
+      }
     }
   }
   return -1;

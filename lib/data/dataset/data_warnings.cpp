@@ -120,6 +120,9 @@ void refuse_unapplied_feedback(const std::string& source, const EncodingSettings
 void warn_of_rows(const std::string& source, const EncodingSettings& settings, const EncodingReport& report) {
   const Counts& counts = report.counts;
   for (const std::string& message : report.skipped) warn("skipping " + message);
+  for (const std::string& value : find_unmatched_values(settings.row.columns.where, counts.findings))
+    warn(printable(
+        fmt::format("data.where names {}, which no row of {} has; check its spelling", value, source)));
   if (const auto rows = counts.rows_with(Note::special_token);
       !rows.empty() && settings.encoding.special_tokens == SpecialTokens::parse) {
     warn(

@@ -93,16 +93,25 @@ void find_duplicates(std::vector<Item>& items, bool drops, SplitReport& report) 
   rows.reserve(items.size());
   for (const Item& item : items) {
     if (rows.empty() || rows.back().second != item.row)
-      rows.emplace_back(item.keys.content ^ unit_key(item) << 1, item.row);
+      rows.emplace_back(item.keys.content ^ unit_key(item) << 2, item.row);
   }
   std::ranges::sort(rows);
   std::vector<int64_t> copies, contradictions;
   for (auto first = rows.begin(), last = first; first != rows.end(); first = last) {
     last =
         std::find_if(first, rows.end(), [&](const auto& row) { return row.first >> 1 != first->first >> 1; });
-    const bool agrees = first->first == last[-1].first;
-    for (auto row = agrees ? first + 1 : first; row != last; ++row)
-      (agrees ? copies : contradictions).push_back(row->second);
+    const auto middle = std::find_if(first, last, [&](const auto& row) { return row.first != first->first; });
+    // Among raters, the majority's first row stands.
+    const bool has_winner =
+        middle == last || ((first->first & RowKeys::kIsRater) != 0 && middle - first != last - middle);
+    const auto winner = middle - first > last - middle ? first : middle;
+    for (auto row = first; row != last; ++row) {
+      if (!has_winner || row->first != winner->first) {
+        contradictions.push_back(row->second);
+      } else if (row != winner) {
+        copies.push_back(row->second);
+      }
+    }
   }
   for (const auto& [numbers, cause, note] : {std::tuple(&copies, Drop::copy, Note::copy),
                                              {&contradictions, Drop::contradiction, Note::contradiction}}) {

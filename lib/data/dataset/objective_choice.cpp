@@ -40,6 +40,11 @@ class FeedbackSurvey {
 
   /// The chosen objective, with a reason unless it is DPO.
   [[nodiscard]] std::pair<Algo, const char*> choice() const {
+    if (const std::optional<Algo> saved = saved_for_.size() == 1 ? *saved_for_.begin() : std::nullopt) {
+      const Needs needs = find_algorithm(saved).needs;
+      if (needs != Needs::ranking)
+        return {needs == Needs::thumbs ? Algo::kto : Algo::sft, "the rows were saved for it"};
+    }
     constexpr double kMostUnpaired = 0.05;
     int64_t thumbs = 0, unpaired = 0;
     for (const auto& [prompt, counts] : thumbs_) {
@@ -64,6 +69,7 @@ class FeedbackSurvey {
     uint64_t prompt = 0;
     bool is_up = false;
     bool is_filtered = false;
+    std::optional<Algo> saved_for{};
   };
 
   [[nodiscard]] bool is_settled() const {
@@ -95,6 +101,8 @@ class FeedbackSurvey {
       const auto split_key = filter_row(object, options.columns, unused);
       seen.is_filtered = !split_key;
       if (!split_key) return;
+      if (object.contains(kSavedRowNumber))
+        seen.saved_for = parse_choice<Algo>(member_or<std::string>(object, kSavedObjective, ""));
       const Row row = parse_row(object, options, text_cells);
       seen.feedback = row.kind.feedback;
       if (row.kind.feedback != Feedback::thumb) return;
@@ -108,6 +116,7 @@ class FeedbackSurvey {
   void count(const SurveyedRow& seen) {
     ++rows_;
     if (seen.is_filtered) ++filtered_;
+    if (seen.feedback) saved_for_.insert(seen.saved_for);
     if (seen.feedback == Feedback::none) ++unjudged_;
     if (seen.feedback == Feedback::rating) ++rated_;
     if (seen.feedback == Feedback::pair || seen.feedback == Feedback::list) ++ranked_;
@@ -118,6 +127,7 @@ class FeedbackSurvey {
   int threads_;
   int64_t rows_ = 0;
   int64_t filtered_ = 0;
+  std::set<std::optional<Algo>> saved_for_;  ///< the objectives that `inspect --write` saved the rows for
   int64_t unjudged_ = 0;
   int64_t rated_ = 0;
   int64_t ranked_ = 0;

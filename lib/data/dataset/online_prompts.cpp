@@ -61,7 +61,9 @@ EncodedPrompts load_prompts(const SourceFiles& source, const EncodingSettings& s
     for (const Note note : findings.notes) counts.noted[note].push_back(counts.rows);
     digest.add_field(bytes_in(encoded->prompt));
     stated.opens_reasoning = opens_reasoning(encoded->prompt, encoder.tokenizer());
-    const RowKeys keys{fingerprint(std::as_bytes(std::span(encoded->prompt))) << 1, *split_key};
+    // A judge may read any column.
+    const std::string content = dump_json(stated.columns);
+    const RowKeys keys{fingerprint(std::as_bytes(std::span(content))) << 2, *split_key};
     loaded.prompts.push_back({counts.rows, std::move(stated), std::move(encoded->prompt),
                               std::ssize(encoded->answers[0]), encoded->conversation_key, encoded->prompt_key,
                               keys});

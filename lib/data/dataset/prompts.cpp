@@ -1,6 +1,8 @@
 #include "data/dataset/prompts.h"
 
+#include "base/arithmetic.h"
 #include "base/os/text_file.h"
+#include "base/random.h"
 #include "base/text/unicode.h"
 #include "data/dataset/data_warnings.h"
 #include "data/readers/records.h"
@@ -58,7 +60,14 @@ struct PromptReader {
   void add(const std::string& place, const std::function<PromptRow()>& parse) {
     if (prompts.size() == kMostPrompts)
       throw InputError("{} has more than the limit of {} prompts; split it", source.path, kMostPrompts);
-    at_place(place, [&] { add_system(prompts.emplace_back(parse()).row, system); });
+    try {
+      add_system(prompts.emplace_back(parse()).row, system);
+    } catch (const InputError& error) {
+      // These commands take no config keys.
+      throw InputError(
+          "{}: {}", place,
+          replace_all(replace_all(error.what(), "data.columns=", "--columns "), "data.columns", "--columns"));
+    }
   }
 
   void read_lines(LineReader& lines, const std::string& name) {
@@ -177,11 +186,8 @@ Row in_form(const PromptRow& prompt, PromptForm form) {
 std::vector<PromptRow> read_prompts(const Source& source, PromptForm form,
                                     const std::optional<std::string>& system, const DataConfig& data,
                                     const DataConfig& trained) {
-  if (source.rows || source.fraction || source.weight)
-    throw InputError(
-        "{}: all of these prompts are answered, so `rows`, `fraction` and `weight` have no effect; remove "
-        "them",
-        source.path);
+  if (source.weight)
+    throw InputError("{}: each prompt is answered once, so `weight` has no effect; remove it", source.path);
   PromptReader reader{source,
                       form,
                       system,
@@ -196,7 +202,16 @@ std::vector<PromptRow> read_prompts(const Source& source, PromptForm form,
       !mistake.empty())
     throw InputError("{}: {}", source.path, mistake);
   if (reader.prompts.empty()) throw InputError("{} has no prompts; write one on each line", source.path);
-  return std::move(reader.prompts);
+  const int64_t count = std::ssize(reader.prompts);
+  int64_t wanted = source.rows.value_or(ceil_fraction(source.fraction.value_or(1), count)), remaining = count;
+  Random random(0, Random::kSample);
+  std::vector<PromptRow> sample;
+  for (PromptRow& prompt : reader.prompts) {
+    if (std::cmp_greater_equal(random.below(remaining--), wanted)) continue;
+    sample.push_back(std::move(prompt));
+    --wanted;
+  }
+  return sample;
 }
 
 }  // namespace prefopt

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -36,14 +37,24 @@ std::vector<Item> hold_out_by_prompt(std::vector<Item>& examples, double fractio
         "or set data.eval");
   }
   const int64_t wanted = std::llround(fraction * static_cast<double>(examples.size()));
-  auto first_kept = rows_by_rank.begin();
-  int64_t held = 0;
-  do {
-    held += (first_kept++)->second;
-  } while (held < wanted && std::next(first_kept) != rows_by_rank.end());
+  const bool is_by_column =
+      std::ranges::any_of(examples, [](const Item& example) { return example.keys.split != 0; });
+  std::set<uint64_t> held_ranks;
+  for (int64_t held = 0; const auto& [its_rank, rows] : rows_by_rank) {
+    if (held > 0 && (held >= wanted || held_ranks.size() + 1 == rows_by_rank.size())) break;
+    // One user may have most of the rows.
+    if (is_by_column && held + rows > 2 * wanted) continue;
+    held_ranks.insert(its_rank);
+    held += rows;
+  }
+  if (held_ranks.empty())
+    throw InputError(
+        "data.split_by: every value of that column has over twice the {} rows that are to be held out; raise "
+        "data.eval_fraction",
+        wanted);
 
   const auto moved = std::ranges::stable_partition(
-      examples, [&](const Item& example) { return rank(example) >= first_kept->first; });
+      examples, [&](const Item& example) { return !held_ranks.contains(rank(example)); });
   std::vector<Item> held_out(std::make_move_iterator(moved.begin()), std::make_move_iterator(moved.end()));
   examples.erase(moved.begin(), moved.end());
   return held_out;

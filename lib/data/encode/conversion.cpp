@@ -129,7 +129,7 @@ std::optional<Drop> encode_row(Row row, const EncodingSettings& settings, const 
   return compares && has_identical_answers(example) ? std::optional(Drop::identical_after_cut) : std::nullopt;
 }
 
-uint64_t content_key_of(std::span<const Encoded> examples) {
+uint64_t content_key_of(std::span<const Encoded> examples, bool is_of_rater) {
   const auto key_of = [](const auto& values) { return fingerprint(std::as_bytes(std::span(values))); };
   std::vector<std::pair<uint64_t, double>> answers;  // each answer's key and label
   for (const Encoded& example : examples) {
@@ -146,13 +146,15 @@ uint64_t content_key_of(std::span<const Encoded> examples) {
   std::vector<uint64_t> keys{examples[0].prompt_key};
   for (const auto& [key, label] : answers)
     keys.insert(keys.end(), {key, answers.size() > 2 ? std::bit_cast<uint64_t>(label) : 0});
-  return key_of(keys) << 1 | (side && answers.size() <= 2 ? 1 : 0);
+  return key_of(keys) << 2 | (is_of_rater ? RowKeys::kIsRater : 0) |
+         (side && answers.size() <= 2 ? RowKeys::kSide : 0);
 }
 
 }  // namespace
 
 Converted convert_row(Row row, const EncodingSettings& settings, const Encoder& encoder,
                       RowFindings& findings) {
+  const bool is_of_rater = row.kind.feedback == Feedback::thumb || findings.roles.contains(Role::winner);
   Selected selection = select_answers(std::move(row), settings.row, findings);
   Converted converted{{}, selection.drop};
   for (Row& selected : selection.rows) {
@@ -161,7 +163,7 @@ Converted convert_row(Row row, const EncodingSettings& settings, const Encoder& 
             encode_row(std::move(selected), settings, encoder, findings, converted.examples.emplace_back()))
       return {{}, drop};
   }
-  if (!converted.examples.empty()) converted.content_key = content_key_of(converted.examples);
+  if (!converted.examples.empty()) converted.content_key = content_key_of(converted.examples, is_of_rater);
   return converted;
 }
 

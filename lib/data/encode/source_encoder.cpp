@@ -194,6 +194,13 @@ class SourceEncoder {
 
   void convert(PendingRow& pending) const {
     const Json object = pending.record.parse();
+    if (settings_.is_private && object.contains(kSavedRowNumber) &&
+        member(object, kSavedUnit) != settings_.row.columns.unit) {
+      pending.fatal = true;
+      throw InputError(
+          "this file was saved without these privacy settings, so one of its rows may hold the feedback of "
+          "several units; run `prefopt inspect --write` again with this config");
+    }
     if (object.is_object()) find_unit(object, pending);
     const auto split_key = filter_row(object, settings_.row.columns, pending.findings);
     if (!split_key) {

@@ -223,14 +223,17 @@ std::string canonical_value(const Json& value) {
   return id;
 }
 
+bool is_missing_value(std::string_view value) {
+  constexpr std::array<std::string_view, 8> kGaps{"",    "null", "none", "nan",
+                                                  "n/a", "#n/a", "inf",  "infinity"};
+  return std::ranges::count(kGaps, value) > 0 || (value.starts_with('#') && value.ends_with('!'));
+}
+
 std::optional<std::string> id_in(const RowCells& cells, const std::string& column) {
   const auto cell = cells.find(column);
   if (!cell || cell->value->is_structured() || cell->value->is_binary()) return std::nullopt;
   std::string id = canonical_value(*cell->value);
-  // Tools write these for a missing value.
-  constexpr std::array<std::string_view, 8> kGaps{"",    "null", "none", "nan",
-                                                  "n/a", "#n/a", "inf",  "infinity"};
-  if (std::ranges::count(kGaps, id) > 0 || (id.starts_with('#') && id.ends_with('!'))) return std::nullopt;
+  if (is_missing_value(id)) return std::nullopt;
   return id;
 }
 

@@ -90,12 +90,20 @@ std::string column_names(const Json& object);
 /// A value in one spelling, so that 17 and 17.0, or Ann and ann, are equal.
 std::string canonical_value(const Json& value);
 
+/// Whether a canonical_value() is one that tools write for a missing value.
+bool is_missing_value(std::string_view value);
+
 /// The id in a row's column as canonical_value() spells it, or nothing if the row has no id there.
 std::optional<std::string> id_in(const RowCells& cells, const std::string& column);
 
 // A row that `inspect --write` saved starts with its old number. Its other old columns are in one object.
 inline constexpr const char* kSavedRowNumber = "prefopt_row";
 inline constexpr const char* kSavedColumns = "columns";
+inline constexpr const char* kSavedObjective =
+    "objective";  ///< the objective that its answers were selected for
+
+/// In a row that a private config saved, its `privacy.unit_column`, or an empty text.
+inline constexpr const char* kSavedUnit = "privacy_unit";
 
 /// The object in which a row's filters and ids are looked up.
 inline const Json& own_columns(const Json& object) {

@@ -83,6 +83,7 @@ void ColumnFindings::add(const ColumnFindings& other) {
   for (const auto& [column, values] : other.filter_values) {
     for (const std::string& value : values) add_filter_value(column, value);
   }
+  matched_values.insert(other.matched_values.begin(), other.matched_values.end());
   if (first_columns.empty()) first_columns = other.first_columns;
   for (const double score : other.score_range) add_score(score);
   for (const std::string& arguments : other.template_arguments) {

@@ -69,7 +69,8 @@ struct ColumnFindings {
   static constexpr size_t kMostFilterValues = 8;
   /// The first few distinct values of each column that `data.where` or `data.split_by` names.
   std::map<std::string, std::set<std::string>> filter_values;
-  std::string first_columns;  ///< the columns of the first row that those keys were applied to
+  std::set<std::string> matched_values;  ///< the values of `data.where` that some row has
+  std::string first_columns;             ///< the columns of the first row that those keys were applied to
 
   void ignore(const std::string& column, Hint hint);
   void add_score(double score);
@@ -77,7 +78,7 @@ struct ColumnFindings {
   void add(const ColumnFindings& other);
 
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(ColumnFindings, ignored, roles, prompt_columns, template_arguments,
-                                 numeric_thumbs, score_range, filter_values, first_columns)
+                                 numeric_thumbs, score_range, filter_values, matched_values, first_columns)
 };
 
 /// The findings and notes of one row.

@@ -27,16 +27,27 @@ int compare_with_bound(const Json& value, const std::string& bound, const std::s
                    is_date ? "a date in that form" : "a number");
 }
 
-bool meets(const Condition& condition, const Json& value) {
-  // A list, such as one of tags, has each of its items.
-  const Json items = unpacked(value);
-  const auto is_listed = [&](const Json& item) {
+std::string describe_match(const Condition& condition, const std::string& value) {
+  return fmt::format("\"{}\" in the column \"{}\"", excerpt(value), excerpt(condition.column));
+}
+
+bool meets(const Condition& condition, const Json& value, ColumnFindings& findings) {
+  bool has_value = false;
+  const auto compare = [&](const Json& item) {
     const std::string own = is_blank(item) ? "" : canonical_value(item);
-    return std::ranges::any_of(condition.values,
-                               [&](const std::string& each) { return canonical_value(each) == own; });
+    for (const std::string& each : condition.values) {
+      const bool is_on_day = is_iso_date(each) && is_iso_date(to_upper(own)) && compare_dates(own, each) == 0;
+      if (canonical_value(each) != own && !is_on_day) continue;
+      findings.matched_values.insert(describe_match(condition, each));
+      has_value = true;
+    }
   };
-  const bool has_value =
-      items.is_array() && !items.empty() ? std::ranges::any_of(items, is_listed) : is_listed(items);
+  // A list, such as one of tags, has each of its items.
+  if (const Json items = unpacked(value); items.is_array() && !items.empty()) {
+    std::ranges::for_each(items, compare);
+  } else {
+    compare(items);
+  }
   if (!condition.values.empty() && has_value == condition.excludes) return false;
   if (!condition.at_least && !condition.at_most) return true;
   return !is_blank(value) &&
@@ -57,7 +68,8 @@ std::optional<uint64_t> filter_row(const Json& object, const WantedColumns& colu
     return cell ? *cell->value : Json();
   };
   bool passes = true;
-  for (const Condition& condition : columns.where) passes &= meets(condition, value_of(condition.column));
+  for (const Condition& condition : columns.where)
+    passes &= meets(condition, value_of(condition.column), findings);
   if (!passes) {
     // A row that is left out still shows that a name in `data.columns` is no mistake.
     for (const auto& [role, names] : columns.names) {
@@ -69,6 +81,18 @@ std::optional<uint64_t> filter_row(const Json& object, const WantedColumns& colu
                       ? std::nullopt
                       : id_in(cells, columns.split_by);
   return id ? fingerprint(std::as_bytes(std::span(*id))) : 0;
+}
+
+std::vector<std::string> find_unmatched_values(const Filter& where, const ColumnFindings& findings) {
+  std::vector<std::string> unmatched;
+  for (const Condition& condition : where) {
+    for (const std::string& value : condition.values) {
+      if (std::string match = describe_match(condition, value);
+          !value.empty() && !findings.matched_values.contains(match))
+        unmatched.push_back(std::move(match));
+    }
+  }
+  return unmatched;
 }
 
 std::string find_filter_mistake(const WantedColumns& columns, const Counts& counts) {

@@ -11,6 +11,9 @@ namespace prefopt {
 std::optional<uint64_t> filter_row(const Json& object, const WantedColumns& columns,
                                    ColumnFindings& findings);
 
+/// Describes each value of a filter that no row has.
+std::vector<std::string> find_unmatched_values(const Filter& where, const ColumnFindings& findings);
+
 /// Explains a filter or a `split_by` that cannot be what was meant, given a source's counts. Empty if all is
 /// well.
 std::string find_filter_mistake(const WantedColumns& columns, const Counts& counts);

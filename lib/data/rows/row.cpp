@@ -341,7 +341,7 @@ class RowReader : RoleReader {
     const std::optional<Json> history = read_history();
     const bool is_text = std::ranges::all_of(row_.answers, &Json::is_string);
     if (cells.empty() && row_.answers.empty())
-      throw InputError("no column \"prompt\" with a text (found: {}); fill it, or call yours that",
+      throw InputError("no column \"prompt\" with a text (found: {}); fill it, or name yours in data.columns",
                        column_names(row_cells.object()));
     if (cells.empty() && !is_text && !std::ranges::all_of(row_.answers, &Json::is_array))
       throw InputError("one answer is text and the other is messages; write both the same way");
@@ -381,6 +381,8 @@ Row parse_saved_row(Json object, const RowOptions& stated) {
   options.columns.names = {{Role::weight, {"weight"}}, {Role::margin, {"margin"}}};
   object.erase(kSavedRowNumber);
   object.erase(kSavedColumns);
+  object.erase(kSavedObjective);
+  object.erase(kSavedUnit);
   Row row = parse_row(object, options, false);
   for (const auto& entry : stated.columns.names) row.findings.roles.insert(entry.first);
   if (!stated.winner.empty()) row.findings.roles.insert(Role::winner);

@@ -154,21 +154,24 @@ bool has_named_role(const RowShape& shape, const Columns& columns) {
   });
 }
 
-/// Whether a cell holds a changed answer. Logs also put a flag or a time there, or the answer as it was.
+/// Whether a cell holds a changed answer. Logs also put a flag, a time or a placeholder there, or the answer
+/// as it was.
 bool is_edit(const Cell& cell, const RowShape& shape, const RowCells& cells, const Columns& columns) {
-  constexpr double kLeastUnixTime = 1e9;
-  const Json& value = *cell.value;
-  if (!value.is_string()) return value.is_structured() && !value.empty();
-  const std::string_view text = trim(value.get_ref<const std::string&>());
+  if (!cell.value->is_string()) return cell.value->is_structured() && !cell.value->empty();
+  const std::string_view text = trim(cell.value->get_ref<const std::string&>());
   const std::vector<Cell> original = cells_of(Role::completion, shape, cells, columns);
-  if (text.empty() || original.empty()) return false;
+  if (original.empty() || *cell.value == *original[0].value) return false;
   const Json answer = unpacked(*original[0].value);
-  const Json& last = answer.is_array() && !answer.empty() ? member(answer.back(), "content") : answer;
-  const bool is_flag = !columns.names.contains(Role::edit) &&
-                       !plain_name(cell.column).starts_with("edited_") &&
-                       !plain_name(cell.column).starts_with("corrected_") &&
-                       (as_thumb(value) || as_number(value) >= kLeastUnixTime || is_iso_date(text));
-  return !is_flag && trim(json_as_text(last)) != text && value != *original[0].value;
+  const std::string last =
+      json_as_text(answer.is_array() && !answer.empty() ? member(answer.back(), "content") : answer);
+  if (trim(last) == text || text == "-" || text == "NA" || is_missing_value(to_lower(text))) return false;
+  const std::string name = plain_name(cell.column);
+  if (columns.names.contains(Role::edit) || name.starts_with("edited_") || name.starts_with("corrected_"))
+    return true;
+  const auto is_figure = [](std::string_view its) {
+    return its.find_first_not_of("0123456789 .,:/+-") == std::string_view::npos;
+  };
+  return !as_thumb(*cell.value) && !is_iso_date(text) && (!is_figure(text) || is_figure(last));
 }
 
 /// Whether a column that was found by its name holds what that role needs.

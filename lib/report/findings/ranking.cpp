@@ -7,6 +7,7 @@
 #include "base/quantities.h"
 #include "base/text/unicode.h"
 #include "config/objectives.h"
+#include "config/options/data_types.h"
 #include "config/options/options.h"
 #include "data/rows/messages.h"
 #include "report/findings/verdict.h"
@@ -30,9 +31,24 @@ bool have_same_rows(std::span<const RunRecord* const> runs) {
   const bool is_drawn = data.eval.empty() || std::ranges::any_of(data.eval, [](const Source& source) {
                           return source.rows || source.fraction;
                         });
+  const auto has_same_source = [&](const RunRecord* run) {
+    // A source's weight does not change the split.
+    std::vector<Source> own = run->config.data.train;
+    for (size_t index = 0; index < std::min(own.size(), data.train.size()); ++index)
+      own[index].weight = data.train[index].weight;
+    return sources().write(own) == sources().write(data.train);
+  };
+  // Only thumbs count a pair as two rows.
+  const auto has_same_count = [&](const RunRecord* run) {
+    return run->last_evaluation.contains("eval_label_accuracy") !=
+               runs[0]->last_evaluation.contains("eval_label_accuracy") ||
+           member(run->last_evaluation, "eval_data/rows") ==
+               member(runs[0]->last_evaluation, "eval_data/rows");
+  };
   return agree_on(runs, {"data.eval", "data.eval_fraction", "data.max_rows", "data.where", "data.deduplicate",
-                         "data.split_by"}) &&
-         (!data.eval.empty() || agree_on(runs, {"data.train"})) &&
+                         "data.split_by", "data.columns", "data.winner", "data.thumbs"}) &&
+         std::ranges::all_of(runs, has_same_count) &&
+         (!data.eval.empty() || std::ranges::all_of(runs, has_same_source)) &&
          (!is_drawn || agree_on(runs, {"training.seed"}));
 }
 
@@ -48,8 +64,12 @@ std::string common_metric(std::span<const RunRecord* const> runs) {
   // Rewards compare only between runs with the same objective and the same reference.
   const bool have_one_reward =
       agree_on(runs, {"objective.algo", "model.path", "model.adapter", "model.reference"});
-  const bool have_one_loss = agree_on_section(runs, "objective") && agree_on(runs, {"model.path"}) &&
-                             (have_one_reward || is_sft(first.objective));
+  const bool have_one_loss =
+      agree_on_section(runs, "objective") &&
+      agree_on(runs, {"model.path", "model.tokenizer", "model.chat_template", "data.as_chat", "data.train_on",
+                      "data.max_length", "data.max_prompt_length", "data.special_tokens",
+                      "data.template_arguments"}) &&
+      (have_one_reward || is_sft(first.objective));
   const bool have_one_choice =
       first.output.keep_best && agree_on(runs, {"output.keep_best"}) && have_one_loss;
   for (const auto& [compares, metric] : std::initializer_list<std::pair<bool, std::string>>{
@@ -109,15 +129,17 @@ Ranking::Ranking(std::span<const RunRecord> runs) {
   for (Entry& entry : entries_) {
     if (entry.status == Status::unfinished && has_lost(*entry.run)) entry.status = Status::lost;
   }
-  // Equal values go by the preference accuracy and then by name, so that the order of the arguments never
-  // counts.
+  // Equal values go by the preference accuracy, by the margin without its β, and then by name.
   std::ranges::sort(entries_, {}, [&](const Entry& entry) {
+    const auto figure_of = [&](const char* name) {
+      return member_or<double>(entry.run->final_evaluation(), name, 0);
+    };
     const double worse = std::isnan(entry.value)     ? INFINITY
                          : metric_.ends_with("loss") ? entry.value
                                                      : -entry.value;
-    return std::tuple(entry.status, worse,
-                      -member_or<double>(entry.run->final_evaluation(), "eval_preference_accuracy", 0),
-                      entry.run->name);
+    const double beta = beta_of(entry.run->config.objective);
+    return std::tuple(entry.status, worse, -figure_of("eval_preference_accuracy"),
+                      -figure_of("eval_rewards/margins") / (beta > 0 ? beta : 1), entry.run->name);
   });
 }
 
@@ -230,7 +252,7 @@ std::vector<SharedWarning> find_shared_warnings(const Ranking& ranking) {
     std::vector<std::string> warnings = find_warnings(*entry.run);
     if (entry.status == Ranking::Status::failed) warnings.push_back(entry.run->trial.failure);
     for (const std::string& warning : warnings) {
-      std::string words = warning;
+      std::string words = warning.substr(0, warning.find(". "));
       std::erase_if(
           words, [](char c) { return std::string_view("0123456789.+-e").find(c) != std::string_view::npos; });
       const auto [place, is_new] = places.try_emplace(words, shared.size());

@@ -56,7 +56,7 @@ constexpr auto words_of(Ranking::Status /*any*/) {
   return std::array{"finished", "unfinished", "stopped", "collapsed", "failed"};
 }
 
-/// A warning that one or more runs have, apart from its figures.
+/// A warning that one or more runs have, apart from its figures and its advice.
 struct SharedWarning {
   std::string text;  ///< as the best of those runs has it
   std::vector<std::string> runs;

@@ -114,6 +114,13 @@ Verdict judge_run(const RunRecord& run) {
   if (!std::isnan(figures.after("reward"))) return judge_reward(figures);
   if (std::isnan(figures.after("loss")))
     return {"the model got worse", "its held-out loss is not finite", kLowerRate};
+  // An accuracy counts only the signs of the changes, however small they are.
+  const auto has_hardly_moved = [&](const char* name) {
+    return std::abs(figures.after(name) / figures.before(name) - 1) < 1e-3;
+  };
+  if (has_hardly_moved("logps/chosen") && has_hardly_moved("logps/rejected"))
+    return {"the model has hardly changed", "its held-out log-probs moved by under 0.1%",
+            "try a higher training.learning_rate, or more steps"};
   if (!std::isnan(figures.after("rewards/accuracies"))) return judge_pairs(figures);
   if (const double guess = figures.after("baseline/commoner_label"); !std::isnan(guess))
     return figures.judge(

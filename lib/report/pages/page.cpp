@@ -87,13 +87,13 @@ std::string answers_html(Runs runs) {
   }
   const Cells headings{"prompt", "before", "after"};
   const auto rest = texts.begin() + std::min(kOpenAnswers, std::ssize(texts));
-  return fmt::format(
-      R"({}<div class="samples">{}{}</div>)", table_html({"before", "after", "the rows' own answers"}, table),
-      table_html(headings, {texts.begin(), rest}, false),
-      rest == texts.end() ? ""
-                          : fmt::format("<details><summary>Read the other {}</summary>{}</details>",
-                                        counted(texts.end() - rest, "answer"),
-                                        table_html(headings, {rest, texts.end()}, false)));
+  return fmt::format(R"({}<div class="samples">{}{}</div>)",
+                     table_html({"before", "after", "the rows' own answers"}, table),
+                     table_html(headings, {texts.begin(), rest}, false),
+                     rest == texts.end() ? ""
+                                         : fmt::format("<details><summary>Read {}</summary>{}</details>",
+                                                       counted(texts.end() - rest, "more answer"),
+                                                       table_html(headings, {rest, texts.end()}, false)));
 }
 
 /// The best and the worst episodes of a single run.
