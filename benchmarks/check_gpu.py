@@ -26,7 +26,7 @@ FIRST_STAGES = [
     Stage("grpo", "decoding", 60, races.grpo),
     Stage("mixture", "races", 100, races.mixture),
     Stage("hybrid", "races", 130, races.hybrid),
-    Stage("lora", "races", 100, races.lora),
+    Stage("lora", "races", 130, races.lora),
     Stage("qlora", "races", 50, races.qlora),
 ]
 FURTHER_STAGES = [

@@ -37,7 +37,8 @@ void require_metric(const Config& config, Dataset& data, const Objective& object
                      ? Json{{"eval_reward", 0}}
                      : summarize_held_out(data, evaluate_scores(objective, batch_of(data.eval), scores),
                                           [](BatchView /*part*/) { return 1; });
-  if (is_policy_gradient(config.objective) && std::ranges::any_of(config.online.judge, &JudgeConfig::can_pass))
+  if (is_policy_gradient(config.objective) &&
+      std::ranges::any_of(config.online.judge, &JudgeConfig::can_pass))
     metrics["eval_pass_rate"] = 0;
   if (metrics.contains(*config.output.keep_best)) return;
   std::vector<std::string> names;

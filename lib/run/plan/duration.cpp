@@ -10,6 +10,7 @@
 #include "model/flops.h"
 #include "model/ops/cpu/gemm.h"
 #include "saved/loader.h"
+#include "train/known_scores.h"
 #include "train/objective/objective.h"
 #include "train/optim/optimizer.h"
 
@@ -71,6 +72,28 @@ std::vector<Encoded> folded_into(int64_t vocabulary, BatchView examples) {
     }
   }
   return copies;
+}
+
+/// The share of the first steps' tokens that the reference has to run, since it scores a repeated text once.
+double share_of_new_texts(EpochSampler& sampler, int64_t steps) {
+  const auto tokens_of = [](const Example& example) {
+    int64_t tokens = std::ssize(example.prompt);
+    for (const Answer& answer : example.answers) tokens += std::ssize(answer);
+    return tokens;
+  };
+  KnownScores known;
+  int64_t all = 0;
+  int64_t fresh = 0;
+  for (int64_t number = 1; number <= steps; ++number) {
+    const Batch step = sampler.step(number);
+    for (const Example* example : step) all += tokens_of(*example);
+    for (Example& example : known.unknown_in(step)) {
+      fresh += tokens_of(example);
+      example.reference_logps.assign(example.answers.size(), 0);
+      known.learn(example);
+    }
+  }
+  return ratio(fresh, all);
 }
 
 /// The least time of `work`, over a first run that warms up and at least one more.
@@ -156,8 +179,10 @@ Duration estimate_duration(const Config& config, Inputs& inputs, const MemoryPla
   const Algorithm& algorithm = find_algorithm(config.objective.algo);
   // KTO also scores each prompt with another row's answer.
   const double mismatches = algorithm.has_kl_baseline ? 1 : 0;
-  const double scored_steps =
-      algorithm.has_reference ? static_cast<double>(std::min(steps, sampler.steps_per_epoch())) : 0;
+  const int64_t first_epoch = std::min(steps, sampler.steps_per_epoch());
+  const double scored_steps = algorithm.has_reference ? static_cast<double>(first_epoch) : 0;
+  const double fresh =
+      algorithm.has_reference && collator.share_prefix ? share_of_new_texts(sampler, first_epoch) : 1;
   const Batch held_out = batch_of(inputs.data.eval);
   const BatchView sample =
       BatchView(held_out).first(std::min(std::ssize(held_out), kSurveyedSteps * plan.batch.effective));
@@ -165,7 +190,7 @@ Duration estimate_duration(const Config& config, Inputs& inputs, const MemoryPla
                                               : step_flops({sample.begin(), sample.end()}) *
                                                     ratio(std::ssize(held_out), std::ssize(sample));
   const int64_t evaluations = 2 + (steps - 1) / config.output.eval_steps.value_or(steps);
-  return {scored_steps * of_step * scoring * (1 + mismatches),
+  return {scored_steps * of_step * scoring * (fresh + mismatches),
           static_cast<double>(steps) * (of_step * (training + mismatches * scoring) + update),
           static_cast<double>(evaluations) * of_evaluation * scoring * (1 + mismatches)};
 }
