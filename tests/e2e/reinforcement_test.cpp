@@ -105,7 +105,7 @@ TEST_CASE("GRPO and RLOO raise the held-out reward, keep the best model, and rep
   CHECK(last["eval_pass_rate_low"] > summary["initial_metrics"]["eval_pass_rate"]);
   CHECK(last["eval_pass@8"] >= last["eval_pass_rate"]);
   CHECK(summary["best"]["step"] > 0);
-  CHECK_THAT(contents(job.folder / "report.html"), ContainsSubstring("On held-out prompts, it went from") &&
+  CHECK_THAT(contents(job.folder / "report.html"), ContainsSubstring("got better: its held-out reward") &&
                                                        ContainsSubstring("The worst") &&
                                                        ContainsSubstring("Entropy"));
   const Outcome again = run_prefopt({"eval", job.folder, "--json"});
