@@ -143,7 +143,7 @@ TEST_CASE("a plan needs only a config.json, and its limits are where the run sto
   job.complete({"training.max_steps=2", "output.save_steps=1", "output.keep_checkpoints=1"});
   const Json small = Json::parse(output_of({"plan", job.folder, "--json"}));
   CHECK(small["disk"]["result"] == 4 * job.weights().size());
-  CHECK(small["disk"]["checkpoints"] == 2 * 12 * job.weights().size());
+  CHECK(small["disk"]["checkpoints"] == job.weights().size() * 2 * 12);
   CHECK(small["seconds"] > 0);
 }
 

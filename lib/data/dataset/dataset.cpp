@@ -188,6 +188,24 @@ void refuse_private_held_out_rows(const Config& config, const Source& source, co
   if (data.hides_data) refuse_private_rows(source.path, examples, data.train);
 }
 
+/// Makes the checks that need all of a split's sources, and finds its duplicates.
+void review_split(const Config& config, bool trains, Dataset& data, SplitReport& report) {
+  const WithheldLog withheld(data.hides_data);
+  const bool has_prompts = has_only_prompts(config, trains);
+  if (has_prompts) report.counts.findings.ignored.clear();  // A judge gets every column.
+  if (trains) refuse_unused_roles(config.data, config.objective, report.counts);
+  if (has_prompts) {
+    find_duplicates(trains ? data.prompts : data.eval_prompts, config.data.deduplicate, report);
+  } else {
+    find_duplicates(trains ? data.train : data.eval, config.data.deduplicate, report);
+  }
+  if (!report.parts.empty() && report.counts.kept() == 0)
+    throw InputError(
+        "{}: nothing is left, since every row contradicts another; check the labels, or set "
+        "data.deduplicate=false",
+        trains ? "data.train" : "data.eval");
+}
+
 SplitReport read_split(const Config& config, Purpose purpose, const Encoder& encoder, int threads,
                        const LoadOptions& options, Dataset& data, PrivacyUnits& units) {
   const DataConfig& stated = config.data;
@@ -241,16 +259,7 @@ SplitReport read_split(const Config& config, Purpose purpose, const Encoder& enc
                                   tokens.token_digest, names[split_report.parts.size()]});
     split_report.counts.append(report.counts);
   }
-  if (reads_prompts) split_report.counts.findings.ignored.clear();  // A judge gets every column.
-  const WithheldLog withheld(data.hides_data);
-  if (trains) refuse_unused_roles(config.data, config.objective, split_report.counts);
-  reads_prompts ? find_duplicates(*all_prompts, stated.deduplicate, split_report)
-                : find_duplicates(*examples, stated.deduplicate, split_report);
-  if (!sources.empty() && split_report.counts.kept() == 0)
-    throw InputError(
-        "{}: nothing is left, since every row contradicts another; check the labels, or set "
-        "data.deduplicate=false",
-        key);
+  review_split(config, trains, data, split_report);
   return split_report;
 }
 

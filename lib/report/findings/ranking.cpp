@@ -95,6 +95,16 @@ bool is_share(std::string_view metric) {
   return metric.find("accurac") != std::string_view::npos || metric.ends_with("pass_rate");
 }
 
+/// A run's status, apart from how it compares with the other runs.
+Ranking::Status own_status(const RunRecord& run) {
+  using enum Ranking::Status;
+  if (!run.trial.failure.empty() && !run.is_finished()) return failed;
+  const bool has_diverged =
+      run.last_evaluation.contains("eval_loss") && !run.last_evaluation["eval_loss"].is_number();
+  if (has_diverged || has_collapsed(run.summary.best ? run.as_of_best() : run)) return collapsed;
+  return run.is_finished() ? finished : unfinished;
+}
+
 /// A config's value for people, without YAML's quotes.
 std::string shown_value(const RunRecord& run, const std::string& key) {
   std::string value = find_option(key).write(run.config);
@@ -115,17 +125,8 @@ Ranking::Ranking(std::span<const RunRecord> runs) {
     if (matters && !agree_on(all, {option.key.c_str()})) varied_keys_.push_back(option.key);
   }
   choose_metric(evaluated);
-  for (const RunRecord& run : runs) {
-    const double value = member_or<double>(run.final_evaluation(), metric_, NAN);
-    const bool has_diverged =
-        run.last_evaluation.contains("eval_loss") && !run.last_evaluation["eval_loss"].is_number();
-    const Status status = !run.trial.failure.empty() && !run.is_finished() ? Status::failed
-                          : has_diverged || has_collapsed(run.summary.best ? run.as_of_best() : run)
-                              ? Status::collapsed
-                          : run.is_finished() ? Status::finished
-                                              : Status::unfinished;
-    entries_.push_back({&run, status, value});
-  }
+  for (const RunRecord& run : runs)
+    entries_.push_back({&run, own_status(run), member_or<double>(run.final_evaluation(), metric_, NAN)});
   for (Entry& entry : entries_) {
     if (entry.status == Status::unfinished && has_lost(*entry.run)) entry.status = Status::lost;
   }
@@ -151,10 +152,10 @@ void Ranking::choose_metric(std::span<const RunRecord* const> evaluated) {
   } else if (evaluated[0]->last_evaluation.contains("eval_reward") &&
              !agree_on(evaluated, {"online.judge", "online.temperature", "online.max_tokens"})) {
     obstacle_ = "their judges, temperatures or limits on tokens differ";
-  } else if ((metric_ = common_metric(evaluated)).empty()) {
-    obstacle_ = "they have no measure in common";
   } else {
+    metric_ = common_metric(evaluated);
     label_ = label_of(metric_);
+    if (metric_.empty()) obstacle_ = "they have no measure in common";
   }
 }
 

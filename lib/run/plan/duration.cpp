@@ -1,5 +1,7 @@
 #include "run/plan/duration.h"
 
+#include <ATen/ops/ones_like.h>
+
 #include <algorithm>
 
 #include "base/arithmetic.h"

@@ -52,7 +52,8 @@ at::Tensor sketch_gradients(LoadedModel& model, const MemoryOptions& memory, con
     std::vector<int64_t> lengths;
     for (int64_t tokens = 0; std::ssize(lengths) < std::min(slots, std::ssize(all) - first);) {
       const int64_t own = collator.measure(BatchView(all).subspan(first + lengths.size(), 1)).tokens;
-      if ((tokens += own) > collator.limits.micro_tokens && !lengths.empty()) break;
+      tokens += own;
+      if (tokens > collator.limits.micro_tokens && !lengths.empty()) break;
       lengths.push_back(own);
     }
     const int64_t count = std::ssize(lengths);
