@@ -4,14 +4,13 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "base/console/progress.h"
 #include "base/quantities.h"
 #include "base/text/unicode.h"
 #include "commands/kept_rows.h"
 #include "config/options/config_file.h"
-#include "model/ops/cpu/gemm.h"
 #include "report/metrics/evaluation.h"
-#include "report/metrics/statistics.h"
 #include "report/run_files.h"
 #include "run/checkpoint/same_inputs.h"
 #include "run/folder/recorded.h"
@@ -53,7 +52,6 @@ at::Tensor take_gradients(const Config& config, Inputs& inputs, std::span<Exampl
   constexpr int64_t kMostSlots = 64, kSlotBytes = int64_t{1} << 28;
   const int64_t width = sketch_width(std::ssize(examples));
   const ops::Backend backend = ops::start_single_process(config.training);
-  if (backend.kernels == ops::Kernels::cpu) ops::cpu::load_onednn();
   const Hardware hardware = hardware_of(backend, 1, 1);
   const Workload workload(config, inputs, effective_batch_size(config.training, 1));
   const MemoryPlan plan(config, workload, hardware);
@@ -140,12 +138,12 @@ std::string describe_harm(std::vector<Suspect> suspects) {
 /// Says how far the list can be trusted.
 std::string describe_agreement(std::span<const Suspect> suspects, bool has_labels) {
   if (!has_labels) return "These rows have no labels, so the list has those that are least like the others.";
+  const int64_t rows = std::ssize(suspects);
   const int64_t doubted = std::ranges::count_if(suspects, [](const Suspect& each) { return each.score > 0; });
-  const Cluster agreeing{static_cast<double>(std::ssize(suspects) - doubted), std::ssize(suspects)};
-  const double share = agreeing.wins / static_cast<double>(agreeing.pairs);
-  const bool is_chance = share < 0.5 + 1 / std::sqrt(agreeing.pairs);
+  const double share = ratio(rows - doubted, rows);
+  const bool is_chance = share < 0.5 + 1 / std::sqrt(rows);
   return fmt::format("The other rows predict a row's label in {} of {}. {}", percent(share),
-                     counted(agreeing.pairs, "row"),
+                     counted(rows, "row"),
                      is_chance ? "That is not clearly above chance, so this list says little."
                                : "A score above 0 means that they predict the opposite, which also happens "
                                  "to hard rows, so read a row before you drop it.");

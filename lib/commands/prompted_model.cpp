@@ -54,9 +54,12 @@ std::vector<PromptRow> DecodingRequest::read(std::span<const std::string> models
   const PromptForm form = raw ? PromptForm::text : PromptForm::chat;
   std::vector<PromptRow> rows;
   for (const std::string& text : prompts) rows.push_back({make_prompt(text, form, system)});
-  for (const Source& source : prompts_file ? sources_of(*prompts_file) : std::vector<Source>())
-    std::ranges::move(read_prompts(source, form, system, columns.data, data_of_run(models)),
-                      std::back_inserter(rows));
+  if (prompts_file) {
+    const std::vector<Source> named = sources_of(*prompts_file);
+    const DataConfig trained = data_of_run(models);
+    for (const Source& source : named)
+      std::ranges::move(read_prompts(source, form, system, columns.data, trained), std::back_inserter(rows));
+  }
   if (rows.empty()) throw InputError("there is nothing to answer; add --prompt TEXT or --prompts FILE");
   return rows;
 }

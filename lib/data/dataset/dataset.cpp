@@ -5,12 +5,12 @@
 
 #include "base/console/progress.h"
 #include "base/quantities.h"
-#include "base/random.h"
 #include "base/text/unicode.h"
 #include "config/objectives.h"
 #include "data/dataset/data_warnings.h"
 #include "data/dataset/duplicates.h"
 #include "data/dataset/privacy_units.h"
+#include "data/dataset/sample_draw.h"
 #include "data/dataset/split.h"
 #include "data/encode/token_cache.h"
 #include "data/readers/records.h"
@@ -31,15 +31,15 @@ void take_sample(const Source& source, Random random, bool is_trial, std::vector
   for (int64_t last = 0; const Item& example : examples)
     remaining += std::exchange(last, example.row) != example.row ? 1 : 0;
   const int64_t share = std::llround(source.fraction.value_or(1) * static_cast<double>(remaining));
-  uint64_t wanted = source.rows.value_or(std::max<int64_t>(share, 1));
+  const uint64_t wanted = source.rows.value_or(std::max<int64_t>(share, 1));
   if (wanted >= remaining) return;
   std::vector<int64_t> left_out;
   std::vector<Item> sample;
+  SampleDraw draw{random, wanted, remaining};
   bool is_drawn = false;
   for (int64_t last = 0; Item& example : examples) {
     if (std::exchange(last, example.row) != example.row) {
-      is_drawn = random.below(remaining--) < wanted;
-      if (is_drawn) --wanted;
+      is_drawn = draw.takes_next();
       if (!is_drawn) left_out.push_back(example.row);
     }
     if (is_drawn) sample.push_back(std::move(example));

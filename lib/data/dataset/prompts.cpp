@@ -2,9 +2,9 @@
 
 #include "base/arithmetic.h"
 #include "base/os/text_file.h"
-#include "base/random.h"
 #include "base/text/unicode.h"
 #include "data/dataset/data_warnings.h"
+#include "data/dataset/sample_draw.h"
 #include "data/readers/records.h"
 #include "data/rows/filter.h"
 #include "data/rows/messages.h"
@@ -203,13 +203,11 @@ std::vector<PromptRow> read_prompts(const Source& source, PromptForm form,
     throw InputError("{}: {}", source.path, mistake);
   if (reader.prompts.empty()) throw InputError("{} has no prompts; write one on each line", source.path);
   const int64_t count = std::ssize(reader.prompts);
-  int64_t wanted = source.rows.value_or(ceil_fraction(source.fraction.value_or(1), count)), remaining = count;
-  Random random(0, Random::kSample);
+  const uint64_t wanted = source.rows.value_or(ceil_fraction(source.fraction.value_or(1), count));
+  SampleDraw draw{Random(0, Random::kSample), wanted, reader.prompts.size()};
   std::vector<PromptRow> sample;
   for (PromptRow& prompt : reader.prompts) {
-    if (std::cmp_greater_equal(random.below(remaining--), wanted)) continue;
-    sample.push_back(std::move(prompt));
-    --wanted;
+    if (draw.takes_next()) sample.push_back(std::move(prompt));
   }
   return sample;
 }

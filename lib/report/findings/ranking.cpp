@@ -86,11 +86,6 @@ std::string common_metric(std::span<const RunRecord* const> runs) {
   return "";
 }
 
-std::string label_of(const std::string& metric) {
-  if (metric == "eval_rewards/accuracies") return "reward accuracy";
-  return replace_all(metric.substr(metric.find('_') + 1), "_", " ");
-}
-
 bool is_share(std::string_view metric) {
   return metric.find("accurac") != std::string_view::npos || metric.ends_with("pass_rate");
 }
@@ -154,9 +149,13 @@ void Ranking::choose_metric(std::span<const RunRecord* const> evaluated) {
     obstacle_ = "their judges, temperatures or limits on tokens differ";
   } else {
     metric_ = common_metric(evaluated);
-    label_ = label_of(metric_);
     if (metric_.empty()) obstacle_ = "they have no measure in common";
   }
+}
+
+std::string Ranking::label() const {
+  if (metric_ == "eval_rewards/accuracies") return "reward accuracy";
+  return replace_all(metric_.substr(metric_.find('_') + 1), "_", " ");
 }
 
 bool Ranking::is_beaten(const Json& own, const RunRecord& run, const Json& evaluation) const {
@@ -198,7 +197,7 @@ std::string Ranking::figure(const Entry& entry) const {
 Table Ranking::table() const {
   Table rows{{"run"}};
   for (const std::string& key : varied_keys_) rows[0].emplace_back(name_of(key));
-  if (!metric_.empty()) rows[0].push_back("held-out " + label_);
+  if (!metric_.empty()) rows[0].push_back("held-out " + label());
   const bool has_second = metric_ == "eval_rewards/accuracies" &&
                           entries_[0].run->final_evaluation().contains("eval_preference_accuracy");
   if (has_second) rows[0].emplace_back("preference accuracy");
@@ -240,7 +239,7 @@ std::string Ranking::describe_best() const {
   });
   const Verdict verdict = judge_run(*best.run);
   return fmt::format(
-      "The best run is {}, with a held-out {} of {}{}, and {}; {}.", best.run->name, label_, figure(best),
+      "The best run is {}, with a held-out {} of {}{}, and {}; {}.", best.run->name, label(), figure(best),
       rivals == 0 ? "" : fmt::format(" that does not clearly beat {}", counted(rivals, "other run")),
       verdict.outcome,
       verdict.is_better && rivals + 1 < std::ssize(entries_) ? advise_on_edges() : verdict.advice);

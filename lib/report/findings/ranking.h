@@ -25,7 +25,7 @@ class Ranking {
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
   /// The metric and its label. Both are empty if the runs cannot be compared.
   [[nodiscard]] const std::string& metric() const { return metric_; }
-  [[nodiscard]] const std::string& label() const { return label_; }
+  [[nodiscard]] std::string label() const;
   /// The config keys in which the runs differ.
   [[nodiscard]] const std::vector<std::string>& varied_keys() const { return varied_keys_; }
   /// A run's value with any interval, or a dash.
@@ -48,7 +48,6 @@ class Ranking {
   std::vector<Entry> entries_;
   std::vector<std::string> varied_keys_;
   std::string metric_;
-  std::string label_;
   std::string obstacle_;  ///< why the runs cannot be compared
 };
 

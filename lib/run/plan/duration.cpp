@@ -10,7 +10,6 @@
 #include "model/adapter/peft_config.h"
 #include "model/families/quantization.h"
 #include "model/flops.h"
-#include "model/ops/cpu/gemm.h"
 #include "saved/loader.h"
 #include "train/known_scores.h"
 #include "train/objective/objective.h"
@@ -120,7 +119,6 @@ Duration estimate_duration(const Config& config, Inputs& inputs, const MemoryPla
   constexpr int64_t kSurveyedSteps = 32;
   const Waiting waiting("timing a micro-batch");
   const ops::Backend backend = ops::start_single_process(config.training);
-  if (backend.kernels == ops::Kernels::cpu) ops::cpu::load_onednn();
   const ModelSpec& spec = inputs.model.spec;
   const auto flops_of = [&](const ModelSpec& model, const std::optional<AdapterSpec>& adapter,
                             BatchView batch) {
