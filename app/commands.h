@@ -46,7 +46,7 @@ struct ConfigArguments {
 };
 
 inline constexpr const char* kModelHelp =
-    "A run's folder, a checkpoint, or a model's or an adapter's folder or hub id";
+    "A run's folder, a checkpoint, a GGUF file, or a model's or an adapter's folder or hub id";
 
 inline void add_base_option(CLI::App& command, std::optional<std::string>& base) {
   command.add_option("--base", base, "An adapter's base model, if it is not where the adapter says")

@@ -1,4 +1,4 @@
-#include "commands/export.h"
+#include "commands/export/export.h"
 
 #include <iostream>
 #include <memory>
@@ -13,7 +13,10 @@ void add_export_command(CLI::App& app) {
       "export", "Write a run, a checkpoint, a model or an adapter as a Hugging Face folder or a GGUF file");
   command.footer("Example: prefopt export runs/my-lora merged --merge");
   const auto request = std::make_shared<ExportRequest>();
-  command.add_option("SOURCE", request->source, kModelHelp)->required();
+  command
+      .add_option("SOURCE", request->source,
+                  "A run's folder, a checkpoint, or a model's or an adapter's folder or hub id")
+      ->required();
   command.add_option("OUT", request->out, "A new folder, or with --gguf a new file")->required();
   command.add_flag("--merge", request->merge, "Add the adapter to its base model, which gives a plain model");
   command.add_flag("--into-original", request->into_original,
@@ -26,8 +29,16 @@ void add_export_command(CLI::App& app) {
   command
       .add_option("--gguf", request->gguf,
                   "Write one merged file of this type for llama.cpp, and a Modelfile for Ollama beside it")
-      ->check(CLI::IsMember({"f32", "f16", "bf16", "q8_0"}))
+      ->transform(CLI::IsMember(gguf_types(), CLI::ignore_case))
       ->excludes("--dtype");
+  command
+      .add_flag("!--no-measure", request->measures,
+                "Do not evaluate the GGUF file on the run's held-out rows, and so refuse no type")
+      ->needs("--gguf");
+  command
+      .add_flag("!--no-imatrix", request->tries_imatrix,
+                "Do not try an importance matrix from the run's training rows")
+      ->needs("--gguf");
   command
       .add_option_function<std::string>(
           "--quantization",

@@ -102,8 +102,8 @@ struct Softmax {
     for (int i = 0; i < kValues; ++i) sums[head][i] *= factor;
   }
 
-  /// Merges the teams, first within each warp, and writes the first `heads` heads.
-  __device__ void finish(int heads, int width, T* out) {
+  /// Merges the teams, first within each warp, and writes the first `heads` heads. `sinks` may be null.
+  __device__ void finish(int heads, int width, const T* sinks, T* out) {
     __shared__ Array<Array<Floats<kValues * kWarp>, kHeads>, kWarps> all_sums;
     __shared__ Array<Floats<kHeads>, kWarps> all_largest, all_totals;
     const auto warp = static_cast<int>(threadIdx.x / kWarp), lane = static_cast<int>(threadIdx.x % kWarp);
@@ -135,6 +135,7 @@ struct Softmax {
         total += factor * all_totals[other][head];
         sum += factor * all_sums[other][head][place - head * width];
       }
+      if (sinks != nullptr) total += __expf(static_cast<float>(sinks[head]) - most);
       out[place] = static_cast<T>(sum / total);
     }
     __syncthreads();  // The next task writes the same words.
@@ -174,7 +175,10 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
          first + of_earlier_warps < end; first += kThreads / team * Work::kKeys)
       softmax.add(call, static_cast<const T*>(call.cache) + int64_t{key_head} * call.width,
                   call.places + query.first_place, first, end);
-    softmax.finish(heads, call.width, out + query.token * call.query_heads * call.width + column);
+    const T* const sinks = static_cast<const T*>(call.sinks);
+    softmax.finish(heads, call.width,
+                   sinks != nullptr ? sinks + key_head * group + part * Work::kHeads : sinks,
+                   out + query.token * call.query_heads * call.width + column);
   }
 }
 

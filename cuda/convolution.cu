@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) convolve(Convolutio
   for (int64_t token = blockIdx.x; token < shape.tokens; token += gridDim.x) {
     for_channels(shape, x, out, [&](auto lanes) {
       auto sums = sum_taps(shape, lanes, x, token);
-      for (int i = 0; i < lanes.kSize; ++i) sums[i] *= sigmoid(sums[i]);
+      for (int i = 0; i < lanes.kSize; ++i) sums[i] *= shape.has_silu ? sigmoid(sums[i]) : 1;
       lanes.store(sums, out + token * shape.channels);
     });
   }
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       auto sums = sum_taps(shape, lanes, x, token), gradient = lanes.load(d_out + token * shape.channels);
       for (int i = 0; i < lanes.kSize; ++i) {
         const float open = sigmoid(sums[i]);
-        gradient[i] *= open * (1 + sums[i] * (1 - open));
+        gradient[i] *= shape.has_silu ? open * (1 + sums[i] * (1 - open)) : 1;
       }
       lanes.store(gradient, d_sums + token * shape.channels);
     });

@@ -119,6 +119,7 @@ struct Convolution {
   int64_t channels;
   int64_t stride;  ///< the row stride of `x` and of its gradient
   int64_t taps;
+  bool has_silu;
   const float* weights;  ///< [taps, channels], from the tap that reads the token itself
   const int64_t* previous;
   const int64_t* children;
@@ -214,6 +215,7 @@ struct CachedAttention {
   float scale;
   const void* qkv;
   const void* cache;
+  const void* sinks;  ///< one for each query head, or null
   const int64_t* places;
   const ops::CachedQuery* queries;
   int64_t count;

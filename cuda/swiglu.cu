@@ -12,6 +12,43 @@ __device__ float inner_slope(float x, ops::Gate form) {
   return static_cast<float>(form.linear) + 3 * static_cast<float>(form.cubic) * x * x;
 }
 
+/// Clamps `x` from above. A NaN stays one.
+__device__ float at_most(float x, float limit) { return x > limit ? limit : x; }
+
+__device__ float clamped_up(float up, ops::Gate form) {
+  return -at_most(-at_most(up, form.limit), form.limit) + form.up_offset;
+}
+
+/// Some neighbouring gates of a row with their ups, or their gradients.
+template <int kCount>
+struct GateUp {
+  template <class T>
+  __device__ GateUp(Lanes<kCount> lanes, const T* row, int64_t width, ops::Gate form)
+      : gate(lanes.load(form.is_interleaved ? row + lanes.at : row)),
+        up(lanes.load(form.is_interleaved ? row + lanes.at + kCount : row + width)) {
+    if (!form.is_interleaved) return;
+    Floats<kCount> low = gate, high = up;
+    PREFOPT_UNROLL
+    for (int i = 0; i < 2 * kCount; ++i)
+      (i % 2 == 0 ? gate : up)[i / 2] = (i < kCount ? low : high)[i % kCount];
+  }
+
+  template <class T>
+  __device__ void store(Lanes<kCount> lanes, T* row, int64_t width, ops::Gate form) {
+    Floats<kCount> low = gate, high = up;
+    if (form.is_interleaved) {
+      PREFOPT_UNROLL
+      for (int i = 0; i < 2 * kCount; ++i)
+        (i < kCount ? low : high)[i % kCount] = (i % 2 == 0 ? gate : up)[i / 2];
+    }
+    lanes.store(low, form.is_interleaved ? row + lanes.at : row);
+    lanes.store(high, form.is_interleaved ? row + lanes.at + kCount : row + width);
+  }
+
+  Floats<kCount> gate;
+  Floats<kCount> up;
+};
+
 /// Calls `body` with each row of this thread's team, which is a warp or a block.
 template <class Body>
 __device__ void for_team_rows(int team, int64_t rows, const Body& body) {
@@ -30,10 +67,12 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     T* results = out + row * width;
     const float scale = scales != nullptr ? scales[row] : 1;
     for_lanes<T>(threads, 0, width, aligned(gates, gates + width, results), [&](auto lanes) {
-      auto gate = lanes.load(gates);
-      auto up = lanes.load(gates + width);
-      for (int i = 0; i < lanes.kSize; ++i) up[i] *= gate[i] * gate_sigmoid(gate[i], form) * scale;
-      lanes.store(up, results);
+      GateUp in(lanes, gates, width, form);
+      for (int i = 0; i < lanes.kSize; ++i) {
+        const float gate = at_most(in.gate[i], form.limit);
+        in.up[i] = clamped_up(in.up[i], form) * (gate * gate_sigmoid(gate, form) * scale);
+      }
+      lanes.store(in.up, results);
     });
   });
 }
@@ -48,18 +87,17 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const float scale = scales != nullptr ? scales[row] : 1;
     float d_scale = 0;
     for_lanes<T>(threads, 0, width, aligned(gates, gates + width, d_results), [&](auto lanes) {
-      auto gate = lanes.load(gates);
-      auto up = lanes.load(gates + width);
+      GateUp in(lanes, gates, width, form);
       auto upstream = lanes.load(d_results);
       for (int i = 0; i < lanes.kSize; ++i) {
-        const float open = gate_sigmoid(gate[i], form), opened = upstream[i] * open;
-        const float d_gate = opened * scale * up[i] * (1 + gate[i] * (1 - open) * inner_slope(gate[i], form));
-        d_scale += opened * gate[i] * up[i];
-        up[i] = opened * scale * gate[i];
-        gate[i] = d_gate;
+        const float gate = at_most(in.gate[i], form.limit), up = clamped_up(in.up[i], form);
+        const float open = gate_sigmoid(gate, form), opened = upstream[i] * open;
+        const float d_gate = opened * scale * up * (1 + gate * (1 - open) * inner_slope(gate, form));
+        d_scale += opened * gate * up;
+        in.up[i] = fabsf(in.up[i]) > form.limit ? 0 : opened * scale * gate;
+        in.gate[i] = in.gate[i] > form.limit ? 0 : d_gate;
       }
-      lanes.store(gate, gates);
-      lanes.store(up, gates + width);
+      in.store(lanes, gates, width, form);
     });
     if (scales == nullptr) return;
     d_scale = reduce_lanes(d_scale, kWarp, Add());

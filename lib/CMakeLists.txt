@@ -26,7 +26,7 @@ add_custom_command(OUTPUT tokenising_version.h DEPENDS ${tokenising_sources} VER
   COMMAND ${CMAKE_COMMAND} "-DSOURCES=${tokenising_sources}" -DOUTPUT=tokenising_version.h
     -P ${PROJECT_SOURCE_DIR}/cmake/TokenisingVersion.cmake)
 file(GLOB embedded RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
-  data/text/chatml.jinja report/pages/page.css ../app/completion/* ../configs/quickstart.yaml ../configs/data/*)
+  data/text/chatml.jinja report/pages/page.css saved/gguf/helpers.gotmpl ../app/completion/* ../configs/quickstart.yaml ../configs/data/*)
 list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE embedded_paths)
 add_custom_command(OUTPUT embedded.cpp DEPENDS ${embedded_paths} VERBATIM
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${embedded}" -DOUTPUT=embedded.cpp
@@ -65,9 +65,9 @@ else()
   list(FILTER tensor_sources EXCLUDE REGEX "/(gpu|nccl)_cuda\\.cpp$")
 endif()
 if(PREFOPT_GGUF)
-  list(FILTER tensor_sources EXCLUDE REGEX "/writer_absent\\.cpp$")
+  list(FILTER tensor_sources EXCLUDE REGEX "/file_absent\\.cpp$")
 else()
-  list(FILTER tensor_sources EXCLUDE REGEX "/writer_ggml\\.cpp$")
+  list(FILTER tensor_sources EXCLUDE REGEX "/file_ggml\\.cpp$")
 endif()
 add_library(prefopt_lib STATIC ${tensor_sources})
 prefopt_group_by_folder(prefopt_lib)

@@ -39,6 +39,7 @@ std::optional<LargeJson> json_in(std::string_view text) {
 
 bool has_think_format(std::string_view text, bool starts_in_reasoning) {
   text = trim(text);
+  if (text.starts_with(kAnalysisChannel)) return text.find(kFinalChannel) != std::string_view::npos;
   if (!starts_in_reasoning && !text.starts_with(kStartOfReasoning)) return false;
   const size_t end = text.find(kEndOfReasoning);
   return end != std::string_view::npos && end == text.rfind(kEndOfReasoning) &&

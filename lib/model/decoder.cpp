@@ -36,6 +36,7 @@ Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
     context.attention[heads] = stream.attention(backend_, heads);
   if (spec_.is_recurrent)
     context.tree.emplace(stream.previous, stream.segments, ops::TokenTree::chunk_size_for(backend_.kernels));
+  context.observer = observer_;
   if (training) context.dropout_keys = stream.dropout_keys;
   context.units = {stream.unit_tokens, backend_.kernels, device()};
   const int64_t recomputed = footprint_.recomputed_layers(stream.shape, memory_options_);

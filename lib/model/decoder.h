@@ -38,6 +38,8 @@ class Decoder {
   [[nodiscard]] at::Device device() const { return backend_.options.device(); }
   [[nodiscard]] const MemoryOptions& memory_options() const { return memory_options_; }
   void set_memory_options(const MemoryOptions& options) { memory_options_ = options; }
+  /// Shows each projection's input to `observer` in all later passes on a stream.
+  void observe(InputObserver observer) { observer_ = std::move(observer); }
 
   /// Whether the weights are fully sharded, so that each pass is a collective.
   [[nodiscard]] bool is_sharded() const { return weights_.gatherer() != nullptr; }
@@ -80,6 +82,7 @@ class Decoder {
   Footprint footprint_;
   MemoryOptions memory_options_;
   std::vector<at::Tensor> rope_frequencies_;
+  InputObserver observer_;
 };
 
 }  // namespace prefopt

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/ops/empty.h>
+
 #include <map>
 
 #include "data/text/token.h"
@@ -43,6 +45,14 @@ struct DecodingCache {
   [[nodiscard]] int64_t spare_row() const { return rows; }
   [[nodiscard]] int64_t spare_state() const { return states; }
   [[nodiscard]] int64_t zero_state() const { return states + 1; }
+
+  /// Allocates `shape` for each text and for the two rows after them, of which the last is zero.
+  [[nodiscard]] at::Tensor new_states(std::vector<int64_t> shape, const at::TensorOptions& options) const {
+    shape.insert(shape.begin(), zero_state() + 1);
+    at::Tensor all = at::empty(shape, options);
+    all[zero_state()].zero_();
+    return all;
+  }
 
   int64_t rows;    ///< the capacity in tokens
   int64_t states;  ///< the capacity in texts

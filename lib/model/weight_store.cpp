@@ -46,8 +46,11 @@ ops::Projection base_projection(const Parameters& base, const std::string& prefi
     std::ranges::copy(base.matrices(weight), std::back_inserter(result.parts));
   }
   if (!is_dense) return result;
-  return {base.joined(prefix + projection.weight_of(first), prefix + projection.weight_of(last)),
-          result.bias};
+  Weight weight = base.joined(prefix + projection.weight_of(first), prefix + projection.weight_of(last));
+  for (at::Tensor* view : {&weight.value, &weight.gradient}) {
+    if (projection.is_transposed && view->defined()) *view = view->mT();
+  }
+  return {weight, result.bias};
 }
 
 }  // namespace
@@ -57,7 +60,7 @@ WeightStore::WeightStore(const ModelSpec& spec, const Parameters& base, const Ad
   TORCH_CHECK(gatherer_ || base.windows().empty(), "fully sharded weights need a gatherer");
   const AdaptedModules adapted = adapter != nullptr ? adapter->spec.modules_by_weight() : AdaptedModules();
   for (const Block& block : spec.blocks) {
-    BlockWeights weights;
+    BlockWeights weights{{}, {}, blocks_.size()};
     for (const std::string& name : block.tensors()) weights.tensors.push_back(base.weight(name));
     for (const AdapterSpec::Copy& copy :
          adapter != nullptr ? adapter->spec.copies : std::vector<AdapterSpec::Copy>()) {

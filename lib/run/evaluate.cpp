@@ -4,66 +4,15 @@
 
 #include "base/console/output_file.h"
 #include "base/console/progress.h"
-#include "base/os/machine.h"
 #include "data/batch/sampler.h"
-#include "model/device/gpu.h"
 #include "report/metrics/evaluation.h"
 #include "report/run_files.h"
-#include "run/checkpoint/same_inputs.h"
 #include "run/folder/recorded.h"
-#include "run/online/episode_sampler.h"
-#include "run/run_settings.h"
+#include "run/held_out_evaluator.h"
 #include "saved/saved_model.h"
-#include "train/objective/held_out.h"
-#include "train/reference.h"
 
 namespace prefopt {
 namespace {
-
-/// Runs loaded models over the held-out rows, within `training.memory_limit`.
-struct ScoringRunner {
-  void run(const LoadedModel& frozen, const std::function<void(Scorer)>& work) const {
-    int64_t room = kUnlimitedBytes;
-    if (const auto& limit = config.training.memory_limit) {
-      const auto weights = static_cast<int64_t>(frozen.base.working().nbytes());
-      room = *limit - (backend.on_gpu() ? weights : weights + program_bytes);
-      if (room < 2 * MemoryOptions::kLeastLogitsBytes)
-        throw InputError("training.memory_limit leaves no room beside the weights' {}; raise it",
-                         format_bytes(weights));
-      if (backend.on_gpu()) gpu::limit_bytes(*limit);
-    }
-    const HostMemoryCap cap(backend.on_gpu() ? kUnlimitedBytes : room);
-    const int64_t logits_bytes = std::min(MemoryOptions::ample_logits_bytes(backend.on_gpu()), room / 4);
-    Group alone;
-    work({frozen.decoder({.logits_bytes = logits_bytes}), collator, alone});
-  }
-
-  const Config& config;
-  const ops::Backend& backend;
-  Collator collator;
-  int64_t program_bytes = peak_memory_bytes();
-};
-
-/// Scores with `model.reference`, or else with the model that training starts from. The weights must match
-/// the digests in `recorded`, unless that is empty.
-void score_starting_model(const ScoringRunner& runner, const Inputs& inputs, BatchView examples,
-                          const Json& recorded) {
-  const InputWeights files(runner.config, inputs);
-  ModelRecipe recipe = files.other_reference(inputs).value_or(files.starting_model(inputs));
-  if (!recipe.read_adapter) recipe.adapter.reset();  // A new adapter changes nothing.
-  const LoadedModel frozen = load_model(recipe, {runner.backend});
-  const auto describe = files.reference ? describe_reference_weights : describe_starting_weights;
-  const std::string changed = recorded.empty() ? "" : first_changed(recorded, describe(inputs, files));
-  if (!changed.empty())
-    throw InputError(
-        "the run's reference has changed since it was trained ({}), so its rewards would be others; put back "
-        "those weights, or name a copy of them in model.reference",
-        changed);
-  runner.run(frozen, [&](Scorer scorer) {
-    Reference::Model model{std::move(scorer)};
-    Reference::score(model, model.scorer.batches_of(examples));
-  });
-}
 
 std::string model_to_evaluate(const Config& config, const EvaluateRequest& request) {
   if (request.model) return *request.model;
@@ -103,51 +52,6 @@ RunMatch compare_with_run(const Config& config, const fs::path& run) {
   return {differences_in({"model."}).empty(), differences_in({"data.eval"}).empty()};
 }
 
-/// Drops the training sources if `data.eval` is set, since they may be large or gone. Private sources that
-/// may still exist are kept, so that no private row is evaluated as a public one.
-void drop_training_rows(Config& config) {
-  if (config.data.eval.empty()) return;
-  std::erase_if(config.data.train, [&](const Source& source) {
-    std::error_code unreadable;
-    const bool may_exist = source.path.find_first_of("*?[:") != std::string::npos ||
-                           fs::exists(expand_home(source.path), unreadable);
-    return !config.privacy.hides_data() || !may_exist;
-  });
-}
-
-/// Scores the held-out rows with any reference, and then with the model. `recorded` is for
-/// score_starting_model().
-Metrics score_held_out_rows(Config config, Inputs& inputs, const SavedWeights& weights,
-                            const ops::Backend& backend, const Json& recorded,
-                            std::optional<OutputFile>& pairs_file) {
-  const Objective objective(config.objective);
-  const Batch examples = batch_of(inputs.data.eval);
-  objective.add_held_out_texts(inputs.data);
-  // The batch size, the accumulation and the effective batch size need to agree only in training.
-  config.training.gradient_accumulation_steps.reset();
-  const ScoringRunner runner{config, backend,
-                             make_collator(config, weights.saved.model.spec,
-                                           scoring_batch_size(config.training, backend.on_gpu()), objective)};
-  if (objective.needs_reference()) score_starting_model(runner, inputs, examples, recorded);
-  gpu::release_cache();
-  const LoadedModel frozen = weights.load(backend);
-  std::vector<Json> results;
-  runner.run(frozen, [&](Scorer scorer) { results = evaluate_examples(objective, examples, scorer); });
-  if (pairs_file) pairs_file->write(list_pairs(examples, results, inputs.tokenizer));
-  return summarize_held_out(inputs.data, results, [&](BatchView part) { return objective.divisor(part); });
-}
-
-/// Samples and judges the held-out prompts, as the evaluations of GRPO and RLOO do.
-Metrics sample_held_out_prompts(const Config& config, Inputs& inputs, const SavedWeights& weights,
-                                const ops::Backend& backend) {
-  inputs.prepare_judges();
-  const LoadedModel frozen = weights.load(backend);
-  Group alone;
-  return EpisodeSampler(config, inputs, frozen.spare_decoding_bytes(config.training.memory_limit), alone)
-      .evaluate(frozen.decoder(), [] {})
-      .metrics;
-}
-
 }  // namespace
 
 Json evaluate(Config config, const EvaluateRequest& request) {
@@ -181,10 +85,12 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   notice(report ? "eval: " + report->describe(false) : inputs.data.describe());
 
   Json answer{{"model", saved.source}, {"algo", format_as(find_algorithm(config.objective.algo).algo)}};
-  answer.update(samples ? sample_held_out_prompts(config, inputs, weights, backend)
-                        : score_held_out_rows(config, inputs, weights, backend,
-                                              run && match.has_same_start ? recorded_inputs(*run) : Json(),
-                                              pairs_file));
+  const Evaluation evaluation =
+      HeldOutEvaluator(config, inputs, backend, run && match.has_same_start ? recorded_inputs(*run) : Json())
+          .evaluate(weights);
+  if (pairs_file)
+    pairs_file->write(list_pairs(batch_of(inputs.data.eval), evaluation.results, inputs.tokenizer));
+  answer.update(evaluation.metrics);
   const fs::path best = expand_home(saved.source) / run_files::kBestRecord;
   return match.has_same_rows && fs::exists(best)
              ? widen_for_best_of(answer, member_or<int64_t>(read_json_object(best), "chosen_from", 1))

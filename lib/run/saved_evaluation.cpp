@@ -4,6 +4,7 @@
 #include "model/device/gpu.h"
 #include "report/run_files.h"
 #include "run/evaluate.h"
+#include "run/held_out_evaluator.h"
 #include "run/hooks/best_hook.h"
 #include "train/dist/failure.h"
 
@@ -16,9 +17,7 @@ std::optional<Metrics> evaluate_in_fp32(Config config, const fs::path& model) {
   config.training.memory_limit.reset();
   try {
     if (!Notes::read(ModelSource(model, "main", {})).needs_fp32) return std::nullopt;
-    const auto is_piped = [](const Source& source) { return is_pipe(expand_home(source.path)); };
-    if (std::ranges::any_of(config.data.train, is_piped) || std::ranges::any_of(config.data.eval, is_piped))
-      throw RunError("a pipe cannot be read again");
+    if (reads_pipe(config)) throw RunError("a pipe cannot be read again");
     notice(fmt::format("evaluating the saved {}/ in fp32", model.filename().string()));
     gpu::release_cache();
     Metrics line = evaluate(config, {.model = model, .base = {}, .pairs_file = {}});

@@ -20,6 +20,7 @@
 #include "report/pages/model_card.h"
 #include "report/pages/page.h"
 #include "report/run_files.h"
+#include "saved/serving.h"
 #include "train/dist/agreement.h"
 
 namespace prefopt {
@@ -94,6 +95,12 @@ Json disclosed(const RunFolder& folder, const Summary& summary) {
   return Disclosure(folder.config().privacy).summary(to_stored(summary));
 }
 
+std::string serving_of(const Inputs& inputs, const fs::path& saved) {
+  if (inputs.adapter) return serving_of_adapter(*inputs.adapter, inputs.model, inputs.tokenizer);
+  const ModelSpec spec = ModelFolder(saved, "main", 0).spec;
+  return serving_of_model(spec, StoredType::named(spec.dtype).value_or(kFloat32));
+}
+
 }  // namespace
 
 Summary make_summary(const Inputs& inputs, const RunSettings& settings, const Trainer& trainer,
@@ -133,7 +140,7 @@ Summary make_summary(const Inputs& inputs, const RunSettings& settings, const Tr
   return summary;
 }
 
-Summary finish_run(const RunFolder& folder, Group& group, const Summary& whole) {
+Summary finish_run(const RunFolder& folder, Group& group, const Inputs& inputs, const Summary& whole) {
   gather_warnings(group);
   if (!group.leads()) return read_record<Summary>(disclosed(folder, whole));
   folder.require_own();
@@ -144,13 +151,13 @@ Summary finish_run(const RunFolder& folder, Group& group, const Summary& whole) 
   summary.config_sha256 = sha256_of_file(folder.path() / run_files::kConfig);
   try_to_write(folder.result_path() / kModelCard, [&] {
     add_date_and_digests(summary, folder.result_path());
-    return model_card(record);
+    return card_with_serving(model_card(record), serving_of(inputs, folder.result_path()));
   });
   if (summary.best)
     try_to_write(folder.path() / run_files::kBest / kModelCard, [&] {
       RunRecord best = record.as_of_best();
       add_date_and_digests(best.summary, folder.path() / run_files::kBest);
-      return model_card(best);
+      return card_with_serving(model_card(best), serving_of(inputs, folder.path() / run_files::kBest));
     });
   // The checked answers and the episodes quote rows.
   const Readers readers = summary.answers || summary.episodes ? Readers::owner : Readers::anyone;

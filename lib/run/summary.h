@@ -13,7 +13,7 @@ Summary make_summary(const Inputs& inputs, const RunSettings& settings, const Tr
 
 /// Writes the model card, the report, and last `summary.json`, which marks the run as finished. Returns the
 /// summary as it was written. It is a collective.
-Summary finish_run(const RunFolder& folder, Group& group, const Summary& whole);
+Summary finish_run(const RunFolder& folder, Group& group, const Inputs& inputs, const Summary& whole);
 
 /// Writes the report from a partial summary, if this rank owns the folder. Never throws.
 void report_so_far(const RunFolder& folder, const Summary& known);

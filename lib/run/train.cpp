@@ -85,7 +85,7 @@ class Run {
       summary.origin = origin;
       if (resumed_) summary.resumed_from_step = resumed_->manifest.state.step;
       if (privacy_ && privacy_->ledger) summary.privacy = privacy_->ledger->report();
-      return finish_run(folder_, group_, summary);
+      return finish_run(folder_, group_, inputs(), summary);
     } catch (const std::exception& error) {
       folder_.require_own();  // If the folder is gone, report that as the cause.
       checkpointer_.report();

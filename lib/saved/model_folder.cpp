@@ -24,13 +24,25 @@ Json read_config(const ModelSource& source) {
           source.name());
     }
   }
-  return read_json_object(source.require("config.json"));
+  Json config = read_json_object(source.require("config.json"));
+  // NVIDIA's checkpoints state their quantisation in a file of its own.
+  if (const auto path =
+          config.contains("quantization_config") ? std::nullopt : source.find("hf_quant_config.json")) {
+    const Json stated = member(read_json_object(*path), "quantization");
+    if (const Json& kind = member(stated, "quant_algo"); !kind.is_null())
+      config["quantization_config"] = {
+          {"quant_method", "modelopt"}, {"quant_algo", kind}, {"ignore", member(stated, "exclude_modules")}};
+  }
+  return config;
 }
 
 }  // namespace
 
 ModelFolder::ModelFolder(const std::string& name, const std::string& revision, int64_t max_length)
-    : source(name, revision, HubSettings::from_environment()),
+    : ModelFolder(ModelSource(name, revision, HubSettings::from_environment()), max_length) {}
+
+ModelFolder::ModelFolder(ModelSource its_source, int64_t max_length)
+    : source(std::move(its_source)),
       config(read_config(source)),
       spec(in_json_file(source.folder() / "config.json",
                         [&] { return parse_model_spec(config, max_length); })) {}

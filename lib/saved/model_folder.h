@@ -15,6 +15,7 @@ namespace prefopt {
 struct ModelFolder {
   /// See parse_model_spec() for `max_length`.
   ModelFolder(const std::string& name, const std::string& revision, int64_t max_length);
+  ModelFolder(ModelSource its_source, int64_t max_length);
 
   /// Turns a language model's config into a reward model's, with a new head. Leaves a reward model as it is.
   void make_reward_model(int64_t max_length);

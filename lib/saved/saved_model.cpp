@@ -8,6 +8,8 @@
 #include "model/families/quantization.h"
 #include "report/run_files.h"
 #include "saved/base_location.h"
+#include "saved/gguf/packed_files.h"
+#include "saved/gguf/tensors.h"
 #include "saved/loader.h"
 
 namespace prefopt {
@@ -43,6 +45,13 @@ bool is_adapter(const std::string& name) {
   } catch (const InputError&) {
     return false;  // Opening it as a model will say what is wrong.
   }
+}
+
+std::shared_ptr<const gguf::Reader> open_if_gguf(const std::string& name) {
+  const fs::path path = expand_home(name);
+  std::error_code absent;
+  const bool is_gguf = path.extension() == ".gguf" && fs::is_regular_file(path, absent);
+  return is_gguf ? std::make_shared<const gguf::Reader>(path) : nullptr;
 }
 
 ModelFolder open_base(const AdapterFolder& adapter, const std::optional<std::string>& base,
@@ -85,6 +94,12 @@ StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, We
     type_ = StoredType::named(manifest->saved_type).value_or(type_);
 }
 
+StoredWeights::StoredWeights(std::shared_ptr<const gguf::Reader> file, const ModelFolder& model)
+    : read_gguf_([file = std::move(file), &model,
+                  description = gguf::describe(model.spec, model.config)](const Parameter& parameter) {
+        return gguf::read_parameter(*file, parameter, model.spec, description);
+      }) {}
+
 SourceTensors StoredWeights::inheritance(const Layout& layout) const {
   if (!shards_) return files_ ? files_->inheritance(layout) : SourceTensors();
   const Shards& shards = shards_->shards();
@@ -104,6 +119,7 @@ SourceTensors StoredWeights::inheritance(const Layout& layout) const {
 }
 
 at::Tensor StoredWeights::operator()(const Parameter& parameter) const {
+  if (read_gguf_) return read_gguf_(parameter);
   at::Tensor values = at::empty(parameter.shape);
   if (files_) files_->read(parameter, values);
   if (shards_)
@@ -116,7 +132,7 @@ void StoredWeights::read_all(const Parameters& parameters) const {
     files_->read_all(parameters);
     return;
   }
-  const Waiting waiting("reading the checkpoint");
+  const Waiting waiting(shards_ ? "reading the checkpoint" : "decoding the file");
   for (const Parameter& parameter : parameters.layout().parameters())
     parameters.assign(parameter, [&](const at::Tensor& values) { values.copy_((*this)(parameter)); });
 }
@@ -136,8 +152,11 @@ StoredType StoredWeights::stored_type(const Parameter& parameter) const {
 
 SavedModel::SavedModel(const std::string& name, const std::optional<std::string>& base, int64_t max_length)
     : source(result_of(name)),
+      gguf(open_if_gguf(source)),
       adapter(is_adapter(source) ? std::optional<AdapterFolder>(std::in_place, source) : std::nullopt),
-      model(adapter ? open_base(*adapter, base, max_length) : ModelFolder(source, "main", max_length)),
+      model(adapter ? open_base(*adapter, base, max_length)
+            : gguf  ? ModelFolder({source, gguf::unpack_files(*gguf)}, max_length)
+                    : ModelFolder(source, "main", max_length)),
       base_is_named(base.has_value()) {
   const Notes notes = Notes::read(own_source());
   const auto run = run_folder_of(expand_home(source));
@@ -193,7 +212,9 @@ ModelSpec SavedModel::spec_for(std::span<const Example> examples) const {
 
 SavedWeights::SavedWeights(const SavedModel& its_saved)
     : saved(its_saved),
-      model(saved.model.source, saved.model.spec.layout(), Weights::model, saved.model.new_tokens) {
+      model(saved.gguf ? StoredWeights(saved.gguf, saved.model)
+                       : StoredWeights(saved.model.source, saved.model.spec.layout(), Weights::model,
+                                       saved.model.new_tokens)) {
   if (const auto& files = model.files()) saved.model.require_head(*files);
   if (!saved.adapter || !saved.adapter_spec) return;
   factors.emplace(saved.adapter->source, saved.adapter_spec->layout(), Weights::adapter);

@@ -4,22 +4,25 @@
 #include "data/encode/source_encoder.h"
 #include "data/text/tokenizer.h"
 #include "model/loaded_model.h"
+#include "saved/gguf/file.h"
 #include "saved/model_folder.h"
 #include "saved/shard_folder.h"
 
 namespace prefopt {
 
-/// A source's weights, from ordinary files or from shards.
+/// A source's weights, from ordinary files, from shards or from a GGUF file.
 class StoredWeights {
  public:
   StoredWeights(const ModelSource& source, const Layout& layout, Weights kind,
                 const NewTokens& new_tokens = {});
+  /// `model` must outlive this object.
+  StoredWeights(std::shared_ptr<const gguf::Reader> file, const ModelFolder& model);
 
   /// The type to save the weights in by default. For a checkpoint, it is the type that its run saves in.
   [[nodiscard]] StoredType type() const { return type_; }
   /// The type that the files hold the weights in, which for a checkpoint is float32.
   [[nodiscard]] StoredType held_type() const { return held_type_; }
-  /// The ordinary weight files; absent if the weights are in shards.
+  /// The ordinary weight files; absent if the weights are in shards or in a GGUF file.
   [[nodiscard]] const std::optional<WeightFiles>& files() const { return files_; }
 
   /// Returns the data that a saved model keeps from these weights. This object must outlive the result.
@@ -35,6 +38,7 @@ class StoredWeights {
 
   std::optional<WeightFiles> files_;
   std::optional<ShardFolder> shards_;
+  std::function<at::Tensor(const Parameter&)> read_gguf_;
   std::string embedding_;
   StoredType held_type_ = kFloat32;
   StoredType type_ = kFloat32;
@@ -46,8 +50,8 @@ std::optional<fs::path> run_folder_of(const fs::path& model);
 /// The conversations that a model and its earlier stages were trained on. Empty unless it lies in its run.
 Conversations conversations_behind(const std::string& model);
 
-/// A model as a user may name it: a run, a checkpoint, a model, or an adapter with its base. No weights are
-/// fetched.
+/// A model as a user may name it: a run, a checkpoint, a model, a GGUF file, or an adapter with its base. No
+/// weights are fetched.
 struct SavedModel {
   /// `base` replaces the base model that an adapter names. See parse_model_spec() for `max_length`.
   SavedModel(const std::string& name, const std::optional<std::string>& base, int64_t max_length = 0);
@@ -70,6 +74,7 @@ struct SavedModel {
   [[nodiscard]] ModelSpec spec_for(std::span<const Example> examples) const;
 
   std::string source;
+  std::shared_ptr<const gguf::Reader> gguf;  ///< null unless the source is a GGUF file
   std::optional<AdapterFolder> adapter;
   ModelFolder model;
   std::optional<AdapterSpec> adapter_spec;

@@ -93,6 +93,12 @@ void add_calls(CallForm form, std::string_view piece, const Json& tools, std::ve
                         : call_from_json(try_json(piece.substr(0, end)).value_or(Json())));
     return;
   }
+  if (form == CallForm::harmony) {
+    const std::vector<std::string_view> bodies = pieces_after(piece, "<|message|>");
+    calls.push_back(call_from_json({{"name", piece.substr(0, piece.find_first_of(" <"))},
+                                    {"arguments", bodies.empty() ? "" : bodies[0]}}));
+    return;
+  }
   constexpr std::string_view kArguments = "[ARGS]";
   if (const size_t at = piece.find(kArguments); form == CallForm::mistral && at != kAbsent) {
     calls.push_back(call_from_json({{"name", trim(piece.substr(0, std::min(at, piece.find("[CALL_ID]"))))},
@@ -115,10 +121,13 @@ ParsedTurn find_calls(CallForm form, std::string_view reply, const Json& tools) 
                    : ParsedTurn{std::string(reply), {}};
   }
   const std::string_view marker = form == CallForm::mistral   ? "[TOOL_CALLS]"
+                                  : form == CallForm::harmony ? kRecipient
                                   : form == CallForm::granite ? "<|tool_call|>"
                                                               : "<tool_call>";
   ParsedTurn turn{std::string(trim_end(reply.substr(0, reply.find(marker)))), {}};
   for (const std::string_view piece : pieces_after(reply, marker)) add_calls(form, piece, tools, turn.calls);
+  if (form == CallForm::harmony && !turn.calls.empty())
+    turn.content.clear();  // Only a header precedes a call.
   return turn;
 }
 

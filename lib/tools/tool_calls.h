@@ -15,7 +15,8 @@ enum class CallForm : uint8_t {
   xml,      ///< `<tool_call><function=NAME><parameter=KEY>…`, as in Qwen3.5
   llama,    ///< a turn that is only `{"name": …, "parameters": …}`
   mistral,  ///< `[TOOL_CALLS]` and a JSON list, or `[TOOL_CALLS]NAME[ARGS]{…}`
-  granite   ///< `<|tool_call|>` and a JSON list, as in Granite 3
+  granite,  ///< `<|tool_call|>` and a JSON list, as in Granite 3
+  harmony   ///< ` to=functions.NAME`, the rest of a header, and `<|message|>{…}`, as in gpt-oss
 };
 
 struct ToolCall {

@@ -30,24 +30,27 @@ CallForm form_in(std::string_view text) {
   for (const auto& [marker, name] : {std::pair{"<|tool_call>", "Gemma 4's form, call:NAME{…}"},
                                      {"<function_calls>", "OLMo 3's form, as Python"},
                                      {"<|tool_call_start|>", "LFM2's form, as Python"},
-                                     {"<|channel|>", "the Harmony form"},
+
                                      {"<arg_key>", "GLM's form, with <arg_key>"}}) {
     if (has(text, marker))
       throw InputError(
-          "the model writes its tool calls in {}, and prefopt parses only the JSON and XML forms; {}", name,
-          kOtherTemplate);
+          "the model writes its tool calls in {}, and prefopt parses only the JSON, XML and Harmony forms; "
+          "{}",
+          name, kOtherTemplate);
   }
   if (has(text, "<tool_call>")) return has(text, "<function=") ? CallForm::xml : CallForm::hermes;
+  if (has(text, kRecipient)) return CallForm::harmony;
   if (has(text, "[TOOL_CALLS]")) return CallForm::mistral;
   if (has(text, "<|tool_call|>")) return CallForm::granite;
   if (has(text, R"("parameters": {"probe_key": "probe_value"})")) return CallForm::llama;
   const size_t call = text.find("probe_value");
-  throw InputError("the model's chat template {}, and prefopt parses only the JSON and XML forms; {}",
-                   call == std::string_view::npos
-                       ? "shows no form of tool call"
-                       : fmt::format("writes a tool call as \"{}\"",
-                                     printable(to_utf8(text.substr(call - std::min<size_t>(call, 60), 90)))),
-                   kOtherTemplate);
+  throw InputError(
+      "the model's chat template {}, and prefopt parses only the JSON, XML and Harmony forms; {}",
+      call == std::string_view::npos
+          ? "shows no form of tool call"
+          : fmt::format("writes a tool call as \"{}\"",
+                        printable(to_utf8(text.substr(call - std::min<size_t>(call, 60), 90)))),
+      kOtherTemplate);
 }
 
 }  // namespace

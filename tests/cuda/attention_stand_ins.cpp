@@ -192,18 +192,37 @@ void flash_backward(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   torch::jit::push(*stack, query, key, value);
 }
 
+/// Calls `copy` with each sequence's log-sum-exps, in [heads, rows] and in the memory-efficient kernel's
+/// layout.
+void for_log_sums(const Call& call, const Tensor& by_row, const Tensor& by_sequence,
+                  const std::function<void(const Tensor&, const Tensor&)>& copy) {
+  const Tensor offsets = call.tensor("cu_seqlens_q");
+  for (int64_t index = 0; index + 1 < offsets.numel(); ++index) {
+    const Tensor rows =
+        by_row.slice(1, offsets.data_ptr<int32_t>()[index], offsets.data_ptr<int32_t>()[index + 1]);
+    copy(rows, by_sequence[index].narrow(1, 0, rows.size(1)));
+  }
+}
+
 void efficient_forward(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const Call call(op, stack);
   TORCH_CHECK(call["compute_log_sumexp"].toBool());
   const auto [out, log_sums] = efficient_problem(call).forward();
-  torch::jit::push(*stack, out.unsqueeze(0), log_sums, at::empty({}, at::kLong), at::empty({}, at::kLong),
+  const Tensor padded = log_sums.new_full({call.tensor("cu_seqlens_q").numel() - 1, log_sums.size(0),
+                                           (call["max_seqlen_q"].toInt() + 31) / 32 * 32},
+                                          NAN);
+  for_log_sums(call, log_sums, padded, [](const Tensor& rows, const Tensor& own) { own.copy_(rows); });
+  torch::jit::push(*stack, out.unsqueeze(0), padded, at::empty({}, at::kLong), at::empty({}, at::kLong),
                    call["max_seqlen_q"], int64_t{0});
 }
 
 void efficient_backward(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const Call call(op, stack);
-  const auto [query, key, value] = efficient_problem(call).backward(
-      call.tensor("grad_out_")[0], call.tensor("out")[0], call.tensor("logsumexp"));
+  const Tensor out = call.tensor("out")[0], padded = call.tensor("logsumexp");
+  const Tensor log_sums = padded.new_full({out.size(1), out.size(0)}, NAN);
+  for_log_sums(call, log_sums, padded, [](const Tensor& rows, const Tensor& own) { rows.copy_(own); });
+  const auto [query, key, value] =
+      efficient_problem(call).backward(call.tensor("grad_out_")[0], out, log_sums);
   torch::jit::push(*stack, query.unsqueeze(0), key.unsqueeze(0), value.unsqueeze(0), Tensor());
 }
 

@@ -22,7 +22,7 @@ namespace {
 constexpr int64_t kHidden = 256;
 ops::Backend emulated_gpu() { return {at::kBFloat16, ops::Kernels::cuda, true}; }
 
-enum class LayerType : uint8_t { dense, gemma4, delta_net, experts };
+enum class LayerType : uint8_t { dense, gemma4, delta_net, experts, gpt_oss, lfm2 };
 enum class Tuning : uint8_t { full, lora, qlora };
 
 /// The sizes that must not change the number of calls.
@@ -63,6 +63,14 @@ ModelSpec budget_model(LayerType type, int64_t layers, int64_t experts) {
                    {"num_experts_per_tok", 8},
                    {"moe_intermediate_size", 96},
                    {"norm_topk_prob", true}});
+  } else if (type == LayerType::gpt_oss) {
+    config.update({{"model_type", "gpt_oss"},
+                   {"num_attention_heads", 6},
+                   {"sliding_window", 8},
+                   {"num_local_experts", experts},
+                   {"intermediate_size", kHidden}});
+  } else if (type == LayerType::lfm2) {
+    config.update({{"model_type", "lfm2"}, {"full_attn_idxs", {1}}, {"block_auto_adjust_ff_dim", false}});
   }
   return parse_model_spec(config);
 }
@@ -125,6 +133,11 @@ TEST_CASE("a layer's training stays within its budget of calls, waits and bytes"
           {"experts, full", experts, full, 140, 180},
           {"experts, LoRA", experts, lora, 140, 180},
           {"experts, QLoRA", experts, qlora, 140, 180},
+          {"gpt-oss, full", gpt_oss, full, 1, 1},
+          {"gpt-oss, LoRA", gpt_oss, lora, 1, 1},
+          {"gpt-oss, QLoRA", gpt_oss, qlora, 1, 1},
+          {"LFM2, full", lfm2, full, 1, 1},
+          {"LFM2, LoRA", lfm2, lora, 1, 1},
       }));
   emulator::settings() = {.compute_capability = GENERATE(8, 9)};
   const auto of_layer = [&](const Load& load) {
@@ -140,7 +153,7 @@ TEST_CASE("a layer's training stays within its budget of calls, waits and bytes"
   CHECK(copies <= most_copies);
   CHECK(longer.calls == cost.calls);
   CHECK(of_layer({.texts = 2 * load.texts}).calls == cost.calls);
-  if (type == experts) CHECK(of_layer({.experts = 2 * load.experts}).calls == cost.calls);
+  if (type == experts || type == gpt_oss) CHECK(of_layer({.experts = 2 * load.experts}).calls == cost.calls);
 }
 
 TEST_CASE("a layer's decoding stays within its budget of calls, and a pass waits once", "[slow]") {
@@ -149,7 +162,9 @@ TEST_CASE("a layer's decoding stays within its budget of calls, and a pass waits
       GENERATE(table<std::string, LayerType, int64_t>({{"dense", dense, 12},
                                                        {"DeltaNet", delta_net, 30},
                                                        {"Gemma 4", gemma4, 30},
-                                                       {"experts", experts, 40}}));
+                                                       {"experts", experts, 40},
+                                                       {"gpt-oss", gpt_oss, 1},
+                                                       {"LFM2", lfm2, 1}}));
   emulator::settings() = {};
   const auto of_layers = [&](int64_t layers, const Load& load) {
     return decoding_costs(budget_model(type, layers, load.experts), load);

@@ -1,5 +1,7 @@
 // Decoding on the emulated GPU path.
 
+#include <ATen/ops/cat.h>
+
 #include <numeric>
 
 #include "cuda/emulator.h"
@@ -39,8 +41,9 @@ TEST_CASE("CUDA: attention to a KV cache follows its formula", "[slow]") {
   for (const int64_t unused : all.subspan(215)) cache[unused].fill_(NAN);
 
   Upload lists(at::empty({1 << 14}, at::kByte));
+  const at::Tensor sinks = heads.key_value == 2 ? draws({heads.query}).mul(3).to(type) : at::Tensor();
   const at::Tensor out =
-      ops::CachedAttention(ops::Kernels::cuda, pieces, type, lists).attend(qkv, heads, cache);
+      ops::CachedAttention(ops::Kernels::cuda, pieces, type, lists).attend(qkv, heads, cache, sinks);
   for (const auto& [begin, count, own] : pieces) {
     for (int64_t token = begin, end = std::ssize(own) - count + 1; token < begin + count; ++token, ++end) {
       CHECK(cache[own[end - 1]].equal(qkv[token].slice(0, queries)));
@@ -51,7 +54,9 @@ TEST_CASE("CUDA: attention to a KV cache follows its formula", "[slow]") {
                                   .view({-1, 2, heads.key_value, heads.width})
                                   .repeat_interleave(heads.query / heads.key_value, 2);
       const at::Tensor query = qkv[token].slice(0, 0, queries).view({heads.query, -1});
-      const at::Tensor weights = ((rows.select(1, 0) * query).sum(2, true) * heads.scale).softmax(0);
+      at::Tensor scores = (rows.select(1, 0) * query).sum(2, true) * heads.scale;
+      if (sinks.defined()) scores = at::cat({scores, sinks.view({1, -1, 1})});
+      const at::Tensor weights = scores.softmax(0).narrow(0, 0, rows.size(0));
       CHECK(error_of(out[token], (weights * rows.select(1, 1)).sum(0).flatten()) <
             (type == at::kFloat ? 1e-5 : 0x1p-8));
     }
@@ -59,7 +64,7 @@ TEST_CASE("CUDA: attention to a KV cache follows its formula", "[slow]") {
 }
 
 TEST_CASE("the GPU path samples what the CPU does, in any batch", "[slow]") {
-  const std::string family = GENERATE("llama", "qwen3_5_moe_text", "gemma4_text");
+  const std::string family = GENERATE("llama", "qwen3_5_moe_text", "gemma4_text", "gpt_oss", "lfm2");
   emulator::settings() = {};
   const ModelSpec spec = parse_model_spec(family_case(family)["config"]);
   Parameters parameters(spec.layout());

@@ -58,7 +58,8 @@ TEST_CASE("CUDA: codes of 4 and 8 bits decode by their formula") {
 }
 
 TEST_CASE("the GPU path trains each kind of layer as the CPU does", "[slow]") {
-  const std::string name = GENERATE("qwen3_5_moe_text", "gemma4_text", "gemma4_text, experts", "ministral3");
+  const std::string name =
+      GENERATE("qwen3_5_moe_text", "gemma4_text", "gemma4_text, experts", "ministral3", "gpt_oss", "lfm2");
   const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
   emulator::settings() = {};
   const ModelSpec spec = parse_model_spec(family_case(name)["config"]);

@@ -151,7 +151,8 @@ TEST_CASE("CUDA: RoPE") {
 TEST_CASE("CUDA: SwiGLU") {
   Case c;
   shrink_grid();
-  const auto [scale, form] = GENERATE(table<double, ops::Gate>({{1, {}}, {100, {}}, {3, ops::kTanhGelu}}));
+  const auto [scale, form] = GENERATE(
+      table<double, ops::Gate>({{1, {}}, {100, {}}, {3, ops::kTanhGelu}, {7, {1.702, 0, 7, 1, true}}}));
   const at::Tensor gate_up = c.draw({c.rows, 2 * c.width}, c.type, scale);
   const at::Tensor expected = wide(gate_up);
   const at::Tensor out = c.blank({c.rows, c.width}, c.type);

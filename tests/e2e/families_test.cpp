@@ -54,7 +54,7 @@ std::string succeed(const Strings& arguments) {
 TEST_CASE(
     "a saved, merged or exported model has its source's tensors, and carries the untrained ones unchanged",
     "[slow]") {
-  const std::string name = GENERATE("gemma3", "qwen3_5_moe", "granitemoe", "gemma4");
+  const std::string name = GENERATE("gemma3", "qwen3_5_moe", "granitemoe", "gemma4", "mixtral", "gpt_oss");
   CAPTURE(name);
   const Job job, adapted;
   const std::string base = family_folder(job.scratch, name);
@@ -66,9 +66,10 @@ TEST_CASE(
   succeed({"export", job.folder / "checkpoints" / job.checkpoints().back(), exported});
 
   const auto source = tensor_bytes(base);
+  const bool is_multimodal = family_case(name)["config"].contains("text_config");
   const auto is_untrained = [&](const std::string& tensor) {
     return tensor.ends_with("layer_scalar") ||
-           (name != "granitemoe" && tensor.find("language_model") == std::string::npos &&
+           (is_multimodal && tensor.find("language_model") == std::string::npos &&
             tensor != "lm_head.weight");
   };
   for (const fs::path& folder : {job.folder / "model", fs::path(merged), fs::path(exported)}) {
@@ -81,11 +82,11 @@ TEST_CASE(
       CAPTURE(tensor);
       if (is_untrained(tensor)) {
         CHECK((saved.at(tensor) == bytes));
-      } else if (has_same_names && tensor.find("q_proj") != std::string::npos) {
+      } else if (has_same_names && tensor.ends_with("q_proj.weight")) {
         CHECK((saved.at(tensor) != bytes));
       }
     }
-    CHECK(fs::exists(folder / "preprocessor_config.json") == (name != "granitemoe"));
+    CHECK(fs::exists(folder / "preprocessor_config.json") == is_multimodal);
   }
   const auto answer = [](const fs::path& model) {
     return succeed({"generate", model, "--prompt", "Is it so?", "--raw", "--max-tokens", "8"});
@@ -95,7 +96,8 @@ TEST_CASE(
 }
 
 TEST_CASE("each kind of layer gives one result however a step is cut, shared out or resumed", "[slow]") {
-  const std::string name = GENERATE("qwen3_5_text", "qwen3_moe, idle experts", "gemma4_text");
+  const std::string name =
+      GENERATE("qwen3_5_text", "qwen3_moe, idle experts", "gemma4_text", "gpt_oss", "lfm2");
   const Strings adapter = GENERATE(Strings{}, Strings{"lora.rank=2", "model.quantization=nf4"});
   const Job whole;
   const Strings common = adapter + Strings{"model.path=" + family_folder(whole.scratch, name),
@@ -134,10 +136,10 @@ TEST_CASE("each kind of layer gives one result however a step is cut, shared out
 }
 
 TEST_CASE("a private run of each kind of layer clips rows alone, and leaves constants alone", "[slow]") {
-  const std::string name = GENERATE("qwen3_5_moe", "gemma4");
+  const std::string name = GENERATE("qwen3_5_moe", "gemma4", "gpt_oss");
   const Strings adapter = GENERATE(Strings{}, Strings{"lora.rank=2"},
                                    Strings{"lora.rank=2", "lora.targets=[in_proj_qkv, q_proj]"});
-  if (name == "gemma4" && adapter.size() > 1) return;
+  if (name != "qwen3_5_moe" && adapter.size() > 1) return;
   CAPTURE(name, adapter);
   const Job together, apart;
   const std::string base = family_folder(together.scratch, name);
@@ -158,7 +160,7 @@ TEST_CASE("a private run of each kind of layer clips rows alone, and leaves cons
 
 TEST_CASE("QLoRA is LoRA on the decoded model, which is what its adapter is run on and merged into",
           "[slow]") {
-  const std::string name = GENERATE("gemma3", "qwen3_5_moe");
+  const std::string name = GENERATE("gemma3", "qwen3_5_moe", "gpt_oss");
   const Job still, quantized, decoded;
   const std::string base = "model.path=" + family_folder(still.scratch, name);
   const Strings lora{"lora.rank=2", "lora.targets=[q_proj, down_proj]", "training.max_steps=2"},

@@ -43,7 +43,7 @@ Tokens every_seventh(int64_t vocabulary) {
 }
 
 TEST_CASE("a sample is the same in any batch, any order and any memory") {
-  const std::string family = GENERATE("llama", "qwen3_5_text", "gemma4_text", "qwen3_moe");
+  const std::string family = GENERATE("llama", "qwen3_5_text", "gemma4_text", "qwen3_moe", "gpt_oss", "lfm2");
   const ops::Kernels kernels = GENERATE(ops::Kernels::cpu, ops::Kernels::plain);
   CAPTURE(family, kernels);
   const ModelSpec spec = parse_model_spec(family_case(family)["config"]);
@@ -69,7 +69,8 @@ TEST_CASE("a sample is the same in any batch, any order and any memory") {
 }
 
 TEST_CASE("an episode's sampled log-probs are the trainer's, behind a common prefix and across replies") {
-  const std::string family = GENERATE("llama", "qwen3_5_text", "gemma4_text", "qwen3_moe", "granite");
+  const std::string family =
+      GENERATE("llama", "qwen3_5_text", "gemma4_text", "qwen3_moe", "gpt_oss", "lfm2", "granite");
   CAPTURE(family);
   const ModelSpec spec = parse_model_spec(family_case(family)["config"]);
   Parameters parameters(spec.layout());

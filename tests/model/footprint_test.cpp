@@ -26,8 +26,8 @@ TEST_CASE("the memory-efficient attention's backward pads every text to the long
 }
 
 TEST_CASE("a footprint is what the allocator sees", "[slow]") {
-  const std::string family =
-      GENERATE("llama", "gemma3_text", "olmo2", "qwen3_5_text", "qwen3_moe", "gemma4_text");
+  const std::string family = GENERATE("llama", "gemma3_text", "olmo2", "qwen3_5_text", "qwen3_moe",
+                                      "gemma4_text", "gpt_oss", "lfm2");
   const bool fused = GENERATE(true, false);
   Json config{{"model_type", family},        {"head_dim", 32},
               {"sliding_window", nullptr},   {"layer_types", std::vector<std::string>(6, "full_attention")},
@@ -42,6 +42,8 @@ TEST_CASE("a footprint is what the allocator sees", "[slow]") {
                        {"linear_key_head_dim", 32},
                        {"linear_value_head_dim", 32}});
   }
+  if (family == "gpt_oss") config.update(Json{{"num_local_experts", 8}, {"intermediate_size", 128}});
+  if (family == "lfm2") config.update(Json{{"layer_types", nullptr}, {"full_attn_idxs", {2, 4}}});
   if (family == "qwen3_moe")
     config.update(Json{{"num_experts", 8}, {"num_experts_per_tok", 4}, {"moe_intermediate_size", 64}});
   if (family == "gemma4_text") {

@@ -20,7 +20,7 @@ std::vector<Example> one_pair() {
 
 TEST_CASE("a config that the decoder does not implement is refused by name") {
   const auto [change, message] = GENERATE(table<std::string, std::string>({
-      {R"({"model_type": "mixtral"})", "model_type \"mixtral\" is not supported (supported: llama, mistral"},
+      {R"({"model_type": "gpt2"})", "model_type \"gpt2\" is not supported (supported: llama, mistral"},
       {R"({"num_experts": 8})", "llama model is a mixture of experts"},
       {R"({"vision_config": {}})", "llama model is multimodal"},
       {R"({"model_type": "gemma3"})", "\"text_config\" is missing"},

@@ -24,9 +24,16 @@ ModelSpec trie_model(bool slides, bool has_reward_head) {
 
 /// The families whose layers are of other kinds take turns, after the rounds of the plain one.
 ModelSpec model_of_round(int round) {
-  constexpr std::array kOthers{
-      "qwen3_5_text", "qwen3_5_moe_text", "gemma4_text", "gemma4_text, experts", "granitemoehybrid, experts",
-      "qwen3_5",      "mistral3"};
+  constexpr std::array kOthers{"qwen3_5_text",
+                               "qwen3_5_moe_text",
+                               "gemma4_text",
+                               "gemma4_text, experts",
+                               "granitemoehybrid, experts",
+                               "qwen3_5",
+                               "mistral3",
+                               "gpt_oss",
+                               "mixtral",
+                               "lfm2"};
   if (round < 48) return trie_model(round % 3 == 0, round % 4 == 3);
   return parse_model_spec(family_case(kOthers[round % kOthers.size()])["config"]);
 }

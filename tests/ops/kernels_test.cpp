@@ -152,6 +152,19 @@ TEST_CASE("SwiGLU") {
   CHECK(error_of(gate_up, input.grad()) < c.tolerance);
 }
 
+TEST_CASE("gpt-oss's clamped SwiGLU, on interleaved columns") {
+  Case c = each_case();
+  const at::Tensor gate_up = c.draw({c.rows, 2 * c.width}, 7), d_out = c.draw({c.rows, c.width});
+  const at::Tensor input = exact(gate_up), gate = input.slice(1, 0, {}, 2).clamp_max(7);
+  const at::Tensor expected = (input.slice(1, 1, {}, 2).clamp(-7, 7) + 1) * gate * (1.702 * gate).sigmoid();
+  expected.backward(d_out.to(at::kDouble));
+
+  const ops::Gate form{1.702, 0, 7, 1, true};
+  CHECK(error_of(ops::swiglu(c.kernels, gate_up, form), expected) < c.tolerance);
+  ops::swiglu_backward(c.kernels, d_out, gate_up, form);
+  CHECK(error_of(gate_up, input.grad()) < c.tolerance);
+}
+
 TEST_CASE("dropout is the plain version's on every back end") {
   Case c = each_case();
   const at::Tensor x = c.draw({c.rows, c.width});

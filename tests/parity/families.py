@@ -77,6 +77,7 @@ GEMMA4_WIDE: Fields = WINDOW | {
     "num_global_key_value_heads": 1,
     "hidden_size_per_layer_input": 0,
 }
+LFM2: Fields = {"model_type": "lfm2", "num_hidden_layers": 3}
 QWEN_VISION: Fields = {
     "depth": 1,
     "hidden_size": 8,
@@ -157,6 +158,12 @@ CASES: dict[str, Fields] = {
     "granitemoehybrid, experts": GRANITE4 | {"num_local_experts": 3},
     "gemma4_text": GEMMA4,
     "gemma4_text, experts": GEMMA4_WIDE | EXPERTS | {"enable_moe_block": True, "top_k_experts": 2},
+    "mixtral": {"model_type": "mixtral", "num_local_experts": 3, **WINDOW},
+    # The limit is so low that it clamps about half of the values.
+    "gpt_oss": {"model_type": "gpt_oss", "head_dim": 8, "num_local_experts": 6, "swiglu_limit": 1.0, **WINDOW},
+    "lfm2": LFM2 | {"full_attn_idxs": [1], "block_ff_dim": 50, "block_multiple_of": 8, "norm_eps": 1e-3},
+    "lfm2, untied": LFM2
+    | {"layer_types": ["conv", "conv", "full_attention"], "block_auto_adjust_ff_dim": False, "tie_embedding": False},
     "gemma3": {
         "model_type": "gemma3",
         "text_config": {"model_type": "gemma3_text", "head_dim": 8, "sliding_window_pattern": 2, **WINDOW},
@@ -189,6 +196,7 @@ CASES: dict[str, Fields] = {
         "vision_config": {"patch_size": 2, "mm_embed_dim": 8, "mm_posemb_size": 4, "output_proj_dims": 8},
     },
 }
+WITH_STORED_SHAPES = ("gemma3", "qwen3_5_moe", "granitemoe", "gemma4", "mixtral", "gpt_oss")
 PROMPT = [5, 3, 17, 9, 30, 2, 11, 7]
 ANSWERS = [[4, 21, 8, 8, 13, 6, 1], [19, 3, 25, 12, 14, 22, 28, 16, 1]]
 LONG = [(7 * place * place + place) % 31 for place in range(140)]
@@ -261,7 +269,7 @@ def record(name: str) -> Fields:
         for key, each in model.named_parameters()
         if each.grad is not None
     }
-    files = {"stored": stored_shapes(model)} if name in ("gemma3", "qwen3_5_moe", "granitemoe", "gemma4") else {}
+    files = {"stored": stored_shapes(model)} if name in WITH_STORED_SHAPES else {}
     return {
         "name": name,
         "config": fields,

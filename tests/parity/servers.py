@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -12,9 +13,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import pytest
 from product import ROOT
 
 LLAMA_CPP = Path(os.environ.get("PREFOPT_LLAMA_CPP", ROOT / ".deps" / "last-env" / "bin"))
+needs_ollama = pytest.mark.skipif(not shutil.which("ollama"), reason="Ollama is not on the PATH")
 
 
 def ask(url: str, body: Any = None) -> Any:
@@ -58,3 +61,9 @@ def llama_server(file: Path, context: int = 256) -> contextlib.AbstractContextMa
 def ollama_server(models: Path) -> contextlib.AbstractContextManager[str]:
     variables = [f"HOME={models}", f"OLLAMA_MODELS={models}", "OLLAMA_NO_CLOUD=1"]
     return serve(lambda port: ["env", f"OLLAMA_HOST=127.0.0.1:{port}", *variables, "ollama", "serve"], "/")
+
+
+def create_in_ollama(url: str, folder: Path) -> None:
+    """Makes the model `tuned` from the folder's Modelfile."""
+    variables = os.environ | {"OLLAMA_HOST": url}
+    subprocess.run(["ollama", "create", "tuned"], cwd=folder, env=variables, check=True, capture_output=True)

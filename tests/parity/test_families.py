@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from test_training import compare_on_own_rows
 
 NAMES = ["qwen3_moe", "granitemoe", "granitemoehybrid", "gemma4_text, experts", "qwen3_moe, idle experts"]
+NAMES += ["mixtral", "gpt_oss", "lfm2"]
 NAMES += ["gemma3", "mistral3", "qwen3_vl", "qwen3_5", "qwen3_5_moe", "gemma4", "gemma4_unified"]
 OWN = {"model.tokenizer": product.TINY_MODEL, "data.train": product.OWN_ROWS, "data.max_rows": 4}
 
@@ -36,6 +37,8 @@ def test_an_adapter_of_peft_trains_as_in_trl(tmp_path, name):
 def test_a_new_adapter_loads_and_merges_alike(tmp_path, name, targets):
     if targets != "all-linear" and name == "granitemoehybrid":
         targets = ["q_proj", "output_linear"]
+    if targets != "all-linear" and name == "lfm2":
+        targets = ["out_proj", "w3"]
     model = peers.make_family(tmp_path / "model", name)
     lora = {"lora.rank": 2, "lora.targets": targets, "training.learning_rate": 0.02, "training.max_steps": 3}
     product.train(OWN | lora | {"model.path": model}, tmp_path / "run")
@@ -81,7 +84,7 @@ def test_published_extras_are_carried_and_float32_stays(tmp_path):
     assert all(saved[key].dtype == value.dtype and torch.equal(saved[key], value) for key, value in tensors.items())
 
 
-@pytest.mark.parametrize("name", ["gemma3", "qwen3_5", "qwen3_5_text", "qwen3_moe", "ministral3"])
+@pytest.mark.parametrize("name", ["gemma3", "qwen3_5", "qwen3_5_text", "qwen3_moe", "ministral3", "gpt_oss", "mixtral"])
 def test_a_reward_model_scores_alike(tmp_path, name):
     model = peers.make_family(tmp_path / "model", name)
     product.train(OWN | {"model.path": model, "objective.algo": "reward"}, tmp_path / "run")

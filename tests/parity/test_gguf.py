@@ -1,68 +1,22 @@
 """GGUF files in the real llama.cpp, and in Ollama if it is on the PATH, against transformers."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
 
 import families
+import gguf
 import peers
 import product
 import pytest
 import samples
-import small_tokenizers
 import torch
-from servers import LLAMA_CPP, ask, llama_server, ollama_server
+from exported import EXPORTED, PATTERNS, export, make_model
+from servers import LLAMA_CPP, ask, create_in_ollama, llama_server, needs_ollama, ollama_server
 
-# Rows of 32 values can be quantised.
-SIZES = {"hidden_size": 64, "intermediate_size": 96, "vocab_size": 509, "initializer_range": 0.1, "eos_token_id": 2}
-DELTA_NET = {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
-NO_WINDOW = {"sliding_window": None, "layer_types": None}
-YARN = {"rope_parameters": families.YARN | {"rope_theta": 500.0, "mscale": 1.0, "mscale_all_dim": 0.5}}
-LONGROPE = {"rope_scaling": {"type": "longrope", "short_factor": [1.5, 1, 2] * 2, "long_factor": [2, 5, 9] * 2}}
-EXPORTED = {
-    "llama": {},
-    "mistral, no window": {"head_dim": 32},
-    "qwen2": NO_WINDOW,
-    "qwen2, window off": {},
-    "qwen3": NO_WINDOW | YARN,
-    "smollm3": NO_WINDOW,
-    "olmo2": {"attention_bias": False, "tie_word_embeddings": True},
-    "olmo3": {},
-    "gemma3_text": {},
-    "phi3, short": NO_WINDOW | LONGROPE,
-    "phi3, long": LONGROPE,
-    "ministral3": {},
-    "qwen3_5_text": DELTA_NET,
-    "qwen3_5_moe_text": DELTA_NET,
-    "qwen3_moe": NO_WINDOW | {"moe_intermediate_size": 32},
-    "granite": {},
-    "granitemoe": {},
-    "granitemoehybrid": {},
-    "gemma3": {},
-    "mistral3": {},
-    "qwen3_vl": {},
-    "qwen3_5": DELTA_NET,
-    "qwen3_5_moe": DELTA_NET,
-}
 TEXT = "\n".join(messages[0]["content"] for row in product.read_rows(product.OWN_ROWS) for messages in row.values())
 QUESTIONS = ["What is the capital of France?", "Why is the sky blue?", "Write a haiku about autumn."]
-
-
-def make_model(folder, name, tokenizer=product.TINY_MODEL, **changes):
-    fields = families.fields_of(name)
-    fields.get("text_config", fields).update(SIZES | EXPORTED[name] | changes)
-    peers.make_model(folder, **fields)
-    for file in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"):
-        if (tokenizer / file).exists():
-            shutil.copyfile(tokenizer / file, folder / file)
-    return folder
-
-
-def export(source, folder, kind):
-    product.call("export", source, folder / f"{kind}.gguf", "--gguf", kind)
-    return folder / f"{kind}.gguf"
 
 
 def perplexity(file, text, context, chunks):
@@ -105,6 +59,42 @@ def test_each_family(tmp_path, name):
         assert perplexity(export(folder, tmp_path, kind), TEXT, 64, 8) == pytest.approx(whole, rel=0.01)
 
 
+def tensors_in(file):
+    return {each.name: (each.tensor_type, each.data.tobytes()) for each in gguf.GGUFReader(file).tensors}
+
+
+def assert_as_llama_quantize(folder, scratch):
+    exact = export(folder, scratch, "f32")
+    for kind in ("q4_k_m", "q5_k_m", "q6_k", "q8_0"):
+        theirs = scratch / "theirs.gguf"
+        subprocess.run([LLAMA_CPP / "llama-quantize", exact, theirs, kind], capture_output=True, check=True)
+        ours, expected = tensors_in(export(folder, scratch, kind)), tensors_in(theirs)
+        assert {name: each[0] for name, each in ours.items()} == {name: each[0] for name, each in expected.items()}
+        assert [name for name in ours if ours[name] != expected[name]] == []
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_the_tensors_are_those_of_llama_quantize(tmp_path, name):
+    # Rows of 256 values take the K types, and those of 96 their fallbacks.
+    deep = {"num_hidden_layers": 17} if name in ("llama", "mixtral", "qwen3_moe") else {}
+    shapes = {"hidden_size": 256} | deep | ({"intermediate_size": 256} if deep else {})
+    if name.startswith("phi3"):
+        shapes["rope_scaling"] = None
+    assert_as_llama_quantize(make_model(tmp_path / "model", name, **shapes), tmp_path)
+
+
+def test_a_model_of_80_layers_gets_the_types_of_a_70b(tmp_path):
+    assert_as_llama_quantize(make_model(tmp_path / "model", "llama", hidden_size=256, num_hidden_layers=80), tmp_path)
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_prefopt_runs_the_file(tmp_path, name):
+    folder = make_model(tmp_path / "model", name)
+    flags = ["--raw", "--prompt", QUESTIONS[0], "--max-tokens", "12", "--json"]
+    ours = json.loads(product.call("generate", export(folder, tmp_path, "f32"), *flags))["token_ids"]
+    assert ours == peers.greedy_ids(peers.load_model(folder), peers.load_tokenizer(folder).encode(QUESTIONS[0]), 12)
+
+
 def test_an_adapter_is_merged(tmp_path):
     base = make_model(tmp_path / "model", "qwen2, window off")
     adapter = peers.make_adapter(base, tmp_path / "adapter", modules_to_save=["lm_head"])
@@ -112,17 +102,6 @@ def test_an_adapter_is_merged(tmp_path):
         assert_decodes_alike(url, peers.load_adapted(base, adapter), families.PROMPT, 24, parts_of_characters())
 
 
-QWEN = small_tokenizers.WORDS.replace("{1,3}", "")
-CASED = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]%s[\p{Ll}\p{Lm}\p{Lo}\p{M}]%s"
-CASED_REST = r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-ENDINGS = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-# No model with these is served by the hub in CI, so their patterns split SmolLM3's vocabulary.
-PATTERNS = {
-    "qwen2": QWEN,
-    "qwen35": QWEN.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}"),
-    "tekken": "|".join([CASED % ("*", "+"), CASED % ("+", "*"), r"\p{N}"]) + CASED_REST,
-    "gpt-4o": "|".join([CASED % ("*", "+") + ENDINGS, CASED % ("+", "*") + ENDINGS, r"\p{N}{1,3}"]) + CASED_REST,
-}
 TOKENIZERS = ["smollm2", "smollm3", "olmo2", "granite-moe", "granite4", "tinyllama", "mistral7b", "gemma", *PATTERNS]
 
 
@@ -174,15 +153,10 @@ def test_each_tokenizer(with_tokenizer, tmp_path, test_data):
     assert differing == []
 
 
-def create_in_ollama(url, folder):
-    variables = os.environ | {"OLLAMA_HOST": url}
-    subprocess.run(["ollama", "create", "tuned"], cwd=folder, env=variables, check=True, capture_output=True)
-
-
-@pytest.mark.skipif(not shutil.which("ollama"), reason="Ollama is not on the PATH")
+@needs_ollama
 def test_ollama_prints_the_trained_template(request, with_tokenizer, tmp_path):
     if request.node.callspec.id == "qwen35":
-        pytest.skip("Ollama 0.24 splits otherwise where this tokenizer is not beside Qwen3.5's architecture")
+        pytest.skip("Ollama 0.24 does not know this way of splitting; test_engines.py shows the difference")
     tokenizer = peers.load_tokenizer(with_tokenizer)
     export(with_tokenizer, tmp_path, "q8_0")
     with ollama_server(tmp_path / "ollama") as url:
@@ -213,11 +187,14 @@ def test_real_models(request, tmp_path, hub_model, name):
         reply = ask(f"{url}/v1/chat/completions", {"messages": brief, "temperature": 0, "max_tokens": 150})
         assert reply["choices"][0]["finish_reason"] == "stop"
     del model
-    if shutil.which("ollama") and name == "smollm2":
+    if shutil.which("ollama"):
         with ollama_server(tmp_path / "ollama") as url:
             create_in_ollama(url, tmp_path)
             asked = {"model": "tuned", "messages": chats[0], "stream": False, "options": {"temperature": 0}}
+            asked["options"]["num_predict"] = 32
             assert ask(f"{url}/api/chat", asked)["message"]["content"] == answers[0]["content"]
+    (tmp_path / "types").mkdir()
+    assert_as_llama_quantize(folder, tmp_path / "types")
     whole, rounded = (perplexity(file, TEXT, 256, 4) for file in (exact, export(folder, tmp_path, "q8_0")))
     print(f"{name}: perplexity {whole} in f32 and {rounded} in q8_0; {[each['content'] for each in answers]}")
     assert rounded == pytest.approx(whole, rel=0.01)

@@ -40,6 +40,7 @@ inline void check_convolution(ops::Kernels kernels, at::ScalarType type, Random&
   const at::Tensor d_out = draws({tokens, channels}).to(type), earlier = draws({channels, 1, taps});
   const Weight weight{draws({channels, 1, taps}).to(type), earlier.clone()};
 
+  const auto activation = taps % 2 == 0 ? ops::Activation::silu : ops::Activation::none;
   const at::Tensor exact_x = exact(x), exact_weight = exact(weight.value);
   std::vector<at::Tensor> rows;
   for (int64_t token = 0; token < tokens; ++token) {
@@ -47,15 +48,16 @@ inline void check_convolution(ops::Kernels kernels, at::ScalarType type, Random&
     for (int64_t tap = taps - 1, read = token; tap >= 0 && read < tokens;
          --tap, read = tree.previous[read].item<int64_t>())
       sum = sum + exact_x[read] * exact_weight.select(2, tap).squeeze(1);
-    rows.push_back(at::silu(sum));
+    rows.push_back(activation == ops::Activation::silu ? at::silu(sum) : sum);
   }
   const at::Tensor expected = at::stack(rows);
   expected.backward(d_out.to(at::kDouble));
 
   const at::Tensor d_x = x.new_full({tokens, channels + 8}, NAN).narrow(1, 0, channels);
-  ops::convolution_backward(kernels, d_out, x, weight, tree, d_x);
+  ops::convolution_backward(kernels, d_out, x, weight, tree, d_x, activation);
   CAPTURE(tokens, channels, taps);
-  CHECK(error_of(ops::convolution(kernels, x, weight.value, tree.previous), expected) < limit_for(type));
+  CHECK(error_of(ops::convolution(kernels, x, weight.value, tree.previous, activation), expected) <
+        limit_for(type));
   CHECK(error_of(d_x, exact_x.grad()) < limit_for(type));
   CHECK(error_of(weight.gradient - earlier, exact_weight.grad()) < 1e-5);
 }

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "commands/export.h"
+#include "commands/export/export.h"
 #include "config/options/config_file.h"
 #include "model/adapter/peft_config.h"
 #include "run/inputs/inputs.h"

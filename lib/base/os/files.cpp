@@ -108,6 +108,12 @@ std::shared_ptr<const char> File::map() const {
   return {static_cast<const char*>(memory), [=](const char*) { ::munmap(memory, bytes); }};
 }
 
+void File::write_at(int64_t offset, std::string_view bytes) {
+  if (retry_on_eintr([&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), offset); }) !=
+      std::ssize(bytes))
+    cannot_write(path_);
+}
+
 void File::write(std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count = retry_on_eintr([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });

@@ -40,6 +40,10 @@ class File {
   /// Maps the whole file read-only. The mapping outlives this object.
   [[nodiscard]] std::shared_ptr<const char> map() const;
   void write(std::string_view bytes);
+  /// Overwrites bytes that have been written.
+  void write_at(int64_t offset, std::string_view bytes);
+  /// A path that opens this file again in this process, even if it has no name.
+  [[nodiscard]] fs::path own_path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
   void clear();
   void sync();
   /// Takes the advisory lock, held until the file is closed. False if another process has it.

@@ -15,6 +15,10 @@ ModelSource::ModelSource(std::string name, const std::string& revision, const Hu
     throw InputError(
         "model.revision has no effect on the folder {}; remove it, or set model.path to a hub id", name_);
   }
+  if (fs::exists(status) && folder_.extension() == ".gguf")
+    throw InputError(
+        "{} is a GGUF file, which only eval, generate and compare read; name the model that it was made from",
+        name_);
   if (fs::exists(status)) throw InputError("{} is a file; name the folder that holds {}", name_, probe);
   if (!is_hub_id(name_))
     throw InputError("{}: no such folder, and it is not a hub id such as org/name", name_);
@@ -28,9 +32,16 @@ ModelSource::ModelSource(std::string name, const std::string& revision, const Hu
   folder_ = snapshot_->folder();
 }
 
+ModelSource::ModelSource(std::string name, const std::map<std::string, std::string>& files)
+    : name_(std::move(name)), folder_(expand_home(name_)) {
+  for (const auto& [file, content] : files)
+    (in_memory_[file] = std::make_shared<File>(File::in_memory()))->write(content);
+}
+
 std::optional<fs::path> ModelSource::find(const std::string& file) const {
   if (!stays_inside(file))
     throw InputError("{}: the file name \"{}\" leads outside the model's folder", name_, excerpt(file));
+  if (const auto held = in_memory_.find(file); held != in_memory_.end()) return held->second->own_path();
   const fs::path path = folder_ / file;
   if (snapshot_) snapshot_->fetch(file);
   return fs::exists(path) ? std::optional(path) : std::nullopt;

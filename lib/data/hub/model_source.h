@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -14,6 +15,8 @@ class ModelSource {
   /// Opens the folder `name` if it exists, and otherwise that hub id. The source must have the file `probe`.
   ModelSource(std::string name, const std::string& revision, const HubSettings& settings,
               const std::string& probe = "config.json");
+  /// Files that are held in memory, by name. `name` is the path of the file that they were packed in.
+  ModelSource(std::string name, const std::map<std::string, std::string>& files);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const fs::path& folder() const { return folder_; }
@@ -34,6 +37,7 @@ class ModelSource {
   std::string name_;
   fs::path folder_;  ///< the user's folder, or the snapshot's
   std::optional<Snapshot> snapshot_;
+  std::map<std::string, std::shared_ptr<File>> in_memory_;
 };
 
 }  // namespace prefopt

@@ -246,6 +246,15 @@ Json parse_tools(const Json& value, bool wraps) {
 }
 
 SplitTurn split_reasoning(std::string_view text, bool starts_in_reasoning) {
+  if (text.starts_with("<|channel|>")) {
+    constexpr auto kAbsent = std::string_view::npos;
+    const size_t end = text.starts_with(kAnalysisChannel) ? std::min(text.find("<|end|>"), text.size()) : 0;
+    const std::string_view rest = text.substr(end),
+                           reasoning = text.substr(0, end).substr(std::min(end, kAnalysisChannel.size()));
+    if (const size_t reply = rest.find(kFinalChannel); reply != kAbsent)
+      return {reasoning, rest.substr(reply + kFinalChannel.size())};
+    return {reasoning, rest.find(kRecipient) != kAbsent ? rest : ""};
+  }
   const bool opens = trim_start(text).starts_with(kStartOfReasoning);
   const std::string_view rest = opens ? trim_start(text).substr(kStartOfReasoning.size()) : text;
   const size_t end = rest.rfind(kEndOfReasoning);

@@ -63,7 +63,13 @@ struct SplitTurn {
   std::string_view reasoning;  ///< without its tags
   std::string_view reply;      ///< empty if the reasoning never ends
 };
-/// Splits a turn. `starts_in_reasoning` is set if its prompt has opened the reasoning.
+/// The headers of gpt-oss's channels for its reasoning and its reply, and the start of a call's recipient.
+inline constexpr std::string_view kAnalysisChannel = "<|channel|>analysis<|message|>";
+inline constexpr std::string_view kFinalChannel = "<|channel|>final<|message|>";
+inline constexpr std::string_view kRecipient = " to=functions.";
+
+/// Splits a turn by its tags or its channels. `starts_in_reasoning` is set if its prompt has opened the
+/// reasoning.
 SplitTurn split_reasoning(std::string_view text, bool starts_in_reasoning);
 
 /// A finite number, or a text that spells one.

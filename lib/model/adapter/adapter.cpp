@@ -45,9 +45,10 @@ Layout lay_out_factors(const AdapterSpec& spec, bool joins) {
 }
 
 /// The names that `lora.targets` may list: "q_proj", "k_proj" and so on.
-std::vector<std::string> target_names(const ModelSpec& model) {
+std::vector<std::string> target_names(const ModelSpec& model, bool with_experts = true) {
   std::vector<std::string> names;
   for (const AdapterSpec::Module& module : adaptable_modules(model)) {
+    if (module.experts > 0 && !with_experts) continue;
     std::string name = module.name.substr(module.name.rfind('.') + 1);
     if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
   }
@@ -130,7 +131,8 @@ std::vector<AdapterSpec::Module> adaptable_modules(const ModelSpec& model) {
       const std::string& prefix = model.blocks[block].prefix();
       for (const ProjectionSpec::Module& module : projection.modules) {
         modules.push_back({prefix + module.name, prefix + projection.weight_of(module), projection.inputs,
-                           module.outputs, number, block, projection.experts, projection.active});
+                           module.outputs, number, block, projection.experts, projection.active,
+                           projection.is_transposed});
       }
     }
   }
@@ -174,7 +176,10 @@ AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model) {
     throw InputError("lora.targets: a {} layer has no projection \"{}\" (it has: {})", model.model_type,
                      excerpt(target), fmt::join(target_names(model), ", "));
   }
-  const Json selection = selection_of(lora.targets.empty() ? target_names(model) : lora.targets, model);
+  // An update of experts in MXFP4 could be merged only by decoding them, which nearly quadruples the model.
+  const bool with_experts = model.quantization != Quantization::stored_in_mxfp4;
+  const Json selection =
+      selection_of(lora.targets.empty() ? target_names(model, with_experts) : lora.targets, model);
   return {lora.rank,
           lora.alpha.value_or(static_cast<double>(lora.rank)),
           lora.rslora,
@@ -196,10 +201,10 @@ void Adapter::copy_from(const Parameters& base) const {
 at::Tensor Adapter::update_of(const AdapterSpec::Module& module) const {
   const at::Tensor down = parameters.weight(module.down_factor()).value;
   const at::Tensor up = parameters.weight(module.up_factor()).value;
-  return (module.experts == 0
-              ? up.mm(down)
-              : ops::up_by_expert(up, module.experts).bmm(down.unflatten(0, {module.experts, -1})))
-      .mul_(spec.scale());
+  if (module.experts == 0) return up.mm(down).mul_(spec.scale());
+  const at::Tensor ups = ops::up_by_expert(up, module.experts),
+                   downs = down.unflatten(0, {module.experts, -1});
+  return (module.is_transposed ? downs.mT().bmm(ups.mT()) : ups.bmm(downs)).mul_(spec.scale());
 }
 
 void Adapter::randomize(uint64_t seed) const {

@@ -26,8 +26,9 @@ struct AdapterSpec {
     int64_t outputs;
     int64_t projection;  ///< an id shared by the modules that read the same input
     size_t block;        ///< an index into ModelSpec::blocks
-    int64_t experts;     ///< `experts` and `active` are copied from the ProjectionSpec
+    int64_t experts;     ///< this and the next two are copied from the ProjectionSpec
     int64_t active;
+    bool is_transposed;
     std::string wrapper = name;  ///< the module under which PEFT saves the factors
   };
 

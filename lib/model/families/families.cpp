@@ -68,7 +68,7 @@ constexpr Family variant_of(Family base, std::string_view model_type, std::strin
   return base;
 }
 
-constexpr std::array<Family, 19> kFamilies{{
+constexpr std::array<Family, 22> kFamilies{{
     {.model_type = "llama", .class_prefix = "Llama", .bias = Bias::any},
     {.model_type = "mistral",
      .class_prefix = "Mistral",
@@ -163,6 +163,39 @@ constexpr std::array<Family, 19> kFamilies{{
     variant_of(kGemma4, "gemma4_unified_text", "Gemma4Unified", FeedForward::mlp,
                R"({"max_position_embeddings": 262144, "sliding_window": 1024,
                    "hidden_size_per_layer_input": 0})"),
+    {.model_type = "mixtral",
+     .class_prefix = "Mixtral",
+     .sliding = Sliding::all,
+     .feed_forward = FeedForward::mixtral_experts,
+     .defaults = R"({"num_key_value_heads": 8, "max_position_embeddings": 131072, "rope_theta": 1e6,
+                     "rms_norm_eps": 1e-5, "num_local_experts": 8, "num_experts_per_tok": 2})",
+     .aliases = R"({"num_experts": "num_local_experts"})"},
+    {.model_type = "gpt_oss",
+     .class_prefix = "GptOss",
+     .bias = Bias::attention,
+     .sliding = Sliding::alternating,
+     .style = Style::gpt_oss,
+     .feed_forward = FeedForward::gpt_oss_experts,
+     .defaults = R"({"num_key_value_heads": 8, "head_dim": 64, "max_position_embeddings": 131072,
+                     "rms_norm_eps": 1e-5, "attention_bias": true, "sliding_window": 128, "rope_theta": 1.5e5,
+                     "num_local_experts": 128, "num_experts_per_tok": 4, "rope_parameters": {
+                       "rope_type": "yarn", "factor": 32, "truncate": false,
+                       "original_max_position_embeddings": 4096}})",
+     .aliases = R"({"num_experts": "num_local_experts"})"},
+    {.model_type = "lfm2",
+     .class_prefix = "Lfm2",
+     .query_key_norm = QueryKeyNorm::head,
+     .style = Style::lfm2,
+     .feed_forward = FeedForward::lfm2,
+     .names = {"operator_norm", "ffn_norm", "embedding_norm", "self_attn.q_layernorm",
+               "self_attn.k_layernorm", "self_attn.out_proj"},
+     .defaults = R"({"num_key_value_heads": 8, "max_position_embeddings": 128000, "rope_theta": 1e6,
+                     "norm_eps": 1e-5, "pad_token_id": 0, "tie_word_embeddings": true, "conv_L_cache": 3,
+                     "block_auto_adjust_ff_dim": true, "block_ffn_dim_multiplier": 1,
+                     "block_multiple_of": 256})",
+     .aliases = R"({"norm_eps": "rms_norm_eps", "block_ff_dim": "intermediate_size",
+                    "tie_embedding": "tie_word_embeddings"})",
+     .reward_class_prefix = ""},
 }};
 
 /// A multimodal model, whose text tower belongs to one of kFamilies.
@@ -216,7 +249,8 @@ void refuse_other_kinds(const Json& config, const Architecture& architecture) {
     const char* kind;
     bool is_supported = false;
   };
-  const bool has_experts = architecture.family->feed_forward != FeedForward::mlp;
+  const FeedForward form = architecture.family->feed_forward;
+  const bool has_experts = form != FeedForward::mlp && form != FeedForward::lfm2;
   const std::array<Marker, 9> markers{{
       {"quantization", "is quantised"},
       {"num_local_experts", "is a mixture of experts", has_experts},
@@ -275,6 +309,11 @@ Naming naming_of(const Family& family, const Multimodal* multimodal) {
                         {"moe.experts.down_proj", "moe.output_linear.weight"},
                         {"moe.router.weight", "moe.router.layer.weight"}};
   }
+  if (family.feed_forward == FeedForward::mixtral_experts) {
+    naming.published = {{".mlp.", ".block_sparse_moe."}};
+    naming.splits_experts = true;
+    naming.expert_modules = {"w1", "w3", "w2"};
+  }
   if (family.style == Style::qwen3_5) {
     // A text model may ship a multimodal model's files, and either may have a speculative decoding head.
     if (multimodal == nullptr) naming.accepted = {{"model.", kTowerPrefix}};
@@ -329,6 +368,10 @@ Json with_defaults(const Family& family, const Json& config) {
   whole.update(text_config(config));
   for (const char* key : {"tie_word_embeddings", "eos_token_id", "dtype", "torch_dtype"}) {
     if (!member(config, key).is_null()) whole[key] = config[key];
+  }
+  const Json aliases = Json::parse(family.aliases);
+  for (const auto& [own, usual] : aliases.items()) {
+    if (!member(whole, own).is_null()) whole[usual.get<std::string>()] = Json(whole[own]);
   }
   return whole;
 }

@@ -8,6 +8,16 @@
 
 namespace prefopt {
 
+/// The names of the modules that LFM2 names otherwise than llama.
+struct ModuleNames {
+  const char* first_norm = "input_layernorm";
+  const char* second_norm = "post_attention_layernorm";
+  const char* final_norm = "norm";
+  const char* query_norm = "self_attn.q_norm";
+  const char* key_norm = "self_attn.k_norm";
+  const char* attention_out = "self_attn.o_proj";
+};
+
 /// A family's differences from llama.
 struct Family {
   /// The position of the RMSNorms around a layer's two branches.
@@ -27,6 +37,7 @@ struct Family {
     switched,     ///< all layers, if `use_sliding_window`
     upper,        ///< layers from `max_window_layers` on, if `use_sliding_window`
     unrotated,    ///< layers without RoPE, if `use_sliding_window`
+    alternating,  ///< every other layer, from the first on
     interleaved,  ///< all layers but each `sliding_window_pattern`th; they have a RoPE of their own
   };
   /// The fields that a config has beyond llama's, and the parts that come with them.
@@ -36,6 +47,8 @@ struct Family {
     gemma4,   ///< scaled embeddings, normed values, shared keys, inputs for each layer, and capped logits
     granite,  ///< multipliers of the embedding, the branches, the scores and the logits
     qwen3_5,  ///< norms that multiply by `1 + w`, gated attention, and gated DeltaNet in most layers
+    gpt_oss,  ///< attention sinks
+    lfm2,     ///< short convolutions in most layers
   };
   /// The sublayer that follows attention.
   enum class FeedForward : uint8_t {
@@ -45,6 +58,9 @@ struct Family {
     granite_experts,
     granite_shared,  ///< a shared MLP, and any experts beside it
     gemma4,          ///< an MLP, and any experts beside it with norms of their own
+    mixtral_experts,
+    gpt_oss_experts,  ///< transposed experts with biases and a clamped activation
+    lfm2,             ///< an MLP whose width is derived from `intermediate_size`
   };
 
   std::string_view model_type;
@@ -57,9 +73,12 @@ struct Family {
   FeedForward feed_forward = FeedForward::mlp;
   bool fused = false;  ///< the files hold `qkv_proj` and `gate_up_proj`
   bool partial_rope = false;
+  ModuleNames names{};
   /// transformers' defaults for keys that a config leaves out, as JSON. Only those that differ from llama's.
   std::string_view defaults = "{}";
   std::string_view other_defaults = "{}";  ///< a variant's overrides of `defaults`
+  /// The family's own config keys, each with the usual key that it overrides, as JSON.
+  std::string_view aliases = "{}";
   /// The start of the name of the sequence classification class, or empty if transformers has none.
   std::string_view reward_class_prefix = class_prefix;
 

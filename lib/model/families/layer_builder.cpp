@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "base/text/unicode.h"
 #include "cuda/kernels.h"
 #include "model/families/config_fields.h"
@@ -9,11 +10,19 @@
 #include "model/layers/delta_net.h"
 #include "model/layers/mixture.h"
 #include "model/layers/per_layer_input.h"
+#include "model/layers/short_convolution.h"
 
 namespace prefopt {
 namespace {
 
 ops::Gate parse_gate(const Family& family, const Json& config) {
+  if (family.style == Family::Style::gpt_oss) {
+    return {.linear = factor_field(config, "swiglu_alpha", 1.702),
+            .limit = static_cast<float>(factor_field(config, "swiglu_limit", 7)),
+            .up_offset = 1,
+            .is_interleaved = true};
+  }
+  if (family.style == Family::Style::lfm2) return {};
   const char* key = family.is_gemma() ? "hidden_activation" : "hidden_act";
   const auto name = member_or<std::string>(config, key, family.is_gemma() ? "gelu_pytorch_tanh" : "silu");
   if (name == "silu" || name == "swish") return {};
@@ -42,10 +51,11 @@ class LayerBuilder {
     };
     const bool before = family_.norms != Norms::after, after = family_.norms != Norms::before;
     Layer layer{{
-        {norm(before, "input_layernorm"), kind.is_recurrent ? delta_net(block) : attention(block, kind),
+        {norm(before, family_.names.first_norm),
+         kind.is_recurrent ? recurrent(block) : attention(block, kind),
          norm(after, "post_attention_layernorm")},
         {norm(before && !has_normed_mixture(),
-              after ? "pre_feedforward_layernorm" : "post_attention_layernorm"),
+              after ? "pre_feedforward_layernorm" : family_.names.second_norm),
          feed_forward(block, number, kind), norm(after, "post_feedforward_layernorm")},
     }};
     if (const auto& inputs = model_.embedding.per_layer) {
@@ -97,7 +107,9 @@ class LayerBuilder {
                        .projected = projected_in(kind),
                        .qkv_bias = bias || family_.bias == Family::Bias::query_key_value,
                        .out_bias = bias,
-                       .norms_values = family_.style == Style::gemma4};
+                       .norms_values = family_.style == Style::gemma4,
+                       .has_sinks = family_.style == Style::gpt_oss,
+                       .names = family_.names};
     if (kind.borrows_keys || kind.lends_keys)
       spec.cross_layer = kind.slides ? CrossLayerState::Id::sliding_keys : CrossLayerState::Id::full_keys;
     if (kind.lends_keys) model_.cross_layer_elements += 2 * kind.heads.key_value * kind.heads.width;
@@ -109,15 +121,18 @@ class LayerBuilder {
     return std::make_shared<SelfAttention>(block, spec);
   }
 
-  Part delta_net(Block& block) {
+  Part recurrent(Block& block) {
+    const bool is_short = family_.style == Style::lfm2;
+    const int64_t taps =
+        size_field(config_, is_short ? "conv_L_cache" : "linear_conv_kernel_dim", cuda::kMostTaps);
+    model_.is_recurrent = true;
+    model_.convolution_taps = taps;
+    if (is_short) return std::make_shared<ShortConvolution>(block, model_.hidden, taps);
     const ops::DeltaHeads heads{count("linear_num_key_heads"), count("linear_num_value_heads"),
                                 count("linear_key_head_dim"), count("linear_value_head_dim")};
     if (heads.value % heads.key != 0)
       throw InputError("\"linear_num_key_heads\" must divide \"linear_num_value_heads\"");
-    const int64_t taps = size_field(config_, "linear_conv_kernel_dim", cuda::kMostTaps);
-    model_.is_recurrent = true;
     model_.delta_heads = heads;
-    model_.convolution_taps = taps;
     return std::make_shared<DeltaNet>(block, DeltaNetSpec{model_.hidden, heads, taps, model_.norm.epsilon});
   }
 
@@ -143,6 +158,17 @@ class LayerBuilder {
     return spec;
   }
 
+  [[nodiscard]] MlpSpec lfm2_mlp() const {
+    int64_t size = width("intermediate_size");
+    if (is_on("block_auto_adjust_ff_dim")) size = std::max<int64_t>(2 * size / 3, 1);
+    if (is_on("block_auto_adjust_ff_dim") && !member(config_, "block_ffn_dim_multiplier").is_null()) {
+      const double scaled = factor_field(config_, "block_ffn_dim_multiplier") * static_cast<double>(size);
+      size = round_up(static_cast<int64_t>(std::clamp<double>(scaled, 1, kMaxWidth)),
+                      width("block_multiple_of"));
+    }
+    return {model_.hidden, size, gate_, false, "feed_forward.", {"w1", "w3"}, "w2"};
+  }
+
   Part granite_feed_forward(Block& block) {
     std::optional<MlpSpec> shared;
     if (family_.feed_forward == FeedForward::granite_shared) {
@@ -160,6 +186,15 @@ class LayerBuilder {
     const auto qwen_experts = [&] { return experts("moe_intermediate_size", "mlp.", "mlp.gate.weight"); };
     if (form == FeedForward::granite_experts || form == FeedForward::granite_shared)
       return granite_feed_forward(block);
+    if (form == FeedForward::lfm2) return std::make_shared<Mlp>(block, lfm2_mlp());
+    if (form == FeedForward::mixtral_experts)
+      return std::make_shared<Mixture>(block, experts("intermediate_size", "mlp.", "mlp.gate.weight"));
+    if (form == FeedForward::gpt_oss_experts) {
+      ExpertsSpec biased = experts("intermediate_size", "mlp.", "mlp.router.weight");
+      biased.is_transposed = true;
+      biased.router_bias = "mlp.router.bias";
+      return std::make_shared<Mixture>(block, biased);
+    }
     if (form == FeedForward::qwen3_5_experts) {
       const MlpSpec shared{model_.hidden, width("shared_expert_intermediate_size"), gate_, false,
                            "mlp.shared_expert."};

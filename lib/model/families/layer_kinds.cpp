@@ -34,7 +34,8 @@ bool has_rope(const Family& family, const Json& config, int64_t layer) {
 
 bool has_window(const Family& family, const Json& config) {
   using Sliding = Family::Sliding;
-  const bool is_always_on = family.sliding == Sliding::all || family.sliding == Sliding::interleaved;
+  const bool is_always_on = family.sliding == Sliding::all || family.sliding == Sliding::interleaved ||
+                            family.sliding == Sliding::alternating;
   return family.sliding != Sliding::none && !member(config, "sliding_window").is_null() &&
          (is_always_on || member_or(config, "use_sliding_window", false));
 }
@@ -48,9 +49,12 @@ Json layer_type(const Family& family, const Json& config, int64_t layer) {
   if (is_granite_4) return "mamba";
   if (family.style == Family::Style::qwen3_5 && !is_nth(config, "full_attention_interval", layer))
     return "linear_attention";
+  if (const Json& listed = member(config, "full_attn_idxs"); family.style == Family::Style::lfm2)
+    return listed.is_null() || std::ranges::count(listed, Json(layer)) > 0 ? "full_attention" : "conv";
   bool slides = has_window(family, config);
   if (family.sliding == Sliding::upper) slides &= layer >= member_or<int64_t>(config, "max_window_layers", 0);
   if (family.sliding == Sliding::unrotated) slides &= !has_rope(family, config, layer);
+  if (family.sliding == Sliding::alternating) slides &= layer % 2 == 0;
   if (family.sliding == Sliding::interleaved) slides &= !is_nth(config, "sliding_window_pattern", layer);
   return slides ? "sliding_attention" : "full_attention";
 }
@@ -126,12 +130,13 @@ std::vector<LayerKind> parse_layer_kinds(const Family& family, const Json& confi
   for (int64_t layer = 0; layer < count; ++layer) {
     // transformers gives the last layer of Gemma 4 no window, whatever its type.
     const Json type = is_gemma_4 && layer + 1 == count ? "full_attention" : layer_type(family, config, layer);
-    const bool is_recurrent = family.style == Family::Style::qwen3_5 && type == "linear_attention";
+    const bool is_recurrent = (family.style == Family::Style::qwen3_5 && type == "linear_attention") ||
+                              (family.style == Family::Style::lfm2 && type == "conv");
     const bool slides = type == "sliding_attention" && has_window(family, config);
     if (!is_recurrent && !slides && type != "full_attention") {
       throw InputError(
           "\"layer_types\": {} is not supported (supported: full_attention, sliding_attention in a model "
-          "with a window, and linear_attention in Qwen3.5)",
+          "with a window, linear_attention in Qwen3.5, and conv in LFM2)",
           excerpt(type.dump()));
     }
     kinds.push_back({.is_recurrent = is_recurrent,

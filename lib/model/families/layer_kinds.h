@@ -8,7 +8,8 @@ namespace prefopt {
 
 /// The traits of attention that may differ between a model's layers.
 struct LayerKind {
-  bool is_recurrent = false;  ///< gated DeltaNet, for which the other fields do not apply
+  bool is_recurrent =
+      false;  ///< gated DeltaNet or a short convolution, for which the other fields do not apply
   bool slides = false;
   bool rotates = true;
   bool borrows_keys = false;

@@ -5,7 +5,8 @@
 
 namespace prefopt {
 
-/// Sets the spec's formats from `quantization_config`. Refuses all methods but bitsandbytes' 4 bits and FP8.
+/// Sets the spec's formats from `quantization_config`. Refuses all methods but bitsandbytes' 4 bits, MXFP4
+/// and FP8.
 void parse_quantization(ModelSpec& spec, const Json& config);
 
 /// Applies `model.quantization`. NF4 leaves a model that is stored in 4 bits as it is.

@@ -17,14 +17,16 @@ void refuse_unimplemented(const Family& family, const Json& config) {
                    {"rope_interleaved", false}, {"is_causal", true}, {"use_bidirectional_attention", false}};
   if (family.style == Family::Style::gemma4) implemented["use_bidirectional_attention"] = "vision";
   if (family.style == Family::Style::qwen3_5) implemented["attn_output_gate"] = true;
+  if (family.style == Family::Style::lfm2) implemented["conv_bias"] = false;
+  if (family.feed_forward == Family::FeedForward::mixtral_experts) implemented["router_jitter_noise"] = 0;
   for (const auto& [key, wanted] : implemented.items()) {
     const Json& value = member(config, key);
     if (value.is_null() || value == wanted) continue;
-    throw InputError("\"{}\": {} is not supported (supported: {}){}", key, excerpt(value.dump()),
-                     wanted.dump(),
-                     wanted == 0 ? "; dropout does not change what the model computes when it is served, so "
-                                   "set it to 0 in a copy of the model's folder"
-                                 : "");
+    throw InputError(
+        "\"{}\": {} is not supported (supported: {}){}", key, excerpt(value.dump()), wanted.dump(),
+        wanted == 0 ? "; this noise does not change what the model computes when it is served, so "
+                      "set it to 0 in a copy of the model's folder"
+                    : "");
   }
 }
 
@@ -56,8 +58,12 @@ void add_embedding(ModelSpec& spec, const Json& config) {
 }
 
 void add_head(ModelSpec& spec, const Json& config, bool has_reward_head) {
-  Head::Spec head{spec.tied ? Head::Kind::tied_language : Head::Kind::language, spec.vocabulary, spec.hidden,
-                  spec.norm, spec.prefix};
+  Head::Spec head{spec.tied ? Head::Kind::tied_language : Head::Kind::language,
+                  spec.vocabulary,
+                  spec.hidden,
+                  spec.norm,
+                  spec.prefix,
+                  spec.family->names.final_norm};
   if (has_reward_head) {
     head.kind = Head::Kind::reward;
   } else if (spec.family->style == Family::Style::granite) {

@@ -14,7 +14,7 @@
 namespace prefopt {
 
 /// The reason that a model's projections are quantised in memory.
-enum class Quantization : uint8_t { none, to_nf4, stored_in_4_bits, stored_in_fp8 };
+enum class Quantization : uint8_t { none, to_nf4, stored_in_4_bits, stored_in_mxfp4, stored_in_fp8 };
 
 /// A model without its weights, as its `config.json` describes it.
 struct ModelSpec : Architecture {

@@ -25,6 +25,7 @@ ProjectionId Block::add_projection(const ProjectionSpec& projection) {
   for (const ProjectionSpec::Module& module : projection.modules) {
     std::vector<int64_t> shape{module.outputs, projection.inputs};
     if (projection.experts > 0) shape.insert(shape.begin(), projection.experts);
+    if (projection.is_transposed) std::swap(shape[1], shape[2]);
     weights.push_back({prefix_ + projection.weight_of(module), shape, Parameter::Kind::matrix});
     if (projection.biased)
       biases.push_back({prefix_ + module.name + ".bias", {module.outputs}, Parameter::Kind::bias});

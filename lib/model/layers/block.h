@@ -17,8 +17,9 @@ struct ProjectionSpec {
   std::vector<Module> modules;
   int64_t inputs = 0;
   bool biased = false;
-  int64_t experts = 0;  ///< the number of experts; if above 0, the only module has a matrix for each
-  int64_t active = 1;   ///< the number of experts that a token goes through
+  int64_t experts = 0;         ///< the number of experts; if above 0, the only module has a matrix for each
+  int64_t active = 1;          ///< the number of experts that a token goes through
+  bool is_transposed = false;  ///< whether the experts' parameter is [experts, in, out]
 
   [[nodiscard]] int64_t outputs() const;
   /// The name of a module's weight within the block. In transformers, that of experts has no ".weight".

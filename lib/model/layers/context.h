@@ -7,6 +7,7 @@
 #include "model/layers/block.h"
 #include "model/ops/attention/attention.h"
 #include "model/ops/attention/rope.h"
+#include "model/ops/linear/experts.h"
 #include "model/ops/linear/linear.h"
 #include "model/ops/recurrent/token_tree.h"
 
@@ -16,6 +17,7 @@ namespace prefopt {
 struct BlockWeights {
   std::vector<Weight> tensors;
   std::vector<ops::Projection> projections;
+  size_t block = 0;  ///< an index into ModelSpec::blocks
 };
 
 /// A block's weights, borrowed from a WeightStore. The store must keep them in place while the lease lives.
@@ -36,6 +38,10 @@ struct CrossLayerState {
   at::Tensor gradient;
 };
 
+/// A callback that is shown each projection's input. `routing` is null unless the projection is of experts.
+using InputObserver =
+    std::function<void(size_t block, ProjectionId id, const at::Tensor& x, const ops::Routing* routing)>;
+
 /// The state that all blocks share while they run one stream.
 struct StreamContext {
   ops::Kernels kernels;
@@ -45,6 +51,7 @@ struct StreamContext {
   ops::UnitTokens units{};
   at::Tensor query_scales{};             ///< [tokens, 1], in a model whose queries grow with the position
   std::optional<ops::TokenTree> tree{};  ///< in a model with recurrent layers
+  InputObserver observer{};              ///< may be empty
   mutable std::map<CrossLayerState::Id, CrossLayerState> cross_layer{};
 };
 
@@ -63,7 +70,14 @@ struct BlockContext {
   /// Runs ops::linear() with one of the block's projections.
   [[nodiscard]] at::Tensor linear(ProjectionId id, const at::Tensor& x,
                                   ops::Bottlenecks* kept = nullptr) const {
+    if (stream.observer) stream.observer(weights->block, id, x, nullptr);
     return ops::linear(stream.kernels, x, (*this)[id], stream.dropout_keys, kept);
+  }
+  /// Runs ops::expert_linear() with one of the block's projections.
+  [[nodiscard]] at::Tensor expert_linear(ProjectionId id, const at::Tensor& x, const ops::Routing& routing,
+                                         ops::Bottlenecks* kept) const {
+    if (stream.observer) stream.observer(weights->block, id, x, &routing);
+    return ops::expert_linear(stream.kernels, x, (*this)[id], routing, kept);
   }
   [[nodiscard]] at::Tensor linear_backward(ProjectionId id, const at::Tensor& d_out, const at::Tensor& x,
                                            const ops::Bottlenecks& kept) const {

@@ -142,10 +142,9 @@ at::Tensor DeltaNet::decode(const at::Tensor& x, const BlockContext& block, cons
   const ops::Kernels kernels = block.stream.kernels;
   DecodingCache::Tensors& cache = pass.cache.layers[this];
   if (!cache.states.defined()) {
-    const int64_t zero = pass.cache.zero_state();
-    cache.recent_inputs = x.new_empty({zero + 1, spec_.taps - 1, spec_.heads.qkv()});
-    cache.states = x.new_empty({zero + 1, ops::delta_state_size(kernels, spec_.heads)}, ops::wide_type(x));
-    for (const at::Tensor& rows : {cache.recent_inputs, cache.states}) rows[zero].zero_();
+    cache.recent_inputs = pass.cache.new_states({spec_.taps - 1, spec_.heads.qkv()}, x.options());
+    cache.states = pass.cache.new_states({ops::delta_state_size(kernels, spec_.heads)},
+                                         x.options().dtype(ops::wide_type(x)));
   }
   const Columns projected(block.linear(in_, x), spec_.heads);
   const at::Tensor mixed =

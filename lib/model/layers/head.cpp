@@ -11,7 +11,7 @@ namespace prefopt {
 Head::Head(Block& block, const Spec& spec)
     : spec_(spec),
       outputs_(has_reward_head() ? 1 : spec.vocabulary),
-      norm_(block, spec.prefix + "norm", spec.hidden, spec.norm),
+      norm_(block, spec.prefix + spec.norm_name, spec.hidden, spec.norm),
       weight_(is_tied() ? block.add_tied_tensor(spec.prefix + "embed_tokens.weight")
                         : block.add_tensor(has_reward_head() ? kRewardHead : kHead, {outputs_, spec.hidden},
                                            Parameter::Kind::matrix)) {}

@@ -26,6 +26,7 @@ class Head {
     int64_t hidden = 0;
     NormSpec norm{};
     std::string prefix{};  ///< the start of the names of the norm and of a tied head's embedding
+    std::string norm_name{};
     double logit_scale = 1;
     double logit_cap = 0;  ///< the soft cap on the logits; 0 for none
   };

@@ -51,8 +51,8 @@ ScratchBytes Mlp::scratch_bytes(const Execution& execution) const {
 
 int64_t gating_bytes(const Execution& execution) {
   const int64_t plain_copies = execution.fused                ? (execution.widens() ? 2 : 0)
-                               : execution.type == at::kFloat ? 13
-                                                              : 15;
+                               : execution.type == at::kFloat ? 11
+                                                              : 14;
   return 2 * execution.element_bytes() + plain_copies * Execution::kFloatBytes;
 }
 

@@ -18,6 +18,8 @@ struct ExpertsSpec {
   std::string prefix;           ///< the start of the name of the module "experts"
   std::string router;           ///< the name of the router's matrix
   std::string expert_scales{};  ///< the name of the per-expert factors on the routing weights, if any
+  bool is_transposed = false;   ///< as in ProjectionSpec
+  std::string router_bias{};    ///< the name of the router's bias, if it and the experts have biases
 };
 
 /// A router, and the gated MLPs that it sends each token to. The choices depend on a token alone, so there is
@@ -51,17 +53,29 @@ class RoutedExperts {
   [[nodiscard]] int64_t weight_macs() const;
 
  private:
+  struct Biases {
+    TensorId router;
+    TensorId gate_up;  ///< [experts, 2 * intermediate]
+    TensorId down;     ///< [experts, hidden]
+  };
+
+  [[nodiscard]] ops::Projection router(const BlockContext& block) const;
   /// Returns the factor on each chosen expert's output: [tokens, active].
   [[nodiscard]] at::Tensor routing_weights(const Saved& saved, const BlockContext& block) const;
   /// Turns the gradient of the routing weights into the gradient of the router's logits.
   [[nodiscard]] at::Tensor routing_weights_backward(const at::Tensor& d_weights, const Saved& saved,
                                                     const BlockContext& block) const;
 
+  /// Adds to the gradients of the experts' biases, and adds the down biases' terms to `d_weights`.
+  static void biases_backward(const Biases& biases, const at::Tensor& d_out, const at::Tensor& d_gate_up,
+                              const at::Tensor& d_weights, const Saved& saved, const BlockContext& block);
+
   ExpertsSpec spec_;
   TensorId router_;
   std::optional<TensorId> expert_scales_;
   ProjectionId gate_up_{};
   ProjectionId down_{};
+  std::optional<Biases> biases_;
 };
 
 }  // namespace prefopt

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "model/ops/attention/sinks.h"
+
 namespace prefopt {
 
 using Projected = AttentionSpec::Projected;
@@ -19,6 +21,7 @@ struct SelfAttention::Saved {
   at::Tensor keys_before_norm;
   at::Tensor values_before_norm;
   ops::Attended attended;
+  at::Tensor key_shares;  ///< the part of each softmax that the sink leaves; undefined without sinks
   ops::Bottlenecks qkv_bottlenecks;
   ops::Bottlenecks out_bottlenecks;
 };
@@ -39,11 +42,13 @@ SelfAttention::SelfAttention(Block& block, const AttentionSpec& spec)
   qkv_ = block.add_projection(qkv);
   if (spec.query_key_norm != Family::QueryKeyNorm::none) {
     const bool by_head = spec.query_key_norm == Family::QueryKeyNorm::head;
-    query_norm_ = {block, "self_attn.q_norm", by_head ? spec.heads.width : queries_, spec.norm};
-    if (!borrows()) key_norm_ = {block, "self_attn.k_norm", by_head ? spec.heads.width : keys_, spec.norm};
+    query_norm_ = {block, spec.names.query_norm, by_head ? spec.heads.width : queries_, spec.norm};
+    if (!borrows()) key_norm_ = {block, spec.names.key_norm, by_head ? spec.heads.width : keys_, spec.norm};
   }
   if (spec.norms_values && !borrows()) value_norm_ = Norm(spec.heads.width, {spec.norm.epsilon, 1});
-  out_ = block.add_projection({{{"self_attn.o_proj", spec.hidden}}, queries_, spec.out_bias});
+  if (spec.has_sinks)
+    sinks_ = block.add_tensor("self_attn.sinks", {spec.heads.query}, Parameter::Kind::scale);
+  out_ = block.add_projection({{{spec.names.attention_out, spec.hidden}}, queries_, spec.out_bias});
 }
 
 void SelfAttention::unpack(const at::Tensor& projected, const BlockContext& block, Saved& kept) const {
@@ -92,7 +97,11 @@ SelfAttention::Saved SelfAttention::project(const at::Tensor& x, const BlockCont
 at::Tensor SelfAttention::forward(const at::Tensor& x, const BlockContext& block, std::any& saved,
                                   Output output) const {
   Saved& kept = saved.emplace<Saved>(project(x, block));
-  kept.attended = block.stream.attention.at(spec_.heads)->forward(kept.qkv);
+  const ops::Attention& attention = *block.stream.attention.at(spec_.heads);
+  kept.attended = attention.forward(kept.qkv);
+  if (sinks_)
+    kept.key_shares =
+        ops::apply_sinks(kept.attended.out, attention.log_sums(kept.attended), block[*sinks_].value);
   return output == Output::needed ? block.linear(out_, kept.gated(kept.attended.out), &kept.out_bottlenecks)
                                   : at::Tensor();
 }
@@ -101,12 +110,13 @@ at::Tensor SelfAttention::backward(const at::Tensor& d_out, const at::Tensor& x,
                                    const BlockContext& block) const {
   const auto& kept = std::any_cast<const Saved&>(saved);
 
-  // 1. The output projection and any gate: [tokens, hidden] to [tokens, queries].
+  // 1. The output projection, and any gate or sinks: [tokens, hidden] to [tokens, queries].
   const at::Tensor d_attended =
       block.linear_backward(out_, d_out, kept.gated(kept.attended.out), kept.out_bottlenecks);
   at::Tensor d_gate;
   if (kept.gate.defined())
     d_gate = kept.gate.neg().add_(1).mul_(d_attended.mul_(kept.gate)).mul_(kept.attended.out);
+  if (sinks_) ops::sinks_backward(d_attended, kept.attended.out, kept.key_shares, block[*sinks_]);
 
   // 2. Attention and RoPE, to [tokens, queries + 2 * keys]. A shared prefix sums the gradients of its
   // continuations. Shared keys and values sum those of their layers, which all have the same RoPE.
@@ -137,7 +147,8 @@ at::Tensor SelfAttention::decode(const at::Tensor& x, const BlockContext& block,
   at::Tensor& cache = pass.cache.layers[this].keys_and_values;
   if (!cache.defined()) cache = x.new_empty({pass.cache.spare_row() + 1, 2 * keys_});
   const Saved kept = project(x, block);
-  return block.linear(out_, kept.gated(pass.attention->attend(kept.qkv, spec_.heads, cache)));
+  const at::Tensor sinks = sinks_ ? block[*sinks_].value : at::Tensor();
+  return block.linear(out_, kept.gated(pass.attention->attend(kept.qkv, spec_.heads, cache, sinks)));
 }
 
 DecodingBytes SelfAttention::decoding_bytes(const Execution& execution) const {
@@ -156,7 +167,7 @@ DecodingBytes SelfAttention::decoding_bytes(const Execution& execution) const {
 }
 
 int64_t SelfAttention::saved_elements() const {
-  const int64_t log_sums = spec_.heads.query;
+  const int64_t log_sums = (sinks_ ? 3 : 1) * spec_.heads.query;
   const int64_t before_norms = (query_norm_.exists() ? queries_ : 0) + (key_norm_.exists() ? keys_ : 0) +
                                (value_norm_.exists() ? keys_ : 0);
   return (queries_ + 2 * keys_) + before_norms + (spec_.projected == Projected::gated ? 2 : 1) * queries_ +

@@ -27,11 +27,13 @@ struct AttentionSpec {
   bool qkv_bias;
   bool out_bias;
   bool norms_values = false;
+  bool has_sinks = false;
+  ModuleNames names{};
   /// The state in which the layer leaves its keys and values for later layers, or from which it reads them.
   std::optional<CrossLayerState::Id> cross_layer{};
 };
 
-/// Grouped-query attention with RoPE, and in some families a window or norms of the queries and keys.
+/// Grouped-query attention with RoPE, and in some families a window, sinks, or norms of the queries and keys.
 class SelfAttention final : public Sublayer {
  public:
   SelfAttention(Block& block, const AttentionSpec& spec);
@@ -68,6 +70,7 @@ class SelfAttention final : public Sublayer {
   Norm query_norm_;
   Norm key_norm_;
   Norm value_norm_;
+  std::optional<TensorId> sinks_;
   ProjectionId out_{};
 };
 

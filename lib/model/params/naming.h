@@ -27,9 +27,11 @@ struct Naming {
   [[nodiscard]] bool carries(std::string_view name) const;
 
   std::string embedding = kEmbedding;
-  std::vector<Rename> published{};    ///< the renames that together give the published names
-  std::vector<Rename> accepted{};     ///< renames that each give one more accepted name
-  bool splits_experts = false;        ///< whether published models have a tensor for each expert
+  std::vector<Rename> published{};  ///< the renames that together give the published names
+  std::vector<Rename> accepted{};   ///< renames that each give one more accepted name
+  bool splits_experts = false;      ///< whether published models have a tensor for each expert
+  std::array<const char*, 3> expert_modules{"gate_proj", "up_proj",
+                                            "down_proj"};  ///< the names of those tensors
   bool has_towers = false;            ///< whether tensors outside the language model are carried
   std::array<int64_t, 2> fp8_tile{};  ///< the rows and columns under one scale; zeros for a whole matrix
   std::vector<std::string> unused{};  ///< the prefixes of other tensors that are carried

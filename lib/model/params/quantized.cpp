@@ -1,6 +1,7 @@
 #include "model/params/quantized.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/bucketize.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
@@ -10,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 
 #include "base/arithmetic.h"
@@ -34,8 +36,12 @@ std::array<int64_t, 6> part_bytes(const QuantizedFormat& format, int64_t rows, i
 
 constexpr int64_t kPartAlignment = 16;
 
+int64_t columns_of_each(const QuantizedFormat& format, at::IntArrayRef shape) {
+  return shape.end()[format.is_transposed ? -2 : -1];
+}
+
 int64_t rows_of_each(const QuantizedFormat& format, at::IntArrayRef shape) {
-  return c10::multiply_integers(shape) / shape.back() / format.matrices;
+  return c10::multiply_integers(shape) / columns_of_each(format, shape) / format.matrices;
 }
 
 /// Quantiles of the normal distribution, from the QLoRA paper.
@@ -139,24 +145,40 @@ QuantizedMatrix::QuantizedMatrix(const QuantizedFormat& its_format, int64_t its_
 }
 
 int64_t quantized_bytes(const QuantizedFormat& format, at::IntArrayRef shape) {
-  return format.matrices * QuantizedMatrix::bytes_for(format, rows_of_each(format, shape), shape.back());
+  return format.matrices *
+         QuantizedMatrix::bytes_for(format, rows_of_each(format, shape), columns_of_each(format, shape));
 }
 
 std::vector<QuantizedMatrix> matrices_in(const QuantizedFormat& format, at::IntArrayRef shape,
                                          const at::Tensor& bytes) {
   std::vector<QuantizedMatrix> matrices;
   for (const at::Tensor& own : bytes.narrow(0, 0, quantized_bytes(format, shape)).chunk(format.matrices))
-    matrices.emplace_back(format, rows_of_each(format, shape), shape.back(), own);
+    matrices.emplace_back(format, rows_of_each(format, shape), columns_of_each(format, shape), own);
   return matrices;
 }
 
 at::Tensor quantize_nf4(const QuantizedFormat& format, const at::Tensor& values) {
-  TORCH_CHECK(format == QuantizedFormat{.matrices = format.matrices},
+  TORCH_CHECK((format == QuantizedFormat{.matrices = format.matrices, .is_transposed = format.is_transposed}),
               "only NF4 with double quantisation is made");
   at::Tensor bytes = at::zeros({quantized_bytes(format, values.sizes())}, at::kByte);
-  for (const float* next = values.data_ptr<float>();
-       const QuantizedMatrix& matrix : matrices_in(format, values.sizes(), bytes))
-    quantize_matrix(std::exchange(next, next + matrix.rows * matrix.columns), matrix);
+  const at::Tensor parts = format.is_transposed ? values.mT() : values.view({format.matrices, -1});
+  for (int64_t index = 0; const QuantizedMatrix& matrix : matrices_in(format, values.sizes(), bytes))
+    quantize_matrix(parts[index++].contiguous().data_ptr<float>(), matrix);
+  return bytes;
+}
+
+at::Tensor pack_mxfp4(at::IntArrayRef shape, const at::Tensor& codes, const at::Tensor& exponents) {
+  const QuantizedFormat format = mxfp4_format(shape[0]);
+  const at::Tensor magnitudes = at::tensor({0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F});
+  const at::Tensor powers = at::arange(-127, 129, at::kDouble).exp2_().clamp_max_(FLT_MAX);
+  at::Tensor bytes = at::zeros({quantized_bytes(format, shape)}, at::kByte);
+  for (int64_t index = 0; const QuantizedMatrix& matrix : matrices_in(format, shape, bytes)) {
+    matrix.book.copy_(at::cat({magnitudes, magnitudes.neg()}));
+    matrix.codes.copy_(codes.view({shape[0], -1})[index]);
+    matrix.scales.fill_(1);
+    matrix.scale_codebook.copy_(powers);
+    matrix.scale_codes.copy_(exponents.view({shape[0], -1})[index++]);
+  }
   return bytes;
 }
 

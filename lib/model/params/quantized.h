@@ -14,13 +14,20 @@ struct QuantizedFormat {
 
   /// With 4 bits, a block is consecutive values and may cross rows. With 8, it is a tile.
   int bits = 4;
-  int64_t block = 64;     ///< the values of a block, or the columns of a tile
-  int64_t tile_rows = 0;  ///< 0 with 4 bits
-  bool is_nested = true;  ///< whether the scales are codes too, which is double quantisation
-  int64_t matrices = 1;   ///< the number of equal matrices in the parameter, each quantised separately
+  int64_t block = 64;          ///< the values of a block, or the columns of a tile
+  int64_t tile_rows = 0;       ///< 0 with 4 bits
+  bool is_nested = true;       ///< whether the scales are codes too, which is double quantisation
+  int64_t matrices = 1;        ///< the number of equal matrices in the parameter, each quantised separately
+  bool is_transposed = false;  ///< whether the parameter's shape has each matrix transposed
 
   bool operator==(const QuantizedFormat&) const = default;
 };
+
+/// The format of gpt-oss's experts. MXFP4 has a byte for each 32 values that stands for a power of two, which
+/// is a nested scale whose outer scales are all 1.
+inline QuantizedFormat mxfp4_format(int64_t experts) {
+  return {.block = 32, .matrices = experts, .is_transposed = true};
+}
 
 /// The formats of the quantised parameters, by name. All other parameters are dense.
 using QuantizedFormats = std::map<std::string, QuantizedFormat>;
@@ -52,5 +59,8 @@ int64_t quantized_bytes(const QuantizedFormat& format, at::IntArrayRef shape);
 
 /// Quantises float32 CPU values to NF4 with double quantisation, and returns bitsandbytes' codes as bytes.
 at::Tensor quantize_nf4(const QuantizedFormat& format, const at::Tensor& values);
+/// Returns the bytes of a parameter in MXFP4. `codes` has two values in each byte, the first in the high
+/// nibble. `exponents` has a byte for each block.
+at::Tensor pack_mxfp4(at::IntArrayRef shape, const at::Tensor& codes, const at::Tensor& exponents);
 
 }  // namespace prefopt

@@ -10,10 +10,11 @@ bool holds_experts(std::string_view name) {
 }
 
 /// Splits "...experts.gate_up_proj" or "...experts.down_proj" into modules for the first `experts` experts.
-StoredForm by_expert(const std::string& name, const Parameter& parameter, int64_t experts) {
+StoredForm by_expert(const Naming& naming, const std::string& name, const Parameter& parameter,
+                     int64_t experts) {
   const std::string start = name.substr(0, name.rfind('.'));
-  const auto modules =
-      name.ends_with("gate_up_proj") ? std::vector{"gate_proj", "up_proj"} : std::vector{"down_proj"};
+  const auto [gate, up, down] = naming.expert_modules;
+  const auto modules = name.ends_with("gate_up_proj") ? std::vector{gate, up} : std::vector{down};
   StoredForm form;
   for (int64_t expert = 0; expert < experts; ++expert) {
     for (const char* module : modules) {
@@ -29,7 +30,8 @@ StoredForm by_expert(const std::string& name, const Parameter& parameter, int64_
 
 StoredForm published_form(const Naming& naming, const Parameter& parameter) {
   const std::string name = naming.spellings(parameter.name).front();
-  if (naming.splits_experts && holds_experts(name)) return by_expert(name, parameter, parameter.shape[0]);
+  if (naming.splits_experts && holds_experts(name))
+    return by_expert(naming, name, parameter, parameter.shape[0]);
   return {{name, "", parameter.shape}};
 }
 
@@ -37,8 +39,8 @@ StoredForm find_form(const Naming& naming, const Parameter& parameter,
                      const std::function<bool(const std::string&)>& is_stored) {
   for (const std::string& name : naming.spellings(parameter.name)) {
     if (is_stored(name)) return {{name, "", parameter.shape}};
-    if (holds_experts(name) && is_stored(by_expert(name, parameter, 1).front().name))
-      return by_expert(name, parameter, parameter.shape[0]);
+    if (holds_experts(name) && is_stored(by_expert(naming, name, parameter, 1).front().name))
+      return by_expert(naming, name, parameter, parameter.shape[0]);
   }
   return {};
 }

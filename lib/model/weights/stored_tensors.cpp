@@ -5,6 +5,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <bit>
+#include <span>
 
 #include "base/arithmetic.h"
 #include "base/json/json.h"
@@ -15,7 +16,9 @@ namespace prefopt {
 namespace {
 
 constexpr std::string_view kQuantState = ".quant_state.bitsandbytes__";
-constexpr const char* kFp8Scales = "_scale_inv";  // Despite the name, they multiply.
+/// The endings of an FP8 weight's scales in transformers, and in vLLM and NVIDIA's tools. Both multiply.
+constexpr const char *kTileScales = "_scale_inv", *kOwnScales = "_scale";
+constexpr std::string_view kMxfp4Codes = "_blocks";
 constexpr const char* kDamaged = "copy or download the model again";
 
 }  // namespace
@@ -29,16 +32,26 @@ StoredTensors::StoredTensors(std::vector<TensorFile> files, const Naming& naming
                        excerpt(name), file_of(name).path().string());
     }
   }
-  for (const auto& entry : owners_) {
-    const std::string& name = entry.first;
-    const TensorFile& file = files_[entry.second];
-    const size_t state = name.find(kQuantState);
-    const bool is_fp8 = file.entries().at(name).dtype == "F8_E4M3" && owners_.contains(name + kFp8Scales);
-    if (state == std::string::npos && !is_fp8) continue;
-    in_json_file(file.path(), [&] {
-      is_fp8 ? add_fp8(name, naming.fp8_tile) : add_four_bit(name.substr(0, state), name);
+  for (const auto& [name, owner] : std::map(owners_)) {
+    const std::string& dtype = files_[owner].entries().at(name).dtype;
+    const std::string scales = name + (owners_.contains(name + kTileScales) ? kTileScales : kOwnScales);
+    in_json_file(files_[owner].path(), [&] {
+      if (const size_t state = name.find(kQuantState); state != std::string::npos) {
+        add_four_bit(name.substr(0, state), name);
+      } else if (dtype == "F8_E4M3" && owners_.contains(scales)) {
+        add_fp8(name, scales, naming.fp8_tile);
+      } else if (dtype == "U8" && name.ends_with(kMxfp4Codes)) {
+        add_mxfp4(name.substr(0, name.size() - kMxfp4Codes.size()));
+      }
     });
   }
+  // Only FP8 kernels quantise the activations and the KV cache, so their scales are dropped.
+  std::erase_if(tensors_, [&](const auto& entry) {
+    constexpr std::array kEndings{"activation_scale", "input_scale", ".q_scale",   ".k_scale",
+                                  ".v_scale",         ".kv_scale",   ".prob_scale"};
+    return !quantized_.empty() &&
+           std::ranges::any_of(kEndings, [&](const char* ending) { return entry.first.ends_with(ending); });
+  });
 }
 
 void StoredTensors::claim(const std::string& name, int64_t bytes) {
@@ -80,22 +93,37 @@ void StoredTensors::add_four_bit(const std::string& name, const std::string& sta
   quantized_[name] = {format, member_or(state, "nested_offset", 0.0F)};
 }
 
-void StoredTensors::add_fp8(const std::string& name, const std::array<int64_t, 2>& tile) {
+void StoredTensors::add_fp8(const std::string& name, const std::string& scales, std::array<int64_t, 2> tile) {
   TensorInfo& tensor = tensors_.at(name);
   if (tensor.shape.size() < 2 || tensor.shape.size() > 3 || tensor.elements() == 0)
     throw InputError("{} is in FP8, but is no matrix; {}", excerpt(name), kDamaged);
   const int64_t rows = tensor.shape.end()[-2], columns = tensor.shape.back();
+  const TensorInfo stored = tensors_.at(scales);
+  // In vLLM's form, only the shape of the scales tells whether one serves the whole matrix, or a row.
+  if (scales.ends_with(kOwnScales) && stored.elements() == 1) tile = {};
+  if (scales.ends_with(kOwnScales) && stored.elements() == rows && stored.shape[0] == rows) tile = {1, 0};
   const QuantizedFormat format{8, tile[1] > 0 ? tile[1] : columns, tile[0] > 0 ? tile[0] : rows, false,
                                tensor.elements() / rows / columns};
   const int64_t tiles =
       format.matrices * divide_up(rows, format.tile_rows) * divide_up(columns, format.block);
   tensor.dtype = "BF16";
-  claim(name + kFp8Scales,
-        tiles * element_bytes(file_of(name + kFp8Scales).entries().at(name + kFp8Scales).dtype));
-  // Only FP8 kernels quantise activations, so the activation scales are dropped.
-  tensors_.erase(name.ends_with(".weight") ? name.substr(0, name.rfind('.')) + ".activation_scale"
-                                           : name + "_activation_scale");
-  quantized_[name] = {format};
+  claim(scales, tiles * element_bytes(stored.dtype));
+  quantized_[name] = {format, 0, scales};
+}
+
+void StoredTensors::add_mxfp4(const std::string& name) {
+  constexpr int64_t kBlockBytes = 16;
+  const TensorInfo codes = tensors_.at(name + std::string(kMxfp4Codes));
+  if (codes.shape.size() != 4 || codes.shape[3] != kBlockBytes || codes.elements() == 0 ||
+      owners_.contains(name))
+    throw InputError("{} does not hold experts in MXFP4; {}", excerpt(codes.name), kDamaged);
+  const QuantizedFormat format = mxfp4_format(codes.shape[0]);
+  const std::string scales = name + "_scales";
+  claim(codes.name, codes.bytes());
+  claim(scales, codes.bytes() / kBlockBytes);
+  tensors_[name] = {name, "BF16", {codes.shape[0], codes.shape[2] * format.block, codes.shape[1]}};
+  quantized_[name] = {format, 0, scales};
+  owners_[name] = owners_.at(codes.name);
 }
 
 const QuantizedFormat* StoredTensors::format_of(const std::string& name) const {
@@ -120,14 +148,24 @@ at::Tensor StoredTensors::fp8_scales(const std::string& name) const {
   return scales;
 }
 
-at::Tensor StoredTensors::read_codes(const std::string& name, ValueDigest* digest) const {
-  const auto& [format, offset] = quantized_.at(name);
+at::Tensor StoredTensors::read_mxfp4(const std::string& name) const {
+  constexpr int kLargestFinite = 252;
+  const at::Tensor codes = bytes_of_tensor(name + std::string(kMxfp4Codes));
+  const at::Tensor exponents = bytes_of_tensor(quantized_.at(name).scales);
+  if (exponents.max().item<int>() > kLargestFinite) refuse_not_finite(file_of(name).path(), name);
+  // The files have a byte's first value in its low nibble.
+  for (uint8_t& byte : std::span(codes.data_ptr<uint8_t>(), codes.numel())) byte = std::rotl(byte, 4);
+  return pack_mxfp4(tensors_.at(name).shape, codes, exponents);
+}
+
+at::Tensor StoredTensors::read_with_codebook(const std::string& name) const {
+  const auto& [format, offset, scales_name] = quantized_.at(name);
   const std::vector<int64_t>& shape = tensors_.at(name).shape;
   at::Tensor bytes = at::zeros({quantized_bytes(format, shape)}, at::kByte);
   const at::Tensor codes = bytes_of_tensor(name).view({format.matrices, -1});
   const at::Tensor scales =
       format.bits == 8
-          ? fp8_scales(name + kFp8Scales)
+          ? fp8_scales(scales_name)
           : bytes_of_tensor(name + (format.is_nested ? ".nested_absmax" : ".absmax")).view(at::kFloat);
   const at::Tensor book = format.bits == 8
                               ? at::arange(256).to(at::kByte).view(at::kFloat8_e4m3fn).to(at::kFloat)
@@ -146,9 +184,12 @@ at::Tensor StoredTensors::read_codes(const std::string& name, ValueDigest* diges
     matrix.scale_codes.copy_(bytes_of_tensor(name + ".absmax"));
     matrix.offset.fill_(offset);
   }
-  if (!is_finite)
-    throw InputError("{}: {} holds a NaN or an infinity; use a copy of the model that is not damaged",
-                     file_of(name).path().string(), name);
+  if (!is_finite) refuse_not_finite(file_of(name).path(), name);
+  return bytes;
+}
+
+at::Tensor StoredTensors::read_codes(const std::string& name, ValueDigest* digest) const {
+  at::Tensor bytes = quantized_.at(name).format.is_transposed ? read_mxfp4(name) : read_with_codebook(name);
   // View the bytes as bf16, which a digest hashes unchanged.
   if (digest != nullptr) digest->add(bytes.view(at::kBFloat16));
   return bytes;
@@ -160,13 +201,7 @@ void StoredTensors::read(const std::string& name, const at::Tensor& into, ValueD
     file_of(name).read(name, into, digest);
     return;
   }
-  const at::Tensor parts = into.view({format->matrices, -1});
-  for (int64_t index = 0; const QuantizedMatrix& matrix :
-                          matrices_in(*format, tensors_.at(name).shape, read_codes(name, digest))) {
-    const at::Tensor values = at::empty({matrix.rows, matrix.columns});
-    ops::dequantize(ops::Kernels::cpu, matrix, values);
-    parts[index++].copy_(values.view(-1));
-  }
+  ops::decode_parameter(*format, read_codes(name, digest), into.view(tensors_.at(name).shape));
 }
 
 void StoredTensors::add_to_digest(const std::string& name, ValueDigest& digest) const {

@@ -7,8 +7,8 @@
 
 namespace prefopt {
 
-/// The tensors in a model's files. A tensor in bitsandbytes' 4 bits or in FP8 with scales counts as one
-/// tensor of its decoded shape. Its scales and other metadata are not listed.
+/// The tensors in a model's files. A tensor in bitsandbytes' 4 bits, in MXFP4 or in FP8 with scales counts as
+/// one tensor of its decoded shape. Its scales and other metadata are not listed.
 class StoredTensors {
  public:
   /// Refuses a tensor that two files hold, and a quantised one that is incomplete.
@@ -32,14 +32,19 @@ class StoredTensors {
   struct Quantized {
     QuantizedFormat format;
     float offset = 0;
+    std::string scales{};  ///< the name of the scales, in MXFP4 and FP8
   };
 
   void add_four_bit(const std::string& name, const std::string& state_name);
-  void add_fp8(const std::string& name, const std::array<int64_t, 2>& tile);
+  void add_fp8(const std::string& name, const std::string& scales, std::array<int64_t, 2> tile);
+  void add_mxfp4(const std::string& name);
   /// Removes one part of a quantised tensor from `tensors_`, and checks its size in bytes.
   void claim(const std::string& name, int64_t bytes);
   [[nodiscard]] at::Tensor bytes_of_tensor(const std::string& name) const;
   [[nodiscard]] at::Tensor fp8_scales(const std::string& name) const;
+  [[nodiscard]] at::Tensor read_mxfp4(const std::string& name) const;
+  /// Reads a tensor in bitsandbytes' 4 bits or in FP8.
+  [[nodiscard]] at::Tensor read_with_codebook(const std::string& name) const;
 
   std::vector<TensorFile> files_;
   std::map<std::string, size_t> owners_;  ///< a stored name's index in `files_`

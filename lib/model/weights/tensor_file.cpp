@@ -37,6 +37,11 @@ bool all_finite(const at::Tensor& values) {
   return std::isfinite(low.item<double>()) && std::isfinite(high.item<double>());
 }
 
+void refuse_not_finite(const fs::path& path, const std::string& name) {
+  throw InputError("{}: {} holds a NaN or an infinity; use a copy of the model that is not damaged",
+                   path.string(), name);
+}
+
 std::optional<StoredType> StoredType::named(std::string_view name) {
   for (const StoredType& type : kStoredTypes) {
     if (name == type.in_header || name == type.in_config || name == type.in_option) return type;
@@ -58,7 +63,7 @@ StoredType TensorFile::type_of(const std::string& name) const {
   const std::string& dtype = entries_.at(name).dtype;
   if (const auto type = StoredType::named(dtype)) return *type;
   throw InputError(
-      "{}: {} is {}; only F32, BF16 and F16 can be trained, besides bitsandbytes' 4 bits and FP8 with "
+      "{}: {} is {}; only F32, BF16 and F16 can be trained, besides bitsandbytes' 4 bits, MXFP4 and FP8 with "
       "scales, so use the model without quantisation",
       path().string(), name, dtype);
 }
@@ -85,10 +90,8 @@ void TensorFile::for_pieces(const std::string& name, int64_t count,
 
 void TensorFile::read(const std::string& name, const at::Tensor& into, ValueDigest* digest) const {
   for_pieces(name, into.numel(), [&](const at::Tensor& stored, int64_t first) {
-    if (!all_finite(into.view(-1).narrow(0, first, stored.numel()).copy_(stored))) {
-      throw InputError("{}: {} holds a NaN or an infinity; use a copy of the model that is not damaged",
-                       path().string(), name);
-    }
+    if (!all_finite(into.view(-1).narrow(0, first, stored.numel()).copy_(stored)))
+      refuse_not_finite(path(), name);
     if (digest != nullptr) digest->add(stored);
   });
 }

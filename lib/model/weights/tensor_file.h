@@ -73,6 +73,8 @@ inline std::string_view bytes_of(const at::Tensor& tensor) {
 
 /// Whether every value is finite. The tensor must not be empty.
 bool all_finite(const at::Tensor& values);
+/// Throws the InputError for a stored tensor with a value that is not finite.
+[[noreturn]] void refuse_not_finite(const fs::path& path, const std::string& name);
 
 /// Converts and writes a tensor's values. Throws a RunError for one that is not finite in `type`.
 void append_tensor(File& file, const std::string& name, const at::Tensor& values, const StoredType& type);

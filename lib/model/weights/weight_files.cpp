@@ -48,8 +48,8 @@ void refuse_foreign_tensor(const std::string& path, const std::string& name,
                            const std::vector<int64_t>& shape) {
   if (name.ends_with(".weight_scale") || name.ends_with(".input_scale"))
     throw InputError(
-        "{}: this model is quantised in the form of vLLM or NVIDIA ({}), which prefopt does not read; name "
-        "the model that it was made from",
+        "{}: {} belongs to a weight that is not in FP8, which prefopt does not read; name the model that "
+        "this one was quantised from",
         path, excerpt(name));
   if (name.find(".experts.0.") != std::string::npos && name.find(".lora_") != std::string::npos)
     throw InputError(

@@ -17,6 +17,7 @@ namespace prefopt {
 namespace {
 
 constexpr std::string_view kOwnTag = "\ntags: [prefopt, ";
+constexpr std::string_view kResultsHeading = "\n## Results\n";
 constexpr std::string_view kPrivacyHeading = "\n## Privacy\n";
 constexpr std::string_view kDataHeading = "\n## Data\n";
 constexpr std::string_view kPeftLibrary = "\nlibrary_name: peft\n";
@@ -96,7 +97,7 @@ std::string model_card(const RunRecord& record) {
         "base model, call "
         "`resize_token_embeddings(len(tokenizer))` on the base before you load the adapter.\n";
 
-  card += "\n## Results\n\n";
+  card += fmt::format("{}\n", kResultsHeading);
   const Table results = tabulate(
       std::array{describe_evaluation(run.first_evaluation), describe_evaluation(run.last_evaluation)});
   card += results.empty()
@@ -132,6 +133,13 @@ std::optional<std::string> read_own_card(const fs::path& folder) {
 
 std::string card_after_merge(const std::string& card) {
   return replace_all(card, kPeftLibrary, kTransformersLibrary);
+}
+
+std::string card_with_serving(std::string card, const std::string& text) {
+  constexpr std::string_view kHeading = "\n## Serving\n";
+  const size_t end = std::min(card.find(kResultsHeading), card.size()),
+               begin = std::min(card.find(kHeading), end);
+  return card.replace(begin, end - begin, text.empty() ? "" : fmt::format("{}\n{}", kHeading, text));
 }
 
 std::string card_with_warning(std::string card, const std::string& warning) {

@@ -15,6 +15,8 @@ std::optional<std::string> read_own_card(const fs::path& folder);
 
 /// An adapter's card, rewritten for the model that the adapter was merged into.
 std::string card_after_merge(const std::string& card);
+/// A card with `text` as its section on serving, in place of any other. Empty text gives no section.
+std::string card_with_serving(std::string card, const std::string& text);
 /// A card with one more warning below its results.
 std::string card_with_warning(std::string card, const std::string& warning);
 /// `card` with its privacy statement replaced by the one for `ledger`.

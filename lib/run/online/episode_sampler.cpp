@@ -3,6 +3,7 @@
 #include "base/console/progress.h"
 #include "base/random.h"
 #include "report/metrics/episode_metrics.h"
+#include "report/metrics/statistics.h"
 
 namespace prefopt {
 
@@ -44,8 +45,16 @@ EpisodeSampler::HeldOut EpisodeSampler::evaluate(const Decoder& decoder,
   std::vector<const OnlinePrompt*> prompts;
   for (const OnlinePrompt& prompt : inputs_.data.eval_prompts) prompts.push_back(&prompt);
   const std::vector<EpisodeGroup> groups = sample(prompts, kHeldOutBatch, decoder, pause);
+  std::vector<double> means;
+  for (const EpisodeGroup& group : groups) {
+    std::vector<double> rewards;
+    for (const Episode& episode : group) {
+      if (!std::isnan(episode.reward)) rewards.push_back(episode.reward);
+    }
+    means.push_back(mean(rewards));
+  }
   return {summarize_held_out_episodes(groups, inputs_.judges.names(), inputs_.tools != nullptr, "eval_"),
-          pick_shown_episodes(groups, rows_of(prompts))};
+          pick_shown_episodes(groups, rows_of(prompts)), means};
 }
 
 Metrics EpisodeSampler::summarize(std::span<const EpisodeGroup> groups) const {

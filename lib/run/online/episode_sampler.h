@@ -16,6 +16,7 @@ class EpisodeSampler {
   struct HeldOut {
     Metrics metrics;
     ShownEpisodes shown;
+    std::vector<double> rewards;  ///< each prompt's mean reward, or NaN if no judge gave a verdict
   };
   using Prompts = std::span<const OnlinePrompt* const>;
 

@@ -206,7 +206,7 @@ void RolloutSteps::record(RunState& state) {
 }
 
 Metrics RolloutSteps::evaluate(const Policy& policy, RunState& state) const {
-  auto [metrics, shown] = saving_on_failure(
+  auto [metrics, shown, rewards] = saving_on_failure(
       policy, config_, [&] { return sampler_.evaluate(policy.decoder, [&] { policy.pause(); }); });
   state.episodes = {state.step, true, std::move(shown.best), std::move(shown.worst)};
   return std::move(metrics);

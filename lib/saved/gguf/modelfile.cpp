@@ -2,7 +2,7 @@
 
 #include "base/console/progress.h"
 #include "base/text/unicode.h"
-#include "saved/gguf/chat_form.h"
+#include "saved/gguf/go_template.h"
 
 namespace prefopt::gguf {
 namespace {
@@ -35,7 +35,12 @@ std::string modelfile(const std::string& file_name, const Tokenizer& tokenizer, 
         value.is_number() && member(generation, "do_sample") == true)
       text += fmt::format("PARAMETER {} {}\n", key, value.get<double>());
   }
-  if (const auto form = go_template(tokenizer)) return text + fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", *form);
+  if (const auto form = go_template(tokenizer)) {
+    if (form->lacks_tools)
+      notice("Ollama takes this model's tools only from version 0.30 on, which reads its own template");
+    if (!form->parser.empty()) text += fmt::format("PARSER {}\n", form->parser);
+    return text + fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", form->text);
+  }
   warn(
       "the chat template has no form that prefopt can write for Ollama, which will guess one; add a TEMPLATE "
       "to the Modelfile");

@@ -4,13 +4,10 @@
 
 #include "base/text/unicode.h"
 #include "data/text/tokenizers/component.h"
-#include "saved/gguf/chat_form.h"
+#include "saved/gguf/sample_chat.h"
 
 namespace prefopt::gguf {
 namespace {
-
-/// llama.cpp's `llama_token_type`.
-enum TokenType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
 
 constexpr std::string_view kSpaceMark = "▁";
 
@@ -143,8 +140,8 @@ void add_tokens(Metadata& keys, const LargeJson& spec, const Tokenizer& tokenize
       types[id] = kUnused;
     }
   }
-  keys["tokenizer.ggml.tokens"] = std::move(tokens);
-  keys["tokenizer.ggml.token_type"] = std::move(types);
+  keys[kTokensKey] = std::move(tokens);
+  keys[kTokenTypesKey] = std::move(types);
 }
 
 void add_byte_level(Metadata& keys, const LargeJson& model, const std::string& steps) {
@@ -155,7 +152,6 @@ void add_byte_level(Metadata& keys, const LargeJson& model, const std::string& s
     refuse_tokenizer(fmt::format("splits text in a way that has not been checked ({})", excerpt(steps)));
   keys["tokenizer.ggml.model"] = std::string("gpt2");
   keys["tokenizer.ggml.pre"] = std::string(pretokenizer->name);
-  keys["tokenizer.ggml.merges"] = merges_of(model, " ");
 }
 
 void add_sentencepiece(Metadata& keys, const LargeJson& model, const std::string& steps,
@@ -236,6 +232,7 @@ Metadata describe_vocabulary(const Tokenizer& tokenizer, int64_t size, TokenSpan
       add_byte_level(keys, model, steps_of(spec));
     }
     add_tokens(keys, spec, tokenizer, size);
+    keys[kMergesKey] = merges_of(model, " ");  // Ollama reads them for Gemma 4 too.
   });
   add_special_ids(keys, tokenizer, size, stops);
   add_templates(keys, tokenizer.files());

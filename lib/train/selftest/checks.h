@@ -50,6 +50,7 @@ std::vector<Check> stream_checks(bool compile);
 /// The checks of sampling, and of decoding a small model through its KV cache.
 std::vector<Check> decoding_checks();
 Check recurrent_decoding_check();
+Check sink_decoding_check();
 /// The checks that only some models need: for quantised weights, gated DeltaNet and experts.
 std::vector<Check> quantization_checks();
 std::vector<Check> recurrence_checks();

@@ -95,6 +95,14 @@ std::vector<Check> decoding_checks() {
                                       {"query_pre_attn_scalar", 24}})};
 }
 
+Check sink_decoding_check() {
+  // Every token takes both experts, so that rounding cannot change the routing.
+  return decoding_check("decoding, gpt-oss", {{"model_type", "gpt_oss"},
+                                              {"sliding_window", 5},
+                                              {"num_local_experts", 2},
+                                              {"num_experts_per_tok", 2}});
+}
+
 Check recurrent_decoding_check() {
   return decoding_check(
       "decoding, DeltaNet",

@@ -28,14 +28,16 @@ ops::TokenTree forked_tree(const Inputs& in, int64_t rows) {
                                 in.backend.options.device());
 }
 
+template <ops::Activation kActivation>
 Trial tree_convolution(Inputs& in, int64_t rows, int64_t width) {
   const ops::TokenTree tree = forked_tree(in, rows / 5);
   const int64_t tokens = tree.previous.size(0);
   return {[=, kernels = in.backend.kernels, x = in.stored({tokens, width + 8}).narrow(1, 0, width),
            d_x = in.stored({tokens, width + 8}).narrow(1, 0, width), d_out = in.stored({tokens, width}),
            weight = Weight{in.stored({width, 1, 4}), in.floats({width, 1, 4})}] {
-    ops::convolution_backward(kernels, d_out, x, weight, tree, d_x);
-    return std::vector{ops::convolution(kernels, x, weight.value, tree.previous), d_x, weight.gradient};
+    ops::convolution_backward(kernels, d_out, x, weight, tree, d_x, kActivation);
+    return std::vector{ops::convolution(kernels, x, weight.value, tree.previous, kActivation), d_x,
+                       weight.gradient};
   }};
 }
 
@@ -67,11 +69,13 @@ Trial gated_heads(Inputs& in, int64_t rows, int64_t width) {
           8};
 }
 
+template <bool kClamped>
 Trial scaled_swiglu(Inputs& in, int64_t rows, int64_t width) {
-  return {[kernels = in.backend.kernels, gate_up = in.stored({rows, 2 * width}),
+  const ops::Gate form = kClamped ? ops::Gate{1.702, 0, 1, 1, true} : ops::Gate();
+  return {[form, kernels = in.backend.kernels, gate_up = in.stored({rows, 2 * width}),
            d_out = in.stored({rows, width}), scales = in.floats({rows})] {
-            const at::Tensor out = ops::scaled_swiglu(kernels, gate_up, scales, {});
-            return std::vector{out, ops::scaled_swiglu_backward(kernels, d_out, gate_up, scales, {}),
+            const at::Tensor out = ops::scaled_swiglu(kernels, gate_up, scales, form);
+            return std::vector{out, ops::scaled_swiglu_backward(kernels, d_out, gate_up, scales, form),
                                gate_up};
           },
           8};
@@ -147,14 +151,17 @@ Trial dequantization(Inputs& in, int64_t rows, int64_t width) {
 std::vector<Check> quantization_checks() { return {{"dequantising", dequantization}}; }
 
 std::vector<Check> recurrence_checks() {
-  return {{"convolution", tree_convolution},
+  return {{"convolution", tree_convolution<ops::Activation::silu>},
+          {"convolution, linear", tree_convolution<ops::Activation::none>},
           {"delta rule", tree_delta_rule},
           {"gated norm", gated_heads},
           recurrent_decoding_check()};
 }
 
 std::vector<Check> expert_checks() {
-  return {{"SwiGLU, scaled", scaled_swiglu},
+  return {{"SwiGLU, scaled", scaled_swiglu<false>},
+          {"SwiGLU, clamped", scaled_swiglu<true>},
+          sink_decoding_check(),
           {"experts", routed_projection<136, 16>},
           {"experts, unaligned", routed_projection<41, 3>},
           {"experts, quantised", quantized_experts}};

@@ -43,7 +43,7 @@ Trial attend(Inputs& in, int64_t rows, const ops::Heads& heads) {
            d_out = in.stored({stream.shape.tokens, heads.query * heads.width})] {
     const auto op = stream.attention(backend, heads);
     const ops::Attended attended = op->forward(qkv);
-    return Tensors{attended.out, op->backward(d_out, qkv, attended)};
+    return Tensors{attended.out, op->log_sums(attended), op->backward(d_out, qkv, attended)};
   }};
 }
 
@@ -75,7 +75,8 @@ Trial trie_attention(Inputs& in, int64_t rows, int64_t width) {
     const auto op = stream.attention(backend, heads);
     const ops::Attended attended = op->forward(qkv);
     const ops::Angles angles = ops::rope_angles(stream.positions, frequencies, 1);
-    return Tensors{attended.out, op->backward_through_rope(backend.kernels, d_out, qkv, attended, angles)};
+    return Tensors{attended.out, op->log_sums(attended),
+                   op->backward_through_rope(backend.kernels, d_out, qkv, attended, angles)};
   }};
 }
 

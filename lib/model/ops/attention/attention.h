@@ -40,6 +40,8 @@ class Attention {
   virtual ~Attention() = default;
 
   [[nodiscard]] virtual Attended forward(const at::Tensor& qkv) const = 0;
+  /// The log-sum-exp of each query's scores: [tokens, query heads], in float32 at least.
+  [[nodiscard]] virtual at::Tensor log_sums(const Attended& attended) const = 0;
   /// The gradient of `qkv`.
   [[nodiscard]] virtual at::Tensor backward(const at::Tensor& d_out, const at::Tensor& qkv,
                                             const Attended& attended) const = 0;

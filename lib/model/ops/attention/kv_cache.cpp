@@ -4,6 +4,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
+#include "model/ops/attention/sinks.h"
 #include "model/ops/cpu/kernels.h"
 #include "model/ops/cpu/launch.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 /// `queries` is [texts, new tokens, query heads * width], and `seen` is [texts, keys, the cache's columns].
 at::Tensor attend_to_gathered(const at::Tensor& queries, const at::Tensor& seen, const at::Tensor& distances,
-                              const Heads& heads) {
+                              const Heads& heads, const at::Tensor& sinks) {
   const int64_t texts = queries.size(0);
   const int64_t count = queries.size(1);
   const auto by_head = [&](const at::Tensor& rows) {
@@ -28,11 +29,15 @@ at::Tensor attend_to_gathered(const at::Tensor& queries, const at::Tensor& seen,
   if (heads.window > 0) unseen.logical_or_(distances.ge(heads.window));
   scores.view({texts, heads.query, count, -1})
       .masked_fill_(unseen.unsqueeze(1), -std::numeric_limits<float>::infinity());
-  return scores.softmax(-1)
-      .matmul(keys_and_values[1])
-      .view({texts, heads.query, count, heads.width})
-      .transpose(1, 2)
-      .reshape({texts * count, -1});
+  at::Tensor out = scores.softmax(-1)
+                       .matmul(keys_and_values[1])
+                       .view({texts, heads.query, count, heads.width})
+                       .transpose(1, 2)
+                       .reshape({texts * count, -1})
+                       .contiguous();
+  if (sinks.defined())
+    apply_sinks(out, scores.logsumexp(-1).view({texts, heads.query, count}).mT().flatten(0, 1), sinks);
+  return out;
 }
 
 }  // namespace
@@ -109,30 +114,32 @@ void CachedAttention::list(std::vector<CachedPiece> pieces, Upload& lists) {
 }
 
 void CachedAttention::attend_listed(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
-                                    const at::Tensor& out) const {
+                                    const at::Tensor& sinks, const at::Tensor& out) const {
   std::span queries = records_in<const CachedQuery>(listed_.queries);
   if (listed_.keys > 0 && heads.uses_flash(qkv.scalar_type()) && heads.width % 8 == 0) {
     const auto by_head = [&](const at::Tensor& rows) { return rows.unflatten(1, {-1, heads.width}); };
     const auto seen = by_head(cache.index_select(0, listed_.places.narrow(0, 0, listed_.keys))).chunk(2, 1);
     const bool slides = heads.window > 0 && listed_.longest_keys > heads.window;
     const auto side = [&](int64_t size) { return slides ? std::optional(size) : std::nullopt; };
-    const at::Tensor attended = std::get<0>(at::_flash_attention_forward(
+    const auto results = at::_flash_attention_forward(
         by_head(qkv.narrow(1, 0, out.size(1)).index_select(0, listed_.tokens)), seen[0], seen[1],
         listed_.query_offsets, listed_.key_offsets, listed_.longest_queries, listed_.longest_keys, 0.0, true,
-        false, heads.scale, side(heads.window - 1), side(0)));
-    out.index_copy_(0, listed_.tokens, attended.flatten(1));
+        false, heads.scale, side(heads.window - 1), side(0));
+    const at::Tensor attended = std::get<0>(results).flatten(1).contiguous();
+    if (sinks.defined()) apply_sinks(attended, std::get<1>(results).t(), sinks);
+    out.index_copy_(0, listed_.tokens, attended);
     queries = queries.subspan(listed_.tokens.size(0));
   }
   cuda::attend_to_cache(
       context_of(qkv),
       {static_cast<int>(heads.query), static_cast<int>(heads.key_value), static_cast<int>(heads.width),
        static_cast<int>(std::min<int64_t>(heads.window, INT32_MAX)), static_cast<float>(heads.scale),
-       raw(qkv), raw(cache), raw<int64_t>(listed_.places), queries.data(), std::ssize(queries)},
+       raw(qkv), raw(cache), raw(sinks), raw<int64_t>(listed_.places), queries.data(), std::ssize(queries)},
       raw(out));
 }
 
 void CachedAttention::attend_in_place(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
-                                      const at::Tensor& out) const {
+                                      const at::Tensor& sinks, const at::Tensor& out) const {
   const cpu::Rows queries(qkv), results(out);
   const float* const rows = raw<float>(cache);
   const int64_t stride = cache.size(1);
@@ -145,22 +152,24 @@ void CachedAttention::attend_in_place(const at::Tensor& qkv, const Heads& heads,
     cpu::attend_to_cache(
         {queries[piece.begin] + group * column, rows + column, rows + stride / 2 + column, stride,
          piece.places.last(heads.window > 0 ? std::min(heads.window, length) : length), group, heads.width,
-         static_cast<float>(heads.scale), results[piece.begin] + group * column});
+         static_cast<float>(heads.scale), results[piece.begin] + group * column,
+         sinks.defined() ? raw<float>(sinks) + group * column / heads.width : nullptr});
   });
 }
 
-at::Tensor CachedAttention::attend(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache) const {
+at::Tensor CachedAttention::attend(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
+                                   const at::Tensor& sinks) const {
   const TimedOp timed("attention");
   const at::Tensor queries = qkv.narrow(1, 0, heads.query * heads.width);
   cache.index_copy_(0, new_places_, qkv.slice(1, queries.size(1)));
   const at::Tensor out = queries.new_empty(queries.sizes());
-  if (listed_.queries.defined()) attend_listed(qkv, heads, cache, out);
-  if (!in_place_.empty()) attend_in_place(qkv, heads, cache, out);
+  if (listed_.queries.defined()) attend_listed(qkv, heads, cache, sinks, out);
+  if (!in_place_.empty()) attend_in_place(qkv, heads, cache, sinks, out);
   for (const auto& [tokens, places, distances] : gathered_) {
     const int64_t texts = distances.size(0);
     const at::Tensor attended =
         attend_to_gathered(queries.index_select(0, tokens).unflatten(0, {texts, -1}),
-                           cache.index_select(0, places).unflatten(0, {texts, -1}), distances, heads);
+                           cache.index_select(0, places).unflatten(0, {texts, -1}), distances, heads, sinks);
     out.index_copy_(0, tokens, attended.to(out.scalar_type()));
   }
   return out;

@@ -31,8 +31,9 @@ class CachedAttention {
                   Upload& lists);
 
   /// Stores the new keys and values of `qkv` in one layer's `cache`, which is [rows, key heads and then value
-  /// heads]. Returns the attention, laid out as Attended::out.
-  [[nodiscard]] at::Tensor attend(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache) const;
+  /// heads]. Returns the attention, laid out as Attended::out. `sinks` may be undefined.
+  [[nodiscard]] at::Tensor attend(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
+                                  const at::Tensor& sinks = {}) const;
 
  private:
   /// Pieces with equally many new tokens, whose keys are gathered and padded to one length.
@@ -57,9 +58,9 @@ class CachedAttention {
   void gather(std::span<const CachedPiece> pieces, at::Device device);
   void list(std::vector<CachedPiece> pieces, Upload& lists);
   void attend_in_place(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
-                       const at::Tensor& out) const;
+                       const at::Tensor& sinks, const at::Tensor& out) const;
   void attend_listed(const at::Tensor& qkv, const Heads& heads, const at::Tensor& cache,
-                     const at::Tensor& out) const;
+                     const at::Tensor& sinks, const at::Tensor& out) const;
 
   at::Tensor new_places_;
   std::vector<CachedPiece> in_place_;  ///< single tokens, for which the CPU's kernel reads the cache directly

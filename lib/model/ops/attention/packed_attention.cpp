@@ -78,6 +78,17 @@ class PackedAttention final : public Attention {
     return attended;
   }
 
+  [[nodiscard]] at::Tensor log_sums(const Attended& attended) const override {
+    const at::Tensor& kept = attended.kept[0];
+    if (heads_.uses_flash(attended.out.scalar_type())) return kept.t();
+    // The memory-efficient kernel lays them out as [sequences, heads, padded queries of a sequence].
+    const at::Tensor rows =
+        slides_ ? own_keys_ : at::arange(shape_.tokens, packing_.own.query_offsets.options());
+    const at::Tensor& starts = slides_ ? packing_.own.key_offsets : packing_.own.query_offsets;
+    const at::Tensor sequences = at::searchsorted(starts, rows, false, true).sub_(1);
+    return kept.transpose(1, 2).index({sequences, rows.sub(starts.index_select(0, sequences))});
+  }
+
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& qkv,
                                     const Attended& attended) const override {
     return gradient(d_out, qkv, attended, nullptr);

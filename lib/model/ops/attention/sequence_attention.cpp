@@ -91,6 +91,8 @@ class SequenceAttention final : public Attention {
     return {out.flatten(1).to(qkv.scalar_type()), {log_sums}};
   }
 
+  [[nodiscard]] at::Tensor log_sums(const Attended& attended) const override { return attended.kept[0]; }
+
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& qkv,
                                     const Attended& attended) const override {
     const TimedOp timed("attention");

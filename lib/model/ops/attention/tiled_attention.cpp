@@ -27,6 +27,8 @@ class TiledAttention final : public Attention {
     return {attended.out.to(stored_qkv.scalar_type()), attended.kept};
   }
 
+  [[nodiscard]] at::Tensor log_sums(const Attended& attended) const override { return attended.kept[0].t(); }
+
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_out, const at::Tensor& qkv,
                                     const Attended& attended) const override {
     const TimedOp timed("attention");

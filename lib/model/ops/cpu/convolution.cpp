@@ -36,7 +36,7 @@ void convolution_forward(const ConvolutionSlab slab, float* out) {
     const Window window(slab, token);
     for_lanes(slab.channels, [&](auto lanes) HWY_ATTR {
       const Vector sum = window.sum(slab, lanes);
-      lanes.store(hn::Mul(sum, sigmoid(sum)), out + token * slab.stride);
+      lanes.store(slab.has_silu ? hn::Mul(sum, sigmoid(sum)) : sum, out + token * slab.stride);
     });
   }
 }
@@ -45,10 +45,11 @@ void convolution_backward(const ConvolutionSlab slab, const float* d_out, float*
   for (int64_t token = 0; token < slab.tokens; ++token) {
     const Window window(slab, token);
     for_lanes(slab.channels, [&](auto lanes) HWY_ATTR {
-      const Vector sum = window.sum(slab, lanes);
-      const Vector open = sigmoid(sum);
-      const Vector slope = hn::Mul(open, hn::MulAdd(sum, hn::Sub(all(1), open), all(1)));
-      const Vector d_sum = hn::Mul(slope, lanes.load(d_out + token * slab.stride));
+      Vector d_sum = lanes.load(d_out + token * slab.stride);
+      if (slab.has_silu) {
+        const Vector sum = window.sum(slab, lanes), open = sigmoid(sum);
+        d_sum = hn::Mul(hn::Mul(open, hn::MulAdd(sum, hn::Sub(all(1), open), all(1))), d_sum);
+      }
       for (int64_t tap = 0; tap < window.taps; ++tap) {
         float* const d_read = d_x + window.rows[tap];
         float* const d_weight = d_weights + tap * slab.stride;

@@ -11,6 +11,7 @@
 #define HWY_TARGET_INCLUDE "model/ops/cpu/decoding.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/cache_control.h>
+#include <cmath>
 #include "model/ops/cpu/vectors-inl.h"
 // clang-format on
 
@@ -122,6 +123,34 @@ void multiply_by_dots(const DotProducts& work, int64_t first_output, int64_t end
   }
 }
 
+/// Adds `kRows` rows of a transposed weight, from `first` on, to the outputs of every token.
+template <int kRows>
+HWY_INLINE void add_scaled_rows(const DotProducts& work, int64_t first, int64_t output, int64_t count) {
+  const auto rows =
+      rows_from<kRows>([&](int row) { return work.weight + (first + row) * work.weight_stride + output; });
+  for (int64_t token = 0; token < work.tokens; ++token) {
+    float* const out = work.out + token * work.out_stride + output;
+    std::array<Vector, kRows> factors;
+    for (int row = 0; row < kRows; ++row)
+      factors[row] = all(work.scale * work.x[token * work.x_stride + first + row]);
+    const bool adds = first > 0 || work.accumulate;
+    for_lanes(count, [&](auto lanes) HWY_ATTR {
+      Vector sum = adds ? lanes.load(out) : all(0);
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) sum = hn::MulAdd(factors[row], lanes.load(rows[row]), sum);
+      lanes.store(sum, out);
+    });
+  }
+}
+
+void multiply_by_rows(const DotProducts& work, int64_t first_output, int64_t end_output) {
+  constexpr int kRows = 8;
+  int64_t row = 0;
+  for (; row + kRows <= work.depth; row += kRows)
+    add_scaled_rows<kRows>(work, row, first_output, end_output - first_output);
+  for (; row < work.depth; ++row) add_scaled_rows<1>(work, row, first_output, end_output - first_output);
+}
+
 /// Weighs the values for `kHeads` heads, in `kVectors` vectors of their width from `lanes` on.
 template <int kHeads, int kVectors, class Part>
 HWY_INLINE void weigh_values(const CachedQuery& query, const float* weights, int64_t stride, Part lanes,
@@ -175,8 +204,11 @@ HWY_NOINLINE HWY_FLATTEN void attend_with_heads(const CachedQuery& query, int64_
     }
     for (int own = 0; own < kHeads; ++own) {
       float* const scores = weights + own * stride;
+      const float largest = largest_of(scores, keys);
+      const double sink =
+          query.sinks != nullptr ? std::exp(double{query.sinks[head + own]} - largest * query.scale) : 0;
       const auto share =
-          static_cast<float>(1 / exponentials(scores, keys, largest_of(scores, keys), query.scale, scores));
+          static_cast<float>(1 / (exponentials(scores, keys, largest, query.scale, scores) + sink));
       for_lanes(keys,
                 [&](auto lanes) HWY_ATTR { lanes.store(hn::Mul(lanes.load(scores), all(share)), scores); });
     }
@@ -203,10 +235,12 @@ HWY_AFTER_NAMESPACE();
 namespace prefopt::ops::cpu {
 
 HWY_EXPORT(multiply_by_dots);
+HWY_EXPORT(multiply_by_rows);
 HWY_EXPORT(attend_to_cached);
 
 void dot_products(const DotProducts& work, int64_t first_output, int64_t end_output) {
-  HWY_DYNAMIC_DISPATCH(multiply_by_dots)(work, first_output, end_output);
+  (work.is_transposed ? HWY_DYNAMIC_POINTER(multiply_by_rows) : HWY_DYNAMIC_POINTER(multiply_by_dots))(
+      work, first_output, end_output);
 }
 
 void attend_to_cache(const CachedQuery& query) { HWY_DYNAMIC_DISPATCH(attend_to_cached)(query); }

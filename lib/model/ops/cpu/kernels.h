@@ -30,9 +30,9 @@ void add_rms_norm_backward(const float* d_normed, const float* d_residual, const
 void rope(float* row, int64_t heads, int64_t head_width, int64_t half, const float* cos, const float* sin,
           float direction);
 
-void swiglu(const float* gate, const float* up, int64_t width, Gate form, float* out);
-/// Overwrites `gate` and `up` with their gradients.
-void swiglu_backward(const float* d_out, int64_t width, Gate form, float* gate, float* up);
+void swiglu(const float* gate_up, int64_t width, Gate form, float* out);
+/// Overwrites `gate_up` with its gradient.
+void swiglu_backward(const float* d_out, int64_t width, Gate form, float* gate_up);
 
 /// One query head on one piece of a stream. Each pointer is to that head's place in the stream's first row.
 struct AttentionHead {
@@ -69,6 +69,7 @@ struct CachedQuery {
   int64_t width;
   float scale;
   float* out;
+  const float* sinks;  ///< one for each head, or null
 };
 
 void attend_to_cache(const CachedQuery& query);
@@ -86,6 +87,7 @@ struct DotProducts {
   int64_t depth;
   float scale;
   bool accumulate;
+  bool is_transposed = false;  ///< whether the weight is [depth, outputs]
 };
 
 /// The outputs of a call of dot_products() are a multiple of this, but for the last call's.
@@ -104,6 +106,7 @@ struct ConvolutionSlab {
   int64_t channels;
   const int64_t* previous;
   int64_t tokens;
+  bool has_silu;
 };
 
 void convolve(const ConvolutionSlab& slab, float* out);

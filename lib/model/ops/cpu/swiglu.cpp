@@ -4,6 +4,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/ops/cpu/swiglu.cpp"
 #include <hwy/foreach_target.h>
+#include <array>
 #include "model/ops/cpu/vectors-inl.h"
 // clang-format on
 
@@ -18,22 +19,61 @@ HWY_INLINE Vector gate_sigmoid(Vector x, Gate form) {
   return sigmoid(hn::Mul(x, quadratic(x, form.linear, form.cubic)));
 }
 
-void gate_forward(const float* gate, const float* up, int64_t width, Gate form, float* out) {
+/// One vector of gates with its vector of ups, or their gradients.
+struct GateUp {
+  /// The two vectors of a row that hold the gates and ups of `lanes`.
+  template <bool kWhole>
+  HWY_INLINE static std::array<Lanes<kWhole>, 2> places(Lanes<kWhole> lanes, int64_t width, Gate form) {
+    if (!form.is_interleaved) return {lanes, {width + lanes.at, lanes.count}};
+    const size_t first = kWhole ? hn::Lanes(Tag()) : std::min(2 * lanes.count, hn::Lanes(Tag()));
+    return {{{2 * lanes.at, first},
+             {2 * lanes.at + static_cast<int64_t>(first), kWhole ? 0 : 2 * lanes.count - first}}};
+  }
+
+  template <class Part>
+  HWY_INLINE static GateUp load(Part lanes, const float* row, int64_t width, Gate form) {
+    const auto parts = places(lanes, width, form);
+    const Vector low = parts[0].load(row), high = parts[1].load(row);
+    if (!form.is_interleaved) return {low, high};
+    return {hn::ConcatEven(Tag(), high, low), hn::ConcatOdd(Tag(), high, low)};
+  }
+
+  template <class Part>
+  HWY_INLINE void store(Part lanes, float* row, int64_t width, Gate form) const {
+    const auto parts = places(lanes, width, form);
+    parts[0].store(form.is_interleaved ? hn::InterleaveWholeLower(Tag(), gate, up) : gate, row);
+    parts[1].store(form.is_interleaved ? hn::InterleaveWholeUpper(Tag(), gate, up) : up, row);
+  }
+
+  /// Applies the limit and the offset. A NaN stays one.
+  [[nodiscard]] HWY_INLINE GateUp clamped(Gate form) const {
+    const Vector limit = all(form.limit);
+    return {hn::IfThenElse(hn::Gt(gate, limit), limit, gate),
+            hn::Add(hn::IfThenElse(hn::Gt(hn::Abs(up), limit), hn::CopySign(limit, up), up),
+                    all(form.up_offset))};
+  }
+
+  Vector gate;
+  Vector up;
+};
+
+void gate_forward(const float* gate_up, int64_t width, Gate form, float* out) {
   for_lanes(width, [&](auto lanes) HWY_ATTR {
-    const Vector g = lanes.load(gate);
-    lanes.store(hn::Mul(hn::Mul(g, gate_sigmoid(g, form)), lanes.load(up)), out);
+    const GateUp in = GateUp::load(lanes, gate_up, width, form).clamped(form);
+    lanes.store(hn::Mul(hn::Mul(in.gate, gate_sigmoid(in.gate, form)), in.up), out);
   });
 }
 
-void gate_backward(const float* d_out, int64_t width, Gate form, float* gate, float* up) {
+void gate_backward(const float* d_out, int64_t width, Gate form, float* gate_up) {
   for_lanes(width, [&](auto lanes) HWY_ATTR {
-    const Vector g = lanes.load(gate);
-    const Vector s = gate_sigmoid(g, form);
+    const GateUp stored = GateUp::load(lanes, gate_up, width, form), in = stored.clamped(form);
+    const Vector g = in.gate, s = gate_sigmoid(g, form), limit = all(form.limit);
     const Vector upstream = hn::Mul(lanes.load(d_out), s);
     const Vector slope =
         hn::MulAdd(hn::Mul(g, hn::Sub(all(1), s)), quadratic(g, form.linear, 3 * form.cubic), all(1));
-    lanes.store(hn::Mul(hn::Mul(upstream, lanes.load(up)), slope), gate);
-    lanes.store(hn::Mul(upstream, g), up);
+    GateUp{hn::IfThenZeroElse(hn::Gt(stored.gate, limit), hn::Mul(hn::Mul(upstream, in.up), slope)),
+           hn::IfThenZeroElse(hn::Gt(hn::Abs(stored.up), limit), hn::Mul(upstream, g))}
+        .store(lanes, gate_up, width, form);
   });
 }
 
@@ -46,12 +86,12 @@ namespace prefopt::ops::cpu {
 HWY_EXPORT(gate_forward);
 HWY_EXPORT(gate_backward);
 
-void swiglu(const float* gate, const float* up, int64_t width, Gate form, float* out) {
-  HWY_DYNAMIC_DISPATCH(gate_forward)(gate, up, width, form, out);
+void swiglu(const float* gate_up, int64_t width, Gate form, float* out) {
+  HWY_DYNAMIC_DISPATCH(gate_forward)(gate_up, width, form, out);
 }
 
-void swiglu_backward(const float* d_out, int64_t width, Gate form, float* gate, float* up) {
-  HWY_DYNAMIC_DISPATCH(gate_backward)(d_out, width, form, gate, up);
+void swiglu_backward(const float* d_out, int64_t width, Gate form, float* gate_up) {
+  HWY_DYNAMIC_DISPATCH(gate_backward)(d_out, width, form, gate_up);
 }
 
 }  // namespace prefopt::ops::cpu

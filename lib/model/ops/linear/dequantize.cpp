@@ -1,5 +1,6 @@
 #include "model/ops/linear/dequantize.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
 #include "model/ops/cpu/kernels.h"
@@ -71,6 +72,16 @@ void cuda_dequantize(const QuantizedMatrix& matrix, const at::Tensor& out) {
 void dequantize(Kernels kernels, const QuantizedMatrix& matrix, const at::Tensor& out) {
   const TimedOp timed("dequantising");
   choose(kernels, out, plain_dequantize, cpu_dequantize, cuda_dequantize)(matrix, out);
+}
+
+void decode_parameter(const QuantizedFormat& format, const at::Tensor& bytes, const at::Tensor& into) {
+  const at::Tensor parts = into.view({format.matrices, -1});
+  for (int64_t index = 0; const QuantizedMatrix& matrix : matrices_in(format, into.sizes(), bytes)) {
+    const at::Tensor values = at::empty({matrix.rows, matrix.columns});
+    dequantize(Kernels::cpu, matrix, values);
+    const at::Tensor stored = format.is_transposed ? values.t() : values;
+    parts[index++].view_as(stored).copy_(stored);
+  }
 }
 
 int64_t rows_in(std::span<const WeightPart> parts) {

@@ -11,6 +11,9 @@ namespace prefopt::ops {
 /// Decodes a matrix in float32, and stores it in the contiguous `out`, which may be bf16.
 void dequantize(Kernels kernels, const QuantizedMatrix& matrix, const at::Tensor& out);
 
+/// Decodes the bytes of a whole parameter on the CPU. `into` is contiguous, and has the parameter's shape.
+void decode_parameter(const QuantizedFormat& format, const at::Tensor& bytes, const at::Tensor& into);
+
 /// A range of rows of a weight that is quantised in whole or in part.
 using WeightPart = std::variant<at::Tensor, QuantizedMatrix>;
 

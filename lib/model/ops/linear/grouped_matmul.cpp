@@ -100,6 +100,11 @@ at::Tensor grouped_matmul(Kernels kernels, const at::Tensor& x, const at::Tensor
 
 void add_grouped_gradients(Kernels kernels, const at::Tensor& sums, const at::Tensor& d_out,
                            const at::Tensor& x, const Routing& routing) {
+  if (!sums.is_contiguous() && sums.mT().is_contiguous()) {
+    add_grouped_gradients(kernels, sums.mT(), x, d_out,
+                          routing);  // NOLINT(readability-suspicious-call-argument): the transpose
+    return;
+  }
   const int64_t macs = x.size(1) * d_out.size(1);
   if (kernels == Kernels::cuda) {
     const TimedOp timed("GEMM", flops_of(x, macs));

@@ -29,7 +29,8 @@ void grouped_matmul_into(Kernels kernels, const at::Tensor& out, const at::Tenso
 at::Tensor grouped_matmul(Kernels kernels, const at::Tensor& x, const at::Tensor& matrices,
                           const Routing& routing);
 
-/// Adds `d_out^T @ x` over each expert's rows to its matrix of `sums`, which is float32 [experts, out, in].
+/// Adds `d_out^T @ x` over each expert's rows to its matrix of `sums`, which is float32 [experts, out, in],
+/// and may be transposed.
 void add_grouped_gradients(Kernels kernels, const at::Tensor& sums, const at::Tensor& d_out,
                            const at::Tensor& x, const Routing& routing);
 

@@ -20,17 +20,12 @@ thread_local bool is_batch_invariant = false;
 
 void multiply_by_dots(const at::Tensor& out, const at::Tensor& x, const at::Tensor& weight, bool accumulate,
                       double scale) {
-  const cpu::DotProducts work{raw_rows<float>(out),
-                              out.stride(0),
-                              raw_rows<float>(x),
-                              x.stride(0),
-                              raw_rows<float>(weight),
-                              weight.stride(0),
-                              x.size(0),
-                              weight.size(0),
-                              x.size(1),
-                              static_cast<float>(scale),
-                              accumulate};
+  const bool is_transposed = weight.size(1) > 1 && weight.stride(1) != 1;
+  const at::Tensor rows = is_transposed ? weight.t() : weight;
+  const cpu::DotProducts work{
+      raw_rows<float>(out), out.stride(0), raw_rows<float>(x), x.stride(0), raw_rows<float>(rows),
+      rows.stride(0),       x.size(0),     weight.size(0),     x.size(1),   static_cast<float>(scale),
+      accumulate,           is_transposed};
   // A part's first rows are not fetched ahead, so parts are long. Each thread still gets a few, to even out.
   const int64_t size =
       round_up(divide_up(work.outputs, int64_t{2} * at::get_num_threads()), cpu::kDotOutputs);
@@ -100,7 +95,7 @@ void matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& a, co
     at::Tensor sums = out;
     at::addmm_out(sums, sums, a, b, sums.scalar_type(), beta, scale);
   } else if (is_batch_invariant && kernels == Kernels::cpu && a.scalar_type() == at::kFloat &&
-             a.numel() > 0 && a.stride(1) == 1 && b.stride(0) == 1) {
+             a.numel() > 0 && a.stride(1) == 1) {
     multiply_by_dots(out, a, b.t(), accumulate, scale);
   } else if (kernels != Kernels::cpu || !cpu::onednn_gemm(out, a, b, accumulate, static_cast<float>(scale))) {
     out.addmm_(a, b, beta, scale);

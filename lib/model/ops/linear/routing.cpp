@@ -42,6 +42,10 @@ at::Tensor Routing::by_row(const at::Tensor& numbers) const {
   return numbers.reshape({-1}).index_select(0, order_);
 }
 
+at::Tensor Routing::one_hot(const at::Tensor& like) const {
+  return like.new_zeros({rows_.size(0), experts()}).scatter_(1, by_row(choices_).unsqueeze(1), 1);
+}
+
 at::Tensor Routing::by_choice(const at::Tensor& numbers) const {
   return numbers.index_select(0, rows_).view(choices_.sizes());
 }

@@ -25,6 +25,8 @@ class Routing {
   /// Reorders one number for each choice into [rows]. by_choice() is the inverse.
   [[nodiscard]] at::Tensor by_row(const at::Tensor& numbers) const;
   [[nodiscard]] at::Tensor by_choice(const at::Tensor& numbers) const;
+  /// Returns [rows, experts], with a one at each row's expert. It has the type of `like`.
+  [[nodiscard]] at::Tensor one_hot(const at::Tensor& like) const;
 
  private:
   Kernels kernels_;

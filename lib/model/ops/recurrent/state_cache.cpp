@@ -2,8 +2,6 @@
 
 #include <ATen/ops/cat.h>
 
-#include "model/ops/recurrent/convolution.h"
-
 namespace prefopt::ops {
 
 CachedRecurrence::CachedRecurrence(Kernels kernels, std::vector<DeltaSegment> texts, int64_t taps,
@@ -31,11 +29,11 @@ CachedRecurrence::CachedRecurrence(Kernels kernels, std::vector<DeltaSegment> te
 }
 
 at::Tensor CachedRecurrence::convolution(const at::Tensor& x, const at::Tensor& weight,
-                                         const at::Tensor& recent) const {
+                                         const at::Tensor& recent, Activation activation) const {
   const at::Tensor inputs = at::cat({recent.index_select(0, sources_).flatten(0, 1), x});
   recent.index_copy_(0, targets_,
                      inputs.index_select(0, latest_).view({targets_.size(0), recent.size(1), x.size(1)}));
-  return ops::convolution(kernels_, inputs, weight, previous_).slice(0, latest_.size(0));
+  return ops::convolution(kernels_, inputs, weight, previous_, activation).slice(0, latest_.size(0));
 }
 
 }  // namespace prefopt::ops

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/device/transfer.h"
+#include "model/ops/recurrent/convolution.h"
 #include "model/ops/recurrent/delta_rule.h"
 
 namespace prefopt::ops {
@@ -15,7 +16,8 @@ class CachedRecurrence {
 
   /// Runs ops::convolution(). `recent` is [rows, taps - 1, channels], with each text's last inputs.
   [[nodiscard]] at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight,
-                                       const at::Tensor& recent) const;
+                                       const at::Tensor& recent,
+                                       Activation activation = Activation::silu) const;
   /// Runs ops::delta_rule(). `states` is [rows, delta_state_size()].
   [[nodiscard]] at::Tensor delta_rule(const DeltaInputs& in, const DeltaHeads& heads,
                                       const at::Tensor& states) const {

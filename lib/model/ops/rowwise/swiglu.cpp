@@ -13,18 +13,29 @@ at::Tensor gate_sigmoid(const at::Tensor& gate, Gate form) {
   return (gate * (form.linear + form.cubic * gate * gate)).sigmoid();
 }
 
+/// Views the columns of the gate and those of up.
+std::vector<at::Tensor> gate_and_up(const at::Tensor& gate_up, Gate form) {
+  return form.is_interleaved ? gate_up.unflatten(1, {-1, 2}).unbind(2) : gate_up.chunk(2, 1);
+}
+
 at::Tensor plain_swiglu(const at::Tensor& gate_up, Gate form) {
-  const auto halves = widen(gate_up).chunk(2, 1);
-  return (halves[0] * gate_sigmoid(halves[0], form) * halves[1]).to(gate_up.scalar_type());
+  const auto parts = gate_and_up(widen(gate_up), form);
+  const at::Tensor gate = parts[0].clamp_max(form.limit);
+  return gate_sigmoid(gate, form)
+      .mul_(gate)
+      .mul_(parts[1].clamp(-form.limit, form.limit).add_(form.up_offset))
+      .to(gate_up.scalar_type());
 }
 
 void plain_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gate form) {
-  const auto halves = widen(gate_up).chunk(2, 1);
-  const at::Tensor& gate = halves[0];
+  const auto parts = gate_and_up(widen(gate_up), form), d_parts = gate_and_up(gate_up, form);
+  const at::Tensor gate = parts[0].clamp_max(form.limit);
+  const at::Tensor up = parts[1].clamp(-form.limit, form.limit).add_(form.up_offset);
   const at::Tensor sigmoid = gate_sigmoid(gate, form);
   const at::Tensor inner_slope = form.linear + 3 * form.cubic * gate * gate;
-  gate_up.copy_(at::cat(
-      {d_out * halves[1] * sigmoid * (1 + gate * (1 - sigmoid) * inner_slope), d_out * gate * sigmoid}, 1));
+  d_parts[0].copy_((d_out * up * sigmoid * (1 + gate * (1 - sigmoid) * inner_slope))
+                       .masked_fill_(parts[0].gt(form.limit), 0));
+  d_parts[1].copy_((d_out * gate * sigmoid).masked_fill_(parts[1].abs().gt(form.limit), 0));
 }
 
 at::Tensor cpu_swiglu(const at::Tensor& gate_up, Gate form) {
@@ -33,7 +44,7 @@ at::Tensor cpu_swiglu(const at::Tensor& gate_up, Gate form) {
   const cpu::WideRows inputs(gate_up), outputs(out);
   cpu::for_each(out.size(0), width, [&](int64_t row) {
     const cpu::WideRow input = inputs.read(row), output = outputs.blank(row);
-    cpu::swiglu(input.data(), input.data() + width, width, form, output.data());
+    cpu::swiglu(input.data(), width, form, output.data());
     output.store();
   });
   return out;
@@ -44,7 +55,7 @@ void cpu_swiglu_backward(const at::Tensor& d_out, const at::Tensor& gate_up, Gat
   const cpu::WideRows gradients(d_out), inputs(gate_up);
   cpu::for_each(d_out.size(0), width, [&](int64_t row) {
     const cpu::WideRow upstream = gradients.read(row), input = inputs.read(row);
-    cpu::swiglu_backward(upstream.data(), width, form, input.data(), input.data() + width);
+    cpu::swiglu_backward(upstream.data(), width, form, input.data());
     input.store();
   });
 }

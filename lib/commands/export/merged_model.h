@@ -1,6 +1,6 @@
 #pragma once
 
-#include "commands/export.h"
+#include "commands/export/export.h"
 #include "model/weights/rounding.h"
 #include "saved/saved_model.h"
 
@@ -26,6 +26,10 @@ class MergedModel {
   at::Tensor operator()(const Parameter& parameter) const;
   /// Measures how much of the adapter's update a narrow type would round away. Refuses a changed base.
   [[nodiscard]] Rounding check(const StoredType& type) const;
+  /// Whether a parameter has the values of the base's files.
+  [[nodiscard]] bool is_unchanged(const Parameter& parameter) const {
+    return !modules_.contains(parameter.name) && !quantized_.contains(parameter.name);
+  }
   [[nodiscard]] const StoredWeights& base() const { return weights_.model; }
 
  private:

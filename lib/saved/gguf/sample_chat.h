@@ -11,8 +11,4 @@ std::string sample_chat(const Tokenizer& tokenizer, int user_turns, bool has_sys
 /// Whether both plain texts and chats start with the BOS. llama.cpp and Ollama then add it themselves.
 bool starts_with_bos(const Tokenizer& tokenizer);
 
-/// Returns a Go template for Ollama that prints plain conversations as the model's template does. Returns
-/// nothing if the model's template has no known form.
-std::optional<std::string> go_template(const Tokenizer& tokenizer);
-
 }  // namespace prefopt::gguf

@@ -1,4 +1,4 @@
-#include "commands/merged_model.h"
+#include "commands/export/merged_model.h"
 
 #include "base/console/progress.h"
 #include "model/families/quantization.h"
@@ -8,6 +8,9 @@ namespace prefopt {
 
 SavedModel open_for_export(const ExportRequest& request) {
   SavedModel saved(request.source, request.base);
+  if (saved.gguf)
+    throw InputError("{} is already rounded for serving; export the model that it was made from",
+                     saved.source);
   saved.model.refuse_value_head();
   if (!request.quantization) return saved;
   if (!saved.adapter)
@@ -45,6 +48,7 @@ ModelFolder MergedModel::folder_of(const SavedModel& saved) {
   if (saved.adapter_spec && !saved.adapter_spec->copies.empty() && result.spec.head.is_tied()) {
     result.config["tie_word_embeddings"] = false;
     text_config(result.config)["tie_word_embeddings"] = false;
+    result.config.erase("tie_embedding");  // LFM2's own key would override the usual one.
     result.spec = parse_model_spec(result.config);
   }
   return result;
@@ -79,12 +83,8 @@ at::Tensor MergedModel::merge(const Parameter& parameter, Rounding* rounding) co
   const auto format = quantized_.find(parameter.name);
   if (module == modules_.end() && format == quantized_.end()) return {};
   at::Tensor base = weights_.model(parameter);
-  if (format != quantized_.end()) {
-    const auto matrices = matrices_in(format->second, parameter.shape, quantize_nf4(format->second, base));
-    base = ops::decode_weight(ops::Kernels::cpu,
-                              std::vector<ops::WeightPart>(matrices.begin(), matrices.end()), base)
-               .view(parameter.shape);
-  }
+  if (format != quantized_.end())
+    ops::decode_parameter(format->second, quantize_nf4(format->second, base), base);
   at::Tensor values = module != modules_.end() ? adapter_->update_of(*module->second).add_(base) : base;
   if (rounding != nullptr) rounding->add(values, base);
   return values;

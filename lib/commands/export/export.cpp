@@ -1,10 +1,10 @@
-#include "commands/export.h"
+#include "commands/export/export.h"
 
 #include <ATen/ops/zeros.h>
 
 #include "base/console/progress.h"
-#include "commands/export_files.h"
-#include "commands/merged_model.h"
+#include "commands/export/export_files.h"
+#include "commands/export/merged_model.h"
 #include "saved/base_location.h"
 
 namespace prefopt {
@@ -19,6 +19,7 @@ StoredType export_model(const SavedModel& saved, const std::optional<StoredType>
   const StoredType type = stated.value_or(weights.type());
   ExportFiles companions(saved, false);
   companions.warn_of_rounding(weights.held_type(), type);
+  companions.state_serving(model.spec, type);
   const Layout layout = model.spec.layout();
   write_folder(partial_path(out), out, model_files(model, companions.files, type, companions.endings), layout,
                std::cref(weights), Weights::model, type, weights.inheritance(layout));
@@ -59,6 +60,7 @@ StoredType export_merged(const SavedModel& saved, bool into_original, const std:
     companions.mark_as_needing_fp32();
   }
   const ModelFolder result = MergedModel::folder_of(saved);
+  companions.state_serving(result.spec, type);
   const Layout layout = result.spec.layout();
   write_folder(partial_path(out), out, model_files(result, companions.files, type, companions.endings),
                layout, std::cref(merged), Weights::model, type, merged.base().inheritance(layout));

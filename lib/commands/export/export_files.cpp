@@ -1,8 +1,9 @@
-#include "commands/export_files.h"
+#include "commands/export/export_files.h"
 
 #include "base/console/progress.h"
 #include "base/json/versioned_json.h"
 #include "report/pages/model_card.h"
+#include "saved/serving.h"
 #include "train/privacy/ledger.h"
 
 namespace prefopt {
@@ -34,6 +35,11 @@ ExportFiles::ExportFiles(const SavedModel& saved, bool merges) {
 void ExportFiles::mark_as_needing_fp32() {
   notes_.needs_fp32 = true;
   files[kNotes] = notes_.text();
+}
+
+void ExportFiles::state_serving(const ModelSpec& spec, const StoredType& type) {
+  if (files.contains(kModelCard))
+    files[kModelCard] = card_with_serving(files[kModelCard], serving_of_model(spec, type));
 }
 
 void ExportFiles::warn_with_card(const std::string& message) {

@@ -12,6 +12,8 @@ struct ExportFiles {
   /// Warns the user, and adds the warning to the model card, whose results are from before the export.
   void warn_with_card(const std::string& message);
   void mark_as_needing_fp32();
+  /// Puts the command that serves a whole model of that type in the model card.
+  void state_serving(const ModelSpec& spec, const StoredType& type);
   /// Warns if a whole model that prefopt trained is written in a narrower type than it is held in.
   void warn_of_rounding(const StoredType& held, const StoredType& written);
 
