@@ -1,4 +1,4 @@
-"""Ten jobs on random models, in prefopt and in TRL, in turns. prefopt's reference cache is cold each time.
+"""Thirteen jobs on random models, in prefopt and in TRL, in turns. prefopt's reference cache is cold each time.
 
 Each of TRL's settings runs once; on the short jobs the fastest is then repeated. It takes two hours on two cores. Run
 nothing else meanwhile.
@@ -89,6 +89,9 @@ def make_jobs(data: Path) -> dict[str, Job]:
         "reward": Job(harmless | {"objective.algo": "reward"}, ["batch 1", "batch 2", "batch 4"]),
         "hybrid": Job(harmless, usual, shape="hybrid-150M"),
         "mixture": Job(harmless, [*usual, "batch 4, reference ahead"], shape="mixture-400M"),
+        "gpt-oss": Job(harmless, usual, shape="gpt-oss-300M"),
+        "mixtral": Job(harmless, usual, shape="mixtral-350M"),
+        "lfm2": Job(harmless, usual, shape="lfm2-350M"),
         "kto": Job(
             harmless | {"objective.algo": "kto"},
             ["batch 2", "batch 2, reference ahead", "batch 4, reference ahead", "batch 8, reference ahead"],

@@ -37,6 +37,8 @@ GEMMA4 = {
     "vocab_size_per_layer_input": 32000,
     "final_logit_softcapping": 30.0,
 }
+GPT_OSS = UNTIED | {"model_type": "gpt_oss", "head_dim": 64, "num_local_experts": 32}
+LFM2 = {"model_type": "lfm2", "full_attn_idxs": [2, 5, 8, 10, 12, 14]}
 
 
 def hybrid(heads: int) -> dict[str, Any]:
@@ -70,6 +72,10 @@ SHAPES = {
     "qwen3-30B-A3B-layers": llama(32000, 2048, 6144, 8, 32, 4) | mixture(128, 8, 768) | UNTIED,
     "gemma4-2M": llama(32000, 64, 176, 12, 1, 1) | GEMMA4 | {"hidden_size_per_layer_input": 8},
     "gemma4-200M": llama(32000, 640, 2560, 12, 4, 1) | GEMMA4,
+    "gpt-oss-300M": llama(32000, 576, 576, 12, 12, 2) | GPT_OSS | {"num_local_experts": 24},
+    "gpt-oss-20B": llama(201088, 2880, 2880, 24, 64, 8) | GPT_OSS | {"quantization_config": {"quant_method": "mxfp4"}},
+    "mixtral-350M": llama(32000, 576, 2016, 12, 9, 3) | UNTIED | {"model_type": "mixtral"},
+    "lfm2-350M": llama(65536, 1024, 6656, 16, 16, 8) | LFM2,  # LFM2-350M's
     "tinyllama": llama(32000, 2048, 5632, 22, 32, 4) | UNTIED,
     "smollm3": llama(128256, 2048, 11008, 36, 16, 4),
     "mistral": llama(32768, 4096, 14336, 32, 32, 8) | UNTIED,

@@ -248,7 +248,7 @@ __global__ void __launch_bounds__(kThreads, Tiles::kBlocks)
     }
     const int row = gemm.offsets[group] + (down - first_tile(group)) * Tiles::kRows;
     const int rows = gemm.offsets[group + 1] - row;
-    if (rows <= 0) continue;
+    if (rows <= 0 || down < first_tile(0)) continue;
     multiply_tile<Tiles, true, kRightAlongDepth, T>(
         gemm, {element_of<T>(gemm.left, 0, row, 0), gemm.left.row_stride, rows, gemm.depth},
         {element_of<T>(gemm.right, group, 0, column),

@@ -41,7 +41,7 @@ struct LoadedModel {
   /// The memory that decoding may take in a process that holds only this model: half of what the weights
   /// leave.
   [[nodiscard]] int64_t spare_decoding_bytes(std::optional<int64_t> limit = {}) const {
-    const auto weights = static_cast<int64_t>(base.working().nbytes());
+    const int64_t weights = base.working_bytes();
     // A GPU's usable bytes already exclude the weights. The host's do not.
     const int64_t usable = backend.usable_bytes() - (backend.on_gpu() ? 0 : weights);
     return std::min(usable, limit.value_or(kUnlimitedBytes) - weights) / 2;

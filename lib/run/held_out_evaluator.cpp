@@ -36,7 +36,7 @@ void HeldOutEvaluator::with_scorer(const LoadedModel& frozen, const std::functio
                                    const InputObserver& observer) const {
   int64_t room = kUnlimitedBytes;
   if (const auto& limit = config_.training.memory_limit) {
-    const auto weights = static_cast<int64_t>(frozen.base.working().nbytes());
+    const int64_t weights = frozen.base.working_bytes();
     room = *limit - (backend_.on_gpu() ? weights : weights + program_bytes_);
     if (room < 2 * MemoryOptions::kLeastLogitsBytes)
       throw InputError("training.memory_limit leaves no room beside the weights' {}; raise it",

@@ -153,9 +153,7 @@ class Run {
     require_metric(config_, inputs().data, objective_);
     RunSettings settings(config_, inputs(), backend_, objective_, group_, neighbours_,
                          resumed_ ? &resumed_->manifest.choices : nullptr,
-                         trial_ != nullptr && trial_->shared.base
-                             ? static_cast<int64_t>(trial_->shared.base->working().nbytes())
-                             : 0);
+                         trial_ != nullptr && trial_->shared.base ? trial_->shared.base->working_bytes() : 0);
     if (backend_.on_gpu()) check_kernels(backend_, config_.training.compile_model, inputs().model.spec);
     return settings;
   }

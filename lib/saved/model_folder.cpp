@@ -102,13 +102,15 @@ SmallFiles with_ledger(SmallFiles files, const fs::path& folder) {
 }
 
 SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type,
-                       TokenSpan endings) {
+                       TokenSpan endings, bool keeps_mxfp4) {
   SmallFiles files = std::move(tokenizer_files);
   // Only the dtype changes: transformers 4 silently takes a default for a field in the newer spelling.
   Json config = model.config;
-  config.erase("auto_map");             // The Python files that it names are not needed, and not copied.
-  config.erase("quantization_config");  // Saved weights are decoded.
-  text_config(config).erase("quantization_config");
+  config.erase("auto_map");  // The Python files that it names are not needed, and not copied.
+  if (!keeps_mxfp4) {        // All other weights are saved decoded.
+    config.erase("quantization_config");
+    text_config(config).erase("quantization_config");
+  }
   const auto restate = [&](Json& part) {
     for (const char* key : {"dtype", "torch_dtype"}) {
       if (part.contains(key)) part[key] = type.in_config;

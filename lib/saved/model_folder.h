@@ -75,7 +75,7 @@ SmallFiles with_ledger(SmallFiles files, const fs::path& folder);
 
 /// The files of a model folder that transformers loads, except the weights.
 SmallFiles model_files(const ModelFolder& model, SmallFiles tokenizer_files, const StoredType& type,
-                       TokenSpan endings = {});
+                       TokenSpan endings = {}, bool keeps_mxfp4 = false);
 /// The files of an adapter folder that PEFT loads, except the weights.
 SmallFiles adapter_files(const AdapterSpec& adapter, const ModelFolder& base, SmallFiles tokenizer_files);
 

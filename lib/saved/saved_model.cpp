@@ -100,8 +100,8 @@ StoredWeights::StoredWeights(std::shared_ptr<const gguf::Reader> file, const Mod
         return gguf::read_parameter(*file, parameter, model.spec, description);
       }) {}
 
-SourceTensors StoredWeights::inheritance(const Layout& layout) const {
-  if (!shards_) return files_ ? files_->inheritance(layout) : SourceTensors();
+SourceTensors StoredWeights::inheritance(const Layout& layout, bool keeps_mxfp4) const {
+  if (!shards_) return files_ ? files_->inheritance(layout, keeps_mxfp4) : SourceTensors();
   const Shards& shards = shards_->shards();
   SourceTensors inherited{.copy = [&shards](const TensorInfo& tensor, const ByteSink& take) {
     for (int64_t begin = 0; begin < tensor.elements(); begin += kPieceElements) {

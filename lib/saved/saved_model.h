@@ -26,7 +26,7 @@ class StoredWeights {
   [[nodiscard]] const std::optional<WeightFiles>& files() const { return files_; }
 
   /// Returns the data that a saved model keeps from these weights. This object must outlive the result.
-  [[nodiscard]] SourceTensors inheritance(const Layout& layout) const;
+  [[nodiscard]] SourceTensors inheritance(const Layout& layout, bool keeps_mxfp4 = false) const;
 
   /// Reads one parameter, in float32.
   at::Tensor operator()(const Parameter& parameter) const;

@@ -36,8 +36,12 @@ std::string why_merge(const AdapterSpec& adapter, const ModelFolder& base, const
 
 }  // namespace
 
-std::string serving_of_model(const ModelSpec& spec, const StoredType& type) {
+std::string serving_of_model(const ModelSpec& spec, const StoredType& type, bool has_mxfp4) {
   if (spec.head.has_reward_head()) return "";
+  if (has_mxfp4 && type.scalar != at::kBFloat16)
+    return "vLLM runs experts in MXFP4 only beside bf16, which may round much of the training away. So serve "
+           "the adapter if you can, and otherwise run this in the model's folder:\n" +
+           as_code("vllm serve . --dtype bfloat16");
   if (type.scalar != at::kFloat) return "Run this in the model's folder:\n" + as_code("vllm serve .");
   return "Run this in the model's folder. Without the flag, vLLM would round the weights to 16 bits.\n" +
          as_code("vllm serve . --dtype float32");

@@ -7,7 +7,7 @@
 namespace prefopt {
 
 /// The text for a whole model that is saved in `type`. Empty for a reward model.
-std::string serving_of_model(const ModelSpec& spec, const StoredType& type);
+std::string serving_of_model(const ModelSpec& spec, const StoredType& type, bool has_mxfp4 = false);
 /// The text for an adapter with its own tokenizer. Empty for a reward model.
 std::string serving_of_adapter(const AdapterSpec& adapter, const ModelFolder& base,
                                const Tokenizer& tokenizer);

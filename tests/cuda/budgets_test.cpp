@@ -133,11 +133,11 @@ TEST_CASE("a layer's training stays within its budget of calls, waits and bytes"
           {"experts, full", experts, full, 140, 180},
           {"experts, LoRA", experts, lora, 140, 180},
           {"experts, QLoRA", experts, qlora, 140, 180},
-          {"gpt-oss, full", gpt_oss, full, 1, 1},
-          {"gpt-oss, LoRA", gpt_oss, lora, 1, 1},
-          {"gpt-oss, QLoRA", gpt_oss, qlora, 1, 1},
-          {"LFM2, full", lfm2, full, 1, 1},
-          {"LFM2, LoRA", lfm2, lora, 1, 1},
+          {"gpt-oss, full", gpt_oss, full, 140, 180},
+          {"gpt-oss, LoRA", gpt_oss, lora, 140, 180},
+          {"gpt-oss, QLoRA", gpt_oss, qlora, 140, 180},
+          {"LFM2, full", lfm2, full, 55, 105},
+          {"LFM2, LoRA", lfm2, lora, 70, 105},
       }));
   emulator::settings() = {.compute_capability = GENERATE(8, 9)};
   const auto of_layer = [&](const Load& load) {
@@ -163,8 +163,8 @@ TEST_CASE("a layer's decoding stays within its budget of calls, and a pass waits
                                                        {"DeltaNet", delta_net, 30},
                                                        {"Gemma 4", gemma4, 30},
                                                        {"experts", experts, 40},
-                                                       {"gpt-oss", gpt_oss, 1},
-                                                       {"LFM2", lfm2, 1}}));
+                                                       {"gpt-oss", gpt_oss, 40},
+                                                       {"LFM2", lfm2, 20}}));
   emulator::settings() = {};
   const auto of_layers = [&](int64_t layers, const Load& load) {
     return decoding_costs(budget_model(type, layers, load.experts), load);

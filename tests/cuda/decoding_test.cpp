@@ -25,7 +25,8 @@ TEST_CASE("CUDA: attention to a KV cache follows its formula", "[slow]") {
       GENERATE(ops::Heads{1, 1, 2}, ops::Heads{6, 2, 10}, ops::Heads{10, 2, 64, 0.2, 100},
                ops::Heads{2, 1, 96}, ops::Heads{1, 1, 256, 0.1, 3}, ops::Heads{3, 1, 512});
   emulator::settings() = {.reversed = heads.query % 2 == 1, .most_blocks = 2};
-  CAPTURE(type, heads.width);
+  const bool has_sinks = GENERATE(false, true);
+  CAPTURE(type, heads.width, has_sinks);
   // The first two texts share their first rows. Rows that no text has are NaN.
   std::vector<int64_t> places(300);
   std::iota(places.begin(), places.end(), 0);
@@ -41,10 +42,12 @@ TEST_CASE("CUDA: attention to a KV cache follows its formula", "[slow]") {
   for (const int64_t unused : all.subspan(215)) cache[unused].fill_(NAN);
 
   Upload lists(at::empty({1 << 14}, at::kByte));
-  const at::Tensor sinks = heads.key_value == 2 ? draws({heads.query}).mul(3).to(type) : at::Tensor();
+  const at::Tensor sinks = has_sinks ? draws({heads.query}).mul(3).to(type) : at::Tensor();
   const at::Tensor out =
       ops::CachedAttention(ops::Kernels::cuda, pieces, type, lists).attend(qkv, heads, cache, sinks);
   for (const auto& [begin, count, own] : pieces) {
+    // Flash attention rounds its output to bf16, and the sinks then scale that, which rounds it again.
+    const int roundings = has_sinks && count > 1 ? 2 : 1;
     for (int64_t token = begin, end = std::ssize(own) - count + 1; token < begin + count; ++token, ++end) {
       CHECK(cache[own[end - 1]].equal(qkv[token].slice(0, queries)));
       const std::vector<int64_t> seen(
@@ -57,11 +60,7 @@ TEST_CASE("CUDA: attention to a KV cache follows its formula", "[slow]") {
       at::Tensor scores = (rows.select(1, 0) * query).sum(2, true) * heads.scale;
       if (sinks.defined()) scores = at::cat({scores, sinks.view({1, -1, 1})});
       const at::Tensor weights = scores.softmax(0).narrow(0, 0, rows.size(0));
-      CHECK(error_of(out[token], (weights * rows.select(1, 1)).sum(0).flatten()) <
-            (type == at::kFloat ? 1e-5 : 0x1p-8));
-    }
-  }
-}
+      CHECK(error_of(out[token], (weights * rows.select(1, 1)).sum(0).flatten()) < (type == at::kFloat ? 1e-5 : roundings * 0x1p-8)); } } }
 
 TEST_CASE("the GPU path samples what the CPU does, in any batch", "[slow]") {
   const std::string family = GENERATE("llama", "qwen3_5_moe_text", "gemma4_text", "gpt_oss", "lfm2");

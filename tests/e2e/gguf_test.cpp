@@ -105,7 +105,7 @@ TEST_CASE("a private run's GGUF file has its ledger") {
 TEST_CASE("a model or a tokenizer that llama.cpp would run otherwise is refused by name") {
   const Job job;
   const auto [name, message] =
-      GENERATE(table<std::string, std::string>({{"gemma4_text", "model_type gemma4_text"},
+      GENERATE(table<std::string, std::string>({{"gemma4_text", "final_logit_softcapping"},
                                                 {"smollm3, listed", "layers without RoPE"},
                                                 {"qwen3", "YaRN with its own"},
                                                 {"qwen3_moe, idle experts", "norm_topk_prob"},

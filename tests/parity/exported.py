@@ -52,7 +52,7 @@ EXPORTED: dict[str, families.Fields] = {
     "lfm2, untied": {},
     "gemma4_text": GEMMA4 | {"layer_types": ["sliding_attention", "full_attention"] * 3, "num_hidden_layers": 6}
     | {"num_kv_shared_layers": 2},
-    "gemma4_text, experts": GEMMA4 | {"moe_intermediate_size": 32},
+    "gemma4_text, experts": GEMMA4 | {"moe_intermediate_size": 32, "top_k_experts": 3},
     "gemma4": GEMMA4,
     "gemma4_unified": GEMMA4,
 }

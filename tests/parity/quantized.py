@@ -32,7 +32,7 @@ def in_four_bits(name: str, values: torch.Tensor, **options: Any) -> tuple[Tenso
 
 
 def is_projection(name: str, values: torch.Tensor) -> bool:
-    return values.ndim == 2 and ".layers." in name and not name.endswith("mlp.gate.weight")
+    return values.ndim == 2 and ".layers." in name and not name.endswith(".gate.weight")
 
 
 def rewrite(source: Path, folder: Path, tensors: Tensors, quantization: dict[str, Any] | None = None) -> Path:

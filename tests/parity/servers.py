@@ -8,6 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,8 +23,12 @@ needs_ollama = pytest.mark.skipif(not shutil.which("ollama"), reason="Ollama is 
 
 def ask(url: str, body: Any = None) -> Any:
     request = urllib.request.Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json"})
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=600) as reply:
-        text = reply.read()
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=600) as reply:
+            text = reply.read()
+    except urllib.error.HTTPError as error:
+        error.add_note(error.read().decode(errors="replace"))
+        raise
     return json.loads(text) if text.startswith(b"{") else text
 
 
@@ -59,7 +64,7 @@ def llama_server(file: Path, context: int = 256) -> contextlib.AbstractContextMa
 
 
 def ollama_server(models: Path) -> contextlib.AbstractContextManager[str]:
-    variables = [f"HOME={models}", f"OLLAMA_MODELS={models}", "OLLAMA_NO_CLOUD=1"]
+    variables = [f"HOME={models}", f"OLLAMA_MODELS={models}", "OLLAMA_NO_CLOUD=1", "OLLAMA_MAX_LOADED_MODELS=1"]
     return serve(lambda port: ["env", f"OLLAMA_HOST=127.0.0.1:{port}", *variables, "ollama", "serve"], "/")
 
 

@@ -63,9 +63,9 @@ def tensors_in(file):
     return {each.name: (each.tensor_type, each.data.tobytes()) for each in gguf.GGUFReader(file).tensors}
 
 
-def assert_as_llama_quantize(folder, scratch):
+def assert_as_llama_quantize(folder, scratch, *more):
     exact = export(folder, scratch, "f32")
-    for kind in ("q4_k_m", "q5_k_m", "q6_k", "q8_0"):
+    for kind in ("q4_k_m", "q5_k_m", "q6_k", *more):
         theirs = scratch / "theirs.gguf"
         subprocess.run([LLAMA_CPP / "llama-quantize", exact, theirs, kind], capture_output=True, check=True)
         ours, expected = tensors_in(export(folder, scratch, kind)), tensors_in(theirs)
@@ -80,6 +80,8 @@ def test_the_tensors_are_those_of_llama_quantize(tmp_path, name):
     shapes = {"hidden_size": 256} | deep | ({"intermediate_size": 256} if deep else {})
     if name.startswith("phi3"):
         shapes["rope_scaling"] = None
+    if name.startswith("gemma4") and "experts" not in name and "unified" not in name:
+        shapes["hidden_size_per_layer_input"] = 32
     assert_as_llama_quantize(make_model(tmp_path / "model", name, **shapes), tmp_path)
 
 
@@ -194,7 +196,7 @@ def test_real_models(request, tmp_path, hub_model, name):
             asked["options"]["num_predict"] = 32
             assert ask(f"{url}/api/chat", asked)["message"]["content"] == answers[0]["content"]
     (tmp_path / "types").mkdir()
-    assert_as_llama_quantize(folder, tmp_path / "types")
+    assert_as_llama_quantize(folder, tmp_path / "types", "q8_0")
     whole, rounded = (perplexity(file, TEXT, 256, 4) for file in (exact, export(folder, tmp_path, "q8_0")))
     print(f"{name}: perplexity {whole} in f32 and {rounded} in q8_0; {[each['content'] for each in answers]}")
     assert rounded == pytest.approx(whole, rel=0.01)

@@ -37,9 +37,9 @@ void ExportFiles::mark_as_needing_fp32() {
   files[kNotes] = notes_.text();
 }
 
-void ExportFiles::state_serving(const ModelSpec& spec, const StoredType& type) {
+void ExportFiles::state_serving(const ModelSpec& spec, const StoredType& type, bool has_mxfp4) {
   if (files.contains(kModelCard))
-    files[kModelCard] = card_with_serving(files[kModelCard], serving_of_model(spec, type));
+    files[kModelCard] = card_with_serving(files[kModelCard], serving_of_model(spec, type, has_mxfp4));
 }
 
 void ExportFiles::warn_with_card(const std::string& message) {

@@ -13,7 +13,7 @@ struct ExportFiles {
   void warn_with_card(const std::string& message);
   void mark_as_needing_fp32();
   /// Puts the command that serves a whole model of that type in the model card.
-  void state_serving(const ModelSpec& spec, const StoredType& type);
+  void state_serving(const ModelSpec& spec, const StoredType& type, bool has_mxfp4 = false);
   /// Warns if a whole model that prefopt trained is written in a narrower type than it is held in.
   void warn_of_rounding(const StoredType& held, const StoredType& written);
 

@@ -78,8 +78,8 @@ class GgufExporter {
 
   std::string run(const gguf::FileType& type) {
     const std::string heading = gguf::modelfile_heading(out_.filename());
-    const std::string for_ollama =
-        gguf::modelfile(out_.filename(), tokenizer_, stops_, model_.generation_config());
+    const std::string for_ollama = gguf::modelfile(out_.filename(), tokenizer_, stops_,
+                                                   model_.generation_config(), description_.target.name);
     if (const auto warning = check_merge_target(saved_, request_.into_original)) warn(*warning);
     const MergedModel merged(saved_, request_.into_original);
     add_files(merged, type);
@@ -149,8 +149,9 @@ class GgufExporter {
     for (const Parameter& parameter : layout.parameters()) {
       const auto own = importance.find(parameter.name);
       // ggml's MXFP4 gives back the codes that such experts were decoded from.
-      const bool is_mxfp4 = model_.spec.quantization == Quantization::stored_in_mxfp4 &&
-                            model_.spec.formats.contains(parameter.name) && merged.is_unchanged(parameter);
+      const auto format = model_.spec.formats.find(parameter.name);
+      const bool is_mxfp4 =
+          format != model_.spec.formats.end() && format->second.is_mxfp4() && merged.is_unchanged(parameter);
       for (gguf::Tensor& tensor : gguf::tensors_of(parameter, model_.spec, description_, read,
                                                    own != importance.end() ? own->second : at::Tensor())) {
         if (is_mxfp4) tensor.type = gguf::Type::mxfp4;

@@ -40,6 +40,7 @@ MergedModel::MergedModel(const SavedModel& saved, bool into_original)
   modules_ = adapter.spec.modules_by_weight();
   if (saved.model.spec.quantization == Quantization::to_nf4 && !into_original)
     quantized_ = saved.model.spec.formats;
+  std::erase_if(quantized_, [](const auto& entry) { return entry.second.is_mxfp4(); });
 }
 
 ModelFolder MergedModel::folder_of(const SavedModel& saved) {

@@ -177,7 +177,7 @@ AdapterSpec new_adapter_spec(const LoraConfig& lora, const ModelSpec& model) {
                      excerpt(target), fmt::join(target_names(model), ", "));
   }
   // An update of experts in MXFP4 could be merged only by decoding them, which nearly quadruples the model.
-  const bool with_experts = model.quantization != Quantization::stored_in_mxfp4;
+  const bool with_experts = !has_mxfp4(model.formats);
   const Json selection =
       selection_of(lora.targets.empty() ? target_names(model, with_experts) : lora.targets, model);
   return {lora.rank,

@@ -112,14 +112,20 @@ void choose_quantization(ModelSpec& spec, std::optional<Quantize> choice) {
   if (choice == Quantize::none) {
     spec.quantization = Quantization::none;
     spec.formats.clear();
-  } else if (choice == Quantize::nf4 && spec.quantization != Quantization::stored_in_4_bits &&
-             spec.quantization != Quantization::stored_in_mxfp4) {
+  } else if (choice == Quantize::nf4 && spec.quantization != Quantization::stored_in_4_bits) {
     spec.quantization = Quantization::to_nf4;
-    spec.formats = formats_of_projections(spec, {});
+    std::erase_if(spec.formats, [](const auto& entry) { return !entry.second.is_mxfp4(); });
+    spec.formats.merge(formats_of_projections(spec, {}));
   }
 }
 
 ModelSpec with_stored_formats(ModelSpec spec, const QuantizedFormats& stored) {
+  if (spec.quantization == Quantization::to_nf4) {
+    // Experts that are dense in the files, though the config says otherwise, stay so.
+    std::erase_if(spec.formats, [&](const auto& entry) {
+      return entry.second.is_mxfp4() && !stored.contains(entry.first);
+    });
+  }
   if (spec.quantization == Quantization::none || spec.quantization == Quantization::to_nf4) return spec;
   spec.formats.clear();
   for (const AdapterSpec::Module& module : adaptable_modules(spec)) {
@@ -130,14 +136,16 @@ ModelSpec with_stored_formats(ModelSpec spec, const QuantizedFormats& stored) {
 
 int64_t largest_decoded(const ModelSpec& spec, const Execution& execution) {
   if (spec.formats.empty()) return 0;
-  // The CUDA kernel decodes all experts of a projection at once. On a CPU several threads each decode one.
+  // On a CPU several threads each decode one expert.
   constexpr int64_t kThreadsAtOnce = 4;
   int64_t largest = 0;
   for (const Block& block : spec.blocks) {
     for (const ProjectionSpec& projection : block.projections()) {
-      const int64_t matrices = projection.experts == 0          ? 1
-                               : execution.takes_cuda_kernels() ? projection.experts
-                                                                : kThreadsAtOnce;
+      const auto format = spec.formats.find(block.prefix() + projection.weight_of(projection.modules[0]));
+      const int64_t experts = format != spec.formats.end()
+                                  ? format->second.decoded_at_once(projection.experts)
+                                  : projection.experts;
+      const int64_t matrices = experts == 0 ? 1 : execution.takes_cuda_kernels() ? experts : kThreadsAtOnce;
       largest = std::max(largest, matrices * projection.inputs * projection.outputs());
     }
   }

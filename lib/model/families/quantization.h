@@ -9,7 +9,7 @@ namespace prefopt {
 /// and FP8.
 void parse_quantization(ModelSpec& spec, const Json& config);
 
-/// Applies `model.quantization`. NF4 leaves a model that is stored in 4 bits as it is.
+/// Applies `model.quantization`. NF4 leaves the weights that are stored in 4 bits as they are.
 void choose_quantization(ModelSpec& spec, std::optional<Quantize> choice);
 
 /// Returns the spec with the formats that its files really have, if it keeps the stored quantisation. Only

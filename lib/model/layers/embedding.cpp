@@ -18,7 +18,7 @@ at::Tensor project_for_layers(const PerLayerEmbedding& per_layer, const at::Tens
 }  // namespace
 
 at::Tensor EmbeddingTable::look_up(const at::Tensor& tokens, const BlockContext& block) const {
-  at::Tensor rows = block[weight].value.index_select(0, tokens);
+  at::Tensor rows = ops::gather_rows(block.stream.kernels, block[weight].value, tokens);
   if (scale != 1) rows.mul_(scale);
   return rows;
 }

@@ -17,7 +17,10 @@ void Layout::add_joined(std::vector<Parameter> parts) {
   size_ = round_up(size_, kAlignment);
 }
 
-Layout Layout::placed(const QuantizedFormats& formats, int64_t element_bytes, int64_t block_multiple) const {
+Layout Layout::placed(const QuantizedFormats& formats, int64_t element_bytes, int64_t block_multiple,
+                      bool is_sharded) const {
+  const bool leaves_embedding =
+      !is_sharded && has_mxfp4(formats) && (find(kHead) != nullptr || find(kRewardHead) != nullptr);
   Layout result = *this;
   result.size_ = 0;
   size_t block = 0;
@@ -26,11 +29,13 @@ Layout Layout::placed(const QuantizedFormats& formats, int64_t element_bytes, in
       result.block_offsets_[block] = result.size_ = round_up(result.size_, block_multiple);
     if (const auto found = formats.find(parameter.name); found != formats.end())
       parameter.format = found->second;
+    parameter.is_on_host = leaves_embedding && parameter.name == naming_.embedding;
     const auto format = parameter.format;
     parameter.offset = round_up(result.size_, format ? kAlignment : 1);
     result.size_ =
-        parameter.offset +
-        (format ? divide_up(quantized_bytes(*format, parameter.shape), element_bytes) : parameter.size());
+        parameter.offset + (format ? divide_up(quantized_bytes(*format, parameter.shape), element_bytes)
+                            : parameter.is_on_host ? 0
+                                                   : parameter.size());
     if (std::ranges::binary_search(group_ends_, ++index)) result.size_ = round_up(result.size_, kAlignment);
   }
   result.size_ = round_up(result.size_, block_multiple);

@@ -29,6 +29,7 @@ struct Parameter {
   int64_t offset = 0;
   bool starts_at_one = false;               ///< whether random initialisation fills it with ones
   std::optional<QuantizedFormat> format{};  ///< the format in memory, if frozen and quantised
+  bool is_on_host = false;  ///< whether it lies in the host's memory, outside the flat buffers
 
   /// The elements under one index of the first dimension, along which parameters are joined and sharded.
   [[nodiscard]] int64_t row_size() const {
@@ -59,9 +60,11 @@ class Layout {
   void add_joined(std::vector<Parameter> parts);
 
   /// Returns this layout for elements of `element_bytes`. Parameters in `formats` take only the room of their
-  /// codes, and each block is padded to a multiple of `block_multiple` elements.
-  [[nodiscard]] Layout placed(const QuantizedFormats& formats, int64_t element_bytes,
-                              int64_t block_multiple = kAlignment) const;
+  /// codes, and each block is padded to a multiple of `block_multiple` elements. gpt-oss in MXFP4 is made for
+  /// small cards, so unless it is sharded, its embedding stays on the host. A pass reads only a row for each
+  /// token.
+  [[nodiscard]] Layout placed(const QuantizedFormats& formats, int64_t element_bytes, int64_t block_multiple,
+                              bool is_sharded) const;
 
   [[nodiscard]] size_t blocks() const { return block_offsets_.size(); }
   [[nodiscard]] const std::vector<Parameter>& parameters() const { return parameters_; }

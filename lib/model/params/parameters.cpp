@@ -26,7 +26,7 @@ at::Tensor flat_zeros(int64_t size, const at::TensorOptions& options) {
 Parameters::Parameters(const Layout& layout, const at::TensorOptions& arithmetic, Use use, ShardSpec sharding,
                        const QuantizedFormats& formats)
     : layout_(layout.placed(formats, static_cast<int64_t>(arithmetic.dtype().itemsize()),
-                            sharding.block_multiple())),
+                            sharding.block_multiple(), sharding.is_full)),
       partition_(layout_, sharding) {
   TORCH_CHECK(use == Use::frozen || formats.empty(), "quantised weights cannot be trained");
   // Parsing a large tokenizer leaves 100 MB of free heap, which no tensor can reuse.
@@ -38,6 +38,10 @@ Parameters::Parameters(const Layout& layout, const at::TensorOptions& arithmetic
     gradients_ = flat_zeros(held, arithmetic.dtype(at::kFloat));
     if (arithmetic.dtype() != at::kFloat) copy_ = flat_zeros(held, arithmetic);
     values_ = flat_zeros(copy_.defined() ? partition_.shard_size() : held, gradients_.options());
+  }
+  for (const Parameter& parameter : layout_.parameters()) {
+    if (parameter.is_on_host)
+      on_host_ = at::empty(parameter.shape, arithmetic.device(at::kCPU).pinned_memory(values_.is_cuda()));
   }
   if (sharding.is_full) open_windows();
 }
@@ -93,6 +97,10 @@ void Parameters::enable_per_sample_gradients(int64_t units) {
 
 void Parameters::assign(const Parameter& parameter,
                         const std::function<void(const at::Tensor&)>& fill) const {
+  if (parameter.is_on_host) {
+    fill(on_host_);
+    return;
+  }
   if (parameter.format) {
     const at::Tensor values = at::empty(parameter.shape);
     fill(values);
@@ -132,6 +140,7 @@ Weight Parameters::joined(const std::string& first, const std::string& last) con
   const Parameter* begin = layout_.find(first);
   const Parameter* end = layout_.find(last);
   if (begin == nullptr || end == nullptr) return {};
+  if (begin->is_on_host) return {on_host_, {}};
   std::vector<int64_t> shape = begin->shape;
   shape[0] = -1;
   TORCH_CHECK(!begin->format && !end->format, "a quantised weight has no dense view");

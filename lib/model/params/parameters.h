@@ -57,6 +57,11 @@ class Parameters {
   /// The weights that the forward and the backward read. Only ZeRO-3 shards them, and the gradients.
   [[nodiscard]] const at::Tensor& working() const { return copy_.defined() ? copy_ : values_; }
 
+  /// The bytes of the weights that the forward reads from the device's own memory.
+  [[nodiscard]] int64_t working_bytes() const {
+    return static_cast<int64_t>(working().nbytes() +
+                                (on_host_.defined() && values_.is_cpu() ? on_host_.nbytes() : 0));
+  }
   /// A window for each block under ZeRO-3, and otherwise none.
   [[nodiscard]] const std::vector<Window>& windows() const { return windows_; }
   [[nodiscard]] bool is_resident(size_t block) const { return block == 0 || block + 1 == windows_.size(); }
@@ -102,6 +107,7 @@ class Parameters {
   at::Tensor gradients_;
   at::Tensor per_sample_gradients_;
   at::Tensor copy_;
+  at::Tensor on_host_;  ///< the parameter that is outside the flat buffers, if any; pinned for a GPU
   std::vector<Window> windows_;
   std::shared_ptr<WeightGatherer> gatherer_;
 };

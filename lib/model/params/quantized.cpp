@@ -11,7 +11,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cfloat>
 #include <cmath>
 
 #include "base/arithmetic.h"
@@ -170,13 +169,15 @@ at::Tensor quantize_nf4(const QuantizedFormat& format, const at::Tensor& values)
 at::Tensor pack_mxfp4(at::IntArrayRef shape, const at::Tensor& codes, const at::Tensor& exponents) {
   const QuantizedFormat format = mxfp4_format(shape[0]);
   const at::Tensor magnitudes = at::tensor({0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F});
-  const at::Tensor powers = at::arange(-127, 129, at::kDouble).exp2_().clamp_max_(FLT_MAX);
+  // A byte is float32's exponent. The bits are set directly, since a thread may flush the least power to
+  // zero.
+  const at::Tensor powers = at::arange(256, at::kInt).mul_(1 << 23).clamp_(1 << 22, 254 << 23);
   at::Tensor bytes = at::zeros({quantized_bytes(format, shape)}, at::kByte);
   for (int64_t index = 0; const QuantizedMatrix& matrix : matrices_in(format, shape, bytes)) {
     matrix.book.copy_(at::cat({magnitudes, magnitudes.neg()}));
     matrix.codes.copy_(codes.view({shape[0], -1})[index]);
     matrix.scales.fill_(1);
-    matrix.scale_codebook.copy_(powers);
+    matrix.scale_codebook.view(at::kInt).copy_(powers);
     matrix.scale_codes.copy_(exponents.view({shape[0], -1})[index++]);
   }
   return bytes;

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <map>
 #include <string>
 
@@ -20,6 +21,13 @@ struct QuantizedFormat {
   int64_t matrices = 1;        ///< the number of equal matrices in the parameter, each quantised separately
   bool is_transposed = false;  ///< whether the parameter's shape has each matrix transposed
 
+  /// Whether this is MXFP4, the only format that has blocks of 32 in transposed matrices.
+  [[nodiscard]] bool is_mxfp4() const { return is_transposed && block == 32; }
+  /// The experts that a GPU decodes at a time. gpt-oss is made for small cards, so it takes a quarter.
+  [[nodiscard]] int64_t decoded_at_once(int64_t experts) const {
+    return is_mxfp4() ? (experts + 3) / 4 : experts;
+  }
+
   bool operator==(const QuantizedFormat&) const = default;
 };
 
@@ -31,6 +39,10 @@ inline QuantizedFormat mxfp4_format(int64_t experts) {
 
 /// The formats of the quantised parameters, by name. All other parameters are dense.
 using QuantizedFormats = std::map<std::string, QuantizedFormat>;
+
+inline bool has_mxfp4(const QuantizedFormats& formats) {
+  return std::ranges::any_of(formats, [](const auto& entry) { return entry.second.is_mxfp4(); });
+}
 
 /// One quantised matrix, as views of one run of bytes. Each view starts at a multiple of 16 bytes.
 struct QuantizedMatrix {

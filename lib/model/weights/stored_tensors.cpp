@@ -148,6 +148,14 @@ at::Tensor StoredTensors::fp8_scales(const std::string& name) const {
   return scales;
 }
 
+std::array<TensorInfo, 2> StoredTensors::mxfp4_parts(const std::string& name) const {
+  const auto stored = [&](const std::string& part) {
+    const TensorEntry& entry = file_of(part).entries().at(part);
+    return TensorInfo{part, entry.dtype, entry.shape};
+  };
+  return {stored(name + std::string(kMxfp4Codes)), stored(quantized_.at(name).scales)};
+}
+
 at::Tensor StoredTensors::read_mxfp4(const std::string& name) const {
   constexpr int kLargestFinite = 252;
   const at::Tensor codes = bytes_of_tensor(name + std::string(kMxfp4Codes));
@@ -189,7 +197,7 @@ at::Tensor StoredTensors::read_with_codebook(const std::string& name) const {
 }
 
 at::Tensor StoredTensors::read_codes(const std::string& name, ValueDigest* digest) const {
-  at::Tensor bytes = quantized_.at(name).format.is_transposed ? read_mxfp4(name) : read_with_codebook(name);
+  at::Tensor bytes = quantized_.at(name).format.is_mxfp4() ? read_mxfp4(name) : read_with_codebook(name);
   // View the bytes as bf16, which a digest hashes unchanged.
   if (digest != nullptr) digest->add(bytes.view(at::kBFloat16));
   return bytes;

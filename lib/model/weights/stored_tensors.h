@@ -25,6 +25,8 @@ class StoredTensors {
   void read(const std::string& name, const at::Tensor& into, ValueDigest* digest) const;
   void add_to_digest(const std::string& name, ValueDigest& digest) const;
   void copy(const std::string& name, const ByteSink& take) const;
+  /// The two tensors in which the files hold a tensor in MXFP4. copy() reads them unchanged.
+  [[nodiscard]] std::array<TensorInfo, 2> mxfp4_parts(const std::string& name) const;
   /// Reads the bytes of a quantised tensor's matrices.
   [[nodiscard]] at::Tensor read_codes(const std::string& name, ValueDigest* digest) const;
 

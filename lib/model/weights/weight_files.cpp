@@ -151,12 +151,17 @@ void WeightFiles::match(const Layout& layout, const std::string& source, std::st
   }
 }
 
-SourceTensors WeightFiles::inheritance(const Layout& layout) const {
+SourceTensors WeightFiles::inheritance(const Layout& layout, bool keeps_mxfp4) const {
   SourceTensors inherited{
       .carried = carried_,
       .copy = [this](const TensorInfo& tensor, const ByteSink& take) { stored_.copy(tensor.name, take); }};
   for (const Parameter& parameter : layout.parameters()) {
     if (!holds(parameter) || forms_.at(parameter.name)[0].name == stored_head_) continue;
+    if (const auto format = format_of(parameter.name); keeps_mxfp4 && format && format->is_mxfp4()) {
+      inherited.forms[parameter.name] = {};
+      std::ranges::copy(stored_.mxfp4_parts(parameter.name), std::back_inserter(inherited.carried));
+      continue;
+    }
     TensorInfo& first = (inherited.forms[parameter.name] = forms_.at(parameter.name))[0];
     if (is_by_token(parameter)) first.shape = parameter.shape;
     // Some families keep a few sensitive numbers in float32, beside matrices in bf16.

@@ -38,7 +38,8 @@ class WeightFiles {
   /// The formats of the parameters that are stored quantised.
   [[nodiscard]] QuantizedFormats formats() const;
   /// Returns the data that a saved model keeps from these files. This object must outlive the result.
-  [[nodiscard]] SourceTensors inheritance(const Layout& layout) const;
+  /// With `keeps_mxfp4`, experts in MXFP4 are carried as they are stored.
+  [[nodiscard]] SourceTensors inheritance(const Layout& layout, bool keeps_mxfp4 = false) const;
 
   /// Reads one parameter into a contiguous tensor of any type, a piece at a time. A quantised one is decoded.
   void read(const Parameter& parameter, const at::Tensor& into) const;

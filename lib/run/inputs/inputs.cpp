@@ -42,7 +42,8 @@ void apply_quantization(const Config& config, auto& inputs) {
   if (inputs.reference) choose_quantization(inputs.reference->spec, choice);
   if (was_nf4 && choice != Quantize::nf4)
     warn("model.adapter was trained on its base in NF4, and this run does not quantise that");
-  const bool is_stored = spec.quantization != Quantization::none && spec.quantization != Quantization::to_nf4;
+  const bool is_stored = has_mxfp4(spec.formats) || (spec.quantization != Quantization::none &&
+                                                     spec.quantization != Quantization::to_nf4);
   if (spec.quantization != Quantization::none && !inputs.adapter) {
     throw InputError(
         "{} is quantised, so only an adapter can be trained; set lora.rank, or set model.quantization=none "

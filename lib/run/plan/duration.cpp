@@ -37,6 +37,7 @@ ModelSpec miniature_of(const Config& config, const ModelFolder& model, int64_t l
   if (text.contains("vocab_size_per_layer_input")) text["vocab_size_per_layer_input"] = text["vocab_size"];
   for (const char* key : {"pad_token_id", "bos_token_id", "eos_token_id"}) text[key] = 0;
   try {
+    smaller.erase("quantization_config");  // Only NF4 can be drawn at random.
     ModelSpec spec = parse_model_spec(smaller, config.data.max_length);
     choose_quantization(spec, model.spec.quantization == Quantization::none ? Quantize::none : Quantize::nf4);
     return spec;

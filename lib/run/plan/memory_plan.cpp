@@ -32,10 +32,12 @@ int64_t program_bytes(const Workload& workload, bool on_gpu) {
 
 /// The elements of the compute type that a rank holds of a model's weights.
 struct HeldElements {
-  HeldElements(const ModelSpec& spec, int64_t element_bytes, ShardSpec sharding) {
-    const Layout layout = spec.layout().placed(spec.formats, element_bytes, sharding.block_multiple());
+  HeldElements(const ModelSpec& spec, int64_t element_bytes, ShardSpec sharding, bool on_gpu) {
+    const Layout layout =
+        spec.layout().placed(spec.formats, element_bytes, sharding.block_multiple(), sharding.is_full);
     own = whole = layout.size();
     for (const Parameter& parameter : layout.parameters()) {
+      if (parameter.is_on_host && !on_gpu) own += parameter.size();
       largest_tensor = std::max(largest_tensor, parameter.size());
       if (parameter.format) largest_quantized = std::max(largest_quantized, parameter.size());
     }
@@ -141,7 +143,7 @@ void MemoryPlan::add_trained(const Config& config, const Hardware& hardware, int
 void MemoryPlan::size_state(const Config& config, const Workload& workload, const Hardware& hardware) {
   const int64_t element = element_bytes(hardware);
   const bool adapts = workload.adapter_size > 0;
-  const HeldElements held(workload.model, element, sharding);
+  const HeldElements held(workload.model, element, sharding, hardware.on_gpu);
   fixed_ = {.program = program_bytes(workload, hardware.on_gpu)};
   in_flight_bytes_ = between_passes_bytes_ = 0;
   if (adapts) {
@@ -154,7 +156,7 @@ void MemoryPlan::size_state(const Config& config, const Workload& workload, cons
   }
   fixed_.weights += element * (held.windows + workload.judge_size);
   if (workload.reference) {
-    const HeldElements other(*workload.reference, element, sharding);
+    const HeldElements other(*workload.reference, element, sharding, hardware.on_gpu);
     reference_bytes_ = element * (other.own + other.windows);
   }
   if (holds_reference(config.objective)) {

@@ -78,7 +78,8 @@ std::vector<std::vector<Settings>> result_changing_settings(const RunVariant& ru
     for (const Settings& length : lengths) adapters.push_back({adapters[0][0], length[0]});
   }
   std::vector<std::vector<Settings>> kinds{lengths, adapters};
-  if (run.workload.model.formats.empty() || run.workload.model.quantization == Quantization::stored_in_fp8) {
+  if (const Quantization held = run.workload.model.quantization;
+      held != Quantization::to_nf4 && held != Quantization::stored_in_4_bits) {
     Settings quantized{{"model.quantization", "nf4"}};
     if (!config.trains_adapter()) quantized.insert(quantized.begin(), {"lora.rank", "16"});
     kinds.push_back({quantized});

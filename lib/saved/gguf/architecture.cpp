@@ -158,6 +158,16 @@ class DescriptionBuilder {
           rope["rope_theta"] != rope_parameters(family_, config_, false)["rope_theta"])
         refuse("a \"rope_theta\" of their own in the layers with a window");
       number("rope.freq_base_swa", rope_number(rope, "rope_theta"));
+      if (family_.style != Style::gemma3) return;
+      // Ollama's name for it. Later versions take a file with this key for one of their own, so it is left
+      // out if it can be.
+      if (constexpr double kUsualBase = 1e4; rope["rope_theta"] != kUsualBase)
+        number("rope.local.freq_base", rope_number(rope, "rope_theta"));
+      if (constexpr int64_t kUsualPeriod = 6;
+          period_of(&LayerKind::slides, "windows") != std::min(kUsualPeriod, spec_.layer_count() + 1))
+        model_.warnings.emplace_back(
+            "Ollama before 0.30 gives every sixth layer of Gemma 3 full attention, and this model has "
+            "another pattern; serve it with llama.cpp");
     } else if (window < spec_.max_positions) {
       count("context_length", window);
       model_.warnings.push_back(fmt::format(

@@ -7,6 +7,7 @@
 #include "base/text/unicode.h"
 #include "data/rows/messages.h"
 #include "saved/gguf/chat_pieces.h"
+#include "saved/gguf/sample_chat.h"
 
 namespace prefopt::gguf {
 namespace {
@@ -43,12 +44,11 @@ std::string actions_for(std::string_view text) {
 
 class GoWriter {
  public:
-  explicit GoWriter(const ChatPieces& pieces)
+  /// Ollama turns thinking on wherever a template has it, so one that is off by default must not have it.
+  GoWriter(const ChatPieces& pieces, bool may_think)
       : pieces_(pieces), has_tools_(pieces.add_up(true)), between_calls_(pieces.between_calls()) {
-    // Ollama turns thinking on wherever a template has it. So a template that closes it by default has none.
     const std::string prompt = pieces.piece({.previous = Turn::user}).value_or("");
-    const ChatTemplate& chat = pieces.chat();
-    thinks_ = (chat.mentions("think") || chat.mentions("enable_thinking")) && !has(prompt, kEndOfReasoning);
+    thinks_ = may_think && pieces.chat().mentions("think") && !has(prompt, kEndOfReasoning);
   }
 
   [[nodiscard]] GoTemplate write() const {
@@ -174,7 +174,8 @@ class GoWriter {
 std::optional<GoTemplate> go_template(const Tokenizer& tokenizer) {
   if (!tokenizer.has_chat_template()) return GoTemplate{"{{ .Prompt }}"};
   const ChatPieces pieces(tokenizer);
-  return pieces.add_up(false) ? std::optional(GoWriter(pieces).write()) : std::nullopt;
+  return pieces.add_up(false) ? std::optional(GoWriter(pieces, !has_thinking_off(tokenizer)).write())
+                              : std::nullopt;
 }
 
 }  // namespace prefopt::gguf

@@ -3,6 +3,7 @@
 #include "base/console/progress.h"
 #include "base/text/unicode.h"
 #include "saved/gguf/go_template.h"
+#include "saved/gguf/sample_chat.h"
 
 namespace prefopt::gguf {
 namespace {
@@ -10,6 +11,18 @@ namespace {
 /// Whether `text` can stand in quotes in a Modelfile, which has no escapes.
 bool can_be_quoted(const std::string& text) {
   return !text.empty() && printable(text) == text && text.find_first_of("\"\n") == std::string::npos;
+}
+
+/// Ollama gives Gemma 4 one of its own renderers, whatever the template. These lines pick the nearest.
+std::string gemma4_lines(const Tokenizer& tokenizer) {
+  const std::string chat = sample_chat(tokenizer, 1, false, {{"enable_thinking", false}});
+  if (chat.find("<|turn>user") == std::string::npos)
+    warn(
+        "Ollama always prompts Gemma 4 with Google's template, and this model has another; serve it with "
+        "llama.cpp");
+  return fmt::format("RENDERER gemma4-{}\nPARSER gemma4{}\n",
+                     chat.ends_with("<channel|>") ? "large" : "small",
+                     has_thinking_off(tokenizer) ? "-no-thinking" : "");
 }
 
 }  // namespace
@@ -22,7 +35,7 @@ std::string modelfile_heading(const std::string& file_name) {
 }
 
 std::string modelfile(const std::string& file_name, const Tokenizer& tokenizer, TokenSpan stops,
-                      const Json& generation) {
+                      const Json& generation, std::string_view architecture) {
   std::string text = modelfile_heading(file_name);
   for (const Token stop : stops) {
     if (const std::string word = tokenizer.decode(Tokens{stop}); can_be_quoted(word))
@@ -35,6 +48,7 @@ std::string modelfile(const std::string& file_name, const Tokenizer& tokenizer, 
         value.is_number() && member(generation, "do_sample") == true)
       text += fmt::format("PARAMETER {} {}\n", key, value.get<double>());
   }
+  if (architecture == "gemma4") return text + gemma4_lines(tokenizer);
   if (const auto form = go_template(tokenizer)) {
     if (form->lacks_tools)
       notice("Ollama takes this model's tools only from version 0.30 on, which reads its own template");

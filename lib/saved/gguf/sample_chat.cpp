@@ -2,7 +2,7 @@
 
 namespace prefopt::gguf {
 
-std::string sample_chat(const Tokenizer& tokenizer, int user_turns, bool has_system) {
+std::string sample_chat(const Tokenizer& tokenizer, int user_turns, bool has_system, const Json& variables) {
   Json messages = Json::array();
   const auto add = [&](const char* role, std::string_view text) {
     messages.push_back({{"role", role}, {"content", text}});
@@ -13,10 +13,14 @@ std::string sample_chat(const Tokenizer& tokenizer, int user_turns, bool has_sys
     add("user", "Text");
   }
   try {
-    return tokenizer.chat_template(0).render(messages, true);
+    return tokenizer.chat_template(0).render(messages, true, variables);
   } catch (const InputError&) {
     return "";
   }
+}
+
+bool has_thinking_off(const Tokenizer& tokenizer) {
+  return sample_chat(tokenizer, 1, false) != sample_chat(tokenizer, 1, false, {{"enable_thinking", true}});
 }
 
 bool starts_with_bos(const Tokenizer& tokenizer) {

@@ -236,6 +236,13 @@ Metadata describe_vocabulary(const Tokenizer& tokenizer, int64_t size, TokenSpan
   });
   add_special_ids(keys, tokenizer, size, stops);
   add_templates(keys, tokenizer.files());
+  // Both engines turn thinking on unless a request turns it off, so the file pins the mode that was trained.
+  if (has_thinking_off(tokenizer)) {
+    for (auto& [key, value] : keys) {
+      if (key.starts_with("tokenizer.chat_template"))
+        std::get<std::string>(value).insert(0, "{%- set enable_thinking = false %}{{- '' }}");
+    }
+  }
   return keys;
 }
 

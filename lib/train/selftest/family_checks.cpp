@@ -1,6 +1,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
 
+#include "base/arithmetic.h"
 #include "data/stream/segment.h"
 #include "model/ops/linear/experts.h"
 #include "model/ops/linear/grouped_matmul.h"
@@ -146,6 +147,31 @@ Trial dequantization(Inputs& in, int64_t rows, int64_t width) {
       1.5};
 }
 
+/// Checks experts in MXFP4, which a GPU decodes a few at a time, on rows of an embedding that lies on the
+/// host.
+Trial mxfp4_experts(Inputs& in, int64_t rows, int64_t width) {
+  constexpr int64_t kOutputs = 40, kBlock = 32;
+  const std::vector<int64_t> shape{kExperts, round_up(width, kBlock), kOutputs};
+  const auto bytes = [&](int64_t count, int64_t range) {
+    return in.floats({count}).mul(1e3).abs().to(at::kCPU, at::kLong).remainder(range).to(at::kByte);
+  };
+  const int64_t size = c10::multiply_integers(shape);
+  const at::Tensor codes = bytes(size / 2, 256), exponents = bytes(size / kBlock, 4).add_(123);
+  ops::Projection projection;
+  std::ranges::copy(matrices_in(mxfp4_format(kExperts), shape,
+                                pack_mxfp4(shape, codes, exponents).to(in.backend.options.device())),
+                    std::back_inserter(projection.parts));
+  const at::Tensor table = in.stored({kExperts, shape[1]});
+  return {[=, kernels = in.backend.kernels, choices = uneven_choices(in, rows),
+           on_host = table.is_cuda() ? table.cpu().pin_memory() : table,
+           d_out = in.stored({2 * rows, kOutputs})] {
+    const ops::Routing routing(kernels, choices, kExperts);
+    const at::Tensor x = ops::gather_rows(kernels, on_host, choices.view(-1));
+    return std::vector{ops::expert_linear(kernels, x, projection, routing),
+                       ops::expert_linear_backward(kernels, d_out, x, projection, routing)};
+  }};
+}
+
 }  // namespace
 
 std::vector<Check> quantization_checks() { return {{"dequantising", dequantization}}; }
@@ -164,7 +190,8 @@ std::vector<Check> expert_checks() {
           sink_decoding_check(),
           {"experts", routed_projection<136, 16>},
           {"experts, unaligned", routed_projection<41, 3>},
-          {"experts, quantised", quantized_experts}};
+          {"experts, quantised", quantized_experts},
+          {"experts, MXFP4", mxfp4_experts}};
 }
 
 }  // namespace prefopt::selftest

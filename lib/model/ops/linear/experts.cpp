@@ -10,7 +10,7 @@ namespace {
 enum class Direction : uint8_t { forward, backward };
 
 /// Multiplies by the experts' own weights, without LoRA. A quantised expert is decoded only if it has rows.
-/// The CUDA kernel decodes all experts at once. Otherwise each is decoded just before its GEMM.
+/// The CUDA kernel decodes many experts at once. Otherwise each is decoded just before its GEMM.
 at::Tensor apply_weights(Kernels kernels, const at::Tensor& x, const Projection& projection,
                          const Routing& routing, Direction direction) {
   const auto oriented = [&](const at::Tensor& weight) {
@@ -18,13 +18,23 @@ at::Tensor apply_weights(Kernels kernels, const at::Tensor& x, const Projection&
   };
   const std::span parts(projection.parts);
   if (parts.empty()) return grouped_matmul(kernels, x, oriented(projection.weight.value), routing);
-  if (kernels == Kernels::cuda)
+  const int64_t at_once = std::get<QuantizedMatrix>(parts[0]).format.decoded_at_once(routing.experts());
+  if (kernels == Kernels::cuda && at_once == routing.experts())
     return grouped_matmul(kernels, x, oriented(decode_experts(parts, routing.first_rows(), x)), routing);
 
   const size_t each = parts.size() / routing.experts();
   const int64_t width = direction == Direction::forward ? rows_in(parts.first(each))
                                                         : std::get<QuantizedMatrix>(parts[0]).columns;
   at::Tensor out = x.new_empty({x.size(0), width});
+  if (kernels == Kernels::cuda) {
+    for (int64_t first = 0; first < routing.experts(); first += at_once) {
+      const int64_t count = std::min(at_once, routing.experts() - first);
+      const at::Tensor weights = decode_experts(parts.subspan(first * each, count * each),
+                                                routing.first_rows().narrow(0, first, count + 1), x);
+      multiply_some_experts(out, x, oriented(weights), routing, first);
+    }
+    return out;
+  }
   for_experts(kernels, x, routing, x.size(1) * width, [&](const ExpertRows& rows) {
     matmul_into(kernels, rows(out), rows(x),
                 oriented(decode_weight(kernels, parts.subspan(rows.expert * each, each), x)), false);

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_grouped_mm.h>
 
+#include "base/arithmetic.h"
 #include "model/ops/cpu/gemm.h"
 #include "model/ops/cpu/launch.h"
 #include "model/ops/linear/matmul.h"
@@ -84,6 +85,16 @@ void grouped_matmul_into(Kernels kernels, const at::Tensor& out, const at::Tenso
   for_experts(kernels, x, routing, macs, [&](const ExpertRows& rows) {
     matmul_into(kernels, rows(out), rows(x), matrices[rows.expert], accumulate, scale);
   });
+}
+
+void multiply_some_experts(const at::Tensor& out, const at::Tensor& x, const at::Tensor& matrices,
+                           const Routing& routing, int64_t first) {
+  const TimedOp timed("GEMM",
+                      flops_of(x, x.size(1) * out.size(1)) * ratio(matrices.size(0), routing.experts()));
+  cuda::GroupedGemm gemm = describe_gemm(out, x, matrices, routing, false, 1);
+  gemm.groups = static_cast<int>(matrices.size(0));
+  gemm.offsets += first;
+  cuda::multiply_grouped_rows(context_of(x), gemm);
 }
 
 at::Tensor grouped_matmul(Kernels kernels, const at::Tensor& x, const at::Tensor& matrices,

@@ -25,6 +25,9 @@ void for_experts(Kernels kernels, const at::Tensor& x, const Routing& routing, i
 void grouped_matmul_into(Kernels kernels, const at::Tensor& out, const at::Tensor& x,
                          const at::Tensor& matrices, const Routing& routing, bool accumulate,
                          double scale = 1);
+/// Runs the CUDA kernel on the rows of only as many experts as there are `matrices`, from `first` on.
+void multiply_some_experts(const at::Tensor& out, const at::Tensor& x, const at::Tensor& matrices,
+                           const Routing& routing, int64_t first);
 /// Like grouped_matmul_into(), but into a new tensor. So LibTorch's Hopper and Blackwell kernels can run it.
 at::Tensor grouped_matmul(Kernels kernels, const at::Tensor& x, const at::Tensor& matrices,
                           const Routing& routing);

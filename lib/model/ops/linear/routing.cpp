@@ -50,4 +50,12 @@ at::Tensor Routing::by_choice(const at::Tensor& numbers) const {
   return numbers.index_select(0, rows_).view(choices_.sizes());
 }
 
+at::Tensor gather_rows(Kernels kernels, const at::Tensor& table, const at::Tensor& indices) {
+  if (kernels != Kernels::cuda && table.device() == indices.device()) return table.index_select(0, indices);
+  at::Tensor rows = indices.new_empty({indices.size(0), table.size(1)}, table.scalar_type());
+  cuda::collect_rows(context_of(rows), raw(table), raw<int64_t>(indices), rows.size(0), 1, rows.size(1),
+                     raw(rows));
+  return rows;
+}
+
 }  // namespace prefopt::ops

@@ -37,4 +37,7 @@ class Routing {
   at::Tensor first_rows_;
 };
 
+/// Returns the rows of `table` at `indices`. The table of a GPU may lie in the host's pinned memory.
+at::Tensor gather_rows(Kernels kernels, const at::Tensor& table, const at::Tensor& indices);
+
 }  // namespace prefopt::ops
