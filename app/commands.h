@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/os/machine.h"
+#include "base/text/shell.h"
 #include "config/options/config_file.h"
 #include "config/options/value_types.h"
 #include "data/dataset/objective_choice.h"
@@ -27,6 +28,11 @@ struct ConfigArguments {
   }
   /// Loads the config. A run's folder stands for its config, wherever the folder now is.
   [[nodiscard]] Config load_as_stated(bool needs_rows = true) const {
+    if (path.ends_with(".gguf"))
+      throw InputError(
+          "{} is a model, and a config or a run's folder is needed here; to score it, run `prefopt eval RUN "
+          "--model {}`",
+          path, shell_quote(path));
     std::error_code unreadable;
     const bool is_run = fs::is_directory(path, unreadable) && is_run_folder(path);
     std::vector<std::string> all = overrides;

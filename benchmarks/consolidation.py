@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,6 +19,7 @@ import product
 import pytorch_shards
 import torch
 from safetensors import safe_open
+from workloads import measure
 
 # One tensor of 1.05 GB, as a large embedding is, and fifteen projections.
 SHAPES = {"embedding": (64000, 4096)} | {f"projection.{number}": (4096, 4096) for number in range(15)}
@@ -36,13 +36,6 @@ print(time.perf_counter() - start)
 def tensors(split: tuple[int, ...]) -> dict[str, pytorch_shards.Split]:
     generator = torch.Generator().manual_seed(0)
     return {name: (torch.rand(shape, generator=generator), split) for name, shape in SHAPES.items()}
-
-
-def measure(*command: str | Path) -> tuple[float, int, str]:
-    """Seconds, peak resident bytes and output. GNU time starts it, since a child of this process inherits its peak."""
-    start = time.perf_counter()
-    done = subprocess.run(["/usr/bin/time", "-f", "%M", *command], capture_output=True, text=True, check=True)
-    return time.perf_counter() - start, int(done.stderr.split()[-1]) * 1024, done.stdout
 
 
 def seconds_to_sync() -> float:

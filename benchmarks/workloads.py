@@ -7,6 +7,7 @@ import random
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -143,6 +144,15 @@ def prepared(settings: product.Settings, folder: Path) -> product.Settings:
 def describe_processor() -> str:
     text = Path("/proc/cpuinfo").read_text()
     return str(dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)$", text, re.MULTILINE)))
+
+
+def measure(*command: str | Path) -> tuple[float, int, str]:
+    """Seconds, peak resident bytes and output. GNU time starts it, since a child of this process inherits its peak."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        ["/usr/bin/time", "-f", "%M", *command], capture_output=True, text=True, errors="replace", check=True
+    )
+    return time.perf_counter() - start, int(done.stderr.split()[-1]) * 1024, done.stdout
 
 
 def own_peak_bytes() -> int:

@@ -114,7 +114,9 @@ class UnjudgedAnswers {
       for (const fs::path& folder :
            {prompted->saved.own_source().folder(), prompted->saved.model.source.folder()}) {
         std::error_code unreadable;
-        for (const fs::path& path : std::set<fs::path>(fs::directory_iterator(folder), {})) {
+        for (const fs::path& path : prompted->saved.gguf
+                                        ? std::set{folder}
+                                        : std::set<fs::path>(fs::directory_iterator(folder), {})) {
           if (path.extension() == ".html" || path.extension() == ".jsonl" ||
               !fs::is_regular_file(path, unreadable))
             continue;

@@ -95,9 +95,10 @@ StoredWeights::StoredWeights(const ModelSource& source, const Layout& layout, We
 }
 
 StoredWeights::StoredWeights(std::shared_ptr<const gguf::Reader> file, const ModelFolder& model)
-    : read_gguf_([file = std::move(file), &model,
-                  description = gguf::describe(model.spec, model.config)](const Parameter& parameter) {
-        return gguf::read_parameter(*file, parameter, model.spec, description);
+    : read_gguf_([file = std::move(file), &model, description = gguf::describe(model.spec, model.config)](
+                     const Parameter& parameter, bool as_codes) {
+        return (as_codes ? gguf::read_codes : gguf::read_parameter)(*file, parameter, model.spec,
+                                                                    description);
       }) {}
 
 SourceTensors StoredWeights::inheritance(const Layout& layout, bool keeps_mxfp4) const {
@@ -119,7 +120,7 @@ SourceTensors StoredWeights::inheritance(const Layout& layout, bool keeps_mxfp4)
 }
 
 at::Tensor StoredWeights::operator()(const Parameter& parameter) const {
-  if (read_gguf_) return read_gguf_(parameter);
+  if (read_gguf_) return read_gguf_(parameter, false);
   at::Tensor values = at::empty(parameter.shape);
   if (files_) files_->read(parameter, values);
   if (shards_)
@@ -133,8 +134,13 @@ void StoredWeights::read_all(const Parameters& parameters) const {
     return;
   }
   const Waiting waiting(shards_ ? "reading the checkpoint" : "decoding the file");
-  for (const Parameter& parameter : parameters.layout().parameters())
-    parameters.assign(parameter, [&](const at::Tensor& values) { values.copy_((*this)(parameter)); });
+  for (const Parameter& parameter : parameters.layout().parameters()) {
+    if (read_gguf_ && parameter.format) {
+      parameters.assign_codes(parameter, read_gguf_(parameter, true));
+    } else {
+      parameters.assign(parameter, [&](const at::Tensor& values) { values.copy_((*this)(parameter)); });
+    }
+  }
 }
 
 const TensorInfo& StoredWeights::find(const Parameter& parameter) const {

@@ -24,6 +24,7 @@ class StoredWeights {
   [[nodiscard]] StoredType held_type() const { return held_type_; }
   /// The ordinary weight files; absent if the weights are in shards or in a GGUF file.
   [[nodiscard]] const std::optional<WeightFiles>& files() const { return files_; }
+  [[nodiscard]] bool holds_mxfp4() const { return files_ && has_mxfp4(files_->formats()); }
 
   /// Returns the data that a saved model keeps from these weights. This object must outlive the result.
   [[nodiscard]] SourceTensors inheritance(const Layout& layout, bool keeps_mxfp4 = false) const;
@@ -38,7 +39,7 @@ class StoredWeights {
 
   std::optional<WeightFiles> files_;
   std::optional<ShardFolder> shards_;
-  std::function<at::Tensor(const Parameter&)> read_gguf_;
+  std::function<at::Tensor(const Parameter&, bool as_codes)> read_gguf_;
   std::string embedding_;
   StoredType held_type_ = kFloat32;
   StoredType type_ = kFloat32;

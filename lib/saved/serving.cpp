@@ -2,6 +2,7 @@
 
 #include "base/text/shell.h"
 #include "base/text/unicode.h"
+#include "model/families/families.h"
 #include "saved/base_location.h"
 
 namespace prefopt {
@@ -27,6 +28,8 @@ std::string why_merge(const AdapterSpec& adapter, const ModelFolder& base, const
   };
   if (count("experts.gate_up_proj") != count("experts.down_proj"))
     return "adapts only one of the experts' two projections, and vLLM needs both";
+  if (adapter.adapts_experts() && base.spec.family->feed_forward == Family::FeedForward::mixtral_experts)
+    return "adapts Mixtral's experts, which vLLM names otherwise and would silently leave as they are";
   // vLLM stops at the tokenizer's EOS, and at the tokens in the base's generation_config.json.
   const std::optional<Token> ending = tokenizer.end_of_turn();
   if (ending && ending != tokenizer.eos() && std::ranges::count(base.stop_tokens(), *ending) == 0)

@@ -30,7 +30,6 @@ CallForm form_in(std::string_view text) {
   for (const auto& [marker, name] : {std::pair{"<|tool_call>", "Gemma 4's form, call:NAME{…}"},
                                      {"<function_calls>", "OLMo 3's form, as Python"},
                                      {"<|tool_call_start|>", "LFM2's form, as Python"},
-
                                      {"<arg_key>", "GLM's form, with <arg_key>"}}) {
     if (has(text, marker))
       throw InputError(

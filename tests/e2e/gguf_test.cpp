@@ -1,6 +1,10 @@
 // GGUF files in the real llama.cpp. tests/parity/test_gguf.py has every family and tokenizer, against
 // transformers.
 
+#include <set>
+#include <sstream>
+
+#include "base/text/unicode.h"
 #include "data/text/tokenizer.h"
 #include "support/job.h"
 
@@ -53,11 +57,40 @@ TEST_CASE("llama.cpp decodes an exported family as prefopt does") {
   if (!PREFOPT_GGUF) SKIP("this build writes no GGUF");
   const Job job;
   const std::string name = GENERATE("llama", "qwen2, window off", "olmo3", "gemma3_text", "ministral3",
-                                    "granitemoe", "qwen3_5_moe_text");
+                                    "granitemoe", "qwen3_5_moe_text", "lfm2");
   CAPTURE(name);
   const std::string model = family_in(job, name, true), file = job.scratch.path("m.gguf");
   REQUIRE(run_prefopt({"export", model, file, "--gguf", "f32"}).status == 0);
   check_continues_alike(model, file);
+}
+
+TEST_CASE("each tensor in 4 to 6 bits has the type and the bytes that llama-quantize gives it") {
+  if (!PREFOPT_GGUF) SKIP("this build writes no GGUF");
+  const Job job;
+  // With eight layers, some get more bits than others. Rows of 96 values cannot take a K type.
+  const std::string shape = job.scratch.copy_model(
+      "shape", {{"hidden_size", 256}, {"head_dim", 64}, {"intermediate_size", 96}, {"num_hidden_layers", 8}});
+  job.complete({"model.path=" + shape, "model.random_weights=true", "training.max_steps=1",
+                "objective.algo=sft", "data.eval=null"});
+  const std::string whole = job.scratch.path("f32.gguf");
+  REQUIRE(run_prefopt({"export", job.folder, whole, "--gguf", "f32"}).status == 0);
+  for (const std::string type : {"q4_k_m", "q5_k_m", "q6_k"}) {
+    const std::string ours = job.scratch.path(type + ".gguf"),
+                      theirs = job.scratch.path(type + "-theirs.gguf");
+    REQUIRE(run_prefopt({"export", job.folder, ours, "--gguf", type}).status == 0);
+    run_llama_cpp("llama-quantize", {whole, theirs, type});
+    const auto hashes = [](const std::string& file) {
+      std::set<std::string> lines;
+      std::istringstream output(replace_all(run_llama_cpp("llama-gguf-hash", {"--sha1", file}), file, ""));
+      for (std::string line; std::getline(output, line);) {
+        if (line.ends_with(".weight")) lines.insert(line);
+      }
+      return lines;
+    };
+    CAPTURE(type);
+    CHECK(hashes(ours).size() == 8 * 9 + 2);
+    CHECK(hashes(ours) == hashes(theirs));
+  }
 }
 
 TEST_CASE("a GGUF file has the adapter and the template, and replaces nothing") {

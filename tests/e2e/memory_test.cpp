@@ -111,6 +111,34 @@ TEST_CASE("a 70B fits one GPU with QLoRA, eight with LoRA, and thirty-two in ful
         "training.compile_model=false");
 }
 
+TEST_CASE("gpt-oss-20b with LoRA fits 16 GB at 2,048 tokens, with its experts in 4 bits") {
+  constexpr double kInExperts = 24.0 * 32 * 3 * 2880 * 2880, kInHead = 201'088 * 2880,
+                   kInAttention = 24 * 9216 * 2880;
+  const Scratch scratch;
+  const Json made =
+      plan(shaped(scratch, {{"model_type", "gpt_oss"},
+                            {"architectures", {"GptOssForCausalLM"}},
+                            {"vocab_size", 201088},
+                            {"hidden_size", 2880},
+                            {"intermediate_size", 2880},
+                            {"num_hidden_layers", 24},
+                            {"num_attention_heads", 64},
+                            {"num_key_value_heads", 8},
+                            {"head_dim", 64},
+                            {"num_local_experts", 32},
+                            {"num_experts_per_tok", 4},
+                            {"sliding_window", 128},
+                            {"attention_bias", true},
+                            {"tie_word_embeddings", false},
+                            {"quantization_config", {{"quant_method", "mxfp4"}}}}) +
+           Strings{"training.device=cuda", "lora.rank=16", "data.max_length=2048", "--memory", "16GB"});
+  CHECK(made["fits"] == true);
+  // The embedding stays on the host.
+  CHECK(std::abs(made["bytes"]["weights"].get<double>() /
+                     (kInExperts * 4.25 / 8 + 2 * (kInHead + kInAttention)) -
+                 1) < 5e-3);
+}
+
 TEST_CASE("on a GPU, a mixture that is short of memory recomputes layers and keeps its streams long") {
   const Scratch scratch;
   const Json planned = plan(shaped(scratch, {{"model_type", "qwen3_moe"},

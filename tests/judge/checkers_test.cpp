@@ -122,6 +122,12 @@ TEST_CASE("the other checkers score 1 or 0") {
       {"{check: think_format}", {}, "So <think>a</think>c", 0},
       {"{check: think_format}", {}, "<think>a</think><think>b</think>", 0},
       {"{check: think_format}", {}, "<think>a", 0},
+      {"{check: think_format}", {}, "<|channel|>analysis<|message|>a<|end|><|channel|>final<|message|>b", 1},
+      {"{check: think_format}", {}, "<|channel|>final<|message|>b", 0},
+      {"{check: exact}", "Lima",
+       "<|channel|>analysis<|message|>Rome?<|end|><|start|>assistant<|channel|>final<|message|>Lima", 1},
+      {"{check: exact}", "Lima", "<|channel|>analysis<|message|>Lima", 0},
+      {"{check: json}", {}, "<|channel|>final <|constrain|>json<|message|>{}", 1},
   }));
   CAPTURE(setting, answer.substr(0, 60));
   CHECK(checked(setting, row_with({{"answer", right}}), answer) == score);

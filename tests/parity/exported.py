@@ -19,6 +19,7 @@ NO_WINDOW = {"sliding_window": None, "layer_types": None}
 YARN = {"rope_parameters": families.YARN | {"rope_theta": 500.0, "mscale": 1.0, "mscale_all_dim": 0.5}}
 LONGROPE = {"rope_scaling": {"type": "longrope", "short_factor": [1.5, 1, 2] * 2, "long_factor": [2, 5, 9] * 2}}
 MSCALE = {"mscale": 1.0, "mscale_all_dim": 1.0}
+BETAS = {"beta_fast": 32.0, "beta_slow": 1.0}
 GEMMA4 = {"final_logit_softcapping": 30.0, "global_head_dim": 32, "head_dim": 16}
 EXPORTED: dict[str, families.Fields] = {
     "llama": {},
@@ -47,7 +48,7 @@ EXPORTED: dict[str, families.Fields] = {
     "qwen3_5": DELTA_NET,
     "qwen3_5_moe": DELTA_NET,
     "mixtral": {"sliding_window": None, "num_local_experts": 8},
-    "gpt_oss": {"swiglu_limit": 7.0, "head_dim": 16, "rope_parameters": families.YARN},
+    "gpt_oss": {"swiglu_limit": 7.0, "head_dim": 16, "rope_parameters": families.YARN | BETAS},
     "lfm2": {"block_ff_dim": 144},
     "lfm2, untied": {},
     "gemma4_text": GEMMA4 | {"layer_types": ["sliding_attention", "full_attention"] * 3, "num_hidden_layers": 6}

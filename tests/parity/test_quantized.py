@@ -151,3 +151,6 @@ def test_mxfp4_stays_exact_in_a_merge_and_in_a_gguf_file(tmp_path):
     experts = [each for each in tensors if each.name.endswith("_exps.weight")]
     assert [each.tensor_type.name for each in experts] == ["MXFP4"] * 6
     assert all((gguf.dequantize(each.data, each.tensor_type) == exact[each.name]).all() for each in experts)
+    flags = ["--raw", "--prompt", "The capital", "--max-tokens", "12", "--json"]
+    ours = json.loads(product.call("generate", export(stored, tmp_path, "f16"), *flags))["token_ids"]
+    assert ours == peers.greedy_ids(peers.load_model(decoded), peers.load_tokenizer(decoded).encode("The capital"), 12)

@@ -115,6 +115,7 @@ def sample_episode(tmp_path, template, ending, word, times):
         ("llama3_1", "<|eot_id|>"),
         ("mistral_large_4", "</s>"),
         ("mistral_medium_3_5", "</s>"),
+        ("gptoss", "<|call|>"),
     ],
 )
 def test_a_call_is_run_and_its_result_is_rendered_as_in_transformers(tmp_path, template, ending):
@@ -145,7 +146,7 @@ def test_a_server_that_dies_ends_the_run(tmp_path):
 
 @pytest.mark.parametrize(
     ("template", "words"),
-    [("gemma4", "Gemma 4"), ("olmo3_instruct", "OLMo 3"), ("gemma3", "does not print tools"), ("gptoss", "Harmony")],
+    [("gemma4", "Gemma 4"), ("olmo3_instruct", "OLMo 3"), ("gemma3", "does not print tools")],
 )
 def test_other_forms_are_refused_by_name(tmp_path, template, words):
     model = model_with_template(tmp_path / "model", template, "<|im_end|>")

@@ -31,7 +31,8 @@ def load():
 
 def trained(folder, name, settings):
     """Returns an adapter, and the command in its card."""
-    base = make_model(folder / "model", name, hidden_size=128, **({} if "gemma4" in name else {"head_dim": 32}))
+    sizes = {"conv_dim": 128, "block_dim": 128} if "lfm2" in name else {} if "gemma4" in name else {"head_dim": 32}
+    base = make_model(folder / "model", name, hidden_size=128, **sizes)
     product.train({"model.path": base, "data.train": product.OWN_ROWS, "training.max_steps": 1} | settings, folder / "run")
     adapter = folder / "run" / "adapter"
     factors = load_file(adapter / "adapter_model.safetensors")
@@ -44,7 +45,8 @@ def trained(folder, name, settings):
 
 @pytest.mark.parametrize("name", [name for name in EXPORTED if name not in MULTIMODAL and "phi3" not in name])
 def test_every_factor_reaches_the_model(load, tmp_path, name):
-    adapter, command = trained(tmp_path, name, {"lora.rank": 24})
+    targets = {"lora.targets": ["q_proj", "o_proj"]} if name == "mixtral" else {}
+    adapter, command = trained(tmp_path, name, {"lora.rank": 24} | targets)
     assert load(adapter, command) == []
 
 
@@ -61,3 +63,12 @@ def test_an_adapter_with_its_own_head_needs_the_merge_that_its_card_names(load, 
     adapter, command = trained(tmp_path, "llama", {"lora.rank": 2, "lora.modules_to_save": ["lm_head"]})
     assert command == "prefopt export . ../merged --merge"
     assert "modules_to_save" in load(adapter, f"vllm serve {tmp_path}/model --enable-lora --lora-modules tuned=.")
+
+
+def test_mixtrals_experts_need_the_merge_that_the_card_names(load, tmp_path):
+    adapter, command = trained(tmp_path, "mixtral", {"lora.rank": 2})
+    assert command == "prefopt export . ../merged --merge"
+    flags = """--enable-mixed-moe-lora-format --lora-modules '{"name": "a", "path": ".", "is_3d_lora_weight": true}'"""
+    lost = load(adapter, f"vllm serve {tmp_path}/model --enable-lora {flags}")
+    assert len(lost) == 4
+    assert all(".experts." in name for name in lost)

@@ -17,11 +17,12 @@ os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_NO_USAGE_STATS="1", GLOO_SOCKET
 import torch
 from safetensors.torch import load_file
 from vllm.config import set_current_vllm_config
-from vllm.distributed import init_distributed_environment, initialize_model_parallel, model_parallel_is_initialized
+from vllm.distributed import destroy_model_parallel, init_distributed_environment, initialize_model_parallel
 from vllm.engine.arg_utils import EngineArgs
 from vllm.entrypoints.common.cli_args import make_arg_parser
 from vllm.lora.request import LoRARequest
 from vllm.lora.worker_manager import WorkerLoRAManager
+from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExperts
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -38,11 +39,14 @@ def lost_factors(command: str, scratch: str) -> list[str]:
     arguments.model, arguments.enforce_eager, arguments.max_model_len = arguments.model_tag, True, 128
     config = EngineArgs.from_cli_args(arguments).create_engine_config()
     with set_current_vllm_config(config):
-        if not model_parallel_is_initialized():
-            init_distributed_environment(1, 0, f"file://{scratch}/store", 0, "gloo")
-            initialize_model_parallel(1, 1)
+        destroy_model_parallel()
+        init_distributed_environment(1, 0, f"file://{scratch}/store", 0, "gloo")
+        initialize_model_parallel(1, 1)
         torch.set_default_dtype(config.model_config.dtype)
         model = initialize_model(config)
+        for module in model.modules():
+            if hasattr(module, "w13_weight"):
+                module.quant_method.process_weights_after_loading(module)
         manager = WorkerLoRAManager(config, torch.device("cpu"), getattr(model, "embedding_modules", {}))
         manager.create_lora_manager(model, config)
         (stated,) = arguments.lora_modules
@@ -63,6 +67,8 @@ def lost_factors(command: str, scratch: str) -> list[str]:
 def main() -> None:
     # The CUDA package has none of the CPU's kernels, which this hook would ask for.
     type(current_platform).check_and_update_config = classmethod(lambda *_: None)
+    # Only this backend takes adapters on experts. It is built here, and never run.
+    TritonExperts._supports_current_device = staticmethod(lambda: True)
     with tempfile.TemporaryDirectory() as scratch:
         for line in sys.stdin:
             folder, command = json.loads(line)

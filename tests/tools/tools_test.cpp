@@ -39,6 +39,12 @@ TEST_CASE("a turn's calls are read in each form, and a malformed one gets an err
       {mistral, R"([TOOL_CALLS]f[ARGS]{"n": 1}[TOOL_CALLS]f[ARGS]{"n": 2})", R"([{"n": 1}, {"n": 2}])"},
       {granite, R"(<|tool_call|>[{"name": "f", "arguments": {"n": 1}}])", R"([{"n": 1}])"},
       {granite, "<|tool_call|>[]", R"(["not a JSON object"])"},
+      {harmony, R"( to=functions.f<|channel|>commentary json<|message|>{"n": 1})", R"([{"n": 1}])"},
+      {harmony,
+       R"(<|end|><|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"n": 1})",
+       R"([{"n": 1}])"},
+      {harmony, "<|channel|>final<|message|>No call.", "[]"},
+      {harmony, " to=functions.f<|channel|>commentary<|message|>{", R"(["not a JSON object"])"},
   }));
   CAPTURE(turn);
   const std::vector<ToolCall> calls = parse_calls(form, turn, tools).calls;

@@ -68,5 +68,37 @@ TEST_CASE("FP8 is multiplied by its tile's scale, and a wrong count of scales or
              ContainsSubstring("holds a NaN"));
 }
 
+TEST_CASE("FP8 in vLLM's form has one scale, or one for each row") {
+  const auto [scales, expected] = GENERATE(
+      table<std::vector<float>, std::vector<float>>({{{3}, {3, -6, 3, 3}}, {{3, 0.5}, {3, -6, 0.5, 0.5}}}));
+  const Scratch scratch;
+  const std::vector<TensorInfo> heads{{"w.weight_scale", "F32", {std::ssize(scales), 1}},
+                                      {"w.input_scale", "F32", {}},
+                                      {"w.weight", "F8_E4M3", {2, 2}}};
+  const StoredTensors stored = open_stored(scratch.write(
+      "w.safetensors", safetensors_header(heads) + std::string(bytes_in(scales)) + "1234\x38\xc0\x38\x38"));
+  CHECK(read_stored(stored, "w.weight").view(-1).equal(at::tensor(expected)));
+  CHECK(stored.all().size() == 1);
+}
+
+TEST_CASE("MXFP4 has a value in each nibble, the low one first, times its block's power of two") {
+  const Scratch scratch;
+  const std::vector<TensorInfo> heads{{"w_blocks", "U8", {1, 2, 1, 16}}, {"w_scales", "U8", {1, 2, 1}}};
+  const std::string codes = "\x10\x32\x54\x76\x98\xba\xdc\xfe";
+  const auto read = [&](const std::string& exponents) {
+    return read_stored(open_stored(scratch.write("w.safetensors", safetensors_header(heads) + codes + codes +
+                                                                      codes + codes + exponents)),
+                       "w");
+  };
+  const at::Tensor positive = at::tensor({0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F});
+  const at::Tensor values = read("\x7f\x7c")[0].t().reshape({2, 2, 2, 8});
+  CHECK(values.equal(at::tensor({1.0F, 0.125F})
+                         .view({2, 1, 1, 1})
+                         .mul(at::tensor({1.0F, -1.0F}).view({2, 1}))
+                         .mul(positive)
+                         .expand_as(values)));
+  CHECK_THAT(refusal([&] { read("\x7f\xff"); }), ContainsSubstring("holds a NaN"));
+}
+
 }  // namespace
 }  // namespace prefopt::test

@@ -44,8 +44,8 @@ StoredType export_adapter(const SavedModel& saved, const AdapterSpec& spec,
   return type;
 }
 
-StoredType export_merged(const SavedModel& saved, const AdapterSpec& adapter, bool into_original,
-                         const std::optional<StoredType>& stated, const fs::path& out) {
+StoredType export_merged(const SavedModel& saved, bool into_original, const std::optional<StoredType>& stated,
+                         const fs::path& out) {
   const auto warning = check_merge_target(saved, into_original);
   const MergedModel merged(saved, into_original);
   ExportFiles companions(saved, true);
@@ -62,8 +62,7 @@ StoredType export_merged(const SavedModel& saved, const AdapterSpec& adapter, bo
   const ModelFolder result = MergedModel::folder_of(saved);
 
   const Layout layout = result.spec.layout();
-  // Experts in MXFP4 stay so, unless the adapter has changed any.
-  const bool keeps_mxfp4 = has_mxfp4(result.spec.formats) && !adapter.adapts_experts();
+  const bool keeps_mxfp4 = merged.keeps_mxfp4();
   companions.state_serving(result.spec, type, keeps_mxfp4);
   const SmallFiles files = model_files(result, companions.files, type, companions.endings, keeps_mxfp4);
   write_folder(partial_path(out), out, files, layout, std::cref(merged), Weights::model, type,
@@ -91,8 +90,7 @@ std::string export_folder(const ExportRequest& request) {
     return done("the model", export_model(saved, stated, out));
   }
   if (request.merge)
-    return done("the merged model",
-                export_merged(saved, *saved.adapter_spec, request.into_original, stated, out));
+    return done("the merged model", export_merged(saved, request.into_original, stated, out));
   return done("the adapter", export_adapter(saved, *saved.adapter_spec, stated, out)) +
          "--merge makes a plain model of it\n";
 }

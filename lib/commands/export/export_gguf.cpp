@@ -68,7 +68,8 @@ class GgufExporter {
         description_(gguf::describe(model_.spec, model_.config)),
         tokenizer_(saved_.tokenizer_source()),
         stops_(model_.stop_tokens(tokenizer_.answer_endings())),
-        metadata_(gguf::describe_vocabulary(tokenizer_, model_.spec.vocabulary, stops_)) {
+        metadata_(gguf::describe_vocabulary(tokenizer_, model_.spec.vocabulary, stops_)),
+        companions_(saved_, saved_.adapter.has_value()) {
     if (!saved_.adapter && request.base)
       throw InputError("{} is a whole model, so --base has no effect; remove it", saved_.source);
     metadata_.insert(description_.metadata.begin(), description_.metadata.end());
@@ -82,8 +83,8 @@ class GgufExporter {
                                                    model_.generation_config(), description_.target.name);
     if (const auto warning = check_merge_target(saved_, request_.into_original)) warn(*warning);
     const MergedModel merged(saved_, request_.into_original);
-    add_files(merged, type);
-    if (request_.measures) open_meter();
+    check_rounding(merged, type);
+    if (request_.measures) open_meter(merged, type);
 
     fs::create_directories(fs::absolute(out_).parent_path());
     remove_partials(out_);
@@ -105,39 +106,55 @@ class GgufExporter {
  private:
   /// The least share of the training's gain that a file must keep.
   static constexpr double kLeastShare = 0.5;
-  /// The share above which an importance matrix has too little to add.
-  static constexpr double kAmpleShare = 0.97;
+  /// Once a file surely keeps this share, an importance matrix has too little to add.
+  static constexpr double kAmpleShare = 0.95;
 
-  /// Packs the files that prefopt needs to run the result, and warns of a 16-bit type that loses much.
-  void add_files(const MergedModel& merged, const gguf::FileType& type) {
-    ExportFiles companions(saved_, saved_.adapter.has_value());
-    // The base's weights are not on a quantised type's grid, so that does not round them back to where they
-    // were.
-    const StoredType narrow =
-        StoredType::named(type.name == "f32" ? "BF16" : to_upper(std::string(type.name))).value_or(kFloat32);
-    const Rounding rounding = saved_.adapter ? merged.check(narrow) : Rounding(narrow);
-    if (type.name == "f32") {
-      if (rounding.is_large()) companions.mark_as_needing_fp32();
-    } else if (rounding.is_large()) {
-      warn(rounding.describe() + "; --gguf f32 keeps it whole");
-    } else if (!saved_.adapter) {
-      companions.warn_of_rounding(merged.base().held_type(), narrow);
+  /// Warns of a 16-bit type that loses much, and finds out whether computing in bf16 would.
+  void check_rounding(const MergedModel& merged, const gguf::FileType& type) {
+    const std::optional<StoredType> plain = StoredType::named(to_upper(std::string(type.name)));
+    if (!saved_.adapter) {
+      // The base's weights are not on a quantised type's grid, so that does not round them back to where they
+      // were.
+      if (plain) companions_.warn_of_rounding(merged.base().held_type(), *plain);
+      return;
     }
-    if (const auto ledger = companions.files.find(kLedger); ledger != companions.files.end())
-      metadata_["prefopt.privacy_ledger"] = ledger->second;
-    SmallFiles files = model_files(model_, companions.files, kFloat32, companions.endings);
-    for (const char* unused : {kModelCard, "tokenizer.model"}) files.erase(unused);
-    gguf::pack_files(std::move(files), metadata_);
+    const Rounding in_bf16 = merged.check(StoredType::named("BF16").value_or(kFloat32));
+    saved_.needs_fp32 |= in_bf16.is_large();
+    if (!plain) return;
+    if (const Rounding own = plain->scalar == at::kBFloat16 ? in_bf16 : merged.check(*plain); own.is_large())
+      warn(own.describe() + "; --gguf f32 keeps it whole");
   }
 
-  void open_meter() {
+  /// The metadata of a file, with the files that prefopt needs to run it.
+  [[nodiscard]] gguf::Metadata metadata_for(const gguf::FileType& type, bool has_mxfp4) const {
+    gguf::Metadata metadata = metadata_;
+    metadata["general.file_type"] = type.number;
+    ExportFiles companions = companions_;
+    // A type of 4 to 6 bits rounds far more than bf16 then does.
+    if (saved_.needs_fp32 && !type.takes_importance() && type.name != "bf16")
+      companions.mark_as_needing_fp32();
+    if (const auto ledger = companions.files.find(kLedger); ledger != companions.files.end())
+      metadata["prefopt.privacy_ledger"] = ledger->second;
+    SmallFiles files = model_files(model_, companions.files, kFloat32, companions.endings, has_mxfp4);
+    for (const char* unused : {kModelCard, "tokenizer.model"}) files.erase(unused);
+    gguf::pack_files(std::move(files), metadata);
+    return metadata;
+  }
+
+  void open_meter(const MergedModel& merged, const gguf::FileType& type) {
+    const auto warn_unmeasured = [](std::string_view cause) {
+      warn(fmt::format("the file is not measured, and may keep little of the training, since {}", cause));
+    };
     try {
-      meter_ = GainMeter::open(saved_);
+      meter_ = GainMeter::open(saved_, merged.keeps_mxfp4());
+      if (!meter_ && type.takes_importance() && (saved_.adapter || !companions_.runs.runs().empty()))
+        warn_unmeasured(
+            "the model lies in no run with held-out rows; `prefopt eval CONFIG --model FILE` measures it on "
+            "other rows");
     } catch (const InputError& error) {
-      warn(
-          fmt::format("the file is not measured, and may keep little of the training, since the run cannot "
-                      "be evaluated here: {}",
-                      error.what()));
+      warn_unmeasured(fmt::format("the run cannot be evaluated here: {}", error.what()));
+    } catch (const RunError& error) {
+      warn_unmeasured(fmt::format("its evaluation failed: {}", error.what()));
     }
   }
 
@@ -145,23 +162,21 @@ class GgufExporter {
                                      const GainMeter::Importance& importance) {
     const gguf::ParameterReader read = std::cref(merged);
     const Layout layout = model_.spec.layout();
+    const bool has_mxfp4 = merged.keeps_mxfp4() && type.name != "f32";
     std::vector<gguf::Tensor> tensors = description_.constants;
     for (const Parameter& parameter : layout.parameters()) {
       const auto own = importance.find(parameter.name);
-      // ggml's MXFP4 gives back the codes that such experts were decoded from.
-      const auto format = model_.spec.formats.find(parameter.name);
-      const bool is_mxfp4 =
-          format != model_.spec.formats.end() && format->second.is_mxfp4() && merged.is_unchanged(parameter);
       for (gguf::Tensor& tensor : gguf::tensors_of(parameter, model_.spec, description_, read,
                                                    own != importance.end() ? own->second : at::Tensor())) {
-        if (is_mxfp4) tensor.type = gguf::Type::mxfp4;
+        // ggml's MXFP4 gives back the codes that such experts were decoded from.
+        if (has_mxfp4 && is_in_mxfp4(model_.spec.formats, parameter.name)) tensor.type = gguf::Type::mxfp4;
         tensors.push_back(std::move(tensor));
       }
     }
     gguf::choose_types(tensors, type, description_);
-    metadata_["general.file_type"] = type.number;
+
     auto draft = std::make_unique<Draft>(out_, ++drafts_);
-    gguf::write(draft->path, metadata_, tensors);
+    gguf::write(draft->path, metadata_for(type, has_mxfp4), tensors);
     if (meter_) draft->kept = meter_->measure(draft->path);
     return draft;
   }
@@ -170,45 +185,49 @@ class GgufExporter {
   std::unique_ptr<Draft> best_draft(const MergedModel& merged, const gguf::FileType& type) {
     std::unique_ptr<Draft> plain = write_draft(merged, type, {});
     if (!plain->kept || !type.takes_importance() || !request_.tries_imatrix || !meter_->is_gain_clear() ||
-        plain->kept->share > kAmpleShare)
+        plain->kept->interval.low > kAmpleShare)
       return plain;
     if (!importance_) importance_ = meter_->importance();
     if (importance_->empty()) return plain;
-    const double without = plain->kept->share;
+    const GainMeter::Kept without = *plain->kept;
     std::unique_ptr<Draft> weighted = write_draft(merged, type, *importance_);
-    const double with = weighted->kept ? weighted->kept->share : 0;
-    plain->remark = fmt::format(
-        "it has no importance matrix, since one from the training rows keeps only {:.0f}%\n", 100 * with);
-    weighted->remark = fmt::format(
-        "it has an importance matrix from the training rows, and would keep {:.0f}% without one\n",
-        100 * without);
-    return std::move(with > without ? weighted : plain);
+    const GainMeter::Kept with = weighted->kept.value_or(without);
+    plain->remark =
+        fmt::format("it has no importance matrix; with one, it would keep {}\n", with.share_as_text());
+    weighted->remark =
+        fmt::format("it has an importance matrix from the training rows; without one, it would keep {}\n",
+                    without.share_as_text());
+    // The shares themselves would favour the file whose noise happens to help.
+    return std::move(with.interval.low > without.interval.low ? weighted : plain);
   }
 
+  /// Rounding that drowns a small update can give any share, but gives it an interval that reaches zero.
   [[nodiscard]] bool keeps_little(const Draft& draft) const {
-    return draft.kept && meter_->is_gain_clear() && !(draft.kept->share >= kLeastShare);
+    return draft.kept && meter_->is_gain_clear() &&
+           !(draft.kept->share >= kLeastShare && draft.kept->interval.low > 0);
   }
 
   /// Refuses a type, and tries the larger ones until it can name one that keeps enough.
   [[noreturn]] void refuse(const MergedModel& merged, const gguf::FileType& type,
                            std::unique_ptr<Draft> draft) {
-    const auto share_of = [](const Draft& each) { return each.kept ? 100 * each.kept->share : 0; };
+    const auto share_of = [](const Draft& each) { return each.kept ? each.kept->share_as_text() : ""; };
     std::string cause = fmt::format(
-        "{} keeps only {:.0f}% of the training's gain on the held-out rows, so nothing was written",
-        type.name, share_of(*draft));
+        "nothing was written, since {} {}: it keeps {} of its gain on the held-out rows", type.name,
+        draft->kept && draft->kept->share >= kLeastShare ? "drowns the training in its rounding"
+                                                         : "loses too much of the training",
+        share_of(*draft));
     notice(fmt::format("{} keeps too little, so larger types are tried", type.name));
     for (const gguf::FileType& larger : std::span(&type + 1, gguf::kFileTypes.end())) {
       if (larger.name == "bf16") continue;  // f16 is as small, and finer.
       draft.reset();
       draft = best_draft(merged, larger);
       if (!keeps_little(*draft))
-        throw InputError(
-            "{}; use --gguf {}, which keeps {:.0f}%, or add --no-measure to write {} all the same", cause,
-            larger.name, share_of(*draft), type.name);
-      cause += fmt::format("; {} keeps {:.0f}%", larger.name, share_of(*draft));
+        throw InputError("{}; use --gguf {}, which keeps {}, or add --no-measure to write {} all the same",
+                         cause, larger.name, share_of(*draft), type.name);
+      notice(fmt::format("{} keeps {}", larger.name, share_of(*draft)));
     }
-    throw InputError("{}; {}add --no-measure to write it all the same", cause,
-                     request_.into_original ? "remove --into-original, or " : "");
+    throw InputError("{}; no other type keeps enough either; {}add --no-measure to write it all the same",
+                     cause, request_.into_original ? "remove --into-original, or " : "");
   }
 
   const ExportRequest& request_;
@@ -219,6 +238,7 @@ class GgufExporter {
   Tokenizer tokenizer_;
   Tokens stops_;
   gguf::Metadata metadata_;
+  ExportFiles companions_;
   std::unique_ptr<GainMeter> meter_;
   std::optional<GainMeter::Importance> importance_;
   int drafts_ = 0;

@@ -44,31 +44,44 @@ Config for_evaluation(Config config, const SavedModel& saved) {
 }
 
 /// Refuses a model whose decoded weights would not fit, since the system might kill the export for them.
-void require_room(const ModelSpec& spec, const ops::Backend& backend) {
-  const int64_t bytes = spec.layout().size() * static_cast<int64_t>(c10::elementSize(backend.type()));
-  if (bytes + bytes / 4 > backend.usable_bytes())
+void require_room(const ModelSpec& spec, const ops::Backend& backend, bool keeps_mxfp4) {
+  constexpr int64_t kMostForActivations = 1 << 30;
+  const Layout layout = spec.layout();
+  int64_t bytes = 0;
+  for (const Parameter& each : layout.parameters()) {
+    bytes +=
+        keeps_mxfp4 && is_in_mxfp4(spec.formats, each.name)
+            ? quantized_bytes(spec.formats.at(each.name), each.shape)
+            : c10::multiply_integers(each.shape) * static_cast<int64_t>(c10::elementSize(backend.type()));
+  }
+  if (bytes + std::min(bytes / 4, kMostForActivations) > backend.usable_bytes())
     throw InputError("its decoded weights take {}, and {} of memory are free", format_bytes(bytes),
                      format_bytes(backend.usable_bytes()));
 }
 
 }  // namespace
 
-std::unique_ptr<GainMeter> GainMeter::open(const SavedModel& saved) {
+std::unique_ptr<GainMeter> GainMeter::open(const SavedModel& saved, bool keeps_mxfp4) {
   const std::optional<fs::path> run = run_folder_of(expand_home(saved.source));
   if (!run) return nullptr;
   Config config = load_config(*run / run_files::kConfig);
   if (config.data.eval.empty() && config.data.eval_fraction == 0) return nullptr;
   if (reads_pipe(config)) throw InputError("its rows came from a pipe");
-  return std::make_unique<GainMeter>(saved, *run, std::move(config));
+  if (is_policy_gradient(config.objective))
+    notice("the run's judges and tools are started to measure the file; --no-measure leaves that out");
+  return std::make_unique<GainMeter>(saved, *run, std::move(config), keeps_mxfp4);
 }
 
-GainMeter::GainMeter(const SavedModel& saved, const fs::path& run, Config config)
+GainMeter::GainMeter(const SavedModel& saved, const fs::path& run, Config config, bool keeps_mxfp4)
     : saved_(saved),
       run_config_(config),
       config_(for_evaluation(std::move(config), saved)),
       backend_(ops::start_single_process(config_.training)),
       inputs_(config_, Intent::evaluate) {
-  require_room(saved.model.spec, backend_);
+  require_room(saved.model.spec, backend_, keeps_mxfp4);
+  if (is_policy_gradient(config_.objective) && config_.online.judge.size() == 1 &&
+      inputs_.judges.is_relative())
+    throw InputError("its judge only compares answers, and gives no reward to a single one");
   Dataset& data = inputs_.data;
   data.leave_out(conversations_behind(saved.source), "train with other rows in data.eval");
   config_.data.max_length = data.decided_length(config_.data);
@@ -112,6 +125,11 @@ GainMeter::Kept GainMeter::measure(const fs::path& file) const {
   return {evaluation.metrics, share, mean_interval(residuals)};
 }
 
+std::string GainMeter::Kept::share_as_text() const {
+  return fmt::format("{:.0f}% (95% interval: {:.0f} to {:.0f})", 100 * share, 100 * interval.low,
+                     100 * interval.high);
+}
+
 std::string GainMeter::describe(const Kept& kept) const {
   const bool samples = is_policy_gradient(config_.objective);
   std::string text =
@@ -128,9 +146,7 @@ std::string GainMeter::describe(const Kept& kept) const {
   }
   if (!is_gain_clear_)
     return text + "the training shows no clear gain on these rows, so no share of one can be given\n";
-  return text +
-         fmt::format("the file keeps {:.0f}% of the training's gain (95% interval: {:.0f} to {:.0f})\n",
-                     100 * kept.share, 100 * kept.interval.low, 100 * kept.interval.high);
+  return text + fmt::format("of the training's gain, the file keeps {}\n", kept.share_as_text());
 }
 
 GainMeter::Importance GainMeter::importance() const {

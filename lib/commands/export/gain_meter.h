@@ -13,8 +13,10 @@ class GainMeter {
   static constexpr int64_t kMostRows = 512;
 
   struct Kept {
-    Metrics metrics;
+    /// Such as "97% (95% interval: 94 to 99)".
+    [[nodiscard]] std::string share_as_text() const;
 
+    Metrics metrics;
     double share;
     Interval interval;  ///< the 95% interval of `share`, by prompt
   };
@@ -23,8 +25,8 @@ class GainMeter {
 
   /// Returns null unless the model lies in a run that has held-out rows. Evaluates the starting model and the
   /// trained one, and throws an InputError if that cannot be done.
-  static std::unique_ptr<GainMeter> open(const SavedModel& saved);
-  GainMeter(const SavedModel& saved, const fs::path& run, Config config);
+  static std::unique_ptr<GainMeter> open(const SavedModel& saved, bool keeps_mxfp4);
+  GainMeter(const SavedModel& saved, const fs::path& run, Config config, bool keeps_mxfp4);
 
   /// Whether the gain's 95% interval lies above zero. A share of any other gain means nothing.
   [[nodiscard]] bool is_gain_clear() const { return is_gain_clear_; }

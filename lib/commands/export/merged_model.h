@@ -26,9 +26,9 @@ class MergedModel {
   at::Tensor operator()(const Parameter& parameter) const;
   /// Measures how much of the adapter's update a narrow type would round away. Refuses a changed base.
   [[nodiscard]] Rounding check(const StoredType& type) const;
-  /// Whether a parameter has the values of the base's files.
-  [[nodiscard]] bool is_unchanged(const Parameter& parameter) const {
-    return !modules_.contains(parameter.name) && !quantized_.contains(parameter.name);
+  /// Whether the base's files hold experts in MXFP4, and the adapter changes none of them.
+  [[nodiscard]] bool keeps_mxfp4() const {
+    return base().holds_mxfp4() && !(adapter_ && adapter_->spec.adapts_experts());
   }
   [[nodiscard]] const StoredWeights& base() const { return weights_.model; }
 

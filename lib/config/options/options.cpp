@@ -72,7 +72,8 @@ void declare_lora(const Section<LoraConfig>& option) {
   option("alpha", &L::alpha, "null", unset_or("null", number({.high = 1e6, .open_low = true})),
          "The update is scaled by `alpha / rank`. Default: the rank.");
   option("targets", &L::targets, "all-linear", names_or("all-linear"),
-         "The projections of each layer that get an adapter, such as `[q_proj, v_proj]`.");
+         "The projections of each layer that get an adapter, such as `[q_proj, v_proj]`. `all-linear` leaves "
+         "out experts that are stored in MXFP4.");
   option("rslora", &L::rslora, "false", boolean(), "Scale the update by `alpha / √rank` (rsLoRA).");
   option("dropout", &L::dropout, "0.0", number(kBelowOne),
          "The share of an adapter's inputs that training drops.");

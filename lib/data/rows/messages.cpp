@@ -248,11 +248,16 @@ Json parse_tools(const Json& value, bool wraps) {
 SplitTurn split_reasoning(std::string_view text, bool starts_in_reasoning) {
   if (text.starts_with("<|channel|>")) {
     constexpr auto kAbsent = std::string_view::npos;
+    // A header may go on after its channel, as in `final <|constrain|>json`.
+    const auto body_of = [](std::string_view message) {
+      constexpr std::string_view kBody = "<|message|>";
+      const size_t at = message.find(kBody);
+      return at == kAbsent ? "" : message.substr(at + kBody.size());
+    };
     const size_t end = text.starts_with(kAnalysisChannel) ? std::min(text.find("<|end|>"), text.size()) : 0;
-    const std::string_view rest = text.substr(end),
-                           reasoning = text.substr(0, end).substr(std::min(end, kAnalysisChannel.size()));
+    const std::string_view rest = text.substr(end), reasoning = body_of(text.substr(0, end));
     if (const size_t reply = rest.find(kFinalChannel); reply != kAbsent)
-      return {reasoning, rest.substr(reply + kFinalChannel.size())};
+      return {reasoning, body_of(rest.substr(reply))};
     return {reasoning, rest.find(kRecipient) != kAbsent ? rest : ""};
   }
   const bool opens = trim_start(text).starts_with(kStartOfReasoning);

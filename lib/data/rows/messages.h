@@ -63,9 +63,9 @@ struct SplitTurn {
   std::string_view reasoning;  ///< without its tags
   std::string_view reply;      ///< empty if the reasoning never ends
 };
-/// The headers of gpt-oss's channels for its reasoning and its reply, and the start of a call's recipient.
-inline constexpr std::string_view kAnalysisChannel = "<|channel|>analysis<|message|>";
-inline constexpr std::string_view kFinalChannel = "<|channel|>final<|message|>";
+/// The starts of gpt-oss's channels for its reasoning and its reply, and the start of a call's recipient.
+inline constexpr std::string_view kAnalysisChannel = "<|channel|>analysis";
+inline constexpr std::string_view kFinalChannel = "<|channel|>final";
 inline constexpr std::string_view kRecipient = " to=functions.";
 
 /// Splits a turn by its tags or its channels. `starts_in_reasoning` is set if its prompt has opened the

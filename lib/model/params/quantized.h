@@ -40,6 +40,10 @@ inline QuantizedFormat mxfp4_format(int64_t experts) {
 /// The formats of the quantised parameters, by name. All other parameters are dense.
 using QuantizedFormats = std::map<std::string, QuantizedFormat>;
 
+inline bool is_in_mxfp4(const QuantizedFormats& formats, const std::string& name) {
+  return formats.contains(name) && formats.at(name).is_mxfp4();
+}
+
 inline bool has_mxfp4(const QuantizedFormats& formats) {
   return std::ranges::any_of(formats, [](const auto& entry) { return entry.second.is_mxfp4(); });
 }

@@ -52,6 +52,8 @@ class Reader {
   [[nodiscard]] std::vector<int32_t> numbers(const std::string& key) const;
   /// Decodes a tensor to float32.
   [[nodiscard]] at::Tensor read(const std::string& name, at::IntArrayRef shape) const;
+  /// Reads a tensor in MXFP4 as it is stored. The last dimension becomes two: the blocks, and their 17 bytes.
+  [[nodiscard]] at::Tensor read_mxfp4(const std::string& name, at::IntArrayRef shape) const;
   [[nodiscard]] const fs::path& path() const { return file_.path(); }
 
  private:

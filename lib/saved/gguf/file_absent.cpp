@@ -17,6 +17,7 @@ void write(const fs::path& /*path*/, const Metadata& /*metadata*/, const std::ve
 Reader::Reader(const fs::path& path) : file_(path, File::Mode::read) { refuse_gguf(); }
 std::vector<std::string> Reader::texts(const std::string& /*key*/) const { refuse_gguf(); }
 std::vector<int32_t> Reader::numbers(const std::string& /*key*/) const { refuse_gguf(); }
+at::Tensor Reader::read_mxfp4(const std::string& /*name*/, at::IntArrayRef /*shape*/) const { refuse_gguf(); }
 at::Tensor Reader::read(const std::string& /*name*/, at::IntArrayRef /*shape*/) const { refuse_gguf(); }
 
 }  // namespace prefopt::gguf

@@ -163,6 +163,20 @@ struct Reader::Header {
                : -1;
   }
 
+  /// Returns a tensor's type and its offset in the file. Refuses a tensor that cannot be decoded to `shape`.
+  [[nodiscard]] std::pair<ggml_type, int64_t> locate(const std::string& name, at::IntArrayRef shape,
+                                                     const fs::path& path) const {
+    const int64_t id = gguf_find_tensor(keys.get(), name.c_str());
+    const ggml_type type = id < 0 ? GGML_TYPE_F32 : gguf_get_tensor_type(keys.get(), id);
+    const int64_t width = shape.back(), rows = c10::multiply_integers(shape) / width;
+    if (id < 0 || (type != GGML_TYPE_F32 && ggml_get_type_traits(type)->to_float == nullptr) ||
+        width % ggml_blck_size(type) != 0 ||
+        gguf_get_tensor_size(keys.get(), id) != rows * ggml_row_size(type, width))
+      throw InputError("{} does not hold {} as its config implies; export the model again", path.string(),
+                       name);
+    return {type, gguf_get_data_offset(keys.get()) + gguf_get_tensor_offset(keys.get(), id)};
+  }
+
   gguf_context_ptr keys;
 };
 
@@ -192,19 +206,23 @@ std::vector<int32_t> Reader::numbers(const std::string& key) const {
   return {first, first + gguf_get_arr_n(header_->keys.get(), id)};
 }
 
+at::Tensor Reader::read_mxfp4(const std::string& name, at::IntArrayRef shape) const {
+  const auto [type, begin] = header_->locate(name, shape, path());
+  if (type != GGML_TYPE_MXFP4)
+    throw InputError("{} does not hold {} in MXFP4; export the model again", path().string(), name);
+  std::vector<int64_t> sizes = shape.vec();
+  sizes.back() /= ggml_blck_size(type);
+  sizes.push_back(static_cast<int64_t>(ggml_type_size(type)));
+  at::Tensor blocks = at::empty(sizes, at::kByte);
+  file_.read_at(begin, blocks.data_ptr(), blocks.numel());
+  return blocks;
+}
+
 at::Tensor Reader::read(const std::string& name, at::IntArrayRef shape) const {
-  const gguf_context* const keys = header_->keys.get();
-  const int64_t id = gguf_find_tensor(keys, name.c_str());
-  const ggml_type type = id < 0 ? GGML_TYPE_F32 : gguf_get_tensor_type(keys, id);
+  const auto [type, begin] = header_->locate(name, shape, path());
   const ggml_to_float_t decode = ggml_get_type_traits(type)->to_float;
   const int64_t width = shape.back(), rows = c10::multiply_integers(shape) / width;
-  if (id < 0 || (type != GGML_TYPE_F32 && decode == nullptr) || width % ggml_blck_size(type) != 0 ||
-      gguf_get_tensor_size(keys, id) != rows * ggml_row_size(type, width))
-    throw InputError("{} does not hold {} as its config implies; export the model again", path().string(),
-                     name);
-
   const auto row_bytes = static_cast<int64_t>(ggml_row_size(type, width));
-  const auto begin = static_cast<int64_t>(gguf_get_data_offset(keys) + gguf_get_tensor_offset(keys, id));
   at::Tensor values = at::empty(shape);
   auto* const out = values.data_ptr<float>();
   if (type == GGML_TYPE_F32) {

@@ -27,7 +27,7 @@ inline constexpr std::array<FileType, 7> kFileTypes{{{"q4_k_m", Type::q4_k, 15},
                                                      {"f32", Type::f32, 0}}};
 
 /// Gives each tensor the type that `llama-quantize` would. The tensors must be in the order of their layers.
-/// Those marked as MXFP4 stay so, except in an `f32` file.
+/// Those marked as MXFP4 stay so.
 void choose_types(std::vector<Tensor>& tensors, const FileType& file_type, const Description& model);
 
 }  // namespace prefopt::gguf

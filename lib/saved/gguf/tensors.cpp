@@ -1,6 +1,7 @@
 #include "saved/gguf/tensors.h"
 
 #include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
 
 #include "base/text/unicode.h"
 
@@ -239,6 +240,21 @@ at::Tensor read_parameter(const Reader& file, const Parameter& parameter, const 
   if (arrangement.is_halved())
     values = at::cat({values, file.read(names[1], arrangement.shape())}, arrangement.outputs_dimension());
   return arrangement.from_file(values).reshape(parameter.shape);
+}
+
+at::Tensor read_codes(const Reader& file, const Parameter& parameter, const ModelSpec& spec,
+                      const Description& model) {
+  const Arrangement arrangement(parameter, spec, model);
+  std::vector<at::Tensor> parts;
+  for (const std::string& name : arrangement.names())
+    parts.push_back(file.read_mxfp4(name, arrangement.shape()));
+  // The gate's rows alternate with the up projection's.
+  const at::Tensor blocks = at::stack(parts, 2).flatten(0, -2);
+  // After its exponent, a block has its first 16 values in the low nibbles, and the others in the high ones.
+  const at::Tensor bytes = blocks.slice(1, 1);
+  const at::Tensor pairs = at::cat({bytes.bitwise_and(15), bytes.bitwise_right_shift(4)}, 1).view({-1, 2});
+  return pack_mxfp4(parameter.shape, pairs.select(1, 1).add(pairs.select(1, 0), 16),
+                    blocks.select(1, 0).contiguous());
 }
 
 }  // namespace prefopt::gguf

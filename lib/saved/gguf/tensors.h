@@ -15,5 +15,8 @@ std::vector<Tensor> tensors_of(const Parameter& parameter, const ModelSpec& spec
 /// Reads a parameter back from those tensors, in float32.
 at::Tensor read_parameter(const Reader& file, const Parameter& parameter, const ModelSpec& spec,
                           const Description& model);
+/// Reads gpt-oss's experts from tensors in MXFP4, as the bytes that Parameters::assign_codes() takes.
+at::Tensor read_codes(const Reader& file, const Parameter& parameter, const ModelSpec& spec,
+                      const Description& model);
 
 }  // namespace prefopt::gguf
