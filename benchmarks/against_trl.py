@@ -41,6 +41,7 @@ class Run:
     losses: list[float]
     ops: Row = field(default_factory=dict)
     step_seconds: list[float] = field(default_factory=list)
+    lengths: list[Any] = field(default_factory=list)
 
 
 @dataclass

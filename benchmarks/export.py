@@ -30,11 +30,10 @@ def time_types(shape: str, types: list[str], scratch: Path) -> None:
     source, out = scratch / f"{shape}.gguf", scratch / "out.gguf"
     product.call("export", model, source, "--gguf", "bf16")
     for kind in types:
+        theirs: list[str | Path] = [LLAMA_CPP / "llama-quantize", source, out, kind, str(os.cpu_count())]
+        ours: list[str | Path] = [product.BINARY, "export", model, out, "--gguf", kind]
         cells = []
-        for command in (
-            [LLAMA_CPP / "llama-quantize", source, out, kind, str(os.cpu_count())],
-            [product.BINARY, "export", model, out, "--gguf", kind],
-        ):
+        for command in (theirs, ours):
             os.sync()
             seconds, peak, _ = workloads.measure(*command)
             cells.append(f"{seconds:.1f} s, {peak / 1e9:.2f} GB")

@@ -60,7 +60,11 @@ TEST_CASE("CUDA: attention to a KV cache follows its formula", "[slow]") {
       at::Tensor scores = (rows.select(1, 0) * query).sum(2, true) * heads.scale;
       if (sinks.defined()) scores = at::cat({scores, sinks.view({1, -1, 1})});
       const at::Tensor weights = scores.softmax(0).narrow(0, 0, rows.size(0));
-      CHECK(error_of(out[token], (weights * rows.select(1, 1)).sum(0).flatten()) < (type == at::kFloat ? 1e-5 : roundings * 0x1p-8)); } } }
+      CHECK(error_of(out[token], (weights * rows.select(1, 1)).sum(0).flatten()) <
+            (type == at::kFloat ? 1e-5 : roundings * 0x1p-8));
+    }
+  }
+}
 
 TEST_CASE("the GPU path samples what the CPU does, in any batch", "[slow]") {
   const std::string family = GENERATE("llama", "qwen3_5_moe_text", "gemma4_text", "gpt_oss", "lfm2");

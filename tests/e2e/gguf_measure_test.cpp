@@ -72,7 +72,7 @@ TEST_CASE("a type that drowns a small update is refused, and the one that the er
 
 TEST_CASE("a private run's rows do not shape its file") {
   const WideJob job(
-      {"privacy.dp_enabled=true", "privacy.noise_multiplier=0.3", "training.learning_rate=1e-4"});
+      {"privacy.dp_enabled=true", "privacy.noise_multiplier=0.01", "training.learning_rate=1e-4"});
   const Outcome outcome = job.export_as("q4_k_m");
   CAPTURE(outcome.err);
   CHECK_THAT(outcome.out, ContainsSubstring("the file keeps") && !ContainsSubstring("importance matrix"));
@@ -109,7 +109,7 @@ TEST_CASE("a stored GGUF file answers as the model that it was made from") {
   };
   CHECK(answer(kStoredGguf).size() == 12);
   CHECK(answer(kStoredGguf) == answer(source));
-  CHECK(run_prefopt(Strings{"compare", source, kStoredGguf} + asked).status == 0);
+  CHECK(run_prefopt(Strings{"compare", source, kStoredGguf, "-o", scratch.path("page.html")} + asked).status == 0);
   CHECK_THAT(run_prefopt({"eval", kStoredGguf}).err, ContainsSubstring("prefopt eval RUN --model"));
 }
 

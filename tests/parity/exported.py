@@ -51,7 +51,8 @@ EXPORTED: dict[str, families.Fields] = {
     "gpt_oss": {"swiglu_limit": 7.0, "head_dim": 16, "rope_parameters": families.YARN | BETAS},
     "lfm2": {"block_ff_dim": 144},
     "lfm2, untied": {},
-    "gemma4_text": GEMMA4 | {"layer_types": ["sliding_attention", "full_attention"] * 3, "num_hidden_layers": 6}
+    "gemma4_text": GEMMA4
+    | {"layer_types": ["sliding_attention", "full_attention"] * 3, "num_hidden_layers": 6}
     | {"num_kv_shared_layers": 2},
     "gemma4_text, experts": GEMMA4 | {"moe_intermediate_size": 32, "top_k_experts": 3},
     "gemma4": GEMMA4,

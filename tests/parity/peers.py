@@ -126,7 +126,9 @@ def linear_targets(model: Any) -> dict[str, list[str]]:
     linear = [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
     return {
         "target_modules": [name for name in linear if name.startswith(start) and ".router." not in name],
-        "target_parameters": [name for name, each in model.named_parameters() if ".experts." in name and each.ndim == 3],
+        "target_parameters": [
+            name for name, each in model.named_parameters() if ".experts." in name and each.ndim == 3
+        ],
     }
 
 

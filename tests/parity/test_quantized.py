@@ -131,7 +131,9 @@ def mxfp4_models(folder):
             stored |= {f"{key}_blocks": blocks, f"{key}_scales": scales}
             decoded[key] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
     config = {"quant_method": "mxfp4"}
-    return quantized.rewrite(model, folder / "stored", stored, config), quantized.rewrite(model, folder / "decoded", decoded)
+    return quantized.rewrite(model, folder / "stored", stored, config), quantized.rewrite(
+        model, folder / "decoded", decoded
+    )
 
 
 def test_stored_in_mxfp4(tmp_path):

@@ -58,7 +58,9 @@ def model_with_template(folder, template, ending):
     """The tiny model, whose EOS is spelled as the template ends a turn."""
     shutil.copytree(product.TINY_MODEL, folder)
     for name in ("tokenizer.json", "tokenizer_config.json"):
-        (folder / name).write_text((folder / name).read_text().replace("<|im_end|>", ending))
+        text = (folder / name).read_text().replace("<|im_end|>", ending)
+        # gpt-oss ends a reply with another token than a call.
+        (folder / name).write_text(text.replace("</s>", "<|return|>") if template == "gptoss" else text)
     config = json.loads((folder / "tokenizer_config.json").read_text())
     (folder / "tokenizer_config.json").write_text(
         json.dumps(config | {"eos_token": ending, "bos_token": "<|im_start|>"})

@@ -33,7 +33,9 @@ def trained(folder, name, settings):
     """Returns an adapter, and the command in its card."""
     sizes = {"conv_dim": 128, "block_dim": 128} if "lfm2" in name else {} if "gemma4" in name else {"head_dim": 32}
     base = make_model(folder / "model", name, hidden_size=128, **sizes)
-    product.train({"model.path": base, "data.train": product.OWN_ROWS, "training.max_steps": 1} | settings, folder / "run")
+    product.train(
+        {"model.path": base, "data.train": product.OWN_ROWS, "training.max_steps": 1} | settings, folder / "run"
+    )
     adapter = folder / "run" / "adapter"
     factors = load_file(adapter / "adapter_model.safetensors")
     for number, key in enumerate(sorted(key for key in factors if "lora_B" in key), 1):
