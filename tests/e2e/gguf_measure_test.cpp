@@ -109,7 +109,9 @@ TEST_CASE("a stored GGUF file answers as the model that it was made from") {
   };
   CHECK(answer(kStoredGguf).size() == 12);
   CHECK(answer(kStoredGguf) == answer(source));
-  CHECK(run_prefopt(Strings{"compare", source, kStoredGguf, "-o", scratch.path("page.html")} + asked).status == 0);
+  CHECK(
+      run_prefopt(Strings{"compare", source, kStoredGguf, "-o", scratch.path("page.html")} + asked).status ==
+      0);
   CHECK_THAT(run_prefopt({"eval", kStoredGguf}).err, ContainsSubstring("prefopt eval RUN --model"));
 }
 
