@@ -65,7 +65,8 @@ TEST_CASE("a type that drowns a small update is refused, and the one that the er
   CHECK(refused.status == 2);
   CHECK(snapshot(job.scratch.path("out")).empty());
   REQUIRE(job.export_as(captured_in(refused.err, "use --gguf (\\w+)")).status == 0);
-  CHECK(std::log(2) - job.held_out_loss({"--model", job.file}) > (std::log(2) - job.held_out_loss({})) / 2);
+  const double trained = job.held_out_loss({});
+  CHECK(std::abs(job.held_out_loss({"--model", job.file}) - trained) <= (std::log(2) - trained) / 2);
   fs::remove(job.file);
   CHECK(job.export_as("q4_k_m", {"--no-measure"}).status == 0);
 }

@@ -104,10 +104,10 @@ class GgufExporter {
   }
 
  private:
-  /// The least share of the training's gain that a file must keep.
-  static constexpr double kLeastShare = 0.5;
-  /// Once a file surely keeps this share, an importance matrix has too little to add.
-  static constexpr double kAmpleShare = 0.95;
+  /// The most by which a file's gain may differ from the trained model's, as a share of that.
+  static constexpr double kMostChange = 0.5;
+  /// With a smaller error than this, an importance matrix has too little to add.
+  static constexpr double kSlightError = 0.03;
 
   /// Warns of a 16-bit type that loses much, and finds out whether computing in bf16 would.
   void check_rounding(const MergedModel& merged, const gguf::FileType& type) {
@@ -185,7 +185,7 @@ class GgufExporter {
   std::unique_ptr<Draft> best_draft(const MergedModel& merged, const gguf::FileType& type) {
     std::unique_ptr<Draft> plain = write_draft(merged, type, {});
     if (!plain->kept || !type.takes_importance() || !request_.tries_imatrix || !meter_->is_gain_clear() ||
-        plain->kept->interval.low > kAmpleShare)
+        plain->kept->largest_error() < kSlightError)
       return plain;
     if (!importance_) importance_ = meter_->importance();
     if (importance_->empty()) return plain;
@@ -197,14 +197,15 @@ class GgufExporter {
     weighted->remark =
         fmt::format("it has an importance matrix from the training rows; without one, it would keep {}\n",
                     without.share_as_text());
-    // The shares themselves would favour the file whose noise happens to help.
-    return std::move(with.interval.low > without.interval.low ? weighted : plain);
+    return std::move(with.largest_error() < without.largest_error() ? weighted : plain);
   }
 
-  /// Rounding that drowns a small update can give any share, but gives it an interval that reaches zero.
+  /// Rounding that drowns a small update can give any share, but then gives it a wide interval.
   [[nodiscard]] bool keeps_little(const Draft& draft) const {
-    return draft.kept && meter_->is_gain_clear() &&
-           !(draft.kept->share >= kLeastShare && draft.kept->interval.low > 0);
+    if (!draft.kept || !meter_->is_gain_clear()) return false;
+    const bool keeps_enough =
+        std::abs(draft.kept->share - 1) <= kMostChange && draft.kept->largest_error() < 1;
+    return !keeps_enough;
   }
 
   /// Refuses a type, and tries the larger ones until it can name one that keeps enough.
@@ -212,11 +213,11 @@ class GgufExporter {
                            std::unique_ptr<Draft> draft) {
     const auto share_of = [](const Draft& each) { return each.kept ? each.kept->share_as_text() : ""; };
     std::string cause = fmt::format(
-        "nothing was written, since {} {}: it keeps {} of its gain on the held-out rows", type.name,
-        draft->kept && draft->kept->share >= kLeastShare ? "drowns the training in its rounding"
-                                                         : "loses too much of the training",
+        "nothing was written, since {} {}: the file shows {} of the gain on the held-out rows", type.name,
+        draft->kept && draft->kept->share >= 1 - kMostChange ? "drowns the training in its rounding"
+                                                             : "loses too much of the training",
         share_of(*draft));
-    notice(fmt::format("{} keeps too little, so larger types are tried", type.name));
+    notice(fmt::format("{} is too coarse for this run, so larger types are tried", type.name));
     for (const gguf::FileType& larger : std::span(&type + 1, gguf::kFileTypes.end())) {
       if (larger.name == "bf16") continue;  // f16 is as small, and finer.
       draft.reset();
@@ -224,7 +225,7 @@ class GgufExporter {
       if (!keeps_little(*draft))
         throw InputError("{}; use --gguf {}, which keeps {}, or add --no-measure to write {} all the same",
                          cause, larger.name, share_of(*draft), type.name);
-      notice(fmt::format("{} keeps {}", larger.name, share_of(*draft)));
+      notice(fmt::format("{} shows {}", larger.name, share_of(*draft)));
     }
     throw InputError("{}; no other type keeps enough either; {}add --no-measure to write it all the same",
                      cause, request_.into_original ? "remove --into-original, or " : "");

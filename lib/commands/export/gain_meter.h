@@ -15,6 +15,9 @@ class GainMeter {
   struct Kept {
     /// Such as "97% (95% interval: 94 to 99)".
     [[nodiscard]] std::string share_as_text() const;
+    /// How far from 1 the share may be. A share above 1 is no better than one below: rounding also moves the
+    /// loss by itself, as when it makes long rejected answers less likely.
+    [[nodiscard]] double largest_error() const { return std::max(1 - interval.low, interval.high - 1); }
 
     Metrics metrics;
     double share;

@@ -65,19 +65,23 @@ class Renderer {
   RowFindings findings;
 
  private:
+  /// gpt-oss's template would print reasoning within the content as a part of the reply.
+  void move_reasoning_to_its_channel(Json& message) const {
+    if (!chat_.mentions("analysis") || !chat_.reads_key("thinking") || !has_role(message, "assistant"))
+      return;
+    const std::string content = content_of(message);
+    const auto [reasoning, reply] = split_reasoning(content, false);
+    if (!reasoning.empty()) message.emplace("thinking", reasoning);
+    if (!reply.empty() || !reasoning.empty()) message["content"] = reply;
+  }
+
   /// Converts a message to the roles and keys that this template knows.
   Json adapted(Json message) {
     for (const auto& [special, usual] :
          {std::pair{"developer", "system"}, {"environment", "tool"}, {"ipython", "tool"}}) {
       if (has_role(message, special) && !chat_.mentions(special)) message["role"] = usual;
     }
-    // gpt-oss's template would print reasoning within the content as a part of the reply.
-    if (chat_.mentions("analysis") && chat_.reads_key("thinking") && has_role(message, "assistant")) {
-      const std::string content = content_of(message);
-      const auto [reasoning, reply] = split_reasoning(content, false);
-      if (!reasoning.empty()) message.emplace("thinking", reasoning);
-      if (!reply.empty() || !reasoning.empty()) message["content"] = reply;
-    }
+    move_reasoning_to_its_channel(message);
     const auto* known =
         std::ranges::find_if(kReasoningKeys, [&](const char* key) { return chat_.reads_key(key); });
     for (const char* key : kReasoningKeys) {
