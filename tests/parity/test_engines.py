@@ -1,5 +1,6 @@
 """Each exported family in Ollama, and templates with tools and thinking in both Ollama and llama.cpp."""
 
+import itertools
 import json
 import urllib.error
 
@@ -119,6 +120,17 @@ def served_model(folder, template):
     return folder
 
 
+def with_ids(chat):
+    """Gemma 4's template finds the function of a result by the id of its call."""
+    calls, results = itertools.count(), itertools.count()
+    for message in chat:
+        if "tool_calls" in message:
+            message["tool_calls"] = [call | {"id": f"c{next(calls)}"} for call in message["tool_calls"]]
+        if message["role"] == "tool":
+            message["tool_call_id"] = f"c{next(results)}"
+    return chat
+
+
 def rendered(url, messages, **more):
     asked = {"model": "tuned", "messages": messages, "stream": False, "_debug_render_only": True}
     return ask(f"{url}/api/chat", asked | more)["_debug_info"]["rendered_template"]
@@ -132,7 +144,7 @@ def test_ollama_prints_tools_and_thinking_as_transformers_does(ollama, tmp_path,
     tokenizer = peers.load_tokenizer(folder)
     chats = [EXCHANGE[:1], EXCHANGE, [*EXCHANGE, ANSWER | {"thinking": "So."}, *TWO_CALLS, result("4")]]
     if "gemma" in template:  # Ollama's own renderer drops the thinking before a call.
-        chats = [[{key: each[key] for key in each.keys() - {"thinking"}} for each in chat] for chat in chats]
+        chats = [with_ids([{key: each[key] for key in each.keys() - {"thinking"}} for each in chat]) for chat in chats]
     for messages in chats + [[{"role": "system", "content": "Be brief."}, *chat] for chat in chats]:
         for tools in (TOOLS, None):
             for switch in ({}, {"think": False}):
