@@ -77,7 +77,7 @@ const FileType& FileType::named(std::string_view name) {
 void choose_types(std::vector<Tensor>& tensors, const FileType& file_type, const Description& model) {
   Mix mix(tensors, file_type.matrices, model);
   for (Tensor& tensor : tensors) {
-    if (stays_f32(tensor) || file_type.matrices == Type::f32) {
+    if (stays_f32(tensor)) {
       tensor.type = Type::f32;
     } else if (tensor.type != Type::mxfp4) {
       tensor.type =
