@@ -42,6 +42,11 @@ void add_plan_command(CLI::App& app) {
       .add_option("--memory", arguments->query.memory,
                   "The memory of each rank, such as 80GB. Default: this machine's")
       ->type_name("SIZE");
+  command
+      .add_option("--host-memory", arguments->query.host_memory,
+                  "The memory of each machine with GPUs, which an offloaded optimizer must fit. Default: "
+                  "this machine's, or no limit with --memory")
+      ->type_name("SIZE");
   command.add_flag("--json", arguments->json, "Print one JSON object");
   command.callback([arguments] {
     const Json answer = arguments->query.answer(load_for_plan(arguments->config));

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "cuda/kernels.h"
+#include "cuda/streams.h"
 
 namespace prefopt::cuda {
 namespace {
@@ -69,6 +70,18 @@ int compute_capability() { absent(); }
 int64_t square_partials(int64_t) { absent(); }
 void sum_of_squares(void*, const float*, int64_t, double*) { absent(); }
 void adamw(Context, float*, float*, float*, float*, void*, int64_t, const ops::AdamWStep&) { absent(); }
+void adamw_8bit(Context, float*, float*, ops::MomentCodes, ops::MomentCodes, void*, int64_t,
+                const ops::AdamWStep&) {
+  absent();
+}
+
+std::shared_ptr<void> pin(void*, size_t) { absent(); }
+std::shared_ptr<void> new_stream() { absent(); }
+std::shared_ptr<void> new_event() { absent(); }
+void copy_async(void*, void*, const void*, size_t) { absent(); }
+void record_event(void*, void*) { absent(); }
+void wait_for_event(void*, void*) { absent(); }
+void synchronize(void*) { absent(); }
 
 void add_and_zero(void*, float*, float*, int64_t, const float*) { absent(); }
 void add_noise(void*, float*, int64_t, const uint32_t*, uint64_t, uint64_t, double) { absent(); }

@@ -257,6 +257,9 @@ void sum_of_squares(void* stream, const float* values, int64_t size, double* par
 /// Clips, updates the master weights and moments, and zeroes the gradient. Any `copy` gets the new weights.
 void adamw(Context context, float* weight, float* gradient, float* first, float* second, void* copy,
            int64_t size, const ops::AdamWStep& step);
+/// The same with 8-bit moments, on whole blocks of 16-byte aligned arrays.
+void adamw_8bit(Context context, float* weight, float* gradient, ops::MomentCodes first,
+                ops::MomentCodes second, void* copy, int64_t size, const ops::AdamWStep& step);
 
 /// Adds `*factor * unit` to `sum` if the factor is above 0, and zeroes `unit`.
 void add_and_zero(void* stream, float* sum, float* unit, int64_t size, const float* factor);

@@ -52,7 +52,8 @@ at::Tensor take_gradients(const Config& config, Inputs& inputs, std::span<Exampl
   constexpr int64_t kMostSlots = 64, kSlotBytes = int64_t{1} << 28;
   const int64_t width = sketch_width(std::ssize(examples));
   const ops::Backend backend = ops::start_single_process(config.training);
-  const Hardware hardware = hardware_of(backend, 1, 1);
+  Hardware hardware = hardware_of(backend, 1, 1);
+  hardware.has_own_memory = false;  // An audit never offloads.
   const Workload workload(config, inputs, effective_batch_size(config.training, 1));
   const MemoryPlan plan(config, workload, hardware);
   if (!plan.fits()) throw InputError("{}", describe_shortage(config, workload, hardware));

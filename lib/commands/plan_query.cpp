@@ -19,23 +19,33 @@
 namespace prefopt {
 namespace {
 
-Hardware hardware_for(const PlanQuery& query, const Config& config) {
+int64_t read_size(std::string_view flag, const std::string& size) {
+  const auto bytes = byte_count().read(YAML::Node(size));
+  if (!bytes)
+    throw InputError("{} cannot be \"{}\": expected {}", flag, excerpt(size), byte_count().description);
+  return *bytes;
+}
+
+Hardware devices_for(const PlanQuery& query, const Config& config) {
   const TrainingConfig& training = config.training;
   const int ranks = query.ranks ? *query.ranks : count_local_ranks(config.distributed, config.training);
   const bool on_gpu = ops::Backend::wants_gpu(training);
   const at::ScalarType type = ops::Backend::type_for(training, on_gpu);
-  if (query.memory) {
-    const auto bytes = byte_count().read(YAML::Node(*query.memory));
-    if (!bytes)
-      throw InputError("--memory cannot be \"{}\": expected {}", excerpt(*query.memory),
-                       byte_count().description);
-    return {on_gpu, type, ranks, 1, *bytes};
-  }
+  if (query.memory) return {on_gpu, type, ranks, 1, read_size("--memory", *query.memory)};
   if (on_gpu && !gpu::unavailable_reason().empty()) {
     if (training.memory_limit) return {on_gpu, type, ranks, 1, *training.memory_limit};
     throw InputError("there is no usable GPU here to plan for; give its size, as in --memory 80GB");
   }
-  return hardware_of(ops::Backend::choose(training), ranks, ranks);
+  return hardware_of(ops::Backend::choose(training), ranks, on_gpu ? std::min(ranks, kGpusInMachine) : ranks);
+}
+
+Hardware hardware_for(const PlanQuery& query, const Config& config) {
+  Hardware hardware = devices_for(query, config);
+  if (!query.host_memory) return hardware;
+  if (!hardware.on_gpu)
+    throw InputError("--host-memory is for a plan on GPUs; add training.device=cuda, or use --memory");
+  hardware.host_bytes = read_size("--host-memory", *query.host_memory);
+  return hardware;
 }
 
 /// Finds the shape of the micro-batch that takes the most memory. The first few steps fill a micro-batch as
@@ -84,6 +94,7 @@ Json describe_memory(const Config& config, const MemoryPlan& plan, const Shape& 
           {"device", hardware.on_gpu ? "cuda" : "cpu"},
           {"precision", hardware.type == at::kFloat ? "fp32" : "bf16"},
           {"shard", format_as(plan.sharding.mode())},
+          {"offload", format_as(plan.sharding.offload())},
           {"layers", allowed.model.layer_count()},
           {"recomputed_layers", plan.recomputed_layers(stream)},
           {"stream_tokens", stream.tokens},
@@ -92,6 +103,9 @@ Json describe_memory(const Config& config, const MemoryPlan& plan, const Shape& 
           {"peak_bytes", parts.total()},
           {"bound_bytes", std::max(bound.most_bytes(), parts.total())},
           {"memory_bytes", plan.memory_bytes},
+          {"host_bytes", std::max(plan.host_bytes, bound.host_bytes) * hardware.ranks_per_host},
+          {"host_memory_bytes",
+           hardware.on_gpu && hardware.host_bytes != kUnlimitedBytes ? Json(hardware.host_bytes) : Json()},
           {"fits", bound.fits()},
           {"fits_these_rows", plan.fits()},
           {"tells_of_private_rows", false},
@@ -126,6 +140,19 @@ Json plan_without_rows(Config config, const Hardware& hardware) {
   Json json = describe_memory(config, plan, plan.largest_stream(), workload, hardware);
   if (config.training.max_steps) json["steps"] = *config.training.max_steps;
   return json;
+}
+
+/// The line on the host's memory, if the optimizer is offloaded to it.
+std::string describe_host(const Json& answer) {
+  const int64_t needed = answer.at("host_bytes");
+  if (needed == 0) return "";
+  const Json& present = answer.at("host_memory_bytes");
+  return fmt::format(
+      "that is with the optimizer offloaded, which takes {} of {} memory{}\n", format_bytes(needed),
+      answer.at("ranks") > kGpusInMachine ? fmt::format("each {}-GPU host's", kGpusInMachine) : "the host's",
+      present.is_null() ? " (--host-memory checks that)"
+                        : fmt::format(", and {} in its {}", needed <= present ? "fits" : "does not fit",
+                                      format_bytes(present)));
 }
 
 /// The lines on the longest row, the GPUs, the disk and the time.
@@ -211,8 +238,9 @@ std::string describe_plan(const Json& answer) {
   for (const auto& [name, bytes] : answer.at("bytes").items()) add_row(name, bytes);
   add_row("total", count("peak_bytes"));
   text += fmt::format("\n{} in {}: the largest micro-batch that its settings allow would take {}\n",
-                      answer.at("fits") == true ? "it fits" : "it does not fit",
+                      count("bound_bytes") <= count("memory_bytes") ? "it fits" : "it does not fit",
                       format_bytes(count("memory_bytes")), format_bytes(count("bound_bytes")));
+  text += describe_host(answer);
   if (answer.at("fits") == false)
     text += describe_remedies(answer.at("remedies").get<std::vector<std::string>>()) + "\n";
   if (answer.at("fits") != answer.at("fits_these_rows"))

@@ -8,10 +8,12 @@
 
 namespace prefopt {
 
-/// The flags of `prefopt plan`. A flag that is left out takes this machine's value.
+/// The flags of `prefopt plan`. A flag that is left out takes this machine's value, except that with
+/// `memory` the host is not taken to be this one.
 struct PlanQuery {
   std::optional<int> ranks;
-  std::optional<std::string> memory;  ///< the memory of each rank
+  std::optional<std::string> memory;       ///< the memory of each rank
+  std::optional<std::string> host_memory;  ///< the memory of each machine that has GPUs
 
   /// The memory plan as JSON. Needs no rows and no tokenizer, reads no weights, and writes nothing but the
   /// token cache.

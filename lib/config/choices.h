@@ -53,8 +53,11 @@ constexpr auto words_of(OnBadRow /*any*/) { return std::array{"stop", "skip"}; }
 enum class SpecialTokens : uint8_t { parse, text, by_form };
 constexpr auto words_of(SpecialTokens /*any*/) { return std::array{"parse", "text", "auto"}; }
 
-enum class OptimizerKind : uint8_t { adamw, sgd };
-constexpr auto words_of(OptimizerKind /*any*/) { return std::array{"adamw", "sgd"}; }
+enum class OptimizerKind : uint8_t { adamw, adamw_8bit, sgd };
+constexpr auto words_of(OptimizerKind /*any*/) { return std::array{"adamw", "adamw_8bit", "sgd"}; }
+
+enum class Offload : uint8_t { none, optimizer };
+constexpr auto words_of(Offload /*any*/) { return std::array{"none", "optimizer"}; }
 
 enum class LrScheduler : uint8_t { linear, cosine, constant };
 constexpr auto words_of(LrScheduler /*any*/) { return std::array{"linear", "cosine", "constant"}; }

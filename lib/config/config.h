@@ -179,7 +179,8 @@ struct TrainingConfig {
   std::optional<Device> device;
   std::optional<Precision> precision;
   std::optional<int64_t> threads;
-  std::optional<int64_t> memory_limit;           ///< in bytes
+  std::optional<int64_t> memory_limit;  ///< in bytes
+  std::optional<Offload> offload;
   std::optional<double> gradient_checkpointing;  ///< the fraction of layers to recompute
   bool share_prefix{};
   bool fused_kernels{};

@@ -145,6 +145,7 @@ struct RunChoices {
   Padding padding{};
   int64_t recomputed_layers = 0;
   std::optional<int64_t> logits_bytes{};
+  Offload offload{};
 
   /// Whether the choices were made for this number of ranks and this device, and so can be reused.
   [[nodiscard]] bool has_topology(int its_ranks, bool on_gpu) const {
@@ -165,6 +166,7 @@ struct RunChoices {
     visit("padding", self.padding);
     visit("recomputed_layers", self.recomputed_layers);
     visit("logits_bytes", self.logits_bytes);
+    visit("offload", self.offload);
   }
 };
 

@@ -41,6 +41,13 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
                      format_bytes(settings.memory.most_bytes()), format_bytes(settings.memory.memory_bytes),
                      recomputed > settings.memory.memory_options.recomputed_layers ? "up to " : "",
                      recomputed, counted(spec.layer_count(), "layer")));
+  if (settings.sharding.offloads) {
+    notice(settings.memory.host_bytes > 0
+               ? fmt::format("the optimizer is offloaded, and a rank takes about {} of the host's memory",
+                             format_bytes(settings.memory.host_bytes))
+               : "the optimizer is offloaded, which saves no memory here, since only a GPU with memory of "
+                 "its own gains by it");
+  }
   if (const Group& group = trainer.group(); group.size() > 1) {
     notice(fmt::format("ranks: {}, started by {}, over {}; {}", group.size(), group.world().launcher,
                        group.backend_name(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "base/os/machine.h"
 #include "model/device/gpu.h"
 #include "model/flops.h"
 #include "run/plan/remedies.h"
@@ -14,8 +15,12 @@ namespace {
 MemoryPlan plan_memory(const Config& config, Inputs& inputs, const Hardware& own, Group& group,
                        const RunChoices* earlier) {
   // Every rank plans for the rank that has the least memory.
-  const Hardware hardware = std::ranges::min(
-      group.all_gather(own), {}, [&](const Hardware& each) { return each.memory_bytes(config.training); });
+  const std::vector<Hardware> all = group.all_gather(own);
+  Hardware hardware =
+      std::ranges::min(all, {}, [&](const Hardware& each) { return each.memory_bytes(config.training); });
+  const Hardware tightest = std::ranges::min(all, {}, &Hardware::host_share);
+  hardware.host_bytes = tightest.host_bytes;
+  hardware.ranks_per_host = tightest.ranks_per_host;
   const Workload workload(config, inputs, effective_batch_size(config.training, group.size()));
   MemoryPlan plan(config, workload, hardware,
                   earlier != nullptr && earlier->has_topology(group.size(), own.on_gpu) ? earlier : nullptr);
@@ -26,8 +31,14 @@ MemoryPlan plan_memory(const Config& config, Inputs& inputs, const Hardware& own
 }  // namespace
 
 Hardware hardware_of(const ops::Backend& backend, int ranks, int local_ranks, int64_t loaded_bytes) {
-  return {backend.on_gpu(), backend.type(), ranks, backend.on_gpu() ? 1 : local_ranks,
-          backend.usable_bytes() + (backend.on_gpu() ? loaded_bytes : 0)};
+  return {backend.on_gpu(),
+          backend.type(),
+          ranks,
+          backend.on_gpu() ? 1 : local_ranks,
+          backend.usable_bytes() + (backend.on_gpu() ? loaded_bytes : 0),
+          backend.on_gpu() && !gpu::shares_host_memory(),
+          usable_memory_bytes(),
+          local_ranks};
 }
 
 Collator make_collator(const Config& config, const ModelSpec& spec, const BatchSize& batch,
@@ -51,7 +62,8 @@ RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backen
                          hardware_of(backend, group.size(), neighbours.on_machine, loaded_bytes), group,
                          earlier)),
       collator(make_collator(config, inputs.model.spec, memory.batch, objective)),
-      sharding{group.rank(), group.size(), memory.sharding.sharded, memory.sharding.is_full} {
+      sharding{group.rank(), group.size(), memory.sharding.sharded, memory.sharding.is_full,
+               memory.sharding.offloads} {
   if (backend.on_gpu()) gpu::limit_bytes(memory.memory_bytes);
 }
 
@@ -69,7 +81,8 @@ RunChoices RunSettings::choices() const {
           .threads = threads,
           .padding = collator.padding,
           .recomputed_layers = memory.recomputed_layers(memory.largest_stream()),
-          .logits_bytes = memory.memory_options.logits_bytes};
+          .logits_bytes = memory.memory_options.logits_bytes,
+          .offload = sharding.offload()};
 }
 
 int64_t count_steps(const Config& config, const Dataset& data, int64_t step_size) {

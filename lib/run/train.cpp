@@ -104,7 +104,9 @@ class Run {
   }
 
   Neighbours start_threads() {
-    const Neighbours neighbours = count_neighbours(group_);
+    Neighbours neighbours = count_neighbours(group_);
+    // Workers with a GPU each still share the host's memory. On a CPU, each has a limit of its own already.
+    if (trial_ != nullptr && backend_.on_gpu()) neighbours.on_machine *= trial_->workers;
     ops::cpu::configure(ops::thread_count(config_.training, neighbours.on_cores));
     if (backend_.kernels == ops::Kernels::cpu) ops::cpu::load_onednn();
     return neighbours;
@@ -154,7 +156,9 @@ class Run {
     RunSettings settings(config_, inputs(), backend_, objective_, group_, neighbours_,
                          resumed_ ? &resumed_->manifest.choices : nullptr,
                          trial_ != nullptr && trial_->shared.base ? trial_->shared.base->working_bytes() : 0);
-    if (backend_.on_gpu()) check_kernels(backend_, config_.training.compile_model, inputs().model.spec);
+    TrainingConfig decided = config_.training;
+    decided.offload = settings.sharding.offload();
+    if (backend_.on_gpu()) check_kernels(backend_, decided, inputs().model.spec);
     return settings;
   }
 
@@ -385,7 +389,7 @@ class Run {
     }
     folder_.warn_of_space(saving.bytes_needed(),
                           checkpoint_bytes(config_.training, policy.trained().layout().parameter_count()));
-    if (config_.training.optimizer == OptimizerKind::adamw) saving.warn_of_rounding(source_->schedule());
+    if (config_.training.optimizer != OptimizerKind::sgd) saving.warn_of_rounding(source_->schedule());
   }
 
   RunFolder& folder_;

@@ -30,6 +30,7 @@ struct Trial {
   static constexpr int kRungs = 2;
 
   SharedStart& shared;
+  int workers = 1;  ///< the sweep's workers that are known to share this machine
   /// Takes the held-out metrics at a rung, which counts from 0, and says whether the run goes on now. Every
   /// rank calls it. It is empty if no run is stopped early.
   std::function<bool(int rung, const Json& metrics)> goes_on{};

@@ -256,6 +256,41 @@ TEST_CASE("TRL's keys for 4 bits, KTO, reward models, all turns, ZeRO-3 and the 
                {{"model.quantization", "nf4"}});
 }
 
+TEST_CASE("other trainers' low-bit optimizers and offloading carry over") {
+  for (const auto& [theirs, ours] : Values{{"adamw_bnb_8bit", "adamw_8bit"},
+                                           {"adamw_8bit", "adamw_8bit"},
+                                           {"adamw_torch_8bit", "adamw_8bit"},
+                                           {"adamw_torch_4bit", "adamw_8bit"},
+                                           {"paged_adamw_8bit", "adamw_8bit"},
+                                           {"paged_adamw_32bit", "adamw"},
+                                           {"adamw_torch_fused", "adamw"}}) {
+    const Values expected{{"training.optimizer", ours}, {"training.offload", "auto"}};
+    check_import("a.yaml", "dataset_text_field: text\noptim: " + theirs, expected, "sft");
+    check_import("a.yml", "base_model: m\nsequence_len: 9\noptimizer: " + theirs, expected);
+  }
+  for (const std::string other : {"galore_adamw_8bit", "schedule_free_adamw", "lion_8bit"}) {
+    CHECK_THAT(check_import("a.yml", "base_model: m\nsequence_len: 9\noptimizer: " + other, {}),
+               ContainsSubstring("- optimizer (" + other));
+  }
+  for (const auto& [setting, offload] : Values{
+           {"deepspeed: deepspeed_configs/zero3_bf16_cpuoffload_all.json", "optimizer"},
+           {"deepspeed: configs/stage3_no_offloading.conf", "auto"},
+           {"deepspeed: {zero_optimization: {stage: 2, offload_optimizer: {device: cpu}}}", "optimizer"},
+           {"deepspeed: {zero_optimization: {stage: 2, offload_optimizer: {device: none, pin_memory: true}}}",
+            "auto"},
+           {"fsdp: [full_shard, offload]", "optimizer"},
+           {"fsdp_config: {fsdp_offload_params: true}", "optimizer"},
+           {"fsdp_config: {offload_params: false, activation_offloading: true}", "auto"}}) {
+    CAPTURE(setting);
+    check_import("a.yml", "base_model: m\nsequence_len: 9\n" + setting, {{"training.offload", offload}});
+  }
+  check_import("a.sh",
+               "python open_instruct/dpo.py --use_8bit_optimizer --offload_optimizer true --zero_stage 3",
+               {{"training.optimizer", "adamw_8bit"},
+                {"training.offload", "optimizer"},
+                {"distributed.shard", "full"}});
+}
+
 TEST_CASE("an Axolotl config keeps its objective, its columns and Axolotl's defaults") {
   const std::string remarks = check_import(
       "a.yml", R"(

@@ -15,7 +15,7 @@ target_compile_definitions(prefopt_emulated PRIVATE PREFOPT_EMULATE_CUDA)
 target_compile_options(prefopt_emulated PRIVATE -O1 -g1 ${sanitizers})
 
 # The emulator itself jumps between stacks, which the sanitizers must not see.
-add_library(prefopt_emulator OBJECT emulator.cpp)
+add_library(prefopt_emulator OBJECT emulator.cpp emulated_streams.cpp)
 target_include_directories(prefopt_emulator PRIVATE ..)
 target_include_directories(prefopt_emulator SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
 

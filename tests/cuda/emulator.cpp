@@ -133,6 +133,12 @@ Settings& settings() {
 void run(unsigned blocks, unsigned threads, void* stream, std::initializer_list<Argument> arguments,
          const std::function<void()>& kernel) {
   if (settings().observer != nullptr) return settings().observer(arguments);
+  std::vector<uintptr_t> words;
+  for (const Argument& argument : arguments) {
+    for (size_t at = 0; at + sizeof(uintptr_t) <= argument.bytes.size(); at += sizeof(uintptr_t))
+      std::memcpy(&words.emplace_back(), &argument.bytes[at], sizeof(uintptr_t));
+  }
+  on_launch(words);
   if (block().fibers.size() != threads) {
     block().fibers = std::vector<Fiber>(threads);
     for (unsigned thread = 0; thread < threads; ++thread) start(thread);

@@ -2,7 +2,7 @@
 
 // As much of CUDA as the kernels in cuda/ use, on the host. A block's threads are fibers that run one at a
 // time, each until its next barrier or shuffle, so a missing barrier gives a wrong result in one order of
-// threads or the other. It cannot show races between streams, or speed.
+// threads or the other. It cannot show speed. emulated_streams.h has the streams that copy.
 
 #include <c10/util/BFloat16.h>
 
@@ -14,6 +14,8 @@
 #include <functional>
 #include <span>
 #include <typeinfo>
+
+#include "cuda/emulated_streams.h"
 
 struct alignas(16) [[gnu::may_alias]] uint4 {
   uint32_t x, y, z, w;
@@ -36,7 +38,8 @@ struct Settings {
   unsigned most_blocks = ~0U;   ///< a smaller grid than asked for makes kernels stride
   void* last_stream = nullptr;  ///< of the latest launch
   int compute_capability = 8;
-  /// If this is set, it hears of each launch, and no kernel runs.
+  size_t most_pinned_bytes = SIZE_MAX;  ///< of one range
+                                        /// If this is set, it hears of each launch, and no kernel runs.
   void (*observer)(std::span<const Argument>) = nullptr;
 };
 

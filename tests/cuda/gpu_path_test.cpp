@@ -23,7 +23,11 @@ TEST_CASE("the GPU path passes the self-test that every CUDA run starts with", "
   ModelSpec spec = Model().spec;
   spec.is_recurrent = spec.has_experts = true;
   choose_quantization(spec, Quantize::nf4);
-  CHECK_NOTHROW(check_kernels({type, kernels, true}, true, spec));
+  TrainingConfig training;
+  training.optimizer = OptimizerKind::adamw_8bit;
+  training.offload = Offload::optimizer;
+  training.compile_model = true;
+  CHECK_NOTHROW(check_kernels({type, kernels, true}, training, spec));
 }
 
 TEST_CASE("the GPU path decodes as the CPU does") {
@@ -86,7 +90,7 @@ TEST_CASE("the GPU path trains each kind of layer as the CPU does", "[slow]") {
 TEST_CASE("a wrong kernel stops a run with advice") {
   emulator::settings() = {.most_blocks = 0};
   CHECK_THROWS_WITH(
-      check_kernels({at::kFloat, ops::Kernels::cuda, true}, false, Model().spec),
+      check_kernels({at::kFloat, ops::Kernels::cuda, true}, {}, Model().spec),
       ContainsSubstring("\"add + RMSNorm\" in fp32") && ContainsSubstring("training.fused_kernels=false"));
 }
 

@@ -52,11 +52,15 @@ TEST_CASE("a sharded rank holds no whole float32 copy, and a 7B model takes 54 G
   const TrainingConfig training = default_config().training;
   const Optimizer optimizer(training, parameters, ops::Kernels::cpu);
   size_t bytes = parameters.values().nbytes() + parameters.gradients().nbytes() + parameters.copy().nbytes();
-  for (const auto& moment : optimizer.moments()) bytes += moment.second.nbytes();
+  for (const auto& moment : optimizer.moments()) bytes += moment.values.nbytes();
   CHECK(4 * parameters.values().numel() == parameters.copy().numel());
-  CHECK(std::cmp_equal(bytes, Optimizer::state_bytes(training, at::kBFloat16, parameters.partition())));
+  const auto planned = [&](const Partition& partition) {
+    return (2 + 4) * partition.size() +
+           Optimizer::state_bytes(training.optimizer, at::kBFloat16, partition.shard_size());
+  };
+  CHECK(std::cmp_equal(bytes, planned(parameters.partition())));
   // Mistral-7B, at 2 + 4 + 12/8 bytes a parameter.
-  CHECK(Optimizer::state_bytes(training, at::kBFloat16, {7'248'023'552, {0, 8, true}}) / 100'000'000 == 543);
+  CHECK(planned({7'248'023'552, {0, 8, true}}) / 100'000'000 == 543);
 }
 
 TEST_CASE("a bucket is reduced while the backward goes on, and only once nothing more is added to it") {

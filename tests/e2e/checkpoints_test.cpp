@@ -116,7 +116,12 @@ TEST_CASE("a signal before there is anything to save ends the run at once") {
 TEST_CASE("a run survives kill -9 at any moment") {
   // With a checkpoint at every step, much of the time is spent writing, renaming and removing.
   const auto [ranks, kills] = GENERATE(table<Strings, int>(
-      {{Strings(), 16}, {two_sharded(), 8}, {{"distributed.processes=2", "distributed.shard=full"}, 8}}));
+      {{Strings(), 16},
+       {two_sharded(), 8},
+       {{"distributed.processes=2", "distributed.shard=full"}, 8},
+       {two_sharded() + Strings{"training.optimizer=adamw_8bit", "training.offload=optimizer",
+                                "training.precision=bf16", "output.dtype=fp32"},
+        8}}));
   const Strings settings =
       ranks + Strings{"training.max_steps=40", "output.save_steps=1", "output.keep_checkpoints=1",
                       "output.eval_steps=3", "data.max_rows=20"};

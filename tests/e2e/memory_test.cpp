@@ -68,22 +68,71 @@ TEST_CASE("a plan has the steps and the choices that the run then has") {
 TEST_CASE("a plan for GPUs needs neither a GPU nor weights, and counts the state by its formula") {
   constexpr int64_t kParameters = 7'248'023'552;
   const Scratch scratch;
-  const Json one = plan(mistral(scratch) + Strings{"--memory", "80GB"});
+  const Strings resident = mistral(scratch) + Strings{"training.offload=none"};
+  const Json one = plan(resident + Strings{"--memory", "80GB"});
   CHECK(one["fits"] == false);
   CHECK(one["bytes"]["weights"] == 2 * kParameters);
   CHECK(one["bytes"]["gradients"] == 4 * kParameters);
   CHECK(one["bytes"]["optimizer"] == 12 * kParameters);
-  CHECK(one["remedies"] == Json{"4 ranks, with distributed.shard=optimizer",
-                                "2 ranks, with distributed.shard=full", "lora.rank=16",
-                                "lora.rank=16 model.quantization=nf4"});
+  CHECK(one["remedies"] == Json{"training.offload=auto"});
 
   const Json eight = plan(mistral(scratch) + Strings{"--memory", "80GB", "--ranks", "8"});
   CHECK(eight["fits"] == true);
   CHECK(eight["shard"] == "optimizer");
   CHECK(eight["bytes"]["optimizer"] == 12 * kParameters / 8);
   CHECK(eight["effective_batch_size"] == one["effective_batch_size"]);
-  CHECK_THAT(run_prefopt(Strings{"plan", kTinyConfig, "--memory", "80GB"} + mistral(scratch)).out,
+  CHECK_THAT(run_prefopt(Strings{"plan", kTinyConfig, "--memory", "80GB"} + resident).out,
              ContainsSubstring("it does not fit in 80.0 GB") && ContainsSubstring("weights        14.5 GB"));
+}
+
+TEST_CASE("auto offloads where nothing else fits, and the host's memory must have room for that") {
+  constexpr int64_t kParameters = 7'248'023'552;
+  const Scratch scratch;
+  const Strings one_gpu = mistral(scratch) + Strings{"--memory", "80GB"};
+  const Json offloaded = plan(one_gpu);
+  CHECK(offloaded["fits"] == true);
+  CHECK(offloaded["offload"] == "optimizer");
+  CHECK(offloaded["bytes"]["optimizer"] < 200'000'000);
+  CHECK((offloaded["host_bytes"] > 12 * kParameters && offloaded["host_bytes"] < 13 * kParameters));
+  CHECK(offloaded["host_memory_bytes"].is_null());
+  CHECK(plan(one_gpu + Strings{"--ranks", "2"})["offload"] == "none");
+  CHECK(plan(one_gpu + Strings{"--ranks", "2", "training.offload=optimizer"})["shard"] == "optimizer");
+  CHECK(plan(one_gpu + Strings{"lora.rank=16"})["host_bytes"] == 0);
+
+  const Strings small_host = one_gpu + Strings{"--host-memory", "64GB"};
+  const Json refused = plan(small_host);
+  CHECK(refused["fits"] == false);
+  CHECK(refused["remedies"] == Json{"4 ranks, with distributed.shard=optimizer",
+                                    "2 ranks, with distributed.shard=full", "training.optimizer=adamw_8bit",
+                                    "lora.rank=16", "lora.rank=16 model.quantization=nf4"});
+  CHECK_THAT(run_prefopt(Strings{"plan", kTinyConfig} + small_host).out,
+             ContainsSubstring("does not fit in its 64.0 GB"));
+  const Json eight_bits = plan(small_host + Strings{"training.optimizer=adamw_8bit"});
+  CHECK(eight_bits["fits"] == true);
+  CHECK(offloaded["host_bytes"].get<int64_t>() - eight_bits["host_bytes"].get<int64_t>() ==
+        6 * kParameters - 8 * kParameters / 256);
+}
+
+TEST_CASE("all weights of an 8B, a 3B and a 32B fit their cards at 2,048 tokens, with exact AdamW") {
+  const auto [hidden, inner, layers, heads, vocabulary, memory, ranks] =
+      GENERATE(table<int, int, int, int, int, std::string, std::string>({
+          {4096, 14336, 32, 32, 128256, "80GB", "1"},
+          {3072, 8192, 28, 24, 128256, "24GB", "1"},
+          {5120, 25600, 64, 64, 151936, "80GB", "8"},
+      }));
+  const Scratch scratch;
+  const Json made =
+      plan(shaped(scratch, {{"vocab_size", vocabulary},
+                            {"hidden_size", hidden},
+                            {"intermediate_size", inner},
+                            {"num_hidden_layers", layers},
+                            {"num_attention_heads", heads},
+                            {"num_key_value_heads", 8},
+                            {"head_dim", 128},
+                            {"tie_word_embeddings", memory == "24GB"}}) +
+           Strings{"training.device=cuda", "data.max_length=2048", "--memory", memory, "--ranks", ranks});
+  CHECK(made["fits"] == true);
+  CHECK(made["offload"] == "optimizer");
 }
 
 TEST_CASE("a 70B fits one GPU with QLoRA, eight with LoRA, and thirty-two in full, by the least sharding") {

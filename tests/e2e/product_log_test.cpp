@@ -135,9 +135,12 @@ TEST_CASE("a plan needs only a config.json, and its limits are where the run sto
   const int64_t longest = answer(adapter)["longest_row"];
   CHECK(answer(adapter + Strings{fmt::format("data.max_length={}", longest)})["fits"] == true);
   CHECK(answer(adapter + Strings{fmt::format("data.max_length={}", longest + 1)})["fits"] == false);
-  const int fewest = answer({"--memory", "80GB"})["fewest_gpus"];
-  CHECK(answer({"--memory", "80GB", "--ranks", std::to_string(fewest)})["fits"] == true);
-  CHECK(answer({"--memory", "80GB", "--ranks", std::to_string(fewest - 1)})["fits"] == false);
+  const int fewest = answer({"training.offload=none", "--memory", "80GB"})["fewest_gpus"];
+  CHECK(answer({"training.offload=none", "--memory", "80GB", "--ranks", std::to_string(fewest)})["fits"] ==
+        true);
+  CHECK(answer({"training.offload=none", "--memory", "80GB", "--ranks",
+                std::to_string(fewest - 1)})["fits"] == false);
+  CHECK(answer({"--memory", "80GB"})["fewest_gpus"] == 1);
 
   const Job job;
   job.complete({"training.max_steps=2", "output.save_steps=1", "output.keep_checkpoints=1"});

@@ -20,6 +20,7 @@ import tokenizers
 import torch
 import transformers
 import trl
+from bitsandbytes.functional import create_dynamic_map
 from product import OWN_ROWS, ROOT, TINY_MODEL, Settings, read_rows, write_rows
 from safetensors.torch import save_file
 
@@ -157,6 +158,11 @@ def record_tensor_files() -> None:
     safetensors.torch.save_file(tensors, FIXTURES / "fuzz" / "safetensors" / "three", {"format": "pt"})
 
 
+def record_dynamic_maps() -> None:
+    maps = {name: create_dynamic_map(signed=name == "signed").tolist() for name in ("signed", "unsigned")}
+    (FIXTURES / "dynamic-maps.json").write_text(json.dumps(maps) + "\n")
+
+
 def record_tables() -> None:
     rows = datasets.Dataset.from_list([row | {"score": 1.5} for row in read_rows(OWN_ROWS)[:8]])
     folder = FIXTURES / "tables"
@@ -188,6 +194,7 @@ def main() -> None:
     )
     quantized.record(FIXTURES / "bitsandbytes.safetensors")
     record_tensor_files()
+    record_dynamic_maps()
     record_tables()
     record_shards()
     if not (TINY_MODEL / "model.safetensors").exists():

@@ -67,6 +67,45 @@ def test_real_rows(tmp_path, test_data, name, algo, optimizer):
     compare(tmp_path, settings, trainer, OPTIMIZERS[optimizer][1])
 
 
+@pytest.mark.parametrize("algo", ["dpo", "sft"])
+def test_8_bit_adamw(tmp_path, monkeypatch, algo):
+    """Nearer to bitsandbytes than exact AdamW is, and the checkpoint's moments are in bitsandbytes' form."""
+    import bitsandbytes
+    import safetensors.torch
+
+    def quantize(values, code, absmax, codes, block_size):
+        """Its kernel for any device, which takes the nearest code as its CUDA kernel does. The one for CPUs looks
+        codes up in a table that has nothing below 1.5e-5."""
+        general = torch.library.get_kernel("bitsandbytes::quantize_blockwise", "XLA")
+        found = general.call_boxed(torch.DispatchKeySet(torch.DispatchKey.CPU), values, code, block_size)
+        # prefopt's one difference: a second moment above 0 keeps at least the lowest code above 0.
+        codes.copy_(found[0].maximum(values > 0) if code[0] == 0 else found[0])
+        absmax.copy_(found[1])
+
+    monkeypatch.setattr(bitsandbytes.backends.cpu.ops, "_quant_blockwise_fp32_direct", quantize)
+
+    settings = STEPS | OPTIMIZERS["adamw"][0] | {"objective.algo": algo, "data.train": product.OWN_ROWS}
+    settings |= {"model.path": peers.make_model(tmp_path / "model"), "model.tokenizer": product.TINY_MODEL}
+    trainer = peers.make_trainer(settings, product.read_rows(product.OWN_ROWS)[:8], micro_batch=2)
+    trainer.optimizer_cls_and_kwargs = (bitsandbytes.optim.AdamW8bit, {"lr": 1e-3, "min_8bit_size": 0})
+    trainer.train()
+    start = peers.load_model(settings["model.path"])
+    errors = {}
+    for name in ("adamw", "adamw_8bit"):
+        product.train(settings | {"training.optimizer": name, "output.save_steps": 6}, tmp_path / name)
+        errors[name] = peers.update_error(start, peers.load_model(tmp_path / name / "model"), trainer.model)
+    print(errors)
+    assert errors["adamw_8bit"] < min(1e-2, errors["adamw"] / 5)
+
+    (path,) = (tmp_path / "adamw_8bit/checkpoints/step-000006/optimizer").iterdir()
+    ours, name = safetensors.torch.load_file(path), "model.embed_tokens.weight"
+    theirs = trainer.optimizer.state[trainer.model.get_parameter(name)]
+    for number, moment in enumerate(("exp_avg", "exp_avg_sq"), 1):
+        gaps = (ours[f"{name}.{moment}"].int() - theirs[f"state{number}"].int()).abs()
+        assert (gaps == 0).float().mean() > 0.99
+        assert torch.allclose(ours[f"{name}.{moment}.absmax"], theirs[f"absmax{number}"], rtol=0.01)
+
+
 MODELS = {
     "biases": {"attention_bias": True, "mlp_bias": True},
     "padding-token": {"pad_token_id": 3},

@@ -26,6 +26,7 @@ struct Grid {
 
   std::string folder;  ///< `output.dir`
   std::vector<GridPoint> points;
+  int workers = 1;  ///< the workers that this command has started on one machine
 };
 
 }  // namespace prefopt

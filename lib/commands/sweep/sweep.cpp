@@ -36,6 +36,7 @@ void keep_own_gpu(int local_rank) {
 void share_machine(Grid& grid, const World& world) {
   keep_own_gpu(world.local_rank);
   if (world.rank > 0) silence_notices();
+  if (world.is_supervised()) grid.workers = world.size;
   for (GridPoint& point : world.is_supervised() ? std::span(grid.points) : std::span<GridPoint>()) {
     TrainingConfig& training = point.config.training;
     training.threads = ops::thread_count(training, world.size);

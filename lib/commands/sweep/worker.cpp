@@ -83,7 +83,7 @@ void SweepWorker::train_point(size_t point) {
   const auto& [name, settings, config] = grid_.points[point];
   const fs::path folder = expand_home(config.output.dir);
   notice(fmt::format("\nrun {} of {}: {}", point + 1, grid_.points.size(), name));
-  Trial trial{shared_};
+  Trial trial{shared_, grid_.workers};
   // A round's steps are not known ahead, so it has no rungs.
   if (stops_early_ && !has_rounds(config))
     trial.goes_on = [&](int rung, const Json& metrics) {

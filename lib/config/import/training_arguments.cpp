@@ -5,6 +5,29 @@
 
 namespace prefopt::foreign {
 
+namespace {
+
+constexpr std::string_view kShardingKeys =
+    "deepspeed deepspeed_config_file fsdp fsdp_version fsdp_config accelerate_config config_file";
+
+/// Whether a setting of FSDP, DeepSpeed or Accelerate moves state to the host. `key` is its own key.
+bool asks_to_offload(const std::string& key, const YAML::Node& value) {
+  const bool names_it =
+      key.find("offload") != std::string::npos && key.find("activation") == std::string::npos;
+  if (!value.IsScalar()) {
+    return std::any_of(value.begin(), value.end(), [&](const auto& item) {
+      if (!value.IsMap()) return asks_to_offload(key, item);
+      // DeepSpeed has `offload_optimizer: {device: cpu}`.
+      return asks_to_offload(item.first.Scalar() == "device" ? key : item.first.Scalar(), item.second);
+    });
+  }
+  const std::string word = to_lower(value.Scalar());
+  if (names_it) return word == "cpu" || word == "nvme" || boolean().read(value) == true;
+  return word.find("offload") != std::string::npos && word.find("no_offload") == std::string::npos;
+}
+
+}  // namespace
+
 void lose_checkpoint(Translation& translation) {
   constexpr std::string_view kKey = "resume_from_checkpoint";
   if (const YAML::Node value = translation.take(kKey); !value.IsNull() && boolean().read(value) != false)
@@ -46,10 +69,16 @@ void import_schedule(Translation& translation) {
 
 void import_optimizer(Translation& translation, std::string_view names) {
   const std::string optimizer = translation.word(names, "adamw");
-  const bool is_adamw = optimizer.find("adamw") != std::string::npos;
-  translation.set("training.optimizer", is_adamw ? "adamw" : optimizer, names);
-  if (is_adamw && (optimizer.ends_with("8bit") || optimizer.ends_with("4bit")))
-    translation.note("prefopt keeps AdamW's moments in 32 bits");
+  // Other names with "adamw" in them, such as galore_adamw, are other algorithms.
+  const bool is_paged = optimizer.starts_with("paged_adamw");
+  const bool is_adamw = optimizer.starts_with("adamw") || is_paged;
+  const bool has_few_bits = optimizer.ends_with("8bit") || optimizer.ends_with("4bit");
+  translation.set("training.optimizer", !is_adamw ? optimizer : has_few_bits ? "adamw_8bit" : "adamw", names);
+  if (is_adamw && optimizer.ends_with("4bit"))
+    translation.note("prefopt keeps AdamW's moments in 8 bits, not in 4");
+  if (is_paged)
+    translation.note(
+        "in place of paging, training.offload stays auto, which offloads the optimizer if memory is short");
 }
 
 void import_precision(Translation& translation, bool bf16_by_default) {
@@ -93,14 +122,27 @@ void import_best_model(Translation& translation) {
   translation.note("the best model is kept in the run's best/, and the run's own result stays the last");
 }
 
+void import_offload(Translation& translation) {
+  for (const std::string& key :
+       split_names(fmt::format("offload_optimizer offload_param {}", kShardingKeys))) {
+    if (!translation.has(key) || !asks_to_offload(key, translation.settings.values.at(key))) continue;
+    translation.take(key);
+    translation.set("training.offload", "optimizer", key);
+    translation.note(
+        "prefopt offloads only the master weights and the moments; with training.offload=auto it does so "
+        "only if "
+        "the run would not fit otherwise");
+    return;
+  }
+}
+
 void import_sharding(Translation& translation) {
   constexpr auto kShardMarkers = std::to_array<std::pair<std::string_view, std::string_view>>({
       {"none", "no_shard"},
       {"optimizer", "zero1 zero2 _z1 _z2 stage1 stage2 shard_grad_op"},
       {"full", "zero3 _z3 stage3 full_shard hybrid_shard fsdp"},
   });
-  for (const std::string& key : split_names(
-           "deepspeed deepspeed_config_file fsdp fsdp_version fsdp_config accelerate_config config_file")) {
+  for (const std::string& key : split_names(kShardingKeys)) {
     if (!translation.has(key)) continue;
     const YAML::Node& value = translation.settings.values.at(key);
     // Any setting of FSDP turns it on, and then it shards all unless it says otherwise.

@@ -42,6 +42,8 @@ void import_precision(Translation& translation, bool bf16_by_default);
 std::string import_evaluation(Translation& translation);
 /// Imports `load_best_model_at_end` and its metric.
 void import_best_model(Translation& translation);
+/// Imports offloading from open-instruct's flags, or from the same places as the ZeRO stage.
+void import_offload(Translation& translation);
 /// Imports the ZeRO stage from FSDP's keys, or from the file name of a DeepSpeed or Accelerate config.
 void import_sharding(Translation& translation);
 

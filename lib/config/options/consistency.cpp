@@ -150,7 +150,7 @@ void check_training_options(const Config& config) {
   const TrainingConfig& training = config.training;
   const DataConfig& data = config.data;
   for (const char* key : {"training.adam_beta1", "training.adam_beta2", "training.adam_epsilon"}) {
-    refuse_if(training.optimizer != OptimizerKind::adamw, key, "with training.optimizer sgd",
+    refuse_if(training.optimizer == OptimizerKind::sgd, key, "with training.optimizer sgd",
               "set training.optimizer to adamw");
   }
   refuse_if(training.lr_scheduler == LrScheduler::constant, "training.min_lr_ratio",

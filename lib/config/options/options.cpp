@@ -196,7 +196,8 @@ void declare_training(const Section<TrainingConfig>& option) {
          "`eval_reward`. The "
          "best model is kept.");
   option("optimizer", &T::optimizer, "adamw", choice<OptimizerKind>(),
-         "SGD has no momentum, and is clipped and scheduled like AdamW.");
+         "`adamw_8bit` keeps AdamW's moments [in 8 bits](memory.md#8-bit-adamw). SGD has no momentum, and is "
+         "clipped and scheduled like AdamW.");
   option("adam_beta1", &T::adam_beta1, "0.9", number(kBelowOne), "Decay of AdamW's first moment.");
   option("adam_beta2", &T::adam_beta2, "0.999", number(kBelowOne), "Decay of AdamW's second moment.");
   option("adam_epsilon", &T::adam_epsilon, "1.0e-08", number({.low = 1e-30, .high = 1}),
@@ -231,6 +232,10 @@ void declare_training(const Section<TrainingConfig>& option) {
   option("memory_limit", &T::memory_limit, "auto", unset_or("auto", byte_count()),
          "The memory for each GPU, or on a CPU for all of a machine's ranks together. Auto is what the "
          "device or the cgroup allows; see [Memory](memory.md).",
+         kIncidental);
+  option("offload", &T::offload, "auto", choice_or_auto<Offload>(),
+         "`optimizer` keeps the master weights and the moments [in the host's memory](memory.md#offloading), "
+         "which changes no result. Auto does so only if nothing else fits the GPU.",
          kIncidental);
   option("gradient_checkpointing", &T::gradient_checkpointing, "auto", unset_or("auto", share()),
          "The share of layers that are recomputed to save memory. Auto recomputes as few as each micro-batch "

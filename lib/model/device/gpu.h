@@ -28,6 +28,8 @@ void end_range();
 
 /// Gives back the memory that LibTorch keeps for reuse.
 void release_cache();
+/// Whether the GPU has no memory of its own, as on DGX Spark.
+bool shares_host_memory();
 int64_t free_bytes();
 /// Makes any allocation fail that would take LibTorch's GPU memory above `bytes`.
 void limit_bytes(int64_t bytes);

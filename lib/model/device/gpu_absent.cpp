@@ -25,6 +25,7 @@ std::string name() { absent(); }
 void synchronize() { absent(); }
 void release_cache() {}
 void reset_peak() {}
+bool shares_host_memory() { absent(); }
 int64_t free_bytes() { absent(); }
 void limit_bytes(int64_t /*bytes*/) { absent(); }
 int64_t peak_bytes() { absent(); }

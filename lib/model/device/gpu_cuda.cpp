@@ -93,14 +93,15 @@ void end_range() { nvtxRangePop(); }
 
 void release_cache() { c10::cuda::CUDACachingAllocator::emptyCache(); }
 
+bool shares_host_memory() { return at::cuda::getCurrentDeviceProperties()->integrated != 0; }
+
 int64_t free_bytes() {
   release_cache();
   size_t free = 0;
   size_t total = 0;
   C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-  // Where the GPU shares the host's memory, as on DGX Spark, CUDA counts the page cache as used.
-  return at::cuda::getCurrentDeviceProperties()->integrated != 0 ? available_memory_bytes()
-                                                                 : static_cast<int64_t>(free);
+  // In memory that is shared with the host, CUDA counts the page cache as used.
+  return shares_host_memory() ? available_memory_bytes() : static_cast<int64_t>(free);
 }
 
 void limit_bytes(int64_t bytes) {

@@ -6,6 +6,12 @@
 
 namespace prefopt {
 
+Parameter Parameter::by_blocks(int64_t block_size) const {
+  if (block_size == 1) return *this;
+  const int64_t first = divide_up(offset, block_size);
+  return {name, {divide_up(offset + size(), block_size) - first}, kind, first};
+}
+
 void Layout::add_joined(std::vector<Parameter> parts) {
   for (Parameter& part : parts) {
     part.offset = size_;

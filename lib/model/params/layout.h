@@ -36,10 +36,14 @@ struct Parameter {
     return std::accumulate(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies());
   }
   [[nodiscard]] int64_t size() const { return shape[0] * row_size(); }
+  /// This parameter's place in a buffer that has one value for each block of `block_size` elements. It has
+  /// the blocks that start within it, which may be none.
+  [[nodiscard]] Parameter by_blocks(int64_t block_size) const;
 };
 
-/// Each group of parameters, and each rank's slice, starts at a multiple of this many elements.
-inline constexpr int64_t kAlignment = 64;
+/// Each group of parameters, and each rank's slice, starts at a multiple of this many elements. So the blocks
+/// of 8-bit moments hold the same elements on any count of ranks.
+inline constexpr int64_t kAlignment = 256;
 
 /// Elements `[begin, begin + size)` of a flat buffer.
 struct Span {

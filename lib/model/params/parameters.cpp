@@ -37,13 +37,19 @@ Parameters::Parameters(const Layout& layout, const at::TensorOptions& arithmetic
   } else {
     gradients_ = flat_zeros(held, arithmetic.dtype(at::kFloat));
     if (arithmetic.dtype() != at::kFloat) copy_ = flat_zeros(held, arithmetic);
-    values_ = flat_zeros(copy_.defined() ? partition_.shard_size() : held, gradients_.options());
+    values_ = copy_.defined() ? new_shard(partition_.shard_size(), at::kFloat)
+                              : flat_zeros(held, gradients_.options());
   }
   for (const Parameter& parameter : layout_.parameters()) {
     if (parameter.is_on_host)
       on_host_ = at::empty(parameter.shape, arithmetic.device(at::kCPU).pinned_memory(values_.is_cuda()));
   }
   if (sharding.is_full) open_windows();
+}
+
+at::Tensor Parameters::new_shard(int64_t size, at::ScalarType type) const {
+  return flat_zeros(
+      size, at::TensorOptions(type).device(partition_.sharding().offloads ? at::kCPU : gradients_.device()));
 }
 
 void Parameters::open_windows() {

@@ -49,7 +49,9 @@ class Parameters {
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] const Partition& partition() const { return partition_; }
-  /// The master weights. Under ZeRO-1 they are only this rank's shard, if there is a copy() to compute with.
+  /// The master weights. If there is a copy() to compute with, ZeRO-1 keeps only this rank's shard of them,
+  /// and
+  /// offloading keeps them on the host.
   [[nodiscard]] const at::Tensor& values() const { return values_; }
   [[nodiscard]] const at::Tensor& gradients() const { return gradients_; }
   /// The weights rounded to the compute type. Undefined if values() already has that type.
@@ -62,6 +64,9 @@ class Parameters {
     return static_cast<int64_t>(working().nbytes() +
                                 (on_host_.defined() && values_.is_cpu() ? on_host_.nbytes() : 0));
   }
+  /// Allocates zeros for state that only the optimizer reads: on the device, or on the host under offloading.
+  [[nodiscard]] at::Tensor new_shard(int64_t size, at::ScalarType type) const;
+
   /// A window for each block under ZeRO-3, and otherwise none.
   [[nodiscard]] const std::vector<Window>& windows() const { return windows_; }
   [[nodiscard]] bool is_resident(size_t block) const { return block == 0 || block + 1 == windows_.size(); }

@@ -24,6 +24,14 @@ Partition::Partition(const Layout& layout, ShardSpec sharding) : Partition(layou
     block_ends_.push_back(layout.block_offset(block + 1));
 }
 
+Partition Partition::by_blocks(int64_t block_size) const {
+  Partition coarse = *this;
+  coarse.size_ /= block_size;
+  coarse.bucket_ /= block_size;
+  for (int64_t& end : coarse.block_ends_) end /= block_size;
+  return coarse;
+}
+
 std::pair<int64_t, int64_t> Partition::bucket_near(int64_t element) const {
   if (owners_ == 1) return {0, size_};
   if (block_ends_.empty())

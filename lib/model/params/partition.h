@@ -13,12 +13,14 @@ namespace prefopt {
 struct ShardSpec {
   int rank = 0;
   int ranks = 1;
-  bool sharded = false;  ///< whether ZeRO-1 shards the master weights and the moments; otherwise DDP
-  bool is_full = false;  ///< whether ZeRO-3 shards the weights and the gradients too
+  bool sharded = false;   ///< whether ZeRO-1 shards the master weights and the moments; otherwise DDP
+  bool is_full = false;   ///< whether ZeRO-3 shards the weights and the gradients too
+  bool offloads = false;  ///< whether the master weights and the moments are in the host's memory
 
   [[nodiscard]] Shard mode() const {
     return is_full ? Shard::full : sharded ? Shard::optimizer : Shard::none;
   }
+  [[nodiscard]] Offload offload() const { return offloads ? Offload::optimizer : Offload::none; }
   /// The number that each block's size must be a multiple of.
   [[nodiscard]] int64_t block_multiple() const { return (is_full ? ranks : 1) * kAlignment; }
 };
@@ -40,6 +42,10 @@ class Partition {
   Partition(int64_t elements, ShardSpec sharding);
   /// The layout must be placed for ShardSpec::block_multiple().
   Partition(const Layout& layout, ShardSpec sharding);
+
+  /// The partition of a buffer that has one value for each `block_size` elements, which must divide
+  /// kAlignment.
+  [[nodiscard]] Partition by_blocks(int64_t block_size) const;
 
   [[nodiscard]] const ShardSpec& sharding() const { return sharding_; }
   /// The elements of a whole buffer, which is padded to equal slices.

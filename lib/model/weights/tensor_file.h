@@ -31,6 +31,8 @@ struct StoredType {
 };
 
 inline constexpr StoredType kFloat32{at::kFloat, "F32", "float32", "fp32"};
+/// The type of 8-bit moments. No weight is stored in it.
+inline constexpr StoredType kUint8{at::kByte, "U8", "uint8", "uint8"};
 
 /// Reads a safetensors file, or one that `torch.save` wrote if its name ends in ".bin". Opening it checks
 /// every entry against the file's size.

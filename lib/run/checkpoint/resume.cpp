@@ -28,18 +28,19 @@ std::string find_damage(Checkpoint& checkpoint, int64_t step, const Group& group
   }
 }
 
-void restore_buffer(const Shards& shards, const std::string& ending, const Parameters& parameters,
-                    const at::Tensor& buffer) {
-  const Partition& partition = parameters.partition();
-  for (const Parameter& parameter : parameters.layout().parameters()) {
-    const TensorInfo* stored = shards.find(parameter.name + ending);
-    if (stored == nullptr || stored->shape != parameter.shape || stored->dtype != kFloat32.in_header)
-      throw InputError("it does not hold {}{} as this model needs it; {}", parameter.name, ending,
+void restore_buffer(const Shards& shards, const Parameters& parameters, const StateBuffer& buffer) {
+  const StateKind& kind = buffer.kind;
+  const Partition partition = parameters.partition().by_blocks(kind.block_size);
+  for (const Parameter& whole : parameters.layout().parameters()) {
+    const Parameter parameter = whole.by_blocks(kind.block_size);
+    if (parameter.size() == 0) continue;
+    const TensorInfo* stored = shards.find(parameter.name + kind.name);
+    if (stored == nullptr || stored->shape != parameter.shape || stored->dtype != kind.type.in_header)
+      throw InputError("it does not hold {}{} as this model needs it; {}", parameter.name, kind.name,
                        kStartAgain);
-    for (const Slice& slice : partition.owned(parameter.offset, parameter.offset + parameter.size())) {
-      read_from_shards(shards, stored->name, kFloat32, slice.begin - parameter.offset,
-                       partition.view(buffer, slice));
-    }
+    for (const Slice& slice : partition.owned(parameter.offset, parameter.offset + parameter.size()))
+      read_from_shards(shards, stored->name, kind.type, slice.begin - parameter.offset,
+                       partition.view(buffer.values, slice));
   }
 }
 
@@ -98,16 +99,19 @@ Config with_choices_of(const Checkpoint& checkpoint, Config config, int ranks, b
 void restore_training(const Checkpoint& checkpoint, const Parameters& parameters, Optimizer& optimizer) {
   const Waiting waiting("reading the checkpoint");
   at_place(checkpoint.path.string(), [&] {
-    restore_buffer(Shards(checkpoint.path), "", parameters, parameters.values());
+    restore_buffer(Shards(checkpoint.path), parameters, {kMasterWeights, parameters.values()});
     if (optimizer.moments().empty()) return;
     const Shards moments(checkpoint.path / kMomentsFolder);
-    for (const auto& [name, buffer] : optimizer.moments())
-      restore_buffer(moments, "." + name, parameters, buffer);
+    for (const StateBuffer& buffer : optimizer.moments()) restore_buffer(moments, parameters, buffer);
   });
   const Partition& partition = parameters.partition();
   for (const Slice& slice : partition.owned(0, partition.size())) {
-    if (parameters.copy().defined())
-      partition.view(parameters.copy(), slice).copy_(partition.view(parameters.values(), slice));
+    if (!parameters.copy().defined()) break;
+    // From the host, a copy to another type goes through a temporary, which must stay small.
+    const auto from = partition.view(parameters.values(), slice).split(kPieceElements);
+    for (size_t index = 0;
+         const at::Tensor& piece : partition.view(parameters.copy(), slice).split(kPieceElements))
+      piece.copy_(from[index++]);
   }
   optimizer.set_updates(checkpoint.manifest.state.step - checkpoint.manifest.state.skipped_steps);
 }

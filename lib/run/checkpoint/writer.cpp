@@ -1,5 +1,7 @@
 #include "run/checkpoint/writer.h"
 
+#include <array>
+
 #include "model/weights/tensor_file.h"
 #include "train/dist/reducer.h"
 
@@ -68,32 +70,33 @@ void CheckpointWriter::add_file(const std::string& name, std::string_view conten
 }
 
 void CheckpointWriter::add_shard(const std::string& name, const Parameters& parameters,
-                                 const std::vector<std::pair<std::string, at::Tensor>>& buffers,
-                                 bool must_be_finite) {
+                                 std::span<const StateBuffer> buffers, bool must_be_finite) {
   const int rank = group_.rank();
+  std::vector<std::pair<Parameter, const StateBuffer*>> tensors;
   std::vector<TensorInfo> pieces;
   std::vector<int64_t> starts;
-  for (const Parameter& parameter : parameters.layout().parameters()) {
-    const std::vector<int64_t> rows = first_rows_of(parameter, group_.size());
-    for (const auto& [ending, buffer] : buffers) {
-      pieces.push_back({parameter.name + ending, kFloat32.in_header, parameter.shape});
+  for (const Parameter& whole : parameters.layout().parameters()) {
+    for (const StateBuffer& buffer : buffers) {
+      const Parameter parameter = whole.by_blocks(buffer.kind.block_size);
+      if (parameter.size() == 0) continue;
+      const std::vector<int64_t> rows = first_rows_of(parameter, group_.size());
+      pieces.push_back({parameter.name + buffer.kind.name, buffer.kind.type.in_header, parameter.shape});
       pieces.back().shape[0] = rows[rank + 1] - rows[rank];
       starts.push_back(rows[rank]);
+      tensors.emplace_back(parameter, &buffer);
     }
   }
   open(name);
   write(shard_header(pieces, starts));
-  for (const Parameter& parameter : parameters.layout().parameters()) {
-    for (const auto& [ending, buffer] : buffers) {
-      const at::Tensor rows = take_rows(group_, parameters.partition(), buffer, parameter,
-                                        first_rows_of(parameter, group_.size()));
-      // A checkpoint of weights that are not finite would only push out a good one.
-      attempt([&] {
-        if (must_be_finite && rows.numel() > 0 && !all_finite(rows))
-          throw NotFinite("{} is not finite", parameter.name);
-      });
-      for (const at::Tensor& piece : rows.split(kPieceElements)) write(bytes_of(piece.cpu()));
-    }
+  for (const auto& [parameter, buffer] : tensors) {
+    const at::Tensor rows = take_rows(group_, parameters.partition().by_blocks(buffer->kind.block_size),
+                                      buffer->values, parameter, first_rows_of(parameter, group_.size()));
+    // A checkpoint of weights that are not finite would only push out a good one.
+    attempt([&] {
+      if (must_be_finite && rows.numel() > 0 && !all_finite(rows))
+        throw NotFinite("{} is not finite", parameter.name);
+    });
+    for (const at::Tensor& piece : rows.split(kPieceElements)) write(bytes_of(piece.cpu()));
   }
   close(name);
 }
@@ -101,7 +104,8 @@ void CheckpointWriter::add_shard(const std::string& name, const Parameters& para
 void CheckpointWriter::add_weights(const Parameters& parameters) {
   for (const Parameter& parameter : parameters.layout().parameters())
     manifest_.shapes[parameter.name] = parameter.shape;
-  add_shard(shard_name(group_.rank()), parameters, {{"", parameters.values()}}, true);
+  add_shard(shard_name(group_.rank()), parameters,
+            std::array{StateBuffer{kMasterWeights, parameters.values()}}, true);
 }
 
 void CheckpointWriter::add_carried(const SourceTensors& inherited) {
@@ -114,12 +118,9 @@ void CheckpointWriter::add_carried(const SourceTensors& inherited) {
   close(kName);
 }
 
-void CheckpointWriter::add_moments(const Parameters& parameters,
-                                   const std::vector<std::pair<std::string, at::Tensor>>& moments) {
-  auto buffers = moments;
-  for (auto& buffer : buffers) buffer.first.insert(0, ".");
-  if (!buffers.empty())
-    add_shard(fs::path(kMomentsFolder) / shard_name(group_.rank()), parameters, buffers, false);
+void CheckpointWriter::add_moments(const Parameters& parameters, std::span<const StateBuffer> moments) {
+  if (!moments.empty())
+    add_shard(fs::path(kMomentsFolder) / shard_name(group_.rank()), parameters, moments, false);
 }
 
 void CheckpointWriter::write_manifest(const std::vector<Outcome>& outcomes) {

@@ -6,6 +6,7 @@
 #include "run/checkpoint/directory.h"
 #include "saved/manifest.h"
 #include "train/dist/group.h"
+#include "train/optim/state.h"
 
 namespace prefopt {
 
@@ -17,9 +18,8 @@ class CheckpointWriter {
 
   /// Writes the master weights, under their own names. Refuses any that are not finite.
   void add_weights(const Parameters& parameters);
-  /// Writes the optimizer's moments, as "<parameter>.<name>".
-  void add_moments(const Parameters& parameters,
-                   const std::vector<std::pair<std::string, at::Tensor>>& moments);
+  /// Writes the optimizer's moments, each under its parameter's name with an ending.
+  void add_moments(const Parameters& parameters, std::span<const StateBuffer> moments);
   /// Writes the model's untrained tensors from this rank alone, so that a checkpoint is a whole model.
   void add_carried(const SourceTensors& inherited);
   /// Writes a file from this rank alone.
@@ -37,8 +37,8 @@ class CheckpointWriter {
   };
 
   /// Writes one shard: this rank's rows of each parameter, from each buffer.
-  void add_shard(const std::string& name, const Parameters& parameters,
-                 const std::vector<std::pair<std::string, at::Tensor>>& buffers, bool must_be_finite);
+  void add_shard(const std::string& name, const Parameters& parameters, std::span<const StateBuffer> buffers,
+                 bool must_be_finite);
   void open(const std::string& name);
   void write(std::string_view bytes);
   void close(const std::string& name);

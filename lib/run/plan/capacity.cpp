@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "run/plan/memory_plan.h"
+#include "train/optim/state.h"
 
 namespace prefopt {
 
@@ -16,19 +17,18 @@ int64_t longest_row(Config config, Workload workload, const Hardware& hardware) 
   return too_long == lengths.begin() ? 0 : too_long[-1];
 }
 
-std::optional<int> fewest_gpus(Config config, const Workload& workload, Hardware hardware) {
-  constexpr int kInOneMachine = 8, kMostTried = 1024;
+std::optional<int> fewest_gpus(Config config, const Workload& workload, const Hardware& hardware) {
+  constexpr int kMostTried = 1024;
   config.training.effective_batch_size = effective_batch_size(config.training, hardware.ranks);
   config.training.gradient_accumulation_steps.reset();
-  for (hardware.ranks = 1; hardware.ranks <= kMostTried;
-       hardware.ranks += hardware.ranks < kInOneMachine ? 1 : kInOneMachine) {
-    if (MemoryPlan(config, workload, hardware).fits()) return hardware.ranks;
+  for (int ranks = 1; ranks <= kMostTried; ranks += ranks < kGpusInMachine ? 1 : kGpusInMachine) {
+    if (MemoryPlan(config, workload, hardware.with_ranks(ranks)).fits()) return ranks;
   }
   return std::nullopt;
 }
 
 int64_t checkpoint_bytes(const TrainingConfig& training, int64_t trained_parameters) {
-  return trained_parameters * (training.optimizer == OptimizerKind::sgd ? 1 : 3) * int64_t{sizeof(float)};
+  return kMasterWeights.bytes(trained_parameters) + moment_bytes(training.optimizer, trained_parameters);
 }
 
 DiskBytes::DiskBytes(const Config& config, const Workload& workload) {

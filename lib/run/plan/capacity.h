@@ -10,9 +10,9 @@ namespace prefopt {
 int64_t longest_row(Config config, Workload workload, const Hardware& hardware);
 
 /// The fewest GPUs like those of `hardware` on which a run fits, with the same effective batch size.
-std::optional<int> fewest_gpus(Config config, const Workload& workload, Hardware hardware);
+std::optional<int> fewest_gpus(Config config, const Workload& workload, const Hardware& hardware);
 
-/// The bytes of one checkpoint: the trained weights and any moments, in float32.
+/// The bytes of one checkpoint: the trained weights in float32, and any moments.
 int64_t checkpoint_bytes(const TrainingConfig& training, int64_t trained_parameters);
 
 /// The most bytes that a run's folder takes.

@@ -148,7 +148,7 @@ Duration estimate_duration(const Config& config, Inputs& inputs, const MemoryPla
   const std::optional<AdapterSpec> adapter = adapter_for(miniature, inputs.adapter);
   const LoadedModel model = load_model(
       {miniature, nullptr, [&](Parameters& into) { into.randomize(spec.initializer_range, 0); }, adapter},
-      {backend, Parameters::Use::trained});
+      {backend, Parameters::Use::trained, {.offloads = plan.sharding.offloads}});
   const std::vector<Encoded> folded = folded_into(miniature.vocabulary, timed);
   std::vector<Example> examples = examples_of(folded);
   const Batch batch = batch_of(examples);

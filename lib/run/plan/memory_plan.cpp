@@ -84,6 +84,7 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
       batch(derive_batch_size(config.training, hardware.on_gpu, hardware.ranks)),
       footprint_(workload.model, {hardware.type, hardware.on_gpu, config.training.fused_kernels},
                  workload.bottleneck_size),
+      host_share_(hardware.host_share()),
       layers_(workload.model.layer_count()),
       group_prefix_(workload.group_prefix),
       keys_per_token_(workload.keys_per_token),
@@ -110,15 +111,25 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
                        Execution{hardware.type, hardware.on_gpu, config.training.fused_kernels});
   }
 
+  const std::optional<Offload> offload = config.training.offload;
+  choose_sharding(config, workload, hardware, earlier, offload == Offload::optimizer);
+  // Offloading adds a fixed time to every step, so `auto` tries it last.
+  if (!offload && hardware.has_own_memory && !fits())
+    choose_sharding(config, workload, hardware, earlier, true);
+}
+
+void MemoryPlan::choose_sharding(const Config& config, const Workload& workload, const Hardware& hardware,
+                                 const RunChoices* earlier, bool offloads) {
   // Each way of sharding is slower than the one before, so `auto` stops at the first that leaves enough room.
   const std::optional<Shard> wanted = config.distributed.shard;
   for (const auto& [sharded, is_full] : {std::pair(false, false), {true, false}, {true, true}}) {
-    sharding = {0, hardware.ranks, sharded, is_full};
+    sharding = {0, hardware.ranks, sharded, is_full, offloads};
     if (hardware.ranks > 1 && wanted && wanted != sharding.mode()) continue;
     size_state(config, workload, hardware);
     size_sampling(workload, hardware.on_gpu);
     choose_streams(config.training, hardware, earlier);
-    const bool is_crowded = !sharded && fixed_.total() - fixed_.program > memory_bytes / 2;
+    // Without ZeRO-1, every rank would pass the whole offloaded state through its GPU.
+    const bool is_crowded = !sharded && (offloads || fixed_.total() - fixed_.program > memory_bytes / 2);
     if (hardware.ranks == 1 || wanted || (!is_crowded && fits())) return;
     if (sharded && obstacle_to_full_sharding(config) != nullptr) return;
   }
@@ -127,17 +138,22 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
 void MemoryPlan::add_trained(const Config& config, const Hardware& hardware, int64_t size,
                              ShardSpec its_sharding) {
   constexpr int64_t kBucketsInFlight = 5;
-  constexpr int64_t kPlainBytesForEach = 24;
+  const int64_t plain_bytes_each = config.training.optimizer == OptimizerKind::adamw_8bit ? 32 : 24;
   const int64_t element = element_bytes(hardware);
   const Partition partition(size, its_sharding);
   fixed_.weights += element * partition.size();
   fixed_.gradients += kFp32Bytes * partition.size();
-  fixed_.optimizer += Optimizer::state_bytes(config.training, hardware.type, partition) -
-                      (element + kFp32Bytes) * partition.size();
+  const auto state_of = [&](int64_t elements) {
+    return Optimizer::state_bytes(config.training.optimizer, hardware.type, elements);
+  };
+  (sharding.offloads && hardware.has_own_memory ? host_bytes : fixed_.optimizer) +=
+      state_of(partition.shard_size());
+  if (sharding.offloads)
+    fixed_.optimizer += Offloader::kSlots * state_of(Offloader::chunk_size(partition.shard_size()));
   if (its_sharding.sharded && !hardware.on_gpu)
     in_flight_bytes_ += kBucketsInFlight * kFp32Bytes * partition.bucket_size();
   if (!config.training.fused_kernels)
-    between_passes_bytes_ = kPlainBytesForEach * std::min(partition.size(), ops::kPlainPiece);
+    between_passes_bytes_ = plain_bytes_each * std::min(partition.size(), ops::kPlainPiece);
 }
 
 void MemoryPlan::size_state(const Config& config, const Workload& workload, const Hardware& hardware) {
@@ -145,7 +161,7 @@ void MemoryPlan::size_state(const Config& config, const Workload& workload, cons
   const bool adapts = workload.adapter_size > 0;
   const HeldElements held(workload.model, element, sharding, hardware.on_gpu);
   fixed_ = {.program = program_bytes(workload, hardware.on_gpu)};
-  in_flight_bytes_ = between_passes_bytes_ = 0;
+  in_flight_bytes_ = between_passes_bytes_ = host_bytes = 0;
   if (adapts) {
     add_trained(config, hardware, workload.adapter_size, {0, hardware.ranks, sharding.sharded});
     fixed_.weights += element * held.own;
@@ -174,6 +190,12 @@ void MemoryPlan::size_state(const Config& config, const Workload& workload, cons
     between_passes_bytes_ = std::max(between_passes_bytes_, 2 * kFp32Bytes * held.largest_tensor);
   if (!hardware.on_gpu)
     between_passes_bytes_ = std::max(between_passes_bytes_, kFp32Bytes * held.largest_quantized);
+  if (host_bytes > 0) {
+    // The host also holds the program with CUDA's libraries (a guess), and a tensor that is being loaded or
+    // saved.
+    constexpr int64_t kCudaLibraries = 2'000'000'000;
+    host_bytes += program_bytes(workload, false) + kCudaLibraries + 2 * kFp32Bytes * held.largest_tensor;
+  }
   if (config.privacy.is_enabled()) size_privacy(config, workload, hardware, held.whole);
 }
 
@@ -228,7 +250,7 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
     }
     memory_options = {ample.recomputed_layers, ample.stream_bytes,
                       earlier->logits_bytes.value_or(ample.logits_bytes)};
-    if (fits()) return;
+    if (fits_device()) return;
   }
   batch = unconstrained;
   memory_options = ample;
@@ -244,10 +266,11 @@ void MemoryPlan::choose_streams(const TrainingConfig& training, const Hardware& 
          recomputes())
     batch.micro_tokens -= ample_tokens / 8;
   while (memory_options.logits_bytes > MemoryOptions::kLeastLogitsBytes &&
-         (!fits() || (memory_options.logits_bytes > room / 3 && recomputes())))
+         (!fits_device() || (memory_options.logits_bytes > room / 3 && recomputes())))
     memory_options.logits_bytes /= 2;
   while (chooses_tokens &&
-         batch.micro_tokens > (least_padded_tokens_ > 0 ? least_padded_tokens_ : example_tokens_) && !fits())
+         batch.micro_tokens > (least_padded_tokens_ > 0 ? least_padded_tokens_ : example_tokens_) &&
+         !fits_device())
     batch.micro_tokens /= 2;
   if (chooses_tokens) choose_shared_tokens();
 }
@@ -261,7 +284,7 @@ void MemoryPlan::choose_shared_tokens() {
   for (int64_t index = 0; index <= kTried && group_tokens_ > least; ++index) {
     const int64_t tokens = least + (group_tokens_ - least) * index / kTried;
     batch.shared_tokens = index == 0 ? 0 : tokens;
-    if (!fits()) break;
+    if (!fits_device()) break;
     // A recomputed layer runs its forward again, which is a third of its work.
     const double work = 1 + ratio(recomputed_layers(largest_stream(false)), 3 * layers_);
     best = std::min(

@@ -43,7 +43,9 @@ class MemoryPlan {
   /// The peak of a run whose largest micro-batch has that shape.
   [[nodiscard]] MemoryParts parts(const Shape& shape) const;
   [[nodiscard]] int64_t most_bytes() const { return parts(largest_stream()).total(); }
-  [[nodiscard]] bool fits() const { return most_bytes() <= memory_bytes; }
+  [[nodiscard]] bool fits() const { return fits_device() && fits_host(); }
+  [[nodiscard]] bool fits_device() const { return most_bytes() <= memory_bytes; }
+  [[nodiscard]] bool fits_host() const { return host_bytes <= host_share_; }
   /// The memory that the weights, the optimizer and the program leave for all other tensors.
   [[nodiscard]] int64_t spare_bytes() const { return memory_bytes - fixed_.total(); }
   /// The memory that decoding may take between two steps. It is that of the largest micro-batch, or under
@@ -53,11 +55,15 @@ class MemoryPlan {
 
   int64_t memory_bytes;
   BatchSize batch;
-  ShardSpec sharding;            ///< the first rank's sharding
+  ShardSpec sharding;      ///< the first rank's sharding
+  int64_t host_bytes = 0;  ///< the host's memory that a rank takes if it offloads from a GPU, and otherwise 0
   int64_t per_sample_slots = 0;  ///< in a private run, how many per-sample gradients one backward yields
   MemoryOptions memory_options;
 
  private:
+  /// Chooses the sharding, and the streams that suit it.
+  void choose_sharding(const Config& config, const Workload& workload, const Hardware& hardware,
+                       const RunChoices* earlier, bool offloads);
   void size_state(const Config& config, const Workload& workload, const Hardware& hardware);
   /// Adds the weights, gradients and optimizer state of `size` trained elements.
   void add_trained(const Config& config, const Hardware& hardware, int64_t size, ShardSpec its_sharding);
@@ -71,6 +77,7 @@ class MemoryPlan {
   [[nodiscard]] int64_t with_slack(int64_t bytes) const;
 
   Footprint footprint_;
+  int64_t host_share_;
   int64_t layers_;
   int64_t example_tokens_ = 0;  ///< the longest example's stream, with any padding
   int64_t longest_text_ = 0;

@@ -57,6 +57,7 @@ Settings speed_settings(const RunVariant& run) {
                     {"training.fused_kernels", "true"},
                     {"training.compile_model", "false"},
                     {"training.padding", "auto"}};
+  settings.emplace_back("training.offload", "auto");
   const std::optional<Shard> shard = run.config.distributed.shard;
   if (run.hardware.ranks > 1 && shard == Shard::none) settings.emplace_back("distributed.shard", "optimizer");
   if (run.hardware.ranks > 1 && shard && allows_full_sharding(run))
@@ -78,6 +79,8 @@ std::vector<std::vector<Settings>> result_changing_settings(const RunVariant& ru
     for (const Settings& length : lengths) adapters.push_back({adapters[0][0], length[0]});
   }
   std::vector<std::vector<Settings>> kinds{lengths, adapters};
+  if (config.training.optimizer == OptimizerKind::adamw)
+    kinds.insert(kinds.begin(), std::vector<Settings>(1, {{"training.optimizer", "adamw_8bit"}}));
   if (const Quantization held = run.workload.model.quantization;
       held != Quantization::to_nf4 && held != Quantization::stored_in_4_bits) {
     Settings quantized{{"model.quantization", "nf4"}};
@@ -114,7 +117,7 @@ std::optional<std::string> with_more_ranks(const RunVariant& run, const char* sh
   RunVariant variant = run.with(settings);
   for (auto ranks = std::bit_ceil(static_cast<unsigned>(run.hardware.ranks) + 1);
        run.hardware.on_gpu && std::cmp_less_equal(ranks, kMostLocalRanks); ranks *= 2) {
-    variant.hardware.ranks = static_cast<int>(ranks);
+    variant.hardware = run.hardware.with_ranks(static_cast<int>(ranks));
     if (variant.plan().fits())
       return fmt::format("{} ranks{}{}", variant.hardware.ranks, variant.changes.empty() ? "" : ", with ",
                          fmt::join(variant.changes, " "));
@@ -159,12 +162,21 @@ std::string describe_remedies(const std::vector<std::string>& remedies) {
 std::string describe_shortage(const Config& config, const Workload& workload, const Hardware& hardware) {
   const MemoryPlan plan(config, workload, hardware);
   const MemoryParts parts = plan.parts(plan.largest_stream());
+  if (plan.fits_device()) {
+    return fmt::format(
+        "this run {} its optimizer to the host, and needs {} of the host's memory{}, where it may use {}; {}",
+        config.training.offload ? "offloads" : "fits the GPU only if it offloads",
+        format_bytes(plan.host_bytes * hardware.ranks_per_host),
+        hardware.ranks_per_host > 1 ? fmt::format(" for {} ranks", hardware.ranks_per_host) : "",
+        format_bytes(hardware.host_bytes), describe_remedies(find_remedies(config, workload, hardware)));
+  }
   return fmt::format(
       "this run needs {}{}, which is {} more than the {} that it may use; the weights, gradients and "
-      "optimizer take {}; {}",
+      "optimizer take {}{}; {}",
       format_bytes(parts.total()), hardware.ranks > 1 ? " on each rank" : "",
       format_bytes(parts.total() - plan.memory_bytes), format_bytes(plan.memory_bytes),
       format_bytes(parts.weights + parts.gradients + parts.optimizer),
+      plan.host_bytes > 0 ? ", even with the optimizer offloaded" : "",
       describe_remedies(find_remedies(config, workload, hardware)));
 }
 

@@ -35,6 +35,13 @@ int64_t Hardware::memory_bytes(const TrainingConfig& training) const {
   return std::min(present_bytes, training.memory_limit.value_or(kUnlimitedBytes)) / ranks_per_memory;
 }
 
+Hardware Hardware::with_ranks(int count) const {
+  Hardware changed = *this;
+  changed.ranks = count;
+  changed.ranks_per_host = std::min(count, kGpusInMachine);
+  return changed;
+}
+
 void Workload::adapt(const AdapterSpec& its_adapter) {
   adapter = its_adapter;
   adapter_size = its_adapter.layout().size();

@@ -2,6 +2,7 @@
 
 #include <c10/core/ScalarType.h>
 
+#include <algorithm>
 #include <string>
 
 #include "config/config.h"
@@ -12,6 +13,9 @@
 
 namespace prefopt {
 
+/// The GPUs that a plan takes one machine to have, unless it knows better.
+inline constexpr int kGpusInMachine = 8;
+
 /// The hardware of each rank.
 struct Hardware {
   bool on_gpu = false;
@@ -19,9 +23,17 @@ struct Hardware {
   int ranks = 1;
   int ranks_per_memory = 1;   ///< the ranks that share one memory: on a CPU, a machine's ranks
   int64_t present_bytes = 0;  ///< the usable size of that memory, before `training.memory_limit`
+  /// Whether the GPU's memory is apart from the host's, so that offloading frees some of it.
+  bool has_own_memory = on_gpu;
+  int64_t host_bytes = kUnlimitedBytes;  ///< the usable memory of a GPU's host, if that is known
+  int ranks_per_host = std::min(ranks, kGpusInMachine);
 
   /// The memory that one rank may take.
   [[nodiscard]] int64_t memory_bytes(const TrainingConfig& training) const;
+  /// The host's memory that one rank may offload to.
+  [[nodiscard]] int64_t host_share() const { return host_bytes / ranks_per_host; }
+  /// The same GPUs in another number.
+  [[nodiscard]] Hardware with_ranks(int count) const;
 };
 
 /// Chooses Collator::least_trunk. The CPU's attention copies no keys, so there a trunk may be short.

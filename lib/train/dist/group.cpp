@@ -320,6 +320,8 @@ Collective Group::broadcast_into(const at::Tensor& whole) {
   return begin([&](c10d::Backend& backend) { return backend.broadcast(tensors); });
 }
 
+at::Device Group::device() const { return connection_ ? connection_->device : at::kCPU; }
+
 Collective Group::all_to_all(at::Tensor arrived, at::Tensor elements, std::vector<int64_t> sent_counts,
                              std::vector<int64_t> arrived_counts) {
   if (!connection_) arrived.copy_(elements);

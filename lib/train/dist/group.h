@@ -47,6 +47,8 @@ class Group {
   void join(double timeout_seconds);
   /// Connects the backend for tensors on `device`, and runs each collective once.
   void connect(at::Device device);
+  /// The device of the tensors that collectives take.
+  [[nodiscard]] at::Device device() const;
   void finish();
   /// Ends every rank's process.
   [[noreturn]] void fail(const Failure& failure);

@@ -77,8 +77,10 @@ at::Tensor take_rows(Group& group, const Partition& partition, const at::Tensor&
   }
   const at::Tensor leaving = buffer.slice(0, partition.owned_before(start_of(0), self),
                                           partition.owned_before(start_of(group.size()), self));
-  const at::Tensor arrived = buffer.new_empty({std::reduce(received.begin(), received.end())});
-  group.all_to_all(arrived, leaving, std::move(sent), std::move(received)).wait();
+  // An offloaded buffer is on the host, and NCCL reads only the device.
+  const at::Tensor arrived = buffer.new_empty({std::reduce(received.begin(), received.end())},
+                                              buffer.options().device(group.device()));
+  group.all_to_all(arrived, leaving.to(group.device()), std::move(sent), std::move(received)).wait();
   at::Tensor rows = buffer.new_empty({arrived.numel()});
   int64_t next = 0;
   for (int rank = 0; rank < group.size(); ++rank) {

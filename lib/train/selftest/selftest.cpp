@@ -140,6 +140,8 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
                      backend.on_gpu() ? gpu::name() : "the CPU");
   out << fmt::format("{:<26}{:<6}{:>9}{:>9}\n", "check", "type", "error", "limit");
   std::vector<Check> checks = all_checks(true);
+  checks.push_back(selftest::eight_bit_check());
+  checks.push_back(selftest::offload_check());
   if (backend.packed_attention) {
     for (const int64_t width : {96, 128, 256})
       checks.push_back(selftest::long_attention_check(width, 2, width == 256));
@@ -174,8 +176,10 @@ void run_selftest(std::ostream& out, Config config, SelftestChoices choices) {
   run_on_ranks(config.distributed, config.training, check, choices.collectives);
 }
 
-void check_kernels(const ops::Backend& backend, bool compile, const ModelSpec& model) {
-  std::vector<Check> checks = all_checks(compile, &model);
+void check_kernels(const ops::Backend& backend, const TrainingConfig& training, const ModelSpec& model) {
+  std::vector<Check> checks = all_checks(training.compile_model, &model);
+  if (training.optimizer == OptimizerKind::adamw_8bit) checks.push_back(selftest::eight_bit_check());
+  if (training.offload == Offload::optimizer) checks.push_back(selftest::offload_check());
   for (const ops::Heads& heads : model.attention_heads)
     checks.push_back(
         selftest::long_attention_check(heads.width, heads.query / heads.key_value, heads.window > 0));

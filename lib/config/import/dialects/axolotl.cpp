@@ -246,6 +246,7 @@ void convert_axolotl(Translation& translation) {
   import_precision(translation, true);
   import_best_model(translation);
   import_sharding(translation);
+  import_offload(translation);
 }
 
 }  // namespace

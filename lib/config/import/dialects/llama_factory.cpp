@@ -208,6 +208,7 @@ void convert_llama_factory(Translation& translation) {
   import_evaluation(translation);
   import_best_model(translation);
   import_sharding(translation);
+  import_offload(translation);
 }
 
 }  // namespace

@@ -39,6 +39,8 @@ constexpr auto kOpenInstructConverted = std::to_array<Rule>({
     {"use_lora lora_rank", "lora.rank"},
     {"use_qlora", "model.quantization"},
     {"zero_stage", "distributed.shard"},
+    {"use_8bit_optimizer", "training.optimizer"},
+    {"offload_optimizer", "training.offload"},
 });
 
 constexpr std::string_view kOpenInstructIncidental =
@@ -133,6 +135,9 @@ void convert_open_instruct(Translation& translation) {
     }
   }
   if (adapts && translation.flag("use_qlora", false)) import_nf4(translation, "use_qlora");
+  if (translation.flag("use_8bit_optimizer", false))
+    translation.set("training.optimizer", "adamw_8bit", "use_8bit_optimizer");
+  import_offload(translation);
   if (const double stage = translation.real("zero_stage", 0); stage > 0) {
     translation.set("distributed.shard", stage == 3 ? "full" : "optimizer", "zero_stage");
   } else {

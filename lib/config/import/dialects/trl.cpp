@@ -196,6 +196,7 @@ void convert_trl(Translation& translation) {
   import_precision(translation, true);
   import_best_model(translation);
   import_sharding(translation);
+  import_offload(translation);
 }
 
 }  // namespace

@@ -159,6 +159,9 @@ void scaled_softmax(float* logits, int64_t width, float log_sum, float scale);
 double sum_of_squares(const float* values, int64_t size);
 /// Applies one AdamW step, and zeroes `gradient`.
 void adamw(float* weight, float* gradient, float* first, float* second, int64_t size, const AdamWStep& step);
+/// The same with 8-bit moments, on whole blocks.
+void adamw_8bit(float* weight, float* gradient, MomentCodes first, MomentCodes second, int64_t size,
+                const AdamWStep& step);
 
 /// Adds `factor * unit` to `sum` if the factor is above 0, and zeroes `unit`.
 void add_and_zero(float* sum, float* unit, int64_t size, float factor);

@@ -14,12 +14,20 @@ at::Tensor gradient_norm(Kernels kernels, const at::Tensor& gradient);
 struct AdamWState {
   at::Tensor weight;
   at::Tensor gradient;
-  at::Tensor first;
+  at::Tensor first;  ///< float32, or the uint8 codes of dynamic_map.h
   at::Tensor second;
-  at::Tensor copy{};  ///< the weights in the compute type; undefined if that is float32
+  at::Tensor copy{};          ///< the weights in the compute type; undefined if that is float32
+  at::Tensor first_absmax{};  ///< with codes, the scale of each kMomentBlock of them
+  at::Tensor second_absmax{};
 };
 
 /// Clips, updates the moments, the weights and their copy, and zeroes the gradient.
+///
+/// 8-bit moments are decoded, used in float32, and rounded to the nearest code, as in bitsandbytes. But a
+/// second moment above 0 never rounds to 0, since the next step could then divide by epsilon alone.
 void adamw(Kernels kernels, const AdamWState& state, const AdamWStep& step);
+
+/// The float32 values of an 8-bit moment.
+at::Tensor decode_moment(const at::Tensor& codes, const at::Tensor& absmax, bool is_signed);
 
 }  // namespace prefopt::ops
