@@ -30,6 +30,7 @@ FIRST_STAGES = [
     Stage("qlora", "races", 50, races.qlora),
 ]
 FURTHER_STAGES = [
+    Stage("offload", "options", 240, speed.offload),
     Stage("bandwidth", "checks", 120, agreement.bandwidth),
     Stage("losses", "checks", 200, agreement.losses),
     Stage("gemma", "races", 90, races.gemma),

@@ -86,14 +86,16 @@ def estimates(_: Path, scratch: Path, __: int) -> None:
     """Pairs of two texts of 2,048 tokens that share next to nothing."""
     rows = product.write_rows(scratch / "rows.jsonl", workloads.even_rows(64, 1, 2047))
     jobs = [("QLoRA", QLORA, shape, 1, size) for shape, size in (("8B", 12), ("32B", 32), ("70B", 80))]
-    jobs += [("LoRA", LORA, "70B", 8, 80), ("all weights", {}, "32B", 16, 80), ("all weights", {}, "70B", 32, 80)]
-    print("| job | GPUs | sharding | a rank's bound | layers recomputed | fits |\n" + "|---" * 6 + "|")
+    whole = [("3B", 1, 24), ("8B", 1, 80), ("32B", 8, 80), ("32B", 16, 80), ("70B", 32, 80)]
+    jobs += [("LoRA", LORA, "70B", 8, 80), *(("all weights", {}, *job) for job in whole)]
+    print("| job | GPUs | sharding | a rank's bound | the host's | layers recomputed | fits |\n" + "|---" * 7 + "|")
     for name, job, shape, ranks, size in jobs:
         settings = workloads.random_model(shape, scratch) | job | {"data.train": rows, "data.max_length": 2048}
         settings |= {"training.device": "cuda", "training.effective_batch_size": 64}
         planned = json.loads(product.run("plan", settings, "--ranks", str(ranks), "--memory", f"{size}GB", "--json"))
         print(
             f"| {name}, {shape} | {ranks} × {size} GB | {planned['shard']} | {planned['bound_bytes'] / 1e9:.1f} GB "
+            f"| {planned['host_bytes'] / 1e9:.0f} GB "
             f"| {planned['recomputed_layers']} of {planned['layers']} | {'yes' if planned['fits'] else 'no'} |"
         )
 

@@ -45,15 +45,17 @@ QLORA = LORA | {"model.quantization": "nf4"}
 COMPILED: Settings = {"training.compile_model": True}
 FP32: Settings = {"training.precision": "fp32"}
 PLAIN: Settings = {"training.fused_kernels": False}
+ADAMW: Settings = {"training.optimizer": "adamw", "training.learning_rate": 1e-3, "training.adam_epsilon": 1e-4}
+EIGHT_BITS: Settings = {"training.optimizer": "adamw_8bit"}
+OFFLOADED: Settings = {"training.offload": "optimizer"}
 MIXTURE = "qwen3_5_moe_text"
 # The family and the settings of each.
 OPTIONS: dict[str, tuple[str, Settings]] = {
     "LoRA with dropout": ("llama", LORA | {"lora.dropout": 0.1, "lora.modules_to_save": ["lm_head"]}),
     "QLoRA": ("llama", QLORA),
-    "AdamW": (
-        "llama",
-        FP32 | {"training.optimizer": "adamw", "training.learning_rate": 1e-3, "training.adam_epsilon": 1e-4},
-    ),
+    "AdamW": ("llama", FP32 | ADAMW),
+    "8-bit AdamW": ("llama", FP32 | ADAMW | EIGHT_BITS),
+    "offloading": ("llama", ADAMW | OFFLOADED),
     "privacy": ("llama", LORA | workloads.PRIVATE | {"privacy.noise_multiplier": 0.01}),
     "nothing shared": ("llama", {"training.share_prefix": False}),
     "padding": ("llama", COMPILED | {"training.padding": "longest"}),
@@ -235,7 +237,10 @@ class Checks:
         tag = "[gpu]" if self.bench.on_gpu else "[gpu rehearsal]"
         adapter = KIT / "tests/fixtures/peft-adapter"
         return {
-            "two ranks": {"a lost rank": self.lost_rank}
+            "two ranks": {
+                "a lost rank": self.lost_rank,
+                "offloaded ZeRO-3": call(self.update, "llama", OFFLOADED | {"distributed.shard": "full"}, 2),
+            }
             | {
                 name: call(self.update, "llama", FP32 | {"distributed.shard": shard}, 2)
                 for name, shard in SHARDINGS.items()

@@ -50,6 +50,26 @@ def graphs(bench: Bench) -> None:
             )
 
 
+def offload(bench: Bench) -> None:
+    """all weights of the 8B shape with the optimizer offloaded, in steps of 128 pairs"""
+    pairs, steps = bench.sizes.step_pairs, 4
+    path, _ = bench.rows(pairs * steps)
+    settings = bench.settings(bench.sizes.large, path, pairs, steps) | {"training.offload": "optimizer"}
+    # A step of one pair is nearly all update, so the rest of a full step is its forward and backward passes.
+    for name in ("adamw_8bit", "adamw"):
+        with bench.findings.part(name):
+            own = settings | {"training.optimizer": name}
+            whole = bench.time_steps(own)
+            update = timed_median(bench.time_steps(own | {"training.effective_batch_size": 1}), SECONDS)
+            step = timed_median(whole, SECONDS)
+            text = f"{name}: {describe_run(whole)}; a step takes {step:.2f} s, and one of a single pair {update:.2f} s"
+            if not bench.on_gpu:
+                bench.findings.report(text)
+                continue
+            share = step / max(step - update, 1e-9)
+            bench.findings.expect(share <= 1.5, f"{text}, so at most {share:.2f} times its passes")
+
+
 def private(bench: Bench) -> None:
     """a private LoRA run, and one without noise or clipping beside plain LoRA"""
     pairs = bench.sizes.step_pairs // 2
