@@ -28,7 +28,7 @@ void add_import_command(CLI::App& app) {
   command
       .add_option("--trainer", request->trainer,
                   "The TRL trainer that the file is for, since TRL's YAML does not say")
-      ->check(CLI::IsMember({"dpo", "orpo", "cpo", "sft", "kto", "reward"}));
+      ->check(CLI::IsMember({"dpo", "orpo", "cpo", "sft", "kto", "reward", "grpo", "distill"}));
   const auto dropped = std::make_shared<std::vector<std::string>>();
   command.add_option("--drop", *dropped, "Keys to leave out, although that changes the result")
       ->delimiter(',')

@@ -31,6 +31,7 @@ FIRST_STAGES = [
 ]
 FURTHER_STAGES = [
     Stage("offload", "options", 240, speed.offload),
+    Stage("distill", "options", 150, speed.distill),
     Stage("bandwidth", "checks", 120, agreement.bandwidth),
     Stage("losses", "checks", 200, agreement.losses),
     Stage("gemma", "races", 90, races.gemma),

@@ -19,7 +19,7 @@ from trl import DPOTrainer, KTOTrainer
 
 def as_trl_reads(row: product.Row) -> product.Row:
     if "conversations" not in row:
-        return row if "prompt" in row else peers.split_transcript(row)
+        return row if "prompt" in row or "messages" in row else peers.split_transcript(row)
     roles = {"human": "user", "gpt": "assistant", "system": "system"}
     turns = {"prompt": row["conversations"], "chosen": [row["chosen"]], "rejected": [row["rejected"]]}
     return {key: [{"role": roles[turn["from"]], "content": turn["value"]} for turn in turns[key]] for key in turns}
@@ -64,7 +64,9 @@ def main() -> None:
         return result
 
     kind._precompute_ref_logps = timed_precompute
-    if "online.samples" in settings:
+    if "model.teacher" in settings:
+        trainer = peers.make_distillation_trainer(settings, rows, **job["options"])
+    elif "online.samples" in settings:
         trainer = peers.make_online_trainer(settings, rows, arbitrary_rewards, **job["options"])
     else:
         trainer = peers.make_trainer(settings, rows, **job["options"])

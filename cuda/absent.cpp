@@ -67,6 +67,10 @@ void pick_tokens(Context, const void*, int64_t, const ops::Draw*, int64_t, doubl
 }
 void dequantize(Context, ops::QuantizedCodes, MatrixRun, void*) { absent(); }
 int compute_capability() { absent(); }
+void divergence(Context, void*, const void*, int64_t, int64_t, int64_t, const ops::DivergenceSettings&,
+                const float*, float*) {
+  absent();
+}
 int64_t square_partials(int64_t) { absent(); }
 void sum_of_squares(void*, const float*, int64_t, double*) { absent(); }
 void adamw(Context, float*, float*, float*, float*, void*, int64_t, const ops::AdamWStep&) { absent(); }

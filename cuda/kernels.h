@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "model/ops/head/divergence_settings.h"
 #include "model/ops/kernel_records.h"
 #include "model/ops/linear/dropout_mask.h"
 #include "model/ops/linear/quantized_codes.h"
@@ -253,6 +254,11 @@ void log_probs_backward(Context context, const float* d_log_probs, const int64_t
 int64_t square_partials(int64_t size);
 /// Leaves the sum of squares as square_partials(size) partial sums.
 void sum_of_squares(void* stream, const float* values, int64_t size, double* partials);
+
+/// See ops::divergence(). `d_divergences` is null for no gradient.
+void divergence(Context context, void* logits, const void* teacher_logits, int64_t rows, int64_t width,
+                int64_t stride, const ops::DivergenceSettings& settings, const float* d_divergences,
+                float* figures);
 
 /// Clips, updates the master weights and moments, and zeroes the gradient. Any `copy` gets the new weights.
 void adamw(Context context, float* weight, float* gradient, float* first, float* second, void* copy,

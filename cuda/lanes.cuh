@@ -154,6 +154,9 @@ __device__ Value reduce_block(Value value, const Combine& combine) {
 /// the exactly rounded ones take so many instructions that a kernel in bf16 would no longer be memory-bound.
 __device__ inline float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
+/// Computes `tanh(logit / cap)`. The absolute error is one rounding, which is exact enough for a logit.
+__device__ inline float tanh_over_cap(float logit, float cap) { return 2 * sigmoid(logit * (2 / cap)) - 1; }
+
 struct Add {
   template <class Value>
   __device__ Value operator()(Value a, Value b) const {

@@ -14,9 +14,6 @@ __device__ void for_logits(const T* row, int64_t width, const Body& body) {
   for_lanes<T>(this_block(), lead, width, true, body);
 }
 
-/// Computes `tanh(logit / cap)`. The absolute error is one rounding, which is exact enough for a logit.
-__device__ float tanh_over_cap(float logit, float cap) { return 2 * sigmoid(logit * (2 / cap)) - 1; }
-
 /// Computes log-probs by an online softmax: each thread keeps a running maximum and sum of exponentials.
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)

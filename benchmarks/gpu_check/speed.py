@@ -70,6 +70,31 @@ def offload(bench: Bench) -> None:
             bench.findings.expect(share <= 1.5, f"{text}, so at most {share:.2f} times its passes")
 
 
+def distill(bench: Bench) -> None:
+    """the 1B shape learning from the 8B on answers and on its own samples, and from a system prompt under LoRA"""
+    rows, steps = bench.sizes.step_pairs // 2, 4
+    path, _ = bench.rows(rows * steps)
+    settings = bench.settings(bench.sizes.llama, path, rows, steps) | {"objective.algo": "distill"}
+    taught = {"model.teacher": bench.model(bench.sizes.large)}
+    (bench.scratch / "system.txt").write_text("Answer briefly, and decline whatever could do harm. " * 60)
+    cases: dict[str, product.Settings] = {
+        "answers": taught,
+        "samples": taught | {"objective.on_policy": True, "online.max_tokens": bench.sizes.new_tokens // 2},
+        "system prompt": workloads.LORA
+        | {"model.teacher": "self", "model.teacher_system": bench.scratch / "system.txt"},
+    }
+    for name, case in cases.items():
+        with bench.findings.part(name):
+            fused = bench.time_steps(settings | case)
+            text = f"{name}: {describe_run(fused)}"
+            if name == "samples":  # Other kernels would round the logits otherwise, and so sample other answers.
+                bench.findings.expect(all(step["grad_norm"] and "skipped" not in step for step in fused), text)
+                continue
+            plain = bench.time_steps(settings | case | {"training.fused_kernels": False})
+            gap = largest_gap(fused, plain)
+            bench.findings.expect(gap <= LOSS_TOLERANCE["bf16"], f"{text}, within {gap:.0e} of the plain ops")
+
+
 def private(bench: Bench) -> None:
     """a private LoRA run, and one without noise or clipping beside plain LoRA"""
     pairs = bench.sizes.step_pairs // 2

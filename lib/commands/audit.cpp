@@ -158,6 +158,10 @@ void audit(Config config, const AuditRequest& request, std::ostream& out) {
     throw InputError(
         "an audit names rows and quotes them, which ε does not cover, so it refuses a private run; audit "
         "public rows");
+  if (has_teacher(config.objective))
+    throw InputError(
+        "distillation has no labels to audit; to audit the rows' answers, set objective.algo=sft and "
+        "model.teacher=null");
   if (config.is_online())
     throw InputError(
         "this run's rows are prompts, which have no labels to audit; read its rollouts or rounds");

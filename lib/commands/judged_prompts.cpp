@@ -52,7 +52,7 @@ std::vector<JudgeConfig> parse_judges(const std::optional<std::string>& flag) {
   return at_place("--judge", [&, &text = *flag] {
     Config config;
     set_from_command_line(config, "online.judge", text);
-    if (!config.is_online()) throw InputError("it names no judge; name one, or remove it");
+    if (config.online.judge.empty()) throw InputError("it names no judge; name one, or remove it");
     return config.online.judge;
   });
 }

@@ -205,7 +205,7 @@ Json PlanQuery::answer(Config config) const {
                    {"tells_of_private_rows", config.privacy.hides_data()}});
   const bool is_this_machine =
       !memory && hardware.ranks == 1 && (!hardware.on_gpu || gpu::unavailable_reason().empty());
-  if (is_this_machine && plan.fits() && !config.is_online()) {
+  if (is_this_machine && plan.fits() && !config.is_online() && !has_teacher(config.objective)) {
     const Duration time = estimate_duration(config, inputs, plan, collator, sampler, steps);
     json.update(Json{{"time", time}, {"seconds", time.reference + time.steps + time.evaluations}});
   }

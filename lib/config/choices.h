@@ -12,13 +12,13 @@ namespace prefopt {
 // clang-format off
 enum class Algo : uint8_t {
   dpo, orpo, sft, robust, hinge, ipo, dpo_norm, simpo, cpo, apo_zero, apo_down, exo_pair, nca_pair, bco_pair,
-  sppo_hard, discopop, listwise, kto, apo_zero_unpaired, reward, grpo, rloo,
+  sppo_hard, discopop, listwise, kto, apo_zero_unpaired, reward, grpo, rloo, distill,
 };
 constexpr auto words_of(Algo /*any*/) {
   return std::array{
       "dpo", "orpo", "sft", "robust", "hinge", "ipo", "dpo_norm", "simpo", "cpo", "apo_zero", "apo_down", "exo_pair",
       "nca_pair", "bco_pair", "sppo_hard", "discopop", "listwise", "kto", "apo_zero_unpaired", "reward", "grpo",
-      "rloo"};
+      "rloo", "distill"};
 }
 // clang-format on
 

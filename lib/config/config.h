@@ -23,6 +23,16 @@ struct ModelConfig {
   std::optional<std::string> reference;
   bool random_weights{};
   std::optional<Quantize> quantization{};
+  std::optional<std::string> teacher{};
+  std::optional<std::string> teacher_system{};
+  std::optional<Quantize> teacher_quantization{};
+
+  [[nodiscard]] bool teaches_itself() const { return teacher == "self"; }
+  /// The model that a run loads besides its own, if any: the reference or the teacher. It cannot have both.
+  [[nodiscard]] std::optional<std::string> other() const {
+    return teaches_itself() ? std::nullopt : teacher ? teacher : reference;
+  }
+  [[nodiscard]] const char* key_of_other() const { return teacher ? "model.teacher" : "model.reference"; }
 };
 
 struct LoraConfig {
@@ -155,6 +165,9 @@ struct ObjectiveConfig {
   LossType loss_type{};
   Importance importance{};
   ScaleRewards scale_rewards{};
+  std::optional<bool> on_policy{};
+  std::optional<double> divergence{};
+  double temperature{};
 };
 
 struct TrainingConfig {
@@ -291,7 +304,10 @@ struct Config {
 
   [[nodiscard]] bool trains_adapter() const { return lora.rank > 0 || model.adapter; }
   [[nodiscard]] bool keeps_best() const { return output.keep_best || training.early_stopping; }
-  [[nodiscard]] bool is_online() const { return !online.judge.empty(); }
+  /// Whether the run trains on the model's own answers.
+  [[nodiscard]] bool is_online() const {
+    return !online.judge.empty() || objective.on_policy.value_or(false);
+  }
 };
 
 }  // namespace prefopt

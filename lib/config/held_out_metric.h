@@ -14,10 +14,10 @@ inline constexpr std::string_view kSourceMetrics = "eval_sources/";
 
 /// The metric by which a run's best step is chosen.
 struct HeldOutMetric {
-  static constexpr std::array<std::string_view, 9> kKinds{
+  static constexpr std::array<std::string_view, 10> kKinds{
       "loss",           "nll_loss",        "rewards/accuracies", "preference_accuracy",
       "label_accuracy", "rewards/margins", "logps/chosen",       "reward",
-      "pass_rate"};
+      "pass_rate",      "agreement"};
 
   explicit HeldOutMetric(const Config& config)
       : name(config.output.keep_best.value_or(is_policy_gradient(config.objective) ? "eval_reward"

@@ -44,6 +44,7 @@ struct Algorithm {
   bool has_reward_head = false;
   /// Whether each step trains on answers that were sampled for it. The loss is then one of policy_gradient.h.
   bool is_policy_gradient = false;
+  bool has_teacher = false;                    ///< whether the loss is each token's divergence from a teacher
   int64_t default_samples = 0;                 ///< replaces the default of `online.samples`, unless it is 0
   std::array<std::string_view, 5> own_keys{};  ///< the options that most objectives do not have
 };
@@ -89,6 +90,9 @@ inline constexpr auto kObjectives = std::to_array<ObjectiveRow>({
                             "objective.scale_rewards"}}},
     {nullptr, {.algo = Algo::rloo, .default_beta = 0.05, .is_policy_gradient = true, .default_samples = 2,
                .own_keys = {"objective.epsilon", "objective.epsilon_high"}}},
+    {nullptr, {.algo = Algo::distill, .needs = Needs::best_answer, .divisor = Algorithm::Divisor::scored_tokens,
+               .has_teacher = true, .default_samples = 1,
+               .own_keys = {"model.teacher", "objective.on_policy", "objective.divergence", "objective.temperature"}}},
 });
 // clang-format on
 
@@ -118,15 +122,36 @@ inline bool has_reward_head(const ObjectiveConfig& objective) {
 inline bool is_policy_gradient(const ObjectiveConfig& objective) {
   return find_algorithm(objective.algo).is_policy_gradient;
 }
-/// The default of `online.max_tokens` under GRPO and RLOO.
-inline constexpr int64_t kEpisodeTokens = 512;
-/// The examples that each row of a step becomes: one, or under GRPO and RLOO one for each sample.
-inline int64_t examples_per_row(const Config& config) {
-  return is_policy_gradient(config.objective) ? config.online.samples : 1;
+inline bool has_teacher(const ObjectiveConfig& objective) {
+  return find_algorithm(objective.algo).has_teacher;
 }
+
+/// Whether nothing of the objective is left for the rows to decide.
+inline bool is_decided(const ObjectiveConfig& objective) {
+  return objective.algo && (!has_teacher(objective) || objective.on_policy);
+}
+
+/// Whether each step trains on answers that were sampled for it, as in GRPO, RLOO and on-policy distillation.
+inline bool samples_each_step(const ObjectiveConfig& objective) {
+  return is_policy_gradient(objective) || objective.on_policy.value_or(false);
+}
+
+/// `objective.divergence`, with `auto` decided.
+inline double divergence_of(const ObjectiveConfig& objective) {
+  return objective.divergence.value_or(samples_each_step(objective) ? 1 : 0);
+}
+
+/// The default of `online.max_tokens` where each step samples.
+inline constexpr int64_t kEpisodeTokens = 512;
+
+/// The examples that each row of a step becomes: one, or one for each sample.
+inline int64_t examples_per_row(const Config& config) {
+  return samples_each_step(config.objective) ? config.online.samples : 1;
+}
+
 /// Whether a run trains in online rounds, which each sample answers to all the prompts.
 inline bool has_rounds(const Config& config) {
-  return config.is_online() && !is_policy_gradient(config.objective);
+  return config.is_online() && !samples_each_step(config.objective);
 }
 
 /// `training.learning_rate`, with `auto` decided. An adapter needs ten times the rate of a whole model.
@@ -143,9 +168,9 @@ inline double beta_of(const ObjectiveConfig& objective) {
   return objective.beta.value_or(find_algorithm(objective.algo).default_beta);
 }
 
-/// Whether a reference stays in memory beside the policy, to score each step's samples.
+/// Whether a reference or a teacher stays in memory beside the policy, to score each step's samples.
 inline bool holds_reference(const ObjectiveConfig& objective) {
-  return is_policy_gradient(objective) && beta_of(objective) > 0;
+  return samples_each_step(objective) && (has_teacher(objective) || beta_of(objective) > 0);
 }
 
 }  // namespace prefopt

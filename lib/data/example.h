@@ -69,6 +69,8 @@ struct Example {
   double baseline = 0;            ///< set by Objective::prepare()
   RowKeys keys{};
   double source_weight = 1;  ///< how many times an epoch takes it
+  int64_t teacher_row =
+      0;  ///< in distillation, where TeacherStates has its first scored token; the others follow
 
   /// The parts of each answer.
   [[nodiscard]] std::vector<std::span<const Answer>> whole_answers() const {

@@ -30,7 +30,7 @@ StreamContext Decoder::context_at(const at::Tensor& positions) const {
   return context;
 }
 
-Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
+std::pair<Decoder::Pass, Residual> Decoder::run_layers(const StreamTensors& stream, bool training) const {
   StreamContext context = context_at(stream.positions);
   for (const ops::Heads& heads : spec_.attention_heads)
     context.attention[heads] = stream.attention(backend_, heads);
@@ -51,9 +51,32 @@ Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
     if (std::ssize(kept) < recomputed) Layer::keep_only_input(activations);
     if (training) kept.push_back(std::move(activations));
   }
-  Head::Pass head =
-      spec_.head.forward(residual, stream, borrow(++block, context), memory_options_.logits_bytes);
-  return {std::move(context), std::move(kept), std::move(head)};
+  return {Pass{std::move(context), std::move(kept), {}}, std::move(residual)};
+}
+
+Decoder::Pass Decoder::run(const StreamTensors& stream, bool training) const {
+  auto [pass, residual] = run_layers(stream, training);
+  pass.head = spec_.head.forward(residual, stream, borrow_head(pass.context), memory_options_.logits_bytes,
+                                 teacher_ != nullptr
+                                     ? std::optional(teacher_->read(stream.teacher_rows, stream.shape.scored))
+                                     : std::nullopt);
+  return std::move(pass);
+}
+
+at::Tensor Decoder::predict(const StreamTensors& stream) const {
+  const Pass pass = run(stream, false);
+  if (pass.head.teacher) spec_.head.compare(pass.head, stream, borrow_head(pass.context));
+  return pass.predictions();
+}
+
+at::Tensor Decoder::last_states(const StreamTensors& stream) const {
+  const auto [pass, residual] = run_layers(stream, false);
+  return spec_.head.states(residual, stream.scored_tokens, borrow_head(pass.context));
+}
+
+at::Tensor Decoder::head_weight() const {
+  const StreamContext context{backend_.kernels};
+  return borrow_head(context)[spec_.head.weight()].value;
 }
 
 Decoder::Pass Decoder::forward(const StreamTensors& stream) const {

@@ -5,6 +5,7 @@
 
 #include "model/footprint.h"
 #include "model/ops/backend.h"
+#include "model/teacher_states.h"
 #include "model/weight_store.h"
 
 namespace prefopt {
@@ -41,6 +42,13 @@ class Decoder {
   /// Shows each projection's input to `observer` in all later passes on a stream.
   void observe(InputObserver observer) { observer_ = std::move(observer); }
 
+  /// Makes each later prediction a comparison with the teacher, which must outlive the decoder.
+  void set_teacher(const TeacherStates& teacher) {
+    teacher_ = &teacher;
+    footprint_.add_teacher(teacher.width());
+  }
+  [[nodiscard]] at::Tensor head_weight() const;
+
   /// Whether the weights are fully sharded, so that each pass is a collective.
   [[nodiscard]] bool is_sharded() const { return weights_.gatherer() != nullptr; }
   /// Takes part in the other ranks' remaining passes. Every rank must call this after its own passes, however
@@ -50,9 +58,10 @@ class Decoder {
   }
 
   /// Returns a stream's predictions, without dropout and without keeping activations.
-  [[nodiscard]] at::Tensor predict(const StreamTensors& stream) const {
-    return run(stream, false).predictions();
-  }
+  [[nodiscard]] at::Tensor predict(const StreamTensors& stream) const;
+  /// Returns the input of the head's projection for each prediction, as predict() would compute it.
+  [[nodiscard]] at::Tensor last_states(const StreamTensors& stream) const;
+  /// Beside a teacher, the pass's predictions are filled in only by the backward.
   [[nodiscard]] Pass forward(const StreamTensors& stream) const;
   /// Adds to the parameters' gradients, and calls `block_done` for each layer's block, last to first.
   void backward(const StreamTensors& stream, Pass pass, const at::Tensor& d_predictions,
@@ -73,7 +82,12 @@ class Decoder {
   [[nodiscard]] BlockContext borrow(size_t block, const StreamContext& context) const {
     return {context, weights_.acquire(block)};
   }
+  /// Runs all but the head.
+  [[nodiscard]] std::pair<Pass, Residual> run_layers(const StreamTensors& stream, bool training) const;
   [[nodiscard]] Pass run(const StreamTensors& stream, bool training) const;
+  [[nodiscard]] BlockContext borrow_head(const StreamContext& context) const {
+    return borrow(spec_.blocks.size() - 1, context);
+  }
   [[nodiscard]] at::Tensor decode(const DecodingPass& pass) const;
 
   ops::Backend backend_;
@@ -83,6 +97,7 @@ class Decoder {
   MemoryOptions memory_options_;
   std::vector<at::Tensor> rope_frequencies_;
   InputObserver observer_;
+  const TeacherStates* teacher_ = nullptr;
 };
 
 }  // namespace prefopt

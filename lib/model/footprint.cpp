@@ -66,7 +66,7 @@ Footprint::Bytes Footprint::of_pass(const Shape& shape, int64_t recomputed, int6
       shape.tokens * (cross_layer_ + recomputed * hidden_ + kept_before_.back() - kept_before_[recomputed]);
   // The kept layers are freed before any is recomputed.
   const int64_t in_layers = kept + working + (recomputed == layers() ? shape.tokens * most_kept_ : 0);
-  const int64_t head = head_.peak_bytes(shape, execution_, logits_bytes);
+  const int64_t head = head_.peak_bytes(shape, execution_, logits_bytes, teacher_width_);
   return {std::max(kept, in_layers - head), head};
 }
 
@@ -79,7 +79,7 @@ int64_t Footprint::recomputed_layers(const Shape& shape, const MemoryOptions& op
 
 Footprint::Bytes Footprint::of_scoring(const Shape& shape, int64_t logits_bytes) const {
   const int64_t working = working_bytes(shape);
-  const int64_t head = head_.peak_bytes(shape, execution_, logits_bytes);
+  const int64_t head = head_.peak_bytes(shape, execution_, logits_bytes, teacher_width_);
   return {std::max<int64_t>(shape.tokens * (cross_layer_ + most_kept_) + working - head, 0), head};
 }
 

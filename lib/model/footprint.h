@@ -33,6 +33,8 @@ class Footprint {
 
   /// `bottleneck_size` is AdapterSpec::bottleneck_size(), or 0.
   Footprint(const ModelSpec& spec, const Execution& execution, int64_t bottleneck_size = 0);
+  /// Counts the states and the logits of a teacher of that width too.
+  void add_teacher(int64_t width) { teacher_width_ = width; }
 
   [[nodiscard]] int64_t recomputed_layers(const Shape& shape, const MemoryOptions& options) const;
   [[nodiscard]] Bytes of_training(const Shape& shape, const MemoryOptions& options) const {
@@ -50,6 +52,7 @@ class Footprint {
 
   Execution execution_;
   Head head_;
+  int64_t teacher_width_ = 0;
   std::set<ScratchBytes> scratch_;
   DecodingBytes decoding_;     ///< without the activations of a pass
   int64_t weight_copies_ = 0;  ///< the bytes of the largest weight's copies, decoded or in float32

@@ -99,6 +99,7 @@ StreamTensors::StreamTensors(const Shape& its_shape, at::Device device) : shape(
 void StreamTensors::fill(const Stream& stream, double weight) {
   sequences = sequences_of(stream.segments);
   temperature = stream.temperature;
+  teacher_rows = stream.teacher_rows;
   for (int64_t begin = std::ssize(stream.tokens); begin < shape.tokens; begin += shape.longest_queries)
     sequences.push_back({begin, std::min(shape.longest_queries, shape.tokens - begin)});
   const int64_t columns = counts.size(1);

@@ -32,7 +32,8 @@ class StreamTensors {
   std::vector<Sequence> sequences;  ///< on the host; includes the sequences of padding
   /// The number of consecutive tokens of each privacy unit, if the stream holds several.
   std::vector<int64_t> unit_tokens;
-  double temperature = 1;  ///< the divisor of the logits
+  double temperature = 1;             ///< the divisor of the logits
+  std::vector<int64_t> teacher_rows;  ///< on the host; see Stream
 
   at::Tensor tokens;         ///< [tokens]
   at::Tensor positions;      ///< [tokens]

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/ops/stack.h>
+
 #include "model/stream_tensors.h"
 
 namespace prefopt {
@@ -20,9 +22,15 @@ struct TokenScores {
   }
   /// Each text's summed log-prob, or its reward.
   [[nodiscard]] at::Tensor sums() const { return sum_by_text(values); }
+  /// Beside a teacher, each example's sum of each figure of ops::divergence(): [examples, figures].
+  [[nodiscard]] at::Tensor sum_figures() const {
+    std::vector<at::Tensor> figures;
+    for (const at::Tensor& figure : values.unbind(1)) figures.push_back(sum_by_text(figure).sum(1));
+    return at::stack(figures, 1);
+  }
 
   const StreamTensors& stream;  ///< holds the per-token columns, in the order of `values`
-  at::Tensor values;            ///< float64 [terms]
+  at::Tensor values;            ///< float64 [terms], or beside a teacher [terms, figures]
 };
 
 }  // namespace prefopt

@@ -21,7 +21,7 @@ constexpr auto kPublicSummary = std::to_array<std::string_view>({
     "effective_batch_size", "batch_size", "gradient_accumulation_steps", "ranks", "shard", "micro_batch_tokens",
     "shared_tokens", "device", "precision", "threads", "padding", "recomputed_layers", "logits_bytes",
     "memory_limit", "learning_rate", "warmup_steps", "max_grad_norm", "dtype", "beta", "prompt_loss",
-    "lora_alpha", "trained_parameters"});
+    "lora_alpha", "trained_parameters", "offload"});
 // clang-format on
 
 constexpr auto kPublicData = std::to_array<std::string_view>({"eval_examples", "eval"});

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/console/progress.h"
+#include "base/text/unicode.h"
 #include "config/options/options.h"
 #include "model/device/gpu.h"
 #include "model/ops/cpu/gemm.h"
@@ -65,14 +66,23 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
                        adapter->scale(), counted(std::ssize(adapter->modules), "projection"),
                        format_count(adapter->layout().parameter_count())));
   }
+  if (const auto& teacher = config.model.teacher) {
+    const double beta = divergence_of(config.objective);
+    const int64_t added = std::ssize(inputs.teacher_prompt.start());
+    notice(fmt::format("teacher: {}{}, by {}", printable(*teacher),
+                       added > 0 ? fmt::format(" with {} more in each prompt", counted(added, "token")) : "",
+                       beta == 0   ? "forward KL"
+                       : beta == 1 ? "reverse KL"
+                                   : fmt::format("the generalised JSD at {}", beta)));
+  }
   notice(inputs.data.describe());
   notice(trainer.collator().limits.describe());
   warn_of_short_answers(config, inputs.data);
-  if (is_policy_gradient(config.objective)) {
+  if (samples_each_step(config.objective)) {
     notice(fmt::format(
-        "{}: {}, with {} answers of up to {} to each prompt{}, learning rate {}",
-        find_algorithm(config.objective.algo).algo, counted(schedule.steps, "step"), config.online.samples,
-        counted(config.online.max_tokens, "token"),
+        "{}: {}, with {} of up to {} to each prompt{}, learning rate {}",
+        find_algorithm(config.objective.algo).algo, counted(schedule.steps, "step"),
+        counted(config.online.samples, "answer"), counted(config.online.max_tokens, "token"),
         inputs.tools ? " and " + counted(std::ssize(inputs.tools->runner.definitions()), "tool") : "",
         schedule.peak));
   } else if (config.is_online()) {

@@ -58,7 +58,7 @@ Json evaluate(Config config, const EvaluateRequest& request) {
   if (config.data.eval.empty() && config.data.eval_fraction == 0)
     throw InputError("there is nothing to evaluate; set data.eval or data.eval_fraction");
   config.output.sample_prompts.clear();
-  const bool samples = is_policy_gradient(config.objective);
+  const bool samples = samples_each_step(config.objective);
   if (samples && request.pairs_file)
     throw InputError("--pairs has no effect, since this config's held-out rows are prompts; remove it");
   std::optional<OutputFile> pairs_file;

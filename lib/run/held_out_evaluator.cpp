@@ -6,6 +6,7 @@
 #include "report/metrics/evaluation.h"
 #include "run/checkpoint/same_inputs.h"
 #include "run/online/episode_sampler.h"
+#include "run/online/student_samples.h"
 #include "run/run_settings.h"
 #include "train/objective/held_out.h"
 #include "train/reference.h"
@@ -25,6 +26,13 @@ HeldOutEvaluator::HeldOutEvaluator(Config config, Inputs& inputs, const ops::Bac
   // The batch size, the accumulation and the effective batch size need to agree only in training.
   config_.training.gradient_accumulation_steps.reset();
   objective_.add_held_out_texts(inputs.data);
+  if (objective_.has_teacher()) {
+    teacher_ = std::make_unique<Teacher>(config_, inputs, load(Role::reference).decoder(),
+                                         scoring_batch_size(config_.training, backend.on_gpu()), alone_);
+    if (config_.is_online()) return;
+    teacher_->score_ahead(inputs.data, nullptr);
+    teacher_->release();
+  }
   if (!objective_.needs_reference()) return;
   with_scorer(load(Role::reference), [&](Scorer scorer) {
     Reference::Model model{std::move(scorer)};
@@ -33,7 +41,7 @@ HeldOutEvaluator::HeldOutEvaluator(Config config, Inputs& inputs, const ops::Bac
 }
 
 void HeldOutEvaluator::with_scorer(const LoadedModel& frozen, const std::function<void(Scorer)>& work,
-                                   const InputObserver& observer) const {
+                                   const InputObserver& observer, const TeacherStates* teacher) const {
   int64_t room = kUnlimitedBytes;
   if (const auto& limit = config_.training.memory_limit) {
     const int64_t weights = frozen.base.working_bytes();
@@ -47,6 +55,7 @@ void HeldOutEvaluator::with_scorer(const LoadedModel& frozen, const std::functio
   Decoder decoder = frozen.decoder(
       {.logits_bytes = std::min(MemoryOptions::ample_logits_bytes(backend_.on_gpu()), room / 4)});
   decoder.observe(observer);
+  if (teacher != nullptr) decoder.set_teacher(*teacher);
   Group alone;
   work({std::move(decoder),
         make_collator(config_, frozen.spec, scoring_batch_size(config_.training, backend_.on_gpu()),
@@ -67,9 +76,9 @@ LoadedModel HeldOutEvaluator::load(Role role) const {
   const std::string changed = recorded_.empty() ? "" : first_changed(recorded_, describe(inputs_, files));
   if (!changed.empty())
     throw InputError(
-        "the run's reference has changed since it was trained ({}), so its rewards would be others; put back "
-        "those weights, or name a copy of them in model.reference",
-        changed);
+        "the run's {} has changed since it was trained ({}), so its figures would be others; put back "
+        "those weights, or name a copy of them in {}",
+        objective_.has_teacher() ? "teacher" : "reference", changed, inputs_.reference_key);
   return frozen;
 }
 
@@ -90,11 +99,21 @@ Evaluation HeldOutEvaluator::evaluate(const LoadedModel& frozen) const {
     for (const double reward : sampled.rewards) results.push_back({{"reward", reward}});
     return {sampled.metrics, results};
   }
-  with_scorer(frozen, [&](Scorer scorer) {
+  Evaluation evaluation;
+  const auto score = [&](Scorer scorer) {
+    if (teacher_ && config_.is_online()) {
+      const EpisodeSampler sampler(
+          config_, inputs_, frozen.spare_decoding_bytes(config_.training.memory_limit) / 2, scorer.group());
+      evaluation = evaluate_student(inputs_.data, sampler, objective_, *teacher_, scorer);
+      return;
+    }
     results = evaluate_examples(objective_, batch_of(inputs_.data.eval), scorer);
-  });
-  return {summarize_held_out(inputs_.data, results, [&](BatchView part) { return objective_.divisor(part); }),
-          results};
+    evaluation = {
+        summarize_held_out(inputs_.data, results, [&](BatchView part) { return objective_.divisor(part); }),
+        results};
+  };
+  with_scorer(frozen, score, {}, teacher_ ? &teacher_->states() : nullptr);
+  return evaluation;
 }
 
 void drop_training_rows(Config& config) {

@@ -1,19 +1,16 @@
 #pragma once
 
 #include "base/os/machine.h"
+#include "report/metrics/evaluation.h"
 #include "run/inputs/inputs.h"
+#include "run/teacher.h"
 #include "saved/saved_model.h"
 #include "train/objective/objective.h"
 
 namespace prefopt {
 
-struct Evaluation {
-  Metrics metrics;
-  /// Each held-out example's `loss` and metrics. Under GRPO and RLOO, each prompt's mean `reward`.
-  std::vector<Json> results;
-};
-
-/// Evaluates models on a config's held-out rows, with only one model in memory at a time.
+/// Evaluates models on a config's held-out rows, with only one model in memory at a time, unless a teacher
+/// must score their samples.
 class HeldOutEvaluator {
  public:
   /// Scores the rows with any reference. The run's starting weights must match the digests in `recorded`,
@@ -25,7 +22,7 @@ class HeldOutEvaluator {
   [[nodiscard]] Evaluation evaluate_start() const;
   /// Calls `work` with a scorer of the model, within `training.memory_limit`.
   void with_scorer(const LoadedModel& frozen, const std::function<void(Scorer)>& work,
-                   const InputObserver& observer = {}) const;
+                   const InputObserver& observer = {}, const TeacherStates* teacher = nullptr) const;
 
  private:
   enum class Role : uint8_t { start, reference };
@@ -38,6 +35,8 @@ class HeldOutEvaluator {
   ops::Backend backend_;
   Json recorded_;
   Objective objective_;
+  Group alone_;
+  std::unique_ptr<Teacher> teacher_;
   int64_t program_bytes_ = peak_memory_bytes();
 };
 

@@ -35,6 +35,7 @@ std::string identify_reference(const Config& config, const RunSettings& settings
   if (group.leads()) {
     Json facts = to_stored(settings.choices());
     facts.erase("recomputed_layers");
+    facts.erase("offload");
     facts["more"] = {settings.collator.limits.micro_pairs,
                      settings.collator.share_prefix,
                      settings.collator.score_prompt,

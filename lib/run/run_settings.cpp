@@ -50,7 +50,8 @@ Collator make_collator(const Config& config, const ModelSpec& spec, const BatchS
                         .max_length = config.data.max_length,
                         .head_cost = head_cost(spec),
                         .least_trunk = least_trunk(config, spec),
-                        .temperature = is_policy_gradient(config.objective) ? config.online.temperature : 1});
+                        .temperature = is_policy_gradient(config.objective) ? config.online.temperature
+                                                                            : config.objective.temperature});
 }
 
 RunSettings::RunSettings(const Config& config, Inputs& inputs, const ops::Backend& its_backend,

@@ -13,11 +13,14 @@ void Trainer::train(RunState& state, Hooks hooks) {
   // the ranks begin to reduce each layer's while the earlier layers are still at work.
   const auto forward_and_backward = [this](const StreamTensors& stream, bool finishes_gradient) {
     Decoder::Pass pass = decoder_.forward(stream);
-    const auto [losses, d_predictions] = objective_.differentiate(pass.predictions(), stream);
+    const at::Tensor predictions = pass.predictions();
+    const auto [losses, d_predictions] = objective_.differentiate(predictions, stream);
     decoder_.backward(stream, std::move(pass), d_predictions, [&](size_t block) {
       if (finishes_gradient && !decoder_.is_sharded()) reducer_.block_done(block);
     });
-    sums_.add(losses, stream.weights);
+    // A sum of divergences has the same gradient whatever they are, so they are computed only in the
+    // backward.
+    sums_.add(objective_.has_teacher() ? objective_.loss({predictions, stream}) : losses, stream.weights);
   };
   graphs_.capture([=](const StreamTensors& stream) { forward_and_backward(stream, false); });
 

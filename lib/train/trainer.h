@@ -25,6 +25,7 @@ class Trainer {
     MemoryOptions memory{};
     int64_t longest_stream = collator.limits.micro_tokens;  ///< the most tokens that a micro-batch has
     int64_t host_bytes = kUnlimitedBytes;  ///< the memory that a step's tensors may take on the host
+    const TeacherStates* teacher = nullptr;
   };
 
   /// A collective. `model`, `source` and `group` must outlive the trainer.

@@ -46,6 +46,7 @@ Trainer::Trainer(const TrainingConfig& training, const Objective& objective, con
       graphs_(training.compile_model, cutter_, decoder_.device()),
       fallback_(settings.longest_stream),
       dp_sgd_(std::move(dp_sgd)) {
+  if (settings.teacher != nullptr) decoder_.set_teacher(*settings.teacher);
   require_agreement(group, graphs_.describe());
 }
 

@@ -21,6 +21,8 @@ std::string check_import(const std::string& name, const std::string& content, co
   Strings missing;
   if (!expected.contains("model.path")) missing.emplace_back("model.path=m");
   if (!expected.contains("data.train")) missing.emplace_back("data.train=d");
+  if (imported.remarks.find("- online.judge") != std::string::npos)
+    missing.emplace_back("online.judge={check: json}");
   const Config config = load_config(scratch.write("ours.yaml", imported.yaml), missing);
   for (const auto& entry : expected) {
     CAPTURE(entry.first);
@@ -256,6 +258,56 @@ TEST_CASE("TRL's keys for 4 bits, KTO, reward models, all turns, ZeRO-3 and the 
                {{"model.quantization", "nf4"}});
 }
 
+TEST_CASE("GRPO's and distillation's settings carry over, with a step counted in prompts") {
+  const std::string remarks = check_import("a.yaml", R"(
+model_name_or_path: org/model
+reward_funcs: [accuracy_reward]
+num_generations: 4
+per_device_train_batch_size: 16
+gradient_accumulation_steps: 2
+beta: 0.04
+epsilon_high: 0.28
+loss_type: dr_grpo
+scale_rewards: false
+top_p: 0.9
+use_vllm: true
+)",
+                                           {{"objective.algo", "grpo"},
+                                            {"online.samples", "4"},
+                                            {"online.max_tokens", "512"},
+                                            {"training.effective_batch_size", "8"},
+                                            {"objective.beta", "0.04"},
+                                            {"objective.epsilon_high", "0.28"},
+                                            {"objective.loss_type", "dr_grpo"},
+                                            {"objective.scale_rewards", "none"},
+                                            {"data.max_length", "auto"}});
+  CHECK_THAT(remarks, ContainsSubstring("- online.judge:") && ContainsSubstring("- top_p (0.9)") &&
+                          ContainsSubstring("infrastructure: use_vllm"));
+  check_import("a.yml", R"(
+base_model: org/model
+rl: grpo
+trl: {beta: 0.001, max_completion_length: 256, num_generations: 4, reward_funcs: [rewards.rand], use_vllm: true}
+datasets: [{path: openai/gsm8k, name: main, type: rewards.transform}]
+micro_batch_size: 8
+)",
+               {{"objective.algo", "grpo"},
+                {"objective.beta", "0.001"},
+                {"online.max_tokens", "256"},
+                {"training.effective_batch_size", "2"},
+                {"data.train", R"({path: "hf://datasets/openai/gsm8k", subset: "main", split: "train"})"}});
+  check_import("a.sh",
+               "trl distillation --model_name_or_path a/b --teacher_model_name_or_path a/c --beta 0.5 "
+               "--temperature 0.7",
+               {{"objective.algo", "distill"},
+                {"model.teacher", "\"a/c\""},
+                {"objective.on_policy", "true"},
+                {"objective.divergence", "0.5"},
+                {"objective.temperature", "0.7"},
+                {"online.temperature", "0.7"},
+                {"online.samples", "1"},
+                {"training.learning_rate", "1.0e-06"}});
+}
+
 TEST_CASE("other trainers' low-bit optimizers and offloading carry over") {
   for (const auto& [theirs, ours] : Values{{"adamw_bnb_8bit", "adamw_8bit"},
                                            {"adamw_8bit", "adamw_8bit"},
@@ -263,6 +315,8 @@ TEST_CASE("other trainers' low-bit optimizers and offloading carry over") {
                                            {"adamw_torch_4bit", "adamw_8bit"},
                                            {"paged_adamw_8bit", "adamw_8bit"},
                                            {"paged_adamw_32bit", "adamw"},
+                                           {"ao_adamw_fp8", "adamw_8bit"},
+                                           {"optimi_adamw", "adamw"},
                                            {"adamw_torch_fused", "adamw"}}) {
     const Values expected{{"training.optimizer", ours}, {"training.offload", "auto"}};
     check_import("a.yaml", "dataset_text_field: text\noptim: " + theirs, expected, "sft");
@@ -425,7 +479,9 @@ TEST_CASE("import refuses what is no trainer's config") {
       {{"", "has no settings"},
        {"colour: red", "no setting that prefopt knows"},
        {"model: {path: a}", "a prefopt config already"},
-       {"base_model: a/b\nrl: grpo", "trains with grpo, which prefopt does not have"},
+       {"base_model: a/b\nrl: gdpo", "trains with gdpo, which prefopt does not have"},
+       {"model_name_or_path: a/b\nnum_generations: 2\noutput_dir: out/rloo",
+        "does not tell which of TRL's trainers"},
        {"model_name_or_path: a/b\nfinetuning_type: freeze", "choose lora or full"},
        {"model_name_or_path: a/b\nstage: ppo\ncutoff_len: 9", "trains with ppo"},
        {"model: a/b\ncutoff_len: 9\npeft_config: {r: 4}", "LLaMA-Factory v1's key peft_config"},

@@ -5,6 +5,7 @@
 #include "data/batch/sampler.h"
 #include "model/families/quantization.h"
 #include "model/loaded_model.h"
+#include "support/divergence.h"
 #include "support/families.h"
 #include "support/one_text.h"
 #include "support/quantized.h"
@@ -23,11 +24,13 @@ TEST_CASE("the GPU path passes the self-test that every CUDA run starts with", "
   ModelSpec spec = Model().spec;
   spec.is_recurrent = spec.has_experts = true;
   choose_quantization(spec, Quantize::nf4);
-  TrainingConfig training;
+  Config config;
+  config.model.teacher = "self";
+  TrainingConfig& training = config.training;
   training.optimizer = OptimizerKind::adamw_8bit;
   training.offload = Offload::optimizer;
   training.compile_model = true;
-  CHECK_NOTHROW(check_kernels({type, kernels, true}, training, spec));
+  CHECK_NOTHROW(check_kernels({type, kernels, true}, config, spec));
 }
 
 TEST_CASE("the GPU path decodes as the CPU does") {
@@ -54,6 +57,11 @@ TEST_CASE("CUDA: the convolution and the delta rule follow their formulas along 
     check_delta_rule(ops::Kernels::cuda, type, random);
   }
   check_roots_stay_apart(ops::Kernels::cuda);
+}
+
+TEST_CASE("CUDA: the divergence from a teacher and its gradient follow their formulas") {
+  emulator::settings() = {.reversed = GENERATE(false, true), .most_blocks = 1};
+  check_divergence(ops::Kernels::cuda, GENERATE(at::kFloat, at::kBFloat16));
 }
 
 TEST_CASE("CUDA: codes of 4 and 8 bits decode by their formula") {

@@ -342,7 +342,7 @@ TEST_CASE("import refuses to change what a config trains, and guesses no trainer
   check_exits_2({"import", lossy}, "--drop ld_alpha");
   CHECK(run_prefopt({"import", lossy, "--drop", "ld_alpha"}).status == 0);
   check_exits_2({"import", scratch.write("Desktop/corporate.yaml", common)}, "--trainer");
-  check_exits_2({"import", scratch.write("a.yaml", common + "num_generations: 8\n")}, "GRPO");
+  check_exits_2({"import", scratch.write("a.yaml", common + "lmbda: 0.5\n")}, "GKD");
 }
 
 }  // namespace

@@ -107,6 +107,10 @@ TEST_CASE("auto offloads where nothing else fits, and the host's memory must hav
                                     "lora.rank=16", "lora.rank=16 model.quantization=nf4"});
   CHECK_THAT(run_prefopt(Strings{"plan", kTinyConfig} + small_host).out,
              ContainsSubstring("does not fit in its 64.0 GB"));
+  // With a limit below the card's size, one remedy is a limit that needs no offloading.
+  const Json limited = plan(
+      mistral(scratch) + Strings{"training.memory_limit=70GB", "--memory", "200GB", "--host-memory", "32GB"});
+  CHECK_THAT(limited["remedies"][0].get<std::string>(), ContainsSubstring("training.memory_limit=13"));
   const Json eight_bits = plan(small_host + Strings{"training.optimizer=adamw_8bit"});
   CHECK(eight_bits["fits"] == true);
   CHECK(offloaded["host_bytes"].get<int64_t>() - eight_bits["host_bytes"].get<int64_t>() ==

@@ -13,6 +13,8 @@ import torch
 import transformers
 from product import Row, Settings
 from trl import (
+    DistillationConfig,
+    DistillationTrainer,
     DPOConfig,
     DPOTrainer,
     GRPOConfig,
@@ -27,6 +29,7 @@ from trl import (
     SFTTrainer,
 )
 from trl.experimental.cpo import CPOConfig, CPOTrainer
+from trl.experimental.gkd import GKDConfig, GKDTrainer
 from trl.experimental.orpo import ORPOConfig, ORPOTrainer
 
 datasets.disable_progress_bars()
@@ -197,6 +200,56 @@ def make_online_trainer(settings: Settings, rows: list[Row], reward: Any, micro_
         train_dataset=datasets.Dataset.from_list(rows),
         **trainer_parts(settings),
     )
+
+
+class PromptedTeacher(torch.nn.Module):
+    """A teacher for TRL's GKD trainer that sees `start` in place of each text's first `replaced` tokens. It computes
+    logits only for the student's positions."""
+
+    def __init__(self, model: Any, start: list[int], replaced: int) -> None:
+        super().__init__()
+        self.model, self.config, self.start, self.replaced = model, model.config, torch.tensor(start), replaced
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
+        texts = [
+            torch.cat([self.start, ids[mask.bool()][self.replaced :]])
+            for ids, mask in zip(input_ids, attention_mask, strict=True)
+        ]
+        ids, mask = (
+            torch.nn.utils.rnn.pad_sequence(each, batch_first=True, padding_side="left")
+            for each in (texts, [torch.ones_like(text) for text in texts])
+        )
+        return self.model(input_ids=ids, attention_mask=mask, logits_to_keep=input_ids.shape[1], use_cache=False)
+
+
+def make_distillation_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, **extra: Any) -> Any:
+    """TRL's DistillationTrainer for prompts, or its GKD trainer without sampling for `messages`."""
+    arguments = training_arguments(settings, micro_batch) | extra
+    is_self = settings["model.teacher"] == "self"
+    teacher = load_model(Path(settings["model.path" if is_self else "model.teacher"]))
+    parts = trainer_parts(settings) | {"train_dataset": datasets.Dataset.from_list(rows)}
+    if "messages" not in rows[0]:
+        config = DistillationConfig(
+            beta=settings.get("objective.divergence", 1.0),
+            temperature=settings.get("objective.temperature", 1.0),
+            max_completion_length=settings["online.max_tokens"],
+            shuffle_dataset=False,
+            **arguments,
+        )
+        return DistillationTrainer(args=config, teacher_model=teacher, **parts)
+    beta = settings.get("objective.divergence", 0.0)
+    trainer = GKDTrainer(args=GKDConfig(lmbda=0.0, beta=beta, **arguments), teacher_model=teacher, **parts)
+    if "model.teacher_system" in settings:
+        question = [{"role": "user", "content": "Why?"}]
+        system = [{"role": "system", "content": Path(settings["model.teacher_system"]).read_text().rstrip()}]
+        plain, taught = (
+            parts["processing_class"].apply_chat_template(each, add_generation_prompt=True, return_dict=False)
+            for each in (question, system + question)
+        )
+        while plain and plain[-1] == taught[-1]:
+            plain, taught = plain[:-1], taught[:-1]
+        trainer.teacher_model = PromptedTeacher(trainer.teacher_model, taught, len(plain))
+    return trainer
 
 
 def make_trainer(settings: Settings, rows: list[Row], micro_batch: int = 1, model: Any = None, **extra: Any) -> Any:

@@ -48,7 +48,7 @@ def replay(trainer, episodes):
         sampled[:] = [waiting.pop(0) for _ in prompt_ids]
         assert [list(ids) for ids in prompt_ids] == [episode["prompt_ids"] for episode in sampled]
         ids = [episode["answer_ids"] for episode in sampled]
-        return ids if "RLOO" in type(trainer).__name__ else (ids, None, None)
+        return (ids, None, None) if "GRPO" in type(trainer).__name__ else ids
 
     trainer._generate_single_turn = sample
     return lambda: [episode["reward"] for episode in sampled]

@@ -105,7 +105,7 @@ std::vector<double> GainMeter::gains_of(const Evaluation& other) const {
       return member_or<double>(each.results[index], samples ? "reward" : "loss", NAN);
     };
     const double gain = (samples ? 1 : -1) * (value(other) - value(start_));
-    by_prompt[samples ? index : inputs_.data.eval[index].conversation_key] +=
+    by_prompt[inputs_.data.eval.empty() ? index : inputs_.data.eval[index].conversation_key] +=
         samples && std::isnan(gain) ? 0 : gain;
   }
   std::vector<double> gains;
@@ -151,7 +151,7 @@ std::string GainMeter::describe(const Kept& kept) const {
 
 GainMeter::Importance GainMeter::importance() const {
   constexpr int64_t kMostTokens = 1 << 15;
-  if (run_config_.privacy.hides_data() || !run_config_.online.judge.empty()) return {};
+  if (run_config_.privacy.hides_data() || run_config_.is_online()) return {};
   std::optional<Inputs> with_training_rows;
   try {
     Config config = config_;

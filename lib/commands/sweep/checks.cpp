@@ -59,14 +59,15 @@ std::string key_of_inputs(const Config& config) {
   return key;
 }
 
-void check_inputs(Config config, int ranks) {
+void check_inputs(Config config, int ranks, int workers) {
   Inputs inputs(config);
   config.data.max_length = inputs.data.decided_length(config.data);
   const int64_t step_size = effective_batch_size(config.training, ranks);
   Objective(config.objective).check_step_size(step_size);
   // Several ranks plan together, once they have met.
   if (ranks > 1) return;
-  const Hardware hardware = hardware_of(ops::Backend::choose(config.training), 1, 1);
+  const ops::Backend backend = ops::Backend::choose(config.training);
+  const Hardware hardware = hardware_of(backend, 1, backend.on_gpu() ? workers : 1);
   if (const Workload workload(config, inputs, step_size); !MemoryPlan(config, workload, hardware).fits())
     throw InputError("{}", describe_shortage(config, workload, hardware));
 }
@@ -83,15 +84,17 @@ void check_grid(Grid& grid, int ranks) {
     throw InputError(
         "each seed would hold out other rows, so the runs could not be ranked; name the held-out rows in "
         "data.eval");
-  std::map<std::string, std::optional<Algo>> objectives;
+  std::map<std::string, ObjectiveConfig> objectives;
   for (GridPoint& point : grid.points) {
     Config& config = point.config;
     const auto [known, is_new] = objectives.try_emplace(key_of_inputs(config));
     at_place(point.name, [&] {
       if (is_new) choose_objective(config, usable_cores());
-      config.objective.algo = known->second = is_new ? config.objective.algo : known->second;
+      if (is_new) known->second = config.objective;
+      config.objective.algo = known->second.algo;
+      config.objective.on_policy = known->second.on_policy;
       check_consistency(config);
-      if (is_new) check_inputs(config, ranks);
+      if (is_new) check_inputs(config, ranks, grid.workers);
     });
     check_folder(config, ranks);
     config.output.overwrite = false;

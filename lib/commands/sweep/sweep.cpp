@@ -131,6 +131,7 @@ void sweep(const SweepRequest& request, std::ostream& out) {
                                                    }),
                                           static_cast<int>(grid.points.size()));
              workers > 1) {
+    grid.workers = workers;
     check_grid(grid, 1);
     supervise_ranks(workers);
   }

@@ -22,7 +22,7 @@ constexpr auto kOtherTrainers = std::to_array<std::pair<std::string_view, std::s
     {"ms-swift", "rlhf_type train_type"},
     {"OpenRLHF", "pretrain micro_train_batch_size"},
     {"torchtune", "checkpointer"},
-    {"TRL's GRPO or RLOO", "num_generations reward_funcs"},
+    {"TRL's GKD", "lmbda seq_kd"},
     {"TRL's PPO", "num_ppo_epochs"},
 });
 
@@ -52,10 +52,10 @@ void refuse_other_programs(const ImportRequest& request, const Settings& setting
     const std::string name = fs::path(word).stem();
     const auto matches = [&](const char* other) { return name.starts_with(other); };
     const bool is_program = word.ends_with(".py") || word == name;
-    if (is_program && std::ranges::any_of(std::array{"grpo", "ppo", "rloo", "finetune"}, matches))
+    if (is_program && std::ranges::any_of(std::array{"grpo_fast", "ppo", "rloo", "finetune"}, matches))
       throw InputError(
-          "{} runs {}, whose settings prefopt does not translate; name a script for DPO, KTO, SFT or a "
-          "reward model",
+          "{} runs {}, whose settings prefopt does not translate; name a script for DPO, KTO, SFT, a reward "
+          "model, or TRL's GRPO or distillation",
           request.file, excerpt(word));
   }
 }
@@ -112,8 +112,8 @@ Imported import_config(const ImportRequest& request) {
   if (is_guess && from != maxtext().id) refuse_unsupported_trainer(request, *best);
   if (best->is_trainer_unknown)
     throw InputError(
-        "{} does not tell which of TRL's trainers it is for; add --trainer with dpo, orpo, cpo, kto, sft or "
-        "reward",
+        "{} does not tell which of TRL's trainers it is for; add --trainer with dpo, orpo, cpo, kto, sft, "
+        "reward, grpo or distill",
         request.file);
   std::vector<std::string> lines = best->remarks();
   lines.insert(lines.begin(),

@@ -16,8 +16,8 @@ Settings flatten(const YAML::Node& document, const std::string& file) {
   Settings settings;
   for (const auto& entry : document) {
     const std::string& key = entry.first.Scalar();
-    const bool is_section =
-        key == "training" || key == "privacy" || key == "data" || key == "dpo" || key == "lora";
+    const bool is_section = key == "training" || key == "privacy" || key == "data" || key == "dpo" ||
+                            key == "lora" || key == "trl";
     if (!is_section || !entry.second.IsMap()) {
       settings.put(key, entry.second);
       continue;

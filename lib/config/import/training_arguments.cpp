@@ -71,8 +71,10 @@ void import_optimizer(Translation& translation, std::string_view names) {
   const std::string optimizer = translation.word(names, "adamw");
   // Other names with "adamw" in them, such as galore_adamw, are other algorithms.
   const bool is_paged = optimizer.starts_with("paged_adamw");
-  const bool is_adamw = optimizer.starts_with("adamw") || is_paged;
-  const bool has_few_bits = optimizer.ends_with("8bit") || optimizer.ends_with("4bit");
+  const bool is_adamw = optimizer.starts_with("adamw") || optimizer.starts_with("ao_adamw") ||
+                        optimizer == "optimi_adamw" || is_paged;
+  const bool has_few_bits =
+      optimizer.ends_with("8bit") || optimizer.ends_with("4bit") || optimizer.ends_with("fp8");
   translation.set("training.optimizer", !is_adamw ? optimizer : has_few_bits ? "adamw_8bit" : "adamw", names);
   if (is_adamw && optimizer.ends_with("4bit"))
     translation.note("prefopt keeps AdamW's moments in 8 bits, not in 4");

@@ -4,7 +4,9 @@
 #include <fnmatch.h>
 
 #include "base/text/unicode.h"
+#include "config/import/sampling_trainers.h"
 #include "config/import/training_arguments.h"
+#include "config/objectives.h"
 #include "config/options/consistency.h"
 #include "config/options/options.h"
 
@@ -132,6 +134,8 @@ void Translation::drop_inconsistent_settings() {
     Config whole = config_;
     if (whole.model.path.empty()) whole.model.path = ".";
     if (whole.data.train.empty()) whole.data.train.emplace_back();
+    if (is_policy_gradient(whole.objective)) whole.online.judge = {{.check = CheckKind::json}};
+    if (has_teacher(whole.objective) && !whole.model.teacher) whole.model.teacher = ".";
     try {
       check_consistency(whole);
       return;
@@ -155,8 +159,9 @@ void Translation::drop_inconsistent_settings() {
 }
 
 void Translation::classify_unread_keys() {
-  const std::vector<std::string> patterns = split_names(
-      fmt::format("{} {}", dialect.incidental, dialect.has_training_arguments ? kIncidentalArguments : ""));
+  const std::vector<std::string> patterns =
+      split_names(fmt::format("{} {} {}", dialect.incidental, kIncidentalSampling,
+                              dialect.has_training_arguments ? kIncidentalArguments : ""));
   for (const std::string& key : settings.keys) {
     if (read_.contains(key)) continue;
     if (matches_any(patterns, key)) {

@@ -119,9 +119,11 @@ std::string apply_override(Config& config, const std::string& assignment) {
   return assignment.substr(0, equals);
 }
 
-/// Gives TRL's defaults to the options that GRPO and RLOO share with rounds, unless they are stated.
+/// Gives TRL's defaults to the options that GRPO, RLOO and distillation share with rounds, unless they are
+/// stated.
 void apply_defaults_of_objective(Config& config, const std::set<std::string>& stated) {
-  if (!is_policy_gradient(config.objective)) return;
+  if (!config.objective.algo && config.model.teacher) config.objective.algo = Algo::distill;
+  if (find_algorithm(config.objective.algo).default_samples == 0) return;
   if (!stated.contains("online.samples"))
     config.online.samples = find_algorithm(config.objective.algo).default_samples;
   if (!stated.contains("online.max_tokens")) config.online.max_tokens = kEpisodeTokens;

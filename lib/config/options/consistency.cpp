@@ -36,12 +36,13 @@ void check_objective_options(const Config& config, const ObjectiveConfig& object
             objective.algo == Algo::orpo ? "use objective.orpo_lambda" : kUseDpo);
   if (objective.beta == 0 && !algorithm.is_policy_gradient)
     throw InputError("objective.beta cannot be 0 {}: expected a number above 0", with_algo);
-  refuse_if(!algorithm.has_reference && !holds_reference(objective), "model.reference", with_algo,
+  refuse_if(algorithm.has_teacher || (!algorithm.has_reference && !holds_reference(objective)),
+            "model.reference", with_algo,
             algorithm.is_policy_gradient ? "set objective.beta above 0" : kUseDpo);
   refuse_if(!algorithm.smooths_labels, "objective.label_smoothing", with_algo, kUseDpo);
   // SFT is the NLL with a weight of 1, so a config that has that term can be switched to it.
   refuse_if((is_sft(objective) && objective.sft_weight != 1) || algorithm.has_reward_head ||
-                algorithm.is_policy_gradient,
+                algorithm.is_policy_gradient || algorithm.has_teacher,
             "objective.sft_weight", with_algo, kUseDpo);
   refuse_if(!is_sft(objective) && config.data.train_on == TrainOn::all, "data.train_on", with_algo,
             "set objective.algo to sft");
@@ -176,10 +177,12 @@ void check_training_options(const Config& config) {
 void check_policy_gradient(const Config& config) {
   const NoEffectCheck refuse_if{config};
   const ObjectiveConfig& objective = config.objective;
-  for (const char* key :
-       {"online.reuse", "online.eval_samples", "online.patience", "online.tools", "output.save_rollouts"})
+  for (const char* key : {"online.reuse", "online.patience", "online.tools"})
     refuse_if(!is_policy_gradient(objective), key, "without reinforcement learning",
               "set objective.algo to grpo or rloo");
+  for (const char* key : {"online.eval_samples", "output.save_rollouts"})
+    refuse_if(!is_policy_gradient(objective) && !has_teacher(objective), key,
+              "without reinforcement learning", "set objective.algo to grpo or rloo");
   refuse_if(!config.online.tools, "online.max_turns", "without tools", "set online.tools");
   if (!is_policy_gradient(objective)) return;
   const Algo algo = find_algorithm(objective.algo).algo;
@@ -204,18 +207,53 @@ void check_policy_gradient(const Config& config) {
         "online.judge, or remove data.eval and data.eval_fraction and run `prefopt compare` afterwards");
 }
 
+void check_teacher(const Config& config) {
+  const NoEffectCheck refuse_if{config};
+  const ModelConfig& model = config.model;
+  refuse_if(!model.teacher, "model.teacher_system", "without a teacher", "set model.teacher=self");
+  refuse_if(!model.teacher || model.teaches_itself(), "model.teacher_quantization",
+            "unless model.teacher is another model", "set model.quantization");
+  if (!has_teacher(config.objective)) return;
+  if (!model.teacher)
+    throw InputError("objective.algo distill needs model.teacher: a model's folder, its hub id, or self");
+  if (model.teaches_itself() && !model.teacher_system)
+    throw InputError(
+        "model.teacher self would teach the model what it does already; name a system prompt's file in "
+        "model.teacher_system");
+  if (config.training.compile_model)
+    throw InputError(
+        "training.compile_model cannot be used with objective.algo distill, since no graph holds the "
+        "teacher's states; remove it");
+  for (const char* key : {"online.judge", "online.rounds", "online.schedule"})
+    refuse_if(true, key, "with objective.algo distill", "use an objective that has a judge, such as grpo");
+  if (config.objective.on_policy.value_or(true)) return;
+  constexpr std::string_view kWhy = "when the student trains on the rows' answers",
+                             kFix = "set objective.on_policy=true";
+  if (config.online.samples != 1 || config.online.max_tokens != kEpisodeTokens)
+    throw InputError("online.{} has no effect {}; remove it, or {}",
+                     config.online.samples != 1 ? "samples" : "max_tokens", kWhy, kFix);
+  for (const char* key : {"online.temperature", "online.eval_samples", "output.save_rollouts"})
+    refuse_if(true, key, kWhy, kFix);
+}
+
 void check_online(const Config& config) {
+  const bool distils = has_teacher(config.objective);
   for (const char* key :
        {"online.samples", "online.rounds", "online.max_tokens", "online.temperature", "online.schedule"})
-    NoEffectCheck{config}(!config.is_online(), key, "without a judge", "set online.judge");
+    NoEffectCheck{config}(!config.is_online() && !distils, key, "without a judge", "set online.judge");
+  if (config.online.samples < 2 && !distils)
+    throw InputError(
+        "online.samples cannot be 1, since a prompt's answers are compared with each other; raise it");
   const auto refuse_if = [&](bool refused, std::string_view what, std::string_view why) {
     if (refused && config.is_online())
-      throw InputError("{} cannot be used with online.judge, since {}", what, why);
+      throw InputError("{} cannot be used with {}, since {}", what,
+                       distils ? "objective.on_policy" : "online.judge", why);
   };
-  refuse_if(
-      config.privacy.is_enabled(), "privacy.dp_enabled",
-      "the prompts and their answers would reach the judge and the run's folder, which ε does not cover; "
-      "remove one of the two");
+  refuse_if(config.privacy.is_enabled(), "privacy.dp_enabled",
+            distils ? "ε does not cover sampling from private prompts; distil on rows that have answers"
+                    : "the prompts and their answers would reach the judge and the run's folder, which ε "
+                      "does not cover; "
+                      "remove one of the two");
   refuse_if(has_reward_head(config.objective), "objective.algo reward",
             "a reward model writes no answers; train it on the rounds/ of another run");
   refuse_if(config.model.reference && has_rounds(config), "model.reference",
@@ -305,6 +343,7 @@ void check_consistency(const Config& config, bool needs_rows) {
   check_lora(config);
   check_preparation(config);
   check_sharding(config);
+  check_teacher(config);
   check_policy_gradient(config);
   check_online(config);
   check_training_options(config);

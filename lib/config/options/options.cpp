@@ -61,6 +61,13 @@ void declare_model(const Section<ModelConfig>& option) {
   option("quantization", &M::quantization, "auto", choice_or_auto<Quantize>(),
          "`nf4` holds the frozen model in 4 bits under LoRA (QLoRA). `none` decodes a quantised checkpoint. "
          "Auto is as the checkpoint is stored, or as `model.adapter` was trained.");
+  option("teacher", &M::teacher, "null", unset_or("null", text("a folder, a hub id or self")),
+         "The model to [distil](distillation.md), which must have the same tokens. `self` is the starting "
+         "model.");
+  option("teacher_system", &M::teacher_system, "null", unset_or("null", text("a file")),
+         "A system prompt that only the teacher sees.");
+  option("teacher_quantization", &M::teacher_quantization, "auto", choice_or_auto<Quantize>(),
+         "`nf4` holds the teacher in 4 bits, and `none` decodes a quantised one. Auto is as it is stored.");
   option("random_weights", &M::random_weights, "false", boolean(),
          "Build the model from `config.json` alone, for smoke runs and benchmarks.");
 }
@@ -137,7 +144,7 @@ void declare_objective(const Section<ObjectiveConfig>& option) {
   using O = ObjectiveConfig;
   option("algo", &O::algo, "auto", choice_or_auto<Algo>(),
          "The loss; see [Objectives](objectives.md). Auto is `dpo` where the rows give pairs, `kto` for "
-         "thumbs that do not, and `sft` for rows without feedback.");
+         "thumbs that do not, and `sft` for rows without feedback. With `model.teacher` it is `distill`.");
   option("beta", &O::beta, "auto", unset_or("auto", number(kNotNegative)),
          "The scale of the rewards, or for `grpo` and `rloo` the weight of the KL term. Auto is 5 for "
          "`dpo_norm`, 2 for `simpo`, 0 for `grpo`, 0.05 for `rloo`, else 0.1.");
@@ -169,6 +176,14 @@ void declare_objective(const Section<ObjectiveConfig>& option) {
   option("scale_rewards", &O::scale_rewards, "group", choice<ScaleRewards>(),
          "Whether GRPO divides an advantage by the standard deviation of its prompt's rewards, by that of "
          "the step's, or by nothing.");
+  option("on_policy", &O::on_policy, "auto", unset_or("auto", boolean()),
+         "Whether `distill` trains on the student's own samples, and not on the rows' answers. Auto does if "
+         "the rows are only prompts.");
+  option("divergence", &O::divergence, "auto", unset_or("auto", number(kFraction)),
+         "The loss of `distill`: 0 is forward KL, 1 is reverse KL, and between them is the generalised JSD. "
+         "Auto is 0 on the rows' answers, and 1 on samples.");
+  option("temperature", &O::temperature, "1.0", number({.low = 0.01, .high = 100}),
+         "The divisor of both models' logits in the loss of `distill`.");
 }
 
 void declare_training(const Section<TrainingConfig>& option) {
@@ -262,13 +277,13 @@ void declare_online(const Section<OnlineConfig>& option) {
   option("judge", &O::judge, "null", judges_type(),
          "Train on the model's own answers to the prompts of `data.train`, as this judge or list of judges "
          "scores them; see [Judges](judges.md).");
-  option("samples", &O::samples, "4", integer(2, kMostSamples),
-         "Answers to each prompt. The default is 8 for `grpo`, and 2 for `rloo`.");
+  option("samples", &O::samples, "4", integer(1, kMostSamples),
+         "Answers to each prompt. The default is 8 for `grpo`, 2 for `rloo`, and 1 for `distill`.");
   option("rounds", &O::rounds, "3", integer(1, 9999),
          "Each round samples, judges, and trains for `training.epochs` or `training.max_steps`.");
   option("max_tokens", &O::max_tokens, "256", integer(1),
          "The most tokens in a sampled answer, with all its turns and tool results. The default is 512 for "
-         "`grpo` and `rloo`.");
+         "`grpo`, `rloo` and `distill`.");
   option("temperature", &O::temperature, "1.0", number({.high = 100, .open_low = true}),
          "The sampling temperature.");
   option("schedule", &O::schedule, "run", choice<ScheduleSpan>(),
@@ -276,7 +291,7 @@ void declare_online(const Section<OnlineConfig>& option) {
   option("reuse", &O::reuse, "1", integer(1, 1000),
          "The steps that GRPO or RLOO takes on each sampled batch.");
   option("eval_samples", &O::eval_samples, "null", unset_or("null", integer(1, kMostSamples)),
-         "Answers to each held-out prompt under GRPO or RLOO. Default: `samples`.", kIncidental);
+         "Answers to each held-out prompt, where each step samples. Default: `samples`.", kIncidental);
   option("patience", &O::patience, "128", unset_or("null", integer(1)),
          "GRPO or RLOO stops if, in this many prompts from the start, every group of answers ties or every "
          "answer is cut. Null never stops.",

@@ -33,6 +33,7 @@ int64_t StreamBuilder::add(const Example& example) {
   };
 
   const int64_t first_cell = stream_.first_cells.back();
+  teacher_row_ = example.teacher_row;
   TokenTrie::Place prompt = 0;
   int64_t last_of_prompt = 0;
   for (int64_t column = 1; const Answer& answer : example.answers) {
@@ -84,7 +85,9 @@ void StreamBuilder::add_term(int64_t predicted, int64_t input, Token target, dou
   if (is_new) {
     stream_.scored_tokens.push_back(input);
     stream_.targets.push_back(target);
+    stream_.teacher_rows.push_back(teacher_row_);
   }
+  ++teacher_row_;
   stream_.predictions.push_back(prediction_of_[predicted]);
   stream_.token_weights.push_back(weight);
   stream_.token_columns.push_back(columns);

@@ -45,6 +45,7 @@ class StreamBuilder {
   TokenTrie trie_;
   TokenTrie::Place root_ = 0;
   int64_t unit_ = 0;
+  int64_t teacher_row_ = 0;             ///< that of the next term
   std::vector<int64_t> prediction_of_;  ///< the prediction of each token of the trie, or -1
   std::vector<TokenRange> path_;
   Shape shape_;

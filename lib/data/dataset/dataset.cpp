@@ -106,7 +106,7 @@ EncodingSettings settings_for(const Config& config, const Source& source, const 
 
 /// Whether a side of the data is read as prompts, whose answers the policy samples.
 bool has_only_prompts(const Config& config, bool trains) {
-  return trains ? config.is_online() : is_policy_gradient(config.objective);
+  return trains ? config.is_online() : samples_each_step(config.objective);
 }
 
 /// The kinds of unused column that stop a run. A judge gets all columns, so online only the prompt's count.

@@ -16,7 +16,9 @@ namespace {
 /// Counts rows by their feedback, without tokenising them.
 class FeedbackSurvey {
  public:
-  FeedbackSurvey(const DataConfig& data, int threads) : data_(data), threads_(threads) {}
+  /// With `stops_at_answer`, only has_only_prompts() is known afterwards.
+  FeedbackSurvey(const DataConfig& data, int threads, bool stops_at_answer)
+      : data_(data), threads_(threads), stops_at_answer_(stops_at_answer) {}
 
   /// Counts the sources' rows. Errors are ignored here, since loading the rows will report them.
   void read(std::span<const Source> sources, Purpose purpose) {
@@ -37,6 +39,8 @@ class FeedbackSurvey {
   }
 
   [[nodiscard]] bool is_empty() const { return rows_ == 0; }
+
+  [[nodiscard]] bool has_only_prompts() const { return rows_ > filtered_ && answered_ == 0; }
 
   /// The chosen objective, with a reason unless it is DPO.
   [[nodiscard]] std::pair<Algo, const char*> choice() const {
@@ -69,11 +73,12 @@ class FeedbackSurvey {
     uint64_t prompt = 0;
     bool is_up = false;
     bool is_filtered = false;
+    bool has_answer = false;
     std::optional<Algo> saved_for{};
   };
 
   [[nodiscard]] bool is_settled() const {
-    return (ranked_ >= kEnoughPairs && ranked_ + filtered_ == rows_) ||
+    return (stops_at_answer_ && answered_ > 0) || (ranked_ >= kEnoughPairs && ranked_ + filtered_ == rows_) ||
            (data_.max_rows && rows_ >= data_.max_rows);
   }
 
@@ -105,6 +110,7 @@ class FeedbackSurvey {
         seen.saved_for = parse_choice<Algo>(member_or<std::string>(object, kSavedObjective, ""));
       const Row row = parse_row(object, options, text_cells);
       seen.feedback = row.kind.feedback;
+      seen.has_answer = !row.answers.empty();
       if (row.kind.feedback != Feedback::thumb) return;
       seen.prompt = answer_group_key(row) ^ *split_key;
       seen.is_up = row.scores.at(0) == 1;
@@ -116,6 +122,7 @@ class FeedbackSurvey {
   void count(const SurveyedRow& seen) {
     ++rows_;
     if (seen.is_filtered) ++filtered_;
+    if (seen.has_answer) ++answered_;
     if (seen.feedback) saved_for_.insert(seen.saved_for);
     if (seen.feedback == Feedback::none) ++unjudged_;
     if (seen.feedback == Feedback::rating) ++rated_;
@@ -125,8 +132,10 @@ class FeedbackSurvey {
 
   const DataConfig& data_;
   int threads_;
+  bool stops_at_answer_;
   int64_t rows_ = 0;
   int64_t filtered_ = 0;
+  int64_t answered_ = 0;
   std::set<std::optional<Algo>> saved_for_;  ///< the objectives that `inspect --write` saved the rows for
   int64_t unjudged_ = 0;
   int64_t rated_ = 0;
@@ -137,16 +146,22 @@ class FeedbackSurvey {
 }  // namespace
 
 void choose_objective(Config& config, int threads) {
-  if (config.objective.algo) return;
-  FeedbackSurvey survey(config.data, threads);
+  if (is_decided(config.objective)) return;
+  FeedbackSurvey survey(config.data, threads, has_teacher(config.objective));
   if (!config.privacy.is_enabled() && !config.is_online()) {
     survey.read(config.data.train, Purpose::train);
     // `prefopt eval` does not need the training rows to be there.
     if (survey.is_empty()) survey.read(config.data.eval, Purpose::eval);
   }
-  const auto [algo, reason] = survey.choice();
-  config.objective.algo = algo;
-  if (reason != nullptr) notice(fmt::format("objective.algo is {}, since {}", algo, reason));
+  if (has_teacher(config.objective)) {
+    config.objective.on_policy = survey.has_only_prompts();
+    if (survey.has_only_prompts())
+      notice("the student samples its own answers, since the rows are only prompts");
+  } else {
+    const auto [algo, reason] = survey.choice();
+    config.objective.algo = algo;
+    if (reason != nullptr) notice(fmt::format("objective.algo is {}, since {}", algo, reason));
+  }
   check_consistency(config);
 }
 

@@ -17,6 +17,17 @@ struct OnlinePrompt {
   uint64_t prompt_key;
   RowKeys keys{};
   double source_weight = 1;
+
+  /// An example of this prompt, without answers yet.
+  [[nodiscard]] Example as_example() const {
+    return {.prompt = tokens,
+            .answers = {},
+            .row = row,
+            .prompt_key = prompt_key,
+            .reference_logps = {},
+            .facts = stated.row.facts,
+            .source_weight = source_weight};
+  }
 };
 
 /// The prompts of one source.

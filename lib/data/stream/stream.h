@@ -29,6 +29,7 @@ struct Stream {
   // One entry for each distinct prediction. The token before a fork makes one for each branch.
   std::vector<int64_t> scored_tokens;  ///< the place of the token that predicts
   std::vector<int64_t> targets;        ///< the id that it should predict
+  std::vector<int64_t> teacher_rows;   ///< see Example::teacher_row
 
   // One entry for each term of a score. Texts that begin alike have terms of the same predictions.
   std::vector<int64_t> predictions;

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "model/layers/norm.h"
+#include "model/ops/head/divergence.h"
 #include "model/ops/head/head.h"
 #include "model/stream_tensors.h"
 
@@ -13,10 +14,12 @@ namespace prefopt {
 class Head {
  public:
   struct Pass {
-    at::Tensor predictions;               ///< float32 [scored]
-    at::Tensor input;                     ///< [scored, hidden], before the norm
-    at::Tensor normed;                    ///< [scored, hidden], in a reward model
+    at::Tensor predictions;  ///< float32 [scored], or beside a teacher [scored, DivergenceSettings::kFigures]
+    at::Tensor input;        ///< [scored, hidden], before the norm
+    at::Tensor normed;       ///< [scored, hidden], in a reward model or beside a teacher
     std::optional<ops::HeadPass> logits;  ///< in a language model
+    std::optional<ops::TeacherLogits> teacher{};
+    int64_t logits_bytes = 0;  ///< with `teacher`
   };
   enum class Kind : uint8_t { language, tied_language, reward };
 
@@ -44,10 +47,21 @@ class Head {
   }
   [[nodiscard]] TensorId weight() const { return weight_; }
   [[nodiscard]] int64_t outputs() const { return outputs_; }
+  [[nodiscard]] double logit_cap() const { return spec_.logit_cap; }
 
-  /// Runs the scored tokens through the head, with at most `logits_bytes` of logits at a time.
+  /// Runs the scored tokens through the head, with at most `logits_bytes` of logits at a time. Beside a
+  /// `teacher`, the predictions are zeros until compare() or backward() fills them in.
   [[nodiscard]] Pass forward(const Residual& residual, const StreamTensors& stream, const BlockContext& block,
-                             int64_t logits_bytes) const;
+                             int64_t logits_bytes, std::optional<ops::TeacherLogits> teacher = {}) const;
+  /// Fills in the predictions of a pass beside a teacher. If `d_divergences` is defined, it returns the
+  /// gradient of the projection's input.
+  at::Tensor compare(const Pass& pass, const StreamTensors& stream, const BlockContext& block,
+                     const at::Tensor& d_divergences = {}) const;
+  /// The projection's input at the rows `tokens` of `residual`.
+  [[nodiscard]] at::Tensor states(const Residual& residual, const at::Tensor& tokens,
+                                  const BlockContext& block) const {
+    return scaled(normalize(residual, tokens, block).normed);
+  }
   /// Turns the gradient of the predictions into the gradient of the residual stream, [tokens, hidden].
   [[nodiscard]] at::Tensor backward(const at::Tensor& d_predictions, Pass pass, const StreamTensors& stream,
                                     const BlockContext& block) const;
@@ -55,13 +69,19 @@ class Head {
   [[nodiscard]] at::Tensor next_logits(const Residual& residual, const at::Tensor& tokens,
                                        const BlockContext& block) const;
 
-  /// The most memory that a stream's forward and backward take in the head.
-  [[nodiscard]] int64_t peak_bytes(const Shape& shape, const Execution& execution,
-                                   int64_t logits_bytes) const;
+  /// The most memory that a stream's forward and backward take in the head. `teacher_width` is 0 without a
+  /// teacher.
+  [[nodiscard]] int64_t peak_bytes(const Shape& shape, const Execution& execution, int64_t logits_bytes,
+                                   int64_t teacher_width = 0) const;
   /// The multiply-adds of one scored token, in the forward pass.
   [[nodiscard]] int64_t weight_macs() const { return outputs_ * spec_.hidden; }
 
  private:
+  [[nodiscard]] ops::Normed normalize(const Residual& residual, const at::Tensor& tokens,
+                                      const BlockContext& block) const {
+    return norm_.add_and_apply(
+        {residual.stream.index_select(0, tokens), residual.branch.index_select(0, tokens)}, block);
+  }
   /// Scales the projection's input, or its gradient, in place. That is cheaper than scaling the logits.
   /// A temperature divides the capped logits, which is the same as dividing both the logits and the cap.
   [[nodiscard]] at::Tensor scaled(const at::Tensor& rows, double temperature = 1) const {

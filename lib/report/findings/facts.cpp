@@ -31,6 +31,12 @@ FactList describe_run(const RunRecord& run) {
                                        !run.is_finished()          ? " so far; not finished"
                                        : run.summary.stopped_early ? ", stopped early"
                                                                    : "")}};
+  if (config.model.teacher) {
+    facts.emplace_back("teacher",
+                       fmt::format("{}{}, on {}", *config.model.teacher,
+                                   config.model.teacher_system ? " with a system prompt" : "",
+                                   config.is_online() ? "the student's samples" : "the rows' answers"));
+  }
   if (run.held_out_series().size() > 1 && !run.best_evaluation.empty()) {
     facts.emplace_back("best step", fmt::format("{}, by {}{}", dump_json(run.best_evaluation["step"]),
                                                 HeldOutMetric(config).name,

@@ -63,7 +63,7 @@ RunRecord without_local_paths(RunRecord run) {
   cut(config.output.dir);
   cut(config.model.path);
   for (auto* name : {&config.model.tokenizer, &config.model.chat_template, &config.model.adapter,
-                     &config.model.reference}) {
+                     &config.model.reference, &config.model.teacher, &config.model.teacher_system}) {
     if (*name) cut(**name);
   }
   for (auto* sources : {&config.data.train, &config.data.eval}) {

@@ -79,7 +79,7 @@ Verdict judge_pairs(const HeldOutFigures& figures) {
 
 Verdict judge_without_held_out_rows(const RunRecord& run) {
   const Change reward = run.change_of("reward");
-  if (run.config.is_online() && run.config.online.has_only_relative_judges())
+  if (!run.config.online.judge.empty() && run.config.online.has_only_relative_judges())
     return {kUnknown, "the judge only compares a prompt's answers with each other",
             "run `prefopt compare` on new prompts"};
   return {kUnknown,
@@ -130,10 +130,13 @@ Verdict judge_run(const RunRecord& run) {
   // The loss has no interval, so a change of under 2% counts as none.
   const double gain = figures.before("loss") - figures.after("loss"),
                noise = 0.02 * std::abs(figures.before("loss"));
-  return figures.judge(
-      gain - noise, gain + noise, 0,
+  std::string evidence =
       fmt::format("its loss on {:.0f} held-out rows went from {:.3f} to {:.3f}", figures.after("data/rows"),
-                  figures.before("loss"), figures.after("loss")));
+                  figures.before("loss"), figures.after("loss"));
+  if (has_teacher(run.config.objective))
+    evidence += fmt::format(", and its agreement with the teacher from {} to {}",
+                            percent(figures.before("agreement")), percent(figures.after("agreement")));
+  return figures.judge(gain - noise, gain + noise, 0, evidence);
 }
 
 }  // namespace prefopt

@@ -47,13 +47,14 @@ std::string shortened(std::string_view text) {
 Metrics summarize_episodes(std::span<const EpisodeGroup> groups, std::span<const std::string> judges,
                            bool has_tools) {
   const auto average = [&](const auto& figure) { return mean(figures_of(groups, figure)); };
-  Metrics metrics{{"reward", average(&Episode::reward)}};
+  Metrics metrics = Json::object();
+  if (!judges.empty()) metrics["reward"] = average(&Episode::reward);
   if (const double rate = average(&Episode::passes); !std::isnan(rate)) metrics["pass_rate"] = rate;
   for (size_t judge = 0; judge < judges.size(); ++judge) {
     const double score = average([&](const Episode& episode) { return episode.scores[judge]; });
     if (!std::isnan(score)) metrics["reward/" + judges[judge]] = score;
   }
-  if (groups[0].size() > 1)
+  if (groups[0].size() > 1 && !judges.empty())
     metrics["tied_share"] = ratio(std::ranges::count_if(groups, is_tied), std::ssize(groups));
   metrics["cut_share"] = average([](const Episode& episode) { return episode.finish != Finish::stop; });
   const double length = average([](const Episode& episode) { return episode.answer().scored; });

@@ -79,7 +79,8 @@ void add_length_baselines(Json& metrics, const std::string& key, BatchView examp
   metrics["eval_baseline/shorter"] = 0.5 - bias;
 }
 
-/// The `eval_` metrics. The summed loss is divided by `divisor`. Undefined metrics are left out.
+}  // namespace
+
 Json summarize_evaluation(BatchView examples, std::span<const Json> results, int64_t divisor) {
   Json metrics;
   for (const Json& result : results) {
@@ -92,6 +93,15 @@ Json summarize_evaluation(BatchView examples, std::span<const Json> results, int
     }
   }
   metrics["eval_data/rows"] = results.size();
+  if (metrics.contains("eval_agreement")) {
+    // These are means over all the tokens, as the loss is.
+    const std::vector<double> tokens = column_of(results, "length");
+    for (const std::string name : {"kl", "agreement"}) {
+      metrics["eval_" + name] =
+          std::inner_product(tokens.begin(), tokens.end(), column_of(results, name).begin(), 0.0) /
+          std::accumulate(tokens.begin(), tokens.end(), 0.0);
+    }
+  }
   if (metrics.contains("eval_label_accuracy")) {
     add_margin_of_thumbs(metrics, "eval_");
     add_interval(metrics, "eval_label_accuracy", examples, column_of(results, "label_accuracy"));
@@ -111,8 +121,6 @@ Json summarize_evaluation(BatchView examples, std::span<const Json> results, int
   }
   return metrics;
 }
-
-}  // namespace
 
 Json summarize_held_out(Dataset& data, std::span<const Json> results,
                         const std::function<int64_t(BatchView)>& divisor) {
@@ -223,7 +231,13 @@ FactList describe_evaluation(const Json& metrics) {
     add("always picking the " + side, "baseline/" + side, percent(value("baseline/" + side)));
   add("always picking the commoner label", "baseline/commoner_label",
       percent(value("baseline/commoner_label")));
-  add("KL baseline", "kl", fmt::format("{:.3g}", value("kl")));
+  add(has("agreement") ? "KL from the teacher, a token" : "KL baseline", "kl",
+      fmt::format("{:.3g}", value("kl")));
+  add("agreement with the teacher's best token", "agreement", percent(value("agreement")));
+  if (has("agreement")) {
+    add("tokens in an answer", "length", fmt::format("{:.4g}", value("length")));
+    add("answers that are cut", "cut_share", percent(value("cut_share")));
+  }
   add("reward margin, mean", "rewards/margins", fmt::format("{:.3g}", value("rewards/margins")));
   add("reward margin, p10 / p50 / p90", "rewards/margins_p50",
       fmt::format("{:.3g} / {:.3g} / {:.3g}", value("rewards/margins_p10"), value("rewards/margins_p50"),

@@ -6,6 +6,14 @@
 // Summaries of the held-out examples' results. Each result is an object with a `loss` and metrics.
 namespace prefopt {
 
+struct Evaluation {
+  Json metrics;
+  /// Each held-out example's `loss` and metrics. Under GRPO and RLOO, each prompt's mean `reward`.
+  std::vector<Json> results;
+};
+
+/// The `eval_` metrics. The summed loss is divided by `divisor`. Undefined metrics are left out.
+Json summarize_evaluation(BatchView examples, std::span<const Json> results, int64_t divisor);
 /// The `eval_` metrics of all held-out examples. Several sources also get theirs, as `eval_sources/NAME/`.
 Json summarize_held_out(Dataset& data, std::span<const Json> results,
                         const std::function<int64_t(BatchView)>& divisor);

@@ -57,6 +57,8 @@ void refuse_difference(const Checkpoint& checkpoint, const Json& facts) {
 
 Json describe_inputs(const Inputs& inputs) {
   Json facts = describe_tokens(inputs.data);
+  if (const Tokens& system = inputs.teacher_prompt.start(); !system.empty())
+    facts["model.teacher_system"] = digest_of(bytes_in(system));
   // LargeJson sorts the keys, so their order does not change the digest.
   facts["the model's config.json"] = digest_of(LargeJson::parse(dump_json(inputs.model.config)).dump());
   return facts;
@@ -72,7 +74,7 @@ Json describe_starting_weights(const Inputs& inputs, const InputWeights& files) 
 Json describe_reference_weights(const Inputs& inputs, const InputWeights& files) {
   Json facts = Json::object();
   if (files.reference && inputs.reference)
-    facts[kReferenceKey] = files.reference->digest(inputs.reference->spec.layout());
+    facts[inputs.reference_key] = files.reference->digest(inputs.reference->spec.layout());
   return facts;
 }
 

@@ -196,7 +196,8 @@ void RunFolder::refuse_users_entries() const {
 void RunFolder::refuse_inputs_inside() const {
   const ModelConfig& model = config_.model;
   std::vector<std::string> inputs{model.path};
-  for (const auto& name : {model.tokenizer, model.chat_template, model.adapter, model.reference})
+  for (const auto& name :
+       {model.tokenizer, model.chat_template, model.adapter, model.other(), model.teacher_system})
     inputs.push_back(name.value_or(model.path));
   for (const auto* sources : {&config_.data.train, &config_.data.eval}) {
     for (const Source& source : *sources) inputs.push_back(source.path);

@@ -33,8 +33,9 @@ void require_metric(const Config& config, Dataset& data, const Objective& object
   // The metrics' names do not depend on the scores, so dummy scores are enough.
   std::vector<ExampleScores> scores;
   for (const Example& example : data.eval) scores.emplace_back(1 + example.answers.size(), -1.0);
-  Json metrics = is_policy_gradient(config.objective)
-                     ? Json{{"eval_reward", 0}}
+  Json metrics = is_policy_gradient(config.objective) ? Json{{"eval_reward", 0}}
+                 : objective.has_teacher()
+                     ? Json{{"eval_loss", 0}, {"eval_agreement", 0}}
                      : summarize_held_out(data, evaluate_scores(objective, batch_of(data.eval), scores),
                                           [](BatchView /*part*/) { return 1; });
   if (is_policy_gradient(config.objective) &&

@@ -31,8 +31,8 @@ void EvaluationHook::run() {
   const Phase phase("evaluation", Phase::Kind::aside);
   state_.latest_evaluation = evaluate_();
   std::string text = fmt::format("evaluation at step {}:", step);
-  for (const std::string name :
-       {"reward", "pass_rate", "loss", "rewards/accuracies", "label_accuracy", "preference_accuracy"}) {
+  for (const std::string name : {"reward", "pass_rate", "loss", "rewards/accuracies", "label_accuracy",
+                                 "preference_accuracy", "agreement"}) {
     // Before the first step every reward may be zero.
     const Json& value = member(state_.latest_evaluation, "eval_" + name);
     if (value.is_number() && (step > 0 || name.find("accurac") == std::string::npos ||

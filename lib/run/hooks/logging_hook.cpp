@@ -66,6 +66,7 @@ void LoggingHook::on_step(const StepReport& report) {
   std::vector<std::string> shown;
   for (const auto& [key, format] :
        {line.contains("reward") ? std::pair{"reward", "reward {:.3f}"} : std::pair{"loss", "loss {:.4f}"},
+        {"agreement", "agreement {:.2f}"},
         {"tied_share", "tied {:.2f}"},
         {"cut_share", "cut {:.2f}"},
         {"length", "length {:.0f}"},

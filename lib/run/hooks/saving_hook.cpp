@@ -85,7 +85,10 @@ int64_t SavingHook::bytes_needed() const {
 void SavingHook::warn_of_rounding(const Schedule& schedule) const {
   if (widest_type().scalar == at::kFloat) return;
   const at::Tensor& values = policy_.trained().values();
-  const double typical = values.norm().item<double>() / std::sqrt(values.numel());
+  double squares = 0;
+  for (const at::Tensor& piece : values.split(kPieceElements))
+    squares += std::pow(piece.norm().item<double>(), 2);
+  const double typical = std::sqrt(squares / static_cast<double>(values.numel()));
   const bool is_bf16 = type_.scalar == at::kBFloat16;
   // An adapter's update starts at zero, where only fp16 loses precision.
   const double half_spacing =

@@ -10,6 +10,7 @@
 #include "report/run_files.h"
 #include "run/inputs/new_tokens.h"
 #include "run/inputs/open_judge.h"
+#include "run/inputs/teacher_checks.h"
 #include "saved/saved_model.h"
 #include "train/privacy/ledger.h"
 
@@ -39,7 +40,9 @@ void apply_quantization(const Config& config, auto& inputs) {
       was_nf4 && !config.model.quantization ? Quantize::nf4 : config.model.quantization;
   ModelSpec& spec = inputs.model.spec;
   choose_quantization(spec, choice);
-  if (inputs.reference) choose_quantization(inputs.reference->spec, choice);
+  if (inputs.reference)
+    choose_quantization(inputs.reference->spec,
+                        config.model.teacher ? config.model.teacher_quantization : choice);
   if (was_nf4 && choice != Quantize::nf4)
     warn("model.adapter was trained on its base in NF4, and this run does not quantise that");
   const bool is_stored = has_mxfp4(spec.formats) || (spec.quantization != Quantization::none &&
@@ -84,9 +87,9 @@ std::optional<AdapterSpec> trained_adapter(const LoraConfig& lora, const std::op
 }
 
 std::optional<ModelFolder> open_reference(const Config& config) {
-  if (!config.model.reference) return std::nullopt;
-  return at_place("model.reference", [&] {
-    ModelFolder reference(config.model.reference.value_or(""), "main", config.data.max_length);
+  if (!config.model.other()) return std::nullopt;
+  return at_place(config.model.key_of_other(), [&] {
+    ModelFolder reference(config.model.other().value_or(""), "main", config.data.max_length);
     reference.require_language_model();
     return reference;
   });
@@ -126,7 +129,7 @@ Lineage trace_lineage(const Config& config, const ModelFolder& model,
   };
   if (!config.model.random_weights) add("model.path", model.source);
   if (adapter) add("model.adapter", adapter->source);
-  if (reference) add("model.reference", reference->source);
+  if (reference) add(config.model.key_of_other(), reference->source);
   return lineage;
 }
 
@@ -184,7 +187,7 @@ Dataset read_data(Config config, Inputs& inputs, RowArchive* archive) {
   config.data.as_chat = inputs.as_chat;
   inputs.model.agree_on_padding(inputs.encoder, inputs.adapter.has_value());
   const auto prepare = [&](PromptRow& prompt) {
-    inputs.judges.check_row(prompt);
+    if (!config.online.judge.empty()) inputs.judges.check_row(prompt);
     if (inputs.tools) prompt.offer(inputs.tools->runner.definitions());
   };
   return while_reading("the data", [&] {
@@ -197,7 +200,7 @@ Dataset read_data(Config config, Inputs& inputs, RowArchive* archive) {
 /// Refuses private rows that an earlier run trained on without privacy, since no ε would hold for them.
 void refuse_rows_trained_openly(const Config& config, const Inputs& inputs) {
   if (!config.privacy.hides_data() || inputs.intent != Intent::start) return;
-  for (const auto& name : {std::optional(config.model.path), config.model.adapter, config.model.reference}) {
+  for (const auto& name : {std::optional(config.model.path), config.model.adapter, config.model.other()}) {
     if (!name) continue;
     const Conversations open = conversations_behind(*name);
     const auto known = std::ranges::count_if(
@@ -242,11 +245,14 @@ Inputs::Inputs(const Config& config, Intent its_intent, RowArchive* archive)
                         return open_judges(config.online.judge, config.training,
                                            has_rounds(config) ? JudgeUse::in_bulk : JudgeUse::streaming);
                       })),
-      data(read_data(config, *this, archive)) {
+      data(read_data(config, *this, archive)),
+      reference_key(config.model.key_of_other()) {
   tokenizer.set_template_defaults(common_template_arguments(data, tokenizer));
   encoder.reload_template();
   model.fit_rope(data.decided_length(config.data));
-  if (reference) reference->fit_rope(data.decided_length(config.data));
+  if (config.model.teacher_system)
+    teacher_prompt = at_place("model.teacher_system", [&] { return read_teacher_prompt(config, *this); });
+  if (reference) reference->fit_rope(data.decided_length(config.data) + std::ssize(teacher_prompt.start()));
   refuse_rows_trained_openly(config, *this);
   if (intent != Intent::evaluate) {
     earlier_conversations = conversations_behind(config.model.path);
@@ -257,7 +263,8 @@ Inputs::Inputs(const Config& config, Intent its_intent, RowArchive* archive)
   }
   if (adapter) adapter->check_dropout();
   apply_quantization(config, *this);
-  if (reference)
+  if (config.model.teacher) at_place("model.teacher", [&] { check_teacher(*this); });
+  if (reference && !config.model.teacher)
     at_place("model.reference", [&, &other = *reference] { require_same_tokens(other.source, other.spec); });
   if (!config.output.sample_prompts.empty()) {
     const PromptForm form = prompt_form(config.data, data, tokenizer);

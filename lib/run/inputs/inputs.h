@@ -2,6 +2,7 @@
 
 #include "config/config.h"
 #include "data/dataset/dataset.h"
+#include "data/dataset/teacher_prompt.h"
 #include "judge/judge_list.h"
 #include "model/families/quantization.h"
 #include "saved/loader.h"
@@ -49,8 +50,8 @@ struct Inputs {
   ModelFolder model;
   std::optional<AdapterFolder> starting_adapter;
   Tokenizer tokenizer;
-  std::optional<AdapterSpec> adapter;  ///< the adapter that is trained, whether new or not
-  std::optional<ModelFolder> reference;
+  std::optional<AdapterSpec> adapter;    ///< the adapter that is trained, whether new or not
+  std::optional<ModelFolder> reference;  ///< ModelConfig::other(): the reference, or the teacher
   Lineage lineage;  ///< the runs behind the model, the starting adapter and the reference
   Encoder encoder;
   std::optional<bool> as_chat;   ///< `data.as_chat`, or what the starting model was trained with
@@ -60,6 +61,8 @@ struct Inputs {
   Conversations earlier_conversations;  ///< those that the starting model was trained on
 
   std::vector<Tokens> sample_prompts;
+  TeacherPrompt teacher_prompt;
+  const char* reference_key;  ///< the option that names `reference`
 };
 
 /// An online prompt as a Generator takes it.
@@ -76,7 +79,7 @@ struct InputWeights {
   /// The model that the run starts from, with the adapter that it trains. `pause` is called between tensors.
   [[nodiscard]] ModelRecipe starting_model(const Inputs& inputs,
                                            const std::function<void()>& pause = {}) const;
-  /// The model of `model.reference`, if the run has one.
+  /// The model of ModelConfig::other(), if the run has one.
   [[nodiscard]] std::optional<ModelRecipe> other_reference(const Inputs& inputs,
                                                            const std::function<void()>& pause = {}) const;
   /// The digest of `model`. Call it after the model is loaded, or the files are read twice.

@@ -39,12 +39,21 @@ std::vector<EpisodeGroup> EpisodeSampler::sample(Prompts prompts, int64_t batch,
   return groups;
 }
 
-EpisodeSampler::HeldOut EpisodeSampler::evaluate(const Decoder& decoder,
-                                                 const std::function<void()>& pause) const {
-  const Waiting waiting("sampling the held-out prompts");
+std::vector<const OnlinePrompt*> EpisodeSampler::held_out_prompts() const {
   std::vector<const OnlinePrompt*> prompts;
   for (const OnlinePrompt& prompt : inputs_.data.eval_prompts) prompts.push_back(&prompt);
-  const std::vector<EpisodeGroup> groups = sample(prompts, kHeldOutBatch, decoder, pause);
+  return prompts;
+}
+
+std::vector<EpisodeGroup> EpisodeSampler::sample_held_out(const Decoder& decoder,
+                                                          const std::function<void()>& pause) const {
+  const Waiting waiting("sampling the held-out prompts");
+  return sample(held_out_prompts(), kHeldOutBatch, decoder, pause);
+}
+
+EpisodeSampler::HeldOut EpisodeSampler::evaluate(const Decoder& decoder,
+                                                 const std::function<void()>& pause) const {
+  const std::vector<EpisodeGroup> groups = sample_held_out(decoder, pause);
   std::vector<double> means;
   for (const EpisodeGroup& group : groups) {
     std::vector<double> rewards;
@@ -54,7 +63,7 @@ EpisodeSampler::HeldOut EpisodeSampler::evaluate(const Decoder& decoder,
     means.push_back(mean(rewards));
   }
   return {summarize_held_out_episodes(groups, inputs_.judges.names(), inputs_.tools != nullptr, "eval_"),
-          pick_shown_episodes(groups, rows_of(prompts)), means};
+          pick_shown_episodes(groups, rows_of(held_out_prompts())), means};
 }
 
 Metrics EpisodeSampler::summarize(std::span<const EpisodeGroup> groups) const {

@@ -29,11 +29,16 @@ class EpisodeSampler {
   [[nodiscard]] std::vector<EpisodeGroup> sample(Prompts prompts, int64_t batch, const Decoder& decoder,
                                                  const std::function<void()>& pause) const;
   /// Samples the held-out prompts, with the same draws every time.
+  [[nodiscard]] std::vector<EpisodeGroup> sample_held_out(const Decoder& decoder,
+                                                          const std::function<void()>& pause) const;
+  /// The same, with a summary of their rewards.
   [[nodiscard]] HeldOut evaluate(const Decoder& decoder, const std::function<void()>& pause) const;
 
   [[nodiscard]] Metrics summarize(std::span<const EpisodeGroup> groups) const;
 
  private:
+  [[nodiscard]] std::vector<const OnlinePrompt*> held_out_prompts() const;
+
   const Config& config_;
   Inputs& inputs_;
 

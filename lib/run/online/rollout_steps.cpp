@@ -9,6 +9,7 @@
 #include "model/device/profile.h"
 #include "report/metrics/episode_metrics.h"
 #include "report/run_files.h"
+#include "run/online/student_samples.h"
 #include "run/run_settings.h"
 #include "train/rollout/advantages.h"
 
@@ -22,14 +23,7 @@ constexpr int kEpisodesFormat = 1;
 
 std::vector<Example> rows_without_answers(std::span<const OnlinePrompt> prompts) {
   std::vector<Example> rows;
-  for (const OnlinePrompt& prompt : prompts)
-    rows.push_back({.prompt = prompt.tokens,
-                    .answers = {},
-                    .row = prompt.row,
-                    .prompt_key = prompt.prompt_key,
-                    .reference_logps = {},
-                    .facts = prompt.stated.row.facts,
-                    .source_weight = prompt.source_weight});
+  for (const OnlinePrompt& prompt : prompts) rows.push_back(prompt.as_example());
   return rows;
 }
 
@@ -73,11 +67,6 @@ std::map<std::string, std::string> RolloutSteps::files_after(int64_t step) const
   return {{kEpisodesFile, std::move(bytes)}};
 }
 
-void RolloutSteps::load_reference(const InputWeights& files, const LoadedModel& policy,
-                                  const Placement& placement, const MemoryOptions& memory) {
-  if (holds_reference(config_.objective)) reference_.emplace(inputs_, files, policy, placement, memory);
-}
-
 std::optional<Batch> RolloutSteps::next(const Policy& policy, RunState& state) {
   if (state.step >= last_step()) return std::nullopt;
   const Stopwatch stopwatch;
@@ -87,8 +76,14 @@ std::optional<Batch> RolloutSteps::next(const Policy& policy, RunState& state) {
       const Phase phase("sampling");
       return sampler_.sample(prompts_, batch_of_step(step), policy.decoder, [&] { policy.pause(); });
     });
-    stop_if_hopeless(policy, state);
-    prepare_loss(policy);
+    if (teacher_ != nullptr) {
+      make_examples();
+      teacher_->states().truncate(0);
+      teacher_->score(batch_of(examples_));
+    } else {
+      stop_if_hopeless(policy, state);
+      prepare_loss(policy);
+    }
   }
   seconds_ = stopwatch.seconds();
   return batch_of(examples_);
@@ -117,7 +112,7 @@ void RolloutSteps::prepare_loss(const Policy& policy) {
           std::move(scores[index++]);
     }
   };
-  if (reference_) score(reference_->decoder(), &Episode::reference_log_probs);
+  if (reference_) score(*reference_, &Episode::reference_log_probs);
   // The sampler's own log-probs would do in fp32. In bf16 their rounding differs from that of a training
   // pass.
   if (config_.online.reuse > 1 || (reference_ && objective.algo == Algo::rloo))
@@ -142,7 +137,8 @@ void RolloutSteps::make_examples() {
         ++own;
       }
       Example& example = examples_.emplace_back(rows_[prompts_[index] - inputs_.data.prompts.data()]);
-      example.answers.emplace_back(episode.answer()).columns = columns;
+      example.answers.emplace_back(teacher_ != nullptr ? readable_part(episode, *teacher_) : episode.answer())
+          .columns = columns;
     }
   }
 }
@@ -201,11 +197,15 @@ void RolloutSteps::record(RunState& state) {
   if (!starts_batch(state.step)) return;
   state.rollouts = progress_with_batch(state.rollouts);
   if (file_) state.rollouts.file_bytes = file_->append(state.step, prompts_, groups_);
-  if (!inputs_.data.eval_prompts.empty()) return;
+  if (teacher_ != nullptr || !inputs_.data.eval_prompts.empty()) return;
   state.episodes.emplace(pick_shown_episodes(groups_, rows_of(prompts_))).step = state.step;
 }
 
 Metrics RolloutSteps::evaluate(const Policy& policy, RunState& state) const {
+  if (teacher_ != nullptr) {
+    Scorer scorer(policy.decoder, policy.collator, policy.group, [&] { policy.pause(); });
+    return evaluate_student(inputs_.data, sampler_, Objective(config_.objective), *teacher_, scorer).metrics;
+  }
   auto [metrics, shown, rewards] = saving_on_failure(
       policy, config_, [&] { return sampler_.evaluate(policy.decoder, [&] { policy.pause(); }); });
   state.episodes = {state.step, true, std::move(shown.best), std::move(shown.worst)};

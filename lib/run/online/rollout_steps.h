@@ -5,25 +5,26 @@
 
 #include "base/arithmetic.h"
 #include "run/online/episode_sampler.h"
-#include "run/online/held_reference.h"
 #include "run/online/rollout_file.h"
+#include "run/teacher.h"
 #include "saved/manifest.h"
 #include "train/objective/objective.h"
 #include "train/step_source.h"
 
 namespace prefopt {
 
-/// The steps of GRPO and RLOO. The policy samples episodes for a batch of prompts, and `online.reuse` steps
-/// train on them. Each episode is an example, and the stream's trie runs their shared prompt once.
+/// The steps of GRPO, RLOO and on-policy distillation. The policy samples episodes for a batch of prompts,
+/// and `online.reuse` steps train on them. Each episode is an example, and the stream's trie runs their
+/// shared prompt once.
 class RolloutSteps final : public StepSource {
  public:
   /// `resumed` may be null.
   RolloutSteps(const Config& config, Inputs& inputs, EpisodeSampler sampler, int64_t step_size,
                const fs::path& run, const Checkpoint* resumed);
 
-  /// Loads the reference, if the objective has one. `policy` must outlive the steps.
-  void load_reference(const InputWeights& files, const LoadedModel& policy, const Placement& placement,
-                      const MemoryOptions& memory);
+  /// Sets the model that scores each step's samples. A teacher must outlive the steps.
+  void set_reference(Decoder reference) { reference_.emplace(std::move(reference)); }
+  void set_teacher(Teacher& teacher) { teacher_ = &teacher; }
 
   std::optional<Batch> next(const Policy& policy, RunState& state) override;
   StepSampler& known_steps() override { return none_; }
@@ -60,7 +61,8 @@ class RolloutSteps final : public StepSource {
   EpisodeSampler sampler_;
   fs::path file_path_;
   std::optional<RolloutFile> file_;
-  std::optional<HeldReference> reference_;
+  std::optional<Decoder> reference_;
+  Teacher* teacher_ = nullptr;
   std::vector<Example> rows_;  ///< an example without answers for each prompt, for `order_` to shuffle
   EpochSampler order_;
   EpochSampler none_{{}, 1, false, 0};

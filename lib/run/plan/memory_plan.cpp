@@ -9,6 +9,7 @@
 #include "data/batch/collator.h"
 #include "model/ops/dispatch.h"
 #include "model/ops/linear/unit_tokens.h"
+#include "run/teacher.h"
 #include "train/optim/optimizer.h"
 
 namespace prefopt {
@@ -111,11 +112,21 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
                        Execution{hardware.type, hardware.on_gpu, config.training.fused_kernels});
   }
 
+  if (has_teacher(config.objective)) {
+    const ModelSpec& teacher = workload.reference ? *workload.reference : workload.model;
+    footprint_.add_teacher(teacher.hidden);
+    teacher_system_tokens_ = workload.teacher_system_tokens;
+    if (!reference_)
+      teacher_.emplace(teacher, Execution{hardware.type, hardware.on_gpu, config.training.fused_kernels});
+  }
+
   const std::optional<Offload> offload = config.training.offload;
-  choose_sharding(config, workload, hardware, earlier, offload == Offload::optimizer);
-  // Offloading adds a fixed time to every step, so `auto` tries it last.
-  if (!offload && hardware.has_own_memory && !fits())
-    choose_sharding(config, workload, hardware, earlier, true);
+  // Offloading adds a fixed time to every step, so `auto` tries it last, unless the run has offloaded so far.
+  const bool may_choose = !offload && hardware.has_own_memory;
+  const bool tries_first = may_choose ? earlier != nullptr && earlier->offload == Offload::optimizer
+                                      : offload == Offload::optimizer;
+  choose_sharding(config, workload, hardware, earlier, tries_first);
+  if (may_choose && !fits()) choose_sharding(config, workload, hardware, earlier, !tries_first);
 }
 
 void MemoryPlan::choose_sharding(const Config& config, const Workload& workload, const Hardware& hardware,
@@ -183,10 +194,18 @@ void MemoryPlan::size_state(const Config& config, const Workload& workload, cons
                       : adapts           ? adapter_bytes
                                          : element * (held.own + held.windows);
   }
+  // A teacher that is freed leaves its head.
+  if (has_teacher(config.objective) && !holds_reference(config.objective) &&
+      (workload.reference || !adapts)) {
+    const int64_t head =
+        element * (workload.reference ? *workload.reference : workload.model).head.weight_macs();
+    fixed_.weights += head;
+    reference_bytes_ += head;
+  }
   // Gloo copies the layer that it gathers, and the one that it scatters.
   if (!hardware.on_gpu) in_flight_bytes_ += held.layer * (element + (adapts ? 0 : kFp32Bytes));
   // The first rank receives a tensor to save, and then puts its slices in order.
-  if (sharding.is_full && !adapts)
+  if ((sharding.is_full || (sharding.sharded && hardware.on_gpu)) && !adapts)
     between_passes_bytes_ = std::max(between_passes_bytes_, 2 * kFp32Bytes * held.largest_tensor);
   if (!hardware.on_gpu)
     between_passes_bytes_ = std::max(between_passes_bytes_, kFp32Bytes * held.largest_quantized);
@@ -312,6 +331,17 @@ int64_t MemoryPlan::decoding_bytes() const {
   return std::max(footprint_.of_training(largest_stream(), memory_options).total(), sampling_bytes_);
 }
 
+Shape MemoryPlan::scored_stream(Shape shape) const {
+  if (!teacher_system_tokens_) return shape;
+  const int64_t system = *teacher_system_tokens_;
+  shape.tokens = Teacher::micro_batch_tokens(std::max(batch.most_tokens(), shape.tokens), system);
+  shape.keys =
+      std::max(shape.keys, (system > 0 ? BatchSize::kMostKeysPerToken : batch.keys_per_token) * shape.tokens);
+  shape.longest_keys += system;
+  shape.scored = 1;  // It computes no logits.
+  return shape;
+}
+
 int64_t MemoryPlan::with_slack(int64_t bytes) const {
   return static_cast<int64_t>(slack_ * static_cast<double>(bytes));
 }
@@ -324,12 +354,14 @@ MemoryParts MemoryPlan::parts(const Shape& shape) const {
   };
   MemoryParts training = with_stream(fixed_, footprint_.of_training(shape, memory_options));
   training.gradients += in_flight_bytes_;
-  training.activations +=
-      std::max<int64_t>(fixed_.total() + with_slack(sampling_bytes_) - training.total(), 0);
+  const int64_t between_steps =
+      std::max(sampling_bytes_, teacher_ ? teacher_->of_scoring(scored_stream(shape), 0).total() : 0);
+  training.activations += std::max<int64_t>(fixed_.total() + with_slack(between_steps) - training.total(), 0);
   if (!reference_) return training;
   // The reference model is freed before the policy is loaded.
-  const MemoryParts scoring = with_stream({.weights = reference_bytes_, .program = fixed_.program},
-                                          reference_->of_scoring(shape, memory_options.logits_bytes));
+  const MemoryParts scoring =
+      with_stream({.weights = reference_bytes_, .program = fixed_.program},
+                  reference_->of_scoring(scored_stream(shape), memory_options.logits_bytes));
   return scoring.total() > training.total() ? scoring : training;
 }
 

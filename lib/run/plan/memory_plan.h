@@ -74,6 +74,8 @@ class MemoryPlan {
   void choose_shared_tokens();
   /// With `with_long_example`, an example that exceeds the micro-batch limit counts too.
   [[nodiscard]] Shape largest_stream(bool with_long_example) const;
+  /// The largest micro-batch of the reference or the teacher, if the policy's has that shape.
+  [[nodiscard]] Shape scored_stream(Shape shape) const;
   [[nodiscard]] int64_t with_slack(int64_t bytes) const;
 
   Footprint footprint_;
@@ -99,6 +101,8 @@ class MemoryPlan {
   int64_t sampling_bytes_ = 0;   ///< under GRPO and RLOO, the memory of decoding
   std::optional<Footprint> reference_;
   int64_t reference_bytes_ = 0;
+  std::optional<Footprint> teacher_;              ///< a teacher that runs while the policy is loaded
+  std::optional<int64_t> teacher_system_tokens_;  ///< set in distillation
 };
 
 }  // namespace prefopt

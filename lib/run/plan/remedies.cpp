@@ -38,7 +38,9 @@ struct RunVariant {
     if (changed.config.lora.rank != config.lora.rank)
       changed.workload.adapt(new_adapter_spec(changed.config.lora, workload.model));
     choose_quantization(changed.workload.model, changed.config.model.quantization);
-    if (!changed.config.model.reference) changed.workload.reference.reset();
+    if (!changed.config.model.other()) changed.workload.reference.reset();
+    if (auto& other = changed.workload.reference; other && changed.config.model.teacher)
+      choose_quantization(*other, changed.config.model.teacher_quantization);
     if (changed.config.training.precision == Precision::bf16) changed.hardware.type = at::kBFloat16;
     return changed;
   }
@@ -90,17 +92,24 @@ std::vector<std::vector<Settings>> result_changing_settings(const RunVariant& ru
   // A CPU runs bf16 slower than float32.
   if (run.hardware.on_gpu) kinds.push_back({{{"training.precision", "bf16"}}});
   if (config.model.reference) kinds.push_back({{{"model.reference", "null"}}});
+  if (config.model.teacher && config.model.other())
+    kinds.push_back({{{"model.teacher_quantization", "nf4"}}});
   return kinds;
 }
 
 /// Finds a higher `training.memory_limit` that fits. It iterates, since the plan changes with the limit.
 std::optional<RunVariant> with_higher_limit(const RunVariant& run) {
   constexpr int64_t kMega = 1'000'000;
-  for (RunVariant variant = run;
-       variant.config.training.memory_limit.value_or(kUnlimitedBytes) < run.hardware.present_bytes;) {
-    if (variant.plan().most_bytes() > run.hardware.present_bytes / run.hardware.ranks_per_memory) break;
-    const int64_t megabytes =
-        round_up(divide_up(variant.plan().most_bytes() * run.hardware.ranks_per_memory, kMega), 10);
+  for (RunVariant variant = run;;) {
+    // If the host is too small, the limit must do without offloading.
+    const int64_t needed =
+        (variant.plan().fits_host() ? variant : variant.with({{"training.offload", "none"}}))
+            .plan()
+            .most_bytes();
+    const int64_t megabytes = round_up(divide_up(needed * run.hardware.ranks_per_memory, kMega), 10);
+    if (needed > run.hardware.present_bytes / run.hardware.ranks_per_memory ||
+        megabytes * kMega <= variant.config.training.memory_limit.value_or(kUnlimitedBytes))
+      break;
     variant = run.with({{"training.memory_limit", fmt::format("{}MB", megabytes)}});
     if (variant.plan().fits()) return variant;
   }
@@ -167,7 +176,9 @@ std::string describe_shortage(const Config& config, const Workload& workload, co
         "this run {} its optimizer to the host, and needs {} of the host's memory{}, where it may use {}; {}",
         config.training.offload ? "offloads" : "fits the GPU only if it offloads",
         format_bytes(plan.host_bytes * hardware.ranks_per_host),
-        hardware.ranks_per_host > 1 ? fmt::format(" for {} ranks", hardware.ranks_per_host) : "",
+        hardware.ranks_per_host == 1 ? ""
+                                     : fmt::format(" for {} {}", hardware.ranks_per_host,
+                                                   hardware.ranks == 1 ? "of a sweep's --workers" : "ranks"),
         format_bytes(hardware.host_bytes), describe_remedies(find_remedies(config, workload, hardware)));
   }
   return fmt::format(

@@ -135,10 +135,10 @@ Workload::Workload(const Config& config, const ModelShapes& shapes, int64_t step
   if (shapes.adapter) adapt(*shapes.adapter);
   if (shapes.reference) reference = shapes.reference->spec;
   const bool ranks =
-      find_algorithm(config.objective.algo).needs == Needs::ranking && !is_policy_gradient(config.objective);
+      find_algorithm(config.objective.algo).needs == Needs::ranking && !samples_each_step(config.objective);
   answers = !ranks ? 1 : config.is_online() ? config.online.samples : 2;
   allow_texts_of(config.data.max_length);
-  if (!is_policy_gradient(config.objective)) return;
+  if (!samples_each_step(config.objective)) return;
   decoded_answers = std::min(step_size * config.online.samples,
                              Generator::default_batch_size(ops::Backend::wants_gpu(config.training)));
   decoded_rows = decoded_answers * longest_text;
@@ -148,6 +148,7 @@ Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
     : model(inputs.model.spec), answers(is_sft(config.objective) ? 1 : 2) {
   if (inputs.adapter) adapt(*inputs.adapter);
   if (inputs.reference) reference = inputs.reference->spec;
+  teacher_system_tokens = std::ssize(inputs.teacher_prompt.start());
   judge_size = inputs.judges.weight_elements();
   Dataset& data = inputs.data;
   if (config.privacy.is_enabled()) {
@@ -186,7 +187,7 @@ Workload::Workload(const Config& config, Inputs& inputs, int64_t step_size)
   std::ranges::partial_sort(lengths, end, std::greater());
   example_tokens = lengths.front();
   step_tokens = std::accumulate(lengths.begin(), end, int64_t{0});
-  if (is_policy_gradient(config.objective)) bound_episodes(config, data, step_size);
+  if (samples_each_step(config.objective)) bound_episodes(config, data, step_size);
 }
 
 }  // namespace prefopt

@@ -63,7 +63,8 @@ struct Workload {
   int64_t bottleneck_size = 0;
   /// Whether one backward can keep several privacy units apart. The embedding, the head and experts cannot.
   bool keeps_units_apart = false;
-  std::optional<ModelSpec> reference;
+  std::optional<ModelSpec> reference;  ///< or the teacher, if that is another model
+  int64_t teacher_system_tokens = 0;
   int64_t judge_size = 0;  ///< the elements of a reward model that judges
   /// The answers that GRPO or RLOO would like to decode at once, and the rows of the KV cache that they may
   /// need.

@@ -315,9 +315,11 @@ Collective Group::all_gather_into(at::Tensor whole, at::Tensor part) {
   return begin([&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
 }
 
-Collective Group::broadcast_into(const at::Tensor& whole) {
+Collective Group::broadcast_into(const at::Tensor& whole, int root) {
   std::vector<at::Tensor> tensors{whole};
-  return begin([&](c10d::Backend& backend) { return backend.broadcast(tensors); });
+  c10d::BroadcastOptions options;
+  options.rootRank = root;
+  return begin([&](c10d::Backend& backend) { return backend.broadcast(tensors, options); });
 }
 
 at::Device Group::device() const { return connection_ ? connection_->device : at::kCPU; }

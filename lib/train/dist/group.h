@@ -71,8 +71,8 @@ class Group {
   Collective all_reduce(const at::Tensor& whole);
   Collective reduce_scatter(at::Tensor whole, at::Tensor part);
   Collective all_gather_into(at::Tensor whole, at::Tensor part);
-  /// Overwrites every other rank's tensor with rank 0's.
-  Collective broadcast_into(const at::Tensor& whole);
+  /// Overwrites every other rank's tensor with that of `root`.
+  Collective broadcast_into(const at::Tensor& whole, int root = 0);
   /// Sends each rank its count of `elements`, in order, and fills `arrived` with what the ranks sent.
   Collective all_to_all(at::Tensor arrived, at::Tensor elements, std::vector<int64_t> sent_counts,
                         std::vector<int64_t> arrived_counts);

@@ -38,7 +38,9 @@ void Scorer::score_micro_batch(BatchView batch, Unit unit, std::vector<at::Tenso
       const BatchView piece = batch.first(std::min(most, batch.size()));
       const StreamTensors stream = unpadded_tensors(collator_, piece, decoder_.device());
       const TokenScores scores(decoder_.predict(stream), stream);
-      tables.push_back(unit == Unit::text ? scores.sums() : scores.values);
+      tables.push_back(unit == Unit::text      ? scores.sums()
+                       : unit == Unit::figures ? scores.sum_figures()
+                                               : scores.values);
       batch = batch.subspan(piece.size());
     }
   };
@@ -62,7 +64,9 @@ std::vector<ExampleScores> Scorer::score_share(BatchView share, Unit unit) {
     const at::Tensor on_host = table.cpu();
     for (std::span<const double> left(on_host.data_ptr<double>(), on_host.numel()); !left.empty();) {
       const std::vector<Answer>& answers = share[scores.size()]->answers;
-      const int64_t count = unit == Unit::text ? 1 + std::ssize(answers) : scored_tokens(answers);
+      const int64_t count = unit == Unit::text      ? 1 + std::ssize(answers)
+                            : unit == Unit::figures ? table.size(1)
+                                                    : scored_tokens(answers);
       scores.emplace_back(left.begin(), left.begin() + count);
       left = left.subspan(unit == Unit::text ? table.size(1) : count);
     }
@@ -78,12 +82,12 @@ std::vector<ExampleScores> Scorer::score_batch(BatchView batch, Unit unit) {
   return in_order_of(batch, known);
 }
 
-std::vector<ExampleScores> Scorer::score_all(BatchView examples) {
+std::vector<ExampleScores> Scorer::score_all(BatchView examples, Unit unit) {
   Progress progress("evaluating", std::ssize(examples));
   ScoresByExample known;
   for (const Batch& batch : batches_of(examples)) {
     if (!known.empty()) pause();
-    remember(known, batch, score_batch(batch));
+    remember(known, batch, score_batch(batch, unit));
     progress.advance_to(std::ssize(known));
   }
   return in_order_of(examples, known);

@@ -18,8 +18,9 @@ class Scorer {
  public:
   /// The scores that an example gets.
   enum class Unit : uint8_t {
-    text,  ///< ExampleScores
-    token  ///< the log-prob of each scored token
+    text,    ///< ExampleScores
+    token,   ///< the log-prob of each scored token
+    figures  ///< beside a teacher, the sum of each figure of ops::divergence()
   };
 
   /// Every rank calls `pause` between batches, and `pause` may throw.
@@ -32,6 +33,7 @@ class Scorer {
 
   [[nodiscard]] const Collator& collator() const { return collator_; }
   [[nodiscard]] Group& group() const { return group_; }
+  [[nodiscard]] const Decoder& decoder() const { return decoder_; }
   void pause() const { pause_(); }
   /// How often this rank has run out of memory and halved a micro-batch, which changes the scores' last bits.
   [[nodiscard]] int64_t splits() const { return splits_; }
@@ -41,7 +43,7 @@ class Scorer {
   /// The scores of one batch's examples, in order.
   std::vector<ExampleScores> score_batch(BatchView batch, Unit unit = Unit::text);
   /// The scores of any number of examples, in order, with the progress shown.
-  std::vector<ExampleScores> score_all(BatchView examples);
+  std::vector<ExampleScores> score_all(BatchView examples, Unit unit = Unit::text);
 
  private:
   /// Appends a micro-batch's scores, in several parts where it runs out of memory.

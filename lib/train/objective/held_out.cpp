@@ -32,6 +32,18 @@ std::vector<Json> evaluate_scores(const Objective& objective, BatchView examples
 }
 
 std::vector<Json> evaluate_examples(const Objective& objective, BatchView examples, Scorer& scorer) {
+  if (objective.has_teacher()) {
+    std::vector<Json> results;
+    for (const ExampleScores& sums : scorer.score_all(examples, Scorer::Unit::figures)) {
+      const Example& example = *examples[results.size()];
+      const auto tokens = static_cast<double>(scored_tokens(example.answers));
+      results.push_back({{"loss", sums[0] * example.facts.weight},
+                         {"kl", sums[1] / tokens},
+                         {"agreement", sums[2] / tokens},
+                         {"length", tokens}});
+    }
+    return results;
+  }
   const std::vector<ExampleScores> scores = scorer.score_all(examples);
   objective.prepare(examples, [&](BatchView texts) { return scorer.score_all(texts); });
   return evaluate_scores(objective, examples, scores);

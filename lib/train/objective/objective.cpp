@@ -1,6 +1,7 @@
 #include "train/objective/objective.h"
 
 #include "model/device/profile.h"
+#include "train/objective/distillation.h"
 #include "train/objective/kto.h"
 #include "train/objective/policy_gradient.h"
 
@@ -87,6 +88,7 @@ Batch Objective::with_gradient(Batch step) const {
 }
 
 Losses Objective::loss(const TokenScores& scores) const {
+  if (has_teacher()) return distillation_loss(scores);
   return algorithm_.is_policy_gradient ? policy_gradient_loss(scores, config_, max_tokens_)
                                        : loss_of_sums(scores.sums(), scores.stream);
 }

@@ -21,6 +21,7 @@ class Objective {
   explicit Objective(const ObjectiveConfig& config, int64_t max_tokens = 1);
 
   [[nodiscard]] bool needs_reference() const { return algorithm_.has_reference; }
+  [[nodiscard]] bool has_teacher() const { return algorithm_.has_teacher; }
   /// A collator with only the settings that decide which tokens are scored.
   [[nodiscard]] Collator collator() const {
     return {.score_prompt = scores_prompt_, .has_reward_head = algorithm_.has_reward_head};
@@ -46,7 +47,7 @@ class Objective {
   /// the mean over the row's own tokens.
   void weigh_rows_alone(const StreamTensors& stream) const;
 
-  /// Each example's loss and metrics. All but GRPO and RLOO sum an answer's tokens first.
+  /// Each example's loss and metrics. All but GRPO, RLOO and distillation sum an answer's tokens first.
   [[nodiscard]] Losses loss(const TokenScores& scores) const;
   /// Each example's loss and metrics, from TokenScores::sums().
   [[nodiscard]] Losses loss_of_sums(const at::Tensor& sums, const StreamTensors& stream) const;

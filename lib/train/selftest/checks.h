@@ -48,6 +48,8 @@ std::vector<Check> kernel_checks();
 /// The checks that only some runs need: for `training.optimizer: adamw_8bit`, and for offloading.
 Check eight_bit_check();
 Check offload_check();
+/// The checks of distillation.
+std::vector<Check> divergence_checks();
 /// The checks of attention, and of two steps of a small model through padded CUDA graphs.
 std::vector<Check> stream_checks(bool compile);
 /// The checks of sampling, and of decoding a small model through its KV cache.

@@ -2,6 +2,7 @@
 #include <ATen/ops/randn.h>
 
 #include "model/ops/attention/rope.h"
+#include "model/ops/head/divergence.h"
 #include "model/ops/head/log_probs.h"
 #include "model/ops/linear/dropout.h"
 #include "model/ops/linear/linear.h"
@@ -153,6 +154,22 @@ Trial adamw(Inputs& in, int64_t rows, int64_t width) {
           mixed ? 1.0 : 0.0, 8};
 }
 
+/// A step of distillation through both heads, with caps and a temperature.
+template <int kPercent>
+Trial divergence(Inputs& in, int64_t rows, int64_t width) {
+  constexpr int64_t kOwn = 24, kTeachers = 40;
+  const ops::StudentLogits student{
+      in.stored({rows, kOwn}), {in.stored({width, kOwn}).mul_(0.25), in.floats({width, kOwn}).zero_()}, 8, 2};
+  const ops::TeacherLogits teacher{in.stored({rows, kTeachers}), in.stored({width + 3, kTeachers}).mul_(0.25),
+                                   0, kPercent / 100.0};
+  return {[=, kernels = in.backend.kernels, upstream = in.floats({rows}),
+           figures = in.floats({rows, ops::DivergenceSettings::kFigures})] {
+    const at::Tensor d_states = ops::compare_heads(kernels, student, teacher, 1 << 16, upstream, figures);
+    // The best tokens are left out, since rounding may change them.
+    return Tensors{figures.narrow(1, 0, 2), d_states, student.weight.gradient};
+  }};
+}
+
 Trial clipping(Inputs& in, int64_t rows, int64_t width) {
   return {[kernels = in.backend.kernels, sum = in.floats({rows * width}).mul(0.01),
            unit = in.floats({rows * width})] {
@@ -212,6 +229,13 @@ Inputs::Inputs(const ops::Backend& its_backend)
 at::Tensor Inputs::floats(at::IntArrayRef shape) {
   if (is_timed) return at::randn(shape, backend.options.dtype(at::kFloat));
   return at::randn(shape, generator_).to(at::kBFloat16).to(backend.options.dtype(at::kFloat));
+}
+
+std::vector<Check> divergence_checks() {
+  constexpr double kCompounded = 3e-2;
+  return {{"forward KL", divergence<0>, kCompounded},
+          {"reverse KL", divergence<100>, kCompounded},
+          {"generalised JSD", divergence<30>, kCompounded}};
 }
 
 std::vector<Check> kernel_checks() {

@@ -140,6 +140,7 @@ bool print_selftest(std::ostream& out, ops::Backend backend, bool bandwidth) {
                      backend.on_gpu() ? gpu::name() : "the CPU");
   out << fmt::format("{:<26}{:<6}{:>9}{:>9}\n", "check", "type", "error", "limit");
   std::vector<Check> checks = all_checks(true);
+  std::ranges::move(selftest::divergence_checks(), std::back_inserter(checks));
   checks.push_back(selftest::eight_bit_check());
   checks.push_back(selftest::offload_check());
   if (backend.packed_attention) {
@@ -176,9 +177,11 @@ void run_selftest(std::ostream& out, Config config, SelftestChoices choices) {
   run_on_ranks(config.distributed, config.training, check, choices.collectives);
 }
 
-void check_kernels(const ops::Backend& backend, const TrainingConfig& training, const ModelSpec& model) {
+void check_kernels(const ops::Backend& backend, const Config& config, const ModelSpec& model) {
+  const TrainingConfig& training = config.training;
   std::vector<Check> checks = all_checks(training.compile_model, &model);
   if (training.optimizer == OptimizerKind::adamw_8bit) checks.push_back(selftest::eight_bit_check());
+  if (config.model.teacher) std::ranges::move(selftest::divergence_checks(), std::back_inserter(checks));
   if (training.offload == Offload::optimizer) checks.push_back(selftest::offload_check());
   for (const ops::Heads& heads : model.attention_heads)
     checks.push_back(

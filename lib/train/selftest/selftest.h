@@ -30,6 +30,6 @@ void run_selftest(std::ostream& out, Config config, SelftestChoices choices);
 
 /// A quick self-test, in the run's own precision and with its model's heads. Throws a RunError with advice,
 /// so that a wrong kernel never spoils a model. `training.offload` must be decided.
-void check_kernels(const ops::Backend& backend, const TrainingConfig& training, const ModelSpec& model);
+void check_kernels(const ops::Backend& backend, const Config& config, const ModelSpec& model);
 
 }  // namespace prefopt

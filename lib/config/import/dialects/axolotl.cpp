@@ -2,6 +2,7 @@
 #include "base/text/unicode.h"
 #include "config/import/common.h"
 #include "config/import/dialects/trl_data.h"
+#include "config/import/sampling_trainers.h"
 #include "config/import/training_arguments.h"
 #include "config/options/data_types.h"
 
@@ -53,6 +54,7 @@ constexpr auto kAxolotlObjectives = std::to_array<ObjectiveRules>({
      {{kAxolotlBeta,
        {"dpo_label_smoothing", "objective.label_smoothing"},
        {"rpo_alpha", "objective.sft_weight"}}}},
+    {"grpo", "grpo"},
     {"ipo", "ipo", {{kAxolotlBeta}}},
     {"orpo", "orpo", {{{"rl_beta orpo_alpha", "objective.orpo_lambda"}}}},
     {"simpo",
@@ -103,6 +105,7 @@ constexpr std::string_view kAxolotlEntryKeys =
 
 /// The columns of a data set's entry, or nothing if prefopt does not train on its kind of rows.
 std::optional<Columns> columns_of_entry(const YAML::Node& entry, std::optional<Algo> algo) {
+  if (algo == Algo::grpo) return Columns();  // Its `type` names a Python function.
   const bool has_own_type = entry.IsMap() && entry["type"].IsDefined() && entry["type"].IsMap();
   const std::string type = has_own_type ? "user_defined.default" : word_in(entry, "type");
   const auto* known =
@@ -134,7 +137,11 @@ void note_lost_fields(Translation& translation, const YAML::Node& entry) {
         translation.note(fmt::format("a data set's `{}` is left out", excerpt(item.first.Scalar())));
     }
   }
-  if (!word_in(entry, "type").starts_with("chat_template"))
+  if (translation.config().objective.algo == Algo::grpo)
+    translation.note(
+        "a data set's `type` is Python code, which is not run; name the prompt's column in data.columns, and "
+        "add any system prompt to the rows");
+  else if (!word_in(entry, "type").starts_with("chat_template"))
     translation.note(
         "Axolotl prints these rows in their `type`'s own format, and prefopt with the model's chat template");
 }
@@ -181,7 +188,8 @@ void convert_axolotl_adapter(Translation& translation) {
   } else {
     translation.copy({kTargets, "lora.targets"});
   }
-  import_dropout(translation, translation.config().objective.algo != Algo::sft);
+  import_dropout(translation, translation.config().objective.algo != Algo::sft &&
+                                  translation.config().objective.algo != Algo::grpo);
   if (translation.flag("load_in_4bit", false)) {
     translation.take("quantize_moe_experts");  // prefopt always quantises the experts.
     import_nf4(translation, "load_in_4bit");
@@ -235,7 +243,11 @@ void convert_axolotl(Translation& translation) {
   if (!std::ranges::all_of(words_of(translation.take("plugins")), is_for_speed))
     translation.lose("plugins", "prefopt has none");
 
-  convert_axolotl_batch(translation);
+  if (objective == "grpo") {
+    import_grpo(translation, "trl.", "micro_batch_size", 1);
+  } else {
+    convert_axolotl_batch(translation);
+  }
   if (import_scheduler(translation, "lr_scheduler", "cosine")) {
     translation.copy(translation.has("warmup_steps") ? Rule{"warmup_steps", "training.warmup_steps"}
                                                      : Rule{"warmup_ratio", "training.warmup_ratio", "0.03"});

@@ -2,7 +2,9 @@
 #include "base/text/unicode.h"
 #include "config/import/common.h"
 #include "config/import/dialects/trl_data.h"
+#include "config/import/sampling_trainers.h"
 #include "config/import/training_arguments.h"
+#include "config/objectives.h"
 
 namespace prefopt::foreign {
 namespace {
@@ -41,6 +43,10 @@ constexpr auto kTrlConverted = std::to_array<Rule>({
     {"deepspeed fsdp", "distributed.shard"},
     {"eval_strategy evaluation_strategy", "output.eval_steps"},
     {"overwrite_output_dir", "output.overwrite"},
+    {"num_generations", "online.samples"},
+    {"max_completion_length", "online.max_tokens"},
+    {"reward_funcs", "online.judge"},
+    {"teacher_model_name_or_path", "model.teacher"},
 });
 
 constexpr std::string_view kTrlIncidental =
@@ -57,6 +63,13 @@ std::set<std::string> words_of_name(std::string name) {
 
 /// Guesses the TRL trainer, which the YAML does not name. Empty if unclear: ORPO can look just like DPO.
 std::string guess_trainer(const Translation& translation) {
+  if (translation.has("teacher_model_name_or_path")) return "distill";
+  if (translation.has("num_generations reward_funcs")) {
+    // RLOO's keys are GRPO's too.
+    const std::string names =
+        translation.settings.program + " " + translation.file + " " + translation.config().output.dir;
+    return words_of_name(names).contains("rloo") ? "" : "grpo";
+  }
   const std::string loss =
       translation.has("loss_type") ? translation.settings.values.at("loss_type").Scalar() : "";
   if (translation.has("cpo_alpha simpo_gamma") || loss == "simpo" || loss == "alphapo") return "cpo";
@@ -70,7 +83,7 @@ std::string guess_trainer(const Translation& translation) {
                                   translation.config().output.dir, file.parent_path().filename().string()}) {
     const std::set<std::string> words = words_of_name(hint);
     std::vector<std::string> named;
-    for (const std::string name : {"orpo", "cpo", "dpo", "kto", "reward", "sft"}) {
+    for (const std::string name : {"orpo", "cpo", "dpo", "kto", "reward", "sft", "grpo"}) {
       const bool may_be_it = may_be_sft || (name != "sft" && name != "reward");
       if (words.contains(name) && may_be_it) named.push_back(name);
     }
@@ -134,8 +147,9 @@ void convert_objective(Translation& translation, const std::string& trainer) {
                              {"undesirable_weight", "objective.undesirable_weight"}})
       translation.copy(rule);
   }
-  if (trainer == "reward" || trainer == "orpo" || trainer == "sft")
+  if (trainer == "reward" || trainer == "orpo" || trainer == "sft" || trainer == "grpo")
     translation.set("objective.algo", trainer, "");
+  if (trainer == "distill") import_distillation(translation);
   if (trainer == "reward") translation.copy({"center_rewards_coefficient", "objective.center_rewards"});
   if (trainer == "orpo") {
     translation.copy({"beta", "objective.orpo_lambda", "", "ORPO's is objective.orpo_lambda here"});
@@ -165,7 +179,10 @@ void convert_lora(Translation& translation, const std::string& trainer) {
   translation.copy({"lora_target_modules", "lora.targets", "[q_proj, v_proj]"});
   translation.copy({"use_rslora", "lora.rslora"});
   translation.copy({"lora_modules_to_save", "lora.modules_to_save"});
-  import_dropout(translation, translation.flag("disable_dropout", trainer != "sft"), "0.05");
+  import_dropout(translation,
+                 translation.flag("disable_dropout",
+                                  trainer != "sft" && !samples_each_step(translation.config().objective)),
+                 "0.05");
   if (!translation.flag("load_in_4bit", false)) return;
   translation.take("use_bnb_nested_quant");
   import_nf4(translation, "load_in_4bit", "bnb_4bit_quant_type");
@@ -173,7 +190,7 @@ void convert_lora(Translation& translation, const std::string& trainer) {
 
 void convert_rate(Translation& translation, const std::string& trainer) {
   // prefopt's default learning rate rises for LoRA, and TRL's does not.
-  const char* rate = translation.config().lora.rank == 0 ? "" : "1e-6";
+  const char* rate = translation.config().lora.rank == 0 && trainer != "distill" ? "" : "1e-6";
   if (trainer == "sft") rate = "2e-5";
   if (trainer == "reward") rate = "1e-4";
   translation.copy({"learning_rate", "training.learning_rate", rate});
@@ -187,10 +204,15 @@ void convert_trl(Translation& translation) {
   if (translation.flag("packing", false))
     translation.note("packing: prefopt packs rows too, but a step is a count of rows, not of packs");
   // TRL cuts at 1024 unless `max_length` is null, and puts no plain row through the chat template.
-  if (!translation.settings.values.contains("max_length") && !translation.has("max_seq_length"))
+  if (!samples_each_step(translation.config().objective) &&
+      !translation.settings.values.contains("max_length") && !translation.has("max_seq_length"))
     translation.set("data.max_length", 1024, "max_length");
   translation.set("data.as_chat", false, "as_chat");
-  import_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
+  if (trainer == "grpo") {
+    import_grpo(translation, "", "per_device_train_batch_size", 8);
+  } else {
+    import_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
+  }
   convert_rate(translation, trainer);
   import_schedule(translation);
   import_precision(translation, true);

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "model/ops/cpu/attention_piece.h"
+#include "model/ops/head/divergence_settings.h"
 #include "model/ops/linear/dropout_mask.h"
 #include "model/ops/linear/quantized_codes.h"
 #include "model/ops/rowwise/gate.h"
@@ -155,6 +156,10 @@ double exponentials(const float* logits, int64_t width, float shift, float scale
 float log_sum_exp(const float* logits, int64_t width);
 /// Overwrites `logits` with `scale * softmax(logits)`.
 void scaled_softmax(float* logits, int64_t width, float log_sum, float scale);
+
+/// One row of ops::divergence(). It overwrites both rows of logits. `upstream` is null for no gradient.
+void divergence(float* logits, float* teacher_logits, int64_t width, const DivergenceSettings& settings,
+                const float* upstream, float* figures);
 
 double sum_of_squares(const float* values, int64_t size);
 /// Applies one AdamW step, and zeroes `gradient`.

@@ -4,21 +4,9 @@
 
 #include "base/arithmetic.h"
 #include "model/ops/head/log_probs.h"
-#include "model/ops/linear/matmul.h"
+#include "model/ops/head/vocabulary_projection.h"
 
 namespace prefopt::ops {
-namespace {
-
-/// Calls `body` with the start and the size of the vocabulary's remainder, and then of the part before it.
-template <class Body>
-void for_vocabulary_parts(int64_t vocabulary, const Body& body) {
-  const int64_t remainder = vocabulary % HeadPass::kVocabularyMultiple;
-  if (remainder > 0) body(vocabulary - remainder, remainder);
-  if (vocabulary > remainder) body(0, vocabulary - remainder);
-}
-
-}  // namespace
-
 HeadPass::HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor targets,
                    int64_t budget_bytes, double cap)
     : kernels_(kernels),
@@ -27,10 +15,8 @@ HeadPass::HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor
       weight_(std::move(weight)),
       targets_(std::move(targets)) {
   const int64_t rows = hidden_.size(0);
-  const int64_t vocabulary = weight_.value.size(0);
-  const int64_t stride = round_up(vocabulary, kVocabularyMultiple);
-  const int64_t chunk_rows = std::clamp<int64_t>(budget_bytes / (stride * hidden_.element_size()), 1, rows);
-  logits_ = hidden_.new_empty({chunk_rows, stride}).narrow(1, 0, vocabulary);
+  logits_ = new_logits(hidden_, weight_.value.size(0), budget_bytes);
+  const int64_t chunk_rows = logits_.size(0);
   log_probs_ = hidden_.new_empty({rows}, at::kFloat);
   log_sums_ = hidden_.new_empty({rows}, at::kFloat);
   // The chunks run from last to first, so that the one left in the buffer is full.
@@ -46,13 +32,7 @@ at::Tensor HeadPass::chunk(const at::Tensor& rows, int64_t begin) const {
 }
 
 at::Tensor HeadPass::project(int64_t begin) const {
-  const at::Tensor rows = chunk(hidden_, begin);
-  at::Tensor logits = logits_.slice(0, 0, rows.size(0));
-  for_vocabulary_parts(logits.size(1), [&](int64_t first, int64_t count) {
-    matmul_into(kernels_, logits.narrow(1, first, count), rows, weight_.value.narrow(0, first, count).t(),
-                false);
-  });
-  return logits;
+  return project_to_logits(kernels_, logits_, chunk(hidden_, begin), weight_.value);
 }
 
 at::Tensor HeadPass::backward(const at::Tensor& d_log_probs) && {
@@ -61,15 +41,7 @@ at::Tensor HeadPass::backward(const at::Tensor& d_log_probs) && {
     const at::Tensor logits = begin == 0 ? logits_ : project(begin);
     log_probs_backward(kernels_, chunk(d_log_probs, begin), logits, chunk(targets_, begin),
                        chunk(log_sums_, begin), cap_);
-    for_vocabulary_parts(logits.size(1), [&](int64_t first, int64_t count) {
-      const at::Tensor d_logits = logits.narrow(1, first, count);
-      if (weight_.gradient.defined())
-        matmul_into(kernels_, weight_.gradient.narrow(0, first, count), d_logits.t(), chunk(hidden_, begin),
-                    true);
-      const bool follows_remainder = first + count < logits.size(1);
-      matmul_into(kernels_, chunk(d_hidden, begin), d_logits, weight_.value.narrow(0, first, count),
-                  follows_remainder);
-    });
+    project_from_logits(kernels_, logits, chunk(hidden_, begin), weight_, chunk(d_hidden, begin));
   }
   logits_.reset();
   return d_hidden;

@@ -14,10 +14,6 @@ namespace prefopt::ops {
 /// that the buffer still holds and recomputes the others.
 class HeadPass {
  public:
-  /// cuBLAS has its fast kernels only for sizes and strides of whole 16-byte words. So the rows of logits lie
-  /// a multiple of this apart, and the vocabulary's remainder has small GEMMs of its own.
-  static constexpr int64_t kVocabularyMultiple = 8;
-
   /// Runs the forward. `hidden` is [tokens, width], `weight` [vocabulary, width] and `targets` [tokens].
   /// A `cap` above 0 turns each logit into `cap * tanh(logit / cap)`.
   HeadPass(Kernels kernels, at::Tensor hidden, Weight weight, at::Tensor targets, int64_t budget_bytes,

@@ -1,0 +1,155 @@
+// Distillation through the binary. tests/parity compares it with TRL.
+
+#include "base/text/unicode.h"
+#include "support/job.h"
+
+namespace prefopt::test {
+namespace {
+
+/// A teacher with the tiny model's tokens, another width, and a padded vocabulary.
+const std::string& teacher_folder() {
+  static const Job job;
+  static const std::string folder = [] {
+    job.complete(
+        {"model.path=" + job.scratch.copy_model(
+                             "wide", {{"hidden_size", 48}, {"vocab_size", 512}, {"initializer_range", 0.1}}),
+         "model.random_weights=true", "training.max_steps=1", "data.eval=null",
+         "data.train=" +
+             job.scratch.write("rows.jsonl", R"({"prompt": "Yes?", "chosen": "Yes.", "rejected": "No."})")});
+    return (job.folder / "model").string();
+  }();
+  return folder;
+}
+
+/// The settings of one kind of distillation: "answers", "samples", "system" or "system on samples".
+Strings distilling(const std::string& kind) {
+  static const Scratch scratch;
+  Strings settings{"objective.algo=distill", "training.learning_rate=3e-3", "output.check_prompts=0",
+                   "data.max_rows=24"};
+  if (kind.ends_with("samples"))
+    settings = settings + Strings{"objective.on_policy=true", "online.max_tokens=10"};
+  if (!kind.starts_with("system")) return settings + Strings{"model.teacher=" + teacher_folder()};
+  return settings +
+         Strings{"model.teacher=self", "model.path=" + teacher_folder(), "lora.rank=4",
+                 "model.teacher_system=" +
+                     scratch.write("system.txt", "Answer in one short word.\r\nNever explain.\r\n")};
+}
+
+Json evaluation_of(const Job& job, const Strings& settings) {
+  const Outcome outcome =
+      run_prefopt(Strings{"eval", kTinyConfig, "--json", "output.dir=" + job.folder.string()} + settings);
+  CAPTURE(outcome.err);
+  REQUIRE(outcome.status == 0);
+  return Json::parse(outcome.out);
+}
+
+TEST_CASE("a student nears its teacher on held-out rows, as `eval` finds too") {
+  const Strings settings = distilling(GENERATE("answers", "samples", "system", "system on samples")) +
+                           Strings{"training.max_steps=12"};
+  CAPTURE(settings);
+  const Job job;
+  job.complete(settings);
+  const Json before = job.summary()["initial_metrics"], after = job.summary()["final_metrics"];
+  CHECK(after["eval_loss"] < before["eval_loss"]);
+  CHECK(after["eval_kl"] < before["eval_kl"]);
+  CHECK((after["eval_agreement"] >= 0 && after["eval_agreement"] <= 1));
+  CHECK_THAT(contents(job.folder / "report.html"), ContainsSubstring("Agreement with the teacher"));
+  CHECK(std::abs(evaluation_of(job, settings)["eval_loss"].get<double>() / after["eval_loss"].get<double>() -
+                 1) < 1e-3);
+}
+
+TEST_CASE("distillation gives the same update however a step is cut, and on any ranks", "[slow]") {
+  const Strings settings =
+      distilling(GENERATE("answers", "samples", "system")) +
+      Strings{"training.optimizer=sgd", "training.learning_rate=0.1", "training.max_steps=2"};
+  const Job usual, start;
+  usual.complete(settings);
+  start.complete(settings + Strings{"training.learning_rate=0"});
+  for (const Strings& changes : {Strings{"training.share_prefix=false", "training.micro_batch_tokens=90",
+                                         "training.fused_kernels=false"},
+                                 Strings{"distributed.processes=3", "training.padding=longest"},
+                                 Strings{"distributed.processes=2", "distributed.shard=full"}}) {
+    CAPTURE(settings, changes);
+    const Job job;
+    job.complete(settings + changes);
+    CHECK(update_error(job.weights(), usual.weights(), start.weights()) < 1e-3);
+    CHECK(std::abs(job.metrics().back()["eval_loss"].get<double>() -
+                   usual.metrics().back()["eval_loss"].get<double>()) < 1e-4);
+  }
+}
+
+TEST_CASE("a resumed distillation is the unbroken one") {
+  const Strings settings = distilling(GENERATE("answers", "samples", "system")) +
+                           Strings{"training.max_steps=6", "output.save_steps=4", "output.eval_steps=2"};
+  CAPTURE(settings);
+  const Job unbroken, job;
+  unbroken.complete(settings);
+  fs::copy(unbroken.folder, job.folder, fs::copy_options::recursive);
+  for (const char* name : {"summary.json", "model", "adapter"}) fs::remove_all(job.folder / name);
+  CHECK_THAT(job.complete(settings), ContainsSubstring("step-000004"));
+  CHECK((job.weights() == unbroken.weights()));
+  CHECK(job.results() == unbroken.results());
+}
+
+TEST_CASE("rows of prompts alone are sampled, with the reverse KL") {
+  const Job job;
+  const std::string rows =
+      job.scratch.write("prompts.jsonl", "{\"prompt\": \"Say why\"}\n{\"prompt\": \"Say how\"}\n");
+  CHECK_THAT(job.complete({"model.teacher=" + teacher_folder(), "objective.algo=auto", "data.train=" + rows,
+                           "data.eval=null", "training.max_steps=1", "online.max_tokens=5",
+                           "output.check_prompts=0"}),
+             ContainsSubstring("since the rows are only prompts") && ContainsSubstring("by reverse KL"));
+  CHECK(json_lines(contents(job.folder / "rollouts.jsonl")).size() == 2);
+  CHECK_THAT(contents(job.folder / "config.yaml"), ContainsSubstring("on_policy: true"));
+}
+
+TEST_CASE("private distillation without noise or clipping follows the mean of its rows") {
+  // With one row in all, that is the loss of a run that is not private.
+  const Strings settings =
+      distilling(GENERATE("answers", "system")) +
+      Strings{"data.max_rows=1",         "data.eval=null",         "training.effective_batch_size=1",
+              "training.max_steps=2",    "training.optimizer=sgd", "training.learning_rate=0.1",
+              "training.max_grad_norm=0"};
+  const Job open, start, job, secret;
+  open.complete(settings);
+  start.complete(settings + Strings{"training.learning_rate=0"});
+  job.complete(settings + Strings{"privacy.dp_enabled=true", "privacy.noise_multiplier=0",
+                                  "privacy.insecure_seed=1", "privacy.per_sample_max_grad_norm=1e9"});
+  CHECK(update_error(job.weights(), open.weights(), start.weights()) < 1e-3);
+  secret.complete(settings +
+                  Strings{"privacy.dp_enabled=true", "data.max_rows=24", "training.effective_batch_size=4"});
+  CHECK_FALSE(secret.metrics().back().contains("kl"));
+  CHECK(secret.summary()["privacy"]["epsilon"] <= 8);
+}
+
+TEST_CASE("a teacher that cannot teach is refused with the cause") {
+  const Job job;
+  const Strings usual = distilling("answers");
+  const auto with_change = [&](const char* name, const char* file, const std::string& from,
+                               const std::string& to) {
+    const fs::path folder = job.scratch.copy_model(name);
+    write_file(folder / file, replace_all(contents(folder / file), from, to));
+    return usual + Strings{"model.teacher=" + folder.string()};
+  };
+  job.check_refused(with_change("tokens", "tokenizer.json", "<|im_start|>", "<|turn|>"),
+                    "has other tokens than the student");
+  job.check_refused(with_change("ending", "chat_template.jinja", "<|im_end|>", "</s>"),
+                    "would learn never to stop");
+  job.check_refused(
+      usual + Strings{"model.teacher=" + job.scratch.copy_model("short", {{"max_position_embeddings", 20}})},
+      "set data.max_length=20");
+  job.check_refused({"objective.algo=distill"}, "needs model.teacher");
+  job.check_refused({"objective.algo=distill", "model.teacher=self"}, "model.teacher_system");
+  job.check_refused({"objective.algo=sft", "model.teacher=" + teacher_folder()},
+                    "set objective.algo to distill");
+  job.check_refused(usual + Strings{"online.max_tokens=9"}, "set objective.on_policy=true");
+  job.check_refused(distilling("samples") + Strings{"privacy.dp_enabled=true"},
+                    "distil on rows that have answers");
+  const std::string rows =
+      job.scratch.write("rows.jsonl", R"({"system": "Be kind.", "prompt": "Hi", "completion": "Hello"})");
+  job.check_refused(distilling("system") + Strings{"data.train=" + rows, "data.eval=null"},
+                    "row 1 of data.train has a system prompt");
+}
+
+}  // namespace
+}  // namespace prefopt::test
