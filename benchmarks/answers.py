@@ -30,8 +30,8 @@ CASES: dict[str, Settings] = {
 }
 
 
-def answer(model: str | Path) -> list[Row]:
-    lines = product.call("generate", model, "--prompts", QUESTIONS, "--max-tokens", "48", "--json").splitlines()
+def answer(model: str | Path, *flags: str) -> list[Row]:
+    lines = product.call("generate", model, "--prompts", QUESTIONS, "--max-tokens", "48", "--json", *flags).splitlines()
     return [json.loads(line) for line in lines]
 
 

@@ -1,6 +1,6 @@
-"""Distillation on GSM8K's rows in fp32 on the CPU, by prefopt and by TRL in turns. Loading is not timed.
+"""Distillation on GSM8K's rows, or on the quickstart's short ones, in fp32 on the CPU, by prefopt and by TRL.
 
-The teacher's own pass is part of each time. Run nothing else meanwhile.
+Loading is not timed, but the teacher's own pass is. Run nothing else meanwhile.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from grpo import make_rows, run_trl
 from huggingface_hub import snapshot_download
 from product import Row, Settings
 
-JOBS = ("answers", "samples", "system")
+JOBS = ("answers", "samples", "system", "system-short")
 
 
 def make_job(name: str, data: Path, student: Path, count: int, scratch: Path) -> Settings:
@@ -26,6 +26,9 @@ def make_job(name: str, data: Path, student: Path, count: int, scratch: Path) ->
         {"messages": [*row["prompt"], {"role": "assistant", "content": problem["answer"]}]}
         for row, problem in zip(prompts, problems, strict=False)
     ]
+    if name == "system-short":
+        short = product.read_rows(product.OWN_ROWS.with_name("short-sentences.train.jsonl"))
+        rows = [{"messages": row["prompt"] + row["chosen"]} for row in short[:count]]
     settings: Settings = {"data.train": product.write_rows(scratch / "rows.jsonl", rows)}
     if name == "answers":
         return settings

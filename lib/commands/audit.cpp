@@ -160,8 +160,8 @@ void audit(Config config, const AuditRequest& request, std::ostream& out) {
         "public rows");
   if (has_teacher(config.objective))
     throw InputError(
-        "distillation has no labels to audit; to audit the rows' answers, set objective.algo=sft and "
-        "model.teacher=null");
+        "distillation has no labels to audit; to audit the rows' answers, use a config for SFT that has no "
+        "teacher");
   if (config.is_online())
     throw InputError(
         "this run's rows are prompts, which have no labels to audit; read its rollouts or rounds");

@@ -20,7 +20,7 @@ void TeacherStates::require_room(int64_t rows) const {
   throw InputError(
       "the teacher's states take {}, and {} has {} free; set TMPDIR to a folder with more room, or train on "
       "fewer rows",
-      key_ ? "more room" : format_bytes(rows * row_bytes()), folder.string(), format_bytes(available));
+      format_bytes(rows * row_bytes()), folder.string(), format_bytes(available));
 }
 
 void TeacherStates::flip(char* bytes, int64_t first, int64_t count) const {

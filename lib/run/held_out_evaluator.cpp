@@ -27,6 +27,7 @@ HeldOutEvaluator::HeldOutEvaluator(Config config, Inputs& inputs, const ops::Bac
   config_.training.gradient_accumulation_steps.reset();
   objective_.add_held_out_texts(inputs.data);
   if (objective_.has_teacher()) {
+    require_room_for_teacher();
     teacher_ = std::make_unique<Teacher>(config_, inputs, load(Role::reference).decoder(),
                                          scoring_batch_size(config_.training, backend.on_gpu()), alone_);
     if (config_.is_online()) return;
@@ -38,6 +39,22 @@ HeldOutEvaluator::HeldOutEvaluator(Config config, Inputs& inputs, const ops::Bac
     Reference::Model model{std::move(scorer)};
     Reference::score(model, model.scorer.batches_of(batch_of(inputs.data.eval)));
   });
+}
+
+void HeldOutEvaluator::require_room_for_teacher() const {
+  const auto bytes_of = [&](const ModelSpec& spec) {
+    const auto element = static_cast<int64_t>(c10::elementSize(backend_.type()));
+    return element * spec.layout().placed(spec.formats, element, kAlignment, false).size();
+  };
+  const int64_t bytes = bytes_of((inputs_.reference ? *inputs_.reference : inputs_.model).spec) +
+                        (config_.is_online() ? bytes_of(inputs_.model.spec) : 0);
+  const int64_t limit =
+      std::min(backend_.usable_bytes(), config_.training.memory_limit.value_or(kUnlimitedBytes));
+  if (bytes + bytes / 10 <= limit) return;
+  throw InputError(
+      "the teacher's weights{} take {}, and {} of memory are free; evaluate with more memory, or with "
+      "training.precision=bf16",
+      config_.is_online() ? " and the student's" : "", format_bytes(bytes), format_bytes(limit));
 }
 
 void HeldOutEvaluator::with_scorer(const LoadedModel& frozen, const std::function<void(Scorer)>& work,

@@ -26,6 +26,8 @@ class HeldOutEvaluator {
 
  private:
   enum class Role : uint8_t { start, reference };
+  /// Refuses a teacher that would not fit, since the system might kill the process for it.
+  void require_room_for_teacher() const;
 
   [[nodiscard]] LoadedModel load(Role role) const;
   [[nodiscard]] Evaluation evaluate(const LoadedModel& frozen) const;

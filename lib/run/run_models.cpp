@@ -25,6 +25,7 @@ Summary Run::train(bool profiles) {
     score_with_other_model();
     if (objective_.has_teacher() && !teacher_needs_policy()) start_teacher(nullptr);
     Summary summary = train_policy(profile);
+    teacher_.reset();
     if (group_.leads() && backend_.type() != at::kFloat && !inputs().data.eval.empty())
       evaluate_saved_models(folder_, source_->epoch_at(state_.step), summary);
     group_.barrier_without_timeout();

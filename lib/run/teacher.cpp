@@ -10,6 +10,7 @@
 #include "model/device/memory.h"
 #include "model/device/profile.h"
 #include "run/plan/workload.h"
+#include "train/dist/launch.h"
 
 namespace prefopt {
 
@@ -106,13 +107,17 @@ void Teacher::score_ahead(Dataset& data, StepSampler* sampler, int64_t done, int
     // The batches are those of a whole run, so that a resumed one gets the same bits.
     Batch in_order;
     std::unordered_set<const Example*> listed, needed;
-    for (const int64_t after : {int64_t{0}, done}) {
-      needed.clear();
-      for (const Batch& step : sampler->first_uses(after, last)) {
-        needed.insert(step.begin(), step.end());
-        std::ranges::copy_if(step, std::back_inserter(in_order),
-                             [&](const Example* example) { return listed.insert(example).second; });
-      }
+    const auto list = [&](const Batch& step) {
+      std::ranges::copy_if(step, std::back_inserter(in_order),
+                           [&](const Example* example) { return listed.insert(example).second; });
+    };
+    std::ranges::for_each(sampler->first_uses(0, last), list);
+    if (done == 0) needed = listed;
+    for (int64_t number = done + 1; done > 0 && number <= last && needed.size() < data.train.size();
+         ++number) {
+      const Batch step = sampler->step(number);
+      needed.insert(step.begin(), step.end());
+      list(step);
     }
     std::ranges::copy_if(
         cut_into_batches(in_order, size), std::back_inserter(batches), [&](const Batch& batch) {
@@ -124,7 +129,9 @@ void Teacher::score_ahead(Dataset& data, StepSampler* sampler, int64_t done, int
     examples += std::ssize(batch);
     tokens += scored_in(batch);
   }
-  states_.require_room(tokens);
+  // A refusal would reveal the length of private rows.
+  if (const int copies = count_neighbours(group_).on_machine; !data.hides_data)
+    states_.require_room(copies * tokens);
   const WithheldLog withheld(data.hides_data);
   if (data.hides_data) public_notice("running the teacher");
   Progress progress("running the teacher", examples);

@@ -91,6 +91,37 @@ TEST_CASE("a resumed distillation is the unbroken one") {
   CHECK(job.results() == unbroken.results());
 }
 
+TEST_CASE("a resume runs the teacher only on the rows that are left") {
+  const Job job;
+  std::string rows;
+  for (int row = 0; row < 400; ++row)
+    rows += fmt::format("{{\"prompt\": \"Say {0}\", \"completion\": \"{0}\"}}\n", row);
+  const Strings settings =
+      distilling("answers") + Strings{"data.train=" + job.scratch.write("rows.jsonl", rows),
+                                      "data.max_rows=null",
+                                      "data.eval=null",
+                                      "training.effective_batch_size=100",
+                                      "training.max_steps=4",
+                                      "output.save_steps=3",
+                                      "--profile"};
+  const auto batches = [&] {
+    job.complete(settings);
+    return job.summary()["profile"]["phases"]["teacher"]["calls"];
+  };
+  CHECK(batches() == 4);
+  const std::vector<float> unbroken = job.weights();
+  for (const char* name : {"summary.json", "model"}) fs::remove_all(job.folder / name);
+  CHECK(batches() == 2);
+  CHECK((job.weights() == unbroken));
+}
+
+TEST_CASE("training a baked adapter further keeps its teacher") {
+  const Job job;
+  job.complete(distilling("system") + Strings{"training.max_steps=1"});
+  job.check_refused(distilling("system") + Strings{"training.max_steps=2"},
+                    "model.teacher=" + teacher_folder());
+}
+
 TEST_CASE("rows of prompts alone are sampled, with the reverse KL") {
   const Job job;
   const std::string rows =
@@ -116,8 +147,8 @@ TEST_CASE("private distillation without noise or clipping follows the mean of it
   job.complete(settings + Strings{"privacy.dp_enabled=true", "privacy.noise_multiplier=0",
                                   "privacy.insecure_seed=1", "privacy.per_sample_max_grad_norm=1e9"});
   CHECK(update_error(job.weights(), open.weights(), start.weights()) < 1e-3);
-  secret.complete(settings +
-                  Strings{"privacy.dp_enabled=true", "data.max_rows=24", "training.effective_batch_size=4"});
+  secret.complete(settings + Strings{"privacy.dp_enabled=true", "model.chat_template=chatml",
+                                     "data.max_rows=24", "training.effective_batch_size=4"});
   CHECK_FALSE(secret.metrics().back().contains("kl"));
   CHECK(secret.summary()["privacy"]["epsilon"] <= 8);
 }
@@ -138,6 +169,9 @@ TEST_CASE("a teacher that cannot teach is refused with the cause") {
   job.check_refused(
       usual + Strings{"model.teacher=" + job.scratch.copy_model("short", {{"max_position_embeddings", 20}})},
       "set data.max_length=20");
+  const std::string odd =
+      job.scratch.write("odd.jsonl", R"({"prompt": "Hi", "teacher_text": "Hello to you, too."})");
+  job.check_refused(usual + Strings{"data.train=" + odd}, "the column \"teacher_text\" may hold answers");
   job.check_refused({"objective.algo=distill"}, "needs model.teacher");
   job.check_refused({"objective.algo=distill", "model.teacher=self"}, "model.teacher_system");
   job.check_refused({"objective.algo=sft", "model.teacher=" + teacher_folder()},

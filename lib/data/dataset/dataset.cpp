@@ -390,7 +390,8 @@ Dataset load_dataset(const Config& config, const Encoder& encoder, int64_t conte
   }
   // Two users may have asked the same.
   if (config.data.split_by) data.leave_out(data.trained_conversations(), "raise it, or remove data.split_by");
-  if (config.model.chat_template && !data.train_report.has_conversations() &&
+  if (config.model.chat_template && !(config.data.train.empty() && config.data.eval.empty()) &&
+      !data.train_report.has_conversations() &&
       !data.eval_report.value_or(SplitReport()).has_conversations()) {
     throw InputError(
         "model.chat_template has no effect, since no row is a conversation; remove it, or set data.as_chat");

@@ -4,9 +4,11 @@
 
 #include "base/console/progress.h"
 #include "base/parallel.h"
+#include "base/text/unicode.h"
 #include "config/options/consistency.h"
 #include "data/readers/records.h"
 #include "data/rows/filter.h"
+#include "data/rows/prompt_row.h"
 #include "data/rows/selection.h"
 #include "data/sources/source_files.h"
 
@@ -42,6 +44,9 @@ class FeedbackSurvey {
 
   [[nodiscard]] bool has_only_prompts() const { return rows_ > filtered_ && answered_ == 0; }
 
+  /// A column that is not read and whose text could be an answer, or nothing.
+  [[nodiscard]] const std::optional<std::string>& unused_text() const { return unused_text_; }
+
   /// The chosen objective, with a reason unless it is DPO.
   [[nodiscard]] std::pair<Algo, const char*> choice() const {
     if (const std::optional<Algo> saved = saved_for_.size() == 1 ? *saved_for_.begin() : std::nullopt) {
@@ -74,6 +79,7 @@ class FeedbackSurvey {
     bool is_up = false;
     bool is_filtered = false;
     bool has_answer = false;
+    std::optional<std::string> unused_text{};
     std::optional<Algo> saved_for{};
   };
 
@@ -93,8 +99,12 @@ class FeedbackSurvey {
         block.push_back({std::move(*record)});
       }
       if (block.empty()) return;
-      for_each_index(block.size(), threads_,
-                     [&](size_t index) { classify(block[index], options, reader.has_text_cells()); });
+      for_each_index(block.size(), threads_, [&](size_t index) {
+        SurveyedRow& seen = block[index];
+        classify(seen, options, reader.has_text_cells());
+        if (stops_at_answer_ && !seen.has_answer && !seen.is_filtered)
+          find_unused_text(seen, options, reader.has_text_cells());
+      });
       for (const SurveyedRow& seen : block) count(seen);
     }
   }
@@ -119,9 +129,27 @@ class FeedbackSurvey {
     }
   }
 
+  static void find_unused_text(SurveyedRow& seen, const RowOptions& options, bool text_cells) {
+    constexpr int64_t kFewestSpaces = 3;  // An id or a category has fewer.
+    try {
+      const PromptRow prompt = PromptRow::parse(seen.record.parse(), options, text_cells);
+      for (const auto& entry : prompt.row.findings.ignored) {
+        const Json& cell = member(prompt.columns, entry.first);
+        const bool is_listed =
+            std::ranges::count(options.ignored, entry.first) + std::ranges::count(options.ignored, "*") > 0;
+        if (!is_listed && cell.is_string() &&
+            std::ranges::count(cell.get_ref<const std::string&>(), ' ') >= kFewestSpaces)
+          seen.unused_text = entry.first;
+      }
+    } catch (const InputError&) {
+      seen.unused_text.reset();
+    }
+  }
+
   void count(const SurveyedRow& seen) {
     ++rows_;
     if (seen.is_filtered) ++filtered_;
+    if (!unused_text_) unused_text_ = seen.unused_text;
     if (seen.has_answer) ++answered_;
     if (seen.feedback) saved_for_.insert(seen.saved_for);
     if (seen.feedback == Feedback::none) ++unjudged_;
@@ -136,6 +164,7 @@ class FeedbackSurvey {
   int64_t rows_ = 0;
   int64_t filtered_ = 0;
   int64_t answered_ = 0;
+  std::optional<std::string> unused_text_;
   std::set<std::optional<Algo>> saved_for_;  ///< the objectives that `inspect --write` saved the rows for
   int64_t unjudged_ = 0;
   int64_t rated_ = 0;
@@ -154,6 +183,11 @@ void choose_objective(Config& config, int threads) {
     if (survey.is_empty()) survey.read(config.data.eval, Purpose::eval);
   }
   if (has_teacher(config.objective)) {
+    if (const auto& column = survey.unused_text(); column && survey.has_only_prompts())
+      throw InputError(
+          "the column \"{}\" may hold answers; name it as completion in data.columns to distil on them, or "
+          "set objective.on_policy=true for the student's own samples",
+          excerpt(*column));
     config.objective.on_policy = survey.has_only_prompts();
     if (survey.has_only_prompts())
       notice("the student samples its own answers, since the rows are only prompts");

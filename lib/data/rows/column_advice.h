@@ -26,6 +26,7 @@ std::string columns_setting(const Columns& columns, const std::map<Role, std::ve
 
 inline constexpr const char* kFoundNull = "found null; expected a string in quotes or a list of messages";
 inline constexpr const char* kOnlyPrompts =
-    "if these are prompts without answers, set online.judge to train on the model's own answers";
+    "if these are prompts without answers, set online.judge to train on the model's own answers, or with a "
+    "teacher objective.on_policy=true";
 
 }  // namespace prefopt

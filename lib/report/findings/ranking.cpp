@@ -69,7 +69,10 @@ std::string common_metric(std::span<const RunRecord* const> runs) {
       agree_on(runs, {"model.path", "model.tokenizer", "model.chat_template", "data.as_chat", "data.train_on",
                       "data.max_length", "data.max_prompt_length", "data.special_tokens",
                       "data.template_arguments"}) &&
-      (have_one_reward || is_sft(first.objective));
+      (have_one_reward || is_sft(first.objective)) &&
+      (!has_teacher(first.objective) ||
+       agree_on(runs, {"model.teacher", "model.teacher_system", "model.teacher_quantization",
+                       "online.temperature", "online.max_tokens"}));
   const bool have_one_choice =
       first.output.keep_best && agree_on(runs, {"output.keep_best"}) && have_one_loss;
   for (const auto& [compares, metric] : std::initializer_list<std::pair<bool, std::string>>{

@@ -67,6 +67,13 @@ std::string command_to_train_further(const fs::path& folder, const Config& wante
       has_reference && !done.model.reference && (done.model.adapter || done.model.random_weights);
   if (has_reference && !done.model.reference && !lacks_folder)
     words.push_back("model.reference=" + starting_model(done.model, summary));
+  if (done.model.teaches_itself()) {
+    // `self` would now be the trained model.
+    if (done.model.adapter || done.model.random_weights) return "";
+    words.push_back("model.teacher=" + starting_model(done.model, summary));
+    if (done.model.quantization)
+      words.push_back(fmt::format("model.teacher_quantization={}", *done.model.quantization));
+  }
   words.push_back(fmt::format("output.dir={}-further", (folder / "").parent_path().string()));
   std::ranges::transform(words, words.begin(), shell_quote);
   return fmt::format(

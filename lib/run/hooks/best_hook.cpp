@@ -33,11 +33,16 @@ void require_metric(const Config& config, Dataset& data, const Objective& object
   // The metrics' names do not depend on the scores, so dummy scores are enough.
   std::vector<ExampleScores> scores;
   for (const Example& example : data.eval) scores.emplace_back(1 + example.answers.size(), -1.0);
-  Json metrics = is_policy_gradient(config.objective) ? Json{{"eval_reward", 0}}
-                 : objective.has_teacher()
-                     ? Json{{"eval_loss", 0}, {"eval_agreement", 0}}
-                     : summarize_held_out(data, evaluate_scores(objective, batch_of(data.eval), scores),
-                                          [](BatchView /*part*/) { return 1; });
+  const Json of_student{{"loss", 0}, {"kl", 0}, {"agreement", 0}, {"length", 1}};
+  const auto summarize = [&](const std::vector<Json>& results) {
+    return summarize_held_out(data, results, [](BatchView /*part*/) { return 1; });
+  };
+  Json metrics =
+      is_policy_gradient(config.objective) ? Json{{"eval_reward", 0}}
+      : samples_each_step(config.objective)
+          ? Json{{"eval_loss", 0}, {"eval_agreement", 0}}
+          : summarize(objective.has_teacher() ? std::vector(data.eval.size(), of_student)
+                                              : evaluate_scores(objective, batch_of(data.eval), scores));
   if (is_policy_gradient(config.objective) &&
       std::ranges::any_of(config.online.judge, &JudgeConfig::can_pass))
     metrics["eval_pass_rate"] = 0;

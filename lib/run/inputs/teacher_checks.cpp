@@ -79,19 +79,26 @@ TeacherPrompt read_teacher_prompt(const Config& config, const Inputs& inputs) {
   return prompt;
 }
 
+int64_t room_of_teacher(const Inputs& inputs) {
+  return (inputs.reference ? *inputs.reference : inputs.model).spec.max_positions -
+         std::ssize(inputs.teacher_prompt.start());
+}
+
 void check_teacher(const Inputs& inputs) {
   const ModelFolder& teacher = inputs.reference ? *inputs.reference : inputs.model;
   if (inputs.reference && !has_tokenizer(teacher.source))
     throw InputError("{} has no tokenizer, so its tokens cannot be checked; copy its tokenizer's files there",
                      teacher.source.name());
   if (inputs.reference) require_tokens_of_student(inputs, teacher, Tokenizer(teacher.source));
-  const int64_t room = teacher.spec.max_positions - std::ssize(inputs.teacher_prompt.start());
+  const int64_t room = room_of_teacher(inputs);
+  if (room < 2)
+    throw InputError("its context of {} is too short for model.teacher_system; shorten that",
+                     counted(teacher.spec.max_positions, "token"));
   for_each_prompt(inputs.data, [&](TokenSpan /*tokens*/, int64_t length, const auto& name) {
-    if (length <= room) return;
-    if (room < 2)
-      throw InputError("its context of {} is too short for model.teacher_system; shorten that",
-                       counted(teacher.spec.max_positions, "token"));
-    throw InputError("{} is too long for the teacher's context; set data.max_length={}", name(), room);
+    // Whether a private run is refused must not depend on its rows' lengths.
+    if (const bool hides = inputs.data.hides_data; (hides ? inputs.data.max_length : length) > room)
+      throw InputError("{} is too long for the teacher's context; set data.max_length={}",
+                       hides ? "data.max_length" : name(), room);
   });
 }
 

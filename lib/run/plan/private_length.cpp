@@ -1,5 +1,6 @@
 #include "run/plan/private_length.h"
 
+#include "run/inputs/teacher_checks.h"
 #include "run/plan/memory_plan.h"
 
 namespace prefopt {
@@ -10,12 +11,14 @@ int64_t private_length(Config config, Hardware hardware) {
   hardware.present_bytes = hardware.memory_bytes(config.training) / 10 * 9 * hardware.ranks_per_memory;
   config.data.train.clear();
   config.data.eval.clear();
-  config.model.chat_template.reset();
+
   config.output.sample_prompts.clear();
   Inputs inputs(config, Intent::inspect);
   const int64_t step_size = effective_batch_size(config.training, hardware.ranks);
   const auto find_length = [&](Config own) {
-    int64_t& length = own.data.max_length = std::max<int64_t>(inputs.model.spec.max_positions, 2);
+    int64_t& length = own.data.max_length = std::max<int64_t>(
+        std::min(inputs.model.spec.max_positions, config.model.teacher ? room_of_teacher(inputs) : INT64_MAX),
+        2);
     const auto fits = [&] { return MemoryPlan(own, Workload(own, inputs, step_size), hardware).fits(); };
     for (; length / 2 >= kLeastLength && length / 2 > own.data.max_prompt_length; length /= 2) {
       // longrope's long factors would be used for every row, however short.
