@@ -41,7 +41,9 @@ def json_students(scratch: Path) -> None:
     print("| model | right objects | KL on the teacher's answers | agreement | training, s |\n" + "|---" * 5 + "|")
     for name, model in models.items():
         prompts = ["--prompts", str(DATA / "json-fields.eval.jsonl"), "--max-tokens", "48"]
-        right = json.loads(product.call("eval", model, *prompts, "--judge", "{check: json, column: expected}", "--json"))
+        right = json.loads(
+            product.call("eval", model, *prompts, "--judge", "{check: json, column: expected}", "--json")
+        )
         settings = overrides(on_text | {"online.max_tokens": 512})
         near = json.loads(product.call("eval", config, *settings, "--model", model, "--json"))
         seconds = f"{product.summary_of(model)['train_seconds']:.0f}" if isinstance(model, Path) else ""

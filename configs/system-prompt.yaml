@@ -26,5 +26,5 @@ training:
   learning_rate: 4.0e-4
 
 output:
-  sample_prompts: [Who wrote Oliver Twist?, What planet do we live on?]
+  sample_prompts: ["Who wrote Oliver Twist?", "What planet do we live on?"]
   sample_max_tokens: 40

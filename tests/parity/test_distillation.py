@@ -13,7 +13,9 @@ def compare(tmp_path, rows, changes, optimizer, teacher=None):
     rates, tolerance = OPTIMIZERS[optimizer]
     settings = rates | {
         "model.path": with_stopping(peers.make_model(tmp_path / "model", vocab_size=509)),
-        "model.teacher": with_stopping(teacher or peers.make_model(tmp_path / "teacher", vocab_size=509, hidden_size=56)),
+        "model.teacher": with_stopping(
+            teacher or peers.make_model(tmp_path / "teacher", vocab_size=509, hidden_size=56)
+        ),
         "data.train": product.write_rows(tmp_path / "rows.jsonl", rows),
         "objective.algo": "distill",
         "training.effective_batch_size": 4,
