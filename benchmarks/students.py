@@ -49,7 +49,8 @@ def json_students(scratch: Path) -> None:
         seconds = f"{product.summary_of(model)['train_seconds']:.0f}" if isinstance(model, Path) else ""
         print(
             f"| {name} | {right['pass_rate']:.1%} ({100 * right['pass_rate_low']:.1f} to "
-            f"{100 * right['pass_rate_high']:.1f}) | {near['eval_kl']:.3f} | {near['eval_agreement']:.1%} | {seconds} |",
+            f"{100 * right['pass_rate_high']:.1f}) | {near['eval_kl']:.3f} "
+            f"| {near['eval_agreement']:.1%} | {seconds} |",
             flush=True,
         )
 

@@ -236,15 +236,12 @@ class Checks:
         ]
         tag = "[gpu]" if self.bench.on_gpu else "[gpu rehearsal]"
         adapter = KIT / "tests/fixtures/peft-adapter"
+        on_two_ranks: dict[str, Check] = {"a lost rank": self.lost_rank}
+        for name, shard in SHARDINGS.items():
+            on_two_ranks[name] = call(self.update, "llama", FP32 | {"distributed.shard": shard}, 2)
+        on_two_ranks["offloaded ZeRO-3"] = call(self.update, "llama", OFFLOADED | {"distributed.shard": "full"}, 2)
         return {
-            "two ranks": {
-                "a lost rank": self.lost_rank,
-                "offloaded ZeRO-3": call(self.update, "llama", OFFLOADED | {"distributed.shard": "full"}, 2),
-            }
-            | {
-                name: call(self.update, "llama", FP32 | {"distributed.shard": shard}, 2)
-                for name, shard in SHARDINGS.items()
-            },
+            "two ranks": on_two_ranks,
             "commands": {
                 "selftest": call(self.run, product.BINARY, "selftest", "--device", device, "--only", "kernels"),
                 "the tests": call(self.run, KIT / "with-torch", KIT / "bin" / "tensor_tests", f"{tag}~*self-test*"),

@@ -202,7 +202,7 @@ def make_online_trainer(settings: Settings, rows: list[Row], reward: Any, micro_
     )
 
 
-class PromptedTeacher(torch.nn.Module):
+class PromptedTeacher(torch.nn.Module):  # type: ignore[misc]
     """A teacher for TRL's GKD trainer that sees `start` in place of each text's first `replaced` tokens. It computes
     logits only for the student's positions."""
 
