@@ -23,19 +23,18 @@ void TeacherStates::require_room(int64_t rows) const {
       format_bytes(rows * row_bytes()), folder.string(), format_bytes(available));
 }
 
-void TeacherStates::flip(char* bytes, int64_t first, int64_t count) const {
+void TeacherStates::flip(std::byte* bytes, int64_t first, int64_t count) const {
   if (!key_) return;
   std::vector<uint64_t> words(divide_up(row_bytes(), sizeof(uint64_t)));
   for (int64_t row = first; row < first + count; ++row) {
     Keystream{*key_, static_cast<uint64_t>(row)}.fill(0, words);
-    for (const char mask : bytes_in(words).substr(0, row_bytes())) *bytes++ ^= mask;
+    for (const std::byte mask : std::as_bytes(std::span(words)).first(row_bytes())) *bytes++ ^= mask;
   }
 }
 
 void TeacherStates::append(const at::Tensor& states) {
-  char* const bytes = static_cast<char*>(states.data_ptr());
-  flip(bytes, rows_, states.size(0));
-  file_.write_at(rows_ * row_bytes(), {bytes, states.nbytes()});
+  flip(static_cast<std::byte*>(states.data_ptr()), rows_, states.size(0));
+  file_.write_at(rows_ * row_bytes(), {static_cast<const char*>(states.data_ptr()), states.nbytes()});
   rows_ += states.size(0);
 }
 
@@ -44,7 +43,7 @@ ops::TeacherLogits TeacherStates::read(std::span<const int64_t> rows, int64_t co
   const at::Tensor& weight = head_.weight;
   const at::Tensor states =
       at::empty({count, width()}, weight.options().device(at::kCPU).pinned_memory(weight.is_cuda()));
-  char* next = static_cast<char*>(states.data_ptr());
+  auto* next = static_cast<std::byte*>(states.data_ptr());
   for (std::span left = rows; !left.empty();) {
     int64_t run = 1;
     while (run < std::ssize(left) && left[run] == left[0] + run) ++run;

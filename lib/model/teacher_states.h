@@ -33,7 +33,7 @@ class TeacherStates {
  private:
   [[nodiscard]] int64_t row_bytes() const { return width() * head_.weight.element_size(); }
   /// Encrypts or decrypts `count` rows in place, of which the first is number `first`.
-  void flip(char* bytes, int64_t first, int64_t count) const;
+  void flip(std::byte* bytes, int64_t first, int64_t count) const;
 
   ops::TeacherLogits head_;
   std::optional<Keystream::Key> key_;

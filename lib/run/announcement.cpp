@@ -25,6 +25,28 @@ void warn_of_short_answers(const Config& config, const Dataset& data) {
                      counted(count, "prompt")));
 }
 
+void announce_teacher(const Config& config, const Inputs& inputs) {
+  if (const auto& teacher = config.model.teacher) {
+    const double beta = divergence_of(config.objective);
+    const int64_t added = std::ssize(inputs.teacher_prompt.start());
+    notice(fmt::format("teacher: {}{}, by {}", printable(*teacher),
+                       added > 0 ? fmt::format(" with {} more in each prompt", counted(added, "token")) : "",
+                       beta == 0   ? "forward KL"
+                       : beta == 1 ? "reverse KL"
+                                   : fmt::format("the generalised JSD at {}", beta)));
+  }
+}
+
+void announce_offloading(const RunSettings& settings) {
+  if (settings.sharding.offloads) {
+    notice(settings.memory.host_bytes > 0
+               ? fmt::format("the optimizer is offloaded, and a rank takes about {} of the host's memory",
+                             format_bytes(settings.memory.host_bytes))
+               : "the optimizer is offloaded, which saves no memory here, since only a GPU with memory of "
+                 "its own gains by it");
+  }
+}
+
 }  // namespace
 
 void announce(const Config& config, const Inputs& inputs, const RunSettings& settings,
@@ -42,13 +64,7 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
                      format_bytes(settings.memory.most_bytes()), format_bytes(settings.memory.memory_bytes),
                      recomputed > settings.memory.memory_options.recomputed_layers ? "up to " : "",
                      recomputed, counted(spec.layer_count(), "layer")));
-  if (settings.sharding.offloads) {
-    notice(settings.memory.host_bytes > 0
-               ? fmt::format("the optimizer is offloaded, and a rank takes about {} of the host's memory",
-                             format_bytes(settings.memory.host_bytes))
-               : "the optimizer is offloaded, which saves no memory here, since only a GPU with memory of "
-                 "its own gains by it");
-  }
+  announce_offloading(settings);
   if (const Group& group = trainer.group(); group.size() > 1) {
     notice(fmt::format("ranks: {}, started by {}, over {}; {}", group.size(), group.world().launcher,
                        group.backend_name(),
@@ -66,15 +82,7 @@ void announce(const Config& config, const Inputs& inputs, const RunSettings& set
                        adapter->scale(), counted(std::ssize(adapter->modules), "projection"),
                        format_count(adapter->layout().parameter_count())));
   }
-  if (const auto& teacher = config.model.teacher) {
-    const double beta = divergence_of(config.objective);
-    const int64_t added = std::ssize(inputs.teacher_prompt.start());
-    notice(fmt::format("teacher: {}{}, by {}", printable(*teacher),
-                       added > 0 ? fmt::format(" with {} more in each prompt", counted(added, "token")) : "",
-                       beta == 0   ? "forward KL"
-                       : beta == 1 ? "reverse KL"
-                                   : fmt::format("the generalised JSD at {}", beta)));
-  }
+  announce_teacher(config, inputs);
   notice(inputs.data.describe());
   notice(trainer.collator().limits.describe());
   warn_of_short_answers(config, inputs.data);

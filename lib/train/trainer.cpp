@@ -18,9 +18,7 @@ void Trainer::train(RunState& state, Hooks hooks) {
     decoder_.backward(stream, std::move(pass), d_predictions, [&](size_t block) {
       if (finishes_gradient && !decoder_.is_sharded()) reducer_.block_done(block);
     });
-    // A sum of divergences has the same gradient whatever they are, so they are computed only in the
-    // backward.
-    sums_.add(objective_.has_teacher() ? objective_.loss({predictions, stream}) : losses, stream.weights);
+    sums_.add(objective_.after_backward(losses, predictions, stream), stream.weights);
   };
   graphs_.capture([=](const StreamTensors& stream) { forward_and_backward(stream, false); });
 

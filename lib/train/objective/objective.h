@@ -53,6 +53,14 @@ class Objective {
   [[nodiscard]] Losses loss_of_sums(const at::Tensor& sums, const StreamTensors& stream) const;
   [[nodiscard]] Result differentiate(const at::Tensor& predictions, const StreamTensors& stream) const;
 
+  /// The losses of differentiate(), unless the backward has changed the predictions. It does in distillation:
+  /// a sum of divergences has the same gradient whatever they are, so the head computes them only in the
+  /// backward.
+  [[nodiscard]] Losses after_backward(const Losses& losses, const at::Tensor& predictions,
+                                      const StreamTensors& stream) const {
+    return has_teacher() ? loss({predictions, stream}) : losses;
+  }
+
  private:
   const Algorithm& algorithm_;
   LossFunction* loss_;
