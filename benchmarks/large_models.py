@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import product
@@ -100,20 +101,18 @@ def estimates(_: Path, scratch: Path, __: int) -> None:
         )
 
 
-def main() -> None:
-    tables = {
-        table.__name__.replace("_", "-"): table
-        for table in (qlora_time, qlora_memory, sharding_time, sharding_memory, estimates)
-    }
-    parser = argparse.ArgumentParser(prog="scripts/benchmark large", description=__doc__)
+def print_tables(name: str, description: str, functions: list[Callable[[Path, Path, int], None]]) -> None:
+    """Runs the tables that the command line names. Each gets the test data, a folder and the number of repeats."""
+    tables = {table.__name__.replace("_", "-"): table for table in functions}
+    parser = argparse.ArgumentParser(prog=f"scripts/benchmark {name}", description=description)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = workloads.parse_with_data(parser)
-    for name in arguments.tables:
+    for table in arguments.tables:
         with tempfile.TemporaryDirectory() as scratch:
-            tables[name](arguments.data, Path(scratch), arguments.repeats)
+            tables[table](arguments.data, Path(scratch), arguments.repeats)
         print(flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    print_tables("large", __doc__, [qlora_time, qlora_memory, sharding_time, sharding_memory, estimates])

@@ -1,15 +1,16 @@
-"""8-bit AdamW beside AdamW: the time and the peak of a step, and held-out results by seed. Run nothing else."""
+"""8-bit AdamW beside AdamW: the time and the peak of a step, and held-out results by seed. Run nothing else.
 
-import argparse
+--repeats is also the number of seeds.
+"""
+
 import json
 import statistics
 import subprocess
-import tempfile
 from pathlib import Path
 
 import product
 import workloads
-from large_models import print_times
+from large_models import print_tables, print_times
 
 CASES: dict[str, product.Settings] = {name: {"training.optimizer": name} for name in ("adamw", "adamw_8bit")}
 METRICS = ("eval_loss", "eval_rewards/accuracies")
@@ -54,17 +55,5 @@ def harmless(data: Path, scratch: Path, seeds: int) -> None:
     compare("configs/quickstart.yaml", changes, scratch, seeds)
 
 
-def main() -> None:
-    tables = {table.__name__: table for table in (cost, quickstart, harmless)}
-    parser = argparse.ArgumentParser(prog="scripts/benchmark optimizers", description=__doc__)
-    parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
-    parser.add_argument("--repeats", type=int, default=3, help="of the timed runs, and the number of seeds")
-    arguments = workloads.parse_with_data(parser)
-    for name in arguments.tables:
-        with tempfile.TemporaryDirectory() as scratch:
-            tables[name](arguments.data, Path(scratch), arguments.repeats)
-        print(flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    print_tables("optimizers", __doc__, [cost, quickstart, harmless])

@@ -12,6 +12,14 @@ namespace {
 using Strings = std::vector<std::string>;
 using Values = std::map<std::string, std::string>;
 
+/// Adds a judge or a teacher to `overrides`, if the comments of an imported config ask for one.
+Strings with_required(Strings overrides, const std::string& yaml) {
+  if (yaml.find("# - online.judge: ") != std::string::npos)
+    overrides.emplace_back("online.judge={check: json}");
+  if (yaml.find("# - model.teacher: ") != std::string::npos) overrides.emplace_back("model.teacher=t");
+  return overrides;
+}
+
 /// Imports a file, loads the result, and checks those values. Returns the remarks.
 std::string check_import(const std::string& name, const std::string& content, const Values& expected,
                          const std::string& trainer = "") {
@@ -21,9 +29,9 @@ std::string check_import(const std::string& name, const std::string& content, co
   Strings missing;
   if (!expected.contains("model.path")) missing.emplace_back("model.path=m");
   if (!expected.contains("data.train")) missing.emplace_back("data.train=d");
-  if (imported.remarks.find("- online.judge") != std::string::npos)
-    missing.emplace_back("online.judge={check: json}");
-  const Config config = load_config(scratch.write("ours.yaml", imported.yaml), missing);
+
+  const Config config =
+      load_config(scratch.write("ours.yaml", imported.yaml), with_required(missing, imported.yaml));
   for (const auto& entry : expected) {
     CAPTURE(entry.first);
     CHECK(find_option(entry.first).write(config) == entry.second);
@@ -231,8 +239,8 @@ TEST_CASE("any values under their keys give a config that loads, and text stays 
           foreign::import_config({scratch.write("dpo.yaml", content), std::string(dialect.id), ""}).yaml;
       CAPTURE(yaml);
       CHECK(
-          load_config(scratch.write("ours.yaml", yaml), Strings{"model.path=m", "data.train=d"}).lora.rank !=
-          7);
+          load_config(scratch.write("ours.yaml", yaml), with_required({"model.path=m", "data.train=d"}, yaml))
+              .lora.rank != 7);
     }
   }
 }

@@ -153,6 +153,34 @@ TEST_CASE("private distillation without noise or clipping follows the mean of it
   CHECK(secret.summary()["privacy"]["epsilon"] <= 8);
 }
 
+TEST_CASE("private distillation clips each row alone") {
+  // Every row is drawn, and every gradient is clipped. So one step moves the adapter by the mean of the rows'
+  // own steps.
+  const Scratch scratch;
+  const std::vector<Json> rows = json_lines(contents(kOwnRows));
+  const auto train = [&](const std::string& lines, int count) {
+    const Job job;
+    job.complete(
+        distilling("system") +
+        Strings{"data.train=" + scratch.write("rows.jsonl", lines), "data.eval=null", "training.max_steps=1",
+                fmt::format("training.effective_batch_size={}", std::max(count, 1)), "training.optimizer=sgd",
+                count > 0 ? "training.learning_rate=100" : "training.learning_rate=0",
+                "privacy.dp_enabled=true", "privacy.noise_multiplier=0", "privacy.insecure_seed=1",
+                "privacy.per_sample_max_grad_norm=1e-3"});
+    return job.weights();
+  };
+  const std::string first = rows[0].dump() + "\n", second = rows[1].dump() + "\n";
+  const std::vector<float> start = train(first, 0), one = train(first, 1), other = train(second, 1);
+  std::vector<float> mean(start.size());
+  double squares = 0;
+  for (size_t index = 0; index < start.size(); ++index) {
+    mean[index] = (one[index] + other[index]) / 2;
+    squares += std::pow(one[index] - start[index], 2);
+  }
+  CHECK(std::abs(std::sqrt(squares) - 100 * 1e-3) < 1e-4);
+  CHECK(update_error(train(first + second, 2), mean, start) < 1e-3);
+}
+
 TEST_CASE("a teacher that cannot teach is refused with the cause") {
   const Job job;
   const Strings usual = distilling("answers");

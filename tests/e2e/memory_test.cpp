@@ -229,7 +229,7 @@ TEST_CASE("the shipped configs for large models train the tiny one") {
 
 TEST_CASE("remedies hold the effective batch size, and know of sharding and of the reference") {
   const Scratch scratch, other;
-  const Strings on_gpus = mistral(scratch) + Strings{"--memory", "80GB"};
+  const Strings on_gpus = mistral(scratch) + Strings{"--memory", "80GB", "--host-memory", "32GB"};
   const Strings stated{"training.effective_batch_size=null", "training.batch_size=4",
                        "training.gradient_accumulation_steps=16"};
   const std::string more = plan(on_gpus + stated)["remedies"][0];

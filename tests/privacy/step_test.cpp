@@ -96,6 +96,7 @@ TEST_CASE("without noise, every objective's update is that of clipping pair by p
   rewarding.complete({"objective.algo=reward", "training.max_steps=1", "data.eval=null"});
   for (const Algorithm& algorithm : kAlgorithms) {
     if (algorithm.algo == Algo::kto || algorithm.is_policy_gradient) continue;  // These are refused.
+    if (algorithm.has_teacher) continue;  // It needs a whole run, so distillation_test.cpp checks it.
     Strings settings{fmt::format("objective.algo={}", algorithm.algo)};
     if (algorithm.algo == Algo::exo_pair) settings.emplace_back("objective.label_smoothing=0.01");
     std::vector<Json> rows = own_rows(3);
