@@ -81,7 +81,7 @@ def distill(bench: Bench) -> None:
         "answers": taught,
         "samples": taught | {"objective.on_policy": True, "online.max_tokens": bench.sizes.new_tokens // 2},
         "system prompt": workloads.LORA
-        | {"data.as_chat": True, "model.teacher": "self",  "model.teacher_system": bench.scratch / "system.txt"},
+        | {"data.as_chat": True, "model.teacher": "self", "model.teacher_system": bench.scratch / "system.txt"},
     }
     for name, case in cases.items():
         with bench.findings.part(name):
