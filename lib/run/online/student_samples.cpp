@@ -1,5 +1,6 @@
 #include "run/online/student_samples.h"
 
+#include "base/arithmetic.h"
 #include "train/objective/held_out.h"
 
 namespace prefopt {
@@ -30,13 +31,11 @@ Evaluation evaluate_student(const Dataset& data, const EpisodeSampler& sampler, 
   Evaluation evaluation{summarize_evaluation(batch, results, objective.divisor(batch)), {}};
   evaluation.metrics.update(
       Json{{"eval_data/rows", groups.size()}, {"eval_cut_share", sampler.summarize(groups)["cut_share"]}});
+  const double tokens_of_prompt = ratio(objective.divisor(batch), std::ssize(groups));
   for (std::span left = results; !left.empty(); left = left.subspan(groups[0].size())) {
-    double loss = 0, tokens = 0;
-    for (const Json& result : left.first(groups[0].size())) {
-      loss += result["loss"].get<double>();
-      tokens += result["length"].get<double>();
-    }
-    evaluation.results.push_back({{"loss", loss / tokens}});
+    double loss = 0;
+    for (const Json& result : left.first(groups[0].size())) loss += result["loss"].get<double>();
+    evaluation.results.push_back({{"loss", loss / tokens_of_prompt}});
   }
   return evaluation;
 }

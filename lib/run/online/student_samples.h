@@ -12,7 +12,7 @@ namespace prefopt {
 Answer readable_part(const Episode& episode, const Teacher& teacher);
 
 /// Samples the held-out prompts with `scorer`'s student, and compares it with the teacher on those answers.
-/// Each result is a prompt's, with its mean divergence as `loss`. It is a collective.
+/// Each result is a prompt's, with a `loss` whose mean is `eval_loss`. It is a collective.
 Evaluation evaluate_student(const Dataset& data, const EpisodeSampler& sampler, const Objective& objective,
                             Teacher& teacher, Scorer& scorer);
 
