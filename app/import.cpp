@@ -38,7 +38,7 @@ void add_import_command(CLI::App& app) {
     const foreign::Imported imported = foreign::import_config(*request);
     foreign::require_same_meaning(*request, imported, *dropped);
     std::cout << imported.yaml;
-    if (!is_terminal(STDOUT_FILENO)) notice(imported.remarks);
+    if (!is_terminal(STDOUT_FILENO)) notice(imported.comments);
   });
 }
 

@@ -165,7 +165,7 @@ Settings settings_of(std::span<const std::string> words) {
     }
     for (const std::string& each : words.first(used)) {
       if (each.ends_with(".yaml") || each.ends_with(".yml"))
-        settings.remarks.push_back(fmt::format(
+        settings.unread.push_back(fmt::format(
             "{}, which the command names; the defaults below stand in for its settings", excerpt(each)));
     }
     words = words.subspan(used);
@@ -207,9 +207,9 @@ Settings parse_command_line(std::string_view script) {
   const auto most = count_settings(command);
   if (std::ranges::count_if(commands, [&](const Words& words) { return 2 * count_settings(words) > most; }) >
       1)
-    settings.remarks.emplace_back("the script's other long commands; this is the one with the most settings");
+    settings.unread.emplace_back("the script's other long commands; this is the one with the most settings");
   for (const std::string& name : split.ambiguous_variables)
-    settings.remarks.push_back(
+    settings.unread.push_back(
         fmt::format("the script's conditions; {} has the last value that it is given", excerpt(name)));
   return settings;
 }

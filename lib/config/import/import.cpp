@@ -52,7 +52,10 @@ void refuse_other_programs(const ImportRequest& request, const Settings& setting
     const std::string name = fs::path(word).stem();
     const auto matches = [&](const char* other) { return name.starts_with(other); };
     const bool is_program = word.ends_with(".py") || word == name;
-    if (is_program && std::ranges::any_of(std::array{"grpo_fast", "ppo", "rloo", "finetune"}, matches))
+    const bool is_experimental =
+        std::ranges::count(split_names("gkd gold minillm sdft sdpo gmpo online_dpo xpo nash_md"), name) > 0;
+    if (is_program &&
+        (std::ranges::any_of(std::array{"grpo_fast", "ppo", "rloo", "finetune"}, matches) || is_experimental))
       throw InputError(
           "{} runs {}, whose settings prefopt does not translate; name a script for DPO, KTO, SFT, a reward "
           "model, or TRL's GRPO or distillation",
@@ -115,7 +118,7 @@ Imported import_config(const ImportRequest& request) {
         "{} does not tell which of TRL's trainers it is for; add --trainer with dpo, orpo, cpo, kto, sft, "
         "reward, grpo or distill",
         request.file);
-  std::vector<std::string> lines = best->remarks();
+  std::vector<std::string> lines = best->comments();
   lines.insert(lines.begin(),
                fmt::format("Translated from {}, read as {}'s{}.", request.file, best->dialect.name,
                            from.empty() ? " (--from names another trainer)" : ""));

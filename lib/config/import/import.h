@@ -13,8 +13,8 @@ struct ImportRequest {
 };
 
 struct Imported {
-  std::string yaml;  ///< the config, with the remarks as comments
-  std::string remarks;
+  std::string yaml;                            ///< the config, which starts with the comments
+  std::string comments;                        ///< what is missing, lost or different
   std::map<std::string, std::string> changes;  ///< the lost keys that change the result, each with the reason
 };
 

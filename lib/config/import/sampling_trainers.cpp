@@ -8,9 +8,12 @@ namespace prefopt::foreign {
 
 namespace {
 
-void import_sampling(Translation& translation, std::string_view prefix) {
-  const auto key = [&](std::string_view name) { return fmt::format("{}{}", prefix, name); };
-  translation.copy({key("max_completion_length"), "online.max_tokens", "512"});
+void import_sampling(Translation& translation, const GrpoDialect& dialect) {
+  const auto key = [&](std::string_view name) { return fmt::format("{}{}", dialect.prefix, name); };
+  translation.copy({key("max_completion_length"), "online.max_tokens", dialect.max_tokens});
+  translation.copy({key("chat_template_kwargs"), "data.template_arguments"});
+  for (const char* name : {"vllm_guided_decoding_regex", "vllm_structured_outputs_regex"})
+    translation.lose(key(name), "prefopt does not constrain its samples");
   translation.copy({key("temperature"), "online.temperature"});
   translation.copy({key("shuffle_dataset"), "data.shuffle"});
   for (const auto& [name, neutral] :
@@ -41,10 +44,9 @@ void import_prompts_of_step(Translation& translation, std::string_view per_devic
 
 }  // namespace
 
-void import_grpo(Translation& translation, std::string_view prefix, std::string_view per_device,
-                 double their_default) {
-  const auto key = [&](std::string_view name) { return fmt::format("{}{}", prefix, name); };
-  import_sampling(translation, prefix);
+void import_grpo(Translation& translation, const GrpoDialect& dialect) {
+  const auto key = [&](std::string_view name) { return fmt::format("{}{}", dialect.prefix, name); };
+  import_sampling(translation, dialect);
   translation.copy({key("num_generations"), "online.samples", "8"});
   for (const auto& [theirs, ours] : {std::pair{"num_generations_eval", "online.eval_samples"},
                                      {"num_iterations", "online.reuse"},
@@ -54,6 +56,12 @@ void import_grpo(Translation& translation, std::string_view prefix, std::string_
                                      {"loss_type", "objective.loss_type"},
                                      {"importance_sampling_level", "objective.importance"}})
     translation.copy({key(theirs), ours});
+  if (const std::string weighs = key("use_bias_correction_kl");
+      !translation.flag(weighs, dialect.weighs_kl) && translation.config().objective.beta > 0) {
+    constexpr const char* kDifference =
+        "prefopt always multiplies the KL term by the importance ratio, which changes its gradient";
+    translation.has(weighs) ? translation.lose(weighs, kDifference) : translation.note(kDifference);
+  }
   if (const std::string scale = key("scale_rewards"); translation.has(scale)) {
     const YAML::Node value = translation.take(scale);
     const std::optional<bool> flag = boolean().read(value);
@@ -62,7 +70,7 @@ void import_grpo(Translation& translation, std::string_view prefix, std::string_
   for (const char* name : {"reward_funcs", "reward_weights", "reward_model_name_or_path"})
     translation.ignore(key(name), "write each reward and its weight into online.judge");
   translation.require("online.judge: a checker, a command or a reward model for each of the run's rewards");
-  import_prompts_of_step(translation, per_device, their_default);
+  import_prompts_of_step(translation, dialect.per_device, dialect.answers_of_device);
 }
 
 void import_distillation(Translation& translation) {
@@ -73,7 +81,7 @@ void import_distillation(Translation& translation) {
     translation.require("model.teacher: a Hugging Face folder or hub id");
   translation.copy({"beta", "objective.divergence"});
   translation.copy({"temperature", "objective.temperature"});
-  import_sampling(translation, "");
+  import_sampling(translation, {});
 }
 
 }  // namespace prefopt::foreign

@@ -15,8 +15,8 @@ struct Settings {
 
   std::vector<std::string> keys;  ///< in order; "section.key" within a section
   std::map<std::string, YAML::Node> values;
-  std::string program;               ///< the words of a command line that are not settings
-  std::vector<std::string> remarks;  ///< notes on what was not read
+  std::string program;              ///< the words of a command line that are not settings
+  std::vector<std::string> unread;  ///< a line on each part of the file that was not read
 };
 
 /// Reads the settings of a YAML or JSON file, or else of a shell script.

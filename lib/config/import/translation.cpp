@@ -7,6 +7,7 @@
 #include "config/import/sampling_trainers.h"
 #include "config/import/training_arguments.h"
 #include "config/objectives.h"
+#include "config/options/config_file.h"
 #include "config/options/consistency.h"
 #include "config/options/options.h"
 
@@ -30,6 +31,13 @@ std::string shown(const std::string& key, const YAML::Node& value) {
       matches_any(split_names("*token *api_key *apikey *access_key* *password* *secret*"), to_lower(key)) ||
       matches_any({"*://*@*"}, value.Scalar());
   return is_secret ? "hidden" : excerpt(value.Scalar());
+}
+
+/// The value that an option has in prefopt if a config with this objective leaves it out.
+std::string own_default(const Option& option, const Config& config) {
+  return section_of(option.key) == "online" && config.objective.algo
+             ? option.write(default_config_of(*config.objective.algo))
+             : option.default_value;
 }
 
 }  // namespace
@@ -98,6 +106,9 @@ void Translation::set(std::string_view ours, const YAML::Node& value, std::strin
   const Option& option = find_option(std::string(ours));
   try {
     if (has_variable(value) || !option.read(config_, value)) {
+      // Another interval for the logs or the checkpoints trains the same model.
+      if ((ours == "output.save_steps" || ours == "output.log_steps") && !is_lost(names))
+        harmless_.insert(stated_name(names));
       refuse(names, value, fmt::format("{} for {}", option.values, ours));
       return;
     }
@@ -109,7 +120,7 @@ void Translation::set(std::string_view ours, const YAML::Node& value, std::strin
   carries_any_ |= !origin.empty();
   origins_[option.key] = lost_.contains(origin) ? "" : origin;
   if (names.empty()) origins_[option.key] = option.key;
-  if (origins_[option.key].empty() && option.write(config_) == option.default_value)
+  if (origins_[option.key].empty() && option.write(config_) == own_default(option, config_))
     origins_.erase(option.key);
 }
 
@@ -188,13 +199,13 @@ std::string Translation::yaml() const {
   });
 }
 
-std::vector<std::string> Translation::remarks() const {
+std::vector<std::string> Translation::comments() const {
   std::vector<std::string> lines;
   const auto add = [&](const char* heading, const std::vector<std::string>& items) {
     if (!items.empty()) lines.emplace_back(heading);
     for (const std::string& item : items) lines.push_back("- " + item);
   };
-  add("Not read:", settings.remarks);
+  add("Not read:", settings.unread);
   std::vector<std::string> missing = missing_;
   if (config_.model.path.empty()) missing.emplace_back("model.path: a Hugging Face folder or hub id");
   if (config_.data.train.empty()) missing.emplace_back("data.train: a file, a folder or a hub data set");
@@ -211,7 +222,7 @@ std::vector<std::string> Translation::remarks() const {
     const Option& option = find_option(ours);
     if (theirs.empty() && !option.default_value.empty() && ours != "objective.algo")
       defaults.push_back(
-          fmt::format("{}: {} there, {} here", ours, option.write(config_), option.default_value));
+          fmt::format("{}: {} there, {} here", ours, option.write(config_), own_default(option, config_)));
   }
   add("Defaults that differ, and so are written out:", defaults);
   add("Meanings that differ:", notes_);

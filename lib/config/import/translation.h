@@ -67,7 +67,7 @@ class Translation {
   /// The lost keys that would have changed the result, each with the reason.
   [[nodiscard]] std::map<std::string, std::string> changes() const;
   /// The lines that tell the user what is missing, lost or different.
-  [[nodiscard]] std::vector<std::string> remarks() const;
+  [[nodiscard]] std::vector<std::string> comments() const;
 
   const Dialect dialect;
   const Settings& settings;

@@ -145,6 +145,13 @@ Config default_config() {
   return config;
 }
 
+Config default_config_of(Algo algo) {
+  Config config = default_config();
+  config.objective.algo = algo;
+  apply_defaults_of_objective(config, {});
+  return config;
+}
+
 Config load_config(const fs::path& path, std::span<const std::string> overrides, bool needs_rows) {
   Config config = default_config();
   config.output.dir = (fs::path("runs") / path.stem()).string();

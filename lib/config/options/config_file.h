@@ -14,6 +14,8 @@ inline constexpr int kConfigFormat = 2;
 
 /// A config with every option at its default.
 Config default_config();
+/// The same with that objective, which has its own defaults for some options.
+Config default_config_of(Algo algo);
 /// Sets a key from its value on a command line.
 void set_from_command_line(Config& config, const std::string& key, const std::string& value);
 

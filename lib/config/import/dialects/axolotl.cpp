@@ -14,8 +14,7 @@ constexpr auto kAxolotlCopied = std::to_array<Rule>({
     {"revision_of_model", "model.revision"},
     {"tokenizer_config", "model.tokenizer"},
     {"lora_model_dir", "model.adapter"},
-    {"sequence_len", "data.max_length", "512", "Axolotl drops a longer row by default, and prefopt cuts it"},
-    {"max_prompt_len", "data.max_prompt_length"},
+
     {"num_epochs", "training.epochs"},
     {"max_steps", "training.max_steps"},
     {"learning_rate", "training.learning_rate"},
@@ -29,6 +28,8 @@ constexpr auto kAxolotlCopied = std::to_array<Rule>({
 
 constexpr auto kAxolotlConverted = std::to_array<Rule>({
     {"rl reward_model", "objective.algo"},
+    {"sequence_len", "data.max_length"},
+    {"max_prompt_len", "data.max_prompt_length"},
     {"rl_beta", "objective.beta"},
     {"orpo_alpha", "objective.orpo_lambda"},
     {"test_datasets", "data.eval"},
@@ -227,7 +228,12 @@ void convert_axolotl(Translation& translation) {
   if (translation.word("chat_template", "tokenizer_default") != "tokenizer_default")
     translation.ignore("chat_template",
                        "prefopt takes the tokenizer's, unless model.chat_template names a file");
-  translation.lose("special_tokens", "prefopt keeps the tokenizer as it is, and needs no pad token");
+  if (const YAML::Node tokens = translation.take("special_tokens");
+      tokens.IsMap() && tokens.size() == 1 && tokens["pad_token"].IsDefined()) {
+    translation.ignore("special_tokens", "prefopt needs no pad token");
+  } else {
+    translation.lose("special_tokens", "prefopt keeps the tokenizer as it is");
+  }
   translation.ignore("eot_tokens", "prefopt finds the end of a turn in the template");
   if (translation.real("evals_per_epoch", 0) > 1)
     translation.ignore("evals_per_epoch", "output.eval_steps counts steps");
@@ -244,8 +250,18 @@ void convert_axolotl(Translation& translation) {
     translation.lose("plugins", "prefopt has none");
 
   if (objective == "grpo") {
-    import_grpo(translation, "trl.", "micro_batch_size", 1);
+    // Axolotl runs TRL 1.8.
+    import_grpo(translation, {.prefix = "trl.",
+                              .per_device = "micro_batch_size",
+                              .answers_of_device = 1,
+                              .max_tokens = "256",
+                              .weighs_kl = false});
+    for (const char* key : {"sequence_len", "max_prompt_len"})
+      translation.ignore(key, "Axolotl's GRPO cuts and drops no prompt");
   } else {
+    translation.copy({"sequence_len", "data.max_length", "512",
+                      "Axolotl drops a longer row by default, and prefopt cuts it"});
+    translation.copy({"max_prompt_len", "data.max_prompt_length"});
     convert_axolotl_batch(translation);
   }
   if (import_scheduler(translation, "lr_scheduler", "cosine")) {

@@ -166,10 +166,9 @@ bool inherit_maxtext_dpo(Settings& settings) {
   const bool runs_dpo = settings.program.find("train_dpo") != std::string::npos;
   if (file.empty() ? !runs_dpo : fs::path(file).filename() != "dpo.yml") return false;
 
-  std::erase_if(settings.remarks, [&](const std::string& remark) {
-    return !file.empty() && remark.starts_with(excerpt(file));
-  });
-  settings.remarks.emplace_back(
+  std::erase_if(settings.unread,
+                [&](const std::string& line) { return !file.empty() && line.starts_with(excerpt(file)); });
+  settings.unread.emplace_back(
       "MaxText's dpo.yml; its settings of August 2026 stand for those that are not stated");
   const YAML::Node inherited = YAML::Load(
       "{per_device_batch_size: 2, steps: 10, max_target_length: 512, eval_interval: 5, model_name: "

@@ -63,13 +63,17 @@ std::set<std::string> words_of_name(std::string name) {
 
 /// Guesses the TRL trainer, which the YAML does not name. Empty if unclear: ORPO can look just like DPO.
 std::string guess_trainer(const Translation& translation) {
-  if (translation.has("teacher_model_name_or_path")) return "distill";
-  if (translation.has("num_generations reward_funcs")) {
-    // RLOO's keys are GRPO's too.
-    const std::string names =
-        translation.settings.program + " " + translation.file + " " + translation.config().output.dir;
-    return words_of_name(names).contains("rloo") ? "" : "grpo";
-  }
+  // GKD and its kin can have only the distillation trainer's keys, and RLOO only GRPO's.
+  const std::set<std::string> all_words = words_of_name(
+      translation.settings.program + " " + translation.file + " " + translation.config().output.dir);
+  const auto unless_named = [&](const char* trainer, std::string_view others) {
+    return std::ranges::any_of(split_names(others),
+                               [&](const std::string& other) { return all_words.contains(other); })
+               ? ""
+               : trainer;
+  };
+  if (translation.has("teacher_model_name_or_path")) return unless_named("distill", "gkd gold minillm");
+  if (translation.has("num_generations reward_funcs")) return unless_named("grpo", "rloo sdpo sdft gmpo");
   const std::string loss =
       translation.has("loss_type") ? translation.settings.values.at("loss_type").Scalar() : "";
   if (translation.has("cpo_alpha simpo_gamma") || loss == "simpo" || loss == "alphapo") return "cpo";
@@ -105,7 +109,8 @@ std::string choose_trainer(Translation& translation) {
   if (trainer.empty()) trainer = "dpo";
   translation.note(fmt::format(
       "TRL's config does not name its trainer; this reads it as {}'s, and --trainer names another{}",
-      to_upper(trainer), trainer == "dpo" ? " (ORPO's beta is objective.orpo_lambda)" : ""));
+      trainer == "distill" ? "distillation" : to_upper(trainer),
+      trainer == "dpo" ? " (ORPO's beta is objective.orpo_lambda)" : ""));
   return trainer;
 }
 
@@ -209,7 +214,7 @@ void convert_trl(Translation& translation) {
     translation.set("data.max_length", 1024, "max_length");
   translation.set("data.as_chat", false, "as_chat");
   if (trainer == "grpo") {
-    import_grpo(translation, "", "per_device_train_batch_size", 8);
+    import_grpo(translation);
   } else {
     import_batch(translation, "per_device_train_batch_size", 8, "gradient_accumulation_steps");
   }
