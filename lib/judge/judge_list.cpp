@@ -37,7 +37,7 @@ void JudgeList::check_row(const PromptRow& prompt) const {
   const auto scores = [&](const Member& member) {
     return member.judge->applies_to(prompt) && member.weight != 0;
   };
-  if (std::ranges::count_if(members_, scores) == 0)
+  if (!members_.empty() && std::ranges::none_of(members_, scores))
     throw InputError("the row has no right answer for the judge; {}", advise_on_column(prompt));
 }
 

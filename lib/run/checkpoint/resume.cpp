@@ -104,16 +104,16 @@ void restore_training(const Checkpoint& checkpoint, const Parameters& parameters
     const Shards moments(checkpoint.path / kMomentsFolder);
     for (const StateBuffer& buffer : optimizer.moments()) restore_buffer(moments, parameters, buffer);
   });
+  optimizer.set_updates(checkpoint.manifest.state.step - checkpoint.manifest.state.skipped_steps);
+  if (!parameters.copy().defined()) return;
   const Partition& partition = parameters.partition();
   for (const Slice& slice : partition.owned(0, partition.size())) {
-    if (!parameters.copy().defined()) break;
     // From the host, a copy to another type goes through a temporary, which must stay small.
     const auto from = partition.view(parameters.values(), slice).split(kPieceElements);
     for (size_t index = 0;
          const at::Tensor& piece : partition.view(parameters.copy(), slice).split(kPieceElements))
       piece.copy_(from[index++]);
   }
-  optimizer.set_updates(checkpoint.manifest.state.step - checkpoint.manifest.state.skipped_steps);
 }
 
 }  // namespace prefopt

@@ -28,24 +28,30 @@ void write_best_record(const fs::path& run, BestModel best) {
   write_file_atomically(run / run_files::kBest / run_files::kBestRecord, record_text(std::move(best)));
 }
 
-void require_metric(const Config& config, Dataset& data, const Objective& objective) {
-  if (!config.output.keep_best) return;
-  // The metrics' names do not depend on the scores, so dummy scores are enough.
+namespace {
+
+/// The metrics that an evaluation of this run has. Only their names mean anything.
+Json held_out_metrics(const Config& config, Dataset& data, const Objective& objective) {
+  if (is_policy_gradient(config.objective)) {
+    Json metrics{{"eval_reward", 0}};
+    if (std::ranges::any_of(config.online.judge, &JudgeConfig::can_pass)) metrics["eval_pass_rate"] = 0;
+    return metrics;
+  }
+  if (samples_each_step(config.objective)) return {{"eval_loss", 0}, {"eval_agreement", 0}};
   std::vector<ExampleScores> scores;
   for (const Example& example : data.eval) scores.emplace_back(1 + example.answers.size(), -1.0);
   const Json of_student{{"loss", 0}, {"kl", 0}, {"agreement", 0}, {"length", 1}};
-  const auto summarize = [&](const std::vector<Json>& results) {
-    return summarize_held_out(data, results, [](BatchView /*part*/) { return 1; });
-  };
-  Json metrics =
-      is_policy_gradient(config.objective) ? Json{{"eval_reward", 0}}
-      : samples_each_step(config.objective)
-          ? Json{{"eval_loss", 0}, {"eval_agreement", 0}}
-          : summarize(objective.has_teacher() ? std::vector(data.eval.size(), of_student)
-                                              : evaluate_scores(objective, batch_of(data.eval), scores));
-  if (is_policy_gradient(config.objective) &&
-      std::ranges::any_of(config.online.judge, &JudgeConfig::can_pass))
-    metrics["eval_pass_rate"] = 0;
+  return summarize_held_out(data,
+                            objective.has_teacher() ? std::vector(data.eval.size(), of_student)
+                                                    : evaluate_scores(objective, batch_of(data.eval), scores),
+                            [](BatchView /*part*/) { return 1; });
+}
+
+}  // namespace
+
+void require_metric(const Config& config, Dataset& data, const Objective& objective) {
+  if (!config.output.keep_best) return;
+  const Json metrics = held_out_metrics(config, data, objective);
   if (metrics.contains(*config.output.keep_best)) return;
   std::vector<std::string> names;
   for (const auto& entry : metrics.items()) {

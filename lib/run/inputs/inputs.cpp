@@ -187,7 +187,7 @@ Dataset read_data(Config config, Inputs& inputs, RowArchive* archive) {
   config.data.as_chat = inputs.as_chat;
   inputs.model.agree_on_padding(inputs.encoder, inputs.adapter.has_value());
   const auto prepare = [&](PromptRow& prompt) {
-    if (!config.online.judge.empty()) inputs.judges.check_row(prompt);
+    inputs.judges.check_row(prompt);
     if (inputs.tools) prompt.offer(inputs.tools->runner.definitions());
   };
   return while_reading("the data", [&] {

@@ -41,6 +41,9 @@ struct Inputs {
   /// Tries each judge on one answer.
   void prepare_judges();
 
+  /// The model that teaches in distillation: another one, or else the starting model.
+  [[nodiscard]] const ModelFolder& teacher() const { return reference ? *reference : model; }
+
   /// A generator that decodes with the run's tokenizer and stop tokens, in `bytes` of memory.
   [[nodiscard]] Generator generator(const Decoder& decoder, int64_t bytes) const {
     return {decoder, tokenizer, model.stop_tokens(tokenizer.answer_endings()), bytes};

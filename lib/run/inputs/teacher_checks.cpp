@@ -10,7 +10,7 @@ namespace prefopt {
 
 namespace {
 
-/// Calls `visit` with each row's number and prompt, its longest text's length, and the key of its source.
+/// Calls `visit` with each row's prompt, the length of its longest text, and a function that names the row.
 void for_each_prompt(const Dataset& data, const auto& visit) {
   for (const auto& [key, examples, prompts] : {std::tuple("data.train", &data.train, &data.prompts),
                                                {"data.eval", &data.eval, &data.eval_prompts}}) {
@@ -80,12 +80,11 @@ TeacherPrompt read_teacher_prompt(const Config& config, const Inputs& inputs) {
 }
 
 int64_t room_of_teacher(const Inputs& inputs) {
-  return (inputs.reference ? *inputs.reference : inputs.model).spec.max_positions -
-         std::ssize(inputs.teacher_prompt.start());
+  return inputs.teacher().spec.max_positions - std::ssize(inputs.teacher_prompt.start());
 }
 
 void check_teacher(const Inputs& inputs) {
-  const ModelFolder& teacher = inputs.reference ? *inputs.reference : inputs.model;
+  const ModelFolder& teacher = inputs.teacher();
   if (inputs.reference && !has_tokenizer(teacher.source))
     throw InputError("{} has no tokenizer, so its tokens cannot be checked; copy its tokenizer's files there",
                      teacher.source.name());

@@ -113,7 +113,7 @@ MemoryPlan::MemoryPlan(const Config& config, const Workload& workload, const Har
   }
 
   if (has_teacher(config.objective)) {
-    const ModelSpec& teacher = workload.reference ? *workload.reference : workload.model;
+    const ModelSpec& teacher = workload.teacher();
     footprint_.add_teacher(teacher.hidden);
     teacher_system_tokens_ = workload.teacher_system_tokens;
     if (!reference_)
@@ -197,8 +197,7 @@ void MemoryPlan::size_state(const Config& config, const Workload& workload, cons
   // A teacher that is freed leaves its head.
   if (has_teacher(config.objective) && !holds_reference(config.objective) &&
       (workload.reference || !adapts)) {
-    const int64_t head =
-        element * (workload.reference ? *workload.reference : workload.model).head.weight_macs();
+    const int64_t head = element * workload.teacher().head.weight_macs();
     fixed_.weights += head;
     reference_bytes_ += head;
   }

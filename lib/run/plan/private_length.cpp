@@ -32,7 +32,7 @@ int64_t private_length(Config config, Hardware hardware) {
   Config on_device = config;
   on_device.training.offload = config.training.offload.value_or(Offload::none);
   const auto [length, fits] = find_length(on_device);
-  return fits ? length : find_length(config).first;
+  return fits || config.training.offload ? length : find_length(config).first;
 }
 
 }  // namespace prefopt

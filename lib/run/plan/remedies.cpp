@@ -58,8 +58,8 @@ Settings speed_settings(const RunVariant& run) {
                     {"training.micro_batch_tokens", "auto"},
                     {"training.fused_kernels", "true"},
                     {"training.compile_model", "false"},
-                    {"training.padding", "auto"}};
-  settings.emplace_back("training.offload", "auto");
+                    {"training.padding", "auto"},
+                    {"training.offload", "auto"}};
   const std::optional<Shard> shard = run.config.distributed.shard;
   if (run.hardware.ranks > 1 && shard == Shard::none) settings.emplace_back("distributed.shard", "optimizer");
   if (run.hardware.ranks > 1 && shard && allows_full_sharding(run))
@@ -102,10 +102,10 @@ std::optional<RunVariant> with_higher_limit(const RunVariant& run) {
   constexpr int64_t kMega = 1'000'000;
   for (RunVariant variant = run;;) {
     // If the host is too small, the limit must do without offloading.
-    const int64_t needed =
-        (variant.plan().fits_host() ? variant : variant.with({{"training.offload", "none"}}))
-            .plan()
-            .most_bytes();
+    const MemoryPlan plan = variant.plan();
+    const int64_t needed = plan.fits_host()
+                               ? plan.most_bytes()
+                               : variant.with({{"training.offload", "none"}}).plan().most_bytes();
     const int64_t megabytes = round_up(divide_up(needed * run.hardware.ranks_per_memory, kMega), 10);
     if (needed > run.hardware.present_bytes / run.hardware.ranks_per_memory ||
         megabytes * kMega <= variant.config.training.memory_limit.value_or(kUnlimitedBytes))

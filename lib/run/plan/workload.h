@@ -54,6 +54,8 @@ struct Workload {
   void bound_episodes(const Config& config, const Dataset& data, int64_t step_size);
   /// Sets the bounds for rows whose texts all have this length.
   void allow_texts_of(int64_t length);
+  /// The model that teaches in distillation: another one, or else the starting model.
+  [[nodiscard]] const ModelSpec& teacher() const { return reference ? *reference : model; }
   /// Takes the sizes of an adapter.
   void adapt(const AdapterSpec& its_adapter);
 
