@@ -81,7 +81,7 @@ Json describe_memory(const Config& config, const MemoryPlan& plan, const Shape& 
                      const Workload& allowed, const Hardware& hardware) {
   const MemoryParts parts = plan.parts(stream);
   const MemoryPlan bound(config, allowed, hardware);
-  const DiskBytes disk(config, allowed);
+  const DiskBytes disk(config, allowed.model, allowed.adapter);
   const auto gpus = hardware.on_gpu ? fewest_gpus(config, allowed, hardware) : std::nullopt;
   return {{"effective_batch_size", plan.batch.effective},
           {"batch_size", plan.batch.even_pairs()},

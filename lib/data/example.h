@@ -162,4 +162,11 @@ inline std::vector<Example> examples_of(const std::vector<Encoded>& encoded) {
 using Batch = std::vector<Example*>;
 using BatchView = std::span<Example* const>;
 
+/// The scored tokens of all the examples' answers.
+inline int64_t scored_tokens(BatchView examples) {
+  int64_t count = 0;
+  for (const Example* example : examples) count += scored_tokens(example->answers);
+  return count;
+}
+
 }  // namespace prefopt

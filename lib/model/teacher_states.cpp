@@ -14,7 +14,7 @@ TeacherStates::TeacherStates(ops::TeacherLogits head, bool is_secret) : head_(st
 }
 
 void TeacherStates::require_room(int64_t rows) const {
-  const fs::path folder = fs::temp_directory_path();
+  const fs::path folder = temporary_folder();
   const auto available = static_cast<int64_t>(fs::space(folder).available);
   if (rows * row_bytes() <= available) return;
   throw InputError(
@@ -32,6 +32,16 @@ void TeacherStates::flip(std::byte* bytes, int64_t first, int64_t count) const {
   }
 }
 
+at::Tensor TeacherStates::new_rows(int64_t count, bool is_pinned) const {
+  return at::empty({count, width()}, head_.weight.options().device(at::kCPU).pinned_memory(is_pinned));
+}
+
+void TeacherStates::copy_rows(int64_t first, int64_t count, void* into) const {
+  TORCH_CHECK(first + count <= rows_, "the teacher has not scored this token");
+  file_.read_at(first * row_bytes(), into, count * row_bytes());
+  flip(static_cast<std::byte*>(into), first, count);
+}
+
 void TeacherStates::append(const at::Tensor& states) {
   flip(static_cast<std::byte*>(states.data_ptr()), rows_, states.size(0));
   file_.write_at(rows_ * row_bytes(), {static_cast<const char*>(states.data_ptr()), states.nbytes()});
@@ -41,15 +51,12 @@ void TeacherStates::append(const at::Tensor& states) {
 ops::TeacherLogits TeacherStates::read(std::span<const int64_t> rows, int64_t count) const {
   const TimedOp timed("the teacher's states");
   const at::Tensor& weight = head_.weight;
-  const at::Tensor states =
-      at::empty({count, width()}, weight.options().device(at::kCPU).pinned_memory(weight.is_cuda()));
+  const at::Tensor states = new_rows(count, weight.is_cuda());
   auto* next = static_cast<std::byte*>(states.data_ptr());
   for (std::span left = rows; !left.empty();) {
     int64_t run = 1;
     while (run < std::ssize(left) && left[run] == left[0] + run) ++run;
-    TORCH_CHECK(left[0] + run <= rows_, "the teacher has not scored this token");
-    file_.read_at(left[0] * row_bytes(), next, run * row_bytes());
-    flip(next, left[0], run);
+    copy_rows(left[0], run, next);
     next += run * row_bytes();
     left = left.subspan(run);
   }

@@ -31,7 +31,7 @@ HeldOutEvaluator::HeldOutEvaluator(Config config, Inputs& inputs, const ops::Bac
     teacher_ = std::make_unique<Teacher>(config_, inputs, load(Role::reference).decoder(),
                                          scoring_batch_size(config_.training, backend.on_gpu()), alone_);
     if (config_.is_online()) return;
-    teacher_->score_ahead(inputs.data, nullptr);
+    teacher_->score_ahead(inputs.data, teacher_->batches_of(batch_of(inputs.data.eval)));
     teacher_->release();
   }
   if (!objective_.needs_reference()) return;
@@ -46,8 +46,8 @@ void HeldOutEvaluator::require_room_for_teacher() const {
     const auto element = static_cast<int64_t>(c10::elementSize(backend_.type()));
     return element * spec.layout().placed(spec.formats, element, kAlignment, false).size();
   };
-  const int64_t bytes = bytes_of((inputs_.reference ? *inputs_.reference : inputs_.model).spec) +
-                        (config_.is_online() ? bytes_of(inputs_.model.spec) : 0);
+  const int64_t bytes =
+      bytes_of(inputs_.teacher().spec) + (config_.is_online() ? bytes_of(inputs_.model.spec) : 0);
   const int64_t limit =
       std::min(backend_.usable_bytes(), config_.training.memory_limit.value_or(kUnlimitedBytes));
   if (bytes + bytes / 10 <= limit) return;

@@ -99,6 +99,7 @@ class Run {
   const bool has_saved_scores_;
   Checkpointer checkpointer_;
   std::optional<Teacher> teacher_;
+  std::optional<TeacherArchive> teacher_archive_;
 };
 
 }  // namespace prefopt

@@ -7,6 +7,7 @@
 #include "run/checkpoint/same_inputs.h"
 #include "run/inputs/fixed_model.h"
 #include "run/inputs/token_checks.h"
+#include "run/plan/capacity.h"
 #include "run/reference_identity.h"
 #include "run/run.h"
 #include "run/saved_evaluation.h"
@@ -25,7 +26,10 @@ Summary Run::train(bool profiles) {
     score_with_other_model();
     if (objective_.has_teacher() && !teacher_needs_policy()) start_teacher(nullptr);
     Summary summary = train_policy(profile);
+    checkpointer_.set_teacher(nullptr);
+    teacher_archive_.reset();
     teacher_.reset();
+    if (group_.leads()) folder_.checkpoints().remove_teacher();
     if (group_.leads() && backend_.type() != at::kFloat && !inputs().data.eval.empty())
       evaluate_saved_models(folder_, source_->epoch_at(state_.step), summary);
     group_.barrier_without_timeout();
@@ -105,14 +109,30 @@ bool Run::teacher_needs_policy() const { return config_.model.teaches_itself() &
 void Run::start_teacher(const LoadedModel* policy) {
   Teacher& teacher =
       teacher_.emplace(config_, inputs(), load_fixed(policy), settings_.collator.limits, group_);
-  check_weights(describe_reference_weights(inputs(), files()));
+  check_weights(
+      (inputs().reference ? describe_reference_weights : describe_starting_weights)(inputs(), files()));
   if (rollouts_ != nullptr) {
     rollouts_->set_teacher(teacher);
     return;
   }
-  const Stopwatch stopwatch;
-  teacher.score_ahead(inputs().data, &source_->known_steps(), state_.step, source_->last_step());
-  state_.reference_seconds += stopwatch.seconds();
+  // The states would show a private run's rows, and a sweep would keep a copy for each run that it has
+  // paused.
+  if (!privacy_ && trial_ == nullptr) {
+    const DiskBytes disk(config_, inputs().model.spec, inputs().adapter);
+    checkpointer_.set_teacher(&teacher_archive_.emplace(folder_.checkpoints().teacher_path(),
+                                                        disk.result + disk.checkpoints, resumed_.has_value(),
+                                                        teacher.states(), group_));
+  }
+  group_.defer_stops();
+  Dataset& data = inputs().data;
+  Stopwatch stopwatch;
+  teacher.score_ahead(data,
+                      teacher.batches_after(state_.step, source_->last_step(), source_->known_steps(), data),
+                      teacher_archive_ ? &*teacher_archive_ : nullptr, [&] {
+                        state_.reference_seconds += stopwatch.seconds();
+                        checkpointer_.poll(nullptr);
+                        stopwatch = {};
+                      });
   if (policy == nullptr) teacher.release();
 }
 

@@ -1,7 +1,6 @@
 #include "run/teacher.h"
 
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
 
 #include <unordered_set>
 
@@ -16,12 +15,6 @@ namespace prefopt {
 
 namespace {
 
-int64_t scored_in(BatchView examples) {
-  int64_t count = 0;
-  for (const Example* example : examples) count += scored_tokens(example->answers);
-  return count;
-}
-
 Collator teacher_collator(Config config, const Inputs& inputs, BatchSize limits) {
   const int64_t system_tokens = std::ssize(inputs.teacher_prompt.start());
   limits.micro_pairs = BatchSize::kMostSequences;
@@ -30,7 +23,7 @@ Collator teacher_collator(Config config, const Inputs& inputs, BatchSize limits)
   config.data.max_length += system_tokens;
   return {.limits = limits,
           .share_prefix = config.training.share_prefix,
-          .least_trunk = least_trunk(config, (inputs.reference ? *inputs.reference : inputs.model).spec)};
+          .least_trunk = least_trunk(config, inputs.teacher().spec)};
 }
 
 }  // namespace
@@ -62,7 +55,7 @@ at::Tensor Teacher::states_of(BatchView batch) const {
   return at::cat({states_of(batch.first(batch.size() / 2)), states_of(batch.subspan(batch.size() / 2))});
 }
 
-void Teacher::score(BatchView examples) {
+void Teacher::score(BatchView examples, const std::function<void()>& pause) {
   const Phase phase("teacher");
   TORCH_CHECK(decoder_, "the teacher has been freed");
   std::vector<Tokens> prompts;
@@ -90,53 +83,61 @@ void Teacher::score(BatchView examples) {
         examples[example - seen.data()]->teacher_row =
             std::exchange(row, row + scored_tokens(example->answers));
       const at::Tensor states =
-          (rank == group_.rank() ? computed
-                                 : at::empty({scored_in(batch), states_.width()}, decoder_->backend().type()))
-              .to(group_.device());
+          (rank == group_.rank() ? computed : states_.new_rows(scored_tokens(batch))).to(group_.device());
       group_.broadcast_into(states, rank).wait();
       states_.append(states.cpu());
     }
+    if (pause) pause();
   }
 }
 
-void Teacher::score_ahead(Dataset& data, StepSampler* sampler, int64_t done, int64_t last) {
+std::vector<Batch> Teacher::batches_of(BatchView examples) const {
   constexpr int64_t kExamplesOfRank = 128;
-  const int64_t size = kExamplesOfRank * group_.size();
-  std::vector<Batch> batches = cut_into_batches(batch_of(data.eval), size);
-  if (sampler != nullptr) {
-    // The batches are those of a whole run, so that a resumed one gets the same bits.
-    Batch in_order;
-    std::unordered_set<const Example*> listed, needed;
-    const auto list = [&](const Batch& step) {
-      std::ranges::copy_if(step, std::back_inserter(in_order),
-                           [&](const Example* example) { return listed.insert(example).second; });
-    };
-    std::ranges::for_each(sampler->first_uses(0, last), list);
-    if (done == 0) needed = listed;
-    for (int64_t number = done + 1; done > 0 && number <= last && needed.size() < data.train.size();
-         ++number) {
-      const Batch step = sampler->step(number);
-      needed.insert(step.begin(), step.end());
-      list(step);
-    }
-    std::ranges::copy_if(
-        cut_into_batches(in_order, size), std::back_inserter(batches), [&](const Batch& batch) {
-          return std::ranges::any_of(batch, [&](const Example* example) { return needed.contains(example); });
-        });
+  return cut_into_batches(examples, kExamplesOfRank * group_.size());
+}
+
+std::vector<Batch> Teacher::batches_after(int64_t done, int64_t last, StepSampler& sampler,
+                                          Dataset& data) const {
+  Batch in_order;
+  std::unordered_set<const Example*> listed, needed;
+  const auto list = [&](const Batch& step) {
+    std::ranges::copy_if(step, std::back_inserter(in_order),
+                         [&](const Example* example) { return listed.insert(example).second; });
+  };
+  std::ranges::for_each(sampler.first_uses(0, last), list);
+  if (done == 0) needed = listed;
+  for (int64_t number = done + 1; done > 0 && number <= last && needed.size() < data.train.size(); ++number) {
+    const Batch step = sampler.step(number);
+    needed.insert(step.begin(), step.end());
+    list(step);
   }
+  std::vector<Batch> batches = batches_of(batch_of(data.eval));
+  std::ranges::copy_if(batches_of(in_order), std::back_inserter(batches), [&](const Batch& batch) {
+    return std::ranges::any_of(batch, [&](const Example* example) { return needed.contains(example); });
+  });
+  return batches;
+}
+
+void Teacher::score_ahead(const Dataset& data, std::span<const Batch> batches, TeacherArchive* archive,
+                          const std::function<void()>& pause) {
   int64_t examples = 0, tokens = 0;
   for (const Batch& batch : batches) {
     examples += std::ssize(batch);
-    tokens += scored_in(batch);
+    tokens += scored_tokens(batch);
   }
+  const int copies = count_neighbours(group_).on_machine;
   // A refusal would reveal the length of private rows.
-  if (const int copies = count_neighbours(group_).on_machine; !data.hides_data)
-    states_.require_room(copies * tokens);
+  if (!data.hides_data) states_.require_room(copies * tokens);
+  if (archive != nullptr) archive->expect(tokens, copies);
   const WithheldLog withheld(data.hides_data);
   if (data.hides_data) public_notice("running the teacher");
   Progress progress("running the teacher", examples);
   for (int64_t scored = 0; const Batch& batch : batches) {
-    score(batch);
+    if (archive == nullptr || !archive->restore(batch)) {
+      score(batch, pause);
+      if (archive != nullptr) archive->add(batch);
+    }
+    if (pause) pause();
     progress.advance_to(scored += std::ssize(batch));
   }
 }

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "data/batch/sampler.h"
 #include "model/decoder.h"
+#include "run/checkpoint/teacher_archive.h"
 #include "run/inputs/inputs.h"
 #include "train/dist/group.h"
 
@@ -24,10 +26,18 @@ class Teacher {
   /// The number of ids that the teacher can read.
   [[nodiscard]] int64_t vocabulary() const { return vocabulary_; }
 
-  void score(BatchView examples);
-  /// Scores the held-out examples, and those of the sampler's steps after `done`, up to `last`. An example's
-  /// states do not depend on `done`. `sampler` may be null.
-  void score_ahead(Dataset& data, StepSampler* sampler, int64_t done = 0, int64_t last = 0);
+  /// Scores a batch. `pause` is called after each micro-batch.
+  void score(BatchView examples, const std::function<void()>& pause = {});
+
+  /// Cuts examples into the batches of score_ahead().
+  [[nodiscard]] std::vector<Batch> batches_of(BatchView examples) const;
+  /// The batches of the held-out examples, and of the sampler's steps after `done`, up to `last`. They are
+  /// some of a whole run's batches, so that a resumed run gets the same bits.
+  [[nodiscard]] std::vector<Batch> batches_after(int64_t done, int64_t last, StepSampler& sampler,
+                                                 Dataset& data) const;
+  /// Scores batches of `data`, except those that the archive has. `archive` may be null.
+  void score_ahead(const Dataset& data, std::span<const Batch> batches, TeacherArchive* archive = nullptr,
+                   const std::function<void()>& pause = {});
   /// Frees all the teacher's weights but its head's. Nothing can be scored afterwards.
   void release();
 

@@ -1,5 +1,7 @@
 // Distillation through the binary. tests/parity compares it with TRL.
 
+#include <csignal>
+
 #include "base/text/unicode.h"
 #include "support/job.h"
 
@@ -33,6 +35,13 @@ Strings distilling(const std::string& kind) {
          Strings{"model.teacher=self", "model.path=" + teacher_folder(), "lora.rank=4",
                  "model.teacher_system=" +
                      scratch.write("system.txt", "Answer in one short word.\r\nNever explain.\r\n")};
+}
+
+std::string counting_rows(int count) {
+  std::string rows;
+  for (int row = 0; row < count; ++row)
+    rows += fmt::format("{{\"prompt\": \"Say {0}\", \"completion\": \"{0}\"}}\n", row);
+  return rows;
 }
 
 Json evaluation_of(const Job& job, const Strings& settings) {
@@ -93,11 +102,9 @@ TEST_CASE("a resumed distillation is the unbroken one") {
 
 TEST_CASE("a resume runs the teacher only on the rows that are left") {
   const Job job;
-  std::string rows;
-  for (int row = 0; row < 400; ++row)
-    rows += fmt::format("{{\"prompt\": \"Say {0}\", \"completion\": \"{0}\"}}\n", row);
+
   const Strings settings =
-      distilling("answers") + Strings{"data.train=" + job.scratch.write("rows.jsonl", rows),
+      distilling("answers") + Strings{"data.train=" + job.scratch.write("rows.jsonl", counting_rows(400)),
                                       "data.max_rows=null",
                                       "data.eval=null",
                                       "training.effective_batch_size=100",
@@ -113,6 +120,106 @@ TEST_CASE("a resume runs the teacher only on the rows that are left") {
   for (const char* name : {"summary.json", "model"}) fs::remove_all(job.folder / name);
   CHECK(batches() == 2);
   CHECK((job.weights() == unbroken));
+}
+
+TEST_CASE("a stopped run keeps the teacher's states, and computes only the missing or damaged ones",
+          "[slow]") {
+  const Job unbroken, job;
+  const Strings settings =
+      GENERATE(distilling("answers"), distilling("system") + Strings{"distributed.processes=2"}) +
+      Strings{"data.train=" + job.scratch.write("rows.jsonl", counting_rows(1500)),
+              "data.max_rows=null",
+              "data.eval=null",
+              "training.effective_batch_size=10",
+              "training.max_steps=150",
+              "--profile"};
+  CAPTURE(settings);
+  const auto computed = [](const Job& of) { return of.summary()["profile"]["phases"]["teacher"]["calls"]; };
+  unbroken.complete(settings);
+
+  Process run(job.command(settings));
+  run.await("step 1/150");
+  ::kill(run.pid(), SIGTERM);
+  REQUIRE(run.finish().status == 75);
+  const fs::path archive = job.folder / "checkpoints/teacher-states";
+  const std::vector<fs::path> files(fs::directory_iterator(archive), {});
+  REQUIRE(files.size() == computed(unbroken));
+  CHECK((fs::status(files[0]).permissions() & fs::perms::others_read) == fs::perms::none);
+
+  // One copy resumes as it is. In the other, every file is cut short, changed or gone.
+  const Job damaged;
+  fs::copy(job.folder, damaged.folder, fs::copy_options::recursive);
+  for (size_t index = 0; const fs::path& file : files) {
+    const fs::path copy = damaged.folder / "checkpoints/teacher-states" / file.filename();
+    std::string bytes = contents(copy);
+    bytes[bytes.size() / 2] ^= 1;
+    write_file(copy, index % 3 == 0 ? bytes : contents(file).substr(0, 100));
+    if (index++ % 3 == 2) fs::remove(copy);
+  }
+  for (const Job* resumed : {&job, &damaged}) {
+    resumed->complete(settings);
+    CHECK(resumed->summary()["profile"]["phases"].contains("teacher") == (resumed == &damaged));
+    CHECK((resumed->weights() == unbroken.weights()));
+    CHECK_FALSE(fs::exists(resumed->folder / "checkpoints/teacher-states"));
+  }
+}
+
+TEST_CASE("a signal while the teacher runs keeps its states so far, unless the run is private", "[slow]") {
+  const Job unbroken, job, secret;
+  const Strings settings =
+      distilling("answers") + Strings{"data.train=" + job.scratch.write("rows.jsonl", counting_rows(8000)),
+                                      "data.max_rows=null",
+                                      "data.eval=null",
+                                      "training.effective_batch_size=1000",
+                                      "training.max_steps=8",
+                                      "training.share_prefix=false",
+                                      "training.micro_batch_tokens=256",
+                                      "--profile"};
+  const auto stop = [&](const Job& own, const Strings& all) {
+    Process run(own.command(all), {"TMPDIR=" + own.scratch.path()});
+    // The nameless file of states shows when the first few batches are done.
+    wait_until([&] {
+      std::error_code closed;
+      return std::ranges::any_of(
+          fs::directory_iterator(fmt::format("/proc/{}/fd", run.pid())), [&](const fs::path& file) {
+            const auto bytes = fs::file_size(file, closed);
+            return !closed && bytes > 500'000 &&
+                   fs::read_symlink(file, closed).string().starts_with(own.scratch.path("prefopt-"));
+          });
+    });
+    ::kill(run.pid(), SIGTERM);
+    const Outcome outcome = run.finish();
+    REQUIRE(outcome.status == 75);
+    return outcome.err;
+  };
+  const auto computed = [](const Job& of) {
+    return of.summary()["profile"]["phases"]["teacher"]["calls"].get<int64_t>();
+  };
+  CHECK_THAT(stop(job, settings), ContainsSubstring("stopped on request before the first step"));
+  const int64_t saved = std::distance(fs::directory_iterator(job.folder / "checkpoints/teacher-states"), {});
+  CHECK(saved > 0);
+  job.complete(settings);
+  unbroken.complete(settings);
+  CHECK(computed(job) == computed(unbroken) - saved);
+  CHECK((job.weights() == unbroken.weights()));
+
+  CHECK_THAT(stop(secret, Strings(settings.begin(), settings.end() - 1) +
+                              Strings{"privacy.dp_enabled=true", "data.max_length=64"}),
+             ContainsSubstring("before any new work"));
+  CHECK_FALSE(fs::exists(secret.folder / "checkpoints"));
+}
+
+TEST_CASE("a resume is refused if the teacher's config has changed") {
+  const Job job;
+  const Strings settings = distilling("answers") + Strings{"training.max_steps=3", "output.save_steps=2",
+                                                           "model.teacher=" + job.scratch.path("teacher")};
+  fs::copy(teacher_folder(), job.scratch.path("teacher"));
+  job.complete(settings);
+  for (const char* name : {"summary.json", "model"}) fs::remove_all(job.folder / name);
+  Json config = read_json_object(job.scratch.path("teacher/config.json"));
+  config["rms_norm_eps"] = 0.1;
+  write_file(job.scratch.path("teacher/config.json"), config.dump());
+  job.check_refused(settings, "other contents of the teacher's config.json");
 }
 
 TEST_CASE("training a baked adapter further keeps its teacher") {

@@ -56,11 +56,15 @@ File File::in_memory() {
   return file;
 }
 
+fs::path temporary_folder() { return environment("TMPDIR").value_or("/var/tmp"); }
+
 File File::temporary() {
-  std::string name = fs::temp_directory_path() / "prefopt-XXXXXX";
+  std::string name = temporary_folder() / "prefopt-XXXXXX";
   File file(::mkostemp(name.data(), O_CLOEXEC));
   file.path_ = name;
-  if (file.descriptor_ < 0) cannot_write(file.path_);
+  if (file.descriptor_ < 0)
+    throw InputError("cannot make a temporary file in {} ({}); set TMPDIR to another folder",
+                     temporary_folder().string(), errno_text());
   ::unlink(name.c_str());
   return file;
 }

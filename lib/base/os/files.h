@@ -22,7 +22,7 @@ class File {
   File(fs::path path, Mode mode, Readers readers = Readers::anyone);
   /// An anonymous in-memory file, open for writing and reading.
   static File in_memory();
-  /// A nameless file in the folder for temporary files, open for writing and reading.
+  /// A nameless file in temporary_folder(), open for writing and reading.
   static File temporary();
   File(File&& other) noexcept;
   File(const File&) = delete;
@@ -56,6 +56,9 @@ class File {
   int descriptor_;
   int64_t unflushed_ = 0;
 };
+
+/// The folder for large temporary files: TMPDIR, or else /var/tmp, since /tmp is often in memory.
+fs::path temporary_folder();
 
 /// The raw bytes of a contiguous container, to write or to hash.
 template <class Values>

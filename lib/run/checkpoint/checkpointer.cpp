@@ -28,7 +28,8 @@ Checkpointer::Checkpointer(const Config& config, RunFolder& folder, Group& group
 
 std::pair<int64_t, int64_t> Checkpointer::progress() const {
   // A private run stores no scores, which would show the rows and the secret draws.
-  return {state_.step, is_private_ || state_.step > 0 ? 0 : reference_.scored_count()};
+  if (is_private_ || state_.step > 0) return {state_.step, 0};
+  return {0, teacher_ != nullptr ? teacher_->count() : reference_.scored_count()};
 }
 
 void Checkpointer::poll_within(double seconds, const TrainedState* trained) {
@@ -44,9 +45,10 @@ void Checkpointer::poll_within(double seconds, const TrainedState* trained) {
   if (!stops) return;
   if (!has_saved_ && saved_ == std::pair<int64_t, int64_t>()) throw Stopped(std::string(kStoppedEarly));
   throw Stopped(fmt::format("stopped on request {}, with a checkpoint in {}; the same command{} resumes it",
-                            state_.step > 0                ? fmt::format("after step {}", state_.step)
-                            : folder_.config().is_online() ? "before the first step"
-                                                           : "while scoring the reference",
+                            state_.step > 0 ? fmt::format("after step {}", state_.step)
+                            : folder_.config().is_online() || teacher_ != nullptr
+                                ? "before the first step"
+                                : "while scoring the reference",
                             folder_.checkpoints().path(state_.step).string(),
                             output_.overwrite ? ", without output.overwrite," : ""));
 }
@@ -74,8 +76,18 @@ Manifest Checkpointer::make_manifest() const {
 
 void Checkpointer::save(const TrainedState* trained, bool even_at_start) {
   since_saved_ = {};
-  const auto now = progress();
-  if (now == saved_ && (!even_at_start || has_saved_ || state_.step > 0)) return;
+  if (progress() != saved_ || (even_at_start && !has_saved_ && state_.step == 0)) write(trained);
+  const bool is_last =
+      trained != nullptr && trained->source != nullptr && state_.step >= trained->source->last_step();
+  if (teacher_ == nullptr || !teacher_->has_unsaved() || is_last) return;
+  const Phase phase("checkpoint", Phase::Kind::aside);
+  folder_.claim(0);
+  folder_.require_own();
+  teacher_->save();
+  since_saved_ = {};
+}
+
+void Checkpointer::write(const TrainedState* trained) {
   const Phase phase("checkpoint", Phase::Kind::aside);
   const Waiting waiting("writing a checkpoint");
   folder_.claim(0);
@@ -109,7 +121,7 @@ void Checkpointer::save(const TrainedState* trained, bool even_at_start) {
     report();
     report_seconds_ = since_reported_.seconds();
   }
-  saved_ = now;
+  saved_ = progress();
   has_saved_ = true;
   since_saved_ = {};
 }

@@ -2,6 +2,7 @@
 
 #include "base/stopwatch.h"
 #include "report/disclosure.h"
+#include "run/checkpoint/teacher_archive.h"
 #include "run/folder/run_folder.h"
 #include "saved/manifest.h"
 #include "saved/model_folder.h"
@@ -39,6 +40,9 @@ class Checkpointer {
   /// Adds the digests of inputs that were read later, such as weights, to every later manifest.
   void add_inputs(const Json& digests) { manifest_.inputs.update(digests); }
 
+  /// Makes every later checkpoint save the teacher's new states too. Null ends that.
+  void set_teacher(TeacherArchive* teacher) { teacher_ = teacher; }
+
   /// Saves if enough time has passed. If any rank has been asked to stop, saves and throws Stopped.
   void poll(const TrainedState* trained) {
     poll_within(!output_.save_steps || state_.step == 0 ? seconds_between_ : INFINITY, trained);
@@ -52,10 +56,11 @@ class Checkpointer {
   void report() const;
 
  private:
-  /// Returns the step and, before the first step, the number of scored examples.
+  /// Returns the step and, before the first step, a count of what has been scored.
   [[nodiscard]] std::pair<int64_t, int64_t> progress() const;
   [[nodiscard]] Manifest make_manifest() const;
   void poll_within(double seconds, const TrainedState* trained);
+  void write(const TrainedState* trained);
 
   const OutputConfig& output_;
   bool is_private_;
@@ -64,6 +69,7 @@ class Checkpointer {
   Group& group_;
   const RunState& state_;
   const Reference& reference_;
+  TeacherArchive* teacher_ = nullptr;
   Manifest manifest_;
   Json data_summary_;
   double seconds_between_;

@@ -82,7 +82,11 @@ void CheckpointDirectory::clear() const {
   remove_with_ending(kPartial);
   remove_with_ending(kDamaged);
   for (const int64_t step : steps()) remove(step);
+  // Another teacher's states must never outlive the checkpoints that vouch for them.
+  fs::remove_all(teacher_path());
 }
+
+void CheckpointDirectory::remove_teacher() const { discard(teacher_path()); }
 
 void CheckpointDirectory::remove(int64_t step) const {
   publish(path(step), partial_path(step));  // A kill must not leave half a checkpoint under its name.

@@ -17,6 +17,10 @@ class CheckpointDirectory {
   /// The folder that a step's checkpoint is written in before commit().
   [[nodiscard]] fs::path partial_path(int64_t step) const;
 
+  /// The folder of a TeacherArchive, which serves all the steps.
+  [[nodiscard]] fs::path teacher_path() const { return folder_ / "teacher-states"; }
+  void remove_teacher() const;
+
   /// Renames a step's partial checkpoint into place. Only then removes all but the newest `keep`.
   void commit(int64_t step, int64_t keep) const;
   /// Sets aside the damaged checkpoints after `step`, for a resume from it. The next commit removes them.

@@ -60,7 +60,12 @@ Json describe_inputs(const Inputs& inputs) {
   if (const Tokens& system = inputs.teacher_prompt.start(); !system.empty())
     facts["model.teacher_system"] = digest_of(bytes_in(system));
   // LargeJson sorts the keys, so their order does not change the digest.
-  facts["the model's config.json"] = digest_of(LargeJson::parse(dump_json(inputs.model.config)).dump());
+  const auto digest = [](const ModelFolder& model) {
+    return digest_of(LargeJson::parse(dump_json(model.config)).dump());
+  };
+  facts["the model's config.json"] = digest(inputs.model);
+  if (inputs.reference && inputs.reference_key == std::string_view("model.teacher"))
+    facts["the teacher's config.json"] = digest(*inputs.reference);
   return facts;
 }
 

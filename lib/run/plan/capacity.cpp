@@ -31,9 +31,9 @@ int64_t checkpoint_bytes(const TrainingConfig& training, int64_t trained_paramet
   return kMasterWeights.bytes(trained_parameters) + moment_bytes(training.optimizer, trained_parameters);
 }
 
-DiskBytes::DiskBytes(const Config& config, const Workload& workload) {
-  const int64_t count =
-      (workload.adapter ? workload.adapter->layout() : workload.model.layout()).parameter_count();
+DiskBytes::DiskBytes(const Config& config, const ModelSpec& model,
+                     const std::optional<AdapterSpec>& adapter) {
+  const int64_t count = (adapter ? adapter->layout() : model.layout()).parameter_count();
   // `output.dtype: auto` saves in float32 if rounding would undo the training.
   const StoredType type = StoredType::stated(config.output.dtype).value_or(kFloat32);
   result = (config.keeps_best() ? 2 : 1) * count * static_cast<int64_t>(c10::elementSize(type.scalar));

@@ -17,7 +17,7 @@ int64_t checkpoint_bytes(const TrainingConfig& training, int64_t trained_paramet
 
 /// The most bytes that a run's folder takes.
 struct DiskBytes {
-  DiskBytes(const Config& config, const Workload& workload);
+  DiskBytes(const Config& config, const ModelSpec& model, const std::optional<AdapterSpec>& adapter);
 
   int64_t result;       ///< the model or the adapter, and any best one
   int64_t checkpoints;  ///< those that are kept, and the one that is being written

@@ -75,9 +75,8 @@ void Objective::prepare(BatchView step, const ScoreFunction& score) const {
 int64_t Objective::divisor(BatchView step) const {
   if (algorithm_.divisor == Algorithm::Divisor::examples && !averages_over_tokens(config_))
     return std::ssize(step);
-  int64_t count = 0;
-  for (const Example* example : step)
-    count += scored_tokens(example->answers) + (scores_prompt_ ? std::ssize(example->prompt) - 1 : 0);
+  int64_t count = scored_tokens(step);
+  for (const Example* example : scores_prompt_ ? step : BatchView()) count += std::ssize(example->prompt) - 1;
   return count;
 }
 
