@@ -42,9 +42,10 @@ add_subdirectory(cuda)
 add_subdirectory(lib)
 
 file(GLOB app_sources CONFIGURE_DEPENDS app/*.cpp)
+# Do not lower its optimisation to save build time. The linker keeps the first copy of each inline function, such as
+# the JSON library's, so the whole program would run the slow copies.
 add_executable(prefopt ${app_sources})
 target_link_libraries(prefopt PRIVATE prefopt_lib CLI11::CLI11)
-target_compile_options(prefopt PRIVATE -O0)  # It only parses the command line, and CLI11 is slow to optimise.
 prefopt_group_by_folder(prefopt)
 
 add_custom_target(commit BYPRODUCTS commit.h COMMENT "Re-checking the commit" VERBATIM
