@@ -35,7 +35,8 @@ void jinja(std::string_view bytes) {
 
 void tokenizer(std::string_view bytes) {
   const auto vocabulary = read_tokenizer_json(as_file(bytes));
-  for (const Token id : vocabulary->encode("<s> ab  abab 12\n你é e\u0301<m> a", "12"))
+  EncodedParts known;
+  for (const Token id : vocabulary->encode("<s> ab  abab 12\n你é e\u0301<m> a", "12", known))
     (void)vocabulary->bytes_of(id);
 }
 

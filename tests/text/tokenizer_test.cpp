@@ -49,6 +49,21 @@ TEST_CASE("sentencepiece splits special tokens out, and spaces only the start") 
   CHECK(tokenizer.decode(ids) == " the</s>the");
 }
 
+TEST_CASE("texts that share their parts get the ids that each gets alone") {
+  const std::string name = GENERATE("split", "metaspace", "prepend", "gemma", "sentencepiece");
+  const Tokenizer tokenizer = open("tests/fixtures/tokenizers/" + name);
+  const Token eos = tokenizer.eos().value_or(-1);
+  const std::array<std::string, 5> pieces{tokenizer.decode({&eos, 1}), "the", " answer", " ", "\n"};
+  Random random(2, 0);
+  EncodedParts known;
+  for (int round = 0; round < 200; ++round) {
+    std::string text;
+    for (uint64_t left = random.below(6); left > 0; --left) text += pieces.at(random.below(pieces.size()));
+    CAPTURE(name, text);
+    REQUIRE(tokenizer.encode(text, "", known) == tokenizer.encode(text));
+  }
+}
+
 TEST_CASE("a component that is not implemented is refused by name") {
   const auto [change, message] = GENERATE(table<std::string, std::string>({
       {R"({"normalizer": {"type": "Precompiled"}})", "normalizer Precompiled"},

@@ -197,7 +197,8 @@ Encoded Encoder::encode_messages(const Row& row, const Encoding& encoding, std::
   const RenderedRow rendered = render_row(
       chat, row, {escape.empty() ? eos_text_ : "", encoding.has_reward_head, encoding.lets_template_drop},
       findings);
-  example.prompt = tokenizer_.encode(rendered.prompt, escape);
+  EncodedParts known;
+  example.prompt = tokenizer_.encode(rendered.prompt, escape, known);
   // All answers' first turns start at the earliest of their starts. So a token that spans the boundary in one
   // answer is scored in all.
   size_t opening = example.prompt.size();
@@ -205,9 +206,9 @@ Encoded Encoder::encode_messages(const Row& row, const Encoding& encoding, std::
   for (const std::vector<RenderedTurn>& texts : rendered.answers) {
     std::vector<Turn>& turns = answers.emplace_back();
     for (const auto& [context, whole, weight, opens_answer] : texts) {
-      Tokens tokens = tokenizer_.encode(whole, escape);
+      Tokens tokens = tokenizer_.encode(whole, escape, known);
       const size_t start =
-          common_length(opens_answer ? example.prompt : tokenizer_.encode(context, escape), tokens);
+          common_length(opens_answer ? example.prompt : tokenizer_.encode(context, escape, known), tokens);
       if (opens_answer) opening = std::min(opening, start);
       turns.push_back({std::move(tokens), start, static_cast<float>(weight)});
     }

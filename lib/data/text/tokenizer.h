@@ -32,7 +32,12 @@ class Tokenizer {
 
   /// Tokenises `text`, recognising special tokens and adding none. See Vocabulary::encode() for `escape`.
   [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape = {}) const {
-    return vocabulary_->encode(text, escape);
+    EncodedParts known;
+    return encode(text, escape, known);
+  }
+  /// The same for one of several texts that have parts in common, such as those of a conversation.
+  [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape, EncodedParts& known) const {
+    return vocabulary_->encode(text, escape, known);
   }
   /// Tokenises plain text, with the tokenizer's leading special tokens, such as the BOS, exactly once.
   [[nodiscard]] Tokens encode_with_prefix(std::string_view text, std::string_view escape = {}) const;

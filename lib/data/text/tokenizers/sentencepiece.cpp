@@ -29,24 +29,6 @@ class SentencePieceVocabulary final : public Vocabulary {
     if (member_or(config, "add_eos_token", false) && processor_.eos_id() >= 0) suffix = {processor_.eos_id()};
   }
 
-  [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape) const override {
-    Tokens tokens;
-    for (const auto& [part, id] : added_.split(text, escape)) {
-      if (id) {
-        tokens.push_back(*id);
-        continue;
-      }
-      // sentencepiece puts a space before every text. Where none is wanted, kSentinel takes it and is
-      // dropped.
-      const bool spaced = part.data() == text.data() ? space_at_start_ : space_after_tokens_;
-      const auto ids =
-          processor_.EncodeAsIds(std::string(spaced ? "" : kSentinel).append(replace_all(part, escape, "")));
-      const auto dropped = static_cast<ptrdiff_t>(spaced ? 0 : std::min(sentinel_tokens_, ids.size()));
-      tokens.insert(tokens.end(), ids.begin() + dropped, ids.end());
-    }
-    return tokens;
-  }
-
   [[nodiscard]] std::string bytes_of(Token id) const override {
     if (const auto added = added_contents.find(id); added != added_contents.end()) return added->second;
     return id < processor_.GetPieceSize() ? from_piece(processor_.IdToPiece(id)) : "";
@@ -59,6 +41,16 @@ class SentencePieceVocabulary final : public Vocabulary {
   }
 
  private:
+  [[nodiscard]] Tokens encode_part(std::string_view part, bool at_start,
+                                   std::string_view escape) const override {
+    // sentencepiece puts a space before every text. Where none is wanted, kSentinel takes it and is dropped.
+    const bool spaced = at_start ? space_at_start_ : space_after_tokens_;
+    const auto ids =
+        processor_.EncodeAsIds(std::string(spaced ? "" : kSentinel).append(replace_all(part, escape, "")));
+    const auto dropped = static_cast<ptrdiff_t>(spaced ? 0 : std::min(sentinel_tokens_, ids.size()));
+    return {ids.begin() + dropped, ids.end()};
+  }
+
   [[nodiscard]] std::optional<Token> find_piece(const std::string& piece) const {
     const Token id = processor_.PieceToId(piece);
     return processor_.IdToPiece(id) == piece ? std::optional(id) : std::nullopt;
@@ -66,12 +58,11 @@ class SentencePieceVocabulary final : public Vocabulary {
 
   void add(const AddedToken& token) {
     added_contents[token.id] = token.content;
-    added_.add(token);
+    separators_.add(token);
     if (token.special) special_tokens.add(token);
   }
 
   sentencepiece::SentencePieceProcessor processor_;
-  AddedTokens added_;
   bool space_at_start_;
   bool space_after_tokens_;
   size_t sentinel_tokens_ = 0;

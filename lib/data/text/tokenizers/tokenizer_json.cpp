@@ -1,7 +1,6 @@
 #include <map>
 
 #include "base/text/unicode.h"
-#include "base/work_budget.h"
 #include "data/text/tokenizers/alphabet.h"
 #include "data/text/tokenizers/bpe.h"
 #include "data/text/tokenizers/component.h"
@@ -40,25 +39,11 @@ class JsonVocabulary final : public Vocabulary {
     for (auto& [content, token] : added) {
       if (token.special) special_tokens.add(token);
       if (token.normalized) token.content = normalizer_(content);
-      (token.normalized ? normalized_tokens_ : raw_tokens_).add(token);
+      (token.normalized ? normalized_tokens_ : separators_).add(token);
     }
     for (const LargeJson& part : flatten_component(member(spec, "post_processor"), "processors")) {
       add_post_processor(part);
     }
-  }
-
-  [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape) const override {
-    // Real tokenizers take about ten steps for a byte.
-    const WorkBudget budget("tokenizer.json", 50'000'000 + 200 * std::ssize(text));
-    Tokens tokens;
-    for (const auto& [raw, id] : raw_tokens_.split(text, escape)) {
-      if (id) {
-        tokens.push_back(*id);
-      } else {
-        encode_normalized(normalizer_(raw), raw.data() == text.data(), escape, tokens);
-      }
-    }
-    return tokens;
   }
 
   [[nodiscard]] std::string bytes_of(Token id) const override {
@@ -72,8 +57,10 @@ class JsonVocabulary final : public Vocabulary {
   }
 
  private:
-  void encode_normalized(std::string_view text, bool at_start, std::string_view escape,
-                         Tokens& tokens) const {
+  [[nodiscard]] Tokens encode_part(std::string_view raw, bool at_start,
+                                   std::string_view escape) const override {
+    const std::string text = normalizer_(raw);
+    Tokens tokens;
     for (const auto& [part, id] : normalized_tokens_.split(text, escape)) {
       if (id) {
         tokens.push_back(*id);
@@ -84,6 +71,7 @@ class JsonVocabulary final : public Vocabulary {
         bpe_.encode(word, tokens);
       }
     }
+    return tokens;
   }
 
   void add_post_processor(const LargeJson& spec) {
@@ -111,7 +99,6 @@ class JsonVocabulary final : public Vocabulary {
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
   Bpe bpe_;
-  AddedTokens raw_tokens_;
   AddedTokens normalized_tokens_;
   std::map<std::string, Token> added_ids_;
 };

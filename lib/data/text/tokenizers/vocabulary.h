@@ -12,6 +12,10 @@
 
 namespace prefopt {
 
+/// The tokens of the text between added tokens, by whether it starts its whole text, and by its spelling.
+/// Texts that share one of these, and have the same escape, tokenise the turns that they repeat only once.
+using EncodedParts = std::map<std::pair<bool, std::string>, Tokens>;
+
 /// Converts text to ids and back, by one of the two file formats. Safe to use from several threads.
 class Vocabulary {
  public:
@@ -22,7 +26,7 @@ class Vocabulary {
 
   /// Tokenises valid UTF-8, recognising special tokens and adding none. A non-empty `escape` is removed
   /// wherever it occurs, and a token's spelling right after it stays plain text.
-  [[nodiscard]] virtual Tokens encode(std::string_view text, std::string_view escape) const = 0;
+  [[nodiscard]] Tokens encode(std::string_view text, std::string_view escape, EncodedParts& known) const;
   /// The bytes of a token, which may be only part of a character.
   [[nodiscard]] virtual std::string bytes_of(Token id) const = 0;
   [[nodiscard]] virtual std::optional<Token> find(const std::string& token) const = 0;
@@ -33,6 +37,13 @@ class Vocabulary {
   Tokens suffix;
   AddedTokens special_tokens;                   ///< the added tokens that are special
   std::map<Token, std::string> added_contents;  ///< the text of each added token
+
+ protected:
+  /// Tokenises text that has none of `separators_`. `at_start` tells whether it begins the whole text.
+  [[nodiscard]] virtual Tokens encode_part(std::string_view part, bool at_start,
+                                           std::string_view escape) const = 0;
+
+  AddedTokens separators_;  ///< the added tokens that are found before any normalising
 };
 
 /// The added tokens that the files beside a vocabulary state.
