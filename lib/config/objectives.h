@@ -118,6 +118,11 @@ inline bool is_sft(const ObjectiveConfig& objective) {
 inline bool has_reward_head(const ObjectiveConfig& objective) {
   return find_algorithm(objective.algo).has_reward_head;
 }
+/// Whether `objective.sft_weight` can add the chosen answer's NLL to the loss.
+inline bool takes_sft_weight(const ObjectiveConfig& objective) {
+  const Algorithm& algorithm = find_algorithm(objective.algo);
+  return !is_sft(objective) && !algorithm.has_reward_head && !algorithm.is_policy_gradient;
+}
 
 inline bool is_policy_gradient(const ObjectiveConfig& objective) {
   return find_algorithm(objective.algo).is_policy_gradient;

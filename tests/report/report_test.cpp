@@ -143,6 +143,23 @@ TEST_CASE("degenerate answers are warned of, unless the held-out rows' own are l
   CHECK(warnings().empty());
 }
 
+TEST_CASE("a warning advises objective.sft_weight only where the objective takes it") {
+  const auto [algo, takes] = GENERATE(table<Algo, bool>({{Algo::dpo, true},
+                                                         {Algo::orpo, true},
+                                                         {Algo::sft, false},
+                                                         {Algo::grpo, false},
+                                                         {Algo::distill, false}}));
+  const Json healthy{{"length", 9}, {"stop_share", 0.9}, {"repetition", 0.05}, {"same_opening", 0.1}};
+  Json answers{{"prompts", 16}, {"before", healthy}, {"after", healthy}, {"held_out", healthy}};
+  answers["after"]["repetition"] = 0.4;
+  RunRecord run = run_with({{"eval_logps/chosen", -160}}, {{"answers", answers}});
+  run.config.objective.algo = algo;
+  const auto warnings = find_warnings(run);
+  REQUIRE(warnings.size() == 2);
+  for (const std::string& warning : warnings)
+    CHECK((warning.find("objective.sft_weight") != std::string::npos) == takes);
+}
+
 TEST_CASE("no warning advises a higher rate beside one that advises a lower") {
   const Json weak{{"eval_rewards/accuracies_low", 0.4}};
   CHECK_THAT(find_warnings(run_with(weak)).at(0), ContainsSubstring("higher rate"));

@@ -41,8 +41,7 @@ void check_objective_options(const Config& config, const ObjectiveConfig& object
             algorithm.is_policy_gradient ? "set objective.beta above 0" : kUseDpo);
   refuse_if(!algorithm.smooths_labels, "objective.label_smoothing", with_algo, kUseDpo);
   // SFT is the NLL with a weight of 1, so a config that has that term can be switched to it.
-  refuse_if((is_sft(objective) && objective.sft_weight != 1) || algorithm.has_reward_head ||
-                algorithm.is_policy_gradient || algorithm.has_teacher,
+  refuse_if(objective.algo == Algo::sft ? objective.sft_weight != 1 : !takes_sft_weight(objective),
             "objective.sft_weight", with_algo, kUseDpo);
   refuse_if(!is_sft(objective) && config.data.train_on == TrainOn::all, "data.train_on", with_algo,
             "set objective.algo to sft");

@@ -25,13 +25,19 @@ std::pair<double, double> chosen_logps(const RunRecord& run) {
   return {run.series("logps/chosen").size() < 20 ? NAN : before, after};
 }
 
+/// The advice for a model that training has made worse at writing.
+std::string_view gentler_training(const RunRecord& run) {
+  return takes_sft_weight(run.config.objective) ? "lower training.learning_rate or set objective.sft_weight"
+                                                : "lower training.learning_rate";
+}
+
 void check_chosen(const RunRecord& run, Warnings& warnings) {
   const auto [before, after] = chosen_logps(run);
   if (!(after < 1.5 * before)) return;
   warnings.push_back(
       fmt::format("The chosen answers' log-probs are collapsing, from {:.4g} to {:.4g}, so the model may be "
-                  "losing its fluency. Read its answers, and lower training.learning_rate{}.",
-                  before, after, !is_sft(run.config.objective) ? " or set objective.sft_weight" : ""));
+                  "losing its fluency. Read its answers, and {}.",
+                  before, after, gentler_training(run)));
 }
 
 void check_loss(const RunRecord& run, Warnings& warnings) {
@@ -62,11 +68,10 @@ void check_answers(const RunRecord& run, Warnings& warnings) {
     const bool is_worse = worse * (after.*figure - before.*figure) >= kClearChange &&
                           worse * (after.*figure - own.*figure) >= kClearChange;
     if (!is_worse) return;
-    warnings.push_back(fmt::format(
-        "{}: {} before training and {} after, on {}. Read them in the report, and lower "
-        "training.learning_rate{}.",
-        what, percent(before.*figure), percent(after.*figure), counted(prompts, "held-out prompt"),
-        is_sft(run.config.objective) ? "" : " or set objective.sft_weight"));
+    warnings.push_back(
+        fmt::format("{}: {} before training and {} after, on {}. Read them in the report, and {}.", what,
+                    percent(before.*figure), percent(after.*figure), counted(prompts, "held-out prompt"),
+                    gentler_training(run)));
   };
   warn_if(&AnswerFigures::stop_share, -1, "Fewer answers stop by themselves");
   warn_if(&AnswerFigures::repetition, 1, "The answers repeat themselves more");
