@@ -1,4 +1,4 @@
-# DPO of the quickstart's model on a sample of Anthropic's hh-rlhf: a little over an hour on two cores.
+# DPO of the quickstart's model on a sample of Anthropic's hh-rlhf: up to 80 minutes on two cores.
 #   prefopt train configs/hh-dpo.yaml
 # The data holds offensive text. docs/results.md has what to expect.
 model:

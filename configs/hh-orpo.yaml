@@ -1,4 +1,4 @@
-# ORPO with LoRA on the quickstart's model and a sample of Anthropic's hh-rlhf: about 20 minutes on two cores.
+# ORPO with LoRA on the quickstart's model and a sample of Anthropic's hh-rlhf: 10 to 20 minutes on two cores.
 #   prefopt train configs/hh-orpo.yaml
 # The data holds offensive text. docs/results.md has what to expect.
 model:
