@@ -111,6 +111,8 @@ TEST_CASE("a wrong config is refused with its line and a fix") {
       {"data.eval: {path: a, fraction: 2}", "`fraction` must be a number > 0 and <= 1"},
       {"objective: {orpo_lambda: 1}", "objective.orpo_lambda has no effect"},
       {"objective: {algo: dpo, prompt_loss: true}", "objective.prompt_loss has no effect"},
+      {"objective: {algo: dpo, prompt_loss: true}", "or set objective.sft_weight"},
+      {"objective: {algo: reward, prompt_loss: true}", "or set objective.algo to sft"},
       {"objective: {algo: sft, label_smoothing: 0.1}", "objective.label_smoothing has no effect"},
       {"training: {optimizer: sgd, adam_beta2: 0.9}", "training.adam_beta2 has no effect"},
       {"training: {lr_scheduler: constant, min_lr_ratio: 0.1}", "training.min_lr_ratio has no effect"},

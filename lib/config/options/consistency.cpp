@@ -61,7 +61,8 @@ void check_objective_options(const Config& config, const ObjectiveConfig& object
   refuse_if(objective.algo == Algo::orpo && objective.orpo_lambda == 0, "objective.label_smoothing",
             "with objective.orpo_lambda 0", "raise that");
   refuse_if(!algorithm.has_nll && objective.sft_weight == 0 && objective.prompt_loss.value_or(false),
-            "objective.prompt_loss", with_algo, "set objective.sft_weight");
+            "objective.prompt_loss", with_algo,
+            takes_sft_weight(objective) ? "set objective.sft_weight" : "set objective.algo to sft");
 }
 
 void check_objective(const Config& config) {
